@@ -1,0 +1,48 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+STUBS ?= proto
+
+MLSERVER ?= .venv/mlserver/bin/mlserver
+export MLSERVER
+
+.PHONY: install demo test lint stubs mlserver bench
+
+install: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "leakgauge needs Python 3.11 or later: make PYTHON=python3.11")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --editable '.[dev,dask,onnx,redis,skops]'
+	touch $@
+
+demo: install
+	$(BIN)/leakgauge demo
+
+test: install
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# In an environment of its own, since it pins old releases. Tests that need it skip without it.
+mlserver: $(MLSERVER)
+
+.venv/mlserver/bin/mlserver: | install
+	$(PYTHON) -m venv .venv/mlserver
+	.venv/mlserver/bin/pip install --quiet --no-compile \
+		mlserver==1.7.1 mlserver-sklearn==1.7.1 'uvloop<0.22'
+
+bench: install mlserver
+	$(BIN)/pip install --quiet adversarial-robustness-toolbox==1.20.1 foolbox==3.3.4
+	PYTHONPATH=tests $(BIN)/python -m benchmarks $(BENCH)
+
+stubs: install
+	$(BIN)/python -m grpc_tools.protoc --proto_path=proto --python_out=$(STUBS) \
+		--pyi_out=$(STUBS) --grpc_python_out=$(STUBS) proto/leakgauge_proto/prediction.proto
+	$(BIN)/python -m grpc_tools.protoc --proto_path=proto \
+		--descriptor_set_out=$(STUBS)/leakgauge_proto/inference.binpb \
+		proto/leakgauge_proto/inference.proto

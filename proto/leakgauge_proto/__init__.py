@@ -1,0 +1,1 @@
+"""The wire contract between the leakgauge service and its clients."""

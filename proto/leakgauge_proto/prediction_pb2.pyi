@@ -1,0 +1,203 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class DType(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    DTYPE_UNSPECIFIED: _ClassVar[DType]
+    DTYPE_FLOAT32: _ClassVar[DType]
+    DTYPE_INT64: _ClassVar[DType]
+DTYPE_UNSPECIFIED: DType
+DTYPE_FLOAT32: DType
+DTYPE_INT64: DType
+
+class Tensor(_message.Message):
+    __slots__ = ("dtype", "shape", "data")
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    dtype: DType
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    data: bytes
+    def __init__(self, dtype: _Optional[_Union[DType, str]] = ..., shape: _Optional[_Iterable[int]] = ..., data: _Optional[bytes] = ...) -> None: ...
+
+class Table(_message.Message):
+    __slots__ = ("columns",)
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    columns: _containers.RepeatedCompositeFieldContainer[Column]
+    def __init__(self, columns: _Optional[_Iterable[_Union[Column, _Mapping]]] = ...) -> None: ...
+
+class Column(_message.Message):
+    __slots__ = ("name", "numbers", "texts")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    NUMBERS_FIELD_NUMBER: _ClassVar[int]
+    TEXTS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    numbers: Numbers
+    texts: Texts
+    def __init__(self, name: _Optional[str] = ..., numbers: _Optional[_Union[Numbers, _Mapping]] = ..., texts: _Optional[_Union[Texts, _Mapping]] = ...) -> None: ...
+
+class Numbers(_message.Message):
+    __slots__ = ("values",)
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    values: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, values: _Optional[_Iterable[float]] = ...) -> None: ...
+
+class Texts(_message.Message):
+    __slots__ = ("values", "missing")
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    MISSING_FIELD_NUMBER: _ClassVar[int]
+    values: _containers.RepeatedScalarFieldContainer[str]
+    missing: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, values: _Optional[_Iterable[str]] = ..., missing: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class DescribeRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class DescribeResponse(_message.Message):
+    __slots__ = ("input_shape", "input_dtype", "input_low", "input_high", "classes", "endpoints", "disclosure", "limits", "model_fingerprint", "client", "input_columns", "answers_fingerprint")
+    INPUT_SHAPE_FIELD_NUMBER: _ClassVar[int]
+    INPUT_DTYPE_FIELD_NUMBER: _ClassVar[int]
+    INPUT_LOW_FIELD_NUMBER: _ClassVar[int]
+    INPUT_HIGH_FIELD_NUMBER: _ClassVar[int]
+    CLASSES_FIELD_NUMBER: _ClassVar[int]
+    ENDPOINTS_FIELD_NUMBER: _ClassVar[int]
+    DISCLOSURE_FIELD_NUMBER: _ClassVar[int]
+    LIMITS_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    CLIENT_FIELD_NUMBER: _ClassVar[int]
+    INPUT_COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    ANSWERS_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    input_shape: _containers.RepeatedScalarFieldContainer[int]
+    input_dtype: DType
+    input_low: _containers.RepeatedScalarFieldContainer[float]
+    input_high: _containers.RepeatedScalarFieldContainer[float]
+    classes: _containers.RepeatedScalarFieldContainer[str]
+    endpoints: _containers.RepeatedScalarFieldContainer[str]
+    disclosure: Disclosure
+    limits: Limits
+    model_fingerprint: str
+    client: str
+    input_columns: _containers.RepeatedScalarFieldContainer[str]
+    answers_fingerprint: str
+    def __init__(self, input_shape: _Optional[_Iterable[int]] = ..., input_dtype: _Optional[_Union[DType, str]] = ..., input_low: _Optional[_Iterable[float]] = ..., input_high: _Optional[_Iterable[float]] = ..., classes: _Optional[_Iterable[str]] = ..., endpoints: _Optional[_Iterable[str]] = ..., disclosure: _Optional[_Union[Disclosure, _Mapping]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., model_fingerprint: _Optional[str] = ..., client: _Optional[str] = ..., input_columns: _Optional[_Iterable[str]] = ..., answers_fingerprint: _Optional[str] = ...) -> None: ...
+
+class Disclosure(_message.Message):
+    __slots__ = ("noise", "temperature", "top_k", "decimals", "label_only")
+    NOISE_FIELD_NUMBER: _ClassVar[int]
+    TEMPERATURE_FIELD_NUMBER: _ClassVar[int]
+    TOP_K_FIELD_NUMBER: _ClassVar[int]
+    DECIMALS_FIELD_NUMBER: _ClassVar[int]
+    LABEL_ONLY_FIELD_NUMBER: _ClassVar[int]
+    noise: float
+    temperature: float
+    top_k: int
+    decimals: int
+    label_only: bool
+    def __init__(self, noise: _Optional[float] = ..., temperature: _Optional[float] = ..., top_k: _Optional[int] = ..., decimals: _Optional[int] = ..., label_only: _Optional[bool] = ...) -> None: ...
+
+class Limits(_message.Message):
+    __slots__ = ("max_rows", "max_bytes", "rate_queries", "rate_seconds", "quota_remaining")
+    MAX_ROWS_FIELD_NUMBER: _ClassVar[int]
+    MAX_BYTES_FIELD_NUMBER: _ClassVar[int]
+    RATE_QUERIES_FIELD_NUMBER: _ClassVar[int]
+    RATE_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    QUOTA_REMAINING_FIELD_NUMBER: _ClassVar[int]
+    max_rows: int
+    max_bytes: int
+    rate_queries: int
+    rate_seconds: int
+    quota_remaining: int
+    def __init__(self, max_rows: _Optional[int] = ..., max_bytes: _Optional[int] = ..., rate_queries: _Optional[int] = ..., rate_seconds: _Optional[int] = ..., quota_remaining: _Optional[int] = ...) -> None: ...
+
+class ScoreRequest(_message.Message):
+    __slots__ = ("inputs", "table")
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    inputs: Tensor
+    table: Table
+    def __init__(self, inputs: _Optional[_Union[Tensor, _Mapping]] = ..., table: _Optional[_Union[Table, _Mapping]] = ...) -> None: ...
+
+class ScoreResponse(_message.Message):
+    __slots__ = ("probabilities",)
+    PROBABILITIES_FIELD_NUMBER: _ClassVar[int]
+    probabilities: Tensor
+    def __init__(self, probabilities: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+
+class LabelRequest(_message.Message):
+    __slots__ = ("inputs", "table")
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    inputs: Tensor
+    table: Table
+    def __init__(self, inputs: _Optional[_Union[Tensor, _Mapping]] = ..., table: _Optional[_Union[Table, _Mapping]] = ...) -> None: ...
+
+class LabelResponse(_message.Message):
+    __slots__ = ("labels",)
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    labels: Tensor
+    def __init__(self, labels: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+
+class GradientRequest(_message.Message):
+    __slots__ = ("inputs", "table", "labels", "of_confidence")
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    TABLE_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    OF_CONFIDENCE_FIELD_NUMBER: _ClassVar[int]
+    inputs: Tensor
+    table: Table
+    labels: Tensor
+    of_confidence: bool
+    def __init__(self, inputs: _Optional[_Union[Tensor, _Mapping]] = ..., table: _Optional[_Union[Table, _Mapping]] = ..., labels: _Optional[_Union[Tensor, _Mapping]] = ..., of_confidence: _Optional[bool] = ...) -> None: ...
+
+class GradientResponse(_message.Message):
+    __slots__ = ("logits", "loss", "gradient")
+    LOGITS_FIELD_NUMBER: _ClassVar[int]
+    LOSS_FIELD_NUMBER: _ClassVar[int]
+    GRADIENT_FIELD_NUMBER: _ClassVar[int]
+    logits: Tensor
+    loss: Tensor
+    gradient: Tensor
+    def __init__(self, logits: _Optional[_Union[Tensor, _Mapping]] = ..., loss: _Optional[_Union[Tensor, _Mapping]] = ..., gradient: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+
+class ExposureRequest(_message.Message):
+    __slots__ = ("client", "run")
+    CLIENT_FIELD_NUMBER: _ClassVar[int]
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    client: str
+    run: str
+    def __init__(self, client: _Optional[str] = ..., run: _Optional[str] = ...) -> None: ...
+
+class ExposureResponse(_message.Message):
+    __slots__ = ("queries", "requests", "refusals", "near_duplicates", "training_record_hits", "alarms", "rules", "earlier_queries")
+    QUERIES_FIELD_NUMBER: _ClassVar[int]
+    REQUESTS_FIELD_NUMBER: _ClassVar[int]
+    REFUSALS_FIELD_NUMBER: _ClassVar[int]
+    NEAR_DUPLICATES_FIELD_NUMBER: _ClassVar[int]
+    TRAINING_RECORD_HITS_FIELD_NUMBER: _ClassVar[int]
+    ALARMS_FIELD_NUMBER: _ClassVar[int]
+    RULES_FIELD_NUMBER: _ClassVar[int]
+    EARLIER_QUERIES_FIELD_NUMBER: _ClassVar[int]
+    queries: int
+    requests: int
+    refusals: int
+    near_duplicates: int
+    training_record_hits: int
+    alarms: _containers.RepeatedCompositeFieldContainer[Alarm]
+    rules: _containers.RepeatedScalarFieldContainer[str]
+    earlier_queries: int
+    def __init__(self, queries: _Optional[int] = ..., requests: _Optional[int] = ..., refusals: _Optional[int] = ..., near_duplicates: _Optional[int] = ..., training_record_hits: _Optional[int] = ..., alarms: _Optional[_Iterable[_Union[Alarm, _Mapping]]] = ..., rules: _Optional[_Iterable[str]] = ..., earlier_queries: _Optional[int] = ...) -> None: ...
+
+class Alarm(_message.Message):
+    __slots__ = ("rule", "query_number")
+    RULE_FIELD_NUMBER: _ClassVar[int]
+    QUERY_NUMBER_FIELD_NUMBER: _ClassVar[int]
+    rule: str
+    query_number: int
+    def __init__(self, rule: _Optional[str] = ..., query_number: _Optional[int] = ...) -> None: ...
