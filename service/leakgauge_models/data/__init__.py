@@ -1,0 +1,6 @@
+"""Labelled records, from a data set's name, a table, an image folder or an .npz file."""
+
+from leakgauge_models.data.dataset import Dataset
+from leakgauge_models.data.loading import load_auxiliary, load_data
+
+__all__ = ["Dataset", "load_auxiliary", "load_data"]

@@ -1,0 +1,142 @@
+"""Labelled records in memory."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from leakgauge_models import cells
+from leakgauge_models.arrays import Array
+from leakgauge_models.data.table_options import plain, respelling
+from leakgauge_models.errors import LeakgaugeError, some_of
+from leakgauge_models.labels import label_text
+from leakgauge_models.recipe import Recipe
+from leakgauge_models.spec import ModelSpec
+from leakgauge_models.storage import digest, replacing
+
+MOST_BYTES = 8 * 2**30
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    # [N, channels, height, width] as uint8 or float32, [N, features] as float32, or cells.
+    x: Array
+    y: Array  # [N], indexes into classes
+    ids: Array  # [N], text
+    classes: tuple[str, ...]
+    columns: tuple[str, ...] | None = None  # the names, where x is cells
+
+    def __len__(self) -> int:
+        return len(self.y)
+
+    def inputs(self, rows: Array | slice = slice(None)) -> Array:
+        """Records as they travel: float32, with pixels in [0, 1]."""
+        stored = self.x[rows]
+        return stored / np.float32(255) if stored.dtype == np.uint8 else stored
+
+    def batches(self, size: int = 1024) -> Iterator[Array]:
+        """All inputs, without holding them all as floats."""
+        return (self.inputs(slice(start, start + size)) for start in range(0, len(self), size))
+
+    def take(self, rows: Array | slice) -> "Dataset":
+        return replace(self, x=self.x[rows], y=self.y[rows], ids=self.ids[rows])
+
+    def shaped_for(self, spec: ModelSpec, owner: str) -> "Dataset":
+        """With a model's columns in its order, or as plain numbers where it names none."""
+        if self.columns and spec.columns:
+            place = {plain(name): number for number, name in enumerate(self.columns)}
+            place |= {name: number for number, name in enumerate(self.columns)}
+            places = [place.get(name, place.get(plain(name), -1)) for name in spec.columns]
+            if lacking := [name for name, at in zip(spec.columns, places, strict=True) if at < 0]:
+                raise LeakgaugeError(f"{owner} takes the columns {some_of(lacking)}, too.")
+            same = places == [*range(len(self.columns))]
+            return replace(self, x=self.x if same else self.x[:, places], columns=spec.columns)
+        if self.x.shape[1:] != spec.shape:
+            given = f": {some_of(self.columns, 12)}" if self.columns else ""
+            raise LeakgaugeError(
+                f"{owner} takes inputs of shape {spec.shape}, not {self.x.shape[1:]}{given}."
+            )
+        if spec.columns:
+            return replace(self, x=self.x.astype(object), columns=spec.columns)
+        if not self.columns:
+            return self
+        values = cells.numbers(self.x).astype(np.float32)
+        if (unfit := ~np.isfinite(values)).any():
+            row, column = np.argwhere(unfit)[0]
+            raise LeakgaugeError(
+                f"{owner} takes numbers only, and the column {self.columns[column]!r} is text or "
+                f"missing in the record {some_of([self.ids[row]])}."
+            )
+        return replace(self, x=values, columns=None)
+
+    def labelled_as(self, classes: tuple[str, ...], owner: str) -> "Dataset":
+        return replace(self, y=self.columns_in(classes, owner), classes=classes)
+
+    def columns_in(self, classes: Sequence[str], owner: str) -> Array:
+        """Each record's label [N] as a column of a model that knows `classes`."""
+        column = {label_text(name): index for index, name in enumerate(classes)}
+        column |= {name: index for index, name in enumerate(classes)}
+        spellings = respelling(column)
+        for name in self.classes:
+            if name not in column and (key := plain(label_text(name))) in spellings:
+                column[name] = column[spellings[key]]
+        present = [self.classes[index] for index in np.unique(self.y)]
+        if unknown := [name for name in present if name not in column]:
+            raise LeakgaugeError(
+                f"The labels {some_of(unknown)} are not among {owner} classes: {some_of(classes)}."
+            )
+        columns: Array = np.array([column.get(name, -1) for name in self.classes])[self.y]
+        return columns
+
+    @cached_property
+    def spec(self) -> ModelSpec:
+        if self.x.ndim == 4:
+            return ModelSpec(shape=self.x.shape[1:], classes=self.classes)
+        values = cells.numbers(self.x) if self.columns else self.x
+        low, high = (np.nan_to_num(end.reduce(values)).tolist() for end in (np.fmin, np.fmax))
+        return ModelSpec(
+            shape=self.x.shape[1:], classes=self.classes, low=low, high=high, columns=self.columns
+        )
+
+    @cached_property
+    def fingerprint(self) -> str:
+        names = [self.columns] if self.columns else []
+        return digest(cells.comparable(self.x), self.y, self.ids.tolist(), self.classes, *names)
+
+    def statistics(self) -> tuple[Array, Array]:
+        """Mean and deviation of each channel or feature, from about 5,000 evenly spread records."""
+        sample = self.inputs(slice(None, None, max(1, len(self) // 5000)))
+        axes = (0, *range(2, sample.ndim))
+        deviation = sample.std(axis=axes, dtype=np.float64)
+        return sample.mean(axis=axes, dtype=np.float64), np.where(deviation > 0, deviation, 1.0)
+
+    def require_trainable(self, recipe: object) -> None:
+        if len(self) < 4 or len(self.classes) < 2:
+            raise LeakgaugeError("Training needs at least 4 records and 2 classes.")
+        if not isinstance(recipe, Recipe):
+            return
+        for_images = recipe.arch != "mlp" or recipe.flip or recipe.shift or recipe.cutout
+        if for_images and not self.spec.is_image:
+            raise LeakgaugeError(
+                "The data is a table, and this recipe is for images. "
+                "Use --arch mlp, with no flip, shift or cutout."
+            )
+        if recipe.arch == "densenet121" and min(self.spec.shape[1:]) < 8:
+            raise LeakgaugeError("densenet121 needs images of at least 8×8.")
+
+    def save(self, path: Path) -> None:
+        with replacing(path) as scratch, scratch.open("wb") as file:
+            arrays: dict[str, Any] = {"x": self.x, "channels_first": True}
+            if self.columns:
+                # Text is kept as JSON, since numpy would pickle it or pad every cell alike.
+                texts = zip(self.columns, self.x.T, cells.text_columns(self.x), strict=True)
+                table = [
+                    [name, text.tolist() if is_text else None] for name, text, is_text in texts
+                ]
+                stored = np.frombuffer(json.dumps(table).encode(), np.uint8)
+                arrays = {"x": cells.numbers(self.x), "leakgauge_table": stored}
+            np.savez(file, y=self.y, ids=self.ids, classes=np.array(self.classes), **arrays)

@@ -1,0 +1,76 @@
+"""What a DATA argument means."""
+
+import re
+from pathlib import Path
+
+from leakgauge_models import cells
+from leakgauge_models.data import tables
+from leakgauge_models.data.dataset import Dataset
+from leakgauge_models.data.folders import load_folder
+from leakgauge_models.data.named import NAMED
+from leakgauge_models.data.npz import load_npz
+from leakgauge_models.data.table_options import TableOptions, Wanted
+from leakgauge_models.errors import LeakgaugeError
+
+
+def load_data(
+    source: Path | str, table: TableOptions | None = None, wanted: Wanted | None = None
+) -> Dataset:
+    """NAME, NAME:SPLIT, a table, FILE.npz, FOLDER or FOLDER@SIDE. A Path is never a name."""
+    name, _, split = str(source).lower().partition(":")
+    if isinstance(source, str) and name in NAMED:
+        return NAMED[name].load(split or None)
+    path = Path(source).expanduser()
+    if path.is_dir():
+        return load_folder(path)
+    if path.is_file() and is_table(path):
+        return tables.load_table(path, table or TableOptions(), wanted or Wanted())
+    if path.is_file() and path.suffix.lower() in (".xls", ".xlsx", ".ods", ".numbers"):
+        raise LeakgaugeError(f"{path} is a workbook. Save its sheet as CSV, in UTF-8.")
+    if path.is_file():
+        return load_npz(path)
+    if (sized := re.fullmatch(r"(.+)@([1-9]\d{0,3})", str(path))) and Path(sized[1]).is_dir():
+        return load_folder(Path(sized[1]), side=int(sized[2]))
+    raise LeakgaugeError(
+        f"No data at {source}. Give an .npz file, a CSV or Parquet table, an image folder "
+        f"or one of: {', '.join(NAMED)}."
+    )
+
+
+def is_table(source: Path | str) -> bool:
+    return Path(source).suffix.lower() in tables.SUFFIXES
+
+
+def columns_of(data: Dataset) -> Wanted:
+    """What a second table must have to be like `data`."""
+    kinds = zip(data.columns, cells.text_columns(data.x), strict=True) if data.columns else ()
+    return Wanted(columns=data.columns, text=tuple(name for name, is_text in kinds if is_text))
+
+
+def beside(folder: Path, source: str) -> str:
+    """A DATA argument from a settings file in `folder`, made to hold from anywhere."""
+    is_name = source.lower().partition(":")[0] in NAMED
+    return source if is_name else str(folder.resolve() / Path(source).expanduser())
+
+
+def load_auxiliary(
+    source: Path | str | None,
+    candidates_source: Path | str,
+    candidates: Dataset,
+    table: TableOptions | None = None,
+) -> Dataset | None:
+    """Records that are not candidates. A named data set supplies its own by default."""
+    if source is None:
+        name = candidates_source.lower() if isinstance(candidates_source, str) else ""
+        if name not in NAMED:
+            return None
+        source = f"{name}:{NAMED[name].splits[1]}"
+    auxiliary = load_data(source, table, columns_of(candidates))
+    if candidates.columns or auxiliary.columns:
+        auxiliary = auxiliary.shaped_for(candidates.spec, "The candidates' model")
+    if auxiliary.spec.shape != candidates.spec.shape:
+        raise LeakgaugeError(
+            f"The auxiliary records have shape {auxiliary.spec.shape}, "
+            f"and the candidates {candidates.spec.shape}. Give both in one shape."
+        )
+    return auxiliary.labelled_as(candidates.classes, "the candidates'")

@@ -1,0 +1,69 @@
+"""An .npz file with `x`, `y` and perhaps `ids`, `classes` and `channels_first`."""
+
+import json
+import zipfile
+import zlib
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from leakgauge_models import cells
+from leakgauge_models.arrays import Array
+from leakgauge_models.data.dataset import MOST_BYTES, Dataset
+from leakgauge_models.data.from_arrays import from_arrays
+from leakgauge_models.errors import LeakgaugeError, some_of
+
+_ARRAYS = ("x", "y", "ids", "classes", "channels_first", "leakgauge_table")
+
+
+def load_npz(path: Path) -> Dataset:
+    try:
+        arrays = _read(path)
+        if "leakgauge_table" in arrays:
+            return _stored_table(**arrays)
+        first = bool(arrays.pop("channels_first")) if "channels_first" in arrays else None
+        return from_arrays(channels_first=first, **arrays)
+    except LeakgaugeError as error:
+        raise LeakgaugeError(f"{path}: {error}") from None
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        OSError,
+        ValueError,
+        TypeError,
+        MemoryError,
+    ) as error:
+        if "allow_pickle" in str(error):
+            raise LeakgaugeError(
+                f"{path} holds Python objects, and loading those would run code. "
+                "Save text with .astype(str)."
+            ) from None
+        raise LeakgaugeError(f"{path} is not a readable .npz file: {error}.") from None
+
+
+def _stored_table(x: Array, leakgauge_table: Array, **labelling: Any) -> Dataset:
+    names, texts = zip(*json.loads(leakgauge_table.tobytes()), strict=True)
+    columns = [text or numbers for text, numbers in zip(texts, x.T, strict=True)]
+    labelled = from_arrays(np.zeros((len(x), 1)), **labelling)
+    return replace(labelled, x=cells.from_columns(columns), columns=names)
+
+
+def _read(path: Path) -> dict[str, Array]:
+    with zipfile.ZipFile(path) as archive:
+        if sum(entry.file_size for entry in archive.infolist()) > MOST_BYTES:
+            raise LeakgaugeError(f"it unpacks to more than the limit of {MOST_BYTES >> 30} GiB.")
+    with np.load(path, allow_pickle=False) as file:
+        known = [(_meaning(name), name) for name in file.files if _meaning(name) in _ARRAYS]
+        names = dict(known)
+        if not {"x", "y"} <= set(names) or len(names) < len(known):
+            raise LeakgaugeError(
+                f"it needs one array named x and one named y, and has {some_of(file.files, 8)}."
+            )
+        return {meaning: np.asarray(file[name]) for meaning, name in known}
+
+
+def _meaning(name: str) -> str:
+    return "ids" if name.lower() == "id" else name.lower()

@@ -1,0 +1,38 @@
+"""A model whose columns are put in another order of classes."""
+
+import numpy as np
+
+from leakgauge_models.arrays import Array
+from leakgauge_models.labels import label_text
+from leakgauge_models.runtimes.outputs import LEAST_PROBABILITY
+from leakgauge_models.runtimes.own_model import OwnModel
+from leakgauge_models.spec import Gradients, ModelSpec
+
+
+class Aligned:
+    """A class that the model never met, as a rare one may be, gets a probability of 0."""
+
+    def __init__(self, own: OwnModel, spec: ModelSpec) -> None:
+        self.own, self.spec = own, spec
+        self.fingerprint, self.endpoints = own.fingerprint, own.endpoints
+        place = {label_text(name).casefold(): n for n, name in enumerate(own.spec.classes)}
+        place |= {name: number for number, name in enumerate(own.spec.classes)}
+        self._places = np.array(
+            [place.get(name, place.get(label_text(name).casefold(), -1)) for name in spec.classes]
+        )
+
+    def logits(self, inputs: Array) -> Array:
+        if not len(inputs):
+            return np.empty((0, len(self._places)))
+        return self._reordered(self.own.logits(self._own_form(inputs)))
+
+    def gradients(self, inputs: Array, labels: Array, of_confidence: bool) -> Gradients:
+        answer = self.own.gradients(inputs, self._places[labels].clip(min=0), of_confidence)
+        return Gradients(self._reordered(answer.logits), answer.loss, answer.gradient)
+
+    def _own_form(self, inputs: Array) -> Array:
+        return inputs.astype(object) if self.own.spec.columns and not self.spec.columns else inputs
+
+    def _reordered(self, logits: Array) -> Array:
+        never = logits.max(axis=1, keepdims=True) + np.log(LEAST_PROBABILITY)
+        return np.concatenate([logits, never], axis=1)[:, self._places]

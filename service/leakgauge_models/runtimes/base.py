@@ -1,0 +1,148 @@
+"""What runs a model, on inputs in the model's own form."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from leakgauge_models import cells
+from leakgauge_models.arrays import Array
+from leakgauge_models.data.table_options import Wanted
+from leakgauge_models.errors import LeakgaugeError, some_of
+from leakgauge_models.runtimes.options import OutputKind
+
+Columns = tuple[str, ...] | None
+
+
+class ModelFailed(LeakgaugeError):
+    """The message is for the owner, and may quote inputs. A service's callers get `public`."""
+
+    def __init__(self, message: str, public: str = "the model failed on these inputs") -> None:
+        super().__init__(message)
+        self.public = public
+
+
+class ModelAway(ModelFailed):
+    """An upstream that cannot be reached."""
+
+
+class ModelSlow(ModelFailed):
+    """An upstream that missed the deadline."""
+
+
+class Port(NamedTuple):
+    """One of a model's inputs or outputs. The shape counts rows first; -1 is any size."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+    @property
+    def is_single(self) -> bool:
+        """Whether it has one value a row."""
+        return self.shape[1:] in ((), (1,))
+
+
+class Runtime(ABC):
+    """None stands for what the model does not say of itself."""
+
+    fingerprint = ""
+    inputs: Sequence[Port] = ()
+    columns: Columns = None
+    categories: Mapping[str, frozenset[str]] = {}
+    classes: tuple[str, ...] | None = None
+    outputs: OutputKind | None = None
+    width: int | None = None  # of a row's output
+    differentiable = False
+
+    @abstractmethod
+    def predict(self, inputs: Array, columns: Columns) -> Array:
+        """`inputs` are cells where there are `columns`."""
+
+    @property
+    def tensor(self) -> Port | None:
+        """The input, where it is one tensor."""
+        return self.inputs[0] if self.inputs and not self.columns else None
+
+    @property
+    def wanted(self) -> Wanted:
+        text = tuple(port.name for port in self.inputs if port.dtype.kind == "O")
+        return Wanted(
+            columns=self.columns, text=text if self.columns else (), categories=self.categories
+        )
+
+    def take_ports(self, inputs: Sequence[Port], outputs: Sequence[Port], name: str | None) -> str:
+        """Several inputs are a table's columns. Gives the name of the output to read."""
+        self.inputs = inputs
+        if len(inputs) > 1:
+            if not all(port.is_single for port in inputs):
+                raise LeakgaugeError(
+                    "The model has several inputs that are not single columns: "
+                    f"{some_of(port.name for port in inputs)}. Wrap it in a module:function."
+                )
+            self.columns = tuple(port.name for port in inputs)
+        if not outputs:
+            return name or ""
+        chosen = choose_output(outputs, name, self.outputs)
+        if chosen.dtype.kind != "f" and chosen.is_single:
+            self.outputs = "labels"
+        elif len(chosen.shape) == 2 and chosen.shape[1] > 0:
+            self.width = chosen.shape[1]
+        return chosen.name
+
+    def feeds(self, inputs: Array, columns: Columns) -> dict[str, Array]:
+        """An array for each input port, of its type."""
+        if self.tensor is not None:
+            return {self.tensor.name: _cast(as_matrix(inputs, columns), self.tensor)}
+        return {
+            port.name: _cast(column, port).reshape(len(inputs), *[1] * (len(port.shape) - 1))
+            for port, column in zip(self.inputs, inputs.T, strict=True)
+        }
+
+
+def choose_output(outputs: Sequence[Port], name: str | None, kind: OutputKind | None) -> Port:
+    if name is not None:
+        fitting = [port for port in outputs if port.name == name]
+    else:
+        by_type = [port for port in outputs if (port.dtype.kind == "f") != (kind == "labels")]
+        by_name = [port for port in by_type if re.search("prob|logit|score", port.name.lower())]
+        fitting = by_name[:1] or by_type or [*outputs]
+    if len(fitting) != 1:
+        raise LeakgaugeError(
+            f"The model's outputs are {some_of((port.name for port in outputs), 8)}. "
+            "Name the one to read: --model-option output=NAME."
+        )
+    return fitting[0]
+
+
+def as_matrix(inputs: Array, columns: Columns) -> Array:
+    if columns is None:
+        return inputs
+    if (text := cells.text_columns(inputs)).any():
+        raise ModelFailed(
+            f"The model takes numbers only, and {some_of(np.array(columns)[text])} holds text. "
+            "Encode it as in training, or give the whole Pipeline.",
+            "the model takes numbers only",
+        )
+    return cells.numbers(inputs)
+
+
+def _cast(values: Array, port: Port) -> Array:
+    if port.dtype.kind == "O":
+        return np.array([text or "" for text in values], object)
+    numbers = values.astype(np.float64) if cells.are_cells(values) else values
+    if port.dtype.kind != "f" and np.isnan(numbers).any():
+        raise ModelFailed(f"The model's input {port.name!r} cannot be missing.")
+    return (numbers if port.dtype.kind == "f" else np.rint(numbers)).astype(port.dtype, copy=False)
+
+
+def optional_module(name: str, extra: str) -> Any:
+    try:
+        return import_module(name)
+    except ImportError:
+        raise LeakgaugeError(
+            f"This needs {name}. In a clone of leakgauge, run: pip install '.[{extra}]'"
+        ) from None

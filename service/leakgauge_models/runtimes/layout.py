@@ -1,0 +1,82 @@
+"""Between inputs as they travel and a model's own shape and scale."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from leakgauge_models.arrays import Array
+from leakgauge_models.errors import LeakgaugeError
+from leakgauge_models.runtimes.base import Port
+from leakgauge_models.runtimes.options import Pixels
+
+_CHANNEL_COUNTS = (1, 3, 4)
+_ROUNDING = 1e-4
+
+
+def travelling_shape(native: tuple[int, ...], channels_last: bool | None) -> tuple[int, ...] | None:
+    """For a model with no data beside it. None where its own shape does not tell."""
+    if not native or min(native) < 1:
+        return None
+    if len(native) == 2:
+        return (1, *native)
+    if len(native) != 3:
+        return (math.prod(native),)
+    last = _looks_channels_last(native) if channels_last is None else channels_last
+    return (native[2], *native[:2]) if last else native
+
+
+def _looks_channels_last(native: tuple[int, ...]) -> bool:
+    return len(native) == 3 and native[2] in _CHANNEL_COUNTS and native[0] not in _CHANNEL_COUNTS
+
+
+@dataclass(frozen=True)
+class Layout:
+    shape: tuple[int, ...]
+    native: tuple[int, ...]
+    channels_last: bool = False
+    scale: Array | None = None  # [channels, 1, 1], with `offset`; None leaves values as they are
+    offset: Array | None = None
+
+    @classmethod
+    def between(cls, shape: tuple[int, ...], port: Port | None, options: Pixels) -> "Layout":
+        stated = port.shape[1:] if port else ()
+        last = len(shape) == 3 and (
+            _looks_channels_last(stated) if options.channels_last is None else options.channels_last
+        )
+        ordered = (*shape[1:], shape[0]) if last else shape
+        native = stated if stated and min(stated) > 0 else ordered
+        squeezed = [[size for size in each if size > 1] for each in (native, ordered)]
+        flat = min(len(native), len(shape)) == 1
+        if math.prod(native) != math.prod(shape) or not (flat or squeezed[0] == squeezed[1]):
+            hint = " In a table, every column but --label and --id is one." * (len(shape) == 1)
+            raise LeakgaugeError(f"The model takes inputs of shape {native}, not {shape}.{hint}")
+        pixels = options.pixels or (255 if port and port.dtype == np.uint8 else 1)
+        if len(shape) != 3 or (pixels, options.mean, options.deviation) == (1, (0,), (1,)):
+            return cls(shape, native, last)
+        if not {len(options.mean), len(options.deviation)} <= {1, shape[0]}:
+            raise LeakgaugeError(f"Give one mean and deviation, or one for each of {shape[0]}.")
+        mean, deviation = (np.reshape(v, (-1, 1, 1)) for v in (options.mean, options.deviation))
+        return cls(shape, native, last, pixels / deviation, -mean / deviation)
+
+    def to_native(self, inputs: Array) -> Array:
+        if self.scale is not None:
+            inputs = (inputs * self.scale + self.offset).astype(np.float32)
+        ordered = inputs.transpose(0, 2, 3, 1) if self.channels_last else inputs
+        return np.ascontiguousarray(ordered).reshape(len(inputs), *self.native)
+
+    def from_native(self, native: Array) -> Array:
+        inputs = self._reordered(native)
+        if self.scale is None:
+            return inputs
+        unit: Array = (inputs - self.offset) / self.scale
+        return unit.clip(0, 1) if np.abs(unit - 0.5).max() < 0.5 + _ROUNDING else unit
+
+    def gradient_from_native(self, gradient: Array) -> Array:
+        scaled: Array = self._reordered(gradient) * (1 if self.scale is None else self.scale)
+        return scaled
+
+    def _reordered(self, native: Array) -> Array:
+        if not self.channels_last:
+            return native.reshape(-1, *self.shape)
+        return native.reshape(-1, *self.shape[1:], self.shape[0]).transpose(0, 3, 1, 2)

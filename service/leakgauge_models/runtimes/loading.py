@@ -1,0 +1,81 @@
+"""What a MODEL argument means."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+from leakgauge_models.errors import LeakgaugeError
+from leakgauge_models.runtimes.base import Runtime
+from leakgauge_models.runtimes.estimators import EstimatorRuntime
+from leakgauge_models.runtimes.functions import (
+    CallableRuntime,
+    describe,
+    import_function,
+    is_function,
+)
+from leakgauge_models.runtimes.onnx_graphs import OnnxRuntime
+from leakgauge_models.runtimes.options import ModelOptions
+from leakgauge_models.runtimes.skops_files import load_skops
+from leakgauge_models.storage import digest, file_digest
+
+_PICKLES = (".joblib", ".pkl", ".pickle")
+_KINDS = "a .skops, .onnx or .pt2 file, a .joblib or .pkl file, or module:function"
+
+
+def open_runtime(source: Path | str, options: ModelOptions) -> Runtime:
+    path = Path(source).expanduser()
+    try:
+        if path.is_file():
+            runtime, origin = _from_file(path, options), file_digest(path)
+        elif is_function(str(source)):
+            function, origin = import_function(str(source))
+            runtime = runtime_of(function(), options)
+            origin += str(source).rpartition(":")[2] + runtime.fingerprint
+        else:
+            raise LeakgaugeError(f"No model at {source}. Give {_KINDS}.")
+    except LeakgaugeError:
+        raise
+    except Exception as error:
+        raise LeakgaugeError(f"Cannot load the model {source}: {describe(error)}") from None
+    runtime.fingerprint = digest(origin)
+    return runtime
+
+
+def runtime_of(model: Any, options: ModelOptions) -> Runtime:
+    if "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module):
+        from leakgauge_models.runtimes.torch_modules import TorchRuntime
+
+        # An exported program was fixed in its mode when it was made.
+        if not isinstance(model, sys.modules["torch"].fx.GraphModule):
+            model.eval()
+        return TorchRuntime(model.cpu(), options.output)
+    if hasattr(model, "get_params") and hasattr(model, "predict"):
+        return EstimatorRuntime(model, options.outputs)
+    if callable(function := getattr(model, "predict_proba", model)):
+        return CallableRuntime(function)
+    raise LeakgaugeError(
+        f"A {type(model).__name__} is not a model. "
+        "Give a scikit-learn classifier, a torch module, or a function of a batch."
+    )
+
+
+def _from_file(path: Path, options: ModelOptions) -> Runtime:
+    suffix = path.suffix.lower()
+    if suffix == ".skops":
+        return runtime_of(load_skops(path, options.trust), options)
+    if suffix == ".onnx":
+        return OnnxRuntime(path, options)
+    if suffix == ".pt2":
+        from leakgauge_models.runtimes.torch_modules import load_exported
+
+        return load_exported(path, options)
+    if suffix not in _PICKLES:
+        raise LeakgaugeError(f"{path} is not a kind of model that leakgauge reads. Give {_KINDS}.")
+    if not options.allow_pickle:
+        raise LeakgaugeError(
+            f"Loading {path} would run whatever code is in it. If you trust it, give "
+            "--allow-pickle; or save the model with skops."
+        )
+    import joblib
+
+    return runtime_of(joblib.load(path), options)

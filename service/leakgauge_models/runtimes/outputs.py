@@ -1,0 +1,103 @@
+"""A model's raw outputs, checked and turned into logits."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from leakgauge_models.arrays import Array
+from leakgauge_models.errors import LeakgaugeError, some_of
+from leakgauge_models.labels import all_whole, in_order, label_text
+from leakgauge_models.runtimes.base import ModelFailed
+from leakgauge_models.runtimes.options import OutputKind
+
+# Stands in for a probability of 0. It is 0 again as a float32.
+LEAST_PROBABILITY = 1e-46
+_SUM_TOLERANCE, _VALUES_TO_DOUBT = 0.03, 64
+
+
+def kind_of(raw: Array, declared: OutputKind | None) -> OutputKind:
+    """From a first batch [rows, width]."""
+    if raw.dtype.kind != "f" and raw.shape[1] == 1:
+        return declared or "labels"
+    if declared == "logits" and raw.shape[1] > 1 and _are_probabilities(raw):
+        raise ModelFailed(
+            "The outputs were declared as logits, but each row sums to 1. "
+            "Give --outputs probabilities.",
+            "the model's outputs are not the logits declared",
+        )
+    if declared is not None:
+        return declared
+    if _are_probabilities(raw):
+        return "probabilities"
+    if raw.size >= _VALUES_TO_DOUBT and raw.min() >= 0 and raw.max() <= 1:
+        raise ModelFailed(
+            "The outputs lie in [0, 1], but rows do not sum to 1. leakgauge audits models that "
+            "choose one class. If these are logits, give --outputs logits."
+        )
+    return "logits"
+
+
+def to_logits(raw: Array, kind: OutputKind, classes: Sequence[str]) -> Array:
+    """[rows, classes] as float64. A lone output is the second class's."""
+    if kind == "labels":
+        return log_of(_columns_of(raw, classes)[:, None] == np.arange(len(classes)))
+    if raw.dtype.kind != "f" and raw.shape[1] == 1:
+        raise ModelFailed(
+            "The model gave labels where scores were asked. Give --outputs labels.",
+            "the model gave labels where scores were asked",
+        )
+    if max(2, raw.shape[1]) != len(classes):
+        raise ModelFailed(
+            f"The model has {raw.shape[1]} outputs for the {len(classes)} classes "
+            f"{some_of(classes)}. List its classes in column order with --classes."
+        )
+    values = raw.astype(np.float64)
+    if np.isnan(values).any() or np.isposinf(values).any():
+        raise ModelFailed("The model gave NaN or infinity.", "the model has no finite output")
+    if kind == "logits":
+        finite = np.where(np.isneginf(values), np.log(LEAST_PROBABILITY), values)
+        return np.column_stack([0 * finite, finite]) if raw.shape[1] == 1 else finite
+    if not _are_probabilities(values):
+        raise ModelFailed(
+            "The outputs were taken as probabilities, but they leave [0, 1] or a row does not "
+            "sum to 1. If they are logits, give --outputs logits.",
+            "the model's outputs are not the probabilities expected",
+        )
+    return log_of(np.column_stack([1 - values, values]) if raw.shape[1] == 1 else values)
+
+
+def log_of(probabilities: Array) -> Array:
+    logs: Array = np.log(np.maximum(probabilities.astype(np.float64), LEAST_PROBABILITY))
+    return logs
+
+
+def usual_classes(width: int | None, labels: Sequence[str]) -> tuple[str, ...]:
+    """For a model that does not name its own: the data's labels in order, or column numbers."""
+    count = len(labels) if width is None else max(2, width)
+    if len(labels) == count > 1:
+        return in_order(labels) if all_whole(labels) else tuple(labels)
+    if count > 1 and all_whole(labels) and all(0 <= int(name) < count for name in labels):
+        return tuple(map(str, range(count)))
+    found = f"the data has {some_of(labels)}" if labels else "there is no data to show them"
+    raise LeakgaugeError(
+        f"The model does not name its {f'{count} ' * bool(width)}classes, and {found}. "
+        "List them in column order with --classes."
+    )
+
+
+def _are_probabilities(values: Array) -> bool:
+    in_range = values.min() >= -1e-6 and values.max() <= 1 + 1e-6
+    off = np.abs(values.sum(axis=1) - 1).max()
+    return bool(in_range and (values.shape[1] == 1 or off <= _SUM_TOLERANCE))
+
+
+def _columns_of(raw: Array, classes: Sequence[str]) -> Array:
+    """A whole number that is no class's name is a column's number."""
+    if raw.shape[1] != 1:
+        raise ModelFailed("The outputs were declared as labels, but a row has several values.")
+    place = {} if all_whole(classes) else {str(n): n for n in range(len(classes))}
+    place |= {name: number for number, name in enumerate(classes)}
+    names = [label_text(value) for value in raw[:, 0].tolist()]
+    if unknown := set(names) - set(place):
+        raise ModelFailed(f"The model gave the labels {some_of(unknown)}. List all with --classes.")
+    return np.array([place[name] for name in names])

@@ -1,0 +1,147 @@
+"""A runtime as a Classifier: one layout in, and logits out."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+
+from leakgauge_models import cells
+from leakgauge_models.arrays import Array
+from leakgauge_models.data import Dataset
+from leakgauge_models.errors import LeakgaugeError
+from leakgauge_models.runtimes.base import Columns, ModelFailed, Port, Runtime, as_matrix
+from leakgauge_models.runtimes.functions import describe
+from leakgauge_models.runtimes.layout import Layout, travelling_shape
+from leakgauge_models.runtimes.options import ModelOptions
+from leakgauge_models.runtimes.outputs import kind_of, to_logits, usual_classes
+from leakgauge_models.seeds import stream
+from leakgauge_models.spec import Gradients, ModelSpec
+from leakgauge_models.storage import digest
+
+_PROBE_ROWS, _VALUES_A_PASS = 32, 2**19
+
+
+class OwnModel:
+    """`sample` fills in what the model does not say. Without `probe`, the model is not run yet."""
+
+    def __init__(
+        self, runtime: Runtime, options: ModelOptions, sample: Dataset | None, probe: bool = True
+    ) -> None:
+        self.runtime, self.kind = runtime, options.outputs or runtime.outputs
+        port = runtime.tensor
+        if options.shape:
+            port = Port("", port.dtype if port else np.dtype(np.float32), (-1, *options.shape))
+        shape, self._columns = _input_of(runtime.columns, port, options, sample)
+        self.layout = Layout.between(shape, port, options)
+        first = runtime.inputs[0].shape[:1] if runtime.inputs else ()
+        self._fixed_rows = first[0] if first and first[0] > 0 else None
+        self.rows_a_pass = (
+            self._fixed_rows or options.batch or _VALUES_A_PASS // int(np.prod(shape)) + 1
+        )
+        self._kind_checked = False
+        unstated: dict[str, Any] = {} if len(shape) == 3 else {"low": (), "high": ()}
+        self.spec = ModelSpec(shape=shape, classes=(), columns=self._columns, **unstated)
+        self.example = _example(self.spec, runtime, sample)
+        # Made-up numbers would not do for a column of text or of categories.
+        probe = probe and (sample is not None or not runtime.columns or not runtime.classes)
+        raw = self._raw(self.example) if probe else None
+        width = runtime.width if raw is None or self.kind == "labels" else raw.shape[1]
+        labels = sample.classes if sample else ()
+        classes = options.classes or runtime.classes or usual_classes(width, labels)
+        if len(set(classes)) < max(2, len(classes)):
+            raise LeakgaugeError("A model has two or more classes, each with a name of its own.")
+        self.spec = self.spec.changed(classes=classes)
+        answers = None if raw is None else to_logits(raw, self.kind or "logits", classes).round(3)
+        self.fingerprint = digest(
+            runtime.fingerprint, options.of_pixels().model_dump(), classes, answers
+        )
+        self.endpoints: tuple[str, ...] = (
+            ("label",) if self.kind == "labels" else ("score", "label")
+        )
+        if runtime.differentiable and self.kind != "labels":
+            with suppress(ModelFailed):
+                self.gradients(self.example[:2], np.zeros(len(self.example[:2]), int), True)
+                self.endpoints += ("gradient",)
+
+    def logits(self, inputs: Array) -> Array:
+        raw = self._raw(inputs)
+        return to_logits(raw, self.kind or "logits", self.spec.classes)
+
+    def gradients(self, inputs: Array, labels: Array, of_confidence: bool) -> Gradients:
+        def run(part: Array, wanted: Array) -> tuple[Array, ...]:
+            runtime: Any = self.runtime
+            return tuple(runtime.gradients(part, wanted, of_confidence, self.kind))
+
+        with _explained():
+            native = self.layout.to_native(as_matrix(inputs, self._columns))
+            logits, loss, gradient = self._in_passes(run, native, labels)
+        return Gradients(logits, loss, self.layout.gradient_from_native(gradient))
+
+    def native(self, inputs: Array) -> tuple[Array, Columns]:
+        return (inputs, self._columns) if self._columns else (self.layout.to_native(inputs), None)
+
+    def _raw(self, inputs: Array) -> Array:
+        """[rows, width]. The first batch settles what kind of output it is."""
+
+        def run(part: Array) -> tuple[Array]:
+            output = self.runtime.predict(part, self._columns)
+            if output.shape[:1] != (len(part),):
+                raise ModelFailed(f"The model gave shape {output.shape} for {len(part)} rows.")
+            return (output.reshape(len(part), -1),)
+
+        with _explained():
+            (raw,) = self._in_passes(run, self.native(inputs)[0])
+            if not self._kind_checked:
+                self.kind, self._kind_checked = kind_of(raw, self.kind), True
+        return raw
+
+    def _in_passes(self, run: Callable[..., tuple[Array, ...]], *arrays: Array) -> list[Array]:
+        """A model made for one batch size gets that size, filled with copies of the last row."""
+        count, parts = len(arrays[0]), []
+        for start in range(0, count, self.rows_a_pass):
+            rows = np.arange(
+                start, start + (self._fixed_rows or min(self.rows_a_pass, count - start))
+            )
+            parts.append(run(*(array[rows.clip(max=count - 1)] for array in arrays)))
+        return [np.concatenate(column)[:count] for column in zip(*parts, strict=True)]
+
+
+def _input_of(
+    columns: Columns, port: Port | None, options: ModelOptions, sample: Dataset | None
+) -> tuple[tuple[int, ...], Columns]:
+    if columns:
+        return (len(columns),), columns
+    if sample is not None:
+        return sample.x.shape[1:], sample.columns
+    if (shape := travelling_shape(port.shape[1:] if port else (), options.channels_last)) is None:
+        raise LeakgaugeError(
+            "The model does not say what it takes. Give its data with --members, or the shape "
+            "of one row, as in --model-option shape=3,32,32."
+        )
+    return shape, None
+
+
+def _example(spec: ModelSpec, runtime: Runtime, sample: Dataset | None) -> Array:
+    if sample is not None:
+        spread = sample.take(slice(None, None, len(sample) // _PROBE_ROWS + 1))
+        return spread.shaped_for(spec, "The model").inputs()
+    made_up = stream(0, "probe").random((_PROBE_ROWS, *spec.shape), np.float32)
+    if not spec.is_image:
+        # Wide, so that a lone logit shows itself by leaving [0, 1].
+        made_up = (made_up - 0.5) * np.geomspace(1, 100, _PROBE_ROWS, dtype=np.float32)[:, None]
+    if spec.columns is None:
+        return made_up
+    columns = zip(spec.columns, made_up.T, strict=True)
+    text = runtime.wanted.text
+    return cells.from_columns([[""] * _PROBE_ROWS if n in text else c for n, c in columns])
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except ModelFailed:
+        raise
+    except Exception as error:
+        raise ModelFailed(f"The model failed: {describe(error)}") from None
