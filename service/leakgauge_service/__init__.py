@@ -1,0 +1,1 @@
+"""The target: a classifier behind keys, limits, a log and counters. Not a public API."""

@@ -1,0 +1,3 @@
+from leakgauge_service.cli import main
+
+main()

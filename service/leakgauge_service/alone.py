@@ -1,0 +1,49 @@
+"""The counts of a service that has no replicas.
+
+The `limits` library's memory store keeps an entry a query, and starts a thread to copy them all
+every 10 ms. These windows keep an entry a request, and need no thread.
+"""
+
+import time
+from bisect import bisect_left
+from collections import defaultdict, deque
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
+
+from limits import RateLimitItem
+
+HINT_SECONDS = 0.002
+
+
+@dataclass
+class _Window:
+    requests: deque[tuple[int, float]] = field(default_factory=deque)  # total with it, its expiry
+    charged: int = 0
+    expired: int = 0
+
+
+class Alone:
+    def __init__(self) -> None:
+        self._windows: defaultdict[str, _Window] = defaultdict(_Window)
+
+    def charge(self, rate: RateLimitItem, client: str, rows: int) -> float | None:
+        """None if `rows` fit the rate, and otherwise the seconds until they will."""
+        window, now = self._windows[client], time.monotonic()
+        while window.requests and window.requests[0][1] <= now:
+            window.expired, _ = window.requests.popleft()
+        if (must_expire := window.charged + rows - rate.amount) > window.expired:
+            _, expiry = window.requests[bisect_left(window.requests, (must_expire,))]
+            return expiry - now + HINT_SECONDS
+        window.charged += rows
+        window.requests.append((window.charged, now + rate.get_expiry()))
+        return None
+
+    def reached(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
+    def report(self, client: str, spent: int, most: int | None) -> int:
+        return 0
+
+    def report_all(self, spent: Mapping[str, int]) -> None:
+        pass

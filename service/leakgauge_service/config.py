@@ -1,0 +1,174 @@
+"""The service's settings, as a TOML file and flags give them."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+import limits
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
+
+from leakgauge_models.data.loading import beside
+from leakgauge_models.data.table_options import TableOptions
+from leakgauge_models.disclosure import Disclosure
+from leakgauge_models.runtimes.options import ModelOptions
+from leakgauge_models.settings import Settings
+from leakgauge_proto import calls
+
+Endpoint = Literal["score", "label", "gradient"]
+Scope = Literal["score", "label", "white-box", "operator"]
+SCOPE_OF = {"score": "score", "label": "label", "gradient": "white-box", "exposure": "operator"}
+# Redis's moving window keeps an entry for each query in it.
+_MOST_IN_A_WINDOW = 10_000_000
+
+
+def _rate(text: str) -> str:
+    try:
+        (rate,) = limits.parse_many(text)
+    except ValueError:
+        raise ValueError("write one rate, such as 1000/second or 500/10 minutes") from None
+    if not 1 <= rate.amount <= _MOST_IN_A_WINDOW:
+        raise ValueError(f"a rate allows 1 to {_MOST_IN_A_WINDOW:,} queries in its window")
+    return text
+
+
+def _address(text: str) -> str:
+    calls.split_address(text)
+    return text
+
+
+def _name(text: str) -> str:
+    if not calls.is_name(text):
+        raise ValueError(f"a name is {calls.NAME_RULE}")
+    return text
+
+
+def _from_environment(value: Any) -> Any:
+    if not (isinstance(value, dict) and list(value) == ["env"]):
+        return value
+    if str(value["env"]) not in os.environ:
+        raise ValueError(f"the environment variable {value['env']} is not set")
+    return os.environ[str(value["env"])]
+
+
+def _redis_url(value: Any) -> Any:
+    value = _from_environment(value)
+    if isinstance(value, str) and not value.startswith(("redis://", "rediss://")):
+        raise ValueError("write redis://HOST:PORT/DATABASE, or rediss:// for TLS")
+    return value
+
+
+def _secret(value: Any) -> Any:
+    value = _from_environment(value)
+    if isinstance(value, str) and not (len(value) >= 16 and calls.is_key(value)):
+        raise ValueError("a secret is 16 to 512 printable ASCII characters, with no space")
+    return value
+
+
+Rate = Annotated[str, AfterValidator(_rate)]
+Address = Annotated[str, AfterValidator(_address)]
+Secret = Annotated[SecretStr, BeforeValidator(_secret)]
+Quota = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class Key(Settings):
+    client: Annotated[str, AfterValidator(_name)]
+    key: Secret
+    scopes: frozenset[Scope] = Field(min_length=1)
+
+
+class ClientLimits(Settings):
+    rate: Rate | None = None
+    quota: Quota | None = None
+
+
+class Limits(ClientLimits):
+    max_rows: int = Field(default=4096, ge=1, le=2**20)
+    max_bytes: int = Field(default=4 * 2**20, ge=1024, le=2**29)
+    max_calls: int = Field(default=32, ge=1, le=64)  # in progress at once, for each client
+    redis: Annotated[SecretStr, BeforeValidator(_redis_url)] | None = None
+    clients: dict[str, ClientLimits] = Field(default_factory=dict)
+
+    def of(self, client: str) -> ClientLimits:
+        if (own := self.clients.get(client)) is None:
+            return self
+        quota = self.quota if own.quota is None else own.quota
+        return ClientLimits.model_construct(rate=own.rate or self.rate, quota=quota)
+
+
+class Tls(Settings):
+    certificate: Path
+    key: Path
+
+
+class Upstream(Settings):
+    address: str | None = None  # HOST:PORT/NAME
+    key: Secret | None = None
+    tls: bool = False
+    ca_certificate: Path | None = None
+
+
+class MonitorConfig(Settings):
+    """A rule raises its alarm when a client passes the rate given. `false` turns it off."""
+
+    volume: Rate | Literal[False] = False
+    near_duplicates: Rate | Literal[False] = "50/hour"
+    training_records: Rate | Literal[False] = "50/hour"
+    recent_queries: int = Field(default=4096, ge=16, le=65_536)
+    near_distance: float | None = Field(default=None, gt=0)
+    ordinary_data: str | None = None
+    seed: int = 0
+
+
+class ServiceConfig(Settings):
+    listen: Address = "127.0.0.1:50051"
+    metrics: Address = "127.0.0.1:9464"
+    metrics_token: Secret | None = None
+    log: Path | None = None
+    retention_days: float | None = Field(default=None, gt=0)
+    endpoints: frozenset[Endpoint] | None = None
+    threads: int | None = Field(default=None, ge=1, le=1024)
+    keys: tuple[Key, ...] = ()
+    tls: Tls | None = None
+    limits: Limits = Limits()
+    disclosure: Disclosure = Disclosure()
+    monitor: MonitorConfig = MonitorConfig()
+    name: str | None = None
+    members: str | None = None
+    table: TableOptions = TableOptions()
+    model: ModelOptions = ModelOptions()
+    upstream: Upstream = Upstream()
+
+    @classmethod
+    def from_file(cls, path: Path) -> Self:
+        """Paths in the file are relative to it."""
+        config, folder = cls.read(path), path.parent
+        tls, ordinary = config.tls, config.monitor.ordinary_data
+        trusted = config.upstream.ca_certificate
+        return config.changed(
+            members=config.members and beside(folder, config.members),
+            upstream=config.upstream.changed(ca_certificate=trusted and folder / trusted),
+            log=config.log and folder / config.log,
+            tls=tls and Tls(certificate=folder / tls.certificate, key=folder / tls.key),
+            monitor=config.monitor.changed(ordinary_data=ordinary and beside(folder, ordinary)),
+        )
+
+    @property
+    def open_endpoints(self) -> frozenset[str]:
+        if self.endpoints is not None:
+            return self.endpoints
+        return frozenset(calls.ENDPOINTS if self.disclosure.is_full else ("score", "label"))
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not self.keys and not calls.is_loopback(self.listen):
+            raise ValueError("listening off loopback needs [[keys]] in the configuration")
+        if self.metrics_token is None and not calls.is_loopback(self.metrics):
+            raise ValueError("metrics off loopback need a metrics_token, as they reveal membership")
+        if "gradient" in self.open_endpoints and not self.disclosure.is_full:
+            raise ValueError("gradient would reveal what [disclosure] hides; leave it out")
+        if len({key.key.get_secret_value() for key in self.keys}) < len(self.keys):
+            raise ValueError("two [[keys]] have the same key")
+        strangers = set(self.limits.clients) - {key.client for key in self.keys}
+        if self.keys and strangers:
+            raise ValueError(f"limits.clients names {min(strangers)!r}, who has no key")
+        return self

@@ -1,0 +1,155 @@
+"""The one path of every request: authenticate, validate, admit, predict, disclose, record."""
+
+import logging
+import sqlite3
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from leakgauge_models import cells
+from leakgauge_models.arrays import Array
+from leakgauge_models.errors import LeakgaugeError
+from leakgauge_models.runtimes.base import ModelAway, ModelFailed, ModelSlow
+from leakgauge_models.runtimes.outputs import log_of
+from leakgauge_models.spec import Classifier, Gradients
+from leakgauge_models.storage import digest
+from leakgauge_proto import calls
+from leakgauge_proto.tensors import MalformedTensor
+from leakgauge_service.access import Access, Caller
+from leakgauge_service.allowance import Allowances
+from leakgauge_service.config import SCOPE_OF, ServiceConfig
+from leakgauge_service.metrics import Metrics
+from leakgauge_service.monitor import Monitor
+from leakgauge_service.query_log import Entry, QueryLog
+from leakgauge_service.refusals import Outcome, Refusal
+from leakgauge_service.validation import check_inputs, check_labels
+
+logger = logging.getLogger(__name__)
+_FAILURES = {ModelAway: Outcome.UPSTREAM_AWAY, ModelSlow: Outcome.UPSTREAM_SLOW}
+
+
+@dataclass
+class Call:
+    caller: Caller
+    entry: Entry
+    admitted: Array | None = None
+
+
+class Core:
+    """Knows no transport. A front opens `call`, and inside it asks for one kind of answer."""
+
+    def __init__(
+        self, model: Classifier, config: ServiceConfig, log: QueryLog, monitor: Monitor
+    ) -> None:
+        self.model, self.config, self.log, self.monitor = model, config, log, monitor
+        self.allowances = Allowances(config.limits, log.queries_by_client(), log.identity)
+        self.answers_fingerprint = digest(model.fingerprint, config.disclosure.model_dump())
+        self.endpoints = config.open_endpoints & set(model.endpoints)
+        if lacking := (config.endpoints or frozenset()) - self.endpoints:
+            raise LeakgaugeError(f"This model cannot answer {min(lacking)}. Leave it out.")
+        self.metrics = Metrics([key.client for key in config.keys], self.endpoints)
+        self._access = Access(config.keys, config.limits.max_calls)
+        self._noise = np.random.default_rng()
+
+    @contextmanager
+    def call(
+        self, endpoint: str, headers: Mapping[str, str], settled: bool = True
+    ) -> Iterator[Call]:
+        """Records the request however it ends. Only a Refusal comes out, never another error.
+
+        A front that learns the endpoint from the message leaves it unsettled, and calls `settle`.
+        """
+        entry, started = Entry(endpoint, time.time()), time.perf_counter()
+        call, refusal = None, None
+        try:
+            caller = self._access.identify(headers)
+            entry.client, entry.run = caller.client, caller.run
+            call = Call(caller, entry)
+            if settled:
+                self.settle(call, endpoint)
+            if headers.get(calls.MODEL_HEADER) not in (None, self.answers_fingerprint):
+                raise Refusal(Outcome.OTHER_MODEL, "another model or policy is served here now")
+            with self._access.in_progress(caller):
+                yield call
+            if call.admitted is not None:
+                marks = cells.comparable(call.admitted)
+                entry.fingerprints = self.log.fingerprints(marks)
+                self.monitor.observe(entry, marks)
+        except Refusal as raised:
+            refusal = raised
+        except MalformedTensor as error:
+            refusal = Refusal(Outcome.INVALID, str(error))
+        except ModelFailed as error:
+            logger.error("A %s request failed. %s", entry.endpoint, error)
+            refusal = Refusal(_FAILURES.get(type(error), Outcome.MODEL_FAILED), error.public)
+        except Exception:
+            logger.exception("A %s request failed", endpoint)
+            refusal = Refusal(Outcome.MODEL_FAILED, "the service failed on this request")
+        refusal = self._record(entry, refusal)
+        if refusal is not None and call is not None and call.admitted is not None:
+            self.allowances.refund(entry.client, entry.rows)
+        remaining = self.allowances.last_known_quota(entry.client)
+        self.metrics.record(entry, time.perf_counter() - started, remaining)
+        if refusal is not None:
+            raise refusal
+
+    def settle(self, call: Call, endpoint: str) -> None:
+        call.entry.endpoint = endpoint
+        if endpoint not in {*self.endpoints, "describe", "exposure"}:
+            raise Refusal(Outcome.CLOSED, f"the {endpoint} endpoint is switched off")
+        if not call.caller.may_call(endpoint):
+            raise Refusal(Outcome.FORBIDDEN, f"this key lacks the {SCOPE_OF[endpoint]} scope")
+
+    def score(self, call: Call, inputs: Array) -> Array:
+        return self._predict(call, inputs, self.config.disclosure.probabilities)
+
+    def label(self, call: Call, inputs: Array) -> Array:
+        return self._predict(call, inputs, self.config.disclosure.labels)
+
+    def label_and_logits(self, call: Call, inputs: Array) -> tuple[Array, Array]:
+        """The model's own logits or, under a disclosure policy, the logarithms of Score."""
+        if self.config.disclosure.is_full:
+            logits = self._predict(call, inputs, lambda own, _: own.astype(np.float64))
+        else:
+            logits = log_of(self.score(call, inputs))
+        return logits.argmax(axis=1), logits
+
+    def gradient(self, call: Call, inputs: Array, labels: Array, of_confidence: bool) -> Gradients:
+        self._admit(call, inputs, labels)
+        gradients = self.model.gradients(inputs, labels, of_confidence)
+        _require_finite(gradients.logits)
+        return gradients
+
+    def _predict(
+        self, call: Call, inputs: Array, disclose: Callable[[Array, np.random.Generator], Array]
+    ) -> Array:
+        self._admit(call, inputs)
+        return disclose(_require_finite(self.model.logits(inputs)), self._noise)
+
+    def _admit(self, call: Call, inputs: Array, labels: Array | None = None) -> None:
+        call.entry.rows = len(inputs)
+        check_inputs(inputs, self.model.spec, self.config.limits.max_rows)
+        if labels is not None:
+            check_labels(labels, self.model.spec, len(inputs))
+        self.allowances.admit(call.caller.client, len(inputs))
+        call.admitted = inputs
+
+    def _record(self, entry: Entry, refusal: Refusal | None) -> Refusal | None:
+        """Nothing is answered unless it is in the log."""
+        entry.outcome = Outcome.OK if refusal is None else refusal.outcome
+        try:
+            self.log.append(entry)
+        except sqlite3.Error as error:
+            logger.error("Cannot write %s: %s", self.log.path, error)
+            entry.outcome = Outcome.LOG_FAILED
+            return Refusal(Outcome.LOG_FAILED, "the query log cannot be written")
+        return refusal
+
+
+def _require_finite(logits: Array) -> Array:
+    if not np.isfinite(logits).all():
+        raise Refusal(Outcome.MODEL_FAILED, "the model has no finite output for these inputs")
+    return logits
