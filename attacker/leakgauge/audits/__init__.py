@@ -1,0 +1,1 @@
+"""An audit of an owner's model on her own members and non-members."""

@@ -1,0 +1,200 @@
+"""An audit from its checked inputs to its report."""
+
+import platform
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from leakgauge.audits import folder
+from leakgauge.audits.auditee import Auditee, Connect
+from leakgauge.audits.checks import Accuracy, served_accuracy, text_warnings
+from leakgauge.audits.confounding import tell_apart
+from leakgauge.audits.details import write_audit
+from leakgauge.audits.dossier import Dossier, Gate
+from leakgauge.audits.programme import Programme, Step, rough_seconds, roughly
+from leakgauge.audits.records import Records, balanced_sample, count_shared
+from leakgauge.audits.risk import write_risk
+from leakgauge.audits.verdict import judge
+from leakgauge.methods.base import Knowledge
+from leakgauge.references.building import build_references
+from leakgauge.references.collection import References
+from leakgauge.references.folder import ReferenceFolder
+from leakgauge.references.makers import Maker
+from leakgauge.references.workers import Workers
+from leakgauge.reports.findings import examine
+from leakgauge.reports.page import Report
+from leakgauge.runs.execution import execute
+from leakgauge.runs.plan import Plan, RunSettings
+from leakgauge.runs.stored import Run
+from leakgauge.targets.base import Description
+from leakgauge_models.console import say
+from leakgauge_models.errors import LeakgaugeError
+from leakgauge_models.membership import write_membership
+from leakgauge_models.recipe import Recipe
+
+_CHECKED_OF_EACH = 500
+_LIBRARIES = ("leakgauge", "numpy", "scikit-learn", "torch", "pandas", "grpcio")
+
+
+@dataclass
+class Audit:
+    auditee: Auditee
+    description: Description
+    records: Records
+    knowledge: Knowledge
+    maker: Maker
+    matched: bool
+    programme: Programme
+    pairs: int
+    workers: int | None
+    budget: int | None
+    fpr: float
+    prior: float
+    by: str | None
+    images: int
+    gate: Gate
+    sources: Mapping[str, str]
+    progress: bool
+    _accuracy: Accuracy | None = None
+
+    def forecast(self) -> str:
+        """A live endpoint has been sent nothing yet, so its own speed is not known."""
+        least, most = self.programme.queries()
+        if self.auditee.is_live:
+            checks = len(balanced_sample(self.records.member, self._checked_of_each))
+            least, most = least + checks, most + checks
+        caps = [cap for cap in (self.budget, self.description.quota_remaining) if cap is not None]
+        least, most = min([least, *caps]), min([most, *caps])
+        seconds = 0.0 if self.auditee.is_live else most * self._checked().seconds_a_query
+        candidates, rate = self.records.candidates, self.description.rate
+        seconds += rough_seconds(self.maker, candidates, self.pairs, self.workers, self.programme)
+        seconds += rate.least_seconds(most) if rate else 0
+        queries = f"{most:,}" if least == most else f"{least:,} to {most:,}"
+        besides = ", besides the endpoint's own time" if self.auditee.is_live else ""
+        return (
+            f"Plan: {self._references()}, then {', '.join(self.programme.steps)}.\n"
+            f"Expect {queries} queries and roughly {roughly(seconds)}{besides}."
+        )
+
+    def conduct(self, out: Path) -> Report:
+        accuracy, records, seed = self._checked(), self.records, self.knowledge.seed
+        blind = tell_apart(records, seed)
+        with folder.renewed(out):
+            write_membership(out / folder.TRUTH_FILE, records.candidates.ids, records.member)
+            references = self._train(out)
+            with self.auditee.served(records, out / folder.SERVICE) as connect:
+                runs = self._run_all(connect, references, out / folder.RUNS)
+            verdict = judge(examine(runs, out / folder.TRUTH_FILE, None)[0], records, self.fpr)
+            write_risk(records, verdict, out, self.images)
+            dossier = Dossier(
+                model=self.auditee.name,
+                is_live=self.auditee.is_live,
+                records=records,
+                verdict=verdict,
+                accuracy=accuracy,
+                blind=blind,
+                shared=count_shared(records),
+                warnings=text_warnings(records, self.auditee.wanted.categories),
+                references=self._references(),
+                matched=self.matched,
+                left_out=self.programme.left_out,
+                fpr=self.fpr,
+                prior=self.prior,
+                by=self.by,
+                gate_failures=self.gate.failures(verdict),
+                provenance=self._provenance(references),
+            )
+            report = write_audit(dossier, out)
+        self.gate.require_decided(verdict)
+        return report
+
+    @property
+    def _checked_of_each(self) -> int:
+        caps = self.budget, self.description.quota_remaining
+        spare = [max(1, cap // 20) for cap in caps if cap is not None and self.auditee.is_live]
+        return min([_CHECKED_OF_EACH, *spare])
+
+    def _checked(self) -> Accuracy:
+        if self._accuracy is None:
+            with self.auditee.connect("checks") as target:
+                description = target.describe(self.records.candidates)
+                self._accuracy = served_accuracy(
+                    target, description, self.records, self._checked_of_each
+                )
+        return self._accuracy
+
+    def _train(self, out: Path) -> ReferenceFolder:
+        maker, (candidates, auxiliary, _, seed) = self.maker, vars(self.knowledge).values()
+        recipe = maker if isinstance(maker, Recipe) else maker.recipe
+        folder.drop_stale_references(out, candidates.fingerprint, recipe, seed)
+        effort = self.pairs, seed, Workers(self.workers, progress=self.progress)
+        return build_references(out / folder.REFERENCES, candidates, auxiliary, maker, *effort)
+
+    def _run_all(self, connect: Connect, references: ReferenceFolder, out: Path) -> list[Run]:
+        """A search may fail where one-query methods work, as on an integer that is a category."""
+        runs: list[Run] = []
+        left = self.budget
+        if left is not None and self.auditee.is_live:
+            left -= self._checked().queries
+        for name, step in self.programme.steps.items():
+            try:
+                runs.append(self._run(connect, references, step, out / name, left))
+            except _RuledOut as reason:
+                self.programme.left_out[name] = str(reason)
+                continue
+            except LeakgaugeError as error:
+                if not runs or step.least_queries == step.most_queries:
+                    raise
+                say(f"{name} was not run: {error}", self.progress)
+                self.programme.left_out[name] = "the model or its references could not be searched"
+                left = None if left is None else max(0, left - step.most_queries)
+                continue
+            left = None if left is None else left - runs[-1].cost.queries
+            say(f"{name}: {runs[-1].cost.queries:,} queries", self.progress)
+        if not runs:
+            raise LeakgaugeError(f"Nothing was run: {[*self.programme.left_out.values()][-1]}.")
+        return runs
+
+    def _run(
+        self, connect: Connect, references: ReferenceFolder, step: Step, out: Path, left: int | None
+    ) -> Run:
+        given: dict[str, Any] = {"method": step.method, "top": step.top, "fpr": self.fpr}
+        settings = RunSettings(ranking="lgr", budget=left, seed=self.knowledge.seed, **given)
+        with connect(out.name) as target:
+            description = target.describe(self.records.candidates)
+            if (endpoint := step.endpoint) not in description.endpoints:
+                raise _RuledOut(f"the service keeps its {endpoint} endpoint closed")
+            models = References.load(
+                references, description.disclosure, None, Workers(progress=self.progress)
+            )
+            plan = Plan(settings, replace(self.knowledge, references=models), description)
+            if plan.allowance is not None and plan.allowance < plan.price.setup + plan.price.most:
+                raise _RuledOut("the budget or the quota was spent")
+            return execute(plan, target, out, self.progress)
+
+    def _references(self) -> str:
+        maker, count = self.maker, 2 * self.pairs
+        if isinstance(maker, Recipe):
+            return f"{count} references of the built-in architecture {maker.arch}"
+        how = "cloned from" if maker.recipe.kind == "like" else "trained by"
+        return f"{count} references {how} {maker.recipe.name}"
+
+    def _provenance(self, references: ReferenceFolder) -> dict[str, Any]:
+        return {
+            **self.sources,
+            "model fingerprint": self.description.fingerprint,
+            "records fingerprint": self.records.candidates.fingerprint,
+            "references fingerprint": references.manifest.made_from,
+            "seed": self.knowledge.seed,
+            "finished": datetime.now(UTC).isoformat(timespec="seconds"),
+            "versions": ", ".join(
+                [*(f"{n} {version(n)}" for n in _LIBRARIES), f"Python {platform.python_version()}"]
+            ),
+        }
+
+
+class _RuledOut(Exception):
+    """A run that the service's settings or the budget rule out."""

@@ -1,0 +1,194 @@
+"""An audit in plain words."""
+
+import math
+
+from leakgauge.audits.dossier import Dossier
+from leakgauge.audits.verdict import Judged
+from leakgauge.evaluation.leakage import first_alarm
+from leakgauge.quantities import percent
+from leakgauge.reports.headline import flags_of
+
+
+def finding(dossier: Dossier) -> list[str]:
+    verdict, blind, said = dossier.verdict, dossier.blind, []
+    if blind.confounded:
+        said.append(
+            "This result is confounded. Members and non-members can be told apart with no access "
+            f"to the model (AUC {blind.auc.value:.2f}), chiefly by {blind.clue}. The figures may "
+            "show a difference between the two files, and not what the model reveals."
+        )
+    if dossier.accuracy.is_poor:
+        said.append(
+            f"The model is only {dossier.accuracy.members:.0%} accurate on its own members, no "
+            "better than always naming the commonest class. If it is being given inputs in the "
+            "wrong form, this audit understates its leakage."
+        )
+    if (best := verdict.best) is not None:
+        said.append(
+            f"With {best.finding.run.cost.queries:,} queries, at least {best.found:,} of "
+            f"{dossier.members:,} training records were identified, with {best.false:,} false "
+            f"{'accusation' if best.false == 1 else 'accusations'} among {dossier.non_members:,} "
+            "records that were not in training."
+        )
+    elif verdict.leaks:
+        said.append(
+            "The model leaks: members score higher than non-members. But no method singled out "
+            "enough of them to beat chance at its own threshold."
+        )
+    elif verdict.backwards:
+        said.append(
+            "This audit shows nothing about leakage. The non-members look more like training "
+            "records than the members do: the two files may be swapped, or differ in kind."
+        )
+    else:
+        said.append(
+            "There was no detectable leakage: no method told members from non-members better "
+            "than chance. That does not show that the model is private."
+        )
+    if dossier.gate_failures:
+        said.append(f"The release gate failed: {'; '.join(dossier.gate_failures)}.")
+    return said
+
+
+def sections(dossier: Dossier) -> dict[str, list[str]]:
+    return {
+        "How sure is this?": _uncertainty(dossier),
+        "The assumed attacker": _attacker(dossier),
+        "Would you have noticed?": _monitor(dossier),
+        "What was not tested": _untested(dossier),
+        "What to do next": _advice(dossier),
+    }
+
+
+def _uncertainty(dossier: Dossier) -> list[str]:
+    verdict, said = dossier.verdict, []
+    if (best := verdict.best) is not None:
+        precision = dossier.precisions[dossier.prior]
+        said.append(
+            f"The run {best.finding.name} found {best.tpr.value:.1%} of the training set; among "
+            "records like these, between "
+            f"{_down(best.tpr.low)} and {_up(best.tpr.high)}. With this many records, the rate "
+            f"of false accusations could be as high as {_up(best.fpr.high)}. Were "
+            f"{percent(dossier.prior)} of the people tested really members, between "
+            f"{_down(precision.low)} and {_up(precision.high)} of accusations would be right."
+        )
+        if (best.fpr.low or 0) > dossier.fpr:
+            said.append(
+                f"The attacker aimed at {percent(dossier.fpr)} false accusations, and made more."
+            )
+    if (auc := verdict.widest.auc).value is not None:
+        said.append(
+            f"Given a member and a non-member, the run {verdict.widest.finding.name} picks the "
+            f"member {auc.value:.0%} of the time (between {_down(auc.low)} and {_up(auc.high)}); "
+            "guessing gives 50%."
+        )
+    said.append(
+        f"Ranges hold with 95% confidence, allowing for the pick among {len(verdict.runs)} runs."
+    )
+    if dossier.shared:
+        said.append(
+            f"{dossier.shared:,} non-members are exact copies of a member. They were kept, and no "
+            "method can tell them apart, so leakage may be understated."
+        )
+    return [*said, *dossier.warnings]
+
+
+def _attacker(dossier: Dossier) -> list[str]:
+    said = [
+        "They hold the exact records and labels in question, and can query the model. They "
+        f"rehearse on models of their own: {dossier.references}. They do not know who the members "
+        "are; only this report's judging does."
+    ]
+    half = len(dossier.records.member) // 2
+    if not dossier.matched:
+        said.append(
+            "Those reference models are not matched to yours, so leakage may be understated."
+        )
+    if not 2 / 3 <= half / dossier.members <= 3 / 2:
+        said.append(
+            f"Each trained on {half:,} records, against your {dossier.members:,}, which makes them "
+            "a poorer likeness."
+        )
+    return said
+
+
+def _monitor(dossier: Dossier) -> list[str]:
+    shown = dossier.verdict.shown
+    exposure, missing = shown.finding.run.exposure, shown.finding.manifest.exposure_missing
+    if exposure is None:
+        return [f"That was not observed: {missing}."]
+    whose = "The service's monitor" if dossier.is_live else "leakgauge's monitor"
+    if not exposure.alarms:
+        why = "raised no alarm" if exposure.rules else "had no rule on"
+        said = f"{whose} logged {exposure.queries:,} queries and {why}."
+    else:
+        said = (
+            f"{whose} raised its {exposure.alarms[0].rule} alarm at query "
+            f"{first_alarm(shown.finding.run):,}{_found_by_then(dossier, shown)}."
+        )
+    if exposure.earlier_queries and exposure.alarms:
+        said += " The audit's earlier queries under the same name may have hastened it."
+    said += _quietest(dossier)
+    if not dossier.is_live:
+        said += " The monitor ran for this audit only: your own deployment may have none."
+    return [said]
+
+
+def _quietest(dossier: Dossier) -> str:
+    for run in dossier.verdict.flagging:
+        exposure = run.finding.run.exposure
+        if run is not dossier.verdict.shown and exposure and exposure.rules and not exposure.alarms:
+            return (
+                f" A smaller probe of {exposure.queries:,} queries identified {run.found:,}, with "
+                f"{run.false:,} wrong, and raised no alarm."
+            )
+    return ""
+
+
+def _found_by_then(dossier: Dossier, shown: Judged) -> str:
+    if dossier.verdict.best is None:
+        return ""
+    return f", when {flags_of(shown.finding).found_before_first_alarm:,} had been identified"
+
+
+def _untested(dossier: Dossier) -> list[str]:
+    tried = dict.fromkeys(run.finding.manifest.settings.method for run in dossier.verdict.runs)
+    skipped = "".join(f" {name} was not run: {why}." for name, why in dossier.left_out.items())
+    return [
+        f"Only these methods were tried: {', '.join(tried)}.{skipped} A stronger method, or more "
+        "reference models, may identify more.",
+        "Nothing here tests for the recovery of records or of their attributes, for records in "
+        "neither file, or for an attacker who holds only part of a record.",
+    ]
+
+
+def _advice(dossier: Dossier) -> list[str]:
+    said = []
+    if dossier.blind.confounded:
+        said.append(
+            "First audit again with non-members drawn at random from the same pool as the "
+            "members, and prepared in the same way."
+        )
+    if not dossier.matched:
+        said.append("Audit again with --trainer or --like, so that references resemble your model.")
+    if dossier.verdict.leaks:
+        said.append(
+            "Treat query access to this model as access to some of its training set's membership. "
+            "Retrain with stronger regularisation or with differential privacy, and audit again. "
+            "Keys and quotas limit how many people one caller can test, but one query tests one "
+            "person. risk.csv shows which records are most exposed."
+        )
+    elif dossier.verdict.backwards:
+        said.append("Check which file the model was trained on, and audit again.")
+    else:
+        said.append("Audit again whenever the model or its training set changes.")
+    return said
+
+
+def _down(share: float | None) -> str:
+    """Bounds are rounded outwards, so that none claims more than was shown."""
+    return f"{math.floor(1000 * (share or 0) + 1e-9) / 10:g}%"
+
+
+def _up(share: float | None) -> str:
+    return f"{math.ceil(1000 * (share or 0) - 1e-9) / 10:g}%"

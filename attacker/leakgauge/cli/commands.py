@@ -1,0 +1,123 @@
+"""The shorter commands."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import leakgauge
+from leakgauge.cli import shared
+from leakgauge_models import options
+
+
+def demo(
+    out: shared.ReportFolder = Path("leakgauge-demo"),
+    seed: options.Seed = 0,
+    keep_serving: Annotated[
+        bool, Option("--keep-serving", help="Serve on the default ports, until Ctrl-C.")
+    ] = False,
+) -> None:
+    """Train a target, serve it, and compare ways to query it."""
+    from leakgauge.demonstration import running_demo
+
+    ports = ["--listen", "127.0.0.1:50051", "--metrics", "127.0.0.1:9464"] if keep_serving else []
+    with running_demo(out, seed, True, *ports) as (made, service):
+        shared.show(made)
+        if keep_serving:
+            print(f"\nServing {service.address}, with metrics at {service.metrics_url}")
+            print("Try `leakgauge-service watch` in another terminal. Ctrl-C stops.", flush=True)
+            service.process.wait()
+
+
+def rank(
+    data: options.Data,
+    out: Annotated[Path, Option(metavar="REFS", help="The folder to write, or to add to.")],
+    arch: options.Arch = None,
+    preset: options.Preset = None,
+    recipe: options.RecipeFile = None,
+    epochs: options.Epochs = None,
+    like: shared.Like = None,
+    trainer: shared.Trainer = None,
+    auxiliary: shared.Auxiliary = None,
+    pairs: Annotated[
+        int | None, Option(metavar="N", min=1, help="Default: 8, or as many as REFS has.")
+    ] = None,
+    ranking: Annotated[
+        str, Option(metavar="NAME", help=f"For ranking.csv: {shared.RANKINGS}")
+    ] = "lgr",
+    seed: options.Seed = 0,
+    workers: shared.Workers = None,
+    cluster: shared.Cluster = None,
+    label: options.Label = None,
+    id: options.Id = None,
+    text: options.Text = None,
+    missing: options.Missing = None,
+    decimal: options.Decimal = None,
+    trust: options.Trust = None,
+    allow_pickle: options.AllowPickle = False,
+    model_option: options.ModelOption = None,
+) -> None:
+    """Train reference pairs and rank the candidates. The target is not contacted."""
+    folder = leakgauge.rank(**shared.gathered(locals()), progress=True)
+    print(f"The ranking is in {folder / 'ranking.csv'}.")
+
+
+def report(
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Folders that `attack` wrote.")],
+    out: shared.ReportFolder,
+    truth: Annotated[
+        Path | None, Option(metavar="CSV", help="id,member for each candidate, to measure leakage.")
+    ] = None,
+    price: Annotated[
+        float | None, Option(metavar="AMOUNT", help="The price of 1,000 queries.")
+    ] = None,
+) -> None:
+    """Put runs side by side: cost, exposure and leakage."""
+    shared.show(leakgauge.report(runs, out=out, truth=truth, price=price))
+
+
+def study(
+    file: Annotated[Path, Argument(metavar="STUDY.toml", help="The grid of experiments.")],
+    out: shared.ReportFolder,
+    only: Annotated[
+        list[str] | None, Option(metavar="TITLE", help="Run the experiments whose titles begin so.")
+    ] = None,
+    data: Annotated[
+        str | None, Option("--data", metavar="DATA", help="In place of the file's own `data`.")
+    ] = None,
+    auxiliary: shared.Auxiliary = None,
+    work: Annotated[
+        Path | None,
+        Option(
+            metavar="DIR", help="For models and replies; studies can share it. Default: OUT/work."
+        ),
+    ] = None,
+    cluster: shared.Cluster = None,
+) -> None:
+    """Run a grid of targets, rankings and methods. Run it again to resume."""
+    shared.show(leakgauge.study(**locals(), progress=True))
+
+
+def traffic(
+    target: shared.Address,
+    data: options.Data = "fashion-mnist:auxiliary",
+    label: options.Label = None,
+    queries: Annotated[
+        int | None, Option(metavar="N", min=1, help="Default: each record once.")
+    ] = None,
+    per_second: Annotated[float, Option(metavar="N", help="The mean pace, in queries.")] = 10,
+    seed: options.Seed = 0,
+    client: shared.Client = "ordinary",
+    api_key: shared.ApiKey = None,
+    tls: shared.Tls = False,
+    ca_certificate: shared.CaCertificate = None,
+) -> None:
+    """Send ordinary queries, as a baseline for dashboards and false alarms."""
+    from leakgauge.targets.opening import open_target
+
+    with open_target(
+        target, client=client, api_key=api_key, tls=tls, ca_certificate=ca_certificate
+    ) as remote:
+        pace: dict[str, Any] = {"queries": queries, "per_second": per_second, "seed": seed}
+        sent = leakgauge.traffic(remote, data=data, label=label, progress=True, **pace)
+    print(f"Sent {sent:,} ordinary queries.")

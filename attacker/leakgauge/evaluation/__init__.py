@@ -1,0 +1,1 @@
+"""Leakage, measured against true membership. Nothing that queries or scores may import this."""

@@ -1,0 +1,53 @@
+"""Estimates with 95% intervals."""
+
+import math
+
+from scipy.special import expit, logit
+from scipy.stats import beta, norm, rankdata
+
+from leakgauge.evaluation.metrics import auc, why_undefined
+from leakgauge_models.arrays import Array
+from leakgauge_models.settings import Settings
+
+TAIL = 0.025
+
+
+class Measured(Settings):
+    """A value with its interval, or the reason why there is none."""
+
+    value: float | None = None
+    low: float | None = None
+    high: float | None = None
+    reason: str | None = None
+
+
+def proportion(hits: int, total: int, if_empty: str, tail: float = TAIL) -> Measured:
+    """Clopper-Pearson."""
+    if total == 0:
+        return Measured(reason=if_empty)
+    low = beta.ppf(tail, hits, total - hits + 1) if hits else 0.0
+    high = beta.ppf(1 - tail, hits + 1, total - hits) if hits < total else 1.0
+    return Measured(value=hits / total, low=low, high=high)
+
+
+def auc_with_interval(scores: Array, member: Array, tail: float = TAIL) -> Measured:
+    """DeLong's variance, on the logit scale so that the interval stays within [0, 1]."""
+    if reason := why_undefined(member):
+        return Measured(reason=reason)
+    value, fewer = auc(scores, member), int(min(member.sum(), (~member).sum()))
+    variance = delong_variance(scores, member) if fewer > 1 else 0.0
+    if variance < 1e-20:
+        # Perfect separation, or all ties. `fewer` independent pairs all fell the same way,
+        # which bounds the share of pairs that could fall otherwise.
+        slack = 1 - tail ** (1 / fewer)
+        return Measured(value=value, low=value * (1 - slack), high=value + (1 - value) * slack)
+    reach = norm.isf(tail) * math.sqrt(variance) / (value * (1 - value))
+    return Measured(value=value, low=expit(logit(value) - reach), high=expit(logit(value) + reach))
+
+
+def delong_variance(scores: Array, member: Array) -> float:
+    ranks, variance = rankdata(scores), 0.0
+    for group in (member, ~member):
+        share_of_others_below = (ranks[group] - rankdata(scores[group])) / (~group).sum()
+        variance += share_of_others_below.var(ddof=1) / group.sum()
+    return variance

@@ -1,0 +1,112 @@
+"""What one run learned."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from scipy.stats import fisher_exact, mannwhitneyu
+
+from leakgauge.evaluation import metrics
+from leakgauge.evaluation.intervals import Measured, auc_with_interval, proportion
+from leakgauge.evaluation.protocols import balanced_order
+from leakgauge.quantities import percent
+from leakgauge.runs.stored import Run
+from leakgauge_models.arrays import Array
+from leakgauge_models.settings import Settings
+
+HINDSIGHT_RATES = (0.1, 0.01, 0.001)
+
+
+class Flags(Settings):
+    """At the run's own threshold, which was set without the truth."""
+
+    members_found: int
+    false_positives: int
+    fpr: Measured
+    precision: Measured
+    recall_of_selected: Measured
+    recall_of_all: Measured
+    found_before_first_alarm: int | None
+    p_value: float
+
+
+class PaperProtocol(Settings):
+    """The run's best-ranked members and non-members, as many of each; thresholds in hindsight."""
+
+    records: int
+    auc: Measured
+    accuracy: Measured
+    tpr_at_fpr: dict[str, Measured]
+
+
+class Leakage(Settings):
+    protocol: str = "deployed"
+    members: int
+    non_members: int
+    auc: Measured
+    auc_p_value: float
+    flags: Flags | None
+    paper_protocol: PaperProtocol
+
+
+def assess(run: Run, member: Array, truth: Mapping[str, bool]) -> Leakage:
+    p_value = 1.0
+    if not metrics.why_undefined(member) and np.ptp(run.scores) > 0:
+        p_value = mannwhitneyu(
+            run.scores[member], run.scores[~member], alternative="greater"
+        ).pvalue
+    balanced = balanced_order(member)
+    return Leakage(
+        members=member.sum(),
+        non_members=(~member).sum(),
+        auc=auc_with_interval(run.scores, member),
+        auc_p_value=p_value,
+        flags=_flags(run, member, sum(truth.values())),
+        paper_protocol=_in_hindsight(run.scores[balanced], member[balanced]),
+    )
+
+
+def found_at(run: Run, member: Array) -> Array:
+    """The query number at which each correctly flagged member was decided, in order."""
+    return np.sort(run._decided_at[member & (False if run.flagged is None else run.flagged)])
+
+
+def first_alarm(run: Run) -> int | None:
+    return run.exposure.alarms[0].query_number if run.exposure and run.exposure.alarms else None
+
+
+def _flags(run: Run, member: Array, all_members: int) -> Flags | None:
+    if run.flagged is None:
+        return None
+    found, false = int((run.flagged & member).sum()), int((run.flagged & ~member).sum())
+    members, others = int(member.sum()), int((~member).sum())
+    watched = run.exposure is not None and bool(run.exposure.rules)
+    before = (found_at(run, member) < (first_alarm(run) or np.inf)).sum()
+    table = [[found, members - found], [false, others - false]]
+    return Flags(
+        members_found=found,
+        false_positives=false,
+        fpr=proportion(false, others, "the selection has no non-member"),
+        precision=proportion(found, found + false, "no record was flagged"),
+        recall_of_selected=proportion(found, members, "the selection has no member"),
+        recall_of_all=proportion(found, all_members, "the truth has no member"),
+        found_before_first_alarm=before if watched else None,
+        p_value=fisher_exact(table, alternative="greater").pvalue,
+    )
+
+
+def _in_hindsight(scores: Array, member: Array) -> PaperProtocol:
+    """Accuracy and TPR get no interval: their thresholds are chosen on the same records."""
+    each = len(member) // 2
+    undefined = Measured(reason="the selection lacks a member or a non-member")
+
+    def tpr(rate: float) -> Measured:
+        if each * rate < 1 - 1e-9:
+            return Measured(reason=f"{each:,} non-members are too few to show {percent(rate)}")
+        return Measured(value=metrics.tpr_at(scores, member, rate))
+
+    return PaperProtocol(
+        records=len(member),
+        auc=auc_with_interval(scores, member) if each else undefined,
+        accuracy=Measured(value=metrics.best_accuracy(scores, member)) if each else undefined,
+        tpr_at_fpr={percent(rate): tpr(rate) for rate in HINDSIGHT_RATES},
+    )

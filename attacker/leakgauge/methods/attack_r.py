@@ -1,0 +1,43 @@
+"""Attack R (Ye et al.): where the target's loss falls among the record's OUT losses."""
+
+import numpy as np
+
+from leakgauge.methods.base import Knowledge, Method, Needs, Scored, Scorer
+from leakgauge.methods.lira import confidences
+from leakgauge.references.collection import in_and_out
+from leakgauge.signals import loss_from_confidence
+from leakgauge.subjects import Subject
+from leakgauge_models.arrays import Array
+
+_GREATEST_LOSS = 1000.0
+
+
+class AttackR(Method):
+    def needs(self) -> Needs:
+        return Needs(references=True)
+
+    def prepare(self, subject: Subject, knowledge: Knowledge) -> Scorer:
+        references = knowledge.models
+        _, outside = in_and_out(loss_from_confidence(references.confidences), references.trained)
+
+        def score(rows: Array) -> Scored:
+            losses = loss_from_confidence(confidences(subject, rows)[0])
+            return Scored(1 - quantile_among(losses, outside[:, rows[: len(losses)]]))
+
+        return score
+
+
+def quantile_among(losses: Array, out_losses: Array) -> Array:
+    """q [records] by linear interpolation. `out_losses` is [n, records]; ties share a level."""
+    ends = np.zeros((1, len(losses)))
+    knots = np.concatenate([ends, out_losses, ends + _GREATEST_LOSS])
+    below = np.where(knots <= losses, knots, 0).max(axis=0)
+    above = np.where(knots >= losses, knots, _GREATEST_LOSS).min(axis=0)
+
+    def level(knot: Array) -> Array:
+        mean_position: Array = ((knots < knot).sum(axis=0) + (knots <= knot).sum(axis=0) - 1) / 2
+        return mean_position / (len(knots) - 1)
+
+    along = (losses - below) / np.where(above > below, above - below, 1)
+    quantile: Array = level(below) + along * (level(above) - level(below))
+    return quantile

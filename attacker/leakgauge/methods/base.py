@@ -1,0 +1,91 @@
+"""What a method declares, and what it gives."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from leakgauge.references.collection import References
+from leakgauge.searches.base import Outcomes
+from leakgauge.subjects import Subject
+from leakgauge_models.arrays import Array
+from leakgauge_models.data import Dataset
+from leakgauge_models.settings import Settings
+
+
+@dataclass(frozen=True)
+class Knowledge:
+    """All that the client has before its first query."""
+
+    candidates: Dataset
+    auxiliary: Dataset | None
+    references: References | None
+    seed: int
+
+    @property
+    def models(self) -> References:
+        assert self.references is not None, "needs are checked before a method runs"
+        return self.references
+
+    def auxiliary_sample(self, count: int) -> Dataset:
+        """Evenly spread, since a file may be sorted by class."""
+        assert self.auxiliary is not None, "needs are checked before a method runs"
+        return self.auxiliary.take(spread(len(self.auxiliary), count))
+
+
+class Needs(NamedTuple):
+    endpoint: str = "score"
+    references: bool = False
+    auxiliary: int = 0  # records
+    images: bool = False
+
+
+class Price(NamedTuple):
+    """In queries."""
+
+    least: int = 1  # for each record
+    most: int = 1
+    setup: int = 0
+
+
+class Scored(NamedTuple):
+    """For the leading rows that could be finished."""
+
+    scores: Array  # finite, and higher for a member
+    outcomes: Outcomes | None = None
+
+
+Scorer = Callable[[Array], Scored]
+
+
+class Method(Settings):
+    """Its fields are its options. A record's score never depends on which others are selected."""
+
+    def needs(self) -> Needs:
+        return Needs()
+
+    def price(self, knowledge: Knowledge) -> Price:
+        return Price()
+
+    @property
+    def most_stand_ins(self) -> int:
+        """How many references it is worth letting play the target, to set a threshold."""
+        return 32
+
+    def options(self) -> dict[str, Any]:
+        return self.model_dump()
+
+    def foresee(self, rows: Array, knowledge: Knowledge) -> None:
+        """A chance to run the references on all of `rows` at once, before many scorers ask."""
+
+    @abstractmethod
+    def prepare(self, subject: Subject, knowledge: Knowledge) -> Scorer:
+        """Do the set-up, and give a function from candidates' rows to their scores."""
+
+
+def spread(total: int, count: int) -> Array:
+    """`count` rows of `total`, or all of them, evenly spaced."""
+    count = min(total, count)
+    return np.arange(count) * total // count

@@ -1,0 +1,59 @@
+"""One query a record, and no references."""
+
+from abc import abstractmethod
+
+import numpy as np
+
+from leakgauge import signals
+from leakgauge.methods.base import Knowledge, Method, Needs, Scored, Scorer
+from leakgauge.searches.label_walk import LabelWalk
+from leakgauge.subjects import Subject
+from leakgauge_models.arrays import Array
+
+
+class _OfProbabilities(Method):
+    @abstractmethod
+    def formula(self, probabilities: Array, labels: Array, floor: float) -> Array: ...
+
+    def prepare(self, subject: Subject, knowledge: Knowledge) -> Scorer:
+        def score(rows: Array) -> Scored:
+            probabilities = subject.probabilities(rows)[:, 0]
+            labels = subject.labels[rows[: len(probabilities)]]
+            return Scored(self.formula(probabilities, labels, subject.disclosure.floor))
+
+        return score
+
+
+class Loss(_OfProbabilities):
+    def formula(self, probabilities: Array, labels: Array, floor: float) -> Array:
+        return -signals.loss_from_confidence(signals.confidence(probabilities, labels, floor))
+
+
+class Softmax(_OfProbabilities):
+    def formula(self, probabilities: Array, labels: Array, floor: float) -> Array:
+        """max p, rebuilt in float64 from the other classes, as the float32 one saturates."""
+        return np.exp(-signals.loss_from_confidence(signals.top_confidence(probabilities, floor)))
+
+
+class Entropy(_OfProbabilities):
+    def formula(self, probabilities: Array, labels: Array, floor: float) -> Array:
+        return -signals.entropy(probabilities, floor)
+
+
+class ModifiedEntropy(_OfProbabilities):
+    def formula(self, probabilities: Array, labels: Array, floor: float) -> Array:
+        return -signals.modified_entropy(probabilities, labels, floor)
+
+
+class Correctness(Method):
+    """1 for a right label: a label walk that ends after the record itself."""
+
+    def needs(self) -> Needs:
+        return Needs("label")
+
+    def prepare(self, subject: Subject, knowledge: Knowledge) -> Scorer:
+        def score(rows: Array) -> Scored:
+            outcomes = subject.search(LabelWalk(iterations=1), rows, knowledge.seed)
+            return Scored((outcomes.counts > 0).astype(float))
+
+        return score

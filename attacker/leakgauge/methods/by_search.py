@@ -1,0 +1,68 @@
+"""Methods that score a record by how a search fared: IMIA's counts, or a distance."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+from leakgauge.methods import gaussians
+from leakgauge.methods.base import Knowledge, Method, Needs, Price, Scored, Scorer, spread
+from leakgauge.searches.base import Outcomes, Search
+from leakgauge.subjects import Subject
+from leakgauge_models.arrays import Array
+
+_POOLED_RECORDS = 200
+
+
+class BySearch(Method):
+    """With `calibrate`, the same search runs on the references, and LiRA's ratio is the score."""
+
+    search: Search
+    measure: Literal["counts", "distances"]
+    calibrate: bool = False
+
+    def needs(self) -> Needs:
+        return Needs(self.search.endpoint, references=self.calibrate)
+
+    def price(self, knowledge: Knowledge) -> Price:
+        return Price(most=self.search.most_queries(math.prod(knowledge.candidates.spec.shape)))
+
+    def options(self) -> dict[str, Any]:
+        return {**self.search.model_dump(), "calibrate": self.calibrate}
+
+    @property
+    def most_stand_ins(self) -> int:
+        return 8
+
+    def foresee(self, rows: Array, knowledge: Knowledge) -> None:
+        if self.calibrate:
+            wanted = np.union1d(rows, spread(len(knowledge.candidates), _POOLED_RECORDS))
+            for model in knowledge.models.models:
+                model.search(self.search, wanted, knowledge.seed)
+
+    def prepare(self, subject: Subject, knowledge: Knowledge) -> Scorer:
+        def raw(rows: Array) -> Scored:
+            outcomes = subject.search(self.search, rows, knowledge.seed)
+            return Scored(getattr(outcomes, self.measure).astype(float), outcomes)
+
+        if not self.calibrate:
+            return raw
+        references = knowledge.models
+
+        def signals(rows: Array) -> tuple[Array, Array]:
+            found = [model.search(self.search, rows, knowledge.seed) for model in references.models]
+            return np.stack([self._signal(each) for each in found]), references.trained[:, rows]
+
+        pooled = gaussians.pool(*signals(spread(len(subject.labels), _POOLED_RECORDS)))
+
+        def calibrated(rows: Array) -> Scored:
+            outcomes = subject.search(self.search, rows, knowledge.seed)
+            observed = self._signal(outcomes)
+            ratio = gaussians.likelihood_ratio(observed, *signals(rows[: len(observed)]), pooled)
+            return Scored(ratio, outcomes)
+
+        return calibrated
+
+    def _signal(self, outcomes: Outcomes) -> Array:
+        signal: Array = np.log1p(getattr(outcomes, self.measure))
+        return signal

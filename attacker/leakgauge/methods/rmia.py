@@ -1,0 +1,69 @@
+"""The robust membership inference attack (Zarifzadeh et al.)."""
+
+import numpy as np
+from pydantic import Field
+from scipy.special import expit
+
+from leakgauge.methods.base import Knowledge, Method, Needs, Price, Scored, Scorer
+from leakgauge.methods.lira import confidences
+from leakgauge.references.collection import in_and_out
+from leakgauge.signals import confidence
+from leakgauge.subjects import Subject
+from leakgauge_models.arrays import Array
+from leakgauge_models.data import Dataset
+
+
+class Rmia(Method):
+    """Scores R(x). With a `population`, scores the share of its records z with R(x)/R(z) > γ."""
+
+    population: int = Field(default=0, ge=0)
+    gamma: float = Field(default=1.0, gt=0)
+
+    def needs(self) -> Needs:
+        return Needs(references=True, auxiliary=self.population)
+
+    def price(self, knowledge: Knowledge) -> Price:
+        return Price(setup=self.population)
+
+    def prior(self, shares: Array, trained: Array | None) -> Array:
+        """P(x) from the references' p_y [references, records]. A population record has no IN."""
+        mean: Array = shares.mean(axis=0)
+        return mean
+
+    def prepare(self, subject: Subject, knowledge: Knowledge) -> Scorer:
+        references = knowledge.models
+        prior = self.prior(expit(references.confidences), references.trained)
+        population = None
+        if self.population:
+            records = knowledge.auxiliary_sample(self.population)
+            shares = np.stack([_label_shares(model, records) for model in references.models])
+            population = np.sort(_label_shares(subject, records) / self.prior(shares, None))
+
+        def score(rows: Array) -> Scored:
+            (observed,) = confidences(subject, rows)
+            ratios = expit(observed) / prior[rows[: len(observed)]]
+            if population is None:
+                return Scored(ratios)
+            return Scored(share_dominated(ratios, population, self.gamma))
+
+        return score
+
+
+class OfflineRmia(Rmia):
+    a: float = Field(default=0.3, ge=0, le=1)
+
+    def prior(self, shares: Array, trained: Array | None) -> Array:
+        outside = shares if trained is None else in_and_out(shares, trained)[1]
+        estimate: Array = ((1 + self.a) * outside.mean(axis=0) + 1 - self.a) / 2
+        return estimate
+
+
+def share_dominated(ratios: Array, sorted_population: Array, gamma: float) -> Array:
+    return np.searchsorted(sorted_population, ratios / gamma, side="left") / len(sorted_population)
+
+
+def _label_shares(subject: Subject, records: Dataset) -> Array:
+    labels = records.columns_in(subject.spec.classes, "the target's")
+    probabilities = subject.auxiliary_probabilities(records)
+    shares: Array = expit(confidence(probabilities, labels, subject.disclosure.floor))
+    return shares

@@ -1,0 +1,96 @@
+"""SeqMIA (Li et al.): how a record fares while a student is distilled from the model."""
+
+import numpy as np
+from pydantic import Field
+
+from leakgauge import signals
+from leakgauge.methods.base import Knowledge, Method, Needs, Price, Scored, Scorer, spread
+from leakgauge.references.kept import read_kept, write_kept
+from leakgauge.subjects import Subject
+from leakgauge_models.arrays import Array
+from leakgauge_models.console import progress_bar
+from leakgauge_models.disclosure import Disclosure
+from leakgauge_models.recipe import resolve_recipe
+from leakgauge_models.seeds import stream
+from leakgauge_models.storage import digest
+
+_MOST_EPOCHS, _TEACHING_RECORDS = 50, 20_000
+
+
+class Seq(Method):
+    """Distils on up to `records` auxiliary records. Each is a query to the target."""
+
+    records: int = Field(default=20_000, ge=2)
+    epochs: int | None = Field(default=None, ge=1, le=1000)
+
+    def needs(self) -> Needs:
+        return Needs(references=True, auxiliary=2)
+
+    def price(self, knowledge: Knowledge) -> Price:
+        return Price(setup=min(self.records, len(knowledge.auxiliary or ())))
+
+    @property
+    def most_stand_ins(self) -> int:
+        return 2
+
+    def prepare(self, subject: Subject, knowledge: Knowledge) -> Scorer:
+        from leakgauge.methods.sequence_classifier import SequenceClassifier
+
+        # The last, since the first ones stand in for the target when a threshold is set.
+        teacher = knowledge.models.models[-1]
+        lessons = spread(len(teacher.labels), _TEACHING_RECORDS)
+        taught = _sequences(teacher, self._snapshots(teacher, knowledge), lessons)
+        random = stream(knowledge.seed, "seq", "classifier")
+        classifier = SequenceClassifier.fitted(taught, teacher.trained[lessons], random)
+        snapshots = self._snapshots(subject, knowledge)
+        return lambda rows: Scored(classifier.scores(_sequences(subject, snapshots, rows)))
+
+    def _snapshots(self, teacher: Subject, knowledge: Knowledge) -> Array:
+        """[N, epochs, 5]: each candidate's metrics under the student after each epoch."""
+        from leakgauge_models.training import Snapshot, train
+
+        references, records = knowledge.models, knowledge.auxiliary_sample(self.records)
+        recipe = references.recipe or resolve_recipe("mlp")
+        recipe = recipe.changed(epochs=self.epochs or min(recipe.epochs, _MOST_EPOCHS))
+        # The replies are asked for even where the student is kept: it is filed under them.
+        replies = teacher.auxiliary_probabilities(records)
+        key = digest(replies, teacher.labels, records.fingerprint, recipe.epochs, knowledge.seed)
+        file = references.folder.derived_file("student", key)
+        if kept := read_kept(file):
+            return kept["metrics"]
+
+        by_epoch, exact, random = [], Disclosure(), stream(knowledge.seed, "seq", "student")
+        with progress_bar("Distilling", recipe.epochs, references.workers.progress) as advance:
+
+            def after_epoch(logits_of: Snapshot) -> None:
+                probabilities = exact.probabilities(logits_of(knowledge.candidates.x), random)
+                by_epoch.append(metrics(probabilities, teacher.labels, exact.floor))
+                advance(1)
+
+            floored = np.maximum(replies, np.finfo(np.float32).tiny)
+            soft_labels = floored / floored.sum(axis=1, keepdims=True)
+            spec = records.spec.changed(classes=teacher.spec.classes)
+            train(recipe, spec, records, random, after_epoch, soft_labels)
+        snapshots = np.stack(by_epoch, axis=1)
+        write_kept(file, {"metrics": snapshots})
+        return snapshots
+
+
+def metrics(probabilities: Array, labels: Array, floor: float) -> Array:
+    """[rows, 5]: loss, max p, the deviation of p, entropy and modified entropy."""
+    columns = [
+        signals.loss_from_confidence(signals.confidence(probabilities, labels, floor)),
+        probabilities.max(axis=1),
+        probabilities.std(axis=1),
+        signals.entropy(probabilities, floor),
+        signals.modified_entropy(probabilities, labels, floor),
+    ]
+    return np.stack(columns, axis=1).astype(np.float32)
+
+
+def _sequences(teacher: Subject, snapshots: Array, rows: Array) -> Array:
+    """[rows, epochs + 1, 5], with the teacher last."""
+    probabilities = teacher.probabilities(rows)[:, 0]
+    rows = rows[: len(probabilities)]
+    last = metrics(probabilities, teacher.labels[rows], teacher.disclosure.floor)
+    return np.concatenate([snapshots[rows], last[:, None]], axis=1)

@@ -1,0 +1,1 @@
+"""Models trained offline, like the target, on known halves of the candidates."""

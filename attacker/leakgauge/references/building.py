@@ -1,0 +1,85 @@
+"""Fill a REFS folder, keeping whatever is already finished."""
+
+from functools import partial
+from pathlib import Path
+
+from leakgauge.references.fitting import fit_reference
+from leakgauge.references.folder import (
+    AUXILIARY_FILE,
+    CANDIDATES_FILE,
+    MANIFEST_FILE,
+    RANKING_FILE,
+    ReferenceFolder,
+    ReferencesManifest,
+)
+from leakgauge.references.makers import Maker
+from leakgauge.references.workers import Workers
+from leakgauge_models.console import say
+from leakgauge_models.data import Dataset
+from leakgauge_models.errors import LeakgaugeError
+from leakgauge_models.recipe import Recipe
+from leakgauge_models.storage import sole_writer
+
+DEFAULT_PAIRS, MOST_PAIRS = 8, 1000
+_MUST_MATCH = {"data_fingerprint": "other data", "recipe": "another recipe", "seed": "another seed"}
+
+
+def build_references(
+    out: Path,
+    candidates: Dataset,
+    auxiliary: Dataset | None,
+    maker: Maker,
+    pairs: int | None,
+    seed: int,
+    workers: Workers,
+) -> ReferenceFolder:
+    candidates.require_trainable(maker)
+    if pairs is not None and not 1 <= pairs <= MOST_PAIRS:
+        raise LeakgaugeError(f"--pairs must be from 1 to {MOST_PAIRS:,}.")
+    wanted = ReferencesManifest(
+        data_fingerprint=candidates.fingerprint,
+        auxiliary_fingerprint=None if auxiliary is None else auxiliary.fingerprint,
+        recipe=maker if isinstance(maker, Recipe) else maker.recipe,
+        seed=seed,
+        pairs=pairs or DEFAULT_PAIRS,
+    )
+    with sole_writer(out / ".lock", f"Another `leakgauge rank` is writing {out}. Wait for it."):
+        if (out / MANIFEST_FILE).exists():
+            stored = ReferencesManifest.read(out / MANIFEST_FILE)
+            _require_same(stored, wanted, out)
+            wanted = stored.changed(pairs=pairs, auxiliary_fingerprint=wanted.auxiliary_fingerprint)
+        elif taken := [name for name in (CANDIDATES_FILE, AUXILIARY_FILE) if (out / name).exists()]:
+            raise LeakgaugeError(f"{out / taken[0]} would be replaced. Choose another --out.")
+        wanted.write(out / MANIFEST_FILE)
+        # Copies, so that the folder still works when the originals move or change.
+        candidates.save(out / CANDIDATES_FILE)
+        if auxiliary is not None:
+            auxiliary.save(out / AUXILIARY_FILE)
+        folder = ReferenceFolder(out)
+        _train_missing(folder, maker, workers)
+    return folder
+
+
+def _require_same(stored: ReferencesManifest, wanted: ReferencesManifest, out: Path) -> None:
+    for field, meaning in _MUST_MATCH.items():
+        if getattr(stored, field) != getattr(wanted, field):
+            raise LeakgaugeError(
+                f"The references in {out} were made with {meaning}. Choose another --out."
+            )
+
+
+def _train_missing(folder: ReferenceFolder, maker: Maker, workers: Workers) -> None:
+    count, progress = 2 * folder.manifest.pairs, workers.progress
+    missing = [index for index in range(count) if folder.training_seconds(index) is None]
+    if not missing:
+        return
+    (folder.path / RANKING_FILE).unlink(missing_ok=True)
+    for path in map(folder.model_file, missing):
+        say(f"{path} is damaged or out of date; training it again.", progress and path.exists())
+    kept = f" ({count - len(missing)} more are already done)" if len(missing) < count else ""
+    say(f"Training {len(missing)} references{kept}.", progress)
+    tasks = [partial(fit_reference, maker, index) for index in missing]
+    if isinstance(maker, Recipe):
+        workers.run("References", folder.path, tasks, maker.epochs)
+    else:
+        workers.run("References", folder.path, tasks, 1, Path(maker.source))

@@ -1,0 +1,77 @@
+"""A REFS folder."""
+
+from functools import cached_property
+from pathlib import Path
+
+from pydantic import Field
+
+from leakgauge_models.data import Dataset, load_data
+from leakgauge_models.errors import LeakgaugeError
+from leakgauge_models.recipe import Recipe
+from leakgauge_models.runtimes.trainers import OwnRecipe
+from leakgauge_models.settings import Manifest
+from leakgauge_models.storage import DamagedFile, digest, read_arrays
+
+MANIFEST_FILE, RANKING_FILE = "references.json", "ranking.csv"
+CANDIDATES_FILE, AUXILIARY_FILE = "candidates.npz", "auxiliary.npz"
+LIKE_FOLDER = "like"  # on a cluster's worker: the file of the estimator to clone
+
+
+class ReferencesManifest(Manifest):
+    data_fingerprint: str
+    auxiliary_fingerprint: str | None
+    recipe: Recipe | OwnRecipe
+    seed: int
+    pairs: int = Field(ge=1)
+
+    @property
+    def made_from(self) -> str:
+        """All that a reference depends on, besides its index.
+
+        Defaults are left out, so that a new recipe field does not orphan stored references.
+        """
+        recipe = self.recipe.model_dump(exclude_defaults=True)
+        return digest(self.data_fingerprint, recipe, self.seed)
+
+
+class ReferenceFolder:
+    def __init__(self, path: Path) -> None:
+        if not (path / MANIFEST_FILE).is_file():
+            raise LeakgaugeError(f"{path} holds no references. Make them with `leakgauge rank`.")
+        self.path = path
+        self.manifest = ReferencesManifest.read(path / MANIFEST_FILE)
+
+    @cached_property
+    def candidates(self) -> Dataset:
+        return self._data(CANDIDATES_FILE, self.manifest.data_fingerprint)
+
+    @cached_property
+    def auxiliary(self) -> Dataset | None:
+        fingerprint = self.manifest.auxiliary_fingerprint
+        return None if fingerprint is None else self._data(AUXILIARY_FILE, fingerprint)
+
+    def model_file(self, index: int) -> Path:
+        return self.path / "models" / f"pair{index // 2:03}{'ab'[index % 2]}.safetensors"
+
+    def derived_file(self, kind: str, *depends_on: object) -> Path:
+        """Where to keep something costly that can be worked out again."""
+        name = digest(self.manifest.made_from, *depends_on)
+        return self.path / "derived" / f"{kind}-{name}.safetensors"
+
+    def outsider_file(self, index: int) -> Path:
+        return self.derived_file("outsider", self.manifest.auxiliary_fingerprint, index)
+
+    def training_seconds(self, index: int) -> float | None:
+        """None where the reference is missing, damaged, or from other settings."""
+        try:
+            _, metadata = read_arrays(self.model_file(index), "signals.trained")
+        except DamagedFile:
+            return None
+        current = metadata.get("made_from") == digest(self.manifest.made_from, index)
+        return float(metadata["seconds"]) if current else None
+
+    def _data(self, name: str, fingerprint: str) -> Dataset:
+        data = load_data(self.path / name)
+        if data.fingerprint != fingerprint:
+            raise LeakgaugeError(f"{self.path / name} has changed. Run `leakgauge rank` again.")
+        return data

@@ -1,0 +1,98 @@
+"""Tasks in processes of this machine."""
+
+import os
+import queue
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager, suppress
+from multiprocessing import resource_tracker
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import loky
+from loky.backend import get_context
+
+from leakgauge_models.errors import LeakgaugeError
+
+_ticks: Any = None
+
+
+class Pool(NamedTuple):
+    """A future gives the files that its task wrote, by name, unless they are in place already."""
+
+    futures: list[Future[dict[str, bytes] | None]]
+    new_ticks: Callable[[], int] | None = None
+
+
+@contextmanager
+def local_pool(
+    folder: Path, tasks: Sequence[Callable[[Path], None]], workers: int | None
+) -> Iterator[Pool]:
+    """Workers are spawned, since forking is unsafe once gRPC has started.
+
+    loky does that without importing the caller's script again.
+    """
+    cores = loky.cpu_count()
+    count = min(workers or cores, len(tasks))
+    threads = str(1 if workers else max(1, cores // count))
+    ticks = get_context("loky").Queue()
+    executor = loky.ProcessPoolExecutor(
+        count,
+        initializer=_start_worker,
+        initargs=(ticks, os.getpid()),
+        env=dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], threads),
+    )
+
+    def new_ticks() -> int:
+        amount = 0
+        with suppress(queue.Empty):
+            while True:
+                amount += ticks.get_nowait()
+        return amount
+
+    finished = False
+    try:
+        with _interrupts_blocked():
+            futures = [executor.submit(task, folder) for task in tasks]
+        yield Pool(futures, new_ticks)
+        finished = True
+    except loky.BrokenProcessPool:
+        raise LeakgaugeError(
+            "A training process died, perhaps out of memory. Finished references are kept: "
+            "run the command again, with fewer --workers."
+        ) from None
+    finally:
+        executor.shutdown(kill_workers=not finished)
+
+
+def tick() -> None:
+    if _ticks is not None:
+        _ticks.put(1)
+
+
+def _start_worker(ticks: Any, parent: int) -> None:
+    global _ticks
+    _ticks = ticks
+    ticks.cancel_join_thread()
+    threading.Thread(target=_exit_with, args=[parent], daemon=True).start()
+
+
+def _exit_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(0.5)
+    os._exit(1)
+
+
+@contextmanager
+def _interrupts_blocked() -> Iterator[None]:
+    """Workers inherit the mask, so Ctrl-C reaches only the parent, which stops them."""
+    # Started first, because starting it clears the mask.
+    resource_tracker.ensure_running()
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)

@@ -1,0 +1,43 @@
+"""Run training tasks on this machine's cores or on a cluster, through one executor interface."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, wait
+from dataclasses import dataclass
+from pathlib import Path
+
+from leakgauge.references.local_pool import local_pool
+from leakgauge_models.console import progress_bar
+from leakgauge_models.storage import replacing
+
+# Picklable. It is given a REFS folder, and writes its result there.
+Task = Callable[[Path], None]
+
+
+@dataclass(frozen=True)
+class Workers:
+    count: int | None = None
+    cluster: str | None = None
+    progress: bool = False
+
+    def run(
+        self, title: str, folder: Path, tasks: Sequence[Task], ticks: int, like: Path | None = None
+    ) -> None:
+        """Each task calls `tick` that many times. `like` is a file that the tasks read."""
+        if self.cluster is None:
+            place = local_pool(folder.resolve(), tasks, self.count)
+        else:
+            from leakgauge.references.cluster import cluster_pool
+
+            place = cluster_pool(self.cluster, folder, tasks, like, self.progress)
+        with place as pool, progress_bar(title, len(tasks) * ticks, self.progress) as advance:
+            pending = set(pool.futures)
+            pool.futures.clear()  # so that a result's memory goes once it is stored
+            while pending:
+                done, pending = wait(pending, 0.2, FIRST_EXCEPTION)
+                # What succeeded is stored before a failure is raised.
+                for future in sorted(done, key=lambda f: f.cancelled() or bool(f.exception())):
+                    for name, content in (future.result() or {}).items():
+                        with replacing(folder / name) as scratch:
+                            scratch.write_bytes(content)
+                if amount := pool.new_ticks() if pool.new_ticks else len(done) * ticks:
+                    advance(amount)

@@ -1,0 +1,161 @@
+"""Figures, as SVG that a page can carry inside itself."""
+
+import base64
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+
+from leakgauge.evaluation import metrics
+from leakgauge_models.arrays import Array
+
+# Okabe and Ito's colours, which stay apart for colour-blind readers; dashes do so in print.
+_COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333"]
+_DASHES = ["-", "--", ":", "-."]
+_STYLE: Any = {
+    "text.parse_math": False,
+    "svg.hashsalt": "leakgauge",
+    "font.size": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.color": "#e8e8e8",
+    "axes.axisbelow": True,
+}
+_COUNTS = FuncFormatter(lambda value, _: f"{value:,.10g}")
+
+
+@dataclass
+class Plot:
+    title: str
+    caption: str
+    svg: bytes = b""
+
+    @property
+    def uri(self) -> str:
+        return f"data:image/svg+xml;base64,{base64.b64encode(self.svg).decode()}"
+
+
+@dataclass(frozen=True)
+class Progress:
+    """One run's members found, as its queries were spent."""
+
+    found_at: Array
+    queries: int
+    first_alarm: int | None
+
+
+def found_against_queries(plot: Plot, runs: Mapping[str, Progress | None]) -> Plot:
+    with _drawing(plot, "Queries spent", "Members found") as (axes, legend):
+        for number, (name, run) in enumerate(runs.items()):
+            if run is None:
+                continue
+            found, style = len(run.found_at), _line(number)
+            x, y = np.r_[1, run.found_at, run.queries].clip(1), np.r_[0 : found + 1, found]
+            (legend[name],) = axes.step(x, y, where="post", **style)
+            axes.plot(x[-1], y[-1], "o", color=style["color"], markersize=4, clip_on=False)
+            if run.first_alarm is not None:
+                before = np.searchsorted(run.found_at, run.first_alarm)
+                axes.plot(run.first_alarm, before, "^", color=style["color"], **_ALARM)
+        if any(run and run.first_alarm for run in runs.values()):
+            (legend["▲ first alarm"],) = axes.plot([], [], " ")
+        axes.set_xscale("log")
+        axes.xaxis.set(major_formatter=_COUNTS, minor_formatter=NullFormatter())
+        axes.yaxis.set(
+            major_locator=MaxNLocator(integer=True, steps=[1, 2, 5, 10]), major_formatter=_COUNTS
+        )
+        axes.set_ylim(0, max(1, axes.get_ylim()[1]))
+    return plot
+
+
+_ALARM: dict[str, Any] = {
+    "markersize": 9,
+    "markeredgecolor": "black",
+    "clip_on": False,
+    "zorder": 5,
+}
+
+
+def roc_curves(plot: Plot, runs: Mapping[str, tuple[Array, Array]]) -> Plot:
+    """From scores and membership. Each curve starts at the least rate that its sample can show."""
+    with _drawing(plot, "False-positive rate", "True-positive rate") as (axes, legend):
+        least = 0.1
+        for number, (name, (scores, member)) in enumerate(runs.items()):
+            if metrics.why_undefined(member):
+                continue
+            fpr, tpr = metrics.roc(scores, member)
+            resolution = 1 / (~member).sum()
+            least, start = min(least, resolution), np.searchsorted(fpr, resolution * 1.001) - 1
+            x, y = np.maximum(fpr[start:], resolution), np.maximum(tpr[start:], 1e-9)
+            (legend[name],) = axes.step(x, y, where="post", **_line(number))
+        (legend["chance"],) = axes.plot([least, 1], [least, 1], color="#999999", linewidth=0.8)
+        axes.set(xscale="log", yscale="log", xlim=(least, 1), ylim=(least, 1.1))
+        for axis in (axes.xaxis, axes.yaxis):
+            shares = FuncFormatter(lambda value, _: f"{100 * value:g}%")
+            axis.set(major_formatter=shares, minor_formatter=NullFormatter())
+    return plot
+
+
+def histogram(plot: Plot, values: Array, member: Array, meaning: str) -> Plot:
+    with _drawing(plot, meaning, "Records") as (axes, legend):
+        whole = np.ptp(values) < 60 and (values % 1 == 0).all()
+        edges = np.arange(values.min() - 0.5, values.max() + 1) if whole else 40
+        edges = np.histogram_bin_edges(values, edges)
+        for colour, name, group in zip(_COLOURS, *_groups(member), strict=False):
+            heights, _ = np.histogram(values[group], edges)
+            legend[name] = axes.stairs(heights, edges, fill=True, alpha=0.55, color=colour)
+        axes.set_yscale("log")
+        axes.yaxis.set(major_formatter=_COUNTS, minor_formatter=NullFormatter())
+    return plot
+
+
+def scatter(plot: Plot, columns: Mapping[str, Array], member: Array) -> Plot:
+    """Of two named columns. Only the first 2,000 records are drawn, to keep the page small."""
+    x, y = (column[:2000] for column in columns.values())
+    with _drawing(plot, *columns) as (axes, legend):
+        for colour, name, group in zip(_COLOURS, *_groups(member[:2000]), strict=False):
+            legend[name] = axes.scatter(x[group], y[group], 9, colour, alpha=0.5, linewidths=0)
+    return plot
+
+
+def lines(
+    plot: Plot, ticks: Sequence[str], series: Mapping[str, Sequence[float]], *labels: str
+) -> Plot:
+    with _drawing(plot, *labels) as (axes, legend):
+        for number, (name, values) in enumerate(series.items()):
+            (legend[name],) = axes.plot(values, marker="o", markersize=4, **_line(number))
+        axes.set_xticks(range(len(ticks)), ticks)
+    return plot
+
+
+def _groups(member: Array) -> tuple[list[str], list[Array]]:
+    return ["members", "non-members"], [member, ~member]
+
+
+def _line(number: int) -> dict[str, Any]:
+    dashes = _DASHES[number // len(_COLOURS) % len(_DASHES)]
+    return {"color": _COLOURS[number % len(_COLOURS)], "linestyle": dashes, "linewidth": 1.6}
+
+
+@contextmanager
+def _drawing(plot: Plot, x_label: str, y_label: str) -> Iterator[tuple[Axes, dict[str, Any]]]:
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure(figsize=(8, 3.8), layout="constrained")
+        axes = figure.subplots()
+        axes.set(xlabel=x_label, ylabel=y_label)
+        legend: dict[str, Any] = {}
+        yield axes, legend
+        names = [name if len(name) <= 48 else f"…{name[-47:]}" for name in legend]
+        figure.legend(legend.values(), names, loc="outside right upper", frameon=False)
+        figure.savefig(buffer := io.BytesIO(), format="svg", metadata=_NO_METADATA)
+    plot.svg = buffer.getvalue()
+
+
+_NO_METADATA = dict.fromkeys(["Creator", "Date", "Format", "Type"])

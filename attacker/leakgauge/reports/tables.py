@@ -1,0 +1,220 @@
+"""The report's figures as text, for the terminal and the page alike."""
+
+import io
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+from rich.text import Text
+
+from leakgauge.evaluation.intervals import Measured
+from leakgauge.evaluation.leakage import HINDSIGHT_RATES
+from leakgauge.quantities import percent
+from leakgauge.reports.findings import Finding
+
+ABSENT = "–"
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    caption: str
+    header: list[str]
+    rows: list[list[str]]
+    labels: int = 1  # how many leading columns name a row
+
+    def as_text(self) -> str:
+        """Never wrapped: a figure split over lines is easily misread."""
+        table = RichTable(
+            box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1)
+        )
+        for number, name in enumerate(self.header):
+            table.add_column(Text(name), justify="left" if number < self.labels else "right")
+        for row in self.rows:
+            table.add_row(*map(Text, row))
+        Console(file=(buffer := io.StringIO()), width=2000, color_system=None).print(table)
+        return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())
+
+
+# A heading, the dotted path to a value in a Finding, and how to show it.
+Column = tuple[str, str, Callable[[Any], str]]
+count = "{:,}".format
+_seconds, _tenths, _share = "{:,.1f} s".format, "{:,.1f}".format, "{:.1%}".format
+
+
+def with_interval(form: str) -> Callable[[Measured], str]:
+    def show(measured: Measured) -> str:
+        if measured.value is None:
+            return "undefined"
+        if measured.low is None or measured.high is None:
+            return format(measured.value, form)
+        low, high = format(measured.low, form).rstrip("%"), format(measured.high, form).rstrip("%")
+        return f"{measured.value:{form}} ({low}–{high})"
+
+    return show
+
+
+def _first_alarm(exposure: Any) -> str:
+    if exposure.alarms:
+        return f"{exposure.alarms[0].query_number:,}"
+    return "none" if exposure.rules else "no rules"
+
+
+def _alarms(exposure: Any) -> str:
+    first = {alarm.rule: alarm.query_number for alarm in reversed(exposure.alarms)}
+    listed = [f"{rule} at {number:,}" for rule, number in sorted(first.items(), key=lambda a: a[1])]
+    return "\n".join(listed) or _first_alarm(exposure)
+
+
+def _counted_by(rule: str, total: str) -> Callable[[Any], str]:
+    return lambda seen: count(getattr(seen, total)) if rule in seen.rules else "rule off"
+
+
+def _hindsight_tpr(rate: float) -> Column:
+    def show(by_rate: dict[str, Measured]) -> str:
+        return with_interval(".1%")(by_rate[percent(rate)])
+
+    return f"TPR at {percent(rate)} FPR", "leakage.paper_protocol.tpr_at_fpr", show
+
+
+_auc, _rate = with_interval(".3f"), with_interval(".2%")
+_FLAGS, _PAPER = "leakage.flags", "leakage.paper_protocol"
+_BRIEF: list[Column] = [
+    ("COST\nqueries", "run.cost.queries", count),
+    ("EXPOSURE\nlogged", "run.exposure.queries", count),
+    ("first\nalarm", "run.exposure", _first_alarm),
+]
+_BRIEF_LEAKAGE: list[Column] = [
+    ("LEAKAGE\nfound", f"{_FLAGS}.members_found", count),
+    ("\nfalse", f"{_FLAGS}.false_positives", count),
+    ("\nFPR (95%)", f"{_FLAGS}.fpr", _rate),
+    ("\nAUC (95%)", "leakage.auc", _auc),
+]
+_SECTIONS: list[tuple[str, str, list[Column]]] = [
+    (
+        "Runs",
+        "Each run scores the top of a ranking, and flags records whose score passes a threshold "
+        "that was set without knowing the true members.",
+        [
+            ("Method", "manifest.settings.method", str),
+            ("Ranking", "manifest.settings.ranking", str),
+            ("Candidates", "manifest.records.candidates", count),
+            ("Scored", "manifest.records.scored", count),
+            ("Flagged", "flagged_ids", lambda ids: count(len(ids))),
+            ("Threshold", "manifest", lambda manifest: _threshold(manifest)),
+            ("Reference pairs", "manifest.references.pairs", count),
+            ("Service reveals", "manifest.target.disclosure", str),
+        ],
+    ),
+    (
+        "Leakage",
+        "What the client learned, under the deployed protocol: the plain top of the ranking, at "
+        "the run's own threshold. FPR and AUC describe the scored records, not the whole training "
+        "set. Brackets are 95% intervals, each for one run on its own.",
+        [
+            ("Members found", f"{_FLAGS}.members_found", count),
+            ("Wrongly flagged", f"{_FLAGS}.false_positives", count),
+            ("Real FPR", f"{_FLAGS}.fpr", _rate),
+            ("Share of scored members", f"{_FLAGS}.recall_of_selected", with_interval(".1%")),
+            ("Share of all members", f"{_FLAGS}.recall_of_all", with_interval(".1%")),
+            ("AUC", "leakage.auc", _auc),
+        ],
+    ),
+    (
+        "Cost",
+        "What the client spent, by its own count. A query is one answered row. Offline work needs "
+        "no query; the references' training is summed over them, and shared among runs.",
+        [
+            ("Queries", "run.cost.queries", count),
+            (
+                "Set-up share",
+                "run.cost",
+                lambda cost: _share(cost.setup_queries / (cost.queries or 1)),
+            ),
+            ("Requests", "run.cost.requests", count),
+            ("Sent", "run.cost.bytes_sent", lambda size: f"{size / 1e6:,.1f} MB"),
+            ("Querying", "run.cost.seconds", _seconds),
+            ("Of that, waiting", "run.cost.seconds_waited", _seconds),
+            ("Money", "money", "{:,.2f}".format),
+            ("Offline", "run.cost.offline_seconds", _seconds),
+            ("Reference training", "manifest.references.training_seconds", _seconds),
+        ],
+    ),
+    (
+        "Exposure",
+        "The trace that the client left, as the service saw it. No alarm does not mean no leakage.",
+        [
+            ("Logged queries", "run.exposure.queries", count),
+            ("Refusals", "run.exposure.refusals", count),
+            ("Near-duplicates", "run.exposure", _counted_by("near-duplicates", "near_duplicates")),
+            (
+                "Training-record hits",
+                "run.exposure",
+                _counted_by("training-records", "training_record_hits"),
+            ),
+            ("Alarms, by query number", "run.exposure", _alarms),
+            ("Members found before any alarm", f"{_FLAGS}.found_before_first_alarm", count),
+        ],
+    ),
+    (
+        "Searches",
+        "An iteration takes one or more queries. A search that fails counts as its cap plus one.",
+        [
+            ("Iterations a record", "manifest.search.mean_iterations", _tenths),
+            ("Queries a record", "manifest.search.mean_queries", _tenths),
+            ("At the cap", "manifest.search.share_at_cap", _share),
+            ("Already misclassified", "manifest.search.share_misclassified", _share),
+        ],
+    ),
+    (
+        "The paper's protocol",
+        "For comparison with papers only: the run's best-ranked members and non-members, as many "
+        "of each, with thresholds chosen in hindsight. No real client could do this. A TPR is "
+        "undefined where one false positive would already pass its rate.",
+        [
+            ("Records", f"{_PAPER}.records", count),
+            ("AUC", f"{_PAPER}.auc", _auc),
+            ("Accuracy", f"{_PAPER}.accuracy", with_interval(".1%")),
+            *map(_hindsight_tpr, HINDSIGHT_RATES),
+        ],
+    ),
+]
+
+
+def brief_table(findings: Sequence[Finding]) -> Table:
+    flagged: Column = ("\nflagged", "flagged_ids", lambda ids: count(len(ids)))
+    columns = [*_BRIEF, *(_BRIEF_LEAKAGE if findings[0].leakage else [flagged])]
+    rows = [[finding.name, *(_cell(finding, column) for column in columns)] for finding in findings]
+    return Table("", "", ["\nrun", *(column[0] for column in columns)], rows)
+
+
+def full_tables(findings: Sequence[Finding]) -> list[Table]:
+    """Without the columns, rows and tables in which there would be nothing to show."""
+    tables = []
+    for title, caption, columns in _SECTIONS:
+        shown = [c for c in columns if any(_cell(finding, c) != ABSENT for finding in findings)]
+        rows = [[finding.name, *(_cell(finding, c) for c in shown)] for finding in findings]
+        if rows := [row for row in rows if set(row[1:]) - {ABSENT}]:
+            tables.append(Table(title, caption, ["Run", *(column[0] for column in shown)], rows))
+    return tables
+
+
+def _threshold(manifest: Any) -> str:
+    threshold = manifest.threshold
+    if threshold.value is None:
+        return "none"
+    if threshold.source == "given":
+        return f"given: {threshold.value:g}"
+    return f"{percent(manifest.settings.fpr)} FPR on {threshold.source}"
+
+
+def _cell(finding: Finding, column: Column) -> str:
+    _, path, show = column
+    value: Any = finding
+    for name in path.split("."):
+        if (value := getattr(value, name)) is None:
+            return ABSENT
+    return show(value)

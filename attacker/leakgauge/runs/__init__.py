@@ -1,0 +1,1 @@
+"""One method against one target: planned, carried out and stored."""

@@ -1,0 +1,165 @@
+"""What a run will do. Everything that can be refused is refused here, before any query."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from leakgauge.methods import METHODS, make_method
+from leakgauge.methods.base import Knowledge, Method
+from leakgauge.quantities import parse_size
+from leakgauge.rankings import RANDOM, RANKINGS
+from leakgauge.references.collection import References
+from leakgauge.targets.base import Description
+from leakgauge.targets.bought import Bought
+from leakgauge_models.data import Dataset
+from leakgauge_models.errors import LeakgaugeError, choose
+from leakgauge_models.settings import Settings
+
+
+class RunSettings(Settings):
+    method: str
+    options: dict[str, Any] = Field(default_factory=dict)
+    ranking: str
+    top: int | str | None = None
+    budget: int | None = Field(default=None, ge=0)
+    fpr: float = 0.001
+    threshold: float | None = None
+    rehearsals: int | None = Field(default=None, ge=0)
+    stop_after: int | None = Field(default=None, ge=1)
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What a run would cost. A search's cost depends on the model, so it is a range."""
+
+    records: int
+    setup_queries: int
+    least_queries: int
+    most_queries: int
+    # Waiting for the service's rate, from an unused window. None where it has no rate limit.
+    least_seconds: int | None
+    most_seconds: int | None
+    notes: tuple[str, ...]
+
+
+@dataclass
+class Plan:
+    settings: RunSettings
+    knowledge: Knowledge
+    description: Description
+    ranking_references: References | None = None
+    non_members: Dataset | None = None
+    reuse: Sequence[Path] = ()
+    notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        settings, knowledge = self.settings, self.knowledge
+        choose("ranking", settings.ranking, RANKINGS)
+        self.method = make_method(settings.method, settings.options, bool(knowledge.references))
+        self.price = self.method.price(knowledge)
+        self.ranking_references = self.ranking_references or knowledge.references
+        asked = parse_size(settings.top, len(knowledge.candidates))
+        self.count = min(asked, len(knowledge.candidates))
+        if asked > self.count:
+            self.notes.append(f"--top {asked:,} is capped at the {self.count:,} candidates.")
+        if problems := [*self._mismatches(), *self._unmet_needs(), *self._threshold_problems()]:
+            raise LeakgaugeError(" ".join(problems))
+        if self.reuse and (self.price.most > self.price.least or self._endpoint != "score"):
+            raise LeakgaugeError(
+                f"--reuse is for methods that query Score once a record, and not {settings.method}."
+            )
+        self.bought = Bought(self.description, self.reuse)
+        if not (spec := self.description.spec).low:
+            # A search then moves within the range of the candidates.
+            own = knowledge.candidates.shaped_for(spec, "The target").spec
+            ranged = spec.changed(low=own.low, high=own.high)
+            self.description = replace(self.description, spec=ranged)
+
+    @property
+    def _endpoint(self) -> str:
+        return self.method.needs().endpoint
+
+    @property
+    def allowance(self) -> int | None:
+        caps = self.settings.budget, self.description.quota_remaining
+        return min((cap for cap in caps if cap is not None), default=None)
+
+    def estimate(self) -> Estimate:
+        price, rate, notes = self.price, self.description.rate, [*self.notes]
+        known = len(self.non_members or ())
+        least, most = (price.setup + (known + self.count) * each for each in price[:2])
+        if self.settings.stop_after:
+            fewest = min(self.count, self.settings.stop_after)
+            least = price.setup + (known + fewest) * price.least
+        least = max(0, least - len(self.bought.earlier))
+        if (cap := self.allowance) is not None and cap < most:
+            name = "budget" if cap == self.settings.budget else "quota"
+            will = "will" if cap < least else "may"
+            notes.append(f"The {name} of {cap:,} queries {will} leave records unscored.")
+            least, most = min(least, cap), cap
+        waits = [rate.least_seconds(queries) if rate else None for queries in (least, most)]
+        setup = price.setup + known * price.least
+        return Estimate(self.count, setup, least, most, waits[0], waits[1], tuple(notes))
+
+    def require_affordable(self) -> None:
+        first = self.estimate().setup_queries + self.price.least
+        if (cap := self.allowance) is not None and cap < first and not self.reuse:
+            name = "--budget allows" if cap == self.settings.budget else "this client's quota has"
+            raise LeakgaugeError(
+                f"{self.settings.method} needs {first:,} or more queries for its first record, "
+                f"and {name} {cap:,}."
+            )
+
+    def _mismatches(self) -> list[str]:
+        spec, candidates = self.description.spec, self.knowledge.candidates
+        for records in (candidates, self.knowledge.auxiliary, self.non_members):
+            if records is not None:
+                records.shaped_for(spec, "The target")
+                records.columns_in(spec.classes, "the target's")
+        rankers = self.ranking_references
+        if rankers and rankers.folder.manifest.data_fingerprint != candidates.fingerprint:
+            return ["The references that rank were trained on other candidates."]
+        return []
+
+    def _unmet_needs(self) -> list[str]:
+        problems = self._lacks(self.settings.method, self.method)
+        if problems:
+            working = [name for name in METHODS if self._would_work(name)]
+            problems.append(f"These methods would work: {', '.join(working) or 'none'}.")
+        if self.settings.ranking != RANDOM and self.ranking_references is None:
+            problems.append(f"The ranking {self.settings.ranking} needs --references.")
+        return problems
+
+    def _would_work(self, name: str) -> bool:
+        return not self._lacks(name, make_method(name, {}, bool(self.knowledge.references)))
+
+    def _lacks(self, name: str, method: Method) -> list[str]:
+        needs, knowledge = method.needs(), self.knowledge
+        auxiliary = len(knowledge.auxiliary or ())
+        unmet: Mapping[str, bool] = {
+            f"the {needs.endpoint} endpoint, which is not open to you": needs.endpoint
+            not in self.description.endpoints,
+            "--references": needs.references and knowledge.references is None,
+            f"{needs.auxiliary:,} or more auxiliary records (--auxiliary), and has {auxiliary:,}": (
+                needs.auxiliary > auxiliary
+            ),
+            "images for extra views": needs.images and not knowledge.candidates.spec.is_image,
+        }
+        return [f"{name} needs {what}." for what, lacking in unmet.items() if lacking]
+
+    def _threshold_problems(self) -> list[str]:
+        settings, known = self.settings, self.non_members is not None
+        if known and settings.threshold is not None:
+            return ["Give --threshold or --non-members, not both."]
+        if known and self.method.needs().references:
+            return [
+                f"{settings.method} scores only the references' candidates; omit --non-members."
+            ]
+        rehearses = self.knowledge.references is not None and settings.rehearsals != 0
+        if settings.stop_after and not (known or rehearses or settings.threshold is not None):
+            return ["--stop-after needs a threshold: --references, --non-members or --threshold."]
+        return []

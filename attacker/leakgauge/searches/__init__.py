@@ -1,0 +1,1 @@
+"""Searches for a nearby input that the model gets wrong. Each is written for one record."""

@@ -1,0 +1,114 @@
+"""What a search is given, and what it gives back."""
+
+import math
+from abc import abstractmethod
+from collections.abc import Generator, Iterator, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from leakgauge_models.arrays import Array
+from leakgauge_models.seeds import stream
+from leakgauge_models.settings import Settings
+
+
+@dataclass(frozen=True)
+class Record:
+    """A search moves in the unit cube: pixels as they are, features scaled by their range."""
+
+    origin: Array  # [d], float32
+    image_shape: tuple[int, ...] | None
+    others: Iterator[Array]  # auxiliary records [d] of other classes
+    seed: int
+    id: str
+    helper: Executor  # for work that need not wait for an answer
+
+    @cached_property
+    def random(self) -> np.random.Generator:
+        """The record's own stream, so that batching never changes its result."""
+        return stream(self.seed, "search", self.id)
+
+
+class Seen(NamedTuple):
+    """The target's answer to a block of probes."""
+
+    wrong: Array  # [probes]: whether the predicted class differs from the label
+    detail: Array  # score: φ [probes]. gradient: that of −φ [probes, d]. label: nothing
+
+
+class Ending(IntEnum):
+    UNFINISHED = 0
+    MISCLASSIFIED = 1
+    SUCCEEDED = 2
+    CAPPED = 3
+    NO_START = 4
+
+
+class Outcome(NamedTuple):
+    count: int  # type: ignore[assignment]  # 0 if already misclassified, the cap + 1 on failure
+    ending: Ending
+    distance: float = 0.0
+    trace: Sequence[float] = ()  # the distance after each iteration, where a search has one
+
+
+# Yields probes [probes, d], and is sent what was seen.
+Walk = Generator[Array, Seen, Outcome]
+_ZERO, _ONE = np.zeros((), np.float32), np.ones((), np.float32)
+MISCLASSIFIED = Outcome(0, Ending.MISCLASSIFIED)
+
+
+class Search(Settings):
+    endpoint: ClassVar[str]
+    iterations: int
+
+    @abstractmethod
+    def most_queries(self, dimensions: int) -> int:
+        """A bound for one record that `walk` never passes."""
+
+    @abstractmethod
+    def walk(self, record: Record) -> Walk: ...
+
+    @property
+    def widest_block(self) -> int:
+        return 1
+
+    @property
+    def trace_length(self) -> int:
+        return 0
+
+
+class Outcomes(NamedTuple):
+    """Outcomes of many records, as columns."""
+
+    counts: Array
+    endings: Array
+    distances: Array
+    traces: Array  # [records, trace_length], NaN after a search ended
+
+    @classmethod
+    def blank(cls, records: int, trace_length: int) -> "Outcomes":
+        traces = np.full((records, trace_length), np.nan, np.float32)
+        return cls(np.zeros(records, int), np.zeros(records, np.int8), np.zeros(records), traces)
+
+    def put(self, row: int, outcome: Outcome) -> None:
+        self.counts[row], self.endings[row], self.distances[row] = outcome[:3]
+        self.traces[row, : len(outcome.trace)] = outcome.trace
+
+    def take(self, rows: Array | slice) -> "Outcomes":
+        return Outcomes(*(column[rows] for column in self))
+
+
+def clipped(points: Array) -> Array:
+    """Several times quicker than np.clip on one record, and this runs for every query."""
+    inside: Array = np.maximum(points, _ZERO)
+    np.minimum(inside, _ONE, out=inside)
+    return inside
+
+
+def distance(a: Array, b: Array) -> float:
+    difference = a - b
+    return math.sqrt(np.vdot(difference, difference))

@@ -1,0 +1,139 @@
+"""HopSkipJump (Chen et al.): untargeted, in L2, from labels alone."""
+
+import math
+from collections.abc import Generator, Iterator
+from itertools import chain, count, islice
+
+import numpy as np
+from pydantic import Field
+
+from leakgauge.searches.base import (
+    MISCLASSIFIED,
+    Ending,
+    Outcome,
+    Record,
+    Search,
+    Seen,
+    Walk,
+    clipped,
+    distance,
+)
+from leakgauge_models.arrays import Array
+
+_AUXILIARY_TRIES, _START_TRIES, _MOST_HALVINGS, _BLOCK = 10, 100, 25, 100
+Steps = Generator[Array, Seen, Array]
+Directions = Iterator[tuple[Array, Array]]  # blocks [probes, d], with their lengths [probes, 1]
+
+
+class HopSkipJump(Search):
+    """Succeeds at the first iteration that ends nearer than `rho`. With 0, it runs to the cap."""
+
+    endpoint = "label"
+    iterations: int = Field(default=100, ge=1, le=10_000)
+    rho: float = Field(default=0.5, ge=0)
+    gamma: float = Field(default=1.0, ge=1e-6, le=1000)
+    initial_probes: int = Field(default=100, ge=1)
+    most_probes: int = Field(default=10_000, ge=1)
+
+    @property
+    def widest_block(self) -> int:
+        return _BLOCK
+
+    @property
+    def trace_length(self) -> int:
+        return self.iterations
+
+    def most_queries(self, dimensions: int) -> int:
+        bisections = self._bisections(dimensions)
+        probes = sum(map(self._probes, range(1, self.iterations + 1)))
+        return (
+            1 + _START_TRIES + bisections + probes + self.iterations * (_MOST_HALVINGS + bisections)
+        )
+
+    def walk(self, record: Record) -> Walk:
+        origin, size = record.origin, len(record.origin)
+        if (yield origin[None]).wrong[0]:
+            return MISCLASSIFIED
+        noise = (record.random.random(size, np.float32) for _ in count())
+        for far in islice(chain(islice(record.others, _AUXILIARY_TRIES), noise), _START_TRIES):
+            if (yield far[None]).wrong[0]:
+                break
+        else:
+            return Outcome(self.iterations + 1, Ending.NO_START, math.sqrt(size))
+        point = yield from self._project(origin, far)
+        trace: list[float] = []
+        directions = _drawn_ahead(record, self._block_sizes())
+        for t in range(1, self.iterations + 1):
+            delta = 0.1 if t == 1 else math.sqrt(size) * self._theta(size) * distance(far, origin)
+            normal = yield from self._normal(point, delta, self._probes(t), directions)
+            far = yield from _step(point, normal, distance(point, origin) / math.sqrt(t))
+            point = yield from self._project(origin, far)
+            trace.append(distance(point, origin))
+            if trace[-1] < self.rho:
+                return Outcome(t, Ending.SUCCEEDED, trace[-1], trace)
+        return Outcome(self.iterations + 1, Ending.CAPPED, trace[-1], trace)
+
+    def _theta(self, dimensions: int) -> float:
+        return float(self.gamma * dimensions**-1.5)
+
+    def _bisections(self, dimensions: int) -> int:
+        return max(1, math.ceil(-math.log2(self._theta(dimensions))))
+
+    def _probes(self, t: int) -> int:
+        return min(int(self.initial_probes * math.sqrt(t)), self.most_probes)
+
+    def _block_sizes(self) -> Iterator[int]:
+        for probes in map(self._probes, range(1, self.iterations + 1)):
+            yield from (min(_BLOCK, probes - start) for start in range(0, probes, _BLOCK))
+
+    def _project(self, origin: Array, far: Array) -> Steps:
+        """The misclassified end of a bisection between the record and `far`."""
+        right, wrong, found = 0.0, 1.0, far
+        for _ in range(self._bisections(len(origin))):
+            share = (right + wrong) / 2
+            middle = clipped(origin + share * (far - origin))
+            if (yield middle[None]).wrong[0]:
+                wrong, found = share, middle
+            else:
+                right = share
+        return found
+
+    def _normal(self, point: Array, delta: float, probes: int, directions: Directions) -> Steps:
+        """mean((s − s̄)·e), from running sums, so that no block of probes need be kept."""
+        sum_e, sum_se, sum_s = np.zeros(len(point)), np.zeros(len(point)), 0.0
+        for block, lengths in islice(directions, math.ceil(probes / _BLOCK)):
+            block *= delta / lengths
+            block += point
+            block.clip(0, 1, out=block)
+            signs = np.where((yield block).wrong, 1, -1).astype(np.float32)
+            # The real displacement. Dividing it by δ would cancel in the normalisation.
+            block -= point
+            sum_e, sum_se = sum_e + block.sum(axis=0), sum_se + signs @ block
+            sum_s += float(signs.sum())
+        normal = sum_se if abs(sum_s) == probes else sum_se - sum_s / probes * sum_e
+        unit: Array = normal / max(float(np.linalg.norm(normal)), 1e-30)
+        return unit.astype(np.float32)
+
+
+def _drawn_ahead(record: Record, sizes: Iterator[int]) -> Directions:
+    """Drawing is half of the client's work, so the next block is drawn while the target answers."""
+
+    def draw(rows: int) -> tuple[Array, Array]:
+        block = record.random.standard_normal((rows, len(record.origin)), np.float32)
+        return block, np.sqrt(np.einsum("ij,ij->i", block, block))[:, None]
+
+    coming = record.helper.submit(draw, next(sizes))
+    for rows in sizes:
+        drawn = coming.result()
+        coming = record.helper.submit(draw, rows)
+        yield drawn
+    yield coming.result()
+
+
+def _step(point: Array, normal: Array, length: float) -> Steps:
+    """The longest of `length`, its half and so on that stays misclassified; else `point`."""
+    for halvings in range(_MOST_HALVINGS):
+        trial = clipped(point + length / 2**halvings * normal)
+        if (yield trial[None]).wrong[0]:
+            return trial
+    return point

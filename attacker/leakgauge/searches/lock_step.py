@@ -1,0 +1,161 @@
+"""Advance many records' searches together, so that one request carries probes of many."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from leakgauge.searches.base import Ending, Outcomes, Record, Search, Seen, Walk
+from leakgauge.searches.space import Space, space_of
+from leakgauge.signals import confidence
+from leakgauge.targets.base import Pending, Reply
+from leakgauge.targets.budgeted import BudgetedTarget
+from leakgauge_models.arrays import Array
+from leakgauge_models.console import Advance
+from leakgauge_models.data import Dataset
+from leakgauge_models.errors import LeakgaugeError
+from leakgauge_models.seeds import stream
+
+MOST_TOGETHER = 2000
+_MOST_PROBE_BYTES = 2**29
+
+
+@dataclass(slots=True)
+class _Walker:
+    row: int
+    space: Space
+    walk: Walk
+    probes: Array
+
+
+class LockStep:
+    """One search on many records.
+
+    Under a budget, a record starts only while the worst case of all that run still fits. Otherwise
+    the budget would go to half-done searches, and those that finished would be the easy ones.
+    """
+
+    def __init__(
+        self,
+        search: Search,
+        target: BudgetedTarget,
+        records: Dataset,
+        auxiliary: Dataset | None,
+        seed: int,
+    ) -> None:
+        self._search, self._target, self._seed = search, target, seed
+        self._records, self._auxiliary = records, auxiliary
+        self._spec = target.description.spec
+        dimensions = math.prod(self._spec.shape)
+        self._worst = search.most_queries(dimensions)
+        probe_bytes = 8 * dimensions * search.widest_block
+        self._together = min(MOST_TOGETHER, _MOST_PROBE_BYTES // probe_bytes + 1)
+        self._labels = records.columns_in(self._spec.classes, "the target's")
+        self._outcomes = Outcomes.blank(len(records), search.trace_length)
+        self._waiting: deque[_Walker] = deque()
+        self._helper = ThreadPoolExecutor(1)
+        self._started = self._running = self._reserved = 0
+        self._unsent = target.remaining  # the allowance, less what has been sent
+        self._answered = target.queries
+        self.queries, self.decided_at = np.zeros((2, len(records)), int)
+
+    def run(self, advance: Advance) -> Outcomes:
+        """Outcomes of the leading records: all, unless the queries ran out."""
+        with threadpool_limits(1, user_api="blas"), self._helper:
+            batch = self._next_batch()
+            pending = self._sender(batch)()
+            while batch:
+                # The next request is ready to leave, so that the target works while this is read.
+                send = self._sender(following := self._next_batch())
+                reply = pending()
+                pending = send()
+                advance(self._deliver(batch, reply))
+                batch = following if self._target.remaining else []
+                if not batch and self._target.remaining:
+                    pending = self._sender(batch := self._next_batch())()
+        unfinished = np.flatnonzero(self._outcomes.endings == Ending.UNFINISHED)
+        return self._outcomes.take(slice(unfinished.min(initial=len(self._records))))
+
+    def _next_batch(self) -> list[_Walker]:
+        """Enough to fill a request. A block is sent whole or not at all: a part decides nothing."""
+        while self._started < len(self._records) and self._running < self._together:
+            if self._running and self._reserved + self._worst > self._unsent:
+                break
+            self._waiting.append(self._start(self._started))
+            self._started, self._running = self._started + 1, self._running + 1
+            self._reserved += self._worst
+        batch: list[_Walker] = []
+        rows, room = 0, self._target.description.batch_rows
+        while self._waiting:
+            more = rows + len(self._waiting[0].probes)
+            if more > self._unsent or (batch and more > room):
+                break
+            batch.append(self._waiting.popleft())
+            rows = more
+        self._unsent, self._reserved = self._unsent - rows, self._reserved - rows
+        return batch
+
+    def _start(self, row: int) -> _Walker:
+        records, auxiliary, name = self._records, self._auxiliary, str(self._records.ids[row])
+        space = space_of(records.inputs(slice(row, row + 1))[0], self._spec)
+        if not len(space.origin):
+            raise LeakgaugeError(
+                f"The record {name!r} has no number that varies, so a search has nowhere to go."
+            )
+
+        def others() -> Iterator[Array]:
+            if auxiliary is not None:
+                pool = np.flatnonzero(auxiliary.y != records.y[row])
+                random = stream(self._seed, "search start", name)
+                while len(pool):
+                    yield space.to_unit(auxiliary.inputs(random.choice(pool, 1))[0])
+
+        shape = self._spec.shape if self._spec.is_image else None
+        record = Record(space.origin, shape, others(), self._seed, name, self._helper)
+        walk = self._search.walk(record)
+        return _Walker(row, space, walk, next(walk))
+
+    def _wanted(self, batch: list[_Walker]) -> Array:
+        return np.repeat(self._labels[[w.row for w in batch]], [len(w.probes) for w in batch])
+
+    def _sender(self, batch: list[_Walker]) -> Callable[[], Pending]:
+        if not batch:
+            return lambda: tuple
+        dtype = object if self._spec.columns else np.float32
+        inputs = np.concatenate([w.space.to_inputs(w.probes) for w in batch], dtype=dtype)
+        endpoint = self._search.endpoint
+        labels = self._wanted(batch) if endpoint == "gradient" else None
+        return partial(self._target.begin, endpoint, inputs.reshape(-1, *self._spec.shape), labels)
+
+    def _deliver(self, batch: list[_Walker], reply: Reply) -> int:
+        """Hands each search its answers, and gives the number of searches that ended."""
+        endpoint, wanted = self._search.endpoint, self._wanted(batch)[: len(reply[0])]
+        detail = wrong = (reply[0] if endpoint == "label" else reply[0].argmax(axis=1)) != wanted
+        if endpoint == "score":
+            detail = confidence(reply[0], wanted, self._target.description.disclosure.floor)
+        elif endpoint == "gradient":
+            detail = reply[1].reshape(len(wanted), math.prod(self._spec.shape))
+        running, end = self._running, 0
+        for walker in batch:
+            start, end = end, end + len(walker.probes)
+            if end > len(wanted):
+                self.queries[walker.row] += len(wanted) - start
+                break
+            self.queries[walker.row] += end - start
+            own = detail[start:end]
+            seen = Seen(wrong[start:end], walker.space.moving(own) if own.ndim > 1 else own)
+            try:
+                walker.probes = walker.walk.send(seen)
+                self._waiting.append(walker)
+            except StopIteration as ended:
+                self._outcomes.put(walker.row, ended.value)
+                self.decided_at[walker.row] = self._answered + end
+                self._reserved -= self._worst - int(self.queries[walker.row])
+                self._running -= 1
+        self._answered += len(wanted)
+        return running - self._running

@@ -1,0 +1,47 @@
+"""Projected gradient descent (Madry et al.) in an L∞ ball, from gradients."""
+
+import math
+
+import numpy as np
+from pydantic import Field
+
+from leakgauge.searches.base import (
+    MISCLASSIFIED,
+    Ending,
+    Outcome,
+    Record,
+    Search,
+    Walk,
+    clipped,
+    distance,
+)
+
+
+class PGD(Search):
+    endpoint = "gradient"
+    iterations: int = Field(default=50, ge=1, le=1_000_000)
+    epsilon: float = Field(default=3 / 255, gt=0, le=1)
+    alpha: float = Field(default=0.001, gt=0, le=1)
+    random_start: bool = True
+
+    def most_queries(self, dimensions: int) -> int:
+        return 1 + self.random_start + self.iterations
+
+    def walk(self, record: Record) -> Walk:
+        origin = point = record.origin[None]
+        low, high = clipped(origin - self.epsilon), clipped(origin + self.epsilon)
+        seen = yield origin
+        if seen.wrong[0]:
+            return MISCLASSIFIED
+        if self.random_start:
+            offset = record.random.uniform(-self.epsilon, self.epsilon, origin.shape)
+            point = clipped(origin + offset.astype(np.float32))
+            seen = yield point
+        steps = 0
+        while not seen.wrong[0]:
+            if steps == self.iterations:
+                return Outcome(steps + 1, Ending.CAPPED, self.epsilon * math.sqrt(origin.size))
+            point = np.minimum(np.maximum(point + self.alpha * np.sign(seen.detail), low), high)
+            seen = yield point
+            steps += 1
+        return Outcome(steps, Ending.SUCCEEDED, distance(point, origin))

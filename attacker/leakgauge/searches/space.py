@@ -1,0 +1,62 @@
+"""Between a model's inputs and the unit cube in which searches move."""
+
+import numpy as np
+
+from leakgauge_models import cells
+from leakgauge_models.arrays import Array
+from leakgauge_models.spec import ModelSpec
+
+
+class ImageSpace:
+    """Pixels are in the unit cube already."""
+
+    def __init__(self, record: Array) -> None:
+        self.origin = record.reshape(-1)
+
+    def to_unit(self, row: Array) -> Array:
+        return row.reshape(-1)
+
+    def to_inputs(self, points: Array) -> Array:
+        return points
+
+    def moving(self, gradients: Array) -> Array:
+        return gradients
+
+
+class TableSpace:
+    """Each feature is scaled by its range. Text, a missing cell and a constant never move."""
+
+    def __init__(self, record: Array, spec: ModelSpec) -> None:
+        self._record, self._values = record, _values(record)
+        # A record outside the stated range stretches it, so that it is still its own origin.
+        low, high = np.minimum(spec.low, self._values), np.maximum(spec.high, self._values)
+        self._free = high > low
+        self._low, self._high = low[self._free], high[self._free]
+        self._span = self._high - self._low
+        self.origin = self.to_unit(record)
+
+    def to_unit(self, row: Array) -> Array:
+        unit = (_values(row)[self._free] - self._low) / self._span
+        return np.asarray(np.nan_to_num(unit, nan=0.5).clip(0, 1), np.float32)
+
+    def to_inputs(self, points: Array) -> Array:
+        # As an offset from the record, so that the origin maps back to it exactly.
+        moved = self._values[self._free] + (points - self.origin) * self._span
+        inputs = np.tile(self._record, (len(points), 1))
+        inputs[:, self._free] = moved.clip(self._low, self._high)
+        return inputs
+
+    def moving(self, gradients: Array) -> Array:
+        scaled: Array = gradients[:, self._free] * self._span
+        return scaled
+
+
+def _values(row: Array) -> Array:
+    return cells.numbers(row[None])[0] if cells.are_cells(row) else row
+
+
+Space = ImageSpace | TableSpace
+
+
+def space_of(record: Array, spec: ModelSpec) -> Space:
+    return ImageSpace(record) if spec.is_image else TableSpace(record, spec)

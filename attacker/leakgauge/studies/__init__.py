@@ -1,0 +1,1 @@
+"""A grid of experiments from one file, run against a service that the study starts."""

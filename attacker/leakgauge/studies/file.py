@@ -1,0 +1,165 @@
+"""A study file, and the cells that it stands for."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from leakgauge.quantities import parse_size
+from leakgauge_models.data.table_options import TableOptions
+from leakgauge_models.disclosure import Disclosure
+from leakgauge_models.settings import Settings
+
+NONE, MATCHED = "none", "matched"
+MOST_CELLS = 100_000
+
+
+def _listed(value: Any) -> Any:
+    """One value may be written without its brackets."""
+    return value if isinstance(value, list | tuple) else [value]
+
+
+_Several = BeforeValidator(_listed), Field(min_length=1)
+Names = Annotated[tuple[str, ...], *_Several]
+Counts = Annotated[tuple[Annotated[int, Field(ge=1, le=1000)], ...], *_Several]
+Seeds = Annotated[tuple[int, ...], *_Several]
+
+
+class Size(NamedTuple):
+    """ "20%", 500 or "bottom 20%"."""
+
+    from_bottom: bool
+    count: int  # type: ignore[assignment]
+
+    @classmethod
+    def of(cls, size: str | int, total: int) -> "Size":
+        text = str(size).lower().strip()
+        amount = text.removeprefix("bottom").removeprefix("top")
+        return cls(text.startswith("bottom"), min(total, parse_size(amount, total, "A size")))
+
+
+class Subset(Settings):
+    """Part of another model's candidates, as that model's references rank them."""
+
+    of: str
+    ranking: str = "lgr"
+    size: str | int
+
+
+class Model(Settings):
+    arch: str
+    preset: str | None = None
+    recipe: dict[str, Any] = Field(default_factory=dict)
+    data: str | None = None
+    auxiliary: str | None = None
+    candidates: int | None = Field(default=None, ge=4)
+    auxiliary_records: int | None = Field(default=None, ge=4)
+    members: str | None = None
+    subset: Subset | None = None
+
+
+class Variant(Settings):
+    method: str
+    options: dict[str, Any] = Field(default_factory=dict)
+
+
+class Limit(Settings):
+    rate: str | None = None
+    quota: int | None = Field(default=None, ge=1)
+
+
+class Cell(NamedTuple):
+    """One value on each axis. Seeds and resamples are averaged; the others name a figure."""
+
+    target: str
+    defence: str
+    limit: str
+    ranker: str
+    pairs: int
+    ranking_pairs: int | None
+    protocol: str
+    ranking: str
+    method: str
+    size: str | int
+    seed: int
+    resample: int
+
+
+AXES = Cell._fields[:-2]
+
+
+class Experiment(Settings):
+    title: str
+    caption: str = ""
+    targets: Names
+    defences: Names = (NONE,)
+    limits: Names = (NONE,)
+    rankers: Names = (MATCHED,)
+    pairs: Counts | None = None
+    ranking_pairs: Counts | None = None
+    protocols: Annotated[tuple[Literal["deployed", "paper"], ...], *_Several] = ("deployed",)
+    rankings: Names = ("lgr",)
+    methods: Names = ("lira",)
+    sizes: Annotated[tuple[str | int, ...], *_Several] = ("100%",)
+    seeds: Seeds | None = None
+    resamples: int = Field(default=1, ge=1, le=1000)
+    pool: int | None = Field(default=None, ge=2)
+    trials: int = Field(default=1, ge=1, le=100)
+    fpr: str | float = "0.1%"
+    tolerated: int | None = Field(default=None, ge=0)
+    metrics: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
+    columns: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ("metric",)
+    plot: Literal["line", "roc", "histogram", "scatter"] | None = None
+
+
+class Study(Settings):
+    title: str = "Study"
+    data: str | None = None
+    auxiliary: str | None = None
+    table: TableOptions = TableOptions()
+    pairs: int = Field(default=8, ge=1, le=1000)
+    seeds: Seeds = (0,)
+    monitor: dict[str, Any] = Field(default_factory=dict)
+    models: dict[str, Model]
+    variants: dict[str, Variant] = Field(default_factory=dict)
+    defences: dict[str, Disclosure] = Field(default_factory=dict)
+    limits: dict[str, Limit] = Field(default_factory=dict)
+    experiments: tuple[Experiment, ...] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _within_limits(self) -> Self:
+        sizes = (math.prod(map(len, self.axes(each).values())) for each in self.experiments)
+        if sum(sizes) > MOST_CELLS:
+            raise ValueError(f"a study may have at most {MOST_CELLS:,} cells")
+        return self
+
+    def axes(self, experiment: Experiment) -> dict[str, tuple[Any, ...]]:
+        values: list[tuple[Any, ...]] = [
+            experiment.targets,
+            experiment.defences,
+            experiment.limits,
+            experiment.rankers,
+            experiment.pairs or (self.pairs,),
+            experiment.ranking_pairs or (None,),
+            experiment.protocols,
+            experiment.rankings,
+            experiment.methods,
+            experiment.sizes,
+            experiment.seeds or self.seeds,
+            tuple(range(experiment.resamples)),
+        ]
+        return {a: tuple(dict.fromkeys(v)) for a, v in zip(Cell._fields, values, strict=True)}
+
+    def cells(self, experiment: Experiment) -> Iterator[Cell]:
+        return itertools.starmap(Cell, itertools.product(*self.axes(experiment).values()))
+
+    def variant(self, name: str) -> Variant:
+        return self.variants.get(name) or Variant(method=name)
+
+    def defence(self, name: str) -> Disclosure:
+        return self.defences.get(name) or Disclosure()
+
+    def limit(self, name: str) -> Limit:
+        return self.limits.get(name) or Limit()

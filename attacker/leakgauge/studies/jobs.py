@@ -1,0 +1,201 @@
+"""The runs behind a study's cells, and the services that they query."""
+
+import re
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
+from itertools import groupby
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from loky import cpu_count
+
+from leakgauge.methods import make_method
+from leakgauge.methods.base import Knowledge, Method
+from leakgauge.methods.by_search import BySearch
+from leakgauge.rankings import RANDOM
+from leakgauge.references.collection import References
+from leakgauge.runs.execution import execute
+from leakgauge.runs.plan import Plan, RunSettings
+from leakgauge.runs.rehearsal import Rehearsal
+from leakgauge.runs.stored import Run, read_run
+from leakgauge.service_process import serving
+from leakgauge.studies.file import MATCHED, NONE
+from leakgauge.studies.workshop import Workshop
+from leakgauge.targets.base import Target
+from leakgauge.targets.remote import RemoteTarget
+from leakgauge.targets.reusing import ReusingTarget, reply_store
+from leakgauge_models.arrays import Array
+from leakgauge_models.console import say
+from leakgauge_models.errors import LeakgaugeError
+from leakgauge_models.seeds import stream
+from leakgauge_models.storage import digest, write_json
+
+_NO_RULES = {"near_duplicates": False, "training_records": False}
+_SHARED_NOTE = (
+    "This run scored the records that a study's cells need, which the truth may have helped to "
+    "choose. Read its leakage from the study's tables."
+)
+
+
+class Live(NamedTuple):
+    """What makes a job one real run, as a user would make it, with a client of its own."""
+
+    ranking: str
+    ranker: str
+    ranking_pairs: int
+    top: int
+    fpr: float
+    quota: int | None
+
+
+class Job(NamedTuple):
+    """Without `live`, one run scores every record that any cell needs of this method."""
+
+    target: str
+    seed: int
+    defence: str
+    method: str
+    pairs: int
+    live: Live | None = None
+
+
+@dataclass(frozen=True)
+class _Pending:
+    job: Job
+    rows: Array | None
+    out: Path
+
+    @property
+    def client(self) -> str:
+        return f"study-{self.out.name[-12:]}"
+
+
+class Jobs:
+    def __init__(self, workshop: Workshop, folder: Path) -> None:
+        self._workshop, self._folder, self._study = workshop, folder, workshop.study
+        self.runs: dict[Job, Run] = {}
+        self._rehearsal, self.places = cache(self._new_rehearsal), cache(self._places)
+
+    def run_all(self, wanted: Mapping[Job, Array | None]) -> None:
+        """`wanted` has a mask over the candidates for each job that is not live."""
+        pending = []
+        for job, mask in wanted.items():
+            rows = None if mask is None else _shuffled(mask)
+            if (run := _finished(out := self._out(job, rows))) is None:
+                pending.append(_Pending(job, rows, out))
+            else:
+                self.runs[job] = run
+        pending.sort(key=lambda each: each.job[:3])
+        for _, group in groupby(pending, key=lambda each: each.job[:3]):
+            self._run_against_one_service(list(group))
+
+    def rehearsal(self, job: Job) -> Rehearsal:
+        return self._rehearsal(job._replace(live=None, seed=0))
+
+    def rankers(self, job: Job, ranking: str, ranker: str, pairs: int) -> References:
+        if ranking == RANDOM:
+            ranker, pairs = MATCHED, job.pairs
+        return self._workshop.references(job.target, ranker, pairs, 0, NONE)
+
+    def _places(self, job: Job) -> Array:
+        """Where each candidate [N] stands in the job's run, or -1."""
+        place = {name: index for index, name in enumerate(self.runs[job].ids.tolist())}
+        ids = self._workshop.data(job.target)[0].ids
+        return np.array([place.get(name, -1) for name in ids.tolist()])
+
+    def _new_rehearsal(self, job: Job) -> Rehearsal:
+        return Rehearsal(self._method(job), self._knowledge(job, with_references=True))
+
+    def _method(self, job: Job) -> Method:
+        variant = self._study.variant(job.method)
+        # References train on halves, so they would not resemble a target with chosen members.
+        matched = self._study.models[job.target].members is None
+        return make_method(variant.method, variant.options, has_references=matched)
+
+    def _uses_references(self, job: Job) -> bool:
+        return job.live is not None or self._method(job).needs().references
+
+    def _knowledge(self, job: Job, with_references: bool) -> Knowledge:
+        workshop, references = self._workshop, None
+        if with_references:
+            references = workshop.references(job.target, MATCHED, job.pairs, 0, job.defence)
+        # One seed for methods, so that targets of every seed share the work done on references.
+        seed = job.seed if job.live else 0
+        return Knowledge(*workshop.data(job.target), references, seed)
+
+    def _out(self, job: Job, rows: Array | None) -> Path:
+        study, auxiliary = self._study, self._workshop.data(job.target)[1]
+        key = digest(
+            version("leakgauge"),
+            self._workshop.target(job.target, job.seed).manifest.model_dump(),
+            auxiliary and auxiliary.fingerprint,
+            study.defence(job.defence).model_dump(),
+            [study.variant(job.method).method, self._method(job).options()],
+            job.pairs if self._uses_references(job) else None,
+            [*job.live, study.monitor] if job.live else rows,
+        )
+        name = re.sub(r"[^\w-]+", "-", f"{job.target[:40]}-seed{job.seed}-{job.method[:40]}")
+        return self._folder / f"{name}-{key[:12]}"
+
+    def _run_against_one_service(self, group: list[_Pending]) -> None:
+        workshop, first = self._workshop, group[0].job
+        # Trained first, so that no service waits idle beside the training.
+        knowledge = [self._knowledge(each.job, self._uses_references(each.job)) for each in group]
+        files = workshop.work / "services" / uuid.uuid4().hex[:12]
+        quotas = {p.client: {"quota": p.job.live.quota} for p in group if p.job.live}
+        watched = self._study.monitor if quotas else _NO_RULES
+        config: dict[str, object] = {
+            "disclosure": self._study.defence(first.defence).model_dump(),
+            "monitor": watched,
+        }
+        config |= {"limits": {"clients": quotas}, "log": "queries.sqlite"}
+        write_json(files / "service.json", {**config, "threads": cpu_count()})
+        target = workshop.target(first.target, first.seed).folder
+        with (
+            serving(target, files / "service.log", "--config", files / "service.json") as service,
+            reply_store(workshop.work / "replies.sqlite") as store,
+        ):
+            for each, known in zip(group, knowledge, strict=True):
+                # Jobs that differ only in what their method ignores, such as pairs, are one run.
+                if (twin := _finished(each.out)) is not None:
+                    self.runs[each.job] = twin
+                    continue
+                say(f"Running {each.out.name}.", workshop.progress)
+                with RemoteTarget(service.address, client=each.client) as remote:
+                    fresh = each.job.live or isinstance(self._method(each.job), BySearch)
+                    self._run(each, known, remote if fresh else ReusingTarget(remote, store))
+
+    def _run(self, pending: _Pending, knowledge: Knowledge, target: Target) -> None:
+        job, live, rows = pending.job, pending.job.live, pending.rows
+        settings = RunSettings(
+            method=self._study.variant(job.method).method,
+            options=self._method(job).options(),
+            ranking=RANDOM,
+            seed=knowledge.seed,
+        )
+        if live is None:
+            settings = settings.changed(rehearsals=0)
+            plan = Plan(settings, knowledge, target.describe(), notes=[_SHARED_NOTE])
+        else:
+            settings = settings.changed(ranking=live.ranking, top=live.top, fpr=live.fpr)
+            rankers = self.rankers(job, *live[:3])
+            plan = Plan(settings, knowledge, target.describe(), rankers)
+        self.runs[job] = execute(plan, target, pending.out, self._workshop.progress, rows)
+
+
+def _finished(out: Path) -> Run | None:
+    """None for a run that is missing, damaged or cut short by a failure: it is made again."""
+    try:
+        run = read_run(out)
+    except LeakgaugeError:
+        return None
+    return None if run._manifest.stopped_by == "failure" else run
+
+
+def _shuffled(mask: Array) -> Array:
+    rows = stream(0, "study", "rows").permutation(len(mask))
+    return np.asarray(rows[mask[rows]])

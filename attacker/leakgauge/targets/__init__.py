@@ -1,0 +1,1 @@
+"""The client's only route to a model."""

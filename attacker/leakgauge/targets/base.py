@@ -1,0 +1,142 @@
+"""What every target offers: a description, one request at a time, and perhaps its exposure."""
+
+import math
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from leakgauge_models.arrays import Array
+from leakgauge_models.cells import are_cells, row_bytes
+from leakgauge_models.data import Dataset
+from leakgauge_models.disclosure import Disclosure
+from leakgauge_models.errors import LeakgaugeError
+from leakgauge_models.settings import Settings
+from leakgauge_models.spec import ModelSpec
+from leakgauge_models.storage import digest
+
+# score: probabilities [rows, classes]. label: columns [rows].
+# gradient: logits [rows, classes], and the gradient of −φ [rows, *shape].
+Reply = tuple[Array, ...]
+Pending = Callable[[], Reply]
+_BEST_REQUEST_BYTES = 2**20  # searches move the most rows a second near this size
+_FRAMING_BYTES, _COLUMN_BYTES = 256, 24
+
+
+class Rate(Settings):
+    queries: int
+    seconds: int
+
+    def __str__(self) -> str:
+        return f"{self.queries:,} queries in {self.seconds:,} s"
+
+    def least_seconds(self, queries: int) -> int:
+        """A full window passes at once; each further one has to be waited for."""
+        return max(0, queries - 1) // self.queries * self.seconds
+
+
+@dataclass(frozen=True)
+class Description:
+    name: str
+    spec: ModelSpec
+    fingerprint: str
+    endpoints: tuple[str, ...]
+    disclosure: Disclosure
+    client: str = ""
+    max_rows: int = 4096
+    max_bytes: int = 2**30
+    rate: Rate | None = None
+    quota_remaining: int | None = None
+
+    @property
+    def answers(self) -> str:
+        """Equal where two targets give the same replies."""
+        return digest(self.fingerprint, self.disclosure.model_dump())
+
+    @property
+    def batch_rows(self) -> int:
+        rows = max(1, min(self.max_rows, self._room // (4 * math.prod(self.spec.shape) + 8)))
+        if self.rate is None:
+            return rows
+        # Equal requests that fill a window, so that little of the rate goes unused.
+        return self.rate.queries // math.ceil(self.rate.queries / rows)
+
+    def rows_that_fit(self, inputs: Array) -> int:
+        """How many of the leading rows one request can carry."""
+        rows = inputs[: self.batch_rows]
+        if not are_cells(rows) or not len(rows):
+            return len(rows)
+        return max(1, int(((row_bytes(rows) + 8).cumsum() <= self._room).sum()))
+
+    @property
+    def _room(self) -> int:
+        names = sum(len(name.encode()) + _COLUMN_BYTES for name in self.spec.columns or ())
+        return min(_BEST_REQUEST_BYTES, self.max_bytes - _FRAMING_BYTES - names)
+
+
+class Alarm(Settings):
+    rule: str
+    query_number: int
+
+
+class Exposure(Settings):
+    """The service's own account of a run."""
+
+    queries: int
+    requests: int
+    refusals: int
+    near_duplicates: int
+    training_record_hits: int
+    earlier_queries: int
+    rules: tuple[str, ...]
+    alarms: tuple[Alarm, ...]
+
+
+def new_tag() -> str:
+    return uuid.uuid4().hex[:12]
+
+
+@dataclass
+class Traffic:
+    """One run's tag, and the client's own count of what the run sent."""
+
+    run: str = field(default_factory=new_tag)
+    requests: int = 0
+    refusals: int = 0
+    bytes_sent: int = 0
+    bytes_received: int = 0
+    seconds_waited: float = 0.0
+    seconds_reused: float = 0.0  # what stored replies took when they were first bought
+
+
+class TargetFailed(LeakgaugeError):
+    """The target will answer no more of this run."""
+
+
+class Refused(TargetFailed):
+    """The service said so, and charged nothing for the request."""
+
+
+class ReplyLost(Exception):
+    """The request may or may not have been answered, and can be sent again."""
+
+
+class QuotaSpent(Refused):
+    """The service's quota for this client has run out."""
+
+
+class NotObserved(LeakgaugeError):
+    """Exposure is not available. The message says why."""
+
+
+class Target(Protocol):
+    def describe(self, like: Dataset | None = None) -> Description:
+        """`like` fills in what a server does not say of its inputs and classes."""
+
+    def request(
+        self, endpoint: str, inputs: Array, labels: Array | None, traffic: Traffic
+    ) -> Pending:
+        """Send at most `batch_rows` rows. The result gives replies to all, or TargetFailed."""
+
+    def exposure(self, run: str) -> Exposure:
+        """Raises NotObserved where nobody was watching, or the caller may not ask."""

@@ -1,0 +1,78 @@
+"""One run's use of a target: split into requests, counted, and held within a budget."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from leakgauge.targets.base import (
+    Description,
+    Pending,
+    QuotaSpent,
+    Reply,
+    ReplyLost,
+    Target,
+    TargetFailed,
+    Traffic,
+)
+from leakgauge_models.arrays import Array
+
+
+class BudgetedTarget:
+    def __init__(
+        self, target: Target, budget: int | None = None, description: Description | None = None
+    ) -> None:
+        self._target = target
+        self.description = description or target.describe()
+        self.traffic = Traffic()
+        self.queries = 0
+        self.unconfirmed = 0  # rows whose reply was lost; the service may have charged them
+        caps = {"budget": budget, "quota": self.description.quota_remaining}
+        self._cap, self.cap_name = min(
+            (math.inf if cap is None else cap, name) for name, cap in caps.items()
+        )
+        self.failure: TargetFailed | None = None
+
+    @property
+    def remaining(self) -> float:
+        return max(0, self._cap - self.queries - self.unconfirmed)
+
+    def ask(self, endpoint: str, inputs: Array, labels: Array | None = None) -> Reply:
+        """Replies to the leading rows. There are fewer than asked only once nothing remains."""
+        return self.begin(endpoint, inputs, labels)()
+
+    def begin(self, endpoint: str, inputs: Array, labels: Array | None = None) -> Pending:
+        """`ask`, with the first request sent now. Call the result before beginning another."""
+
+        def send(done: int) -> tuple[int, Pending]:
+            count = int(min(self.description.rows_that_fit(inputs[done:]), self.remaining))
+            if not count:
+                return 0, tuple
+            rows = slice(done, done + count)
+            wanted = None if labels is None else labels[rows]
+            return count, self._target.request(endpoint, inputs[rows], wanted, self.traffic)
+
+        def finish(count: int, pending: Pending) -> Reply:
+            parts, before = [self._no_reply(endpoint)], self.queries
+            try:
+                while count:
+                    try:
+                        parts.append(pending())
+                        self.queries += count
+                    except ReplyLost:
+                        self.unconfirmed += count
+                    count, pending = send(self.queries - before)
+            except QuotaSpent:
+                self._cap, self.cap_name = self.queries, "quota"
+            except TargetFailed as failure:
+                self._cap, self.cap_name, self.failure = self.queries, "failure", failure
+            return tuple(np.concatenate(column) for column in zip(*parts, strict=True))
+
+        return partial(finish, *send(0))
+
+    def _no_reply(self, endpoint: str) -> Reply:
+        spec = self.description.spec
+        if endpoint == "label":
+            return (np.empty(0, np.int64),)
+        outputs = np.empty((0, len(spec.classes)), np.float32)
+        return (outputs,) if endpoint == "score" else (outputs, np.empty((0, *spec.shape), "f4"))

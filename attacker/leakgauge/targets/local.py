@@ -1,0 +1,49 @@
+"""A model in this process."""
+
+from pathlib import Path
+
+from leakgauge.targets.base import Description, Exposure, NotObserved, Pending, Reply, Traffic
+from leakgauge_models.arrays import Array
+from leakgauge_models.data import Dataset
+from leakgauge_models.disclosure import Disclosure
+from leakgauge_models.seeds import stream
+from leakgauge_models.spec import Classifier
+from leakgauge_models.target_manifest import model_file
+
+
+class ModelTarget:
+    def __init__(self, model: Classifier, disclosure: Disclosure | None = None) -> None:
+        self._model, self._disclosure = model, disclosure or Disclosure()
+        self._noise = stream(0, "noise", model.fingerprint)
+
+    def describe(self, like: Dataset | None = None) -> Description:
+        model = self._model
+        said = model.spec, model.fingerprint, model.endpoints, self._disclosure
+        return Description("in process", *said)
+
+    def request(
+        self, endpoint: str, inputs: Array, labels: Array | None, traffic: Traffic
+    ) -> Pending:
+        traffic.requests += 1
+        return lambda: self._answer(endpoint, inputs, labels)
+
+    def _answer(self, endpoint: str, inputs: Array, labels: Array | None) -> Reply:
+        if labels is not None:
+            answer = self._model.gradients(inputs, labels, of_confidence=True)
+            return answer.logits, answer.gradient
+        disclose = (
+            self._disclosure.labels if endpoint == "label" else self._disclosure.probabilities
+        )
+        return (disclose(self._model.logits(inputs), self._noise),)
+
+    def exposure(self, run: str) -> Exposure:
+        raise NotObserved("the model ran in process, with no service to watch")
+
+
+class LocalTarget(ModelTarget):
+    """The model of a TARGET folder, queried in this process: no limits, and no exposure."""
+
+    def __init__(self, folder: Path | str) -> None:
+        from leakgauge_models.network import Network
+
+        super().__init__(Network.load(model_file(Path(folder))))

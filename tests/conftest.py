@@ -1,0 +1,81 @@
+"""A small real target with its references, and real services on loopback."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+import leakgauge
+from leakgauge_models.data import Dataset, load_data
+from leakgauge_models.membership import members_among, read_membership
+from leakgauge_models.recipe import Recipe
+from leakgauge_service.config import ServiceConfig
+from leakgauge_service.served_network import ServedNetwork
+from leakgauge_service.server import serving
+from leakgauge_service.target_folder import train_target
+from owners import write_clinic
+
+settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+
+@dataclass
+class World:
+    folder: Path
+    candidates: Dataset
+
+    def __getattr__(self, name):
+        files = {"data": "data.npz", "auxiliary": "auxiliary.npz", "truth": "target/membership.csv"}
+        return self.folder / files.get(name, name)
+
+    def member(self, ids):
+        return members_among(ids, read_membership(self.truth), self.truth)
+
+
+@pytest.fixture(scope="session")
+def world(tmp_path_factory):
+    """1,000 Fashion-MNIST candidates at 14×14. `stranger` is a target that saw none of them."""
+    images = load_data("fashion-mnist")
+    images = Dataset(images.x[:, :, ::2, ::2].copy(), images.y, images.ids, images.classes)
+    made = World(tmp_path_factory.mktemp("world"), images.take(slice(1000)))
+    made.candidates.save(made.data)
+    images.take(slice(1000, 1600)).save(made.auxiliary)
+    images.take(slice(2000, 3000)).save(made.folder / "others.npz")
+    recipe = Recipe(arch="mlp", epochs=30, batch_size=50, learning_rate=0.01)
+    train_target(str(made.data), recipe, made.target)
+    train_target(str(made.folder / "others.npz"), recipe, made.stranger)
+    recipe_file = made.target / "recipe.json"
+    leakgauge.rank(made.data, recipe=recipe_file, auxiliary=made.auxiliary, pairs=4, out=made.refs)
+    return made
+
+
+@pytest.fixture(scope="session")
+def clinic(tmp_path_factory):
+    """A folder with train.csv, test.csv and a random-forest Pipeline in model.skops."""
+    write_clinic(folder := tmp_path_factory.mktemp("clinic"))
+    return folder
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Starts a service around a model or a TARGET folder, with the given configuration."""
+    numbers = count()
+    with ExitStack() as stack:
+
+        def start(model, training_set=None, log=None, **config):
+            if isinstance(model, Path):
+                training_set = load_data(model / "members.npz")
+                model = ServedNetwork.load(model / "model.safetensors")
+            checked = ServiceConfig.checked(
+                {"listen": "127.0.0.1:0", "metrics": "127.0.0.1:0", **config}
+            )
+            log = log or tmp_path / f"log{next(numbers)}.sqlite"
+            return stack.enter_context(serving(model, checked, log, training_set))
+
+        start.stop_all = stack.close
+        yield start
