@@ -1,0 +1,6 @@
+apiVersion: 1
+providers:
+  - name: leakgauge
+    type: file
+    options:
+      path: $DASHBOARDS

@@ -1,0 +1,56 @@
+rule_files: [alerts.yml]
+evaluation_interval: 1m
+tests:
+  - name: an alarm fires on its first sample, clears, and fires again on the next
+    interval: 1m
+    input_series:
+      - series: leakgauge_alarms_total{client="probe",rule="training-records"}
+        values: _x4 1x40 2x5
+    alert_rule_test:
+      - { eval_time: 3m, alertname: LeakgaugeAlarm, exp_alerts: [] }
+      - eval_time: 5m
+        alertname: LeakgaugeAlarm
+        exp_alerts: &alarm
+          - exp_labels: { severity: warning, client: probe, rule: training-records }
+            exp_annotations: { summary: probe passed the training-records rule }
+      - { eval_time: 30m, alertname: LeakgaugeAlarm, exp_alerts: [] }
+      - { eval_time: 47m, alertname: LeakgaugeAlarm, exp_alerts: *alarm }
+
+  - name: a quota alerts only once it is spent
+    interval: 1m
+    input_series:
+      - series: leakgauge_quota_remaining{client="probe"}
+        values: 100 1 0
+    alert_rule_test:
+      - { eval_time: 1m, alertname: LeakgaugeQuotaSpent, exp_alerts: [] }
+      - eval_time: 2m
+        alertname: LeakgaugeQuotaSpent
+        exp_alerts:
+          - exp_labels: { severity: info, client: probe }
+            exp_annotations: { summary: probe has spent its quota }
+
+  - name: steady refusals alert, and busy answered traffic does not
+    interval: 1m
+    input_series:
+      - series: leakgauge_requests_total{client="probe",endpoint="score",outcome="rate_limited"}
+        values: 0+60x15
+      - series: leakgauge_requests_total{client="ordinary",endpoint="score",outcome="ok"}
+        values: 0+6000x15
+    alert_rule_test:
+      - eval_time: 14m
+        alertname: LeakgaugeRefusals
+        exp_alerts:
+          - exp_labels: { severity: info, client: probe }
+            exp_annotations: { summary: probe keeps being refused }
+
+  - name: silence from the service is not taken for safety
+    interval: 1m
+    input_series:
+      - series: up{job="leakgauge"}
+        values: 1 0 0 0
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: LeakgaugeUnwatched
+        exp_alerts:
+          - exp_labels: { severity: critical, job: leakgauge }
+            exp_annotations: { summary: "The service cannot be scraped, so no alarm would be seen" }
