@@ -1,0 +1,32 @@
+"""make bench, or some of it: make bench BENCH="serving simba --repeats 5"."""
+
+import argparse
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks import growth, searching, serving, training
+from leakgauge import LeakgaugeError
+
+PARTS = {
+    "mlp": training.mlp_references,
+    "cnn": training.cnn_references,
+    "serving": serving.serving,
+    "simba": searching.simba,
+    "hsja": searching.hop_skip_jump,
+    "candidates": growth.candidates,
+    "memory": growth.service_memory,
+}
+
+parser = argparse.ArgumentParser("make bench")
+parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; default: all")
+parser.add_argument("--repeats", type=int, default=3)
+parser.add_argument("--cifar10", default="cifar10", metavar="DATA", help="its training split")
+options = parser.parse_args()
+if unknown := set(options.parts) - set(PARTS):
+    parser.error(f"there is no part {min(unknown)}")
+with TemporaryDirectory() as folder:
+    for name in options.parts or PARTS:
+        try:
+            PARTS[name](Path(folder), options)
+        except LeakgaugeError as error:
+            print(f"{name}: NOT MEASURED. {error}")

@@ -1,0 +1,110 @@
+"""Score against MLServer and a bare grpcio server. One caller sends ready-made messages."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from itertools import cycle
+from pathlib import Path
+
+import grpc
+import joblib
+import numpy as np
+from sklearn.neural_network import MLPClassifier
+
+from benchmarks.ratios import fastest, show, take_turns
+from benchmarks.subject import KEY, guarded_service, trained_target
+from e2e.processes import eventually, free_port, own_channel, started
+from leakgauge_models.data import load_data
+from leakgauge_models.network import Network
+from leakgauge_proto import calls, inference
+from leakgauge_proto import prediction_pb2 as wire
+from leakgauge_proto.channels import bearer
+from leakgauge_proto.tensors import decode, encode
+from owners import layers_of
+
+SECONDS, INFER = 2, f"/{inference.SERVICE}/ModelInfer"
+GOALS = {1: 1, 64: 2, 512: 2}
+
+
+@contextmanager
+def mlserver(target, folder, workers):
+    """The same weights in scikit-learn, with MLServer's own logging and metrics off."""
+    model = MLPClassifier((128,))
+    model.partial_fit(np.zeros((10, 784), np.float32), range(10), classes=range(10))
+    layers = layers_of(Network.load(target / "model.safetensors"))
+    model.coefs_, model.intercepts_ = map(list, zip(*layers, strict=True))
+    folder.mkdir()
+    joblib.dump(model, folder / "model.joblib")
+    settings = {"host": "127.0.0.1", "grpc_port": free_port(), "http_port": free_port()}
+    settings |= {"parallel_workers": workers, "debug": False, "metrics_endpoint": None}
+    (folder / "settings.json").write_text(json.dumps(settings))
+    served = {"name": "mlp", "implementation": "mlserver_sklearn.SKLearnModel"}
+    (folder / "model-settings.json").write_text(json.dumps(served))
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "cwd": folder}
+    one_thread = os.environ | {"OMP_NUM_THREADS": "1"}
+    with started(Path(os.environ["MLSERVER"]).resolve(), "start", folder, env=one_thread, **quiet):
+        yield own_channel(f"127.0.0.1:{settings['grpc_port']}").unary_unary(INFER)
+
+
+def score_request(rows):
+    return wire.ScoreRequest(inputs=encode(rows)).SerializeToString()
+
+
+def infer_request(rows, raw):
+    request = inference.message("ModelInferRequest")(model_name="mlp")
+    contents = request.raw_input_contents if raw else None
+    inference.add_tensor(request.inputs, contents, "x", rows.reshape(len(rows), -1))
+    request.outputs.add(name="predict_proba")
+    return request.SerializeToString()
+
+
+def rows_a_second(call, messages, batch):
+    started_at, endless, rows = time.perf_counter(), cycle(messages), 0
+    while (seconds := time.perf_counter() - started_at) < SECONDS:
+        call(next(endless))
+        rows += batch
+    return rows / seconds
+
+
+def _require_same_model(ours, theirs, rows):
+    def answered():
+        with suppress(grpc.RpcError):
+            return theirs(infer_request(rows, raw=True))
+
+    reply = inference.message("ModelInferResponse").FromString(eventually(answered))
+    (peer,) = inference.read_tensors(reply.outputs, reply.raw_output_contents).values()
+    said = wire.ScoreResponse.FromString(ours(score_request(rows))).probabilities
+    np.testing.assert_allclose(decode(said, wire.DTYPE_FLOAT32, ""), peer, atol=1e-4)
+
+
+def serving(folder, options):
+    target, images = trained_target(folder), load_data("fashion-mnist").inputs(slice(5120))
+    with ExitStack() as stack:
+        _, address, _ = stack.enter_context(guarded_service(target, folder / "serving"))
+        ours = partial(
+            own_channel(address).unary_unary(f"/{calls.SERVICE}/Score"), metadata=bearer(KEY)
+        )
+        script = Path(__file__).with_name("bare_server.py")
+        bare = stack.enter_context(started(sys.executable, script, stdin=subprocess.PIPE))
+        ceiling = own_channel(f"127.0.0.1:{int(bare.stdout.readline())}").unary_unary("/bare/Score")
+        sides = {"leakgauge": (ours, score_request), "bare grpcio": (ceiling, score_request)}
+        for workers in (0, 1):
+            call = stack.enter_context(mlserver(target, folder / f"mlserver{workers}", workers))
+            _require_same_model(ours, call, images[:8])
+            for form in ("raw", "typed"):
+                name = f"MLServer ({workers} workers, {form})"
+                sides[name] = call, partial(infer_request, raw=form == "raw")
+        for batch, goal in GOALS.items():
+            parts = np.split(images, len(images) // batch)
+            timed = {
+                name: partial(rows_a_second, call, [*map(message_of, parts)], batch)
+                for name, (call, message_of) in sides.items()
+            }
+            speeds = take_turns(timed, options.repeats)
+            peer = fastest(speeds, [name for name in speeds if "MLServer" in name])
+            show(f"Score at batch {batch}", "rows a second", speeds, peer, goal)
+            show("  its ceiling", "rows a second", speeds, "bare grpcio")

@@ -1,0 +1,49 @@
+import json
+import os
+import signal
+import sys
+
+import pytest
+
+from e2e.processes import eventually, started, working_in
+from helpers import BIN, command, strict_json
+
+needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+
+
+def test_the_demo_meets_its_figures(tmp_path):
+    printed = command("leakgauge", "demo", cwd=tmp_path).stdout
+    out = tmp_path / "leakgauge-demo"
+    runs = {run["name"]: run for run in strict_json(out / "report.json")["runs"]}
+    auc = {name: run["leakage"]["auc"]["value"] for name, run in runs.items()}
+    assert auc["lgr-top"] >= 0.95 and auc["random-top"] == pytest.approx(0.70, abs=0.04)
+    assert min(auc["imia-simba"], auc["imia-pgd"]) >= 0.90
+    log = command("leakgauge-service", "log", out / "target/queries.sqlite", "--format", "jsonl")
+    entries = [json.loads(line) for line in log.stdout.splitlines()]
+    for name, run in runs.items():
+        # The interval, since other processors round differently and so train other models.
+        assert run["leakage"]["flags"]["fpr"]["low"] <= 0.02
+        logged = sum(entry["rows"] for entry in entries if entry["client"] == name)
+        assert run["cost"]["queries"] == run["exposure"]["queries"] == logged
+    assert runs["query-all"]["leakage"]["flags"]["fpr"]["value"] <= 0.02
+    rules = {name: [a["rule"] for a in run["exposure"]["alarms"]] for name, run in runs.items()}
+    assert rules["lgr-top"] == ["training-records"] and "volume" in rules["query-all"]
+    assert printed.rstrip().endswith("leakgauge-demo/index.html")
+    eventually(lambda: not working_in(tmp_path), 10)
+
+
+@needs_proc
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["ctrl-c", "terminate"])
+def test_an_interrupted_demo_leaves_no_process(tmp_path, number):
+    with started(BIN / "leakgauge", "demo", cwd=tmp_path) as demo:
+        eventually(lambda: any("LokyProcess" in each for each in working_in(tmp_path)))
+        (os.killpg if number == signal.SIGINT else os.kill)(demo.pid, number)
+        _, errors = demo.communicate(timeout=60)
+    assert demo.returncode and "Traceback" not in errors
+    eventually(lambda: not working_in(tmp_path), 10)
+
+
+def test_the_demo_leaves_a_users_folder_alone(tmp_path):
+    (tmp_path / "target").mkdir()
+    done = command("leakgauge", "demo", "--out", tmp_path, check=False)
+    assert "did not make" in done.stderr and (tmp_path / "target").exists()

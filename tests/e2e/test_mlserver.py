@@ -1,0 +1,109 @@
+"""A real MLServer as the upstream, and the real tritonclient as the caller."""
+
+import json
+import os
+import subprocess
+from contextlib import suppress
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+import skops.io
+import tritonclient.grpc as triton
+from tritonclient.utils import InferenceServerException
+
+import leakgauge
+from e2e.processes import eventually, free_port, service, started
+from helpers import ROOT, counter
+from leakgauge_service.query_log import read_entries
+from owners import features, forest, patients, read_scores, triton_inputs
+
+MLSERVER = ROOT / os.environ.get("MLSERVER", ".venv/mlserver/bin/mlserver")
+pytestmark = pytest.mark.skipif(not MLSERVER.exists(), reason="needs `make mlserver`")
+# The protocol has no null, so these patients lack no text.
+PATIENTS = patients().fillna({"note": "none given"})
+TABLE = {"label": "outcome", "id": "patient"}
+
+
+@pytest.fixture(scope="module")
+def mlserver(tmp_path_factory):
+    """Yields its address, its metrics' URL, and the folder with the model and its data."""
+    folder, ports = tmp_path_factory.mktemp("mlserver"), [free_port() for _ in range(3)]
+    joblib.dump(model := forest(PATIENTS[::2]), folder / "model.joblib")
+    skops.io.dump(model, folder / "model.skops")
+    PATIENTS[::2].to_csv(folder / "train.csv", index=False)
+    PATIENTS[1::2].to_csv(folder / "test.csv", index=False)
+    settings = dict(zip(["grpc_port", "metrics_port", "http_port"], ports, strict=True))
+    settings |= {"host": "127.0.0.1", "parallel_workers": 0, "debug": False}
+    (folder / "settings.json").write_text(json.dumps(settings))
+    served = {"name": "clinic", "implementation": "mlserver_sklearn.SKLearnModel"}
+    (folder / "model-settings.json").write_text(json.dumps(served))
+    address = f"127.0.0.1:{ports[0]}"
+
+    def ready():
+        with suppress(InferenceServerException), triton.InferenceServerClient(address) as client:
+            return client.is_model_ready("clinic")
+
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with started(MLSERVER, "start", folder, cwd=folder, **quiet):
+        eventually(ready)
+        yield address, f"http://127.0.0.1:{ports[1]}/metrics", folder
+
+
+def answered(metrics_url):
+    return counter(metrics_url, "model_infer_request_success_total")
+
+
+def test_an_existing_client_goes_through_the_proxy_unchanged(mlserver, tmp_path):
+    upstream, upstream_metrics, folder = mlserver
+
+    def ask(address, *outputs):
+        with triton.InferenceServerClient(address) as client:
+            return client.infer(
+                "clinic",
+                triton_inputs(features(PATIENTS)[:40]),
+                outputs=[triton.InferRequestedOutput(name) for name in outputs],
+                parameters={"content_type": "pd"},
+            )
+
+    members = "--members", folder / "train.csv", "--label", "outcome", "--id", "patient"
+    log = tmp_path / "log.sqlite"
+    with service(f"--upstream={upstream}/clinic", log, *members) as (_, address, metrics):
+        direct = [ask(upstream), ask(upstream, "predict_proba")]
+        before = answered(upstream_metrics)
+        proxied = [ask(address), ask(address, "predict_proba")]
+        for one, other in zip(direct, proxied, strict=True):
+            (mine,), (theirs,) = one.get_response().outputs, other.get_response().outputs
+            for field in ("name", "datatype", "shape", "parameters"):
+                assert getattr(mine, field) == getattr(theirs, field)
+        assert (direct[0].as_numpy("predict") == proxied[0].as_numpy("predict")).all()
+        np.testing.assert_allclose(
+            *(r[1].as_numpy("predict_proba") for r in (direct, proxied)), 1e-12
+        )
+        run = leakgauge.attack(
+            address, method="loss", data=folder / "train.csv", out=tmp_path, **TABLE
+        )
+        assert run.cost.queries == run.exposure.training_record_hits == 221
+        assert counter(metrics, "leakgauge_queries_total") == 80 + 221
+        assert counter(metrics, "leakgauge_training_record_hits_total") == 40 + 221
+        assert answered(upstream_metrics) - before == 2 + run.cost.requests
+    assert sum(entry["rows"] for entry in read_entries(log)) == 80 + 221
+
+
+def test_attack_and_audit_query_it_directly(mlserver, tmp_path):
+    upstream, metrics, folder = mlserver
+    before, given = answered(metrics), {"method": "loss", "data": folder / "test.csv", **TABLE}
+    assert leakgauge.estimate(f"{upstream}/clinic", **given).most_queries == 221
+    run = leakgauge.attack(f"{upstream}/clinic", out=tmp_path / "run", **given)
+    assert run.exposure is None and answered(metrics) - before == run.cost.requests
+    table = PATIENTS[1::2].set_index("patient", drop=False)
+    shares = joblib.load(folder / "model.joblib").predict_proba(features(table))
+    own = pd.Series(np.where(table["outcome"] == "worse", shares[:, 1], shares[:, 0]), table.index)
+    np.testing.assert_allclose(np.exp(read_scores(run.path / "scores.csv")), own, atol=1e-6)
+
+    files = {"members": folder / "train.csv", "non_members": folder / "test.csv"}
+    quick = {"like": folder / "model.skops", "pairs": 3, "methods": ["rmia"], "workers": 1}
+    made = leakgauge.audit(f"{upstream}/clinic", out=tmp_path / "audit", **files, **quick, **TABLE)
+    assert made.figures["leakage_detected"]
+    assert "not observed" in made.figures["summary"]["Would you have noticed?"][0]
