@@ -32,7 +32,16 @@ def test_the_demo_meets_its_figures(tmp_path):
     eventually(lambda: not working_in(tmp_path), 10)
 
 
+@pytest.fixture
+def interruptible():
+    """A shell's background job ignores Ctrl-C, and its children would inherit that."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @needs_proc
+@pytest.mark.usefixtures("interruptible")
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["ctrl-c", "terminate"])
 def test_an_interrupted_demo_leaves_no_process(tmp_path, number):
     with started(BIN / "leakgauge", "demo", cwd=tmp_path) as demo:
