@@ -1,12 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+FLOORS := .venv/floors
 STUBS ?= proto
 
 MLSERVER ?= .venv/mlserver/bin/mlserver
 export MLSERVER
 
-.PHONY: install demo test lint stubs mlserver bench
+.PHONY: install demo test floors lint stubs mlserver bench
 
 install: $(INSTALLED)
 
@@ -21,6 +22,18 @@ demo: install
 
 test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# The tests again, with every dependency at the oldest release that pyproject.toml allows.
+floors: $(FLOORS)/.installed
+	$(FLOORS)/bin/pytest --numprocesses 2 --dist loadfile
+
+$(FLOORS)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(FLOORS)
+	sed -n '/^dependencies/,/^dev =/p' pyproject.toml | grep -oE '[a-z0-9-]+>=[0-9.]+' \
+		| sed 's/>=/==/' > $(FLOORS)/floors.txt
+	$(FLOORS)/bin/pip install --quiet --requirement $(FLOORS)/floors.txt --editable . \
+		hypothesis lightgbm pytest pytest-xdist skl2onnx 'tritonclient[grpc]'
+	touch $@
 
 lint: install
 	$(BIN)/ruff check .
