@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from leakgauge_models.errors import LeakgaugeError
+from leakgauge_models.printable import printable
 
 Advance = Callable[[float], None]
 
@@ -32,12 +33,12 @@ def run_app(app: typer.Typer) -> None:
     try:
         app()
     except (LeakgaugeError, OSError) as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(printable(f"Error: {error}"))
 
 
 def say(message: str, shown: bool = True) -> None:
     if shown:
-        print(message, file=sys.stderr, flush=True)
+        print(printable(message), file=sys.stderr, flush=True)
 
 
 @contextmanager

@@ -12,6 +12,10 @@ class LeakgaugeError(Exception):
     """An expected failure. Its message gives the cause and the remedy."""
 
 
+class UnknownLabels(LeakgaugeError):
+    """Records have labels that are not among a model's classes."""
+
+
 def choose(kind: str, name: str, registry: Mapping[str, T]) -> T:
     if name not in registry:
         raise LeakgaugeError(f"Unknown {kind} {name!r}. Choose from: {', '.join(registry)}.")
@@ -23,6 +27,11 @@ def some_of(names: Iterable[object], most: int = 3) -> str:
     listed = [str(name) for name in names]
     shown = ", ".join(repr(name[:60]) for name in listed[:most])
     return shown if len(listed) <= most else f"{shown} and {len(listed) - most:,} more"
+
+
+def describe(error: BaseException) -> str:
+    """One line on an error in a user's code or model."""
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
 
 
 def explain(error: ValidationError) -> str:

@@ -51,7 +51,8 @@ class Network:
     def __init__(
         self, arch: str, spec: ModelSpec, torch_seed: int = 0, encoder: TableEncoder | None = None
     ) -> None:
-        self.arch, self.spec, self.encoder = arch, spec, encoder
+        self.arch, self.encoder = arch, encoder
+        self.spec = spec.changed(dtypes=encoder.dtypes) if encoder else spec
         shape = (encoder.width,) if encoder else spec.shape
         self.convolutional = arch != "mlp"
         with torch.random.fork_rng(devices=[]):

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -26,38 +27,62 @@ def require_known_format(found: object, path: Path) -> None:
         )
 
 
+def require_folder(path: Path) -> None:
+    """Refuses a path that cannot become a folder, because it or a parent is a file."""
+    if taken := [each for each in (path, *path.parents) if each.exists() and not each.is_dir()]:
+        raise LeakgaugeError(f"{taken[0]} is a file, and a folder is needed. Choose another path.")
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Makes the file's folder, and names the file if the block fails to write it."""
+    try:
+        require_folder(path.parent)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise LeakgaugeError(f"Cannot write {path}: {error.strerror or error}.") from None
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that becomes `path` only if the block succeeds."""
-    path.parent.mkdir(parents=True, exist_ok=True)
     scratch = path.with_name(f".{os.getpid()}.{path.name}")
-    try:
-        yield scratch
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
+    with writing(path):
+        try:
+            yield scratch
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
 
 
 @contextmanager
 def sole_writer(lock_file: Path, remedy: str) -> Iterator[None]:
-    lock_file.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        held = FileLock(lock_file, thread_local=False).acquire(blocking=False)
-    except Timeout:
-        raise LeakgaugeError(remedy) from None
+    with writing(lock_file):
+        try:
+            held = FileLock(lock_file, thread_local=False).acquire(blocking=False)
+        except Timeout:
+            raise LeakgaugeError(remedy) from None
     with held:
         yield
 
 
-def read_text(path: Path, most_bytes: int) -> str:
+@contextmanager
+def reading_text(path: Path, most_bytes: int) -> Iterator[TextIO]:
     try:
         if path.stat().st_size > most_bytes:
             raise LeakgaugeError(f"{path} is larger than the limit of {most_bytes >> 20} MiB.")
-        return path.read_text(encoding="utf-8-sig")
+        with path.open(encoding="utf-8-sig") as file:
+            yield file
     except OSError as error:
         raise LeakgaugeError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise LeakgaugeError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def read_text(path: Path, most_bytes: int) -> str:
+    with reading_text(path, most_bytes) as file:
+        return file.read()
 
 
 def write_text(path: Path, text: str) -> None:
@@ -84,7 +109,8 @@ def read_arrays(path: Path, prefix: str = "") -> tuple[dict[str, Array], dict[st
             metadata = file.metadata() or {}
     except (SafetensorError, OSError):
         raise DamagedFile(f"{path} is missing or damaged.") from None
-    require_known_format(int(metadata.get("format", 0)), path)
+    stored_format = metadata.get("format", "0")
+    require_known_format(int(stored_format) if stored_format.isdecimal() else stored_format, path)
     return arrays, metadata
 
 

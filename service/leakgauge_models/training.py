@@ -34,7 +34,7 @@ def train(
     """Fit a new network to `data`'s labels, or to `soft_labels` [rows, classes] instead."""
     encoder = TableEncoder.fitted(data.x) if data.columns else None
     network = Network(recipe.arch, spec, int(random.integers(2**62)), encoder)
-    own_rows, data = data.x, replace(data, x=network.encoded(data.x), columns=None)
+    own_rows, data = data.x, replace(data, x=network.encoded(data.x), columns=None, types=None)
     shuffler = torch.Generator().manual_seed(int(random.integers(2**62)))
     for buffer, value in zip(("mean", "deviation"), data.statistics(), strict=True):
         network.module.get_buffer(buffer).view(-1).copy_(torch.tensor(value))
