@@ -61,7 +61,7 @@ class DescribeRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class DescribeResponse(_message.Message):
-    __slots__ = ("input_shape", "input_dtype", "input_low", "input_high", "classes", "endpoints", "disclosure", "limits", "model_fingerprint", "client", "input_columns", "answers_fingerprint")
+    __slots__ = ("input_shape", "input_dtype", "input_low", "input_high", "classes", "endpoints", "disclosure", "limits", "model_fingerprint", "client", "input_columns", "answers_fingerprint", "input_types")
     INPUT_SHAPE_FIELD_NUMBER: _ClassVar[int]
     INPUT_DTYPE_FIELD_NUMBER: _ClassVar[int]
     INPUT_LOW_FIELD_NUMBER: _ClassVar[int]
@@ -74,6 +74,7 @@ class DescribeResponse(_message.Message):
     CLIENT_FIELD_NUMBER: _ClassVar[int]
     INPUT_COLUMNS_FIELD_NUMBER: _ClassVar[int]
     ANSWERS_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    INPUT_TYPES_FIELD_NUMBER: _ClassVar[int]
     input_shape: _containers.RepeatedScalarFieldContainer[int]
     input_dtype: DType
     input_low: _containers.RepeatedScalarFieldContainer[float]
@@ -86,7 +87,8 @@ class DescribeResponse(_message.Message):
     client: str
     input_columns: _containers.RepeatedScalarFieldContainer[str]
     answers_fingerprint: str
-    def __init__(self, input_shape: _Optional[_Iterable[int]] = ..., input_dtype: _Optional[_Union[DType, str]] = ..., input_low: _Optional[_Iterable[float]] = ..., input_high: _Optional[_Iterable[float]] = ..., classes: _Optional[_Iterable[str]] = ..., endpoints: _Optional[_Iterable[str]] = ..., disclosure: _Optional[_Union[Disclosure, _Mapping]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., model_fingerprint: _Optional[str] = ..., client: _Optional[str] = ..., input_columns: _Optional[_Iterable[str]] = ..., answers_fingerprint: _Optional[str] = ...) -> None: ...
+    input_types: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, input_shape: _Optional[_Iterable[int]] = ..., input_dtype: _Optional[_Union[DType, str]] = ..., input_low: _Optional[_Iterable[float]] = ..., input_high: _Optional[_Iterable[float]] = ..., classes: _Optional[_Iterable[str]] = ..., endpoints: _Optional[_Iterable[str]] = ..., disclosure: _Optional[_Union[Disclosure, _Mapping]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., model_fingerprint: _Optional[str] = ..., client: _Optional[str] = ..., input_columns: _Optional[_Iterable[str]] = ..., answers_fingerprint: _Optional[str] = ..., input_types: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Disclosure(_message.Message):
     __slots__ = ("noise", "temperature", "top_k", "decimals", "label_only")

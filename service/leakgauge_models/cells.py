@@ -4,18 +4,20 @@ A column holds floats, with NaN for a missing one, or strings, with None for a m
 one cell shows its column's kind.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from leakgauge_models.arrays import Array
+from leakgauge_models.column_types import EXACT_INTEGERS, ColumnType
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-_EXACT_INTEGERS = 2**53
+# A table's columns in order, each with its type where that is known.
+ColumnTypes = Mapping[str, ColumnType | None]
 
 
 def are_cells(inputs: Array) -> bool:
@@ -24,7 +26,9 @@ def are_cells(inputs: Array) -> bool:
 
 def text_columns(cells: Array) -> Array:
     """A mask [columns]."""
-    return np.array([any(not isinstance(c, float) for c in column) for column in cells[:1].T], bool)
+    if not len(cells):
+        return np.zeros(cells.shape[1], bool)
+    return np.array([not isinstance(cell, float) for cell in cells[0]], bool)
 
 
 def from_columns(columns: Sequence[Any]) -> Array:
@@ -50,7 +54,7 @@ def comparable(inputs: Array) -> Array:
     values = numbers(inputs)
     for column in np.flatnonzero(text_columns(inputs)):
         hashes = (xxh3_64_intdigest((text or "").encode()) for text in inputs[:, column])
-        values[:, column] = [(each >> 11) / _EXACT_INTEGERS for each in hashes]
+        values[:, column] = [(each >> 11) / EXACT_INTEGERS for each in hashes]
     return np.ascontiguousarray(np.where(np.isnan(values), np.nan, values + 0.0))
 
 
@@ -62,16 +66,20 @@ def row_bytes(cells: Array) -> Array:
     return sizes
 
 
-def to_frame(cells: Array, names: Sequence[str]) -> "DataFrame":
-    """With the types that pandas gives the same cells when it reads a CSV file."""
+def to_frame(cells: Array, columns: Sequence[str] | ColumnTypes) -> "DataFrame":
+    """The rows as a DataFrame. A column of unknown type gets what pandas gives it in a CSV file."""
     import pandas as pd
 
-    def typed(column: Array, is_text: bool) -> Any:
-        if is_text:
-            texts = pd.Series([np.nan if text is None else text for text in column], dtype=object)
-            return texts.infer_objects() if texts.notna().any() else texts
-        values = column.astype(np.float64)
-        whole = (np.abs(values) < _EXACT_INTEGERS).all() and (values % 1 == 0).all()
-        return values.astype(np.int64) if whole else values
+    types = columns if isinstance(columns, Mapping) else dict.fromkeys(columns)
+    restored = {
+        name: (known or _guessed(column)).restore(column)
+        for (name, known), column in zip(types.items(), cells.T, strict=True)
+    }
+    return pd.DataFrame(restored)
 
-    return pd.DataFrame(dict(zip(names, map(typed, cells.T, text_columns(cells)), strict=True)))
+
+def _guessed(column: Array) -> ColumnType:
+    if len(column) and not isinstance(column[0], float):
+        return ColumnType(dtype="str")
+    exact = (np.abs(column.astype(np.float64)) < EXACT_INTEGERS).all()
+    return ColumnType(dtype="int64" if exact else "float64")

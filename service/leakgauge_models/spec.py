@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+from pydantic import Field
+
 from leakgauge_models.arrays import Array
+from leakgauge_models.column_types import ColumnType
 from leakgauge_models.settings import Settings
 
 
@@ -16,6 +19,14 @@ class ModelSpec(Settings):
     low: tuple[float, ...] = (0.0,)
     high: tuple[float, ...] = (1.0,)
     columns: tuple[str, ...] | None = None  # where inputs are cells, which may be text or missing
+    # Each column's ColumnType.dtype, or "" where it is not known. Left out of files and hashes.
+    dtypes: tuple[str, ...] | None = Field(default=None, exclude=True)
+
+    @property
+    def column_types(self) -> dict[str, ColumnType]:
+        """Of the columns whose type is known."""
+        named = zip(self.columns or (), self.dtypes or (), strict=False)
+        return {name: ColumnType(dtype=dtype) for name, dtype in named if dtype}
 
     @property
     def is_image(self) -> bool:

@@ -32,6 +32,10 @@ class TableEncoder(Settings):
         return cls(columns=tuple(map(column, rows.T, cells.text_columns(rows))))
 
     @property
+    def dtypes(self) -> tuple[str, ...]:
+        return tuple("float64" if each.levels is None else "str" for each in self.columns)
+
+    @property
     def width(self) -> int:
         return len(self.columns) + sum(len(each.levels or "?") for each in self.columns)
 

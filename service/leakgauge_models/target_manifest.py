@@ -6,6 +6,8 @@ from leakgauge_models.errors import LeakgaugeError
 from leakgauge_models.settings import Manifest
 
 MANIFEST_FILE, MODEL_FILE, MEMBERS_FILE = "target.json", "model.safetensors", "members.npz"
+RECIPE_FILE, TRUTH_FILE = "recipe.json", "membership.csv"
+TARGET_FILES = (MANIFEST_FILE, MODEL_FILE, MEMBERS_FILE, RECIPE_FILE, TRUTH_FILE)
 
 
 class TargetManifest(Manifest):

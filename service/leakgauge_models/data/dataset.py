@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,9 @@ import numpy as np
 
 from leakgauge_models import cells
 from leakgauge_models.arrays import Array
-from leakgauge_models.data.table_options import plain, respelling
-from leakgauge_models.errors import LeakgaugeError, some_of
+from leakgauge_models.column_types import TEXT, ColumnType
+from leakgauge_models.data.table_options import loose, plain, respelling
+from leakgauge_models.errors import LeakgaugeError, UnknownLabels, some_of
 from leakgauge_models.labels import label_text
 from leakgauge_models.recipe import Recipe
 from leakgauge_models.spec import ModelSpec
@@ -29,9 +31,16 @@ class Dataset:
     ids: Array  # [N], text
     classes: tuple[str, ...]
     columns: tuple[str, ...] | None = None  # the names, where x is cells
+    types: tuple[ColumnType, ...] | None = None  # of the columns, where the source showed them
+    notes: tuple[str, ...] = ()  # what its reader left out or set aside
 
     def __len__(self) -> int:
         return len(self.y)
+
+    @property
+    def column_types(self) -> cells.ColumnTypes:
+        """Empty unless it is a table with named columns."""
+        return dict(zip_longest(self.columns or (), self.types or ()))
 
     def inputs(self, rows: Array | slice = slice(None)) -> Array:
         """Records as they travel: float32, with pixels in [0, 1]."""
@@ -48,13 +57,15 @@ class Dataset:
     def shaped_for(self, spec: ModelSpec, owner: str) -> "Dataset":
         """With a model's columns in its order, or as plain numbers where it names none."""
         if self.columns and spec.columns:
-            place = {plain(name): number for number, name in enumerate(self.columns)}
+            place = {loose(name): number for number, name in enumerate(self.columns)}
             place |= {name: number for number, name in enumerate(self.columns)}
-            places = [place.get(name, place.get(plain(name), -1)) for name in spec.columns]
+            places = [place.get(name, place.get(loose(name), -1)) for name in spec.columns]
             if lacking := [name for name, at in zip(spec.columns, places, strict=True) if at < 0]:
                 raise LeakgaugeError(f"{owner} takes the columns {some_of(lacking)}, too.")
-            same = places == [*range(len(self.columns))]
-            return replace(self, x=self.x if same else self.x[:, places], columns=spec.columns)
+            x = self.x if places == [*range(len(self.columns))] else self.x[:, places]
+            _require_text(x, spec, owner)
+            types = self.types and tuple(self.types[at] for at in places)
+            return replace(self, x=x, columns=spec.columns, types=types)
         if self.x.shape[1:] != spec.shape:
             given = f": {some_of(self.columns, 12)}" if self.columns else ""
             raise LeakgaugeError(
@@ -71,7 +82,7 @@ class Dataset:
                 f"{owner} takes numbers only, and the column {self.columns[column]!r} is text or "
                 f"missing in the record {some_of([self.ids[row]])}."
             )
-        return replace(self, x=values, columns=None)
+        return replace(self, x=values, columns=None, types=None)
 
     def labelled_as(self, classes: tuple[str, ...], owner: str) -> "Dataset":
         return replace(self, y=self.columns_in(classes, owner), classes=classes)
@@ -86,8 +97,9 @@ class Dataset:
                 column[name] = column[spellings[key]]
         present = [self.classes[index] for index in np.unique(self.y)]
         if unknown := [name for name in present if name not in column]:
-            raise LeakgaugeError(
-                f"The labels {some_of(unknown)} are not among {owner} classes: {some_of(classes)}."
+            raise UnknownLabels(
+                f"The labels {some_of(unknown)} are not among {owner} classes: {some_of(classes)}. "
+                "Spell them as in training, or remove those records."
             )
         columns: Array = np.array([column.get(name, -1) for name in self.classes])[self.y]
         return columns
@@ -139,4 +151,18 @@ class Dataset:
                 ]
                 stored = np.frombuffer(json.dumps(table).encode(), np.uint8)
                 arrays = {"x": cells.numbers(self.x), "leakgauge_table": stored}
+            if self.columns and self.types:
+                types = json.dumps([each.model_dump(exclude_defaults=True) for each in self.types])
+                arrays["leakgauge_types"] = np.frombuffer(types.encode(), np.uint8)
             np.savez(file, y=self.y, ids=self.ids, classes=np.array(self.classes), **arrays)
+
+
+def _require_text(x: Array, spec: ModelSpec, owner: str) -> None:
+    """Digits that were read as a number have lost their spelling: 007 is not 7."""
+    textual = {name for name, each in spec.column_types.items() if each.kind == TEXT}
+    for name, column, is_text in zip(spec.columns or (), x.T, cells.text_columns(x), strict=True):
+        if name in textual and not is_text and any(cell == cell for cell in column):
+            raise LeakgaugeError(
+                f"{owner} takes the column {name!r} as text, and it was read as numbers. "
+                "Name it with --text."
+            )

@@ -8,7 +8,7 @@ from leakgauge_models.data import tables
 from leakgauge_models.data.dataset import Dataset
 from leakgauge_models.data.folders import load_folder
 from leakgauge_models.data.named import NAMED
-from leakgauge_models.data.npz import load_npz
+from leakgauge_models.data.npz import holds_arrays, load_npz
 from leakgauge_models.data.table_options import TableOptions, Wanted
 from leakgauge_models.errors import LeakgaugeError
 
@@ -27,8 +27,14 @@ def load_data(
         return tables.load_table(path, table or TableOptions(), wanted or Wanted())
     if path.is_file() and path.suffix.lower() in (".xls", ".xlsx", ".ods", ".numbers"):
         raise LeakgaugeError(f"{path} is a workbook. Save its sheet as CSV, in UTF-8.")
-    if path.is_file():
+    if path.is_file() and (path.suffix.lower() == ".npz" or holds_arrays(path)):
         return load_npz(path)
+    if path.is_file():
+        raise LeakgaugeError(
+            f"{path} is not a form of data that leakgauge reads. Give a table "
+            f"({', '.join(sorted(tables.SUFFIXES))}), an .npz file or an image folder. "
+            "Unpack a compressed file first."
+        )
     if (sized := re.fullmatch(r"(.+)@([1-9]\d{0,3})", str(path))) and Path(sized[1]).is_dir():
         return load_folder(Path(sized[1]), side=int(sized[2]))
     raise LeakgaugeError(
@@ -41,10 +47,18 @@ def is_table(source: Path | str) -> bool:
     return Path(source).suffix.lower() in tables.SUFFIXES
 
 
-def columns_of(data: Dataset) -> Wanted:
-    """What a second table must have to be like `data`."""
+def columns_of(data: Dataset, model: Wanted | None = None) -> Wanted:
+    """What a second table must have to be like `data`, which was read for `model`."""
+    model = model or Wanted()
     kinds = zip(data.columns, cells.text_columns(data.x), strict=True) if data.columns else ()
-    return Wanted(columns=data.columns, text=tuple(name for name, is_text in kinds if is_text))
+    # A plain type is left to each file, since a column of numbers may hold text in the second.
+    types = {name: each for name, each in data.column_types.items() if each and not each.is_plain}
+    return Wanted(
+        columns=data.columns,
+        text=tuple(name for name, is_text in kinds if is_text),
+        categories=model.categories,
+        types={**model.types, **types},
+    )
 
 
 def beside(folder: Path, source: str) -> str:

@@ -3,6 +3,7 @@
 import json
 import zipfile
 import zlib
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,12 @@ import numpy as np
 
 from leakgauge_models import cells
 from leakgauge_models.arrays import Array
+from leakgauge_models.column_types import ColumnType
 from leakgauge_models.data.dataset import MOST_BYTES, Dataset
 from leakgauge_models.data.from_arrays import from_arrays
 from leakgauge_models.errors import LeakgaugeError, some_of
 
-_ARRAYS = ("x", "y", "ids", "classes", "channels_first", "leakgauge_table")
+_ARRAYS = ("x", "y", "ids", "classes", "channels_first", "leakgauge_table", "leakgauge_types")
 
 
 def load_npz(path: Path) -> Dataset:
@@ -44,11 +46,23 @@ def load_npz(path: Path) -> Dataset:
         raise LeakgaugeError(f"{path} is not a readable .npz file: {error}.") from None
 
 
-def _stored_table(x: Array, leakgauge_table: Array, **labelling: Any) -> Dataset:
+def holds_arrays(path: Path) -> bool:
+    """Whether it is an .npz file, whatever its name."""
+    with suppress(zipfile.BadZipFile, OSError), zipfile.ZipFile(path) as archive:
+        return any(name.endswith(".npy") for name in archive.namelist())
+    return False
+
+
+def _stored_table(
+    x: Array, leakgauge_table: Array, leakgauge_types: Array | None = None, **labelling: Any
+) -> Dataset:
+    types = None
+    if leakgauge_types is not None:
+        types = tuple(map(ColumnType.checked, json.loads(leakgauge_types.tobytes())))
     names, texts = zip(*json.loads(leakgauge_table.tobytes()), strict=True)
     columns = [text or numbers for text, numbers in zip(texts, x.T, strict=True)]
     labelled = from_arrays(np.zeros((len(x), 1)), **labelling)
-    return replace(labelled, x=cells.from_columns(columns), columns=names)
+    return replace(labelled, x=cells.from_columns(columns), columns=names, types=types)
 
 
 def _read(path: Path) -> dict[str, Array]:

@@ -12,6 +12,7 @@ _PATTERNS = {
     )
     for mark, grouping in ((".", ","), (",", "."))
 }
+_SIMPLE_LINES = re.compile(r"(?:[+-]?+\d++(?:\.\d*+)?+(?:[eE][+-]?+\d{1,3}+)?+\n)*+", re.ASCII)
 _PLAIN = {
     mark: str.maketrans({mark: ".", "−": "-"} | dict.fromkeys(f"{grouping} \u00a0\u202f'’"))
     for mark, grouping in ((".", ","), (",", "."))
@@ -24,6 +25,32 @@ def read_number(text: str, decimal: str) -> float | None:
     return _TRUTHS.get(text.lower())
 
 
+def read_numbers(texts: Collection[str], decimal: str) -> dict[str, float | None]:
+    """Each text's number."""
+    if decimal == "." and _all_simple(texts):
+        return dict(zip(texts, map(float, texts), strict=True))
+    return {text: read_number(text, decimal) for text in texts}
+
+
 def decimal_marks(texts: Collection[str]) -> set[str]:
     """Those under which all of `texts` are numbers."""
-    return {mark for mark in _PATTERNS if all(read_number(t, mark) is not None for t in texts)}
+    return {
+        mark
+        for mark in _PATTERNS
+        if (mark == "." and _all_simple(texts))
+        or all(read_number(text, mark) is not None for text in texts)
+    }
+
+
+def dtype_of(texts: Collection[str], decimal: str, complete: bool) -> str:
+    """The dtype that pandas gives a column of these numbers, which is `complete` or has gaps."""
+    if texts and all(text.lower() in _TRUTHS for text in texts):
+        return "bool"
+    whole = complete and not set("".join(texts)) & {decimal, "e", "E"}
+    return "int64" if whole else "float64"
+
+
+def _all_simple(texts: Collection[str]) -> bool:
+    """Whether all are numbers as a program writes them. One match serves a whole column."""
+    lines = "\n".join([*texts, ""])
+    return lines.count("\n") == len(texts) and _SIMPLE_LINES.fullmatch(lines) is not None

@@ -6,7 +6,9 @@ from typing import Any, Literal, Self
 
 from pydantic import Field
 
+from leakgauge_models.column_types import DATE, DATETIME, TEXT, ColumnType
 from leakgauge_models.settings import Settings
+from leakgauge_models.spec import ModelSpec
 
 LABEL_NAMES = ("label", "target", "class", "y")
 
@@ -28,12 +30,37 @@ class Wanted(Settings):
 
     columns: tuple[str, ...] | None = None
     text: tuple[str, ...] = ()
-    categories: Mapping[str, frozenset[str]] = Field(default_factory=dict)
+    categories: Mapping[str, frozenset[str]] = Field(default_factory=dict)  # as cells
+    learned: tuple[str, ...] = ()  # columns whose categories are all that training had
+    types: Mapping[str, ColumnType] = Field(default_factory=dict)
+    # LightGBM lists its pandas categories in column order, and names only some of their columns.
+    unnamed_categories: tuple[ColumnType, ...] = ()
+    categorical: tuple[str, ...] = ()
+
+    @classmethod
+    def described(cls, spec: ModelSpec) -> Self:
+        """For a model that is known by its description alone."""
+        known = spec.column_types
+        text = tuple(name for name, each in known.items() if each.kind == TEXT)
+        dates = {name: each for name, each in known.items() if each.kind in (DATETIME, DATE)}
+        return cls(columns=spec.columns, text=text, types=dates)
+
+    def filled_from(self, twin: "Wanted") -> "Wanted":
+        """What a twin model remembers, for a model that remembers no categories of its own."""
+        if self.categories or self.unnamed_categories:
+            return self
+        text, types = {*self.text, *twin.text}, {**twin.types, **self.types}
+        return twin.changed(columns=self.columns, text=sorted(text), types=types)
 
 
 def plain(name: str) -> str:
     """What is left of a name once letter case, spacing and Unicode form are set aside."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def loose(column: str) -> str:
+    """A column's plain name, with underscores as spaces: LightGBM swaps one for the other."""
+    return plain(column.replace("_", " "))
 
 
 def respelling(known: Iterable[str]) -> dict[str, str]:

@@ -1,14 +1,19 @@
 """A CSV or Parquet table as labelled records."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from leakgauge_models import cells
-from leakgauge_models.data.columns import typed_columns
+from leakgauge_models.column_types import TEXT
+from leakgauge_models.data.columns import Asked, typed_columns
+from leakgauge_models.data.csv_files import read_csv
 from leakgauge_models.data.dataset import Dataset
-from leakgauge_models.data.sheets import Sheet, read_csv, read_parquet
+from leakgauge_models.data.sheets import Sheet
 from leakgauge_models.data.table_options import LABEL_NAMES, TableOptions, Wanted, plain
+from leakgauge_models.data.type_choice import model_types
+from leakgauge_models.data.typed_tables import read_parquet
 from leakgauge_models.errors import LeakgaugeError, some_of
 from leakgauge_models.labels import in_order, label_text
 
@@ -19,27 +24,7 @@ _LONGEST_ID = 256
 
 
 def load_table(path: Path, options: TableOptions, wanted: Wanted) -> Dataset:
-    sheet = read_sheet(path, options)
-    label = _label_column(sheet, options)
-    id_column = sheet.require(options.id, "--id") if options.id else sheet.find("id")
-    names = wanted.columns or tuple(n for n in sheet.columns if n not in (label, id_column))
-    if not names:
-        raise LeakgaugeError(f"{path} has no column besides its label and id.")
-    found = [sheet.require(name, "an input of the model") for name in names]
-    text = {sheet.require(name, "--text"): frozenset[str]() for name in options.text}
-    for name, column in zip(names, found, strict=True):
-        if name in wanted.text or name in wanted.categories:
-            text[column] = wanted.categories.get(name, frozenset())
-    labels = _labels(sheet, label)
-    classes = in_order(labels)
-    index = {name: number for number, name in enumerate(classes)}
-    return Dataset(
-        x=cells.from_columns(typed_columns(sheet, found, text, options)),
-        y=np.array([index[name] for name in labels], np.int64),
-        ids=np.array(_ids(sheet, id_column)),
-        classes=classes,
-        columns=names,
-    )
+    return table_of(read_sheet(path, options), options, wanted)
 
 
 def read_sheet(path: Path, options: TableOptions) -> Sheet:
@@ -48,13 +33,60 @@ def read_sheet(path: Path, options: TableOptions) -> Sheet:
     return read_csv(path, [options.label] if options.label else LABEL_NAMES)
 
 
+def table_of(sheet: Sheet, options: TableOptions, wanted: Wanted) -> Dataset:
+    """The columns that are wanted, or else all but the label and the id."""
+    label, id_column = _label_column(sheet, options), _id_column(sheet, options)
+    names = wanted.columns or input_columns(sheet, options)
+    if not names:
+        raise LeakgaugeError(f"{sheet.source} has no column besides its label and id.")
+    labels = _labels(sheet, label)
+    classes = in_order(labels)
+    index = {name: number for number, name in enumerate(classes)}
+    columns, types = typed_columns(sheet, _asked(sheet, names, options, wanted), options)
+    return Dataset(
+        x=cells.from_columns(columns),
+        y=np.array([index[name] for name in labels], np.int64),
+        ids=np.array(_ids(sheet, id_column)),
+        classes=classes,
+        columns=names,
+        types=types,
+    )
+
+
+def input_columns(sheet: Sheet, options: TableOptions) -> tuple[str, ...]:
+    others = _label_column(sheet, options), _id_column(sheet, options)
+    return tuple(name for name in sheet.columns if name not in others)
+
+
+def _asked(
+    sheet: Sheet, names: Sequence[str], options: TableOptions, wanted: Wanted
+) -> list[Asked]:
+    found = [sheet.require(name, "an input of the model") for name in names]
+    text = {sheet.require(name, "--text") for name in options.text}
+    stored = [sheet.types.get(column) for column in found]
+    known = model_types(wanted, names, stored, lambda place: sheet.columns[found[place]])
+    asked, model_text = [], {*wanted.text, *wanted.categories}
+    for name, column, of_model in zip(names, found, known, strict=True):
+        if column in text and of_model and of_model.kind != TEXT:
+            of_model = None
+        levels = (of_model.categories or ()) if of_model else ()
+        categories = wanted.categories.get(name) or {c for c in levels if isinstance(c, str)}
+        is_text = column in text or name in model_text
+        asked.append(Asked(column, of_model, is_text, frozenset(categories)))
+    return asked
+
+
+def _id_column(sheet: Sheet, options: TableOptions) -> str | None:
+    return sheet.require(options.id, "--id") if options.id else sheet.find("id")
+
+
 def _label_column(sheet: Sheet, options: TableOptions) -> str:
     if options.label:
         return sheet.require(options.label, "--label")
     usual = [name for name in sheet.columns if plain(name) in LABEL_NAMES]
     if len(usual) != 1:
         raise LeakgaugeError(
-            f"Name the label's column in {sheet.path} with --label. "
+            f"Name the label's column in {sheet.source} with --label. "
             f"It has {some_of(sheet.columns, 12)}."
         )
     return usual[0]

@@ -1,0 +1,124 @@
+"""A CSV file as a Sheet."""
+
+import csv
+import warnings
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, TextIO
+
+import numpy as np
+
+from leakgauge_models.data import sheets
+from leakgauge_models.data.table_options import TableOptions, loose, plain
+from leakgauge_models.errors import LeakgaugeError, some_of
+from leakgauge_models.storage import reading_text
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+MOST_BYTES = 512 * 2**20
+_HEADER_WITHIN_LINES, _SEPARATORS, _BLOCK_BYTES = 50, ",;\t|", 2**22
+
+
+class _Header(NamedTuple):
+    line: int
+    separator: str
+    cells: list[str]
+
+
+def read_csv(path: Path, header_names: Sequence[str]) -> sheets.Sheet:
+    """The header is the first line with one of `header_names`. Rows are numbered as lines."""
+    try:
+        with reading_text(path, MOST_BYTES) as text:
+            header = _find_header(text, path, header_names)
+            _require_few_separators(path, header.separator)
+            rows, lines, skipped = _read_rows(text, path, header)
+    except csv.Error as error:
+        raise LeakgaugeError(f"{path} is not valid CSV: {error}. Check its quotes.") from None
+    # A column with no name is an index, or the trace of a trailing separator.
+    named = zip(map(str.strip, header.cells), zip(*rows, strict=False), strict=False)
+    columns = sheets.by_name(path, [(name, cells) for name, cells in named if name], len(rows))
+    as_pandas = partial(_read_with_pandas, path, header, skipped)
+    return sheets.Sheet(path, columns, lines, header.separator, as_pandas)
+
+
+def _read_rows(
+    text: TextIO, path: Path, header: _Header
+) -> tuple[list[list[str]], list[int], list[int]]:
+    """The records, their line numbers, and the places of the rows that are not records."""
+    reader, names = csv.reader(text, delimiter=header.separator, strict=True), header.cells
+    rows, lines, skipped = [], [], []
+    for place, row in enumerate(reader):
+        if not "".join(row).strip() or row == names:
+            skipped.append(place)
+            continue
+        lines.append(header.line + reader.line_num)
+        if "".join([*row[len(names) :], *names[len(row) :]]).strip():
+            raise LeakgaugeError(
+                f"{path}, row {lines[-1]}: it has {len(row)} cells, and the header "
+                f"{len(names)}. Is a separator unquoted, or the file cut short?"
+            )
+        rows.append(row)
+        sheets.require_size(len(rows) * len(names), path)
+    return rows, lines, skipped
+
+
+def _find_header(text: TextIO, path: Path, names: Sequence[str]) -> _Header:
+    wanted = set(map(plain, names))
+    widest: list[str] = []
+    for number in range(1, _HEADER_WITHIN_LINES + 1):
+        line = text.readline()
+        for separator in _SEPARATORS:
+            cells = next(csv.reader([line], delimiter=separator), [])
+            filled = [cell for cell in cells if cell.strip()]
+            if len(filled) > 1 and wanted & set(map(plain, filled)):
+                return _Header(number, separator, cells)
+            widest = filled if len(filled) > max(1, len(widest)) else widest
+    raise LeakgaugeError(
+        f"{path} has no header with the label's column ({some_of(names, 4)}). "
+        f"Name it with --label. The first row has {some_of(widest, 12) or 'no two columns'}."
+    )
+
+
+def _require_few_separators(path: Path, separator: str) -> None:
+    """Counts cells in the file's bytes, so that too many are refused before they are parsed."""
+    if path.stat().st_size <= sheets.MOST_CELLS:
+        return
+    cells, quoted = 0, False
+    with path.open("rb") as file:
+        while block := file.read(_BLOCK_BYTES):
+            codes = np.frombuffer(block, np.uint8)
+            ends = (codes == ord(separator)) | (codes == ord("\n"))
+            if quoted or b'"' in block:
+                inside = np.logical_xor.accumulate(codes == ord('"')) ^ quoted
+                ends, quoted = ends & ~inside, bool(inside[-1])
+            cells += int(np.count_nonzero(ends))
+    # A header and empty rows are counted here too. A file near the limit gets the exact count.
+    sheets.require_size(int(0.995 * cells), path)
+
+
+def _read_with_pandas(
+    path: Path, header: _Header, skipped: list[int], options: TableOptions
+) -> "DataFrame":
+    """With pandas' defaults, but for the file's layout and the options that were given."""
+    import pandas as pd
+
+    names = {place: name.strip() for place, name in enumerate(header.cells) if name.strip()}
+    text = {place for place, name in names.items() if loose(name) in map(loose, options.text)}
+    blanks = {"", *options.missing}
+    with reading_text(path, MOST_BYTES) as file, warnings.catch_warnings(action="ignore"):
+        for _ in range(header.line):
+            file.readline()
+        frame = pd.read_csv(
+            file,
+            sep=header.separator,
+            header=None,
+            usecols=[*names],
+            skiprows=skipped,
+            na_values=[*options.missing],
+            decimal=options.decimal or ".",
+            converters=dict.fromkeys(text, lambda cell: np.nan if cell in blanks else cell),
+            low_memory=False,
+        )
+    return frame.rename(columns=names)

@@ -1,0 +1,75 @@
+"""A Parquet file or a DataFrame as a Sheet. Both store their columns' types."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from leakgauge_models.arrays import Array
+from leakgauge_models.column_types import ColumnType
+from leakgauge_models.data.sheets import Sheet, by_name, require_size
+from leakgauge_models.errors import LeakgaugeError
+
+if TYPE_CHECKING:
+    from pandas import DataFrame, Series
+
+_PANDAS_ONLY = ("interval", "period")
+
+
+def read_parquet(path: Path) -> Sheet:
+    """Rows are numbered from 1."""
+    import pyarrow
+    from pyarrow import parquet
+
+    def as_pandas(table: Any) -> "DataFrame":
+        frame: DataFrame = table.to_pandas().rename(columns=str)
+        stored_index = [name for name in frame.index.names if name in table.column_names]
+        return frame.reset_index(stored_index) if stored_index else frame
+
+    try:
+        metadata = parquet.read_metadata(path)
+        require_size(metadata.num_rows * metadata.num_columns, path)
+        table = parquet.read_table(path)
+        frame = as_pandas(table)
+    except (pyarrow.ArrowException, OSError, ValueError, TypeError) as error:
+        raise LeakgaugeError(f"{path} is not a readable Parquet file: {error}") from None
+    pairs = zip(table.column_names, table.columns, strict=True)
+    named = [(name, _cells(column)) for name, column in pairs if not name.startswith("__index_")]
+    columns = by_name(path, named, len(table))
+    types = {name: ColumnType.of(frame[name]) for name in columns if name in frame}
+    rows = range(1, len(table) + 1)
+    return Sheet(path, columns, rows, None, lambda _: as_pandas(parquet.read_table(path)), types)
+
+
+def read_frame(frame: "DataFrame", name: str) -> Sheet:
+    """`name` is what messages call it. Its index is not read, and rows are numbered from 1."""
+    require_size(frame.size, name)
+    frame = frame.rename(columns=str)
+    columns = by_name(name, [(str(n), cells_of(column)) for n, column in frame.items()], len(frame))
+    types = {column: ColumnType.of(frame[column]) for column in columns}
+    return Sheet(name, columns, range(1, len(frame) + 1), None, lambda _: frame, types)
+
+
+def cells_of(column: "Series[Any]") -> Array | list[str | None]:
+    """An array of numbers, or a list of text."""
+    import pyarrow
+
+    try:
+        if not str(getattr(column.dtype, "categories", column).dtype).startswith(_PANDAS_ONLY):
+            return _cells(pyarrow.chunked_array([pyarrow.array(column, from_pandas=True)]))
+    except (pyarrow.ArrowException, OverflowError):
+        pass
+    return [None if gap else str(cell) for cell, gap in zip(column, column.isna(), strict=True)]
+
+
+def _cells(column: Any) -> Array | list[str | None]:
+    import pyarrow
+
+    if pyarrow.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if pyarrow.types.is_integer(column.type) and not column.null_count:
+        return np.asarray(column.to_numpy())
+    kinds = "integer", "floating", "decimal", "boolean"
+    if any(getattr(pyarrow.types, f"is_{kind}")(column.type) for kind in kinds):
+        return np.asarray(column.cast(pyarrow.float64(), safe=False).to_numpy())
+    return [None if cell is None else str(cell) for cell in column.to_pylist()]
