@@ -1,13 +1,12 @@
 """References made the owner's way: clones of her estimator, or the work of her function."""
 
 import inspect
-import random
-import sys
+import pickle
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -17,19 +16,27 @@ from leakgauge_models import cells
 from leakgauge_models.arrays import Array
 from leakgauge_models.data import Dataset
 from leakgauge_models.data.table_options import Wanted
-from leakgauge_models.errors import LeakgaugeError
+from leakgauge_models.errors import LeakgaugeError, describe
 from leakgauge_models.labels import as_values
 from leakgauge_models.runtimes.aligned import Aligned
 from leakgauge_models.runtimes.base import Runtime, optional_module
-from leakgauge_models.runtimes.estimators import EstimatorRuntime, estimator_inputs
-from leakgauge_models.runtimes.functions import describe, import_function
+from leakgauge_models.runtimes.clones import (
+    fit_clone,
+    has_fitted_parts,
+    keeps_calibration,
+    unfitted,
+)
+from leakgauge_models.runtimes.estimators import EstimatorRuntime
 from leakgauge_models.runtimes.layout import Layout
 from leakgauge_models.runtimes.loading import open_runtime, runtime_of
 from leakgauge_models.runtimes.options import ModelOptions, Pixels
 from leakgauge_models.runtimes.own_model import OwnModel
 from leakgauge_models.runtimes.skops_files import is_built_in
+from leakgauge_models.runtimes.user_code import import_function
+from leakgauge_models.seeds import generators_kept
 from leakgauge_models.settings import Settings
-from leakgauge_models.storage import digest, replacing
+from leakgauge_models.spec import ModelSpec
+from leakgauge_models.storage import digest, file_digest, replacing
 
 
 class OwnRecipe(Settings):
@@ -39,6 +46,19 @@ class OwnRecipe(Settings):
     name: str
     fingerprint: str
     pixels: Pixels
+    # A hash of what else decides the models: imported files, settings that a function chose,
+    # column types. "" if nothing does, and None in a folder that did not record it.
+    depends_on: str | None = None
+
+    def matches(self, stored: object) -> bool:
+        """Whether models that were stored under that recipe are known to be this one's."""
+        return isinstance(stored, OwnRecipe) and self == stored.changed(
+            depends_on=stored.depends_on or ""
+        )
+
+    def may_match(self, stored: object) -> bool:
+        """Whether all that was recorded of them fits."""
+        return self.matches(stored) or stored == self.model_copy(update={"depends_on": None})
 
     def model_of(self, runtime: Runtime, candidates: Dataset) -> Aligned:
         options = ModelOptions(**vars(self.pixels))
@@ -55,61 +75,112 @@ class Trainer:
 
     @classmethod
     def like(cls, source: Path | str, options: ModelOptions) -> "Trainer":
-        runtime = _original(str(source), options)
-        return cls._of("like", str(source), runtime.fingerprint, options)
+        runtime = _original(str(source), options, object())
+        parts = ["retrains fitted parts"] * has_fitted_parts(runtime.estimator)
+        if not Path(source).expanduser().is_file():
+            # A function may return another estimator tomorrow, from a file that has not changed.
+            parts += [import_function(str(source)).imports_hash, _settings_of(runtime.estimator)]
+        return cls._of("like", str(source), runtime.fingerprint, parts, options)
+
+    @classmethod
+    def like_object(cls, estimator: Any, folder: Path, options: ModelOptions) -> "Trainer":
+        """For an estimator in memory. Workers load it from a pickle, which goes in `folder`."""
+        import cloudpickle
+
+        path, trusting = (
+            folder / f"{type(estimator).__name__}.pkl",
+            options.changed(allow_pickle=True),
+        )
+        try:
+            path.write_bytes(cloudpickle.dumps(estimator))
+            settings = _settings_of(estimator)
+        except Exception as error:
+            raise LeakgaugeError(
+                f"This estimator cannot be cloned to train references: {describe(error)} "
+                "Give a trainer."
+            ) from None
+        parts = [file_digest(path)] * has_fitted_parts(estimator)
+        trainer = cls._of("like", str(path), settings, parts, trusting)
+        return replace(trainer, recipe=trainer.recipe.changed(name=path.stem))
 
     @classmethod
     def by_function(cls, source: str, options: ModelOptions) -> "Trainer":
-        fingerprint = digest(import_function(source)[1], source.rpartition(":")[2])
-        return cls._of("trainer", source, fingerprint, options)
+        function = import_function(source)
+        fingerprint = digest(function.file_hash, source.rpartition(":")[2])
+        return cls._of("trainer", source, fingerprint, [function.imports_hash], options)
 
     @classmethod
-    def _of(cls, kind: Any, source: str, fingerprint: str, options: ModelOptions) -> "Trainer":
-        name, pixels = Path(source).name, options.of_pixels()
-        recipe = OwnRecipe(kind=kind, name=name, fingerprint=fingerprint, pixels=pixels)
+    def _of(
+        cls, kind: Any, source: str, fingerprint: str, parts: list[str], options: ModelOptions
+    ) -> "Trainer":
+        recipe = OwnRecipe(
+            kind=kind,
+            name=Path(source).name,
+            fingerprint=fingerprint,
+            pixels=options.of_pixels(),
+            depends_on=digest(parts) if any(parts) else "",
+        )
         return cls(recipe, source, options)
+
+    def recipe_for(self, candidates: Dataset) -> OwnRecipe:
+        """Dates and dates as text are the same cells, and make different models."""
+        types = candidates.column_types.items()
+        special = {name: each.model_dump() for name, each in types if each and not each.is_plain}
+        if not special:
+            return self.recipe
+        return self.recipe.changed(depends_on=digest(self.recipe.depends_on, special))
 
     @property
     def wanted(self) -> Wanted | None:
-        return _original(self.source, self.options).wanted if self.recipe.kind == "like" else None
+        if self.recipe.kind != "like":
+            return None
+        return _original(self.source, self.options, self.recipe).wanted
+
+    @property
+    def remark(self) -> str:
+        """What a report must add to "cloned from"."""
+        if self.recipe.kind != "like":
+            return ""
+        estimator = _original(self.source, self.options, self.recipe).estimator
+        if keeps_calibration(estimator):
+            return ", with the model beneath its calibration curve trained again"
+        return ", with its frozen parts trained again" * has_fitted_parts(estimator)
 
     def fit(self, data: Dataset, seed: int) -> Runtime:
         """`seed` is below 2³¹. It reaches the global generators too, for code that takes none."""
-        fit = self._clone_and_fit if self.recipe.kind == "like" else self._call
-        random.seed(seed)
-        np.random.seed(seed)
+        is_like = self.recipe.kind == "like"
+        fit = (
+            self._clone_and_fit
+            if is_like
+            else partial(self._call, import_function(self.source).call)
+        )
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with generators_kept(seed), warnings.catch_warnings(action="ignore"):
                 return runtime_of(fit(data, seed), ModelOptions())
         except LeakgaugeError:
             raise
         except Exception as error:
             raise LeakgaugeError(
-                f"Training a reference with {self.source} failed: {describe(error)}"
+                f"Training a reference with {self.recipe.name} failed: {describe(error)}"
             ) from None
 
     def _clone_and_fit(self, data: Dataset, seed: int) -> Any:
-        from sklearn.base import clone
-
-        original = _original(self.source, self.options)
-        estimator = clone(original.estimator)
-        # One job each, since references already train side by side.
-        changes = {"random_state": seed, "n_jobs": 1, "verbose": False}
-        keys = {key: key.rpartition("__")[2] for key in estimator.get_params()}
-        estimator.set_params(
-            **{key: changes[last] for key, last in keys.items() if last in changes}
-        )
+        original = _original(self.source, self.options, self.recipe)
         labels = as_values(data.classes)[data.y]
         if original.classes:
             labels = original.estimator.classes_[data.columns_in(original.classes, "the model's")]
-        columns = None if original.tensor else data.columns
-        return estimator.fit(estimator_inputs(self._native(data), columns), labels)
+        if data.columns and not (original.columns or original.tensor):
+            x = cells.to_frame(data.x, data.column_types)  # it has not been fitted
+        elif data.columns and original.columns:
+            named = ModelSpec(shape=(len(original.columns),), classes=(), columns=original.columns)
+            data = data.shaped_for(named, self.recipe.name)
+            x = original.own_inputs(data.x, data.column_types)
+        else:
+            x = original.own_inputs(self._native(data), data.column_types)
+        return fit_clone(original.estimator, x, labels, seed)
 
-    def _call(self, data: Dataset, seed: int) -> Any:
-        function = import_function(self.source)[0]
-        if "torch" in sys.modules:
-            sys.modules["torch"].manual_seed(seed)
-        x = cells.to_frame(data.x, data.columns) if data.columns else self._native(data)
+    def _call(self, function: Callable[..., Any], data: Dataset, seed: int) -> Any:
+        x = cells.to_frame(data.x, data.column_types) if data.columns else self._native(data)
         extra = {"seed": seed} if "seed" in inspect.signature(function).parameters else {}
         return function(x, as_values(data.classes)[data.y], **extra)
 
@@ -120,16 +191,28 @@ class Trainer:
 def keep_runtime(model: Aligned, stem: Path) -> str:
     """Saves it beside `stem` if that takes no pickle, and gives the file's suffix or ""."""
     runtime: Any = model.own.runtime
-    savers: dict[str, Callable[[Path], None]] = {
-        ".skops": lambda path: _save_estimator(runtime.estimator, path),
-        ".pt2": lambda path: runtime.save(path, model.own.native(model.own.example)[0]),
-    }
     suffix = ".skops" if isinstance(runtime, EstimatorRuntime) else ".pt2"
     # Only searches and extra views need the model again, so its outputs are still of use.
     with suppress(Exception), replacing(stem.with_suffix(suffix)) as scratch:
-        savers[suffix](scratch)
+        if suffix == ".skops":
+            _save_estimator(runtime.estimator, scratch)
+        else:
+            from leakgauge_models.runtimes.exported_programs import save_exported
+
+            save_exported(runtime, model.own.native(model.own.example)[0], scratch)
         return suffix
     return ""
+
+
+def _settings_of(estimator: Any) -> str:
+    """A hash of how it is trained. It may differ for equal estimators, which costs only time."""
+    import cloudpickle
+    import joblib
+
+    try:
+        return str(joblib.hash(unfitted(estimator)))
+    except pickle.PicklingError:  # it holds a lambda
+        return digest(np.frombuffer(cloudpickle.dumps(unfitted(estimator)), np.uint8))
 
 
 def _save_estimator(estimator: Any, path: Path) -> None:
@@ -140,13 +223,14 @@ def _save_estimator(estimator: Any, path: Path) -> None:
 
 
 @lru_cache(maxsize=1)
-def _opened(source: str, options: ModelOptions, changed: float) -> Runtime:
+def _opened(source: str, options: ModelOptions, state: object) -> Runtime:
     return open_runtime(source, options)
 
 
-def _original(source: str, options: ModelOptions) -> EstimatorRuntime:
-    path = Path(source)
-    runtime = _opened(source, options, path.stat().st_mtime_ns if path.is_file() else 0)
+def _original(source: str, options: ModelOptions, call_key: object) -> EstimatorRuntime:
+    """A file is loaded again when it changes, and a function is called again when the key does."""
+    path = Path(source).expanduser()
+    runtime = _opened(source, options, path.stat().st_mtime_ns if path.is_file() else call_key)
     if not isinstance(runtime, EstimatorRuntime):
         raise LeakgaugeError(
             f"--like clones a scikit-learn estimator, and {source} is not one. "

@@ -1,0 +1,161 @@
+"""Import a user's function, named as module:function or FILE.py:function."""
+
+import ast
+import hashlib
+import inspect
+import re
+import site
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import cache
+from importlib import import_module, invalidate_caches
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from leakgauge_models.errors import LeakgaugeError, describe
+from leakgauge_models.storage import digest, file_digest
+
+# For each module that was imported here, its file's hash at the time.
+_imported: WeakKeyDictionary[ModuleType, str] = WeakKeyDictionary()
+
+
+class UserFunction(NamedTuple):
+    call: Callable[..., Any]
+    file_hash: str
+    imports_hash: str  # of the user's own files that its file imports, or "" if there are none
+
+
+def is_function(source: str) -> bool:
+    return re.fullmatch(r"(.+\.py|[^\W\d][\w.]*):[^\W\d]\w*", source) is not None
+
+
+def import_function(source: str) -> UserFunction:
+    """From a file, or a module in the working folder or installed, as its files are now."""
+    if not is_function(source):
+        raise LeakgaugeError(f"{source!r} is not module:function.")
+    place, _, name = source.rpartition(":")
+    file = Path(place).expanduser().resolve() if place.endswith(".py") else None
+    folder = file.parent if file else Path.cwd()
+    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
+    # Cached bytecode would miss an edit that is made within a second and keeps the file's size.
+    writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    try:
+        invalidate_caches()
+        file = file or _find(place)
+        own = _own_files(file, "" if place.endswith(".py") else place) if file else {}
+        _forget_stale(own)
+        module = _from_file(file) if file and place.endswith(".py") else import_module(place)
+        function, file = getattr(module, name), Path(inspect.getfile(module)).resolve()
+        for each, path in own.items():
+            if each in sys.modules:
+                _imported.setdefault(sys.modules[each], file_digest(path))
+        others = sorted({file_digest(path) for path in own.values() if path != file})
+        return UserFunction(function, file_digest(file), digest(others) if others else "")
+    except Exception as error:
+        raise LeakgaugeError(f"Cannot import {source}: {describe(error)}") from None
+    except SystemExit as error:
+        if isinstance(error.code, int) and error.code > 128:
+            raise  # a signal
+        raise LeakgaugeError(
+            f"Cannot import {source}: it exits while it is imported. "
+            'Put its script under `if __name__ == "__main__":`.'
+        ) from None
+    finally:
+        sys.dont_write_bytecode = writes_bytecode
+
+
+def _from_file(file: Path) -> ModuleType:
+    """Under its own name, so that its classes can be pickled, unless a library has that name."""
+    name = file.stem
+    if name in sys.stdlib_module_names or _file_of(sys.modules.get(name)) not in (None, file):
+        name = f"_user_{hashlib.sha256(bytes(file)).hexdigest()[:12]}"
+    if (loaded := sys.modules.get(name)) and _imported.get(loaded) == file_digest(file):
+        return loaded
+    spec = spec_from_file_location(name, file)
+    assert spec is not None
+    sys.modules[name] = module = module_from_spec(spec)
+    try:
+        exec(compile(file.read_bytes(), file, "exec"), vars(module))
+    except BaseException:
+        del sys.modules[name]
+        raise
+    _imported[module] = file_digest(file)
+    return module
+
+
+def _forget_stale(own: dict[str, Path]) -> None:
+    """If any of these modules is loaded from another or an older file, all are loaded afresh."""
+    loaded = {name: sys.modules[name] for name in own if name in sys.modules}
+    loaded = {name: each for name, each in loaded.items() if _is_users(_file_of(each))}
+    if all(
+        _file_of(module) == own[name] and _imported.get(module) == file_digest(own[name])
+        for name, module in loaded.items()
+    ):
+        return
+    for name, module in loaded.items():
+        _imported.pop(module, None)
+        del sys.modules[name]
+        # A package keeps its submodules as attributes, where `from … import` looks first.
+        package, _, last = name.rpartition(".")
+        vars(sys.modules.get(package, module)).pop(last if package in sys.modules else "", None)
+
+
+def _own_files(file: Path, name: str) -> dict[str, Path]:
+    """`file` and the user's own files that it imports, however deeply, by their modules' names."""
+    found, waiting = {name or file.stem: file}, [(name or file.stem, file)]
+    while waiting:
+        for imported in _imports(*waiting.pop()):
+            if imported not in found and (path := _find(imported)):
+                found[imported] = path
+                waiting.append((imported, path))
+    return found
+
+
+def _imports(name: str, file: Path) -> Iterator[str]:
+    """What it may import, inside its functions too."""
+    parts = name.split(".")
+    package = parts if file.stem == "__init__" else parts[:-1]
+    yield ".".join(parts[:-1])
+    with suppress(SyntaxError):
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                base = package[: len(package) + 1 - node.level] if node.level else []
+                yield (origin := ".".join([*base, *filter(None, [node.module])]))
+                yield from (f"{origin}.{alias.name}" for alias in node.names)
+
+
+def _find(name: str) -> Path | None:
+    """A module's source, if it is the user's own. Nothing is imported to find it."""
+    parts = name.split(".")
+    if not all(parts) or parts[0].partition("_")[0] == "leakgauge" or parts[0] == "__main__":
+        return None
+    for root in (Path(entry).resolve() for entry in sys.path):
+        for path in (
+            root.joinpath(*parts, "__init__.py"),
+            root.joinpath(*parts).with_suffix(".py"),
+        ):
+            if path.is_file():
+                return path.resolve() if _is_users(path) else None
+    return None
+
+
+def _file_of(module: ModuleType | None) -> Path | None:
+    file = getattr(module, "__file__", None)
+    return Path(file).resolve() if file else None
+
+
+def _is_users(file: Path | None) -> bool:
+    return file is not None and not any(map(file.is_relative_to, _library_folders()))
+
+
+@cache
+def _library_folders() -> list[Path]:
+    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+    return [Path(folder).resolve() for folder in folders]
