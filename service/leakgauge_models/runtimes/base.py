@@ -2,19 +2,24 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from leakgauge_models import cells
 from leakgauge_models.arrays import Array
 from leakgauge_models.data.table_options import Wanted
+from leakgauge_models.data.typed_tables import cells_of
 from leakgauge_models.errors import LeakgaugeError, some_of
+from leakgauge_models.labels import label_text
 from leakgauge_models.runtimes.options import OutputKind
 
-Columns = tuple[str, ...] | None
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Columns = cells.ColumnTypes | None  # None where inputs are a plain array
 
 
 class ModelFailed(LeakgaugeError):
@@ -23,6 +28,14 @@ class ModelFailed(LeakgaugeError):
     def __init__(self, message: str, public: str = "the model failed on these inputs") -> None:
         super().__init__(message)
         self.public = public
+
+
+class InputsRefused(ModelFailed):
+    """The inputs are at fault, and not the model."""
+
+
+class NoSuchModel(ModelFailed):
+    """An upstream lacks the model, or the version that was asked for."""
 
 
 class ModelAway(ModelFailed):
@@ -51,16 +64,21 @@ class Runtime(ABC):
 
     fingerprint = ""
     inputs: Sequence[Port] = ()
-    columns: Columns = None
-    categories: Mapping[str, frozenset[str]] = {}
+    columns: tuple[str, ...] | None = None
     classes: tuple[str, ...] | None = None
     outputs: OutputKind | None = None
     width: int | None = None  # of a row's output
     differentiable = False
+    is_remote = False
 
     @abstractmethod
     def predict(self, inputs: Array, columns: Columns) -> Array:
         """`inputs` are cells where there are `columns`."""
+
+    def predict_frame(self, frame: "DataFrame") -> Array:
+        """As its owner would call it, on a table that pandas has read."""
+        columns = [cells_of(column) for _, column in frame.items()]
+        return self.predict(cells.from_columns(columns), dict.fromkeys(frame.columns))
 
     @property
     def tensor(self) -> Port | None:
@@ -69,10 +87,9 @@ class Runtime(ABC):
 
     @property
     def wanted(self) -> Wanted:
+        """What the model says of its columns."""
         text = tuple(port.name for port in self.inputs if port.dtype.kind == "O")
-        return Wanted(
-            columns=self.columns, text=text if self.columns else (), categories=self.categories
-        )
+        return Wanted(columns=self.columns, text=text if self.columns else ())
 
     def take_ports(self, inputs: Sequence[Port], outputs: Sequence[Port], name: str | None) -> str:
         """Several inputs are a table's columns. Gives the name of the output to read."""
@@ -122,8 +139,8 @@ def as_matrix(inputs: Array, columns: Columns) -> Array:
     if columns is None:
         return inputs
     if (text := cells.text_columns(inputs)).any():
-        raise ModelFailed(
-            f"The model takes numbers only, and {some_of(np.array(columns)[text])} holds text. "
+        raise InputsRefused(
+            f"The model takes numbers only, and {some_of(np.array([*columns])[text])} holds text. "
             "Encode it as in training, or give the whole Pipeline.",
             "the model takes numbers only",
         )
@@ -132,10 +149,16 @@ def as_matrix(inputs: Array, columns: Columns) -> Array:
 
 def _cast(values: Array, port: Port) -> Array:
     if port.dtype.kind == "O":
-        return np.array([text or "" for text in values], object)
-    numbers = values.astype(np.float64) if cells.are_cells(values) else values
+        texts = ["" if cell != cell or cell is None else cell for cell in values]
+        return np.array([t if isinstance(t, str) else label_text(t) for t in texts], object)
+    try:
+        numbers = values.astype(np.float64) if cells.are_cells(values) else values
+    except ValueError:
+        said = f"The model's input {port.name!r} takes numbers, and was given text."
+        raise InputsRefused(said, "a column of numbers holds text") from None
     if port.dtype.kind != "f" and np.isnan(numbers).any():
-        raise ModelFailed(f"The model's input {port.name!r} cannot be missing.")
+        said = f"The model's input {port.name!r} cannot be missing."
+        raise InputsRefused(said, "a column of whole numbers has a missing cell")
     return (numbers if port.dtype.kind == "f" else np.rint(numbers)).astype(port.dtype, copy=False)
 
 

@@ -1,21 +1,18 @@
 """What a MODEL argument means."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from leakgauge_models.errors import LeakgaugeError
+from leakgauge_models.errors import LeakgaugeError, describe
 from leakgauge_models.runtimes.base import Runtime
 from leakgauge_models.runtimes.estimators import EstimatorRuntime
-from leakgauge_models.runtimes.functions import (
-    CallableRuntime,
-    describe,
-    import_function,
-    is_function,
-)
+from leakgauge_models.runtimes.functions import CallableRuntime
 from leakgauge_models.runtimes.onnx_graphs import OnnxRuntime
 from leakgauge_models.runtimes.options import ModelOptions
 from leakgauge_models.runtimes.skops_files import load_skops
+from leakgauge_models.runtimes.user_code import import_function, is_function
 from leakgauge_models.storage import digest, file_digest
 
 _PICKLES = (".joblib", ".pkl", ".pickle")
@@ -28,9 +25,9 @@ def open_runtime(source: Path | str, options: ModelOptions) -> Runtime:
         if path.is_file():
             runtime, origin = _from_file(path, options), file_digest(path)
         elif is_function(str(source)):
-            function, origin = import_function(str(source))
-            runtime = runtime_of(function(), options)
-            origin += str(source).rpartition(":")[2] + runtime.fingerprint
+            function = import_function(str(source))
+            runtime = runtime_of(function.call(), options)
+            origin = function.file_hash + str(source).rpartition(":")[2] + runtime.fingerprint
         else:
             raise LeakgaugeError(f"No model at {source}. Give {_KINDS}.")
     except LeakgaugeError:
@@ -42,13 +39,16 @@ def open_runtime(source: Path | str, options: ModelOptions) -> Runtime:
 
 
 def runtime_of(model: Any, options: ModelOptions) -> Runtime:
-    if "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module):
+    """A torch module is put in eval mode."""
+    if isinstance(model, Runtime):
+        return model
+    if is_torch_module(model):
         from leakgauge_models.runtimes.torch_modules import TorchRuntime
 
-        # An exported program was fixed in its mode when it was made.
-        if not isinstance(model, sys.modules["torch"].fx.GraphModule):
+        # An exported program refuses: it was fixed in its mode when it was made.
+        with suppress(NotImplementedError):
             model.eval()
-        return TorchRuntime(model.cpu(), options.output)
+        return TorchRuntime(model, options.output)
     if hasattr(model, "get_params") and hasattr(model, "predict"):
         return EstimatorRuntime(model, options.outputs)
     if callable(function := getattr(model, "predict_proba", model)):
@@ -59,6 +59,10 @@ def runtime_of(model: Any, options: ModelOptions) -> Runtime:
     )
 
 
+def is_torch_module(model: Any) -> bool:
+    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
+
+
 def _from_file(path: Path, options: ModelOptions) -> Runtime:
     suffix = path.suffix.lower()
     if suffix == ".skops":
@@ -66,7 +70,7 @@ def _from_file(path: Path, options: ModelOptions) -> Runtime:
     if suffix == ".onnx":
         return OnnxRuntime(path, options)
     if suffix == ".pt2":
-        from leakgauge_models.runtimes.torch_modules import load_exported
+        from leakgauge_models.runtimes.exported_programs import load_exported
 
         return load_exported(path, options)
     if suffix not in _PICKLES:

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from leakgauge_models import cells
 from leakgauge_models.arrays import Array
+from leakgauge_models.column_types import TEXT, ColumnType
 from leakgauge_models.data import Dataset
-from leakgauge_models.errors import LeakgaugeError
+from leakgauge_models.data.type_choice import choose_type, model_types
+from leakgauge_models.errors import LeakgaugeError, describe
 from leakgauge_models.runtimes.base import Columns, ModelFailed, Port, Runtime, as_matrix
-from leakgauge_models.runtimes.functions import describe
 from leakgauge_models.runtimes.layout import Layout, travelling_shape
 from leakgauge_models.runtimes.options import ModelOptions
 from leakgauge_models.runtimes.outputs import kind_of, to_logits, usual_classes
@@ -19,6 +20,10 @@ from leakgauge_models.seeds import stream
 from leakgauge_models.spec import Gradients, ModelSpec
 from leakgauge_models.storage import digest
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Names = tuple[str, ...] | None
 _PROBE_ROWS, _VALUES_A_PASS = 32, 2**19
 
 
@@ -32,7 +37,8 @@ class OwnModel:
         port = runtime.tensor
         if options.shape:
             port = Port("", port.dtype if port else np.dtype(np.float32), (-1, *options.shape))
-        shape, self._columns = _input_of(runtime.columns, port, options, sample)
+        shape, names = _input_of(runtime.columns, port, options, sample)
+        self.column_types = _column_types(runtime, names, sample) if names else None
         self.layout = Layout.between(shape, port, options)
         first = runtime.inputs[0].shape[:1] if runtime.inputs else ()
         self._fixed_rows = first[0] if first and first[0] > 0 else None
@@ -41,7 +47,7 @@ class OwnModel:
         )
         self._kind_checked = False
         unstated: dict[str, Any] = {} if len(shape) == 3 else {"low": (), "high": ()}
-        self.spec = ModelSpec(shape=shape, classes=(), columns=self._columns, **unstated)
+        self.spec = ModelSpec(shape=shape, classes=(), columns=names, **unstated)
         self.example = _example(self.spec, runtime, sample)
         # Made-up numbers would not do for a column of text or of categories.
         probe = probe and (sample is not None or not runtime.columns or not runtime.classes)
@@ -51,7 +57,7 @@ class OwnModel:
         classes = options.classes or runtime.classes or usual_classes(width, labels)
         if len(set(classes)) < max(2, len(classes)):
             raise LeakgaugeError("A model has two or more classes, each with a name of its own.")
-        self.spec = self.spec.changed(classes=classes)
+        self.spec = self.spec.changed(classes=classes, dtypes=self._published_dtypes())
         answers = None if raw is None else to_logits(raw, self.kind or "logits", classes).round(3)
         self.fingerprint = digest(
             runtime.fingerprint, options.of_pixels().model_dump(), classes, answers
@@ -74,18 +80,35 @@ class OwnModel:
             return tuple(runtime.gradients(part, wanted, of_confidence, self.kind))
 
         with _explained():
-            native = self.layout.to_native(as_matrix(inputs, self._columns))
+            native = self.layout.to_native(as_matrix(inputs, self.column_types))
             logits, loss, gradient = self._in_passes(run, native, labels)
         return Gradients(logits, loss, self.layout.gradient_from_native(gradient))
 
     def native(self, inputs: Array) -> tuple[Array, Columns]:
-        return (inputs, self._columns) if self._columns else (self.layout.to_native(inputs), None)
+        return inputs if self.column_types else self.layout.to_native(inputs), self.column_types
+
+    def logits_of_frame(self, frame: "DataFrame") -> Array:
+        """The model called directly on a table with its columns, which no code of ours has read."""
+
+        def run(rows: Array) -> tuple[Array]:
+            return (self.runtime.predict_frame(frame.iloc[rows]).reshape(len(rows), -1),)
+
+        with _explained():
+            (raw,) = self._in_passes(run, np.arange(len(frame)))
+        return to_logits(raw, self.kind or "logits", self.spec.classes)
+
+    def _published_dtypes(self) -> tuple[str, ...] | None:
+        """An upstream is sent cells as they come, so a file's types do not show what it takes."""
+        if not self.column_types or self.runtime.is_remote:
+            return None
+        types = self.column_types.values()
+        return tuple("" if t is None else "str" if t.long_integers else t.dtype for t in types)
 
     def _raw(self, inputs: Array) -> Array:
         """[rows, width]. The first batch settles what kind of output it is."""
 
         def run(part: Array) -> tuple[Array]:
-            output = self.runtime.predict(part, self._columns)
+            output = self.runtime.predict(part, self.column_types)
             if output.shape[:1] != (len(part),):
                 raise ModelFailed(f"The model gave shape {output.shape} for {len(part)} rows.")
             return (output.reshape(len(part), -1),)
@@ -108,8 +131,8 @@ class OwnModel:
 
 
 def _input_of(
-    columns: Columns, port: Port | None, options: ModelOptions, sample: Dataset | None
-) -> tuple[tuple[int, ...], Columns]:
+    columns: Names, port: Port | None, options: ModelOptions, sample: Dataset | None
+) -> tuple[tuple[int, ...], Names]:
     if columns:
         return (len(columns),), columns
     if sample is not None:
@@ -120,6 +143,24 @@ def _input_of(
             "of one row, as in --model-option shape=3,32,32."
         )
     return shape, None
+
+
+def _column_types(runtime: Runtime, names: tuple[str, ...], sample: Dataset | None) -> Columns:
+    stored: list[ColumnType | None] = [None] * len(names)
+    wanted, cells_of = runtime.wanted, None
+    if sample is not None and sample.columns:
+        sample = sample.shaped_for(
+            ModelSpec(shape=(len(names),), classes=(), columns=names), "The model"
+        )
+        stored, cells_of = [*sample.column_types.values()], sample.x.T.__getitem__
+    known = model_types(wanted, names, stored, cells_of)
+    text = {*wanted.text, *wanted.categories}
+    types = {}
+    for name, of_file, of_model in zip(names, stored, known, strict=True):
+        if name in text and of_model is None and (of_file is None or of_file.kind != TEXT):
+            of_model = ColumnType(dtype="str")
+        types[name] = choose_type(of_file, of_model)
+    return types
 
 
 def _example(spec: ModelSpec, runtime: Runtime, sample: Dataset | None) -> Array:
