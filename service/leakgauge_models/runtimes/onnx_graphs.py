@@ -11,7 +11,7 @@ from leakgauge_models.runtimes.base import Columns, Port, Runtime, optional_modu
 from leakgauge_models.runtimes.options import ModelOptions
 
 _DTYPES = {"float": "float32", "double": "float64", "string": "object"}
-_FATAL_ONLY = 4
+_FATAL_ONLY, _FOREST = 4, "TreeEnsembleClassifier"
 
 
 class OnnxRuntime(Runtime):
@@ -27,14 +27,40 @@ class OnnxRuntime(Runtime):
         self._output = self.take_ports(
             [*map(_port, inputs)], [*map(_port, outputs)], options.output
         )
+        self._trees = _trees_that_vote(path)
 
     def predict(self, inputs: Array, columns: Columns) -> Array:
         (output,) = self._session.run([self._output], self.feeds(inputs, columns))
-        if not isinstance(output, list):
-            return np.asarray(output)
-        # Converted scikit-learn models give each row as a map from label to probability.
-        self.classes = tuple(map(label_text, output[0]))
-        return np.array([[*row.values()] for row in output])
+        if isinstance(output, list):
+            # Converted scikit-learn models give each row as a map from label to probability.
+            self.classes = tuple(map(label_text, output[0]))
+            output = [[*row.values()] for row in output]
+        output = np.asarray(output)
+        return (
+            _whole_votes(output, self._trees)
+            if self._trees and output.dtype.kind == "f"
+            else output
+        )
+
+
+def _trees_that_vote(path: Path) -> int | None:
+    """The number of trees, where the graph is a forest whose votes are its output."""
+    if _FOREST.encode() not in (content := path.read_bytes()):
+        return None
+    onnx = optional_module("onnx", "onnx")
+    found = [node for node in onnx.load_from_string(content).graph.node if node.op_type == _FOREST]
+    if len(found) != 1:
+        return None
+    attributes = {attribute.name: attribute for attribute in found[0].attribute}
+    if "post_transform" in attributes and attributes["post_transform"].s != b"NONE":
+        return None
+    return len(set(attributes["nodes_treeids"].ints))
+
+
+def _whole_votes(shares: Array, trees: int) -> Array:
+    """Undoes the rounding of a float32 sum, which would break ties and make 1e-6 of a 0."""
+    exact = np.rint(shares.astype(np.float64) * trees) / trees
+    return np.where(np.abs(shares - exact) <= trees * np.finfo(np.float32).eps / 4, exact, shares)
 
 
 def _port(node: Any) -> Port:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from leakgauge_models.arrays import Array
-from leakgauge_models.errors import LeakgaugeError, some_of
+from leakgauge_models.errors import UnknownLabels, some_of
 from leakgauge_models.labels import all_whole, in_order, label_text
 from leakgauge_models.runtimes.base import ModelFailed
 from leakgauge_models.runtimes.options import OutputKind
@@ -13,13 +13,18 @@ from leakgauge_models.runtimes.options import OutputKind
 # Stands in for a probability of 0. It is 0 again as a float32.
 LEAST_PROBABILITY = 1e-46
 _SUM_TOLERANCE, _VALUES_TO_DOUBT = 0.03, 64
+# Outputs that leave [0, 1] by less than this are too like probabilities to be taken as logits.
+_NEAR_MISS = 0.05
 
 
 def kind_of(raw: Array, declared: OutputKind | None) -> OutputKind:
     """From a first batch [rows, width]."""
     if raw.dtype.kind != "f" and raw.shape[1] == 1:
         return declared or "labels"
-    if declared == "logits" and raw.shape[1] > 1 and _are_probabilities(raw):
+    if raw.dtype.kind not in "biuf":
+        raise ModelFailed("The model gave several values a row, and they are not numbers.")
+    exactly, nearly = _are_probabilities(raw, _rounding(raw)), _are_probabilities(raw, _NEAR_MISS)
+    if declared == "logits" and raw.shape[1] > 1 and exactly:
         raise ModelFailed(
             "The outputs were declared as logits, but each row sums to 1. "
             "Give --outputs probabilities.",
@@ -27,9 +32,14 @@ def kind_of(raw: Array, declared: OutputKind | None) -> OutputKind:
         )
     if declared is not None:
         return declared
-    if _are_probabilities(raw):
+    if exactly:
         return "probabilities"
-    if raw.size >= _VALUES_TO_DOUBT and raw.min() >= 0 and raw.max() <= 1:
+    if nearly or (raw.shape[1] > 1 and raw.size >= _VALUES_TO_DOUBT and _rows_sum_to_one(raw)):
+        raise ModelFailed(
+            f"The outputs look like probabilities, but run from {raw.min():.3g} to "
+            f"{raw.max():.6g}. Say which they are: --outputs probabilities or --outputs logits."
+        )
+    if raw.size >= _VALUES_TO_DOUBT and _within_unit_range(raw, _NEAR_MISS):
         raise ModelFailed(
             "The outputs lie in [0, 1], but rows do not sum to 1. leakgauge audits models that "
             "choose one class. If these are logits, give --outputs logits."
@@ -57,12 +67,13 @@ def to_logits(raw: Array, kind: OutputKind, classes: Sequence[str]) -> Array:
     if kind == "logits":
         finite = np.where(np.isneginf(values), np.log(LEAST_PROBABILITY), values)
         return np.column_stack([0 * finite, finite]) if raw.shape[1] == 1 else finite
-    if not _are_probabilities(values):
+    if not _are_probabilities(values, _NEAR_MISS):
         raise ModelFailed(
             "The outputs were taken as probabilities, but they leave [0, 1] or a row does not "
             "sum to 1. If they are logits, give --outputs logits.",
             "the model's outputs are not the probabilities expected",
         )
+    values = values.clip(0, 1)
     return log_of(np.column_stack([1 - values, values]) if raw.shape[1] == 1 else values)
 
 
@@ -78,17 +89,34 @@ def usual_classes(width: int | None, labels: Sequence[str]) -> tuple[str, ...]:
         return in_order(labels) if all_whole(labels) else tuple(labels)
     if count > 1 and all_whole(labels) and all(0 <= int(name) < count for name in labels):
         return tuple(map(str, range(count)))
+    if width == 1 and len(labels) > 2:
+        raise UnknownLabels(
+            f"The model gives one number a record, and the data has {len(labels):,} labels. "
+            "If it is a regressor, leakgauge cannot audit it: it takes classifiers."
+        )
     found = f"the data has {some_of(labels)}" if labels else "there is no data to show them"
-    raise LeakgaugeError(
+    raise UnknownLabels(
         f"The model does not name its {f'{count} ' * bool(width)}classes, and {found}. "
         "List them in column order with --classes."
     )
 
 
-def _are_probabilities(values: Array) -> bool:
-    in_range = values.min() >= -1e-6 and values.max() <= 1 + 1e-6
-    off = np.abs(values.sum(axis=1) - 1).max()
-    return bool(in_range and (values.shape[1] == 1 or off <= _SUM_TOLERANCE))
+def _rounding(raw: Array) -> float:
+    """How far a long sum in this dtype may stray. A float64 may well hold a float32's result."""
+    dtype = raw.dtype if raw.dtype == np.float16 else np.float32
+    return float(np.sqrt(np.finfo(dtype).eps))
+
+
+def _are_probabilities(values: Array, slack: float) -> bool:
+    return _within_unit_range(values, slack) and (values.shape[1] == 1 or _rows_sum_to_one(values))
+
+
+def _within_unit_range(values: Array, slack: float) -> bool:
+    return bool(values.min() >= -slack and values.max() <= 1 + slack)
+
+
+def _rows_sum_to_one(values: Array) -> bool:
+    return bool(np.abs(values.sum(axis=1, dtype=np.float64) - 1).max() <= _SUM_TOLERANCE)
 
 
 def _columns_of(raw: Array, classes: Sequence[str]) -> Array:
