@@ -29,15 +29,20 @@ class Disclosure(Settings):
 
     def __str__(self) -> str:
         steps = self.model_dump(exclude_defaults=True)
-        return ", ".join(f"{step} = {value:g}" for step, value in steps.items()) or "full scores"
+        shown = {step: "true" if value is True else f"{value:g}" for step, value in steps.items()}
+        return ", ".join(f"{step} = {value}" for step, value in shown.items()) or "full scores"
 
     def labels(self, logits: Array, random: np.random.Generator) -> Array:
-        labels: Array = self._noisy(logits, random).argmax(axis=1)
+        labels: Array = self.noisy(logits, random).argmax(axis=1)
         return labels
 
     def probabilities(self, logits: Array, random: np.random.Generator) -> Array:
         """[rows, classes] as float32. Hidden classes are 0, and rows are not renormalised."""
-        scaled = self._noisy(logits, random) / self.temperature
+        return self.shares(self.noisy(logits, random))
+
+    def shares(self, noisy: Array) -> Array:
+        """The steps after the noise."""
+        scaled = noisy / self.temperature
         weights = np.exp(scaled - scaled.max(axis=1, keepdims=True))
         shares: Array = weights / weights.sum(axis=1, keepdims=True)
         if self.top_k is not None:
@@ -49,6 +54,6 @@ class Disclosure(Settings):
             shares = np.arange(shares.shape[1]) == scaled.argmax(axis=1, keepdims=True)
         return shares.astype(np.float32)
 
-    def _noisy(self, logits: Array, random: np.random.Generator) -> Array:
+    def noisy(self, logits: Array, random: np.random.Generator) -> Array:
         exact = logits.astype(np.float64)
         return exact + random.normal(0, self.noise, logits.shape) if self.noise else exact

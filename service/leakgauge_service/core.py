@@ -3,7 +3,7 @@
 import logging
 import sqlite3
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -12,7 +12,13 @@ import numpy as np
 from leakgauge_models import cells
 from leakgauge_models.arrays import Array
 from leakgauge_models.errors import LeakgaugeError
-from leakgauge_models.runtimes.base import ModelAway, ModelFailed, ModelSlow
+from leakgauge_models.runtimes.base import (
+    InputsRefused,
+    ModelAway,
+    ModelFailed,
+    ModelSlow,
+    NoSuchModel,
+)
 from leakgauge_models.runtimes.outputs import log_of
 from leakgauge_models.spec import Classifier, Gradients
 from leakgauge_models.storage import digest
@@ -25,10 +31,15 @@ from leakgauge_service.metrics import Metrics
 from leakgauge_service.monitor import Monitor
 from leakgauge_service.query_log import Entry, QueryLog
 from leakgauge_service.refusals import Outcome, Refusal
-from leakgauge_service.validation import check_inputs, check_labels
+from leakgauge_service.validation import as_typed, check_inputs, check_labels
 
 logger = logging.getLogger(__name__)
-_FAILURES = {ModelAway: Outcome.UPSTREAM_AWAY, ModelSlow: Outcome.UPSTREAM_SLOW}
+_FAILURES = {
+    InputsRefused: Outcome.INVALID,
+    NoSuchModel: Outcome.NO_SUCH_MODEL,
+    ModelAway: Outcome.UPSTREAM_AWAY,
+    ModelSlow: Outcome.UPSTREAM_SLOW,
+}
 
 
 @dataclass
@@ -52,6 +63,8 @@ class Core:
             raise LeakgaugeError(f"This model cannot answer {min(lacking)}. Leave it out.")
         self.metrics = Metrics([key.client for key in config.keys], self.endpoints)
         self._access = Access(config.keys, config.limits.max_calls)
+        known = model.spec.column_types
+        self._column_types = [known.get(name) for name in model.spec.columns or ()]
         self._noise = np.random.default_rng()
 
     @contextmanager
@@ -98,44 +111,44 @@ class Core:
 
     def settle(self, call: Call, endpoint: str) -> None:
         call.entry.endpoint = endpoint
+        self.require_open(call, endpoint)
+
+    def require_open(self, call: Call, endpoint: str) -> None:
         if endpoint not in {*self.endpoints, "describe", "exposure"}:
             raise Refusal(Outcome.CLOSED, f"the {endpoint} endpoint is switched off")
         if not call.caller.may_call(endpoint):
             raise Refusal(Outcome.FORBIDDEN, f"this key lacks the {SCOPE_OF[endpoint]} scope")
 
     def score(self, call: Call, inputs: Array) -> Array:
-        return self._predict(call, inputs, self.config.disclosure.probabilities)
+        return self.config.disclosure.probabilities(self._logits(call, inputs), self._noise)
 
     def label(self, call: Call, inputs: Array) -> Array:
-        return self._predict(call, inputs, self.config.disclosure.labels)
+        return self.config.disclosure.labels(self._logits(call, inputs), self._noise)
 
     def label_and_logits(self, call: Call, inputs: Array) -> tuple[Array, Array]:
-        """The model's own logits or, under a disclosure policy, the logarithms of Score."""
-        if self.config.disclosure.is_full:
-            logits = self._predict(call, inputs, lambda own, _: own.astype(np.float64))
-        else:
-            logits = log_of(self.score(call, inputs))
-        return logits.argmax(axis=1), logits
+        """What Label gives, and the model's logits or, under a policy, the logarithms of Score."""
+        policy = self.config.disclosure
+        # One draw of noise serves both, or a query would show two.
+        logits = policy.noisy(self._logits(call, inputs), self._noise)
+        return logits.argmax(axis=1), logits if policy.is_full else log_of(policy.shares(logits))
 
     def gradient(self, call: Call, inputs: Array, labels: Array, of_confidence: bool) -> Gradients:
-        self._admit(call, inputs, labels)
-        gradients = self.model.gradients(inputs, labels, of_confidence)
+        gradients = self.model.gradients(self._admit(call, inputs, labels), labels, of_confidence)
         _require_finite(gradients.logits)
         return gradients
 
-    def _predict(
-        self, call: Call, inputs: Array, disclose: Callable[[Array, np.random.Generator], Array]
-    ) -> Array:
-        self._admit(call, inputs)
-        return disclose(_require_finite(self.model.logits(inputs)), self._noise)
+    def _logits(self, call: Call, inputs: Array) -> Array:
+        return _require_finite(self.model.logits(self._admit(call, inputs)))
 
-    def _admit(self, call: Call, inputs: Array, labels: Array | None = None) -> None:
+    def _admit(self, call: Call, inputs: Array, labels: Array | None = None) -> Array:
         call.entry.rows = len(inputs)
         check_inputs(inputs, self.model.spec, self.config.limits.max_rows)
         if labels is not None:
             check_labels(labels, self.model.spec, len(inputs))
+        inputs = as_typed(inputs, self._column_types)
         self.allowances.admit(call.caller.client, len(inputs))
         call.admitted = inputs
+        return inputs
 
     def _record(self, entry: Entry, refusal: Refusal | None) -> Refusal | None:
         """Nothing is answered unless it is in the log."""

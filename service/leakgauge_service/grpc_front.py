@@ -28,6 +28,7 @@ def _describe(core: Core, call: Call, _: wire.DescribeRequest) -> Message:
         input_low=spec.low,
         input_high=spec.high,
         input_columns=spec.columns,
+        input_types=spec.dtypes,
         classes=spec.classes,
         endpoints=sorted(open_to_caller, key=calls.ENDPOINTS.index),
         disclosure=wire.Disclosure(**core.config.disclosure.model_dump()),

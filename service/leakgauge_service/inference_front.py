@@ -10,15 +10,18 @@ from scipy.special import softmax
 
 from leakgauge_models.arrays import Array
 from leakgauge_models.labels import all_whole, as_values
+from leakgauge_models.runtimes.base import ModelFailed
+from leakgauge_models.runtimes.upstream import model_version
 from leakgauge_proto import inference
 from leakgauge_proto.inference import message
 from leakgauge_service.core import Call, Core
 from leakgauge_service.grpc_calls import Body, Headers, receive, service_handler
+from leakgauge_service.keyless_calls import OpenCalls
 from leakgauge_service.refusals import Outcome, Refusal
 from leakgauge_service.signature import Output, Signature, signature_of
 
 
-def inference_handler(core: Core) -> grpc.GenericRpcHandler:
+def inference_handler(core: Core, keyless: OpenCalls) -> grpc.GenericRpcHandler:
     signature = signature_of(core.model, core.config.name)
     methods = {
         "ServerLive": _yes,
@@ -29,7 +32,7 @@ def inference_handler(core: Core) -> grpc.GenericRpcHandler:
         "ModelInfer": _infer,
     }
     bound = {name: partial(method, core, signature) for name, method in methods.items()}
-    return service_handler(inference.SERVICE, bound)
+    return service_handler(inference.SERVICE, bound, {"ModelReady": keyless})
 
 
 def _yes(core: Core, signature: Signature, body: Body, headers: Headers) -> Any:
@@ -39,7 +42,13 @@ def _yes(core: Core, signature: Signature, body: Body, headers: Headers) -> Any:
 
 def _model_ready(core: Core, signature: Signature, body: Body, headers: Headers) -> Any:
     asked = receive(body, message("ModelName"), core.config.limits.max_bytes)
-    return message("Flag")(value=signature.name in (None, asked.name))
+    ready = signature.name in (None, asked.name)
+    if ready and asked.version and signature.upstream:
+        try:
+            ready = signature.upstream.is_ready(asked.version)
+        except ModelFailed:
+            ready = False
+    return message("Flag")(value=ready)
 
 
 def _server_metadata(core: Core, signature: Signature, body: Body, headers: Headers) -> Any:
@@ -52,6 +61,9 @@ def _model_metadata(core: Core, signature: Signature, body: Body, headers: Heade
         asked = receive(body, message("ModelName"), core.config.limits.max_bytes)
         _require_name(signature, asked.name)
         reply = message("ModelMetadataResponse")(name=asked.name, platform="leakgauge")
+        if (upstream := signature.upstream) is not None:
+            said = upstream.describe(asked.version) if asked.version else upstream.metadata
+            reply.versions.extend(said.versions)
         offered = [each.port for each in signature.outputs.values() if _may_see(core, call, each)]
         for listed, ports in ((reply.inputs, signature.inputs), (reply.outputs, offered)):
             for name, dtype, shape in ports:
@@ -65,14 +77,17 @@ def _infer(core: Core, signature: Signature, body: Body, headers: Headers) -> An
         _require_name(signature, request.model_name)
         outputs = _wanted(core, call, signature, [each.name for each in request.outputs])
         core.settle(call, "label" if all(each.kind == "labels" for each in outputs) else "score")
+        if core.config.disclosure.decimals is not None and any(o.kind == "labels" for o in outputs):
+            core.require_open(call, "label")  # rounded scores do not show the label
         tensors = inference.read_tensors(request.inputs, request.raw_input_contents)
         inputs = signature.read_inputs(tensors)
-        if call.entry.endpoint == "label":
-            labels, logits = core.label(call, inputs), np.empty(0)
-        else:
-            labels, logits = core.label_and_logits(call, inputs)
+        with model_version(request.model_version) as version_of:
+            if call.entry.endpoint == "label":
+                labels, logits = core.label(call, inputs), np.empty(0)
+            else:
+                labels, logits = core.label_and_logits(call, inputs)
         reply = message("ModelInferResponse")(
-            model_name=request.model_name, model_version=request.model_version, id=request.id
+            model_name=request.model_name, model_version=version_of.answered, id=request.id
         )
         raw = reply.raw_output_contents if request.raw_input_contents else None
         for each in outputs:
@@ -100,6 +115,8 @@ def _may_see(core: Core, call: Call, output: Output) -> bool:
 
 def _labels(core: Core, output: Output, columns: Array) -> Array:
     classes = core.model.spec.classes
+    if output.numbers_classes:
+        return columns
     if output.port.dtype.kind == "O":
         return np.asarray(np.array(classes, object)[columns])
     return np.asarray(as_values(classes)[columns] if all_whole(classes) else columns)

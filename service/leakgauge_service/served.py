@@ -41,7 +41,7 @@ def _target(folder: Path, config: ServiceConfig) -> Served:
     network, stored = ServedNetwork.load(model_file(folder)), folder / MEMBERS_FILE
     # An owner may remove the training set from the folder; its rules are then off.
     members = config.members or (stored if stored.exists() else None)
-    data = _owners_data(config, members, Wanted(columns=network.spec.columns))
+    data = _owners_data(config, members, Wanted.described(network.spec))
     return Served(network, *data, config.log or folder / LOG_FILE)
 
 
@@ -59,5 +59,5 @@ def _owners_data(
     if (source := config.monitor.ordinary_data) is None:
         return training_set, None
     if training_set is not None:
-        wanted = columns_of(training_set).changed(categories=wanted.categories)
+        wanted = columns_of(training_set, wanted)
     return training_set, load_data(source, config.table, wanted)

@@ -1,5 +1,6 @@
 """How the model looks through the Open Inference Protocol: as its upstream does, if it has one."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 
 from leakgauge_models import cells
 from leakgauge_models.arrays import Array
+from leakgauge_models.column_types import NUMBER
 from leakgauge_models.labels import as_values, label_text
 from leakgauge_models.runtimes.base import Port
 from leakgauge_models.runtimes.layout import Layout
@@ -17,12 +19,17 @@ from leakgauge_models.runtimes.upstream import UpstreamRuntime
 from leakgauge_models.spec import Classifier, ModelSpec
 from leakgauge_service.refusals import Outcome, Refusal
 
+_LABEL_NAME = re.compile(
+    r"(output_|pred(icted)?_)?(labels?|class(es)?(_ids?)?)|predict(ions?)?", re.IGNORECASE
+)
+
 
 @dataclass(frozen=True)
 class Output:
     port: Port
     kind: OutputKind
     parameters: Mapping[str, Any] = field(default_factory=dict)
+    numbers_classes: bool = False  # labels are column numbers, whatever the classes are called
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,7 @@ class Signature:
     inputs: Sequence[Port]
     outputs: Mapping[str, Output]
     defaults: Sequence[str]  # what a request that names no output gets
+    upstream: UpstreamRuntime | None = None
 
     def read_inputs(self, tensors: Mapping[str, Array]) -> Array:
         """One tensor, or one for each column, as the core takes them."""
@@ -60,23 +68,16 @@ def signature_of(model: Classifier, name: str | None) -> Signature:
     layout = own.layout if own else Layout(spec.shape, spec.shape)
     if own and isinstance(upstream := own.runtime, UpstreamRuntime):
         outputs, defaults = _upstream_outputs(own, upstream)
-        return Signature(name or upstream.name, spec, layout, upstream.inputs, outputs, defaults)
+        named = name or upstream.name
+        return Signature(named, spec, layout, upstream.inputs, outputs, defaults, upstream)
     inputs = [Port("input", np.dtype(np.float32), (-1, *layout.native))]
     if spec.columns:
-        is_text = _text_columns(model)
+        is_text = {n for n, each in spec.column_types.items() if each.kind != NUMBER}
         inputs = [Port(n, np.dtype("O" if n in is_text else "f8"), (-1, 1)) for n in spec.columns]
     scores = Port("predict_proba", np.dtype(np.float32), (-1, len(spec.classes)))
     labels = Port("predict", as_values(spec.classes).dtype, (-1, 1))
     outputs = {scores.name: Output(scores, "probabilities"), labels.name: Output(labels, "labels")}
     return Signature(name, spec, layout, inputs, outputs, [*outputs])
-
-
-def _text_columns(model: Classifier) -> set[str]:
-    names = np.array(model.spec.columns)
-    if isinstance(model, OwnModel):
-        return {*names[cells.text_columns(model.example)], *model.runtime.categories}
-    encoded = zip(names, getattr(model, "encoder").columns, strict=True)  # noqa: B009
-    return {name for name, column in encoded if column.levels is not None}
 
 
 def _upstream_outputs(
@@ -87,19 +88,41 @@ def _upstream_outputs(
     Any other output, such as an embedding, is withheld: no disclosure policy could cover it.
     """
     outputs: dict[str, Output] = {}
-    classes, defaults = model.spec.classes, []
-    label_values = {*classes, *map(str, range(len(classes)))}
+    example, defaults = model.example[: model.rows_a_pass], []
+    predicted = model.logits(example).argmax(axis=1)
     for asked in ([upstream.output], []):
-        reply, arrays = upstream.infer(*model.native(model.example[: model.rows_a_pass]), asked)
+        reply, arrays = upstream.infer(*model.native(example), asked)
         for tensor in reply.outputs:
             array = arrays[tensor.name]
             port = Port(tensor.name, array.dtype, (-1, *array.shape[1:]))
+            as_labels = _as_labels(port, array, predicted, model.spec.classes)
             if tensor.name == upstream.output and model.kind:
                 outputs[tensor.name] = Output(port, model.kind, tensor.parameters)
-            elif port.is_single and set(map(label_text, array.ravel())) <= label_values:
-                outputs[tensor.name] = Output(port, "labels", tensor.parameters)
+            elif as_labels is not None:
+                outputs[tensor.name] = Output(
+                    port, "labels", tensor.parameters, as_labels == "numbers"
+                )
         defaults = [name for name in arrays if name in outputs]
     return outputs, defaults or [upstream.output]
+
+
+def _as_labels(port: Port, array: Array, predicted: Array, classes: Sequence[str]) -> str | None:
+    """ "names" or "numbers" if an output gives the predicted classes as such, and else None.
+
+    A leaf's number looks like a class's, so an output must bear a label's name or prove to be one.
+    """
+    if not port.is_single:
+        return None
+    given = np.array([*map(label_text, array.ravel())])
+    forms = {"names": np.array(classes), "numbers": np.arange(len(classes)).astype(str)}
+    agreement = {
+        form: (given == values[predicted]).mean()
+        for form, values in forms.items()
+        if np.isin(given, values).all()
+    }
+    best = max(agreement, key=agreement.__getitem__, default=None)
+    proven = best is not None and agreement[best] == 1 and len(set(predicted)) > 1
+    return best if proven or _LABEL_NAME.fullmatch(port.name) else None
 
 
 def _missing_marked(column: Array) -> Any:

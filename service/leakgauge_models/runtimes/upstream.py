@@ -1,7 +1,9 @@
 """A model on a server that speaks the Open Inference Protocol."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +15,11 @@ from leakgauge_models.arrays import Array
 from leakgauge_models.errors import LeakgaugeError
 from leakgauge_models.runtimes.base import (
     Columns,
+    InputsRefused,
     ModelAway,
     ModelFailed,
     ModelSlow,
+    NoSuchModel,
     Port,
     Runtime,
     as_matrix,
@@ -27,17 +31,40 @@ from leakgauge_proto import calls, inference
 from leakgauge_proto.channels import bearer, open_channel
 from leakgauge_proto.tensors import MalformedTensor
 
-DEADLINE_SECONDS, _METADATA_SECONDS = 60.0, 20.0
+DEADLINE_SECONDS, _METADATA_SECONDS, _READY_SECONDS = 60.0, 20.0, 2.0
 # Set by a service to its caller's own deadline.
 seconds_left: ContextVar[Callable[[], float]] = ContextVar("seconds_left")
 _FAILURES: dict[grpc.StatusCode, tuple[type[ModelFailed], str]] = {
     grpc.StatusCode.UNAVAILABLE: (ModelAway, "the upstream cannot be reached"),
     grpc.StatusCode.DEADLINE_EXCEEDED: (ModelSlow, "the upstream did not answer in time"),
+    grpc.StatusCode.NOT_FOUND: (NoSuchModel, "the upstream has no such model or version"),
+    grpc.StatusCode.INVALID_ARGUMENT: (InputsRefused, "the upstream refused these inputs"),
 }
+
+
+@dataclass
+class Version:
+    asked: str
+    answered: str = ""  # by the upstream's own account. A local model has no versions
+
+
+_version: ContextVar[Version] = ContextVar("version")
+
+
+@contextmanager
+def model_version(asked: str) -> Iterator[Version]:
+    """Within the block, an upstream is asked for this version. "" leaves the choice to it."""
+    token = _version.set(version := Version(asked))
+    try:
+        yield version
+    finally:
+        _version.reset(token)
 
 
 class UpstreamRuntime(Runtime):
     """At HOST:PORT/NAME. Opening it reads the model's metadata, and sends no query."""
+
+    is_remote = True
 
     def __init__(
         self,
@@ -56,10 +83,12 @@ class UpstreamRuntime(Runtime):
             self._headers = bearer(key)
         except ValueError as error:
             raise LeakgaugeError(f"{endpoint}: {error}.") from None
-        self._channel = open_channel(address, tls, ca_certificate)
+        try:
+            self._channel = open_channel(address, tls, ca_certificate)
+        except OSError as error:
+            raise LeakgaugeError(f"Cannot read {ca_certificate}: {error.strerror}.") from None
         self.on_exchange: Callable[[int, int], None] = lambda sent, received: None
-        asked = inference.message("ModelName")(name=self.name)
-        self.metadata = self._call("ModelMetadata", asked, _METADATA_SECONDS)
+        self.metadata = self.describe("")
         self.fingerprint = digest(endpoint, str(self.metadata))
         self.outputs, self._as_one_tensor = options.outputs, options.shape is not None
         inputs, outputs = _ports(self.metadata.inputs), _ports(self.metadata.outputs)
@@ -69,6 +98,14 @@ class UpstreamRuntime(Runtime):
 
     def close(self) -> None:
         self._channel.close()
+
+    def describe(self, version: str) -> Any:
+        asked = inference.message("ModelName")(name=self.name, version=version)
+        return self._call("ModelMetadata", asked, _METADATA_SECONDS)
+
+    def is_ready(self, version: str) -> bool:
+        asked = inference.message("ModelName")(name=self.name, version=version)
+        return bool(self._call("ModelReady", asked, _READY_SECONDS, "Flag").value)
 
     def predict(self, inputs: Array, columns: Columns) -> Array:
         arrays = self.infer(inputs, columns, [self.output])[1]
@@ -81,7 +118,10 @@ class UpstreamRuntime(Runtime):
         self, inputs: Array, columns: Columns, outputs: Sequence[str]
     ) -> tuple[Any, dict[str, Array]]:
         """The reply, and its arrays by name."""
-        request = inference.message("ModelInferRequest")(model_name=self.name)
+        version = _version.get(Version(""))
+        request = inference.message("ModelInferRequest")(
+            model_name=self.name, model_version=version.asked
+        )
         feeds = self.feeds(inputs, columns) if self.inputs else self._unpublished(inputs, columns)
         for name, array in feeds.items():
             tensor = inference.add_tensor(request.inputs, request.raw_input_contents, name, array)
@@ -94,6 +134,7 @@ class UpstreamRuntime(Runtime):
             request.outputs.add(name=name)
         seconds = min(DEADLINE_SECONDS, seconds_left.get(lambda: DEADLINE_SECONDS)())
         reply = self._call("ModelInfer", request, seconds)
+        version.answered = reply.model_version
         self.on_exchange(request.ByteSize(), reply.ByteSize())
         try:
             return reply, inference.read_tensors(reply.outputs, reply.raw_output_contents)
@@ -106,7 +147,7 @@ class UpstreamRuntime(Runtime):
         kinds = zip(columns, inputs.T, cells.text_columns(inputs), strict=True)
         return {n: (c if is_text else c.astype(np.float64))[:, None] for n, c, is_text in kinds}
 
-    def _call(self, name: str, request: Any, seconds: float) -> Any:
+    def _call(self, name: str, request: Any, seconds: float, reply_type: str = "") -> Any:
         method: Any = self._channel.unary_unary(f"/{inference.SERVICE}/{name}")
         try:
             reply = method(request.SerializeToString(), seconds, self._headers)
@@ -114,7 +155,7 @@ class UpstreamRuntime(Runtime):
             kind, public = _FAILURES.get(error.code(), (ModelFailed, "the upstream failed"))
             said = " ".join((error.details() or "").split())[:200]
             raise kind(f"{self.endpoint} gave {error.code().name}: {said}", public) from None
-        return inference.message(f"{name}Response").FromString(reply)
+        return inference.message(reply_type or f"{name}Response").FromString(reply)
 
 
 def _ports(tensors: Any) -> list[Port]:
