@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
 from typing import Any, NoReturn
 
 import grpc
@@ -10,6 +11,7 @@ from google.rpc import error_details_pb2, status_pb2
 
 from leakgauge_models.runtimes.upstream import DEADLINE_SECONDS, seconds_left
 from leakgauge_proto import calls
+from leakgauge_service.keyless_calls import OpenCalls
 from leakgauge_service.refusals import Outcome, Refusal
 
 _STATUS = {
@@ -36,18 +38,22 @@ Headers = Mapping[str, str]
 Method = Callable[[Body, Headers], Any]
 
 
-def service_handler(service: str, methods: Mapping[str, Method]) -> grpc.GenericRpcHandler:
+def service_handler(
+    service: str, methods: Mapping[str, Method], keyless: Mapping[str, OpenCalls] = {}
+) -> grpc.GenericRpcHandler:
     """Handlers take a stream of raw bytes, which on the wire is the same as a unary call.
 
     A unary handler never runs for an oversized or undecodable message, so it could not log one.
+    `keyless` has the methods that anyone may call, each with the limit that it counts against.
     """
 
-    def handler(method: Method) -> "grpc.RpcMethodHandler[bytes, bytes]":
+    def handler(method: Method, limit: OpenCalls | None) -> "grpc.RpcMethodHandler[bytes, bytes]":
         def handle(body: Body, context: grpc.ServicerContext) -> bytes:
             sent = context.invocation_metadata()
             deadline = seconds_left.set(lambda: min(context.time_remaining(), DEADLINE_SECONDS))
             try:
-                reply = method(body, {key: text for key, text in sent if isinstance(text, str)})
+                with limit.holding(context) if limit else nullcontext():
+                    reply = method(body, {key: text for key, text in sent if isinstance(text, str)})
             except Refusal as refusal:
                 _abort(context, refusal)
             finally:
@@ -56,7 +62,7 @@ def service_handler(service: str, methods: Mapping[str, Method]) -> grpc.Generic
 
         return grpc.stream_unary_rpc_method_handler(handle)
 
-    handlers = {name: handler(method) for name, method in methods.items()}
+    handlers = {name: handler(method, keyless.get(name)) for name, method in methods.items()}
     return grpc.method_handlers_generic_handler(service, handlers)
 
 

@@ -9,8 +9,7 @@ from pathlib import Path
 
 import grpc
 import numpy as np
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
+from grpc_health.v1 import health, health_pb2
 
 from leakgauge_models.data import Dataset
 from leakgauge_models.errors import LeakgaugeError
@@ -22,6 +21,12 @@ from leakgauge_service.core import Core
 from leakgauge_service.grpc_front import prediction_handler
 from leakgauge_service.housekeeping import housekeeping
 from leakgauge_service.inference_front import inference_handler
+from leakgauge_service.keyless_calls import (
+    MOST_WITH_A_THREAD,
+    OpenCalls,
+    health_handler,
+    reflection_handler,
+)
 from leakgauge_service.metrics_front import serving_metrics
 from leakgauge_service.monitor import Monitor
 from leakgauge_service.query_log import open_log
@@ -82,13 +87,15 @@ def _serving_grpc(core: Core) -> Iterator[str]:
         ("grpc.max_receive_message_length", 2 * core.config.limits.max_bytes),
     ]
     with ThreadPoolExecutor(_HANDLER_THREADS) as threads:
-        fronts = [prediction_handler(core), inference_handler(core)]
-        server = grpc.server(threads, fronts, None, options, _MOST_CALLS_WAITING)
-        health_service = health.HealthServicer()
+        keyless, health_service = OpenCalls(MOST_WITH_A_THREAD), health.HealthServicer()
         health_service.set(calls.SERVICE, health_pb2.HealthCheckResponse.SERVING)
-        health_pb2_grpc.add_HealthServicer_to_server(health_service, server)
-        names = [calls.SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME]
-        reflection.enable_server_reflection(names, server)
+        handlers = [
+            prediction_handler(core),
+            inference_handler(core, keyless),
+            health_handler(health_service, keyless),
+            reflection_handler([calls.SERVICE, health.SERVICE_NAME], keyless),
+        ]
+        server = grpc.server(threads, handlers, None, options, _MOST_CALLS_WAITING)
         port = _bind(server, core.config)
         server.start()
         try:
