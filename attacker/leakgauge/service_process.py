@@ -1,13 +1,15 @@
 """The service as a separate process. The client never imports it: they meet over the wire."""
 
+import os
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from leakgauge_models.errors import LeakgaugeError
+from leakgauge_models.storage import writing
 
 _COMMAND = [sys.executable, "-P", "-m", "leakgauge_service"]
 _STOP_SECONDS = 40
@@ -21,17 +23,21 @@ class Service:
 
 
 @contextmanager
-def _child(arguments: list[object], messages: Path) -> Iterator[subprocess.Popen[str]]:
+def _child(
+    arguments: list[object], messages: Path, environment: Mapping[str, str] = {}
+) -> Iterator[subprocess.Popen[str]]:
     """In a session of its own, so that Ctrl-C reaches this process, which then stops the child."""
-    messages.parent.mkdir(parents=True, exist_ok=True)
+    with writing(messages):
+        errors = messages.open("w")
     with (
-        messages.open("w") as errors,
+        errors,
         subprocess.Popen(
             [*_COMMAND, *map(str, arguments)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=errors,
             text=True,
+            env={**os.environ, **environment},
             start_new_session=True,
         ) as process,
     ):
@@ -56,10 +62,14 @@ def training(target: Path, messages: Path, *arguments: object) -> Iterator[None]
 
 
 @contextmanager
-def serving(target: Path | str, messages: Path, *arguments: object) -> Iterator[Service]:
+def serving(
+    target: Path | str, messages: Path, *arguments: object, environment: Mapping[str, str] = {}
+) -> Iterator[Service]:
     """On free loopback ports, unless `arguments` name others. It ends if this process is killed."""
     ports = ["--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0"]
-    with _child(["serve", target, "--stop-with-stdin", *ports, *arguments], messages) as process:
+    with _child(
+        ["serve", target, "--stop-with-stdin", *ports, *arguments], messages, environment
+    ) as process:
         assert process.stdout is not None
         announced = [process.stdout.readline().split() for _ in range(2)]
         if not all(announced):
@@ -75,5 +85,8 @@ def check_config(file: Path) -> None:
 
 
 def _failure(messages: Path) -> LeakgaugeError:
-    last = messages.read_text().strip().rpartition("\n")[2].removeprefix("Error: ")
+    lines = messages.read_text(errors="replace").strip().splitlines() or [""]
+    # A model's own output may follow the error.
+    last = next((line for line in reversed(lines) if line.startswith("Error: ")), lines[-1])
+    last = last.removeprefix("Error: ")
     return LeakgaugeError(f"leakgauge-service failed: {last or 'it was killed.'}")

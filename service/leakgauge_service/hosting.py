@@ -6,6 +6,7 @@ import signal
 import sys
 import threading
 from contextlib import suppress
+from typing import TextIO
 
 from loky import cpu_count
 from threadpoolctl import threadpool_limits
@@ -19,6 +20,7 @@ from leakgauge_service.server import Running, serving
 
 def host(source: str | None, config: ServiceConfig, stop_with_stdin: bool) -> None:
     logging.basicConfig(format="%(asctime)s %(message)s")
+    announcements = _take_output()
     served, stop = open_served(source, config), threading.Event()
     _budget_threads(served.model, config)
     with serving(served.model, config, served.log, served.training_set, served.ordinary) as running:
@@ -26,10 +28,18 @@ def host(source: str | None, config: ServiceConfig, stop_with_stdin: bool) -> No
             signal.signal(number, lambda *_: stop.set())
         if stop_with_stdin:
             threading.Thread(target=_stop_at_end_of_input, args=[stop], daemon=True).start()
-        print(_announcement(running), flush=True)
+        print(_announcement(running), file=announcements, flush=True)
         # Polled: a signal may be delivered to one of gRPC's threads, which wakes no waiter here.
         while not stop.wait(0.2):
             pass
+
+
+def _take_output() -> TextIO:
+    """Standard output is kept for the addresses. What a model prints goes with the errors."""
+    kept = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    sys.stdout = sys.stderr
+    return kept
 
 
 def _budget_threads(model: Classifier, config: ServiceConfig) -> None:

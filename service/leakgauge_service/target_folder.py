@@ -1,5 +1,6 @@
 """A TARGET folder: a model trained on a known part of the candidates."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from leakgauge_models.console import progress_bar
@@ -7,10 +8,19 @@ from leakgauge_models.data import load_data
 from leakgauge_models.data.table_options import TableOptions
 from leakgauge_models.errors import LeakgaugeError
 from leakgauge_models.membership import members_among, read_membership, write_membership
+from leakgauge_models.ownership import contains, require_absent
 from leakgauge_models.recipe import Recipe
 from leakgauge_models.seeds import random_half, stream
-from leakgauge_models.storage import digest
-from leakgauge_models.target_manifest import MANIFEST_FILE, MEMBERS_FILE, MODEL_FILE, TargetManifest
+from leakgauge_models.storage import digest, read_arrays, writing
+from leakgauge_models.target_manifest import (
+    MANIFEST_FILE,
+    MEMBERS_FILE,
+    MODEL_FILE,
+    RECIPE_FILE,
+    TARGET_FILES,
+    TRUTH_FILE,
+    TargetManifest,
+)
 from leakgauge_models.training import train
 
 
@@ -34,12 +44,16 @@ def train_target(
         if member.sum() < 2:
             raise LeakgaugeError(f"{membership} has fewer than 2 members to train on.")
     made_from = digest(candidates.fingerprint, recipe.model_dump(), seed, member)
+    to_write = _files_to_write(
+        out, recipe, dict(zip(candidates.ids.tolist(), member.tolist(), strict=True))
+    )
     if (out / MANIFEST_FILE).exists() and not overwrite:
         stored = TargetManifest.read(out / MANIFEST_FILE)
         if stored.made_from == made_from:
             return stored
         raise LeakgaugeError(f"{out} holds another target. Choose another --out, or --overwrite.")
-    out.mkdir(parents=True, exist_ok=True)
+    with writing(out / MODEL_FILE):
+        pass  # so that a folder which cannot be made costs no training
 
     members, random = candidates.take(member), stream(seed, "target", "weights")
     with progress_bar("Training the target", recipe.epochs, progress) as advance:
@@ -59,7 +73,25 @@ def train_target(
     (out / MANIFEST_FILE).unlink(missing_ok=True)
     network.save(out / MODEL_FILE)
     members.save(out / MEMBERS_FILE)
-    recipe.write(out / "recipe.json")
-    write_membership(out / "membership.csv", candidates.ids, member)
+    if RECIPE_FILE in to_write:
+        recipe.write(out / RECIPE_FILE)
+    if TRUTH_FILE in to_write:
+        write_membership(out / TRUTH_FILE, candidates.ids, member)
     manifest.write(out / MANIFEST_FILE)
     return manifest
+
+
+def _files_to_write(out: Path, recipe: Recipe, truth: dict[str, bool]) -> set[str]:
+    """A file that already says the right thing is left as it is, whoever wrote it."""
+    names = set(TARGET_FILES)
+    with suppress(LeakgaugeError):
+        names -= {RECIPE_FILE} if Recipe.read(out / RECIPE_FILE) == recipe else set()
+    with suppress(LeakgaugeError):
+        names -= {TRUTH_FILE} if read_membership(out / TRUTH_FILE) == truth else set()
+    # The model is written first, so it also marks a folder whose training was interrupted.
+    is_ours = contains(out / MANIFEST_FILE, b'"model_fingerprint"')
+    with suppress(LeakgaugeError):
+        is_ours = is_ours or "spec" in read_arrays(out / MODEL_FILE, "no array")[1]
+    if not is_ours:
+        require_absent((out / name for name in sorted(names)), "`leakgauge-service train`")
+    return names
