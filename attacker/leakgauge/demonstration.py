@@ -1,22 +1,25 @@
 """The main job in one go, on the bundled Fashion-MNIST."""
 
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from leakgauge.api import attack, rank
+from leakgauge.entry_points import entry_point
+from leakgauge.references.folder import stored_files
 from leakgauge.reports.comparison import compare
 from leakgauge.reports.findings import Finding
 from leakgauge.reports.headline import flags_of, identified, noticed
-from leakgauge.reports.page import Report
+from leakgauge.reports.page import Report, require_replaceable
+from leakgauge.runs.stored import JOURNAL_FILE, RUN_FILES
 from leakgauge.service_process import Service, serving, training
 from leakgauge.targets.remote import RemoteTarget
 from leakgauge_models.console import say
 from leakgauge_models.errors import LeakgaugeError
-from leakgauge_models.storage import sole_writer, write_text
-from leakgauge_models.target_manifest import MANIFEST_FILE, TargetManifest
+from leakgauge_models.ownership import database_files, remove_files
+from leakgauge_models.storage import require_folder, sole_writer, write_text
+from leakgauge_models.target_manifest import MANIFEST_FILE, TARGET_FILES, TargetManifest
 
 _DATA, _ARCH, _PAIRS, _FPR = "fashion-mnist", "mlp", 6, "1%"
 # Fixed before any result is seen. Each run is a client of its own.
@@ -29,9 +32,10 @@ _RUNS: dict[str, dict[str, Any]] = {
     "label-walk": {"method": "label-walk", "top": "20%"},
 }
 _SERVICE_CONFIG = '[monitor]\nvolume = "5000/hour"\n'
-_MARKER, _REPLACED = ".leakgauge-demo", ("target", "references", "runs")
+_MARKER = ".leakgauge-demo"
 
 
+@entry_point
 def demo(out: Path | str = "leakgauge-demo", *, seed: int = 0, progress: bool = False) -> Report:
     """Train a target, serve it from another process, and compare ways to query it."""
     with running_demo(Path(out), seed, progress) as (report, _):
@@ -44,12 +48,13 @@ def running_demo(
 ) -> Iterator[tuple[Report, Service]]:
     """Yields the report while the service still runs."""
     target, references, messages = out / "target", out / "references", out / "service.log"
+    require_folder(out)
     if not (out / _MARKER).exists() and out.exists() and any(out.iterdir()):
         raise LeakgaugeError(f"{out} holds files that the demo did not make. Choose another --out.")
     with sole_writer(out / ".lock", f"Another demo is running in {out}. Choose another --out."):
         (out / _MARKER).touch()
-        for name in _REPLACED:
-            shutil.rmtree(out / name, ignore_errors=True)
+        require_replaceable(out, None)
+        remove_files(_earlier_files(out), out)
         say("[1/2] Training a target on a secret half of 10,000 Fashion-MNIST images,", progress)
         say("      and references that rank the images offline", progress)
         with training(target, messages, "--data", _DATA, "--arch", _ARCH, "--seed", seed):
@@ -65,6 +70,15 @@ def running_demo(
                     runs.append(attack(remote, out=out / "runs" / name, **shared, **settings))
                 say(f"{name}: {runs[-1].cost.queries:,} queries", progress)
             yield compare(runs, target / "membership.csv", out, summarise=_story), service
+
+
+def _earlier_files(out: Path) -> Iterator[Path]:
+    """What an earlier demo made, and nothing that was put beside it."""
+    yield from (out / "target" / name for name in TARGET_FILES)
+    yield from database_files(out / "target" / "queries.sqlite")
+    yield from stored_files(out / "references")
+    for run in (out / "runs" / name for name in _RUNS):
+        yield from (*(run / name for name in RUN_FILES), *database_files(run / JOURNAL_FILE))
 
 
 def _story(findings: Sequence[Finding], truth: Mapping[str, bool] | None) -> list[str]:

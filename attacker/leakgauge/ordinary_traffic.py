@@ -3,6 +3,7 @@
 import time
 from pathlib import Path
 
+from leakgauge.entry_points import entry_point
 from leakgauge.targets.base import Target
 from leakgauge.targets.budgeted import BudgetedTarget
 from leakgauge.targets.opening import connected
@@ -15,6 +16,7 @@ from leakgauge_models.seeds import stream
 _MEAN_ROWS = 4
 
 
+@entry_point
 def traffic(
     target: str | Target,
     *,

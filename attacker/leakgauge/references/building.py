@@ -11,13 +11,17 @@ from leakgauge.references.folder import (
     RANKING_FILE,
     ReferenceFolder,
     ReferencesManifest,
+    model_files,
+    stored_files,
 )
 from leakgauge.references.makers import Maker
 from leakgauge.references.workers import Workers
 from leakgauge_models.console import say
 from leakgauge_models.data import Dataset
 from leakgauge_models.errors import LeakgaugeError
+from leakgauge_models.ownership import require_absent
 from leakgauge_models.recipe import Recipe
+from leakgauge_models.runtimes.trainers import OwnRecipe
 from leakgauge_models.storage import sole_writer
 
 DEFAULT_PAIRS, MOST_PAIRS = 8, 1000
@@ -39,17 +43,18 @@ def build_references(
     wanted = ReferencesManifest(
         data_fingerprint=candidates.fingerprint,
         auxiliary_fingerprint=None if auxiliary is None else auxiliary.fingerprint,
-        recipe=maker if isinstance(maker, Recipe) else maker.recipe,
+        recipe=maker if isinstance(maker, Recipe) else maker.recipe_for(candidates),
         seed=seed,
         pairs=pairs or DEFAULT_PAIRS,
     )
     with sole_writer(out / ".lock", f"Another `leakgauge rank` is writing {out}. Wait for it."):
+        names = [CANDIDATES_FILE, RANKING_FILE, *[AUXILIARY_FILE] * (auxiliary is not None)]
+        planned = {*model_files(out), *(out / name for name in names)}
+        require_absent(sorted(planned - {*stored_files(out)}), "`leakgauge rank`")
         if (out / MANIFEST_FILE).exists():
             stored = ReferencesManifest.read(out / MANIFEST_FILE)
             _require_same(stored, wanted, out)
             wanted = stored.changed(pairs=pairs, auxiliary_fingerprint=wanted.auxiliary_fingerprint)
-        elif taken := [name for name in (CANDIDATES_FILE, AUXILIARY_FILE) if (out / name).exists()]:
-            raise LeakgaugeError(f"{out / taken[0]} would be replaced. Choose another --out.")
         wanted.write(out / MANIFEST_FILE)
         # Copies, so that the folder still works when the originals move or change.
         candidates.save(out / CANDIDATES_FILE)
@@ -61,6 +66,13 @@ def build_references(
 
 
 def _require_same(stored: ReferencesManifest, wanted: ReferencesManifest, out: Path) -> None:
+    if isinstance(wanted.recipe, OwnRecipe) and wanted.recipe.may_match(stored.recipe):
+        say(
+            f"{out} does not record the imported files and column types that its references were "
+            "trained with. If those have changed since, choose another --out.",
+            not wanted.recipe.matches(stored.recipe),
+        )
+        wanted = wanted.changed(recipe=stored.recipe)
     for field, meaning in _MUST_MATCH.items():
         if getattr(stored, field) != getattr(wanted, field):
             raise LeakgaugeError(

@@ -23,6 +23,7 @@ class References:
     folder: ReferenceFolder
     models: tuple[Reference, ...]
     workers: Workers
+    pairs: int  # as loaded, whatever the folder has since been given or a rehearsal leaves out
 
     @classmethod
     def load(
@@ -40,7 +41,13 @@ class References:
                     f"{folder.model_file(partner.index)} does not complement its partner. "
                     "Delete both, and run `leakgauge rank` again."
                 )
-        return cls(folder, models, workers or Workers())
+        if all(model.answers_like(models[0]) for model in models[1:]):
+            raise LeakgaugeError(
+                f"The references in {folder.path} all give the same answers, though they were "
+                "trained on different records. Their training does not learn from its data, as "
+                "when it returns a model that is already fitted. Give a --trainer that fits anew."
+            )
+        return cls(folder, models, workers or Workers(), len(models) // 2)
 
     def without_pair_of(self, model: Reference) -> "References":
         others = tuple(other for other in self.models if other.index // 2 != model.index // 2)
@@ -79,7 +86,7 @@ class References:
 
     def outsider_losses(self) -> Array:
         """[models, N], from models trained on the auxiliary data alone, on first use."""
-        count = min(self.folder.manifest.pairs, _MOST_OUTSIDERS)
+        count = min(self.pairs, _MOST_OUTSIDERS)
         files = [*map(self.folder.outsider_file, range(count))]
         tasks = [partial(fit_outsider, n) for n, file in enumerate(files) if not read_kept(file)]
         if tasks and self.recipe:

@@ -1,5 +1,6 @@
 """A REFS folder."""
 
+import re
 from functools import cached_property
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from pydantic import Field
 
 from leakgauge_models.data import Dataset, load_data
 from leakgauge_models.errors import LeakgaugeError
+from leakgauge_models.ownership import contains
 from leakgauge_models.recipe import Recipe
 from leakgauge_models.runtimes.trainers import OwnRecipe
 from leakgauge_models.settings import Manifest
@@ -15,6 +17,9 @@ from leakgauge_models.storage import DamagedFile, digest, read_arrays
 MANIFEST_FILE, RANKING_FILE = "references.json", "ranking.csv"
 CANDIDATES_FILE, AUXILIARY_FILE = "candidates.npz", "auxiliary.npz"
 LIKE_FOLDER = "like"  # on a cluster's worker: the file of the estimator to clone
+_MODEL_FILE = re.compile(
+    r"models/pair\d{3}[ab]\.(safetensors|skops|pt2)|derived/[\w-]+-[0-9a-f]{24}\.safetensors"
+)
 
 
 class ReferencesManifest(Manifest):
@@ -32,6 +37,25 @@ class ReferencesManifest(Manifest):
         """
         recipe = self.recipe.model_dump(exclude_defaults=True)
         return digest(self.data_fingerprint, recipe, self.seed)
+
+
+def stored_files(path: Path) -> list[Path]:
+    """The files that leakgauge wrote in a REFS folder, with the manifest last."""
+    if not (path / MANIFEST_FILE).is_file():
+        return []
+    has_auxiliary = ReferencesManifest.read(path / MANIFEST_FILE).auxiliary_fingerprint is not None
+    names = [CANDIDATES_FILE, *[AUXILIARY_FILE] * has_auxiliary]
+    names += [RANKING_FILE] * contains(path / RANKING_FILE, b"id,rank,score", 16)
+    return [*model_files(path), *(path / name for name in names), path / MANIFEST_FILE]
+
+
+def model_files(path: Path) -> list[Path]:
+    """Those that are named as references, or as what is derived from them."""
+    return [
+        file
+        for file in path.glob("*/*")
+        if _MODEL_FILE.fullmatch(file.relative_to(path).as_posix())
+    ]
 
 
 class ReferenceFolder:

@@ -38,11 +38,11 @@ def local_pool(
     cores = loky.cpu_count()
     count = min(workers or cores, len(tasks))
     threads = str(1 if workers else max(1, cores // count))
-    ticks = get_context("loky").Queue()
+    ticks, gpus = get_context("loky").Queue(), _gpu_orders(count)
     executor = loky.ProcessPoolExecutor(
         count,
         initializer=_start_worker,
-        initargs=(ticks, os.getpid()),
+        initargs=(ticks, os.getpid(), gpus),
         env=dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], threads),
     )
 
@@ -73,11 +73,30 @@ def tick() -> None:
         _ticks.put(1)
 
 
-def _start_worker(ticks: Any, parent: int) -> None:
+def _start_worker(ticks: Any, parent: int, gpus: Any) -> None:
     global _ticks
+    if gpus is not None:
+        with suppress(queue.Empty):  # for a worker that replaces another
+            os.environ["CUDA_VISIBLE_DEVICES"] = gpus.get(timeout=5)
     _ticks = ticks
     ticks.cancel_join_thread()
     threading.Thread(target=_exit_with, args=[parent], daemon=True).start()
+
+
+def _gpu_orders(workers: int) -> Any:
+    """Where there are several GPUs, a queue with an order of them for each worker.
+
+    Each worker's "cuda" is then another GPU, and a user's trainer still sees them all.
+    """
+    # Counted without torch, which this process may never need.
+    present = ",".join(str(n) for n, _ in enumerate(Path("/dev").glob("nvidia[0-9]*")))
+    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", present).split(",")
+    if len(gpus) < 2:
+        return None
+    orders = get_context("loky").Queue()
+    for first in (worker % len(gpus) for worker in range(workers)):
+        orders.put(",".join(gpus[first:] + gpus[:first]))
+    return orders
 
 
 def _exit_with(parent: int) -> None:
@@ -89,6 +108,9 @@ def _exit_with(parent: int) -> None:
 @contextmanager
 def _interrupts_blocked() -> Iterator[None]:
     """Workers inherit the mask, so Ctrl-C reaches only the parent, which stops them."""
+    if not hasattr(signal, "pthread_sigmask"):  # Windows
+        yield
+        return
     # Started first, because starting it clears the mask.
     resource_tracker.ensure_running()
     before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])

@@ -60,6 +60,10 @@ class Reference:
         everyone = self.probabilities(np.arange(len(self.labels)))[:, 0]
         return confidence(everyone, self.labels, self.disclosure.floor)
 
+    def answers_like(self, other: "Reference") -> bool:
+        """Whether the two give the same output for every candidate."""
+        return np.allclose(self._signal("logits"), other._signal("logits"), rtol=1e-6, atol=1e-6)
+
     def probabilities(self, rows: Array, views: int = 1) -> Array:
         disclosed = [self._disclose(self._logits(rows, n), f"view {n}") for n in range(views)]
         return np.stack([everyone[rows] for everyone in disclosed], axis=1)

@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+from leakgauge.entry_points import entry_point
 from leakgauge.evaluation.leakage import first_alarm, found_at
 from leakgauge.reports import plots
 from leakgauge.reports.findings import Finding, examine
@@ -17,6 +18,7 @@ _MOST_IDS_SHOWN = 1000
 Headline = Callable[[Sequence[Finding], Mapping[str, bool] | None], list[str]]
 
 
+@entry_point
 def report(
     runs: Sequence[Run | Path | str],
     *,

@@ -2,10 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 
+from leakgauge.evaluation.intervals import Measured
 from leakgauge.evaluation.leakage import Flags, first_alarm
 from leakgauge.reports.findings import Finding
 
 SIGNIFICANCE = 0.05
+FAR_PAST = 2  # times the false-positive rate that was aimed at
+
+
+def is_far_past(fpr: Measured, aim: float) -> bool:
+    """Whether a run accused so freely that its flags are no count of members identified."""
+    return (fpr.low or 0) > FAR_PAST * aim
 
 
 def shows_leakage(finding: Finding, runs: int) -> tuple[bool, bool]:
@@ -21,10 +28,17 @@ def headline(findings: Sequence[Finding], truth: Mapping[str, bool] | None) -> l
     if truth is None:
         return ["Leakage was not measured, as no --truth was given: flagged records are unchecked."]
     hindsight = f" It is the best of {runs} runs, picked after the fact." if runs > 1 else ""
-    if flagging := [finding for finding in findings if shows_leakage(finding, runs)[0]]:
+    beat_chance = [finding for finding in findings if shows_leakage(finding, runs)[0]]
+    if flagging := [finding for finding in beat_chance if not _overshot(finding)]:
         best = max(flagging, key=lambda f: (flags_of(f).members_found, -_replies(f)))
         found = identified(best, sum(truth.values()))
         return [f"The run {best.name} {found}.{hindsight}", noticed(best)]
+    if beat_chance:
+        return [
+            f"The model leaks, but {', '.join(f.name for f in beat_chance)} went far past the "
+            "false-positive rate that was asked for. What was flagged is no count of members "
+            "identified."
+        ]
     if separating := [finding.name for finding in findings if shows_leakage(finding, runs)[1]]:
         return [
             f"The model leaks: members score higher than non-members in {', '.join(separating)}. "
@@ -36,6 +50,11 @@ def headline(findings: Sequence[Finding], truth: Mapping[str, bool] | None) -> l
         "No leakage was detected: no run told members from non-members better than chance. "
         "That does not show that the model is private; a stronger method may succeed."
     ]
+
+
+def _overshot(finding: Finding) -> bool:
+    aimed = finding.manifest.threshold.source != "given"
+    return aimed and is_far_past(flags_of(finding).fpr, finding.manifest.settings.fpr)
 
 
 def _replies(finding: Finding) -> int:

@@ -10,7 +10,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from leakgauge.reports.plots import Plot
 from leakgauge.reports.tables import Table
+from leakgauge_models.ownership import contains, require_absent
+from leakgauge_models.printable import printable
 from leakgauge_models.storage import FORMAT, write_json, write_text
+
+REPORT_FILES = ("index.html", "report.json")
+# A key that only this command's report.json has.
+_KINDS = {"provenance": "an audit", "study": "a study"}
 
 
 @dataclass(frozen=True)
@@ -47,6 +53,7 @@ def write_report(
     figures: Mapping[str, Any],
     text: str,
 ) -> Report:
+    require_replaceable(out, next((key for key in _KINDS if key in figures), None))
     release = version("leakgauge")
     document = {"format": FORMAT, "leakgauge": release, "headline": [*headline], **figures}
     templates = Environment(
@@ -57,5 +64,15 @@ def write_report(
         title=title, headline=headline, blocks=kinds, release=release
     )
     write_json(out / "report.json", document)
-    write_text(out / "index.html", page)
-    return Report(out / "index.html", document, text)
+    write_text(out / "index.html", printable(page))
+    return Report(out / "index.html", document, printable(text))
+
+
+def require_replaceable(out: Path, kind: str | None) -> None:
+    """Refuses unless a report in `out` is ours, and of this kind: a key of _KINDS, or None."""
+    page, figures = (out / name for name in REPORT_FILES)
+    is_ours = contains(figures, b'\n  "leakgauge": "', 64)
+    marked = (key for key in _KINDS if contains(figures, f'\n  "{key}": '.encode()))
+    foreign = [] if is_ours and next(marked, None) == kind else [figures]
+    foreign += [] if contains(page, b"Made by leakgauge") else [page]
+    require_absent(foreign, _KINDS.get(kind or "", "`leakgauge report`"))

@@ -14,6 +14,7 @@ from leakgauge.evaluation.intervals import Measured
 from leakgauge.evaluation.leakage import HINDSIGHT_RATES
 from leakgauge.quantities import percent
 from leakgauge.reports.findings import Finding
+from leakgauge_models.printable import printable
 
 ABSENT = "–"
 
@@ -34,7 +35,7 @@ class Table:
         for number, name in enumerate(self.header):
             table.add_column(Text(name), justify="left" if number < self.labels else "right")
         for row in self.rows:
-            table.add_row(*map(Text, row))
+            table.add_row(*(Text(printable(cell)) for cell in row))
         Console(file=(buffer := io.StringIO()), width=2000, color_system=None).print(table)
         return "\n".join(line.rstrip() for line in buffer.getvalue().splitlines())
 

@@ -98,6 +98,7 @@ def _create(path: Path, start: _Start) -> None:
 def _opened(path: Path) -> Iterator[sqlite3.Connection]:
     with _explained(path), closing(sqlite3.connect(path, isolation_level=None)) as journal:
         require_known_format(journal.execute("PRAGMA user_version").fetchone()[0] or FORMAT, path)
+        journal.execute("SELECT 1 FROM start")  # another program's database is left as it is
         # A commit then survives a killed process, without waiting for the disk.
         journal.executescript("PRAGMA synchronous = NORMAL; PRAGMA journal_mode = WAL")
         yield journal

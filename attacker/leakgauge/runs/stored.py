@@ -4,6 +4,7 @@ import csv
 import io
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Literal
 
 import numpy as np
@@ -12,17 +13,20 @@ from leakgauge.runs.plan import RunSettings
 from leakgauge.runs.thresholds import Threshold
 from leakgauge.searches.base import Ending, Outcomes
 from leakgauge.targets.base import Exposure, Rate
+from leakgauge.targets.bought import REPLIES_FILE
 from leakgauge_models.arrays import Array
 from leakgauge_models.disclosure import Disclosure
 from leakgauge_models.errors import LeakgaugeError
+from leakgauge_models.ownership import contains, require_absent
 from leakgauge_models.recipe import Recipe
 from leakgauge_models.runtimes.trainers import OwnRecipe
 from leakgauge_models.settings import Manifest, Settings
 from leakgauge_models.spreadsheets import from_text, write_csv
-from leakgauge_models.storage import digest, read_text, write_arrays
+from leakgauge_models.storage import digest, read_text, write_arrays, writing
 
 MANIFEST_FILE, SCORES_FILE, TRACES_FILE = "run.json", "scores.csv", "distances.safetensors"
 JOURNAL_FILE = "journal.sqlite"
+RUN_FILES = (MANIFEST_FILE, SCORES_FILE, TRACES_FILE, REPLIES_FILE)
 _MOST_BYTES = 2**31
 
 
@@ -122,11 +126,14 @@ class Run:
 
 def require_free(out: Path, overwrite: bool) -> None:
     """Checked before the first query, so that nothing paid for is lost, old or new."""
+    if not (
+        contains(out / MANIFEST_FILE, b'"scores_fingerprint"') or (out / JOURNAL_FILE).exists()
+    ):
+        require_absent((out / name for name in RUN_FILES), "a run")
     if not overwrite and any((out / name).exists() for name in (MANIFEST_FILE, SCORES_FILE)):
         raise LeakgaugeError(f"{out} holds a run already. Choose another --out, or --overwrite.")
-    out.mkdir(parents=True, exist_ok=True)
-    (probe := out / ".writable").touch()
-    probe.unlink()
+    with writing(out / SCORES_FILE), TemporaryFile(dir=out):
+        pass
 
 
 def write_run(

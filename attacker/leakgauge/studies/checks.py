@@ -1,19 +1,25 @@
 """Read a study file, and refuse a mistake in it before anything is trained."""
 
+import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 import limits
 
 from leakgauge.methods import make_method
 from leakgauge.quantities import parse_rate
 from leakgauge.rankings import RANKINGS
+from leakgauge.service_process import check_config
 from leakgauge.studies.file import AXES, MATCHED, NONE, Experiment, Limit, Size, Study
 from leakgauge.studies.measures import Uses, is_live, parse_measure
 from leakgauge.studies.workshop import recipe_of
+from leakgauge_models.data import load_data
 from leakgauge_models.data.loading import beside
 from leakgauge_models.errors import LeakgaugeError, choose
 from leakgauge_models.recipe import PRESETS
+from leakgauge_models.storage import write_text
 
 
 def read_study(
@@ -30,7 +36,13 @@ def read_study(
     }
     # Other data does not go with the file's auxiliary data.
     auxiliary = auxiliary or (None if data else located(study.auxiliary))
-    changes = {"data": data or located(study.data), "auxiliary": auxiliary, "models": models}
+    changes: dict[str, Any] = {
+        "data": data or located(study.data),
+        "auxiliary": auxiliary,
+        "models": models,
+    }
+    if study.monitor:
+        changes["monitor"] = _checked_monitor(study, path)
     study = study.model_copy(update={**changes, "experiments": _chosen(study, only)})
     for name in study.models:
         _naming(f"{path}, model {name!r}", _check_model, study, name)
@@ -39,6 +51,23 @@ def read_study(
     for experiment in study.experiments:
         _naming(f"{path}, {experiment.title!r}", _check_experiment, study, experiment)
     return study
+
+
+def _checked_monitor(study: Study, path: Path) -> dict[str, Any]:
+    """With its data's path made to hold from anywhere. Only the service knows the keys."""
+    with TemporaryDirectory() as scratch:
+        # TOML has dates, which JSON lacks and no key takes.
+        text = json.dumps({"monitor": study.monitor}, default=str)
+        write_text(file := Path(scratch, "service.json"), text)
+        try:
+            check_config(file)
+        except LeakgaugeError as error:
+            raise LeakgaugeError(str(error).replace(str(file), str(path))) from None
+    if not (ordinary := study.monitor.get("ordinary_data")):
+        return study.monitor
+    ordinary, table = beside(path.parent, ordinary), study.table.model_copy(update={"id": None})
+    _naming(f"{path}, monitor.ordinary_data", load_data, ordinary, table)
+    return {**study.monitor, "ordinary_data": ordinary}
 
 
 def _chosen(study: Study, only: Sequence[str]) -> tuple[Experiment, ...]:
@@ -53,7 +82,7 @@ def _chosen(study: Study, only: Sequence[str]) -> tuple[Experiment, ...]:
     return tuple(e for e in study.experiments if not only or any(matches(e, s) for s in only))
 
 
-def _naming(place: str, check: Callable[..., None], *arguments: object) -> None:
+def _naming(place: str, check: Callable[..., object], *arguments: object) -> None:
     try:
         check(*arguments)
     except LeakgaugeError as error:

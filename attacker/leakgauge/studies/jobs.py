@@ -151,6 +151,7 @@ class Jobs:
         config: dict[str, object] = {
             "disclosure": self._study.defence(first.defence).model_dump(),
             "monitor": watched,
+            "table": self._study.table.model_dump(exclude={"id"}),
         }
         config |= {"limits": {"clients": quotas}, "log": "queries.sqlite"}
         write_json(files / "service.json", {**config, "threads": cpu_count()})

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from leakgauge.entry_points import entry_point
 from leakgauge.references.workers import Workers
-from leakgauge.reports.page import Block, Report, write_report
+from leakgauge.reports.page import Block, Report, require_replaceable, write_report
 from leakgauge.reports.tables import Table
 from leakgauge.studies.checks import read_study
 from leakgauge.studies.evidence import Evidence
@@ -31,6 +32,7 @@ _HEADLINE = (
 )
 
 
+@entry_point
 def study(
     file: Path | str,
     *,
@@ -46,6 +48,7 @@ def study(
     titles = [only] if isinstance(only, str) else only or ()
     sources = (None if source is None else str(source) for source in (data, auxiliary))
     grid, out = read_study(Path(file), titles, *sources), Path(out)
+    require_replaceable(out, "study")
     workshop = Workshop(
         grid, Path(work or out / "work").resolve(), Workers(None, cluster, progress)
     )

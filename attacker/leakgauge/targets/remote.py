@@ -76,6 +76,8 @@ class RemoteTarget:
             self._channel = open_channel(address, tls, ca_certificate)
         except ValueError:
             raise LeakgaugeError(f"The target {address!r} is not {calls.ADDRESS_RULE}.") from None
+        except OSError as error:
+            raise LeakgaugeError(f"Cannot read {ca_certificate}: {error.strerror}.") from None
         self._columns: tuple[str, ...] = ()
         self._same_model: list[tuple[str, str]] = []
         self._wait, self._give_up_at = wait, math.inf
@@ -108,6 +110,7 @@ class RemoteTarget:
                 low=tuple(said.input_low),
                 high=tuple(said.input_high),
                 columns=self._columns or None,
+                dtypes=tuple(said.input_types) or None,
             ),
             fingerprint=said.model_fingerprint,
             endpoints=tuple(said.endpoints),

@@ -30,6 +30,8 @@ def reply_store(path: Path) -> Iterator[sqlite3.Connection]:
     try:
         with closing(sqlite3.connect(path)) as store:
             require_known_format(store.execute("PRAGMA user_version").fetchone()[0] or FORMAT, path)
+            if store.execute("SELECT 1 FROM sqlite_schema WHERE name != 'replies'").fetchone():
+                raise LeakgaugeError(f"{path} is not from a study. Choose another --work.")
             store.executescript(
                 f"PRAGMA user_version = {FORMAT}; PRAGMA journal_mode = WAL;"
                 "PRAGMA synchronous = NORMAL; CREATE TABLE IF NOT EXISTS replies"
