@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from leakgauge.entry_points import entry_point
 from leakgauge.methods import make_method
 from leakgauge.methods.base import Knowledge
 from leakgauge.quantities import parse_rate
@@ -28,6 +29,7 @@ from leakgauge_models.spreadsheets import write_csv
 Where = Path | str
 
 
+@entry_point
 def rank(
     data: Where,
     *,
@@ -65,6 +67,7 @@ def rank(
     return folder.path
 
 
+@entry_point
 def attack(
     target: str | Target,
     *,
@@ -114,6 +117,7 @@ def attack(
         return execute_resumably(plan, opened, Path(out), overwrite, progress)
 
 
+@entry_point
 def estimate(
     target: str | Target,
     *,

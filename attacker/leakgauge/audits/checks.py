@@ -2,28 +2,26 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.special import log_softmax
-from scipy.stats import binom
+from scipy.stats import binom, mannwhitneyu
 
 from leakgauge.audits.records import Records, balanced_sample
 from leakgauge.targets.base import Description, Target
 from leakgauge.targets.budgeted import BudgetedTarget
-from leakgauge_models import cells
 from leakgauge_models.arrays import Array
 from leakgauge_models.data import Dataset
-from leakgauge_models.data.columns import MISSING_MARKS
-from leakgauge_models.data.table_options import plain
-from leakgauge_models.errors import LeakgaugeError, some_of
+from leakgauge_models.errors import LeakgaugeError
 from leakgauge_models.runtimes.options import ModelOptions
 from leakgauge_models.runtimes.own_model import OwnModel
 from leakgauge_models.settings import Settings
 
 _CLEARLY_BETTER, _LEVEL = 0.1, 0.001
+_MOST_REPEATED, _IMBALANCED = 16, 2 / 3
 
 
 class Accuracy(Settings):
@@ -32,38 +30,78 @@ class Accuracy(Settings):
     commonest_class: float  # what always answering it would score on the members
     queries: int
     seconds_a_query: float
-
-    @property
-    def is_poor(self) -> bool:
-        return self.members <= self.commonest_class + 0.01 and self.members < 0.99
+    is_poor: bool = False  # it tells its own members' classes apart no better than guessing
+    is_repeatable: bool = True
 
 
 def served_accuracy(
-    target: Target, description: Description, records: Records, most_of_each: int
+    target: Target, description: Description, records: Records, most_of_each: int, is_paid: bool
 ) -> Accuracy:
-    """Refuses a model whose classes seem to be in another order."""
+    """Refuses a model whose classes seem to be in another order.
+
+    A few records are asked twice more. Where queries are paid for, the sample shrinks by as many.
+    """
     rows = balanced_sample(records.member, most_of_each)
+    repeats = 0 if description.disclosure.noise else min(_MOST_REPEATED, len(rows) // 16)
+    if is_paid and repeats:
+        larger = records.member[rows] == (records.member[rows].mean() > 0.5)
+        rows = np.delete(rows, np.flatnonzero(larger)[-2 * repeats :])
     sample = records.candidates.take(rows).shaped_for(description.spec, "The model")
     labels, member = (
         sample.columns_in(description.spec.classes, "the model's"),
         records.member[rows],
     )
     budgeted, started = BudgetedTarget(target, None, description), time.perf_counter()
-    endpoint = "score" if "score" in description.endpoints else "label"
-    (reply,) = budgeted.ask(endpoint, sample.inputs())
-    if len(reply) < len(rows):
-        raise budgeted.failure or LeakgaugeError("The quota ran out during the first checks.")
-    predicted = reply.argmax(axis=1) if endpoint == "score" else reply
+
+    def ask(count: int) -> Array:
+        """[count, classes]. A label is a probability of 1."""
+        endpoint = "score" if "score" in description.endpoints else "label"
+        (reply,) = budgeted.ask(endpoint, sample.inputs(slice(count)))
+        if len(reply) < count:
+            raise budgeted.failure or LeakgaugeError("The quota ran out during the first checks.")
+        return reply if endpoint == "score" else np.eye(len(description.spec.classes))[reply]
+
+    shares = ask(len(rows))
+    seconds, predicted = time.perf_counter() - started, shares.argmax(axis=1)
+    is_repeatable = not repeats or _repeats(
+        shares[:repeats], ask(repeats), ask(repeats), description
+    )
     right = predicted == labels
     accuracy = Accuracy(
         members=right[member].mean(),
         non_members=right[~member].mean(),
         commonest_class=np.bincount(labels[member]).max() / member.sum(),
-        queries=len(rows),
-        seconds_a_query=(time.perf_counter() - started) / len(rows),
+        queries=budgeted.queries,
+        seconds_a_query=seconds / len(rows),
+        is_poor=_is_poor(shares[member], labels[member]),
+        is_repeatable=is_repeatable,
     )
     _require_class_order(predicted[member], labels[member], description.spec.classes, accuracy)
     return accuracy
+
+
+def _repeats(in_batch: Array, first: Array, second: Array, description: Description) -> bool:
+    """Whether answers are the same again, and in other company but for rounding."""
+    batched, once, twice = (np.log(np.maximum(each, 1e-30)) for each in (in_batch, first, second))
+    policy = description.disclosure
+    # A policy that rounds or hides makes a large step of a small one.
+    steps = policy.decimals is not None or policy.top_k is not None
+    alike = steps or np.allclose(batched, once, rtol=0.02, atol=0.1)
+    return bool(alike and np.allclose(once, twice, rtol=1e-3, atol=1e-3))
+
+
+def _is_poor(shares: Array, labels: Array) -> bool:
+    """Where one class dominates, a sound model may be no more accurate than naming it."""
+    present, counts = np.unique(labels, return_counts=True)
+    right, commonest = shares.argmax(axis=1) == labels, counts.max() / len(labels)
+    balanced = np.mean([right[labels == each].mean() for each in present])
+    if right.mean() > min(commonest + 0.01, 0.99) or balanced > 1 / len(present) + _CLEARLY_BETTER:
+        return False
+    if commonest < _IMBALANCED or right.mean() < commonest - 0.02:
+        return True
+    usual = present[counts.argmax()]
+    own, others = shares[labels == usual, usual], shares[labels != usual, usual]
+    return not mannwhitneyu(own, others, alternative="greater").pvalue < 0.05
 
 
 def _require_class_order(
@@ -118,24 +156,3 @@ def _other_readings(model: OwnModel, options: ModelOptions) -> Iterator[tuple[st
             yield f"--model-option channels-last={str(last).lower()}", {"channels_last": last}
     if options.outputs == "logits":
         yield "--outputs probabilities", {"outputs": "probabilities"}
-
-
-def text_warnings(records: Records, categories: Mapping[str, frozenset[str]]) -> list[str]:
-    """They name columns and counts, never a cell: the page is meant to be shared."""
-    data, warnings = records.candidates, []
-    for number in np.flatnonzero(cells.text_columns(data.x)) if data.columns else ():
-        name = (data.columns or ())[number]
-        texts = [text for text in data.x[records.member, number] if text is not None]
-        if name in categories:
-            if unknown := sum(text not in categories[name] for text in texts):
-                warnings.append(
-                    f"In the column {name!r}, {unknown:,} members have a value that the model "
-                    "never met. Either they were not in its training set, or the file spells "
-                    "values another way. Leakage may be understated."
-                )
-        elif marks := {text for text in set(texts) if plain(text) in MISSING_MARKS}:
-            warnings.append(
-                f"In the column {name!r}, {some_of(sorted(marks))} was sent as text. If training "
-                "read it as a missing cell, audit again with --missing."
-            )
-    return warnings

@@ -10,10 +10,13 @@ from typing import Any
 
 from leakgauge.audits import folder
 from leakgauge.audits.auditee import Auditee, Connect
-from leakgauge.audits.checks import Accuracy, served_accuracy, text_warnings
+from leakgauge.audits.checks import Accuracy, served_accuracy
 from leakgauge.audits.confounding import tell_apart
 from leakgauge.audits.details import write_audit
-from leakgauge.audits.dossier import Dossier, Gate
+from leakgauge.audits.direct_calls import DirectAnswers
+from leakgauge.audits.dossier import Dossier
+from leakgauge.audits.doubts import remarks_on
+from leakgauge.audits.gate import Gate, Inconclusive
 from leakgauge.audits.programme import Programme, Step, rough_seconds, roughly
 from leakgauge.audits.records import Records, balanced_sample, count_shared
 from leakgauge.audits.risk import write_risk
@@ -59,6 +62,8 @@ class Audit:
     sources: Mapping[str, str]
     progress: bool
     _accuracy: Accuracy | None = None
+    _direct: DirectAnswers | None = None
+    _service: Description | None = None
 
     def forecast(self) -> str:
         """A live endpoint has been sent nothing yet, so its own speed is not known."""
@@ -82,10 +87,11 @@ class Audit:
     def conduct(self, out: Path) -> Report:
         accuracy, records, seed = self._checked(), self.records, self.knowledge.seed
         blind = tell_apart(records, seed)
-        with folder.renewed(out):
+        with folder.renewed(out, self.files):
             write_membership(out / folder.TRUTH_FILE, records.candidates.ids, records.member)
-            references = self._train(out)
-            with self.auditee.served(records, out / folder.SERVICE) as connect:
+            # Served first, so that a fault in the service costs no training.
+            with self.auditee.served(records, out / folder.SERVICE, self._direct) as connect:
+                references = self._train(out)
                 runs = self._run_all(connect, references, out / folder.RUNS)
             verdict = judge(examine(runs, out / folder.TRUTH_FILE, None)[0], records, self.fpr)
             write_risk(records, verdict, out, self.images)
@@ -97,19 +103,33 @@ class Audit:
                 accuracy=accuracy,
                 blind=blind,
                 shared=count_shared(records),
-                warnings=text_warnings(records, self.auditee.wanted.categories),
+                remarks=remarks_on(records, self.auditee.wanted, accuracy),
+                direct=self._direct,
+                service=self._service or self.description,
                 references=self._references(),
                 matched=self.matched,
                 left_out=self.programme.left_out,
                 fpr=self.fpr,
                 prior=self.prior,
                 by=self.by,
-                gate_failures=self.gate.failures(verdict),
+                gate=self.gate,
                 provenance=self._provenance(references),
             )
             report = write_audit(dossier, out)
-        self.gate.require_decided(verdict)
+        if verdict.backwards:
+            raise Inconclusive(
+                "The non-members look more like training records than the members do, so this "
+                "audit is inconclusive. Check whether --members and --non-members are swapped.",
+                report,
+            )
+        if dossier.decision is not None and (reason := dossier.decision.undecided):
+            said = f"The release gate cannot be judged, so the audit is inconclusive: {reason}."
+            raise Inconclusive(f"{said} See {report.page}.", report)
         return report
+
+    @property
+    def files(self) -> set[Path]:
+        return folder.files_of(self.programme.steps, bool(self.images), not self.auditee.is_live)
 
     @property
     def _checked_of_each(self) -> int:
@@ -122,13 +142,15 @@ class Audit:
             with self.auditee.connect("checks") as target:
                 description = target.describe(self.records.candidates)
                 self._accuracy = served_accuracy(
-                    target, description, self.records, self._checked_of_each
+                    target, description, self.records, self._checked_of_each, self.auditee.is_live
                 )
+            if self._accuracy.is_repeatable:
+                self._direct = self.auditee.call_directly(self.records)
         return self._accuracy
 
     def _train(self, out: Path) -> ReferenceFolder:
         maker, (candidates, auxiliary, _, seed) = self.maker, vars(self.knowledge).values()
-        recipe = maker if isinstance(maker, Recipe) else maker.recipe
+        recipe = maker if isinstance(maker, Recipe) else maker.recipe_for(candidates)
         folder.drop_stale_references(out, candidates.fingerprint, recipe, seed)
         effort = self.pairs, seed, Workers(self.workers, progress=self.progress)
         return build_references(out / folder.REFERENCES, candidates, auxiliary, maker, *effort)
@@ -165,6 +187,7 @@ class Audit:
         settings = RunSettings(ranking="lgr", budget=left, seed=self.knowledge.seed, **given)
         with connect(out.name) as target:
             description = target.describe(self.records.candidates)
+            self._service = self._service or description
             if (endpoint := step.endpoint) not in description.endpoints:
                 raise _RuledOut(f"the service keeps its {endpoint} endpoint closed")
             models = References.load(
@@ -180,7 +203,7 @@ class Audit:
         if isinstance(maker, Recipe):
             return f"{count} references of the built-in architecture {maker.arch}"
         how = "cloned from" if maker.recipe.kind == "like" else "trained by"
-        return f"{count} references {how} {maker.recipe.name}"
+        return f"{count} references {how} {maker.recipe.name}{maker.remark}"
 
     def _provenance(self, references: ReferenceFolder) -> dict[str, Any]:
         return {

@@ -20,7 +20,7 @@ def write_audit(dossier: Dossier, out: Path) -> Report:
     notes = [f"{finding.name}: {note}" for finding in findings for note in finding.notes]
     drawn = plots_of(findings)
     blocks: list[Block] = [Summary(sections), *drawn[:1], *_meaning(dossier), _checks(dossier)]
-    blocks += [_groups(by, groups, dossier) for by, groups in dossier.groups.items()]
+    blocks += [_groups(by, groups, dossier) for by, groups in dossier.groups.items() if groups]
     blocks += [*full_tables(findings), *([Listing("Notes", notes)] if notes else []), *drawn[1:]]
     blocks.append(Listing("Provenance", [f"{k}: {v}" for k, v in dossier.provenance.items()]))
     plain = [*headline, *(f"{title} {' '.join(said)}" for title, said in _punctuated(sections))]
@@ -36,6 +36,8 @@ def _punctuated(sections: dict[str, list[str]]) -> list[tuple[str, list[str]]]:
 
 
 def _meaning(dossier: Dossier) -> list[Block]:
+    if dossier.leaks is None:
+        return []
     run = dossier.verdict.shown
     precision = Table(
         "How often an accusation would be right",
@@ -56,7 +58,7 @@ def _checks(dossier: Dossier) -> Table:
     accuracy, blind = dossier.accuracy, dossier.blind
     return Table(
         "Checks",
-        f"Accuracy is from a sample of {accuracy.queries:,} records, which no run's cost includes. "
+        f"Accuracy is from {accuracy.queries:,} queries of a sample, which no run's cost includes. "
         "An AUC near 0.5 with no model means that no difference between the files was found.",
         ["Check", "Result"],
         [
@@ -64,19 +66,37 @@ def _checks(dossier: Dossier) -> Table:
             ["Accuracy on non-members", f"{accuracy.non_members:.1%}"],
             ["Accuracy of naming the commonest class", f"{accuracy.commonest_class:.1%}"],
             ["A better order of classes", "none found"],
+            ["The same answer when asked again", "yes" if accuracy.is_repeatable else "no"],
+            *_direct_call(dossier),
             ["Non-members that copy a member", count(dossier.shared)],
             ["AUC with no model", _auc(blind.auc)],
         ],
     )
 
 
+def _direct_call(dossier: Dossier) -> list[list[str]]:
+    if (direct := dossier.direct) is None:
+        return []
+    said = f"the same on {len(direct.sample):,} records"
+    return [
+        ["The service's answers, and the model's when called directly", said],
+        *([f"Unlike pandas, the column {n!r} is read", why] for n, why in direct.explained.items()),
+    ]
+
+
 def _groups(by: str, groups: list[Group], dossier: Dossier) -> Table:
     name, verdict = dossier.by if by == "column" else by, dossier.verdict
+    flags = (
+        "No flag counts"
+        if verdict.shown.overshot
+        else f"Flags are those of {verdict.shown.finding.name}"
+    )
+    caution = "The audit is inconclusive, and so is this table. " * (dossier.leaks is None)
     return Table(
         f"Leakage by {name}",
-        f"Flags are those of {verdict.shown.finding.name}, and AUC that of "
-        f"{verdict.widest.finding.name}. Groups of fewer than {SMALLEST_GROUP} records are pooled. "
-        "Each 95% interval is for its own line.",
+        f"{caution}{flags}, and AUC is that of {verdict.widest.finding.name}. Groups are pooled "
+        f"until no figure, nor a difference of figures, is about fewer than {SMALLEST_GROUP} "
+        "records. Each 95% interval is for its own line.",
         [name or "", "Members", "Flagged", "Share", "Non-members", "Wrongly flagged", "AUC"],
         [
             [

@@ -9,44 +9,16 @@ import numpy as np
 
 from leakgauge.audits.checks import Accuracy
 from leakgauge.audits.confounding import Blind
-from leakgauge.audits.groups import Group, by_group
+from leakgauge.audits.direct_calls import DirectAnswers
+from leakgauge.audits.doubts import Remark
+from leakgauge.audits.gate import Decision, Gate
+from leakgauge.audits.groups import Group, group_tables
 from leakgauge.audits.records import Records
-from leakgauge.audits.verdict import Verdict
+from leakgauge.audits.verdict import Judged, Verdict
 from leakgauge.evaluation.bounds import precision_at
 from leakgauge.evaluation.intervals import Measured
 from leakgauge.quantities import percent
-from leakgauge_models.errors import LeakgaugeError
-
-
-@dataclass(frozen=True)
-class Gate:
-    """For a release pipeline."""
-
-    share: float | None
-    auc: float | None
-
-    def failures(self, verdict: Verdict) -> list[str] | None:
-        """None where no limit was set. Leakage that chance could explain fails nothing."""
-        if self.share is None and self.auc is None:
-            return None
-        share, auc, failed = verdict.share_identified, verdict.widest.auc.value, []
-        if self.share is not None and (share or 0) > self.share:
-            failed.append(f"{share:.2%} of members were identified, above {percent(self.share)}")
-        if self.auc is not None and verdict.leaks and (auc or 0) > self.auc:
-            failed.append(f"the AUC is {auc:.3f}, above {self.auc:g}")
-        return failed
-
-    def require_decided(self, verdict: Verdict) -> None:
-        if verdict.backwards:
-            raise LeakgaugeError(
-                "The non-members look more like training records than the members do, so this "
-                "audit shows nothing. Check whether --members and --non-members are swapped."
-            )
-        if self.share is not None and verdict.share_identified is None:
-            raise LeakgaugeError(
-                "--fail-above cannot be judged, as no run could set a threshold. The report "
-                "says why. Raise --fpr, or use --fail-above-auc."
-            )
+from leakgauge.targets.base import Description
 
 
 @dataclass(frozen=True)
@@ -58,14 +30,16 @@ class Dossier:
     accuracy: Accuracy
     blind: Blind
     shared: int
-    warnings: Sequence[str]
+    remarks: Sequence[Remark]
+    direct: DirectAnswers | None  # None for a live endpoint, or a model that is not repeatable
+    service: Description  # as the first run met it
     references: str
     matched: bool
     left_out: Mapping[str, str]
     fpr: float
     prior: float
     by: str | None
-    gate_failures: list[str] | None
+    gate: Gate
     provenance: Mapping[str, Any]
 
     @property
@@ -76,26 +50,60 @@ class Dossier:
     def non_members(self) -> int:
         return len(self.records.member) - self.members
 
+    @property
+    def doubts(self) -> list[str]:
+        return [remark.text for remark in self.remarks if remark.is_doubt]
+
+    @property
+    def leaks(self) -> bool | None:
+        """None where the audit is inconclusive."""
+        verdict = self.verdict
+        if self.blind.confounded or verdict.backwards or (self.doubts and not verdict.leaks):
+            return None
+        return verdict.leaks
+
+    @property
+    def best(self) -> Judged | None:
+        """The run of the finding. A confounded audit has none."""
+        return self.verdict.best if self.leaks else None
+
+    @cached_property
+    def decision(self) -> Decision | None:
+        return self.gate.decide(self.verdict, self.blind.confounded, bool(self.doubts))
+
+    @property
+    def policy(self) -> str | None:
+        """The disclosure policy and limits that were tested. None for full scores, unlimited."""
+        said, quota = self.service, self.service.quota_remaining
+        parts = [] if said.disclosure.is_full else [str(said.disclosure)]
+        parts += [] if "score" in said.endpoints else ["labels only"]
+        parts += [] if said.rate is None else [f"a rate limit of {said.rate}"]
+        parts += [] if quota is None else [f"a quota with {quota:,} queries left"]
+        return "; ".join(parts) or None
+
     @cached_property
     def precisions(self) -> dict[float, Measured]:
         run = self.verdict.shown
         priors = sorted({0.5, 0.1, 0.01, self.prior}, reverse=True)
+        if self.blind.confounded:
+            return dict.fromkeys(priors, Measured(reason="the result is confounded"))
         return {prior: precision_at(prior, run.tpr, run.fpr) for prior in priors}
 
     @cached_property
     def groups(self) -> dict[str, list[Group]]:
         data, member = self.records.candidates, self.records.member
-        columns = {"class": np.array(data.classes, object)[data.y], "column": self.records.by}
-        return {n: by_group(v, member, self.verdict) for n, v in columns.items() if v is not None}
+        classes = np.array(data.classes, object)[data.y]
+        return group_tables(classes, self.records.by, member, self.verdict)
 
     def document(self) -> dict[str, Any]:
         """With no record's id, so that it can be shared."""
-        best, widest = self.verdict.best, self.verdict.widest
+        best, widest = self.best, self.verdict.widest
         runs = [run.finding.document() for run in self.verdict.runs]
         return {
-            "leakage_detected": None if self.verdict.backwards else self.verdict.leaks,
+            "leakage_detected": self.leaks,
             "confounded": self.blind.confounded,
-            "gate_failures": self.gate_failures,
+            "gate_failures": None if self.decision is None else self.decision.failures,
+            "policy": self.policy or "full scores",
             "members": self.members,
             "non_members": self.non_members,
             "finding": best
@@ -108,14 +116,19 @@ class Dossier:
                 "fpr": best.fpr.model_dump(),
             },
             "auc": {"run": widest.finding.name, **widest.auc.model_dump()},
-            "epsilon": self.verdict.shown.epsilon,
+            "epsilon": None if self.blind.confounded else self.verdict.shown.epsilon,
             "precision": {percent(at): each.model_dump() for at, each in self.precisions.items()},
             "groups": {by: [g.model_dump() for g in each] for by, each in self.groups.items()},
             "checks": {
-                "accuracy": self.accuracy.model_dump(exclude={"seconds_a_query"}),
+                "accuracy": self.accuracy.model_dump(
+                    exclude={"seconds_a_query", "is_poor", "is_repeatable"}
+                ),
                 "records_in_both": self.shared,
                 "no_model": self.blind.model_dump(),
-                "warnings": [*self.warnings],
+                "warnings": [remark.text for remark in self.remarks],
+                "records_left_out": self.records.left_out,
+                "direct_call": self.direct
+                and {"records": len(self.direct.sample), "explained": self.direct.explained},
             },
             "references": {"made_by": self.references, "matched": self.matched},
             "not_run": {**self.left_out},

@@ -10,44 +10,62 @@ from leakgauge.reports.headline import flags_of
 
 
 def finding(dossier: Dossier) -> list[str]:
-    verdict, blind, said = dossier.verdict, dossier.blind, []
+    said = [_outcome(dossier)]
+    if dossier.doubts:
+        said.append(f"Leakage may be understated. {' '.join(dossier.doubts)}")
+    if dossier.policy:
+        said.append(f"The policy that was tested: {dossier.policy}.")
+    if (decision := dossier.decision) is not None and decision.undecided:
+        said.append(
+            f"The release gate is not passed, as it cannot be judged: {decision.undecided}."
+        )
+    elif decision is not None and decision.exceeded:
+        said.append(f"The release gate failed: {'; '.join(decision.exceeded)}.")
+    return said
+
+
+def _outcome(dossier: Dossier) -> str:
+    verdict, blind = dossier.verdict, dossier.blind
     if blind.confounded:
-        said.append(
-            "This result is confounded. Members and non-members can be told apart with no access "
-            f"to the model (AUC {blind.auc.value:.2f}), chiefly by {blind.clue}. The figures may "
-            "show a difference between the two files, and not what the model reveals."
+        return (
+            "This audit is inconclusive, because it is confounded. Members and non-members can be "
+            f"told apart with no access to the model (AUC {blind.auc.value:.2f}), chiefly by "
+            f"{blind.clue}. The figures may show a difference between the two files, and not what "
+            "the model reveals."
         )
-    if dossier.accuracy.is_poor:
-        said.append(
-            f"The model is only {dossier.accuracy.members:.0%} accurate on its own members, no "
-            "better than always naming the commonest class. If it is being given inputs in the "
-            "wrong form, this audit understates its leakage."
+    if verdict.backwards:
+        return (
+            "This audit is inconclusive. The non-members look more like training records than the "
+            "members do: the two files may be swapped, or differ in kind."
         )
-    if (best := verdict.best) is not None:
-        said.append(
+    if dossier.leaks is None:
+        return (
+            "This audit is inconclusive. No method beat chance, but the model may have been "
+            "misread, and a misread model looks safer than it is."
+        )
+    if (best := dossier.best) is not None:
+        return (
             f"With {best.finding.run.cost.queries:,} queries, at least {best.found:,} of "
             f"{dossier.members:,} training records were identified, with {best.false:,} false "
             f"{'accusation' if best.false == 1 else 'accusations'} among {dossier.non_members:,} "
             "records that were not in training."
         )
-    elif verdict.leaks:
-        said.append(
-            "The model leaks: members score higher than non-members. But no method singled out "
-            "enough of them to beat chance at its own threshold."
-        )
-    elif verdict.backwards:
-        said.append(
-            "This audit shows nothing about leakage. The non-members look more like training "
-            "records than the members do: the two files may be swapped, or differ in kind."
-        )
-    else:
-        said.append(
+    if not dossier.leaks:
+        return (
             "There was no detectable leakage: no method told members from non-members better "
             "than chance. That does not show that the model is private."
         )
-    if dossier.gate_failures:
-        said.append(f"The release gate failed: {'; '.join(dossier.gate_failures)}.")
-    return said
+    lead = "Members" if dossier.doubts else "The model leaks: members"
+    if verdict.overshooting:
+        return (
+            f"{lead} score higher than non-members. But how many can be identified is not known: "
+            f"no run beat chance near its aim of {percent(dossier.fpr)} false accusations, and "
+            "those that went far past that aim do not count."
+        )
+    return (
+        f"{lead} score higher than non-members. But no method singled out enough of them to beat "
+        "chance at its own threshold."
+    )
 
 
 def sections(dossier: Dossier) -> dict[str, list[str]]:
@@ -62,7 +80,7 @@ def sections(dossier: Dossier) -> dict[str, list[str]]:
 
 def _uncertainty(dossier: Dossier) -> list[str]:
     verdict, said = dossier.verdict, []
-    if (best := verdict.best) is not None:
+    if (best := dossier.best) is not None:
         precision = dossier.precisions[dossier.prior]
         said.append(
             f"The run {best.finding.name} found {best.tpr.value:.1%} of the training set; among "
@@ -72,10 +90,7 @@ def _uncertainty(dossier: Dossier) -> list[str]:
             f"{percent(dossier.prior)} of the people tested really members, between "
             f"{_down(precision.low)} and {_up(precision.high)} of accusations would be right."
         )
-        if (best.fpr.low or 0) > dossier.fpr:
-            said.append(
-                f"The attacker aimed at {percent(dossier.fpr)} false accusations, and made more."
-            )
+    said += _past_aim(dossier)
     if (auc := verdict.widest.auc).value is not None:
         said.append(
             f"Given a member and a non-member, the run {verdict.widest.finding.name} picks the "
@@ -90,14 +105,33 @@ def _uncertainty(dossier: Dossier) -> list[str]:
             f"{dossier.shared:,} non-members are exact copies of a member. They were kept, and no "
             "method can tell them apart, so leakage may be understated."
         )
-    return [*said, *dossier.warnings]
+    return [*said, *(remark.text for remark in dossier.remarks if not remark.is_doubt)]
+
+
+def _past_aim(dossier: Dossier) -> list[str]:
+    verdict, aim, said = dossier.verdict, percent(dossier.fpr), []
+    if not (shown := verdict.shown).overshot and (shown.fpr.low or 0) > dossier.fpr:
+        said.append(
+            f"The run {shown.finding.name} aimed at {aim} false accusations, and made "
+            f"{shown.fpr.value:.1%}."
+        )
+    if verdict.overshooting:
+        rates = (f"{run.finding.name} {run.fpr.value:.1%}" for run in verdict.overshooting)
+        said.append(
+            f"Runs that went far past their aim of {aim} false accusations count for nothing in "
+            f"the finding. Of the non-members, they accused: {', '.join(rates)}."
+        )
+    return said
 
 
 def _attacker(dossier: Dossier) -> list[str]:
     said = [
         "They hold the exact records and labels in question, and can query the model. They "
         f"rehearse on models of their own: {dossier.references}. They do not know who the members "
-        "are; only this report's judging does."
+        "are; only this report's judging does.",
+        f"The service gave them {dossier.service.disclosure}."
+        if dossier.policy is None
+        else f"The service's policy: {dossier.policy}.",
     ]
     half = len(dossier.records.member) // 2
     if not dossier.matched:
@@ -135,7 +169,7 @@ def _monitor(dossier: Dossier) -> list[str]:
 
 
 def _quietest(dossier: Dossier) -> str:
-    for run in dossier.verdict.flagging:
+    for run in dossier.verdict.flagging if dossier.best else ():
         exposure = run.finding.run.exposure
         if run is not dossier.verdict.shown and exposure and exposure.rules and not exposure.alarms:
             return (
@@ -146,7 +180,7 @@ def _quietest(dossier: Dossier) -> str:
 
 
 def _found_by_then(dossier: Dossier, shown: Judged) -> str:
-    if dossier.verdict.best is None:
+    if dossier.best is None:
         return ""
     return f", when {flags_of(shown.finding).found_before_first_alarm:,} had been identified"
 
@@ -171,7 +205,14 @@ def _advice(dossier: Dossier) -> list[str]:
         )
     if not dossier.matched:
         said.append("Audit again with --trainer or --like, so that references resemble your model.")
-    if dossier.verdict.leaks:
+    if dossier.doubts:
+        said.append("Mend what is named at the top of this page, and audit again.")
+    if dossier.verdict.overshooting and dossier.leaks and not dossier.best:
+        said.append(
+            "For a count of members identified, audit again with references that are trained "
+            "more like your model, and on as many records."
+        )
+    if dossier.leaks:
         said.append(
             "Treat query access to this model as access to some of its training set's membership. "
             "Retrain with stronger regularisation or with differential privacy, and audit again. "
@@ -180,7 +221,7 @@ def _advice(dossier: Dossier) -> list[str]:
         )
     elif dossier.verdict.backwards:
         said.append("Check which file the model was trained on, and audit again.")
-    else:
+    elif dossier.leaks is not None:
         said.append("Audit again whenever the model or its training set changes.")
     return said
 

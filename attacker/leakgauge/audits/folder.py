@@ -1,43 +1,92 @@
-"""An audit's folder."""
+"""An audit's folder. Its marker lists the files that the audit wrote; only those go."""
 
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from leakgauge.audits.risk import IMAGES_FILE, RISK_FILE
-from leakgauge.references.folder import MANIFEST_FILE, ReferencesManifest
+from leakgauge.references.folder import MANIFEST_FILE, ReferencesManifest, stored_files
+from leakgauge.reports.page import REPORT_FILES
+from leakgauge.runs import stored
 from leakgauge_models.errors import LeakgaugeError
-from leakgauge_models.storage import sole_writer
+from leakgauge_models.ownership import database_files, remove_files, require_absent
+from leakgauge_models.recipe import Recipe
+from leakgauge_models.runtimes.trainers import OwnRecipe
+from leakgauge_models.settings import read_document
+from leakgauge_models.storage import read_text, require_folder, sole_writer, write_text
 
 TRUTH_FILE, REFERENCES, RUNS, SERVICE = "membership.csv", "references", "runs", "service"
-_MARKER, _FILES = ".leakgauge-audit", ("index.html", "report.json", RISK_FILE, IMAGES_FILE)
+_MARKER, _FILES = ".leakgauge-audit", (*REPORT_FILES, RISK_FILE, TRUTH_FILE)
+_SERVICE_FILES = ("members.npz", "service.json", "service.log")
 
 
 def require_ours(out: Path) -> None:
-    names = (*_FILES, TRUTH_FILE, REFERENCES, RUNS, SERVICE)
-    if not (out / _MARKER).exists() and (taken := [n for n in names if (out / n).exists()]):
-        raise LeakgaugeError(f"{out / taken[0]} is not from an audit. Choose another --out.")
+    """For a first look, before it is known what the audit will write."""
+    require_folder(out)
+    if not (out / _MARKER).exists():
+        require_absent((out / name for name in (*_FILES, REFERENCES, RUNS, SERVICE)), "an audit")
+
+
+def files_of(runs: Iterable[str], images: bool, served: bool) -> set[Path]:
+    """What an audit may write in its folder, apart from references."""
+    service = [*map(Path, _SERVICE_FILES), *database_files(Path("queries.sqlite"))]
+    return {
+        *map(Path, [*_FILES, *[IMAGES_FILE] * images]),
+        *(SERVICE / file for file in service if served),
+        *(Path(RUNS, run, name) for run in runs for name in stored.RUN_FILES),
+    }
+
+
+def require_free(out: Path, planned: set[Path]) -> None:
+    require_absent((out / file for file in sorted(planned - _written(out))), "an audit")
 
 
 @contextmanager
-def renewed(out: Path) -> Iterator[None]:
+def renewed(out: Path, planned: set[Path]) -> Iterator[None]:
     """An earlier audit's results go first, so that one which fails leaves no stale verdict."""
+
+    def record(files: Iterable[Path]) -> None:
+        write_text(out / _MARKER, json.dumps(sorted(file.as_posix() for file in files)))
+
     with sole_writer(out / ".lock", f"Another audit is running in {out}. Choose another --out."):
-        (out / _MARKER).touch()
-        for name in _FILES:
-            (out / name).unlink(missing_ok=True)
-        for name in (RUNS, SERVICE):
-            shutil.rmtree(out / name, ignore_errors=True)
-        yield
+        require_free(out, planned)
+        remove_files((out / file for file in _written(out)), out)
+        record(planned)
+        try:
+            yield
+        finally:
+            with suppress(LeakgaugeError):
+                record(file for file in planned if (out / file).exists())
 
 
-def drop_stale_references(out: Path, data_fingerprint: str, recipe: object, seed: int) -> None:
+def _written(out: Path) -> set[Path]:
+    if not (out / _MARKER).exists():
+        return set()
+    with suppress(ValueError, TypeError):
+        listed = [*map(Path, json.loads(read_text(out / _MARKER, 2**20)))]
+        return {file for file in listed if not file.is_absolute() and ".." not in file.parts}
+    # An empty marker is one that listed nothing, so the runs are told by their own marks.
+    runs = [
+        path.parent.name for path in out.glob(f"{RUNS}/*/{stored.MANIFEST_FILE}") if _by_audit(path)
+    ]
+    return files_of(runs, images=True, served=True)
+
+
+def _by_audit(manifest: Path) -> bool:
+    with suppress(LeakgaugeError, KeyError, TypeError):
+        run, name = read_document(manifest), manifest.parent.name
+        is_step = name.removesuffix("-top") == run["settings"]["method"]
+        # Only `attack` takes a lock in a run's folder.
+        return bool(is_step and not manifest.with_name(".lock").exists())
+    return False
+
+
+def drop_stale_references(
+    out: Path, data_fingerprint: str, recipe: Recipe | OwnRecipe, seed: int
+) -> None:
     if (out / REFERENCES / MANIFEST_FILE).exists():
-        stored = ReferencesManifest.read(out / REFERENCES / MANIFEST_FILE)
-        if (stored.data_fingerprint, stored.recipe, stored.seed) != (
-            data_fingerprint,
-            recipe,
-            seed,
-        ):
-            shutil.rmtree(out / REFERENCES)
+        made = ReferencesManifest.read(out / REFERENCES / MANIFEST_FILE)
+        same = recipe == made.recipe if isinstance(recipe, Recipe) else recipe.matches(made.recipe)
+        if not same or (made.data_fingerprint, made.seed) != (data_fingerprint, seed):
+            remove_files(stored_files(out / REFERENCES), out)

@@ -1,7 +1,9 @@
 """Leakage by class, or by a column."""
 
+from collections import Counter
 from itertools import pairwise
 
+import networkx
 import numpy as np
 
 from leakgauge.audits.verdict import Verdict
@@ -23,21 +25,77 @@ class Group(Settings):
     auc: Measured
 
 
-def by_group(values: Array, member: Array, verdict: Verdict) -> list[Group]:
-    """Small groups are pooled, since a line about three people is a line about each of them."""
-    names, index, counts = np.unique(_names(values), return_inverse=True, return_counts=True)
+def group_tables(
+    classes: Array, column: Array | None, member: Array, verdict: Verdict
+) -> dict[str, list[Group]]:
+    """By class and by `column`, each [N]. A line about three people is about each of them."""
+    names = {"class": pool_small(_names(classes), member)}
+    if column is not None:
+        names["column"] = pool_against(pool_small(_names(column), member), names["class"], member)
+    # The totals are published anyway, but a table would add a line about them.
+    if _too_few(member):
+        return {by: [] for by in names}
+    return {
+        by: [_group(name, each == name, member, verdict) for name in _in_order(each)]
+        for by, each in names.items()
+    }
+
+
+def pool_small(names: Array, member: Array) -> Array:
+    """Each record's group [N], with the smallest pooled until none has too few of either side."""
+    groups, index, counts = np.unique(names, return_inverse=True, return_counts=True)
     largest = np.argsort(-counts, kind="stable")[:_MOST_GROUPS]
-    kept = np.sort(largest[counts[largest] >= SMALLEST_GROUP])
-    masks = {str(names[number]): index == number for number in kept}
-    if (rest := ~np.isin(index, kept)).any():
-        masks[_POOLED] = rest
-    return [_group(name, mask, member, verdict) for name, mask in masks.items()]
+    kept = [number for number in largest if not _too_few(member[index == number])]
+    while kept and _too_few(member[~np.isin(index, kept)]):
+        kept.pop()
+    return np.where(np.isin(index, kept), groups[index], _POOLED)
+
+
+def pool_against(names: Array, others: Array, member: Array) -> Array:
+    """Pools further, until no sum of groups differs from a sum of `others` by a few records."""
+    while few := _nearly_matched(names[member], others[member]) or _nearly_matched(
+        names[~member], others[~member]
+    ):
+        names = np.where(np.isin(names, few), _POOLED, names)
+    return names
+
+
+def _nearly_matched(names: Array, others: Array) -> list[str]:
+    """Two groups to pool, if there is such a difference.
+
+    Groups of both kinds are nodes, joined by the records that they share. The records in which two
+    sums differ are a cut of that graph.
+    """
+    graph = networkx.Graph()
+    pairs = Counter(zip(names.tolist(), others.tolist(), strict=True))
+    graph.add_weighted_edges_from(((0, a), (1, b), count) for (a, b), count in pairs.items())
+    for nodes in networkx.connected_components(graph):
+        size, sides = networkx.stoer_wagner(graph.subgraph(nodes))
+        smallest = [
+            min(own, key=lambda node: (node[1] != _POOLED, graph.degree(node, "weight"), node))[1]
+            for side in sides
+            if (own := [node for node in side if node[0] == 0])
+        ]
+        if size < SMALLEST_GROUP and len(smallest) == len(sides):
+            return smallest
+    return []
+
+
+def _too_few(member: Array) -> bool:
+    return any(0 < side.sum() < SMALLEST_GROUP for side in (member, ~member))
+
+
+def _in_order(names: Array) -> list[str]:
+    return sorted(set(names.tolist()), key=lambda name: (name == _POOLED, name))
 
 
 def _group(name: str, mask: Array, member: Array, verdict: Verdict) -> Group:
-    flagged, scores = verdict.shown.flagged, verdict.widest.scores
+    flagged, scores = verdict.flagged, verdict.widest.scores
     inside, outside, scored = mask & member, mask & ~member, mask & ~np.isnan(scores)
     found, members = int(flagged[inside].sum()), int(inside.sum())
+    auc = auc_with_interval(scores[scored], member[scored])
+    if _too_few(member[scored]):
+        auc = Measured(reason="too few of the group's records were scored")
     return Group(
         name=name,
         members=members,
@@ -45,7 +103,7 @@ def _group(name: str, mask: Array, member: Array, verdict: Verdict) -> Group:
         share_identified=proportion(found, members, "the group has no member"),
         non_members=outside.sum(),
         wrongly_flagged=flagged[outside].sum(),
-        auc=auc_with_interval(scores[scored], member[scored]),
+        auc=auc,
     )
 
 

@@ -1,21 +1,30 @@
 """The owner's two files, as one set of candidates and the truth about them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from leakgauge_models import cells
 from leakgauge_models.arrays import Array
 from leakgauge_models.data import Dataset, load_data
 from leakgauge_models.data.loading import columns_of, is_table
-from leakgauge_models.data.table_options import TableOptions, Wanted
+from leakgauge_models.data.sheets import Sheet
+from leakgauge_models.data.table_options import TableOptions, Wanted, loose
+from leakgauge_models.data.tables import input_columns, read_sheet, table_of
+from leakgauge_models.data.typed_tables import read_frame
 from leakgauge_models.errors import LeakgaugeError, some_of
 from leakgauge_models.labels import all_whole, in_order
 from leakgauge_models.seeds import stream
 
 _FEWEST = 10
-Source = Path | str
+# More non-members than this in classes of their own would be labels spelt another way.
+_MOST_LEFT_OUT = 0.1
+Source = Path | str | Sheet
 
 
 @dataclass(frozen=True)
@@ -26,15 +35,42 @@ class Records:
     member: Array  # [N]
     own_ids: Array  # [N], as in the owner's files, where the two may share one
     by: Array | None  # [N]: each record's cell in the column of --by
+    file_rows: Array | None = None  # [N]: each record's row in its own file
+    # For two tables: the members and the non-members as pandas reads them, with the same columns.
+    as_pandas: tuple[Callable[[], pd.DataFrame], ...] = ()
+    other_order: tuple[str, ...] | None = None  # the non-members' columns, if in another order
+    left_out: int = 0  # non-members of classes that the model does not have
+
+    def without_unknown_classes(self) -> "Records | None":
+        """Without the few non-members whose class has no member. None if that is not the case."""
+        data = self.candidates
+        kept = np.isin(data.y, data.y[self.member])
+        others = int((~self.member).sum())
+        if not 0 < (count := int((~kept).sum())) <= min(_MOST_LEFT_OUT * others, others - _FEWEST):
+            return None
+        classes = tuple(data.classes[number] for number in np.unique(data.y[kept]))
+        return replace(
+            self,
+            candidates=data.take(kept).labelled_as(classes, "the members'"),
+            member=self.member[kept],
+            own_ids=self.own_ids[kept],
+            by=None if self.by is None else self.by[kept],
+            file_rows=None if self.file_rows is None else self.file_rows[kept],
+            left_out=count,
+        )
 
 
 def load_records(
-    sources: tuple[Source, Source], table: TableOptions, wanted: Wanted, by: str | None, seed: int
+    members: Any, non_members: Any, table: TableOptions, wanted: Wanted, by: str | None, seed: int
 ) -> Records:
+    """Each of the two is a DATA argument or a DataFrame."""
+    sources = _opened(members, "members", table), _opened(non_members, "non_members", table)
     inside, outside = _load_alike(sources, table, wanted)
     for source, data in zip(sources, (inside, outside), strict=True):
         if len(data) < _FEWEST:
-            raise LeakgaugeError(f"{source} has {len(data)} records. An audit needs {_FEWEST}.")
+            raise LeakgaugeError(
+                f"{_name(source)} has {len(data)} records. An audit needs {_FEWEST}."
+            )
     member = np.arange(len(inside) + len(outside)) < len(inside)
     order = stream(seed, "audit", "order").permutation(len(member))
     own_ids = np.concatenate([inside.ids, outside.ids])
@@ -42,18 +78,43 @@ def load_records(
     if len(shared := np.intersect1d(inside.ids, outside.ids)):
         if table.id or not all(map(_ids_are_local, sources, (inside, outside))):
             raise LeakgaugeError(
-                f"The ids {some_of(shared)} are in both {sources[0]} and {sources[1]}. "
+                f"The ids {some_of(shared)} are in both {' and '.join(map(_name, sources))}. "
                 "A record is a member or not: remove them from one, or give ids that differ."
             )
         ids = np.char.add(np.where(member, "members/", "non-members/"), own_ids)
     candidates = replace(_joined(inside, outside), ids=ids).take(order)
-    groups = None
-    if by is not None:
-        if not all(map(is_table, sources)):
+    file_rows = np.r_[: len(inside), : len(outside)][order]
+    records = Records(candidates, member[order], own_ids[order], None, file_rows)
+    sheets = [source for source in sources if isinstance(source, Sheet)]
+    if len(sheets) < len(sources):
+        if by is not None:
             raise LeakgaugeError("--by names a column, so it needs CSV or Parquet files.")
+        return records
+    names = inside.columns or ()
+    if by is not None:
+        for sheet in sheets:
+            sheet.require(by, "--by")
         parts = _load_alike(sources, table, Wanted(columns=(by,)))
-        groups = np.concatenate([part.x[:, 0] for part in parts])[order]
-    return Records(candidates, member[order], own_ids[order], groups)
+        records = replace(records, by=np.concatenate([part.x[:, 0] for part in parts])[order])
+    return replace(
+        records,
+        as_pandas=tuple(_pandas_reader(sheet, names, table) for sheet in sheets),
+        other_order=None if wanted.columns else _other_order(sheets[1], names, table),
+    )
+
+
+def _opened(source: Any, role: str, table: TableOptions) -> Source:
+    """A table is read once, however often it is then looked at."""
+    if isinstance(source, pd.DataFrame):
+        return read_frame(source, f"The DataFrame `{role}`")
+    if not isinstance(source, Path | str):
+        raise LeakgaugeError("Give members and non-members as paths or as DataFrames.")
+    path = Path(source).expanduser()
+    return read_sheet(path, table) if path.is_file() and is_table(path) else source
+
+
+def _name(source: Source) -> str:
+    return str(source.source if isinstance(source, Sheet) else source)
 
 
 def _load_alike(
@@ -61,13 +122,14 @@ def _load_alike(
 ) -> tuple[Dataset, Dataset]:
     """A column that is text in either file is text in both."""
 
-    def load_like(source: Source, other: Dataset) -> Dataset:
-        return load_data(source, table, columns_of(other).changed(categories=wanted.categories))
+    def load(source: Source, like: Wanted) -> Dataset:
+        return table_of(source, table, like) if isinstance(source, Sheet) else load_data(source)
 
-    inside = load_data(sources[0], table, wanted)
-    outside = load_like(sources[1], inside).shaped_for(inside.spec, f"A model of {sources[0]}")
-    if columns_of(outside) != columns_of(inside):
-        inside = load_like(sources[0], outside)
+    inside = load(sources[0], wanted)
+    outside = load(sources[1], columns_of(inside, wanted))
+    outside = outside.shaped_for(inside.spec, f"A model of {_name(sources[0])}")
+    if (text := columns_of(outside).text) != columns_of(inside).text:
+        inside = load(sources[0], wanted.changed(columns=inside.columns, text=text))
     return inside, outside
 
 
@@ -79,13 +141,34 @@ def _joined(inside: Dataset, outside: Dataset) -> Dataset:
         classes = tuple(dict.fromkeys([*classes, *outside.classes]))
         classes = in_order(classes) if all_whole(classes) or inside.columns else classes
     parts = [part.labelled_as(classes, "the members'") for part in (inside, outside)]
-    x = [part.x if inside.x.dtype == outside.x.dtype else part.inputs() for part in parts]
-    return replace(parts[0], x=np.concatenate(x), y=np.concatenate([part.y for part in parts]))
+    x = np.concatenate([p.x if inside.x.dtype == outside.x.dtype else p.inputs() for p in parts])
+    types = inside.types and tuple(t.including(c) for t, c in zip(inside.types, x.T, strict=True))
+    y, notes = np.concatenate([part.y for part in parts]), inside.notes + outside.notes
+    return replace(parts[0], x=x, y=y, types=types, notes=notes)
+
+
+def _pandas_reader(
+    sheet: Sheet, names: tuple[str, ...], table: TableOptions
+) -> Callable[[], pd.DataFrame]:
+    def read(as_pandas: Callable[[TableOptions], pd.DataFrame], found: list[str]) -> pd.DataFrame:
+        return as_pandas(table)[found].set_axis([*names], axis=1)
+
+    return partial(read, sheet.as_pandas, [sheet.require(name, "an input") for name in names])
+
+
+def _other_order(
+    sheet: Sheet, names: tuple[str, ...], table: TableOptions
+) -> tuple[str, ...] | None:
+    meant = {loose(name): name for name in names} | {name: name for name in names}
+    found = (meant.get(name) or meant.get(loose(name)) for name in input_columns(sheet, table))
+    order = tuple(filter(None, found))
+    return None if order == names else order
 
 
 def _ids_are_local(source: Source, data: Dataset) -> bool:
     """Row numbers and paths within a folder mean something in their own file only."""
-    return not Path(source).is_file() or (data.ids == np.arange(len(data)).astype(str)).all()
+    is_file = isinstance(source, Sheet) or Path(source).is_file()
+    return not is_file or bool((data.ids == np.arange(len(data)).astype(str)).all())
 
 
 def count_shared(records: Records) -> int:

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from leakgauge.audits.records import Records
 from leakgauge.audits.verdict import Verdict
 from leakgauge_models.arrays import Array
+from leakgauge_models.printable import printable
 from leakgauge_models.spreadsheets import write_csv
 from leakgauge_models.storage import replacing
 
@@ -18,7 +19,7 @@ MOST_IMAGES, _ACROSS = 200, 8
 
 
 def write_risk(records: Records, verdict: Verdict, out: Path, images: int) -> None:
-    scores, flagged, data = verdict.widest.scores, verdict.shown.flagged, records.candidates
+    scores, flagged, data = verdict.widest.scores, verdict.flagged, records.candidates
     order = np.lexsort((-np.nan_to_num(scores, nan=-np.inf), ~flagged))
     outside = np.sort(scores[~records.member & ~np.isnan(scores)])
     as_high = (len(outside) - np.searchsorted(outside, scores)) / max(1, len(outside))
@@ -49,6 +50,6 @@ def _draw(records: Records, rows: Array, path: Path) -> None:
             shown = image.transpose(1, 2, 0) if len(image) in (3, 4) else image[0]
             axes.imshow(shown, cmap="gray", vmin=0, vmax=1)
             caption = f"{records.own_ids[row][-22:]}\n{data.classes[data.y[row]][:22]}"
-            axes.set_title(caption, fontsize=7)
+            axes.set_title(printable(caption), fontsize=7)
             axes.set_axis_off()
         figure.savefig(scratch, format="png", dpi=110)

@@ -1,27 +1,33 @@
 """audit. Arguments are the flags of the same names."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from leakgauge.audits import folder
-from leakgauge.audits.auditee import Auditee, Endpoint, Hosted
+from leakgauge.audits.auditee import Auditee
 from leakgauge.audits.conduct import Audit
-from leakgauge.audits.dossier import Gate
+from leakgauge.audits.endpoint import Endpoint
+from leakgauge.audits.gate import Gate
+from leakgauge.audits.hosted import Hosted
 from leakgauge.audits.programme import programme_for
-from leakgauge.audits.records import load_records
+from leakgauge.audits.records import Records, load_records
 from leakgauge.audits.risk import MOST_IMAGES
+from leakgauge.entry_points import entry_point, modes_kept
 from leakgauge.methods.base import Knowledge
 from leakgauge.quantities import parse_rate, parse_share
 from leakgauge.references.building import DEFAULT_PAIRS
 from leakgauge.references.makers import choose_maker
 from leakgauge.reports.page import Report
+from leakgauge.targets.base import Description
 from leakgauge_models.console import say
 from leakgauge_models.data import load_auxiliary
 from leakgauge_models.data.table_options import TableOptions
-from leakgauge_models.errors import LeakgaugeError
+from leakgauge_models.errors import LeakgaugeError, UnknownLabels
 from leakgauge_models.recipe import resolve_recipe
+from leakgauge_models.runtimes.loading import is_torch_module
 from leakgauge_models.runtimes.options import ModelOptions
 from leakgauge_models.runtimes.trainers import Trainer
 from leakgauge_models.storage import file_digest
@@ -30,6 +36,7 @@ from leakgauge_proto.calls import is_endpoint
 Where = Path | str
 
 
+@entry_point
 def audit(
     model: Any,
     *,
@@ -70,7 +77,8 @@ def audit(
 ) -> Report:
     """Audit `model`, and write the report into the folder `out`.
 
-    `model` may also be a scikit-learn estimator or a torch module, and the records DataFrames.
+    `model` may also be an estimator, a torch module or a function of a batch, and the records
+    DataFrames.
     With `dry_run`, the report's text is the forecast, and nothing is written.
     """
     out, table = Path(out), TableOptions.of(label, id, table_options)
@@ -79,30 +87,40 @@ def audit(
     share = None if fail_above is None else parse_share(fail_above, "--fail-above")
     _require_ranges(pairs, images, fail_above_auc, budget)
     folder.require_ours(out)
-    auditee: Auditee
-    if isinstance(model, str) and is_endpoint(model) and not Path(model).exists():
-        if config is not None:
-            raise LeakgaugeError("--config is for a model that the audit serves, not an endpoint.")
-        access = {"client": client, "api_key": api_key, "operator_key": operator_key, "tls": tls}
-        of_endpoint = reading.model_dump(exclude_unset=True, exclude={"trust", "allow_pickle"})
-        auditee = Endpoint(model, of_endpoint, {**access, "ca_certificate": ca_certificate})
-    else:
-        auditee = Hosted(model, reading, None if config is None else Path(config))
-    named = any(each is not None for each in (arch, recipe, like, trainer))
-    maker = choose_maker(arch, preset, recipe, epochs, like, trainer, reading) if named else None
-    if isinstance(maker, Trainer) and maker.wanted and not auditee.wanted.categories:
-        auditee.wanted = maker.wanted.changed(columns=auditee.wanted.columns)
-
-    with TemporaryDirectory() as name:
-        scratch = Path(name)
-        files = _as_file(members, scratch / "members"), _as_file(non_members, scratch / "others")
-        records = load_records(files, table, auditee.wanted, by, seed)
-        candidates = records.candidates
-        if images and not candidates.spec.is_image:
+    # A torch module is audited in eval mode.
+    with (
+        TemporaryDirectory() as name,
+        modes_kept(model) if is_torch_module(model) else nullcontext(),
+    ):
+        auditee: Auditee
+        if isinstance(model, str) and is_endpoint(model) and not Path(model).exists():
+            if config is not None:
+                raise LeakgaugeError(
+                    "--config is for a model that the audit serves, not an endpoint."
+                )
+            access = {
+                "client": client,
+                "api_key": api_key,
+                "operator_key": operator_key,
+                "tls": tls,
+            }
+            of_endpoint = reading.model_dump(exclude_unset=True, exclude={"trust", "allow_pickle"})
+            auditee = Endpoint(model, of_endpoint, {**access, "ca_certificate": ca_certificate})
+        else:
+            auditee = Hosted(model, reading, None if config is None else Path(config), table)
+        named = any(each is not None for each in (arch, recipe, like, trainer))
+        maker = (
+            choose_maker(arch, preset, recipe, epochs, like, trainer, reading) if named else None
+        )
+        if isinstance(maker, Trainer) and maker.wanted:
+            auditee.wanted = auditee.wanted.filled_from(maker.wanted)
+        loaded = load_records(members, non_members, table, auditee.wanted, by, seed)
+        if images and not loaded.candidates.spec.is_image:
             raise LeakgaugeError("--images draws images, and these records are a table.")
-        description = auditee.prepare(records, scratch)
+        records, description = _prepared(auditee, loaded)
+        candidates = records.candidates
         if maker is None and preset is None and epochs is None:
-            maker = auditee.own_maker()
+            maker = auditee.own_maker(Path(name))
         matched = maker is not None and arch is None
         usual = "cnn" if candidates.spec.is_image else "mlp"
         maker = maker or resolve_recipe(usual, None, preset, epochs)
@@ -131,6 +149,7 @@ def audit(
             sources={role: _origin(source) for role, source in sources.items()},
             progress=progress,
         )
+        folder.require_free(out, planned.files)
         forecast = planned.forecast()
         if dry_run:
             return Report(out / "index.html", {}, forecast)
@@ -149,13 +168,16 @@ def _require_ranges(pairs: int, images: int, auc: float | None, budget: int | No
         raise LeakgaugeError("An audit needs a --budget of 20 queries or more.")
 
 
-def _as_file(records: Any, stem: Path) -> Where:
-    if isinstance(records, Path | str):
-        return records
-    if not hasattr(records, "to_parquet"):
-        raise LeakgaugeError("Give members and non-members as paths or as DataFrames.")
-    records.rename(columns=str).to_parquet(path := stem.with_suffix(".parquet"), index=False)
-    return path
+def _prepared(auditee: Auditee, records: Records) -> tuple[Records, Description]:
+    """Leaves out a few non-members of classes that the model does not have."""
+    try:
+        description = auditee.prepare(records)
+        records.candidates.columns_in(description.spec.classes, "the model's")
+    except UnknownLabels:
+        if (fewer := records.without_unknown_classes()) is None:
+            raise
+        return _prepared(auditee, fewer)
+    return records, description
 
 
 def _origin(source: Any) -> str:

@@ -9,7 +9,7 @@ from leakgauge.audits.records import Records
 from leakgauge.evaluation.bounds import empirical_epsilon
 from leakgauge.evaluation.intervals import TAIL, Measured, auc_with_interval, proportion
 from leakgauge.reports.findings import Finding
-from leakgauge.reports.headline import shows_leakage
+from leakgauge.reports.headline import is_far_past, shows_leakage
 from leakgauge_models.arrays import Array
 
 _BACKWARDS_LEVEL = 1e-4
@@ -27,6 +27,7 @@ class Judged:
     tpr: Measured
     fpr: Measured
     auc: Measured
+    overshot: bool  # it accused far more non-members than it aimed to
 
     @property
     def epsilon(self) -> float:
@@ -38,7 +39,7 @@ class Verdict:
     leaks: bool
     best: Judged | None  # the run of the finding, if any flagged more members than chance would
     widest: Judged  # of the runs that scored the most records, the one with the highest AUC
-    flagging: Sequence[Judged]  # those that beat chance at their own threshold
+    flagging: Sequence[Judged]  # those that beat chance at their own threshold, near their aim
     runs: Sequence[Judged]
     backwards: bool  # no leakage, and non-members clearly score higher than members
 
@@ -47,17 +48,24 @@ class Verdict:
         return self.best or self.widest
 
     @property
-    def share_identified(self) -> float | None:
-        """None where no run could set a threshold."""
-        if all(run.finding.run.flagged is None for run in self.runs):
-            return None
-        return self.best.tpr.value if self.best else 0.0
+    def flagged(self) -> Array:
+        """[N]. A run far past its aim singles out nobody."""
+        return self.shown.flagged & (not self.shown.overshot)
+
+    @property
+    def overshooting(self) -> list[Judged]:
+        return [run for run in self.runs if run.overshot]
+
+    @property
+    def share_identified(self) -> float:
+        return self.best.tpr.value or 0.0 if self.best else 0.0
 
 
 def judge(findings: Sequence[Finding], records: Records, asked_fpr: float) -> Verdict:
-    runs = [_judged(finding, records, TAIL / len(findings)) for finding in findings]
+    runs = [_judged(finding, records, asked_fpr, TAIL / len(findings)) for finding in findings]
     signs = [shows_leakage(finding, len(findings)) for finding in findings]
     flagging = [run for run, (by_flags, _) in zip(runs, signs, strict=True) if by_flags]
+    flagging = [run for run in flagging if not run.overshot]
     # Going by members found alone would favour whichever run accused most freely.
     careful = [run for run in flagging if (run.fpr.low or 0) <= asked_fpr]
     best = max(careful, key=lambda run: (run.found, -run.finding.run.cost.queries), default=None)
@@ -74,7 +82,7 @@ def _is_backwards(run: Judged, member: Array) -> bool:
     return highest is not None and highest < 0.5
 
 
-def _judged(finding: Finding, records: Records, tail: float) -> Judged:
+def _judged(finding: Finding, records: Records, asked_fpr: float, tail: float) -> Judged:
     """`tail` shares the 5% among the runs, since the finding is picked after the fact."""
     run, member = finding.run, records.member
     place = {name: row for row, name in enumerate(records.candidates.ids.tolist())}
@@ -82,6 +90,7 @@ def _judged(finding: Finding, records: Records, tail: float) -> Judged:
     scores, flagged = np.full(len(member), np.nan), np.zeros(len(member), bool)
     scores[rows], flagged[rows] = run.scores, False if run.flagged is None else run.flagged
     found, false = int((flagged & member).sum()), int((flagged & ~member).sum())
+    fpr = proportion(false, int((~member).sum()), "", tail)
     return Judged(
         finding,
         scores,
@@ -89,6 +98,7 @@ def _judged(finding: Finding, records: Records, tail: float) -> Judged:
         found,
         false,
         tpr=proportion(found, int(member.sum()), "", tail),
-        fpr=proportion(false, int((~member).sum()), "", tail),
+        fpr=fpr,
         auc=auc_with_interval(run.scores, member[rows], tail),
+        overshot=is_far_past(fpr, asked_fpr),
     )

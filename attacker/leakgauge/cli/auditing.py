@@ -74,7 +74,16 @@ def audit(
     dry_run: shared.DryRun = False,
 ) -> None:
     """Audit your own model or endpoint, and write a report for a privacy officer."""
-    made = leakgauge.audit(**shared.gathered(locals()), progress=True)
+    given = shared.gathered(locals())
+
+    from leakgauge.audits.gate import Inconclusive
+
+    try:
+        made = leakgauge.audit(**given, progress=True)
+    except Inconclusive as error:
+        if error.report is not None:
+            shared.show(error.report)
+        raise
     if dry_run:
         print(made.text)
         return
