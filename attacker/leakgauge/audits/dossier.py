@@ -75,8 +75,9 @@ class Dossier:
     def policy(self) -> str | None:
         """The disclosure policy and limits that were tested. None for full scores, unlimited."""
         said, quota = self.service, self.service.quota_remaining
-        parts = [] if said.disclosure.is_full else [str(said.disclosure)]
-        parts += [] if "score" in said.endpoints else ["labels only"]
+        steps = said.disclosure.changed(label_only=False)
+        parts = [] if steps.is_full else [str(steps)]
+        parts += ["labels only"] * (said.disclosure.label_only or "score" not in said.endpoints)
         parts += [] if said.rate is None else [f"a rate limit of {said.rate}"]
         parts += [] if quota is None else [f"a quota with {quota:,} queries left"]
         return "; ".join(parts) or None
