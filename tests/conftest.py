@@ -17,6 +17,7 @@ from leakgauge_service.config import ServiceConfig
 from leakgauge_service.served_network import ServedNetwork
 from leakgauge_service.server import serving
 from leakgauge_service.target_folder import train_target
+from one_process import one_process
 from owners import write_clinic
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
@@ -59,6 +60,12 @@ def clinic(tmp_path_factory):
     """A folder with train.csv, test.csv and a random-forest Pipeline in model.skops."""
     write_clinic(folder := tmp_path_factory.mktemp("clinic"))
     return folder
+
+
+@pytest.fixture
+def in_process():
+    with one_process():
+        yield
 
 
 @pytest.fixture

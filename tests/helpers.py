@@ -1,6 +1,7 @@
 """Exact models, and shortcuts that many tests share."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -10,6 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from leakgauge_models.data import Dataset
+from leakgauge_models.runtimes.loading import open_runtime, runtime_of
+from leakgauge_models.runtimes.options import ModelOptions
+from leakgauge_models.runtimes.own_model import OwnModel
 from leakgauge_models.spec import Gradients, ModelSpec
 
 ROOT = Path(__file__).parent.parent
@@ -43,6 +47,12 @@ class Linear:
 def records(x, y=None):
     y = np.zeros(len(x), int) if y is None else np.asarray(y)
     return Dataset(np.asarray(x, np.float32), y, np.arange(len(x)).astype(str), ("a", "b"))
+
+
+def opened(source, sample=None, **options):
+    checked = ModelOptions.checked(options)
+    load = open_runtime if isinstance(source, str | os.PathLike) else runtime_of
+    return OwnModel(load(source, checked), checked, sample)
 
 
 def command(program, *arguments, check=True, **options):

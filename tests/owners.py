@@ -1,5 +1,6 @@
 """Models and files as an owner would bring them."""
 
+import joblib
 import numpy as np
 import onnx
 import pandas as pd
@@ -46,6 +47,41 @@ def write_clinic(folder):
     table[1::2].to_csv(folder / "test.csv", index=False)
     skops.io.dump(model := forest(table[::2]), folder / "model.skops")
     return model
+
+
+def noisy_table(rows=600, columns=6, noise=1.0):
+    """Numbers that a float32 holds, and labels that a forest can only fit by memorising them."""
+    random = np.random.default_rng(0)
+    x = random.integers(-128, 128, (rows, columns)) / 64
+    table = pd.DataFrame(x, columns=[f"x{n}" for n in range(columns)])
+    return table.assign(label=(x[:, 0] + noise * random.normal(size=rows) > 0).astype(int))
+
+
+def halves(table, folder=None, suffix=".csv"):
+    """As an audit's `members` and `non_members`: DataFrames, or files in `folder`."""
+    middle = len(table) // 2
+    parts = {"members": table[:middle], "non_members": table[middle:]}
+    if folder is None:
+        return parts
+    for name, part in parts.items():
+        save = part.to_csv if suffix == ".csv" else part.to_parquet
+        save(folder / f"{name}{suffix}", index=False)
+    return {name: folder / f"{name}{suffix}" for name in parts}
+
+
+def fit_first_half(model, table):
+    members = table[: len(table) // 2]
+    return model.fit(members.drop(columns="label"), members["label"])
+
+
+def accuracy_on_first_half(model, table):
+    members = table[: len(table) // 2]
+    return (model.predict(members.drop(columns="label")) == members["label"]).mean()
+
+
+def saved(model, path):
+    (skops.io.dump if path.suffix == ".skops" else joblib.dump)(model, path)
+    return path
 
 
 def read_scores(path):

@@ -118,6 +118,26 @@ def test_an_image_folder(tmp_path):
     np.testing.assert_array_equal(data.x, PIXELS[:3])
 
 
+def test_an_image_folder_is_read_as_torchvision_reads_it(tmp_path, capsys):
+    names = ["images/__background__/1.png", "images/cat/2.png", "elsewhere/3.png"]
+    write_images(tmp_path, [*names, "images/cat/4.jfif", "images/cat/5.jfif"])
+    (folder := tmp_path / "images").joinpath("dog").symlink_to(tmp_path / "elsewhere")
+    (exif := Image.Exif())[0x0112] = 6  # to be shown a quarter turn clockwise
+    Image.fromarray(PIXELS[5].transpose(1, 2, 0)).save(folder / "cat/6.jpg", exif=exif)
+    data, theirs = load_data(folder), datasets.ImageFolder(folder)
+    assert ([*data.classes], data.y.tolist()) == (theirs.classes, theirs.targets)
+    np.testing.assert_array_equal(data.x.transpose(0, 2, 3, 1), [image for image, _ in theirs])
+    said = " ".join(capsys.readouterr().err.split())
+    assert "2 of 6 files were skipped (2 .jfif)" in said and "1 images have an EXIF" in said
+
+
+@pytest.mark.parametrize("name", ["a.csv.gz", "a.json", "a"])
+def test_an_unknown_form_is_answered_with_those_that_are_read(tmp_path, name):
+    (tmp_path / name).write_bytes(b"\x1f\x8b")
+    with pytest.raises(LeakgaugeError, match=r"\.csv, \.parquet.*\.npz file or an image folder"):
+        load_data(tmp_path / name)
+
+
 def test_split_folders_are_not_taken_for_classes(tmp_path):
     write_images(tmp_path, ["test/cat/1.png", "train/cat/1.png", "train/dog/1.png"])
     assert load_data(tmp_path).classes == ("cat", "dog")

@@ -1,5 +1,3 @@
-import os
-
 import joblib
 import numpy as np
 import pytest
@@ -14,11 +12,10 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.svm import LinearSVC
 from torch import nn
 
+from helpers import opened
 from leakgauge_models.data import Dataset
 from leakgauge_models.errors import LeakgaugeError
-from leakgauge_models.runtimes.loading import open_runtime, runtime_of
 from leakgauge_models.runtimes.options import ModelOptions
-from leakgauge_models.runtimes.own_model import OwnModel
 from leakgauge_models.runtimes.skops_files import is_built_in
 from leakgauge_models.runtimes.trainers import Trainer
 from leakgauge_models.seeds import stream
@@ -28,12 +25,6 @@ X = stream(0).normal(size=(60, 5)).astype(np.float32)
 W = stream(1).normal(size=(5, 1))
 Y = (X @ W > 0)[:, 0].astype(int)
 IMAGES = stream(2).integers(0, 256, (9, 3, 6, 5), np.uint8)
-
-
-def opened(source, sample=None, **options):
-    checked = ModelOptions.checked(options)
-    load = open_runtime if isinstance(source, str | os.PathLike) else runtime_of
-    return OwnModel(load(source, checked), checked, sample)
 
 
 def dataset(x, y, classes):

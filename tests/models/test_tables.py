@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -105,6 +107,19 @@ def test_too_many_cells_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(sheets, "MOST_CELLS", 8)
     with pytest.raises(LeakgaugeError, match="limit of 8 cells"):
         load(tmp_path, CLEAN)
+
+
+@pytest.mark.parametrize("cell", ["12", '"1,2"'])
+def test_too_many_cells_are_refused_before_they_are_parsed(tmp_path, monkeypatch, cell):
+    monkeypatch.setattr(sheets, "MOST_CELLS", 1_000_000)
+    (path := tmp_path / "a.csv").write_text("a,label\n" + f"{cell},{cell}\n" * 510_000)
+    tracemalloc.start()
+    try:
+        with pytest.raises(LeakgaugeError, match="limit of 1,000,000 cells"):
+            load_data(path)
+        assert tracemalloc.get_traced_memory()[1] < 30e6  # as strings, they take 90 MB
+    finally:
+        tracemalloc.stop()
 
 
 @given(st.lists(st.tuples(st.floats(), st.none() | st.text()), min_size=1))

@@ -1,0 +1,52 @@
+"""An audit's helper processes, run in the test's own. Queries still go over loopback.
+
+Starting a process and importing its libraries is most of a small audit's time. The tests in e2e/
+run the real ones.
+"""
+
+from concurrent.futures import Future
+from contextlib import contextmanager
+
+import pytest
+
+from leakgauge.references import fitting
+from leakgauge.references.local_pool import Pool
+from leakgauge.service_process import Service
+from leakgauge_models.runtimes.borrowed import BorrowedRuntime
+from leakgauge_service import server
+from leakgauge_service.config import ServiceConfig
+from leakgauge_service.served import open_served
+
+
+@contextmanager
+def one_process():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("leakgauge.references.workers.local_pool", _pool)
+        patch.setattr("leakgauge.audits.hosted.serving", _serving)
+        yield
+
+
+@contextmanager
+def _pool(folder, tasks, workers):
+    fitting._opened.cache_clear()  # as in a new worker
+    futures = [Future() for _ in tasks]
+    for future, task in zip(futures, tasks, strict=True):
+        future.set_result(task(folder))
+    yield Pool(futures)
+
+
+@contextmanager
+def _serving(source, messages, flag, file, environment):
+    config = ServiceConfig.from_file(file).changed(listen="127.0.0.1:0", metrics="127.0.0.1:0")
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in environment.items():
+            patch.setenv(name, value)
+        served = open_served(source, config)
+    try:
+        with server.serving(
+            served.model, config, served.log, served.training_set, served.ordinary
+        ) as running:
+            yield Service(running.address, running.metrics_url, None)
+    finally:
+        if isinstance(runtime := getattr(served.model, "runtime", None), BorrowedRuntime):
+            runtime._connection.close()
