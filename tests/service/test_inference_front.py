@@ -174,3 +174,70 @@ def test_an_upstream_that_is_rude_terse_slow_or_down(serve):
         infer(running.address)
     with leakgauge.RemoteTarget(running.address) as remote:
         assert remote.describe().quota_remaining == 3
+
+
+def test_rounded_scores_do_not_change_the_label(serve):
+    """Both round to 0.5, and the second class leads."""
+    running = serve(Linear([0.0, -0.1]), disclosure={"decimals": 1})
+    reply = infer(running.address, ["predict", "predict_proba"], rows=ROWS[1:2])
+    assert reply.as_numpy("predict_proba").tolist() == [[0.5, 0.5]]
+    assert reply.as_numpy("predict").tolist() == [[b"b"]]
+
+
+class Versioned(service_pb2_grpc.GRPCInferenceServiceServicer):
+    """Version 2, the default, has twice the slope. It also gives a label, and a leaf's number."""
+
+    def ModelMetadata(self, request, context):
+        said = service_pb2.ModelMetadataResponse(versions=["1", "2"])
+        said.inputs.add(name="x", datatype="FP32", shape=[-1, 2])
+        said.outputs.add(name="logit", datatype="FP32", shape=[-1])
+        return said
+
+    def ModelInfer(self, request, context):
+        if (version := request.model_version or "2") not in ("1", "2"):
+            context.abort(grpc.StatusCode.NOT_FOUND, "no such version")
+        rows = np.frombuffer(request.raw_input_contents[0], "<f4").reshape(-1, 2)
+        logits = int(version) * (3 * rows[:, 0] - 1)
+        outputs = {"logit": logits, "verdict": logits > 0, "leaf": rows[:, 1] > 0}
+        reply = service_pb2.ModelInferResponse(model_version=version)
+        for name, values in outputs.items():
+            kind, dtype = ("FP32", "<f4") if name == "logit" else ("INT64", "<i8")
+            reply.outputs.add(name=name, datatype=kind, shape=values.shape)
+            reply.raw_output_contents.append(values.astype(dtype).tobytes())
+        return reply
+
+
+@pytest.fixture
+def proxy(serve):
+    server = grpc.server(ThreadPoolExecutor(2))
+    service_pb2_grpc.add_GRPCInferenceServiceServicer_to_server(Versioned(), server)
+    address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}/m"
+    server.start()
+    yield serve(OwnModel(UpstreamRuntime(address, ModelOptions()), ModelOptions(), None)).address
+    server.stop(0).wait()
+
+
+def test_an_integer_output_that_is_not_the_label_is_withheld(proxy):
+    reply = infer(proxy)
+    assert reply.as_numpy("verdict").tolist() == [1, 0, 0] and reply.as_numpy("leaf") is None
+
+
+def test_a_model_version_is_passed_on(proxy, serve):
+    for asked, answered, logit in (("1", "1", 2), ("", "2", 4)):
+        reply = infer(proxy, model_version=asked)
+        assert (reply.get_response().model_version, reply.as_numpy("logit")[0]) == (answered, logit)
+    with pytest.raises(InferenceServerException, match="NOT_FOUND"):
+        infer(proxy, model_version="3")
+    local = infer(serve(Linear([2.0, -2.0])).address, model_version="3")
+    assert local.get_response().model_version == ""
+
+
+@pytest.mark.parametrize("value", ["tall", 1e300, -np.inf])
+def test_a_bad_value_in_a_column_of_numbers_is_the_callers_fault(serve, clinic, value):
+    path, table = clinic / "model.skops", features(patients())[:2]
+    model = OwnModel(open_runtime(path, ModelOptions()), ModelOptions(), None)
+    with (
+        triton.InferenceServerClient(serve(model).address) as client,
+        pytest.raises(InferenceServerException, match="INVALID_ARGUMENT"),
+    ):
+        client.infer("m", triton_inputs(table.assign(bmi=value)))
