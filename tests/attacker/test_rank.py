@@ -56,6 +56,25 @@ def test_nothing_stale_is_reused_or_lost(world, copy, tmp_path, change):
     assert (copy / "ranking.csv").read_text() == (world.refs / "ranking.csv").read_text()
 
 
+@pytest.mark.usefixtures("in_process")
+def test_out_loss_does_not_depend_on_pairs_that_another_experiment_added(world, copy, tmp_path):
+    few = rank(world, tmp_path / "few", auxiliary=world.auxiliary, pairs=1)
+    alone, among_more = (References.load(ReferenceFolder(path), None, 1) for path in (few, copy))
+    np.testing.assert_array_equal(among_more.outsider_losses(), alone.outsider_losses())
+
+
+def test_other_references_may_do_the_ranking(world, tmp_path, in_process):
+    rankers = rank(world, tmp_path / "rankers", recipe=None, arch="mlp", epochs=3, pairs=1)
+    given = {"method": "lira", "references": world.refs, "ranking_references": rankers, "top": 30}
+    run = leakgauge.attack(leakgauge.LocalTarget(world.target), out=tmp_path / "run", **given)
+
+    def top(folder):
+        rows = csv.DictReader((folder / "ranking.csv").read_text().splitlines())
+        return [row["id"] for row in rows][:30]
+
+    assert run.ids.tolist() == top(rankers) != top(world.refs)
+
+
 def test_a_later_format_is_refused(copy):
     manifest = copy / "references.json"
     manifest.write_text(manifest.read_text().replace('"format": 1', '"format": 2', 1))

@@ -157,6 +157,13 @@ def test_a_second_run_sends_nothing(world, report):
     assert strict_json(world.studied / "report.json") == report.figures
 
 
+def test_the_monitors_data_is_beside_the_study_file(world):
+    text = f'{HEAD}[monitor]\nordinary_data = "others.npz"\n'
+    text += '[[experiments]]\ntitle = "T"\ntargets = "small"\nmetrics = "auc"'
+    (file := world.folder / "watched.toml").write_text(text)
+    assert read_study(file).monitor["ordinary_data"] == str(world.folder / "others.npz")
+
+
 def test_a_mean_is_not_taken_over_the_lucky_repeats():
     assert str(Figure({}, [100.0, "not reached"], ",.0f")) == "not reached in 1 of 2"
     assert str(Figure({}, [0.1, 0.3], ".1%")) == "20.0% ± 14.1"
@@ -177,6 +184,11 @@ def test_the_shipped_studies_are_valid(file):
         ('metrics = "auc"\nsizes = "0.2"', "such as 20%"),
         ('metrics = "first-alarm"\nprotocols = "paper"', "need the deployed protocol"),
         ('metrics = "tpr"\npool = 10', "need the paper protocol"),
+        (
+            'metrics = "auc"\n[monitor]\nvolumne = "9/hour"',
+            r"study.toml: unknown key 'monitor.volumne",
+        ),
+        ('metrics = "auc"\n[monitor]\nordinary_data = "no.npz"', "monitor.ordinary_data: No data"),
         (f"seeds = {list(range(200))}\nresamples = 1000", "at most 100,000 cells"),
     ],
 )

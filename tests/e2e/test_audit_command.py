@@ -1,6 +1,10 @@
 import pandas as pd
+import pytest
+from sklearn.tree import DecisionTreeClassifier
 
 from helpers import command, strict_json
+from leakgauge.cli import main
+from owners import fit_first_half, halves, noisy_table, saved
 
 
 def test_a_random_forest_pipeline_on_a_csv_with_text_columns(clinic, tmp_path):
@@ -33,3 +37,41 @@ def test_a_random_forest_pipeline_on_a_csv_with_text_columns(clinic, tmp_path):
     shared = words + (tmp_path / "report.json").read_text()
     assert not any(name in shared for name in members) and str(clinic) not in shared
     assert "<script>" not in page
+
+
+def test_a_model_that_prints_under_a_policy_that_fails_the_auc_gate(tmp_path):
+    table = noisy_table(200)
+    files = halves(table, tmp_path)
+    saved(fit_first_half(DecisionTreeClassifier(), table), tmp_path / "tree.joblib")
+    (tmp_path / "chatty.py").write_text(
+        "import joblib, os\n"
+        "print('importing')\n"
+        "def load():\n"
+        "    os.write(1, b'loading, from C\\n')\n"
+        "    return joblib.load('tree.joblib')\n"
+    )
+    (tmp_path / "service.toml").write_text("[disclosure]\ndecimals = 1")
+    given = "--members", files["members"], "--non-members", files["non_members"], "--out", "report"
+    given += "--pairs", 2, "--workers", 1, "--method", "rmia", "--config", "service.toml"
+    line = "leakgauge", "audit", "chatty.py:load", *given, "--fail-above-auc", 0.55
+    done = command(*line, check=False, cwd=tmp_path)
+    assert done.returncode == 3, done.stderr
+    figures = strict_json(tmp_path / "report/report.json")
+    assert figures["gate_failures"] == [f"the AUC is {figures['auc']['value']:.3f}, above 0.55"]
+    assert "The policy that was tested: decimals = 1." in done.stdout
+
+
+def test_an_inconclusive_audit_shows_its_page_and_exits_1(
+    tmp_path, in_process, monkeypatch, capsys
+):
+    table = noisy_table(200)
+    model = saved(fit_first_half(DecisionTreeClassifier(), table), tmp_path / "tree.skops")
+    files = halves(table.assign(x5=table["x5"] + 9 * (table.index >= 100)), tmp_path)
+    given = "--members", files["members"], "--non-members", files["non_members"], "--pairs", 2
+    given += "--method", "rmia", "--fail-above", "90%", "--out", tmp_path / "report"
+    monkeypatch.setattr("sys.argv", ["leakgauge", "audit", str(model), *map(str, given)])
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    # Python prints an exit code that is text, and exits with 1.
+    with pytest.raises(SystemExit, match=r"^Error: The release gate cannot be judged"):
+        main()
+    assert "This audit is inconclusive" in capsys.readouterr().out

@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -71,7 +72,9 @@ def test_grpcurl(world, serve):
 def test_help_and_usage_errors_do_not_import_torch(package, arguments):
     words = [sys.executable, "-X", "importtime", "-m", package, *arguments]
     done = subprocess.run(words, capture_output=True, text=True)
-    assert "Usage:" in done.stdout + done.stderr and "| torch" not in done.stderr
+    imported = re.findall(r"^import time:.*\| +(\w+)$", done.stderr, re.MULTILINE)
+    assert "Usage:" in done.stdout + done.stderr
+    assert "typer" in imported and "torch" not in imported
 
 
 @pytest.mark.parametrize(

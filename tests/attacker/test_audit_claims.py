@@ -1,0 +1,174 @@
+"""The page says what the evidence does, and no more."""
+
+import re
+from itertools import chain, combinations
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.special import expit
+from sklearn.calibration import CalibratedClassifierCV
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.tree import DecisionTreeClassifier
+from torch import nn
+
+import leakgauge
+from helpers import strict_json
+from leakgauge import LeakgaugeError
+from leakgauge.audits import groups
+from owners import fit_first_half, halves, noisy_table, saved
+
+pytestmark = pytest.mark.usefixtures("in_process")
+QUICK = {"pairs": 2, "methods": ["rmia"]}
+TABLE = noisy_table()
+TREE = fit_first_half(DecisionTreeClassifier(random_state=0), TABLE)
+
+
+def first_page(folder):
+    return " ".join(strict_json(folder / "report.json")["headline"])
+
+
+def test_a_calibrated_frozen_forest_fails_the_gate_as_its_forest_does(tmp_path):
+    frozen = pytest.importorskip("sklearn.frozen").FrozenEstimator
+    table = noisy_table(noise=2)
+    forest = fit_first_half(RandomForestClassifier(20, random_state=0), table)
+    model = fit_first_half(CalibratedClassifierCV(frozen(forest)), table)
+    settings = {"pairs": 4, "methods": ["lira"], "fail_above": "5%", "fpr": "5%"}
+    made = leakgauge.audit(model, out=tmp_path, **halves(table), **settings)
+    assert made.figures["auc"]["value"] > 0.8
+    assert "of members were identified" in made.figures["gate_failures"][0]
+
+
+def test_references_that_all_answer_alike_are_an_error(tmp_path):
+    (tmp_path / "lazy.py").write_text("def fit(x, y):\n    return lambda t: t['x0'].to_numpy()\n")
+    with pytest.raises(LeakgaugeError, match="all give the same answers"):
+        leakgauge.audit(
+            TREE, trainer=f"{tmp_path}/lazy.py:fit", out=tmp_path / "out", **halves(TABLE), **QUICK
+        )
+
+
+@pytest.mark.parametrize("layer", [nn.Dropout(), nn.BatchNorm1d(8)], ids=["dropout", "batch-norm"])
+def test_a_model_that_was_exported_in_training_mode_is_called_out(tmp_path, layer):
+    torch.manual_seed(0)
+    net, x = nn.Sequential(nn.Linear(6, 8), layer, nn.Linear(8, 2)), TABLE.to_numpy("f4")[:, :-1]
+    rows = ({0: torch.export.Dim.AUTO},)
+    program = torch.export.export(net, (torch.tensor(x),), dynamic_shapes=rows)
+    torch.export.save(program, tmp_path / "m.pt2")
+    table = TABLE.assign(label=net.eval()(torch.tensor(x)).argmax(1).numpy())
+    settings = {"epochs": 2, "fail_above_auc": 0.6, **halves(table), **QUICK}
+    with pytest.raises(LeakgaugeError, match="inconclusive"):
+        leakgauge.audit(tmp_path / "m.pt2", out=tmp_path / "out", **settings)
+    assert "answers one query in two ways" in (said := first_page(tmp_path / "out"))
+    assert "no detectable leakage" not in said
+
+
+def test_a_confounded_audit_claims_nothing_and_passes_no_gate(tmp_path):
+    later = TABLE.copy()
+    later.loc[300:, "x0"] -= 1.5 * (2 * later["label"][300:] - 1)
+    model = fit_first_half(LogisticRegression(), later)
+    with pytest.raises(LeakgaugeError, match=r"inconclusive.*confounded"):
+        leakgauge.audit(model, out=tmp_path, fail_above="99%", **halves(later), **QUICK)
+    figures, page = strict_json(tmp_path / "report.json"), (tmp_path / "index.html").read_text()
+    assert (figures["leakage_detected"], figures["finding"], figures["epsilon"]) == (None,) * 3
+    assert figures["headline"][0].startswith("This audit is inconclusive")
+    assert figures["gate_failures"] and not re.search("model leaks|no detectable leakage", page)
+
+
+def test_a_run_far_past_its_aim_is_no_headline(tmp_path):
+    """References that barely learn set a threshold which nearly every record passes."""
+    weak = saved(LogisticRegression(C=1e-3), tmp_path / "weak.skops")
+    settings = {"like": weak, "pairs": 3, "methods": ["loss"], **halves(TABLE)}
+    made = leakgauge.audit(TREE, out=tmp_path / "out", **settings)
+    assert made.figures["runs"][-1]["leakage"]["flags"]["fpr"]["value"] > 0.5
+    assert made.figures["finding"] is None and "were identified" not in made.figures["headline"][0]
+    assert "far past" in made.figures["headline"][0]
+    with pytest.raises(LeakgaugeError, match="far past their aim"):
+        leakgauge.audit(TREE, out=tmp_path / "out", fail_above="5%", **settings)
+    truth = tmp_path / "out/membership.csv"
+    alone = leakgauge.report([tmp_path / "out/runs/loss"], truth=truth, out=tmp_path / "alone")
+    assert "far past" in alone.figures["headline"][0]
+
+
+def test_an_ordinary_model_of_unbalanced_classes_draws_no_warning(tmp_path):
+    random = np.random.default_rng(2)
+    table = TABLE.assign(label=(random.random(600) < expit(TABLE["x0"] - 2.9)).astype(int))
+    model = fit_first_half(LogisticRegression(), table)
+    checks = leakgauge.audit(model, out=tmp_path, **halves(table), **QUICK).figures["checks"]
+    accuracy = checks["accuracy"]
+    assert 0.88 < accuracy["commonest_class"] <= accuracy["members"] < 0.93
+    assert checks["warnings"] == []
+
+
+def test_a_model_that_cannot_tell_its_own_members_classes_apart_passes_no_gate(tmp_path):
+    def misread(table):
+        return expit(table["x5"].to_numpy())
+
+    with pytest.raises(LeakgaugeError, match="may have been misread"):
+        leakgauge.audit(misread, out=tmp_path, epochs=2, fail_above="5%", **halves(TABLE), **QUICK)
+    assert "inputs may be in the wrong form" in (said := first_page(tmp_path))
+    assert "no detectable leakage" not in said
+
+
+def test_no_line_of_the_page_is_about_one_person(tmp_path):
+    sites = np.array(["north", "south", "west"], object)[np.arange(600) % 3]
+    table = TABLE.assign(site=np.r_[["island"], sites[1:]])
+    made = leakgauge.audit(TREE, by="site", out=tmp_path, **halves(table), **QUICK)
+    lines = made.figures["groups"]["column"]
+    assert sorted((line["members"], line["non_members"]) for line in lines) == [(100, 100)] * 3
+    assert lines[-1]["name"] == "(all smaller groups)" and "island" not in made.page.read_text()
+
+
+def sums_of(names):
+    distinct = sorted(set(names))
+    chosen = chain.from_iterable(combinations(distinct, n) for n in range(len(distinct) + 1))
+    return [np.isin(names, each) for each in chosen]
+
+
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from("ab"),
+            st.sampled_from("wxyz"),
+            st.booleans(),
+            st.sampled_from([1, 5, 19, 20, 45]),
+        ),
+        max_size=12,
+    )
+)
+def test_no_difference_of_published_cells_is_about_a_few_records(blocks):
+    """Checked by trying every sum of one table's lines against every sum of the other's."""
+    blocks += [("a", "w", True, 20), ("a", "w", False, 20)]
+    *parts, counts = map(np.array, zip(*blocks, strict=True))
+    classes, column, member = (np.repeat(part, counts) for part in parts)
+    by_class = groups.pool_small(classes, member)
+    by_column = groups.pool_against(groups.pool_small(column, member), by_class, member)
+    for first in sums_of(by_class):
+        for second in sums_of(by_column):
+            for side in (member, ~member):
+                assert not 0 < ((first ^ second) & side).sum() < 20
+
+
+def test_terminal_escapes_in_ids_and_classes_are_shown_as_text(tmp_path):
+    table = TABLE.assign(label=np.where(TABLE["label"], "\x1b[2Jyes", "no\x9b\u202e"))
+    model = fit_first_half(DecisionTreeClassifier(), table)
+    table = table.assign(id=[f"\x1b]0;{n}\x07" for n in range(600)])
+    made = leakgauge.audit(model, out=tmp_path, **halves(table), **QUICK)
+    written = [*tmp_path.glob("**/*.csv"), made.page, tmp_path / "report.json"]
+    for text in (made.text, *(file.read_text() for file in written)):
+        assert not re.search("[\x1b\x07\x9b\u202e]", text)
+    assert all(r"\x1b[2Jyes" in file.read_text() for file in (made.page, tmp_path / "risk.csv"))
+
+
+def test_the_first_page_names_the_policy_and_the_monitor_finds_the_label(tmp_path):
+    table = TABLE.rename(columns={"label": "outcome"})
+    noisy_table(900)[600:].set_axis(table.columns, axis=1).to_csv(tmp_path / "usual.csv")
+    (config := tmp_path / "service.toml").write_text(
+        "[disclosure]\nlabel_only = true\n[monitor]\nordinary_data = 'usual.csv'\n"
+    )
+    settings = {"label": "outcome", "config": config, "pairs": 2, "budget": 2000}
+    made = leakgauge.audit(TREE, out=tmp_path / "out", **halves(table), **settings)
+    assert "The policy that was tested: labels only." in made.figures["headline"]
+    assert made.figures["policy"] == "labels only" and made.figures["runs"]
