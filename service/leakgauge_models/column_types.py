@@ -6,6 +6,7 @@ Cells are floats or strings. Dates, times and durations are strings, as Python p
 import datetime
 import decimal
 from collections.abc import Callable
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -75,7 +76,7 @@ class ColumnType(Settings):
         new = {cell for cell in cells if cell is not None and cell == cell} - {*self.categories}
         return self.changed(categories=[*self.categories, *sorted(new, key=str)]) if new else self
 
-    def restore(self, cells: Array) -> "Series[Any]":
+    def restore(self, cells: Array) -> "Series[Any] | Array":
         """The pandas column. A value that the type cannot hold widens it, and is never changed."""
         import pandas as pd
 
@@ -87,7 +88,7 @@ class ColumnType(Settings):
         dtype = pd.CategoricalDtype(values, self.ordered)
         return pd.Series(pd.Categorical.from_codes([place.get(c, -1) for c in cells], dtype=dtype))
 
-    def _values(self, cells: Array) -> "Series[Any]":
+    def _values(self, cells: Array) -> "Series[Any] | Array":
         import pandas as pd
 
         is_text = len(cells) and not isinstance(cells[0], float)
@@ -107,12 +108,15 @@ class ColumnType(Settings):
         usual = pd.Series([""]).dtype
         return self._objects(cells, str).astype("string" if self.dtype == "string" else usual)
 
-    def _numbers(self, values: Array) -> "Series[Any]":
+    def _numbers(self, values: Array) -> "Series[Any] | Array":
+        """A bare array where that will do: a Series for each column is slow in a wide table."""
         import pandas as pd
 
-        name, column = self.dtype.lower(), pd.Series(values)
+        name, dtype = self.dtype.lower(), _dtype(self.dtype)
+        if name == "float64" and isinstance(dtype, np.dtype):
+            return values
         present = values[~np.isnan(values)]
-        complete = len(present) == len(values) or not isinstance(_dtype(self.dtype), np.dtype)
+        complete = len(present) == len(values) or not isinstance(dtype, np.dtype)
         if name.startswith("bool"):
             fits = bool(np.isin(present, (0, 1)).all())
             if fits and not complete:
@@ -123,7 +127,9 @@ class ColumnType(Settings):
             fits = complete and bool((within & (present % 1 == 0)).all())
         else:
             fits = True
-        return column.astype(_dtype(self.dtype)) if fits else column
+        if not fits:
+            return values
+        return (values if isinstance(dtype, np.dtype) else pd.Series(values)).astype(dtype)
 
     def _objects(self, cells: Array, convert: Callable[[Any], object]) -> "Series[Any]":
         import pandas as pd
@@ -134,6 +140,7 @@ class ColumnType(Settings):
         )
 
 
+@lru_cache
 def _dtype(name: str) -> Any:
     import pandas as pd
 

@@ -14,6 +14,7 @@ PARTS = {
     "simba": searching.simba,
     "hsja": searching.hop_skip_jump,
     "candidates": growth.candidates,
+    "tables": growth.tables,
     "memory": growth.service_memory,
 }
 

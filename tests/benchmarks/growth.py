@@ -1,4 +1,4 @@
-"""Time and memory as the job grows: ten times the candidates, and five million queries."""
+"""Time and memory as the job grows: in candidates, in a table's cells, and in queries."""
 
 import re
 import subprocess
@@ -7,6 +7,7 @@ from itertools import cycle
 from pathlib import Path
 
 import numpy as np
+from sklearn.linear_model import LogisticRegression
 
 from benchmarks.ratios import timed
 from benchmarks.serving import score_request
@@ -17,19 +18,20 @@ from leakgauge_models.data import load_data
 from leakgauge_models.seeds import stream
 from leakgauge_proto import calls
 from leakgauge_proto.channels import bearer
+from owners import fit_first_half, halves, noisy_table, saved
 
 SIZES, FEATURES = (50_000, 500_000), 8
 # Through a small process, since a child's peak starts at its parent's size.
 _PEAK = """
 import resource, subprocess, sys
-subprocess.run(sys.argv[1:], capture_output=True, check=True)
+assert subprocess.run(sys.argv[2:], capture_output=True).returncode == int(sys.argv[1])
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
 
-def _measured(*arguments):
+def _measured(*arguments, exit_code=0):
     """Seconds, and the peak memory in MB of the command's largest process."""
-    line = [sys.executable, "-c", _PEAK, BIN / "leakgauge", *map(str, arguments)]
+    line = [sys.executable, "-c", _PEAK, str(exit_code), BIN / "leakgauge", *map(str, arguments)]
     seconds, kilobytes = timed(lambda: subprocess.check_output(line))
     return seconds, int(kilobytes) / 1024
 
@@ -49,6 +51,22 @@ def candidates(folder, options):
         stages["report"] = _measured("report", here / "run", *truth, "--out", here / "report")
         figures = (f"{name} {s:.1f} s, {memory:,.0f} MB" for name, (s, memory) in stages.items())
         print(f"{size:,} candidates:", "; ".join(figures), flush=True)
+
+
+def tables(folder, options):
+    """A dry run reads both files and checks the model. The first shape shows the fixed cost."""
+    for rows, columns in ((1000, 10), (50_000, 10), (200_000, 10), (1000, 2000)):
+        table = noisy_table(rows, columns)
+        table.iloc[:, :-1] += stream(0).normal(size=(rows, columns)).round(4)
+        model = saved(fit_first_half(LogisticRegression(), table), folder / "model.joblib")
+        members, others = halves(table, folder).values()
+        given = "--non-members", others, "--allow-pickle", "--dry-run", "--out", folder / "out"
+        seconds, memory = _measured("audit", model, "--members", members, *given)
+        print(f"A dry run on {rows:,} × {columns:,}: {seconds:.1f} s, {memory:,.0f} MB", flush=True)
+    header = ",".join(f"x{n}" for n in range(99))
+    members.write_text(f"{header},label\n" + ("12," * 99 + "1\n") * 1_010_000)
+    seconds, memory = _measured("audit", model, "--members", members, *given, exit_code=1)
+    print(f"Refusing 101 million cells: {seconds:.1f} s, {memory:,.0f} MB", flush=True)
 
 
 def service_memory(folder, options):

@@ -1,6 +1,6 @@
 """A sheet's columns as cells, each with its type."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -76,7 +76,10 @@ def _is_written(sheet: Sheet, name: str) -> bool:
     return not isinstance(sheet.columns[name], np.ndarray)
 
 
-def _filled(cells: Sequence[str | None], blanks: set[str]) -> set[str]:
+def _filled(cells: Sequence[Any], blanks: set[str]) -> Collection[str]:
+    """The texts that are not blank: `cells` itself, if a program wrote a number in each."""
+    if None not in cells and numerals.all_simple(cells) and blanks.isdisjoint(cells):
+        return cells
     distinct = {cell.strip() for cell in set(cells) if cell} - blanks
     # Most cells end in a digit, and `plain` would take longer than all the rest of the reading.
     return distinct - {t for t in distinct if not t[-1].isdigit() and plain(t) in blanks}
@@ -85,7 +88,7 @@ def _filled(cells: Sequence[str | None], blanks: set[str]) -> set[str]:
 def _decimal(
     sheet: Sheet,
     name: str,
-    filled: set[str],
+    filled: Collection[str],
     possible: set[str],
     shown: set[str],
     options: TableOptions,
@@ -105,12 +108,14 @@ def _decimal(
     return "."
 
 
-def _numbers(cells: Sequence[str | None], filled: set[str], decimal: str) -> Array:
+def _numbers(cells: Sequence[str | None], filled: Collection[str], decimal: str) -> Array:
+    if filled is cells and decimal == ".":
+        return np.fromiter(map(float, filled), np.float64, len(cells))
     values = numerals.read_numbers(filled, decimal)
     return np.array([values.get((cell or "").strip(), np.nan) for cell in cells], np.float64)
 
 
-def _require_no_stray_text(sheet: Sheet, asked: Asked, filled: set[str]) -> None:
+def _require_no_stray_text(sheet: Sheet, asked: Asked, filled: Collection[str]) -> None:
     by_mark = ({t for t in filled if numerals.read_number(t, mark) is None} for mark in ".,")
     strays = min(by_mark, key=len)
     if asked.kind == NUMBER:

@@ -27,7 +27,7 @@ def read_number(text: str, decimal: str) -> float | None:
 
 def read_numbers(texts: Collection[str], decimal: str) -> dict[str, float | None]:
     """Each text's number."""
-    if decimal == "." and _all_simple(texts):
+    if decimal == "." and all_simple(texts):
         return dict(zip(texts, map(float, texts), strict=True))
     return {text: read_number(text, decimal) for text in texts}
 
@@ -37,7 +37,7 @@ def decimal_marks(texts: Collection[str]) -> set[str]:
     return {
         mark
         for mark in _PATTERNS
-        if (mark == "." and _all_simple(texts))
+        if (mark == "." and all_simple(texts))
         or all(read_number(text, mark) is not None for text in texts)
     }
 
@@ -50,7 +50,7 @@ def dtype_of(texts: Collection[str], decimal: str, complete: bool) -> str:
     return "int64" if whole else "float64"
 
 
-def _all_simple(texts: Collection[str]) -> bool:
+def all_simple(texts: Collection[str]) -> bool:
     """Whether all are numbers as a program writes them. One match serves a whole column."""
     lines = "\n".join([*texts, ""])
     return lines.count("\n") == len(texts) and _SIMPLE_LINES.fullmatch(lines) is not None
