@@ -8,16 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from leakgauge_models.arrays import Array
+from leakgauge_models.data.numerals import read_number
 from leakgauge_models.errors import LeakgaugeError, some_of
 from leakgauge_models.spreadsheets import from_text, write_csv
 from leakgauge_models.storage import read_text
 
 MOST_BYTES = 512 * 2**20
 _HEADER_WITHIN_LINES = 50
-_SPELLINGS = {
-    **dict.fromkeys(["1", "1.0", "1.00", "1,0", "1,00", "true", "yes", "y"], True),
-    **dict.fromkeys(["0", "0.0", "0.00", "0,0", "0,00", "false", "no", "n"], False),
-}
+_WORDS = {"1": True, "yes": True, "y": True, "0": False, "no": False, "n": False}
 
 
 def write_membership(path: Path, ids: Array, member: Array) -> None:
@@ -29,14 +27,14 @@ def read_membership(path: Path) -> dict[str, bool]:
     for line, record, cell in _cells(path):
         if not record:
             raise LeakgaugeError(f"{path}, line {line}: the id is empty.")
-        if cell.lower() not in _SPELLINGS:
+        if (member := _meaning(cell)) is None:
             raise LeakgaugeError(
                 f"{path}, line {line}: member is {some_of([cell])} for id {some_of([record])}. "
                 "Write 1 or 0."
             )
         if record in truth:
             raise LeakgaugeError(f"{path}, line {line}: the id {some_of([record])} is repeated.")
-        truth[record] = _SPELLINGS[cell.lower()]
+        truth[record] = member
     if not truth:
         raise LeakgaugeError(f"{path} has a header and no records.")
     return truth
@@ -51,6 +49,13 @@ def members_among(ids: Array, truth: Mapping[str, bool], source: object) -> Arra
             "Give the membership file made for these candidates."
         )
     return np.array([truth[name] for name in names], dtype=bool)
+
+
+def _meaning(cell: str) -> bool | None:
+    if cell.lower() in _WORDS:
+        return _WORDS[cell.lower()]
+    numbers = {read_number(cell, decimal) for decimal in ".,"} & {0, 1}
+    return bool(*numbers) if numbers else None
 
 
 def _cells(path: Path) -> Iterator[tuple[int, str, str]]:

@@ -1,22 +1,22 @@
 """How a model is trained, apart from its seed and its training set."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
 from leakgauge_models.errors import LeakgaugeError, choose
-from leakgauge_models.settings import Manifest
+from leakgauge_models.settings import AnyCase, Manifest
 
 
 class Recipe(Manifest):
-    arch: str
+    arch: Annotated[str, AnyCase]
     epochs: int = Field(ge=1, le=10_000)
     batch_size: int = Field(default=128, ge=2)
-    optimiser: Literal["adam", "sgd"] = "adam"
+    optimiser: Annotated[Literal["adam", "sgd"], AnyCase] = "adam"
     learning_rate: float = Field(default=0.003, gt=0)
     momentum: float = Field(default=0.9, ge=0, lt=1)
-    schedule: Literal["one-cycle", "cosine", "constant"] = "one-cycle"
+    schedule: Annotated[Literal["one-cycle", "cosine", "constant"], AnyCase] = "one-cycle"
     weight_decay: float = Field(default=0.0, ge=0)
     flip: bool = False
     shift: int = Field(default=0, ge=0, le=64)

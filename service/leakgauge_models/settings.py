@@ -6,10 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from leakgauge_models.errors import LeakgaugeError, explain
 from leakgauge_models.storage import FORMAT, read_text, require_known_format, write_json
+
+# For a value that is one of leakgauge's own words, which are all in lower case.
+AnyCase = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
 
 
 class Settings(BaseModel):

@@ -11,11 +11,11 @@ from leakgauge_models.data.loading import beside
 from leakgauge_models.data.table_options import TableOptions
 from leakgauge_models.disclosure import Disclosure
 from leakgauge_models.runtimes.options import ModelOptions
-from leakgauge_models.settings import Settings
+from leakgauge_models.settings import AnyCase, Settings
 from leakgauge_proto import calls
 
-Endpoint = Literal["score", "label", "gradient"]
-Scope = Literal["score", "label", "white-box", "operator"]
+Endpoint = Annotated[Literal["score", "label", "gradient"], AnyCase]
+Scope = Annotated[Literal["score", "label", "white-box", "operator"], AnyCase]
 SCOPE_OF = {"score": "score", "label": "label", "gradient": "white-box", "exposure": "operator"}
 # Redis's moving window keeps an entry for each query in it.
 _MOST_IN_A_WINDOW = 10_000_000

@@ -7,6 +7,7 @@ from leakgauge import LeakgaugeError, LocalTarget
 from leakgauge.evaluation.metrics import auc
 from leakgauge.studies.checks import read_study
 from leakgauge.studies.results import Figure
+from leakgauge.studies.workshop import recipe_of
 from leakgauge_service.query_log import read_entries
 
 HEAD = """
@@ -162,6 +163,20 @@ def test_the_monitors_data_is_beside_the_study_file(world):
     text += '[[experiments]]\ntitle = "T"\ntargets = "small"\nmetrics = "auc"'
     (file := world.folder / "watched.toml").write_text(text)
     assert read_study(file).monitor["ordinary_data"] == str(world.folder / "others.npz")
+
+
+def test_our_own_words_may_be_in_any_letter_case(tmp_path):
+    text = (
+        'data = "fashion-mnist"\n[models.small]\narch = "MLP"\nrecipe = { optimiser = "SGD" }\n'
+        '[[experiments]]\ntitle = "t"\ntargets = "small"\nmetrics = "AUC"\n'
+        'methods = "LiRA"\nrankings = "LGR"\nprotocols = "Paper"\n'
+    )
+    (file := tmp_path / "study.toml").write_text(text)
+    study = read_study(file, (), None, None)
+    (cell,), recipe = study.cells(*study.experiments), recipe_of(study.models["small"])
+    assert (recipe.arch, recipe.optimiser) == ("mlp", "sgd")
+    assert (study.variant(cell.method).method, cell.ranking) == ("lira", "lgr")
+    assert cell.protocol == "paper"
 
 
 def test_a_mean_is_not_taken_over_the_lucky_repeats():

@@ -23,6 +23,7 @@ def read(tmp_path):
     "text",
     [
         "id,member\n007,1\nb c,0\n",
+        "id;member\n007;1E+00\nb c;0,000\n",
         "\ufeffID;Member\r\n007;TRUE\r\n;\r\nb c;FALSE",
         "Training set, March\n\nmember\tnote\tid\nyes\t\t007\nNo\tx\tb c\n\n",
         'sep=,\r"id", "member",\r"007", 1.0,\rid,member,\r b c ,0,\r',

@@ -34,6 +34,8 @@ def test_a_clean_file(tmp_path):
     [
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace(",", "\t"),
+        CLEAN.replace("-0.25", "(0.25)"),
+        CLEAN.replace("-0.25", "0.25-"),
         CLEAN.replace(",", ";").replace("1234.5", "1.234,5").replace("0.25", "0,25"),
         CLEAN.replace("1234.5", '"1,234.50"').replace("b,,", "b,N/A,"),
         "sep=;\nPayroll outcome, 2026\n\n" + CLEAN.replace(",", ";") + ";;;\n\n",
@@ -52,7 +54,7 @@ def test_a_file_as_people_save_it_reads_the_same(tmp_path, text):
         (CLEAN + "b,1,x,no\n", "column 'id', row 5: the id 'b' is repeated from row 3"),
         (CLEAN + "d,1,x,\n", "column 'outcome', row 5: the label is missing"),
         (CLEAN + "d,1,x,YES\n", "row 5: the label 'YES' is 'yes' elsewhere"),
-        (CLEAN + "d,1,x,n\u00e9\ne,1,x,ne\u0301\n", "row 6: the label .* elsewhere"),
+        (CLEAN + "d,1,x,n\u00e9\ne,1,x,ne\u0301\n", "row 6: .* another form of its accents"),
         (CLEAN + "d,1,x\n", "row 5: it has 3 cells"),
         (CLEAN + "d,1,x,y,no\n", "row 5: it has 5 cells"),
         (CLEAN + 'd,1,"x,no\n', "not valid CSV"),

@@ -10,7 +10,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from leakgauge.quantities import parse_size
 from leakgauge_models.data.table_options import TableOptions
 from leakgauge_models.disclosure import Disclosure
-from leakgauge_models.settings import Settings
+from leakgauge_models.settings import AnyCase, Settings
 
 NONE, MATCHED = "none", "matched"
 MOST_CELLS = 100_000
@@ -23,6 +23,9 @@ def _listed(value: Any) -> Any:
 
 _Several = BeforeValidator(_listed), Field(min_length=1)
 Names = Annotated[tuple[str, ...], *_Several]
+Word = Annotated[str, AnyCase]
+Words = Annotated[tuple[Word, ...], *_Several]
+Protocol = Annotated[Literal["deployed", "paper"], AnyCase]
 Counts = Annotated[tuple[Annotated[int, Field(ge=1, le=1000)], ...], *_Several]
 Seeds = Annotated[tuple[int, ...], *_Several]
 
@@ -44,13 +47,13 @@ class Subset(Settings):
     """Part of another model's candidates, as that model's references rank them."""
 
     of: str
-    ranking: str = "lgr"
+    ranking: Word = "lgr"
     size: str | int
 
 
 class Model(Settings):
-    arch: str
-    preset: str | None = None
+    arch: Word
+    preset: Word | None = None
     recipe: dict[str, Any] = Field(default_factory=dict)
     data: str | None = None
     auxiliary: str | None = None
@@ -61,7 +64,7 @@ class Model(Settings):
 
 
 class Variant(Settings):
-    method: str
+    method: Word
     options: dict[str, Any] = Field(default_factory=dict)
 
 
@@ -96,11 +99,11 @@ class Experiment(Settings):
     targets: Names
     defences: Names = (NONE,)
     limits: Names = (NONE,)
-    rankers: Names = (MATCHED,)
+    rankers: Words = (MATCHED,)
     pairs: Counts | None = None
     ranking_pairs: Counts | None = None
-    protocols: Annotated[tuple[Literal["deployed", "paper"], ...], *_Several] = ("deployed",)
-    rankings: Names = ("lgr",)
+    protocols: Annotated[tuple[Protocol, ...], *_Several] = ("deployed",)
+    rankings: Words = ("lgr",)
     methods: Names = ("lira",)
     sizes: Annotated[tuple[str | int, ...], *_Several] = ("100%",)
     seeds: Seeds | None = None
@@ -110,8 +113,8 @@ class Experiment(Settings):
     fpr: str | float = "0.1%"
     tolerated: int | None = Field(default=None, ge=0)
     metrics: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
-    columns: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ("metric",)
-    plot: Literal["line", "roc", "histogram", "scatter"] | None = None
+    columns: Annotated[tuple[Word, ...], BeforeValidator(_listed)] = ("metric",)
+    plot: Annotated[Literal["line", "roc", "histogram", "scatter"], AnyCase] | None = None
 
 
 class Study(Settings):

@@ -12,6 +12,8 @@ _PATTERNS = {
     )
     for mark, grouping in ((".", ","), (",", "."))
 }
+# Negative numbers as accounts have them: (1.5) and 1.5-
+_DEBIT = re.compile(r"\(([\d.,].*)\)|([\d.,].*)-")
 _SIMPLE_LINES = re.compile(r"(?:[+-]?+\d++(?:\.\d*+)?+(?:[eE][+-]?+\d{1,3}+)?+\n)*+", re.ASCII)
 _PLAIN = {
     mark: str.maketrans({mark: ".", "−": "-"} | dict.fromkeys(f"{grouping} \u00a0\u202f'’"))
@@ -22,6 +24,8 @@ _PLAIN = {
 def read_number(text: str, decimal: str) -> float | None:
     if _PATTERNS[decimal].fullmatch(text):
         return float(text.translate(_PLAIN[decimal]))
+    if (debit := _DEBIT.fullmatch(text)) and _PATTERNS[decimal].fullmatch(debit[1] or debit[2]):
+        return -float((debit[1] or debit[2]).translate(_PLAIN[decimal]))
     return _TRUTHS.get(text.lower())
 
 

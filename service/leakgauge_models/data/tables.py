@@ -1,5 +1,6 @@
 """A CSV or Parquet table as labelled records."""
 
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -99,7 +100,9 @@ def _labels(sheet: Sheet, column: str) -> list[str]:
         if label.lower() in _NO_LABEL:
             raise sheet.fault(column, labels.index(label), "the label is missing.")
         if (first := spellings.setdefault(plain(label), label)) != label:
-            problem = f"the label {some_of([label])} is {some_of([first])} elsewhere. Use one."
+            alike = unicodedata.normalize("NFC", label) == unicodedata.normalize("NFC", first)
+            spelling = "written with another form of its accents" if alike else some_of([first])
+            problem = f"the label {some_of([label])} is {spelling} elsewhere. Use one."
             raise sheet.fault(column, labels.index(label), problem)
     return labels
 

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from leakgauge_models.labels import label_text
-from leakgauge_models.settings import Settings
+from leakgauge_models.settings import AnyCase, Settings
 
 OutputKind = Literal["probabilities", "logits", "labels"]
 
@@ -36,7 +36,7 @@ class Pixels(Settings):
 
 
 class ModelOptions(Pixels):
-    outputs: OutputKind | None = None
+    outputs: Annotated[OutputKind, AnyCase] | None = None
     output: str | None = None  # its name, where the model has several
     classes: Annotated[tuple[str, ...] | None, BeforeValidator(_labels)] = None
     shape: Annotated[tuple[Annotated[int, Field(ge=1)], ...] | None, _Listed] = None
