@@ -10,7 +10,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassif
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 import leakgauge
@@ -67,6 +67,37 @@ def test_a_large_onnx_forest_is_read_as_probabilities(tmp_path, trees, outputs):
     model = opened(tmp_path / "m.onnx", outputs=outputs)
     expected = forest.predict_proba(table.drop(columns="label"))
     np.testing.assert_allclose(np.exp(model.logits(x)), expected, atol=1e-12)
+
+
+def test_an_onnx_pipeline_gets_its_own_spelling_of_each_category(tmp_path):
+    picks = np.random.default_rng(2).choice(["New York", "Bern"], (4, 600))
+    label = (picks == "Bern").sum(axis=0) // 3
+    table = pd.DataFrame(dict(zip("abcd", picks, strict=True))).assign(label=label)
+    table["c"] = table["c"].str.upper()
+    imputer = SimpleImputer(missing_values="", strategy="constant", fill_value="none")
+    encoding = make_column_transformer(
+        (OneHotEncoder(handle_unknown="ignore"), ["a"]),
+        (OrdinalEncoder(), ["b"]),
+        (make_pipeline(imputer, OneHotEncoder(handle_unknown="ignore")), ["c", "d"]),
+    )
+    model = fit_first_half(make_pipeline(encoding, DecisionTreeClassifier()), table)
+    (file := tmp_path / "m.onnx").write_bytes(
+        to_onnx(model, table[:1].iloc[:, :4]).SerializeToString()
+    )
+    typed = table.assign(**{c: " " + table[c].str.lower().str.replace(" ", "\xa0") for c in "abcd"})
+    made = leakgauge.audit(file, **halves(typed, tmp_path), **QUICK, epochs=1, out=tmp_path / "out")
+    assert made.figures["checks"]["accuracy"]["members"] == 1
+    assert [*made.figures["checks"]["direct_call"]["explained"]] == [*"abcd"]
+
+
+def test_padded_text_is_remarked_on_where_the_model_does_not_know_its_categories(tmp_path):
+    def model(rows):
+        return np.column_stack([0 * rows["x0"], rows["x0"]])
+
+    table = TABLE.assign(city=np.char.add(" ", CITIES))
+    made = leakgauge.audit(model, **halves(table, tmp_path), **QUICK, epochs=1, out=tmp_path / "o")
+    (warning,) = made.figures["checks"]["warnings"]
+    assert "'city', 300 members' text has spaces around it" in warning
 
 
 def test_dates_give_the_figures_of_a_twin_that_was_fitted_on_their_text(tmp_path):

@@ -63,6 +63,11 @@ def _on_text(records: Records, wanted: Wanted) -> Iterator[Remark]:
                 f"missing cell, audit again with --missing {marks[0]!r}.",
                 is_doubt=bool(known) and name in wanted.learned,
             )
+        if not known and (count := sum(n for t, n in unknown.items() if t != " ".join(t.split()))):
+            yield Remark(
+                f"In the column {name!r}, {count:,} members' text has spaces around it, or unusual "
+                "ones, and was sent as written. If training removed them, remove them in the files."
+            )
         if known and (count := sum(n for text, n in unknown.items() if text not in marks)):
             yield Remark(
                 f"In the column {name!r}, {count:,} members have a value that the model never "

@@ -46,11 +46,12 @@ class Wanted(Settings):
         return cls(columns=spec.columns, text=text, types=dates)
 
     def filled_from(self, twin: "Wanted") -> "Wanted":
-        """What a twin model remembers, for a model that remembers no categories of its own."""
-        if self.categories or self.unnamed_categories:
+        """What a twin model remembers, for a model that does not say what it learned itself."""
+        if self.learned or self.unnamed_categories:
             return self
         text, types = {*self.text, *twin.text}, {**twin.types, **self.types}
-        return twin.changed(columns=self.columns, text=sorted(text), types=types)
+        known = {**twin.categories, **self.categories}
+        return twin.changed(columns=self.columns, text=sorted(text), types=types, categories=known)
 
 
 def plain(name: str) -> str:

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from leakgauge_models.arrays import Array
+from leakgauge_models.data.table_options import Wanted
 from leakgauge_models.labels import label_text
 from leakgauge_models.runtimes.base import Columns, Port, Runtime, optional_module
+from leakgauge_models.runtimes.onnx_categories import categories_of
 from leakgauge_models.runtimes.options import ModelOptions
 
 _DTYPES = {"float": "float32", "double": "float64", "string": "object"}
@@ -28,6 +30,12 @@ class OnnxRuntime(Runtime):
             [*map(_port, inputs)], [*map(_port, outputs)], options.output
         )
         self._trees = _trees_that_vote(path)
+        text = super().wanted.text
+        self._categories = categories_of(_graph(path), text) if text else {}
+
+    @property
+    def wanted(self) -> Wanted:
+        return super().wanted.changed(categories=self._categories)
 
     def predict(self, inputs: Array, columns: Columns) -> Array:
         (output,) = self._session.run([self._output], self.feeds(inputs, columns))
@@ -43,12 +51,15 @@ class OnnxRuntime(Runtime):
         )
 
 
+def _graph(path: Path) -> Any:
+    return optional_module("onnx", "onnx").load_from_string(path.read_bytes()).graph
+
+
 def _trees_that_vote(path: Path) -> int | None:
     """The number of trees, where the graph is a forest whose votes are its output."""
-    if _FOREST.encode() not in (content := path.read_bytes()):
+    if _FOREST.encode() not in path.read_bytes():
         return None
-    onnx = optional_module("onnx", "onnx")
-    found = [node for node in onnx.load_from_string(content).graph.node if node.op_type == _FOREST]
+    found = [node for node in _graph(path).node if node.op_type == _FOREST]
     if len(found) != 1:
         return None
     attributes = {attribute.name: attribute for attribute in found[0].attribute}
