@@ -99,7 +99,7 @@ def test_an_ordinary_model_of_unbalanced_classes_draws_no_warning(tmp_path):
     checks = leakgauge.audit(model, out=tmp_path, **halves(table), **QUICK).figures["checks"]
     accuracy = checks["accuracy"]
     assert 0.88 < accuracy["commonest_class"] <= accuracy["members"] < 0.93
-    assert checks["warnings"] == []
+    assert checks["warnings"] == [] and "wrong form" not in first_page(tmp_path)
 
 
 def test_a_model_that_cannot_tell_its_own_members_classes_apart_passes_no_gate(tmp_path):

@@ -12,8 +12,13 @@ needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 
 def test_the_demo_meets_its_figures(tmp_path):
-    printed = command("leakgauge", "demo", cwd=tmp_path).stdout
     out = tmp_path / "leakgauge-demo"
+    # As after an earlier demo, and an attack of the user's own beside it.
+    for name in (".leakgauge-demo", "runs/lgr-top/run.json", "runs/mine/run.json"):
+        (out / name).parent.mkdir(parents=True, exist_ok=True)
+        (out / name).write_text("earlier")
+    printed = command("leakgauge", "demo", cwd=tmp_path).stdout
+    assert (out / "runs/mine/run.json").read_text() == "earlier"
     runs = {run["name"]: run for run in strict_json(out / "report.json")["runs"]}
     auc = {name: run["leakage"]["auc"]["value"] for name, run in runs.items()}
     assert auc["lgr-top"] >= 0.95 and auc["random-top"] == pytest.approx(0.70, abs=0.04)
