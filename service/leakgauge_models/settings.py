@@ -18,7 +18,9 @@ AnyCase = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, 
 class Settings(BaseModel):
     """Immutable, and refuses a misspelt key by name."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, protected_namespaces=()
+    )
 
     @classmethod
     def checked(cls, values: Mapping[str, Any], source: object = "Bad setting") -> Self:

@@ -62,7 +62,7 @@ def test_a_large_onnx_forest_is_read_as_probabilities(tmp_path, trees, outputs):
     table = noisy_table(60, noise=0)
     forest = fit_first_half(RandomForestClassifier(trees, max_features=None), table)
     x = table.to_numpy(np.float32)[:, :-1]
-    graph = to_onnx(forest, x[:1], options={"zipmap": False})
+    graph = to_onnx(forest, x[:1], options={"zipmap": False}, target_opset=17)
     (tmp_path / "m.onnx").write_bytes(graph.SerializeToString())
     model = opened(tmp_path / "m.onnx", outputs=outputs)
     expected = forest.predict_proba(table.drop(columns="label"))
@@ -82,7 +82,7 @@ def test_an_onnx_pipeline_gets_its_own_spelling_of_each_category(tmp_path):
     )
     model = fit_first_half(make_pipeline(encoding, DecisionTreeClassifier()), table)
     (file := tmp_path / "m.onnx").write_bytes(
-        to_onnx(model, table[:1].iloc[:, :4]).SerializeToString()
+        to_onnx(model, table[:1].iloc[:, :4], target_opset=17).SerializeToString()
     )
     typed = table.assign(**{c: " " + table[c].str.lower().str.replace(" ", "\xa0") for c in "abcd"})
     made = leakgauge.audit(file, **halves(typed, tmp_path), **QUICK, epochs=1, out=tmp_path / "out")
@@ -117,7 +117,10 @@ def test_dates_give_the_figures_of_a_twin_that_was_fitted_on_their_text(tmp_path
 
 @pytest.mark.parametrize(
     "model",
-    [LGBMClassifier(n_estimators=20, verbose=-1), HistGradientBoostingClassifier(max_iter=20)],
+    [
+        LGBMClassifier(n_estimators=20, verbose=-1),
+        HistGradientBoostingClassifier(categorical_features="from_dtype", max_iter=20),
+    ],
     ids=["lightgbm", "scikit-learn"],
 )
 def test_a_booster_of_pandas_categories_is_audited_from_csv(tmp_path, model, capfd):
