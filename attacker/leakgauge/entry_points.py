@@ -1,10 +1,14 @@
 """What every public function promises: its caller's state is kept, and failures are ours."""
 
+import inspect
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, get_type_hints
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from leakgauge_models.errors import LeakgaugeError
 from leakgauge_models.seeds import generators_kept
@@ -24,8 +28,27 @@ def entry_point(function: Callable[P, T]) -> Callable[P, T]:
         except OSError as error:
             cause = f"Cannot use {error.filename}: {error.strerror}." if error.filename else error
             raise LeakgaugeError(str(cause)) from None
+        except (TypeError, AttributeError) as error:
+            # Only after a failure, since many types that are not declared work well.
+            if mistake := _mistyped(function, arguments, keywords):
+                raise LeakgaugeError(mistake) from error
+            raise
 
     return call
+
+
+def _mistyped(function: Any, arguments: Any, keywords: Any) -> str | None:
+    """What to say of the first argument that is not of its declared type."""
+    hints, config = get_type_hints(function), ConfigDict(arbitrary_types_allowed=True, strict=True)
+    # An unknown or missing argument is Python's own TypeError.
+    given = inspect.signature(function).bind(*arguments, **keywords).arguments
+    for name, value in given.items():
+        try:
+            TypeAdapter(hints[name], config=config).validate_python(value)
+        except ValidationError:
+            wanted = re.sub(r"\w+\.", "", inspect.formatannotation(hints[name]))
+            return f"{function.__name__}() takes `{name}` as {wanted}, not {type(value).__name__}."
+    return None
 
 
 @contextmanager

@@ -30,6 +30,7 @@ def new_app(summary: str) -> typer.Typer:
 def run_app(app: typer.Typer) -> None:
     # Unwind on SIGTERM as on Ctrl-C, so that child processes are stopped.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app()
     except (LeakgaugeError, OSError) as error:

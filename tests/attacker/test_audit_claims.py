@@ -19,6 +19,8 @@ import leakgauge
 from helpers import strict_json
 from leakgauge import LeakgaugeError
 from leakgauge.audits import groups
+from leakgauge.audits.records import load_records
+from leakgauge_models.data.table_options import TableOptions, Wanted
 from owners import fit_first_half, halves, noisy_table, saved
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -172,3 +174,17 @@ def test_the_first_page_names_the_policy_and_the_monitor_finds_the_label(tmp_pat
     made = leakgauge.audit(TREE, out=tmp_path / "out", **halves(table), **settings)
     assert "The policy that was tested: labels only." in made.figures["headline"]
     assert made.figures["policy"] == "labels only" and made.figures["runs"]
+
+
+def test_copies_within_a_file_are_counted_once(tmp_path):
+    once = halves(TABLE[200:400])
+    repeated = {name: part.loc[part.index.repeat(4)] for name, part in once.items()}
+    made = leakgauge.audit(TREE, out=tmp_path, **repeated, **QUICK).figures
+    assert (made["members"], made["non_members"]) == (100, 100)
+    assert made["checks"]["records_left_out"] == 600
+
+
+def test_rows_that_are_equal_by_chance_all_count():
+    table = noisy_table(600, columns=2).round()
+    loaded = load_records(*halves(table).values(), TableOptions(), Wanted(), None, 0)
+    assert len(table.drop_duplicates()) < 60 and loaded.without_copies() is loaded

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 import leakgauge
+from helpers import opened, records
 from one_process import one_process
 from owners import halves, noisy_table
 
@@ -66,3 +67,34 @@ def test_the_callers_generators_modes_and_gradients_are_kept(net, tmp_path):
     before = state()
     leakgauge.audit(net, out=tmp_path, **{**QUICK, "methods": ["imia-pgd"], "top": 10})
     assert state() == before
+
+
+class TwoHeads(nn.Module):
+    def __init__(self, net):
+        super().__init__()
+        self.net = net
+
+    def forward(self, x):
+        return {"aux": torch.stack([-x[:, 0], x[:, 0]], 1), "out": self.net(x)}
+
+
+@pytest.mark.usefixtures("in_process")
+def test_one_of_several_outputs_is_not_guessed_quietly(net, plain, tmp_path):
+    def audited(output):
+        given = {"model_options": {"output": output}, "fail_above_auc": 0.99}
+        return leakgauge.audit(TwoHeads(net), out=tmp_path, **given, **QUICK)
+
+    assert audited("out").figures["auc"] == plain.figures["auc"]
+    with pytest.raises(leakgauge.LeakgaugeError, match="no output 'typo'"):
+        audited("typo")
+    with pytest.raises(leakgauge.LeakgaugeError, match="may have been misread"):
+        audited(None)
+
+
+def test_a_module_that_looks_up_its_inputs_is_given_integers():
+    lookup = nn.Sequential(nn.Embedding(9, 2), nn.Flatten(), nn.Linear(6, 2))
+    x = np.random.default_rng(0).integers(0, 9, (40, 3))
+    model = opened(lookup, records(x))
+    expected = lookup(torch.tensor(x)).numpy(force=True)
+    np.testing.assert_allclose(model.logits(x.astype("f4")), expected, rtol=1e-5)
+    assert "gradient" not in model.endpoints

@@ -88,6 +88,18 @@ def test_a_file_where_a_folder_is_needed_is_named(commands, tmp_path, name, belo
         commands[name](tmp_path / "taken" / below)
 
 
+def test_an_audit_replaces_neither_its_own_input_nor_a_ranking(tmp_path):
+    audit(tmp_path)
+    halves(TABLE)["members"].to_csv(members := tmp_path / "membership.csv", index=False)
+    with pytest.raises(LeakgaugeError, match=r"membership\.csv is an input"):
+        audit(tmp_path, members=members)
+    assert members.read_text().startswith("x0,")
+    (ranking := tmp_path / "references/ranking.csv").write_text("id,rank,score\n")
+    with pytest.raises(LeakgaugeError, match=r"ranking\.csv is not from an audit"):
+        audit(tmp_path, seed=1)
+    assert ranking.exists() and (tmp_path / "references/models/pair000a.skops").exists()
+
+
 def test_a_second_audit_replaces_its_own_files_and_keeps_the_users(tmp_path):
     audit(tmp_path, methods=["loss"])
     mine = "runs/my-attack/scores.csv", "runs/loss/notes.txt", "service/mine.toml"

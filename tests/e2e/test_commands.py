@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import re
 import shutil
 import signal
@@ -43,7 +44,9 @@ def test_train_serve_attack_watch_and_report(world, tmp_path):
     assert sum(entry["rows"] for entry in entries if entry["outcome"] == "ok") == 290
     assert len(list(csv.DictReader(printed("csv")))) == len(entries) == len(printed("table")) - 1
     truth = "--truth", target / "membership.csv"
-    assert "identified" in command("leakgauge", "report", run, *truth, "--out", tmp_path).stdout
+    ascii_only = os.environ | {"PYTHONIOENCODING": "ascii"}
+    shown = command("leakgauge", "report", run, *truth, "--out", tmp_path, env=ascii_only)
+    assert "identified" in shown.stdout
     assert strict_json(tmp_path / "report.json")["runs"][0]["exposure"]["queries"] == 250
     assert (run / "scores.csv").read_text().startswith("id,score,queries,flagged")
 

@@ -95,6 +95,7 @@ class Audit:
                 runs = self._run_all(connect, references, out / folder.RUNS)
             verdict = judge(examine(runs, out / folder.TRUTH_FILE, None)[0], records, self.fpr)
             write_risk(records, verdict, out, self.images)
+            remarks = remarks_on(records, self.auditee.wanted, accuracy)
             dossier = Dossier(
                 model=self.auditee.name,
                 is_live=self.auditee.is_live,
@@ -103,7 +104,7 @@ class Audit:
                 accuracy=accuracy,
                 blind=blind,
                 shared=count_shared(records),
-                remarks=remarks_on(records, self.auditee.wanted, accuracy),
+                remarks=[*remarks, *(self._direct.remarks if self._direct else ())],
                 direct=self._direct,
                 service=self._service or self.description,
                 references=self._references(),

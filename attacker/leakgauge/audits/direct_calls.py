@@ -20,7 +20,7 @@ from leakgauge_models.column_types import NUMBER, ColumnType
 from leakgauge_models.data import Dataset
 from leakgauge_models.data.table_options import Wanted
 from leakgauge_models.errors import LeakgaugeError, some_of
-from leakgauge_models.runtimes.base import ModelFailed
+from leakgauge_models.runtimes.base import ModelFailed, Remark
 from leakgauge_models.runtimes.own_model import OwnModel
 from leakgauge_models.spec import Classifier
 
@@ -34,6 +34,7 @@ class DirectAnswers:
     sample: Dataset
     probabilities: Array  # [rows, classes]: what the service must answer
     explained: dict[str, str]  # a column that the model gets otherwise than from pandas, and why
+    remarks: list[Remark]  # the model's own
 
     def require_served(self, target: Target) -> None:
         """`target` has no disclosure policy and no limit."""
@@ -64,7 +65,10 @@ def call_directly(model: Classifier, records: Records, wanted: Wanted) -> Direct
             frame = read().iloc[records.file_rows[rows[part]]].reset_index(drop=True)
             readings = _Readings(model, frame, sample.take(part), ours[part], wanted)
             explained |= readings.explain(are_members=part is member)
-    return DirectAnswers(sample, softmax(ours, axis=1), explained)
+    remarks = []
+    if isinstance(model, OwnModel):
+        remarks = model.remarks(sample.take(records.member[rows]).inputs())
+    return DirectAnswers(sample, softmax(ours, axis=1), explained, remarks)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ import numpy as np
 from leakgauge.audits.checks import Accuracy
 from leakgauge.audits.confounding import Blind
 from leakgauge.audits.direct_calls import DirectAnswers
-from leakgauge.audits.doubts import Remark
 from leakgauge.audits.gate import Decision, Gate
 from leakgauge.audits.groups import Group, group_tables
 from leakgauge.audits.records import Records
@@ -19,6 +18,7 @@ from leakgauge.evaluation.bounds import precision_at
 from leakgauge.evaluation.intervals import Measured
 from leakgauge.quantities import percent
 from leakgauge.targets.base import Description
+from leakgauge_models.runtimes.base import Remark
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class Dossier:
                 "records_in_both": self.shared,
                 "no_model": self.blind.model_dump(),
                 "warnings": [remark.text for remark in self.remarks],
-                "records_left_out": self.records.left_out,
+                "records_left_out": self.records.left_out + self.records.copies,
                 "direct_call": self.direct
                 and {"records": len(self.direct.sample), "explained": self.direct.explained},
             },

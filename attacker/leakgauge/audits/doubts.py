@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,17 +12,9 @@ from leakgauge_models import cells
 from leakgauge_models.data.columns import MISSING_MARKS
 from leakgauge_models.data.table_options import Wanted, plain
 from leakgauge_models.errors import some_of
+from leakgauge_models.runtimes.base import MANY_UNKNOWN, Remark
 
-# Fewer unknown values than this may be those of a validation split.
-_MANY_UNKNOWN = 0.05
 _PLACEHOLDER = re.compile(r"[\W_]{1,3}|missing|unknown|unk|nil|n\.a\.?|not (known|available)")
-
-
-class Remark(NamedTuple):
-    """It names columns and counts, and no record's own value: the page is meant to be shared."""
-
-    text: str
-    is_doubt: bool = False  # whether it keeps the audit from finding that nothing leaks
 
 
 def remarks_on(records: Records, wanted: Wanted, accuracy: Accuracy) -> list[Remark]:
@@ -31,7 +22,10 @@ def remarks_on(records: Records, wanted: Wanted, accuracy: Accuracy) -> list[Rem
     if records.left_out:
         said = f"{records.left_out:,} non-members were left out: the model lacks their class."
         remarks.append(Remark(said))
-    return [*remarks, *map(Remark, records.candidates.notes)]
+    if records.copies:
+        said = f"{records.copies:,} rows repeat another of their file, and were counted once."
+        remarks.append(Remark(said))
+    return [*remarks, *map(Remark, dict.fromkeys(records.candidates.notes))]
 
 
 def _on_answers(accuracy: Accuracy) -> Iterator[Remark]:
@@ -73,7 +67,7 @@ def _on_text(records: Records, wanted: Wanted) -> Iterator[Remark]:
                 f"In the column {name!r}, {count:,} members have a value that the model never "
                 "met. Either they were not in its training set, or the file spells values "
                 "another way. If training read them as missing cells, name them with --missing.",
-                is_doubt=name in wanted.learned and count >= _MANY_UNKNOWN * records.member.sum(),
+                is_doubt=name in wanted.learned and count >= MANY_UNKNOWN * records.member.sum(),
             )
 
 

@@ -6,7 +6,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from leakgauge.audits.risk import IMAGES_FILE, RISK_FILE
-from leakgauge.references.folder import MANIFEST_FILE, ReferencesManifest, stored_files
+from leakgauge.references.folder import (
+    MANIFEST_FILE,
+    RANKING_FILE,
+    ReferencesManifest,
+    stored_files,
+)
 from leakgauge.reports.page import REPORT_FILES
 from leakgauge.runs import stored
 from leakgauge_models.errors import LeakgaugeError
@@ -40,6 +45,16 @@ def files_of(runs: Iterable[str], images: bool, served: bool) -> set[Path]:
 
 def require_free(out: Path, planned: set[Path]) -> None:
     require_absent((out / file for file in sorted(planned - _written(out))), "an audit")
+
+
+def require_outside(out: Path, planned: set[Path], inputs: Iterable[object]) -> None:
+    """Refuses an input that is one of the files that the audit replaces."""
+    replaced = [*(out / file for file in planned | _written(out)), *stored_files(out / REFERENCES)]
+    for path in (Path(each).expanduser() for each in inputs if isinstance(each, Path | str)):
+        if path.is_file() and path.resolve() in map(Path.resolve, replaced):
+            raise LeakgaugeError(
+                f"{path} is an input, and would be replaced. Move it out of {out}."
+            )
 
 
 @contextmanager
@@ -89,4 +104,6 @@ def drop_stale_references(
         made = ReferencesManifest.read(out / REFERENCES / MANIFEST_FILE)
         same = recipe == made.recipe if isinstance(recipe, Recipe) else recipe.matches(made.recipe)
         if not same or (made.data_fingerprint, made.seed) != (data_fingerprint, seed):
+            # Only `rank` writes a ranking, so these are its references too.
+            require_absent([out / REFERENCES / RANKING_FILE], "an audit")
             remove_files(stored_files(out / REFERENCES), out)

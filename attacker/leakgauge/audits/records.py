@@ -24,6 +24,7 @@ from leakgauge_models.seeds import stream
 _FEWEST = 10
 # More non-members than this in classes of their own would be labels spelt another way.
 _MOST_LEFT_OUT = 0.1
+_MANY_COPIES = 0.1
 Source = Path | str | Sheet
 
 
@@ -40,6 +41,7 @@ class Records:
     as_pandas: tuple[Callable[[], pd.DataFrame], ...] = ()
     other_order: tuple[str, ...] | None = None  # the non-members' columns, if in another order
     left_out: int = 0  # non-members of classes that the model does not have
+    copies: int = 0  # rows that were left out as repeats
 
     def without_unknown_classes(self) -> "Records | None":
         """Without the few non-members whose class has no member. None if that is not the case."""
@@ -49,14 +51,39 @@ class Records:
         if not 0 < (count := int((~kept).sum())) <= min(_MOST_LEFT_OUT * others, others - _FEWEST):
             return None
         classes = tuple(data.classes[number] for number in np.unique(data.y[kept]))
+        fewer = self._take(kept)
+        relabelled = fewer.candidates.labelled_as(classes, "the members'")
+        return replace(fewer, candidates=relabelled, left_out=count)
+
+    def without_copies(self) -> "Records":
+        """With each record once, in a file that repeats its own rows, as an oversampled one does.
+
+        Copies are not independent, so they would narrow every interval. Rows that are equal by
+        chance are as common between the files as within them, and stay.
+        """
+        _, kind = np.unique(_marks(self.candidates), return_inverse=True)
+        sides, kept = (self.member, ~self.member), np.ones(len(kind), bool)
+        counts = [np.bincount(kind[side], minlength=kind.max() + 1) for side in sides]
+        between = counts[0] @ counts[1] / (counts[0].sum() * counts[1].sum())
+        for side, count in zip(sides, counts, strict=True):
+            size, distinct = count.sum(), np.count_nonzero(count)
+            within = count @ (count - 1) / (size * (size - 1))
+            if (
+                _FEWEST <= distinct <= size - max(_FEWEST, _MANY_COPIES * size)
+                and within > 3 * between
+            ):
+                rows = np.flatnonzero(side)
+                kept[np.delete(rows, np.unique(kind[rows], return_index=True)[1])] = False
+        return self if kept.all() else replace(self._take(kept), copies=int((~kept).sum()))
+
+    def _take(self, kept: Array) -> "Records":
         return replace(
             self,
-            candidates=data.take(kept).labelled_as(classes, "the members'"),
+            candidates=self.candidates.take(kept),
             member=self.member[kept],
             own_ids=self.own_ids[kept],
             by=None if self.by is None else self.by[kept],
             file_rows=None if self.file_rows is None else self.file_rows[kept],
-            left_out=count,
         )
 
 
@@ -173,10 +200,14 @@ def _ids_are_local(source: Source, data: Dataset) -> bool:
 
 def count_shared(records: Records) -> int:
     """How many non-members have the very inputs and label of some member."""
-    data = records.candidates
-    rows = cells.comparable(data.x)
-    marks = [hash((row.tobytes(), label)) for row, label in zip(rows, data.y.tolist(), strict=True)]
-    return int(np.isin(np.array(marks)[~records.member], np.array(marks)[records.member]).sum())
+    marks = _marks(records.candidates)
+    return int(np.isin(marks[~records.member], marks[records.member]).sum())
+
+
+def _marks(data: Dataset) -> Array:
+    """[N]: equal for records with the same inputs and label."""
+    pairs = zip(cells.comparable(data.x), data.y.tolist(), strict=True)
+    return np.array([hash((row.tobytes(), label)) for row, label in pairs])
 
 
 def balanced_sample(member: Array, most_of_each: int) -> Array:

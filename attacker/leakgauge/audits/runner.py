@@ -117,7 +117,7 @@ def audit(
         loaded = load_records(members, non_members, table, auditee.wanted, by, seed)
         if images and not loaded.candidates.spec.is_image:
             raise LeakgaugeError("--images draws images, and these records are a table.")
-        records, description = _prepared(auditee, loaded)
+        records, description = _prepared(auditee, loaded.without_copies())
         candidates = records.candidates
         if maker is None and preset is None and epochs is None:
             maker = auditee.own_maker(Path(name))
@@ -150,6 +150,7 @@ def audit(
             progress=progress,
         )
         folder.require_free(out, planned.files)
+        folder.require_outside(out, planned.files, [*sources.values(), auxiliary, like])
         forecast = planned.forecast()
         if dry_run:
             return Report(out / "index.html", {}, forecast)

@@ -19,7 +19,7 @@ from leakgauge.references.workers import Workers
 from leakgauge_models.console import say
 from leakgauge_models.data import Dataset
 from leakgauge_models.errors import LeakgaugeError
-from leakgauge_models.ownership import require_absent
+from leakgauge_models.ownership import remove_files, require_absent
 from leakgauge_models.recipe import Recipe
 from leakgauge_models.runtimes.trainers import OwnRecipe
 from leakgauge_models.storage import sole_writer
@@ -86,6 +86,9 @@ def _train_missing(folder: ReferenceFolder, maker: Maker, workers: Workers) -> N
     if not missing:
         return
     (folder.path / RANKING_FILE).unlink(missing_ok=True)
+    if any(folder.model_file(index).exists() for index in missing):
+        derived = (file for file in model_files(folder.path) if file.parent.name == "derived")
+        remove_files(derived, folder.path)
     for path in map(folder.model_file, missing):
         say(f"{path} is damaged or out of date; training it again.", progress and path.exists())
     kept = f" ({count - len(missing)} more are already done)" if len(missing) < count else ""

@@ -53,7 +53,7 @@ def fit_reference(maker: Maker, index: int, path: Path) -> None:
         runtime = maker.fit(candidates.take(trained), int(random.integers(2**31)))
         model = maker.recipe.model_of(runtime, candidates)
         logits = np.concatenate([model.logits(batch) for batch in candidates.batches(8192)])
-        save(write_arrays, {"logits": logits}, runtime=keep_runtime(model, file))
+        save(write_arrays, {"logits": logits}, runtime=keep_runtime(model, file), columns="by name")
         tick()
 
 

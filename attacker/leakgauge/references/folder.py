@@ -1,15 +1,19 @@
 """A REFS folder."""
 
 import re
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
 from pydantic import Field
 
 from leakgauge_models.data import Dataset, load_data
+from leakgauge_models.data.table_options import places_among
 from leakgauge_models.errors import LeakgaugeError
 from leakgauge_models.ownership import contains
 from leakgauge_models.recipe import Recipe
+from leakgauge_models.runtimes.loading import open_runtime
+from leakgauge_models.runtimes.options import ModelOptions
 from leakgauge_models.runtimes.trainers import OwnRecipe
 from leakgauge_models.settings import Manifest
 from leakgauge_models.storage import DamagedFile, digest, read_arrays
@@ -92,7 +96,18 @@ class ReferenceFolder:
         except DamagedFile:
             return None
         current = metadata.get("made_from") == digest(self.manifest.made_from, index)
-        return float(metadata["seconds"]) if current else None
+        if not current or self._has_misplaced_columns(index, metadata):
+            return None
+        return float(metadata["seconds"])
+
+    def _has_misplaced_columns(self, index: int, metadata: Mapping[str, str]) -> bool:
+        """Outputs that are not marked "by name" are wrong where a trainer reordered the columns."""
+        by_trainer = getattr(self.manifest.recipe, "kind", None) == "trainer"
+        if not by_trainer or "columns" in metadata or metadata.get("runtime") != ".skops":
+            return False
+        own = open_runtime(self.model_file(index).with_suffix(".skops"), ModelOptions()).columns
+        given = self.candidates.columns
+        return bool(own and given and places_among(given, own) != [*range(len(own))])
 
     def _data(self, name: str, fingerprint: str) -> Dataset:
         data = load_data(self.path / name)

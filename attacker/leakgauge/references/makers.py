@@ -1,5 +1,6 @@
 """What trains references: a built-in recipe, or the owner's own estimator or function."""
 
+from os import PathLike
 from pathlib import Path
 
 from leakgauge_models.errors import LeakgaugeError
@@ -25,4 +26,6 @@ def choose_maker(
         return resolve_recipe(arch, recipe, preset, epochs)
     if preset is not None or epochs is not None:
         raise LeakgaugeError("--preset and --epochs go with --arch, not with --like or --trainer.")
+    if not isinstance(like, PathLike | str | None):
+        raise LeakgaugeError("`like` is a model's file, or module:function. Save the estimator.")
     return Trainer.like(like, options) if like else Trainer.by_function(trainer or "", options)

@@ -13,7 +13,7 @@ import numpy as np
 from leakgauge_models import cells
 from leakgauge_models.arrays import Array
 from leakgauge_models.column_types import TEXT, ColumnType
-from leakgauge_models.data.table_options import loose, plain, respelling
+from leakgauge_models.data.table_options import places_among, plain, respelling
 from leakgauge_models.errors import LeakgaugeError, UnknownLabels, some_of
 from leakgauge_models.labels import label_text
 from leakgauge_models.recipe import Recipe
@@ -57,9 +57,7 @@ class Dataset:
     def shaped_for(self, spec: ModelSpec, owner: str) -> "Dataset":
         """With a model's columns in its order, or as plain numbers where it names none."""
         if self.columns and spec.columns:
-            place = {loose(name): number for number, name in enumerate(self.columns)}
-            place |= {name: number for number, name in enumerate(self.columns)}
-            places = [place.get(name, place.get(loose(name), -1)) for name in spec.columns]
+            places = places_among(self.columns, spec.columns)
             if lacking := [name for name, at in zip(spec.columns, places, strict=True) if at < 0]:
                 raise LeakgaugeError(f"{owner} takes the columns {some_of(lacking)}, too.")
             x = self.x if places == [*range(len(self.columns))] else self.x[:, places]
@@ -99,7 +97,8 @@ class Dataset:
         if unknown := [name for name in present if name not in column]:
             raise UnknownLabels(
                 f"The labels {some_of(unknown)} are not among {owner} classes: {some_of(classes)}. "
-                "Spell them as in training, or remove those records."
+                "Spell them as in training, list them in the model's order with --classes, or "
+                "remove those records."
             )
         columns: Array = np.array([column.get(name, -1) for name in self.classes])[self.y]
         return columns

@@ -1,10 +1,10 @@
 """How to read a CSV or Parquet table."""
 
 import unicodedata
-from collections.abc import Iterable, Mapping
-from typing import Any, Literal, Self
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from leakgauge_models.column_types import DATE, DATETIME, TEXT, ColumnType
 from leakgauge_models.settings import Settings
@@ -12,12 +12,14 @@ from leakgauge_models.spec import ModelSpec
 
 LABEL_NAMES = ("label", "target", "class", "y")
 
+_Texts = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+
 
 class TableOptions(Settings):
     label: str | None = None
     id: str | None = None
-    text: tuple[str, ...] = ()  # columns that are text, although they look like numbers
-    missing: tuple[str, ...] = ()  # further spellings of a missing cell
+    text: _Texts = ()  # columns that are text, although they look like numbers
+    missing: _Texts = ()  # further spellings of a missing cell
     decimal: Literal[".", ","] | None = None
 
     @classmethod
@@ -62,6 +64,13 @@ def plain(name: str) -> str:
 def loose(column: str) -> str:
     """A column's plain name, with underscores as spaces: LightGBM swaps one for the other."""
     return plain(column.replace("_", " "))
+
+
+def places_among(columns: Sequence[str], names: Iterable[str]) -> list[int]:
+    """Where each of `names` is among `columns`, or -1."""
+    place = {loose(name): number for number, name in enumerate(columns)}
+    place |= {name: number for number, name in enumerate(columns)}
+    return [place.get(name, place.get(loose(name), -1)) for name in names]
 
 
 def respelling(known: Iterable[str]) -> dict[str, str]:

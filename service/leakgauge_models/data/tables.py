@@ -1,13 +1,14 @@
 """A CSV or Parquet table as labelled records."""
 
+import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from leakgauge_models import cells
-from leakgauge_models.column_types import TEXT
+from leakgauge_models.column_types import NUMBER, TEXT, ColumnType
 from leakgauge_models.data.columns import Asked, typed_columns
 from leakgauge_models.data.csv_files import read_csv
 from leakgauge_models.data.dataset import Dataset
@@ -22,6 +23,7 @@ _PARQUET = {".parquet", ".pq"}
 SUFFIXES = {".csv", ".tsv", ".txt", *_PARQUET}
 _NO_LABEL = {"", "nan", "#n/a"}
 _LONGEST_ID = 256
+_LEADING_ZERO = re.compile(r"\n0\d")
 
 
 def load_table(path: Path, options: TableOptions, wanted: Wanted) -> Dataset:
@@ -43,7 +45,8 @@ def table_of(sheet: Sheet, options: TableOptions, wanted: Wanted) -> Dataset:
     labels = _labels(sheet, label)
     classes = in_order(labels)
     index = {name: number for number, name in enumerate(classes)}
-    columns, types = typed_columns(sheet, _asked(sheet, names, options, wanted), options)
+    asked = _asked(sheet, names, options, wanted)
+    columns, types = typed_columns(sheet, asked, options)
     return Dataset(
         x=cells.from_columns(columns),
         y=np.array([index[name] for name in labels], np.int64),
@@ -51,7 +54,18 @@ def table_of(sheet: Sheet, options: TableOptions, wanted: Wanted) -> Dataset:
         classes=classes,
         columns=names,
         types=types,
+        notes=tuple(_on_lost_zeros(sheet, asked, types)),
     )
+
+
+def _on_lost_zeros(sheet: Sheet, asked: list[Asked], types: Sequence[ColumnType]) -> Iterator[str]:
+    for each, found in zip(asked, types, strict=True):
+        is_guessed = sheet.separator and each.kind is None and found.kind == NUMBER
+        if is_guessed and _LEADING_ZERO.search("\n".join(["", *sheet.columns[each.name]])):
+            yield (
+                f"In the column {each.name!r}, digits with leading zeros were read as numbers. "
+                "If training read them as text, name the column with --text."
+            )
 
 
 def input_columns(sheet: Sheet, options: TableOptions) -> tuple[str, ...]:

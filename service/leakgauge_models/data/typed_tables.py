@@ -44,6 +44,8 @@ def read_parquet(path: Path) -> Sheet:
 def read_frame(frame: "DataFrame", name: str) -> Sheet:
     """`name` is what messages call it. Its index is not read, and rows are numbered from 1."""
     require_size(frame.size, name)
+    if frame.columns.nlevels > 1:
+        raise LeakgaugeError(f"{name} has several levels of column names. Give it one.")
     frame = frame.rename(columns=str)
     columns = by_name(name, [(str(n), cells_of(column)) for n, column in frame.items()], len(frame))
     types = {column: ColumnType.of(frame[column]) for column in columns}

@@ -1,8 +1,11 @@
-"""A model whose columns are put in another order of classes."""
+"""A model with its inputs and its classes in the order of the candidates."""
+
+from collections.abc import Mapping
 
 import numpy as np
 
 from leakgauge_models.arrays import Array
+from leakgauge_models.data.table_options import places_among
 from leakgauge_models.labels import label_text
 from leakgauge_models.runtimes.outputs import LEAST_PROBABILITY
 from leakgauge_models.runtimes.own_model import OwnModel
@@ -12,11 +15,13 @@ from leakgauge_models.spec import Gradients, ModelSpec
 class Aligned:
     """A class that the model never met, as a rare one may be, gets a probability of 0."""
 
-    def __init__(self, own: OwnModel, spec: ModelSpec) -> None:
+    def __init__(self, own: OwnModel, spec: ModelSpec, meanings: Mapping[str, str]) -> None:
+        """`meanings` has the label that each of the model's own stands for, where they differ."""
         self.own, self.spec = own, spec
         self.fingerprint, self.endpoints = own.fingerprint, own.endpoints
-        place = {label_text(name).casefold(): n for n, name in enumerate(own.spec.classes)}
-        place |= {name: number for number, name in enumerate(own.spec.classes)}
+        classes = [meanings.get(name, name) for name in own.spec.classes]
+        place = {label_text(name).casefold(): n for n, name in enumerate(classes)}
+        place |= {name: number for number, name in enumerate(classes)}
         self._places = np.array(
             [place.get(name, place.get(label_text(name).casefold(), -1)) for name in spec.classes]
         )
@@ -31,7 +36,11 @@ class Aligned:
         return Gradients(self._reordered(answer.logits), answer.loss, answer.gradient)
 
     def _own_form(self, inputs: Array) -> Array:
-        return inputs.astype(object) if self.own.spec.columns and not self.spec.columns else inputs
+        if not self.own.spec.columns:
+            return inputs
+        if not self.spec.columns:
+            return inputs.astype(object)
+        return inputs[:, places_among(self.spec.columns, self.own.spec.columns)]
 
     def _reordered(self, logits: Array) -> Array:
         never = logits.max(axis=1, keepdims=True) + np.log(LEAST_PROBABILITY)

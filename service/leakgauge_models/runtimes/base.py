@@ -19,6 +19,8 @@ from leakgauge_models.runtimes.options import OutputKind
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+# Fewer members with unknown values than this may be those of a validation split.
+MANY_UNKNOWN = 0.05
 Columns = cells.ColumnTypes | None  # None where inputs are a plain array
 
 
@@ -59,6 +61,13 @@ class Port(NamedTuple):
         return self.shape[1:] in ((), (1,))
 
 
+class Remark(NamedTuple):
+    """It names columns and counts, and no record's own value: an audit's page may be shared."""
+
+    text: str
+    is_doubt: bool = False  # whether it keeps an audit from finding that nothing leaks
+
+
 class Runtime(ABC):
     """None stands for what the model does not say of itself."""
 
@@ -79,6 +88,10 @@ class Runtime(ABC):
         """As its owner would call it, on a table that pandas has read."""
         columns = [cells_of(column) for _, column in frame.items()]
         return self.predict(cells.from_columns(columns), dict.fromkeys(frame.columns))
+
+    def remarks(self, members: Array, columns: Columns) -> list[Remark]:
+        """Signs that it is not being called as its owner calls it, from some of its members."""
+        return []
 
     @property
     def tensor(self) -> Port | None:

@@ -1,5 +1,6 @@
 """A scikit-learn estimator or Pipeline."""
 
+import copy
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -10,8 +11,16 @@ from leakgauge_models.arrays import Array
 from leakgauge_models.data.table_options import Wanted
 from leakgauge_models.errors import LeakgaugeError, describe
 from leakgauge_models.labels import label_text
-from leakgauge_models.runtimes.base import Columns, InputsRefused, Port, Runtime
+from leakgauge_models.runtimes.base import (
+    MANY_UNKNOWN,
+    Columns,
+    InputsRefused,
+    Port,
+    Remark,
+    Runtime,
+)
 from leakgauge_models.runtimes.fitted_columns import FittedColumns
+from leakgauge_models.runtimes.inner_encoders import count_unknown
 from leakgauge_models.runtimes.options import OutputKind
 
 if TYPE_CHECKING:
@@ -22,7 +31,10 @@ _METHODS: dict[OutputKind, str] = {
     "logits": "decision_function",
     "labels": "predict",
 }
-_TYPES_HINT = "If it was trained on dates or categories, give Parquet files, which keep types."
+_TYPES_HINT = (
+    "If it was trained on digits as text, name those columns with --text. If on dates or "
+    "categories, give Parquet files, which keep types."
+)
 
 
 class EstimatorRuntime(Runtime):
@@ -31,6 +43,7 @@ class EstimatorRuntime(Runtime):
         self.estimator = estimator
         offered = [kind for kind, method in _METHODS.items() if hasattr(estimator, method)]
         self.outputs = outputs if outputs in offered else offered[0]
+        self._scorer = _scoring_each_class(estimator) if self.outputs == "logits" else estimator
         self._fitted = FittedColumns(estimator)
         self.columns = self._fitted.wanted.columns
         if not self.columns and hasattr(estimator, "n_features_in_"):
@@ -46,12 +59,39 @@ class EstimatorRuntime(Runtime):
         try:
             return self._call(self.own_inputs(inputs, columns))
         except (ValueError, TypeError, AttributeError, OverflowError) as error:
-            has_text = cells.are_cells(inputs) and cells.text_columns(inputs).any()
-            said = f"The model failed: {describe(error)} {_TYPES_HINT * bool(has_text)}"
+            said = f"The model failed: {describe(error)} {_TYPES_HINT * cells.are_cells(inputs)}"
             raise InputsRefused(said.strip(), "the model cannot take these inputs") from None
 
     def predict_frame(self, frame: "DataFrame") -> Array:
         return self._call(frame if self.columns else frame.to_numpy())
+
+    def remarks(self, members: Array, columns: Columns) -> list[Remark]:
+        given, said = self.own_inputs(members, columns), []
+        for name, count in count_unknown(self._scorer, lambda: self._call(given)).items():
+            # Those that take a column as it is in the file are checked on all the members.
+            if name not in self.wanted.categories and count >= MANY_UNKNOWN * len(members):
+                column = repr(name) if isinstance(name, str) else f"number {name + 1}"
+                text = (
+                    f"For {count:,} of {len(members):,} members, an encoder inside the model gets "
+                    f"a value that it never met, in its column {column}. Either they were not in "
+                    "its training set, or training read the column another way. Give Parquet "
+                    "files, which keep types, or name a column of digits with --text."
+                )
+                said.append(Remark(text, is_doubt=True))
+        scores = self._call(given)
+        if self.outputs == "labels" or not self.classes:
+            return said
+        highest = (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
+        predicted = np.ravel(self.estimator.predict(given))
+        if (count := int((self.estimator.classes_[highest] != predicted).sum())) > len(
+            members
+        ) / 100:
+            text = (
+                f"For {count:,} of {len(members):,} members, the model's predict() is not its "
+                "highest score. Accuracy and labels here go by the highest score."
+            )
+            said.append(Remark(text))
+        return said
 
     def own_inputs(self, inputs: Array, columns: Columns) -> Any:
         """A DataFrame or a matrix, as it was fitted on."""
@@ -61,7 +101,23 @@ class EstimatorRuntime(Runtime):
         return self._fitted.as_met(frame) if self.columns else frame.to_numpy()
 
     def _call(self, given: Any) -> Array:
-        return np.asarray(getattr(self.estimator, _METHODS[self.outputs or "labels"])(given))
+        return np.asarray(getattr(self._scorer, _METHODS[self.outputs or "labels"])(given))
+
+
+def _scoring_each_class(estimator: Any) -> Any:
+    """An SVC may score each pair of classes. With three classes, that looks like three scores."""
+    if getattr(_last_step(estimator), "decision_function_shape", None) == "ovo":
+        estimator = copy.deepcopy(estimator)
+        _last_step(estimator).decision_function_shape = "ovr"
+    return estimator
+
+
+def _last_step(step: Any) -> Any:
+    if type(step).__name__ == "FrozenEstimator":
+        return _last_step(step.estimator)
+    if hasattr(step, "best_estimator_"):
+        return _last_step(step.best_estimator_)
+    return _last_step(step.steps[-1][1]) if hasattr(step, "steps") else step
 
 
 def _require_classifier(estimator: Any) -> None:
@@ -70,7 +126,7 @@ def _require_classifier(estimator: Any) -> None:
     # An estimator that does not derive from scikit-learn's classes has no tags to ask.
     with suppress(AttributeError):
         if is_regressor(estimator):
-            last = estimator.steps[-1][1] if hasattr(estimator, "steps") else estimator
+            last = _last_step(estimator)
             raise LeakgaugeError(
                 f"{type(last).__name__} is a regressor. leakgauge takes classifiers only."
             )

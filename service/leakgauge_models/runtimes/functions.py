@@ -28,4 +28,6 @@ class CallableRuntime(Runtime):
 
     def _call(self, given: Any) -> Array:
         with self._lock:
-            return np.asarray(self._model(given))
+            output = self._model(given)
+        # A torch tensor may carry a gradient, or be on a GPU.
+        return np.asarray(output.numpy(force=True) if hasattr(output, "detach") else output)

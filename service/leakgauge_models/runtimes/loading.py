@@ -42,6 +42,8 @@ def runtime_of(model: Any, options: ModelOptions) -> Runtime:
     """A torch module is put in eval mode."""
     if isinstance(model, Runtime):
         return model
+    if isinstance(model, type):
+        raise LeakgaugeError(f"{model.__name__} is a class. Give a trained instance of it.")
     if is_torch_module(model):
         from leakgauge_models.runtimes.torch_modules import TorchRuntime
 

@@ -12,7 +12,7 @@ from leakgauge_models.runtimes.options import OutputKind
 
 # Stands in for a probability of 0. It is 0 again as a float32.
 LEAST_PROBABILITY = 1e-46
-_SUM_TOLERANCE, _VALUES_TO_DOUBT = 0.03, 64
+_SUM_TOLERANCE, _VALUES_TO_DOUBT, _ROWS_TO_DOUBT = 0.03, 64, 10
 # Outputs that leave [0, 1] by less than this are too like probabilities to be taken as logits.
 _NEAR_MISS = 0.05
 
@@ -43,6 +43,11 @@ def kind_of(raw: Array, declared: OutputKind | None) -> OutputKind:
         raise ModelFailed(
             "The outputs lie in [0, 1], but rows do not sum to 1. leakgauge audits models that "
             "choose one class. If these are logits, give --outputs logits."
+        )
+    if len(raw) >= _ROWS_TO_DOUBT and _are_shares_of_a_total(raw):
+        raise ModelFailed(
+            f"Each row of the outputs sums to {raw[0].sum():.4g}, as percentages or votes do. Have "
+            "the model divide by that. If they are logits, give --outputs logits."
         )
     return "logits"
 
@@ -109,6 +114,12 @@ def _rounding(raw: Array) -> float:
 
 def _are_probabilities(values: Array, slack: float) -> bool:
     return _within_unit_range(values, slack) and (values.shape[1] == 1 or _rows_sum_to_one(values))
+
+
+def _are_shares_of_a_total(values: Array) -> bool:
+    total = values[0].sum(dtype=np.float64)
+    varies = values.shape[1] > 1 and np.ptp(values.astype(np.float64), axis=0).max() > total / 10
+    return bool(total > 1 and varies and _are_probabilities(values / total, 0))
 
 
 def _within_unit_range(values: Array, slack: float) -> bool:

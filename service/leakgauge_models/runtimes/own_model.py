@@ -12,7 +12,7 @@ from leakgauge_models.column_types import TEXT, ColumnType
 from leakgauge_models.data import Dataset
 from leakgauge_models.data.type_choice import choose_type, model_types
 from leakgauge_models.errors import LeakgaugeError, describe
-from leakgauge_models.runtimes.base import Columns, ModelFailed, Port, Runtime, as_matrix
+from leakgauge_models.runtimes.base import Columns, ModelFailed, Port, Remark, Runtime, as_matrix
 from leakgauge_models.runtimes.layout import Layout, travelling_shape
 from leakgauge_models.runtimes.options import ModelOptions
 from leakgauge_models.runtimes.outputs import kind_of, to_logits, usual_classes
@@ -96,6 +96,10 @@ class OwnModel:
         with _explained():
             (raw,) = self._in_passes(run, np.arange(len(frame)))
         return to_logits(raw, self.kind or "logits", self.spec.classes)
+
+    def remarks(self, members: Array) -> list[Remark]:
+        with _explained():
+            return self.runtime.remarks(*self.native(members))
 
     def _published_dtypes(self) -> tuple[str, ...] | None:
         """An upstream is sent cells as they come, so a file's types do not show what it takes."""

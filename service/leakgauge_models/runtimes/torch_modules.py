@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from leakgauge_models.arrays import Array
+from leakgauge_models.errors import some_of
 from leakgauge_models.network import differentiate
-from leakgauge_models.runtimes.base import Columns, Port, Runtime, as_matrix
+from leakgauge_models.runtimes.base import Columns, ModelFailed, Port, Remark, Runtime, as_matrix
 from leakgauge_models.runtimes.options import OutputKind
 from leakgauge_models.storage import digest
 
@@ -30,11 +31,33 @@ class TorchRuntime(Runtime):
         self.device = next(devices, torch.device("cpu"))
         self.differentiable = self.dtype.is_floating_point
         self.fingerprint = digest(*_weights(module))
+        # A module does not say that it takes indices. The first batch settles it.
+        lookups = (isinstance(each, nn.Embedding | nn.EmbeddingBag) for each in module.modules())
+        self._may_take_integers = dtype is None and any(lookups)
+        self._rivals: list[str] = []  # outputs of one shape, where none was named
 
     def predict(self, inputs: Array, columns: Columns) -> Array:
+        batch = torch.tensor(as_matrix(inputs, columns), device=self.device)
         with torch.no_grad():
-            output = self._forward(torch.tensor(as_matrix(inputs, columns), device=self.device))
+            try:
+                output = self._forward(batch)
+            except (RuntimeError, IndexError):
+                if not self._may_take_integers or not batch.equal(batch.round()):
+                    raise
+                self.dtype, self.differentiable = torch.int64, False
+                output = self._forward(batch)
+            finally:
+                self._may_take_integers = False
         return (output.float() if output.dtype == torch.bfloat16 else output).numpy(force=True)
+
+    def remarks(self, members: Array, columns: Columns) -> list[Remark]:
+        if len(self._rivals) < 2:
+            return []
+        text = (
+            f"The model's outputs {some_of(self._rivals, 8)} could each be its scores, and the "
+            "first was read. Name the right one: --model-option output=NAME."
+        )
+        return [Remark(text, is_doubt=True)]
 
     def gradients(
         self, inputs: Array, labels: Array, of_confidence: bool, kind: OutputKind | None
@@ -53,11 +76,21 @@ class TorchRuntime(Runtime):
 
     def _forward(self, batch: Tensor) -> Tensor:
         output = self.module((batch if self.differentiable else batch.round()).to(self.dtype))
-        if isinstance(output, Mapping):
-            output = output.get(self._output or "logits", next(iter(output.values())))
-        chosen: Tensor = (
-            output[int(self._output or 0)] if isinstance(output, tuple | list) else output
-        )
+        if isinstance(output, tuple | list):
+            first = -len(output) if (self._output or "").startswith("-") else 0
+            output = {str(place): each for place, each in enumerate(output, start=first)}
+        if not isinstance(output, Mapping):
+            return output  # type: ignore[no-any-return]
+        name = self._output or ("logits" if "logits" in output else next(iter(output)))
+        if name not in output:
+            raise ModelFailed(
+                f"The model has no output {name!r}. Its outputs are {some_of(output, 8)}."
+            )
+        chosen: Tensor = output[name]
+        if self._output is None and name != "logits":
+            self._rivals = [
+                key for key, each in output.items() if getattr(each, "shape", None) == chosen.shape
+            ]
         return chosen
 
 

@@ -17,7 +17,7 @@ from leakgauge_models.arrays import Array
 from leakgauge_models.data import Dataset
 from leakgauge_models.data.table_options import Wanted
 from leakgauge_models.errors import LeakgaugeError, describe
-from leakgauge_models.labels import as_values
+from leakgauge_models.labels import as_values, label_text
 from leakgauge_models.runtimes.aligned import Aligned
 from leakgauge_models.runtimes.base import Runtime, optional_module
 from leakgauge_models.runtimes.clones import (
@@ -32,7 +32,7 @@ from leakgauge_models.runtimes.loading import open_runtime, runtime_of
 from leakgauge_models.runtimes.options import ModelOptions, Pixels
 from leakgauge_models.runtimes.own_model import OwnModel
 from leakgauge_models.runtimes.skops_files import is_built_in
-from leakgauge_models.runtimes.user_code import import_function
+from leakgauge_models.runtimes.user_code import import_function, is_signal
 from leakgauge_models.seeds import generators_kept
 from leakgauge_models.settings import Settings
 from leakgauge_models.spec import ModelSpec
@@ -49,6 +49,8 @@ class OwnRecipe(Settings):
     # A hash of what else decides the models: imported files, settings that a function chose,
     # column types. "" if nothing does, and None in a folder that did not record it.
     depends_on: str | None = None
+    # Where an estimator was fitted on codes: the label that each code stands for.
+    meanings: tuple[tuple[str, str], ...] = ()
 
     def matches(self, stored: object) -> bool:
         """Whether models that were stored under that recipe are known to be this one's."""
@@ -62,7 +64,7 @@ class OwnRecipe(Settings):
 
     def model_of(self, runtime: Runtime, candidates: Dataset) -> Aligned:
         options = ModelOptions(**vars(self.pixels))
-        return Aligned(OwnModel(runtime, options, candidates), candidates.spec)
+        return Aligned(OwnModel(runtime, options, candidates), candidates.spec, dict(self.meanings))
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,8 @@ class Trainer:
         if not Path(source).expanduser().is_file():
             # A function may return another estimator tomorrow, from a file that has not changed.
             parts += [import_function(str(source)).imports_hash, _settings_of(runtime.estimator)]
-        return cls._of("like", str(source), runtime.fingerprint, parts, options)
+        meanings = _meanings(runtime.estimator, options)
+        return cls._of("like", str(source), runtime.fingerprint, parts, options, meanings=meanings)
 
     @classmethod
     def like_object(cls, estimator: Any, folder: Path, options: ModelOptions) -> "Trainer":
@@ -100,7 +103,8 @@ class Trainer:
                 "Give a trainer."
             ) from None
         parts = [file_digest(path)] * has_fitted_parts(estimator)
-        trainer = cls._of("like", str(path), settings, parts, trusting)
+        meanings = _meanings(estimator, options)
+        trainer = cls._of("like", str(path), settings, parts, trusting, meanings=meanings)
         return replace(trainer, recipe=trainer.recipe.changed(name=path.stem))
 
     @classmethod
@@ -111,7 +115,13 @@ class Trainer:
 
     @classmethod
     def _of(
-        cls, kind: Any, source: str, fingerprint: str, parts: list[str], options: ModelOptions
+        cls,
+        kind: Any,
+        source: str,
+        fingerprint: str,
+        parts: list[str],
+        options: ModelOptions,
+        **more: Any,
     ) -> "Trainer":
         recipe = OwnRecipe(
             kind=kind,
@@ -119,6 +129,7 @@ class Trainer:
             fingerprint=fingerprint,
             pixels=options.of_pixels(),
             depends_on=digest(parts) if any(parts) else "",
+            **more,
         )
         return cls(recipe, source, options)
 
@@ -156,10 +167,16 @@ class Trainer:
         )
         try:
             with generators_kept(seed), warnings.catch_warnings(action="ignore"):
-                return runtime_of(fit(data, seed), ModelOptions())
+                if (model := fit(data, seed)) is None:
+                    raise LeakgaugeError(
+                        f"{self.recipe.name} must return the model that it trains."
+                    )
+                return runtime_of(model, ModelOptions())
         except LeakgaugeError:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
+            if is_signal(error):
+                raise
             raise LeakgaugeError(
                 f"Training a reference with {self.recipe.name} failed: {describe(error)}"
             ) from None
@@ -168,7 +185,8 @@ class Trainer:
         original = _original(self.source, self.options, self.recipe)
         labels = as_values(data.classes)[data.y]
         if original.classes:
-            labels = original.estimator.classes_[data.columns_in(original.classes, "the model's")]
+            classes = [label for _, label in self.recipe.meanings] or original.classes
+            labels = original.estimator.classes_[data.columns_in(classes, "the model's")]
         if data.columns and not (original.columns or original.tensor):
             x = cells.to_frame(data.x, data.column_types)  # it has not been fitted
         elif data.columns and original.columns:
@@ -202,6 +220,12 @@ def keep_runtime(model: Aligned, stem: Path) -> str:
             save_exported(runtime, model.own.native(model.own.example)[0], scratch)
         return suffix
     return ""
+
+
+def _meanings(estimator: Any, options: ModelOptions) -> list[tuple[str, str]]:
+    codes, given = [*map(label_text, getattr(estimator, "classes_", ()))], options.classes or ()
+    renamed = len(codes) == len(given) and set(codes) != set(given)
+    return [*zip(codes, given, strict=True)] if renamed else []
 
 
 def _settings_of(estimator: Any) -> str:

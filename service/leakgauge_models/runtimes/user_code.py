@@ -34,6 +34,11 @@ def is_function(source: str) -> bool:
     return re.fullmatch(r"(.+\.py|[^\W\d][\w.]*):[^\W\d]\w*", source) is not None
 
 
+def is_signal(error: BaseException) -> bool:
+    """Whether it is the exit that a command makes on SIGTERM, and not the user's own."""
+    return isinstance(error, SystemExit) and isinstance(error.code, int) and error.code > 128
+
+
 def import_function(source: str) -> UserFunction:
     """From a file, or a module in the working folder or installed, as its files are now."""
     if not is_function(source):
@@ -59,8 +64,8 @@ def import_function(source: str) -> UserFunction:
     except Exception as error:
         raise LeakgaugeError(f"Cannot import {source}: {describe(error)}") from None
     except SystemExit as error:
-        if isinstance(error.code, int) and error.code > 128:
-            raise  # a signal
+        if is_signal(error):
+            raise
         raise LeakgaugeError(
             f"Cannot import {source}: it exits while it is imported. "
             'Put its script under `if __name__ == "__main__":`.'
