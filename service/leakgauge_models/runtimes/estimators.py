@@ -59,7 +59,8 @@ class EstimatorRuntime(Runtime):
         try:
             return self._call(self.own_inputs(inputs, columns))
         except (ValueError, TypeError, AttributeError, OverflowError) as error:
-            said = f"The model failed: {describe(error)} {_TYPES_HINT * cells.are_cells(inputs)}"
+            may_be_types = cells.are_cells(inputs) and type(error).__name__ != "NotFittedError"
+            said = f"The model failed: {describe(error)} {_TYPES_HINT * may_be_types}"
             raise InputsRefused(said.strip(), "the model cannot take these inputs") from None
 
     def predict_frame(self, frame: "DataFrame") -> Array:
