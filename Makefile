@@ -42,12 +42,15 @@ lint: install
 	$(BIN)/lint-imports
 
 # In an environment of its own, since it pins old releases. Tests that need it skip without it.
+# OpenTelemetry's packages must be of one release, which pip does not always find by itself.
 mlserver: $(MLSERVER)
 
 .venv/mlserver/bin/mlserver: | install
 	$(PYTHON) -m venv .venv/mlserver
 	.venv/mlserver/bin/pip install --quiet --no-compile \
-		mlserver==1.7.1 mlserver-sklearn==1.7.1 'uvloop<0.22'
+		mlserver==1.7.1 mlserver-sklearn==1.7.1 'uvloop<0.22' \
+		opentelemetry-instrumentation-fastapi==0.54b1 opentelemetry-instrumentation-grpc==0.54b1 \
+		opentelemetry-exporter-otlp-proto-grpc==1.33.1
 
 bench: install mlserver
 	$(BIN)/pip install --quiet adversarial-robustness-toolbox==1.20.1 foolbox==3.3.4
