@@ -74,6 +74,7 @@ def test_a_wrong_pixel_range_and_a_wrong_class_order_are_refused(world, images, 
     assert not images["out"].exists()
 
 
+@pytest.mark.usefixtures("in_process")
 def test_a_model_that_never_saw_the_records_shows_no_detectable_leakage(world, images):
     made = leakgauge.audit(world.stranger, pairs=3, fail_above="0%", fail_above_auc=0.5, **images)
     assert "no detectable leakage" in made.figures["headline"][0]
@@ -82,6 +83,7 @@ def test_a_model_that_never_saw_the_records_shows_no_detectable_leakage(world, i
     assert "safe" not in made.text
 
 
+@pytest.mark.usefixtures("in_process")
 def test_a_one_output_model_is_audited_as_its_two_column_twin(tmp_path):
     x = stream(0).normal(size=(300, 60)).astype(np.float32)
     y = np.where(x[:, 0] + stream(1).normal(size=300) > 0, 7, 3)
@@ -100,6 +102,7 @@ def test_a_one_output_model_is_audited_as_its_two_column_twin(tmp_path):
     pd.testing.assert_series_equal(*scores, rtol=1e-3)
 
 
+@pytest.mark.usefixtures("in_process")
 def test_a_confounded_split_is_called_out(tmp_path):
     """In memory, and with a model that saw neither group."""
     young, old = (PATIENTS[200:][(PATIENTS["age"][200:] < 50) == side] for side in (True, False))
@@ -122,6 +125,7 @@ def test_blurring_one_group_is_noticed_and_repeats_are_not(world, blur):
     assert (blind.auc.low > 0.9) if blur else (blind.auc.low < 0.5 < blind.auc.high)
 
 
+@pytest.mark.usefixtures("in_process")
 def test_records_in_both_files_are_counted_and_shared_ids_refused(clinic, tmp_path):
     files = {"members": PATIENTS[::2], "non_members": PATIENTS[:101], "out": tmp_path}
     with pytest.raises(leakgauge.LeakgaugeError, match="ids 'P000', 'P002', 'P004' and 48 more"):
@@ -166,6 +170,7 @@ def test_her_own_trainer_makes_references_that_can_be_searched(world, tmp_path, 
         leakgauge.attack(target, method="loss", ranking="lt-iqr", out="other", **given)
 
 
+@pytest.mark.usefixtures("in_process")
 def test_a_tree_whose_outputs_are_0_or_1_gives_finite_scores_without_saturating(tmp_path):
     table = PATIENTS.drop(columns=["sex", "note"])
     tree = DecisionTreeClassifier().fit(features(table[::2]), table["outcome"][::2])
@@ -204,6 +209,7 @@ def test_a_folder_that_is_not_an_audits_is_left_alone(clinic, tmp_path):
         leakgauge.audit(clinic / "model.skops", out=tmp_path, **files, **TABLE)
 
 
+@pytest.mark.usefixtures("in_process")
 def test_swapped_files_are_no_clean_bill_of_health(clinic, tmp_path):
     files = {"members": clinic / "test.csv", "non_members": clinic / "train.csv"}
     with pytest.raises(leakgauge.LeakgaugeError, match="are swapped"):

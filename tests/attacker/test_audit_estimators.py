@@ -84,8 +84,8 @@ def test_a_value_that_one_part_of_an_ensemble_met_is_known():
     x, y = np.arange(100)[:, None], np.arange(100) % 2
     part = make_pipeline(OneHotEncoder(handle_unknown="ignore"), DecisionTreeClassifier())
     bag = BaggingClassifier(part, 20, random_state=0).fit(x, y)
-    assert count_unknown(bag, lambda: bag.predict(x)) == {}
-    assert count_unknown(bag, lambda: bag.predict(x + 30)) == {0: 30}
+    assert count_unknown(bag, x) == []
+    assert count_unknown(bag, x + 30) == [("number 1", 30)]
 
 
 def test_scores_of_pairs_of_classes_are_not_taken_for_those_of_classes():

@@ -1,6 +1,7 @@
 """A scikit-learn estimator or Pipeline."""
 
 import copy
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -67,32 +68,31 @@ class EstimatorRuntime(Runtime):
         return self._call(frame if self.columns else frame.to_numpy())
 
     def remarks(self, members: Array, columns: Columns) -> list[Remark]:
-        given, said = self.own_inputs(members, columns), []
-        for name, count in count_unknown(self._scorer, lambda: self._call(given)).items():
-            # Those that take a column as it is in the file are checked on all the members.
-            if name not in self.wanted.categories and count >= MANY_UNKNOWN * len(members):
-                column = repr(name) if isinstance(name, str) else f"number {name + 1}"
-                text = (
-                    f"For {count:,} of {len(members):,} members, an encoder inside the model gets "
+        given = self.own_inputs(members, columns)
+        return [*self._on_encoders(given), *self._on_decisions(given)]
+
+    def _on_encoders(self, given: Any) -> Iterator[Remark]:
+        for column, count in count_unknown(self.estimator, given, self._fitted.listed):
+            if count >= MANY_UNKNOWN * len(given):
+                yield Remark(
+                    f"For {count:,} of {len(given):,} members, an encoder inside the model gets "
                     f"a value that it never met, in its column {column}. Either they were not in "
                     "its training set, or training read the column another way. Give Parquet "
-                    "files, which keep types, or name a column of digits with --text."
+                    "files, which keep types, or name a column of digits with --text.",
+                    is_doubt=True,
                 )
-                said.append(Remark(text, is_doubt=True))
-        scores = self._call(given)
+
+    def _on_decisions(self, given: Any) -> Iterator[Remark]:
         if self.outputs == "labels" or not self.classes:
-            return said
+            return
+        scores, predicted = self._call(given), np.ravel(self.estimator.predict(given))
         highest = (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
-        predicted = np.ravel(self.estimator.predict(given))
-        if (count := int((self.estimator.classes_[highest] != predicted).sum())) > len(
-            members
-        ) / 100:
-            text = (
-                f"For {count:,} of {len(members):,} members, the model's predict() is not its "
+        count = (np.asarray(self.estimator.classes_)[highest] != predicted).sum()
+        if count > len(given) / 100:
+            yield Remark(
+                f"For {count:,} of {len(given):,} members, the model's predict() is not its "
                 "highest score. Accuracy and labels here go by the highest score."
             )
-            said.append(Remark(text))
-        return said
 
     def own_inputs(self, inputs: Array, columns: Columns) -> Any:
         """A DataFrame or a matrix, as it was fitted on."""

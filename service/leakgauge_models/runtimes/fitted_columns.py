@@ -21,6 +21,8 @@ class FittedColumns:
         names = _names(estimator, readers)
         encoded = [each for step in readers for each in _encoded(step, names or ())]
         self._met = {name: met for name, met, _ in encoded}
+        # The categories that `wanted` lists, as their encoders hold them.
+        self.listed = [met for _, met, _ in encoded if _type_of(met).kind != NUMBER]
         types, categories = {}, defaultdict[str, set[str]](set)
         for name, met, _ in encoded:
             if (known := _type_of(met)).kind != NUMBER:

@@ -1,6 +1,6 @@
 """Whether the encoders deep inside an estimator know the values that reach them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -10,30 +10,32 @@ import numpy as np
 from leakgauge_models.arrays import Array
 
 
-def count_unknown(estimator: Any, predict: Callable[[], object]) -> dict[str | int, int]:
-    """For each encoded column, the rows of `predict` whose value no encoder of it has learned.
+def count_unknown(estimator: Any, x: Any, checked: Iterable[Array] = ()) -> list[tuple[str, int]]:
+    """For each encoded column, its name and the rows of `x` whose value no encoder of it learned.
 
-    A column is known by its name, or by its place where the encoder was given no names.
+    Columns whose categories are one of the arrays `checked` are left out.
     """
     from joblib import parallel_config
 
-    unknown: dict[str | int, Array] = {}
+    skipped = set(map(id, checked))
+    # By a column's values, since the parts of an ensemble have each met only some of them.
+    unknown: dict[tuple[str, ...], tuple[str, Array]] = {}
 
-    def transform(encoder: Any, x: Any, **arguments: Any) -> Any:
-        names = getattr(encoder, "feature_names_in_", range(len(encoder.categories_)))
-        for name, column, met in zip(
-            names, np.asarray(x, object).T, encoder.categories_, strict=False
-        ):
-            # The parts of an ensemble have each met only some of the training set.
-            unknown[name] = _are_unknown(column, met) & unknown.get(name, True)
-        return type(encoder).transform(encoder, x, **arguments)
+    def transform(encoder: Any, given: Any, **arguments: Any) -> Any:
+        columns, names = np.asarray(given, object).T, getattr(encoder, "feature_names_in_", None)
+        for place, (column, met) in enumerate(zip(columns, encoder.categories_, strict=False)):
+            if id(met) not in skipped:
+                name = f"number {place + 1}" if names is None else repr(names[place])
+                _, so_far = unknown.get(key := tuple(map(repr, column)), (name, np.array(True)))
+                unknown[key] = name, so_far & _are_unknown(column, met)
+        return type(encoder).transform(encoder, given, **arguments)
 
     with ExitStack() as restoring, parallel_config(backend="sequential"):
         for encoder in _learned_encoders(estimator, set()):
             encoder.transform = partial(transform, encoder)
             restoring.callback(delattr, encoder, "transform")
-        predict()
-    return {name: int(rows.sum()) for name, rows in unknown.items() if rows.any()}
+        estimator.predict(x)
+    return [(name, int(rows.sum())) for name, rows in unknown.values() if rows.any()]
 
 
 def _are_unknown(column: Array, met: Array) -> Array:
