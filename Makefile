@@ -24,8 +24,9 @@ test: install
 	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 # The tests again, with every dependency at the oldest release that pyproject.toml allows.
+# Without MLServer, whose own scikit-learn cannot load the pickles of so old a release.
 floors: $(FLOORS)/.installed
-	$(FLOORS)/bin/pytest --numprocesses 2 --dist loadfile
+	MLSERVER=none $(FLOORS)/bin/pytest --numprocesses 2 --dist loadfile
 
 $(FLOORS)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(FLOORS)
