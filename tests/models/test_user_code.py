@@ -4,11 +4,12 @@ import sys
 
 import numpy as np
 import pytest
+from sklearn.tree import DecisionTreeClassifier
 
 import leakgauge
 from helpers import opened, records
 from leakgauge import LeakgaugeError
-from owners import halves, noisy_table
+from owners import fit_first_half, halves, noisy_table
 
 TABLE = noisy_table(100)
 TRAINER = """from sklearn.tree import DecisionTreeClassifier
@@ -46,9 +47,8 @@ def test_an_edit_to_a_file_that_the_trainer_imports_gives_new_references(tmp_pat
     def audited(depth):
         (tmp_path / "settings.py").write_text(f"DEPTH = {depth}")
         given = {"trainer": f"{tmp_path}/train.py:fit", "pairs": 2, "methods": ["rmia"]}
-        leakgauge.audit(
-            lambda t: t["x0"].to_numpy(), out=tmp_path / "out", **halves(TABLE), **given
-        )
+        model = fit_first_half(DecisionTreeClassifier(random_state=0), TABLE)
+        leakgauge.audit(model, out=tmp_path / "out", **halves(TABLE), **given)
         file = tmp_path / "out/references/models/pair000a.safetensors"
         return file.stat().st_mtime_ns, (tmp_path / "out/runs/rmia/scores.csv").read_text()
 
