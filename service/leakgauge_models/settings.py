@@ -13,6 +13,8 @@ from leakgauge_models.storage import FORMAT, read_text, require_known_format, wr
 
 # For a value that is one of leakgauge's own words, which are all in lower case.
 AnyCase = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
+# One value may be written without its brackets.
+OneOrMore = BeforeValidator(lambda one: [one] if isinstance(one, str | int | float) else one)
 
 
 class Settings(BaseModel):

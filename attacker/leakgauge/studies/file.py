@@ -5,23 +5,17 @@ import math
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from leakgauge.quantities import parse_size
 from leakgauge_models.data.table_options import TableOptions
 from leakgauge_models.disclosure import Disclosure
-from leakgauge_models.settings import AnyCase, Settings
+from leakgauge_models.settings import AnyCase, OneOrMore, Settings
 
 NONE, MATCHED = "none", "matched"
 MOST_CELLS = 100_000
 
-
-def _listed(value: Any) -> Any:
-    """One value may be written without its brackets."""
-    return value if isinstance(value, list | tuple) else [value]
-
-
-_Several = BeforeValidator(_listed), Field(min_length=1)
+_Several = OneOrMore, Field(min_length=1)
 Names = Annotated[tuple[str, ...], *_Several]
 Word = Annotated[str, AnyCase]
 Words = Annotated[tuple[Word, ...], *_Several]
@@ -112,8 +106,8 @@ class Experiment(Settings):
     trials: int = Field(default=1, ge=1, le=100)
     fpr: str | float = "0.1%"
     tolerated: int | None = Field(default=None, ge=0)
-    metrics: Annotated[tuple[str, ...], BeforeValidator(_listed)] = ()
-    columns: Annotated[tuple[Word, ...], BeforeValidator(_listed)] = ("metric",)
+    metrics: Annotated[tuple[str, ...], OneOrMore] = ()
+    columns: Annotated[tuple[Word, ...], OneOrMore] = ("metric",)
     plot: Annotated[Literal["line", "roc", "histogram", "scatter"], AnyCase] | None = None
 
 

@@ -4,15 +4,15 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from leakgauge_models.column_types import DATE, DATETIME, TEXT, ColumnType
-from leakgauge_models.settings import Settings
+from leakgauge_models.settings import OneOrMore, Settings
 from leakgauge_models.spec import ModelSpec
 
 LABEL_NAMES = ("label", "target", "class", "y")
 
-_Texts = Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+_Texts = Annotated[tuple[str, ...], OneOrMore]
 
 
 class TableOptions(Settings):
