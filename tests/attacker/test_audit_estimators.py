@@ -105,6 +105,18 @@ def test_a_decision_threshold_of_the_models_own_is_remarked_on(tmp_path):
     assert "predict() is not its highest score" in made.text
 
 
+class ScoresOnly(LogisticRegression):
+    def predict(self, x):
+        raise NotImplementedError
+
+
+def test_an_estimator_that_gives_only_scores_is_audited(tmp_path):
+    model = fit_first_half(ScoresOnly(), TABLE)
+    made = leakgauge.audit(model, out=tmp_path, epochs=1, **halves(TABLE), **QUICK)
+    (warning,) = made.figures["checks"]["warnings"]
+    assert "failed to run: NotImplementedError" in warning
+
+
 def test_percentages_are_not_taken_for_logits():
     x = TABLE.to_numpy("f4")[:, :-1]
     with pytest.raises(LeakgaugeError, match="sums to 100"):

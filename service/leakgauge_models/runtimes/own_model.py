@@ -98,8 +98,11 @@ class OwnModel:
         return to_logits(raw, self.kind or "logits", self.spec.classes)
 
     def remarks(self, members: Array) -> list[Remark]:
-        with _explained():
+        """These checks call more of a model than an audit needs, so their failure stops nothing."""
+        try:
             return self.runtime.remarks(*self.native(members))
+        except Exception as error:
+            return [Remark(f"Some checks of the model failed to run: {type(error).__name__}.")]
 
     def _published_dtypes(self) -> tuple[str, ...] | None:
         """An upstream is sent cells as they come, so a file's types do not show what it takes."""
