@@ -11,12 +11,12 @@ from hypothesis import settings
 
 import leakgauge
 from leakgauge_models.data import Dataset, load_data
-from leakgauge_models.membership import members_among, read_membership
-from leakgauge_models.recipe import Recipe
+from leakgauge_models.data.membership import members_among, read_membership
+from leakgauge_models.training.recipe import Recipe
 from leakgauge_service.config import ServiceConfig
-from leakgauge_service.served_network import ServedNetwork
-from leakgauge_service.server import serving
-from leakgauge_service.target_folder import train_target
+from leakgauge_service.models.served_network import ServedNetwork
+from leakgauge_service.models.target_folder import train_target
+from leakgauge_service.server.listeners import serving
 from one_process import one_process
 from owners import write_clinic
 

@@ -11,10 +11,10 @@ from pathlib import Path
 import numpy as np
 
 from leakgauge_models.data import Dataset
-from leakgauge_models.runtimes.loading import open_runtime, runtime_of
+from leakgauge_models.inputs.spec import Gradients, ModelSpec
+from leakgauge_models.runtimes.adapter import OwnModel
+from leakgauge_models.runtimes.formats import open_runtime, runtime_of
 from leakgauge_models.runtimes.options import ModelOptions
-from leakgauge_models.runtimes.own_model import OwnModel
-from leakgauge_models.spec import Gradients, ModelSpec
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent

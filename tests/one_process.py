@@ -9,20 +9,20 @@ from contextlib import contextmanager
 
 import pytest
 
+from leakgauge.common.service_process import Service
 from leakgauge.references import fitting
 from leakgauge.references.local_pool import Pool
-from leakgauge.service_process import Service
-from leakgauge_models.runtimes.borrowed import BorrowedRuntime
-from leakgauge_service import server
+from leakgauge_models.runtimes.caller_process import BorrowedRuntime
 from leakgauge_service.config import ServiceConfig
-from leakgauge_service.served import open_served
+from leakgauge_service.models.loading import open_served
+from leakgauge_service.server import listeners
 
 
 @contextmanager
 def one_process():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("leakgauge.references.workers.local_pool", _pool)
-        patch.setattr("leakgauge.audits.hosted.serving", _serving)
+        patch.setattr("leakgauge.audits.sources.hosted.serving", _serving)
         yield
 
 
@@ -43,7 +43,7 @@ def _serving(source, messages, flag, file, environment):
             patch.setenv(name, value)
         served = open_served(source, config)
     try:
-        with server.serving(
+        with listeners.serving(
             served.model, config, served.log, served.training_set, served.ordinary
         ) as running:
             yield Service(running.address, running.metrics_url, None)

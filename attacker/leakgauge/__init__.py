@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING
 
 _HOMES = {
     "Estimate": "leakgauge.runs.plan",
-    "InferenceTarget": "leakgauge.targets.inference",
-    "LeakgaugeError": "leakgauge_models.errors",
+    "InferenceTarget": "leakgauge.targets.remote.inference",
+    "LeakgaugeError": "leakgauge_models.common.errors",
     "LocalTarget": "leakgauge.targets.local",
-    "RemoteTarget": "leakgauge.targets.remote",
+    "RemoteTarget": "leakgauge.targets.remote.service",
     "Report": "leakgauge.reports.page",
-    "Run": "leakgauge.runs.stored",
-    "attack": "leakgauge.api",
-    "audit": "leakgauge.audits.runner",
-    "demo": "leakgauge.demonstration",
-    "estimate": "leakgauge.api",
-    "rank": "leakgauge.api",
-    "report": "leakgauge.reports.comparison",
-    "study": "leakgauge.studies.runner",
-    "traffic": "leakgauge.ordinary_traffic",
+    "Run": "leakgauge.runs.folder",
+    "attack": "leakgauge.runs.api",
+    "audit": "leakgauge.audits.api",
+    "demo": "leakgauge.demos.api",
+    "estimate": "leakgauge.runs.api",
+    "rank": "leakgauge.runs.api",
+    "report": "leakgauge.reports.api",
+    "study": "leakgauge.studies.api",
+    "traffic": "leakgauge.demos.traffic",
 }
 __all__ = [
     "Estimate",
@@ -42,19 +42,19 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from leakgauge.api import attack, estimate, rank
-    from leakgauge.audits.runner import audit
-    from leakgauge.demonstration import demo
-    from leakgauge.ordinary_traffic import traffic
-    from leakgauge.reports.comparison import report
+    from leakgauge.audits.api import audit
+    from leakgauge.demos.api import demo
+    from leakgauge.demos.traffic import traffic
+    from leakgauge.reports.api import report
     from leakgauge.reports.page import Report
+    from leakgauge.runs.api import attack, estimate, rank
+    from leakgauge.runs.folder import Run
     from leakgauge.runs.plan import Estimate
-    from leakgauge.runs.stored import Run
-    from leakgauge.studies.runner import study
-    from leakgauge.targets.inference import InferenceTarget
+    from leakgauge.studies.api import study
     from leakgauge.targets.local import LocalTarget
-    from leakgauge.targets.remote import RemoteTarget
-    from leakgauge_models.errors import LeakgaugeError
+    from leakgauge.targets.remote.inference import InferenceTarget
+    from leakgauge.targets.remote.service import RemoteTarget
+    from leakgauge_models.common.errors import LeakgaugeError
 else:
 
     def __getattr__(name):

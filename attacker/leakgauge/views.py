@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from leakgauge_models.arrays import Array
+from leakgauge_models.common.arrays import Array
 
 _SHIFTS = [(0, 0), (0, 1), (1, 0), (0, -1), (-1, 0), (1, 1), (-1, -1), (1, -1), (-1, 1)]
 MOST_VIEWS = 2 * len(_SHIFTS)

@@ -8,8 +8,8 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-from leakgauge_models import options
-from leakgauge_models.console import new_app, run_app
+from leakgauge_models.common import flags
+from leakgauge_models.common.console import new_app, run_app
 
 app = new_app("Train a classifier, and serve it behind keys, limits, a log and counters.")
 
@@ -22,30 +22,30 @@ class LogFormat(StrEnum):
 
 @app.command()
 def train(
-    data: options.Data,
+    data: flags.Data,
     out: Annotated[Path, Option(metavar="TARGET", help="The folder to write.")],
-    arch: options.Arch = None,
-    preset: options.Preset = None,
-    recipe: options.RecipeFile = None,
-    epochs: options.Epochs = None,
-    seed: options.Seed = 0,
+    arch: flags.Arch = None,
+    preset: flags.Preset = None,
+    recipe: flags.RecipeFile = None,
+    epochs: flags.Epochs = None,
+    seed: flags.Seed = 0,
     membership: Annotated[
         Path | None, Option(metavar="CSV", help="Train on these members, not on a random half.")
     ] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a target in --out.")] = False,
-    label: options.Label = None,
-    id: options.Id = None,
-    text: options.Text = None,
-    missing: options.Missing = None,
-    decimal: options.Decimal = None,
+    label: flags.Label = None,
+    id: flags.Id = None,
+    text: flags.Text = None,
+    missing: flags.Missing = None,
+    decimal: flags.Decimal = None,
 ) -> None:
     """Train a target on a random half of the data, and record which half."""
-    from leakgauge_models.recipe import resolve_recipe
+    from leakgauge_models.training.recipe import resolve_recipe
 
     chosen = resolve_recipe(arch, recipe, preset, epochs)
 
     from leakgauge_models.data.table_options import TableOptions
-    from leakgauge_service.target_folder import train_target
+    from leakgauge_service.models.target_folder import train_target
 
     table = TableOptions().changed(label=label, id=id, text=text, missing=missing, decimal=decimal)
     manifest = train_target(data, chosen, out, seed, membership, overwrite, True, table)
@@ -95,16 +95,16 @@ def serve(
     members: Annotated[
         str | None, Option(metavar="DATA", help="The model's training set, for the monitor.")
     ] = None,
-    label: options.Label = None,
-    id: options.Id = None,
-    text: options.Text = None,
-    missing: options.Missing = None,
-    decimal: options.Decimal = None,
-    classes: options.Classes = None,
-    outputs: options.Outputs = None,
-    trust: options.Trust = None,
-    allow_pickle: options.AllowPickle = False,
-    model_option: options.ModelOption = None,
+    label: flags.Label = None,
+    id: flags.Id = None,
+    text: flags.Text = None,
+    missing: flags.Missing = None,
+    decimal: flags.Decimal = None,
+    classes: flags.Classes = None,
+    outputs: flags.Outputs = None,
+    trust: flags.Trust = None,
+    allow_pickle: flags.AllowPickle = False,
+    model_option: flags.ModelOption = None,
     stop_with_stdin: Annotated[bool, Option("--stop-with-stdin", hidden=True)] = False,
 ) -> None:
     """Serve a model over gRPC until Ctrl-C or SIGTERM."""
@@ -123,7 +123,7 @@ def serve(
             label=label, id=id, text=text, missing=missing, decimal=decimal
         ),
         model=settings.model.changed(
-            **options.of_model(
+            **flags.of_model(
                 model_option,
                 classes=classes,
                 outputs=outputs,
@@ -137,7 +137,7 @@ def serve(
         raise BadParameter("give one of TARGET, MODEL and --upstream.")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
-    from leakgauge_service.hosting import host
+    from leakgauge_service.server.process import host
 
     host(source, settings, stop_with_stdin)
 
@@ -157,7 +157,7 @@ def log(
     form: Annotated[LogFormat, Option("--format", case_sensitive=False)] = LogFormat.TABLE,
 ) -> None:
     """Print the query log, one entry a request."""
-    from leakgauge_service.log_formats import print_log
+    from leakgauge_service.log.printing import print_log
 
     print_log(file, form, sys.stdout)
 
@@ -176,7 +176,7 @@ def watch(
     once: Annotated[bool, Option("--once", help="Print one view and exit.")] = False,
 ) -> None:
     """Watch each client's queries, refusals and alarms, live."""
-    from leakgauge_service.watching import watch_metrics
+    from leakgauge_service.monitor.terminal_view import watch_metrics
 
     watch_metrics(metrics, token, once)
 

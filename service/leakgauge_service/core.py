@@ -9,9 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leakgauge_models import cells
-from leakgauge_models.arrays import Array
-from leakgauge_models.errors import LeakgaugeError
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common.storage import digest
+from leakgauge_models.inputs import cells
+from leakgauge_models.inputs.spec import Classifier, Gradients
 from leakgauge_models.runtimes.base import (
     InputsRefused,
     ModelAway,
@@ -20,16 +22,14 @@ from leakgauge_models.runtimes.base import (
     NoSuchModel,
 )
 from leakgauge_models.runtimes.outputs import log_of
-from leakgauge_models.spec import Classifier, Gradients
-from leakgauge_models.storage import digest
 from leakgauge_proto import calls
 from leakgauge_proto.tensors import MalformedTensor
-from leakgauge_service.access import Access, Caller
-from leakgauge_service.allowance import Allowances
 from leakgauge_service.config import SCOPE_OF, ServiceConfig
-from leakgauge_service.metrics import Metrics
+from leakgauge_service.limits.access import Access, Caller
+from leakgauge_service.limits.allowances import Allowances
+from leakgauge_service.log.query_log import Entry, QueryLog
 from leakgauge_service.monitor import Monitor
-from leakgauge_service.query_log import Entry, QueryLog
+from leakgauge_service.monitor.metrics import Metrics
 from leakgauge_service.refusals import Outcome, Refusal
 from leakgauge_service.validation import as_typed, check_inputs, check_labels
 

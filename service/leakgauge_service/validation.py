@@ -7,13 +7,12 @@ from contextlib import suppress
 
 import numpy as np
 
-from leakgauge_models import cells
-from leakgauge_models.arrays import Array
-from leakgauge_models.column_types import NUMBER, TEXT, ColumnType
-from leakgauge_models.data import dates
-from leakgauge_models.data.numerals import read_number
-from leakgauge_models.labels import label_text
-from leakgauge_models.spec import ModelSpec
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.labels import label_text
+from leakgauge_models.inputs import cells, dates
+from leakgauge_models.inputs.column_types import NUMBER, TEXT, ColumnType
+from leakgauge_models.inputs.numerals import read_number
+from leakgauge_models.inputs.spec import ModelSpec
 from leakgauge_service.refusals import Outcome, Refusal
 
 # Most models compute in float32.

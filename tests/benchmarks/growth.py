@@ -14,8 +14,8 @@ from benchmarks.serving import score_request
 from benchmarks.subject import KEY, guarded_service, trained_target
 from e2e.processes import own_channel, service
 from helpers import BIN, command
+from leakgauge_models.common.seeds import stream
 from leakgauge_models.data import load_data
-from leakgauge_models.seeds import stream
 from leakgauge_proto import calls
 from leakgauge_proto.channels import bearer
 from owners import fit_first_half, halves, noisy_table, saved

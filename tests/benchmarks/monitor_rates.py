@@ -16,12 +16,12 @@ from leakgauge.searches.pgd import PGD
 from leakgauge.searches.simba import SimBA
 from leakgauge.targets.budgeted import BudgetedTarget
 from leakgauge.targets.local import ModelTarget
+from leakgauge_models.common.seeds import stream
 from leakgauge_models.data import load_data
-from leakgauge_models.network import Network
-from leakgauge_models.seeds import stream
+from leakgauge_models.networks.network import Network
 from leakgauge_service.config import MonitorConfig
+from leakgauge_service.log.query_log import Entry
 from leakgauge_service.monitor import Monitor
-from leakgauge_service.query_log import Entry
 
 QUERIES = 10
 

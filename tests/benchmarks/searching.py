@@ -10,7 +10,7 @@ import leakgauge
 from benchmarks.ratios import fastest, show, take_turns, timed
 from benchmarks.subject import KEY, guarded_service, trained_target
 from leakgauge_models.data import load_data
-from leakgauge_models.network import Network
+from leakgauge_models.networks.network import Network
 
 HSJA_ITERATIONS = 10
 

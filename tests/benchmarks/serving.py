@@ -19,7 +19,7 @@ from benchmarks.ratios import fastest, show, take_turns
 from benchmarks.subject import KEY, guarded_service, trained_target
 from e2e.processes import eventually, free_port, own_channel, started
 from leakgauge_models.data import load_data
-from leakgauge_models.network import Network
+from leakgauge_models.networks.network import Network
 from leakgauge_proto import calls, inference
 from leakgauge_proto import prediction_pb2 as wire
 from leakgauge_proto.channels import bearer

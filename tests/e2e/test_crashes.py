@@ -13,7 +13,7 @@ import leakgauge
 from e2e.processes import eventually, free_port, own_channel, score, service, started
 from helpers import BIN, counter, strict_json
 from leakgauge_proto import calls
-from leakgauge_service.query_log import read_entries
+from leakgauge_service.log.query_log import read_entries
 
 SEARCH = {"method": "imia-simba", "top": 20, "options": {"iterations": 100}}
 SLOW, REQUEST_ROWS = ("--rate-limit", "1000/second"), 20

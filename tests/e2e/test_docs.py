@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from helpers import BIN, ROOT, strict_json
-from leakgauge.studies.checks import read_study
+from leakgauge.studies.reading import read_study
 from leakgauge_service.config import ServiceConfig
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -16,7 +16,7 @@ from tritonclient.utils import InferenceServerException
 import leakgauge
 from e2e.processes import eventually, free_port, service, started
 from helpers import ROOT, counter
-from leakgauge_service.query_log import read_entries
+from leakgauge_service.log.query_log import read_entries
 from owners import features, forest, patients, read_scores, triton_inputs
 
 MLSERVER = ROOT / os.environ.get("MLSERVER", ".venv/mlserver/bin/mlserver")

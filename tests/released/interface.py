@@ -13,14 +13,14 @@ from leakgauge.cli import app as client_app
 from leakgauge.methods import METHODS, make_method
 from leakgauge.rankings import RANKINGS
 from leakgauge.studies.file import Study
-from leakgauge.studies.measures import MEASURES
+from leakgauge.studies.measures.registry import MEASURES
 from leakgauge_models.data.named import NAMED
-from leakgauge_models.recipe import PRESETS, Recipe
+from leakgauge_models.training.recipe import PRESETS, Recipe
 from leakgauge_proto import prediction_pb2, prediction_pb2_grpc
 from leakgauge_service.cli import app as service_app
 from leakgauge_service.config import ServiceConfig
-from leakgauge_service.metrics import Metrics
-from leakgauge_service.query_log import COLUMNS
+from leakgauge_service.log.query_log import COLUMNS
+from leakgauge_service.monitor.metrics import Metrics
 from leakgauge_service.refusals import Outcome
 
 

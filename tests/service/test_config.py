@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from leakgauge import LeakgaugeError
-from leakgauge_service.allowance import Allowances
 from leakgauge_service.config import Limits, ServiceConfig
+from leakgauge_service.limits.allowances import Allowances
 from leakgauge_service.refusals import Refusal
 
 
@@ -71,7 +71,9 @@ def test_the_window_moves_as_counting_says(history):
         return rows + sum(count for then, count in answered if then > moment - 60) <= 10
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("leakgauge_service.alone.time", SimpleNamespace(monotonic=lambda: now))
+        patch.setattr(
+            "leakgauge_service.limits.memory.time", SimpleNamespace(monotonic=lambda: now)
+        )
         for pause, rows in history:
             if fits(rows, now := now + pause):
                 allowances.admit("a", rows)

@@ -2,10 +2,10 @@
 
 import math
 
-from leakgauge.audits.dossier import Dossier
+from leakgauge.audits.result import Dossier
 from leakgauge.audits.verdict import Judged
+from leakgauge.common.quantities import percent
 from leakgauge.evaluation.leakage import first_alarm
-from leakgauge.quantities import percent
 from leakgauge.reports.headline import flags_of
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from leakgauge.audits.risk import IMAGES_FILE, RISK_FILE
+from leakgauge.audits.risk_files import IMAGES_FILE, RISK_FILE
 from leakgauge.references.folder import (
     MANIFEST_FILE,
     RANKING_FILE,
@@ -13,13 +13,13 @@ from leakgauge.references.folder import (
     stored_files,
 )
 from leakgauge.reports.page import REPORT_FILES
-from leakgauge.runs import stored
-from leakgauge_models.errors import LeakgaugeError
-from leakgauge_models.ownership import database_files, remove_files, require_absent
-from leakgauge_models.recipe import Recipe
-from leakgauge_models.runtimes.trainers import OwnRecipe
-from leakgauge_models.settings import read_document
-from leakgauge_models.storage import read_text, require_folder, sole_writer, write_text
+from leakgauge.runs import folder
+from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common.ownership import database_files, remove_files, require_absent
+from leakgauge_models.common.settings import read_document
+from leakgauge_models.common.storage import read_text, require_folder, sole_writer, write_text
+from leakgauge_models.training.recipe import Recipe
+from leakgauge_models.training.trainers import OwnRecipe
 
 TRUTH_FILE, REFERENCES, RUNS, SERVICE = "membership.csv", "references", "runs", "service"
 _MARKER, _FILES = ".leakgauge-audit", (*REPORT_FILES, RISK_FILE, TRUTH_FILE)
@@ -39,7 +39,7 @@ def files_of(runs: Iterable[str], images: bool, served: bool) -> set[Path]:
     return {
         *map(Path, [*_FILES, *[IMAGES_FILE] * images]),
         *(SERVICE / file for file in service if served),
-        *(Path(RUNS, run, name) for run in runs for name in stored.RUN_FILES),
+        *(Path(RUNS, run, name) for run in runs for name in folder.RUN_FILES),
     }
 
 
@@ -83,7 +83,7 @@ def _written(out: Path) -> set[Path]:
         return {file for file in listed if not file.is_absolute() and ".." not in file.parts}
     # An empty marker is one that listed nothing, so the runs are told by their own marks.
     runs = [
-        path.parent.name for path in out.glob(f"{RUNS}/*/{stored.MANIFEST_FILE}") if _by_audit(path)
+        path.parent.name for path in out.glob(f"{RUNS}/*/{folder.MANIFEST_FILE}") if _by_audit(path)
     ]
     return files_of(runs, images=True, served=True)
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from leakgauge.audits.verdict import Verdict
-from leakgauge.quantities import percent
+from leakgauge.common.quantities import percent
 from leakgauge.reports.page import Report
-from leakgauge_models.errors import LeakgaugeError
+from leakgauge_models.common.errors import LeakgaugeError
 
 
 class Inconclusive(LeakgaugeError):

@@ -8,8 +8,8 @@ import numpy as np
 
 from leakgauge.audits.verdict import Verdict
 from leakgauge.evaluation.intervals import Measured, auc_with_interval, proportion
-from leakgauge_models.arrays import Array
-from leakgauge_models.settings import Settings
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.settings import Settings
 
 SMALLEST_GROUP, _MOST_GROUPS, _MOST_NUMBERS = 20, 100, 12
 _POOLED, _MISSING = "(all smaller groups)", "(missing)"

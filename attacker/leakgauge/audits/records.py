@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from leakgauge_models import cells
-from leakgauge_models.arrays import Array
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.errors import LeakgaugeError, some_of
+from leakgauge_models.common.labels import all_whole, in_order
+from leakgauge_models.common.seeds import stream
 from leakgauge_models.data import Dataset, load_data
 from leakgauge_models.data.loading import columns_of, is_table
 from leakgauge_models.data.sheets import Sheet
 from leakgauge_models.data.table_options import TableOptions, Wanted, loose
 from leakgauge_models.data.tables import input_columns, read_sheet, table_of
 from leakgauge_models.data.typed_tables import read_frame
-from leakgauge_models.errors import LeakgaugeError, some_of
-from leakgauge_models.labels import all_whole, in_order
-from leakgauge_models.seeds import stream
+from leakgauge_models.inputs import cells
 
 _FEWEST = 10
 # More non-members than this in classes of their own would be labels spelt another way.

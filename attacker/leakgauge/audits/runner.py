@@ -1,190 +1,224 @@
-"""audit. Arguments are the flags of the same names."""
+"""An audit from its checked inputs to its report."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+import platform
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from importlib.metadata import version
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from leakgauge.audits import folder
-from leakgauge.audits.auditee import Auditee
-from leakgauge.audits.conduct import Audit
-from leakgauge.audits.endpoint import Endpoint
-from leakgauge.audits.gate import Gate
-from leakgauge.audits.hosted import Hosted
-from leakgauge.audits.programme import programme_for
-from leakgauge.audits.records import Records, load_records
-from leakgauge.audits.risk import MOST_IMAGES
-from leakgauge.entry_points import entry_point, modes_kept
+from leakgauge.audits.checks.accuracy import Accuracy, served_accuracy
+from leakgauge.audits.checks.confounding import tell_apart
+from leakgauge.audits.checks.direct_calls import DirectAnswers
+from leakgauge.audits.checks.warnings import remarks_on
+from leakgauge.audits.detail_pages import write_audit
+from leakgauge.audits.gate import Gate, Inconclusive
+from leakgauge.audits.plan import Programme, Step, rough_seconds, roughly
+from leakgauge.audits.records import Records, balanced_sample, count_shared
+from leakgauge.audits.result import Dossier
+from leakgauge.audits.risk_files import write_risk
+from leakgauge.audits.sources.base import Auditee, Connect
+from leakgauge.audits.verdict import judge
 from leakgauge.methods.base import Knowledge
-from leakgauge.quantities import parse_rate, parse_share
-from leakgauge.references.building import DEFAULT_PAIRS
-from leakgauge.references.makers import choose_maker
+from leakgauge.references.building import build_references
+from leakgauge.references.folder import ReferenceFolder
+from leakgauge.references.reference_set import References
+from leakgauge.references.trainer_choice import Maker
+from leakgauge.references.workers import Workers
 from leakgauge.reports.page import Report
+from leakgauge.results.findings import examine
+from leakgauge.runs.folder import Run
+from leakgauge.runs.plan import Plan, RunSettings
+from leakgauge.runs.runner import execute
 from leakgauge.targets.base import Description
-from leakgauge_models.console import say
-from leakgauge_models.data import load_auxiliary
-from leakgauge_models.data.table_options import TableOptions
-from leakgauge_models.errors import LeakgaugeError, UnknownLabels
-from leakgauge_models.recipe import resolve_recipe
-from leakgauge_models.runtimes.loading import is_torch_module
-from leakgauge_models.runtimes.options import ModelOptions
-from leakgauge_models.runtimes.trainers import Trainer
-from leakgauge_models.storage import file_digest
-from leakgauge_proto.calls import is_endpoint
+from leakgauge_models.common.console import say
+from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.data.membership import write_membership
+from leakgauge_models.training.recipe import Recipe
 
-Where = Path | str
+_CHECKED_OF_EACH = 500
+_LIBRARIES = ("leakgauge", "numpy", "scikit-learn", "torch", "pandas", "grpcio")
 
 
-@entry_point
-def audit(
-    model: Any,
-    *,
-    members: Any,
-    non_members: Any,
-    out: Where,
-    label: str | None = None,
-    id: str | None = None,
-    by: str | None = None,
-    table_options: Mapping[str, Any] | None = None,
-    model_options: Mapping[str, Any] | None = None,
-    like: Where | None = None,
-    trainer: str | None = None,
-    arch: str | None = None,
-    preset: str | None = None,
-    recipe: Where | None = None,
-    epochs: int | None = None,
-    auxiliary: Where | None = None,
-    pairs: int = DEFAULT_PAIRS,
-    methods: Sequence[str] | None = None,
-    top: int | str = "20%",
-    fpr: float | str = "1%",
-    prior: float | str = "1%",
-    budget: int | None = None,
-    config: Where | None = None,
-    images: int = 0,
-    fail_above: float | str | None = None,
-    fail_above_auc: float | None = None,
-    client: str | None = None,
-    api_key: str | None = None,
-    operator_key: str | None = None,
-    tls: bool = False,
-    ca_certificate: Where | None = None,
-    seed: int = 0,
-    workers: int | None = None,
-    dry_run: bool = False,
-    progress: bool = False,
-) -> Report:
-    """Audit `model`, and write the report into the folder `out`.
+@dataclass
+class Audit:
+    auditee: Auditee
+    description: Description
+    records: Records
+    knowledge: Knowledge
+    maker: Maker
+    matched: bool
+    programme: Programme
+    pairs: int
+    workers: int | None
+    budget: int | None
+    fpr: float
+    prior: float
+    by: str | None
+    images: int
+    gate: Gate
+    sources: Mapping[str, str]
+    progress: bool
+    _accuracy: Accuracy | None = None
+    _direct: DirectAnswers | None = None
+    _service: Description | None = None
 
-    `model` may also be an estimator, a torch module or a function of a batch, and the records
-    DataFrames.
-    With `dry_run`, the report's text is the forecast, and nothing is written.
-    """
-    out, table = Path(out), TableOptions.of(label, id, table_options)
-    reading = ModelOptions.checked(model_options or {})
-    rates = parse_rate(fpr), parse_rate(prior, "--prior")
-    share = None if fail_above is None else parse_share(fail_above, "--fail-above")
-    _require_ranges(pairs, images, fail_above_auc, budget)
-    folder.require_ours(out)
-    # A torch module is audited in eval mode.
-    with (
-        TemporaryDirectory() as name,
-        modes_kept(model) if is_torch_module(model) else nullcontext(),
-    ):
-        auditee: Auditee
-        if isinstance(model, str) and is_endpoint(model) and not Path(model).exists():
-            if config is not None:
-                raise LeakgaugeError(
-                    "--config is for a model that the audit serves, not an endpoint."
+    def forecast(self) -> str:
+        """A live endpoint has been sent nothing yet, so its own speed is not known."""
+        least, most = self.programme.queries()
+        if self.auditee.is_live:
+            checks = len(balanced_sample(self.records.member, self._checked_of_each))
+            least, most = least + checks, most + checks
+        caps = [cap for cap in (self.budget, self.description.quota_remaining) if cap is not None]
+        least, most = min([least, *caps]), min([most, *caps])
+        seconds = 0.0 if self.auditee.is_live else most * self._checked().seconds_a_query
+        candidates, rate = self.records.candidates, self.description.rate
+        seconds += rough_seconds(self.maker, candidates, self.pairs, self.workers, self.programme)
+        seconds += rate.least_seconds(most) if rate else 0
+        queries = f"{most:,}" if least == most else f"{least:,} to {most:,}"
+        besides = ", besides the endpoint's own time" if self.auditee.is_live else ""
+        return (
+            f"Plan: {self._references()}, then {', '.join(self.programme.steps)}.\n"
+            f"Expect {queries} queries and roughly {roughly(seconds)}{besides}."
+        )
+
+    def conduct(self, out: Path) -> Report:
+        accuracy, records, seed = self._checked(), self.records, self.knowledge.seed
+        blind = tell_apart(records, seed)
+        with folder.renewed(out, self.files):
+            write_membership(out / folder.TRUTH_FILE, records.candidates.ids, records.member)
+            # Served first, so that a fault in the service costs no training.
+            with self.auditee.served(records, out / folder.SERVICE, self._direct) as connect:
+                references = self._train(out)
+                runs = self._run_all(connect, references, out / folder.RUNS)
+            verdict = judge(examine(runs, out / folder.TRUTH_FILE, None)[0], records, self.fpr)
+            write_risk(records, verdict, out, self.images)
+            remarks = remarks_on(records, self.auditee.wanted, accuracy)
+            dossier = Dossier(
+                model=self.auditee.name,
+                is_live=self.auditee.is_live,
+                records=records,
+                verdict=verdict,
+                accuracy=accuracy,
+                blind=blind,
+                shared=count_shared(records),
+                remarks=[*remarks, *(self._direct.remarks if self._direct else ())],
+                direct=self._direct,
+                service=self._service or self.description,
+                references=self._references(),
+                matched=self.matched,
+                left_out=self.programme.left_out,
+                fpr=self.fpr,
+                prior=self.prior,
+                by=self.by,
+                gate=self.gate,
+                provenance=self._provenance(references),
+            )
+            report = write_audit(dossier, out)
+        if verdict.backwards:
+            raise Inconclusive(
+                "The non-members look more like training records than the members do, so this "
+                "audit is inconclusive. Check whether --members and --non-members are swapped.",
+                report,
+            )
+        if dossier.decision is not None and (reason := dossier.decision.undecided):
+            said = f"The release gate cannot be judged, so the audit is inconclusive: {reason}."
+            raise Inconclusive(f"{said} See {report.page}.", report)
+        return report
+
+    @property
+    def files(self) -> set[Path]:
+        return folder.files_of(self.programme.steps, bool(self.images), not self.auditee.is_live)
+
+    @property
+    def _checked_of_each(self) -> int:
+        caps = self.budget, self.description.quota_remaining
+        spare = [max(1, cap // 20) for cap in caps if cap is not None and self.auditee.is_live]
+        return min([_CHECKED_OF_EACH, *spare])
+
+    def _checked(self) -> Accuracy:
+        if self._accuracy is None:
+            with self.auditee.connect("checks") as target:
+                description = target.describe(self.records.candidates)
+                self._accuracy = served_accuracy(
+                    target, description, self.records, self._checked_of_each, self.auditee.is_live
                 )
-            access = {
-                "client": client,
-                "api_key": api_key,
-                "operator_key": operator_key,
-                "tls": tls,
-            }
-            of_endpoint = reading.model_dump(exclude_unset=True, exclude={"trust", "allow_pickle"})
-            auditee = Endpoint(model, of_endpoint, {**access, "ca_certificate": ca_certificate})
-        else:
-            auditee = Hosted(model, reading, None if config is None else Path(config), table)
-        named = any(each is not None for each in (arch, recipe, like, trainer))
-        maker = (
-            choose_maker(arch, preset, recipe, epochs, like, trainer, reading) if named else None
-        )
-        if isinstance(maker, Trainer) and maker.wanted:
-            auditee.wanted = auditee.wanted.filled_from(maker.wanted)
-        loaded = load_records(members, non_members, table, auditee.wanted, by, seed)
-        if images and not loaded.candidates.spec.is_image:
-            raise LeakgaugeError("--images draws images, and these records are a table.")
-        records, description = _prepared(auditee, loaded.without_copies())
-        candidates = records.candidates
-        if maker is None and preset is None and epochs is None:
-            maker = auditee.own_maker(Path(name))
-        matched = maker is not None and arch is None
-        usual = "cnn" if candidates.spec.is_image else "mlp"
-        maker = maker or resolve_recipe(usual, None, preset, epochs)
-        candidates.require_trainable(maker)
-        knowledge = Knowledge(
-            candidates, load_auxiliary(auxiliary, "", candidates, table), None, seed
-        )
-        chosen = [methods] if isinstance(methods, str) else methods
-        sources = {"model": model, "members": members, "non-members": non_members}
-        planned = Audit(
-            auditee=auditee,
-            description=description,
-            records=records,
-            knowledge=knowledge,
-            maker=maker,
-            matched=matched,
-            programme=programme_for(description, knowledge, chosen, top),
-            pairs=pairs,
-            workers=workers,
-            budget=budget,
-            fpr=rates[0],
-            prior=rates[1],
-            by=by,
-            images=images,
-            gate=Gate(share, fail_above_auc),
-            sources={role: _origin(source) for role, source in sources.items()},
-            progress=progress,
-        )
-        folder.require_free(out, planned.files)
-        folder.require_outside(out, planned.files, [*sources.values(), auxiliary, like])
-        forecast = planned.forecast()
-        if dry_run:
-            return Report(out / "index.html", {}, forecast)
-        say(forecast, progress)
-        return planned.conduct(out)
+            if self._accuracy.is_repeatable:
+                self._direct = self.auditee.call_directly(self.records)
+        return self._accuracy
+
+    def _train(self, out: Path) -> ReferenceFolder:
+        maker, (candidates, auxiliary, _, seed) = self.maker, vars(self.knowledge).values()
+        recipe = maker if isinstance(maker, Recipe) else maker.recipe_for(candidates)
+        folder.drop_stale_references(out, candidates.fingerprint, recipe, seed)
+        effort = self.pairs, seed, Workers(self.workers, progress=self.progress)
+        return build_references(out / folder.REFERENCES, candidates, auxiliary, maker, *effort)
+
+    def _run_all(self, connect: Connect, references: ReferenceFolder, out: Path) -> list[Run]:
+        """A search may fail where one-query methods work, as on an integer that is a category."""
+        runs: list[Run] = []
+        left = self.budget
+        if left is not None and self.auditee.is_live:
+            left -= self._checked().queries
+        for name, step in self.programme.steps.items():
+            try:
+                runs.append(self._run(connect, references, step, out / name, left))
+            except _RuledOut as reason:
+                self.programme.left_out[name] = str(reason)
+                continue
+            except LeakgaugeError as error:
+                if not runs or step.least_queries == step.most_queries:
+                    raise
+                say(f"{name} was not run: {error}", self.progress)
+                self.programme.left_out[name] = "the model or its references could not be searched"
+                left = None if left is None else max(0, left - step.most_queries)
+                continue
+            left = None if left is None else left - runs[-1].cost.queries
+            say(f"{name}: {runs[-1].cost.queries:,} queries", self.progress)
+        if not runs:
+            raise LeakgaugeError(f"Nothing was run: {[*self.programme.left_out.values()][-1]}.")
+        return runs
+
+    def _run(
+        self, connect: Connect, references: ReferenceFolder, step: Step, out: Path, left: int | None
+    ) -> Run:
+        given: dict[str, Any] = {"method": step.method, "top": step.top, "fpr": self.fpr}
+        settings = RunSettings(ranking="lgr", budget=left, seed=self.knowledge.seed, **given)
+        with connect(out.name) as target:
+            description = target.describe(self.records.candidates)
+            self._service = self._service or description
+            if (endpoint := step.endpoint) not in description.endpoints:
+                raise _RuledOut(f"the service keeps its {endpoint} endpoint closed")
+            models = References.load(
+                references, description.disclosure, None, Workers(progress=self.progress)
+            )
+            plan = Plan(settings, replace(self.knowledge, references=models), description)
+            if plan.allowance is not None and plan.allowance < plan.price.setup + plan.price.most:
+                raise _RuledOut("the budget or the quota was spent")
+            return execute(plan, target, out, self.progress)
+
+    def _references(self) -> str:
+        maker, count = self.maker, 2 * self.pairs
+        if isinstance(maker, Recipe):
+            return f"{count} references of the built-in architecture {maker.arch}"
+        how = "cloned from" if maker.recipe.kind == "like" else "trained by"
+        return f"{count} references {how} {maker.recipe.name}{maker.remark}"
+
+    def _provenance(self, references: ReferenceFolder) -> dict[str, Any]:
+        return {
+            **self.sources,
+            "model fingerprint": self.description.fingerprint,
+            "records fingerprint": self.records.candidates.fingerprint,
+            "references fingerprint": references.manifest.made_from,
+            "seed": self.knowledge.seed,
+            "finished": datetime.now(UTC).isoformat(timespec="seconds"),
+            "versions": ", ".join(
+                [*(f"{n} {version(n)}" for n in _LIBRARIES), f"Python {platform.python_version()}"]
+            ),
+        }
 
 
-def _require_ranges(pairs: int, images: int, auc: float | None, budget: int | None) -> None:
-    if pairs < 2:
-        raise LeakgaugeError("An audit needs 2 or more --pairs: one plays the model in rehearsal.")
-    if not 0 <= images <= MOST_IMAGES:
-        raise LeakgaugeError(f"--images is at most {MOST_IMAGES}.")
-    if auc is not None and not 0.5 <= auc <= 1:
-        raise LeakgaugeError("--fail-above-auc is from 0.5 to 1.")
-    if budget is not None and budget < 20:
-        raise LeakgaugeError("An audit needs a --budget of 20 queries or more.")
-
-
-def _prepared(auditee: Auditee, records: Records) -> tuple[Records, Description]:
-    """Leaves out a few non-members of classes that the model does not have."""
-    try:
-        description = auditee.prepare(records)
-        records.candidates.columns_in(description.spec.classes, "the model's")
-    except UnknownLabels:
-        if (fewer := records.without_unknown_classes()) is None:
-            raise
-        return _prepared(auditee, fewer)
-    return records, description
-
-
-def _origin(source: Any) -> str:
-    """A file's name without its folder, since the page may be shared."""
-    if not isinstance(source, Path | str):
-        return f"a {type(source).__name__} in memory"
-    if (path := Path(source)).is_file():
-        return f"{path.name} (SHA-256 {file_digest(path)})"
-    return str(source) if is_endpoint(str(source)) else path.name
+class _RuledOut(Exception):
+    """A run that the service's settings or the budget rule out."""

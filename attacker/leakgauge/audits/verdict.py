@@ -8,9 +8,9 @@ import numpy as np
 from leakgauge.audits.records import Records
 from leakgauge.evaluation.bounds import empirical_epsilon
 from leakgauge.evaluation.intervals import TAIL, Measured, auc_with_interval, proportion
-from leakgauge.reports.findings import Finding
 from leakgauge.reports.headline import is_far_past, shows_leakage
-from leakgauge_models.arrays import Array
+from leakgauge.results.findings import Finding
+from leakgauge_models.common.arrays import Array
 
 _BACKWARDS_LEVEL = 1e-4
 

@@ -1,9 +1,9 @@
 """leakgauge. Commands import their work late, so that --help need not wait for it."""
 
 from leakgauge.cli import commands
-from leakgauge.cli.attacking import attack
-from leakgauge.cli.auditing import audit
-from leakgauge_models.console import new_app, run_app
+from leakgauge.cli.attack_command import attack
+from leakgauge.cli.audit_command import audit
+from leakgauge_models.common.console import new_app, run_app
 
 app = new_app(
     "Measure how many queries it takes to learn who was in a model's training set, "

@@ -7,18 +7,18 @@ from typer import Argument, Option
 
 import leakgauge
 from leakgauge.cli import shared
-from leakgauge_models import options
+from leakgauge_models.common import flags
 
 
 def demo(
     out: shared.ReportFolder = Path("leakgauge-demo"),
-    seed: options.Seed = 0,
+    seed: flags.Seed = 0,
     keep_serving: Annotated[
         bool, Option("--keep-serving", help="Serve on the default ports, until Ctrl-C.")
     ] = False,
 ) -> None:
     """Train a target, serve it, and compare ways to query it."""
-    from leakgauge.demonstration import running_demo
+    from leakgauge.demos.api import running_demo
 
     ports = ["--listen", "127.0.0.1:50051", "--metrics", "127.0.0.1:9464"] if keep_serving else []
     with running_demo(out, seed, True, *ports) as (made, service):
@@ -30,12 +30,12 @@ def demo(
 
 
 def rank(
-    data: options.Data,
+    data: flags.Data,
     out: Annotated[Path, Option(metavar="REFS", help="The folder to write, or to add to.")],
-    arch: options.Arch = None,
-    preset: options.Preset = None,
-    recipe: options.RecipeFile = None,
-    epochs: options.Epochs = None,
+    arch: flags.Arch = None,
+    preset: flags.Preset = None,
+    recipe: flags.RecipeFile = None,
+    epochs: flags.Epochs = None,
     like: shared.Like = None,
     trainer: shared.Trainer = None,
     auxiliary: shared.Auxiliary = None,
@@ -45,17 +45,17 @@ def rank(
     ranking: Annotated[
         str, Option(metavar="NAME", help=f"For ranking.csv: {shared.RANKINGS}")
     ] = "lgr",
-    seed: options.Seed = 0,
+    seed: flags.Seed = 0,
     workers: shared.Workers = None,
     cluster: shared.Cluster = None,
-    label: options.Label = None,
-    id: options.Id = None,
-    text: options.Text = None,
-    missing: options.Missing = None,
-    decimal: options.Decimal = None,
-    trust: options.Trust = None,
-    allow_pickle: options.AllowPickle = False,
-    model_option: options.ModelOption = None,
+    label: flags.Label = None,
+    id: flags.Id = None,
+    text: flags.Text = None,
+    missing: flags.Missing = None,
+    decimal: flags.Decimal = None,
+    trust: flags.Trust = None,
+    allow_pickle: flags.AllowPickle = False,
+    model_option: flags.ModelOption = None,
 ) -> None:
     """Train reference pairs and rank the candidates. The target is not contacted."""
     folder = leakgauge.rank(**shared.gathered(locals()), progress=True)
@@ -100,20 +100,20 @@ def study(
 
 def traffic(
     target: shared.Address,
-    data: options.Data = "fashion-mnist:auxiliary",
-    label: options.Label = None,
+    data: flags.Data = "fashion-mnist:auxiliary",
+    label: flags.Label = None,
     queries: Annotated[
         int | None, Option(metavar="N", min=1, help="Default: each record once.")
     ] = None,
     per_second: Annotated[float, Option(metavar="N", help="The mean pace, in queries.")] = 10,
-    seed: options.Seed = 0,
+    seed: flags.Seed = 0,
     client: shared.Client = "ordinary",
     api_key: shared.ApiKey = None,
     tls: shared.Tls = False,
     ca_certificate: shared.CaCertificate = None,
 ) -> None:
     """Send ordinary queries, as a baseline for dashboards and false alarms."""
-    from leakgauge.targets.opening import open_target
+    from leakgauge.targets.remote.transports import open_target
 
     with open_target(
         target, client=client, api_key=api_key, tls=tls, ca_certificate=ca_certificate

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 import leakgauge
-from leakgauge_models import options
+from leakgauge_models.common import flags
 
 Auxiliary = Annotated[
     str | None,
@@ -49,12 +49,12 @@ _OF_TABLE, _OF_MODEL = (
 )
 
 
-def gathered(flags: dict[str, Any]) -> dict[str, Any]:
+def gathered(given: dict[str, Any]) -> dict[str, Any]:
     """A command's flags as arguments, with those on tables and on models in a mapping each."""
-    rest = {**flags}
+    rest = {**given}
     table, model = ({n: rest.pop(n, None) for n in names} for names in (_OF_TABLE, _OF_MODEL))
-    model_options = options.of_model(rest.pop("model_option"), **model)
-    return {**rest, "table_options": options.given(**table), "model_options": model_options}
+    model_options = flags.of_model(rest.pop("model_option"), **model)
+    return {**rest, "table_options": flags.given(**table), "model_options": model_options}
 
 
 def show(made: "leakgauge.Report") -> None:

@@ -6,8 +6,8 @@ from scipy.special import expit, logit
 from scipy.stats import beta, norm, rankdata
 
 from leakgauge.evaluation.metrics import auc, why_undefined
-from leakgauge_models.arrays import Array
-from leakgauge_models.settings import Settings
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.settings import Settings
 
 TAIL = 0.025
 

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 import numpy as np
 from scipy.stats import fisher_exact, mannwhitneyu
 
+from leakgauge.common.quantities import percent
 from leakgauge.evaluation import metrics
 from leakgauge.evaluation.intervals import Measured, auc_with_interval, proportion
 from leakgauge.evaluation.protocols import balanced_order
-from leakgauge.quantities import percent
-from leakgauge.runs.stored import Run
-from leakgauge_models.arrays import Array
-from leakgauge_models.settings import Settings
+from leakgauge.runs.folder import Run
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.settings import Settings
 
 HINDSIGHT_RATES = (0.1, 0.01, 0.001)
 

@@ -4,10 +4,10 @@ import numpy as np
 
 from leakgauge.methods.base import Knowledge, Method, Needs, Scored, Scorer
 from leakgauge.methods.lira import confidences
-from leakgauge.references.collection import in_and_out
-from leakgauge.signals import loss_from_confidence
-from leakgauge.subjects import Subject
-from leakgauge_models.arrays import Array
+from leakgauge.oracles.base import Subject
+from leakgauge.references.reference_set import in_and_out
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.tasks.signals import loss_from_confidence
 
 _GREATEST_LOSS = 1000.0
 

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from leakgauge.references.collection import References
+from leakgauge.oracles.base import Subject
+from leakgauge.references.reference_set import References
 from leakgauge.searches.base import Outcomes
-from leakgauge.subjects import Subject
-from leakgauge_models.arrays import Array
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.settings import Settings
 from leakgauge_models.data import Dataset
-from leakgauge_models.settings import Settings
 
 
 @dataclass(frozen=True)

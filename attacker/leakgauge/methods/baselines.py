@@ -4,11 +4,11 @@ from abc import abstractmethod
 
 import numpy as np
 
-from leakgauge import signals
 from leakgauge.methods.base import Knowledge, Method, Needs, Scored, Scorer
+from leakgauge.oracles.base import Subject
 from leakgauge.searches.label_walk import LabelWalk
-from leakgauge.subjects import Subject
-from leakgauge_models.arrays import Array
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.tasks import signals
 
 
 class _OfProbabilities(Method):

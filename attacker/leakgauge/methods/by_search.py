@@ -7,9 +7,9 @@ import numpy as np
 
 from leakgauge.methods import gaussians
 from leakgauge.methods.base import Knowledge, Method, Needs, Price, Scored, Scorer, spread
+from leakgauge.oracles.base import Subject
 from leakgauge.searches.base import Outcomes, Search
-from leakgauge.subjects import Subject
-from leakgauge_models.arrays import Array
+from leakgauge_models.common.arrays import Array
 
 _POOLED_RECORDS = 200
 

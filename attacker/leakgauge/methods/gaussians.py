@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leakgauge.references.collection import in_and_out
-from leakgauge_models.arrays import Array
+from leakgauge.references.reference_set import in_and_out
+from leakgauge_models.common.arrays import Array
 
 PRIOR_DEGREES = 8
 _LEAST_VARIANCE = 1e-6  # references that all agree must still give finite scores

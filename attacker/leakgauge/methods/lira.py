@@ -6,10 +6,10 @@ from pydantic import Field
 from leakgauge.methods import gaussians
 from leakgauge.methods.base import Knowledge, Method, Needs, Price, Scored, Scorer, spread
 from leakgauge.methods.gaussians import Pooled
-from leakgauge.signals import confidence
-from leakgauge.subjects import Subject
+from leakgauge.oracles.base import Subject
 from leakgauge.views import MOST_VIEWS
-from leakgauge_models.arrays import Array
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.tasks.signals import confidence
 
 _POOLED_RECORDS = 2000  # for extra views, which each reference must be run on
 

@@ -6,11 +6,11 @@ from scipy.special import expit
 
 from leakgauge.methods.base import Knowledge, Method, Needs, Price, Scored, Scorer
 from leakgauge.methods.lira import confidences
-from leakgauge.references.collection import in_and_out
-from leakgauge.signals import confidence
-from leakgauge.subjects import Subject
-from leakgauge_models.arrays import Array
+from leakgauge.oracles.base import Subject
+from leakgauge.references.reference_set import in_and_out
+from leakgauge_models.common.arrays import Array
 from leakgauge_models.data import Dataset
+from leakgauge_models.tasks.signals import confidence
 
 
 class Rmia(Method):

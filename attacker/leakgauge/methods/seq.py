@@ -3,16 +3,16 @@
 import numpy as np
 from pydantic import Field
 
-from leakgauge import signals
 from leakgauge.methods.base import Knowledge, Method, Needs, Price, Scored, Scorer, spread
-from leakgauge.references.kept import read_kept, write_kept
-from leakgauge.subjects import Subject
-from leakgauge_models.arrays import Array
-from leakgauge_models.console import progress_bar
-from leakgauge_models.disclosure import Disclosure
-from leakgauge_models.recipe import resolve_recipe
-from leakgauge_models.seeds import stream
-from leakgauge_models.storage import digest
+from leakgauge.oracles.base import Subject
+from leakgauge.references.cache import read_kept, write_kept
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.console import progress_bar
+from leakgauge_models.common.seeds import stream
+from leakgauge_models.common.storage import digest
+from leakgauge_models.tasks import signals
+from leakgauge_models.tasks.disclosure import Disclosure
+from leakgauge_models.training.recipe import resolve_recipe
 
 _MOST_EPOCHS, _TEACHING_RECORDS = 50, 20_000
 
@@ -47,7 +47,7 @@ class Seq(Method):
 
     def _snapshots(self, teacher: Subject, knowledge: Knowledge) -> Array:
         """[N, epochs, 5]: each candidate's metrics under the student after each epoch."""
-        from leakgauge_models.training import Snapshot, train
+        from leakgauge_models.training.loop import Snapshot, train
 
         references, records = knowledge.models, knowledge.auxiliary_sample(self.records)
         recipe = references.recipe or resolve_recipe("mlp")

@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 
 from leakgauge.rankings import by_loss
-from leakgauge.references.collection import References
-from leakgauge_models.arrays import Array
-from leakgauge_models.seeds import stream
+from leakgauge.references.reference_set import References
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.seeds import stream
 
 RANDOM = "random"
 RANKINGS: dict[str, Callable[[References], Array] | None] = {

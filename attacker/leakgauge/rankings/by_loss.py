@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from leakgauge.references.collection import References, in_and_out
-from leakgauge_models.arrays import Array
-from leakgauge_models.errors import LeakgaugeError
+from leakgauge.references.reference_set import References, in_and_out
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.errors import LeakgaugeError
 
 
 def loss_gap(references: References) -> Array:

@@ -14,15 +14,15 @@ from leakgauge.references.folder import (
     model_files,
     stored_files,
 )
-from leakgauge.references.makers import Maker
+from leakgauge.references.trainer_choice import Maker
 from leakgauge.references.workers import Workers
-from leakgauge_models.console import say
+from leakgauge_models.common.console import say
+from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common.ownership import remove_files, require_absent
+from leakgauge_models.common.storage import sole_writer
 from leakgauge_models.data import Dataset
-from leakgauge_models.errors import LeakgaugeError
-from leakgauge_models.ownership import remove_files, require_absent
-from leakgauge_models.recipe import Recipe
-from leakgauge_models.runtimes.trainers import OwnRecipe
-from leakgauge_models.storage import sole_writer
+from leakgauge_models.training.recipe import Recipe
+from leakgauge_models.training.trainers import OwnRecipe
 
 DEFAULT_PAIRS, MOST_PAIRS = 8, 1000
 _MUST_MATCH = {"data_fingerprint": "other data", "recipe": "another recipe", "seed": "another seed"}

@@ -11,18 +11,18 @@ import numpy as np
 
 from leakgauge.references.folder import LIKE_FOLDER, ReferenceFolder
 from leakgauge.references.local_pool import tick
-from leakgauge.references.makers import Maker
-from leakgauge.signals import confidence_from_logits, loss_from_confidence
-from leakgauge_models.arrays import Array
+from leakgauge.references.trainer_choice import Maker
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.seeds import random_half, stream
+from leakgauge_models.common.storage import digest, write_arrays
 from leakgauge_models.data import Dataset
-from leakgauge_models.recipe import Recipe
-from leakgauge_models.runtimes.trainers import keep_runtime
-from leakgauge_models.seeds import random_half, stream
-from leakgauge_models.spec import ModelSpec
-from leakgauge_models.storage import digest, write_arrays
+from leakgauge_models.inputs.spec import ModelSpec
+from leakgauge_models.tasks.signals import confidence_from_logits, loss_from_confidence
+from leakgauge_models.training.recipe import Recipe
+from leakgauge_models.training.trainers import keep_runtime
 
 if TYPE_CHECKING:
-    from leakgauge_models.network import Network
+    from leakgauge_models.networks.network import Network
 
 _opened = lru_cache(maxsize=1)(ReferenceFolder)
 
@@ -61,7 +61,7 @@ def _fit_network(
     recipe: Recipe, spec: ModelSpec, data: Dataset, random: np.random.Generator
 ) -> tuple["Network", Array]:
     """With the loss of its own records after each epoch, [epochs, records]."""
-    from leakgauge_models.training import Snapshot, train
+    from leakgauge_models.training.loop import Snapshot, train
 
     epoch_losses = []
 
@@ -76,7 +76,7 @@ def _fit_network(
 
 def fit_outsider(index: int, path: Path) -> None:
     """A model that sees the auxiliary data alone, so that every candidate is OUT."""
-    from leakgauge_models.training import train
+    from leakgauge_models.training.loop import train
 
     folder = _opened(path)
     candidates, manifest = folder.candidates, folder.manifest

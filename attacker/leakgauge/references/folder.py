@@ -7,16 +7,16 @@ from pathlib import Path
 
 from pydantic import Field
 
+from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common.ownership import contains
+from leakgauge_models.common.settings import Manifest
+from leakgauge_models.common.storage import DamagedFile, digest, read_arrays
 from leakgauge_models.data import Dataset, load_data
 from leakgauge_models.data.table_options import places_among
-from leakgauge_models.errors import LeakgaugeError
-from leakgauge_models.ownership import contains
-from leakgauge_models.recipe import Recipe
-from leakgauge_models.runtimes.loading import open_runtime
+from leakgauge_models.runtimes.formats import open_runtime
 from leakgauge_models.runtimes.options import ModelOptions
-from leakgauge_models.runtimes.trainers import OwnRecipe
-from leakgauge_models.settings import Manifest
-from leakgauge_models.storage import DamagedFile, digest, read_arrays
+from leakgauge_models.training.recipe import Recipe
+from leakgauge_models.training.trainers import OwnRecipe
 
 MANIFEST_FILE, RANKING_FILE = "references.json", "ranking.csv"
 CANDIDATES_FILE, AUXILIARY_FILE = "candidates.npz", "auxiliary.npz"

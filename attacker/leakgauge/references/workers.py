@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from leakgauge.references.local_pool import local_pool
-from leakgauge_models.console import progress_bar
-from leakgauge_models.storage import replacing
+from leakgauge_models.common.console import progress_bar
+from leakgauge_models.common.storage import replacing
 
 # Picklable. It is given a REFS folder, and writes its result there.
 Task = Callable[[Path], None]

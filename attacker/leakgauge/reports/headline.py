@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from leakgauge.evaluation.intervals import Measured
 from leakgauge.evaluation.leakage import Flags, first_alarm
-from leakgauge.reports.findings import Finding
+from leakgauge.results.findings import Finding
 
 SIGNIFICANCE = 0.05
 FAR_PAST = 2  # times the false-positive rate that was aimed at

@@ -10,11 +10,11 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from leakgauge.common.quantities import percent
 from leakgauge.evaluation.intervals import Measured
 from leakgauge.evaluation.leakage import HINDSIGHT_RATES
-from leakgauge.quantities import percent
-from leakgauge.reports.findings import Finding
-from leakgauge_models.printable import printable
+from leakgauge.results.findings import Finding
+from leakgauge_models.common.printable import printable
 
 ABSENT = "–"
 

@@ -7,16 +7,16 @@ from typing import Any
 
 from pydantic import Field
 
+from leakgauge.common.quantities import parse_size
 from leakgauge.methods import METHODS, make_method
 from leakgauge.methods.base import Knowledge, Method
-from leakgauge.quantities import parse_size
 from leakgauge.rankings import RANDOM, RANKINGS
-from leakgauge.references.collection import References
+from leakgauge.references.reference_set import References
 from leakgauge.targets.base import Description
-from leakgauge.targets.bought import Bought
+from leakgauge.targets.reply_cache import Bought
+from leakgauge_models.common.errors import LeakgaugeError, choose
+from leakgauge_models.common.settings import Settings
 from leakgauge_models.data import Dataset
-from leakgauge_models.errors import LeakgaugeError, choose
-from leakgauge_models.settings import Settings
 
 
 class RunSettings(Settings):

@@ -11,9 +11,9 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from leakgauge_models.arrays import Array
-from leakgauge_models.seeds import stream
-from leakgauge_models.settings import Settings
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.seeds import stream
+from leakgauge_models.common.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -3,15 +3,7 @@
 import numpy as np
 from pydantic import Field
 
-from leakgauge.searches.base import (
-    MISCLASSIFIED,
-    Ending,
-    Outcome,
-    Record,
-    Search,
-    Walk,
-    distance,
-)
+from leakgauge.searches.base import MISCLASSIFIED, Ending, Outcome, Record, Search, Walk, distance
 
 
 class LabelWalk(Search):

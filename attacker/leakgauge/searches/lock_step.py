@@ -12,14 +12,14 @@ from threadpoolctl import threadpool_limits
 
 from leakgauge.searches.base import Ending, Outcomes, Record, Search, Seen, Walk
 from leakgauge.searches.space import Space, space_of
-from leakgauge.signals import confidence
 from leakgauge.targets.base import Pending, Reply
 from leakgauge.targets.budgeted import BudgetedTarget
-from leakgauge_models.arrays import Array
-from leakgauge_models.console import Advance
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.console import Advance
+from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common.seeds import stream
 from leakgauge_models.data import Dataset
-from leakgauge_models.errors import LeakgaugeError
-from leakgauge_models.seeds import stream
+from leakgauge_models.tasks.signals import confidence
 
 MOST_TOGETHER = 2000
 _MOST_PROBE_BYTES = 2**29

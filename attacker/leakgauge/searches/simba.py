@@ -18,7 +18,7 @@ from leakgauge.searches.base import (
     clipped,
     distance,
 )
-from leakgauge_models.arrays import Array
+from leakgauge_models.common.arrays import Array
 
 
 class SimBA(Search):

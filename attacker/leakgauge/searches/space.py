@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from leakgauge_models import cells
-from leakgauge_models.arrays import Array
-from leakgauge_models.spec import ModelSpec
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.inputs import cells
+from leakgauge_models.inputs.spec import ModelSpec
 
 
 class ImageSpace:

@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
-from leakgauge.quantities import parse_size
+from leakgauge.common.quantities import parse_size
+from leakgauge_models.common.settings import AnyCase, OneOrMore, Settings
 from leakgauge_models.data.table_options import TableOptions
-from leakgauge_models.disclosure import Disclosure
-from leakgauge_models.settings import AnyCase, OneOrMore, Settings
+from leakgauge_models.tasks.disclosure import Disclosure
 
 NONE, MATCHED = "none", "matched"
 MOST_CELLS = 100_000

@@ -13,26 +13,26 @@ from typing import NamedTuple
 import numpy as np
 from loky import cpu_count
 
+from leakgauge.common.service_process import serving
 from leakgauge.methods import make_method
 from leakgauge.methods.base import Knowledge, Method
 from leakgauge.methods.by_search import BySearch
 from leakgauge.rankings import RANDOM
-from leakgauge.references.collection import References
-from leakgauge.runs.execution import execute
+from leakgauge.references.reference_set import References
+from leakgauge.runs.folder import Run, read_run
 from leakgauge.runs.plan import Plan, RunSettings
-from leakgauge.runs.rehearsal import Rehearsal
-from leakgauge.runs.stored import Run, read_run
-from leakgauge.service_process import serving
+from leakgauge.runs.runner import execute
+from leakgauge.studies.artifacts import Workshop
 from leakgauge.studies.file import MATCHED, NONE
-from leakgauge.studies.workshop import Workshop
 from leakgauge.targets.base import Target
-from leakgauge.targets.remote import RemoteTarget
+from leakgauge.targets.remote.service import RemoteTarget
 from leakgauge.targets.reusing import ReusingTarget, reply_store
-from leakgauge_models.arrays import Array
-from leakgauge_models.console import say
-from leakgauge_models.errors import LeakgaugeError
-from leakgauge_models.seeds import stream
-from leakgauge_models.storage import digest, write_json
+from leakgauge.thresholds.calibrator import Rehearsal
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.console import say
+from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common.seeds import stream
+from leakgauge_models.common.storage import digest, write_json
 
 _NO_RULES = {"near_duplicates": False, "training_records": False}
 _SHARED_NOTE = (

@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from leakgauge.evaluation.protocols import PAPER, balanced_order
+from leakgauge.studies.artifacts import TrainedTarget, Workshop
 from leakgauge.studies.file import Cell, Experiment, Size
-from leakgauge.studies.workshop import TrainedTarget, Workshop
-from leakgauge_models.arrays import Array
-from leakgauge_models.seeds import stream
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.seeds import stream
 
 _RESAMPLE_STRIDE = 1_000_003
 

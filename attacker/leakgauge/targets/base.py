@@ -6,14 +6,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from leakgauge_models.arrays import Array
-from leakgauge_models.cells import are_cells, row_bytes
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common.settings import Settings
+from leakgauge_models.common.storage import digest
 from leakgauge_models.data import Dataset
-from leakgauge_models.disclosure import Disclosure
-from leakgauge_models.errors import LeakgaugeError
-from leakgauge_models.settings import Settings
-from leakgauge_models.spec import ModelSpec
-from leakgauge_models.storage import digest
+from leakgauge_models.inputs.cells import are_cells, row_bytes
+from leakgauge_models.inputs.spec import ModelSpec
+from leakgauge_models.tasks.disclosure import Disclosure
 
 # score: probabilities [rows, classes]. label: columns [rows].
 # gradient: logits [rows, classes], and the gradient of −φ [rows, *shape].

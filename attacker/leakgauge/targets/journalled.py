@@ -23,9 +23,9 @@ from leakgauge.targets.base import (
     Target,
     Traffic,
 )
-from leakgauge_models.arrays import Array
-from leakgauge_models.cells import comparable
+from leakgauge_models.common.arrays import Array
 from leakgauge_models.data import Dataset
+from leakgauge_models.inputs.cells import comparable
 
 SCHEMA = """
 CREATE TABLE requests (

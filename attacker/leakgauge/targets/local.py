@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from leakgauge.targets.base import Description, Exposure, NotObserved, Pending, Reply, Traffic
-from leakgauge_models.arrays import Array
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.seeds import stream
 from leakgauge_models.data import Dataset
-from leakgauge_models.disclosure import Disclosure
-from leakgauge_models.seeds import stream
-from leakgauge_models.spec import Classifier
-from leakgauge_models.target_manifest import model_file
+from leakgauge_models.inputs.spec import Classifier
+from leakgauge_models.tasks.disclosure import Disclosure
+from leakgauge_models.training.target_manifest import model_file
 
 
 class ModelTarget:
@@ -44,6 +44,6 @@ class LocalTarget(ModelTarget):
     """The model of a TARGET folder, queried in this process: no limits, and no exposure."""
 
     def __init__(self, folder: Path | str) -> None:
-        from leakgauge_models.network import Network
+        from leakgauge_models.networks.network import Network
 
         super().__init__(Network.load(model_file(Path(folder))))

@@ -18,11 +18,11 @@ from leakgauge.targets.base import (
     Target,
     Traffic,
 )
-from leakgauge_models.arrays import Array
-from leakgauge_models.cells import comparable
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common.storage import FORMAT, require_known_format
 from leakgauge_models.data import Dataset
-from leakgauge_models.errors import LeakgaugeError
-from leakgauge_models.storage import FORMAT, require_known_format
+from leakgauge_models.inputs.cells import comparable
 
 
 @contextmanager

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from leakgauge_models.arrays import Array
-from leakgauge_models.column_types import DATE, DATETIME, NUMBER, TEXT, ColumnType
-from leakgauge_models.data import dates, numerals
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.errors import some_of
+from leakgauge_models.common.labels import label_text
 from leakgauge_models.data.sheets import Sheet
 from leakgauge_models.data.table_options import TableOptions, plain, respelling
 from leakgauge_models.data.type_choice import choose_type
-from leakgauge_models.errors import some_of
-from leakgauge_models.labels import label_text
+from leakgauge_models.inputs import dates, numerals
+from leakgauge_models.inputs.column_types import DATE, DATETIME, NUMBER, TEXT, ColumnType
 
 # Missing in a column of numbers. In a column of text, "NA" and "None" may well be answers.
 MISSING_MARKS = {"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none"}

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, NamedTuple, TextIO
 
 import numpy as np
 
+from leakgauge_models.common.errors import LeakgaugeError, some_of
+from leakgauge_models.common.storage import reading_text
 from leakgauge_models.data import sheets
 from leakgauge_models.data.table_options import TableOptions, loose, plain
-from leakgauge_models.errors import LeakgaugeError, some_of
-from leakgauge_models.storage import reading_text
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from leakgauge_models import cells
-from leakgauge_models.arrays import Array
-from leakgauge_models.column_types import TEXT, ColumnType
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.errors import LeakgaugeError, UnknownLabels, some_of
+from leakgauge_models.common.labels import label_text
+from leakgauge_models.common.storage import digest, replacing
 from leakgauge_models.data.table_options import places_among, plain, respelling
-from leakgauge_models.errors import LeakgaugeError, UnknownLabels, some_of
-from leakgauge_models.labels import label_text
-from leakgauge_models.recipe import Recipe
-from leakgauge_models.spec import ModelSpec
-from leakgauge_models.storage import digest, replacing
+from leakgauge_models.inputs import cells
+from leakgauge_models.inputs.column_types import TEXT, ColumnType
+from leakgauge_models.inputs.spec import ModelSpec
+from leakgauge_models.training.recipe import Recipe
 
 MOST_BYTES = 8 * 2**30
 

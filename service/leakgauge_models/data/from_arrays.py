@@ -4,9 +4,9 @@ from collections import Counter
 
 import numpy as np
 
-from leakgauge_models.arrays import Array
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.errors import LeakgaugeError, some_of
 from leakgauge_models.data.dataset import Dataset
-from leakgauge_models.errors import LeakgaugeError, some_of
 
 _CHANNEL_COUNTS = (1, 3, 4)
 

@@ -3,14 +3,14 @@
 import re
 from pathlib import Path
 
-from leakgauge_models import cells
+from leakgauge_models.common.errors import LeakgaugeError
 from leakgauge_models.data import tables
 from leakgauge_models.data.dataset import Dataset
-from leakgauge_models.data.folders import load_folder
+from leakgauge_models.data.image_folders import load_folder
 from leakgauge_models.data.named import NAMED
 from leakgauge_models.data.npz import holds_arrays, load_npz
 from leakgauge_models.data.table_options import TableOptions, Wanted
-from leakgauge_models.errors import LeakgaugeError
+from leakgauge_models.inputs import cells
 
 
 def load_data(

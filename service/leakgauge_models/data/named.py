@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
+from leakgauge_models.common.errors import LeakgaugeError, choose
 from leakgauge_models.data.dataset import Dataset
-from leakgauge_models.data.folders import load_folder, resized
 from leakgauge_models.data.from_arrays import from_arrays
+from leakgauge_models.data.image_folders import load_folder, resized
 from leakgauge_models.data.npz import load_npz
-from leakgauge_models.errors import LeakgaugeError, choose
 
 
 @dataclass(frozen=True)

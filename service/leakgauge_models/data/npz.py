@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from leakgauge_models import cells
-from leakgauge_models.arrays import Array
-from leakgauge_models.column_types import ColumnType
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.errors import LeakgaugeError, some_of
 from leakgauge_models.data.dataset import MOST_BYTES, Dataset
 from leakgauge_models.data.from_arrays import from_arrays
-from leakgauge_models.errors import LeakgaugeError, some_of
+from leakgauge_models.inputs import cells
+from leakgauge_models.inputs.column_types import ColumnType
 
 _ARRAYS = ("x", "y", "ids", "classes", "channels_first", "leakgauge_table", "leakgauge_types")
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from leakgauge_models.column_types import ColumnType
+from leakgauge_models.common.errors import LeakgaugeError, some_of
 from leakgauge_models.data.table_options import TableOptions, loose, plain
-from leakgauge_models.errors import LeakgaugeError, some_of
+from leakgauge_models.inputs.column_types import ColumnType
 
 if TYPE_CHECKING:
     from pandas import DataFrame

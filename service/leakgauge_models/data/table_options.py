@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field
 
-from leakgauge_models.column_types import DATE, DATETIME, TEXT, ColumnType
-from leakgauge_models.settings import OneOrMore, Settings
-from leakgauge_models.spec import ModelSpec
+from leakgauge_models.common.settings import OneOrMore, Settings
+from leakgauge_models.inputs.column_types import DATE, DATETIME, TEXT, ColumnType
+from leakgauge_models.inputs.spec import ModelSpec
 
 LABEL_NAMES = ("label", "target", "class", "y")
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from leakgauge_models import cells
-from leakgauge_models.column_types import NUMBER, TEXT, ColumnType
+from leakgauge_models.common.errors import LeakgaugeError, some_of
+from leakgauge_models.common.labels import in_order, label_text
 from leakgauge_models.data.columns import Asked, typed_columns
 from leakgauge_models.data.csv_files import read_csv
 from leakgauge_models.data.dataset import Dataset
@@ -16,8 +16,8 @@ from leakgauge_models.data.sheets import Sheet
 from leakgauge_models.data.table_options import LABEL_NAMES, TableOptions, Wanted, plain
 from leakgauge_models.data.type_choice import model_types
 from leakgauge_models.data.typed_tables import read_parquet
-from leakgauge_models.errors import LeakgaugeError, some_of
-from leakgauge_models.labels import in_order, label_text
+from leakgauge_models.inputs import cells
+from leakgauge_models.inputs.column_types import NUMBER, TEXT, ColumnType
 
 _PARQUET = {".parquet", ".pq"}
 SUFFIXES = {".csv", ".tsv", ".txt", *_PARQUET}

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from leakgauge_models.column_types import ColumnType
+from leakgauge_models.common.labels import label_text
 from leakgauge_models.data.table_options import Wanted, plain
-from leakgauge_models.labels import label_text
+from leakgauge_models.inputs.column_types import ColumnType
 
 CellsOf = Callable[[int], Iterable[Any]]
 

@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from leakgauge_models.arrays import Array
-from leakgauge_models.column_types import ColumnType
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.errors import LeakgaugeError
 from leakgauge_models.data.sheets import Sheet, by_name, require_size
-from leakgauge_models.errors import LeakgaugeError
+from leakgauge_models.inputs.column_types import ColumnType
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from leakgauge_models.arrays import Array
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.labels import label_text
 from leakgauge_models.data.table_options import places_among
-from leakgauge_models.labels import label_text
+from leakgauge_models.inputs.spec import Gradients, ModelSpec
+from leakgauge_models.runtimes.adapter import OwnModel
 from leakgauge_models.runtimes.outputs import LEAST_PROBABILITY
-from leakgauge_models.runtimes.own_model import OwnModel
-from leakgauge_models.spec import Gradients, ModelSpec
 
 
 class Aligned:

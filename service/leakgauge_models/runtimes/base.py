@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from leakgauge_models import cells
-from leakgauge_models.arrays import Array
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.errors import LeakgaugeError, some_of
+from leakgauge_models.common.labels import label_text
 from leakgauge_models.data.table_options import Wanted
 from leakgauge_models.data.typed_tables import cells_of
-from leakgauge_models.errors import LeakgaugeError, some_of
-from leakgauge_models.labels import label_text
+from leakgauge_models.inputs import cells
 from leakgauge_models.runtimes.options import OutputKind
 
 if TYPE_CHECKING:

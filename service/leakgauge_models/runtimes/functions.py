@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from leakgauge_models import cells
-from leakgauge_models.arrays import Array
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.inputs import cells
 from leakgauge_models.runtimes.base import Columns, Runtime
 
 if TYPE_CHECKING:

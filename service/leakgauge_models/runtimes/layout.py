@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leakgauge_models.arrays import Array
-from leakgauge_models.errors import LeakgaugeError
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.errors import LeakgaugeError
 from leakgauge_models.runtimes.base import Port
 from leakgauge_models.runtimes.options import Pixels
 

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from leakgauge_models.labels import label_text
-from leakgauge_models.settings import AnyCase, Settings
+from leakgauge_models.common.labels import label_text
+from leakgauge_models.common.settings import AnyCase, Settings
 
 OutputKind = Literal["probabilities", "logits", "labels"]
 

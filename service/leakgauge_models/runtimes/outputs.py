@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from leakgauge_models.arrays import Array
-from leakgauge_models.errors import UnknownLabels, some_of
-from leakgauge_models.labels import all_whole, in_order, label_text
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.errors import UnknownLabels, some_of
+from leakgauge_models.common.labels import all_whole, in_order, label_text
 from leakgauge_models.runtimes.base import ModelFailed
 from leakgauge_models.runtimes.options import OutputKind
 

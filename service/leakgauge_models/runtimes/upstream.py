@@ -10,9 +10,10 @@ from typing import Any
 import grpc
 import numpy as np
 
-from leakgauge_models import cells
-from leakgauge_models.arrays import Array
-from leakgauge_models.errors import LeakgaugeError
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common.storage import digest
+from leakgauge_models.inputs import cells
 from leakgauge_models.runtimes.base import (
     Columns,
     InputsRefused,
@@ -26,7 +27,6 @@ from leakgauge_models.runtimes.base import (
     choose_output,
 )
 from leakgauge_models.runtimes.options import ModelOptions
-from leakgauge_models.storage import digest
 from leakgauge_proto import calls, inference
 from leakgauge_proto.channels import bearer, open_channel
 from leakgauge_proto.tensors import MalformedTensor

@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from leakgauge_models.arrays import Array
-from leakgauge_models.cells import comparable
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.seeds import stream
 from leakgauge_models.data import Dataset
-from leakgauge_models.seeds import stream
-from leakgauge_models.spec import ModelSpec
+from leakgauge_models.inputs.cells import comparable
+from leakgauge_models.inputs.spec import ModelSpec
 
 DIMENSIONS = 32
 # The threshold aims at half of the 0.1% bound on false alarms, and then keeps a margin.

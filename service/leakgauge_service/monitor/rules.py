@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 import limits
 import numpy as np
 
-from leakgauge_models.arrays import Array
+from leakgauge_models.common.arrays import Array
 from leakgauge_models.data import Dataset
-from leakgauge_models.spec import ModelSpec
+from leakgauge_models.inputs.spec import ModelSpec
 from leakgauge_service.config import MonitorConfig
+from leakgauge_service.log.query_log import Entry
 from leakgauge_service.monitor.near_duplicates import Projection, Recent, calibrate
 from leakgauge_service.monitor.training_records import TrainingRecords
 from leakgauge_service.monitor.window import Window
-from leakgauge_service.query_log import Entry
 
 VOLUME, NEAR_DUPLICATES, TRAINING_RECORDS = "volume", "near-duplicates", "training-records"
 MOST_CLIENTS = 1000

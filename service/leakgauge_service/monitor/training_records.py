@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from leakgauge_models.arrays import Array
-from leakgauge_models.cells import comparable
+from leakgauge_models.common.arrays import Array
 from leakgauge_models.data import Dataset
+from leakgauge_models.inputs.cells import comparable
 
 _LARGEST = float(np.finfo(np.float32).max)
 

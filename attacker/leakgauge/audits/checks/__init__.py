@@ -1,0 +1,1 @@
+"""Checks that the model is read rightly, and that the two files are alike."""

@@ -1,0 +1,169 @@
+"""Proof that the audit is of the owner's model, on her records as she would read them.
+
+A sample is put to the model directly, as pandas reads the files, and then to the service.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import log_softmax, softmax
+from scipy.stats import wilcoxon
+
+from leakgauge.audits.records import Records, balanced_sample
+from leakgauge.targets.base import Target
+from leakgauge.targets.budgeted import BudgetedTarget
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.errors import LeakgaugeError, some_of
+from leakgauge_models.data import Dataset
+from leakgauge_models.data.table_options import Wanted
+from leakgauge_models.inputs import cells
+from leakgauge_models.inputs.column_types import NUMBER, ColumnType
+from leakgauge_models.inputs.spec import Classifier
+from leakgauge_models.runtimes.adapter import OwnModel
+from leakgauge_models.runtimes.base import ModelFailed, Remark
+
+_OF_EACH, _LEVEL = 500, 0.01
+# In probability. Between processes, threads and batches may round a half-precision model apart.
+_SAME, _SAME_WHEN_SERVED = 1e-4, 0.02
+
+
+@dataclass(frozen=True)
+class DirectAnswers:
+    sample: Dataset
+    probabilities: Array  # [rows, classes]: what the service must answer
+    explained: dict[str, str]  # a column that the model gets otherwise than from pandas, and why
+    remarks: list[Remark]  # the model's own
+
+    def require_served(self, target: Target) -> None:
+        """`target` has no disclosure policy and no limit."""
+        budgeted = BudgetedTarget(target)
+        has_scores = "score" in budgeted.description.endpoints
+        (reply,) = budgeted.ask("score" if has_scores else "label", self.sample.inputs())
+        if budgeted.failure is not None:
+            raise budgeted.failure
+        served = reply if has_scores else np.eye(self.probabilities.shape[1])[reply]
+        if count := _differ(served, self.probabilities, _SAME_WHEN_SERVED).sum():
+            raise LeakgaugeError(
+                f"On {count:,} of {len(served):,} records, the model answers otherwise when it is "
+                "served than when it is called directly. It is loaded once for each: check that "
+                "every load gives the same trained model."
+            )
+
+
+def call_directly(model: Classifier, records: Records, wanted: Wanted) -> DirectAnswers:
+    """Refuses where pandas' reading gives other answers, unless ours is shown to be the model's."""
+    rows = balanced_sample(records.member, _OF_EACH)
+    rows = rows[np.argsort(~records.member[rows], kind="stable")]
+    sample = records.candidates.take(rows).shaped_for(model.spec, "The model")
+    ours = np.concatenate([model.logits(batch) for batch in sample.batches(256)])
+    explained: dict[str, str] = {}
+    if isinstance(model, OwnModel) and records.as_pandas and records.file_rows is not None:
+        member = records.member[rows]
+        for read, part in zip(records.as_pandas, (member, ~member), strict=True):
+            frame = read().iloc[records.file_rows[rows[part]]].reset_index(drop=True)
+            readings = _Readings(model, frame, sample.take(part), ours[part], wanted)
+            explained |= readings.explain(are_members=part is member)
+    remarks = []
+    if isinstance(model, OwnModel):
+        remarks = model.remarks(sample.take(records.member[rows]).inputs())
+    return DirectAnswers(sample, softmax(ours, axis=1), explained, remarks)
+
+
+@dataclass(frozen=True)
+class _Readings:
+    """The sample of one file, as pandas reads it and as leakgauge does."""
+
+    model: OwnModel
+    frame: pd.DataFrame
+    sample: Dataset
+    logits: Array  # of our reading
+    wanted: Wanted
+
+    def explain(self, are_members: bool) -> dict[str, str]:
+        theirs = self._answers(self.frame)
+        if theirs is not None and not _differ_logits(theirs, self.logits).any():
+            return {}
+        ours = cells.to_frame(self.sample.x, self.model.column_types or ())
+        changed = [name for name in ours.columns if not ours[name].equals(self.frame[name])]
+        mended = self._answers(self.frame.assign(**{name: ours[name] for name in changed}))
+        if mended is None or _differ_logits(mended, self.logits).any():
+            raise LeakgaugeError(
+                "The model answers otherwise when it is called on the table as pandas reads it, "
+                "and no column explains that. Give it as module:function, with its own reading."
+            )
+        # Those that matter: the answers change when this one alone is left as pandas has it.
+        culprits = [name for name in changed[:50] if self._matters(ours, name)] or changed
+        if theirs is not None and are_members:
+            self._require_ours_fits(theirs, culprits)
+        return {name: self._reason(name, ours[name]) for name in culprits}
+
+    def _answers(self, frame: pd.DataFrame) -> Array | None:
+        try:
+            return self.model.logits_of_frame(frame)
+        except ModelFailed:
+            return None
+
+    def _matters(self, ours: pd.DataFrame, name: str) -> bool:
+        answers = self._answers(ours.assign(**{name: self.frame[name]}))
+        return answers is None or bool(_differ_logits(answers, self.logits).any())
+
+    def _require_ours_fits(self, theirs: Array, columns: list[str]) -> None:
+        """A model fits its members best as it met them. What it remembers counts too."""
+        labels = self.sample.columns_in(self.model.spec.classes, "the model's")
+        own, other = (
+            log_softmax(x, axis=1)[np.arange(len(labels)), labels] for x in (self.logits, theirs)
+        )
+        gains = (own - other)[_differ_logits(theirs, self.logits)]
+        ours_better, theirs_better = (
+            gains.any() and wilcoxon(gains, alternative=side).pvalue < _LEVEL
+            for side in ("greater", "less")
+        )
+        if ours_better or (all(map(self._is_remembered, columns)) and not theirs_better):
+            return
+        marks = {
+            cell
+            for name in columns
+            for cell in self.sample.x[self.frame[name].isna(), [*self.frame].index(name)]
+            if isinstance(cell, str)
+        }
+        remedy = "Save the table as Parquet, as the model was given it."
+        if marks:
+            remedy = (
+                f"pandas reads {some_of(sorted(marks))} as missing. If training did too, give "
+                f"--missing {min(marks)}; if not, name the column with --text."
+            )
+        raise LeakgaugeError(
+            f"On {len(gains):,} of {len(labels):,} members, the model answers otherwise when "
+            f"pandas reads the columns {some_of(columns)} than when leakgauge does. {remedy}"
+        )
+
+    def _is_remembered(self, name: str) -> bool:
+        known = (self.model.column_types or {})[name]
+        listed = self.wanted.unnamed_categories and known and known.categories is not None
+        return bool(listed) or name in {
+            *self.wanted.text,
+            *self.wanted.categories,
+            *self.wanted.types,
+        }
+
+    def _reason(self, name: str, ours: "pd.Series[Any]") -> str:
+        own, theirs = ColumnType.of(ours), ColumnType.of(self.frame[name])
+        if own.categories is not None and theirs.categories is None:
+            change = "as a pandas category"
+        elif own.kind != theirs.kind or (own.kind == NUMBER and own.dtype != theirs.dtype):
+            change = f"as {own.dtype}, and not {theirs.dtype}"
+        else:
+            change = "with other spellings, categories or missing cells than pandas gives it"
+        why = "the model was trained so" if self._is_remembered(name) else "that suits the members"
+        return f"{change}, since {why}"
+
+
+def _differ_logits(first: Array, second: Array) -> Array:
+    return _differ(softmax(first, axis=1), softmax(second, axis=1), _SAME)
+
+
+def _differ(first: Array, second: Array, tolerance: float) -> Array:
+    rows: Array = np.abs(first - second).max(axis=1) > tolerance
+    return rows

@@ -1,0 +1,75 @@
+"""Signs that the model is not being given what it was trained on. They would understate leakage."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from leakgauge.audits.checks.accuracy import Accuracy
+from leakgauge.audits.records import Records
+from leakgauge_models.common.errors import some_of
+from leakgauge_models.data.columns import MISSING_MARKS
+from leakgauge_models.data.table_options import Wanted, plain
+from leakgauge_models.inputs import cells
+from leakgauge_models.runtimes.base import MANY_UNKNOWN, Remark
+
+_PLACEHOLDER = re.compile(r"[\W_]{1,3}|missing|unknown|unk|nil|n\.a\.?|not (known|available)")
+
+
+def remarks_on(records: Records, wanted: Wanted, accuracy: Accuracy) -> list[Remark]:
+    remarks = [*_on_answers(accuracy), *_on_text(records, wanted)]
+    if records.left_out:
+        said = f"{records.left_out:,} non-members were left out: the model lacks their class."
+        remarks.append(Remark(said))
+    if records.copies:
+        said = f"{records.copies:,} rows repeat another of their file, and were counted once."
+        remarks.append(Remark(said))
+    return [*remarks, *map(Remark, dict.fromkeys(records.candidates.notes))]
+
+
+def _on_answers(accuracy: Accuracy) -> Iterator[Remark]:
+    if not accuracy.is_repeatable:
+        yield Remark(
+            "The model answers one query in two ways. It may be in training mode, with dropout or "
+            "batch normalisation on: call eval() before it is saved. If it is random by design, "
+            "a client who repeats queries would learn more than this audit did.",
+            is_doubt=True,
+        )
+    if accuracy.is_poor:
+        yield Remark(
+            f"The model is only {accuracy.members:.0%} accurate on its own members, and tells "
+            "their classes apart no better than guessing. Its inputs may be in the wrong form.",
+            is_doubt=True,
+        )
+
+
+def _on_text(records: Records, wanted: Wanted) -> Iterator[Remark]:
+    data = records.candidates
+    for number in np.flatnonzero(cells.text_columns(data.x)) if data.columns else ():
+        name = (data.columns or ())[number]
+        known = wanted.categories.get(name, frozenset())
+        unknown = Counter(t for t in data.x[records.member, number] if t and t not in known)
+        if marks := sorted(filter(_is_placeholder, unknown)):
+            yield Remark(
+                f"In the column {name!r}, {some_of(marks)} was sent as text"
+                f"{', though the model never met it' * bool(known)}. If training read it as a "
+                f"missing cell, audit again with --missing {marks[0]!r}.",
+                is_doubt=bool(known) and name in wanted.learned,
+            )
+        if not known and (count := sum(n for t, n in unknown.items() if t != " ".join(t.split()))):
+            yield Remark(
+                f"In the column {name!r}, {count:,} members' text has spaces around it, or unusual "
+                "ones, and was sent as written. If training removed them, remove them in the files."
+            )
+        if known and (count := sum(n for text, n in unknown.items() if text not in marks)):
+            yield Remark(
+                f"In the column {name!r}, {count:,} members have a value that the model never "
+                "met. Either they were not in its training set, or the file spells values "
+                "another way. If training read them as missing cells, name them with --missing.",
+                is_doubt=name in wanted.learned and count >= MANY_UNKNOWN * records.member.sum(),
+            )
+
+
+def _is_placeholder(text: str) -> bool:
+    return plain(text) in MISSING_MARKS or _PLACEHOLDER.fullmatch(plain(text)) is not None

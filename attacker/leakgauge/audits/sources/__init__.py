@@ -1,0 +1,1 @@
+"""Where the model under audit comes from."""

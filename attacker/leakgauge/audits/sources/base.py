@@ -1,0 +1,48 @@
+"""The model under audit: a live endpoint, or a model that the audit serves itself."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Protocol
+
+from leakgauge.audits.checks.direct_calls import DirectAnswers
+from leakgauge.audits.records import Records
+from leakgauge.references.trainer_choice import Maker
+from leakgauge.targets.base import Description, Target
+from leakgauge_models.common.errors import LeakgaugeError, some_of
+from leakgauge_models.data.table_options import Wanted
+
+# Opens the target for the client of this name.
+Connect = Callable[[str], AbstractContextManager[Target]]
+
+
+class Auditee(Protocol):
+    name: str
+    is_live: bool
+    wanted: Wanted
+
+    def prepare(self, records: Records) -> Description:
+        """Checks that the model can take these records."""
+
+    def connect(self, run: str) -> AbstractContextManager[Target]:
+        """For checks that come before the runs."""
+
+    def own_maker(self, scratch: Path) -> Maker | None:
+        """What trains references as the model was trained, if the model shows that."""
+
+    def call_directly(self, records: Records) -> DirectAnswers | None:
+        """None where there is no way to the model but its endpoint."""
+
+    def served(
+        self, records: Records, folder: Path, direct: DirectAnswers | None
+    ) -> AbstractContextManager[Connect]:
+        """For the runs. A service that the audit starts must first give the `direct` answers."""
+
+
+def orders_differ(records: Records) -> LeakgaugeError:
+    pairs = zip(records.candidates.columns or (), records.other_order or (), strict=False)
+    return LeakgaugeError(
+        "The two files disagree on the order of the columns "
+        f"{some_of(name for name, other in pairs if name != other)}, and the model does not name "
+        "its own. Put both files in the order that it was trained on."
+    )

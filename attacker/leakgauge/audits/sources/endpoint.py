@@ -1,0 +1,70 @@
+"""A live endpoint under audit."""
+
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any
+
+from leakgauge.audits.checks.direct_calls import DirectAnswers
+from leakgauge.audits.records import Records
+from leakgauge.audits.sources.base import Connect, orders_differ
+from leakgauge.references.trainer_choice import Maker
+from leakgauge.targets.base import Description, Target
+from leakgauge.targets.remote.inference import InferenceTarget
+from leakgauge.targets.remote.transports import open_target
+from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.data.table_options import Wanted
+from leakgauge_models.inputs.column_types import DATE, DATETIME
+from leakgauge_models.inputs.spec import ModelSpec
+
+
+class Endpoint:
+    is_live = True
+
+    def __init__(self, address: str, options: Mapping[str, Any], access: Mapping[str, Any]) -> None:
+        self.name, self._options, self._access = address, options, access
+        self._tag = uuid.uuid4().hex[:6]
+        with self.connect("checks") as target:
+            if isinstance(target, InferenceTarget):
+                self.wanted = target._runtime.wanted
+            else:
+                self.wanted = Wanted.described(target.describe().spec)
+
+    def connect(self, run: str) -> AbstractContextManager[Target]:
+        """Where callers name themselves, each run is a new client, as a stranger would be."""
+        client = self._access["client"] or f"audit-{self._tag}-{run}"
+        return open_target(self.name, self._options, **{**self._access, "client": client})
+
+    def prepare(self, records: Records) -> Description:
+        if records.other_order:
+            raise orders_differ(records)
+        with self.connect("checks") as target:
+            description = target.describe(records.candidates)
+        _require_same_types(records, description.spec)
+        return description
+
+    def own_maker(self, scratch: Path) -> Maker | None:
+        return None
+
+    def call_directly(self, records: Records) -> DirectAnswers | None:
+        return None
+
+    @contextmanager
+    def served(
+        self, records: Records, folder: Path, direct: DirectAnswers | None
+    ) -> Iterator[Connect]:
+        yield self.connect
+
+
+def _require_same_types(records: Records, spec: ModelSpec) -> None:
+    """A service that was started without its training set may not know a column's type."""
+    if spec.dtypes is None:
+        return
+    served = spec.column_types
+    for name, own in records.candidates.column_types.items():
+        if own is not None and own.kind in (DATE, DATETIME) and name not in served:
+            raise LeakgaugeError(
+                f"The column {name!r} holds dates, and the service would give its model text. "
+                "Start the service with --members and the training set as Parquet."
+            )

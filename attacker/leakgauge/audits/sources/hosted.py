@@ -1,0 +1,165 @@
+"""A model that the audit serves itself."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+
+from leakgauge.audits.checks.accuracy import require_best_reading
+from leakgauge.audits.checks.direct_calls import DirectAnswers, call_directly
+from leakgauge.audits.records import Records
+from leakgauge.audits.sources.base import Connect, orders_differ
+from leakgauge.common.service_process import check_config, serving
+from leakgauge.references.trainer_choice import Maker
+from leakgauge.targets.base import Description, Target
+from leakgauge.targets.local import ModelTarget
+from leakgauge.targets.remote.service import RemoteTarget
+from leakgauge_models.common.errors import LeakgaugeError, some_of
+from leakgauge_models.common.settings import read_document
+from leakgauge_models.common.storage import write_json
+from leakgauge_models.data.loading import beside
+from leakgauge_models.data.table_options import TableOptions, Wanted
+from leakgauge_models.inputs import cells
+from leakgauge_models.inputs.spec import Classifier
+from leakgauge_models.runtimes import caller_process
+from leakgauge_models.runtimes.adapter import OwnModel
+from leakgauge_models.runtimes.base import Runtime
+from leakgauge_models.runtimes.estimators.runtime import EstimatorRuntime
+from leakgauge_models.runtimes.formats import open_runtime, runtime_of
+from leakgauge_models.runtimes.functions import CallableRuntime
+from leakgauge_models.runtimes.options import ModelOptions
+from leakgauge_models.training.recipe import Recipe
+from leakgauge_models.training.target_manifest import RECIPE_FILE, model_file
+from leakgauge_models.training.trainers import Trainer
+
+_SERVICE_TABLES = ("disclosure", "limits", "monitor")
+
+
+class Hosted:
+    """From a file, a function, a TARGET folder, or an object in memory."""
+
+    is_live = False
+
+    def __init__(
+        self, model: Any, options: ModelOptions, config: Path | None, table: TableOptions
+    ) -> None:
+        self._options, self._service, self._table = options, _service_tables(config), table
+        self._source = str(model) if isinstance(model, Path | str) else None
+        self.name = Path(self._source).name if self._source else type(model).__name__
+        self._runtime: Runtime | None = None
+        self._model: Classifier
+        if self._source and Path(self._source).is_dir():
+            from leakgauge_models.networks.network import Network
+
+            self._model = Network.load(model_file(Path(self._source)))
+            self.wanted = Wanted.described(self._model.spec)
+        else:
+            self._runtime = (open_runtime if self._source else runtime_of)(model, options)
+            self.wanted = self._runtime.wanted
+
+    def prepare(self, records: Records) -> Description:
+        if records.other_order and not self._ignores_order(records):
+            raise orders_differ(records)
+        if self._runtime is not None:
+            self._model = own = OwnModel(self._runtime, self._options, records.candidates)
+            require_best_reading(own, self._options, records)
+        return ModelTarget(self._model).describe()
+
+    @contextmanager
+    def connect(self, run: str) -> Iterator[Target]:
+        """In process, where an error can say more than a service would tell its caller."""
+        yield ModelTarget(self._model)
+
+    def own_maker(self, scratch: Path) -> Maker | None:
+        if self._runtime is None:
+            return Recipe.read(Path(self._source or "") / RECIPE_FILE)
+        if not isinstance(self._runtime, EstimatorRuntime):
+            return None
+        if self._source is None:
+            return Trainer.like_object(self._runtime.estimator, scratch, self._settled_options)
+        return Trainer.like(self._source, self._settled_options)
+
+    def call_directly(self, records: Records) -> DirectAnswers | None:
+        return call_directly(self._model, records, self.wanted)
+
+    @contextmanager
+    def served(
+        self, records: Records, folder: Path, direct: DirectAnswers | None
+    ) -> Iterator[Connect]:
+        records.candidates.take(records.member).save(members := folder / "members.npz")
+        # A policy or a limit would change its answers, so a plain one is checked in its place.
+        is_plain = not any(self._service.get(name) for name in ("disclosure", "limits"))
+        if direct is not None and not is_plain:
+            plain = {"members": str(members.resolve())}
+            with TemporaryDirectory() as scratch, self._serving(Path(scratch), plain) as connect:
+                _check(connect, direct)
+        with self._serving(folder, {"members": members.name, **self._service}) as connect:
+            if direct is not None and is_plain:
+                _check(connect, direct)
+            yield connect
+
+    @contextmanager
+    def _serving(self, folder: Path, tables: Mapping[str, Any]) -> Iterator[Connect]:
+        # The columns are known from the members, so other files need no id.
+        table = self._table.model_dump(exclude={"id"})
+        config = {
+            "log": "queries.sqlite",
+            "table": table,
+            "model": self._settled_options.model_dump(),
+        }
+        write_json(file := folder / "service.json", config | {**tables})
+        lent: AbstractContextManager[dict[str, str]] = nullcontext({})
+        if self._source is None and self._runtime is not None:
+            lent = caller_process.lending(self._runtime)
+        with (
+            lent as environment,
+            serving(
+                self._source or caller_process.SOURCE,
+                folder / "service.log",
+                "--config",
+                file,
+                environment=environment,
+            ) as service,
+        ):
+            yield lambda run: RemoteTarget(service.address, client=run)
+
+    @property
+    def _settled_options(self) -> ModelOptions:
+        """With what `prepare` found, so that the service need not find it again."""
+        if not isinstance(self._model, OwnModel):
+            return self._options
+        return self._options.changed(classes=self._model.spec.classes, outputs=self._model.kind)
+
+    def _ignores_order(self, records: Records) -> bool:
+        """A function of a DataFrame may take its columns by name."""
+        if not isinstance(self._runtime, CallableRuntime):
+            return False
+        sample = records.candidates.take(slice(100))
+        frame = cells.to_frame(sample.x, sample.column_types)
+        try:
+            other = self._runtime.predict_frame(frame[[*(records.other_order or ())]])
+            return np.array_equal(other, self._runtime.predict_frame(frame))
+        except Exception:
+            return False
+
+
+def _check(connect: Connect, direct: DirectAnswers) -> None:
+    with connect("checks") as target:
+        direct.require_served(target)
+
+
+def _service_tables(config: Path | None) -> dict[str, Any]:
+    if config is None:
+        return {}
+    tables = read_document(config)
+    if others := [name for name in tables if name not in _SERVICE_TABLES]:
+        raise LeakgaugeError(
+            f"An audit's --config may set {', '.join(_SERVICE_TABLES)}, not {some_of(others)}."
+        )
+    check_config(config)
+    if ordinary := tables.get("monitor", {}).get("ordinary_data"):
+        tables["monitor"]["ordinary_data"] = beside(config.parent, ordinary)
+    return tables

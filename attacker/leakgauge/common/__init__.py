@@ -1,0 +1,1 @@
+"""Helpers for the public functions: their guard, quantities, and a service process."""

@@ -1,0 +1,92 @@
+"""The service as a separate process. The client never imports it: they meet over the wire."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common.storage import writing
+
+_COMMAND = [sys.executable, "-P", "-m", "leakgauge_service"]
+_STOP_SECONDS = 40
+
+
+@dataclass(frozen=True)
+class Service:
+    address: str
+    metrics_url: str
+    process: subprocess.Popen[str]
+
+
+@contextmanager
+def _child(
+    arguments: list[object], messages: Path, environment: Mapping[str, str] = {}
+) -> Iterator[subprocess.Popen[str]]:
+    """In a session of its own, so that Ctrl-C reaches this process, which then stops the child."""
+    with writing(messages):
+        errors = messages.open("w")
+    with (
+        errors,
+        subprocess.Popen(
+            [*_COMMAND, *map(str, arguments)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            text=True,
+            env={**os.environ, **environment},
+            start_new_session=True,
+        ) as process,
+    ):
+        try:
+            yield process
+        finally:
+            process.terminate()
+            try:
+                process.wait(_STOP_SECONDS)
+            finally:
+                process.kill()
+
+
+@contextmanager
+def training(target: Path, messages: Path, *arguments: object) -> Iterator[None]:
+    """The target trains while the block runs, and is waited for at its end."""
+    with _child(["train", "--out", target, *arguments], messages) as process:
+        yield
+        process.communicate()
+        if process.returncode:
+            raise _failure(messages)
+
+
+@contextmanager
+def serving(
+    target: Path | str, messages: Path, *arguments: object, environment: Mapping[str, str] = {}
+) -> Iterator[Service]:
+    """On free loopback ports, unless `arguments` name others. It ends if this process is killed."""
+    ports = ["--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0"]
+    with _child(
+        ["serve", target, "--stop-with-stdin", *ports, *arguments], messages, environment
+    ) as process:
+        assert process.stdout is not None
+        announced = [process.stdout.readline().split() for _ in range(2)]
+        if not all(announced):
+            process.wait()
+            raise _failure(messages)
+        yield Service(announced[0][-1], announced[1][-1], process)
+
+
+def check_config(file: Path) -> None:
+    checked = subprocess.run([*_COMMAND, "check", file], capture_output=True, text=True)
+    if checked.returncode:
+        raise LeakgaugeError(checked.stderr.strip().removeprefix("Error: "))
+
+
+def _failure(messages: Path) -> LeakgaugeError:
+    lines = messages.read_text(errors="replace").strip().splitlines() or [""]
+    # A model's own output may follow the error.
+    last = next((line for line in reversed(lines) if line.startswith("Error: ")), lines[-1])
+    last = last.removeprefix("Error: ")
+    return LeakgaugeError(f"leakgauge-service failed: {last or 'it was killed.'}")

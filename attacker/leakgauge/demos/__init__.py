@@ -1,0 +1,1 @@
+"""The demo, and ordinary traffic to compare an attack with."""

@@ -1,0 +1,94 @@
+"""The main job in one go, on the bundled Fashion-MNIST."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from leakgauge.common.entry_points import entry_point
+from leakgauge.common.service_process import Service, serving, training
+from leakgauge.references.folder import stored_files
+from leakgauge.reports.api import compare
+from leakgauge.reports.headline import flags_of, identified, noticed
+from leakgauge.reports.page import Report, require_replaceable
+from leakgauge.results.findings import Finding
+from leakgauge.runs.api import attack, rank
+from leakgauge.runs.folder import JOURNAL_FILE, RUN_FILES
+from leakgauge.targets.remote.service import RemoteTarget
+from leakgauge_models.common.console import say
+from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common.ownership import database_files, remove_files
+from leakgauge_models.common.storage import require_folder, sole_writer, write_text
+from leakgauge_models.training.target_manifest import MANIFEST_FILE, TARGET_FILES, TargetManifest
+
+_DATA, _ARCH, _PAIRS, _FPR = "fashion-mnist", "mlp", 6, "1%"
+# Fixed before any result is seen. Each run is a client of its own.
+_RUNS: dict[str, dict[str, Any]] = {
+    "query-all": {"method": "lira", "ranking": "random"},
+    "random-top": {"method": "lira", "ranking": "random", "top": "20%"},
+    "lgr-top": {"method": "lira", "top": "20%"},
+    "imia-simba": {"method": "imia-simba", "top": "20%", "rehearsals": 500},
+    "imia-pgd": {"method": "imia-pgd", "top": "20%"},
+    "label-walk": {"method": "label-walk", "top": "20%"},
+}
+_SERVICE_CONFIG = '[monitor]\nvolume = "5000/hour"\n'
+_MARKER = ".leakgauge-demo"
+
+
+@entry_point
+def demo(out: Path | str = "leakgauge-demo", *, seed: int = 0, progress: bool = False) -> Report:
+    """Train a target, serve it from another process, and compare ways to query it."""
+    with running_demo(Path(out), seed, progress) as (report, _):
+        return report
+
+
+@contextmanager
+def running_demo(
+    out: Path, seed: int, progress: bool, *service_arguments: str
+) -> Iterator[tuple[Report, Service]]:
+    """Yields the report while the service still runs."""
+    target, references, messages = out / "target", out / "references", out / "service.log"
+    require_folder(out)
+    if not (out / _MARKER).exists() and out.exists() and any(out.iterdir()):
+        raise LeakgaugeError(f"{out} holds files that the demo did not make. Choose another --out.")
+    with sole_writer(out / ".lock", f"Another demo is running in {out}. Choose another --out."):
+        (out / _MARKER).touch()
+        require_replaceable(out, None)
+        remove_files(_earlier_files(out), out)
+        say("[1/2] Training a target on a secret half of 10,000 Fashion-MNIST images,", progress)
+        say("      and references that rank the images offline", progress)
+        with training(target, messages, "--data", _DATA, "--arch", _ARCH, "--seed", seed):
+            rank(_DATA, arch=_ARCH, pairs=_PAIRS, seed=seed, out=references, progress=progress)
+        say(f"The target is {TargetManifest.read(target / MANIFEST_FILE)}.", progress)
+        write_text(config := out / "service.toml", _SERVICE_CONFIG)
+        with serving(target, messages, "--config", config, *service_arguments) as service:
+            say(f"[2/2] Querying the service at {service.address}", progress)
+            shared: dict[str, Any] = {"references": references, "fpr": _FPR, "seed": seed}
+            runs = []
+            for name, settings in _RUNS.items():
+                with RemoteTarget(service.address, client=name) as remote:
+                    runs.append(attack(remote, out=out / "runs" / name, **shared, **settings))
+                say(f"{name}: {runs[-1].cost.queries:,} queries", progress)
+            yield compare(runs, target / "membership.csv", out, summarise=_story), service
+
+
+def _earlier_files(out: Path) -> Iterator[Path]:
+    """What an earlier demo made, and nothing that was put beside it."""
+    yield from (out / "target" / name for name in TARGET_FILES)
+    yield from database_files(out / "target" / "queries.sqlite")
+    yield from stored_files(out / "references")
+    for run in (out / "runs" / name for name in _RUNS):
+        yield from (*(run / name for name in RUN_FILES), *database_files(run / JOURNAL_FILE))
+
+
+def _story(findings: Sequence[Finding], truth: Mapping[str, bool] | None) -> list[str]:
+    assert truth is not None
+    everyone, at_random, ranked = findings[:3]
+    found = identified(ranked, sum(truth.values()))
+    return [
+        f"By ranking the images first, the client (lgr-top) {found}. "
+        f"As many random queries identified {flags_of(at_random).members_found:,}, and all "
+        f"{everyone.run.cost.queries:,} identified {flags_of(everyone).members_found:,} with "
+        f"{flags_of(everyone).false_positives:,} wrong.",
+        noticed(ranked).replace("had been identified", "had been identified by lgr-top"),
+    ]

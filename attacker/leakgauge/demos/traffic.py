@@ -1,0 +1,52 @@
+"""What an honest client looks like: distinct records, in small requests, at an uneven pace."""
+
+import time
+from pathlib import Path
+
+from leakgauge.common.entry_points import entry_point
+from leakgauge.targets.base import Target
+from leakgauge.targets.budgeted import BudgetedTarget
+from leakgauge.targets.remote.transports import connected
+from leakgauge_models.common.console import progress_bar
+from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common.seeds import stream
+from leakgauge_models.data import load_data
+from leakgauge_models.data.table_options import TableOptions
+
+_MEAN_ROWS = 4
+
+
+@entry_point
+def traffic(
+    target: str | Target,
+    *,
+    data: Path | str = "fashion-mnist:auxiliary",
+    label: str | None = None,
+    queries: int | None = None,
+    per_second: float = 10,
+    seed: int = 0,
+    progress: bool = False,
+) -> int:
+    """Send each record at most once, and return the number of queries that were answered."""
+    if not per_second > 0:
+        raise LeakgaugeError("--per-second must be above 0.")
+    records, random = load_data(data, TableOptions(label=label)), stream(seed, "traffic")
+    if queries is not None and not 1 <= queries <= len(records):
+        raise LeakgaugeError(
+            f"--queries must be from 1 to the {len(records):,} records of {data}: "
+            "repeats would be near-duplicates, not ordinary traffic."
+        )
+    rows = random.permutation(len(records))[:queries]
+    with connected(target) as opened, progress_bar("Sending", len(rows), progress) as advance:
+        budgeted, due = BudgetedTarget(opened, None, opened.describe(records)), time.monotonic()
+        records = records.shaped_for(budgeted.description.spec, "The target")
+        endpoint = "score" if "score" in budgeted.description.endpoints else "label"
+        while budgeted.queries < len(rows) and budgeted.remaining:
+            time.sleep(max(0, due - time.monotonic()))
+            part = rows[budgeted.queries :][: random.geometric(1 / _MEAN_ROWS)]
+            budgeted.ask(endpoint, records.inputs(part))
+            advance(len(part))
+            due += random.exponential(len(part) / per_second)
+    if budgeted.failure is not None:
+        raise budgeted.failure
+    return budgeted.queries

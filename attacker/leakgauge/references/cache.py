@@ -1,0 +1,42 @@
+"""Costly results for each record, worked out when first needed and then kept."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.storage import DamagedFile, read_arrays, write_arrays
+
+
+def keep_rows(
+    file: Path, count: int, rows: Array, compute: Callable[[Array], Sequence[Array]]
+) -> list[Array]:
+    """Columns of `count` records in which at least `rows` are filled."""
+    stored = read_kept(file)
+    known = stored.pop("known", np.zeros(count, bool))
+    columns = [stored[str(number)] for number in range(len(stored))]
+    missing = np.unique(rows[~known[rows]])
+    if len(missing) or not columns:
+        fresh = compute(missing)
+        columns = columns or [np.zeros((count, *new.shape[1:]), new.dtype) for new in fresh]
+        for column, new in zip(columns, fresh, strict=True):
+            column[missing] = new
+        known[missing] = True
+        write_kept(file, {"known": known, **{str(n): column for n, column in enumerate(columns)}})
+    return columns
+
+
+def read_kept(file: Path) -> dict[str, Array]:
+    """Empty where the file is missing or damaged, so that it is worked out again."""
+    try:
+        return read_arrays(file)[0]
+    except DamagedFile:
+        return {}
+
+
+def write_kept(file: Path, arrays: dict[str, Array]) -> None:
+    # A read-only folder costs time on the next run; it should not cost this run's queries.
+    with suppress(OSError):
+        write_arrays(file, arrays)

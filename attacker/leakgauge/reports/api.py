@@ -1,0 +1,106 @@
+"""The report that compares runs."""
+
+import textwrap
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from leakgauge.common.entry_points import entry_point
+from leakgauge.evaluation.leakage import first_alarm, found_at
+from leakgauge.reports import plots
+from leakgauge.reports.headline import headline, shows_leakage
+from leakgauge.reports.page import Block, Listing, Report, write_report
+from leakgauge.reports.tables import brief_table, full_tables
+from leakgauge.results.findings import Finding, examine
+from leakgauge.runs.folder import Run, read_run
+from leakgauge_models.common.errors import LeakgaugeError
+
+_MOST_IDS_SHOWN = 1000
+Headline = Callable[[Sequence[Finding], Mapping[str, bool] | None], list[str]]
+
+
+@entry_point
+def report(
+    runs: Sequence[Run | Path | str],
+    *,
+    out: Path | str,
+    truth: Path | str | None = None,
+    price: float | None = None,
+) -> Report:
+    """Put stored runs side by side in the folder `out`. `price` is for 1,000 queries."""
+    listed = [runs] if isinstance(runs, Run | Path | str) else runs
+    paths = {path.resolve(): path for path in map(_folder_of, listed)}
+    if not paths:
+        raise LeakgaugeError("Give at least one run.")
+    if price is not None and not 0 <= price < 1e12:
+        raise LeakgaugeError("--price is the cost of 1,000 queries: a number from 0 up.")
+    truth_file = None if truth is None else Path(truth)
+    return compare([read_run(path) for path in paths.values()], truth_file, Path(out), price)
+
+
+def compare(
+    runs: Sequence[Run],
+    truth_file: Path | None,
+    out: Path,
+    price: float | None = None,
+    summarise: Headline = headline,
+) -> Report:
+    findings, truth = examine(runs, truth_file, price)
+    sentences = summarise(findings, truth)
+    notes = [f"{finding.name}: {note}" for finding in findings for note in finding.notes]
+    if len({finding.manifest.target.fingerprint for finding in findings}) > 1:
+        notes.insert(0, "These runs queried different models.")
+    drawn = plots_of(findings)
+    listed = [Listing("Notes", notes)] if notes else []
+    blocks: list[Block] = [*drawn[:1], *full_tables(findings), *listed, *drawn[1:]]
+    blocks += [
+        _flagged(finding.name, finding.flagged_ids) for finding in findings if finding.flagged_ids
+    ]
+    detected = any(any(shows_leakage(finding, len(findings))) for finding in findings)
+    figures = {
+        "leakage_detected": None if truth is None else detected,
+        "runs": [finding.document() for finding in findings],
+    }
+    paragraphs = [textwrap.fill(text, 96) for text in [*notes, " ".join(sentences)]]
+    text = "\n\n".join([brief_table(findings).as_text(), *paragraphs])
+    return write_report(out, "Query cost, exposure and leakage", sentences, blocks, figures, text)
+
+
+def _folder_of(run: Run | Path | str) -> Path:
+    return run.path if isinstance(run, Run) else Path(run)
+
+
+def _flagged(name: str, ids: list[str]) -> Listing:
+    rest = len(ids) - _MOST_IDS_SHOWN
+    shown = [*ids[:_MOST_IDS_SHOWN], *([f"and {rest:,} more in report.json"] if rest > 0 else [])]
+    return Listing(f"The {len(ids):,} records that {name} flagged", shown, folded=True)
+
+
+def plots_of(findings: Sequence[Finding]) -> list[plots.Plot]:
+    judged = [(f.name, f.run, f.member) for f in findings if f.member is not None]
+    if not judged:
+        return []
+    progress = {
+        name: None
+        if run.flagged is None
+        else plots.Progress(found_at(run, member), run.cost.queries, first_alarm(run))
+        for name, run, member in judged
+    }
+    cost_curve = plots.Plot(
+        "Members found against queries spent",
+        "True members flagged at each run's own threshold. Further up and to the left is worse "
+        "for the model's owner.",
+    )
+    roc = plots.Plot(
+        "ROC curves",
+        "Every threshold, in hindsight, on each run's scored records. The log scales show the "
+        "low false-positive rates, where a claim about a person can be made.",
+    )
+    drawn = [
+        plots.found_against_queries(cost_curve, progress),
+        plots.roc_curves(roc, {name: (run.scores, member) for name, run, member in judged}),
+    ]
+    for name, run, member in judged:
+        if run._iterations is not None and len(member):
+            counts = plots.Plot(f"Iterations in {name}", "How long each record's search took.")
+            drawn.append(plots.histogram(counts, run._iterations, member, "Iterations"))
+    return drawn

@@ -1,0 +1,1 @@
+"""Stored runs judged against true membership."""

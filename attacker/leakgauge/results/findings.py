@@ -1,0 +1,93 @@
+"""Each run with all that a report says of it."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from leakgauge.common.quantities import percent
+from leakgauge.evaluation.leakage import Leakage, assess, first_alarm
+from leakgauge.runs.folder import Run, RunManifest
+from leakgauge.runs.notes import remarks
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.data.membership import members_among, read_membership
+from leakgauge_models.training import target_manifest
+
+
+@dataclass(frozen=True)
+class Finding:
+    name: str
+    run: Run
+    price: float | None
+    member: Array | None = None
+    leakage: Leakage | None = None
+
+    @property
+    def manifest(self) -> RunManifest:
+        return self.run._manifest
+
+    @property
+    def money(self) -> float | None:
+        return None if self.price is None else self.price * self.run.cost.queries / 1000
+
+    @property
+    def flagged_ids(self) -> list[str] | None:
+        return None if self.run.flagged is None else self.run.ids[self.run.flagged].tolist()
+
+    @property
+    def notes(self) -> list[str]:
+        notes, asked = remarks(self.run), self.manifest.settings.fpr
+        flags = self.leakage and self.leakage.flags
+        if flags and self.manifest.threshold.source != "given" and (flags.fpr.low or 0) > asked:
+            notes.append(
+                f"Its real false-positive rate, {flags.fpr.value:.2%}, is clearly above the "
+                f"{percent(asked)} asked for. Judge what it found by the real rate."
+            )
+        return notes
+
+    def document(self) -> dict[str, Any]:
+        stored = self.manifest.model_dump(mode="json", exclude={"format", "scores_fingerprint"})
+        stored["cost"]["money"] = self.money
+        return {
+            "name": self.name,
+            **stored,
+            "first_alarm": first_alarm(self.run),
+            "leakage": self.leakage and self.leakage.model_dump(mode="json"),
+            "leakage_missing": None if self.leakage else "no truth was given",
+            "notes": self.notes,
+            "flagged_ids": self.flagged_ids,
+        }
+
+
+def examine(
+    runs: Sequence[Run], truth_file: Path | None, price: float | None
+) -> tuple[list[Finding], Mapping[str, bool] | None]:
+    names = _distinct_names([run.path for run in runs])
+    if truth_file is None:
+        return [Finding(name, run, price) for name, run in zip(names, runs, strict=True)], None
+    truth, findings = read_membership(truth_file), []
+    for name, run in zip(names, runs, strict=True):
+        _require_same_target(run, truth_file)
+        member = members_among(run.ids, truth, truth_file)
+        findings.append(Finding(name, run, price, member, assess(run, member, truth)))
+    return findings, truth
+
+
+def _distinct_names(paths: Sequence[Path]) -> list[str]:
+    counts = Counter(path.resolve().name for path in paths)
+    return [p.resolve().name if counts[p.resolve().name] == 1 else str(p) for p in paths]
+
+
+def _require_same_target(run: Run, truth_file: Path) -> None:
+    """Another target's truth would make a leaking model look safe."""
+    beside = truth_file.with_name(target_manifest.MANIFEST_FILE)
+    if truth_file.name != "membership.csv" or not beside.is_file():
+        return
+    target = target_manifest.TargetManifest.read(beside)
+    if target.model_fingerprint != run._manifest.target.fingerprint:
+        raise LeakgaugeError(
+            f"{run.path} queried another model than the one in {truth_file.parent}. "
+            "Give that model's membership file."
+        )

@@ -1,0 +1,181 @@
+"""A RUN folder."""
+
+import csv
+import io
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Literal
+
+import numpy as np
+
+from leakgauge.runs.plan import RunSettings
+from leakgauge.searches.base import Ending, Outcomes
+from leakgauge.targets.base import Exposure, Rate
+from leakgauge.targets.reply_cache import REPLIES_FILE
+from leakgauge.thresholds.base import Threshold
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common.ownership import contains, require_absent
+from leakgauge_models.common.settings import Manifest, Settings
+from leakgauge_models.common.spreadsheets import from_text, write_csv
+from leakgauge_models.common.storage import digest, read_text, write_arrays, writing
+from leakgauge_models.tasks.disclosure import Disclosure
+from leakgauge_models.training.recipe import Recipe
+from leakgauge_models.training.trainers import OwnRecipe
+
+MANIFEST_FILE, SCORES_FILE, TRACES_FILE = "run.json", "scores.csv", "distances.safetensors"
+JOURNAL_FILE = "journal.sqlite"
+RUN_FILES = (MANIFEST_FILE, SCORES_FILE, TRACES_FILE, REPLIES_FILE)
+_MOST_BYTES = 2**31
+
+
+class Cost(Settings):
+    """What the client spent, by its own count."""
+
+    queries: int
+    setup_queries: int
+    unfinished_queries: int  # on records that the end of the budget left unscored
+    unconfirmed_queries: int = 0  # sent besides `queries`, with the reply lost in a crash
+    reused_replies: int = 0
+    requests: int
+    refusals: int
+    bytes_sent: int
+    bytes_received: int
+    seconds: float
+    seconds_waited: float
+    offline_seconds: float
+
+
+class RecordCounts(Settings):
+    candidates: int
+    selected: int
+    scored: int
+    unfinished: int  # begun, and not scored
+    unscored: int
+
+
+class SearchSummary(Settings):
+    mean_iterations: float
+    mean_queries: float
+    share_at_cap: float
+    share_misclassified: float
+
+
+class TargetSummary(Settings):
+    name: str
+    client: str
+    fingerprint: str
+    disclosure: Disclosure
+    rate: Rate | None
+
+
+class ReferencesSummary(Settings):
+    fingerprint: str
+    recipe: Recipe | OwnRecipe
+    pairs: int
+    training_seconds: float  # summed over the references
+
+
+class RunManifest(Manifest):
+    id: str
+    finished: str
+    versions: dict[str, str]
+    settings: RunSettings
+    target: TargetSummary
+    data_fingerprint: str
+    references: ReferencesSummary | None
+    ranking_references: ReferencesSummary | None
+    records: RecordCounts
+    stopped_by: Literal["budget", "quota", "failure", "stop-after"] | None
+    threshold: Threshold
+    cost: Cost
+    exposure: Exposure | None
+    exposure_missing: str | None
+    search: SearchSummary | None
+    notes: tuple[str, ...]
+    scores_fingerprint: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """A stored run. Its arrays have one entry for each scored record, best ranked first."""
+
+    path: Path
+    ids: Array
+    scores: Array
+    queries: Array
+    flagged: Array | None  # None where no threshold could be set
+    _decided_at: Array
+    _iterations: Array | None
+    _manifest: RunManifest
+
+    @property
+    def cost(self) -> Cost:
+        return self._manifest.cost
+
+    @property
+    def exposure(self) -> Exposure | None:
+        """None where it was not observed."""
+        return self._manifest.exposure
+
+    @property
+    def unscored(self) -> int:
+        return self._manifest.records.unscored
+
+
+def require_free(out: Path, overwrite: bool) -> None:
+    """Checked before the first query, so that nothing paid for is lost, old or new."""
+    if not (
+        contains(out / MANIFEST_FILE, b'"scores_fingerprint"') or (out / JOURNAL_FILE).exists()
+    ):
+        require_absent((out / name for name in RUN_FILES), "a run")
+    if not overwrite and any((out / name).exists() for name in (MANIFEST_FILE, SCORES_FILE)):
+        raise LeakgaugeError(f"{out} holds a run already. Choose another --out, or --overwrite.")
+    with writing(out / SCORES_FILE), TemporaryFile(dir=out):
+        pass
+
+
+def write_run(
+    out: Path, manifest: RunManifest, columns: dict[str, Array], outcomes: Outcomes | None
+) -> Run:
+    """`columns` has id, score, queries and decided_at."""
+    flags = manifest.threshold.flags(columns["score"])
+    table = {name: columns[name].tolist() for name in ("id", "score", "queries")}
+    table["flagged"] = [None] * len(table["id"]) if flags is None else flags.astype(int).tolist()
+    table["decided_at"] = columns["decided_at"].tolist()
+    (out / MANIFEST_FILE).unlink(missing_ok=True)
+    (out / TRACES_FILE).unlink(missing_ok=True)
+    if outcomes is not None:
+        table["iterations"] = outcomes.counts.tolist()
+        table["distance"] = outcomes.distances.tolist()
+        table["ending"] = [Ending(code).name.lower() for code in outcomes.endings]
+        if outcomes.traces.size:
+            write_arrays(out / TRACES_FILE, {"distances": outcomes.traces})
+    write_csv(out / SCORES_FILE, list(table), zip(*table.values(), strict=True))
+    fingerprint = digest(read_text(out / SCORES_FILE, _MOST_BYTES))
+    manifest.changed(scores_fingerprint=fingerprint).write(out / MANIFEST_FILE)
+    return read_run(out)
+
+
+def read_run(path: Path) -> Run:
+    if not (path / MANIFEST_FILE).is_file():
+        raise LeakgaugeError(f"{path} is not a run: it has no {MANIFEST_FILE}.")
+    manifest = RunManifest.read(path / MANIFEST_FILE)
+    text = read_text(path / SCORES_FILE, _MOST_BYTES)
+    if digest(text) != manifest.scores_fingerprint:
+        raise LeakgaugeError(
+            f"{path / SCORES_FILE} was cut short or edited after the run. Restore it, or run again."
+        )
+    table = {name: cells for name, *cells in zip(*csv.reader(io.StringIO(text)), strict=True)}
+    has_threshold = manifest.threshold.value is not None
+    return Run(
+        path,
+        ids=np.array([from_text(cell) for cell in table["id"]], dtype=str),
+        scores=np.array(table["score"], dtype=float),
+        queries=np.array(table["queries"], dtype=int),
+        flagged=np.array(table["flagged"], dtype=int) == 1 if has_threshold else None,
+        _decided_at=np.array(table["decided_at"], dtype=int),
+        _iterations=np.array(table["iterations"], dtype=int) if "iterations" in table else None,
+        _manifest=manifest,
+    )

@@ -1,0 +1,108 @@
+"""Run a study: work out what its cells need, fetch that once, and report."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from leakgauge.common.entry_points import entry_point
+from leakgauge.references.workers import Workers
+from leakgauge.reports.page import Block, Report, require_replaceable, write_report
+from leakgauge.reports.tables import Table
+from leakgauge.studies.artifacts import Workshop
+from leakgauge.studies.cell_results import Evidence
+from leakgauge.studies.figures import figures_of
+from leakgauge.studies.file import NONE, Experiment
+from leakgauge.studies.jobs import Job, Jobs
+from leakgauge.studies.measures.registry import Uses, is_live, parse_measure
+from leakgauge.studies.reading import read_study
+from leakgauge.studies.selections import Selection
+from leakgauge.studies.tables import Presentation
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.console import say
+from leakgauge_models.common.storage import sole_writer
+
+_HEADLINE = (
+    "Each cell is charged the queries that it would cost alone, set-up included, even where "
+    "stored replies were reused. A low figure shows that these methods failed, not that a model "
+    "is private."
+)
+
+
+@entry_point
+def study(
+    file: Path | str,
+    *,
+    out: Path | str,
+    only: Sequence[str] | None = None,
+    data: Path | str | None = None,
+    auxiliary: Path | str | None = None,
+    work: Path | str | None = None,
+    cluster: str | None = None,
+    progress: bool = False,
+) -> Report:
+    """Run the experiments of a study file into the folder `out`. Finished work is reused."""
+    titles = [only] if isinstance(only, str) else only or ()
+    sources = (None if source is None else str(source) for source in (data, auxiliary))
+    grid, out = read_study(Path(file), titles, *sources), Path(out)
+    require_replaceable(out, "study")
+    workshop = Workshop(
+        grid, Path(work or out / "work").resolve(), Workers(None, cluster, progress)
+    )
+    busy = f"Another study is using {workshop.work}. Wait for it, or choose another --work."
+    with sole_writer(workshop.work / ".lock", busy):
+        jobs = Jobs(workshop, out / "runs")
+        cells = partial(_cells, workshop, jobs)
+        jobs.run_all(_wanted(evidence for each in grid.experiments for evidence in cells(each)))
+        blocks: list[Block] = []
+        documents = []
+        for experiment in grid.experiments:
+            say(f"Evaluating {experiment.title}.", progress)
+            shown, figures = Presentation(grid, experiment), figures_of(cells(experiment))
+            document: dict[str, Any] = {"title": experiment.title, "caption": shown.caption()}
+            documents.append(document | {"figures": [figure.document() for figure in figures]})
+            blocks += [shown.table(figures)] if figures else []
+            blocks += shown.drawings(figures, partial(cells, experiment))
+            if experiment.tolerated is not None:
+                table, documents[-1]["quotas"] = shown.quotas(cells(experiment))
+                blocks.append(table)
+    text = "\n\n".join(
+        f"{block.title}\n{textwrap.fill(block.caption, 96)}\n\n{block.as_text()}"
+        for block in blocks
+        if isinstance(block, Table)
+    )
+    stored = {"study": grid.model_dump(mode="json"), "experiments": documents}
+    return write_report(out, grid.title, [_HEADLINE], blocks, stored, text)
+
+
+def _cells(workshop: Workshop, jobs: Jobs, experiment: Experiment) -> Iterator[Evidence]:
+    live = is_live(experiment)
+    for cell in workshop.study.cells(experiment):
+        yield Evidence(Selection(workshop, experiment, cell), jobs, live)
+
+
+def _wanted(cells: Iterator[Evidence]) -> dict[Job, Array | None]:
+    """Each job, with a mask of the candidates that it must score unless it is live."""
+    masks: dict[Job, Array] = {}
+    live: dict[Job, None] = {}
+
+    def need(evidence: Evidence, job: Job, rows: Array) -> None:
+        masks.setdefault(job, np.zeros(len(evidence.selection.target.member), bool))[rows] = True
+
+    for evidence in cells:
+        selection, experiment = evidence.selection, evidence.selection.experiment
+        uses = {parse_measure(name, experiment).uses for name in experiment.metrics}
+        if Uses.HELD_OUT_LABELS in uses:
+            need(evidence, *evidence.accuracy_job)
+        if evidence.live:
+            live |= dict.fromkeys([evidence.job, evidence.changed(limit=NONE).job])
+        elif Uses.WHOLE_RANKING in uses:
+            # The random order too, which a saving is measured against.
+            for each in (selection, evidence.changed(ranking="random").selection):
+                need(evidence, evidence.job, each.order())
+        elif Uses.SELECTION in uses or experiment.plot not in (None, "line"):
+            need(evidence, evidence.job, selection.rows())
+    return {**masks, **live}

@@ -1,0 +1,127 @@
+"""A study's data, targets and references: made when first needed, and kept under a hash."""
+
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+import numpy as np
+
+from leakgauge.common.service_process import training
+from leakgauge.rankings import RANDOM, ranked
+from leakgauge.references.building import build_references
+from leakgauge.references.folder import ReferenceFolder
+from leakgauge.references.reference_set import References
+from leakgauge.references.workers import Workers
+from leakgauge.studies.file import MATCHED, NONE, Model, Size, Study
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.console import say
+from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common.seeds import stream
+from leakgauge_models.common.storage import digest
+from leakgauge_models.data import Dataset, load_auxiliary, load_data
+from leakgauge_models.data.membership import members_among, read_membership, write_membership
+from leakgauge_models.training.recipe import Recipe, resolve_recipe
+from leakgauge_models.training.target_manifest import MANIFEST_FILE, TargetManifest
+
+
+def recipe_of(model: Model, ranker: str = MATCHED) -> Recipe:
+    """Another architecture keeps its own recipe, but for the model's number of epochs."""
+    if ranker not in (MATCHED, model.arch):
+        return resolve_recipe(ranker, preset=model.preset, epochs=model.recipe.get("epochs"))
+    return resolve_recipe(model.arch, preset=model.preset).changed(**model.recipe)
+
+
+@dataclass(frozen=True)
+class TrainedTarget:
+    folder: Path
+    candidates: Dataset
+
+    @cached_property
+    def manifest(self) -> TargetManifest:
+        return TargetManifest.read(self.folder / MANIFEST_FILE)
+
+    @cached_property
+    def member(self) -> Array:
+        truth = self.folder / "membership.csv"
+        return members_among(self.candidates.ids, read_membership(truth), truth)
+
+
+class Workshop:
+    def __init__(self, study: Study, work: Path, workers: Workers) -> None:
+        self.study, self.work, self.progress = study, work, workers.progress
+        self._workers = workers
+        # Remembered for this workshop alone, so that they go when it does.
+        self._loaded = cache(self._load)
+        self.data, self.target = cache(self._data), cache(self._target)
+        self.references, self.order = cache(self._references), cache(self._order)
+        self._folders: dict[Path, ReferenceFolder] = {}
+
+    def _load(self, source: str, auxiliary: str | None) -> tuple[Dataset, Dataset | None]:
+        candidates = load_data(source, self.study.table)
+        return candidates, load_auxiliary(auxiliary, source, candidates, self.study.table)
+
+    def _data(self, name: str) -> tuple[Dataset, Dataset | None]:
+        """A model's candidates and auxiliary records."""
+        model, study = self.study.models[name], self.study
+        if (subset := model.subset) is not None:
+            candidates, auxiliary = self.data(subset.of)
+            order = self.order(subset.of, subset.ranking, MATCHED, study.pairs, 0, 0)
+            size = Size.of(subset.size, len(order))
+            rows = (order[::-1] if size.from_bottom else order)[: size.count]
+            return candidates.take(np.sort(rows)), auxiliary
+        source = model.auxiliary if model.data else model.auxiliary or study.auxiliary
+        candidates, auxiliary = self._loaded(model.data or study.data, source)
+        auxiliary = auxiliary and _sample(auxiliary, model.auxiliary_records)
+        return _sample(candidates, model.candidates), auxiliary
+
+    def _target(self, name: str, seed: int) -> TrainedTarget:
+        model, (candidates, _) = self.study.models[name], self.data(name)
+        recipe = recipe_of(model)
+        key = digest(candidates.fingerprint, recipe.model_dump(), model.members, seed)
+        folder = self.work / "targets" / key
+        if not (folder / MANIFEST_FILE).exists():
+            say(f"Training the target {name}, seed {seed}.", self.progress)
+            candidates.save(data := folder / "candidates.npz")
+            recipe.write(folder / "recipe.json")
+            arguments = ["--data", data, "--recipe", folder / "recipe.json", "--seed", seed]
+            if model.members is not None:
+                member = np.char.startswith(candidates.ids, model.members)
+                if member.all() or not member.any():
+                    raise LeakgaugeError(
+                        f"{name}: `members` must begin some ids and not others. "
+                        f"The ids look like {str(candidates.ids[0])!r}."
+                    )
+                write_membership(folder / "membership.csv", candidates.ids, member)
+                arguments += ["--membership", folder / "membership.csv"]
+            with training(folder, folder / "training.log", *arguments):
+                pass
+            data.unlink()
+        return TrainedTarget(folder, candidates)
+
+    def _references(
+        self, name: str, ranker: str, pairs: int, trial: int, defence: str
+    ) -> References:
+        """Targets of every seed share them; a trial is an independent set."""
+        candidates, auxiliary = self.data(name)
+        recipe = recipe_of(self.study.models[name], ranker)
+        others = auxiliary and auxiliary.fingerprint
+        key = digest(candidates.fingerprint, others, recipe.model_dump(), trial)
+        path = self.work / "references" / key
+        if path not in self._folders or self._folders[path].manifest.pairs < pairs:
+            self._folders[path] = build_references(
+                path, candidates, auxiliary, recipe, pairs, trial, self._workers
+            )
+        disclosure = self.study.defence(defence)
+        return References.load(self._folders[path], disclosure, pairs, self._workers)
+
+    def _order(
+        self, name: str, ranking: str, ranker: str, pairs: int, trial: int, lot: int
+    ) -> Array:
+        rankers = None if ranking == RANDOM else self.references(name, ranker, pairs, trial, NONE)
+        return ranked(ranking, rankers, len(self.data(name)[0]), lot)[0]
+
+
+def _sample(data: Dataset, count: int | None) -> Dataset:
+    if count is None or count >= len(data):
+        return data
+    return data.take(np.sort(stream(0, "study", "sample").permutation(len(data))[:count]))

@@ -1,0 +1,110 @@
+"""A cell's scores and costs, cut from the run behind it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from leakgauge.common.quantities import parse_rate
+from leakgauge.evaluation.protocols import PAPER
+from leakgauge.methods.base import spread
+from leakgauge.runs.folder import Run
+from leakgauge.studies.file import Cell
+from leakgauge.studies.jobs import Job, Jobs, Live
+from leakgauge.studies.selections import Selection
+from leakgauge.thresholds.base import Threshold
+from leakgauge_models.common.arrays import Array
+
+_SERVED_ACCURACY_RECORDS = 5000
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Arrays follow the cell's order, and cover the leading rows that its run scored."""
+
+    selection: Selection
+    jobs: Jobs
+    live: bool
+
+    @property
+    def cell(self) -> Cell:
+        return self.selection.cell
+
+    @property
+    def hindsight(self) -> bool:
+        return self.cell.protocol == PAPER
+
+    def changed(self, **axes: Any) -> "Evidence":
+        cell = self.cell._replace(**axes)
+        return Evidence(replace(self.selection, cell=cell), self.jobs, self.live)
+
+    @property
+    def job(self) -> Job:
+        cell, selection = self.cell, self.selection
+        job = Job(cell.target, cell.seed, cell.defence, cell.method, cell.pairs)
+        if not self.live:
+            return job
+        fpr = parse_rate(selection.experiment.fpr)
+        quota = selection.workshop.study.limit(cell.limit).quota
+        ranking = cell.ranking, cell.ranker, selection.ranking_pairs
+        return job._replace(live=Live(*ranking, selection.size.count, fpr, quota))
+
+    @property
+    def accuracy_job(self) -> tuple[Job, Array]:
+        """The run that asks for held-out records' labels, and those records."""
+        cell, member = self.cell, self.selection.target.member
+        held_out = np.flatnonzero(~member)
+        rows = held_out[spread(len(held_out), _SERVED_ACCURACY_RECORDS)]
+        return Job(cell.target, cell.seed, cell.defence, "correctness", cell.pairs), rows
+
+    @property
+    def run(self) -> Run:
+        return self.jobs.runs[self.job]
+
+    @cached_property
+    def count(self) -> int:
+        """The size of the cell's own selection."""
+        return len(self.run.ids) if self.live else len(self.selection.rows())
+
+    @cached_property
+    def scores(self) -> Array:
+        return self.column(self.run.scores)
+
+    @cached_property
+    def member(self) -> Array:
+        member: Array = self.selection.target.member[self._rows]
+        return member
+
+    def column(self, values: Array) -> Array:
+        """One of the run's columns, in the cell's order."""
+        return np.asarray(values[self._places])
+
+    def queries(self, count: int) -> int:
+        """What the first `count` records would cost alone, set-up included."""
+        return self.run.cost.setup_queries + int(self.run.queries[self._places[:count]].sum())
+
+    def flags(self, count: int, fpr: float | None) -> Array | None:
+        """Of the first `count`, without the truth: at `fpr`, or with None for best accuracy."""
+        if self.live and fpr is not None and count == self.count:
+            return self.run.flagged
+        return self._threshold(count, fpr).flags(self.scores[:count])
+
+    def _threshold(self, count: int, fpr: float | None) -> Threshold:
+        cell, places = self.cell, self.selection.places(count)
+        rehearsal = self.jobs.rehearsal(self.job)
+        rankers = self.jobs.rankers(
+            self.job, cell.ranking, cell.ranker, self.selection.ranking_pairs
+        )
+        if fpr is None:
+            return rehearsal.balancing_threshold(cell.ranking, rankers, places)
+        return rehearsal.threshold(cell.ranking, rankers, places, fpr)
+
+    @cached_property
+    def _rows(self) -> Array:
+        return self.selection.order()[: len(self._places)]
+
+    @cached_property
+    def _places(self) -> Array:
+        places = self.jobs.places(self.job)[self.selection.order()]
+        return np.asarray(places[: np.flatnonzero(places < 0).min(initial=len(places))])

@@ -1,0 +1,157 @@
+"""Read a study file, and refuse a mistake in it before anything is trained."""
+
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import limits
+
+from leakgauge.common.quantities import parse_rate
+from leakgauge.common.service_process import check_config
+from leakgauge.methods import make_method
+from leakgauge.rankings import RANKINGS
+from leakgauge.studies.artifacts import recipe_of
+from leakgauge.studies.file import AXES, MATCHED, NONE, Experiment, Limit, Size, Study
+from leakgauge.studies.measures.registry import Uses, is_live, parse_measure
+from leakgauge_models.common.errors import LeakgaugeError, choose
+from leakgauge_models.common.storage import write_text
+from leakgauge_models.data import load_data
+from leakgauge_models.data.loading import beside
+from leakgauge_models.training.recipe import PRESETS
+
+
+def read_study(
+    path: Path, only: Sequence[str] = (), data: str | None = None, auxiliary: str | None = None
+) -> Study:
+    study = Study.read(path)
+
+    def located(source: str | None) -> str | None:
+        return source and beside(path.parent, source)
+
+    models = {
+        name: model.changed(data=located(model.data), auxiliary=located(model.auxiliary))
+        for name, model in study.models.items()
+    }
+    # Other data does not go with the file's auxiliary data.
+    auxiliary = auxiliary or (None if data else located(study.auxiliary))
+    changes: dict[str, Any] = {
+        "data": data or located(study.data),
+        "auxiliary": auxiliary,
+        "models": models,
+    }
+    if study.monitor:
+        changes["monitor"] = _checked_monitor(study, path)
+    study = study.model_copy(update={**changes, "experiments": _chosen(study, only)})
+    for name in study.models:
+        _naming(f"{path}, model {name!r}", _check_model, study, name)
+    for name, limit in study.limits.items():
+        _naming(f"{path}, limit {name!r}", _check_limit, limit)
+    for experiment in study.experiments:
+        _naming(f"{path}, {experiment.title!r}", _check_experiment, study, experiment)
+    return study
+
+
+def _checked_monitor(study: Study, path: Path) -> dict[str, Any]:
+    """With its data's path made to hold from anywhere. Only the service knows the keys."""
+    with TemporaryDirectory() as scratch:
+        # TOML has dates, which JSON lacks and no key takes.
+        text = json.dumps({"monitor": study.monitor}, default=str)
+        write_text(file := Path(scratch, "service.json"), text)
+        try:
+            check_config(file)
+        except LeakgaugeError as error:
+            raise LeakgaugeError(str(error).replace(str(file), str(path))) from None
+    if not (ordinary := study.monitor.get("ordinary_data")):
+        return study.monitor
+    ordinary, table = beside(path.parent, ordinary), study.table.model_copy(update={"id": None})
+    _naming(f"{path}, monitor.ordinary_data", load_data, ordinary, table)
+    return {**study.monitor, "ordinary_data": ordinary}
+
+
+def _chosen(study: Study, only: Sequence[str]) -> tuple[Experiment, ...]:
+    def matches(experiment: Experiment, start: str) -> bool:
+        title = experiment.title.lower()
+        return title.startswith(start.lower()) and not title[len(start) :][:1].isdigit()
+
+    for start in only:
+        if not any(matches(experiment, start) for experiment in study.experiments):
+            titles = "; ".join(experiment.title for experiment in study.experiments)
+            raise LeakgaugeError(f"No experiment's title begins {start!r}. They are: {titles}.")
+    return tuple(e for e in study.experiments if not only or any(matches(e, s) for s in only))
+
+
+def _naming(place: str, check: Callable[..., object], *arguments: object) -> None:
+    try:
+        check(*arguments)
+    except LeakgaugeError as error:
+        raise LeakgaugeError(f"{place}: {error}") from None
+
+
+def _check_model(study: Study, name: str) -> None:
+    model = study.models[name]
+    recipe_of(model)
+    if model.subset is None:
+        if (model.data or study.data) is None:
+            raise LeakgaugeError("give it, or the study, some `data`.")
+        return
+    choose("ranking", model.subset.ranking, RANKINGS)
+    Size.of(model.subset.size, 100)
+    if choose("model", model.subset.of, study.models).subset is not None:
+        raise LeakgaugeError("a subset cannot be taken of a subset.")
+
+
+def _check_limit(limit: Limit) -> None:
+    try:
+        if limit.rate is not None and limits.parse(limit.rate).amount < 1:
+            raise ValueError
+    except ValueError:
+        raise LeakgaugeError("write a rate such as 1000/hour.") from None
+
+
+def _check_experiment(study: Study, experiment: Experiment) -> None:
+    known = [
+        ("model", experiment.targets, [*study.models]),
+        ("defence", experiment.defences, [NONE, *study.defences]),
+        ("limit", experiment.limits, [NONE, *study.limits]),
+        ("ranker", experiment.rankers, [MATCHED, *PRESETS["standard"]]),
+        ("ranking", experiment.rankings, [*RANKINGS]),
+        ("column", experiment.columns, [*AXES, "metric"]),
+    ]
+    for kind, names, choices in known:
+        for name in names:
+            choose(kind, name, dict.fromkeys(choices))
+    for variant in map(study.variant, experiment.methods):
+        make_method(variant.method, variant.options, has_references=True)
+    parse_rate(experiment.fpr, "fpr")
+    measures = [parse_measure(metric, experiment) for metric in experiment.metrics]
+    from_bottom = any([Size.of(size, 100).from_bottom for size in experiment.sizes])  # noqa: C419
+    drawn = experiment.pool is not None or experiment.resamples > 1
+    thresholds = any(measure.needs_threshold for measure in measures)
+    sweeps = any(measure.uses is Uses.WHOLE_RANKING for measure in measures)
+    live, axes = is_live(experiment), study.axes(experiment)
+    mistakes = {
+        "give `metrics`, or a `plot`.": not measures and experiment.plot in (None, "line"),
+        "a scatter plot takes two methods.": (
+            experiment.plot == "scatter" and len(axes["method"]) != 2
+        ),
+        "`pool` and `resamples` use the truth, so thresholds need the paper protocol.": (
+            drawn and thresholds and "deployed" in experiment.protocols
+        ),
+        "alarms, limits and `tolerated` need the deployed protocol, the top of the ranking, one "
+        "`fpr`, and no `pool`, `resamples`, TAPC or MQB.": live
+        and (
+            "paper" in experiment.protocols
+            or from_bottom
+            or drawn
+            or sweeps
+            or any(measure.rate != parse_rate(experiment.fpr) for measure in measures)
+        ),
+        "`effect` needs `tolerated`.": (
+            "effect" in experiment.metrics and experiment.tolerated is None
+        ),
+    }
+    for mistake, made in mistakes.items():
+        if made:
+            raise LeakgaugeError(mistake)

@@ -1,0 +1,1 @@
+"""Targets across a network: one module for each transport."""

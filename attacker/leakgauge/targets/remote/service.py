@@ -1,0 +1,247 @@
+"""A leakgauge service, over gRPC."""
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import grpc
+from google.protobuf.message import Message
+from google.rpc import error_details_pb2, status_pb2
+
+from leakgauge.targets.base import (
+    Alarm,
+    Description,
+    Exposure,
+    NotObserved,
+    Pending,
+    QuotaSpent,
+    Rate,
+    Refused,
+    Reply,
+    ReplyLost,
+    TargetFailed,
+    Traffic,
+)
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.console import say
+from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.data import Dataset
+from leakgauge_models.inputs.spec import ModelSpec
+from leakgauge_models.tasks.disclosure import Disclosure
+from leakgauge_proto import calls
+from leakgauge_proto import prediction_pb2 as wire
+from leakgauge_proto.channels import bearer, open_channel
+from leakgauge_proto.prediction_pb2_grpc import PredictionServiceStub
+from leakgauge_proto.tables import encode_table
+from leakgauge_proto.tensors import decode, encode
+
+_DEADLINE_SECONDS, _DESCRIBE_SECONDS, _LONG_WAIT_SECONDS = 300, 20, 15
+_RETRY_SECONDS = 0.5
+_BROKEN_OFF = grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED
+_REMEDIES = {
+    grpc.StatusCode.UNAVAILABLE: "Check that the service runs there, and whether it needs --tls.",
+    grpc.StatusCode.UNAUTHENTICATED: "Give --api-key, or set LEAKGAUGE_API_KEY.",
+}
+
+
+class RemoteTarget:
+    """A service at HOST:PORT. Close it, or use it in a `with` block.
+
+    `client` names the caller where the service has no keys. `operator_key` is used for Exposure
+    alone. `ca_certificate` implies `tls`. A service that goes away mid-run has `wait` seconds to
+    come back.
+    """
+
+    def __init__(
+        self,
+        address: str,
+        *,
+        client: str | None = None,
+        api_key: str | None = None,
+        operator_key: str | None = None,
+        tls: bool = False,
+        ca_certificate: Path | str | None = None,
+        wait: float = 60,
+    ) -> None:
+        if client is not None and not calls.is_name(client):
+            raise LeakgaugeError(f"A client's name is {calls.NAME_RULE}.")
+        self._address, self._client = address, client or "anonymous"
+        self._headers = [(calls.CLIENT_HEADER, self._client), *_bearer(api_key)]
+        self._operator_headers = _bearer(operator_key) or self._headers
+        try:
+            self._channel = open_channel(address, tls, ca_certificate)
+        except ValueError:
+            raise LeakgaugeError(f"The target {address!r} is not {calls.ADDRESS_RULE}.") from None
+        except OSError as error:
+            raise LeakgaugeError(f"Cannot read {ca_certificate}: {error.strerror}.") from None
+        self._columns: tuple[str, ...] = ()
+        self._same_model: list[tuple[str, str]] = []
+        self._wait, self._give_up_at = wait, math.inf
+        self._stub = PredictionServiceStub(self._channel)
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def describe(self, like: Dataset | None = None) -> Description:
+        try:
+            said = self._stub.Describe(wire.DescribeRequest(), _DESCRIBE_SECONDS, self._headers)
+        except grpc.RpcError as error:
+            raise self._failure(error) from None
+        self._client, self._columns, limits = said.client, tuple(said.input_columns), said.limits
+        self._same_model = [(calls.MODEL_HEADER, said.answers_fingerprint)]
+        self._give_up_at = math.inf
+        rate = Rate(queries=limits.rate_queries, seconds=limits.rate_seconds)
+        policy = {field.name: value for field, value in said.disclosure.ListFields()}
+        return Description(
+            name=self._address,
+            spec=ModelSpec(
+                shape=tuple(said.input_shape),
+                classes=tuple(said.classes),
+                low=tuple(said.input_low),
+                high=tuple(said.input_high),
+                columns=self._columns or None,
+                dtypes=tuple(said.input_types) or None,
+            ),
+            fingerprint=said.model_fingerprint,
+            endpoints=tuple(said.endpoints),
+            disclosure=Disclosure.checked(policy, self._address),
+            client=said.client,
+            max_rows=limits.max_rows,
+            max_bytes=limits.max_bytes,
+            rate=rate if rate.queries else None,
+            quota_remaining=limits.quota_remaining if limits.HasField("quota_remaining") else None,
+        )
+
+    def request(
+        self, endpoint: str, inputs: Array, labels: Array | None, traffic: Traffic
+    ) -> Pending:
+        asked: Any = _CALLS[endpoint][0]()
+        if self._columns:
+            asked.table.CopyFrom(encode_table(inputs, self._columns))
+        else:
+            encode(inputs, into=asked.inputs)
+        if labels is not None:
+            encode(labels, into=asked.labels)
+            asked.of_confidence = True
+        return self._send(endpoint, asked.SerializeToString(), traffic)
+
+    def exposure(self, run: str) -> Exposure:
+        asked = wire.ExposureRequest(client=self._client, run=run)
+        try:
+            said = self._stub.Exposure(asked, _DEADLINE_SECONDS, self._operator_headers)
+        except grpc.RpcError as error:
+            denied = grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.UNAUTHENTICATED
+            if error.code() in denied:
+                raise NotObserved(
+                    "it takes a key with the operator scope (--operator-key)"
+                ) from None
+            raise NotObserved(f"the service did not answer ({error.code().name})") from None
+        fields = {name: getattr(said, name) for name in Exposure.model_fields}
+        alarms = [Alarm(rule=alarm.rule, query_number=alarm.query_number) for alarm in said.alarms]
+        return Exposure(**{**fields, "alarms": alarms, "rules": tuple(said.rules)})
+
+    def _send(self, endpoint: str, message: bytes, traffic: Traffic) -> Pending:
+        """As bytes, since asking a message for its size would serialise it a second time."""
+        method: Any = self._channel.unary_unary(f"/{calls.SERVICE}/{endpoint.title()}")
+        headers = [*self._headers, *self._same_model, (calls.RUN_HEADER, traffic.run)]
+
+        def send() -> Any:
+            traffic.requests += 1
+            traffic.bytes_sent += len(message)
+            return method.future(message, _DEADLINE_SECONDS, headers)
+
+        def finish(call: Any) -> Reply:
+            while (error := call.exception()) is not None:
+                self._wait_out(error, traffic)
+                call = send()
+            self._give_up_at = math.inf
+            traffic.bytes_received += len(call.result())
+            return _CALLS[endpoint][1](call.result())
+
+        return partial(finish, send())
+
+    def _wait_out(self, error: grpc.RpcError, traffic: Traffic) -> None:
+        """Waits as hinted, or for a service that is away. Any other refusal is final."""
+        reason, wait = _reason_and_hint(error)
+        traffic.refusals += bool(reason)
+        if reason == "QUOTA_SPENT":
+            raise QuotaSpent("the service's quota is spent")
+        if not reason and error.code() in _BROKEN_OFF:
+            self._await_return(error)
+            raise ReplyLost
+        if error.code() is grpc.StatusCode.UNAVAILABLE and self._still_patient():
+            time.sleep(_RETRY_SECONDS)
+            return
+        if wait is None:
+            raise self._failure(error)
+        say(f"Rate limited: waiting {wait:,.0f} s.", wait > _LONG_WAIT_SECONDS)
+        time.sleep(wait)
+        traffic.seconds_waited += wait
+
+    def _await_return(self, error: grpc.RpcError) -> None:
+        while self._still_patient():
+            time.sleep(_RETRY_SECONDS)
+            with suppress(grpc.RpcError):
+                self._stub.Describe(wire.DescribeRequest(), _DESCRIBE_SECONDS, self._headers)
+                return
+        raise self._failure(error)
+
+    def _still_patient(self) -> bool:
+        if self._give_up_at == math.inf:
+            say(f"{self._address} is not answering: trying again for {self._wait:g} s.")
+            self._give_up_at = time.monotonic() + self._wait
+        return time.monotonic() < self._give_up_at
+
+    def _failure(self, error: grpc.RpcError) -> TargetFailed:
+        cause = f"{self._address} gave {error.code().name}: {(error.details() or '')[:200]}."
+        kind = Refused if _reason_and_hint(error)[0] else TargetFailed
+        return kind(f"{cause} {_REMEDIES.get(error.code(), '')}".strip())
+
+
+def _bearer(key: str | None) -> list[tuple[str, str]]:
+    try:
+        return bearer(key)
+    except ValueError:
+        raise LeakgaugeError("An API key is printable ASCII characters, with no space.") from None
+
+
+def _read_score(reply: bytes) -> Reply:
+    said = wire.ScoreResponse.FromString(reply)
+    return (decode(said.probabilities, wire.DTYPE_FLOAT32, "probabilities"),)
+
+
+def _read_label(reply: bytes) -> Reply:
+    return (decode(wire.LabelResponse.FromString(reply).labels, wire.DTYPE_INT64, "labels"),)
+
+
+def _read_gradient(reply: bytes) -> Reply:
+    said = wire.GradientResponse.FromString(reply)
+    return tuple(
+        decode(part, wire.DTYPE_FLOAT32, "a reply") for part in (said.logits, said.gradient)
+    )
+
+
+_CALLS: dict[str, tuple[type[Message], Callable[[bytes], Reply]]] = {
+    "score": (wire.ScoreRequest, _read_score),
+    "label": (wire.LabelRequest, _read_label),
+    "gradient": (wire.GradientRequest, _read_gradient),
+}
+
+
+def _reason_and_hint(error: grpc.RpcError) -> tuple[str, float | None]:
+    trailers: dict[str, Any] = dict(error.trailing_metadata() or ())  # type: ignore[arg-type]
+    info, hint = error_details_pb2.ErrorInfo(), error_details_pb2.RetryInfo()
+    for detail in status_pb2.Status.FromString(trailers.get(calls.STATUS_TRAILER, b"")).details:
+        detail.Unpack(info if detail.Is(info.DESCRIPTOR) else hint)
+    hinted = hint.HasField("retry_delay")
+    return info.reason, hint.retry_delay.ToMilliseconds() / 1000 if hinted else None

@@ -1,0 +1,45 @@
+"""Deciding whom to flag, without knowing who is a member."""
+
+import math
+from typing import Literal
+
+import numpy as np
+
+from leakgauge.common.quantities import percent
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.settings import Settings
+
+
+class Threshold(Settings):
+    source: Literal["references", "non-members", "given"] | None = None
+    value: float | None = None
+    sample: int = 0  # the non-member scores that set it
+    reason: str | None = None  # why there is no value
+
+    def flags(self, scores: Array) -> Array | None:
+        """A given threshold includes itself, as in IMIA's Algorithm 1.
+
+        One that was set from scores does not, so that ties cannot inflate the rate.
+        """
+        if self.value is None:
+            return None
+        return scores >= self.value if self.source == "given" else scores > self.value
+
+
+def scores_needed(fpr: float) -> int:
+    return math.ceil(1 / fpr - 1 - 1e-9)
+
+
+def from_non_members(
+    scores: Array, fpr: float, source: Literal["references", "non-members"], remedy: str
+) -> Threshold:
+    """The quantile that a further non-member exceeds with a chance of at most `fpr`."""
+    above = math.floor(fpr * (len(scores) + 1) + 1e-9)
+    if above < 1:
+        reason = (
+            f"a false-positive rate of {percent(fpr)} takes {scores_needed(fpr):,} scores of "
+            f"non-members, and there are {len(scores):,}. Raise {remedy}"
+        )
+        return Threshold(sample=len(scores), reason=reason)
+    value = np.partition(scores, -above)[-above]
+    return Threshold(source=source, value=float(value), sample=len(scores))

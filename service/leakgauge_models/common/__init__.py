@@ -1,0 +1,1 @@
+"""Errors, settings, files, seeds and the console: what every other package uses."""

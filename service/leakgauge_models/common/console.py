@@ -1,0 +1,71 @@
+"""What the two command lines share: progress bars and the way that they fail."""
+
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from datetime import timedelta
+
+import typer
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common.printable import printable
+
+Advance = Callable[[float], None]
+
+
+def new_app(summary: str) -> typer.Typer:
+    return typer.Typer(
+        help=summary,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+
+
+def run_app(app: typer.Typer) -> None:
+    # Unwind on SIGTERM as on Ctrl-C, so that child processes are stopped.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app()
+    except (LeakgaugeError, OSError) as error:
+        sys.exit(printable(f"Error: {error}"))
+
+
+def say(message: str, shown: bool = True) -> None:
+    if shown:
+        print(printable(message), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def progress_bar(title: str, total: float, shown: bool) -> Iterator[Advance]:
+    """A bar with an ETA on a terminal; elsewhere a line every 15 seconds."""
+    console = Console(stderr=True)
+    drawn = shown and console.is_terminal
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+    eta_column = TextColumn("ETA {task.fields[eta]}")
+    bar = Progress(*columns, eta_column, console=console, transient=True)
+    task = bar.add_task(title, total=total, eta="unknown")
+    done = first_step = began = next_line = 0.0
+
+    def advance(amount: float) -> None:
+        nonlocal done, first_step, began, next_line
+        done, now = done + amount, time.monotonic()
+        # Timed from the first step, which also paid for starting up.
+        if not first_step:
+            first_step, began, next_line = amount, now, now + 3
+        if now - began < 1 or done == first_step:
+            return
+        eta = timedelta(seconds=round((total - done) * (now - began) / (done - first_step)))
+        bar.update(task, completed=done, eta=eta)
+        if shown and not drawn and now > next_line:
+            next_line = now + 15
+            say(f"{title}: {done / total:.0%}, ETA {eta}")
+
+    with bar if drawn else nullcontext():
+        yield advance

@@ -1,0 +1,38 @@
+"""Class labels as text, so that they match however they were saved."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from leakgauge_models.common.arrays import Array
+
+_WHOLE = re.compile(r"([+-]?\d{1,18})(?:[.,]0{1,2})?")
+_TRUTHS = {"true": "1", "false": "0"}
+
+
+def label_text(value: Any) -> str:
+    """1, 1.0, "1.0" and True are all "1"."""
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, int | float) and value % 1 == 0:
+        return str(int(value))
+    text = (value.decode() if isinstance(value, bytes) else str(value)).strip()
+    whole = _WHOLE.fullmatch(text)
+    return str(int(whole[1])) if whole else _TRUTHS.get(text.lower(), text)
+
+
+def all_whole(classes: Iterable[str]) -> bool:
+    return all(_WHOLE.fullmatch(name) for name in classes)
+
+
+def in_order(classes: Iterable[str]) -> tuple[str, ...]:
+    """Distinct, and sorted as scikit-learn sorts them."""
+    distinct = set(classes)
+    return tuple(sorted(distinct, key=int if all_whole(distinct) else str))
+
+
+def as_values(classes: Sequence[str]) -> Array:
+    """Labels as a user's code expects them: integers if all are whole, else strings."""
+    return np.array([*map(int, classes)]) if all_whole(classes) else np.array(classes, object)

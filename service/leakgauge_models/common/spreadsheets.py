@@ -1,0 +1,43 @@
+"""CSV in which a user's text stays text when a spreadsheet or a terminal shows it."""
+
+import csv
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TextIO
+
+from leakgauge_models.common.printable import CONTROLS
+from leakgauge_models.common.storage import replacing
+
+# Leading apostrophes are matched too, so that escaping can always be undone.
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_SPELT_OUT = "'\\"
+_NEEDS_SPELLING = re.compile(rf"[{CONTROLS}]|^'+\\")
+_SPECIAL = re.compile(rf"[{CONTROLS}\\]")
+_ESCAPE = re.compile(r"\\(\\|x[0-9a-f]{2}|u[0-9a-f]{4})")
+
+
+def as_text(cell: str) -> str:
+    """A formula gets a leading '. So do control characters, with a backslash, and as escapes."""
+    if _NEEDS_SPELLING.search(cell):
+        return _SPELT_OUT + _SPECIAL.sub(lambda found: ascii(found[0])[1:-1], cell)
+    return f"'{cell}" if _FORMULA.match(cell) else cell
+
+
+def from_text(cell: str) -> str:
+    if cell.startswith(_SPELT_OUT):
+        meant = _ESCAPE.sub(lambda found: found[0].encode().decode("unicode_escape"), cell[2:])
+        return meant if as_text(meant) == cell else cell
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def print_csv(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow(header)
+    for row in rows:
+        writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in row)
+
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    with replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        print_csv(file, header, rows)

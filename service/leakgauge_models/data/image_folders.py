@@ -1,0 +1,127 @@
+"""An image folder: CLASS/image, or SPLIT/CLASS/image."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.console import say
+from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.data.dataset import MOST_BYTES, Dataset
+from leakgauge_models.data.from_arrays import from_arrays
+
+_SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
+_SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
+_SYSTEM_FOLDERS = {"__MACOSX", "__pycache__"}
+Parts = tuple[str, ...]
+
+
+def load_folder(folder: Path, side: int | None = None) -> Dataset:
+    """Ids are relative paths. With `side`, every image is resized to side×side.
+
+    As in torchvision's ImageFolder, links are followed and EXIF rotation is not applied.
+    """
+    found = sorted(_files(folder, (), frozenset()))
+    files = [parts for parts in found if _is_image(parts)]
+    if not files:
+        raise LeakgaugeError(
+            f"{folder} holds no images ({', '.join(sorted(_SUFFIXES))}). "
+            "Lay them out as CLASS/image.png."
+        )
+    if loose := [parts[0] for parts in files if len(parts) == 1]:
+        raise LeakgaugeError(f"{folder / loose[0]} is in no class's folder. Move it to one.")
+    by_split = all(len(parts) > 2 and parts[0].lower() in _SPLITS for parts in files)
+    labels = np.array([parts[1 if by_split else 0] for parts in files])
+    pixels, rotated = _read_images([folder.joinpath(*parts) for parts in files], side)
+    ids = np.array(["/".join(parts) for parts in files])
+    notes = [f"In {folder.resolve().name}, {note}" for note in _notes(found, rotated)]
+    for note in notes:
+        say(note)
+    return replace(from_arrays(pixels, labels, ids, channels_first=False), notes=tuple(notes))
+
+
+def _files(root: Path, parts: Parts, above: frozenset[Path]) -> Iterator[Parts]:
+    """A link to a folder that holds it would never end, so it counts as a file."""
+    path = root.joinpath(*parts)
+    if not path.is_dir() or path.resolve() in above:
+        yield parts
+        return
+    for entry in path.iterdir():
+        yield from _files(root, (*parts, entry.name), above | {path.resolve()})
+
+
+def _is_hidden(parts: Parts) -> bool:
+    return any(part.startswith(".") or part in _SYSTEM_FOLDERS for part in parts)
+
+
+def _is_image(parts: Parts) -> bool:
+    return not _is_hidden(parts) and Path(parts[-1]).suffix.lower() in _SUFFIXES
+
+
+def _notes(found: list[Parts], rotated: int) -> Iterator[str]:
+    """They count files, and name none: an audit's page repeats them."""
+    skipped = Counter(
+        "hidden" if _is_hidden(parts) else Path(parts[-1]).suffix.lower()[:8] or "with no extension"
+        for parts in found
+        if not _is_image(parts)
+    )
+    if skipped:
+        kinds = ", ".join(f"{count:,} {kind}" for kind, count in skipped.most_common(6))
+        yield (
+            f"{skipped.total():,} of {len(found):,} files were skipped ({kinds}). "
+            f"Only {', '.join(sorted(_SUFFIXES))} are read."
+        )
+    if rotated:
+        yield (
+            f"{rotated:,} images have an EXIF rotation. It is not applied, as in torchvision. "
+            "If training applied it, save the images upright."
+        )
+
+
+def resized(images: Iterable[Array], side: int) -> Array:
+    """uint8 images, each H×W×C, as [N, side, side, C]."""
+    return np.stack([np.asarray(_square(Image.fromarray(image), side)) for image in images])
+
+
+def _square(image: Image.Image, side: int) -> Image.Image:
+    return image.resize((side, side), Image.Resampling.BILINEAR)
+
+
+def _read_images(paths: list[Path], side: int | None) -> tuple[Array, int]:
+    """Their pixels, and how many ask to be rotated."""
+    first, _ = _read_image(paths[0], side)
+    size = first.shape[:2]
+    if len(paths) * size[0] * size[1] * 3 > MOST_BYTES:
+        raise LeakgaugeError(
+            f"These images unpack to more than the limit of {MOST_BYTES >> 30} GiB. "
+            "Resize them on loading, as in FOLDER@32."
+        )
+    pixels = np.empty((len(paths), *size, 3), np.uint8)
+    any_colour, rotated = False, 0
+    for row, path in enumerate(paths):
+        image, is_rotated = _read_image(path, side)
+        rotated += is_rotated
+        if image.shape[:2] != size:
+            raise LeakgaugeError(
+                f"{path} is {image.shape[1]}×{image.shape[0]} and {paths[0]} is "
+                f"{size[1]}×{size[0]}. Resize them on loading, as in FOLDER@32."
+            )
+        pixels[row] = image
+        any_colour |= image.shape[2] == 3
+    return pixels if any_colour else pixels[..., :1], rotated
+
+
+def _read_image(path: Path, side: int | None) -> tuple[Array, bool]:
+    try:
+        with Image.open(path) as file:
+            if file.mode.startswith(("I", "F")):
+                raise LeakgaugeError(f"{path} has more than 8 bits a channel. Use an .npz file.")
+            image = file.convert("L" if file.mode in ("1", "L", "LA") else "RGB")
+            is_rotated = file.getexif().get(ExifTags.Base.Orientation, 1) not in (0, 1)
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise LeakgaugeError(f"{path} is not a readable image: {error}.") from None
+    return np.atleast_3d(np.asarray(_square(image, side) if side else image)), is_rotated

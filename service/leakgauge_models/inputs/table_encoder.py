@@ -1,0 +1,54 @@
+"""Cells to plain numbers, for a network: one-hot text, and missing numbers filled and marked."""
+
+from collections import Counter
+
+import numpy as np
+
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.settings import Settings
+from leakgauge_models.inputs import cells
+
+_MOST_LEVELS = 64
+
+
+class _Column(Settings):
+    levels: tuple[str, ...] | None = None  # the commonest texts; None for numbers
+    # Large values, such as timestamps, would lose their differences in float32 if not centred.
+    median: float = 0.0
+
+
+class TableEncoder(Settings):
+    columns: tuple[_Column, ...]
+
+    @classmethod
+    def fitted(cls, rows: Array) -> "TableEncoder":
+        def column(values: Array, is_text: bool) -> _Column:
+            if is_text:
+                common = Counter(text or "" for text in values).most_common(_MOST_LEVELS)
+                return _Column(levels=tuple(text for text, _ in common))
+            present = [value for value in values if value == value]
+            return _Column(median=np.median(present) if present else 0.0)
+
+        return cls(columns=tuple(map(column, rows.T, cells.text_columns(rows))))
+
+    @property
+    def dtypes(self) -> tuple[str, ...]:
+        return tuple("float64" if each.levels is None else "str" for each in self.columns)
+
+    @property
+    def width(self) -> int:
+        return len(self.columns) + sum(len(each.levels or "?") for each in self.columns)
+
+    def __call__(self, rows: Array) -> Array:
+        """[rows, width] as float32. Feature j is column j's number, or 0 where it is text."""
+        values = cells.numbers(rows) - [each.median for each in self.columns]
+        values[:, [each.levels is not None for each in self.columns]] = np.nan
+        marks = []
+        for number, column in enumerate(self.columns):
+            if column.levels is None:
+                marks.append(np.isnan(values[:, number, None]))
+            else:
+                place = {text: index for index, text in enumerate(column.levels)}
+                found = np.array([place.get(text or "", -1) for text in rows[:, number]], int)
+                marks.append(found[:, None] == np.arange(len(place)))
+        return np.concatenate([np.nan_to_num(values), *marks], axis=1, dtype=np.float32)

@@ -1,0 +1,1 @@
+"""The built-in torch networks, and their files."""

@@ -1,0 +1,153 @@
+"""A torch network as a Classifier, and its file."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.storage import digest, read_arrays, write_arrays
+from leakgauge_models.data import Dataset
+from leakgauge_models.inputs import cells
+from leakgauge_models.inputs.spec import Gradients, ModelSpec
+from leakgauge_models.inputs.table_encoder import TableEncoder
+from leakgauge_models.networks.architectures import ARCHITECTURES
+from leakgauge_proto.calls import ENDPOINTS
+
+_WEIGHTS = "weights."
+_VALUES_A_PASS = 2**19  # bounds the memory of activations, however large a request is
+
+
+class Standardised(nn.Module):
+    """Normalisation is part of the model, so that inputs travel as they are."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, body: nn.Module, shape: tuple[int, ...], convolutional: bool) -> None:
+        super().__init__()
+        per_channel = (shape[0], *[1] * (len(shape) - 1))
+        self.register_buffer("mean", torch.zeros(per_channel))
+        self.register_buffer("deviation", torch.ones(per_channel))
+        self.layout = torch.channels_last if convolutional else torch.contiguous_format
+        self.body = body.to(memory_format=self.layout)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        logits: Tensor = self.body(self.standardise(inputs))
+        return logits
+
+    def standardise(self, inputs: Tensor) -> Tensor:
+        standard = (inputs - self.mean).div_(self.deviation)
+        return standard.contiguous(memory_format=self.layout)
+
+
+class Network:
+    endpoints: tuple[str, ...] = ENDPOINTS
+
+    def __init__(
+        self, arch: str, spec: ModelSpec, torch_seed: int = 0, encoder: TableEncoder | None = None
+    ) -> None:
+        self.arch, self.encoder = arch, encoder
+        self.spec = spec.changed(dtypes=encoder.dtypes) if encoder else spec
+        shape = (encoder.width,) if encoder else spec.shape
+        self.convolutional = arch != "mlp"
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(torch_seed)
+            body = ARCHITECTURES[arch](shape, len(spec.classes))
+        self.module = Standardised(body, shape, self.convolutional).eval()
+        self.device = torch.device("cpu")
+        self.rows_a_pass = max(1, _VALUES_A_PASS // int(np.prod(shape)))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        described = self.spec.model_dump(exclude_none=True)
+        described |= self.encoder.model_dump() if self.encoder else {}
+        return digest(self.arch, described, *self._weights().values())
+
+    def accelerate(self) -> "Network":
+        """Moves to a GPU where there is one."""
+        if torch.cuda.is_available():
+            # TF32 would round away the tiny steps that searches take.
+            torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+            self.device = torch.device("cuda")
+            self.module.to(self.device)
+        return self
+
+    def encoded(self, inputs: Array) -> Array:
+        return self.encoder(inputs) if self.encoder else inputs
+
+    def logits(self, inputs: Array) -> Array:
+        with torch.inference_mode(), threads_for(self):
+            parts = [self.module(part.float()) for part in self._parts(self.encoded(inputs))]
+            logits: Array = (torch.cat(parts) if parts[1:] else parts[0]).numpy(force=True)
+        return logits
+
+    def logits_of(self, data: Dataset) -> Array:
+        return np.concatenate([self.logits(batch) for batch in data.batches()])
+
+    def gradients(self, inputs: Array, labels: Array, of_confidence: bool) -> Gradients:
+        batches = zip(self._parts(self.encoded(inputs)), self._parts(labels), strict=True)
+        with threads_for(self):
+            parts = [differentiate(self.module, *batch, of_confidence) for batch in batches]
+        logits, loss, gradient = map(np.concatenate, zip(*parts, strict=True))
+        if self.encoder:
+            gradient = gradient[:, : inputs.shape[1]] * np.isfinite(cells.numbers(inputs))
+        return Gradients(logits, loss, gradient)
+
+    def save(self, path: Path, extras: Mapping[str, Array] = {}, **metadata: str) -> None:
+        weights = {_WEIGHTS + name: array for name, array in self._weights().items()}
+        spec = self.spec.model_dump_json(exclude_none=True)
+        metadata |= {"encoder": self.encoder.model_dump_json()} if self.encoder else {}
+        write_arrays(path, {**weights, **extras}, arch=self.arch, spec=spec, **metadata)
+
+    @classmethod
+    def load(cls, path: Path) -> "Network":
+        weights, metadata = read_arrays(path, _WEIGHTS)
+        spec, stored = ModelSpec.model_validate_json(metadata["spec"]), metadata.get("encoder")
+        encoder = TableEncoder.model_validate_json(stored) if stored else None
+        network = cls(metadata["arch"], spec, encoder=encoder)
+        network.module.load_state_dict({name: torch.tensor(w) for name, w in weights.items()})
+        return network.accelerate()
+
+    def _weights(self) -> dict[str, Array]:
+        return {name: weight.cpu().numpy() for name, weight in self.module.state_dict().items()}
+
+    def _parts(self, rows: Array) -> list[Tensor]:
+        starts = range(0, max(1, len(rows)), self.rows_a_pass)
+        parts = (torch.from_numpy(rows[at : at + self.rows_a_pass].copy()) for at in starts)
+        return [part.to(self.device) for part in parts]
+
+
+@contextmanager
+def threads_for(network: Network) -> Iterator[None]:
+    """The MLP's steps are too short to share: on busy cores, two threads are ten times slower."""
+    before = torch.get_num_threads()
+    if network.convolutional or before == 1:
+        yield
+        return
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def differentiate(
+    logits_of: Callable[[Tensor], Tensor], inputs: Tensor, labels: Tensor, of_confidence: bool
+) -> tuple[Array, Array, Array]:
+    """Logits, loss, and the input gradient of the loss or of −φ."""
+    logits = logits_of(inputs.requires_grad_())
+    confidence = scaled_confidence(logits, labels.long())
+    loss = nn.functional.softplus(-confidence)
+    (gradient,) = torch.autograd.grad((-confidence if of_confidence else loss).sum(), inputs)
+    return logits.numpy(force=True), loss.numpy(force=True), gradient.numpy(force=True)
+
+
+def scaled_confidence(logits: Tensor, labels: Tensor) -> Tensor:
+    """φ = u_y − logsumexp of the other logits. [rows, classes] to [rows]."""
+    others = logits.scatter(1, labels[:, None], -torch.inf)
+    return logits.gather(1, labels[:, None])[:, 0] - others.logsumexp(dim=1)

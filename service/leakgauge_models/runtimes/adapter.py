@@ -1,0 +1,195 @@
+"""A runtime as a Classifier: one layout in, and logits out."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.errors import LeakgaugeError, describe
+from leakgauge_models.common.seeds import stream
+from leakgauge_models.common.storage import digest
+from leakgauge_models.data import Dataset
+from leakgauge_models.data.type_choice import choose_type, model_types
+from leakgauge_models.inputs import cells
+from leakgauge_models.inputs.column_types import TEXT, ColumnType
+from leakgauge_models.inputs.spec import Gradients, ModelSpec
+from leakgauge_models.runtimes.base import Columns, ModelFailed, Port, Remark, Runtime, as_matrix
+from leakgauge_models.runtimes.layout import Layout, travelling_shape
+from leakgauge_models.runtimes.options import ModelOptions
+from leakgauge_models.runtimes.outputs import kind_of, to_logits, usual_classes
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Names = tuple[str, ...] | None
+_PROBE_ROWS, _VALUES_A_PASS = 32, 2**19
+
+
+class OwnModel:
+    """`sample` fills in what the model does not say. Without `probe`, the model is not run yet."""
+
+    def __init__(
+        self, runtime: Runtime, options: ModelOptions, sample: Dataset | None, probe: bool = True
+    ) -> None:
+        self.runtime, self.kind = runtime, options.outputs or runtime.outputs
+        port = runtime.tensor
+        if options.shape:
+            port = Port("", port.dtype if port else np.dtype(np.float32), (-1, *options.shape))
+        shape, names = _input_of(runtime.columns, port, options, sample)
+        self.column_types = _column_types(runtime, names, sample) if names else None
+        self.layout = Layout.between(shape, port, options)
+        first = runtime.inputs[0].shape[:1] if runtime.inputs else ()
+        self._fixed_rows = first[0] if first and first[0] > 0 else None
+        self.rows_a_pass = (
+            self._fixed_rows or options.batch or _VALUES_A_PASS // int(np.prod(shape)) + 1
+        )
+        self._kind_checked = False
+        unstated: dict[str, Any] = {} if len(shape) == 3 else {"low": (), "high": ()}
+        self.spec = ModelSpec(shape=shape, classes=(), columns=names, **unstated)
+        self.example = _example(self.spec, runtime, sample)
+        # Made-up numbers would not do for a column of text or of categories.
+        probe = probe and (sample is not None or not runtime.columns or not runtime.classes)
+        raw = self._raw(self.example) if probe else None
+        width = runtime.width if raw is None or self.kind == "labels" else raw.shape[1]
+        labels = sample.classes if sample else ()
+        classes = options.classes or runtime.classes or usual_classes(width, labels)
+        if len(set(classes)) < max(2, len(classes)):
+            raise LeakgaugeError("A model has two or more classes, each with a name of its own.")
+        self.spec = self.spec.changed(classes=classes, dtypes=self._published_dtypes())
+        answers = None if raw is None else to_logits(raw, self.kind or "logits", classes).round(3)
+        self.fingerprint = digest(
+            runtime.fingerprint, options.of_pixels().model_dump(), classes, answers
+        )
+        self.endpoints: tuple[str, ...] = (
+            ("label",) if self.kind == "labels" else ("score", "label")
+        )
+        if runtime.differentiable and self.kind != "labels":
+            with suppress(ModelFailed):
+                self.gradients(self.example[:2], np.zeros(len(self.example[:2]), int), True)
+                self.endpoints += ("gradient",)
+
+    def logits(self, inputs: Array) -> Array:
+        raw = self._raw(inputs)
+        return to_logits(raw, self.kind or "logits", self.spec.classes)
+
+    def gradients(self, inputs: Array, labels: Array, of_confidence: bool) -> Gradients:
+        def run(part: Array, wanted: Array) -> tuple[Array, ...]:
+            runtime: Any = self.runtime
+            return tuple(runtime.gradients(part, wanted, of_confidence, self.kind))
+
+        with _explained():
+            native = self.layout.to_native(as_matrix(inputs, self.column_types))
+            logits, loss, gradient = self._in_passes(run, native, labels)
+        return Gradients(logits, loss, self.layout.gradient_from_native(gradient))
+
+    def native(self, inputs: Array) -> tuple[Array, Columns]:
+        return inputs if self.column_types else self.layout.to_native(inputs), self.column_types
+
+    def logits_of_frame(self, frame: "DataFrame") -> Array:
+        """The model called directly on a table with its columns, which no code of ours has read."""
+
+        def run(rows: Array) -> tuple[Array]:
+            return (self.runtime.predict_frame(frame.iloc[rows]).reshape(len(rows), -1),)
+
+        with _explained():
+            (raw,) = self._in_passes(run, np.arange(len(frame)))
+        return to_logits(raw, self.kind or "logits", self.spec.classes)
+
+    def remarks(self, members: Array) -> list[Remark]:
+        """These checks call more of a model than an audit needs, so their failure stops nothing."""
+        try:
+            return self.runtime.remarks(*self.native(members))
+        except Exception as error:
+            return [Remark(f"Some checks of the model failed to run: {type(error).__name__}.")]
+
+    def _published_dtypes(self) -> tuple[str, ...] | None:
+        """An upstream is sent cells as they come, so a file's types do not show what it takes."""
+        if not self.column_types or self.runtime.is_remote:
+            return None
+        types = self.column_types.values()
+        return tuple("" if t is None else "str" if t.long_integers else t.dtype for t in types)
+
+    def _raw(self, inputs: Array) -> Array:
+        """[rows, width]. The first batch settles what kind of output it is."""
+
+        def run(part: Array) -> tuple[Array]:
+            output = self.runtime.predict(part, self.column_types)
+            if output.shape[:1] != (len(part),):
+                raise ModelFailed(f"The model gave shape {output.shape} for {len(part)} rows.")
+            return (output.reshape(len(part), -1),)
+
+        with _explained():
+            (raw,) = self._in_passes(run, self.native(inputs)[0])
+            if not self._kind_checked:
+                self.kind, self._kind_checked = kind_of(raw, self.kind), True
+        return raw
+
+    def _in_passes(self, run: Callable[..., tuple[Array, ...]], *arrays: Array) -> list[Array]:
+        """A model made for one batch size gets that size, filled with copies of the last row."""
+        count, parts = len(arrays[0]), []
+        for start in range(0, count, self.rows_a_pass):
+            rows = np.arange(
+                start, start + (self._fixed_rows or min(self.rows_a_pass, count - start))
+            )
+            parts.append(run(*(array[rows.clip(max=count - 1)] for array in arrays)))
+        return [np.concatenate(column)[:count] for column in zip(*parts, strict=True)]
+
+
+def _input_of(
+    columns: Names, port: Port | None, options: ModelOptions, sample: Dataset | None
+) -> tuple[tuple[int, ...], Names]:
+    if columns:
+        return (len(columns),), columns
+    if sample is not None:
+        return sample.x.shape[1:], sample.columns
+    if (shape := travelling_shape(port.shape[1:] if port else (), options.channels_last)) is None:
+        raise LeakgaugeError(
+            "The model does not say what it takes. Give its data with --members, or the shape "
+            "of one row, as in --model-option shape=3,32,32."
+        )
+    return shape, None
+
+
+def _column_types(runtime: Runtime, names: tuple[str, ...], sample: Dataset | None) -> Columns:
+    stored: list[ColumnType | None] = [None] * len(names)
+    wanted, cells_of = runtime.wanted, None
+    if sample is not None and sample.columns:
+        sample = sample.shaped_for(
+            ModelSpec(shape=(len(names),), classes=(), columns=names), "The model"
+        )
+        stored, cells_of = [*sample.column_types.values()], sample.x.T.__getitem__
+    known = model_types(wanted, names, stored, cells_of)
+    text = {*wanted.text, *wanted.categories}
+    types = {}
+    for name, of_file, of_model in zip(names, stored, known, strict=True):
+        if name in text and of_model is None and (of_file is None or of_file.kind != TEXT):
+            of_model = ColumnType(dtype="str")
+        types[name] = choose_type(of_file, of_model)
+    return types
+
+
+def _example(spec: ModelSpec, runtime: Runtime, sample: Dataset | None) -> Array:
+    if sample is not None:
+        spread = sample.take(slice(None, None, len(sample) // _PROBE_ROWS + 1))
+        return spread.shaped_for(spec, "The model").inputs()
+    made_up = stream(0, "probe").random((_PROBE_ROWS, *spec.shape), np.float32)
+    if not spec.is_image:
+        # Wide, so that a lone logit shows itself by leaving [0, 1].
+        made_up = (made_up - 0.5) * np.geomspace(1, 100, _PROBE_ROWS, dtype=np.float32)[:, None]
+    if spec.columns is None:
+        return made_up
+    columns = zip(spec.columns, made_up.T, strict=True)
+    text = runtime.wanted.text
+    return cells.from_columns([[""] * _PROBE_ROWS if n in text else c for n, c in columns])
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except ModelFailed:
+        raise
+    except Exception as error:
+        raise ModelFailed(f"The model failed: {describe(error)}") from None

@@ -1,0 +1,83 @@
+"""A model that stays in its owner's process, and is called from the service's.
+
+Nothing of it is exported or copied, so whatever runs for her can be served.
+"""
+
+import os
+import secrets
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing import AuthenticationError
+from multiprocessing.connection import Client, Connection, Listener
+from typing import Any
+
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.errors import describe
+from leakgauge_models.data.table_options import Wanted
+from leakgauge_models.runtimes.base import Columns, ModelFailed, Runtime
+
+SOURCE = f"{__name__}:BorrowedRuntime"  # the service's MODEL
+_ADDRESS, _KEY = "LEAKGAUGE_LENDER", "LEAKGAUGE_LENDER_KEY"
+_DESCRIPTION = ("fingerprint", "inputs", "columns", "classes", "outputs", "width", "differentiable")
+
+
+@contextmanager
+def lending(runtime: Runtime) -> Iterator[dict[str, str]]:
+    """Answers one service's calls, on a private local socket. Yields that service's environment."""
+    key = secrets.token_hex(32)
+    with Listener(authkey=key.encode()) as listener:
+        accepted = threading.Event()
+
+        def serve() -> None:
+            with suppress(EOFError, OSError, AuthenticationError), listener.accept() as connection:
+                accepted.set()
+                _answer(connection, runtime)
+
+        (thread := threading.Thread(target=serve, daemon=True)).start()
+        try:
+            yield {_ADDRESS: str(listener.address), _KEY: key}
+        finally:
+            if thread.is_alive() and not accepted.is_set():
+                Client(listener.address).close()  # closing a listener does not end its accept()
+            thread.join()
+
+
+def _answer(connection: "Connection[Any, Any]", runtime: Runtime) -> None:
+    connection.send(({name: getattr(runtime, name) for name in _DESCRIPTION}, runtime.wanted))
+    while True:
+        method, arguments = connection.recv()
+        try:
+            connection.send((None, getattr(runtime, method)(*arguments)))
+        except ModelFailed as error:
+            connection.send((type(error), (str(error), error.public)))
+        except Exception as error:
+            connection.send((ModelFailed, (f"The model failed: {describe(error)}",)))
+
+
+class BorrowedRuntime(Runtime):
+    def __init__(self) -> None:
+        self._connection = Client(os.environ[_ADDRESS], authkey=os.environ[_KEY].encode())
+        self._lock = threading.Lock()
+        description, self._wanted = self._connection.recv()
+        vars(self).update(description)
+
+    @property
+    def wanted(self) -> Wanted:
+        wanted: Wanted = self._wanted
+        return wanted
+
+    def predict(self, inputs: Array, columns: Columns) -> Array:
+        outputs: Array = self._call("predict", inputs, columns)
+        return outputs
+
+    def gradients(self, *arguments: Any) -> Any:
+        return self._call("gradients", *arguments)
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        with self._lock:
+            self._connection.send((method, arguments))
+            failure, result = self._connection.recv()
+        if failure is not None:
+            raise failure(*result)
+        return result

@@ -1,0 +1,149 @@
+"""An estimator trained again on other records, in the way that it was trained."""
+
+import copy
+import io
+from contextlib import redirect_stdout
+from typing import Any
+
+import numpy as np
+
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.runtimes.estimators.fitted_columns import first_steps, is_lightgbm
+
+_SEEDS = {"random_state", "seed", "random_seed"}
+
+
+def fit_clone(original: Any, x: Any, labels: Array, seed: int) -> Any:
+    """Every part is trained on `x`, also one that was frozen or prefit."""
+    clone = unfitted(original)
+    changes: dict[str, Any] = {}
+    for key, value in clone.get_params().items():
+        name = key.rpartition("__")[2]
+        if name in _SEEDS:
+            changes[key] = seed
+        elif name == "n_jobs":
+            changes[key] = 1  # references already train side by side
+        elif name == "memory":
+            changes[key] = None  # or they would fill the owner's cache
+        elif name == "verbose" and isinstance(value, int) and value > 0:
+            changes[key] = type(value)(0)  # LightGBM refuses False, and is quietest at -1
+    with redirect_stdout(io.StringIO()):
+        fitted = clone.set_params(**changes).fit(x, labels, **_fit_arguments(original))
+    return _calibrated_as(original, fitted)
+
+
+def unfitted(original: Any) -> Any:
+    """A clone that holds nothing learned from the owner's records."""
+    from sklearn.base import clone
+
+    made = _thawed(clone(_without_calibration(original)))
+    for template, fitted in zip(_leading(made), first_steps(original), strict=False):
+        _keep_selected_columns(template, fitted)
+    return made
+
+
+def has_fitted_parts(original: Any) -> bool:
+    """Whether scikit-learn's own clone would keep some part as it was trained."""
+    values = [original, *original.get_params().values()]
+    return any(_is_frozen(value) or _is_prefit(value) for value in values)
+
+
+def keeps_calibration(original: Any) -> bool:
+    """Whether its clones get its own calibration curve."""
+    return _without_calibration(original) is not original
+
+
+def _is_frozen(part: Any) -> bool:
+    return type(part).__name__ == "FrozenEstimator"
+
+
+def _is_prefit(part: Any) -> bool:
+    return str(getattr(part, "cv", None)) == "prefit" or getattr(part, "prefit", None) is True
+
+
+def _thawed(part: Any) -> Any:
+    """`part` is a clone, and is changed in place."""
+    from sklearn.base import clone
+
+    if _is_frozen(part):
+        return _thawed(clone(part.estimator))
+    if type(part) in (list, tuple):
+        return type(part)(map(_thawed, part))
+    if not hasattr(part, "get_params") or isinstance(part, type):
+        return part
+    parameters = part.get_params(deep=False)
+    changes = {
+        name: _thawed(value)
+        for name, value in parameters.items()
+        if type(value) in (list, tuple) or hasattr(value, "get_params")
+    }
+    if parameters.get("prefit") is True:
+        changes["prefit"] = False
+    # Stored splits are row numbers in the owner's own training set.
+    folds = parameters.get("cv")
+    if str(folds) == "prefit" or isinstance(folds, list) or hasattr(folds, "test_fold"):
+        changes["cv"] = None
+        changes |= {"refit": True} if parameters.get("refit") is False else {}
+    return part.set_params(**changes)
+
+
+def _leading(template: Any) -> list[Any]:
+    while hasattr(template, "steps"):
+        template = template.steps[0][1]
+    return [template]
+
+
+def _keep_selected_columns(template: Any, fitted: Any) -> None:
+    """A selector by dtype would pick other columns from a CSV file, which has no categories."""
+    if hasattr(template, "transformers") and hasattr(fitted, "transformers_"):
+        picked = {name: columns for name, _, columns in fitted.transformers_}
+        template.transformers = [
+            (name, step, picked[name] if callable(columns) else columns)
+            for name, step, columns in template.transformers
+        ]
+
+
+def _fit_arguments(original: Any) -> dict[str, Any]:
+    """LightGBM is told of categorical columns when it is fitted, and not among its parameters."""
+    if hasattr(original, "steps"):
+        name, last = original.steps[-1]
+        # Earlier steps may make other columns of other records.
+        alone = [*first_steps(original)] == [last]
+        return {f"{name}__{key}": value for key, value in _fit_arguments(last).items() if alone}
+    places = original.booster_.params.get("categorical_column") if is_lightgbm(original) else None
+    return {"categorical_feature": places} if places else {}
+
+
+def _calibrates_fitted_model(part: Any) -> bool:
+    calibrates = type(part).__name__ == "CalibratedClassifierCV"
+    single = calibrates and len(getattr(part, "calibrated_classifiers_", ())) == 1
+    return single and (_is_frozen(part.estimator) or _is_prefit(part))
+
+
+def _without_calibration(original: Any) -> Any:
+    if _calibrates_fitted_model(original):
+        return original.estimator
+    if hasattr(original, "steps") and _calibrates_fitted_model(last := original.steps[-1][1]):
+        bare = copy.copy(original)
+        bare.steps = [*original.steps[:-1], (original.steps[-1][0], last.estimator)]
+        return bare
+    return original
+
+
+def _calibrated_as(original: Any, fitted: Any) -> Any:
+    """Puts the owner's calibration curve on a clone of the model beneath it.
+
+    Which records she calibrated on is not known. A curve fitted on others could put the
+    references' scores on another scale than hers.
+    """
+    if hasattr(original, "steps") and _calibrates_fitted_model(last := original.steps[-1][1]):
+        fitted.steps[-1] = fitted.steps[-1][0], _calibrated_as(last, fitted.steps[-1][1])
+        return fitted
+    if not _calibrates_fitted_model(original) or not np.array_equal(
+        fitted.classes_, original.classes_
+    ):
+        return fitted
+    calibrated, curve = copy.copy(original), copy.copy(original.calibrated_classifiers_[0])
+    calibrated.estimator = curve.estimator = fitted
+    calibrated.calibrated_classifiers_ = [curve]
+    return calibrated

@@ -1,0 +1,143 @@
+"""What a fitted estimator remembers of its input columns."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.data.table_options import Wanted
+from leakgauge_models.inputs.column_types import EXACT_INTEGERS, NUMBER, ColumnType
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+class FittedColumns:
+    def __init__(self, estimator: Any) -> None:
+        readers = [*first_steps(estimator)]
+        names = _names(estimator, readers)
+        encoded = [each for step in readers for each in _encoded(step, names or ())]
+        self._met = {name: met for name, met, _ in encoded}
+        # The categories that `wanted` lists, as their encoders hold them.
+        self.listed = [met for _, met, _ in encoded if _type_of(met).kind != NUMBER]
+        types, categories = {}, defaultdict[str, set[str]](set)
+        for name, met, _ in encoded:
+            if (known := _type_of(met)).kind != NUMBER:
+                categories[name].update(map(str, _present(met)))
+            if known.dtype != "object" or known.missing_is_none:
+                types[name] = known
+        self.wanted = Wanted(
+            columns=names,
+            categories={name: cells for name, cells in categories.items() if cells},
+            learned=[name for name, _, is_learned in encoded if is_learned],
+            types=types | _native_categories(readers, names or ()),
+            **_lightgbm_categories(readers, names or ()),
+        )
+
+    def as_met(self, frame: "DataFrame") -> "DataFrame":
+        """An encoder that met Python objects compares objects: True, or an Interval, not text."""
+        for name, met in self._met.items():
+            others = {str(value): value for value in _present(met) if not isinstance(value, str)}
+            if met.dtype.kind != "O" or not others:
+                continue
+            if frame[name].dtype.kind in "biuf":
+                frame[name] = frame[name].astype(object)
+            elif name not in self.wanted.types or self.wanted.types[name].dtype == "object":
+                frame[name] = frame[name].astype(object).map(lambda c, to=others: to.get(c, c))
+        return frame
+
+
+def first_steps(step: Any) -> Iterator[Any]:
+    """The fitted estimators that are given the model's own input columns."""
+    if type(step).__name__ == "FrozenEstimator":
+        inner = [step.estimator]
+    elif hasattr(step, "best_estimator_"):
+        inner = [step.best_estimator_]
+    elif hasattr(step, "steps"):
+        parts = (part for _, part in step.steps if part not in (None, "passthrough"))
+        inner = [part for part in parts if type(part).__name__ != "SimpleImputer"][:1]
+    elif hasattr(step, "calibrated_classifiers_"):
+        inner = [each.estimator for each in step.calibrated_classifiers_]
+    elif hasattr(step, "named_estimators_") or type(step).__name__.startswith("OneVsRest"):
+        inner = step.estimators_
+    elif hasattr(step, "transformer_list"):
+        inner = [part for _, part in step.transformer_list]
+    elif "Threshold" in type(step).__name__ and hasattr(step, "estimator_"):
+        inner = [step.estimator_]
+    else:
+        yield step
+        return
+    for each in inner:
+        yield from first_steps(each)
+
+
+def is_lightgbm(step: Any) -> bool:
+    return hasattr(getattr(step, "booster_", None), "pandas_categorical")
+
+
+def _names(estimator: Any, readers: Sequence[Any]) -> tuple[str, ...] | None:
+    names = tuple(map(str, getattr(estimator, "feature_names_in_", ())))
+    # Some releases of LightGBM make up names for a bare array.
+    made_up = any(map(is_lightgbm, readers)) and all(re.fullmatch(r"Column_\d+", n) for n in names)
+    return None if made_up else names or None
+
+
+def _encoded(step: Any, names: Sequence[str]) -> Iterator[tuple[str, Array, bool]]:
+    """Each input column that reaches a fitted encoder unchanged.
+
+    With the encoder's categories, and whether it learned them from its training set.
+    """
+    if not names:
+        return
+    if hasattr(step, "transformers_"):
+        for _, part, chosen in step.transformers_:
+            if isinstance(chosen, list | tuple | np.ndarray) or hasattr(chosen, "tolist"):
+                by_name = all(isinstance(each, str) for each in chosen)
+                own = [*map(str, chosen if by_name else np.array(names)[chosen])]
+                yield from (met for inner in first_steps(part) for met in _encoded(inner, own))
+    elif len(getattr(step, "categories_", ())) == len(names):
+        is_learned = isinstance(getattr(step, "categories", None), str)
+        yield from ((n, met, is_learned) for n, met in zip(names, step.categories_, strict=True))
+
+
+def _present(met: Array) -> Any:
+    import pandas as pd
+
+    return pd.Series(met, dtype=met.dtype).dropna()
+
+
+def _type_of(met: Array) -> ColumnType:
+    import pandas as pd
+
+    found = ColumnType.of(pd.Series(met, dtype=met.dtype))
+    if "int" in found.dtype and np.abs(_present(met).astype(float)).max() >= EXACT_INTEGERS:
+        return found.changed(long_integers=True)
+    return found
+
+
+def _as_category(levels: Any) -> ColumnType:
+    import pandas as pd
+
+    return ColumnType.of(pd.Series([], dtype=pd.CategoricalDtype(levels)))
+
+
+def _native_categories(readers: Sequence[Any], names: Sequence[str]) -> dict[str, ColumnType]:
+    """HistGradientBoostingClassifier picks its categorical columns by their pandas type."""
+    return {
+        name: _as_category(_present(met))
+        for step in readers
+        if str(getattr(step, "categorical_features", None)) == "from_dtype"
+        for name, met, _ in _encoded(getattr(step, "_preprocessor", None), names)
+    }
+
+
+def _lightgbm_categories(readers: Sequence[Any], names: Sequence[str]) -> dict[str, Any]:
+    for booster in (step.booster_ for step in readers if names and is_lightgbm(step)):
+        return {
+            "unnamed_categories": [*map(_as_category, booster.pandas_categorical or ())],
+            "categorical": [names[place] for place in booster.params.get("categorical_column", ())],
+        }
+    return {}

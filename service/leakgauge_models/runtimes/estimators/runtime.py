@@ -1,0 +1,133 @@
+"""A scikit-learn estimator or Pipeline."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.errors import LeakgaugeError, describe
+from leakgauge_models.common.labels import label_text
+from leakgauge_models.data.table_options import Wanted
+from leakgauge_models.inputs import cells
+from leakgauge_models.runtimes.base import (
+    MANY_UNKNOWN,
+    Columns,
+    InputsRefused,
+    Port,
+    Remark,
+    Runtime,
+)
+from leakgauge_models.runtimes.estimators.fitted_columns import FittedColumns
+from leakgauge_models.runtimes.estimators.inner_encoders import count_unknown
+from leakgauge_models.runtimes.options import OutputKind
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_METHODS: dict[OutputKind, str] = {
+    "probabilities": "predict_proba",
+    "logits": "decision_function",
+    "labels": "predict",
+}
+_TYPES_HINT = (
+    "If it was trained on digits as text, name those columns with --text. If on dates or "
+    "categories, give Parquet files, which keep types."
+)
+
+
+class EstimatorRuntime(Runtime):
+    def __init__(self, estimator: Any, outputs: OutputKind | None = None) -> None:
+        _require_classifier(estimator)
+        self.estimator = estimator
+        offered = [kind for kind, method in _METHODS.items() if hasattr(estimator, method)]
+        self.outputs = outputs if outputs in offered else offered[0]
+        self._scorer = _scoring_each_class(estimator) if self.outputs == "logits" else estimator
+        self._fitted = FittedColumns(estimator)
+        self.columns = self._fitted.wanted.columns
+        if not self.columns and hasattr(estimator, "n_features_in_"):
+            self.inputs = [Port("input", np.dtype(np.float64), (-1, estimator.n_features_in_))]
+        if hasattr(estimator, "classes_"):
+            self.classes = tuple(map(label_text, estimator.classes_))
+
+    @property
+    def wanted(self) -> Wanted:
+        return self._fitted.wanted
+
+    def predict(self, inputs: Array, columns: Columns) -> Array:
+        try:
+            return self._call(self.own_inputs(inputs, columns))
+        except (ValueError, TypeError, AttributeError, OverflowError) as error:
+            may_be_types = cells.are_cells(inputs) and type(error).__name__ != "NotFittedError"
+            said = f"The model failed: {describe(error)} {_TYPES_HINT * may_be_types}"
+            raise InputsRefused(said.strip(), "the model cannot take these inputs") from None
+
+    def predict_frame(self, frame: "DataFrame") -> Array:
+        return self._call(frame if self.columns else frame.to_numpy())
+
+    def remarks(self, members: Array, columns: Columns) -> list[Remark]:
+        given = self.own_inputs(members, columns)
+        return [*self._on_encoders(given), *self._on_decisions(given)]
+
+    def _on_encoders(self, given: Any) -> Iterator[Remark]:
+        for column, count in count_unknown(self.estimator, given, self._fitted.listed):
+            if count >= MANY_UNKNOWN * len(given):
+                yield Remark(
+                    f"For {count:,} of {len(given):,} members, an encoder inside the model gets "
+                    f"a value that it never met, in its column {column}. Either they were not in "
+                    "its training set, or training read the column another way. Give Parquet "
+                    "files, which keep types, or name a column of digits with --text.",
+                    is_doubt=True,
+                )
+
+    def _on_decisions(self, given: Any) -> Iterator[Remark]:
+        if self.outputs == "labels" or not self.classes:
+            return
+        scores, predicted = self._call(given), np.ravel(self.estimator.predict(given))
+        highest = (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
+        count = (np.asarray(self.estimator.classes_)[highest] != predicted).sum()
+        if count > len(given) / 100:
+            yield Remark(
+                f"For {count:,} of {len(given):,} members, the model's predict() is not its "
+                "highest score. Accuracy and labels here go by the highest score."
+            )
+
+    def own_inputs(self, inputs: Array, columns: Columns) -> Any:
+        """A DataFrame or a matrix, as it was fitted on."""
+        if not cells.are_cells(inputs):
+            return inputs.reshape(len(inputs), -1)
+        frame = cells.to_frame(inputs, columns or [*map(str, range(inputs.shape[1]))])
+        return self._fitted.as_met(frame) if self.columns else frame.to_numpy()
+
+    def _call(self, given: Any) -> Array:
+        return np.asarray(getattr(self._scorer, _METHODS[self.outputs or "labels"])(given))
+
+
+def _scoring_each_class(estimator: Any) -> Any:
+    """An SVC may score each pair of classes. With three classes, that looks like three scores."""
+    if getattr(_last_step(estimator), "decision_function_shape", None) == "ovo":
+        estimator = copy.deepcopy(estimator)
+        _last_step(estimator).decision_function_shape = "ovr"
+    return estimator
+
+
+def _last_step(step: Any) -> Any:
+    if type(step).__name__ == "FrozenEstimator":
+        return _last_step(step.estimator)
+    if hasattr(step, "best_estimator_"):
+        return _last_step(step.best_estimator_)
+    return _last_step(step.steps[-1][1]) if hasattr(step, "steps") else step
+
+
+def _require_classifier(estimator: Any) -> None:
+    from sklearn.base import is_regressor
+
+    # An estimator that does not derive from scikit-learn's classes has no tags to ask.
+    with suppress(AttributeError):
+        if is_regressor(estimator):
+            last = _last_step(estimator)
+            raise LeakgaugeError(
+                f"{type(last).__name__} is a regressor. leakgauge takes classifiers only."
+            )

@@ -1,0 +1,96 @@
+"""A skops file, loaded with scikit-learn's own types and those that the user trusts."""
+
+import re
+import zipfile
+from collections.abc import Collection, Iterator
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.errors import LeakgaugeError, some_of
+from leakgauge_models.runtimes.base import optional_module
+
+_MOST_BYTES = 8 * 2**30
+# Other functions of scikit-learn download, unpickle or run things, and a file could call them.
+_SCORING = re.compile(r"sklearn\.(feature_selection|metrics\._(classification|ranking))\.")
+
+
+def load_skops(path: Path, trusted: Collection[str]) -> Any:
+    skops = optional_module("skops.io", "skops")
+    with zipfile.ZipFile(path) as archive:
+        if sum(entry.file_size for entry in archive.infolist()) > _MOST_BYTES:
+            raise LeakgaugeError(f"{path} unpacks to more than {_MOST_BYTES >> 30} GiB.")
+    unusual = skops.get_untrusted_types(file=path)
+    if foreign := [name for name in unusual if name not in trusted and not is_built_in(name)]:
+        raise LeakgaugeError(
+            f"{path} holds types that are not scikit-learn's own: {some_of(foreign, 8)}. "
+            "If you trust them, name each with --trust."
+        )
+    model = skops.load(path, trusted=unusual)
+    if not all(_sound(part, features) for part, features in _parts(model, None, set())):
+        raise LeakgaugeError(f"{path} holds a tree whose indices point outside it. It is damaged.")
+    return model
+
+
+def is_built_in(name: str) -> bool:
+    module, _, member = name.rpartition(".")
+    if name == "numpy.dtype":
+        return True
+    if not module.startswith("sklearn.") or re.search("test|externals|datasets|_build", module):
+        return False
+    try:
+        found = getattr(import_module(module), member)
+    except (ImportError, AttributeError):
+        return False
+    # What a module merely imports, such as os.system, is not its own.
+    own = getattr(found, "__module__", None) == module
+    return own and (isinstance(found, type) or bool(_SCORING.match(name)))
+
+
+def _parts(whole: Any, features: float | None, seen: set[Any]) -> Iterator[tuple[Any, float]]:
+    """Every object inside, with the number of features that its estimator will be given."""
+    if isinstance(whole, str | bytes | int | float | type) or (id(whole), features) in seen:
+        return
+    seen.add((id(whole), features))
+    attributes = getattr(whole, "__dict__", {})
+    own = attributes.get("n_features_in_", features)
+    if attributes.get("_preprocessor") is None and hasattr(whole, "tree_") and features:
+        # A forest hands its trees its own inputs, unchecked.
+        own = min(own or 0, features)
+    yield whole, own or 0
+    inner: Any = attributes.values()
+    if isinstance(whole, dict):
+        inner = whole.values()
+    elif isinstance(whole, np.ndarray):
+        inner = whole.flat if whole.dtype.kind == "O" else ()
+    elif isinstance(whole, list | tuple | set | frozenset):
+        inner = whole
+    for part in inner:
+        yield from _parts(part, own, seen)
+
+
+def _sound(part: Any, features: float) -> bool:
+    """scikit-learn follows a tree's indices without checking them."""
+    kind = type(part).__name__ if type(part).__module__.startswith("sklearn.") else ""
+    if kind == "Tree":
+        if part.node_count > part.capacity:
+            return False
+        splits = part.children_left != -1
+        return _within(splits, part.children_left, part.children_right, part.feature, features)
+    if kind == "TreePredictor":
+        nodes = part.nodes
+        splits = nodes["is_leaf"] == 0
+        sets = nodes["bitset_idx"][splits & (nodes["is_categorical"] != 0)]
+        within = _within(splits, nodes["left"], nodes["right"], nodes["feature_idx"], features)
+        return within and bool((sets < len(part.raw_left_cat_bitsets)).all())
+    return True
+
+
+def _within(splits: Array, left: Array, right: Array, feature: Array, features: float) -> bool:
+    """Children come after their parent, so that no walk can loop."""
+    place = np.arange(len(splits))
+    sound = (np.minimum(left, right) > place) & (np.maximum(left, right) < len(splits))
+    return len(splits) > 0 and bool((sound & (feature >= 0) & (feature < features))[splits].all())

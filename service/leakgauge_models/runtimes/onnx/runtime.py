@@ -1,0 +1,82 @@
+"""An ONNX file, run by onnxruntime."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.labels import label_text
+from leakgauge_models.data.table_options import Wanted
+from leakgauge_models.runtimes.base import Columns, Port, Runtime, optional_module
+from leakgauge_models.runtimes.onnx.categories import categories_of
+from leakgauge_models.runtimes.options import ModelOptions
+
+_DTYPES = {"float": "float32", "double": "float64", "string": "object"}
+_FATAL_ONLY, _FOREST = 4, "TreeEnsembleClassifier"
+
+
+class OnnxRuntime(Runtime):
+    def __init__(self, path: Path, options: ModelOptions) -> None:
+        onnxruntime = optional_module("onnxruntime", "onnx")
+        settings = onnxruntime.SessionOptions()
+        settings.log_severity_level = _FATAL_ONLY
+        # Threads that spin between requests starve a client on the same cores.
+        settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        self._session = onnxruntime.InferenceSession(path, settings, ["CPUExecutionProvider"])
+        self.outputs = options.outputs
+        inputs, outputs = self._session.get_inputs(), self._session.get_outputs()
+        self._output = self.take_ports(
+            [*map(_port, inputs)], [*map(_port, outputs)], options.output
+        )
+        self._trees = _trees_that_vote(path)
+        text = super().wanted.text
+        self._categories = categories_of(_graph(path), text) if text else {}
+
+    @property
+    def wanted(self) -> Wanted:
+        return super().wanted.changed(categories=self._categories)
+
+    def predict(self, inputs: Array, columns: Columns) -> Array:
+        (output,) = self._session.run([self._output], self.feeds(inputs, columns))
+        if isinstance(output, list):
+            # Converted scikit-learn models give each row as a map from label to probability.
+            self.classes = tuple(map(label_text, output[0]))
+            output = [[*row.values()] for row in output]
+        output = np.asarray(output)
+        return (
+            _whole_votes(output, self._trees)
+            if self._trees and output.dtype.kind == "f"
+            else output
+        )
+
+
+def _graph(path: Path) -> Any:
+    return optional_module("onnx", "onnx").load_from_string(path.read_bytes()).graph
+
+
+def _trees_that_vote(path: Path) -> int | None:
+    """The number of trees, where the graph is a forest whose votes are its output."""
+    if _FOREST.encode() not in path.read_bytes():
+        return None
+    found = [node for node in _graph(path).node if node.op_type == _FOREST]
+    if len(found) != 1:
+        return None
+    attributes = {attribute.name: attribute for attribute in found[0].attribute}
+    if "post_transform" in attributes and attributes["post_transform"].s != b"NONE":
+        return None
+    return len(set(attributes["nodes_treeids"].ints))
+
+
+def _whole_votes(shares: Array, trees: int) -> Array:
+    """Undoes the rounding of a float32 sum, which would break ties and make 1e-6 of a 0."""
+    exact = np.rint(shares.astype(np.float64) * trees) / trees
+    return np.where(np.abs(shares - exact) <= trees * np.finfo(np.float32).eps / 4, exact, shares)
+
+
+def _port(node: Any) -> Port:
+    if not node.type.startswith("tensor("):
+        return Port(node.name, np.dtype(np.float32), (-1, -1))
+    element = node.type.removeprefix("tensor(").removesuffix(")")
+    shape = tuple(size if isinstance(size, int) else -1 for size in node.shape)
+    return Port(node.name, np.dtype(_DTYPES.get(element, element)), shape)

@@ -1,0 +1,1 @@
+"""torch modules, and their .pt2 files."""

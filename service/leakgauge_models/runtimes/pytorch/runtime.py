@@ -1,0 +1,101 @@
+"""A torch module, run on the device that it is on."""
+
+from collections.abc import Iterator, Mapping
+from itertools import chain
+
+import torch
+from torch import Tensor, nn
+
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.errors import some_of
+from leakgauge_models.common.storage import digest
+from leakgauge_models.networks.network import differentiate
+from leakgauge_models.runtimes.base import Columns, ModelFailed, Port, Remark, Runtime, as_matrix
+from leakgauge_models.runtimes.options import OutputKind
+
+_LEAST_PROBABILITY = 1e-37
+
+
+class TorchRuntime(Runtime):
+    def __init__(
+        self,
+        module: nn.Module,
+        output: str | None,
+        port: Port | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        self.module, self._output, self.inputs = module, output, [port] if port else []
+        floats = (each.dtype for each in module.parameters() if each.is_floating_point())
+        self.dtype = dtype or next(floats, torch.float32)
+        devices = (each.device for each in chain(module.parameters(), module.buffers()))
+        self.device = next(devices, torch.device("cpu"))
+        self.differentiable = self.dtype.is_floating_point
+        self.fingerprint = digest(*_weights(module))
+        # A module does not say that it takes indices. The first batch settles it.
+        lookups = (isinstance(each, nn.Embedding | nn.EmbeddingBag) for each in module.modules())
+        self._may_take_integers = dtype is None and any(lookups)
+        self._rivals: list[str] = []  # outputs of one shape, where none was named
+
+    def predict(self, inputs: Array, columns: Columns) -> Array:
+        batch = torch.tensor(as_matrix(inputs, columns), device=self.device)
+        with torch.no_grad():
+            try:
+                output = self._forward(batch)
+            except (RuntimeError, IndexError):
+                if not self._may_take_integers or not batch.equal(batch.round()):
+                    raise
+                self.dtype, self.differentiable = torch.int64, False
+                output = self._forward(batch)
+            finally:
+                self._may_take_integers = False
+        return (output.float() if output.dtype == torch.bfloat16 else output).numpy(force=True)
+
+    def remarks(self, members: Array, columns: Columns) -> list[Remark]:
+        if len(self._rivals) < 2:
+            return []
+        text = (
+            f"The model's outputs {some_of(self._rivals, 8)} could each be its scores, and the "
+            "first was read. Name the right one: --model-option output=NAME."
+        )
+        return [Remark(text, is_doubt=True)]
+
+    def gradients(
+        self, inputs: Array, labels: Array, of_confidence: bool, kind: OutputKind | None
+    ) -> tuple[Array, Array, Array]:
+        def logits_of(batch: Tensor) -> Tensor:
+            output = self._forward(batch).float().reshape(len(batch), -1)
+            if kind == "probabilities":
+                both = torch.cat([1 - output, output], 1) if output.shape[1] == 1 else output
+                return both.clamp(min=_LEAST_PROBABILITY).log()
+            return torch.cat([0 * output, output], 1) if output.shape[1] == 1 else output
+
+        batch, wanted = (torch.tensor(each, device=self.device) for each in (inputs, labels))
+        # The caller may be inside no_grad or inference_mode.
+        with torch.inference_mode(False), torch.enable_grad():
+            return differentiate(logits_of, batch.clone(), wanted.clone(), of_confidence)
+
+    def _forward(self, batch: Tensor) -> Tensor:
+        output = self.module((batch if self.differentiable else batch.round()).to(self.dtype))
+        if isinstance(output, tuple | list):
+            first = -len(output) if (self._output or "").startswith("-") else 0
+            output = {str(place): each for place, each in enumerate(output, start=first)}
+        if not isinstance(output, Mapping):
+            return output  # type: ignore[no-any-return]
+        name = self._output or ("logits" if "logits" in output else next(iter(output)))
+        if name not in output:
+            raise ModelFailed(
+                f"The model has no output {name!r}. Its outputs are {some_of(output, 8)}."
+            )
+        chosen: Tensor = output[name]
+        if self._output is None and name != "logits":
+            self._rivals = [
+                key for key, each in output.items() if getattr(each, "shape", None) == chosen.shape
+            ]
+        return chosen
+
+
+def _weights(module: nn.Module) -> Iterator[Array]:
+    for each in module.state_dict().values():
+        if isinstance(each, Tensor) and not nn.parameter.is_lazy(each):
+            plain = each.dequantize() if each.is_quantized else each.to_dense()
+            yield plain.detach().cpu().real.double().numpy()

@@ -1,0 +1,106 @@
+"""One training loop for targets, references and distilled students."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.data import Dataset
+from leakgauge_models.inputs.spec import ModelSpec
+from leakgauge_models.inputs.table_encoder import TableEncoder
+from leakgauge_models.networks.network import Network, threads_for
+from leakgauge_models.training.augment import augment
+from leakgauge_models.training.recipe import Recipe
+from leakgauge_models.training.steps import autograd_step, learning_rates, mlp_adam_step
+
+# Gives the logits of the network, as it stands, for stored inputs (pixels may be uint8).
+Snapshot = Callable[[Array], Array]
+
+
+def train(
+    recipe: Recipe,
+    spec: ModelSpec,
+    data: Dataset,
+    random: np.random.Generator,
+    after_epoch: Callable[[Snapshot], None] = lambda _: None,
+    soft_labels: Array | None = None,
+) -> Network:
+    """Fit a new network to `data`'s labels, or to `soft_labels` [rows, classes] instead."""
+    encoder = TableEncoder.fitted(data.x) if data.columns else None
+    network = Network(recipe.arch, spec, int(random.integers(2**62)), encoder)
+    own_rows, data = data.x, replace(data, x=network.encoded(data.x), columns=None, types=None)
+    shuffler = torch.Generator().manual_seed(int(random.integers(2**62)))
+    for buffer, value in zip(("mean", "deviation"), data.statistics(), strict=True):
+        network.module.get_buffer(buffer).view(-1).copy_(torch.tensor(value))
+    module, device = network.accelerate().module, network.device
+    wanted = torch.tensor(data.y if soft_labels is None else soft_labels, device=device)
+    # Even batches, so that none is a single row, which batch normalisation cannot take.
+    batches = max(1, min(math.ceil(len(data) / recipe.batch_size), len(data) // 2))
+    rates = learning_rates(recipe, steps=recipe.epochs * batches)
+    mixed = _has_bfloat16(device)
+
+    def prepared(stored: Array) -> Tensor:
+        batch = torch.tensor(stored, device=device)
+        standard = module.standardise(batch / 255 if batch.dtype == torch.uint8 else batch)
+        return standard.bfloat16() if mixed else standard
+
+    def forward(batch: Tensor) -> Tensor:
+        with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
+            logits: Tensor = module.body(batch)
+        return logits.float()
+
+    def parts(stored: Array) -> Iterator[Tensor]:
+        size = network.rows_a_pass
+        return (prepared(stored[start : start + size]) for start in range(0, len(stored), size))
+
+    def snapshot(stored: Array) -> Array:
+        own = stored is own_rows
+        ready = inputs.split(network.rows_a_pass) if own else parts(network.encoded(stored))
+        with torch.no_grad(), threads_for(network):
+            return torch.cat([forward(part) for part in ready]).cpu().numpy()
+
+    by_hand = (recipe.arch, recipe.optimiser) == ("mlp", "adam") and soft_labels is None
+    step = mlp_adam_step(recipe, module) if by_hand else autograd_step(recipe, module, forward)
+    # The data lives on the device, standardised once.
+    inputs = torch.cat(list(parts(data.x)))
+    for _ in range(recipe.epochs):
+        module.train()
+        with _denormals_flushed(), threads_for(network):
+            for rows in torch.randperm(len(data), generator=shuffler).tensor_split(batches):
+                batch = augment(_rows_of(inputs, rows.to(device)), recipe, shuffler)
+                step(batch.contiguous(memory_format=module.layout), wanted[rows], next(rates))
+        if not all(weight.sum().isfinite() for weight in module.parameters()):
+            raise LeakgaugeError("Training diverged. Lower the recipe's learning_rate.")
+        module.eval()
+        after_epoch(snapshot)
+    return network
+
+
+def _rows_of(inputs: Tensor, rows: Tensor) -> Tensor:
+    """index_select copies whole rows at once, but only from a contiguous tensor."""
+    if inputs.is_contiguous():
+        return inputs.index_select(0, rows)
+    return inputs.permute(0, 2, 3, 1).index_select(0, rows).permute(0, 3, 1, 2)
+
+
+def _has_bfloat16(device: torch.device) -> bool:
+    """Only where the hardware has it: emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+@contextmanager
+def _denormals_flushed() -> Iterator[None]:
+    """Gradients of memorised records underflow, and a CPU is very slow with denormal numbers."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)

@@ -1,0 +1,73 @@
+"""How a model is trained, apart from its seed and its training set."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator
+
+from leakgauge_models.common.errors import LeakgaugeError, choose
+from leakgauge_models.common.settings import AnyCase, Manifest
+
+
+class Recipe(Manifest):
+    arch: Annotated[str, AnyCase]
+    epochs: int = Field(ge=1, le=10_000)
+    batch_size: int = Field(default=128, ge=2)
+    optimiser: Annotated[Literal["adam", "sgd"], AnyCase] = "adam"
+    learning_rate: float = Field(default=0.003, gt=0)
+    momentum: float = Field(default=0.9, ge=0, lt=1)
+    schedule: Annotated[Literal["one-cycle", "cosine", "constant"], AnyCase] = "one-cycle"
+    weight_decay: float = Field(default=0.0, ge=0)
+    flip: bool = False
+    shift: int = Field(default=0, ge=0, le=64)
+    cutout: int = Field(default=0, ge=0)
+
+    @field_validator("arch")
+    @classmethod
+    def _known(cls, arch: str) -> str:
+        if arch not in _STANDARD:
+            raise ValueError(f"choose from {', '.join(_STANDARD)}")
+        return arch
+
+
+_DEEP: dict[str, Any] = {
+    "epochs": 100,
+    "optimiser": "sgd",
+    "learning_rate": 0.1,
+    "schedule": "cosine",
+    "weight_decay": 5e-4,
+    "flip": True,
+    "shift": 4,
+}
+_STANDARD: dict[str, dict[str, Any]] = {
+    "mlp": {"epochs": 60},
+    "cnn": {"epochs": 20, "optimiser": "sgd", "learning_rate": 0.1, "weight_decay": 5e-3},
+    "resnet18": _DEEP,
+    "resnet50": _DEEP,
+    "vgg16": {**_DEEP, "learning_rate": 0.05},
+    "vgg19": {**_DEEP, "learning_rate": 0.05},
+    "wrn28-2": _DEEP,
+    "resnext29": _DEEP,
+    "densenet121": _DEEP,
+}
+_WELL_GENERALISED: dict[str, dict[str, Any]] = {
+    **{arch: {**base, "weight_decay": 5e-3, "cutout": 16} for arch, base in _STANDARD.items()},
+    "mlp": {**_STANDARD["mlp"], "weight_decay": 0.1, "flip": True, "shift": 1},
+    "cnn": {**_STANDARD["cnn"], "weight_decay": 2e-3, "flip": True, "shift": 4, "cutout": 8},
+}
+PRESETS = {"standard": _STANDARD, "well-generalised": _WELL_GENERALISED}
+
+
+def resolve_recipe(
+    arch: str | None = None,
+    recipe: Path | str | None = None,
+    preset: str | None = None,
+    epochs: int | None = None,
+) -> Recipe:
+    """The recipe that a user means by --arch, --preset, --recipe and --epochs."""
+    if recipe is not None and arch is None and preset is None:
+        return Recipe.read(Path(recipe)).changed(epochs=epochs)
+    if arch is None or recipe is not None:
+        raise LeakgaugeError("Give either --arch NAME (and perhaps --preset), or --recipe FILE.")
+    values = choose("architecture", arch, choose("preset", preset or "standard", PRESETS))
+    return Recipe(arch=arch, **values).changed(epochs=epochs)

@@ -1,0 +1,76 @@
+"""One step of training, and the learning rate of each."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor, nn
+
+from leakgauge_models.training.recipe import Recipe
+
+Step = Callable[[Tensor, Tensor, float], None]  # a batch, its labels and a learning rate
+_ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
+
+
+def learning_rates(recipe: Recipe, steps: int) -> Iterator[float]:
+    """Those of torch's schedulers, which cannot be had without an optimiser."""
+
+    def along_cosine(start: float, end: float, share: float) -> float:
+        return end + (start - end) / 2 * (math.cos(math.pi * share) + 1)
+
+    peak, turn = recipe.learning_rate, 0.3 * steps - 1
+    for step in range(steps):
+        if recipe.schedule != "one-cycle":
+            yield along_cosine(peak, 0, step / steps) if recipe.schedule == "cosine" else peak
+        elif step <= turn:
+            yield along_cosine(peak / 25, peak, step / turn)
+        else:
+            yield along_cosine(peak, peak / 25 / 1e4, (step - turn) / (steps - 1 - turn))
+
+
+def autograd_step(recipe: Recipe, body: nn.Module, forward: Callable[[Tensor], Tensor]) -> Step:
+    weights, momentum, decay = body.parameters(), recipe.momentum, recipe.weight_decay
+    optimiser = (
+        torch.optim.AdamW(weights, weight_decay=decay, fused=True)
+        if recipe.optimiser == "adam"
+        else torch.optim.SGD(weights, momentum=momentum, weight_decay=decay, nesterov=momentum > 0)
+    )
+
+    def step(batch: Tensor, labels: Tensor, rate: float) -> None:
+        optimiser.zero_grad()
+        nn.functional.cross_entropy(forward(batch), labels).backward()
+        optimiser.param_groups[0]["lr"] = rate
+        optimiser.step()
+
+    return step
+
+
+def mlp_adam_step(recipe: Recipe, mlp: nn.Module) -> Step:
+    """The kernels that `autograd_step` runs, and so its results, in half the time.
+
+    The MLP's steps are so short that autograd and the optimiser's own work outweigh them.
+    """
+    weights = [weight.detach() for weight in mlp.parameters()]
+    gradients, means, squares = ([torch.zeros_like(w) for w in weights] for _ in range(3))
+    count = torch.zeros((), device=weights[0].device)
+    state = weights, gradients, means, squares, weights[:0], [count] * len(weights)
+
+    def step(batch: Tensor, labels: Tensor, rate: float) -> None:
+        for gradient, value in zip(gradients, _mlp_gradients(weights, batch, labels), strict=True):
+            gradient.copy_(value)
+        count.add_(1)
+        torch._fused_adamw_(*state, lr=rate, weight_decay=recipe.weight_decay, **_ADAM)  # type: ignore[call-overload]
+
+    return step
+
+
+def _mlp_gradients(weights: list[Tensor], batch: Tensor, labels: Tensor) -> tuple[Tensor, ...]:
+    """Of the mean cross-entropy, in the batch's precision."""
+    w1, b1, w2, b2 = (weight.to(batch.dtype) for weight in weights)
+    inputs = batch.flatten(1)
+    hidden = nn.functional.linear(inputs, w1, b1).relu_()
+    logs = nn.functional.linear(hidden, w2, b2).float().log_softmax(1)
+    by_logs = torch.zeros_like(logs).scatter_(1, labels[:, None], -1 / len(labels))
+    by_logits = torch._log_softmax_backward_data(by_logs, logs, 1, logs.dtype).to(batch.dtype)
+    by_hidden = torch.ops.aten.threshold_backward.default(by_logits @ w2, hidden, 0)
+    return by_hidden.T @ inputs, by_hidden.sum(0), by_logits.T @ hidden, by_logits.sum(0)

@@ -1,0 +1,34 @@
+"""What a TARGET folder says of itself."""
+
+from pathlib import Path
+
+from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common.settings import Manifest
+
+MANIFEST_FILE, MODEL_FILE, MEMBERS_FILE = "target.json", "model.safetensors", "members.npz"
+RECIPE_FILE, TRUTH_FILE = "recipe.json", "membership.csv"
+TARGET_FILES = (MANIFEST_FILE, MODEL_FILE, MEMBERS_FILE, RECIPE_FILE, TRUTH_FILE)
+
+
+class TargetManifest(Manifest):
+    made_from: str
+    data_fingerprint: str
+    model_fingerprint: str
+    seed: int
+    members: int
+    non_members: int
+    member_accuracy: float
+    non_member_accuracy: float | None
+
+    def __str__(self) -> str:
+        said = f"{self.member_accuracy:.1%} accurate on its {self.members:,} members"
+        if self.non_member_accuracy is None:
+            return said
+        return f"{said}, {self.non_member_accuracy:.1%} on {self.non_members:,} non-members"
+
+
+def model_file(folder: Path) -> Path:
+    if not (folder / MANIFEST_FILE).is_file():
+        raise LeakgaugeError(f"{folder} is not a target. Make one with `leakgauge-service train`.")
+    TargetManifest.read(folder / MANIFEST_FILE)
+    return folder / MODEL_FILE

@@ -1,0 +1,98 @@
+"""What both gRPC fronts do with a call: read its bytes, and turn a refusal into a status."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
+from typing import Any, NoReturn
+
+import grpc
+from google.protobuf.message import DecodeError
+from google.rpc import error_details_pb2, status_pb2
+
+from leakgauge_models.runtimes.upstream import DEADLINE_SECONDS, seconds_left
+from leakgauge_proto import calls
+from leakgauge_service.frontends.keyless_calls import OpenCalls
+from leakgauge_service.refusals import Outcome, Refusal
+
+_STATUS = {
+    Outcome.UNAUTHENTICATED: grpc.StatusCode.UNAUTHENTICATED,
+    Outcome.FORBIDDEN: grpc.StatusCode.PERMISSION_DENIED,
+    Outcome.CLOSED: grpc.StatusCode.UNIMPLEMENTED,
+    Outcome.INVALID: grpc.StatusCode.INVALID_ARGUMENT,
+    Outcome.UNREADABLE: grpc.StatusCode.INVALID_ARGUMENT,
+    Outcome.NO_SUCH_MODEL: grpc.StatusCode.NOT_FOUND,
+    Outcome.TOO_LARGE: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    Outcome.RATE_LIMITED: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    Outcome.OVER_RATE: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    Outcome.QUOTA_SPENT: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    Outcome.TOO_MANY_CALLS: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    Outcome.LIMITS_AWAY: grpc.StatusCode.UNAVAILABLE,
+    Outcome.OTHER_MODEL: grpc.StatusCode.FAILED_PRECONDITION,
+    Outcome.MODEL_FAILED: grpc.StatusCode.INTERNAL,
+    Outcome.UPSTREAM_AWAY: grpc.StatusCode.UNAVAILABLE,
+    Outcome.UPSTREAM_SLOW: grpc.StatusCode.DEADLINE_EXCEEDED,
+    Outcome.LOG_FAILED: grpc.StatusCode.UNAVAILABLE,
+}
+Body = Iterator[bytes]
+Headers = Mapping[str, str]
+Method = Callable[[Body, Headers], Any]
+
+
+def service_handler(
+    service: str, methods: Mapping[str, Method], keyless: Mapping[str, OpenCalls] = {}
+) -> grpc.GenericRpcHandler:
+    """Handlers take a stream of raw bytes, which on the wire is the same as a unary call.
+
+    A unary handler never runs for an oversized or undecodable message, so it could not log one.
+    `keyless` has the methods that anyone may call, each with the limit that it counts against.
+    """
+
+    def handler(method: Method, limit: OpenCalls | None) -> "grpc.RpcMethodHandler[bytes, bytes]":
+        def handle(body: Body, context: grpc.ServicerContext) -> bytes:
+            sent = context.invocation_metadata()
+            deadline = seconds_left.set(lambda: min(context.time_remaining(), DEADLINE_SECONDS))
+            try:
+                with limit.holding(context) if limit else nullcontext():
+                    reply = method(body, {key: text for key, text in sent if isinstance(text, str)})
+            except Refusal as refusal:
+                _abort(context, refusal)
+            finally:
+                seconds_left.reset(deadline)  # or the call is a cycle, and outlives its reply
+            return bytes(reply.SerializeToString())
+
+        return grpc.stream_unary_rpc_method_handler(handle)
+
+    handlers = {name: handler(method, keyless.get(name)) for name, method in methods.items()}
+    return grpc.method_handlers_generic_handler(service, handlers)
+
+
+def receive(body: Body, request_type: Any, max_bytes: int) -> Any:
+    try:
+        message = next(body)
+    except (StopIteration, grpc.RpcError):
+        raise Refusal(Outcome.UNREADABLE, "no whole message arrived") from None
+    if len(message) > max_bytes:
+        raise Refusal(
+            Outcome.TOO_LARGE, f"a request may have {max_bytes} bytes, not {len(message)}"
+        )
+    try:
+        return request_type.FromString(message)
+    except DecodeError:
+        raise Refusal(Outcome.INVALID, f"the message is not a {request_type.__name__}") from None
+
+
+def _abort(context: grpc.ServicerContext, refusal: Refusal) -> NoReturn:
+    code = _STATUS[refusal.outcome]
+    status = status_pb2.Status(code=code.value[0], message=str(refusal))
+    reason = error_details_pb2.ErrorInfo(reason=refusal.outcome.upper(), domain="leakgauge")
+    status.details.add().Pack(reason)
+    trailers: list[tuple[str, str | bytes]] = []
+    if refusal.retry_seconds is not None:
+        milliseconds = math.ceil(refusal.retry_seconds * 1000)
+        hint = error_details_pb2.RetryInfo()
+        hint.retry_delay.FromMilliseconds(milliseconds)
+        status.details.add().Pack(hint)
+        trailers.append((calls.PUSHBACK_TRAILER, str(milliseconds)))
+    # Set together and followed by abort(): abort_with_status() would drop the pushback.
+    context.set_trailing_metadata((*trailers, (calls.STATUS_TRAILER, status.SerializeToString())))
+    context.abort(code, str(refusal))

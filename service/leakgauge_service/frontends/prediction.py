@@ -1,0 +1,95 @@
+"""PredictionService: messages in, the core, messages out."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from functools import partial
+from typing import Any
+
+import grpc
+from google.protobuf.message import Message
+
+from leakgauge_models.common.arrays import Array
+from leakgauge_proto import calls
+from leakgauge_proto import prediction_pb2 as wire
+from leakgauge_proto.tables import decode_table
+from leakgauge_proto.tensors import MalformedTensor, decode, encode
+from leakgauge_service.core import Call, Core
+from leakgauge_service.frontends.grpc_calls import Body, Headers, receive, service_handler
+from leakgauge_service.log.exposure import exposure_of
+
+
+def _describe(core: Core, call: Call, _: wire.DescribeRequest) -> Message:
+    spec, client = core.model.spec, call.caller.client
+    rate = core.allowances.rate(client)
+    open_to_caller = filter(call.caller.may_call, core.endpoints)
+    return wire.DescribeResponse(
+        input_shape=spec.shape,
+        input_dtype=wire.DTYPE_FLOAT32,
+        input_low=spec.low,
+        input_high=spec.high,
+        input_columns=spec.columns,
+        input_types=spec.dtypes,
+        classes=spec.classes,
+        endpoints=sorted(open_to_caller, key=calls.ENDPOINTS.index),
+        disclosure=wire.Disclosure(**core.config.disclosure.model_dump()),
+        limits=wire.Limits(
+            max_rows=core.config.limits.max_rows,
+            max_bytes=core.config.limits.max_bytes,
+            rate_queries=rate.amount if rate else 0,
+            rate_seconds=rate.get_expiry() if rate else 0,
+            quota_remaining=core.allowances.quota_remaining(client),
+        ),
+        model_fingerprint=core.model.fingerprint,
+        answers_fingerprint=core.answers_fingerprint,
+        client=client,
+    )
+
+
+def _score(core: Core, call: Call, request: wire.ScoreRequest) -> Message:
+    return wire.ScoreResponse(probabilities=encode(core.score(call, _inputs(core, request))))
+
+
+def _label(core: Core, call: Call, request: wire.LabelRequest) -> Message:
+    return wire.LabelResponse(labels=encode(core.label(call, _inputs(core, request))))
+
+
+def _gradient(core: Core, call: Call, request: wire.GradientRequest) -> Message:
+    inputs, labels = _inputs(core, request), decode(request.labels, wire.DTYPE_INT64, "labels")
+    answer = core.gradient(call, inputs, labels, request.of_confidence)
+    return wire.GradientResponse(**{name: encode(array) for name, array in vars(answer).items()})
+
+
+def _exposure(core: Core, call: Call, request: wire.ExposureRequest) -> Message:
+    totals = asdict(exposure_of(core.log.path, request.client or call.caller.client, request.run))
+    alarms = [wire.Alarm(rule=rule, query_number=number) for rule, number in totals.pop("alarms")]
+    return wire.ExposureResponse(**totals, alarms=alarms, rules=list(core.monitor.rules))
+
+
+def _inputs(core: Core, request: Any) -> Array:
+    columns = core.model.spec.columns
+    if not request.HasField("table"):
+        inputs = decode(request.inputs, wire.DTYPE_FLOAT32, "inputs")
+        return inputs.astype(object) if columns else inputs
+    if not columns:
+        raise MalformedTensor("this model takes a tensor, not a table")
+    return decode_table(request.table, columns)
+
+
+Answer = Callable[[Core, Call, Any], Message]
+_METHODS: dict[str, tuple[type[Message], Answer]] = {
+    "Describe": (wire.DescribeRequest, _describe),
+    "Score": (wire.ScoreRequest, _score),
+    "Label": (wire.LabelRequest, _label),
+    "Gradient": (wire.GradientRequest, _gradient),
+    "Exposure": (wire.ExposureRequest, _exposure),
+}
+
+
+def prediction_handler(core: Core) -> grpc.GenericRpcHandler:
+    return service_handler(calls.SERVICE, {name: partial(_handle, core, name) for name in _METHODS})
+
+
+def _handle(core: Core, name: str, body: Body, headers: Headers) -> Message:
+    request_type, answer = _METHODS[name]
+    with core.call(name.lower(), headers) as call:
+        return answer(core, call, receive(body, request_type, core.config.limits.max_bytes))

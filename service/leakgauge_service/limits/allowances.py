@@ -1,0 +1,102 @@
+"""Each client's rate limit and quota, counted in queries."""
+
+import threading
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from functools import cache
+
+import limits
+
+from leakgauge_service.config import Limits
+from leakgauge_service.limits.memory import Alone
+from leakgauge_service.limits.redis import Replicas
+from leakgauge_service.refusals import Outcome, Refusal
+
+_parse_rate = cache(limits.parse)
+_QUEUE_SECONDS = 5
+
+
+class Allowances:
+    def __init__(self, config: Limits, spent: Mapping[str, int], replica: str) -> None:
+        self._config = config
+        self._spent = Counter(spent)  # here; the log is the authority on it
+        self._elsewhere: Counter[str] = Counter()  # as last heard
+        url = config.redis and config.redis.get_secret_value()
+        self._counts = Replicas(url, replica) if url else Alone()
+        self._lock = threading.Lock()
+
+    def rate(self, client: str) -> limits.RateLimitItem | None:
+        rate = self._config.of(client).rate
+        return None if rate is None else _parse_rate(rate)
+
+    def quota_remaining(self, client: str) -> int | None:
+        if self._config.of(client).quota is not None:
+            with self._turn():
+                self._report(client)
+        return self.last_known_quota(client)
+
+    def last_known_quota(self, client: str) -> int | None:
+        if (quota := self._config.of(client).quota) is None:
+            return None
+        return max(0, quota - self._spent[client] - self._elsewhere[client])
+
+    def admit(self, client: str, rows: int) -> None:
+        """Charge all of `rows`, or refuse and charge nothing."""
+        rate, quota = self.rate(client), self._config.of(client).quota
+        if rate is None and quota is None:
+            return
+        with self._turn():
+            if quota is not None:
+                self._report(client)
+                self._require_quota(client, rows)
+            if rate is not None:
+                self._charge_rate(rate, client, rows)
+            if quota is not None:
+                # Checked again, since another replica may have spent it meanwhile.
+                self._report(client, self._spent[client] + rows, quota)
+                self._require_quota(client, rows)
+                self._spent[client] += rows
+
+    def refund(self, client: str, rows: int) -> None:
+        """Give back quota for rows that were admitted and then not answered."""
+        if self._config.of(client).quota is not None:
+            with self._lock:
+                self._spent[client] -= rows
+            with suppress(Refusal):
+                self.quota_remaining(client)
+
+    def report_all(self) -> None:
+        """Puts right a Redis that has lost its data, or that a crash left ahead of the log."""
+        with self._turn():
+            self._counts.report_all(self._spent)
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """The wait is bounded, so that calls do not pile up behind a Redis that hangs."""
+        if not self._lock.acquire(timeout=_QUEUE_SECONDS):
+            raise Refusal(Outcome.LIMITS_AWAY, "the limits cannot be checked")
+        try:
+            with self._counts.reached():
+                yield
+        finally:
+            self._lock.release()
+
+    def _report(self, client: str, spent: int | None = None, most: int | None = None) -> None:
+        own = self._spent[client] if spent is None else spent
+        if elsewhere := self._counts.report(client, own, most):
+            self._elsewhere[client] = elsewhere
+        else:
+            del self._elsewhere[client]
+
+    def _require_quota(self, client: str, rows: int) -> None:
+        if rows > (remaining := self.last_known_quota(client) or 0):
+            raise Refusal(Outcome.QUOTA_SPENT, f"the quota has {remaining} queries left")
+
+    def _charge_rate(self, rate: limits.RateLimitItem, client: str, rows: int) -> None:
+        if rows > rate.amount:
+            raise Refusal(
+                Outcome.OVER_RATE, f"{rows} rows can never pass a rate of {rate}; send fewer"
+            )
+        if (wait := self._counts.charge(rate, client, rows)) is not None:
+            raise Refusal(Outcome.RATE_LIMITED, f"the rate is {rate}; retry in {wait:.3f} s", wait)

@@ -1,0 +1,1 @@
+"""The query log, and what is read from it."""

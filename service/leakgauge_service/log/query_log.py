@@ -1,0 +1,205 @@
+"""The record of every request, in SQLite."""
+
+import hashlib
+import os
+import secrets
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_128_digest
+
+from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common.storage import FORMAT, require_known_format, sole_writer
+from leakgauge_service.refusals import Outcome
+
+FINGERPRINT_BYTES = 8
+_APPLICATION_ID = int.from_bytes(b"lkgg")
+_SCHEMA = f"""
+BEGIN;
+CREATE TABLE requests (
+    id INTEGER PRIMARY KEY,
+    time REAL NOT NULL,
+    client TEXT NOT NULL,
+    run TEXT NOT NULL,
+    endpoint TEXT NOT NULL,
+    rows INTEGER NOT NULL,
+    outcome TEXT NOT NULL,
+    near_duplicates INTEGER NOT NULL,
+    training_record_hits INTEGER NOT NULL,
+    fingerprints BLOB NOT NULL
+);
+CREATE INDEX requests_by_caller ON requests (client, run);
+CREATE TABLE alarms (
+    request INTEGER NOT NULL REFERENCES requests,
+    rule TEXT NOT NULL,
+    row INTEGER NOT NULL,
+    PRIMARY KEY (request, rule)
+);
+PRAGMA application_id = {_APPLICATION_ID};
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+# What retention has removed, so that quotas still count it.
+_FORGOTTEN = """
+CREATE TABLE IF NOT EXISTS forgotten (client TEXT PRIMARY KEY, queries INTEGER NOT NULL)
+"""
+_FORGET = [
+    """INSERT INTO forgotten SELECT client, SUM(rows) FROM requests NOT INDEXED
+       WHERE id <= ? AND outcome = 'ok' GROUP BY client
+       ON CONFLICT (client) DO UPDATE SET queries = queries + excluded.queries""",
+    "DELETE FROM alarms WHERE request <= ?",
+    "DELETE FROM requests WHERE id <= ?",
+]
+_SPENT = """
+SELECT client, SUM(queries) FROM (
+    SELECT client, rows AS queries FROM requests WHERE outcome = 'ok'
+    UNION ALL SELECT client, queries FROM forgotten
+) GROUP BY client
+"""
+_FORGOTTEN_AT_ONCE = 1000
+COLUMNS = [
+    "time",
+    "client",
+    "run",
+    "endpoint",
+    "rows",
+    "outcome",
+    "near_duplicates",
+    "training_record_hits",
+    "alarms",
+]
+
+
+@dataclass
+class Entry:
+    """Filled in as a request advances, so that a refusal records all that was known."""
+
+    endpoint: str
+    time: float
+    client: str = ""
+    run: str = ""
+    rows: int = 0
+    outcome: Outcome = Outcome.OK
+    near_duplicates: int = 0
+    training_record_hits: int = 0
+    fingerprints: bytes = b""
+    alarms: dict[str, int] = field(default_factory=dict)  # rule to the row that raised it, from 1
+
+
+class QueryLog:
+    def __init__(self, path: Path, database: sqlite3.Connection, key: bytes) -> None:
+        self.path, self._database = path, database
+        self._keyed = hashlib.blake2b(key=key, digest_size=FINGERPRINT_BYTES)
+        self.identity = self._keyed.hexdigest()
+        self._lock, self._traces_left = threading.Lock(), True
+
+    def fingerprints(self, inputs: Array) -> bytes:
+        """Equal rows get equal fingerprints. Without the key, none can be matched to an input."""
+        # A fast hash first: the keyed one is then much quicker, and hides just as much.
+        marks = []
+        for row in np.ascontiguousarray(inputs):
+            (keyed := self._keyed.copy()).update(xxh3_128_digest(row))
+            marks.append(keyed.digest())
+        return b"".join(marks)
+
+    def append(self, entry: Entry) -> None:
+        with self._lock, self._database:
+            request = self._database.execute(
+                "INSERT INTO requests VALUES (NULL, :time, :client, :run, :endpoint, :rows,"
+                " :outcome, :near_duplicates, :training_record_hits, :fingerprints)",
+                vars(entry),
+            ).lastrowid
+            for alarm in entry.alarms.items():
+                self._database.execute("INSERT INTO alarms VALUES (?, ?, ?)", (request, *alarm))
+
+    def queries_by_client(self) -> dict[str, int]:
+        with reading(self.path) as database:
+            return dict(database.execute(_SPENT).fetchall())
+
+    def forget_some(self, before: float) -> bool:
+        """Removes the oldest entries from before that time. False if there were none."""
+        with self._lock, self._database:
+            oldest = self._database.execute(
+                "SELECT id, time FROM requests ORDER BY id LIMIT ?", [_FORGOTTEN_AT_ONCE]
+            ).fetchall()
+            expired = [number for number, _ in takewhile(lambda row: row[1] < before, oldest)]
+            for statement in _FORGET if expired else ():
+                self._database.execute(statement, expired[-1:])
+        self._traces_left |= bool(expired)
+        return bool(expired)
+
+    def erase_forgotten(self) -> None:
+        """Removed entries stay in the files until a checkpoint. A reader only postpones that."""
+        if self._traces_left:
+            with closing(sqlite3.connect(self.path, timeout=0)) as database, self._lock:
+                busy, *_ = database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+            self._traces_left = bool(busy)
+
+
+@contextmanager
+def open_log(path: Path) -> Iterator[QueryLog]:
+    """One service writes a log at a time; two would each spend the same quota."""
+    in_use = f"Another service is writing {path}. Stop it, or give this one its own --log."
+    with sole_writer(path.with_name(f"{path.name}.lock"), in_use):
+        # The log is as secret as the training set.
+        os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+        with _explained(path), closing(sqlite3.connect(path, check_same_thread=False)) as database:
+            if database.execute("SELECT COUNT(*) FROM sqlite_schema").fetchone() == (0,):
+                database.executescript(_SCHEMA)
+            _require_log(database, path)
+            database.executescript(f"{_FORGOTTEN}; PRAGMA secure_delete = ON")
+            # A commit then survives a killed process, without waiting for the disk.
+            database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
+            yield QueryLog(path, database, _fingerprint_key(path.with_name(f"{path.name}.key")))
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[sqlite3.Connection]:
+    """A connection of its own, which does not hold up the writer."""
+    if not path.is_file():
+        raise LeakgaugeError(f"There is no log at {path}.")
+    address = f"{path.resolve().as_uri()}?mode=ro"
+    with _explained(path), closing(sqlite3.connect(address, uri=True)) as database:
+        _require_log(database, path)
+        database.execute("BEGIN")
+        yield database
+
+
+def read_entries(path: Path) -> Iterator[dict[str, Any]]:
+    with reading(path) as database:
+        alarms = "(SELECT COALESCE(group_concat(rule, ' '), '') FROM alarms WHERE request = id)"
+        query = f"SELECT {', '.join(COLUMNS[:-1])}, {alarms} FROM requests ORDER BY id"
+        for seconds, *rest in database.execute(query):
+            time = datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
+            yield dict(zip(COLUMNS, [time, *rest], strict=True))
+
+
+def _require_log(database: sqlite3.Connection, path: Path) -> None:
+    if database.execute("PRAGMA application_id").fetchone() != (_APPLICATION_ID,):
+        raise LeakgaugeError(f"{path} is not a leakgauge query log.")
+    require_known_format(database.execute("PRAGMA user_version").fetchone()[0], path)
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.Error as error:
+        raise LeakgaugeError(f"Cannot use {path} as a query log: {error}.") from None
+
+
+def _fingerprint_key(path: Path) -> bytes:
+    if not path.exists():
+        path.touch(0o600)
+    if path.stat().st_size == 0:
+        path.write_bytes(secrets.token_bytes(32))
+    return path.read_bytes()

@@ -1,0 +1,1 @@
+"""The model to serve: opening one, and training a TARGET."""

@@ -1,0 +1,63 @@
+"""What `serve` is given: a TARGET folder, the owner's model, or an upstream."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from leakgauge_models.data import Dataset, load_data
+from leakgauge_models.data.loading import columns_of
+from leakgauge_models.data.table_options import Wanted
+from leakgauge_models.inputs.spec import Classifier
+from leakgauge_models.runtimes.adapter import OwnModel
+from leakgauge_models.runtimes.base import Runtime
+from leakgauge_models.runtimes.formats import open_runtime
+from leakgauge_models.runtimes.upstream import UpstreamRuntime
+from leakgauge_models.training.target_manifest import MEMBERS_FILE, model_file
+from leakgauge_service.config import ServiceConfig
+
+LOG_FILE = "queries.sqlite"
+
+
+@dataclass(frozen=True)
+class Served:
+    model: Classifier
+    training_set: Dataset | None
+    ordinary: Dataset | None
+    log: Path
+
+
+def open_served(source: str | None, config: ServiceConfig) -> Served:
+    """With no `source`, the upstream."""
+    if source is not None and Path(source).is_dir():
+        return _target(Path(source), config)
+    runtime = _upstream(config) if source is None else open_runtime(source, config.model)
+    members, ordinary = _owners_data(config, config.members, runtime.wanted)
+    model = OwnModel(runtime, config.model, members or ordinary)
+    return Served(model, members, ordinary, config.log or Path(LOG_FILE))
+
+
+def _target(folder: Path, config: ServiceConfig) -> Served:
+    from leakgauge_service.models.served_network import ServedNetwork
+
+    network, stored = ServedNetwork.load(model_file(folder)), folder / MEMBERS_FILE
+    # An owner may remove the training set from the folder; its rules are then off.
+    members = config.members or (stored if stored.exists() else None)
+    data = _owners_data(config, members, Wanted.described(network.spec))
+    return Served(network, *data, config.log or folder / LOG_FILE)
+
+
+def _upstream(config: ServiceConfig) -> Runtime:
+    upstream = config.upstream
+    key = upstream.key.get_secret_value() if upstream.key else None
+    address = upstream.address or ""
+    return UpstreamRuntime(address, config.model, key, upstream.tls, upstream.ca_certificate)
+
+
+def _owners_data(
+    config: ServiceConfig, members: Path | str | None, wanted: Wanted
+) -> tuple[Dataset | None, Dataset | None]:
+    training_set = None if members is None else load_data(members, config.table, wanted)
+    if (source := config.monitor.ordinary_data) is None:
+        return training_set, None
+    if training_set is not None:
+        wanted = columns_of(training_set, wanted)
+    return training_set, load_data(source, config.table, wanted)

@@ -1,0 +1,97 @@
+"""A TARGET folder: a model trained on a known part of the candidates."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from leakgauge_models.common.console import progress_bar
+from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common.ownership import contains, require_absent
+from leakgauge_models.common.seeds import random_half, stream
+from leakgauge_models.common.storage import digest, read_arrays, writing
+from leakgauge_models.data import load_data
+from leakgauge_models.data.membership import members_among, read_membership, write_membership
+from leakgauge_models.data.table_options import TableOptions
+from leakgauge_models.training.loop import train
+from leakgauge_models.training.recipe import Recipe
+from leakgauge_models.training.target_manifest import (
+    MANIFEST_FILE,
+    MEMBERS_FILE,
+    MODEL_FILE,
+    RECIPE_FILE,
+    TARGET_FILES,
+    TRUTH_FILE,
+    TargetManifest,
+)
+
+
+def train_target(
+    data: str,
+    recipe: Recipe,
+    out: Path,
+    seed: int = 0,
+    membership: Path | None = None,
+    overwrite: bool = False,
+    progress: bool = False,
+    table: TableOptions | None = None,
+) -> TargetManifest:
+    """Train on a random half, or on the members of `membership`. The same target is kept."""
+    candidates = load_data(data, table)
+    candidates.require_trainable(recipe)
+    if membership is None:
+        member = random_half(len(candidates), stream(seed, "target", "split"))
+    else:
+        member = members_among(candidates.ids, read_membership(membership), membership)
+        if member.sum() < 2:
+            raise LeakgaugeError(f"{membership} has fewer than 2 members to train on.")
+    made_from = digest(candidates.fingerprint, recipe.model_dump(), seed, member)
+    to_write = _files_to_write(
+        out, recipe, dict(zip(candidates.ids.tolist(), member.tolist(), strict=True))
+    )
+    if (out / MANIFEST_FILE).exists() and not overwrite:
+        stored = TargetManifest.read(out / MANIFEST_FILE)
+        if stored.made_from == made_from:
+            return stored
+        raise LeakgaugeError(f"{out} holds another target. Choose another --out, or --overwrite.")
+    with writing(out / MODEL_FILE):
+        pass  # so that a folder which cannot be made costs no training
+
+    members, random = candidates.take(member), stream(seed, "target", "weights")
+    with progress_bar("Training the target", recipe.epochs, progress) as advance:
+        network = train(recipe, candidates.spec, members, random, lambda _: advance(1))
+    correct = network.logits_of(candidates).argmax(axis=1) == candidates.y
+    manifest = TargetManifest(
+        made_from=made_from,
+        data_fingerprint=candidates.fingerprint,
+        model_fingerprint=network.fingerprint,
+        seed=seed,
+        members=len(members),
+        non_members=len(candidates) - len(members),
+        member_accuracy=correct[member].mean(),
+        non_member_accuracy=None if member.all() else correct[~member].mean(),
+    )
+    # The manifest goes first and comes back last: with it, the folder is whole.
+    (out / MANIFEST_FILE).unlink(missing_ok=True)
+    network.save(out / MODEL_FILE)
+    members.save(out / MEMBERS_FILE)
+    if RECIPE_FILE in to_write:
+        recipe.write(out / RECIPE_FILE)
+    if TRUTH_FILE in to_write:
+        write_membership(out / TRUTH_FILE, candidates.ids, member)
+    manifest.write(out / MANIFEST_FILE)
+    return manifest
+
+
+def _files_to_write(out: Path, recipe: Recipe, truth: dict[str, bool]) -> set[str]:
+    """A file that already says the right thing is left as it is, whoever wrote it."""
+    names = set(TARGET_FILES)
+    with suppress(LeakgaugeError):
+        names -= {RECIPE_FILE} if Recipe.read(out / RECIPE_FILE) == recipe else set()
+    with suppress(LeakgaugeError):
+        names -= {TRUTH_FILE} if read_membership(out / TRUTH_FILE) == truth else set()
+    # The model is written first, so it also marks a folder whose training was interrupted.
+    is_ours = contains(out / MANIFEST_FILE, b'"model_fingerprint"')
+    with suppress(LeakgaugeError):
+        is_ours = is_ours or "spec" in read_arrays(out / MODEL_FILE, "no array")[1]
+    if not is_ours:
+        require_absent((out / name for name in sorted(names)), "`leakgauge-service train`")
+    return names

@@ -1,0 +1,72 @@
+"""Prometheus counters of exposure."""
+
+import threading
+from collections.abc import Iterable
+from functools import cache
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+from leakgauge_service.log.query_log import Entry
+from leakgauge_service.refusals import Outcome
+
+MOST_CLIENT_LABELS = 100
+# No client can take these names.
+OTHER, UNIDENTIFIED = "_other", "_unidentified"
+
+
+class Metrics:
+    def __init__(self, known_clients: Iterable[str], endpoints: Iterable[str]) -> None:
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(
+                f"leakgauge_{name}", meaning, ["client", *labels], registry=self.registry
+            )
+
+        self._queries = counter("queries", "Input rows answered.", "endpoint")
+        self._requests = counter("requests", "Requests, by outcome.", "endpoint", "outcome")
+        self._near_duplicates = counter(
+            "near_duplicate_queries", "Queries very close to a recent one from the same client."
+        )
+        self._hits = counter("training_record_hits", "Queries that match a training record.")
+        self._alarms = counter("alarms", "Alarms raised. None does not mean no leakage.", "rule")
+        self._quota = Gauge(
+            "leakgauge_quota_remaining", "Queries left.", ["client"], registry=self.registry
+        )
+        self._seconds = Histogram(
+            "leakgauge_request_seconds",
+            "Time to answer a request.",
+            ["endpoint"],
+            registry=self.registry,
+            buckets=[0.0005 * 2**power for power in range(15)],
+        )
+        self._series = cache(lambda metric, *labels: metric.labels(*labels))
+        self._clients = set(known_clients)
+        self._most_clients = len(self._clients) + MOST_CLIENT_LABELS
+        self._lock = threading.Lock()
+        # A series that starts at 0 lets rate() see a client's first burst.
+        for endpoint in endpoints:
+            for client in self._clients:
+                self._queries.labels(client, endpoint)
+
+    def record(self, entry: Entry, seconds: float, quota_remaining: int | None) -> None:
+        client, series = self._label(entry.client), self._series
+        series(self._requests, client, entry.endpoint, entry.outcome).inc()
+        if quota_remaining is not None and client == entry.client:
+            series(self._quota, client).set(quota_remaining)
+        if entry.outcome is Outcome.OK and entry.rows:
+            series(self._seconds, entry.endpoint).observe(seconds)
+            series(self._queries, client, entry.endpoint).inc(entry.rows)
+            series(self._near_duplicates, client).inc(entry.near_duplicates)
+            series(self._hits, client).inc(entry.training_record_hits)
+            for rule in entry.alarms:
+                series(self._alarms, client, rule).inc()
+
+    def _label(self, client: str) -> str:
+        if not client:
+            return UNIDENTIFIED
+        with self._lock:
+            if len(self._clients) < self._most_clients:
+                self._clients.add(client)
+            return client if client in self._clients else OTHER

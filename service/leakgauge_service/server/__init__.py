@@ -1,0 +1,1 @@
+"""The running service: its process, listeners and background work."""

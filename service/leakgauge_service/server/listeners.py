@@ -1,0 +1,121 @@
+"""Start and stop the listeners around a core."""
+
+import math
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import grpc
+import numpy as np
+from grpc_health.v1 import health, health_pb2
+
+from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.data import Dataset
+from leakgauge_models.inputs.spec import Classifier
+from leakgauge_models.runtimes.adapter import OwnModel
+from leakgauge_proto import calls
+from leakgauge_service.config import ServiceConfig
+from leakgauge_service.core import Core
+from leakgauge_service.frontends.inference import inference_handler
+from leakgauge_service.frontends.keyless_calls import (
+    MOST_WITH_A_THREAD,
+    OpenCalls,
+    health_handler,
+    reflection_handler,
+)
+from leakgauge_service.frontends.metrics import serving_metrics
+from leakgauge_service.frontends.prediction import prediction_handler
+from leakgauge_service.log.query_log import open_log
+from leakgauge_service.monitor import Monitor
+from leakgauge_service.server.housekeeping import housekeeping
+
+DRAIN_SECONDS = 30
+_HANDLER_THREADS, _CALLS_A_CONNECTION, _MOST_CALLS_WAITING = 128, 16, 2048
+
+
+@dataclass(frozen=True)
+class Running:
+    address: str
+    metrics_url: str
+    core: Core
+
+
+@contextmanager
+def serving(
+    model: Classifier,
+    config: ServiceConfig,
+    log: Path,
+    training_set: Dataset | None = None,
+    ordinary: Dataset | None = None,
+) -> Iterator[Running]:
+    """On leaving: health turns off, calls drain, and only then is the log closed."""
+    _test_prediction(model, config)
+    monitor = Monitor(config.monitor, model.spec, training_set, ordinary)
+    with open_log(log) as query_log:
+        core = Core(model, config, query_log, monitor)
+        with (
+            housekeeping(core),
+            _serving_grpc(core) as address,
+            serving_metrics(core.metrics.registry, config.metrics, config.metrics_token) as metrics,
+        ):
+            yield Running(address, f"http://{metrics}/metrics", core)
+
+
+def _test_prediction(model: Classifier, config: ServiceConfig) -> None:
+    if (size := 4 * math.prod(model.spec.shape)) + 256 > config.limits.max_bytes:
+        raise LeakgaugeError(f"One input has {size} bytes. Raise limits.max_bytes.")
+    if isinstance(model, OwnModel):
+        return  # tried when it was opened, on inputs that suit it
+    row = np.broadcast_to(np.array(model.spec.low, np.float32), (1, *model.spec.shape))
+    logits = model.logits(row)
+    if logits.shape != (1, len(model.spec.classes)) or not np.isfinite(logits).all():
+        raise LeakgaugeError("The model failed a test prediction. Train it again.")
+
+
+@contextmanager
+def _serving_grpc(core: Core) -> Iterator[str]:
+    options = [
+        # Otherwise a second service would share the port, silently.
+        ("grpc.so_reuseport", 0),
+        # A connection's further calls wait on the caller's side, and not before other callers'.
+        ("grpc.max_concurrent_streams", _CALLS_A_CONNECTION),
+        # Otherwise refused calls count against that until Python's collector has freed them.
+        ("grpc.http.overload_protection", 0),
+        # Slack, so that a message a little too large gets our own explanation.
+        ("grpc.max_receive_message_length", 2 * core.config.limits.max_bytes),
+    ]
+    with ThreadPoolExecutor(_HANDLER_THREADS) as threads:
+        keyless, health_service = OpenCalls(MOST_WITH_A_THREAD), health.HealthServicer()
+        health_service.set(calls.SERVICE, health_pb2.HealthCheckResponse.SERVING)
+        handlers = [
+            prediction_handler(core),
+            inference_handler(core, keyless),
+            health_handler(health_service, keyless),
+            reflection_handler([calls.SERVICE, health.SERVICE_NAME], keyless),
+        ]
+        server = grpc.server(threads, handlers, None, options, _MOST_CALLS_WAITING)
+        port = _bind(server, core.config)
+        server.start()
+        try:
+            yield calls.with_port(core.config.listen, port)
+        finally:
+            health_service.enter_graceful_shutdown()
+            server.stop(DRAIN_SECONDS).wait()
+
+
+def _bind(server: grpc.Server, config: ServiceConfig) -> int:
+    # gRPC would bind ::1 alone for "localhost" where another service holds 127.0.0.1.
+    host, port = calls.split_address(config.listen)
+    address = f"127.0.0.1:{port}" if host.lower() == "localhost" else config.listen
+    try:
+        if config.tls is None:
+            return server.add_insecure_port(address)
+        pair = config.tls.key.read_bytes(), config.tls.certificate.read_bytes()
+        return server.add_secure_port(address, grpc.ssl_server_credentials([pair]))
+    except RuntimeError:
+        also = ", and check that [tls] names a PEM certificate and its key" if config.tls else ""
+        raise LeakgaugeError(
+            f"Cannot listen on {config.listen}; it may be in use. Choose another --listen{also}."
+        ) from None

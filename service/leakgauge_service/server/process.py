@@ -1,0 +1,73 @@
+"""The service as a process: it serves a model until it is told to stop."""
+
+import logging
+import os
+import signal
+import sys
+import threading
+from contextlib import suppress
+from typing import TextIO
+
+from loky import cpu_count
+from threadpoolctl import threadpool_limits
+
+from leakgauge_models.inputs.spec import Classifier
+from leakgauge_proto import calls
+from leakgauge_service.config import ServiceConfig
+from leakgauge_service.models.loading import open_served
+from leakgauge_service.server.listeners import Running, serving
+
+
+def host(source: str | None, config: ServiceConfig, stop_with_stdin: bool) -> None:
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    announcements = _take_output()
+    served, stop = open_served(source, config), threading.Event()
+    _budget_threads(served.model, config)
+    with serving(served.model, config, served.log, served.training_set, served.ordinary) as running:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: stop.set())
+        if stop_with_stdin:
+            threading.Thread(target=_stop_at_end_of_input, args=[stop], daemon=True).start()
+        print(_announcement(running), file=announcements, flush=True)
+        # Polled: a signal may be delivered to one of gRPC's threads, which wakes no waiter here.
+        while not stop.wait(0.2):
+            pass
+
+
+def _take_output() -> TextIO:
+    """Standard output is kept for the addresses. What a model prints goes with the errors."""
+    kept = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    sys.stdout = sys.stderr
+    return kept
+
+
+def _budget_threads(model: Classifier, config: ServiceConfig) -> None:
+    """Half the cores: threads that spin beside a busy client slow both sides many times over."""
+    threadpool_limits(1, user_api="blas")
+    if (torch := sys.modules.get("torch")) is not None:
+        threads = config.threads or max(1, cpu_count() // 2)
+        torch.set_num_threads(threads if getattr(model, "convolutional", True) else 1)
+
+
+def _stop_at_end_of_input(stop: threading.Event) -> None:
+    with suppress(OSError):
+        while os.read(sys.stdin.fileno(), 4096):
+            pass
+    stop.set()
+
+
+def _announcement(running: Running) -> str:
+    config, monitor = running.core.config, running.core.monitor
+    rules = "; ".join(f"{rule} past {rate}" for rule, rate in monitor.rules.items())
+    lines = [
+        f"Serving  {running.address}",
+        f"Metrics  {running.metrics_url}",
+        f"Log      {running.core.log.path}",
+        f"Alarms   {rules or 'no rule is on'}",
+    ]
+    if config.monitor.near_duplicates and monitor.near_distance is None:
+        lines.append("Note     near-duplicates is off: set monitor.ordinary_data to calibrate it")
+    if config.tls is None and not calls.is_loopback(config.listen):
+        lines.append("Note     without [tls], keys and inputs cross the network unencrypted")
+    return "\n".join(lines)

@@ -1,0 +1,88 @@
+import re
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import leakgauge
+from helpers import strict_json
+from leakgauge import LeakgaugeError, LocalTarget
+from leakgauge_models.data.membership import write_membership
+
+
+@pytest.fixture
+def attack(world, tmp_path):
+    def run(name="run", target=None, **settings):
+        source = {} if "data" in settings else {"references": world.refs}
+        given = {"method": "lira", "fpr": "5%", "top": 300, **source, **settings}
+        return leakgauge.attack(target or LocalTarget(world.target), out=tmp_path / name, **given)
+
+    return run
+
+
+def test_the_report_gives_what_the_run_and_the_truth_say(world, serve, attack, tmp_path):
+    run = attack(target=serve(world.target).address)
+    report = leakgauge.report([run.path], truth=world.truth, price=2, out=tmp_path / "out")
+    (shown,) = strict_json(tmp_path / "out" / "report.json")["runs"]
+    member, flags = world.member(run.ids), shown["leakage"]["flags"]
+    found = (run.flagged & member).sum()
+    assert (flags["members_found"], flags["recall_of_all"]["value"]) == (found, found / 500)
+    assert flags["fpr"]["value"] == run.flagged[~member].mean()
+    assert (
+        flags["found_before_first_alarm"]
+        == (run.flagged & member)[: shown["first_alarm"] - 1].sum()
+    )
+    assert shown["cost"]["money"] == 0.6 and shown["exposure"]["queries"] == 300
+    assert shown["leakage"]["paper_protocol"]["tpr_at_fpr"]["0.1%"]["value"] is None
+    assert f"identified {found} of the 500" in " ".join(report.text.split())
+    page = report.page.read_text()
+    assert page.count('<img src="data:') == 2 and not re.search("https?://", page)
+
+
+def test_without_the_truth(attack, tmp_path):
+    run = attack()
+    report = leakgauge.report([run], out=tmp_path / "out")
+    (shown,) = report.figures["runs"]
+    assert shown["leakage"] is None and report.figures["leakage_detected"] is None
+    assert shown["flagged_ids"] == run.ids[run.flagged].tolist()
+    assert ", ".join(shown["flagged_ids"]) in report.page.read_text()
+    assert "Exposure was not observed" in report.text
+
+
+def test_a_model_that_saw_no_candidate_shows_no_leakage(world, attack, tmp_path):
+    stranger, truth = LocalTarget(world.stranger), tmp_path / "truth.csv"
+    truth.write_text(world.truth.read_text())
+    methods = ["lira", "loss", "rmia", "attack-r", "softmax", "entropy", "lira-offline"]
+    runs = [attack(method, stranger, method=method) for method in methods]
+    report = leakgauge.report(runs, truth=truth, out=tmp_path / "out")
+    assert report.figures["leakage_detected"] is False
+    assert "does not show that the model is private" in report.figures["headline"][0]
+    with pytest.raises(LeakgaugeError, match="queried another model"):
+        leakgauge.report(runs, truth=world.truth, out=tmp_path / "out")
+
+
+def test_one_class_and_a_capped_selection_are_explained(world, attack, tmp_path):
+    write_membership(tmp_path / "all.csv", world.candidates.ids, np.ones(1000, bool))
+    report = leakgauge.report([attack(top=5000)], truth=tmp_path / "all.csv", out=tmp_path / "out")
+    (shown,) = strict_json(tmp_path / "out" / "report.json")["runs"]
+    assert shown["leakage"]["auc"]["reason"] == "the selection has no non-member"
+    assert "capped at the 1,000 candidates" in report.text and "undefined" in report.text
+
+
+def test_users_text_stays_text(world, attack, tmp_path):
+    ids = np.array(["<script>alert(1)</script>", "=1+1", "[red]$x", "d"])
+    replace(world.candidates.take(slice(4)), ids=ids).save(tmp_path / "odd.npz")
+    write_membership(tmp_path / "odd.csv", ids, np.arange(4) < 2)
+    run = attack(r"_<b>[bold]$\frac$", method="loss", data=tmp_path / "odd.npz", threshold=-1e9)
+    report = leakgauge.report([run], truth=tmp_path / "odd.csv", out=tmp_path / "out")
+    assert sorted(run.ids) == sorted(ids) and "'=1+1," in (run.path / "scores.csv").read_text()
+    page = report.page.read_text()
+    assert "<script>" not in page and "<b>" not in page and "&lt;script&gt;" in page
+    assert "[bold]" in report.text
+
+
+def test_a_cut_run_is_never_half_read(attack, tmp_path):
+    scores = attack().path / "scores.csv"
+    scores.write_text("".join(scores.read_text().splitlines(keepends=True)[:-5]))
+    with pytest.raises(LeakgaugeError, match=r"scores\.csv was cut short"):
+        leakgauge.report([scores.parent], out=tmp_path / "out")

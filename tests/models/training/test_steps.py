@@ -1,0 +1,40 @@
+import copy
+
+import pytest
+import torch
+from torch.optim.lr_scheduler import CosineAnnealingLR, OneCycleLR
+
+from leakgauge_models.networks.small import mlp
+from leakgauge_models.training.recipe import Recipe
+from leakgauge_models.training.steps import autograd_step, learning_rates, mlp_adam_step
+
+
+@pytest.mark.parametrize("steps", [1, 3, 4, 10, 333])
+@pytest.mark.parametrize("schedule", ["one-cycle", "cosine"])
+def test_rates_are_torchs(schedule, steps):
+    optimiser = torch.optim.SGD([torch.zeros(1)], 0.02)
+    theirs = CosineAnnealingLR(optimiser, steps)
+    if schedule == "one-cycle":
+        theirs = OneCycleLR(optimiser, 0.02, steps)
+    recipe = Recipe(arch="mlp", epochs=1, schedule=schedule, learning_rate=0.02)
+    for _, rate in zip(range(steps), learning_rates(recipe, steps), strict=True):
+        assert rate == pytest.approx(theirs.get_last_lr()[0], rel=1e-9)
+        optimiser.step()
+        theirs.step()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_mlps_step_by_hand_is_autograds(dtype):
+    def forward(batch):
+        with torch.autocast("cpu", enabled=dtype is torch.bfloat16):
+            return twin(batch).float()
+
+    torch.manual_seed(0)
+    twin, recipe = copy.deepcopy(net := mlp((1, 4, 4), 3)), Recipe(arch="mlp", epochs=1)
+    recipe = recipe.changed(weight_decay=0.1)
+    steps = mlp_adam_step(recipe, net), autograd_step(recipe, twin, forward)
+    for rate in learning_rates(recipe, 20):
+        batch, labels = torch.randn(25, 1, 4, 4).to(dtype), torch.randint(3, (25,))
+        for step in steps:
+            step(batch, labels, rate)
+    torch.testing.assert_close(net.state_dict(), twin.state_dict())
