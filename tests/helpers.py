@@ -12,7 +12,7 @@ import numpy as np
 
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs.spec import Gradients, ModelSpec
-from leakgauge_models.runtimes.adapter import OwnModel
+from leakgauge_models.runtimes.adapter import ModelAdapter
 from leakgauge_models.runtimes.formats import open_runtime, runtime_of
 from leakgauge_models.runtimes.options import ModelOptions
 
@@ -52,7 +52,7 @@ def records(x, y=None):
 def opened(source, sample=None, **options):
     checked = ModelOptions.checked(options)
     load = open_runtime if isinstance(source, str | os.PathLike) else runtime_of
-    return OwnModel(load(source, checked), checked, sample)
+    return ModelAdapter(load(source, checked), checked, sample)
 
 
 def command(program, *arguments, check=True, **options):

@@ -12,7 +12,7 @@ import pytest
 from leakgauge.common.service_process import Service
 from leakgauge.references import fitting
 from leakgauge.references.local_pool import Pool
-from leakgauge_models.runtimes.caller_process import BorrowedRuntime
+from leakgauge_models.runtimes.caller_process import CallerProcessRuntime
 from leakgauge_service.config import ServiceConfig
 from leakgauge_service.models.loading import open_served
 from leakgauge_service.server import listeners
@@ -48,5 +48,5 @@ def _serving(source, messages, flag, file, environment):
         ) as running:
             yield Service(running.address, running.metrics_url, None)
     finally:
-        if isinstance(runtime := getattr(served.model, "runtime", None), BorrowedRuntime):
+        if isinstance(runtime := getattr(served.model, "runtime", None), CallerProcessRuntime):
             runtime._connection.close()

@@ -5,7 +5,7 @@ import numpy as np
 from leakgauge_models.common.arrays import Array
 
 _SHIFTS = [(0, 0), (0, 1), (1, 0), (0, -1), (-1, 0), (1, 1), (-1, -1), (1, -1), (-1, 1)]
-MOST_VIEWS = 2 * len(_SHIFTS)
+MAX_VIEWS = 2 * len(_SHIFTS)
 
 
 def view(inputs: Array, number: int) -> Array:

@@ -13,7 +13,7 @@ _DTYPES: dict[int, np.dtype[Any]] = {
     wire.DTYPE_FLOAT32: np.dtype("<f4"),
     wire.DTYPE_INT64: np.dtype("<i8"),
 }
-_MOST_DIMENSIONS = 8
+_MAX_DIMENSIONS = 8
 
 
 class MalformedTensor(ValueError):
@@ -42,7 +42,7 @@ def decode(tensor: wire.Tensor, expected: wire.DType, name: str) -> npt.NDArray[
 
 
 def check_shape(shape: Sequence[int], name: str) -> None:
-    if not 1 <= len(shape) <= _MOST_DIMENSIONS:
-        raise MalformedTensor(f"{name} must have 1 to {_MOST_DIMENSIONS} dimensions")
+    if not 1 <= len(shape) <= _MAX_DIMENSIONS:
+        raise MalformedTensor(f"{name} must have 1 to {_MAX_DIMENSIONS} dimensions")
     if min(shape) < 1:
         raise MalformedTensor(f"{name} is empty or has a negative dimension")

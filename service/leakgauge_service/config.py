@@ -18,7 +18,7 @@ Endpoint = Annotated[Literal["score", "label", "gradient"], AnyCase]
 Scope = Annotated[Literal["score", "label", "white-box", "operator"], AnyCase]
 SCOPE_OF = {"score": "score", "label": "label", "gradient": "white-box", "exposure": "operator"}
 # Redis's moving window keeps an entry for each query in it.
-_MOST_IN_A_WINDOW = 10_000_000
+_MAX_IN_A_WINDOW = 10_000_000
 
 
 def _rate(text: str) -> str:
@@ -26,8 +26,8 @@ def _rate(text: str) -> str:
         (rate,) = limits.parse_many(text)
     except ValueError:
         raise ValueError("write one rate, such as 1000/second or 500/10 minutes") from None
-    if not 1 <= rate.amount <= _MOST_IN_A_WINDOW:
-        raise ValueError(f"a rate allows 1 to {_MOST_IN_A_WINDOW:,} queries in its window")
+    if not 1 <= rate.amount <= _MAX_IN_A_WINDOW:
+        raise ValueError(f"a rate allows 1 to {_MAX_IN_A_WINDOW:,} queries in its window")
     return text
 
 

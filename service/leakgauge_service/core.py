@@ -13,7 +13,7 @@ from leakgauge_models.common.arrays import Array
 from leakgauge_models.common.errors import LeakgaugeError
 from leakgauge_models.common.storage import digest
 from leakgauge_models.inputs import cells
-from leakgauge_models.inputs.spec import Classifier, Gradients
+from leakgauge_models.inputs.spec import Gradients, Model
 from leakgauge_models.runtimes.base import (
     InputsRefused,
     ModelAway,
@@ -53,7 +53,7 @@ class Core:
     """Knows no transport. A front opens `call`, and inside it asks for one kind of answer."""
 
     def __init__(
-        self, model: Classifier, config: ServiceConfig, log: QueryLog, monitor: Monitor
+        self, model: Model, config: ServiceConfig, log: QueryLog, monitor: Monitor
     ) -> None:
         self.model, self.config, self.log, self.monitor = model, config, log, monitor
         self.allowances = Allowances(config.limits, log.queries_by_client(), log.identity)

@@ -7,14 +7,14 @@ from itertools import cycle
 from pathlib import Path
 
 import numpy as np
+from benchmarks.oracle import KEY, guarded_service, trained_target
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks.ratios import timed
 from benchmarks.serving import score_request
-from benchmarks.subject import KEY, guarded_service, trained_target
 from e2e.processes import own_channel, service
 from helpers import BIN, command
-from leakgauge_models.common.seeds import stream
+from leakgauge_models.common.seeds import rng_for
 from leakgauge_models.data import load_data
 from leakgauge_proto import calls
 from leakgauge_proto.channels import bearer
@@ -39,7 +39,7 @@ def _measured(*arguments, exit_code=0):
 def candidates(folder, options):
     for size in SIZES:
         (here := folder / str(size)).mkdir()
-        x = (random := stream(0, size)).normal(size=(size, FEATURES)).astype(np.float32)
+        x = (random := rng_for(0, size)).normal(size=(size, FEATURES)).astype(np.float32)
         np.savez(here / "data.npz", x=x, y=(x[:, 0] + random.normal(size=size) > 0).astype(int))
         recipe = "--data", here / "data.npz", "--arch", "mlp", "--epochs", 5
         command("leakgauge-service", "train", *recipe, "--out", here / "target")
@@ -57,7 +57,7 @@ def tables(folder, options):
     """A dry run reads both files and checks the model. The first shape shows the fixed cost."""
     for rows, columns in ((1000, 10), (50_000, 10), (200_000, 10), (1000, 2000)):
         table = noisy_table(rows, columns)
-        table.iloc[:, :-1] += stream(0).normal(size=(rows, columns)).round(4)
+        table.iloc[:, :-1] += rng_for(0).normal(size=(rows, columns)).round(4)
         model = saved(fit_first_half(LogisticRegression(), table), folder / "model.joblib")
         members, others = halves(table, folder).values()
         given = "--non-members", others, "--allow-pickle", "--dry-run", "--out", folder / "out"

@@ -16,7 +16,7 @@ from leakgauge.searches.pgd import PGD
 from leakgauge.searches.simba import SimBA
 from leakgauge.targets.budgeted import BudgetedTarget
 from leakgauge.targets.local import ModelTarget
-from leakgauge_models.common.seeds import stream
+from leakgauge_models.common.seeds import rng_for
 from leakgauge_models.data import load_data
 from leakgauge_models.networks.network import Network
 from leakgauge_service.config import MonitorConfig
@@ -72,7 +72,7 @@ def flagged_searches(search, model, monitor, records, auxiliary):
 def measure(model, training_set, held_out, searched=2000):
     monitor = Monitor(MonitorConfig(), model.spec, training_set)
     _, distinct = np.unique(held_out.x.reshape(len(held_out), -1), axis=0, return_index=True)
-    ordinary = held_out.take(stream(0, "ordinary").permutation(distinct)[:10_000])
+    ordinary = held_out.take(rng_for(0, "ordinary").permutation(distinct)[:10_000])
     flagged = sum(near_duplicates(monitor, "ordinary", part).sum() for part in ordinary.batches())
     rates = {"ordinary": (len(ordinary), int(flagged))}
     records = ordinary.take(slice(searched))

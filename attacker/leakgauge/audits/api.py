@@ -8,16 +8,16 @@ from typing import Any
 
 from leakgauge.audits import folder
 from leakgauge.audits.gate import Gate
-from leakgauge.audits.plan import programme_for
+from leakgauge.audits.plan import plan_audit
 from leakgauge.audits.records import Records, load_records
-from leakgauge.audits.risk_files import MOST_IMAGES
+from leakgauge.audits.risk_files import MAX_IMAGES
 from leakgauge.audits.runner import Audit
-from leakgauge.audits.sources.base import Auditee
+from leakgauge.audits.sources.base import ModelSource
 from leakgauge.audits.sources.endpoint import Endpoint
-from leakgauge.audits.sources.hosted import Hosted
-from leakgauge.common.entry_points import entry_point, modes_kept
+from leakgauge.audits.sources.hosted import HostedModel
+from leakgauge.common.entry_points import entry_point, preserving_modes
 from leakgauge.common.quantities import parse_rate, parse_share
-from leakgauge.methods.base import Knowledge
+from leakgauge.methods.base import AttackContext
 from leakgauge.references.building import DEFAULT_PAIRS
 from leakgauge.references.trainer_choice import choose_maker
 from leakgauge.reports.page import Report
@@ -90,9 +90,9 @@ def audit(
     # A torch module is audited in eval mode.
     with (
         TemporaryDirectory() as name,
-        modes_kept(model) if is_torch_module(model) else nullcontext(),
+        preserving_modes(model) if is_torch_module(model) else nullcontext(),
     ):
-        auditee: Auditee
+        source: ModelSource
         if isinstance(model, str) and is_endpoint(model) and not Path(model).exists():
             if config is not None:
                 raise LeakgaugeError(
@@ -105,39 +105,39 @@ def audit(
                 "tls": tls,
             }
             of_endpoint = reading.model_dump(exclude_unset=True, exclude={"trust", "allow_pickle"})
-            auditee = Endpoint(model, of_endpoint, {**access, "ca_certificate": ca_certificate})
+            source = Endpoint(model, of_endpoint, {**access, "ca_certificate": ca_certificate})
         else:
-            auditee = Hosted(model, reading, None if config is None else Path(config), table)
+            source = HostedModel(model, reading, None if config is None else Path(config), table)
         named = any(each is not None for each in (arch, recipe, like, trainer))
         maker = (
             choose_maker(arch, preset, recipe, epochs, like, trainer, reading) if named else None
         )
-        if isinstance(maker, Trainer) and maker.wanted:
-            auditee.wanted = auditee.wanted.filled_from(maker.wanted)
-        loaded = load_records(members, non_members, table, auditee.wanted, by, seed)
+        if isinstance(maker, Trainer) and maker.schema:
+            source.schema = source.schema.filled_from(maker.schema)
+        loaded = load_records(members, non_members, table, source.schema, by, seed)
         if images and not loaded.candidates.spec.is_image:
             raise LeakgaugeError("--images draws images, and these records are a table.")
-        records, description = _prepared(auditee, loaded.without_copies())
+        records, description = _prepared(source, loaded.without_copies())
         candidates = records.candidates
         if maker is None and preset is None and epochs is None:
-            maker = auditee.own_maker(Path(name))
+            maker = source.own_maker(Path(name))
         matched = maker is not None and arch is None
         usual = "cnn" if candidates.spec.is_image else "mlp"
         maker = maker or resolve_recipe(usual, None, preset, epochs)
         candidates.require_trainable(maker)
-        knowledge = Knowledge(
+        context = AttackContext(
             candidates, load_auxiliary(auxiliary, "", candidates, table), None, seed
         )
         chosen = [methods] if isinstance(methods, str) else methods
         sources = {"model": model, "members": members, "non-members": non_members}
         planned = Audit(
-            auditee=auditee,
+            source=source,
             description=description,
             records=records,
-            knowledge=knowledge,
+            context=context,
             maker=maker,
             matched=matched,
-            programme=programme_for(description, knowledge, chosen, top),
+            plan=plan_audit(description, context, chosen, top),
             pairs=pairs,
             workers=workers,
             budget=budget,
@@ -161,23 +161,23 @@ def audit(
 def _require_ranges(pairs: int, images: int, auc: float | None, budget: int | None) -> None:
     if pairs < 2:
         raise LeakgaugeError("An audit needs 2 or more --pairs: one plays the model in rehearsal.")
-    if not 0 <= images <= MOST_IMAGES:
-        raise LeakgaugeError(f"--images is at most {MOST_IMAGES}.")
+    if not 0 <= images <= MAX_IMAGES:
+        raise LeakgaugeError(f"--images is at most {MAX_IMAGES}.")
     if auc is not None and not 0.5 <= auc <= 1:
         raise LeakgaugeError("--fail-above-auc is from 0.5 to 1.")
     if budget is not None and budget < 20:
         raise LeakgaugeError("An audit needs a --budget of 20 queries or more.")
 
 
-def _prepared(auditee: Auditee, records: Records) -> tuple[Records, Description]:
+def _prepared(source: ModelSource, records: Records) -> tuple[Records, Description]:
     """Leaves out a few non-members of classes that the model does not have."""
     try:
-        description = auditee.prepare(records)
+        description = source.prepare(records)
         records.candidates.columns_in(description.spec.classes, "the model's")
     except UnknownLabels:
         if (fewer := records.without_unknown_classes()) is None:
             raise
-        return _prepared(auditee, fewer)
+        return _prepared(source, fewer)
     return records, description
 
 

@@ -17,9 +17,9 @@ from leakgauge.runs import folder
 from leakgauge_models.common.errors import LeakgaugeError
 from leakgauge_models.common.ownership import database_files, remove_files, require_absent
 from leakgauge_models.common.settings import read_document
-from leakgauge_models.common.storage import read_text, require_folder, sole_writer, write_text
+from leakgauge_models.common.storage import exclusive_lock, read_text, require_folder, write_text
 from leakgauge_models.training.recipe import Recipe
-from leakgauge_models.training.trainers import OwnRecipe
+from leakgauge_models.training.trainers import ExternalRecipe
 
 TRUTH_FILE, REFERENCES, RUNS, SERVICE = "membership.csv", "references", "runs", "service"
 _MARKER, _FILES = ".leakgauge-audit", (*REPORT_FILES, RISK_FILE, TRUTH_FILE)
@@ -64,7 +64,7 @@ def renewed(out: Path, planned: set[Path]) -> Iterator[None]:
     def record(files: Iterable[Path]) -> None:
         write_text(out / _MARKER, json.dumps(sorted(file.as_posix() for file in files)))
 
-    with sole_writer(out / ".lock", f"Another audit is running in {out}. Choose another --out."):
+    with exclusive_lock(out / ".lock", f"Another audit is running in {out}. Choose another --out."):
         require_free(out, planned)
         remove_files((out / file for file in _written(out)), out)
         record(planned)
@@ -98,7 +98,7 @@ def _by_audit(manifest: Path) -> bool:
 
 
 def drop_stale_references(
-    out: Path, data_fingerprint: str, recipe: Recipe | OwnRecipe, seed: int
+    out: Path, data_fingerprint: str, recipe: Recipe | ExternalRecipe, seed: int
 ) -> None:
     if (out / REFERENCES / MANIFEST_FILE).exists():
         made = ReferencesManifest.read(out / REFERENCES / MANIFEST_FILE)

@@ -11,7 +11,7 @@ from leakgauge.evaluation.intervals import Measured, auc_with_interval, proporti
 from leakgauge_models.common.arrays import Array
 from leakgauge_models.common.settings import Settings
 
-SMALLEST_GROUP, _MOST_GROUPS, _MOST_NUMBERS = 20, 100, 12
+SMALLEST_GROUP, _MAX_GROUPS, _MAX_NUMBERS = 20, 100, 12
 _POOLED, _MISSING = "(all smaller groups)", "(missing)"
 
 
@@ -44,7 +44,7 @@ def group_tables(
 def pool_small(names: Array, member: Array) -> Array:
     """Each record's group [N], with the smallest pooled until none has too few of either side."""
     groups, index, counts = np.unique(names, return_inverse=True, return_counts=True)
-    largest = np.argsort(-counts, kind="stable")[:_MOST_GROUPS]
+    largest = np.argsort(-counts, kind="stable")[:_MAX_GROUPS]
     kept = [number for number in largest if not _too_few(member[index == number])]
     while kept and _too_few(member[~np.isin(index, kept)]):
         kept.pop()
@@ -113,7 +113,7 @@ def _names(values: Array) -> Array:
         return np.array([_MISSING if text is None else text[:80] for text in values])
     numbers = values.astype(float)
     present = numbers[~np.isnan(numbers)]
-    if len(np.unique(present)) <= _MOST_NUMBERS:
+    if len(np.unique(present)) <= _MAX_NUMBERS:
         names = np.array([f"{number:.10g}" for number in numbers])
     else:
         edges = np.unique([float(f"{q:.4g}") for q in np.quantile(present, [0.25, 0.5, 0.75])])

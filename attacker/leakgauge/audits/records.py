@@ -12,18 +12,18 @@ import pandas as pd
 from leakgauge_models.common.arrays import Array
 from leakgauge_models.common.errors import LeakgaugeError, some_of
 from leakgauge_models.common.labels import all_whole, in_order
-from leakgauge_models.common.seeds import stream
+from leakgauge_models.common.seeds import rng_for
 from leakgauge_models.data import Dataset, load_data
 from leakgauge_models.data.loading import columns_of, is_table
 from leakgauge_models.data.sheets import Sheet
-from leakgauge_models.data.table_options import TableOptions, Wanted, loose
+from leakgauge_models.data.table_options import TableOptions, TableSchema, loose
 from leakgauge_models.data.tables import input_columns, read_sheet, table_of
 from leakgauge_models.data.typed_tables import read_frame
 from leakgauge_models.inputs import cells
 
-_FEWEST = 10
+_MIN_RECORDS = 10
 # More non-members than this in classes of their own would be labels spelt another way.
-_MOST_LEFT_OUT = 0.1
+_MAX_LEFT_OUT = 0.1
 _MANY_COPIES = 0.1
 Source = Path | str | Sheet
 
@@ -48,7 +48,11 @@ class Records:
         data = self.candidates
         kept = np.isin(data.y, data.y[self.member])
         others = int((~self.member).sum())
-        if not 0 < (count := int((~kept).sum())) <= min(_MOST_LEFT_OUT * others, others - _FEWEST):
+        if (
+            not 0
+            < (count := int((~kept).sum()))
+            <= min(_MAX_LEFT_OUT * others, others - _MIN_RECORDS)
+        ):
             return None
         classes = tuple(data.classes[number] for number in np.unique(data.y[kept]))
         fewer = self._take(kept)
@@ -69,7 +73,7 @@ class Records:
             size, distinct = count.sum(), np.count_nonzero(count)
             within = count @ (count - 1) / (size * (size - 1))
             if (
-                _FEWEST <= distinct <= size - max(_FEWEST, _MANY_COPIES * size)
+                _MIN_RECORDS <= distinct <= size - max(_MIN_RECORDS, _MANY_COPIES * size)
                 and within > 3 * between
             ):
                 rows = np.flatnonzero(side)
@@ -88,18 +92,23 @@ class Records:
 
 
 def load_records(
-    members: Any, non_members: Any, table: TableOptions, wanted: Wanted, by: str | None, seed: int
+    members: Any,
+    non_members: Any,
+    table: TableOptions,
+    schema: TableSchema,
+    by: str | None,
+    seed: int,
 ) -> Records:
     """Each of the two is a DATA argument or a DataFrame."""
     sources = _opened(members, "members", table), _opened(non_members, "non_members", table)
-    inside, outside = _load_alike(sources, table, wanted)
+    inside, outside = _load_alike(sources, table, schema)
     for source, data in zip(sources, (inside, outside), strict=True):
-        if len(data) < _FEWEST:
+        if len(data) < _MIN_RECORDS:
             raise LeakgaugeError(
-                f"{_name(source)} has {len(data)} records. An audit needs {_FEWEST}."
+                f"{_name(source)} has {len(data)} records. An audit needs {_MIN_RECORDS}."
             )
     member = np.arange(len(inside) + len(outside)) < len(inside)
-    order = stream(seed, "audit", "order").permutation(len(member))
+    order = rng_for(seed, "audit", "order").permutation(len(member))
     own_ids = np.concatenate([inside.ids, outside.ids])
     ids = own_ids
     if len(shared := np.intersect1d(inside.ids, outside.ids)):
@@ -121,12 +130,12 @@ def load_records(
     if by is not None:
         for sheet in sheets:
             sheet.require(by, "--by")
-        parts = _load_alike(sources, table, Wanted(columns=(by,)))
+        parts = _load_alike(sources, table, TableSchema(columns=(by,)))
         records = replace(records, by=np.concatenate([part.x[:, 0] for part in parts])[order])
     return replace(
         records,
         as_pandas=tuple(_pandas_reader(sheet, names, table) for sheet in sheets),
-        other_order=None if wanted.columns else _other_order(sheets[1], names, table),
+        other_order=None if schema.columns else _other_order(sheets[1], names, table),
     )
 
 
@@ -145,18 +154,18 @@ def _name(source: Source) -> str:
 
 
 def _load_alike(
-    sources: tuple[Source, Source], table: TableOptions, wanted: Wanted
+    sources: tuple[Source, Source], table: TableOptions, schema: TableSchema
 ) -> tuple[Dataset, Dataset]:
     """A column that is text in either file is text in both."""
 
-    def load(source: Source, like: Wanted) -> Dataset:
+    def load(source: Source, like: TableSchema) -> Dataset:
         return table_of(source, table, like) if isinstance(source, Sheet) else load_data(source)
 
-    inside = load(sources[0], wanted)
-    outside = load(sources[1], columns_of(inside, wanted))
+    inside = load(sources[0], schema)
+    outside = load(sources[1], columns_of(inside, schema))
     outside = outside.shaped_for(inside.spec, f"A model of {_name(sources[0])}")
     if (text := columns_of(outside).text) != columns_of(inside).text:
-        inside = load(sources[0], wanted.changed(columns=inside.columns, text=text))
+        inside = load(sources[0], schema.changed(columns=inside.columns, text=text))
     return inside, outside
 
 
@@ -210,6 +219,6 @@ def _marks(data: Dataset) -> Array:
     return np.array([hash((row.tobytes(), label)) for row, label in pairs])
 
 
-def balanced_sample(member: Array, most_of_each: int) -> Array:
+def balanced_sample(member: Array, max_of_each: int) -> Array:
     """The rows of the first members and non-members, which are a random sample."""
-    return np.sort(np.r_[tuple(np.flatnonzero(g)[:most_of_each] for g in (member, ~member))])
+    return np.sort(np.r_[tuple(np.flatnonzero(g)[:max_of_each] for g in (member, ~member))])

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from leakgauge.audits.checks.accuracy import Accuracy
-from leakgauge.audits.checks.confounding import Blind
+from leakgauge.audits.checks.confounding import Confounding
 from leakgauge.audits.checks.direct_calls import DirectAnswers
 from leakgauge.audits.gate import Decision, Gate
 from leakgauge.audits.groups import Group, group_tables
 from leakgauge.audits.records import Records
-from leakgauge.audits.verdict import Judged, Verdict
+from leakgauge.audits.verdict import JudgedRun, Verdict
 from leakgauge.common.quantities import percent
 from leakgauge.evaluation.bounds import precision_at
 from leakgauge.evaluation.intervals import Measured
@@ -22,13 +22,13 @@ from leakgauge_models.runtimes.base import Remark
 
 
 @dataclass(frozen=True)
-class Dossier:
+class AuditResult:
     model: str
     is_live: bool
     records: Records
     verdict: Verdict
     accuracy: Accuracy
-    blind: Blind
+    confounding: Confounding
     shared: int
     remarks: Sequence[Remark]
     direct: DirectAnswers | None  # None for a live endpoint, or a model that is not repeatable
@@ -58,18 +58,18 @@ class Dossier:
     def leaks(self) -> bool | None:
         """None where the audit is inconclusive."""
         verdict = self.verdict
-        if self.blind.confounded or verdict.backwards or (self.doubts and not verdict.leaks):
+        if self.confounding.confounded or verdict.backwards or (self.doubts and not verdict.leaks):
             return None
         return verdict.leaks
 
     @property
-    def best(self) -> Judged | None:
+    def best(self) -> JudgedRun | None:
         """The run of the finding. A confounded audit has none."""
         return self.verdict.best if self.leaks else None
 
     @cached_property
     def decision(self) -> Decision | None:
-        return self.gate.decide(self.verdict, self.blind.confounded, bool(self.doubts))
+        return self.gate.decide(self.verdict, self.confounding.confounded, bool(self.doubts))
 
     @property
     def policy(self) -> str | None:
@@ -86,7 +86,7 @@ class Dossier:
     def precisions(self) -> dict[float, Measured]:
         run = self.verdict.shown
         priors = sorted({0.5, 0.1, 0.01, self.prior}, reverse=True)
-        if self.blind.confounded:
+        if self.confounding.confounded:
             return dict.fromkeys(priors, Measured(reason="the result is confounded"))
         return {prior: precision_at(prior, run.tpr, run.fpr) for prior in priors}
 
@@ -102,7 +102,7 @@ class Dossier:
         runs = [run.finding.document() for run in self.verdict.runs]
         return {
             "leakage_detected": self.leaks,
-            "confounded": self.blind.confounded,
+            "confounded": self.confounding.confounded,
             "gate_failures": None if self.decision is None else self.decision.failures,
             "policy": self.policy or "full scores",
             "members": self.members,
@@ -117,7 +117,7 @@ class Dossier:
                 "fpr": best.fpr.model_dump(),
             },
             "auc": {"run": widest.finding.name, **widest.auc.model_dump()},
-            "epsilon": None if self.blind.confounded else self.verdict.shown.epsilon,
+            "epsilon": None if self.confounding.confounded else self.verdict.shown.epsilon,
             "precision": {percent(at): each.model_dump() for at, each in self.precisions.items()},
             "groups": {by: [g.model_dump() for g in each] for by, each in self.groups.items()},
             "checks": {
@@ -125,7 +125,7 @@ class Dossier:
                     exclude={"seconds_a_query", "is_poor", "is_repeatable"}
                 ),
                 "records_in_both": self.shared,
-                "no_model": self.blind.model_dump(),
+                "no_model": self.confounding.model_dump(),
                 "warnings": [remark.text for remark in self.remarks],
                 "records_left_out": self.records.left_out + self.records.copies,
                 "direct_call": self.direct

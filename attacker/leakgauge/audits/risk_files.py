@@ -15,7 +15,7 @@ from leakgauge_models.common.spreadsheets import write_csv
 from leakgauge_models.common.storage import replacing
 
 RISK_FILE, IMAGES_FILE = "risk.csv", "most-exposed.png"
-MOST_IMAGES, _ACROSS = 200, 8
+MAX_IMAGES, _ACROSS = 200, 8
 
 
 def write_risk(records: Records, verdict: Verdict, out: Path, images: int) -> None:

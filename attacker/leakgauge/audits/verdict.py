@@ -16,7 +16,7 @@ _BACKWARDS_LEVEL = 1e-4
 
 
 @dataclass(frozen=True)
-class Judged:
+class JudgedRun:
     """One run, spread over all the records. One that it did not score is not flagged."""
 
     finding: Finding
@@ -37,14 +37,14 @@ class Judged:
 @dataclass(frozen=True)
 class Verdict:
     leaks: bool
-    best: Judged | None  # the run of the finding, if any flagged more members than chance would
-    widest: Judged  # of the runs that scored the most records, the one with the highest AUC
-    flagging: Sequence[Judged]  # those that beat chance at their own threshold, near their aim
-    runs: Sequence[Judged]
+    best: JudgedRun | None  # the run of the finding, if any flagged more members than chance would
+    widest: JudgedRun  # of the runs that scored the most records, the one with the highest AUC
+    flagging: Sequence[JudgedRun]  # those that beat chance at their own threshold, near their aim
+    runs: Sequence[JudgedRun]
     backwards: bool  # no leakage, and non-members clearly score higher than members
 
     @property
-    def shown(self) -> Judged:
+    def shown(self) -> JudgedRun:
         return self.best or self.widest
 
     @property
@@ -53,7 +53,7 @@ class Verdict:
         return self.shown.flagged & (not self.shown.overshot)
 
     @property
-    def overshooting(self) -> list[Judged]:
+    def overshooting(self) -> list[JudgedRun]:
         return [run for run in self.runs if run.overshot]
 
     @property
@@ -76,13 +76,13 @@ def judge(findings: Sequence[Finding], records: Records, asked_fpr: float) -> Ve
     return Verdict(leaks, best, widest, flagging, runs, backwards)
 
 
-def _is_backwards(run: Judged, member: Array) -> bool:
+def _is_backwards(run: JudgedRun, member: Array) -> bool:
     scored = ~np.isnan(run.scores)
     highest = auc_with_interval(run.scores[scored], member[scored], _BACKWARDS_LEVEL).high
     return highest is not None and highest < 0.5
 
 
-def _judged(finding: Finding, records: Records, asked_fpr: float, tail: float) -> Judged:
+def _judged(finding: Finding, records: Records, asked_fpr: float, tail: float) -> JudgedRun:
     """`tail` shares the 5% among the runs, since the finding is picked after the fact."""
     run, member = finding.run, records.member
     place = {name: row for row, name in enumerate(records.candidates.ids.tolist())}
@@ -91,7 +91,7 @@ def _judged(finding: Finding, records: Records, asked_fpr: float, tail: float) -
     scores[rows], flagged[rows] = run.scores, False if run.flagged is None else run.flagged
     found, false = int((flagged & member).sum()), int((flagged & ~member).sum())
     fpr = proportion(false, int((~member).sum()), "", tail)
-    return Judged(
+    return JudgedRun(
         finding,
         scores,
         flagged,

@@ -112,8 +112,8 @@ def attack(
 
 
 def _show_estimate(estimate: "leakgauge.Estimate") -> None:
-    def span(least: str, most: str) -> str:
-        return least if least == most else f"{least} to {most}"
+    def span(minimum: str, maximum: str) -> str:
+        return minimum if minimum == maximum else f"{minimum} to {maximum}"
 
     queries = span(f"{estimate.least_queries:,}", f"{estimate.most_queries:,}")
     setup = f", set-up ({estimate.setup_queries:,}) included" if estimate.setup_queries else ""

@@ -11,7 +11,7 @@ from typing import Any, ParamSpec, TypeVar, get_type_hints
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from leakgauge_models.common.errors import LeakgaugeError
-from leakgauge_models.common.seeds import generators_kept
+from leakgauge_models.common.seeds import preserving_generators
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -23,7 +23,7 @@ def entry_point(function: Callable[P, T]) -> Callable[P, T]:
     @wraps(function)
     def call(*arguments: P.args, **keywords: P.kwargs) -> T:
         try:
-            with generators_kept(), _imports_kept():
+            with preserving_generators(), _preserving_imports():
                 return function(*arguments, **keywords)
         except OSError as error:
             cause = f"Cannot use {error.filename}: {error.strerror}." if error.filename else error
@@ -52,7 +52,7 @@ def _mistyped(function: Any, arguments: Any, keywords: Any) -> str | None:
 
 
 @contextmanager
-def modes_kept(module: Any) -> Iterator[None]:
+def preserving_modes(module: Any) -> Iterator[None]:
     """Puts each part of a torch module back in the mode that it was in."""
     modes = [(part, part.training) for part in module.modules()]
     try:
@@ -65,7 +65,7 @@ def modes_kept(module: Any) -> Iterator[None]:
 
 
 @contextmanager
-def _imports_kept() -> Iterator[None]:
+def _preserving_imports() -> Iterator[None]:
     """Loading FILE.py:function adds to the path, and may take the name of a caller's module."""
     path, modules = [*sys.path], {**sys.modules}
     try:

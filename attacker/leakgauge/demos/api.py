@@ -18,7 +18,7 @@ from leakgauge.targets.remote.service import RemoteTarget
 from leakgauge_models.common.console import say
 from leakgauge_models.common.errors import LeakgaugeError
 from leakgauge_models.common.ownership import database_files, remove_files
-from leakgauge_models.common.storage import require_folder, sole_writer, write_text
+from leakgauge_models.common.storage import exclusive_lock, require_folder, write_text
 from leakgauge_models.training.target_manifest import MANIFEST_FILE, TARGET_FILES, TargetManifest
 
 _DATA, _ARCH, _PAIRS, _FPR = "fashion-mnist", "mlp", 6, "1%"
@@ -51,7 +51,7 @@ def running_demo(
     require_folder(out)
     if not (out / _MARKER).exists() and out.exists() and any(out.iterdir()):
         raise LeakgaugeError(f"{out} holds files that the demo did not make. Choose another --out.")
-    with sole_writer(out / ".lock", f"Another demo is running in {out}. Choose another --out."):
+    with exclusive_lock(out / ".lock", f"Another demo is running in {out}. Choose another --out."):
         (out / _MARKER).touch()
         require_replaceable(out, None)
         remove_files(_earlier_files(out), out)

@@ -9,7 +9,7 @@ from leakgauge.targets.budgeted import BudgetedTarget
 from leakgauge.targets.remote.transports import connected
 from leakgauge_models.common.console import progress_bar
 from leakgauge_models.common.errors import LeakgaugeError
-from leakgauge_models.common.seeds import stream
+from leakgauge_models.common.seeds import rng_for
 from leakgauge_models.data import load_data
 from leakgauge_models.data.table_options import TableOptions
 
@@ -30,7 +30,7 @@ def traffic(
     """Send each record at most once, and return the number of queries that were answered."""
     if not per_second > 0:
         raise LeakgaugeError("--per-second must be above 0.")
-    records, random = load_data(data, TableOptions(label=label)), stream(seed, "traffic")
+    records, random = load_data(data, TableOptions(label=label)), rng_for(seed, "traffic")
     if queries is not None and not 1 <= queries <= len(records):
         raise LeakgaugeError(
             f"--queries must be from 1 to the {len(records):,} records of {data}: "

@@ -30,20 +30,20 @@ def roc(scores: Array, member: Array) -> tuple[Array, Array]:
     return fpr, tpr
 
 
-def tpr_at(scores: Array, member: Array, most_fpr: float) -> float:
-    return float(flags_in_hindsight(scores, member, most_fpr)[member].mean())
+def tpr_at(scores: Array, member: Array, max_fpr: float) -> float:
+    return float(flags_in_hindsight(scores, member, max_fpr)[member].mean())
 
 
-def flags_in_hindsight(scores: Array, member: Array, most_fpr: float) -> Array:
+def flags_in_hindsight(scores: Array, member: Array, max_fpr: float) -> Array:
     """At the last threshold whose FPR is within `most_fpr`. Nothing is interpolated."""
     outside = np.sort(scores[~member])
-    flags: Array = scores > outside[first_refused(len(outside), most_fpr)]
+    flags: Array = scores > outside[first_refused(len(outside), max_fpr)]
     return flags
 
 
-def first_refused(non_members: int, most_fpr: float) -> int:
+def first_refused(non_members: int, max_fpr: float) -> int:
     """The index, among sorted non-members' scores, of the highest that may not be flagged."""
-    return non_members - 1 - math.floor(most_fpr * non_members + 1e-9)
+    return non_members - 1 - math.floor(max_fpr * non_members + 1e-9)
 
 
 def best_accuracy(scores: Array, member: Array) -> float:

@@ -26,7 +26,7 @@ def coverage(sizes: Iterable[int], measure: Callable[[int], float | None], goal:
     return next((k for k in sorted(sizes, reverse=True) if (measure(k) or 0) >= goal), 0)
 
 
-def least_size_in_hindsight(scores: Array, member: Array, fpr: float, wanted: int) -> int | None:
+def min_size_in_hindsight(scores: Array, member: Array, fpr: float, wanted: int) -> int | None:
     """MQB: the least even k whose first k hold `wanted` true positives at an FPR within `fpr`."""
     inside: list[float] = []
     outside: list[float] = []

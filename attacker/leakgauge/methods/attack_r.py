@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from leakgauge.methods.base import Knowledge, Method, Needs, Scored, Scorer
+from leakgauge.methods.base import AttackContext, Method, Needs, Scored, Scorer
 from leakgauge.methods.lira import confidences
-from leakgauge.oracles.base import Subject
+from leakgauge.oracles.base import Oracle
 from leakgauge.references.reference_set import in_and_out
 from leakgauge_models.common.arrays import Array
 from leakgauge_models.tasks.signals import loss_from_confidence
@@ -16,12 +16,12 @@ class AttackR(Method):
     def needs(self) -> Needs:
         return Needs(references=True)
 
-    def prepare(self, subject: Subject, knowledge: Knowledge) -> Scorer:
-        references = knowledge.models
+    def prepare(self, oracle: Oracle, context: AttackContext) -> Scorer:
+        references = context.models
         _, outside = in_and_out(loss_from_confidence(references.confidences), references.trained)
 
         def score(rows: Array) -> Scored:
-            losses = loss_from_confidence(confidences(subject, rows)[0])
+            losses = loss_from_confidence(confidences(oracle, rows)[0])
             return Scored(1 - quantile_among(losses, outside[:, rows[: len(losses)]]))
 
         return score

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from leakgauge.oracles.base import Subject
+from leakgauge.oracles.base import Oracle
 from leakgauge.references.reference_set import References
 from leakgauge.searches.base import Outcomes
 from leakgauge_models.common.arrays import Array
@@ -16,7 +16,7 @@ from leakgauge_models.data import Dataset
 
 
 @dataclass(frozen=True)
-class Knowledge:
+class AttackContext:
     """All that the client has before its first query."""
 
     candidates: Dataset
@@ -42,11 +42,11 @@ class Needs(NamedTuple):
     images: bool = False
 
 
-class Price(NamedTuple):
+class QueryCost(NamedTuple):
     """In queries."""
 
-    least: int = 1  # for each record
-    most: int = 1
+    minimum: int = 1  # for each record
+    maximum: int = 1
     setup: int = 0
 
 
@@ -66,22 +66,22 @@ class Method(Settings):
     def needs(self) -> Needs:
         return Needs()
 
-    def price(self, knowledge: Knowledge) -> Price:
-        return Price()
+    def price(self, context: AttackContext) -> QueryCost:
+        return QueryCost()
 
     @property
-    def most_stand_ins(self) -> int:
+    def max_stand_ins(self) -> int:
         """How many references it is worth letting play the target, to set a threshold."""
         return 32
 
     def options(self) -> dict[str, Any]:
         return self.model_dump()
 
-    def foresee(self, rows: Array, knowledge: Knowledge) -> None:
+    def prefetch(self, rows: Array, context: AttackContext) -> None:
         """A chance to run the references on all of `rows` at once, before many scorers ask."""
 
     @abstractmethod
-    def prepare(self, subject: Subject, knowledge: Knowledge) -> Scorer:
+    def prepare(self, oracle: Oracle, context: AttackContext) -> Scorer:
         """Do the set-up, and give a function from candidates' rows to their scores."""
 
 

@@ -4,8 +4,8 @@ from abc import abstractmethod
 
 import numpy as np
 
-from leakgauge.methods.base import Knowledge, Method, Needs, Scored, Scorer
-from leakgauge.oracles.base import Subject
+from leakgauge.methods.base import AttackContext, Method, Needs, Scored, Scorer
+from leakgauge.oracles.base import Oracle
 from leakgauge.searches.label_walk import LabelWalk
 from leakgauge_models.common.arrays import Array
 from leakgauge_models.tasks import signals
@@ -15,11 +15,11 @@ class _OfProbabilities(Method):
     @abstractmethod
     def formula(self, probabilities: Array, labels: Array, floor: float) -> Array: ...
 
-    def prepare(self, subject: Subject, knowledge: Knowledge) -> Scorer:
+    def prepare(self, oracle: Oracle, context: AttackContext) -> Scorer:
         def score(rows: Array) -> Scored:
-            probabilities = subject.probabilities(rows)[:, 0]
-            labels = subject.labels[rows[: len(probabilities)]]
-            return Scored(self.formula(probabilities, labels, subject.disclosure.floor))
+            probabilities = oracle.probabilities(rows)[:, 0]
+            labels = oracle.labels[rows[: len(probabilities)]]
+            return Scored(self.formula(probabilities, labels, oracle.disclosure.floor))
 
         return score
 
@@ -51,9 +51,9 @@ class Correctness(Method):
     def needs(self) -> Needs:
         return Needs("label")
 
-    def prepare(self, subject: Subject, knowledge: Knowledge) -> Scorer:
+    def prepare(self, oracle: Oracle, context: AttackContext) -> Scorer:
         def score(rows: Array) -> Scored:
-            outcomes = subject.search(LabelWalk(iterations=1), rows, knowledge.seed)
+            outcomes = oracle.search(LabelWalk(iterations=1), rows, context.seed)
             return Scored((outcomes.counts > 0).astype(float))
 
         return score

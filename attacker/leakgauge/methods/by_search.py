@@ -6,8 +6,8 @@ from typing import Any, Literal
 import numpy as np
 
 from leakgauge.methods import gaussians
-from leakgauge.methods.base import Knowledge, Method, Needs, Price, Scored, Scorer, spread
-from leakgauge.oracles.base import Subject
+from leakgauge.methods.base import AttackContext, Method, Needs, QueryCost, Scored, Scorer, spread
+from leakgauge.oracles.base import Oracle
 from leakgauge.searches.base import Outcomes, Search
 from leakgauge_models.common.arrays import Array
 
@@ -24,39 +24,39 @@ class BySearch(Method):
     def needs(self) -> Needs:
         return Needs(self.search.endpoint, references=self.calibrate)
 
-    def price(self, knowledge: Knowledge) -> Price:
-        return Price(most=self.search.most_queries(math.prod(knowledge.candidates.spec.shape)))
+    def price(self, context: AttackContext) -> QueryCost:
+        return QueryCost(maximum=self.search.max_queries(math.prod(context.candidates.spec.shape)))
 
     def options(self) -> dict[str, Any]:
         return {**self.search.model_dump(), "calibrate": self.calibrate}
 
     @property
-    def most_stand_ins(self) -> int:
+    def max_stand_ins(self) -> int:
         return 8
 
-    def foresee(self, rows: Array, knowledge: Knowledge) -> None:
+    def prefetch(self, rows: Array, context: AttackContext) -> None:
         if self.calibrate:
-            wanted = np.union1d(rows, spread(len(knowledge.candidates), _POOLED_RECORDS))
-            for model in knowledge.models.models:
-                model.search(self.search, wanted, knowledge.seed)
+            wanted = np.union1d(rows, spread(len(context.candidates), _POOLED_RECORDS))
+            for model in context.models.models:
+                model.search(self.search, wanted, context.seed)
 
-    def prepare(self, subject: Subject, knowledge: Knowledge) -> Scorer:
+    def prepare(self, oracle: Oracle, context: AttackContext) -> Scorer:
         def raw(rows: Array) -> Scored:
-            outcomes = subject.search(self.search, rows, knowledge.seed)
+            outcomes = oracle.search(self.search, rows, context.seed)
             return Scored(getattr(outcomes, self.measure).astype(float), outcomes)
 
         if not self.calibrate:
             return raw
-        references = knowledge.models
+        references = context.models
 
         def signals(rows: Array) -> tuple[Array, Array]:
-            found = [model.search(self.search, rows, knowledge.seed) for model in references.models]
+            found = [model.search(self.search, rows, context.seed) for model in references.models]
             return np.stack([self._signal(each) for each in found]), references.trained[:, rows]
 
-        pooled = gaussians.pool(*signals(spread(len(subject.labels), _POOLED_RECORDS)))
+        pooled = gaussians.pool(*signals(spread(len(oracle.labels), _POOLED_RECORDS)))
 
         def calibrated(rows: Array) -> Scored:
-            outcomes = subject.search(self.search, rows, knowledge.seed)
+            outcomes = oracle.search(self.search, rows, context.seed)
             observed = self._signal(outcomes)
             ratio = gaussians.likelihood_ratio(observed, *signals(rows[: len(observed)]), pooled)
             return Scored(ratio, outcomes)

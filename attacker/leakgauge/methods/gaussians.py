@@ -8,7 +8,7 @@ from leakgauge.references.reference_set import in_and_out
 from leakgauge_models.common.arrays import Array
 
 PRIOR_DEGREES = 8
-_LEAST_VARIANCE = 1e-6  # references that all agree must still give finite scores
+_MIN_VARIANCE = 1e-6  # references that all agree must still give finite scores
 
 
 class Pooled(NamedTuple):
@@ -43,7 +43,7 @@ def fit(side: Array, pooled: float) -> Gaussian:
     mean = side.mean(axis=0)
     squares = ((side - mean) ** 2).sum(axis=0)
     variance = (squares + PRIOR_DEGREES * pooled) / (len(side) - 1 + PRIOR_DEGREES)
-    return Gaussian(mean, np.maximum(variance, _LEAST_VARIANCE))
+    return Gaussian(mean, np.maximum(variance, _MIN_VARIANCE))
 
 
 def likelihood_ratio(observed: Array, signals: Array, trained: Array, pooled: Pooled) -> Array:

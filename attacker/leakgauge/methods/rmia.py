@@ -4,9 +4,9 @@ import numpy as np
 from pydantic import Field
 from scipy.special import expit
 
-from leakgauge.methods.base import Knowledge, Method, Needs, Price, Scored, Scorer
+from leakgauge.methods.base import AttackContext, Method, Needs, QueryCost, Scored, Scorer
 from leakgauge.methods.lira import confidences
-from leakgauge.oracles.base import Subject
+from leakgauge.oracles.base import Oracle
 from leakgauge.references.reference_set import in_and_out
 from leakgauge_models.common.arrays import Array
 from leakgauge_models.data import Dataset
@@ -22,25 +22,25 @@ class Rmia(Method):
     def needs(self) -> Needs:
         return Needs(references=True, auxiliary=self.population)
 
-    def price(self, knowledge: Knowledge) -> Price:
-        return Price(setup=self.population)
+    def price(self, context: AttackContext) -> QueryCost:
+        return QueryCost(setup=self.population)
 
     def prior(self, shares: Array, trained: Array | None) -> Array:
         """P(x) from the references' p_y [references, records]. A population record has no IN."""
         mean: Array = shares.mean(axis=0)
         return mean
 
-    def prepare(self, subject: Subject, knowledge: Knowledge) -> Scorer:
-        references = knowledge.models
+    def prepare(self, oracle: Oracle, context: AttackContext) -> Scorer:
+        references = context.models
         prior = self.prior(expit(references.confidences), references.trained)
         population = None
         if self.population:
-            records = knowledge.auxiliary_sample(self.population)
+            records = context.auxiliary_sample(self.population)
             shares = np.stack([_label_shares(model, records) for model in references.models])
-            population = np.sort(_label_shares(subject, records) / self.prior(shares, None))
+            population = np.sort(_label_shares(oracle, records) / self.prior(shares, None))
 
         def score(rows: Array) -> Scored:
-            (observed,) = confidences(subject, rows)
+            (observed,) = confidences(oracle, rows)
             ratios = expit(observed) / prior[rows[: len(observed)]]
             if population is None:
                 return Scored(ratios)
@@ -62,8 +62,8 @@ def share_dominated(ratios: Array, sorted_population: Array, gamma: float) -> Ar
     return np.searchsorted(sorted_population, ratios / gamma, side="left") / len(sorted_population)
 
 
-def _label_shares(subject: Subject, records: Dataset) -> Array:
-    labels = records.columns_in(subject.spec.classes, "the target's")
-    probabilities = subject.auxiliary_probabilities(records)
-    shares: Array = expit(confidence(probabilities, labels, subject.disclosure.floor))
+def _label_shares(oracle: Oracle, records: Dataset) -> Array:
+    labels = records.columns_in(oracle.spec.classes, "the target's")
+    probabilities = oracle.auxiliary_probabilities(records)
+    shares: Array = expit(confidence(probabilities, labels, oracle.disclosure.floor))
     return shares

@@ -3,18 +3,18 @@
 import numpy as np
 from pydantic import Field
 
-from leakgauge.methods.base import Knowledge, Method, Needs, Price, Scored, Scorer, spread
-from leakgauge.oracles.base import Subject
-from leakgauge.references.cache import read_kept, write_kept
+from leakgauge.methods.base import AttackContext, Method, Needs, QueryCost, Scored, Scorer, spread
+from leakgauge.oracles.base import Oracle
+from leakgauge.references.cache import read_cached, write_cached
 from leakgauge_models.common.arrays import Array
 from leakgauge_models.common.console import progress_bar
-from leakgauge_models.common.seeds import stream
+from leakgauge_models.common.seeds import rng_for
 from leakgauge_models.common.storage import digest
 from leakgauge_models.tasks import signals
 from leakgauge_models.tasks.disclosure import Disclosure
 from leakgauge_models.training.recipe import resolve_recipe
 
-_MOST_EPOCHS, _TEACHING_RECORDS = 50, 20_000
+_MAX_EPOCHS, _TEACHING_RECORDS = 50, 20_000
 
 
 class Seq(Method):
@@ -26,44 +26,44 @@ class Seq(Method):
     def needs(self) -> Needs:
         return Needs(references=True, auxiliary=2)
 
-    def price(self, knowledge: Knowledge) -> Price:
-        return Price(setup=min(self.records, len(knowledge.auxiliary or ())))
+    def price(self, context: AttackContext) -> QueryCost:
+        return QueryCost(setup=min(self.records, len(context.auxiliary or ())))
 
     @property
-    def most_stand_ins(self) -> int:
+    def max_stand_ins(self) -> int:
         return 2
 
-    def prepare(self, subject: Subject, knowledge: Knowledge) -> Scorer:
+    def prepare(self, oracle: Oracle, context: AttackContext) -> Scorer:
         from leakgauge.methods.sequence_classifier import SequenceClassifier
 
         # The last, since the first ones stand in for the target when a threshold is set.
-        teacher = knowledge.models.models[-1]
+        teacher = context.models.models[-1]
         lessons = spread(len(teacher.labels), _TEACHING_RECORDS)
-        taught = _sequences(teacher, self._snapshots(teacher, knowledge), lessons)
-        random = stream(knowledge.seed, "seq", "classifier")
+        taught = _sequences(teacher, self._snapshots(teacher, context), lessons)
+        random = rng_for(context.seed, "seq", "classifier")
         classifier = SequenceClassifier.fitted(taught, teacher.trained[lessons], random)
-        snapshots = self._snapshots(subject, knowledge)
-        return lambda rows: Scored(classifier.scores(_sequences(subject, snapshots, rows)))
+        snapshots = self._snapshots(oracle, context)
+        return lambda rows: Scored(classifier.scores(_sequences(oracle, snapshots, rows)))
 
-    def _snapshots(self, teacher: Subject, knowledge: Knowledge) -> Array:
+    def _snapshots(self, teacher: Oracle, context: AttackContext) -> Array:
         """[N, epochs, 5]: each candidate's metrics under the student after each epoch."""
         from leakgauge_models.training.loop import Snapshot, train
 
-        references, records = knowledge.models, knowledge.auxiliary_sample(self.records)
+        references, records = context.models, context.auxiliary_sample(self.records)
         recipe = references.recipe or resolve_recipe("mlp")
-        recipe = recipe.changed(epochs=self.epochs or min(recipe.epochs, _MOST_EPOCHS))
+        recipe = recipe.changed(epochs=self.epochs or min(recipe.epochs, _MAX_EPOCHS))
         # The replies are asked for even where the student is kept: it is filed under them.
         replies = teacher.auxiliary_probabilities(records)
-        key = digest(replies, teacher.labels, records.fingerprint, recipe.epochs, knowledge.seed)
+        key = digest(replies, teacher.labels, records.fingerprint, recipe.epochs, context.seed)
         file = references.folder.derived_file("student", key)
-        if kept := read_kept(file):
+        if kept := read_cached(file):
             return kept["metrics"]
 
-        by_epoch, exact, random = [], Disclosure(), stream(knowledge.seed, "seq", "student")
+        by_epoch, exact, random = [], Disclosure(), rng_for(context.seed, "seq", "student")
         with progress_bar("Distilling", recipe.epochs, references.workers.progress) as advance:
 
             def after_epoch(logits_of: Snapshot) -> None:
-                probabilities = exact.probabilities(logits_of(knowledge.candidates.x), random)
+                probabilities = exact.probabilities(logits_of(context.candidates.x), random)
                 by_epoch.append(metrics(probabilities, teacher.labels, exact.floor))
                 advance(1)
 
@@ -72,7 +72,7 @@ class Seq(Method):
             spec = records.spec.changed(classes=teacher.spec.classes)
             train(recipe, spec, records, random, after_epoch, soft_labels)
         snapshots = np.stack(by_epoch, axis=1)
-        write_kept(file, {"metrics": snapshots})
+        write_cached(file, {"metrics": snapshots})
         return snapshots
 
 
@@ -88,7 +88,7 @@ def metrics(probabilities: Array, labels: Array, floor: float) -> Array:
     return np.stack(columns, axis=1).astype(np.float32)
 
 
-def _sequences(teacher: Subject, snapshots: Array, rows: Array) -> Array:
+def _sequences(teacher: Oracle, snapshots: Array, rows: Array) -> Array:
     """[rows, epochs + 1, 5], with the teacher last."""
     probabilities = teacher.probabilities(rows)[:, 0]
     rows = rows[: len(probabilities)]

@@ -15,7 +15,7 @@ import numpy as np
 from leakgauge.searches.base import Outcomes, Search
 from leakgauge.searches.lock_step import LockStep
 from leakgauge.targets.budgeted import BudgetedTarget
-from leakgauge.targets.reply_cache import Bought
+from leakgauge.targets.reply_cache import ReplyCache
 from leakgauge.views import view
 from leakgauge_models.common.arrays import Array
 from leakgauge_models.common.console import Advance
@@ -25,7 +25,7 @@ from leakgauge_models.inputs.spec import ModelSpec
 from leakgauge_models.tasks.disclosure import Disclosure
 
 
-class Subject(Protocol):
+class Oracle(Protocol):
     @property
     def spec(self) -> ModelSpec: ...
 
@@ -53,7 +53,7 @@ class SetUpUnfinished(LeakgaugeError):
 
 
 @dataclass
-class Ledger:
+class RecordCosts:
     """What each candidate cost."""
 
     queries: Array  # [N]
@@ -61,23 +61,23 @@ class Ledger:
     seconds: float = 0.0
 
 
-class QueriedSubject:
+class TargetOracle:
     def __init__(
         self,
         target: BudgetedTarget,
         records: Dataset,
         auxiliary: Dataset | None,
-        bought: Bought | None = None,
+        bought: ReplyCache | None = None,
     ) -> None:
         self._target, description = target, target.description
-        self._bought = bought or Bought(description)
+        self._bought = bought or ReplyCache(description)
         self.advance: Advance = lambda _: None
         self._records = records.shaped_for(description.spec, "The target")
         self._auxiliary = auxiliary and auxiliary.shaped_for(description.spec, "The target")
         self.spec, self.disclosure = description.spec, description.disclosure
         self.fingerprint = description.fingerprint
         self.labels = records.columns_in(self.spec.classes, "the target's")
-        self.ledger = Ledger(np.zeros(len(records), int), np.zeros(len(records), int))
+        self.costs = RecordCosts(np.zeros(len(records), int), np.zeros(len(records), int))
 
     def probabilities(self, rows: Array, views: int = 1) -> Array:
         def all_views(part: Array) -> Array:
@@ -88,8 +88,8 @@ class QueriedSubject:
         before = self._target.queries
         replies, charged = self._score(rows, all_views, views, self.advance)
         paid = np.bincount(np.flatnonzero(charged) // views, minlength=len(rows))
-        self.ledger.queries[rows] += paid
-        self.ledger.decided_at[rows] = before + paid.cumsum()
+        self.costs.queries[rows] += paid
+        self.costs.decided_at[rows] = before + paid.cumsum()
         whole = len(replies) // views
         return replies[: whole * views].reshape(whole, views, len(self.spec.classes))
 
@@ -104,8 +104,8 @@ class QueriedSubject:
         with self._timed():
             walks = LockStep(search, self._target, self._records.take(rows), self._auxiliary, seed)
             outcomes = walks.run(self.advance)
-        self.ledger.queries[rows] += walks.queries
-        self.ledger.decided_at[rows] = walks.decided_at
+        self.costs.queries[rows] += walks.queries
+        self.costs.decided_at[rows] = walks.decided_at
         return outcomes
 
     def _score(
@@ -127,4 +127,4 @@ class QueriedSubject:
     def _timed(self) -> Iterator[None]:
         started = time.perf_counter()
         yield
-        self.ledger.seconds += time.perf_counter() - started
+        self.costs.seconds += time.perf_counter() - started

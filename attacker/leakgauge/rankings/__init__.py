@@ -7,7 +7,7 @@ import numpy as np
 from leakgauge.rankings import by_loss
 from leakgauge.references.reference_set import References
 from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.seeds import stream
+from leakgauge_models.common.seeds import rng_for
 
 RANDOM = "random"
 RANKINGS: dict[str, Callable[[References], Array] | None] = {
@@ -25,7 +25,7 @@ def ranked(name: str, references: References | None, count: int, seed: int) -> t
 
     Ties fall in random order, since a file's own order may well be members first.
     """
-    lots = stream(seed, "ranking").random(count)
+    lots = rng_for(seed, "ranking").random(count)
     if (ranking := RANKINGS[name]) is None:
         scores = lots
     else:

@@ -34,7 +34,7 @@ def in_loss(references: References) -> Array:
 def out_loss(references: References) -> Array:
     """From models of the auxiliary data where there is some, as in PSS-MIA's ablation."""
     if references.recipe and references.folder.manifest.auxiliary_fingerprint is not None:
-        return _mean(references.outsider_losses())
+        return _mean(references.auxiliary_model_losses())
     return _mean(in_and_out(references.losses, references.trained)[1])
 
 

@@ -19,12 +19,12 @@ from leakgauge.references.workers import Workers
 from leakgauge_models.common.console import say
 from leakgauge_models.common.errors import LeakgaugeError
 from leakgauge_models.common.ownership import remove_files, require_absent
-from leakgauge_models.common.storage import sole_writer
+from leakgauge_models.common.storage import exclusive_lock
 from leakgauge_models.data import Dataset
 from leakgauge_models.training.recipe import Recipe
-from leakgauge_models.training.trainers import OwnRecipe
+from leakgauge_models.training.trainers import ExternalRecipe
 
-DEFAULT_PAIRS, MOST_PAIRS = 8, 1000
+DEFAULT_PAIRS, MAX_PAIRS = 8, 1000
 _MUST_MATCH = {"data_fingerprint": "other data", "recipe": "another recipe", "seed": "another seed"}
 
 
@@ -38,8 +38,8 @@ def build_references(
     workers: Workers,
 ) -> ReferenceFolder:
     candidates.require_trainable(maker)
-    if pairs is not None and not 1 <= pairs <= MOST_PAIRS:
-        raise LeakgaugeError(f"--pairs must be from 1 to {MOST_PAIRS:,}.")
+    if pairs is not None and not 1 <= pairs <= MAX_PAIRS:
+        raise LeakgaugeError(f"--pairs must be from 1 to {MAX_PAIRS:,}.")
     wanted = ReferencesManifest(
         data_fingerprint=candidates.fingerprint,
         auxiliary_fingerprint=None if auxiliary is None else auxiliary.fingerprint,
@@ -47,7 +47,7 @@ def build_references(
         seed=seed,
         pairs=pairs or DEFAULT_PAIRS,
     )
-    with sole_writer(out / ".lock", f"Another `leakgauge rank` is writing {out}. Wait for it."):
+    with exclusive_lock(out / ".lock", f"Another `leakgauge rank` is writing {out}. Wait for it."):
         names = [CANDIDATES_FILE, RANKING_FILE, *[AUXILIARY_FILE] * (auxiliary is not None)]
         planned = {*model_files(out), *(out / name for name in names)}
         require_absent(sorted(planned - {*stored_files(out)}), "`leakgauge rank`")
@@ -66,7 +66,7 @@ def build_references(
 
 
 def _require_same(stored: ReferencesManifest, wanted: ReferencesManifest, out: Path) -> None:
-    if isinstance(wanted.recipe, OwnRecipe) and wanted.recipe.may_match(stored.recipe):
+    if isinstance(wanted.recipe, ExternalRecipe) and wanted.recipe.may_match(stored.recipe):
         say(
             f"{out} does not record the imported files and column types that its references were "
             "trained with. If those have changed since, choose another --out.",

@@ -10,11 +10,11 @@ from leakgauge_models.common.arrays import Array
 from leakgauge_models.common.storage import DamagedFile, read_arrays, write_arrays
 
 
-def keep_rows(
+def cached_rows(
     file: Path, count: int, rows: Array, compute: Callable[[Array], Sequence[Array]]
 ) -> list[Array]:
     """Columns of `count` records in which at least `rows` are filled."""
-    stored = read_kept(file)
+    stored = read_cached(file)
     known = stored.pop("known", np.zeros(count, bool))
     columns = [stored[str(number)] for number in range(len(stored))]
     missing = np.unique(rows[~known[rows]])
@@ -24,11 +24,11 @@ def keep_rows(
         for column, new in zip(columns, fresh, strict=True):
             column[missing] = new
         known[missing] = True
-        write_kept(file, {"known": known, **{str(n): column for n, column in enumerate(columns)}})
+        write_cached(file, {"known": known, **{str(n): column for n, column in enumerate(columns)}})
     return columns
 
 
-def read_kept(file: Path) -> dict[str, Array]:
+def read_cached(file: Path) -> dict[str, Array]:
     """Empty where the file is missing or damaged, so that it is worked out again."""
     try:
         return read_arrays(file)[0]
@@ -36,7 +36,7 @@ def read_kept(file: Path) -> dict[str, Array]:
         return {}
 
 
-def write_kept(file: Path, arrays: dict[str, Array]) -> None:
+def write_cached(file: Path, arrays: dict[str, Array]) -> None:
     # A read-only folder costs time on the next run; it should not cost this run's queries.
     with suppress(OSError):
         write_arrays(file, arrays)

@@ -13,7 +13,7 @@ from leakgauge.references.folder import LIKE_FOLDER, ReferenceFolder
 from leakgauge.references.local_pool import tick
 from leakgauge.references.trainer_choice import Maker
 from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.seeds import random_half, stream
+from leakgauge_models.common.seeds import random_half, rng_for
 from leakgauge_models.common.storage import digest, write_arrays
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs.spec import ModelSpec
@@ -31,9 +31,9 @@ def fit_reference(maker: Maker, index: int, path: Path) -> None:
     """References 2i and 2i + 1 train on the two halves of one split."""
     folder = _opened(path)
     candidates, seed, file = folder.candidates, folder.manifest.seed, folder.model_file(index)
-    half = random_half(len(candidates), stream(seed, "reference", "split", index // 2))
+    half = random_half(len(candidates), rng_for(seed, "reference", "split", index // 2))
     trained = ~half if index % 2 else half
-    random, started = stream(seed, "reference", "weights", index), time.perf_counter()
+    random, started = rng_for(seed, "reference", "weights", index), time.perf_counter()
 
     def save(write: Callable[..., None], signals: dict[str, Array], **metadata: str) -> None:
         write(
@@ -74,14 +74,14 @@ def _fit_network(
     return network, np.array(epoch_losses, np.float32)
 
 
-def fit_outsider(index: int, path: Path) -> None:
+def fit_auxiliary_model(index: int, path: Path) -> None:
     """A model that sees the auxiliary data alone, so that every candidate is OUT."""
     from leakgauge_models.training.loop import train
 
     folder = _opened(path)
     candidates, manifest = folder.candidates, folder.manifest
     assert folder.auxiliary is not None and isinstance(manifest.recipe, Recipe)
-    random = stream(manifest.seed, "outsider", "weights", index)
+    random = rng_for(manifest.seed, "outsider", "weights", index)
     network = train(manifest.recipe, candidates.spec, folder.auxiliary, random, lambda _: tick())
     confidence = confidence_from_logits(network.logits_of(candidates), candidates.y)
-    write_arrays(folder.outsider_file(index), {"losses": loss_from_confidence(confidence)})
+    write_arrays(folder.auxiliary_model_file(index), {"losses": loss_from_confidence(confidence)})

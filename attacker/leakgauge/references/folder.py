@@ -16,7 +16,7 @@ from leakgauge_models.data.table_options import places_among
 from leakgauge_models.runtimes.formats import open_runtime
 from leakgauge_models.runtimes.options import ModelOptions
 from leakgauge_models.training.recipe import Recipe
-from leakgauge_models.training.trainers import OwnRecipe
+from leakgauge_models.training.trainers import ExternalRecipe
 
 MANIFEST_FILE, RANKING_FILE = "references.json", "ranking.csv"
 CANDIDATES_FILE, AUXILIARY_FILE = "candidates.npz", "auxiliary.npz"
@@ -29,7 +29,7 @@ _MODEL_FILE = re.compile(
 class ReferencesManifest(Manifest):
     data_fingerprint: str
     auxiliary_fingerprint: str | None
-    recipe: Recipe | OwnRecipe
+    recipe: Recipe | ExternalRecipe
     seed: int
     pairs: int = Field(ge=1)
 
@@ -86,7 +86,7 @@ class ReferenceFolder:
         name = digest(self.manifest.made_from, *depends_on)
         return self.path / "derived" / f"{kind}-{name}.safetensors"
 
-    def outsider_file(self, index: int) -> Path:
+    def auxiliary_model_file(self, index: int) -> Path:
         return self.derived_file("outsider", self.manifest.auxiliary_fingerprint, index)
 
     def training_seconds(self, index: int) -> float | None:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from leakgauge.oracles.base import QueriedSubject
-from leakgauge.references.cache import keep_rows
+from leakgauge.oracles.base import TargetOracle
+from leakgauge.references.cache import cached_rows
 from leakgauge.references.folder import ReferenceFolder
 from leakgauge.searches.base import Outcomes, Search
 from leakgauge.targets.budgeted import BudgetedTarget
@@ -15,10 +15,10 @@ from leakgauge.targets.local import ModelTarget
 from leakgauge.views import view
 from leakgauge_models.common.arrays import Array
 from leakgauge_models.common.errors import LeakgaugeError
-from leakgauge_models.common.seeds import stream
+from leakgauge_models.common.seeds import rng_for
 from leakgauge_models.common.storage import digest, read_arrays
 from leakgauge_models.data import Dataset
-from leakgauge_models.inputs.spec import Classifier
+from leakgauge_models.inputs.spec import Model
 from leakgauge_models.runtimes.formats import open_runtime
 from leakgauge_models.runtimes.options import ModelOptions
 from leakgauge_models.tasks.disclosure import Disclosure
@@ -73,7 +73,7 @@ class Reference:
             return (self._logits_of(auxiliary.inputs, rows),)
 
         file = self._derived("auxiliary", auxiliary.fingerprint)
-        (logits,) = keep_rows(file, len(auxiliary), np.arange(len(auxiliary)), compute)
+        (logits,) = cached_rows(file, len(auxiliary), np.arange(len(auxiliary)), compute)
         return self._disclose(logits, "auxiliary")
 
     def search(self, search: Search, rows: Array, seed: int) -> Outcomes:
@@ -81,12 +81,12 @@ class Reference:
 
         def compute(missing: Array) -> Outcomes:
             target = BudgetedTarget(ModelTarget(self._model(), self.disclosure))
-            subject = QueriedSubject(target, folder.candidates, folder.auxiliary)
-            return subject.search(search, missing, seed)
+            oracle = TargetOracle(target, folder.candidates, folder.auxiliary)
+            return oracle.search(search, missing, seed)
 
         settings = search.model_dump(), self.disclosure.model_dump(), seed
         file = self._derived(type(search).__name__, settings, folder.manifest.auxiliary_fingerprint)
-        return Outcomes(*keep_rows(file, len(self.labels), rows, compute)).take(rows)
+        return Outcomes(*cached_rows(file, len(self.labels), rows, compute)).take(rows)
 
     def _logits(self, rows: Array, number: int) -> Array:
         """[N, classes] for a view; only `rows` are sure to be filled."""
@@ -97,16 +97,16 @@ class Reference:
             inputs = self._folder.candidates.inputs
             return (self._logits_of(lambda part: view(inputs(part), number), missing),)
 
-        return keep_rows(self._derived("view", number), len(self.labels), rows, compute)[0]
+        return cached_rows(self._derived("view", number), len(self.labels), rows, compute)[0]
 
     def _logits_of(self, inputs_of: Callable[[Array], Array], rows: Array) -> Array:
         model, parts = self._model(), np.array_split(rows, len(rows) // 1024 + 1)
         return np.concatenate([model.logits(inputs_of(part)) for part in parts])
 
     def _disclose(self, logits: Array, purpose: str) -> Array:
-        return self.disclosure.probabilities(logits, stream(0, "noise", self.fingerprint, purpose))
+        return self.disclosure.probabilities(logits, rng_for(0, "noise", self.fingerprint, purpose))
 
-    def _model(self) -> Classifier:
+    def _model(self) -> Model:
         recipe = self._folder.manifest.recipe
         if isinstance(recipe, Recipe):
             from leakgauge_models.networks.network import Network

@@ -5,8 +5,8 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from leakgauge.references.cache import read_kept
-from leakgauge.references.fitting import fit_outsider
+from leakgauge.references.cache import read_cached
+from leakgauge.references.fitting import fit_auxiliary_model
 from leakgauge.references.folder import ReferenceFolder
 from leakgauge.references.reference import Reference
 from leakgauge.references.workers import Workers
@@ -15,7 +15,7 @@ from leakgauge_models.common.errors import LeakgaugeError
 from leakgauge_models.tasks.disclosure import Disclosure
 from leakgauge_models.training.recipe import Recipe
 
-_MOST_OUTSIDERS = 4
+_MAX_AUXILIARY_MODELS = 4
 
 
 @dataclass(frozen=True)
@@ -84,15 +84,17 @@ class References:
         floored = sizes > -np.log(self.models[0].disclosure.floor) - 0.1
         return float(sizes[~floored].max(initial=0) + np.log(2)) if floored.any() else np.inf
 
-    def outsider_losses(self) -> Array:
+    def auxiliary_model_losses(self) -> Array:
         """[models, N], from models trained on the auxiliary data alone, on first use."""
-        count = min(self.pairs, _MOST_OUTSIDERS)
-        files = [*map(self.folder.outsider_file, range(count))]
-        tasks = [partial(fit_outsider, n) for n, file in enumerate(files) if not read_kept(file)]
+        count = min(self.pairs, _MAX_AUXILIARY_MODELS)
+        files = [*map(self.folder.auxiliary_model_file, range(count))]
+        tasks = [
+            partial(fit_auxiliary_model, n) for n, file in enumerate(files) if not read_cached(file)
+        ]
         if tasks and self.recipe:
             title = "Models of the auxiliary data"
             self.workers.run(title, self.folder.path, tasks, self.recipe.epochs)
-        return np.stack([read_kept(file)["losses"] for file in files])
+        return np.stack([read_cached(file)["losses"] for file in files])
 
 
 def in_and_out(values: Array, trained: Array) -> tuple[Array, Array]:

@@ -14,7 +14,7 @@ from leakgauge.results.findings import Finding, examine
 from leakgauge.runs.folder import Run, read_run
 from leakgauge_models.common.errors import LeakgaugeError
 
-_MOST_IDS_SHOWN = 1000
+_MAX_IDS_SHOWN = 1000
 Headline = Callable[[Sequence[Finding], Mapping[str, bool] | None], list[str]]
 
 
@@ -70,8 +70,8 @@ def _folder_of(run: Run | Path | str) -> Path:
 
 
 def _flagged(name: str, ids: list[str]) -> Listing:
-    rest = len(ids) - _MOST_IDS_SHOWN
-    shown = [*ids[:_MOST_IDS_SHOWN], *([f"and {rest:,} more in report.json"] if rest > 0 else [])]
+    rest = len(ids) - _MAX_IDS_SHOWN
+    shown = [*ids[:_MAX_IDS_SHOWN], *([f"and {rest:,} more in report.json"] if rest > 0 else [])]
     return Listing(f"The {len(ids):,} records that {name} flagged", shown, folded=True)
 
 

@@ -86,17 +86,17 @@ _ALARM: dict[str, Any] = {
 def roc_curves(plot: Plot, runs: Mapping[str, tuple[Array, Array]]) -> Plot:
     """From scores and membership. Each curve starts at the least rate that its sample can show."""
     with _drawing(plot, "False-positive rate", "True-positive rate") as (axes, legend):
-        least = 0.1
+        minimum = 0.1
         for number, (name, (scores, member)) in enumerate(runs.items()):
             if metrics.why_undefined(member):
                 continue
             fpr, tpr = metrics.roc(scores, member)
             resolution = 1 / (~member).sum()
-            least, start = min(least, resolution), np.searchsorted(fpr, resolution * 1.001) - 1
+            minimum, start = min(minimum, resolution), np.searchsorted(fpr, resolution * 1.001) - 1
             x, y = np.maximum(fpr[start:], resolution), np.maximum(tpr[start:], 1e-9)
             (legend[name],) = axes.step(x, y, where="post", **_line(number))
-        (legend["chance"],) = axes.plot([least, 1], [least, 1], color="#999999", linewidth=0.8)
-        axes.set(xscale="log", yscale="log", xlim=(least, 1), ylim=(least, 1.1))
+        (legend["chance"],) = axes.plot([minimum, 1], [minimum, 1], color="#999999", linewidth=0.8)
+        axes.set(xscale="log", yscale="log", xlim=(minimum, 1), ylim=(minimum, 1.1))
         for axis in (axes.xaxis, axes.yaxis):
             shares = FuncFormatter(lambda value, _: f"{100 * value:g}%")
             axis.set(major_formatter=shares, minor_formatter=NullFormatter())

@@ -7,7 +7,7 @@ from typing import Any
 from leakgauge.common.entry_points import entry_point
 from leakgauge.common.quantities import parse_rate
 from leakgauge.methods import make_method
-from leakgauge.methods.base import Knowledge
+from leakgauge.methods.base import AttackContext
 from leakgauge.rankings import RANDOM, RANKINGS, ranked
 from leakgauge.references.building import build_references
 from leakgauge.references.folder import RANKING_FILE, ReferenceFolder
@@ -57,7 +57,7 @@ def rank(
     reading = ModelOptions.checked(model_options or {})
     maker = choose_maker(arch, preset, recipe, epochs, like, trainer, reading)
     table = TableOptions.of(label, id, table_options)
-    candidates = load_data(data, table, maker.wanted if isinstance(maker, Trainer) else None)
+    candidates = load_data(data, table, maker.schema if isinstance(maker, Trainer) else None)
     others = load_auxiliary(auxiliary, data, candidates, table)
     hands = Workers(workers, cluster, progress)
     folder = build_references(Path(out), candidates, others, maker, pairs, seed, hands)
@@ -186,6 +186,6 @@ def _plan(
     models = None if references is None else loaded(folder)
     rankers = loaded(ReferenceFolder(Path(ranking_references))) if ranking_references else None
     known = None if non_members is None else load_auxiliary(non_members, "", candidates, table)
-    knowledge = Knowledge(candidates, others, models, settings.seed)
+    context = AttackContext(candidates, others, models, settings.seed)
     earlier = [reuse] if isinstance(reuse, Path | str) else reuse
-    return Plan(settings, knowledge, description, rankers, known, [*map(Path, earlier)])
+    return Plan(settings, context, description, rankers, known, [*map(Path, earlier)])

@@ -22,12 +22,12 @@ from leakgauge_models.common.spreadsheets import from_text, write_csv
 from leakgauge_models.common.storage import digest, read_text, write_arrays, writing
 from leakgauge_models.tasks.disclosure import Disclosure
 from leakgauge_models.training.recipe import Recipe
-from leakgauge_models.training.trainers import OwnRecipe
+from leakgauge_models.training.trainers import ExternalRecipe
 
 MANIFEST_FILE, SCORES_FILE, TRACES_FILE = "run.json", "scores.csv", "distances.safetensors"
 JOURNAL_FILE = "journal.sqlite"
 RUN_FILES = (MANIFEST_FILE, SCORES_FILE, TRACES_FILE, REPLIES_FILE)
-_MOST_BYTES = 2**31
+_MAX_BYTES = 2**31
 
 
 class Cost(Settings):
@@ -72,7 +72,7 @@ class TargetSummary(Settings):
 
 class ReferencesSummary(Settings):
     fingerprint: str
-    recipe: Recipe | OwnRecipe
+    recipe: Recipe | ExternalRecipe
     pairs: int
     training_seconds: float  # summed over the references
 
@@ -153,7 +153,7 @@ def write_run(
         if outcomes.traces.size:
             write_arrays(out / TRACES_FILE, {"distances": outcomes.traces})
     write_csv(out / SCORES_FILE, list(table), zip(*table.values(), strict=True))
-    fingerprint = digest(read_text(out / SCORES_FILE, _MOST_BYTES))
+    fingerprint = digest(read_text(out / SCORES_FILE, _MAX_BYTES))
     manifest.changed(scores_fingerprint=fingerprint).write(out / MANIFEST_FILE)
     return read_run(out)
 
@@ -162,7 +162,7 @@ def read_run(path: Path) -> Run:
     if not (path / MANIFEST_FILE).is_file():
         raise LeakgaugeError(f"{path} is not a run: it has no {MANIFEST_FILE}.")
     manifest = RunManifest.read(path / MANIFEST_FILE)
-    text = read_text(path / SCORES_FILE, _MOST_BYTES)
+    text = read_text(path / SCORES_FILE, _MAX_BYTES)
     if digest(text) != manifest.scores_fingerprint:
         raise LeakgaugeError(
             f"{path / SCORES_FILE} was cut short or edited after the run. Restore it, or run again."

@@ -17,9 +17,9 @@ from leakgauge_models.common.errors import LeakgaugeError
 from leakgauge_models.common.storage import (
     FORMAT,
     digest,
+    exclusive_lock,
     replacing,
     require_known_format,
-    sole_writer,
 )
 
 
@@ -45,7 +45,7 @@ def execute_resumably(
 ) -> Run:
     path, said = out / JOURNAL_FILE, plan.description
     start = _Start(said.answers, _command(plan), said.batch_rows, new_tag(), said.quota_remaining)
-    with sole_writer(out / ".lock", f"Another attack is writing {out}. Choose another --out."):
+    with exclusive_lock(out / ".lock", f"Another attack is writing {out}. Choose another --out."):
         if (earlier := _interrupted(path, start, overwrite)) is not None:
             say(f"Going on with the interrupted run in {out}.", progress)
             start, plan.description = earlier, replace(said, quota_remaining=earlier.quota)
@@ -61,9 +61,9 @@ def execute_resumably(
 
 
 def _command(plan: Plan) -> str:
-    knowledge = plan.knowledge
-    data = knowledge.candidates, knowledge.auxiliary, plan.non_members
-    references = knowledge.references, plan.ranking_references
+    context = plan.context
+    data = context.candidates, context.auxiliary, plan.non_members
+    references = context.references, plan.ranking_references
     return digest(
         plan.settings.changed(options=plan.method.options()).model_dump(),
         plan.description.client,

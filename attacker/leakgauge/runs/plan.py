@@ -9,11 +9,11 @@ from pydantic import Field
 
 from leakgauge.common.quantities import parse_size
 from leakgauge.methods import METHODS, make_method
-from leakgauge.methods.base import Knowledge, Method
+from leakgauge.methods.base import AttackContext, Method
 from leakgauge.rankings import RANDOM, RANKINGS
 from leakgauge.references.reference_set import References
 from leakgauge.targets.base import Description
-from leakgauge.targets.reply_cache import Bought
+from leakgauge.targets.reply_cache import ReplyCache
 from leakgauge_models.common.errors import LeakgaugeError, choose
 from leakgauge_models.common.settings import Settings
 from leakgauge_models.data import Dataset
@@ -49,7 +49,7 @@ class Estimate:
 @dataclass
 class Plan:
     settings: RunSettings
-    knowledge: Knowledge
+    context: AttackContext
     description: Description
     ranking_references: References | None = None
     non_members: Dataset | None = None
@@ -57,25 +57,25 @@ class Plan:
     notes: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        settings, knowledge = self.settings, self.knowledge
+        settings, context = self.settings, self.context
         choose("ranking", settings.ranking, RANKINGS)
-        self.method = make_method(settings.method, settings.options, bool(knowledge.references))
-        self.price = self.method.price(knowledge)
-        self.ranking_references = self.ranking_references or knowledge.references
-        asked = parse_size(settings.top, len(knowledge.candidates))
-        self.count = min(asked, len(knowledge.candidates))
+        self.method = make_method(settings.method, settings.options, bool(context.references))
+        self.price = self.method.price(context)
+        self.ranking_references = self.ranking_references or context.references
+        asked = parse_size(settings.top, len(context.candidates))
+        self.count = min(asked, len(context.candidates))
         if asked > self.count:
             self.notes.append(f"--top {asked:,} is capped at the {self.count:,} candidates.")
         if problems := [*self._mismatches(), *self._unmet_needs(), *self._threshold_problems()]:
             raise LeakgaugeError(" ".join(problems))
-        if self.reuse and (self.price.most > self.price.least or self._endpoint != "score"):
+        if self.reuse and (self.price.maximum > self.price.minimum or self._endpoint != "score"):
             raise LeakgaugeError(
                 f"--reuse is for methods that query Score once a record, and not {settings.method}."
             )
-        self.bought = Bought(self.description, self.reuse)
+        self.bought = ReplyCache(self.description, self.reuse)
         if not (spec := self.description.spec).low:
             # A search then moves within the range of the candidates.
-            own = knowledge.candidates.shaped_for(spec, "The target").spec
+            own = context.candidates.shaped_for(spec, "The target").spec
             ranged = spec.changed(low=own.low, high=own.high)
             self.description = replace(self.description, spec=ranged)
 
@@ -91,22 +91,22 @@ class Plan:
     def estimate(self) -> Estimate:
         price, rate, notes = self.price, self.description.rate, [*self.notes]
         known = len(self.non_members or ())
-        least, most = (price.setup + (known + self.count) * each for each in price[:2])
+        minimum, maximum = (price.setup + (known + self.count) * each for each in price[:2])
         if self.settings.stop_after:
-            fewest = min(self.count, self.settings.stop_after)
-            least = price.setup + (known + fewest) * price.least
-        least = max(0, least - len(self.bought.earlier))
-        if (cap := self.allowance) is not None and cap < most:
+            min_records = min(self.count, self.settings.stop_after)
+            minimum = price.setup + (known + min_records) * price.minimum
+        minimum = max(0, minimum - len(self.bought.earlier))
+        if (cap := self.allowance) is not None and cap < maximum:
             name = "budget" if cap == self.settings.budget else "quota"
-            will = "will" if cap < least else "may"
+            will = "will" if cap < minimum else "may"
             notes.append(f"The {name} of {cap:,} queries {will} leave records unscored.")
-            least, most = min(least, cap), cap
-        waits = [rate.least_seconds(queries) if rate else None for queries in (least, most)]
-        setup = price.setup + known * price.least
-        return Estimate(self.count, setup, least, most, waits[0], waits[1], tuple(notes))
+            minimum, maximum = min(minimum, cap), cap
+        waits = [rate.min_seconds(queries) if rate else None for queries in (minimum, maximum)]
+        setup = price.setup + known * price.minimum
+        return Estimate(self.count, setup, minimum, maximum, waits[0], waits[1], tuple(notes))
 
     def require_affordable(self) -> None:
-        first = self.estimate().setup_queries + self.price.least
+        first = self.estimate().setup_queries + self.price.minimum
         if (cap := self.allowance) is not None and cap < first and not self.reuse:
             name = "--budget allows" if cap == self.settings.budget else "this client's quota has"
             raise LeakgaugeError(
@@ -115,8 +115,8 @@ class Plan:
             )
 
     def _mismatches(self) -> list[str]:
-        spec, candidates = self.description.spec, self.knowledge.candidates
-        for records in (candidates, self.knowledge.auxiliary, self.non_members):
+        spec, candidates = self.description.spec, self.context.candidates
+        for records in (candidates, self.context.auxiliary, self.non_members):
             if records is not None:
                 records.shaped_for(spec, "The target")
                 records.columns_in(spec.classes, "the target's")
@@ -135,19 +135,19 @@ class Plan:
         return problems
 
     def _would_work(self, name: str) -> bool:
-        return not self._lacks(name, make_method(name, {}, bool(self.knowledge.references)))
+        return not self._lacks(name, make_method(name, {}, bool(self.context.references)))
 
     def _lacks(self, name: str, method: Method) -> list[str]:
-        needs, knowledge = method.needs(), self.knowledge
-        auxiliary = len(knowledge.auxiliary or ())
+        needs, context = method.needs(), self.context
+        auxiliary = len(context.auxiliary or ())
         unmet: Mapping[str, bool] = {
             f"the {needs.endpoint} endpoint, which is not open to you": needs.endpoint
             not in self.description.endpoints,
-            "--references": needs.references and knowledge.references is None,
+            "--references": needs.references and context.references is None,
             f"{needs.auxiliary:,} or more auxiliary records (--auxiliary), and has {auxiliary:,}": (
                 needs.auxiliary > auxiliary
             ),
-            "images for extra views": needs.images and not knowledge.candidates.spec.is_image,
+            "images for extra views": needs.images and not context.candidates.spec.is_image,
         }
         return [f"{name} needs {what}." for what, lacking in unmet.items() if lacking]
 
@@ -159,7 +159,7 @@ class Plan:
             return [
                 f"{settings.method} scores only the references' candidates; omit --non-members."
             ]
-        rehearses = self.knowledge.references is not None and settings.rehearsals != 0
+        rehearses = self.context.references is not None and settings.rehearsals != 0
         if settings.stop_after and not (known or rehearses or settings.threshold is not None):
             return ["--stop-after needs a threshold: --references, --non-members or --threshold."]
         return []

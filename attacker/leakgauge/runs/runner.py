@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from leakgauge.methods.base import Scored, Scorer
-from leakgauge.oracles.base import Ledger, QueriedSubject, SetUpUnfinished
+from leakgauge.oracles.base import RecordCosts, SetUpUnfinished, TargetOracle
 from leakgauge.rankings import RANDOM, ranked
 from leakgauge.references.reference_set import References
 from leakgauge.runs import folder
@@ -19,7 +19,7 @@ from leakgauge.searches.base import Ending, Outcomes
 from leakgauge.targets.base import Exposure, NotObserved, Target
 from leakgauge.targets.budgeted import BudgetedTarget
 from leakgauge.thresholds.base import Threshold, from_non_members
-from leakgauge.thresholds.calibrator import Rehearsal
+from leakgauge.thresholds.calibrator import ThresholdCalibrator
 from leakgauge_models.common.arrays import Array
 from leakgauge_models.common.console import progress_bar
 from leakgauge_models.common.errors import LeakgaugeError
@@ -37,17 +37,17 @@ def execute(
     tag: str | None = None,
 ) -> folder.Run:
     """`rows` replaces the plan's own selection. A run that is cut short keeps what it has."""
-    started, settings, knowledge = time.perf_counter(), plan.settings, plan.knowledge
+    started, settings, context = time.perf_counter(), plan.settings, plan.context
     if rows is None:
-        count, seed = len(knowledge.candidates), settings.seed
+        count, seed = len(context.candidates), settings.seed
         rows = ranked(settings.ranking, plan.ranking_references, count, seed)[0][: plan.count]
     budgeted = BudgetedTarget(target, settings.budget, plan.description)
     budgeted.traffic.run = tag or budgeted.traffic.run
-    subject = QueriedSubject(budgeted, knowledge.candidates, knowledge.auxiliary, plan.bought)
+    oracle = TargetOracle(budgeted, context.candidates, context.auxiliary, plan.bought)
     try:
-        threshold_for = _thresholds(plan, budgeted, subject)
-        scorer = plan.method.prepare(subject, knowledge)
-        with progress_bar("Querying", len(rows), progress) as subject.advance:
+        threshold_for = _thresholds(plan, budgeted, oracle)
+        scorer = plan.method.prepare(oracle, context)
+        with progress_bar("Querying", len(rows), progress) as oracle.advance:
             scored, satisfied = _work_down(scorer, rows, settings.stop_after, threshold_for)
         threshold = threshold_for(len(scored.scores))
     except SetUpUnfinished:
@@ -56,7 +56,7 @@ def execute(
     if budgeted.failure is not None and budgeted.queries == 0:
         raise budgeted.failure
 
-    ledger, done = subject.ledger, rows[: len(scored.scores)]
+    costs, done = oracle.costs, rows[: len(scored.scores)]
     short = len(done) < len(rows)
     exposure, exposure_missing = _observed(target, budgeted.traffic.run)
     manifest = folder.RunManifest(
@@ -67,28 +67,28 @@ def execute(
         target=folder.TargetSummary(
             **{name: getattr(plan.description, name) for name in folder.TargetSummary.model_fields}
         ),
-        data_fingerprint=knowledge.candidates.fingerprint,
-        references=_summary(knowledge.references),
+        data_fingerprint=context.candidates.fingerprint,
+        references=_summary(context.references),
         ranking_references=None
         if settings.ranking == RANDOM
         else _summary(plan.ranking_references),
         records=folder.RecordCounts(
-            candidates=len(knowledge.candidates),
+            candidates=len(context.candidates),
             selected=len(rows),
             scored=len(done),
-            unfinished=np.count_nonzero(ledger.queries[rows[len(done) :]]),
+            unfinished=np.count_nonzero(costs.queries[rows[len(done) :]]),
             unscored=len(rows) - len(done),
         ),
         stopped_by=("stop-after" if satisfied else budgeted.cap_name) if short else None,
         threshold=threshold,
-        cost=_cost(plan, budgeted, subject.ledger, done, time.perf_counter() - started),
+        cost=_cost(plan, budgeted, oracle.costs, done, time.perf_counter() - started),
         exposure=exposure,
         exposure_missing=exposure_missing,
-        search=_search_summary(scored.outcomes, ledger.queries[done]),
+        search=_search_summary(scored.outcomes, costs.queries[done]),
         notes=plan.notes,
     )
-    columns = {"queries": ledger.queries[done], "decided_at": ledger.decided_at[done]}
-    columns |= {"id": knowledge.candidates.ids[done], "score": scored.scores}
+    columns = {"queries": costs.queries[done], "decided_at": costs.decided_at[done]}
+    columns |= {"id": context.candidates.ids[done], "score": scored.scores}
     plan.bought.write(out)
     run = folder.write_run(out, manifest, columns, scored.outcomes)
     if budgeted.failure is not None:
@@ -98,26 +98,26 @@ def execute(
     return run
 
 
-def _thresholds(plan: Plan, target: BudgetedTarget, subject: QueriedSubject) -> ThresholdFor:
+def _thresholds(plan: Plan, target: BudgetedTarget, oracle: TargetOracle) -> ThresholdFor:
     """A threshold for the first k records of the ranking, as a function of k."""
-    settings, knowledge = plan.settings, plan.knowledge
+    settings, context = plan.settings, plan.context
     if settings.threshold is not None:
         return lambda _: Threshold(source="given", value=settings.threshold)
     if plan.non_members is not None:
-        known = QueriedSubject(target, plan.non_members, knowledge.auxiliary, plan.bought)
-        scorer = plan.method.prepare(known, replace(knowledge, candidates=plan.non_members))
+        known = TargetOracle(target, plan.non_members, context.auxiliary, plan.bought)
+        scorer = plan.method.prepare(known, replace(context, candidates=plan.non_members))
         scores = scorer(np.arange(len(plan.non_members))).scores
-        subject.ledger.seconds += known.ledger.seconds
+        oracle.costs.seconds += known.costs.seconds
         fixed = from_non_members(scores, settings.fpr, "non-members", "--fpr, or give more records")
         return lambda _: fixed
-    rehearsal = Rehearsal(plan.method, knowledge, settings.rehearsals)
+    rehearsal = ThresholdCalibrator(plan.method, context, settings.rehearsals)
 
     def rehearsed(count: int) -> Threshold:
         places = slice(count)
         return rehearsal.threshold(settings.ranking, plan.ranking_references, places, settings.fpr)
 
     # Tried now, so that a fault in the references costs no query.
-    rehearsed(int(min(settings.stop_after or plan.count, target.remaining // plan.price.most)))
+    rehearsed(int(min(settings.stop_after or plan.count, target.remaining // plan.price.maximum)))
     return rehearsed
 
 
@@ -149,22 +149,22 @@ def _observed(target: Target, run: str) -> tuple[Exposure | None, str | None]:
 
 
 def _cost(
-    plan: Plan, target: BudgetedTarget, ledger: Ledger, done: Array, wall: float
+    plan: Plan, target: BudgetedTarget, costs: RecordCosts, done: Array, wall: float
 ) -> folder.Cost:
     traffic = target.traffic
     return folder.Cost(
         queries=target.queries,
-        setup_queries=target.queries - ledger.queries.sum(),
-        unfinished_queries=ledger.queries.sum() - ledger.queries[done].sum(),
+        setup_queries=target.queries - costs.queries.sum(),
+        unfinished_queries=costs.queries.sum() - costs.queries[done].sum(),
         unconfirmed_queries=target.unconfirmed,
         reused_replies=plan.bought.reused,
         requests=traffic.requests,
         refusals=traffic.refusals,
         bytes_sent=traffic.bytes_sent,
         bytes_received=traffic.bytes_received,
-        seconds=round(ledger.seconds + traffic.seconds_reused, 3),
+        seconds=round(costs.seconds + traffic.seconds_reused, 3),
         seconds_waited=round(traffic.seconds_waited, 3),
-        offline_seconds=round(wall - ledger.seconds, 3),
+        offline_seconds=round(wall - costs.seconds, 3),
     )
 
 

@@ -12,7 +12,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.seeds import stream
+from leakgauge_models.common.seeds import rng_for
 from leakgauge_models.common.settings import Settings
 
 
@@ -30,10 +30,10 @@ class Record:
     @cached_property
     def random(self) -> np.random.Generator:
         """The record's own stream, so that batching never changes its result."""
-        return stream(self.seed, "search", self.id)
+        return rng_for(self.seed, "search", self.id)
 
 
-class Seen(NamedTuple):
+class Feedback(NamedTuple):
     """The target's answer to a block of probes."""
 
     wrong: Array  # [probes]: whether the predicted class differs from the label
@@ -56,7 +56,7 @@ class Outcome(NamedTuple):
 
 
 # Yields probes [probes, d], and is sent what was seen.
-Walk = Generator[Array, Seen, Outcome]
+Walk = Generator[Array, Feedback, Outcome]
 _ZERO, _ONE = np.zeros((), np.float32), np.ones((), np.float32)
 MISCLASSIFIED = Outcome(0, Ending.MISCLASSIFIED)
 
@@ -66,7 +66,7 @@ class Search(Settings):
     iterations: int
 
     @abstractmethod
-    def most_queries(self, dimensions: int) -> int:
+    def max_queries(self, dimensions: int) -> int:
         """A bound for one record that `walk` never passes."""
 
     @abstractmethod

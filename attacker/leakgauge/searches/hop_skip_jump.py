@@ -10,18 +10,18 @@ from pydantic import Field
 from leakgauge.searches.base import (
     MISCLASSIFIED,
     Ending,
+    Feedback,
     Outcome,
     Record,
     Search,
-    Seen,
     Walk,
     clipped,
     distance,
 )
 from leakgauge_models.common.arrays import Array
 
-_AUXILIARY_TRIES, _START_TRIES, _MOST_HALVINGS, _BLOCK = 10, 100, 25, 100
-Steps = Generator[Array, Seen, Array]
+_AUXILIARY_TRIES, _START_TRIES, _MAX_HALVINGS, _BLOCK = 10, 100, 25, 100
+Steps = Generator[Array, Feedback, Array]
 Directions = Iterator[tuple[Array, Array]]  # blocks [probes, d], with their lengths [probes, 1]
 
 
@@ -43,11 +43,11 @@ class HopSkipJump(Search):
     def trace_length(self) -> int:
         return self.iterations
 
-    def most_queries(self, dimensions: int) -> int:
+    def max_queries(self, dimensions: int) -> int:
         bisections = self._bisections(dimensions)
         probes = sum(map(self._probes, range(1, self.iterations + 1)))
         return (
-            1 + _START_TRIES + bisections + probes + self.iterations * (_MOST_HALVINGS + bisections)
+            1 + _START_TRIES + bisections + probes + self.iterations * (_MAX_HALVINGS + bisections)
         )
 
     def walk(self, record: Record) -> Walk:
@@ -132,7 +132,7 @@ def _drawn_ahead(record: Record, sizes: Iterator[int]) -> Directions:
 
 def _step(point: Array, normal: Array, length: float) -> Steps:
     """The longest of `length`, its half and so on that stays misclassified; else `point`."""
-    for halvings in range(_MOST_HALVINGS):
+    for halvings in range(_MAX_HALVINGS):
         trial = clipped(point + length / 2**halvings * normal)
         if (yield trial[None]).wrong[0]:
             return trial

@@ -16,7 +16,7 @@ class LabelWalk(Search):
     endpoint = "label"
     iterations: int = Field(default=30, ge=1, le=100_000)
 
-    def most_queries(self, dimensions: int) -> int:
+    def max_queries(self, dimensions: int) -> int:
         return self.iterations
 
     def walk(self, record: Record) -> Walk:

@@ -10,19 +10,19 @@ from functools import partial
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from leakgauge.searches.base import Ending, Outcomes, Record, Search, Seen, Walk
+from leakgauge.searches.base import Ending, Feedback, Outcomes, Record, Search, Walk
 from leakgauge.searches.space import Space, space_of
 from leakgauge.targets.base import Pending, Reply
 from leakgauge.targets.budgeted import BudgetedTarget
 from leakgauge_models.common.arrays import Array
 from leakgauge_models.common.console import Advance
 from leakgauge_models.common.errors import LeakgaugeError
-from leakgauge_models.common.seeds import stream
+from leakgauge_models.common.seeds import rng_for
 from leakgauge_models.data import Dataset
 from leakgauge_models.tasks.signals import confidence
 
-MOST_TOGETHER = 2000
-_MOST_PROBE_BYTES = 2**29
+MAX_TOGETHER = 2000
+_MAX_PROBE_BYTES = 2**29
 
 
 @dataclass(slots=True)
@@ -52,9 +52,9 @@ class LockStep:
         self._records, self._auxiliary = records, auxiliary
         self._spec = target.description.spec
         dimensions = math.prod(self._spec.shape)
-        self._worst = search.most_queries(dimensions)
+        self._worst = search.max_queries(dimensions)
         probe_bytes = 8 * dimensions * search.widest_block
-        self._together = min(MOST_TOGETHER, _MOST_PROBE_BYTES // probe_bytes + 1)
+        self._together = min(MAX_TOGETHER, _MAX_PROBE_BYTES // probe_bytes + 1)
         self._labels = records.columns_in(self._spec.classes, "the target's")
         self._outcomes = Outcomes.blank(len(records), search.trace_length)
         self._waiting: deque[_Walker] = deque()
@@ -111,7 +111,7 @@ class LockStep:
         def others() -> Iterator[Array]:
             if auxiliary is not None:
                 pool = np.flatnonzero(auxiliary.y != records.y[row])
-                random = stream(self._seed, "search start", name)
+                random = rng_for(self._seed, "search start", name)
                 while len(pool):
                     yield space.to_unit(auxiliary.inputs(random.choice(pool, 1))[0])
 
@@ -148,7 +148,7 @@ class LockStep:
                 break
             self.queries[walker.row] += end - start
             own = detail[start:end]
-            seen = Seen(wrong[start:end], walker.space.moving(own) if own.ndim > 1 else own)
+            seen = Feedback(wrong[start:end], walker.space.moving(own) if own.ndim > 1 else own)
             try:
                 walker.probes = walker.walk.send(seen)
                 self._waiting.append(walker)

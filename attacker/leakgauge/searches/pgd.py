@@ -24,7 +24,7 @@ class PGD(Search):
     alpha: float = Field(default=0.001, gt=0, le=1)
     random_start: bool = True
 
-    def most_queries(self, dimensions: int) -> int:
+    def max_queries(self, dimensions: int) -> int:
         return 1 + self.random_start + self.iterations
 
     def walk(self, record: Record) -> Walk:

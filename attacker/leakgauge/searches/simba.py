@@ -27,7 +27,7 @@ class SimBA(Search):
     epsilon: float = Field(default=0.05, gt=0, le=1000)
     frequencies: int = Field(default=32, ge=1)
 
-    def most_queries(self, dimensions: int) -> int:
+    def max_queries(self, dimensions: int) -> int:
         return 1 + 2 * self.iterations
 
     def walk(self, record: Record) -> Walk:

@@ -12,18 +12,18 @@ from leakgauge.common.entry_points import entry_point
 from leakgauge.references.workers import Workers
 from leakgauge.reports.page import Block, Report, require_replaceable, write_report
 from leakgauge.reports.tables import Table
-from leakgauge.studies.artifacts import Workshop
-from leakgauge.studies.cell_results import Evidence
+from leakgauge.studies.artifacts import Artifacts
+from leakgauge.studies.cell_results import CellResult
 from leakgauge.studies.figures import figures_of
 from leakgauge.studies.file import NONE, Experiment
 from leakgauge.studies.jobs import Job, Jobs
 from leakgauge.studies.measures.registry import Uses, is_live, parse_measure
 from leakgauge.studies.reading import read_study
 from leakgauge.studies.selections import Selection
-from leakgauge.studies.tables import Presentation
+from leakgauge.studies.tables import ExperimentTables
 from leakgauge_models.common.arrays import Array
 from leakgauge_models.common.console import say
-from leakgauge_models.common.storage import sole_writer
+from leakgauge_models.common.storage import exclusive_lock
 
 _HEADLINE = (
     "Each cell is charged the queries that it would cost alone, set-up included, even where "
@@ -49,19 +49,19 @@ def study(
     sources = (None if source is None else str(source) for source in (data, auxiliary))
     grid, out = read_study(Path(file), titles, *sources), Path(out)
     require_replaceable(out, "study")
-    workshop = Workshop(
+    artifacts = Artifacts(
         grid, Path(work or out / "work").resolve(), Workers(None, cluster, progress)
     )
-    busy = f"Another study is using {workshop.work}. Wait for it, or choose another --work."
-    with sole_writer(workshop.work / ".lock", busy):
-        jobs = Jobs(workshop, out / "runs")
-        cells = partial(_cells, workshop, jobs)
-        jobs.run_all(_wanted(evidence for each in grid.experiments for evidence in cells(each)))
+    busy = f"Another study is using {artifacts.work}. Wait for it, or choose another --work."
+    with exclusive_lock(artifacts.work / ".lock", busy):
+        jobs = Jobs(artifacts, out / "runs")
+        cells = partial(_cells, artifacts, jobs)
+        jobs.run_all(_wanted(result for each in grid.experiments for result in cells(each)))
         blocks: list[Block] = []
         documents = []
         for experiment in grid.experiments:
             say(f"Evaluating {experiment.title}.", progress)
-            shown, figures = Presentation(grid, experiment), figures_of(cells(experiment))
+            shown, figures = ExperimentTables(grid, experiment), figures_of(cells(experiment))
             document: dict[str, Any] = {"title": experiment.title, "caption": shown.caption()}
             documents.append(document | {"figures": [figure.document() for figure in figures]})
             blocks += [shown.table(figures)] if figures else []
@@ -78,31 +78,31 @@ def study(
     return write_report(out, grid.title, [_HEADLINE], blocks, stored, text)
 
 
-def _cells(workshop: Workshop, jobs: Jobs, experiment: Experiment) -> Iterator[Evidence]:
+def _cells(artifacts: Artifacts, jobs: Jobs, experiment: Experiment) -> Iterator[CellResult]:
     live = is_live(experiment)
-    for cell in workshop.study.cells(experiment):
-        yield Evidence(Selection(workshop, experiment, cell), jobs, live)
+    for cell in artifacts.study.cells(experiment):
+        yield CellResult(Selection(artifacts, experiment, cell), jobs, live)
 
 
-def _wanted(cells: Iterator[Evidence]) -> dict[Job, Array | None]:
+def _wanted(cells: Iterator[CellResult]) -> dict[Job, Array | None]:
     """Each job, with a mask of the candidates that it must score unless it is live."""
     masks: dict[Job, Array] = {}
     live: dict[Job, None] = {}
 
-    def need(evidence: Evidence, job: Job, rows: Array) -> None:
-        masks.setdefault(job, np.zeros(len(evidence.selection.target.member), bool))[rows] = True
+    def need(result: CellResult, job: Job, rows: Array) -> None:
+        masks.setdefault(job, np.zeros(len(result.selection.target.member), bool))[rows] = True
 
-    for evidence in cells:
-        selection, experiment = evidence.selection, evidence.selection.experiment
+    for result in cells:
+        selection, experiment = result.selection, result.selection.experiment
         uses = {parse_measure(name, experiment).uses for name in experiment.metrics}
         if Uses.HELD_OUT_LABELS in uses:
-            need(evidence, *evidence.accuracy_job)
-        if evidence.live:
-            live |= dict.fromkeys([evidence.job, evidence.changed(limit=NONE).job])
+            need(result, *result.accuracy_job)
+        if result.live:
+            live |= dict.fromkeys([result.job, result.changed(limit=NONE).job])
         elif Uses.WHOLE_RANKING in uses:
             # The random order too, which a saving is measured against.
-            for each in (selection, evidence.changed(ranking="random").selection):
-                need(evidence, evidence.job, each.order())
+            for each in (selection, result.changed(ranking="random").selection):
+                need(result, result.job, each.order())
         elif Uses.SELECTION in uses or experiment.plot not in (None, "line"):
-            need(evidence, evidence.job, selection.rows())
+            need(result, result.job, selection.rows())
     return {**masks, **live}

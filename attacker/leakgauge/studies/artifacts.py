@@ -16,7 +16,7 @@ from leakgauge.studies.file import MATCHED, NONE, Model, Size, Study
 from leakgauge_models.common.arrays import Array
 from leakgauge_models.common.console import say
 from leakgauge_models.common.errors import LeakgaugeError
-from leakgauge_models.common.seeds import stream
+from leakgauge_models.common.seeds import rng_for
 from leakgauge_models.common.storage import digest
 from leakgauge_models.data import Dataset, load_auxiliary, load_data
 from leakgauge_models.data.membership import members_among, read_membership, write_membership
@@ -46,7 +46,7 @@ class TrainedTarget:
         return members_among(self.candidates.ids, read_membership(truth), truth)
 
 
-class Workshop:
+class Artifacts:
     def __init__(self, study: Study, work: Path, workers: Workers) -> None:
         self.study, self.work, self.progress = study, work, workers.progress
         self._workers = workers
@@ -124,4 +124,4 @@ class Workshop:
 def _sample(data: Dataset, count: int | None) -> Dataset:
     if count is None or count >= len(data):
         return data
-    return data.take(np.sort(stream(0, "study", "sample").permutation(len(data))[:count]))
+    return data.take(np.sort(rng_for(0, "study", "sample").permutation(len(data))[:count]))

@@ -20,7 +20,7 @@ _SERVED_ACCURACY_RECORDS = 5000
 
 
 @dataclass(frozen=True)
-class Evidence:
+class CellResult:
     """Arrays follow the cell's order, and cover the leading rows that its run scored."""
 
     selection: Selection
@@ -35,9 +35,9 @@ class Evidence:
     def hindsight(self) -> bool:
         return self.cell.protocol == PAPER
 
-    def changed(self, **axes: Any) -> "Evidence":
+    def changed(self, **axes: Any) -> "CellResult":
         cell = self.cell._replace(**axes)
-        return Evidence(replace(self.selection, cell=cell), self.jobs, self.live)
+        return CellResult(replace(self.selection, cell=cell), self.jobs, self.live)
 
     @property
     def job(self) -> Job:
@@ -46,7 +46,7 @@ class Evidence:
         if not self.live:
             return job
         fpr = parse_rate(selection.experiment.fpr)
-        quota = selection.workshop.study.limit(cell.limit).quota
+        quota = selection.artifacts.study.limit(cell.limit).quota
         ranking = cell.ranking, cell.ranker, selection.ranking_pairs
         return job._replace(live=Live(*ranking, selection.size.count, fpr, quota))
 

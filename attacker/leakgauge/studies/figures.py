@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from leakgauge.studies.cell_results import Evidence
+from leakgauge.studies.cell_results import CellResult
 from leakgauge.studies.file import AXES
 from leakgauge.studies.measures.registry import parse_measure
 
@@ -47,14 +47,14 @@ class Figure:
         return {**self.axes, "mean": self.mean, "deviation": self.deviation, "values": self.values}
 
 
-def figures_of(cells: Iterator[Evidence]) -> list[Figure]:
+def figures_of(cells: Iterator[CellResult]) -> list[Figure]:
     """Cells are taken one at a time, so that their arrays do not pile up."""
     values: defaultdict[tuple[Place, str, str], list[float | str]] = defaultdict(list)
-    for evidence in cells:
-        experiment = evidence.selection.experiment
+    for result in cells:
+        experiment = result.selection.experiment
         for name in dict.fromkeys(experiment.metrics):
             measure = parse_measure(name, experiment)
-            values[evidence.cell[: len(AXES)], name, measure.form].append(measure.of(evidence))
+            values[result.cell[: len(AXES)], name, measure.form].append(measure.of(result))
     return [
         Figure({**dict(zip(AXES, place, strict=True)), "metric": name}, repeats, form)
         for (place, name, form), repeats in values.items()

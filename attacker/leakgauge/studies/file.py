@@ -13,7 +13,7 @@ from leakgauge_models.data.table_options import TableOptions
 from leakgauge_models.tasks.disclosure import Disclosure
 
 NONE, MATCHED = "none", "matched"
-MOST_CELLS = 100_000
+MAX_CELLS = 100_000
 
 _Several = OneOrMore, Field(min_length=1)
 Names = Annotated[tuple[str, ...], *_Several]
@@ -128,8 +128,8 @@ class Study(Settings):
     @model_validator(mode="after")
     def _within_limits(self) -> Self:
         sizes = (math.prod(map(len, self.axes(each).values())) for each in self.experiments)
-        if sum(sizes) > MOST_CELLS:
-            raise ValueError(f"a study may have at most {MOST_CELLS:,} cells")
+        if sum(sizes) > MAX_CELLS:
+            raise ValueError(f"a study may have at most {MAX_CELLS:,} cells")
         return self
 
     def axes(self, experiment: Experiment) -> dict[str, tuple[Any, ...]]:

@@ -15,23 +15,23 @@ from loky import cpu_count
 
 from leakgauge.common.service_process import serving
 from leakgauge.methods import make_method
-from leakgauge.methods.base import Knowledge, Method
+from leakgauge.methods.base import AttackContext, Method
 from leakgauge.methods.by_search import BySearch
 from leakgauge.rankings import RANDOM
 from leakgauge.references.reference_set import References
 from leakgauge.runs.folder import Run, read_run
 from leakgauge.runs.plan import Plan, RunSettings
 from leakgauge.runs.runner import execute
-from leakgauge.studies.artifacts import Workshop
+from leakgauge.studies.artifacts import Artifacts
 from leakgauge.studies.file import MATCHED, NONE
 from leakgauge.targets.base import Target
 from leakgauge.targets.remote.service import RemoteTarget
 from leakgauge.targets.reusing import ReusingTarget, reply_store
-from leakgauge.thresholds.calibrator import Rehearsal
+from leakgauge.thresholds.calibrator import ThresholdCalibrator
 from leakgauge_models.common.arrays import Array
 from leakgauge_models.common.console import say
 from leakgauge_models.common.errors import LeakgaugeError
-from leakgauge_models.common.seeds import stream
+from leakgauge_models.common.seeds import rng_for
 from leakgauge_models.common.storage import digest, write_json
 
 _NO_RULES = {"near_duplicates": False, "training_records": False}
@@ -75,8 +75,8 @@ class _Pending:
 
 
 class Jobs:
-    def __init__(self, workshop: Workshop, folder: Path) -> None:
-        self._workshop, self._folder, self._study = workshop, folder, workshop.study
+    def __init__(self, artifacts: Artifacts, folder: Path) -> None:
+        self._artifacts, self._folder, self._study = artifacts, folder, artifacts.study
         self.runs: dict[Job, Run] = {}
         self._rehearsal, self.places = cache(self._new_rehearsal), cache(self._places)
 
@@ -93,22 +93,22 @@ class Jobs:
         for _, group in groupby(pending, key=lambda each: each.job[:3]):
             self._run_against_one_service(list(group))
 
-    def rehearsal(self, job: Job) -> Rehearsal:
+    def rehearsal(self, job: Job) -> ThresholdCalibrator:
         return self._rehearsal(job._replace(live=None, seed=0))
 
     def rankers(self, job: Job, ranking: str, ranker: str, pairs: int) -> References:
         if ranking == RANDOM:
             ranker, pairs = MATCHED, job.pairs
-        return self._workshop.references(job.target, ranker, pairs, 0, NONE)
+        return self._artifacts.references(job.target, ranker, pairs, 0, NONE)
 
     def _places(self, job: Job) -> Array:
         """Where each candidate [N] stands in the job's run, or -1."""
         place = {name: index for index, name in enumerate(self.runs[job].ids.tolist())}
-        ids = self._workshop.data(job.target)[0].ids
+        ids = self._artifacts.data(job.target)[0].ids
         return np.array([place.get(name, -1) for name in ids.tolist()])
 
-    def _new_rehearsal(self, job: Job) -> Rehearsal:
-        return Rehearsal(self._method(job), self._knowledge(job, with_references=True))
+    def _new_rehearsal(self, job: Job) -> ThresholdCalibrator:
+        return ThresholdCalibrator(self._method(job), self._context(job, with_references=True))
 
     def _method(self, job: Job) -> Method:
         variant = self._study.variant(job.method)
@@ -119,19 +119,19 @@ class Jobs:
     def _uses_references(self, job: Job) -> bool:
         return job.live is not None or self._method(job).needs().references
 
-    def _knowledge(self, job: Job, with_references: bool) -> Knowledge:
-        workshop, references = self._workshop, None
+    def _context(self, job: Job, with_references: bool) -> AttackContext:
+        artifacts, references = self._artifacts, None
         if with_references:
-            references = workshop.references(job.target, MATCHED, job.pairs, 0, job.defence)
+            references = artifacts.references(job.target, MATCHED, job.pairs, 0, job.defence)
         # One seed for methods, so that targets of every seed share the work done on references.
         seed = job.seed if job.live else 0
-        return Knowledge(*workshop.data(job.target), references, seed)
+        return AttackContext(*artifacts.data(job.target), references, seed)
 
     def _out(self, job: Job, rows: Array | None) -> Path:
-        study, auxiliary = self._study, self._workshop.data(job.target)[1]
+        study, auxiliary = self._study, self._artifacts.data(job.target)[1]
         key = digest(
             version("leakgauge"),
-            self._workshop.target(job.target, job.seed).manifest.model_dump(),
+            self._artifacts.target(job.target, job.seed).manifest.model_dump(),
             auxiliary and auxiliary.fingerprint,
             study.defence(job.defence).model_dump(),
             [study.variant(job.method).method, self._method(job).options()],
@@ -142,10 +142,10 @@ class Jobs:
         return self._folder / f"{name}-{key[:12]}"
 
     def _run_against_one_service(self, group: list[_Pending]) -> None:
-        workshop, first = self._workshop, group[0].job
+        artifacts, first = self._artifacts, group[0].job
         # Trained first, so that no service waits idle beside the training.
-        knowledge = [self._knowledge(each.job, self._uses_references(each.job)) for each in group]
-        files = workshop.work / "services" / uuid.uuid4().hex[:12]
+        context = [self._context(each.job, self._uses_references(each.job)) for each in group]
+        files = artifacts.work / "services" / uuid.uuid4().hex[:12]
         quotas = {p.client: {"quota": p.job.live.quota} for p in group if p.job.live}
         watched = self._study.monitor if quotas else _NO_RULES
         config: dict[str, object] = {
@@ -155,37 +155,37 @@ class Jobs:
         }
         config |= {"limits": {"clients": quotas}, "log": "queries.sqlite"}
         write_json(files / "service.json", {**config, "threads": cpu_count()})
-        target = workshop.target(first.target, first.seed).folder
+        target = artifacts.target(first.target, first.seed).folder
         with (
             serving(target, files / "service.log", "--config", files / "service.json") as service,
-            reply_store(workshop.work / "replies.sqlite") as store,
+            reply_store(artifacts.work / "replies.sqlite") as store,
         ):
-            for each, known in zip(group, knowledge, strict=True):
+            for each, known in zip(group, context, strict=True):
                 # Jobs that differ only in what their method ignores, such as pairs, are one run.
                 if (twin := _finished(each.out)) is not None:
                     self.runs[each.job] = twin
                     continue
-                say(f"Running {each.out.name}.", workshop.progress)
+                say(f"Running {each.out.name}.", artifacts.progress)
                 with RemoteTarget(service.address, client=each.client) as remote:
                     fresh = each.job.live or isinstance(self._method(each.job), BySearch)
                     self._run(each, known, remote if fresh else ReusingTarget(remote, store))
 
-    def _run(self, pending: _Pending, knowledge: Knowledge, target: Target) -> None:
+    def _run(self, pending: _Pending, context: AttackContext, target: Target) -> None:
         job, live, rows = pending.job, pending.job.live, pending.rows
         settings = RunSettings(
             method=self._study.variant(job.method).method,
             options=self._method(job).options(),
             ranking=RANDOM,
-            seed=knowledge.seed,
+            seed=context.seed,
         )
         if live is None:
             settings = settings.changed(rehearsals=0)
-            plan = Plan(settings, knowledge, target.describe(), notes=[_SHARED_NOTE])
+            plan = Plan(settings, context, target.describe(), notes=[_SHARED_NOTE])
         else:
             settings = settings.changed(ranking=live.ranking, top=live.top, fpr=live.fpr)
             rankers = self.rankers(job, *live[:3])
-            plan = Plan(settings, knowledge, target.describe(), rankers)
-        self.runs[job] = execute(plan, target, pending.out, self._workshop.progress, rows)
+            plan = Plan(settings, context, target.describe(), rankers)
+        self.runs[job] = execute(plan, target, pending.out, self._artifacts.progress, rows)
 
 
 def _finished(out: Path) -> Run | None:
@@ -198,5 +198,5 @@ def _finished(out: Path) -> Run | None:
 
 
 def _shuffled(mask: Array) -> Array:
-    rows = stream(0, "study", "rows").permutation(len(mask))
+    rows = rng_for(0, "study", "rows").permutation(len(mask))
     return np.asarray(rows[mask[rows]])

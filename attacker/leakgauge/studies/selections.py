@@ -6,23 +6,23 @@ from functools import cached_property
 import numpy as np
 
 from leakgauge.evaluation.protocols import PAPER, balanced_order
-from leakgauge.studies.artifacts import TrainedTarget, Workshop
+from leakgauge.studies.artifacts import Artifacts, TrainedTarget
 from leakgauge.studies.file import Cell, Experiment, Size
 from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.seeds import stream
+from leakgauge_models.common.seeds import rng_for
 
 _RESAMPLE_STRIDE = 1_000_003
 
 
 @dataclass(frozen=True)
 class Selection:
-    workshop: Workshop
+    artifacts: Artifacts
     experiment: Experiment
     cell: Cell
 
     @property
     def target(self) -> TrainedTarget:
-        return self.workshop.target(self.cell.target, self.cell.seed)
+        return self.artifacts.target(self.cell.target, self.cell.seed)
 
     @property
     def ranking_pairs(self) -> int:
@@ -36,7 +36,7 @@ class Selection:
     def order(self, trial: int = 0) -> Array:
         """All rows that the cell could select, in the order in which it would."""
         cell, lot = self.cell, self.cell.seed + _RESAMPLE_STRIDE * (self.cell.resample + trial)
-        rows = self.workshop.order(
+        rows = self.artifacts.order(
             cell.target, cell.ranking, cell.ranker, self.ranking_pairs, trial, lot
         )
         if (pool := self._pool()) is not None:
@@ -58,6 +58,6 @@ class Selection:
         if self.experiment.pool is None:
             return None
         member = self.target.member
-        shuffled = stream(self.cell.seed, "study", "pool").permutation(len(member))
+        shuffled = rng_for(self.cell.seed, "study", "pool").permutation(len(member))
         pool: Array = shuffled[balanced_order(member[shuffled])][: self.experiment.pool]
         return pool

@@ -8,7 +8,7 @@ from typing import Any
 from leakgauge.common.quantities import parse_rate, percent
 from leakgauge.reports import plots
 from leakgauge.reports.tables import ABSENT, Table
-from leakgauge.studies.cell_results import Evidence
+from leakgauge.studies.cell_results import CellResult
 from leakgauge.studies.figures import Figure, label
 from leakgauge.studies.file import AXES, MATCHED, NONE, Experiment, Study
 from leakgauge.studies.measures.alarms import largest_quota
@@ -20,7 +20,7 @@ _PROTOCOLS = {
 }
 
 
-class Presentation:
+class ExperimentTables:
     def __init__(self, study: Study, experiment: Experiment) -> None:
         self._experiment, self._axes = experiment, study.axes(experiment)
         self._varying = [axis for axis in AXES if len(self._axes[axis]) > 1]
@@ -56,7 +56,7 @@ class Presentation:
         return Table(self._experiment.title, self.caption(), header, rows, len(self._rows))
 
     def drawings(
-        self, figures: list[Figure], cells: Callable[[], Iterator[Evidence]]
+        self, figures: list[Figure], cells: Callable[[], Iterator[CellResult]]
     ) -> list[plots.Plot]:
         kind, title = self._experiment.plot, self._experiment.title
         if kind is None:
@@ -84,11 +84,11 @@ class Presentation:
             drawn.append(plots.scatter(plots.Plot(name, caption), columns, across.member[:count]))
         return drawn
 
-    def quotas(self, cells: Iterator[Evidence]) -> tuple[Table, list[dict[str, Any]]]:
-        groups: defaultdict[tuple[str, str], list[Evidence]] = defaultdict(list)
-        for evidence in cells:
-            if evidence.cell.limit == self._axes["limit"][0]:
-                groups[evidence.cell[:2]].append(evidence.changed(limit=NONE))
+    def quotas(self, cells: Iterator[CellResult]) -> tuple[Table, list[dict[str, Any]]]:
+        groups: defaultdict[tuple[str, str], list[CellResult]] = defaultdict(list)
+        for result in cells:
+            if result.cell.limit == self._axes["limit"][0]:
+                groups[result.cell[:2]].append(result.changed(limit=NONE))
         documents, rows = [], []
         for (target, defence), runs in groups.items():
             quota, worst = largest_quota(runs) or (None, None)

@@ -30,7 +30,7 @@ class Rate(Settings):
     def __str__(self) -> str:
         return f"{self.queries:,} queries in {self.seconds:,} s"
 
-    def least_seconds(self, queries: int) -> int:
+    def min_seconds(self, queries: int) -> int:
         """A full window passes at once; each further one has to be waited for."""
         return max(0, queries - 1) // self.queries * self.seconds
 

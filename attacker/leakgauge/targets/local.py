@@ -4,17 +4,17 @@ from pathlib import Path
 
 from leakgauge.targets.base import Description, Exposure, NotObserved, Pending, Reply, Traffic
 from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.seeds import stream
+from leakgauge_models.common.seeds import rng_for
 from leakgauge_models.data import Dataset
-from leakgauge_models.inputs.spec import Classifier
+from leakgauge_models.inputs.spec import Model
 from leakgauge_models.tasks.disclosure import Disclosure
 from leakgauge_models.training.target_manifest import model_file
 
 
 class ModelTarget:
-    def __init__(self, model: Classifier, disclosure: Disclosure | None = None) -> None:
+    def __init__(self, model: Model, disclosure: Disclosure | None = None) -> None:
         self._model, self._disclosure = model, disclosure or Disclosure()
-        self._noise = stream(0, "noise", model.fingerprint)
+        self._noise = rng_for(0, "noise", model.fingerprint)
 
     def describe(self, like: Dataset | None = None) -> Description:
         model = self._model

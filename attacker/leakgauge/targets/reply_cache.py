@@ -17,7 +17,7 @@ REPLIES_FILE = "replies.safetensors"
 _KEY_BYTES = 16
 
 
-class Bought:
+class ReplyCache:
     def __init__(self, description: Description, earlier_runs: Sequence[Path] = ()) -> None:
         self._answers, self._classes = description.answers, len(description.spec.classes)
         self.earlier: dict[bytes, Array] = {}

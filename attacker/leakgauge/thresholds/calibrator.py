@@ -6,13 +6,13 @@ from functools import cached_property
 import numpy as np
 from sklearn.metrics import roc_curve
 
-from leakgauge.methods.base import Knowledge, Method, Scorer
+from leakgauge.methods.base import AttackContext, Method, Scorer
 from leakgauge.rankings import RANDOM, ranked
 from leakgauge.references.reference import Reference
 from leakgauge.references.reference_set import References
 from leakgauge.thresholds.base import Threshold, from_non_members, scores_needed
 from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.seeds import stream
+from leakgauge_models.common.seeds import rng_for
 
 # A search is rehearsed on at most this many records, and fewer where each is very costly.
 _SEARCH_RECORDS, _SEARCH_QUERIES = 2000, 5_000_000
@@ -22,33 +22,33 @@ _ACCURACY_RECORDS = 20_000
 class _StandIn:
     """One reference. It and its partner are left out of both ranking and scoring."""
 
-    def __init__(self, model: Reference, method: Method, knowledge: Knowledge) -> None:
+    def __init__(self, model: Reference, method: Method, context: AttackContext) -> None:
         self.model, self._method = model, method
-        self._knowledge = replace(knowledge, references=knowledge.models.without_pair_of(model))
+        self._context = replace(context, references=context.models.without_pair_of(model))
         self._scores = np.full(len(model.labels), np.nan)
-        self._lots = stream(knowledge.seed, "rehearsal", model.index).random(len(model.labels))
-        one_query = method.price(knowledge).most == 1
+        self._lots = rng_for(context.seed, "rehearsal", model.index).random(len(model.labels))
+        one_query = method.price(context).maximum == 1
         self._from_stored_outputs = one_query and method.needs().endpoint == "score"
         self._orders: dict[tuple[object, ...], Array] = {}
 
     def order(self, ranking: str, rankers: References) -> Array:
         key = ranking, rankers.folder.path, len(rankers.models)
         if key not in self._orders:
-            others, seed = rankers.without_pair_of(self.model), self._knowledge.seed
+            others, seed = rankers.without_pair_of(self.model), self._context.seed
             self._orders[key] = ranked(ranking, others, len(self._scores), seed)[0]
         return self._orders[key]
 
-    def sample(self, rows: Array, most: int | None) -> Array:
+    def sample(self, rows: Array, maximum: int | None) -> Array:
         """The same rows tend to be drawn as the selection grows, so their scores are reused."""
-        if most is None or len(rows) <= most:
+        if maximum is None or len(rows) <= maximum:
             return rows
-        return rows[np.argpartition(self._lots[rows], most)[:most]]
+        return rows[np.argpartition(self._lots[rows], maximum)[:maximum]]
 
     def scores(self, rows: Array) -> Array:
         missing = rows[np.isnan(self._scores[rows])]
         if len(missing) and self._from_stored_outputs:
             # All at once, so that the scorer's copy of the other references' signals can go.
-            scorer = self._method.prepare(self.model, self._knowledge)
+            scorer = self._method.prepare(self.model, self._context)
             self._scores = scorer(np.arange(len(self._scores))).scores
         elif len(missing):
             self._scores[missing] = self._scorer(missing).scores
@@ -57,14 +57,14 @@ class _StandIn:
 
     @cached_property
     def _scorer(self) -> Scorer:
-        return self._method.prepare(self.model, self._knowledge)
+        return self._method.prepare(self.model, self._context)
 
 
-class Rehearsal:
-    def __init__(self, method: Method, knowledge: Knowledge, records: int | None = None) -> None:
-        self._method, self._knowledge, self._records = method, knowledge, records
-        models = knowledge.references.models if knowledge.references else ()
-        self._stand_ins = [_StandIn(m, method, knowledge) for m in models[: method.most_stand_ins]]
+class ThresholdCalibrator:
+    def __init__(self, method: Method, context: AttackContext, records: int | None = None) -> None:
+        self._method, self._context, self._records = method, context, records
+        models = context.references.models if context.references else ()
+        self._stand_ins = [_StandIn(m, method, context) for m in models[: method.max_stand_ins]]
 
     def threshold(
         self, ranking: str, rankers: References | None, places: slice, fpr: float
@@ -72,16 +72,16 @@ class Rehearsal:
         """For the records at `places` in the ranking."""
         if reason := self._obstacle(ranking, rankers):
             return Threshold(reason=reason)
-        most = self._most_records(fpr)
+        maximum = self._max_records(fpr)
         remedy = "--fpr or --rehearsals"
-        if most is None or most >= scores_needed(fpr):
+        if maximum is None or maximum >= scores_needed(fpr):
             remedy = "--fpr, --top or --pairs"
         elif self._records is None:
             return Threshold(
                 reason=f"setting one takes {scores_needed(fpr):,} costly searches on the "
                 f"references. Allow them with --rehearsals {scores_needed(fpr)}, or raise --fpr"
             )
-        scores = self._pooled(ranking, rankers, places, most, members=False)
+        scores = self._pooled(ranking, rankers, places, maximum, members=False)
         return from_non_members(scores, fpr, "references", remedy)
 
     def balancing_threshold(
@@ -90,26 +90,28 @@ class Rehearsal:
         """The one with the best balanced accuracy on the references."""
         if reason := self._obstacle(ranking, rankers):
             return Threshold(reason=reason)
-        most = self._most_records(0.5) or _ACCURACY_RECORDS
-        outside, inside = (self._pooled(ranking, rankers, places, most, m) for m in (False, True))
+        maximum = self._max_records(0.5) or _ACCURACY_RECORDS
+        outside, inside = (
+            self._pooled(ranking, rankers, places, maximum, m) for m in (False, True)
+        )
         if not (len(inside) and len(outside)):
             return Threshold(reason="the references' selections lack a member or a non-member")
         member = np.arange(len(inside) + len(outside)) < len(inside)
         fpr, tpr, cuts = roc_curve(member, np.concatenate([inside, outside]))
         return Threshold(source="given", value=cuts[1 + np.argmax((tpr - fpr)[1:])])
 
-    def _most_records(self, fpr: float) -> int | None:
-        price = self._method.price(self._knowledge)
-        if self._records is not None or price.most == price.least:
+    def _max_records(self, fpr: float) -> int | None:
+        price = self._method.price(self._context)
+        if self._records is not None or price.maximum == price.minimum:
             return self._records
-        return min(max(_SEARCH_RECORDS, 2 * scores_needed(fpr)), _SEARCH_QUERIES // price.most)
+        return min(max(_SEARCH_RECORDS, 2 * scores_needed(fpr)), _SEARCH_QUERIES // price.maximum)
 
     def _obstacle(self, ranking: str, rankers: References | None) -> str | None:
         if not self._stand_ins or rankers is None:
             return "there are no references. Give --references, --non-members or --threshold"
         if self._records == 0:
             return "--rehearsals is 0"
-        lone_scorers = self._method.needs().references and len(self._knowledge.models.models) == 2
+        lone_scorers = self._method.needs().references and len(self._context.models.models) == 2
         if lone_scorers or (ranking != RANDOM and len(rankers.models) == 2):
             return "one pair leaves no reference to play the target. Add a pair"
         return None
@@ -119,14 +121,14 @@ class Rehearsal:
         ranking: str,
         rankers: References | None,
         places: slice,
-        most: int | None,
+        maximum: int | None,
         members: bool,
     ) -> Array:
         assert rankers is not None
-        each = None if most is None else -(-most // len(self._stand_ins))
+        each = None if maximum is None else -(-maximum // len(self._stand_ins))
         chosen = {}
         for stand_in in self._stand_ins:
             rows = stand_in.order(ranking, rankers)[places]
             chosen[stand_in] = stand_in.sample(rows[stand_in.model.trained[rows] == members], each)
-        self._method.foresee(np.concatenate([*chosen.values()]), self._knowledge)
+        self._method.prefetch(np.concatenate([*chosen.values()]), self._context)
         return np.concatenate([stand_in.scores(rows) for stand_in, rows in chosen.items()])

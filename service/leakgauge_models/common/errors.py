@@ -22,11 +22,11 @@ def choose(kind: str, name: str, registry: Mapping[str, T]) -> T:
     return registry[name]
 
 
-def some_of(names: Iterable[object], most: int = 3) -> str:
+def some_of(names: Iterable[object], maximum: int = 3) -> str:
     """Quote the first few names, so that a message stays short however many there are."""
     listed = [str(name) for name in names]
-    shown = ", ".join(repr(name[:60]) for name in listed[:most])
-    return shown if len(listed) <= most else f"{shown} and {len(listed) - most:,} more"
+    shown = ", ".join(repr(name[:60]) for name in listed[:maximum])
+    return shown if len(listed) <= maximum else f"{shown} and {len(listed) - maximum:,} more"
 
 
 def describe(error: BaseException) -> str:

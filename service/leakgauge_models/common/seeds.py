@@ -12,7 +12,7 @@ import numpy as np
 from leakgauge_models.common.arrays import Array
 
 
-def stream(seed: int, *purpose: str | int) -> np.random.Generator:
+def rng_for(seed: int, *purpose: str | int) -> np.random.Generator:
     """One seed gives unrelated streams for, say, the target's split and a reference's."""
     key = hashlib.sha256(json.dumps([seed, *purpose]).encode()).digest()
     return np.random.default_rng(int.from_bytes(key, "little"))
@@ -24,7 +24,7 @@ def random_half(count: int, generator: np.random.Generator) -> Array:
 
 
 @contextmanager
-def generators_kept(seed: int | None = None) -> Iterator[None]:
+def preserving_generators(seed: int | None = None) -> Iterator[None]:
     """Puts the global generators back as they were. With `seed`, they are seeded meanwhile."""
     torch = sys.modules.get("torch")
     python_state, numpy_state = random.getstate(), np.random.get_state()

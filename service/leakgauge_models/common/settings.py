@@ -58,7 +58,7 @@ class Manifest(Settings):
 
 def read_document(path: Path) -> dict[str, Any]:
     """Parse a .json file as JSON, and any other as TOML."""
-    text = read_text(path, most_bytes=16 * 2**20)
+    text = read_text(path, max_bytes=16 * 2**20)
     kind, parse = (
         ("JSON", json.loads) if path.suffix.lower() == ".json" else ("TOML", tomllib.loads)
     )

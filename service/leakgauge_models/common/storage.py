@@ -57,7 +57,7 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def sole_writer(lock_file: Path, remedy: str) -> Iterator[None]:
+def exclusive_lock(lock_file: Path, remedy: str) -> Iterator[None]:
     with writing(lock_file):
         try:
             held = FileLock(lock_file, thread_local=False).acquire(blocking=False)
@@ -68,10 +68,10 @@ def sole_writer(lock_file: Path, remedy: str) -> Iterator[None]:
 
 
 @contextmanager
-def reading_text(path: Path, most_bytes: int) -> Iterator[TextIO]:
+def reading_text(path: Path, max_bytes: int) -> Iterator[TextIO]:
     try:
-        if path.stat().st_size > most_bytes:
-            raise LeakgaugeError(f"{path} is larger than the limit of {most_bytes >> 20} MiB.")
+        if path.stat().st_size > max_bytes:
+            raise LeakgaugeError(f"{path} is larger than the limit of {max_bytes >> 20} MiB.")
         with path.open(encoding="utf-8-sig") as file:
             yield file
     except OSError as error:
@@ -80,8 +80,8 @@ def reading_text(path: Path, most_bytes: int) -> Iterator[TextIO]:
         raise LeakgaugeError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def read_text(path: Path, most_bytes: int) -> str:
-    with reading_text(path, most_bytes) as file:
+def read_text(path: Path, max_bytes: int) -> str:
+    with reading_text(path, max_bytes) as file:
         return file.read()
 
 

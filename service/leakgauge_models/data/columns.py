@@ -22,7 +22,7 @@ _MANY_NUMBERS, _MOSTLY = 10, 0.8
 _PLAIN_TEXT, _FLOATS = ColumnType(dtype="str"), ColumnType(dtype="float64")
 
 
-class Asked(NamedTuple):
+class ColumnRequest(NamedTuple):
     """A column to read, with what the model or the user says of it."""
 
     name: str  # in the sheet
@@ -36,7 +36,7 @@ class Asked(NamedTuple):
 
 
 def typed_columns(
-    sheet: Sheet, asked: Sequence[Asked], options: TableOptions
+    sheet: Sheet, asked: Sequence[ColumnRequest], options: TableOptions
 ) -> tuple[list[Any], tuple[ColumnType, ...]]:
     """Each column as an array of numbers or a list of text, and its type."""
     blanks = MISSING_MARKS | set(map(plain, options.missing))
@@ -115,7 +115,7 @@ def _numbers(cells: Sequence[str | None], filled: Collection[str], decimal: str)
     return np.array([values.get((cell or "").strip(), np.nan) for cell in cells], np.float64)
 
 
-def _require_no_stray_text(sheet: Sheet, asked: Asked, filled: Collection[str]) -> None:
+def _require_no_stray_text(sheet: Sheet, asked: ColumnRequest, filled: Collection[str]) -> None:
     by_mark = ({t for t in filled if numerals.read_number(t, mark) is None} for mark in ".,")
     strays = min(by_mark, key=len)
     if asked.kind == NUMBER:
@@ -131,7 +131,7 @@ def _require_no_stray_text(sheet: Sheet, asked: Asked, filled: Collection[str]) 
     raise sheet.fault(asked.name, row, f"{some_of([sheet.columns[asked.name][row]])} {problem}")
 
 
-def _texts(sheet: Sheet, asked: Asked, options: TableOptions) -> list[str | None]:
+def _texts(sheet: Sheet, asked: ColumnRequest, options: TableOptions) -> list[str | None]:
     """Text stays as it is, unless a model knows it in another spelling."""
     cells, known = sheet.columns[asked.name], asked.categories
     if isinstance(cells, np.ndarray):
@@ -162,7 +162,7 @@ def _by_value(known: frozenset[str]) -> dict[str, str]:
     return dict(zip(values, known, strict=True)) if len(set(values)) == len(known) else {}
 
 
-def _dates(sheet: Sheet, asked: Asked, texts: set[str]) -> dict[str, str]:
+def _dates(sheet: Sheet, asked: ColumnRequest, texts: set[str]) -> dict[str, str]:
     """Dates in the model's spelling, where it has dates in this column, as such or as text."""
     stripped = {text: text.strip() for text in texts}
     try:

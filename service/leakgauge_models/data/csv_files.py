@@ -17,7 +17,7 @@ from leakgauge_models.data.table_options import TableOptions, loose, plain
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-MOST_BYTES = 512 * 2**20
+MAX_BYTES = 512 * 2**20
 _HEADER_WITHIN_LINES, _SEPARATORS, _BLOCK_BYTES = 50, ",;\t|", 2**22
 
 
@@ -30,7 +30,7 @@ class _Header(NamedTuple):
 def read_csv(path: Path, header_names: Sequence[str]) -> sheets.Sheet:
     """The header is the first line with one of `header_names`. Rows are numbered as lines."""
     try:
-        with reading_text(path, MOST_BYTES) as text:
+        with reading_text(path, MAX_BYTES) as text:
             header = _find_header(text, path, header_names)
             _require_few_separators(path, header.separator)
             rows, lines, skipped = _read_rows(text, path, header)
@@ -83,7 +83,7 @@ def _find_header(text: TextIO, path: Path, names: Sequence[str]) -> _Header:
 
 def _require_few_separators(path: Path, separator: str) -> None:
     """Counts cells in the file's bytes, so that too many are refused before they are parsed."""
-    if path.stat().st_size <= sheets.MOST_CELLS:
+    if path.stat().st_size <= sheets.MAX_CELLS:
         return
     cells, quoted = 0, False
     with path.open("rb") as file:
@@ -107,7 +107,7 @@ def _read_with_pandas(
     names = {place: name.strip() for place, name in enumerate(header.cells) if name.strip()}
     text = {place for place, name in names.items() if loose(name) in map(loose, options.text)}
     blanks = {"", *options.missing}
-    with reading_text(path, MOST_BYTES) as file, warnings.catch_warnings(action="ignore"):
+    with reading_text(path, MAX_BYTES) as file, warnings.catch_warnings(action="ignore"):
         for _ in range(header.line):
             file.readline()
         frame = pd.read_csv(

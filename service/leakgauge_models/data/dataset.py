@@ -20,7 +20,7 @@ from leakgauge_models.inputs.column_types import TEXT, ColumnType
 from leakgauge_models.inputs.spec import ModelSpec
 from leakgauge_models.training.recipe import Recipe
 
-MOST_BYTES = 8 * 2**30
+MAX_BYTES = 8 * 2**30
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from PIL import ExifTags, Image
 from leakgauge_models.common.arrays import Array
 from leakgauge_models.common.console import say
 from leakgauge_models.common.errors import LeakgaugeError
-from leakgauge_models.data.dataset import MOST_BYTES, Dataset
+from leakgauge_models.data.dataset import MAX_BYTES, Dataset
 from leakgauge_models.data.from_arrays import from_arrays
 
 _SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
@@ -95,9 +95,9 @@ def _read_images(paths: list[Path], side: int | None) -> tuple[Array, int]:
     """Their pixels, and how many ask to be rotated."""
     first, _ = _read_image(paths[0], side)
     size = first.shape[:2]
-    if len(paths) * size[0] * size[1] * 3 > MOST_BYTES:
+    if len(paths) * size[0] * size[1] * 3 > MAX_BYTES:
         raise LeakgaugeError(
-            f"These images unpack to more than the limit of {MOST_BYTES >> 30} GiB. "
+            f"These images unpack to more than the limit of {MAX_BYTES >> 30} GiB. "
             "Resize them on loading, as in FOLDER@32."
         )
     pixels = np.empty((len(paths), *size, 3), np.uint8)

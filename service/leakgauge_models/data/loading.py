@@ -9,12 +9,12 @@ from leakgauge_models.data.dataset import Dataset
 from leakgauge_models.data.image_folders import load_folder
 from leakgauge_models.data.named import NAMED
 from leakgauge_models.data.npz import holds_arrays, load_npz
-from leakgauge_models.data.table_options import TableOptions, Wanted
+from leakgauge_models.data.table_options import TableOptions, TableSchema
 from leakgauge_models.inputs import cells
 
 
 def load_data(
-    source: Path | str, table: TableOptions | None = None, wanted: Wanted | None = None
+    source: Path | str, table: TableOptions | None = None, schema: TableSchema | None = None
 ) -> Dataset:
     """NAME, NAME:SPLIT, a table, FILE.npz, FOLDER or FOLDER@SIDE. A Path is never a name."""
     name, _, split = str(source).lower().partition(":")
@@ -24,7 +24,7 @@ def load_data(
     if path.is_dir():
         return load_folder(path)
     if path.is_file() and is_table(path):
-        return tables.load_table(path, table or TableOptions(), wanted or Wanted())
+        return tables.load_table(path, table or TableOptions(), schema or TableSchema())
     if path.is_file() and path.suffix.lower() in (".xls", ".xlsx", ".ods", ".numbers"):
         raise LeakgaugeError(f"{path} is a workbook. Save its sheet as CSV, in UTF-8.")
     if path.is_file() and (path.suffix.lower() == ".npz" or holds_arrays(path)):
@@ -47,13 +47,13 @@ def is_table(source: Path | str) -> bool:
     return Path(source).suffix.lower() in tables.SUFFIXES
 
 
-def columns_of(data: Dataset, model: Wanted | None = None) -> Wanted:
+def columns_of(data: Dataset, model: TableSchema | None = None) -> TableSchema:
     """What a second table must have to be like `data`, which was read for `model`."""
-    model = model or Wanted()
+    model = model or TableSchema()
     kinds = zip(data.columns, cells.text_columns(data.x), strict=True) if data.columns else ()
     # A plain type is left to each file, since a column of numbers may hold text in the second.
     types = {name: each for name, each in data.column_types.items() if each and not each.is_plain}
-    return Wanted(
+    return TableSchema(
         columns=data.columns,
         text=tuple(name for name, is_text in kinds if is_text),
         categories=model.categories,

@@ -13,7 +13,7 @@ from leakgauge_models.common.spreadsheets import from_text, write_csv
 from leakgauge_models.common.storage import read_text
 from leakgauge_models.inputs.numerals import read_number
 
-MOST_BYTES = 512 * 2**20
+MAX_BYTES = 512 * 2**20
 _HEADER_WITHIN_LINES = 50
 _WORDS = {"1": True, "yes": True, "y": True, "0": False, "no": False, "n": False}
 
@@ -60,7 +60,7 @@ def _meaning(cell: str) -> bool | None:
 
 def _cells(path: Path) -> Iterator[tuple[int, str, str]]:
     """(line number, id, member) for each filled row below the header."""
-    text = io.StringIO(read_text(path, MOST_BYTES))
+    text = io.StringIO(read_text(path, MAX_BYTES))
     try:
         header_line, separator, header = _find_header(text, path)
         columns = header.index("id"), header.index("member")

@@ -12,7 +12,7 @@ import numpy as np
 
 from leakgauge_models.common.arrays import Array
 from leakgauge_models.common.errors import LeakgaugeError, some_of
-from leakgauge_models.data.dataset import MOST_BYTES, Dataset
+from leakgauge_models.data.dataset import MAX_BYTES, Dataset
 from leakgauge_models.data.from_arrays import from_arrays
 from leakgauge_models.inputs import cells
 from leakgauge_models.inputs.column_types import ColumnType
@@ -67,8 +67,8 @@ def _stored_table(
 
 def _read(path: Path) -> dict[str, Array]:
     with zipfile.ZipFile(path) as archive:
-        if sum(entry.file_size for entry in archive.infolist()) > MOST_BYTES:
-            raise LeakgaugeError(f"it unpacks to more than the limit of {MOST_BYTES >> 30} GiB.")
+        if sum(entry.file_size for entry in archive.infolist()) > MAX_BYTES:
+            raise LeakgaugeError(f"it unpacks to more than the limit of {MAX_BYTES >> 30} GiB.")
     with np.load(path, allow_pickle=False) as file:
         known = [(_meaning(name), name) for name in file.files if _meaning(name) in _ARRAYS]
         names = dict(known)

@@ -13,7 +13,7 @@ from leakgauge_models.inputs.column_types import ColumnType
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-MOST_CELLS = 100_000_000
+MAX_CELLS = 100_000_000
 
 
 @dataclass(frozen=True)
@@ -72,5 +72,5 @@ def by_name(source: object, named: Sequence[tuple[str, Any]], rows: int) -> dict
 
 
 def require_size(cells: int, source: object) -> None:
-    if cells > MOST_CELLS:
-        raise LeakgaugeError(f"{source} has more than the limit of {MOST_CELLS:,} cells.")
+    if cells > MAX_CELLS:
+        raise LeakgaugeError(f"{source} has more than the limit of {MAX_CELLS:,} cells.")

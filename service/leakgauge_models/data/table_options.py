@@ -27,7 +27,7 @@ class TableOptions(Settings):
         return cls.checked(others or {}).changed(label=label, id=id)
 
 
-class Wanted(Settings):
+class TableSchema(Settings):
     """What a model, or a first file, says of the columns."""
 
     columns: tuple[str, ...] | None = None
@@ -47,7 +47,7 @@ class Wanted(Settings):
         dates = {name: each for name, each in known.items() if each.kind in (DATETIME, DATE)}
         return cls(columns=spec.columns, text=text, types=dates)
 
-    def filled_from(self, twin: "Wanted") -> "Wanted":
+    def filled_from(self, twin: "TableSchema") -> "TableSchema":
         """What a twin model remembers, for a model that does not say what it learned itself."""
         if self.learned or self.unnamed_categories:
             return self

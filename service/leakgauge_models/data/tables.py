@@ -9,11 +9,11 @@ import numpy as np
 
 from leakgauge_models.common.errors import LeakgaugeError, some_of
 from leakgauge_models.common.labels import in_order, label_text
-from leakgauge_models.data.columns import Asked, typed_columns
+from leakgauge_models.data.columns import ColumnRequest, typed_columns
 from leakgauge_models.data.csv_files import read_csv
 from leakgauge_models.data.dataset import Dataset
 from leakgauge_models.data.sheets import Sheet
-from leakgauge_models.data.table_options import LABEL_NAMES, TableOptions, Wanted, plain
+from leakgauge_models.data.table_options import LABEL_NAMES, TableOptions, TableSchema, plain
 from leakgauge_models.data.type_choice import model_types
 from leakgauge_models.data.typed_tables import read_parquet
 from leakgauge_models.inputs import cells
@@ -26,8 +26,8 @@ _LONGEST_ID = 256
 _LEADING_ZERO = re.compile(r"\n0\d")
 
 
-def load_table(path: Path, options: TableOptions, wanted: Wanted) -> Dataset:
-    return table_of(read_sheet(path, options), options, wanted)
+def load_table(path: Path, options: TableOptions, schema: TableSchema) -> Dataset:
+    return table_of(read_sheet(path, options), options, schema)
 
 
 def read_sheet(path: Path, options: TableOptions) -> Sheet:
@@ -36,16 +36,16 @@ def read_sheet(path: Path, options: TableOptions) -> Sheet:
     return read_csv(path, [options.label] if options.label else LABEL_NAMES)
 
 
-def table_of(sheet: Sheet, options: TableOptions, wanted: Wanted) -> Dataset:
+def table_of(sheet: Sheet, options: TableOptions, schema: TableSchema) -> Dataset:
     """The columns that are wanted, or else all but the label and the id."""
     label, id_column = _label_column(sheet, options), _id_column(sheet, options)
-    names = wanted.columns or input_columns(sheet, options)
+    names = schema.columns or input_columns(sheet, options)
     if not names:
         raise LeakgaugeError(f"{sheet.source} has no column besides its label and id.")
     labels = _labels(sheet, label)
     classes = in_order(labels)
     index = {name: number for number, name in enumerate(classes)}
-    asked = _asked(sheet, names, options, wanted)
+    asked = _asked(sheet, names, options, schema)
     columns, types = typed_columns(sheet, asked, options)
     return Dataset(
         x=cells.from_columns(columns),
@@ -58,7 +58,9 @@ def table_of(sheet: Sheet, options: TableOptions, wanted: Wanted) -> Dataset:
     )
 
 
-def _on_lost_zeros(sheet: Sheet, asked: list[Asked], types: Sequence[ColumnType]) -> Iterator[str]:
+def _on_lost_zeros(
+    sheet: Sheet, asked: list[ColumnRequest], types: Sequence[ColumnType]
+) -> Iterator[str]:
     for each, found in zip(asked, types, strict=True):
         is_guessed = sheet.separator and each.kind is None and found.kind == NUMBER
         if is_guessed and _LEADING_ZERO.search("\n".join(["", *sheet.columns[each.name]])):
@@ -74,20 +76,20 @@ def input_columns(sheet: Sheet, options: TableOptions) -> tuple[str, ...]:
 
 
 def _asked(
-    sheet: Sheet, names: Sequence[str], options: TableOptions, wanted: Wanted
-) -> list[Asked]:
+    sheet: Sheet, names: Sequence[str], options: TableOptions, schema: TableSchema
+) -> list[ColumnRequest]:
     found = [sheet.require(name, "an input of the model") for name in names]
     text = {sheet.require(name, "--text") for name in options.text}
     stored = [sheet.types.get(column) for column in found]
-    known = model_types(wanted, names, stored, lambda place: sheet.columns[found[place]])
-    asked, model_text = [], {*wanted.text, *wanted.categories}
+    known = model_types(schema, names, stored, lambda place: sheet.columns[found[place]])
+    asked, model_text = [], {*schema.text, *schema.categories}
     for name, column, of_model in zip(names, found, known, strict=True):
         if column in text and of_model and of_model.kind != TEXT:
             of_model = None
         levels = (of_model.categories or ()) if of_model else ()
-        categories = wanted.categories.get(name) or {c for c in levels if isinstance(c, str)}
+        categories = schema.categories.get(name) or {c for c in levels if isinstance(c, str)}
         is_text = column in text or name in model_text
-        asked.append(Asked(column, of_model, is_text, frozenset(categories)))
+        asked.append(ColumnRequest(column, of_model, is_text, frozenset(categories)))
     return asked
 
 

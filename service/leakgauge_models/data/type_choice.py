@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from leakgauge_models.common.labels import label_text
-from leakgauge_models.data.table_options import Wanted, plain
+from leakgauge_models.data.table_options import TableSchema, plain
 from leakgauge_models.inputs.column_types import ColumnType
 
 CellsOf = Callable[[int], Iterable[Any]]
 
 
 def model_types(
-    wanted: Wanted,
+    schema: TableSchema,
     names: Sequence[str],
     stored: Sequence[ColumnType | None],
     cells_of: CellsOf | None,
@@ -22,10 +22,10 @@ def model_types(
 
     `stored` has the file's own types, and `cells_of` gives a column's cells by its number.
     """
-    types = [wanted.types.get(name) for name in names]
-    if wanted.unnamed_categories:
-        places = _categorical_places(wanted, names, stored, cells_of)
-        for place, known in zip(places, wanted.unnamed_categories, strict=False):
+    types = [schema.types.get(name) for name in names]
+    if schema.unnamed_categories:
+        places = _categorical_places(schema, names, stored, cells_of)
+        for place, known in zip(places, schema.unnamed_categories, strict=False):
             types[place] = known
     return types
 
@@ -41,16 +41,16 @@ def choose_type(stored: ColumnType | None, known: ColumnType | None) -> ColumnTy
 
 
 def _categorical_places(
-    wanted: Wanted,
+    schema: TableSchema,
     names: Sequence[str],
     stored: Sequence[ColumnType | None],
     cells_of: CellsOf | None,
 ) -> list[int]:
     from scipy.optimize import linear_sum_assignment
 
-    lists = wanted.unnamed_categories
+    lists = schema.unnamed_categories
     in_file = [n for n, each in enumerate(stored) if each and each.categories is not None]
-    named = [n for n, name in enumerate(names) if name in wanted.categorical]
+    named = [n for n, name in enumerate(names) if name in schema.categorical]
     if len(in_file) == len(lists):
         return in_file
     if cells_of is None:

@@ -40,7 +40,7 @@ class Gradients:
     gradient: Array  # [rows, *shape]
 
 
-class Classifier(Protocol):
+class Model(Protocol):
     @property
     def spec(self) -> ModelSpec: ...
 

@@ -8,7 +8,7 @@ from leakgauge_models.common.arrays import Array
 from leakgauge_models.common.settings import Settings
 from leakgauge_models.inputs import cells
 
-_MOST_LEVELS = 64
+_MAX_LEVELS = 64
 
 
 class _Column(Settings):
@@ -24,7 +24,7 @@ class TableEncoder(Settings):
     def fitted(cls, rows: Array) -> "TableEncoder":
         def column(values: Array, is_text: bool) -> _Column:
             if is_text:
-                common = Counter(text or "" for text in values).most_common(_MOST_LEVELS)
+                common = Counter(text or "" for text in values).most_common(_MAX_LEVELS)
                 return _Column(levels=tuple(text for text, _ in common))
             present = [value for value in values if value == value]
             return _Column(median=np.median(present) if present else 0.0)

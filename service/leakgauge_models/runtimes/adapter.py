@@ -8,7 +8,7 @@ import numpy as np
 
 from leakgauge_models.common.arrays import Array
 from leakgauge_models.common.errors import LeakgaugeError, describe
-from leakgauge_models.common.seeds import stream
+from leakgauge_models.common.seeds import rng_for
 from leakgauge_models.common.storage import digest
 from leakgauge_models.data import Dataset
 from leakgauge_models.data.type_choice import choose_type, model_types
@@ -27,7 +27,7 @@ Names = tuple[str, ...] | None
 _PROBE_ROWS, _VALUES_A_PASS = 32, 2**19
 
 
-class OwnModel:
+class ModelAdapter:
     """`sample` fills in what the model does not say. Without `probe`, the model is not run yet."""
 
     def __init__(
@@ -154,7 +154,7 @@ def _input_of(
 
 def _column_types(runtime: Runtime, names: tuple[str, ...], sample: Dataset | None) -> Columns:
     stored: list[ColumnType | None] = [None] * len(names)
-    wanted, cells_of = runtime.wanted, None
+    wanted, cells_of = runtime.schema, None
     if sample is not None and sample.columns:
         sample = sample.shaped_for(
             ModelSpec(shape=(len(names),), classes=(), columns=names), "The model"
@@ -174,14 +174,14 @@ def _example(spec: ModelSpec, runtime: Runtime, sample: Dataset | None) -> Array
     if sample is not None:
         spread = sample.take(slice(None, None, len(sample) // _PROBE_ROWS + 1))
         return spread.shaped_for(spec, "The model").inputs()
-    made_up = stream(0, "probe").random((_PROBE_ROWS, *spec.shape), np.float32)
+    made_up = rng_for(0, "probe").random((_PROBE_ROWS, *spec.shape), np.float32)
     if not spec.is_image:
         # Wide, so that a lone logit shows itself by leaving [0, 1].
         made_up = (made_up - 0.5) * np.geomspace(1, 100, _PROBE_ROWS, dtype=np.float32)[:, None]
     if spec.columns is None:
         return made_up
     columns = zip(spec.columns, made_up.T, strict=True)
-    text = runtime.wanted.text
+    text = runtime.schema.text
     return cells.from_columns([[""] * _PROBE_ROWS if n in text else c for n, c in columns])
 
 

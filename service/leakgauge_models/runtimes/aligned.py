@@ -8,14 +8,14 @@ from leakgauge_models.common.arrays import Array
 from leakgauge_models.common.labels import label_text
 from leakgauge_models.data.table_options import places_among
 from leakgauge_models.inputs.spec import Gradients, ModelSpec
-from leakgauge_models.runtimes.adapter import OwnModel
-from leakgauge_models.runtimes.outputs import LEAST_PROBABILITY
+from leakgauge_models.runtimes.adapter import ModelAdapter
+from leakgauge_models.runtimes.outputs import MIN_PROBABILITY
 
 
 class Aligned:
     """A class that the model never met, as a rare one may be, gets a probability of 0."""
 
-    def __init__(self, own: OwnModel, spec: ModelSpec, meanings: Mapping[str, str]) -> None:
+    def __init__(self, own: ModelAdapter, spec: ModelSpec, meanings: Mapping[str, str]) -> None:
         """`meanings` has the label that each of the model's own stands for, where they differ."""
         self.own, self.spec = own, spec
         self.fingerprint, self.endpoints = own.fingerprint, own.endpoints
@@ -43,5 +43,5 @@ class Aligned:
         return inputs[:, places_among(self.spec.columns, self.own.spec.columns)]
 
     def _reordered(self, logits: Array) -> Array:
-        never = logits.max(axis=1, keepdims=True) + np.log(LEAST_PROBABILITY)
+        never = logits.max(axis=1, keepdims=True) + np.log(MIN_PROBABILITY)
         return np.concatenate([logits, never], axis=1)[:, self._places]

@@ -11,7 +11,7 @@ import numpy as np
 from leakgauge_models.common.arrays import Array
 from leakgauge_models.common.errors import LeakgaugeError, some_of
 from leakgauge_models.common.labels import label_text
-from leakgauge_models.data.table_options import Wanted
+from leakgauge_models.data.table_options import TableSchema
 from leakgauge_models.data.typed_tables import cells_of
 from leakgauge_models.inputs import cells
 from leakgauge_models.runtimes.options import OutputKind
@@ -99,10 +99,10 @@ class Runtime(ABC):
         return self.inputs[0] if self.inputs and not self.columns else None
 
     @property
-    def wanted(self) -> Wanted:
+    def schema(self) -> TableSchema:
         """What the model says of its columns."""
         text = tuple(port.name for port in self.inputs if port.dtype.kind == "O")
-        return Wanted(columns=self.columns, text=text if self.columns else ())
+        return TableSchema(columns=self.columns, text=text if self.columns else ())
 
     def take_ports(self, inputs: Sequence[Port], outputs: Sequence[Port], name: str | None) -> str:
         """Several inputs are a table's columns. Gives the name of the output to read."""

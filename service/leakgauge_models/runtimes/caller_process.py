@@ -14,16 +14,16 @@ from typing import Any
 
 from leakgauge_models.common.arrays import Array
 from leakgauge_models.common.errors import describe
-from leakgauge_models.data.table_options import Wanted
+from leakgauge_models.data.table_options import TableSchema
 from leakgauge_models.runtimes.base import Columns, ModelFailed, Runtime
 
-SOURCE = f"{__name__}:BorrowedRuntime"  # the service's MODEL
-_ADDRESS, _KEY = "LEAKGAUGE_LENDER", "LEAKGAUGE_LENDER_KEY"
+SOURCE = f"{__name__}:CallerProcessRuntime"  # the service's MODEL
+_ADDRESS, _KEY = "LEAKGAUGE_CALLER", "LEAKGAUGE_CALLER_KEY"
 _DESCRIPTION = ("fingerprint", "inputs", "columns", "classes", "outputs", "width", "differentiable")
 
 
 @contextmanager
-def lending(runtime: Runtime) -> Iterator[dict[str, str]]:
+def answering_service(runtime: Runtime) -> Iterator[dict[str, str]]:
     """Answers one service's calls, on a private local socket. Yields that service's environment."""
     key = secrets.token_hex(32)
     with Listener(authkey=key.encode()) as listener:
@@ -44,7 +44,7 @@ def lending(runtime: Runtime) -> Iterator[dict[str, str]]:
 
 
 def _answer(connection: "Connection[Any, Any]", runtime: Runtime) -> None:
-    connection.send(({name: getattr(runtime, name) for name in _DESCRIPTION}, runtime.wanted))
+    connection.send(({name: getattr(runtime, name) for name in _DESCRIPTION}, runtime.schema))
     while True:
         method, arguments = connection.recv()
         try:
@@ -55,17 +55,17 @@ def _answer(connection: "Connection[Any, Any]", runtime: Runtime) -> None:
             connection.send((ModelFailed, (f"The model failed: {describe(error)}",)))
 
 
-class BorrowedRuntime(Runtime):
+class CallerProcessRuntime(Runtime):
     def __init__(self) -> None:
         self._connection = Client(os.environ[_ADDRESS], authkey=os.environ[_KEY].encode())
         self._lock = threading.Lock()
-        description, self._wanted = self._connection.recv()
+        description, self._schema = self._connection.recv()
         vars(self).update(description)
 
     @property
-    def wanted(self) -> Wanted:
-        wanted: Wanted = self._wanted
-        return wanted
+    def schema(self) -> TableSchema:
+        schema: TableSchema = self._schema
+        return schema
 
     def predict(self, inputs: Array, columns: Columns) -> Array:
         outputs: Array = self._call("predict", inputs, columns)

@@ -11,7 +11,7 @@ from leakgauge_models.runtimes.base import ModelFailed
 from leakgauge_models.runtimes.options import OutputKind
 
 # Stands in for a probability of 0. It is 0 again as a float32.
-LEAST_PROBABILITY = 1e-46
+MIN_PROBABILITY = 1e-46
 _SUM_TOLERANCE, _VALUES_TO_DOUBT, _ROWS_TO_DOUBT = 0.03, 64, 10
 # Outputs that leave [0, 1] by less than this are too like probabilities to be taken as logits.
 _NEAR_MISS = 0.05
@@ -70,7 +70,7 @@ def to_logits(raw: Array, kind: OutputKind, classes: Sequence[str]) -> Array:
     if np.isnan(values).any() or np.isposinf(values).any():
         raise ModelFailed("The model gave NaN or infinity.", "the model has no finite output")
     if kind == "logits":
-        finite = np.where(np.isneginf(values), np.log(LEAST_PROBABILITY), values)
+        finite = np.where(np.isneginf(values), np.log(MIN_PROBABILITY), values)
         return np.column_stack([0 * finite, finite]) if raw.shape[1] == 1 else finite
     if not _are_probabilities(values, _NEAR_MISS):
         raise ModelFailed(
@@ -83,7 +83,7 @@ def to_logits(raw: Array, kind: OutputKind, classes: Sequence[str]) -> Array:
 
 
 def log_of(probabilities: Array) -> Array:
-    logs: Array = np.log(np.maximum(probabilities.astype(np.float64), LEAST_PROBABILITY))
+    logs: Array = np.log(np.maximum(probabilities.astype(np.float64), MIN_PROBABILITY))
     return logs
 
 

@@ -15,14 +15,14 @@ import numpy as np
 from leakgauge_models.common.arrays import Array
 from leakgauge_models.common.errors import LeakgaugeError, describe
 from leakgauge_models.common.labels import as_values, label_text
-from leakgauge_models.common.seeds import generators_kept
+from leakgauge_models.common.seeds import preserving_generators
 from leakgauge_models.common.settings import Settings
 from leakgauge_models.common.storage import digest, file_digest, replacing
 from leakgauge_models.data import Dataset
-from leakgauge_models.data.table_options import Wanted
+from leakgauge_models.data.table_options import TableSchema
 from leakgauge_models.inputs import cells
 from leakgauge_models.inputs.spec import ModelSpec
-from leakgauge_models.runtimes.adapter import OwnModel
+from leakgauge_models.runtimes.adapter import ModelAdapter
 from leakgauge_models.runtimes.aligned import Aligned
 from leakgauge_models.runtimes.base import Runtime, optional_module
 from leakgauge_models.runtimes.estimators.clones import (
@@ -39,7 +39,7 @@ from leakgauge_models.runtimes.options import ModelOptions, Pixels
 from leakgauge_models.runtimes.user_code import import_function, is_signal
 
 
-class OwnRecipe(Settings):
+class ExternalRecipe(Settings):
     """What a folder records of a Trainer. Nothing is ever imported or loaded by this name."""
 
     kind: Literal["like", "trainer"]
@@ -54,7 +54,7 @@ class OwnRecipe(Settings):
 
     def matches(self, stored: object) -> bool:
         """Whether models that were stored under that recipe are known to be this one's."""
-        return isinstance(stored, OwnRecipe) and self == stored.changed(
+        return isinstance(stored, ExternalRecipe) and self == stored.changed(
             depends_on=stored.depends_on or ""
         )
 
@@ -64,14 +64,16 @@ class OwnRecipe(Settings):
 
     def model_of(self, runtime: Runtime, candidates: Dataset) -> Aligned:
         options = ModelOptions(**vars(self.pixels))
-        return Aligned(OwnModel(runtime, options, candidates), candidates.spec, dict(self.meanings))
+        return Aligned(
+            ModelAdapter(runtime, options, candidates), candidates.spec, dict(self.meanings)
+        )
 
 
 @dataclass(frozen=True)
 class Trainer:
     """Small and picklable: each worker loads `source` for itself."""
 
-    recipe: OwnRecipe
+    recipe: ExternalRecipe
     source: str
     options: ModelOptions
 
@@ -123,7 +125,7 @@ class Trainer:
         options: ModelOptions,
         **more: Any,
     ) -> "Trainer":
-        recipe = OwnRecipe(
+        recipe = ExternalRecipe(
             kind=kind,
             name=Path(source).name,
             fingerprint=fingerprint,
@@ -133,7 +135,7 @@ class Trainer:
         )
         return cls(recipe, source, options)
 
-    def recipe_for(self, candidates: Dataset) -> OwnRecipe:
+    def recipe_for(self, candidates: Dataset) -> ExternalRecipe:
         """Dates and dates as text are the same cells, and make different models."""
         types = candidates.column_types.items()
         special = {name: each.model_dump() for name, each in types if each and not each.is_plain}
@@ -142,10 +144,10 @@ class Trainer:
         return self.recipe.changed(depends_on=digest(self.recipe.depends_on, special))
 
     @property
-    def wanted(self) -> Wanted | None:
+    def schema(self) -> TableSchema | None:
         if self.recipe.kind != "like":
             return None
-        return _original(self.source, self.options, self.recipe).wanted
+        return _original(self.source, self.options, self.recipe).schema
 
     @property
     def remark(self) -> str:
@@ -166,7 +168,7 @@ class Trainer:
             else partial(self._call, import_function(self.source).call)
         )
         try:
-            with generators_kept(seed), warnings.catch_warnings(action="ignore"):
+            with preserving_generators(seed), warnings.catch_warnings(action="ignore"):
                 if (model := fit(data, seed)) is None:
                     raise LeakgaugeError(
                         f"{self.recipe.name} must return the model that it trains."

@@ -11,8 +11,8 @@ from leakgauge_models.common.arrays import Array
 from leakgauge_models.common.labels import as_values, label_text
 from leakgauge_models.inputs import cells
 from leakgauge_models.inputs.column_types import NUMBER
-from leakgauge_models.inputs.spec import Classifier, ModelSpec
-from leakgauge_models.runtimes.adapter import OwnModel
+from leakgauge_models.inputs.spec import Model, ModelSpec
+from leakgauge_models.runtimes.adapter import ModelAdapter
 from leakgauge_models.runtimes.base import Port
 from leakgauge_models.runtimes.layout import Layout
 from leakgauge_models.runtimes.options import OutputKind
@@ -63,8 +63,8 @@ class Signature:
         return self.layout.from_native(array.astype(np.promote_types(array.dtype, np.float32)))
 
 
-def signature_of(model: Classifier, name: str | None) -> Signature:
-    spec, own = model.spec, model if isinstance(model, OwnModel) else None
+def signature_of(model: Model, name: str | None) -> Signature:
+    spec, own = model.spec, model if isinstance(model, ModelAdapter) else None
     layout = own.layout if own else Layout(spec.shape, spec.shape)
     if own and isinstance(upstream := own.runtime, UpstreamRuntime):
         outputs, defaults = _upstream_outputs(own, upstream)
@@ -81,7 +81,7 @@ def signature_of(model: Classifier, name: str | None) -> Signature:
 
 
 def _upstream_outputs(
-    model: OwnModel, upstream: UpstreamRuntime
+    model: ModelAdapter, upstream: UpstreamRuntime
 ) -> tuple[dict[str, Output], list[str]]:
     """Its scores and its labels, from two test predictions.
 

@@ -15,18 +15,18 @@ from grpc_health.v1 import health, health_pb2
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 # Well below the server's threads, and below its calls in progress. A watcher holds no thread.
-MOST_WITH_A_THREAD, MOST_WATCHERS = 32, 1024
+MAX_WITH_A_THREAD, MAX_WATCHERS = 32, 1024
 
 
 class OpenCalls:
-    def __init__(self, most: int) -> None:
-        self._most, self._lock = most, threading.Lock()
+    def __init__(self, maximum: int) -> None:
+        self._maximum, self._lock = maximum, threading.Lock()
         self._open: dict[grpc.ServicerContext, None] = {}
 
     def add(self, context: grpc.ServicerContext) -> None:
         with self._lock:
             self._open[context] = None
-            oldest = next(iter(self._open)) if len(self._open) > self._most else None
+            oldest = next(iter(self._open)) if len(self._open) > self._maximum else None
             if oldest is not None:
                 del self._open[oldest]
         if oldest is not None:
@@ -47,7 +47,7 @@ class OpenCalls:
 
 def health_handler(servicer: Any, waiting: OpenCalls) -> grpc.GenericRpcHandler:
     """The methods take a stream, since a unary one does not start until its message has come."""
-    watchers = OpenCalls(MOST_WATCHERS)
+    watchers = OpenCalls(MAX_WATCHERS)
 
     def first(requests: Iterator[Any], context: grpc.ServicerContext) -> Any:
         with waiting.holding(context):

@@ -24,10 +24,10 @@ class Caller:
 
 
 class Access:
-    def __init__(self, keys: Sequence[Key], most_calls: int) -> None:
+    def __init__(self, keys: Sequence[Key], max_calls: int) -> None:
         # Looked up by hash, so that timing says nothing of a key's characters.
         self._keys = {_hash(key.key.get_secret_value()): key for key in keys}
-        self._most_calls, self._lock = most_calls, threading.Lock()
+        self._max_calls, self._lock = max_calls, threading.Lock()
         self._calls: dict[str, int] = {}
 
     def identify(self, headers: Mapping[str, str]) -> Caller:
@@ -50,8 +50,8 @@ class Access:
     def in_progress(self, caller: Caller) -> Iterator[None]:
         """Each call holds a thread, so no client may have them all."""
         with self._lock:
-            if (count := self._calls.get(caller.client, 0)) >= self._most_calls:
-                reason = f"a client may have {self._most_calls} calls in progress"
+            if (count := self._calls.get(caller.client, 0)) >= self._max_calls:
+                reason = f"a client may have {self._max_calls} calls in progress"
                 raise Refusal(Outcome.TOO_MANY_CALLS, reason, _RETRY_SECONDS)
             self._calls[caller.client] = count + 1
         try:

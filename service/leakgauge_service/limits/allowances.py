@@ -9,8 +9,8 @@ from functools import cache
 import limits
 
 from leakgauge_service.config import Limits
-from leakgauge_service.limits.memory import Alone
-from leakgauge_service.limits.redis import Replicas
+from leakgauge_service.limits.memory import MemoryLimiter
+from leakgauge_service.limits.redis import RedisLimiter
 from leakgauge_service.refusals import Outcome, Refusal
 
 _parse_rate = cache(limits.parse)
@@ -23,7 +23,7 @@ class Allowances:
         self._spent = Counter(spent)  # here; the log is the authority on it
         self._elsewhere: Counter[str] = Counter()  # as last heard
         url = config.redis and config.redis.get_secret_value()
-        self._counts = Replicas(url, replica) if url else Alone()
+        self._counts = RedisLimiter(url, replica) if url else MemoryLimiter()
         self._lock = threading.Lock()
 
     def rate(self, client: str) -> limits.RateLimitItem | None:
@@ -82,9 +82,9 @@ class Allowances:
         finally:
             self._lock.release()
 
-    def _report(self, client: str, spent: int | None = None, most: int | None = None) -> None:
+    def _report(self, client: str, spent: int | None = None, maximum: int | None = None) -> None:
         own = self._spent[client] if spent is None else spent
-        if elsewhere := self._counts.report(client, own, most):
+        if elsewhere := self._counts.report(client, own, maximum):
             self._elsewhere[client] = elsewhere
         else:
             del self._elsewhere[client]

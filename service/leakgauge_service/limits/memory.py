@@ -23,7 +23,7 @@ class _Window:
     expired: int = 0
 
 
-class Alone:
+class MemoryLimiter:
     def __init__(self) -> None:
         self._windows: defaultdict[str, _Window] = defaultdict(_Window)
 
@@ -42,7 +42,7 @@ class Alone:
     def reached(self) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def report(self, client: str, spent: int, most: int | None) -> int:
+    def report(self, client: str, spent: int, maximum: int | None) -> int:
         return 0
 
     def report_all(self, spent: Mapping[str, int]) -> None:

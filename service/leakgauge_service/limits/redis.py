@@ -27,7 +27,7 @@ return elsewhere
 """
 
 
-class Replicas:
+class RedisLimiter:
     def __init__(self, url: str, replica: str) -> None:
         redis = optional_module("redis", "redis")
         self._replica, self._error, self._away = replica, redis.RedisError, False
@@ -74,9 +74,9 @@ class Replicas:
                 too_soon = wait
         return enough + HINT_SECONDS
 
-    def report(self, client: str, spent: int, most: int | None) -> int:
+    def report(self, client: str, spent: int, maximum: int | None) -> int:
         """Stores this replica's total, unless all would then pass `most`. Gives the others'."""
-        return int(self._report([_key(client)], [self._replica, spent, str(most)]))
+        return int(self._report([_key(client)], [self._replica, spent, str(maximum)]))
 
     def report_all(self, spent: Mapping[str, int]) -> None:
         with self._redis.pipeline(transaction=False) as batch:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from leakgauge_service.log.query_log import reading
 
-MOST_ALARMS = 100
+MAX_ALARMS = 100
 _IN_SCOPE = """
     client = :client AND (:run = '' OR run = :run) AND endpoint IN ('score', 'label', 'gradient')
 """
@@ -19,7 +19,7 @@ _ALARMS = f"""
     SELECT rule, through - rows + row AS number
     FROM (SELECT id, rows, SUM({_ANSWERED}) OVER (ORDER BY id) AS through
           FROM requests WHERE {_IN_SCOPE})
-    JOIN alarms ON request = id ORDER BY number, rule LIMIT {MOST_ALARMS}
+    JOIN alarms ON request = id ORDER BY number, rule LIMIT {MAX_ALARMS}
 """
 _EARLIER = f"SELECT TOTAL({_ANSWERED}) FROM requests WHERE client = ? AND id < ?"
 

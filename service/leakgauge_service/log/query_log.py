@@ -18,7 +18,7 @@ from xxhash import xxh3_128_digest
 
 from leakgauge_models.common.arrays import Array
 from leakgauge_models.common.errors import LeakgaugeError
-from leakgauge_models.common.storage import FORMAT, require_known_format, sole_writer
+from leakgauge_models.common.storage import FORMAT, exclusive_lock, require_known_format
 from leakgauge_service.refusals import Outcome
 
 FINGERPRINT_BYTES = 8
@@ -149,7 +149,7 @@ class QueryLog:
 def open_log(path: Path) -> Iterator[QueryLog]:
     """One service writes a log at a time; two would each spend the same quota."""
     in_use = f"Another service is writing {path}. Stop it, or give this one its own --log."
-    with sole_writer(path.with_name(f"{path.name}.lock"), in_use):
+    with exclusive_lock(path.with_name(f"{path.name}.lock"), in_use):
         # The log is as secret as the training set.
         os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
         with _explained(path), closing(sqlite3.connect(path, check_same_thread=False)) as database:

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from leakgauge_models.data import Dataset, load_data
 from leakgauge_models.data.loading import columns_of
-from leakgauge_models.data.table_options import Wanted
-from leakgauge_models.inputs.spec import Classifier
-from leakgauge_models.runtimes.adapter import OwnModel
+from leakgauge_models.data.table_options import TableSchema
+from leakgauge_models.inputs.spec import Model
+from leakgauge_models.runtimes.adapter import ModelAdapter
 from leakgauge_models.runtimes.base import Runtime
 from leakgauge_models.runtimes.formats import open_runtime
 from leakgauge_models.runtimes.upstream import UpstreamRuntime
@@ -19,7 +19,7 @@ LOG_FILE = "queries.sqlite"
 
 @dataclass(frozen=True)
 class Served:
-    model: Classifier
+    model: Model
     training_set: Dataset | None
     ordinary: Dataset | None
     log: Path
@@ -30,8 +30,8 @@ def open_served(source: str | None, config: ServiceConfig) -> Served:
     if source is not None and Path(source).is_dir():
         return _target(Path(source), config)
     runtime = _upstream(config) if source is None else open_runtime(source, config.model)
-    members, ordinary = _owners_data(config, config.members, runtime.wanted)
-    model = OwnModel(runtime, config.model, members or ordinary)
+    members, ordinary = _owners_data(config, config.members, runtime.schema)
+    model = ModelAdapter(runtime, config.model, members or ordinary)
     return Served(model, members, ordinary, config.log or Path(LOG_FILE))
 
 
@@ -41,7 +41,7 @@ def _target(folder: Path, config: ServiceConfig) -> Served:
     network, stored = ServedNetwork.load(model_file(folder)), folder / MEMBERS_FILE
     # An owner may remove the training set from the folder; its rules are then off.
     members = config.members or (stored if stored.exists() else None)
-    data = _owners_data(config, members, Wanted.described(network.spec))
+    data = _owners_data(config, members, TableSchema.described(network.spec))
     return Served(network, *data, config.log or folder / LOG_FILE)
 
 
@@ -53,11 +53,11 @@ def _upstream(config: ServiceConfig) -> Runtime:
 
 
 def _owners_data(
-    config: ServiceConfig, members: Path | str | None, wanted: Wanted
+    config: ServiceConfig, members: Path | str | None, schema: TableSchema
 ) -> tuple[Dataset | None, Dataset | None]:
-    training_set = None if members is None else load_data(members, config.table, wanted)
+    training_set = None if members is None else load_data(members, config.table, schema)
     if (source := config.monitor.ordinary_data) is None:
         return training_set, None
     if training_set is not None:
-        wanted = columns_of(training_set, wanted)
-    return training_set, load_data(source, config.table, wanted)
+        schema = columns_of(training_set, schema)
+    return training_set, load_data(source, config.table, schema)

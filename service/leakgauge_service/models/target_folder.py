@@ -6,7 +6,7 @@ from pathlib import Path
 from leakgauge_models.common.console import progress_bar
 from leakgauge_models.common.errors import LeakgaugeError
 from leakgauge_models.common.ownership import contains, require_absent
-from leakgauge_models.common.seeds import random_half, stream
+from leakgauge_models.common.seeds import random_half, rng_for
 from leakgauge_models.common.storage import digest, read_arrays, writing
 from leakgauge_models.data import load_data
 from leakgauge_models.data.membership import members_among, read_membership, write_membership
@@ -38,7 +38,7 @@ def train_target(
     candidates = load_data(data, table)
     candidates.require_trainable(recipe)
     if membership is None:
-        member = random_half(len(candidates), stream(seed, "target", "split"))
+        member = random_half(len(candidates), rng_for(seed, "target", "split"))
     else:
         member = members_among(candidates.ids, read_membership(membership), membership)
         if member.sum() < 2:
@@ -55,7 +55,7 @@ def train_target(
     with writing(out / MODEL_FILE):
         pass  # so that a folder which cannot be made costs no training
 
-    members, random = candidates.take(member), stream(seed, "target", "weights")
+    members, random = candidates.take(member), rng_for(seed, "target", "weights")
     with progress_bar("Training the target", recipe.epochs, progress) as advance:
         network = train(recipe, candidates.spec, members, random, lambda _: advance(1))
     correct = network.logits_of(candidates).argmax(axis=1) == candidates.y

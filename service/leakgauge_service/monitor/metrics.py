@@ -9,7 +9,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from leakgauge_service.log.query_log import Entry
 from leakgauge_service.refusals import Outcome
 
-MOST_CLIENT_LABELS = 100
+MAX_CLIENT_LABELS = 100
 # No client can take these names.
 OTHER, UNIDENTIFIED = "_other", "_unidentified"
 
@@ -43,7 +43,7 @@ class Metrics:
         )
         self._series = cache(lambda metric, *labels: metric.labels(*labels))
         self._clients = set(known_clients)
-        self._most_clients = len(self._clients) + MOST_CLIENT_LABELS
+        self._max_clients = len(self._clients) + MAX_CLIENT_LABELS
         self._lock = threading.Lock()
         # A series that starts at 0 lets rate() see a client's first burst.
         for endpoint in endpoints:
@@ -67,6 +67,6 @@ class Metrics:
         if not client:
             return UNIDENTIFIED
         with self._lock:
-            if len(self._clients) < self._most_clients:
+            if len(self._clients) < self._max_clients:
                 self._clients.add(client)
             return client if client in self._clients else OTHER

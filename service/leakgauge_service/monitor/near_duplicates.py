@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.seeds import stream
+from leakgauge_models.common.seeds import rng_for
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs.cells import comparable
 from leakgauge_models.inputs.spec import ModelSpec
@@ -25,7 +25,7 @@ class Projection:
         size = math.prod(spec.shape)
         ranged = spec if spec.low or ordinary is None else ordinary.spec
         low, high = np.broadcast_to(ranged.low or 0, size), np.broadcast_to(ranged.high or 1, size)
-        matrix = stream(seed, "projection").normal(0, DIMENSIONS**-0.5, (size, DIMENSIONS))
+        matrix = rng_for(seed, "projection").normal(0, DIMENSIONS**-0.5, (size, DIMENSIONS))
         span = np.where(high > low, high - low, 1.0)
         self._matrix = (matrix / span[:, None]).astype(np.float32)
         # Centred points have small norms, which keeps float32 distances accurate.
@@ -80,7 +80,7 @@ class Recent:
 
 def calibrate(ordinary: Dataset, project: Projection, ring_size: int) -> float | None:
     """A distance that distinct ordinary records very rarely come within. None if too few are."""
-    rows = stream(0, "calibration").permutation(len(ordinary))[:_CALIBRATION_RECORDS]
+    rows = rng_for(0, "calibration").permutation(len(ordinary))[:_CALIBRATION_RECORDS]
     recent = Recent(ring_size)
     parts = np.array_split(rows, math.ceil(len(rows) / 256))
     points = (project(comparable(ordinary.inputs(part))) for part in parts)

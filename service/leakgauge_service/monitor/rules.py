@@ -18,7 +18,7 @@ from leakgauge_service.monitor.training_records import TrainingRecords
 from leakgauge_service.monitor.window import Window
 
 VOLUME, NEAR_DUPLICATES, TRAINING_RECORDS = "volume", "near-duplicates", "training-records"
-MOST_CLIENTS = 1000
+MAX_CLIENTS = 1000
 logger = logging.getLogger(__name__)
 
 
@@ -84,7 +84,7 @@ class Monitor:
                     for rule, rate in self.rules.items()
                 }
                 self._clients[client] = _Watched(windows, Recent(self._config.recent_queries))
-                if len(self._clients) > MOST_CLIENTS:
+                if len(self._clients) > MAX_CLIENTS:
                     self._clients.popitem(last=False)
             self._clients.move_to_end(client)
             return self._clients[client]

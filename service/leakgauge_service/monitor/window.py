@@ -6,7 +6,7 @@ import numpy as np
 
 from leakgauge_models.common.arrays import Array
 
-_MOST_RUNS = 64
+_MAX_RUNS = 64
 
 
 class Window:
@@ -16,8 +16,8 @@ class Window:
     once a window for each run, so that each run's Exposure shows it.
     """
 
-    def __init__(self, most: int, seconds: float) -> None:
-        self._most, self._seconds = most, seconds
+    def __init__(self, maximum: int, seconds: float) -> None:
+        self._maximum, self._seconds = maximum, seconds
         self._requests: deque[tuple[float, int]] = deque()
         self._count = 0
         self._raised: dict[str, float] = {}
@@ -27,13 +27,13 @@ class Window:
         if not len(rows := counted.nonzero()[0]):
             return None
         self._forget(before=now - self._seconds)
-        room = max(0, self._most - self._count)
+        room = max(0, self._maximum - self._count)
         self._requests.append((now, len(rows)))
         self._count += len(rows)
         if len(rows) <= room or now - self._raised.get(run, -np.inf) < self._seconds:
             return None
         self._raised[run] = now
-        if len(self._raised) > _MOST_RUNS:
+        if len(self._raised) > _MAX_RUNS:
             del self._raised[next(iter(self._raised))]
         return int(rows[room]) + 1
 
@@ -41,7 +41,7 @@ class Window:
         """Drops what has expired, and what is not needed to know that the count is passed."""
         while self._requests:
             time, count = self._requests[0]
-            if time > before and self._count - count < self._most:
+            if time > before and self._count - count < self._maximum:
                 return
             self._requests.popleft()
             self._count -= count

@@ -13,14 +13,14 @@ from grpc_health.v1 import health, health_pb2
 
 from leakgauge_models.common.errors import LeakgaugeError
 from leakgauge_models.data import Dataset
-from leakgauge_models.inputs.spec import Classifier
-from leakgauge_models.runtimes.adapter import OwnModel
+from leakgauge_models.inputs.spec import Model
+from leakgauge_models.runtimes.adapter import ModelAdapter
 from leakgauge_proto import calls
 from leakgauge_service.config import ServiceConfig
 from leakgauge_service.core import Core
 from leakgauge_service.frontends.inference import inference_handler
 from leakgauge_service.frontends.keyless_calls import (
-    MOST_WITH_A_THREAD,
+    MAX_WITH_A_THREAD,
     OpenCalls,
     health_handler,
     reflection_handler,
@@ -32,7 +32,7 @@ from leakgauge_service.monitor import Monitor
 from leakgauge_service.server.housekeeping import housekeeping
 
 DRAIN_SECONDS = 30
-_HANDLER_THREADS, _CALLS_A_CONNECTION, _MOST_CALLS_WAITING = 128, 16, 2048
+_HANDLER_THREADS, _CALLS_A_CONNECTION, _MAX_CALLS_WAITING = 128, 16, 2048
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Running:
 
 @contextmanager
 def serving(
-    model: Classifier,
+    model: Model,
     config: ServiceConfig,
     log: Path,
     training_set: Dataset | None = None,
@@ -63,10 +63,10 @@ def serving(
             yield Running(address, f"http://{metrics}/metrics", core)
 
 
-def _test_prediction(model: Classifier, config: ServiceConfig) -> None:
+def _test_prediction(model: Model, config: ServiceConfig) -> None:
     if (size := 4 * math.prod(model.spec.shape)) + 256 > config.limits.max_bytes:
         raise LeakgaugeError(f"One input has {size} bytes. Raise limits.max_bytes.")
-    if isinstance(model, OwnModel):
+    if isinstance(model, ModelAdapter):
         return  # tried when it was opened, on inputs that suit it
     row = np.broadcast_to(np.array(model.spec.low, np.float32), (1, *model.spec.shape))
     logits = model.logits(row)
@@ -87,7 +87,7 @@ def _serving_grpc(core: Core) -> Iterator[str]:
         ("grpc.max_receive_message_length", 2 * core.config.limits.max_bytes),
     ]
     with ThreadPoolExecutor(_HANDLER_THREADS) as threads:
-        keyless, health_service = OpenCalls(MOST_WITH_A_THREAD), health.HealthServicer()
+        keyless, health_service = OpenCalls(MAX_WITH_A_THREAD), health.HealthServicer()
         health_service.set(calls.SERVICE, health_pb2.HealthCheckResponse.SERVING)
         handlers = [
             prediction_handler(core),
@@ -95,7 +95,7 @@ def _serving_grpc(core: Core) -> Iterator[str]:
             health_handler(health_service, keyless),
             reflection_handler([calls.SERVICE, health.SERVICE_NAME], keyless),
         ]
-        server = grpc.server(threads, handlers, None, options, _MOST_CALLS_WAITING)
+        server = grpc.server(threads, handlers, None, options, _MAX_CALLS_WAITING)
         port = _bind(server, core.config)
         server.start()
         try:

@@ -11,7 +11,7 @@ from typing import TextIO
 from loky import cpu_count
 from threadpoolctl import threadpool_limits
 
-from leakgauge_models.inputs.spec import Classifier
+from leakgauge_models.inputs.spec import Model
 from leakgauge_proto import calls
 from leakgauge_service.config import ServiceConfig
 from leakgauge_service.models.loading import open_served
@@ -42,7 +42,7 @@ def _take_output() -> TextIO:
     return kept
 
 
-def _budget_threads(model: Classifier, config: ServiceConfig) -> None:
+def _budget_threads(model: Model, config: ServiceConfig) -> None:
     """Half the cores: threads that spin beside a busy client slow both sides many times over."""
     threadpool_limits(1, user_api="blas")
     if (torch := sys.modules.get("torch")) is not None:

@@ -8,11 +8,11 @@ from sklearn.tree import DecisionTreeClassifier
 
 import leakgauge
 from helpers import strict_json
-from leakgauge.audits.checks.confounding import tell_apart
+from leakgauge.audits.checks.confounding import check_confounding
 from leakgauge.audits.records import Records
 from leakgauge.evaluation.bounds import empirical_epsilon, precision_at
 from leakgauge.evaluation.intervals import proportion
-from leakgauge_models.common.seeds import stream
+from leakgauge_models.common.seeds import rng_for
 from leakgauge_models.data import Dataset
 from leakgauge_models.data.table_options import TableOptions
 from leakgauge_models.networks.network import Network
@@ -85,8 +85,8 @@ def test_a_model_that_never_saw_the_records_shows_no_detectable_leakage(world, i
 
 @pytest.mark.usefixtures("in_process")
 def test_a_one_output_model_is_audited_as_its_two_column_twin(tmp_path):
-    x = stream(0).normal(size=(300, 60)).astype(np.float32)
-    y = np.where(x[:, 0] + stream(1).normal(size=300) > 0, 7, 3)
+    x = rng_for(0).normal(size=(300, 60)).astype(np.float32)
+    y = np.where(x[:, 0] + rng_for(1).normal(size=300) > 0, 7, 3)
     fitted = LogisticRegression(C=1).fit(x[:150], y[:150])
     skops.io.dump(fitted, twin := tmp_path / "twin.skops")
     layers = [(fitted.coef_.T, fitted.intercept_)]
@@ -118,11 +118,13 @@ def test_blurring_one_group_is_noticed_and_repeats_are_not(world, blur):
     data = world.candidates.take(np.arange(1000) % 500 // 2 * 2 + np.arange(1000) // 500)
     member, x = np.arange(1000) < 500, data.inputs()
     x[~member] = gaussian_filter(x[~member], (0, 0, blur, blur))
-    order = stream(0).permutation(1000)
+    order = rng_for(0).permutation(1000)
     blurred = Dataset(x, data.y, data.ids, data.classes).take(order)
-    blind = tell_apart(Records(blurred, member[order], data.ids, None), 0)
-    assert blind.confounded == bool(blind.clue) == bool(blur)
-    assert (blind.auc.low > 0.9) if blur else (blind.auc.low < 0.5 < blind.auc.high)
+    confounding = check_confounding(Records(blurred, member[order], data.ids, None), 0)
+    assert confounding.confounded == bool(confounding.clue) == bool(blur)
+    assert (
+        (confounding.auc.low > 0.9) if blur else (confounding.auc.low < 0.5 < confounding.auc.high)
+    )
 
 
 @pytest.mark.usefixtures("in_process")

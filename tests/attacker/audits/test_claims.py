@@ -20,7 +20,7 @@ from helpers import strict_json
 from leakgauge import LeakgaugeError
 from leakgauge.audits import groups
 from leakgauge.audits.records import load_records
-from leakgauge_models.data.table_options import TableOptions, Wanted
+from leakgauge_models.data.table_options import TableOptions, TableSchema
 from owners import fit_first_half, halves, noisy_table, saved
 
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -186,5 +186,5 @@ def test_copies_within_a_file_are_counted_once(tmp_path):
 
 def test_rows_that_are_equal_by_chance_all_count():
     table = noisy_table(600, columns=2).round()
-    loaded = load_records(*halves(table).values(), TableOptions(), Wanted(), None, 0)
+    loaded = load_records(*halves(table).values(), TableOptions(), TableSchema(), None, 0)
     assert len(table.drop_duplicates()) < 60 and loaded.without_copies() is loaded

@@ -8,8 +8,8 @@ from leakgauge import LeakgaugeError
 from leakgauge.common.quantities import parse_rate, parse_size
 from leakgauge.evaluation import metrics
 from leakgauge.evaluation.intervals import auc_with_interval, delong_variance, proportion
-from leakgauge.evaluation.protocols import balanced_order, coverage, least_size_in_hindsight
-from leakgauge_models.common.seeds import stream
+from leakgauge.evaluation.protocols import balanced_order, coverage, min_size_in_hindsight
+from leakgauge_models.common.seeds import rng_for
 
 GROUP = st.lists(st.integers(0, 6).map(float) | st.just(1e34), min_size=2, max_size=15)
 
@@ -47,7 +47,7 @@ def test_rates_have_clopper_pearson_intervals(hits, total):
 
 
 def test_auc_intervals_cover_the_truth():
-    random, member = stream(0), np.arange(200) < 100
+    random, member = rng_for(0), np.arange(200) < 100
     intervals = [auc_with_interval(random.normal(2 * member), member) for _ in range(300)]
     assert np.mean([each.low <= 0.9214 <= each.high for each in intervals]) > 0.92
 
@@ -76,7 +76,7 @@ def test_mqb_agrees_with_trying_every_size(values, wanted):
         for k in range(2, len(scores) + 1, 2)
         if round(metrics.tpr_at(scores[:k], member[:k], 0.25) * k / 2) >= wanted
     )
-    assert least_size_in_hindsight(scores, member, 0.25, wanted) == next(reaching, None)
+    assert min_size_in_hindsight(scores, member, 0.25, wanted) == next(reaching, None)
 
 
 def test_shares_and_sizes_as_people_type_them():

@@ -18,8 +18,8 @@ from leakgauge.methods.sequence_classifier import SequenceClassifier
 from leakgauge.rankings import by_loss, ranked
 from leakgauge.references.reference import Reference
 from leakgauge.thresholds.base import Threshold, from_non_members
-from leakgauge.views import MOST_VIEWS, view
-from leakgauge_models.common.seeds import stream
+from leakgauge.views import MAX_VIEWS, view
+from leakgauge_models.common.seeds import rng_for
 from leakgauge_models.tasks import signals
 
 FLOOR, FIRST = 1e-45, np.array([0])
@@ -39,7 +39,7 @@ def test_losses_and_entropies():
     half = np.array([[0.5, 0.5]])
     assert signals.entropy(half, FLOOR) == pytest.approx(math.log(2))
     assert signals.modified_entropy(half, FIRST, FLOOR) == pytest.approx(math.log(2))
-    shares = stream(0).dirichlet(np.ones(4), 50)
+    shares = rng_for(0).dirichlet(np.ones(4), 50)
     own, others, labels = shares[:, 0], shares[:, 1:], np.zeros(50, int)
     modified = -(1 - own) * np.log(own) - (others * np.log(1 - others)).sum(axis=1)
     loss = signals.loss_from_confidence(signals.confidence(shares, labels, FLOOR))
@@ -76,7 +76,7 @@ def test_ties_do_not_fall_in_file_order():
 
 @pytest.mark.parametrize("compare", [gaussians.likelihood_ratio, gaussians.standard_score])
 def test_lira_reaches_the_gaussian_optimum(compare):
-    random, count = stream(0), 40_000
+    random, count = rng_for(0), 40_000
     first = random.random((100, count)) < 0.5
     trained = np.stack([first, ~first], axis=1).reshape(200, count)
     member, own = random.random(count) < 0.5, random.normal(0, 5, count)
@@ -118,7 +118,7 @@ def test_attack_r():
 
 @pytest.mark.parametrize(("shuffled", "low", "high"), [(False, 0.9, 1), (True, 0.42, 0.58)])
 def test_the_sequence_classifier_learns_membership_and_nothing_else(shuffled, low, high):
-    random = stream(0)
+    random = rng_for(0)
     member = random.random(2000) < 0.5
     sequences = np.exp(random.normal(size=(2000, 6, 5)) - member[:, None, None]).astype("f4")
     member = random.permutation(member) if shuffled else member
@@ -127,8 +127,8 @@ def test_the_sequence_classifier_learns_membership_and_nothing_else(shuffled, lo
 
 
 def test_views_are_distinct_and_the_first_extra_one_is_the_mirror():
-    image = stream(0).random((1, 3, 5, 5))
-    assert len({view(image, number).tobytes() for number in range(MOST_VIEWS)}) == MOST_VIEWS
+    image = rng_for(0).random((1, 3, 5, 5))
+    assert len({view(image, number).tobytes() for number in range(MAX_VIEWS)}) == MAX_VIEWS
     np.testing.assert_array_equal(view(image, 1), image[..., ::-1])
 
 

@@ -60,7 +60,9 @@ def test_nothing_stale_is_reused_or_lost(world, copy, tmp_path, change):
 def test_out_loss_does_not_depend_on_pairs_that_another_experiment_added(world, copy, tmp_path):
     few = rank(world, tmp_path / "few", auxiliary=world.auxiliary, pairs=1)
     alone, among_more = (References.load(ReferenceFolder(path), None, 1) for path in (few, copy))
-    np.testing.assert_array_equal(among_more.outsider_losses(), alone.outsider_losses())
+    np.testing.assert_array_equal(
+        among_more.auxiliary_model_losses(), alone.auxiliary_model_losses()
+    )
 
 
 def test_other_references_may_do_the_ranking(world, tmp_path, in_process):

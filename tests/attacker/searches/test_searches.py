@@ -14,11 +14,11 @@ from leakgauge.searches.pgd import PGD
 from leakgauge.searches.simba import SimBA
 from leakgauge.targets.budgeted import BudgetedTarget
 from leakgauge.targets.local import ModelTarget
-from leakgauge_models.common.seeds import stream
+from leakgauge_models.common.seeds import rng_for
 from leakgauge_models.tasks.disclosure import Disclosure
 
 SHAPE = (3, 10, 10)
-WEIGHTS = stream(0, "weights").normal(size=SHAPE)
+WEIGHTS = rng_for(0, "weights").normal(size=SHAPE)
 MODEL = Linear(WEIGHTS, -0.5 * WEIGHTS.sum())
 SEARCHES = [SimBA(iterations=40), PGD(), HopSkipJump(iterations=3, rho=0.2), LabelWalk()]
 each_search = pytest.mark.parametrize("search", SEARCHES, ids=lambda s: type(s).__name__)
@@ -34,7 +34,7 @@ def run(search, model, data, budget=None):
     walks = LockStep(search, target, data, None, seed=0)
     outcomes = walks.run(lambda _: None)
     assert walks.queries.sum() == target.queries
-    assert walks.queries.max() <= search.most_queries(math.prod(data.x.shape[1:]))
+    assert walks.queries.max() <= search.max_queries(math.prod(data.x.shape[1:]))
     return outcomes, walks.queries
 
 
@@ -43,7 +43,7 @@ def test_simba_matches_its_closed_form():
     outcomes, queries = run(SimBA(), MODEL, at_margins(margins))
     coefficients = np.abs(dctn(WEIGHTS, axes=(1, 2), norm="ortho")).reshape(-1)
     for row, margin in enumerate(margins):
-        order = stream(0, "search", str(row)).permutation(300)
+        order = rng_for(0, "search", str(row)).permutation(300)
         count = np.searchsorted(0.05 * coefficients[order].cumsum(), margin, side="right") + 1
         assert outcomes.counts[row] == count
         assert min(count, 300) < queries[row] <= 2 * count + 1

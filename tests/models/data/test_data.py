@@ -97,7 +97,7 @@ def test_a_cut_or_oversized_npz_is_refused(load, tmp_path, monkeypatch):
     (tmp_path / "cut.npz").write_bytes((tmp_path / "data.npz").read_bytes()[:9000])
     with pytest.raises(LeakgaugeError, match="not a readable"):
         load_data(tmp_path / "cut.npz")
-    monkeypatch.setattr(npz, "MOST_BYTES", 1000)
+    monkeypatch.setattr(npz, "MAX_BYTES", 1000)
     with pytest.raises(LeakgaugeError, match="limit"):
         load_data(tmp_path / "data.npz")
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from leakgauge_models.common.errors import LeakgaugeError
 from leakgauge_models.data import load_data, sheets
-from leakgauge_models.data.table_options import TableOptions, Wanted
+from leakgauge_models.data.table_options import TableOptions, TableSchema
 from leakgauge_models.inputs import cells
 from leakgauge_proto.tables import decode_table, encode_table
 from owners import features, patients
@@ -45,7 +45,7 @@ def test_a_clean_file(tmp_path):
 )
 def test_a_file_as_people_save_it_reads_the_same(tmp_path, text):
     clean = load(tmp_path, CLEAN)
-    assert load(tmp_path, text, Wanted(columns=clean.columns)).fingerprint == clean.fingerprint
+    assert load(tmp_path, text, TableSchema(columns=clean.columns)).fingerprint == clean.fingerprint
 
 
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_options_settle_what_a_file_cannot(tmp_path):
 
 
 def test_a_models_categories_settle_spelling_and_missing_marks(tmp_path):
-    wanted = Wanted(categories={"town": {"KÖLN", "Bonn"}, "pay": {"1234.5"}})
+    wanted = TableSchema(categories={"town": {"KÖLN", "Bonn"}, "pay": {"1234.5"}})
     assert load(tmp_path, CLEAN, wanted).x.T.tolist() == [
         ["1234.5", None, "-0.25"],
         [None, "KÖLN", None],
@@ -106,14 +106,14 @@ def test_parquet_csv_and_the_stored_form_agree_with_pandas(tmp_path):
 
 
 def test_too_many_cells_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(sheets, "MOST_CELLS", 8)
+    monkeypatch.setattr(sheets, "MAX_CELLS", 8)
     with pytest.raises(LeakgaugeError, match="limit of 8 cells"):
         load(tmp_path, CLEAN)
 
 
 @pytest.mark.parametrize("cell", ["12", '"1,2"'])
 def test_too_many_cells_are_refused_before_they_are_parsed(tmp_path, monkeypatch, cell):
-    monkeypatch.setattr(sheets, "MOST_CELLS", 1_000_000)
+    monkeypatch.setattr(sheets, "MAX_CELLS", 1_000_000)
     (path := tmp_path / "a.csv").write_text("a,label\n" + f"{cell},{cell}\n" * 510_000)
     tracemalloc.start()
     try:

@@ -80,7 +80,7 @@ def test_an_encoder_meets_the_values_that_it_was_fitted_on(tmp_path, serve, tabl
     table = table.fillna({"midnights": pd.Timestamp(DAYS[0])})  # it cannot be fitted on a NaT
     encoding = make_column_transformer((OneHotEncoder(), [*table]))
     pipeline = make_pipeline(encoding, LogisticRegression()).fit(table, np.arange(8) % 2)
-    wanted = runtime_of(pipeline, ModelOptions()).wanted
+    wanted = runtime_of(pipeline, ModelOptions()).schema
     data = load_data(save(table, tmp_path, form), None, wanted)
     scores = scores_over_the_wire(serve, opened(pipeline, data), data)
     np.testing.assert_allclose(scores, pipeline.predict_proba(table), rtol=1e-5)
@@ -124,7 +124,7 @@ def test_dates_in_other_spellings(tmp_path, written, cause):
     known = pd.DataFrame({"day": pd.to_datetime(DAYS)})
     pipeline = make_pipeline(OneHotEncoder(), LogisticRegression()).fit(known, [0, 1, 0])
     given = save(pd.DataFrame({"day": written}), tmp_path, "csv"), None
-    wanted = runtime_of(pipeline, ModelOptions()).wanted
+    wanted = runtime_of(pipeline, ModelOptions()).schema
     if cause is None:
         read = load_data(*given, wanted).x[:, 0]
         assert [cell[:10] for cell in read] in (DAYS[:2], DAYS[1:])

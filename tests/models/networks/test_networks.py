@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from leakgauge import LeakgaugeError
-from leakgauge_models.common.seeds import stream
+from leakgauge_models.common.seeds import rng_for
 from leakgauge_models.data import load_data
 from leakgauge_models.inputs.spec import ModelSpec
 from leakgauge_models.networks.architectures import ARCHITECTURES
@@ -29,7 +29,7 @@ TEN = tuple("0123456789")
 @pytest.mark.parametrize("arch", ARCHITECTURES)
 def test_each_architecture_trains_with_its_recipe(arch):
     data = load_data("fashion-mnist:auxiliary").take(slice(4))
-    network = train(resolve_recipe(arch, epochs=1), data.spec, data, stream(0))
+    network = train(resolve_recipe(arch, epochs=1), data.spec, data, rng_for(0))
     assert np.isfinite(network.logits(data.inputs())).all()
     assert all(arch in recipes for recipes in PRESETS.values())
     if arch in SIZES:
@@ -42,7 +42,7 @@ def test_each_architecture_trains_with_its_recipe(arch):
 def test_the_cnn_learns_and_survives_its_file(tmp_path):
     data = load_data("fashion-mnist:auxiliary")
     recipe = resolve_recipe("cnn", preset="well-generalised", epochs=3).changed(shift=1)
-    network = train(recipe, data.spec, data.take(slice(1500)), stream(0))
+    network = train(recipe, data.spec, data.take(slice(1500)), rng_for(0))
     held_out = data.take(slice(1500, None))
     assert (network.logits_of(held_out).argmax(axis=1) == held_out.y).mean() > 0.6
     network.save(tmp_path / "model")
@@ -53,7 +53,7 @@ def test_the_cnn_learns_and_survives_its_file(tmp_path):
 
 def test_gradients_match_torchs_own_loss():
     network = Network("mlp", ModelSpec(shape=(5,), classes=TEN))
-    inputs, labels = stream(0).random((3, 5), np.float32), np.array([0, 4, 9])
+    inputs, labels = rng_for(0).random((3, 5), np.float32), np.array([0, 4, 9])
     tensor = torch.tensor(inputs, requires_grad=True)
     loss = torch.nn.CrossEntropyLoss(reduction="none")(network.module(tensor), torch.tensor(labels))
     loss.sum().backward()
@@ -95,10 +95,10 @@ def test_a_misspelt_recipe_key_is_named(tmp_path):
     ],
 )
 def test_disclosure_policies_compose(policy, served):
-    shown = Disclosure(**policy).probabilities(np.log([[0.64, 0.32, 0.04]]), stream(0))
+    shown = Disclosure(**policy).probabilities(np.log([[0.64, 0.32, 0.04]]), rng_for(0))
     np.testing.assert_allclose(shown, [served], rtol=1e-6)
 
 
 def test_noise_has_its_stated_deviation():
-    shown = Disclosure(noise=2).probabilities(np.zeros((4000, 2)), stream(0))
+    shown = Disclosure(noise=2).probabilities(np.zeros((4000, 2)), rng_for(0))
     assert np.log(shown[:, 0] / shown[:, 1]).std() == pytest.approx(2 * 2**0.5, rel=0.05)

@@ -14,17 +14,17 @@ from torch import nn
 
 from helpers import opened
 from leakgauge_models.common.errors import LeakgaugeError
-from leakgauge_models.common.seeds import stream
+from leakgauge_models.common.seeds import rng_for
 from leakgauge_models.data import Dataset
 from leakgauge_models.runtimes.estimators.skops_files import is_built_in
 from leakgauge_models.runtimes.options import ModelOptions
 from leakgauge_models.training.trainers import Trainer
 from owners import write_onnx
 
-X = stream(0).normal(size=(60, 5)).astype(np.float32)
-W = stream(1).normal(size=(5, 1))
+X = rng_for(0).normal(size=(60, 5)).astype(np.float32)
+W = rng_for(1).normal(size=(5, 1))
 Y = (X @ W > 0)[:, 0].astype(int)
-IMAGES = stream(2).integers(0, 256, (9, 3, 6, 5), np.uint8)
+IMAGES = rng_for(2).integers(0, 256, (9, 3, 6, 5), np.uint8)
 
 
 def dataset(x, y, classes):
@@ -82,7 +82,7 @@ def test_outputs_of_another_kind_are_caught(tmp_path, last, declared, said):
     ],
 )
 def test_images_reach_a_model_in_its_own_layout(tmp_path, shape, dtype, options, native):
-    weights, images = stream(3).normal(size=(90, 2)), dataset(IMAGES, [0] * 9, ("a", "b"))
+    weights, images = rng_for(3).normal(size=(90, 2)), dataset(IMAGES, [0] * 9, ("a", "b"))
     path = write_onnx(tmp_path / "m.onnx", [(weights, [0, 0])], ["N", *shape], None, dtype)
     model = opened(path, images, **options)
     expected = native.reshape(9, -1) @ weights

@@ -15,7 +15,7 @@ from tritonclient.utils import InferenceServerException
 import leakgauge
 from e2e.processes import eventually
 from helpers import Linear, counter
-from leakgauge_models.runtimes.adapter import OwnModel
+from leakgauge_models.runtimes.adapter import ModelAdapter
 from leakgauge_models.runtimes.formats import open_runtime
 from leakgauge_models.runtimes.options import ModelOptions
 from leakgauge_models.runtimes.upstream import UpstreamRuntime
@@ -92,7 +92,7 @@ def test_typed_contents_are_answered_in_kind_and_bad_ones_refused(serve):
 
 def test_text_columns_reach_a_pipeline_intact(serve, clinic):
     path, table = clinic / "model.skops", features(patients())[:50]
-    model = OwnModel(open_runtime(path, ModelOptions()), ModelOptions(), None)
+    model = ModelAdapter(open_runtime(path, ModelOptions()), ModelOptions(), None)
     with triton.InferenceServerClient(serve(model).address) as client:
         reply = client.infer("m", triton_inputs(table[table.columns[::-1]]))
     original = skops.io.load(path, trusted=skops.io.get_untrusted_types(file=path))
@@ -155,7 +155,7 @@ def test_an_upstream_that_is_rude_terse_slow_or_down(serve):
     service_pb2_grpc.add_GRPCInferenceServiceServicer_to_server(upstream, server)
     address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}/m"
     server.start()
-    model = OwnModel(UpstreamRuntime(address, ModelOptions()), ModelOptions(), None)
+    model = ModelAdapter(UpstreamRuntime(address, ModelOptions()), ModelOptions(), None)
     running = serve(model, limits={"quota": 6})
     reply = infer(running.address, client_timeout=20)
     assert reply.as_numpy("logit").tolist() == [2, -1, -0.25] and 0 < upstream.deadline <= 21
@@ -213,7 +213,9 @@ def proxy(serve):
     service_pb2_grpc.add_GRPCInferenceServiceServicer_to_server(Versioned(), server)
     address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}/m"
     server.start()
-    yield serve(OwnModel(UpstreamRuntime(address, ModelOptions()), ModelOptions(), None)).address
+    yield serve(
+        ModelAdapter(UpstreamRuntime(address, ModelOptions()), ModelOptions(), None)
+    ).address
     server.stop(0).wait()
 
 
@@ -235,7 +237,7 @@ def test_a_model_version_is_passed_on(proxy, serve):
 @pytest.mark.parametrize("value", ["tall", 1e300, -np.inf])
 def test_a_bad_value_in_a_column_of_numbers_is_the_callers_fault(serve, clinic, value):
     path, table = clinic / "model.skops", features(patients())[:2]
-    model = OwnModel(open_runtime(path, ModelOptions()), ModelOptions(), None)
+    model = ModelAdapter(open_runtime(path, ModelOptions()), ModelOptions(), None)
     with (
         triton.InferenceServerClient(serve(model).address) as client,
         pytest.raises(InferenceServerException, match="INVALID_ARGUMENT"),

@@ -6,7 +6,7 @@ import leakgauge
 from benchmarks.monitor_rates import measure
 from helpers import Linear, records
 from leakgauge.targets.budgeted import BudgetedTarget
-from leakgauge_models.common.seeds import stream
+from leakgauge_models.common.seeds import rng_for
 from leakgauge_models.data import load_data
 from leakgauge_models.networks.network import Network
 from leakgauge_service.config import MonitorConfig
@@ -17,17 +17,17 @@ from leakgauge_service.monitor.window import Window
 
 
 def test_the_ring_agrees_with_brute_force_and_then_forgets():
-    points = stream(0).normal(size=(300, 32)).astype(np.float32)
+    points = rng_for(0).normal(size=(300, 32)).astype(np.float32)
     recent = Recent(512)
     found = np.concatenate([recent.add(part) for part in np.split(points, [1, 100, 107])])
     earlier = np.where(np.tri(300, k=-1), cdist(points, points), np.inf)
     np.testing.assert_allclose(found, earlier.min(axis=1), rtol=1e-4)
-    recent.add(stream(1).normal(size=(512, 32)).astype(np.float32))
+    recent.add(rng_for(1).normal(size=(512, 32)).astype(np.float32))
     assert recent.add(points[:1])[0] > 1
 
 
 def test_a_window_names_the_row_that_passes_it_once_for_each_run():
-    window, mask = Window(most=5, seconds=60), np.array([1, 0, 1, 1], bool)
+    window, mask = Window(maximum=5, seconds=60), np.array([1, 0, 1, 1], bool)
     assert window.add(mask, 0, "a") is None
     assert window.add(mask, 1, "a") == 4
     assert window.add(mask, 2, "a") is None
@@ -48,7 +48,7 @@ def test_searches_are_flagged_and_ordinary_images_are_not():
 
 
 def test_tables_are_compared_within_each_features_range():
-    table = stream(0).random((3000, 12)) * 10.0 ** np.arange(-3, 9)
+    table = rng_for(0).random((3000, 12)) * 10.0 ** np.arange(-3, 9)
     training, fresh = records(table[:2000]), table[2000:].astype(np.float32)
     monitor = Monitor(MonitorConfig(), training.spec, training)
     assert monitor.observe(Entry("score", 0, "a"), fresh)["near-duplicates"].mean() <= 0.002
@@ -58,7 +58,7 @@ def test_tables_are_compared_within_each_features_range():
 
 
 def test_the_number_of_watched_clients_is_bounded(monkeypatch):
-    monkeypatch.setattr(rules, "MOST_CLIENTS", 3)
+    monkeypatch.setattr(rules, "MAX_CLIENTS", 3)
     monitor = Monitor(MonitorConfig(volume="1/hour"), Linear([1.0]).spec, None)
     for number in range(10):
         monitor.observe(Entry("score", 0, f"c{number}"), np.zeros((1, 1), np.float32))

@@ -17,11 +17,11 @@ from leakgauge_models.common.arrays import Array
 from leakgauge_models.common.errors import LeakgaugeError
 from leakgauge_models.common.settings import Settings
 from leakgauge_models.data import Dataset
-from leakgauge_models.runtimes.adapter import OwnModel
+from leakgauge_models.runtimes.adapter import ModelAdapter
 from leakgauge_models.runtimes.options import ModelOptions
 
 _CLEARLY_BETTER, _LEVEL = 0.1, 0.001
-_MOST_REPEATED, _IMBALANCED = 16, 2 / 3
+_MAX_REPEATED, _IMBALANCED = 16, 2 / 3
 
 
 class Accuracy(Settings):
@@ -35,14 +35,14 @@ class Accuracy(Settings):
 
 
 def served_accuracy(
-    target: Target, description: Description, records: Records, most_of_each: int, is_paid: bool
+    target: Target, description: Description, records: Records, max_of_each: int, is_paid: bool
 ) -> Accuracy:
     """Refuses a model whose classes seem to be in another order.
 
     A few records are asked twice more. Where queries are paid for, the sample shrinks by as many.
     """
-    rows = balanced_sample(records.member, most_of_each)
-    repeats = 0 if description.disclosure.noise else min(_MOST_REPEATED, len(rows) // 16)
+    rows = balanced_sample(records.member, max_of_each)
+    repeats = 0 if description.disclosure.noise else min(_MAX_REPEATED, len(rows) // 16)
     if is_paid and repeats:
         larger = records.member[rows] == (records.member[rows].mean() > 0.5)
         rows = np.delete(rows, np.flatnonzero(larger)[-2 * repeats :])
@@ -121,14 +121,14 @@ def _require_class_order(
         )
 
 
-def require_best_reading(model: OwnModel, options: ModelOptions, records: Records) -> None:
+def require_best_reading(model: ModelAdapter, options: ModelOptions, records: Records) -> None:
     """Refuses a model that does clearly better with another pixel range, layout or output kind."""
     sample = records.candidates.take(balanced_sample(records.member, 150))
     accuracy, loss = _fit_of(model, sample)
     for flag, change in _other_readings(model, options):
         try:
             other = options.changed(classes=model.spec.classes, **change)
-            other_accuracy, other_loss = _fit_of(OwnModel(model.runtime, other, sample), sample)
+            other_accuracy, other_loss = _fit_of(ModelAdapter(model.runtime, other, sample), sample)
         except LeakgaugeError:
             continue
         # Inputs that are too large often keep the labels, and only saturate the scores.
@@ -140,14 +140,16 @@ def require_best_reading(model: OwnModel, options: ModelOptions, records: Record
             )
 
 
-def _fit_of(model: OwnModel, sample: Dataset) -> tuple[float, float]:
+def _fit_of(model: ModelAdapter, sample: Dataset) -> tuple[float, float]:
     labels = sample.columns_in(model.spec.classes, "the model's")
     logits = model.logits(sample.shaped_for(model.spec, "The model").inputs())
     losses = -log_softmax(logits, axis=1)[np.arange(len(labels)), labels]
     return float((logits.argmax(axis=1) == labels).mean()), float(losses.mean())
 
 
-def _other_readings(model: OwnModel, options: ModelOptions) -> Iterator[tuple[str, dict[str, Any]]]:
+def _other_readings(
+    model: ModelAdapter, options: ModelOptions
+) -> Iterator[tuple[str, dict[str, Any]]]:
     if model.spec.is_image:
         pixels = 255 if model.layout.scale is None else 1
         yield f"--model-option pixels={pixels}", {"pixels": pixels}

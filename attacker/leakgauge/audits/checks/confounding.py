@@ -13,25 +13,25 @@ from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import cells
 from leakgauge_models.inputs.table_encoder import TableEncoder
 
-_MOST_OF_EACH, _LEVEL, _GRID = 3000, 0.005, 8
+_MAX_OF_EACH, _LEVEL, _GRID = 3000, 0.005, 8
 
 
-class Blind(Settings):
+class Confounding(Settings):
     auc: Measured
     confounded: bool
     clue: str | None  # what the classifier leaned on most
 
 
-def tell_apart(records: Records, seed: int) -> Blind:
+def check_confounding(records: Records, seed: int) -> Confounding:
     """A forest learns from half of a sample, and is judged on the other half."""
-    rows = balanced_sample(records.member, _MOST_OF_EACH)
+    rows = balanced_sample(records.member, _MAX_OF_EACH)
     # Copies of one record in both halves would be recognised, which is no difference of kind.
     marks = [hash(row.tobytes()) for row in cells.comparable(records.candidates.x[rows])]
     _, first, kind = np.unique(marks, return_index=True, return_inverse=True)
     learns = np.argsort(np.argsort(first))[kind] % 2 == 0
     member, (features, names) = records.member[rows], _features(records.candidates.take(rows))
     if reason := why_undefined(member[learns]) or why_undefined(member[~learns]):
-        return Blind(auc=Measured(reason=reason), confounded=False, clue=None)
+        return Confounding(auc=Measured(reason=reason), confounded=False, clue=None)
     forest = RandomForestClassifier(
         min_samples_leaf=10, class_weight="balanced", random_state=seed % 2**31
     ).fit(features[learns], member[learns])
@@ -41,7 +41,7 @@ def tell_apart(records: Records, seed: int) -> Blind:
         and mannwhitneyu(scores[member], scores[~member], alternative="greater").pvalue < _LEVEL
     )
     clue = names[forest.feature_importances_.argmax()] if confounded else None
-    return Blind(auc=auc_with_interval(scores, member), confounded=confounded, clue=clue)
+    return Confounding(auc=auc_with_interval(scores, member), confounded=confounded, clue=clue)
 
 
 def _features(data: Dataset) -> tuple[Array, list[str]]:

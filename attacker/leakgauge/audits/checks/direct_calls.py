@@ -17,11 +17,11 @@ from leakgauge.targets.budgeted import BudgetedTarget
 from leakgauge_models.common.arrays import Array
 from leakgauge_models.common.errors import LeakgaugeError, some_of
 from leakgauge_models.data import Dataset
-from leakgauge_models.data.table_options import Wanted
+from leakgauge_models.data.table_options import TableSchema
 from leakgauge_models.inputs import cells
 from leakgauge_models.inputs.column_types import NUMBER, ColumnType
-from leakgauge_models.inputs.spec import Classifier
-from leakgauge_models.runtimes.adapter import OwnModel
+from leakgauge_models.inputs.spec import Model
+from leakgauge_models.runtimes.adapter import ModelAdapter
 from leakgauge_models.runtimes.base import ModelFailed, Remark
 
 _OF_EACH, _LEVEL = 500, 0.01
@@ -52,21 +52,21 @@ class DirectAnswers:
             )
 
 
-def call_directly(model: Classifier, records: Records, wanted: Wanted) -> DirectAnswers:
+def call_directly(model: Model, records: Records, schema: TableSchema) -> DirectAnswers:
     """Refuses where pandas' reading gives other answers, unless ours is shown to be the model's."""
     rows = balanced_sample(records.member, _OF_EACH)
     rows = rows[np.argsort(~records.member[rows], kind="stable")]
     sample = records.candidates.take(rows).shaped_for(model.spec, "The model")
     ours = np.concatenate([model.logits(batch) for batch in sample.batches(256)])
     explained: dict[str, str] = {}
-    if isinstance(model, OwnModel) and records.as_pandas and records.file_rows is not None:
+    if isinstance(model, ModelAdapter) and records.as_pandas and records.file_rows is not None:
         member = records.member[rows]
         for read, part in zip(records.as_pandas, (member, ~member), strict=True):
             frame = read().iloc[records.file_rows[rows[part]]].reset_index(drop=True)
-            readings = _Readings(model, frame, sample.take(part), ours[part], wanted)
+            readings = _Readings(model, frame, sample.take(part), ours[part], schema)
             explained |= readings.explain(are_members=part is member)
     remarks = []
-    if isinstance(model, OwnModel):
+    if isinstance(model, ModelAdapter):
         remarks = model.remarks(sample.take(records.member[rows]).inputs())
     return DirectAnswers(sample, softmax(ours, axis=1), explained, remarks)
 
@@ -75,11 +75,11 @@ def call_directly(model: Classifier, records: Records, wanted: Wanted) -> Direct
 class _Readings:
     """The sample of one file, as pandas reads it and as leakgauge does."""
 
-    model: OwnModel
+    model: ModelAdapter
     frame: pd.DataFrame
     sample: Dataset
     logits: Array  # of our reading
-    wanted: Wanted
+    schema: TableSchema
 
     def explain(self, are_members: bool) -> dict[str, str]:
         theirs = self._answers(self.frame)
@@ -141,11 +141,11 @@ class _Readings:
 
     def _is_remembered(self, name: str) -> bool:
         known = (self.model.column_types or {})[name]
-        listed = self.wanted.unnamed_categories and known and known.categories is not None
+        listed = self.schema.unnamed_categories and known and known.categories is not None
         return bool(listed) or name in {
-            *self.wanted.text,
-            *self.wanted.categories,
-            *self.wanted.types,
+            *self.schema.text,
+            *self.schema.categories,
+            *self.schema.types,
         }
 
     def _reason(self, name: str, ours: "pd.Series[Any]") -> str:

@@ -10,15 +10,15 @@ from leakgauge.audits.checks.accuracy import Accuracy
 from leakgauge.audits.records import Records
 from leakgauge_models.common.errors import some_of
 from leakgauge_models.data.columns import MISSING_MARKS
-from leakgauge_models.data.table_options import Wanted, plain
+from leakgauge_models.data.table_options import TableSchema, plain
 from leakgauge_models.inputs import cells
 from leakgauge_models.runtimes.base import MANY_UNKNOWN, Remark
 
 _PLACEHOLDER = re.compile(r"[\W_]{1,3}|missing|unknown|unk|nil|n\.a\.?|not (known|available)")
 
 
-def remarks_on(records: Records, wanted: Wanted, accuracy: Accuracy) -> list[Remark]:
-    remarks = [*_on_answers(accuracy), *_on_text(records, wanted)]
+def remarks_on(records: Records, schema: TableSchema, accuracy: Accuracy) -> list[Remark]:
+    remarks = [*_on_answers(accuracy), *_on_text(records, schema)]
     if records.left_out:
         said = f"{records.left_out:,} non-members were left out: the model lacks their class."
         remarks.append(Remark(said))
@@ -44,18 +44,18 @@ def _on_answers(accuracy: Accuracy) -> Iterator[Remark]:
         )
 
 
-def _on_text(records: Records, wanted: Wanted) -> Iterator[Remark]:
+def _on_text(records: Records, schema: TableSchema) -> Iterator[Remark]:
     data = records.candidates
     for number in np.flatnonzero(cells.text_columns(data.x)) if data.columns else ():
         name = (data.columns or ())[number]
-        known = wanted.categories.get(name, frozenset())
+        known = schema.categories.get(name, frozenset())
         unknown = Counter(t for t in data.x[records.member, number] if t and t not in known)
         if marks := sorted(filter(_is_placeholder, unknown)):
             yield Remark(
                 f"In the column {name!r}, {some_of(marks)} was sent as text"
                 f"{', though the model never met it' * bool(known)}. If training read it as a "
                 f"missing cell, audit again with --missing {marks[0]!r}.",
-                is_doubt=bool(known) and name in wanted.learned,
+                is_doubt=bool(known) and name in schema.learned,
             )
         if not known and (count := sum(n for t, n in unknown.items() if t != " ".join(t.split()))):
             yield Remark(
@@ -67,7 +67,7 @@ def _on_text(records: Records, wanted: Wanted) -> Iterator[Remark]:
                 f"In the column {name!r}, {count:,} members have a value that the model never "
                 "met. Either they were not in its training set, or the file spells values "
                 "another way. If training read them as missing cells, name them with --missing.",
-                is_doubt=name in wanted.learned and count >= MANY_UNKNOWN * records.member.sum(),
+                is_doubt=name in schema.learned and count >= MANY_UNKNOWN * records.member.sum(),
             )
 
 

@@ -10,16 +10,16 @@ from leakgauge.audits.records import Records
 from leakgauge.references.trainer_choice import Maker
 from leakgauge.targets.base import Description, Target
 from leakgauge_models.common.errors import LeakgaugeError, some_of
-from leakgauge_models.data.table_options import Wanted
+from leakgauge_models.data.table_options import TableSchema
 
 # Opens the target for the client of this name.
 Connect = Callable[[str], AbstractContextManager[Target]]
 
 
-class Auditee(Protocol):
+class ModelSource(Protocol):
     name: str
     is_live: bool
-    wanted: Wanted
+    schema: TableSchema
 
     def prepare(self, records: Records) -> Description:
         """Checks that the model can take these records."""

@@ -14,7 +14,7 @@ from leakgauge.targets.base import Description, Target
 from leakgauge.targets.remote.inference import InferenceTarget
 from leakgauge.targets.remote.transports import open_target
 from leakgauge_models.common.errors import LeakgaugeError
-from leakgauge_models.data.table_options import Wanted
+from leakgauge_models.data.table_options import TableSchema
 from leakgauge_models.inputs.column_types import DATE, DATETIME
 from leakgauge_models.inputs.spec import ModelSpec
 
@@ -27,9 +27,9 @@ class Endpoint:
         self._tag = uuid.uuid4().hex[:6]
         with self.connect("checks") as target:
             if isinstance(target, InferenceTarget):
-                self.wanted = target._runtime.wanted
+                self.schema = target._runtime.schema
             else:
-                self.wanted = Wanted.described(target.describe().spec)
+                self.schema = TableSchema.described(target.describe().spec)
 
     def connect(self, run: str) -> AbstractContextManager[Target]:
         """Where callers name themselves, each run is a new client, as a stranger would be."""

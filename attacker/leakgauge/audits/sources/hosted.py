@@ -21,11 +21,11 @@ from leakgauge_models.common.errors import LeakgaugeError, some_of
 from leakgauge_models.common.settings import read_document
 from leakgauge_models.common.storage import write_json
 from leakgauge_models.data.loading import beside
-from leakgauge_models.data.table_options import TableOptions, Wanted
+from leakgauge_models.data.table_options import TableOptions, TableSchema
 from leakgauge_models.inputs import cells
-from leakgauge_models.inputs.spec import Classifier
+from leakgauge_models.inputs.spec import Model
 from leakgauge_models.runtimes import caller_process
-from leakgauge_models.runtimes.adapter import OwnModel
+from leakgauge_models.runtimes.adapter import ModelAdapter
 from leakgauge_models.runtimes.base import Runtime
 from leakgauge_models.runtimes.estimators.runtime import EstimatorRuntime
 from leakgauge_models.runtimes.formats import open_runtime, runtime_of
@@ -38,7 +38,7 @@ from leakgauge_models.training.trainers import Trainer
 _SERVICE_TABLES = ("disclosure", "limits", "monitor")
 
 
-class Hosted:
+class HostedModel:
     """From a file, a function, a TARGET folder, or an object in memory."""
 
     is_live = False
@@ -50,21 +50,21 @@ class Hosted:
         self._source = str(model) if isinstance(model, Path | str) else None
         self.name = Path(self._source).name if self._source else type(model).__name__
         self._runtime: Runtime | None = None
-        self._model: Classifier
+        self._model: Model
         if self._source and Path(self._source).is_dir():
             from leakgauge_models.networks.network import Network
 
             self._model = Network.load(model_file(Path(self._source)))
-            self.wanted = Wanted.described(self._model.spec)
+            self.schema = TableSchema.described(self._model.spec)
         else:
             self._runtime = (open_runtime if self._source else runtime_of)(model, options)
-            self.wanted = self._runtime.wanted
+            self.schema = self._runtime.schema
 
     def prepare(self, records: Records) -> Description:
         if records.other_order and not self._ignores_order(records):
             raise orders_differ(records)
         if self._runtime is not None:
-            self._model = own = OwnModel(self._runtime, self._options, records.candidates)
+            self._model = own = ModelAdapter(self._runtime, self._options, records.candidates)
             require_best_reading(own, self._options, records)
         return ModelTarget(self._model).describe()
 
@@ -83,7 +83,7 @@ class Hosted:
         return Trainer.like(self._source, self._settled_options)
 
     def call_directly(self, records: Records) -> DirectAnswers | None:
-        return call_directly(self._model, records, self.wanted)
+        return call_directly(self._model, records, self.schema)
 
     @contextmanager
     def served(
@@ -113,7 +113,7 @@ class Hosted:
         write_json(file := folder / "service.json", config | {**tables})
         lent: AbstractContextManager[dict[str, str]] = nullcontext({})
         if self._source is None and self._runtime is not None:
-            lent = caller_process.lending(self._runtime)
+            lent = caller_process.answering_service(self._runtime)
         with (
             lent as environment,
             serving(
@@ -129,7 +129,7 @@ class Hosted:
     @property
     def _settled_options(self) -> ModelOptions:
         """With what `prepare` found, so that the service need not find it again."""
-        if not isinstance(self._model, OwnModel):
+        if not isinstance(self._model, ModelAdapter):
             return self._options
         return self._options.changed(classes=self._model.spec.classes, outputs=self._model.kind)
 

@@ -7,39 +7,39 @@ import limits
 import numpy as np
 
 from leakgauge.evaluation.leakage import first_alarm, found_at
-from leakgauge.studies.cell_results import Evidence
+from leakgauge.studies.cell_results import CellResult
 from leakgauge.studies.file import NONE
 from leakgauge.targets.base import Rate
 
 
-def first_alarm_at(evidence: Evidence) -> int | str:
-    return first_alarm(evidence.run) or "no alarm"
+def first_alarm_at(result: CellResult) -> int | str:
+    return first_alarm(result.run) or "no alarm"
 
 
-def found_before_alarm(evidence: Evidence) -> int:
-    run = evidence.run
-    return int((found_at(run, evidence.member) < (first_alarm(run) or np.inf)).sum())
+def found_before_alarm(result: CellResult) -> int:
+    run = result.run
+    return int((found_at(run, result.member) < (first_alarm(run) or np.inf)).sum())
 
 
-def effect_of_limit(evidence: Evidence) -> str:
+def effect_of_limit(result: CellResult) -> str:
     """A rate changes no score, so its delay is worked out from the queries, not waited for."""
-    selection = evidence.selection
-    limit, tolerated = selection.workshop.study.limit(evidence.cell.limit), _tolerated(evidence)
-    found, unlimited = _found(evidence), _found(evidence.changed(limit=NONE))
+    selection = result.selection
+    limit, tolerated = selection.artifacts.study.limit(result.cell.limit), _tolerated(result)
+    found, unlimited = _found(result), _found(result.changed(limit=NONE))
     if unlimited <= tolerated:
         return "within tolerance anyway"
     if found <= tolerated:
         return "stops it"
-    effects = ["only cuts it"] if evidence.run.unscored else []
+    effects = ["only cuts it"] if result.run.unscored else []
     if limit.rate is not None:
         rate = limits.parse(limit.rate)
         allowed = Rate(queries=rate.amount, seconds=rate.get_expiry())
-        if wait := allowed.least_seconds(evidence.run.cost.queries):
+        if wait := allowed.min_seconds(result.run.cost.queries):
             effects.append(f"only delays it, by {timedelta(seconds=wait)}")
     return "; ".join(effects) or "no effect"
 
 
-def largest_quota(runs: Sequence[Evidence]) -> tuple[int, Evidence] | None:
+def largest_quota(runs: Sequence[CellResult]) -> tuple[int, CellResult] | None:
     """The most queries with which none of these unlimited runs passes the tolerated number.
 
     Also gives the run that sets it. A client under a quota works down its ranking one record at a
@@ -59,15 +59,15 @@ def largest_quota(runs: Sequence[Evidence]) -> tuple[int, Evidence] | None:
     return int(best) - 1, worst
 
 
-def _passes_with_own_threshold(evidence: Evidence) -> float:
-    flagged, tolerated = evidence.run.flagged, _tolerated(evidence)
-    hits = [] if flagged is None else np.flatnonzero(flagged & evidence.member).tolist()
-    return evidence.queries(hits[tolerated] + 1) if len(hits) > tolerated else np.inf
+def _passes_with_own_threshold(result: CellResult) -> float:
+    flagged, tolerated = result.run.flagged, _tolerated(result)
+    hits = [] if flagged is None else np.flatnonzero(flagged & result.member).tolist()
+    return result.queries(hits[tolerated] + 1) if len(hits) > tolerated else np.inf
 
 
-def _found(evidence: Evidence) -> int:
-    return len(found_at(evidence.run, evidence.member))
+def _found(result: CellResult) -> int:
+    return len(found_at(result.run, result.member))
 
 
-def _tolerated(evidence: Evidence) -> int:
-    return evidence.selection.experiment.tolerated or 0
+def _tolerated(result: CellResult) -> int:
+    return result.selection.experiment.tolerated or 0

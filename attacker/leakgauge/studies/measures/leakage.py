@@ -6,40 +6,40 @@ from functools import partial
 import numpy as np
 
 from leakgauge.evaluation import metrics
-from leakgauge.evaluation.protocols import coverage, least_size_in_hindsight
+from leakgauge.evaluation.protocols import coverage, min_size_in_hindsight
 from leakgauge.rankings import RANDOM
-from leakgauge.studies.cell_results import Evidence
+from leakgauge.studies.cell_results import CellResult
 from leakgauge_models.common.arrays import Array
 
 UNDEFINED, NO_THRESHOLD, NOT_REACHED = "undefined", "no threshold", "not reached"
 _COVERAGE_SIZES, _GROWTH = 100, 1.02
 
 
-def auc(evidence: Evidence, count: int | None = None) -> float | str:
-    scores, member = _first(evidence, count)
+def auc(result: CellResult, count: int | None = None) -> float | str:
+    scores, member = _first(result, count)
     return UNDEFINED if metrics.why_undefined(member) else metrics.auc(scores, member)
 
 
-def accuracy(evidence: Evidence, count: int | None = None) -> float | str:
-    scores, member = _first(evidence, count)
+def accuracy(result: CellResult, count: int | None = None) -> float | str:
+    scores, member = _first(result, count)
     if metrics.why_undefined(member):
         return UNDEFINED
-    if evidence.hindsight:
+    if result.hindsight:
         return metrics.best_accuracy(scores, member)
-    flags = evidence.flags(len(member), None)
+    flags = result.flags(len(member), None)
     return NO_THRESHOLD if flags is None else metrics.balanced_accuracy(flags, member)
 
 
 def _among(
-    members: bool, total: Callable[[Array], float], evidence: Evidence, rate: float
+    members: bool, total: Callable[[Array], float], result: CellResult, rate: float
 ) -> float | str:
-    scores, member = _first(evidence, None)
-    if not (member == members).any() or (evidence.hindsight and metrics.why_undefined(member)):
+    scores, member = _first(result, None)
+    if not (member == members).any() or (result.hindsight and metrics.why_undefined(member)):
         return UNDEFINED
-    if evidence.hindsight:
+    if result.hindsight:
         flags: Array | None = metrics.flags_in_hindsight(scores, member, rate)
     else:
-        flags = evidence.flags(len(member), rate)
+        flags = result.flags(len(member), rate)
     return NO_THRESHOLD if flags is None else total(flags[member == members])
 
 
@@ -47,13 +47,15 @@ tpr, fpr = partial(_among, True, np.mean), partial(_among, False, np.mean)
 found, false = partial(_among, True, np.sum), partial(_among, False, np.sum)
 
 
-def _tapc(measure: Callable[[Evidence, int], float | str], evidence: Evidence, goal: float) -> int:
+def _tapc(
+    measure: Callable[[CellResult, int], float | str], result: CellResult, goal: float
+) -> int:
     """Over a hundred evenly spaced sizes."""
-    total = len(evidence.scores)
+    total = len(result.scores)
     sizes = {total * step // _COVERAGE_SIZES // 2 * 2 for step in range(1, _COVERAGE_SIZES)}
 
     def reached(size: int) -> float | None:
-        value = measure(evidence, size)
+        value = measure(result, size)
         return None if isinstance(value, str) else value
 
     return coverage((sizes | {total}) - {0}, reached, goal)
@@ -62,16 +64,14 @@ def _tapc(measure: Callable[[Evidence, int], float | str], evidence: Evidence, g
 tapc_auc, tapc_accuracy = partial(_tapc, auc), partial(_tapc, accuracy)
 
 
-def mqb(evidence: Evidence, wanted: int, rate: float) -> int | str:
+def mqb(result: CellResult, wanted: int, rate: float) -> int | str:
     """In records. Deployed, the selection grows by 2% at a time, as under --stop-after."""
-    if evidence.hindsight:
-        return (
-            least_size_in_hindsight(evidence.scores, evidence.member, rate, wanted) or NOT_REACHED
-        )
-    size, total = wanted, len(evidence.scores)
+    if result.hindsight:
+        return min_size_in_hindsight(result.scores, result.member, rate, wanted) or NOT_REACHED
+    size, total = wanted, len(result.scores)
     while size <= total:
-        flags = evidence.flags(size, rate)
-        hits = 0 if flags is None else int((flags & evidence.member[:size]).sum())
+        flags = result.flags(size, rate)
+        hits = 0 if flags is None else int((flags & result.member[:size]).sum())
         if hits >= wanted:
             return size
         if size == total:
@@ -80,27 +80,27 @@ def mqb(evidence: Evidence, wanted: int, rate: float) -> int | str:
     return NOT_REACHED
 
 
-def mqb_queries(evidence: Evidence, wanted: int, rate: float) -> int | str:
-    size = mqb(evidence, wanted, rate)
-    return size if isinstance(size, str) else evidence.queries(size)
+def mqb_queries(result: CellResult, wanted: int, rate: float) -> int | str:
+    size = mqb(result, wanted, rate)
+    return size if isinstance(size, str) else result.queries(size)
 
 
-def mqb_saving(evidence: Evidence, wanted: int, rate: float) -> float | str:
+def mqb_saving(result: CellResult, wanted: int, rate: float) -> float | str:
     """The share of a random ranking's queries that this ranking saves."""
-    own = mqb_queries(evidence, wanted, rate)
-    at_random = mqb_queries(evidence.changed(ranking=RANDOM), wanted, rate)
+    own = mqb_queries(result, wanted, rate)
+    at_random = mqb_queries(result.changed(ranking=RANDOM), wanted, rate)
     if isinstance(own, str):
         return own
     return "random not reached" if isinstance(at_random, str) else 1 - own / at_random
 
 
-def recurring(evidence: Evidence, times: int) -> float:
+def recurring(result: CellResult, times: int) -> float:
     """Records that `times` or more of the trials select, as a share of one selection's size."""
-    selection = evidence.selection
+    selection = result.selection
     trials = [selection.rows(trial) for trial in range(selection.experiment.trials)]
     return float((np.bincount(np.concatenate(trials)) >= times).sum() / max(1, len(trials[0])))
 
 
-def _first(evidence: Evidence, count: int | None) -> tuple[Array, Array]:
-    count = evidence.count if count is None else count
-    return evidence.scores[:count], evidence.member[:count]
+def _first(result: CellResult, count: int | None) -> tuple[Array, Array]:
+    count = result.count if count is None else count
+    return result.scores[:count], result.member[:count]

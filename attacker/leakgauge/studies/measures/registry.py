@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from leakgauge.common.quantities import parse_rate
-from leakgauge.studies.cell_results import Evidence
+from leakgauge.studies.cell_results import CellResult
 from leakgauge.studies.file import NONE, Experiment
 from leakgauge.studies.measures import alarms as alarms
 from leakgauge.studies.measures import costs as costs
@@ -35,8 +35,8 @@ class Measure:
     number: int = 0
     goal: float = 0.0
 
-    def of(self, evidence: Evidence) -> float | str:
-        value = self.compute(evidence, *(getattr(self, name) for name in self.takes))
+    def of(self, result: CellResult) -> float | str:
+        value = self.compute(result, *(getattr(self, name) for name in self.takes))
         return value if isinstance(value, str) else float(value)
 
 

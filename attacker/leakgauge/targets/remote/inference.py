@@ -15,9 +15,9 @@ from leakgauge.targets.base import (
     Traffic,
 )
 from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.seeds import stream
+from leakgauge_models.common.seeds import rng_for
 from leakgauge_models.data import Dataset
-from leakgauge_models.runtimes.adapter import OwnModel
+from leakgauge_models.runtimes.adapter import ModelAdapter
 from leakgauge_models.runtimes.base import ModelFailed
 from leakgauge_models.runtimes.options import ModelOptions
 from leakgauge_models.runtimes.upstream import UpstreamRuntime
@@ -43,7 +43,7 @@ class InferenceTarget:
     ) -> None:
         self._options = ModelOptions.checked(model_options or {})
         self._runtime = UpstreamRuntime(address, self._options, api_key, tls, ca_certificate)
-        self._model: OwnModel | None = None
+        self._model: ModelAdapter | None = None
 
     def close(self) -> None:
         self._runtime.close()
@@ -56,7 +56,7 @@ class InferenceTarget:
 
     def describe(self, like: Dataset | None = None) -> Description:
         if like is not None or self._model is None:
-            self._model = OwnModel(self._runtime, self._options, like, probe=False)
+            self._model = ModelAdapter(self._runtime, self._options, like, probe=False)
         model, name = self._model, self._runtime.endpoint
         rows = min(model.rows_a_pass, self._options.batch or _ROWS_A_REQUEST)
         return Description(name, model.spec, model.fingerprint, model.endpoints, _FULL, "", rows)
@@ -84,4 +84,4 @@ class InferenceTarget:
         return ((_FULL.labels if endpoint == "label" else _FULL.probabilities)(logits, _NO_NOISE),)
 
 
-_FULL, _NO_NOISE = Disclosure(), stream(0)
+_FULL, _NO_NOISE = Disclosure(), rng_for(0)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from leakgauge_models.common.arrays import Array
-from leakgauge_models.data.table_options import Wanted
+from leakgauge_models.data.table_options import TableSchema
 from leakgauge_models.inputs.column_types import EXACT_INTEGERS, NUMBER, ColumnType
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class FittedColumns:
                 categories[name].update(map(str, _present(met)))
             if known.dtype != "object" or known.missing_is_none:
                 types[name] = known
-        self.wanted = Wanted(
+        self.schema = TableSchema(
             columns=names,
             categories={name: cells for name, cells in categories.items() if cells},
             learned=[name for name, _, is_learned in encoded if is_learned],
@@ -45,7 +45,7 @@ class FittedColumns:
                 continue
             if frame[name].dtype.kind in "biuf":
                 frame[name] = frame[name].astype(object)
-            elif name not in self.wanted.types or self.wanted.types[name].dtype == "object":
+            elif name not in self.schema.types or self.schema.types[name].dtype == "object":
                 frame[name] = frame[name].astype(object).map(lambda c, to=others: to.get(c, c))
         return frame
 

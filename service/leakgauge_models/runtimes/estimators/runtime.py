@@ -10,7 +10,7 @@ import numpy as np
 from leakgauge_models.common.arrays import Array
 from leakgauge_models.common.errors import LeakgaugeError, describe
 from leakgauge_models.common.labels import label_text
-from leakgauge_models.data.table_options import Wanted
+from leakgauge_models.data.table_options import TableSchema
 from leakgauge_models.inputs import cells
 from leakgauge_models.runtimes.base import (
     MANY_UNKNOWN,
@@ -46,15 +46,15 @@ class EstimatorRuntime(Runtime):
         self.outputs = outputs if outputs in offered else offered[0]
         self._scorer = _scoring_each_class(estimator) if self.outputs == "logits" else estimator
         self._fitted = FittedColumns(estimator)
-        self.columns = self._fitted.wanted.columns
+        self.columns = self._fitted.schema.columns
         if not self.columns and hasattr(estimator, "n_features_in_"):
             self.inputs = [Port("input", np.dtype(np.float64), (-1, estimator.n_features_in_))]
         if hasattr(estimator, "classes_"):
             self.classes = tuple(map(label_text, estimator.classes_))
 
     @property
-    def wanted(self) -> Wanted:
-        return self._fitted.wanted
+    def schema(self) -> TableSchema:
+        return self._fitted.schema
 
     def predict(self, inputs: Array, columns: Columns) -> Array:
         try:

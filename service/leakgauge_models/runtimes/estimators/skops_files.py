@@ -13,7 +13,7 @@ from leakgauge_models.common.arrays import Array
 from leakgauge_models.common.errors import LeakgaugeError, some_of
 from leakgauge_models.runtimes.base import optional_module
 
-_MOST_BYTES = 8 * 2**30
+_MAX_BYTES = 8 * 2**30
 # Other functions of scikit-learn download, unpickle or run things, and a file could call them.
 _SCORING = re.compile(r"sklearn\.(feature_selection|metrics\._(classification|ranking))\.")
 
@@ -21,8 +21,8 @@ _SCORING = re.compile(r"sklearn\.(feature_selection|metrics\._(classification|ra
 def load_skops(path: Path, trusted: Collection[str]) -> Any:
     skops = optional_module("skops.io", "skops")
     with zipfile.ZipFile(path) as archive:
-        if sum(entry.file_size for entry in archive.infolist()) > _MOST_BYTES:
-            raise LeakgaugeError(f"{path} unpacks to more than {_MOST_BYTES >> 30} GiB.")
+        if sum(entry.file_size for entry in archive.infolist()) > _MAX_BYTES:
+            raise LeakgaugeError(f"{path} unpacks to more than {_MAX_BYTES >> 30} GiB.")
     unusual = skops.get_untrusted_types(file=path)
     if foreign := [name for name in unusual if name not in trusted and not is_built_in(name)]:
         raise LeakgaugeError(

@@ -7,7 +7,7 @@ import numpy as np
 
 from leakgauge_models.common.arrays import Array
 from leakgauge_models.common.labels import label_text
-from leakgauge_models.data.table_options import Wanted
+from leakgauge_models.data.table_options import TableSchema
 from leakgauge_models.runtimes.base import Columns, Port, Runtime, optional_module
 from leakgauge_models.runtimes.onnx.categories import categories_of
 from leakgauge_models.runtimes.options import ModelOptions
@@ -30,12 +30,12 @@ class OnnxRuntime(Runtime):
             [*map(_port, inputs)], [*map(_port, outputs)], options.output
         )
         self._trees = _trees_that_vote(path)
-        text = super().wanted.text
+        text = super().schema.text
         self._categories = categories_of(_graph(path), text) if text else {}
 
     @property
-    def wanted(self) -> Wanted:
-        return super().wanted.changed(categories=self._categories)
+    def schema(self) -> TableSchema:
+        return super().schema.changed(categories=self._categories)
 
     def predict(self, inputs: Array, columns: Columns) -> Array:
         (output,) = self._session.run([self._output], self.feeds(inputs, columns))

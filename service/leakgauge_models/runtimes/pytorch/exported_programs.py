@@ -22,7 +22,7 @@ from leakgauge_models.runtimes.base import Port
 from leakgauge_models.runtimes.options import ModelOptions
 from leakgauge_models.runtimes.pytorch.runtime import TorchRuntime
 
-_MOST_BYTES = 8 * 2**30
+_MAX_BYTES = 8 * 2**30
 _GRAPH, _SAMPLE = r"models/\w+\.json", r"data/sample_inputs/\w+\.pt"
 _CONTENTS = r"data/(weights|constants)/\w+_config\.json"
 _RAW_TENSOR = r"(weight|tensor)_\d+"
@@ -82,8 +82,8 @@ def _rebuilt(path: Path, trusted: bool) -> io.BytesIO:
     """torch reads this copy, so it cannot find a part in the file that was not looked at here."""
     rebuilt = io.BytesIO()
     with zipfile.ZipFile(path) as source, zipfile.ZipFile(rebuilt, "w") as copy:
-        if sum(entry.file_size for entry in source.infolist()) > _MOST_BYTES:
-            raise LeakgaugeError(f"{path} unpacks to more than {_MOST_BYTES >> 30} GiB.")
+        if sum(entry.file_size for entry in source.infolist()) > _MAX_BYTES:
+            raise LeakgaugeError(f"{path} unpacks to more than {_MAX_BYTES >> 30} GiB.")
         if not any(
             name.endswith(("archive_format", "_program.json")) for name in source.namelist()
         ):

@@ -13,7 +13,7 @@ from leakgauge_models.networks.network import differentiate
 from leakgauge_models.runtimes.base import Columns, ModelFailed, Port, Remark, Runtime, as_matrix
 from leakgauge_models.runtimes.options import OutputKind
 
-_LEAST_PROBABILITY = 1e-37
+_MIN_PROBABILITY = 1e-37
 
 
 class TorchRuntime(Runtime):
@@ -66,7 +66,7 @@ class TorchRuntime(Runtime):
             output = self._forward(batch).float().reshape(len(batch), -1)
             if kind == "probabilities":
                 both = torch.cat([1 - output, output], 1) if output.shape[1] == 1 else output
-                return both.clamp(min=_LEAST_PROBABILITY).log()
+                return both.clamp(min=_MIN_PROBABILITY).log()
             return torch.cat([0 * output, output], 1) if output.shape[1] == 1 else output
 
         batch, wanted = (torch.tensor(each, device=self.device) for each in (inputs, labels))
