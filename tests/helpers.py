@@ -11,10 +11,11 @@ from pathlib import Path
 import numpy as np
 
 from leakgauge_models.data import Dataset
-from leakgauge_models.inputs.spec import Gradients, ModelSpec
+from leakgauge_models.inputs import ModelSpec
 from leakgauge_models.runtimes.adapter import ModelAdapter
 from leakgauge_models.runtimes.formats import open_runtime, runtime_of
 from leakgauge_models.runtimes.options import ModelOptions
+from leakgauge_models.tasks.model import Gradients
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent

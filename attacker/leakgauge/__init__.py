@@ -54,7 +54,7 @@ if TYPE_CHECKING:
     from leakgauge.targets.local import LocalTarget
     from leakgauge.targets.remote.inference import InferenceTarget
     from leakgauge.targets.remote.service import RemoteTarget
-    from leakgauge_models.common.errors import LeakgaugeError
+    from leakgauge_models.common import LeakgaugeError
 else:
 
     def __getattr__(name):

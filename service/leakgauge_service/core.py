@@ -9,19 +9,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.errors import LeakgaugeError
-from leakgauge_models.common.storage import digest
-from leakgauge_models.inputs import cells
-from leakgauge_models.inputs.spec import Gradients, Model
-from leakgauge_models.runtimes.base import (
+from leakgauge_models.common import Array, LeakgaugeError, digest
+from leakgauge_models.common.errors import (
     InputsRefused,
     ModelAway,
     ModelFailed,
     ModelSlow,
     NoSuchModel,
 )
-from leakgauge_models.runtimes.outputs import log_of
+from leakgauge_models.inputs.base import InvalidInputs
+from leakgauge_models.tasks.class_outputs import log_of
+from leakgauge_models.tasks.model import Gradients, Model
 from leakgauge_proto import calls
 from leakgauge_proto.tensors import MalformedTensor
 from leakgauge_service.config import SCOPE_OF, ServiceConfig
@@ -31,7 +29,6 @@ from leakgauge_service.log.query_log import Entry, QueryLog
 from leakgauge_service.monitor import Monitor
 from leakgauge_service.monitor.metrics import Metrics
 from leakgauge_service.refusals import Outcome, Refusal
-from leakgauge_service.validation import as_typed, check_inputs, check_labels
 
 logger = logging.getLogger(__name__)
 _FAILURES = {
@@ -63,8 +60,7 @@ class Core:
             raise LeakgaugeError(f"This model cannot answer {min(lacking)}. Leave it out.")
         self.metrics = Metrics([key.client for key in config.keys], self.endpoints)
         self._access = Access(config.keys, config.limits.max_calls)
-        known = model.spec.column_types
-        self._column_types = [known.get(name) for name in model.spec.columns or ()]
+        self.kind = model.spec.kind
         self._noise = np.random.default_rng()
 
     @contextmanager
@@ -88,12 +84,12 @@ class Core:
             with self._access.in_progress(caller):
                 yield call
             if call.admitted is not None:
-                marks = cells.comparable(call.admitted)
+                marks = self.kind.fingerprints(call.admitted)
                 entry.fingerprints = self.log.fingerprints(marks)
                 self.monitor.observe(entry, marks)
         except Refusal as raised:
             refusal = raised
-        except MalformedTensor as error:
+        except (MalformedTensor, InvalidInputs) as error:
             refusal = Refusal(Outcome.INVALID, str(error))
         except ModelFailed as error:
             logger.error("A %s request failed. %s", entry.endpoint, error)
@@ -141,11 +137,18 @@ class Core:
         return _require_finite(self.model.logits(self._admit(call, inputs)))
 
     def _admit(self, call: Call, inputs: Array, labels: Array | None = None) -> Array:
-        call.entry.rows = len(inputs)
-        check_inputs(inputs, self.model.spec, self.config.limits.max_rows)
-        if labels is not None:
-            check_labels(labels, self.model.spec, len(inputs))
-        inputs = as_typed(inputs, self._column_types)
+        spec, max_rows = self.model.spec, self.config.limits.max_rows
+        call.entry.rows = rows = len(inputs)
+        if inputs.shape[1:] != spec.shape:
+            wanted = ", ".join(map(str, ("rows", *spec.shape)))
+            raise InvalidInputs(f"inputs must have shape [{wanted}], not {[*inputs.shape]}")
+        if rows > max_rows:
+            raise Refusal(Outcome.TOO_LARGE, f"a request may have {max_rows} rows, not {rows}")
+        inputs = self.kind.validated(inputs)
+        if labels is not None and labels.shape != (rows,):
+            raise InvalidInputs("labels must have shape [rows], one for each input")
+        if labels is not None and (labels.min() < 0 or labels.max() >= len(spec.classes)):
+            raise InvalidInputs(f"labels must lie in [0, {len(spec.classes) - 1}]")
         self.allowances.admit(call.caller.client, len(inputs))
         call.admitted = inputs
         return inputs

@@ -14,7 +14,7 @@ from benchmarks.ratios import timed
 from benchmarks.serving import score_request
 from e2e.processes import own_channel, service
 from helpers import BIN, command
-from leakgauge_models.common.seeds import rng_for
+from leakgauge_models.common import rng_for
 from leakgauge_models.data import load_data
 from leakgauge_proto import calls
 from leakgauge_proto.channels import bearer

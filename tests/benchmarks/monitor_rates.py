@@ -16,7 +16,7 @@ from leakgauge.searches.pgd import PGD
 from leakgauge.searches.simba import SimBA
 from leakgauge.targets.budgeted import BudgetedTarget
 from leakgauge.targets.local import ModelTarget
-from leakgauge_models.common.seeds import rng_for
+from leakgauge_models.common import rng_for
 from leakgauge_models.data import load_data
 from leakgauge_models.networks.network import Network
 from leakgauge_service.config import MonitorConfig

@@ -22,11 +22,12 @@ from leakgauge.references.building import DEFAULT_PAIRS
 from leakgauge.references.trainer_choice import choose_maker
 from leakgauge.reports.page import Report
 from leakgauge.targets.base import Description
-from leakgauge_models.common.console import say
-from leakgauge_models.common.errors import LeakgaugeError, UnknownLabels
+from leakgauge_models.common import LeakgaugeError, say
+from leakgauge_models.common.errors import UnknownLabels
 from leakgauge_models.common.storage import file_digest
 from leakgauge_models.data import load_auxiliary
 from leakgauge_models.data.table_options import TableOptions
+from leakgauge_models.inputs.images import Images
 from leakgauge_models.runtimes.formats import is_torch_module
 from leakgauge_models.runtimes.options import ModelOptions
 from leakgauge_models.training.recipe import resolve_recipe
@@ -115,15 +116,16 @@ def audit(
         if isinstance(maker, Trainer) and maker.schema:
             source.schema = source.schema.filled_from(maker.schema)
         loaded = load_records(members, non_members, table, source.schema, by, seed)
-        if images and not loaded.candidates.spec.is_image:
-            raise LeakgaugeError("--images draws images, and these records are a table.")
+        if images:
+            loaded.candidates.kind.require(
+                Images, "--images draws images, and these records are {}."
+            )
         records, description = _prepared(source, loaded.without_copies())
         candidates = records.candidates
         if maker is None and preset is None and epochs is None:
             maker = source.own_maker(Path(name))
         matched = maker is not None and arch is None
-        usual = "cnn" if candidates.spec.is_image else "mlp"
-        maker = maker or resolve_recipe(usual, None, preset, epochs)
+        maker = maker or resolve_recipe(candidates.kind.default_arch, None, preset, epochs)
         candidates.require_trainable(maker)
         context = AttackContext(
             candidates, load_auxiliary(auxiliary, "", candidates, table), None, seed

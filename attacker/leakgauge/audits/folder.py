@@ -14,7 +14,7 @@ from leakgauge.references.folder import (
 )
 from leakgauge.reports.page import REPORT_FILES
 from leakgauge.runs import folder
-from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.common.ownership import database_files, remove_files, require_absent
 from leakgauge_models.common.settings import read_document
 from leakgauge_models.common.storage import exclusive_lock, read_text, require_folder, write_text

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from leakgauge.audits.verdict import Verdict
 from leakgauge.common.quantities import percent
 from leakgauge.reports.page import Report
-from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common import LeakgaugeError
 
 
 class Inconclusive(LeakgaugeError):

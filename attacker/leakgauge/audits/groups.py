@@ -8,8 +8,7 @@ import numpy as np
 
 from leakgauge.audits.verdict import Verdict
 from leakgauge.evaluation.intervals import Measured, auc_with_interval, proportion
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.settings import Settings
+from leakgauge_models.common import Array, Settings
 
 SMALLEST_GROUP, _MAX_GROUPS, _MAX_NUMBERS = 20, 100, 12
 _POOLED, _MISSING = "(all smaller groups)", "(missing)"

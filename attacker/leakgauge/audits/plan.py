@@ -13,8 +13,7 @@ from leakgauge.methods import METHODS, make_method
 from leakgauge.methods.base import AttackContext
 from leakgauge.references.trainer_choice import Maker
 from leakgauge.targets.base import Description
-from leakgauge_models.common.errors import LeakgaugeError, choose
-from leakgauge_models.common.seeds import rng_for
+from leakgauge_models.common import LeakgaugeError, choose, rng_for
 from leakgauge_models.data import Dataset
 from leakgauge_models.training.recipe import Recipe
 

@@ -9,17 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.errors import LeakgaugeError, some_of
+from leakgauge_models.common import Array, LeakgaugeError, rng_for, some_of
 from leakgauge_models.common.labels import all_whole, in_order
-from leakgauge_models.common.seeds import rng_for
+from leakgauge_models.common.names import loose
 from leakgauge_models.data import Dataset, load_data
 from leakgauge_models.data.loading import columns_of, is_table
 from leakgauge_models.data.sheets import Sheet
-from leakgauge_models.data.table_options import TableOptions, TableSchema, loose
+from leakgauge_models.data.table_options import TableOptions, TableSchema
 from leakgauge_models.data.tables import input_columns, read_sheet, table_of
 from leakgauge_models.data.typed_tables import read_frame
-from leakgauge_models.inputs import cells
 
 _MIN_RECORDS = 10
 # More non-members than this in classes of their own would be labels spelt another way.
@@ -118,10 +116,10 @@ def load_records(
                 "A record is a member or not: remove them from one, or give ids that differ."
             )
         ids = np.char.add(np.where(member, "members/", "non-members/"), own_ids)
-    candidates = replace(_joined(inside, outside), ids=ids).take(order)
+    sheets = [source for source in sources if isinstance(source, Sheet)]
+    candidates = replace(_joined(inside, outside, sort=bool(sheets)), ids=ids).take(order)
     file_rows = np.r_[: len(inside), : len(outside)][order]
     records = Records(candidates, member[order], own_ids[order], None, file_rows)
-    sheets = [source for source in sources if isinstance(source, Sheet)]
     if len(sheets) < len(sources):
         if by is not None:
             raise LeakgaugeError("--by names a column, so it needs CSV or Parquet files.")
@@ -169,13 +167,13 @@ def _load_alike(
     return inside, outside
 
 
-def _joined(inside: Dataset, outside: Dataset) -> Dataset:
+def _joined(inside: Dataset, outside: Dataset, sort: bool) -> Dataset:
     classes = inside.classes
     try:
         outside.columns_in(classes, "the members'")
     except LeakgaugeError:
         classes = tuple(dict.fromkeys([*classes, *outside.classes]))
-        classes = in_order(classes) if all_whole(classes) or inside.columns else classes
+        classes = in_order(classes) if all_whole(classes) or sort else classes
     parts = [part.labelled_as(classes, "the members'") for part in (inside, outside)]
     x = np.concatenate([p.x if inside.x.dtype == outside.x.dtype else p.inputs() for p in parts])
     types = inside.types and tuple(t.including(c) for t, c in zip(inside.types, x.T, strict=True))
@@ -215,7 +213,7 @@ def count_shared(records: Records) -> int:
 
 def _marks(data: Dataset) -> Array:
     """[N]: equal for records with the same inputs and label."""
-    pairs = zip(cells.comparable(data.x), data.y.tolist(), strict=True)
+    pairs = zip(data.kind.fingerprints(data.x), data.y.tolist(), strict=True)
     return np.array([hash((row.tobytes(), label)) for row, label in pairs])
 
 

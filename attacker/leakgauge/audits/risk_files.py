@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from leakgauge.audits.records import Records
 from leakgauge.audits.verdict import Verdict
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array
 from leakgauge_models.common.printable import printable
 from leakgauge_models.common.spreadsheets import write_csv
 from leakgauge_models.common.storage import replacing

@@ -33,8 +33,7 @@ from leakgauge.runs.folder import Run
 from leakgauge.runs.plan import Plan, RunSettings
 from leakgauge.runs.runner import execute
 from leakgauge.targets.base import Description
-from leakgauge_models.common.console import say
-from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common import LeakgaugeError, say
 from leakgauge_models.data.membership import write_membership
 from leakgauge_models.training.recipe import Recipe
 

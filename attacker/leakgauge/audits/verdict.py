@@ -10,7 +10,7 @@ from leakgauge.evaluation.bounds import empirical_epsilon
 from leakgauge.evaluation.intervals import TAIL, Measured, auc_with_interval, proportion
 from leakgauge.reports.headline import is_far_past, shows_leakage
 from leakgauge.results.findings import Finding
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array
 
 _BACKWARDS_LEVEL = 1e-4
 

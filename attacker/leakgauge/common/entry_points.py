@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, TypeVar, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.common.seeds import preserving_generators
 
 P = ParamSpec("P")

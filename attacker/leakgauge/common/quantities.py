@@ -2,7 +2,7 @@
 
 import re
 
-from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common import LeakgaugeError
 
 _PERCENT = re.compile(r"\s*(\d{1,9}\.?\d*|\.\d+)\s*%\s*")
 _COUNT = re.compile(r"\s*(\d{1,18}|[1-9]\d{0,2}(,\d{3}){1,5})\s*")

@@ -15,8 +15,7 @@ from leakgauge.results.findings import Finding
 from leakgauge.runs.api import attack, rank
 from leakgauge.runs.folder import JOURNAL_FILE, RUN_FILES
 from leakgauge.targets.remote.service import RemoteTarget
-from leakgauge_models.common.console import say
-from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common import LeakgaugeError, say
 from leakgauge_models.common.ownership import database_files, remove_files
 from leakgauge_models.common.storage import exclusive_lock, require_folder, write_text
 from leakgauge_models.training.target_manifest import MANIFEST_FILE, TARGET_FILES, TargetManifest

@@ -7,9 +7,8 @@ from leakgauge.common.entry_points import entry_point
 from leakgauge.targets.base import Target
 from leakgauge.targets.budgeted import BudgetedTarget
 from leakgauge.targets.remote.transports import connected
+from leakgauge_models.common import LeakgaugeError, rng_for
 from leakgauge_models.common.console import progress_bar
-from leakgauge_models.common.errors import LeakgaugeError
-from leakgauge_models.common.seeds import rng_for
 from leakgauge_models.data import load_data
 from leakgauge_models.data.table_options import TableOptions
 

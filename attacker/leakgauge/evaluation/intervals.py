@@ -6,8 +6,7 @@ from scipy.special import expit, logit
 from scipy.stats import beta, norm, rankdata
 
 from leakgauge.evaluation.metrics import auc, why_undefined
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.settings import Settings
+from leakgauge_models.common import Array, Settings
 
 TAIL = 0.025
 

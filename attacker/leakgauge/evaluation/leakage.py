@@ -10,8 +10,7 @@ from leakgauge.evaluation import metrics
 from leakgauge.evaluation.intervals import Measured, auc_with_interval, proportion
 from leakgauge.evaluation.protocols import balanced_order
 from leakgauge.runs.folder import Run
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.settings import Settings
+from leakgauge_models.common import Array, Settings
 
 HINDSIGHT_RATES = (0.1, 0.01, 0.001)
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.stats import rankdata
 from sklearn.metrics import roc_auc_score, roc_curve
 
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array
 
 
 def why_undefined(member: Array) -> str | None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from leakgauge.evaluation.metrics import first_refused
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array
 
 DEPLOYED, PAPER = "deployed", "paper"
 

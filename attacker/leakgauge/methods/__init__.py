@@ -16,7 +16,7 @@ from leakgauge.searches.hop_skip_jump import HopSkipJump
 from leakgauge.searches.label_walk import LabelWalk
 from leakgauge.searches.pgd import PGD
 from leakgauge.searches.simba import SimBA
-from leakgauge_models.common.errors import LeakgaugeError, choose
+from leakgauge_models.common import LeakgaugeError, choose
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from leakgauge.methods.base import AttackContext, Method, Needs, Scored, Scorer
 from leakgauge.methods.lira import confidences
 from leakgauge.oracles.base import Oracle
 from leakgauge.references.reference_set import in_and_out
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array
 from leakgauge_models.tasks.signals import loss_from_confidence
 
 _GREATEST_LOSS = 1000.0

@@ -10,8 +10,7 @@ import numpy as np
 from leakgauge.oracles.base import Oracle
 from leakgauge.references.reference_set import References
 from leakgauge.searches.base import Outcomes
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.settings import Settings
+from leakgauge_models.common import Array, Settings
 from leakgauge_models.data import Dataset
 
 
@@ -39,7 +38,7 @@ class Needs(NamedTuple):
     endpoint: str = "score"
     references: bool = False
     auxiliary: int = 0  # records
-    images: bool = False
+    views: int = 1  # of each record
 
 
 class QueryCost(NamedTuple):

@@ -7,7 +7,7 @@ import numpy as np
 from leakgauge.methods.base import AttackContext, Method, Needs, Scored, Scorer
 from leakgauge.oracles.base import Oracle
 from leakgauge.searches.label_walk import LabelWalk
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array
 from leakgauge_models.tasks import signals
 
 

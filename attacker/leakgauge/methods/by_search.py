@@ -9,7 +9,7 @@ from leakgauge.methods import gaussians
 from leakgauge.methods.base import AttackContext, Method, Needs, QueryCost, Scored, Scorer, spread
 from leakgauge.oracles.base import Oracle
 from leakgauge.searches.base import Outcomes, Search
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array
 
 _POOLED_RECORDS = 200
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from leakgauge.references.reference_set import in_and_out
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array
 
 PRIOR_DEGREES = 8
 _MIN_VARIANCE = 1e-6  # references that all agree must still give finite scores

@@ -7,8 +7,8 @@ from leakgauge.methods import gaussians
 from leakgauge.methods.base import AttackContext, Method, Needs, QueryCost, Scored, Scorer, spread
 from leakgauge.methods.gaussians import Pooled
 from leakgauge.oracles.base import Oracle
-from leakgauge.views import MAX_VIEWS
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array
+from leakgauge_models.inputs.base import MAX_VIEWS
 from leakgauge_models.tasks.signals import confidence
 
 _POOLED_RECORDS = 2000  # for extra views, which each reference must be run on
@@ -21,7 +21,7 @@ class Lira(Method):
         return gaussians.likelihood_ratio(observed, signals, trained, pooled)
 
     def needs(self) -> Needs:
-        return Needs(references=True, images=self.views > 1)
+        return Needs(references=True, views=self.views)
 
     def price(self, context: AttackContext) -> QueryCost:
         return QueryCost(self.views, self.views)

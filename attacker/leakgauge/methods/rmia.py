@@ -8,7 +8,7 @@ from leakgauge.methods.base import AttackContext, Method, Needs, QueryCost, Scor
 from leakgauge.methods.lira import confidences
 from leakgauge.oracles.base import Oracle
 from leakgauge.references.reference_set import in_and_out
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array
 from leakgauge_models.data import Dataset
 from leakgauge_models.tasks.signals import confidence
 

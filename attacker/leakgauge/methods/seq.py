@@ -6,10 +6,8 @@ from pydantic import Field
 from leakgauge.methods.base import AttackContext, Method, Needs, QueryCost, Scored, Scorer, spread
 from leakgauge.oracles.base import Oracle
 from leakgauge.references.cache import read_cached, write_cached
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array, digest, rng_for
 from leakgauge_models.common.console import progress_bar
-from leakgauge_models.common.seeds import rng_for
-from leakgauge_models.common.storage import digest
 from leakgauge_models.tasks import signals
 from leakgauge_models.tasks.disclosure import Disclosure
 from leakgauge_models.training.recipe import resolve_recipe

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array
 
 _UNITS, _STEPS, _BATCH = 50, 800, 128
 

@@ -16,12 +16,10 @@ from leakgauge.searches.base import Outcomes, Search
 from leakgauge.searches.lock_step import LockStep
 from leakgauge.targets.budgeted import BudgetedTarget
 from leakgauge.targets.reply_cache import ReplyCache
-from leakgauge.views import view
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.common.console import Advance
-from leakgauge_models.common.errors import LeakgaugeError
 from leakgauge_models.data import Dataset
-from leakgauge_models.inputs.spec import ModelSpec
+from leakgauge_models.inputs import ModelSpec
 from leakgauge_models.tasks.disclosure import Disclosure
 
 
@@ -82,7 +80,9 @@ class TargetOracle:
     def probabilities(self, rows: Array, views: int = 1) -> Array:
         def all_views(part: Array) -> Array:
             inputs = self._records.inputs(part)
-            stacked = np.stack([view(inputs, number) for number in range(views)], axis=1)
+            stacked = np.stack(
+                [self._records.kind.view(inputs, number) for number in range(views)], axis=1
+            )
             return stacked.reshape(-1, *self.spec.shape)
 
         before = self._target.queries

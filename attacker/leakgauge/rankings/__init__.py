@@ -6,8 +6,7 @@ import numpy as np
 
 from leakgauge.rankings import by_loss
 from leakgauge.references.reference_set import References
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.seeds import rng_for
+from leakgauge_models.common import Array, rng_for
 
 RANDOM = "random"
 RANKINGS: dict[str, Callable[[References], Array] | None] = {

@@ -3,8 +3,7 @@
 import numpy as np
 
 from leakgauge.references.reference_set import References, in_and_out
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common import Array, LeakgaugeError
 
 
 def loss_gap(references: References) -> Array:

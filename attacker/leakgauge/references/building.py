@@ -16,8 +16,7 @@ from leakgauge.references.folder import (
 )
 from leakgauge.references.trainer_choice import Maker
 from leakgauge.references.workers import Workers
-from leakgauge_models.common.console import say
-from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common import LeakgaugeError, say
 from leakgauge_models.common.ownership import remove_files, require_absent
 from leakgauge_models.common.storage import exclusive_lock
 from leakgauge_models.data import Dataset

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array
 from leakgauge_models.common.storage import DamagedFile, read_arrays, write_arrays
 
 

@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING, Any
 
 from leakgauge.references.folder import AUXILIARY_FILE, CANDIDATES_FILE, LIKE_FOLDER, MANIFEST_FILE
 from leakgauge.references.local_pool import Pool
-from leakgauge_models.common.console import say
-from leakgauge_models.common.errors import LeakgaugeError
-from leakgauge_models.runtimes.base import optional_module
+from leakgauge_models.common import LeakgaugeError, say
+from leakgauge_models.common.errors import optional_module
 
 if TYPE_CHECKING:
     import distributed

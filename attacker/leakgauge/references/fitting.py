@@ -12,11 +12,11 @@ import numpy as np
 from leakgauge.references.folder import LIKE_FOLDER, ReferenceFolder
 from leakgauge.references.local_pool import tick
 from leakgauge.references.trainer_choice import Maker
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.seeds import random_half, rng_for
-from leakgauge_models.common.storage import digest, write_arrays
+from leakgauge_models.common import Array, digest, rng_for
+from leakgauge_models.common.seeds import random_half
+from leakgauge_models.common.storage import write_arrays
 from leakgauge_models.data import Dataset
-from leakgauge_models.inputs.spec import ModelSpec
+from leakgauge_models.inputs import ModelSpec
 from leakgauge_models.tasks.signals import confidence_from_logits, loss_from_confidence
 from leakgauge_models.training.recipe import Recipe
 from leakgauge_models.training.trainers import keep_runtime

@@ -7,12 +7,12 @@ from pathlib import Path
 
 from pydantic import Field
 
-from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common import LeakgaugeError, digest
+from leakgauge_models.common.names import places_among
 from leakgauge_models.common.ownership import contains
 from leakgauge_models.common.settings import Manifest
-from leakgauge_models.common.storage import DamagedFile, digest, read_arrays
+from leakgauge_models.common.storage import DamagedFile, read_arrays
 from leakgauge_models.data import Dataset, load_data
-from leakgauge_models.data.table_options import places_among
 from leakgauge_models.runtimes.formats import open_runtime
 from leakgauge_models.runtimes.options import ModelOptions
 from leakgauge_models.training.recipe import Recipe

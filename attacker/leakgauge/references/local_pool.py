@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import loky
 from loky.backend import get_context
 
-from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common import LeakgaugeError
 
 _ticks: Any = None
 

@@ -12,16 +12,13 @@ from leakgauge.references.folder import ReferenceFolder
 from leakgauge.searches.base import Outcomes, Search
 from leakgauge.targets.budgeted import BudgetedTarget
 from leakgauge.targets.local import ModelTarget
-from leakgauge.views import view
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.errors import LeakgaugeError
-from leakgauge_models.common.seeds import rng_for
-from leakgauge_models.common.storage import digest, read_arrays
+from leakgauge_models.common import Array, LeakgaugeError, digest, rng_for
+from leakgauge_models.common.storage import read_arrays
 from leakgauge_models.data import Dataset
-from leakgauge_models.inputs.spec import Model
 from leakgauge_models.runtimes.formats import open_runtime
 from leakgauge_models.runtimes.options import ModelOptions
 from leakgauge_models.tasks.disclosure import Disclosure
+from leakgauge_models.tasks.model import Model
 from leakgauge_models.tasks.signals import confidence, confidence_from_logits, loss_from_confidence
 from leakgauge_models.training.recipe import Recipe
 
@@ -95,7 +92,9 @@ class Reference:
 
         def compute(missing: Array) -> tuple[Array]:
             inputs = self._folder.candidates.inputs
-            return (self._logits_of(lambda part: view(inputs(part), number), missing),)
+            return (
+                self._logits_of(lambda part: self.spec.kind.view(inputs(part), number), missing),
+            )
 
         return cached_rows(self._derived("view", number), len(self.labels), rows, compute)[0]
 

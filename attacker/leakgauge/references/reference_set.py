@@ -10,8 +10,7 @@ from leakgauge.references.fitting import fit_auxiliary_model
 from leakgauge.references.folder import ReferenceFolder
 from leakgauge.references.reference import Reference
 from leakgauge.references.workers import Workers
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.tasks.disclosure import Disclosure
 from leakgauge_models.training.recipe import Recipe
 

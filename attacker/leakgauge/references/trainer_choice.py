@@ -3,7 +3,7 @@
 from os import PathLike
 from pathlib import Path
 
-from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.runtimes.options import ModelOptions
 from leakgauge_models.training.recipe import Recipe, resolve_recipe
 from leakgauge_models.training.trainers import Trainer

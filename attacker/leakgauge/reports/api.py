@@ -12,7 +12,7 @@ from leakgauge.reports.page import Block, Listing, Report, write_report
 from leakgauge.reports.tables import brief_table, full_tables
 from leakgauge.results.findings import Finding, examine
 from leakgauge.runs.folder import Run, read_run
-from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common import LeakgaugeError
 
 _MAX_IDS_SHOWN = 1000
 Headline = Callable[[Sequence[Finding], Mapping[str, bool] | None], list[str]]

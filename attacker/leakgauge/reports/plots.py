@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from leakgauge.evaluation import metrics
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers; dashes do so in print.
 _COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333"]

@@ -10,8 +10,7 @@ from leakgauge.common.quantities import percent
 from leakgauge.evaluation.leakage import Leakage, assess, first_alarm
 from leakgauge.runs.folder import Run, RunManifest
 from leakgauge.runs.notes import remarks
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.data.membership import members_among, read_membership
 from leakgauge_models.training import target_manifest
 

@@ -19,7 +19,7 @@ from leakgauge.runs.journal import execute_resumably
 from leakgauge.runs.plan import Estimate, Plan, RunSettings
 from leakgauge.targets.base import Target
 from leakgauge.targets.remote.transports import connected
-from leakgauge_models.common.errors import LeakgaugeError, choose
+from leakgauge_models.common import LeakgaugeError, choose
 from leakgauge_models.common.spreadsheets import write_csv
 from leakgauge_models.data import load_auxiliary, load_data
 from leakgauge_models.data.table_options import TableOptions

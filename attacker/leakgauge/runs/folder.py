@@ -14,12 +14,11 @@ from leakgauge.searches.base import Ending, Outcomes
 from leakgauge.targets.base import Exposure, Rate
 from leakgauge.targets.reply_cache import REPLIES_FILE
 from leakgauge.thresholds.base import Threshold
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common import Array, LeakgaugeError, Settings, digest
 from leakgauge_models.common.ownership import contains, require_absent
-from leakgauge_models.common.settings import Manifest, Settings
+from leakgauge_models.common.settings import Manifest
 from leakgauge_models.common.spreadsheets import from_text, write_csv
-from leakgauge_models.common.storage import digest, read_text, write_arrays, writing
+from leakgauge_models.common.storage import read_text, write_arrays, writing
 from leakgauge_models.tasks.disclosure import Disclosure
 from leakgauge_models.training.recipe import Recipe
 from leakgauge_models.training.trainers import ExternalRecipe

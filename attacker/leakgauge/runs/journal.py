@@ -12,15 +12,8 @@ from leakgauge.runs.plan import Plan
 from leakgauge.runs.runner import execute
 from leakgauge.targets import journalled
 from leakgauge.targets.base import Target, new_tag
-from leakgauge_models.common.console import say
-from leakgauge_models.common.errors import LeakgaugeError
-from leakgauge_models.common.storage import (
-    FORMAT,
-    digest,
-    exclusive_lock,
-    replacing,
-    require_known_format,
-)
+from leakgauge_models.common import LeakgaugeError, digest, say
+from leakgauge_models.common.storage import FORMAT, exclusive_lock, replacing, require_known_format
 
 
 class _Start(NamedTuple):
@@ -54,7 +47,7 @@ def execute_resumably(
             require_free(out, overwrite)
             _create(path, start)
         with _opened(path) as journal:
-            replayed = journalled.JournalledTarget(target, journal)
+            replayed = journalled.JournalledTarget(target, journal, said.spec.kind)
             run = execute(plan, replayed, out, progress, tag=start.tag)
         _remove(path)
     return run

@@ -14,8 +14,7 @@ from leakgauge.rankings import RANDOM, RANKINGS
 from leakgauge.references.reference_set import References
 from leakgauge.targets.base import Description
 from leakgauge.targets.reply_cache import ReplyCache
-from leakgauge_models.common.errors import LeakgaugeError, choose
-from leakgauge_models.common.settings import Settings
+from leakgauge_models.common import LeakgaugeError, Settings, choose
 from leakgauge_models.data import Dataset
 
 
@@ -147,7 +146,7 @@ class Plan:
             f"{needs.auxiliary:,} or more auxiliary records (--auxiliary), and has {auxiliary:,}": (
                 needs.auxiliary > auxiliary
             ),
-            "images for extra views": needs.images and not context.candidates.spec.is_image,
+            "images for extra views": needs.views > context.candidates.kind.views,
         }
         return [f"{name} needs {what}." for what, lacking in unmet.items() if lacking]
 

@@ -20,9 +20,8 @@ from leakgauge.targets.base import Exposure, NotObserved, Target
 from leakgauge.targets.budgeted import BudgetedTarget
 from leakgauge.thresholds.base import Threshold, from_non_members
 from leakgauge.thresholds.calibrator import ThresholdCalibrator
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.common.console import progress_bar
-from leakgauge_models.common.errors import LeakgaugeError
 
 _OVERSHOOT = 0.02  # --stop-after looks again after at least this share of the records so far
 ThresholdFor = Callable[[int], Threshold]

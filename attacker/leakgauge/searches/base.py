@@ -11,9 +11,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.seeds import rng_for
-from leakgauge_models.common.settings import Settings
+from leakgauge_models.common import Array, Settings, rng_for
 
 
 @dataclass(frozen=True)
@@ -21,7 +19,7 @@ class Record:
     """A search moves in the unit cube: pixels as they are, features scaled by their range."""
 
     origin: Array  # [d], float32
-    image_shape: tuple[int, ...] | None
+    grid: tuple[int, ...]  # the channels, height and width that `origin` is laid out in
     others: Iterator[Array]  # auxiliary records [d] of other classes
     seed: int
     id: str

@@ -18,7 +18,7 @@ from leakgauge.searches.base import (
     clipped,
     distance,
 )
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array
 
 _AUXILIARY_TRIES, _START_TRIES, _MAX_HALVINGS, _BLOCK = 10, 100, 25, 100
 Steps = Generator[Array, Feedback, Array]

@@ -11,14 +11,12 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from leakgauge.searches.base import Ending, Feedback, Outcomes, Record, Search, Walk
-from leakgauge.searches.space import Space, space_of
 from leakgauge.targets.base import Pending, Reply
 from leakgauge.targets.budgeted import BudgetedTarget
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array, LeakgaugeError, rng_for
 from leakgauge_models.common.console import Advance
-from leakgauge_models.common.errors import LeakgaugeError
-from leakgauge_models.common.seeds import rng_for
 from leakgauge_models.data import Dataset
+from leakgauge_models.inputs.search_spaces import UnitSpace
 from leakgauge_models.tasks.signals import confidence
 
 MAX_TOGETHER = 2000
@@ -28,7 +26,7 @@ _MAX_PROBE_BYTES = 2**29
 @dataclass(slots=True)
 class _Walker:
     row: int
-    space: Space
+    space: UnitSpace
     walk: Walk
     probes: Array
 
@@ -50,7 +48,7 @@ class LockStep:
     ) -> None:
         self._search, self._target, self._seed = search, target, seed
         self._records, self._auxiliary = records, auxiliary
-        self._spec = target.description.spec
+        self._spec, self._kind = target.description.spec, target.description.spec.kind
         dimensions = math.prod(self._spec.shape)
         self._worst = search.max_queries(dimensions)
         probe_bytes = 8 * dimensions * search.widest_block
@@ -102,7 +100,7 @@ class LockStep:
 
     def _start(self, row: int) -> _Walker:
         records, auxiliary, name = self._records, self._auxiliary, str(self._records.ids[row])
-        space = space_of(records.inputs(slice(row, row + 1))[0], self._spec)
+        space = self._kind.search_space(records.inputs(slice(row, row + 1))[0])
         if not len(space.origin):
             raise LeakgaugeError(
                 f"The record {name!r} has no number that varies, so a search has nowhere to go."
@@ -115,8 +113,7 @@ class LockStep:
                 while len(pool):
                     yield space.to_unit(auxiliary.inputs(random.choice(pool, 1))[0])
 
-        shape = self._spec.shape if self._spec.is_image else None
-        record = Record(space.origin, shape, others(), self._seed, name, self._helper)
+        record = Record(space.origin, space.grid, others(), self._seed, name, self._helper)
         walk = self._search.walk(record)
         return _Walker(row, space, walk, next(walk))
 
@@ -126,8 +123,9 @@ class LockStep:
     def _sender(self, batch: list[_Walker]) -> Callable[[], Pending]:
         if not batch:
             return lambda: tuple
-        dtype = object if self._spec.columns else np.float32
-        inputs = np.concatenate([w.space.to_inputs(w.probes) for w in batch], dtype=dtype)
+        inputs = np.concatenate(
+            [w.space.to_inputs(w.probes) for w in batch], dtype=self._kind.dtype
+        )
         endpoint = self._search.endpoint
         labels = self._wanted(batch) if endpoint == "gradient" else None
         return partial(self._target.begin, endpoint, inputs.reshape(-1, *self._spec.shape), labels)

@@ -18,7 +18,7 @@ from leakgauge.searches.base import (
     clipped,
     distance,
 )
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array
 
 
 class SimBA(Search):
@@ -50,8 +50,7 @@ class SimBA(Search):
 
     def _steps(self, record: Record) -> Iterator[Array]:
         """ε times each direction [d] in random order. Once all are used, they are used again."""
-        # A table's features are its directions: that is an image of one pixel and many channels.
-        channels, height, width = record.image_shape or (len(record.origin), 1, 1)
+        channels, height, width = record.grid
         down, across = _basis(height) * np.float32(self.epsilon), _basis(width)
         tall, wide = min(height, self.frequencies), min(width, self.frequencies)
         while True:

@@ -21,8 +21,7 @@ from leakgauge.studies.measures.registry import Uses, is_live, parse_measure
 from leakgauge.studies.reading import read_study
 from leakgauge.studies.selections import Selection
 from leakgauge.studies.tables import ExperimentTables
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.console import say
+from leakgauge_models.common import Array, say
 from leakgauge_models.common.storage import exclusive_lock
 
 _HEADLINE = (

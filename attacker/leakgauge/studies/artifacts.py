@@ -12,19 +12,15 @@ from leakgauge.references.building import build_references
 from leakgauge.references.folder import ReferenceFolder
 from leakgauge.references.reference_set import References
 from leakgauge.references.workers import Workers
-from leakgauge.studies.file import MATCHED, NONE, Model, Size, Study
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.console import say
-from leakgauge_models.common.errors import LeakgaugeError
-from leakgauge_models.common.seeds import rng_for
-from leakgauge_models.common.storage import digest
+from leakgauge.studies.file import MATCHED, NONE, Size, Study, StudyModel
+from leakgauge_models.common import Array, LeakgaugeError, digest, rng_for, say
 from leakgauge_models.data import Dataset, load_auxiliary, load_data
 from leakgauge_models.data.membership import members_among, read_membership, write_membership
 from leakgauge_models.training.recipe import Recipe, resolve_recipe
 from leakgauge_models.training.target_manifest import MANIFEST_FILE, TargetManifest
 
 
-def recipe_of(model: Model, ranker: str = MATCHED) -> Recipe:
+def recipe_of(model: StudyModel, ranker: str = MATCHED) -> Recipe:
     """Another architecture keeps its own recipe, but for the model's number of epochs."""
     if ranker not in (MATCHED, model.arch):
         return resolve_recipe(ranker, preset=model.preset, epochs=model.recipe.get("epochs"))

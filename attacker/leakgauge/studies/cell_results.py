@@ -14,7 +14,7 @@ from leakgauge.studies.file import Cell
 from leakgauge.studies.jobs import Job, Jobs, Live
 from leakgauge.studies.selections import Selection
 from leakgauge.thresholds.base import Threshold
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array
 
 _SERVED_ACCURACY_RECORDS = 5000
 

@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import Field, model_validator
 
 from leakgauge.common.quantities import parse_size
-from leakgauge_models.common.settings import AnyCase, OneOrMore, Settings
+from leakgauge_models.common import Settings
+from leakgauge_models.common.settings import AnyCase, OneOrMore
 from leakgauge_models.data.table_options import TableOptions
 from leakgauge_models.tasks.disclosure import Disclosure
 
@@ -45,7 +46,7 @@ class Subset(Settings):
     size: str | int
 
 
-class Model(Settings):
+class StudyModel(Settings):
     arch: Word
     preset: Word | None = None
     recipe: dict[str, Any] = Field(default_factory=dict)
@@ -119,7 +120,7 @@ class Study(Settings):
     pairs: int = Field(default=8, ge=1, le=1000)
     seeds: Seeds = (0,)
     monitor: dict[str, Any] = Field(default_factory=dict)
-    models: dict[str, Model]
+    models: dict[str, StudyModel]
     variants: dict[str, Variant] = Field(default_factory=dict)
     defences: dict[str, Disclosure] = Field(default_factory=dict)
     limits: dict[str, Limit] = Field(default_factory=dict)

@@ -28,11 +28,8 @@ from leakgauge.targets.base import Target
 from leakgauge.targets.remote.service import RemoteTarget
 from leakgauge.targets.reusing import ReusingTarget, reply_store
 from leakgauge.thresholds.calibrator import ThresholdCalibrator
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.console import say
-from leakgauge_models.common.errors import LeakgaugeError
-from leakgauge_models.common.seeds import rng_for
-from leakgauge_models.common.storage import digest, write_json
+from leakgauge_models.common import Array, LeakgaugeError, digest, rng_for, say
+from leakgauge_models.common.storage import write_json
 
 _NO_RULES = {"near_duplicates": False, "training_records": False}
 _SHARED_NOTE = (

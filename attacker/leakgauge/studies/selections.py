@@ -8,8 +8,7 @@ import numpy as np
 from leakgauge.evaluation.protocols import PAPER, balanced_order
 from leakgauge.studies.artifacts import Artifacts, TrainedTarget
 from leakgauge.studies.file import Cell, Experiment, Size
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.seeds import rng_for
+from leakgauge_models.common import Array, rng_for
 
 _RESAMPLE_STRIDE = 1_000_003
 

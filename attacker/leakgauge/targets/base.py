@@ -6,13 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.errors import LeakgaugeError
-from leakgauge_models.common.settings import Settings
-from leakgauge_models.common.storage import digest
+from leakgauge_models.common import Array, LeakgaugeError, Settings, digest
 from leakgauge_models.data import Dataset
-from leakgauge_models.inputs.cells import are_cells, row_bytes
-from leakgauge_models.inputs.spec import ModelSpec
+from leakgauge_models.inputs import ModelSpec
 from leakgauge_models.tasks.disclosure import Disclosure
 
 # score: probabilities [rows, classes]. label: columns [rows].
@@ -63,10 +59,8 @@ class Description:
 
     def rows_that_fit(self, inputs: Array) -> int:
         """How many of the leading rows one request can carry."""
-        rows = inputs[: self.batch_rows]
-        if not are_cells(rows) or not len(rows):
-            return len(rows)
-        return max(1, int(((row_bytes(rows) + 8).cumsum() <= self._room).sum()))
+        sizes = self.spec.kind.row_bytes(inputs[: self.batch_rows]) + 8
+        return min(len(inputs), max(1, int((sizes.cumsum() <= self._room).sum())))
 
     @property
     def _room(self) -> int:

@@ -15,7 +15,7 @@ from leakgauge.targets.base import (
     TargetFailed,
     Traffic,
 )
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array
 
 
 class BudgetedTarget:

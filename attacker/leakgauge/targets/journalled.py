@@ -23,9 +23,9 @@ from leakgauge.targets.base import (
     Target,
     Traffic,
 )
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array
 from leakgauge_models.data import Dataset
-from leakgauge_models.inputs.cells import comparable
+from leakgauge_models.inputs import InputKind
 
 SCHEMA = """
 CREATE TABLE requests (
@@ -37,8 +37,8 @@ _COUNTS = ("requests", "refusals", "bytes_sent", "bytes_received", "seconds_wait
 
 
 class JournalledTarget:
-    def __init__(self, target: Target, journal: sqlite3.Connection) -> None:
-        self._target, self._journal = target, journal
+    def __init__(self, target: Target, journal: sqlite3.Connection, kind: InputKind) -> None:
+        self._target, self._journal, self._kind = target, journal, kind
         (self._stored,) = journal.execute("SELECT COUNT(*) FROM requests").fetchone()
         self._made = 0
 
@@ -52,7 +52,7 @@ class JournalledTarget:
         self, endpoint: str, inputs: Array, labels: Array | None, traffic: Traffic
     ) -> Pending:
         self._made += 1
-        number, digest = self._made, xxh3_128_digest(np.ascontiguousarray(comparable(inputs)).data)
+        number, digest = self._made, xxh3_128_digest(self._kind.fingerprints(inputs).data)
         if number <= self._stored:
             return partial(self._replay, number, digest, traffic)
         # Written first, so that a request in flight at a crash is known to have been sent.

@@ -3,11 +3,10 @@
 from pathlib import Path
 
 from leakgauge.targets.base import Description, Exposure, NotObserved, Pending, Reply, Traffic
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.seeds import rng_for
+from leakgauge_models.common import Array, rng_for
 from leakgauge_models.data import Dataset
-from leakgauge_models.inputs.spec import Model
 from leakgauge_models.tasks.disclosure import Disclosure
+from leakgauge_models.tasks.model import Model
 from leakgauge_models.training.target_manifest import model_file
 
 

@@ -8,10 +8,8 @@ from xxhash import xxh3_128_digest
 
 from leakgauge.targets.base import Description
 from leakgauge.targets.budgeted import BudgetedTarget
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.common.storage import read_arrays, write_arrays
-from leakgauge_models.inputs.cells import comparable
 
 REPLIES_FILE = "replies.safetensors"
 _KEY_BYTES = 16
@@ -32,7 +30,7 @@ class ReplyCache:
 
         A group of `together` rows is not begun unless all of it can be paid for.
         """
-        keys = [xxh3_128_digest(row) for row in np.ascontiguousarray(comparable(inputs))]
+        keys = [xxh3_128_digest(row) for row in target.description.spec.kind.fingerprints(inputs)]
         new = np.array([key not in self.earlier for key in keys])
         affordable = (new.reshape(-1, together).sum(axis=1).cumsum() <= target.remaining).sum()
         wanted = np.flatnonzero(new[: affordable * together])

@@ -18,11 +18,9 @@ from leakgauge.targets.base import (
     Target,
     Traffic,
 )
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.common.storage import FORMAT, require_known_format
 from leakgauge_models.data import Dataset
-from leakgauge_models.inputs.cells import comparable
 
 
 @contextmanager
@@ -67,7 +65,10 @@ class ReusingTarget:
         return self._target.exposure(run)
 
     def _score(self, inputs: Array, traffic: Traffic) -> Reply:
-        keys = [self._prefix + xxh3_128_digest(row) for row in comparable(inputs)]
+        keys = [
+            self._prefix + xxh3_128_digest(row)
+            for row in self._description.spec.kind.fingerprints(inputs)
+        ]
         lookup = "SELECT reply, seconds FROM replies WHERE query = ?"
         kept = [self._store.execute(lookup, [key]).fetchone() for key in keys]
         traffic.seconds_reused += sum(found[1] for found in kept if found)

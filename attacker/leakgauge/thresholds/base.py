@@ -6,8 +6,7 @@ from typing import Literal
 import numpy as np
 
 from leakgauge.common.quantities import percent
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.settings import Settings
+from leakgauge_models.common import Array, Settings
 
 
 class Threshold(Settings):

@@ -11,8 +11,7 @@ from leakgauge.rankings import RANDOM, ranked
 from leakgauge.references.reference import Reference
 from leakgauge.references.reference_set import References
 from leakgauge.thresholds.base import Threshold, from_non_members, scores_needed
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.seeds import rng_for
+from leakgauge_models.common import Array, rng_for
 
 # A search is rehearsed on at most this many records, and fewer where each is very costly.
 _SEARCH_RECORDS, _SEARCH_QUERIES = 2000, 5_000_000

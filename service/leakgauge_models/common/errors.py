@@ -1,7 +1,8 @@
 """Failures that a user can mend."""
 
 from collections.abc import Iterable, Mapping
-from typing import TypeVar
+from importlib import import_module
+from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
@@ -45,3 +46,36 @@ def explain(error: ValidationError) -> str:
         else:
             problems.append(f"{key}: {text}" if key else text)
     return "; ".join(problems)
+
+
+class ModelFailed(LeakgaugeError):
+    """The message is for the owner, and may quote inputs. A service's callers get `public`."""
+
+    def __init__(self, message: str, public: str = "the model failed on these inputs") -> None:
+        super().__init__(message)
+        self.public = public
+
+
+class InputsRefused(ModelFailed):
+    """The inputs are at fault, and not the model."""
+
+
+class NoSuchModel(ModelFailed):
+    """An upstream lacks the model, or the version that was asked for."""
+
+
+class ModelAway(ModelFailed):
+    """An upstream that cannot be reached."""
+
+
+class ModelSlow(ModelFailed):
+    """An upstream that missed the deadline."""
+
+
+def optional_module(name: str, extra: str) -> Any:
+    try:
+        return import_module(name)
+    except ImportError:
+        raise LeakgaugeError(
+            f"This needs {name}. In a clone of leakgauge, run: pip install '.[{extra}]'"
+        ) from None

@@ -69,3 +69,13 @@ def read_document(path: Path) -> dict[str, Any]:
     if not isinstance(document, dict):
         raise LeakgaugeError(f"{path} must hold one {kind} object.")
     return document
+
+
+def comma_separated(value: Any) -> Any:
+    """Reads a list that a flag gives as "a,b,c"."""
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",")]
+    return [value] if isinstance(value, int | float) else value
+
+
+CommaSeparated = BeforeValidator(comma_separated)

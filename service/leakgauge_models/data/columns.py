@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.errors import some_of
+from leakgauge_models.common import Array, some_of
 from leakgauge_models.common.labels import label_text
+from leakgauge_models.common.names import plain, respelling
 from leakgauge_models.data.sheets import Sheet
-from leakgauge_models.data.table_options import TableOptions, plain, respelling
+from leakgauge_models.data.table_options import TableOptions
 from leakgauge_models.data.type_choice import choose_type
 from leakgauge_models.inputs import dates, numerals
 from leakgauge_models.inputs.column_types import DATE, DATETIME, NUMBER, TEXT, ColumnType

@@ -1,23 +1,21 @@
 """Labelled records in memory."""
 
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.errors import LeakgaugeError, UnknownLabels, some_of
+from leakgauge_models.common import Array, LeakgaugeError, digest, some_of
+from leakgauge_models.common.errors import UnknownLabels
 from leakgauge_models.common.labels import label_text
-from leakgauge_models.common.storage import digest, replacing
-from leakgauge_models.data.table_options import places_among, plain, respelling
-from leakgauge_models.inputs import cells
-from leakgauge_models.inputs.column_types import TEXT, ColumnType
-from leakgauge_models.inputs.spec import ModelSpec
+from leakgauge_models.common.names import plain, respelling
+from leakgauge_models.common.storage import replacing
+from leakgauge_models.inputs import InputKind, ModelSpec, cells
+from leakgauge_models.inputs.column_types import ColumnType
+from leakgauge_models.inputs.images import Images
 from leakgauge_models.training.recipe import Recipe
 
 MAX_BYTES = 8 * 2**30
@@ -42,6 +40,12 @@ class Dataset:
         """Empty unless it is a table with named columns."""
         return dict(zip_longest(self.columns or (), self.types or ()))
 
+    @property
+    def text_columns(self) -> dict[str, Array]:
+        """The cells [N] of each named column that holds text."""
+        named = zip(self.columns or (), self.x.T, strict=False)
+        return {name: column for name, column in named if cells.text_columns(column[:, None])[0]}
+
     def inputs(self, rows: Array | slice = slice(None)) -> Array:
         """Records as they travel: float32, with pixels in [0, 1]."""
         stored = self.x[rows]
@@ -55,32 +59,8 @@ class Dataset:
         return replace(self, x=self.x[rows], y=self.y[rows], ids=self.ids[rows])
 
     def shaped_for(self, spec: ModelSpec, owner: str) -> "Dataset":
-        """With a model's columns in its order, or as plain numbers where it names none."""
-        if self.columns and spec.columns:
-            places = places_among(self.columns, spec.columns)
-            if lacking := [name for name, at in zip(spec.columns, places, strict=True) if at < 0]:
-                raise LeakgaugeError(f"{owner} takes the columns {some_of(lacking)}, too.")
-            x = self.x if places == [*range(len(self.columns))] else self.x[:, places]
-            _require_text(x, spec, owner)
-            types = self.types and tuple(self.types[at] for at in places)
-            return replace(self, x=x, columns=spec.columns, types=types)
-        if self.x.shape[1:] != spec.shape:
-            given = f": {some_of(self.columns, 12)}" if self.columns else ""
-            raise LeakgaugeError(
-                f"{owner} takes inputs of shape {spec.shape}, not {self.x.shape[1:]}{given}."
-            )
-        if spec.columns:
-            return replace(self, x=self.x.astype(object), columns=spec.columns)
-        if not self.columns:
-            return self
-        values = cells.numbers(self.x).astype(np.float32)
-        if (unfit := ~np.isfinite(values)).any():
-            row, column = np.argwhere(unfit)[0]
-            raise LeakgaugeError(
-                f"{owner} takes numbers only, and the column {self.columns[column]!r} is text or "
-                f"missing in the record {some_of([self.ids[row]])}."
-            )
-        return replace(self, x=values, columns=None, types=None)
+        """The records in the form that a model takes. A refusal calls that model `owner`."""
+        return self.kind.conform(self, spec, owner)
 
     def labelled_as(self, classes: tuple[str, ...], owner: str) -> "Dataset":
         return replace(self, y=self.columns_in(classes, owner), classes=classes)
@@ -104,19 +84,18 @@ class Dataset:
         return columns
 
     @cached_property
+    def kind(self) -> InputKind:
+        return ModelSpec(shape=self.x.shape[1:], classes=(), columns=self.columns).kind
+
+    @cached_property
     def spec(self) -> ModelSpec:
-        if self.x.ndim == 4:
-            return ModelSpec(shape=self.x.shape[1:], classes=self.classes)
-        values = cells.numbers(self.x) if self.columns else self.x
-        low, high = (np.nan_to_num(end.reduce(values)).tolist() for end in (np.fmin, np.fmax))
-        return ModelSpec(
-            shape=self.x.shape[1:], classes=self.classes, low=low, high=high, columns=self.columns
-        )
+        low, high = self.kind.value_range(self.x)
+        return self.kind.spec.changed(classes=self.classes, low=low, high=high)
 
     @cached_property
     def fingerprint(self) -> str:
-        names = [self.columns] if self.columns else []
-        return digest(cells.comparable(self.x), self.y, self.ids.tolist(), self.classes, *names)
+        names = filter(None, [self.classes, self.columns])
+        return digest(self.kind.fingerprints(self.x), self.y, self.ids.tolist(), *names)
 
     def statistics(self) -> tuple[Array, Array]:
         """Mean and deviation of each channel or feature, from about 5,000 evenly spread records."""
@@ -130,38 +109,13 @@ class Dataset:
             raise LeakgaugeError("Training needs at least 4 records and 2 classes.")
         if not isinstance(recipe, Recipe):
             return
-        for_images = recipe.arch != "mlp" or recipe.flip or recipe.shift or recipe.cutout
-        if for_images and not self.spec.is_image:
-            raise LeakgaugeError(
-                "The data is a table, and this recipe is for images. "
-                "Use --arch mlp, with no flip, shift or cutout."
-            )
+        if recipe.arch != "mlp" or recipe.flip or recipe.shift or recipe.cutout:
+            remedy = "Use --arch mlp, with no flip, shift or cutout."
+            self.kind.require(Images, f"The data is {{}}, and this recipe is for images. {remedy}")
         if recipe.arch == "densenet121" and min(self.spec.shape[1:]) < 8:
             raise LeakgaugeError("densenet121 needs images of at least 8×8.")
 
     def save(self, path: Path) -> None:
         with replacing(path) as scratch, scratch.open("wb") as file:
-            arrays: dict[str, Any] = {"x": self.x, "channels_first": True}
-            if self.columns:
-                # Text is kept as JSON, since numpy would pickle it or pad every cell alike.
-                texts = zip(self.columns, self.x.T, cells.text_columns(self.x), strict=True)
-                table = [
-                    [name, text.tolist() if is_text else None] for name, text, is_text in texts
-                ]
-                stored = np.frombuffer(json.dumps(table).encode(), np.uint8)
-                arrays = {"x": cells.numbers(self.x), "leakgauge_table": stored}
-            if self.columns and self.types:
-                types = json.dumps([each.model_dump(exclude_defaults=True) for each in self.types])
-                arrays["leakgauge_types"] = np.frombuffer(types.encode(), np.uint8)
+            arrays = self.kind.to_arrays(self)
             np.savez(file, y=self.y, ids=self.ids, classes=np.array(self.classes), **arrays)
-
-
-def _require_text(x: Array, spec: ModelSpec, owner: str) -> None:
-    """Digits that were read as a number have lost their spelling: 007 is not 7."""
-    textual = {name for name, each in spec.column_types.items() if each.kind == TEXT}
-    for name, column, is_text in zip(spec.columns or (), x.T, cells.text_columns(x), strict=True):
-        if name in textual and not is_text and any(cell == cell for cell in column):
-            raise LeakgaugeError(
-                f"{owner} takes the column {name!r} as text, and it was read as numbers. "
-                "Name it with --text."
-            )

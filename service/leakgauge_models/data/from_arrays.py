@@ -4,11 +4,9 @@ from collections import Counter
 
 import numpy as np
 
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.errors import LeakgaugeError, some_of
+from leakgauge_models.common import Array, LeakgaugeError, some_of
 from leakgauge_models.data.dataset import Dataset
-
-_CHANNEL_COUNTS = (1, 3, 4)
+from leakgauge_models.inputs.spec import kind_for
 
 
 def from_arrays(
@@ -33,40 +31,11 @@ def from_arrays(
 def _records(x: Array, channels_first: bool | None) -> Array:
     if x.dtype.kind not in "buif":
         raise LeakgaugeError(f"x must hold numbers, not {x.dtype}.")
-    if x.ndim not in (2, 3, 4) or x.size == 0:
+    if x.size == 0 or (kind := kind_for(x.shape[1:], None)) is None:
         raise LeakgaugeError(
             f"x has shape {x.shape}. Give N×features, N×H×W, N×H×W×C or N×C×H×W, none of them 0."
         )
-    if x.ndim == 2 or x.dtype.kind in "bf":
-        with np.errstate(over="ignore"):
-            x = x.astype(np.float32, copy=False)
-        finite = np.isfinite(x).reshape(len(x), -1).all(axis=1)
-        if not finite.all():
-            raise LeakgaugeError(f"x has NaN or infinity in row {finite.argmin()} (from 0).")
-    return np.ascontiguousarray(x if x.ndim == 2 else _pixels(_channels_first(x, channels_first)))
-
-
-def _channels_first(x: Array, first: bool | None) -> Array:
-    if x.ndim == 3:
-        return x[:, None]
-    if first is None:
-        first, last = x.shape[1] in _CHANNEL_COUNTS, x.shape[3] in _CHANNEL_COUNTS
-        if first == last:
-            raise LeakgaugeError(
-                f"x has shape {x.shape}, which does not show the axis of its channels. "
-                "Add channels_first=True or False to the file."
-            )
-    return x if first else x.transpose(0, 3, 1, 2)
-
-
-def _pixels(x: Array) -> Array:
-    top = 1 if x.dtype == np.float32 else 255
-    if x.min() < 0 or x.max() > top:
-        raise LeakgaugeError(
-            f"x's pixels run from {x.min():g} to {x.max():g}. Save them unnormalised: "
-            "as uint8 from 0 to 255, or as floats from 0 to 1."
-        )
-    return x if x.dtype == np.float32 else x.astype(np.uint8, copy=False)
+    return np.ascontiguousarray(kind.from_array(x, channels_first))
 
 
 def _one_for_each(values: Array, name: str, count: int) -> Array:

@@ -8,9 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image
 
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.console import say
-from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common import Array, LeakgaugeError, say
 from leakgauge_models.data.dataset import MAX_BYTES, Dataset
 from leakgauge_models.data.from_arrays import from_arrays
 

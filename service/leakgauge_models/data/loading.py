@@ -3,14 +3,13 @@
 import re
 from pathlib import Path
 
-from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.data import tables
 from leakgauge_models.data.dataset import Dataset
 from leakgauge_models.data.image_folders import load_folder
 from leakgauge_models.data.named import NAMED
 from leakgauge_models.data.npz import holds_arrays, load_npz
 from leakgauge_models.data.table_options import TableOptions, TableSchema
-from leakgauge_models.inputs import cells
 
 
 def load_data(
@@ -50,12 +49,11 @@ def is_table(source: Path | str) -> bool:
 def columns_of(data: Dataset, model: TableSchema | None = None) -> TableSchema:
     """What a second table must have to be like `data`, which was read for `model`."""
     model = model or TableSchema()
-    kinds = zip(data.columns, cells.text_columns(data.x), strict=True) if data.columns else ()
     # A plain type is left to each file, since a column of numbers may hold text in the second.
     types = {name: each for name, each in data.column_types.items() if each and not each.is_plain}
     return TableSchema(
         columns=data.columns,
-        text=tuple(name for name, is_text in kinds if is_text),
+        text=tuple(data.text_columns),
         categories=model.categories,
         types={**model.types, **types},
     )
@@ -80,7 +78,7 @@ def load_auxiliary(
             return None
         source = f"{name}:{NAMED[name].splits[1]}"
     auxiliary = load_data(source, table, columns_of(candidates))
-    if candidates.columns or auxiliary.columns:
+    if auxiliary.columns != candidates.columns:
         auxiliary = auxiliary.shaped_for(candidates.spec, "The candidates' model")
     if auxiliary.spec.shape != candidates.spec.shape:
         raise LeakgaugeError(

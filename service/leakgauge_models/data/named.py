@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from leakgauge_models.common.errors import LeakgaugeError, choose
+from leakgauge_models.common import LeakgaugeError, choose
 from leakgauge_models.data.dataset import Dataset
 from leakgauge_models.data.from_arrays import from_arrays
 from leakgauge_models.data.image_folders import load_folder, resized

@@ -10,8 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.errors import LeakgaugeError, some_of
+from leakgauge_models.common import Array, LeakgaugeError, some_of
 from leakgauge_models.data.dataset import MAX_BYTES, Dataset
 from leakgauge_models.data.from_arrays import from_arrays
 from leakgauge_models.inputs import cells

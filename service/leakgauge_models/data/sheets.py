@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from leakgauge_models.common.errors import LeakgaugeError, some_of
-from leakgauge_models.data.table_options import TableOptions, loose, plain
+from leakgauge_models.common import LeakgaugeError, some_of
+from leakgauge_models.common.names import loose, plain
+from leakgauge_models.data.table_options import TableOptions
 from leakgauge_models.inputs.column_types import ColumnType
 
 if TYPE_CHECKING:

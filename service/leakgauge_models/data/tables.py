@@ -7,13 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from leakgauge_models.common.errors import LeakgaugeError, some_of
+from leakgauge_models.common import LeakgaugeError, some_of
 from leakgauge_models.common.labels import in_order, label_text
+from leakgauge_models.common.names import plain
 from leakgauge_models.data.columns import ColumnRequest, typed_columns
 from leakgauge_models.data.csv_files import read_csv
 from leakgauge_models.data.dataset import Dataset
 from leakgauge_models.data.sheets import Sheet
-from leakgauge_models.data.table_options import LABEL_NAMES, TableOptions, TableSchema, plain
+from leakgauge_models.data.table_options import LABEL_NAMES, TableOptions, TableSchema
 from leakgauge_models.data.type_choice import model_types
 from leakgauge_models.data.typed_tables import read_parquet
 from leakgauge_models.inputs import cells

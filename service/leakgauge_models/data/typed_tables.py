@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.data.sheets import Sheet, by_name, require_size
 from leakgauge_models.inputs.column_types import ColumnType
 

@@ -8,9 +8,10 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from xxhash import xxh3_64_intdigest
 
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array, some_of
+from leakgauge_models.common.errors import InputsRefused
+from leakgauge_models.common.names import places_among
 from leakgauge_models.inputs.column_types import EXACT_INTEGERS, ColumnType
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 # A table's columns in order, each with its type where that is known.
 ColumnTypes = Mapping[str, ColumnType | None]
+Columns = ColumnTypes | None  # None where inputs are a plain array
 
 
 def are_cells(inputs: Array) -> bool:
@@ -47,23 +49,35 @@ def numbers(inputs: Array) -> Array:
     return np.where(text_columns(inputs), np.nan, inputs).astype(np.float64)
 
 
-def comparable(inputs: Array) -> Array:
-    """Numbers whose bytes are equal for equal rows. Text is hashed into [0, 1)."""
-    if not are_cells(inputs):
+def as_matrix(inputs: Array, columns: Columns) -> Array:
+    """The inputs for a model that takes numbers only. Text is refused."""
+    if columns is None:
         return inputs
-    values = numbers(inputs)
-    for column in np.flatnonzero(text_columns(inputs)):
-        hashes = (xxh3_64_intdigest((text or "").encode()) for text in inputs[:, column])
-        values[:, column] = [(each >> 11) / EXACT_INTEGERS for each in hashes]
-    return np.ascontiguousarray(np.where(np.isnan(values), np.nan, values + 0.0))
+    if (text := text_columns(inputs)).any():
+        raise InputsRefused(
+            f"The model takes numbers only, and {some_of(np.array([*columns])[text])} holds text. "
+            "Encode it as in training, or give the whole Pipeline.",
+            "the model takes numbers only",
+        )
+    return numbers(inputs)
 
 
-def row_bytes(cells: Array) -> Array:
-    """[rows]: a bound on each row's size on the wire."""
-    sizes = np.full(len(cells), 8 * cells.shape[1])
-    for column in cells[:, text_columns(cells)].T:
-        sizes += [len((text or "").encode()) for text in column]
-    return sizes
+def as_columns(inputs: Array, columns: Columns) -> dict[str, Array]:
+    """Each named column [rows, 1], as text or as float64. Empty for a plain array."""
+    kinds = zip(columns, inputs.T, text_columns(inputs), strict=True) if columns else ()
+    return {n: (c if is_text else c.astype(np.float64))[:, None] for n, c, is_text in kinds}
+
+
+def as_argument(inputs: Array, columns: Columns) -> "DataFrame | Array":
+    """The inputs as a user's code is given them: a DataFrame, or a copy of the array."""
+    return to_frame(inputs, columns) if columns else inputs.copy()
+
+
+def rearranged(inputs: Array, given: Sequence[str] | None, wanted: Sequence[str] | None) -> Array:
+    """Rows with the columns `given`, for a model that names `wanted`. Either may have no names."""
+    if not wanted:
+        return inputs
+    return inputs[:, places_among(given, wanted)] if given else inputs.astype(object)
 
 
 def to_frame(cells: Array, columns: Sequence[str] | ColumnTypes) -> "DataFrame":

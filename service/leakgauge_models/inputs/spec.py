@@ -1,17 +1,24 @@
-"""What a classifier takes and gives."""
-
-from dataclasses import dataclass
-from typing import Protocol
+"""What a model takes and gives, and which input kind that makes it."""
 
 from pydantic import Field
 
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.settings import Settings
+from leakgauge_models.common import Settings
+from leakgauge_models.common.registry import Registry
+from leakgauge_models.inputs.base import InputKind
 from leakgauge_models.inputs.column_types import ColumnType
+from leakgauge_models.inputs.images import Images
+from leakgauge_models.inputs.tables import Tables
+
+INPUT_KINDS = Registry[type[InputKind]]([Tables, Images, InputKind])
+
+
+def kind_for(shape: tuple[int, ...], columns: tuple[str, ...] | None) -> type[InputKind] | None:
+    """The first input kind that claims a record of this shape and these column names."""
+    return next((kind for kind in INPUT_KINDS if kind.claims(shape, columns)), None)
 
 
 class ModelSpec(Settings):
-    """One input is an image (channels, height, width) or a row (features,)."""
+    """The shape of one input, and the classes of the output. Not every task has classes."""
 
     shape: tuple[int, ...]
     classes: tuple[str, ...]
@@ -29,30 +36,5 @@ class ModelSpec(Settings):
         return {name: ColumnType(dtype=dtype) for name, dtype in named if dtype}
 
     @property
-    def is_image(self) -> bool:
-        return len(self.shape) == 3
-
-
-@dataclass(frozen=True)
-class Gradients:
-    logits: Array  # [rows, classes]
-    loss: Array  # [rows]
-    gradient: Array  # [rows, *shape]
-
-
-class Model(Protocol):
-    @property
-    def spec(self) -> ModelSpec: ...
-
-    @property
-    def fingerprint(self) -> str: ...
-
-    @property
-    def endpoints(self) -> tuple[str, ...]:
-        """Which of score, label and gradient it can answer."""
-
-    def logits(self, inputs: Array) -> Array:
-        """[rows, *shape] to [rows, classes]."""
-
-    def gradients(self, inputs: Array, labels: Array, of_confidence: bool) -> Gradients:
-        """The input gradient of the loss or, with `of_confidence`, of −φ."""
+    def kind(self) -> InputKind:
+        return (kind_for(self.shape, self.columns) or InputKind)(self)

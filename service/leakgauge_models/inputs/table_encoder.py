@@ -4,8 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.settings import Settings
+from leakgauge_models.common import Array, Settings
 from leakgauge_models.inputs import cells
 
 _MAX_LEVELS = 64

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.storage import digest, read_arrays, write_arrays
+from leakgauge_models.common import Array, digest
+from leakgauge_models.common.storage import read_arrays, write_arrays
 from leakgauge_models.data import Dataset
-from leakgauge_models.inputs import cells
-from leakgauge_models.inputs.spec import Gradients, ModelSpec
+from leakgauge_models.inputs import ModelSpec, cells
 from leakgauge_models.inputs.table_encoder import TableEncoder
 from leakgauge_models.networks.architectures import ARCHITECTURES
+from leakgauge_models.tasks.model import Gradients
 from leakgauge_proto.calls import ENDPOINTS
 
 _WEIGHTS = "weights."

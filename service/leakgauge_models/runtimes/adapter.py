@@ -6,19 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.errors import LeakgaugeError, describe
-from leakgauge_models.common.seeds import rng_for
-from leakgauge_models.common.storage import digest
+from leakgauge_models.common import Array, LeakgaugeError, digest, rng_for
+from leakgauge_models.common.errors import ModelFailed, describe
 from leakgauge_models.data import Dataset
 from leakgauge_models.data.type_choice import choose_type, model_types
-from leakgauge_models.inputs import cells
+from leakgauge_models.inputs import ModelSpec
+from leakgauge_models.inputs.cells import Columns, as_matrix
 from leakgauge_models.inputs.column_types import TEXT, ColumnType
-from leakgauge_models.inputs.spec import Gradients, ModelSpec
-from leakgauge_models.runtimes.base import Columns, ModelFailed, Port, Remark, Runtime, as_matrix
-from leakgauge_models.runtimes.layout import Layout, travelling_shape
+from leakgauge_models.inputs.layout import Layout, Port, wire_shape
+from leakgauge_models.runtimes.base import Remark, Runtime
 from leakgauge_models.runtimes.options import ModelOptions
-from leakgauge_models.runtimes.outputs import kind_of, to_logits, usual_classes
+from leakgauge_models.tasks.class_outputs import kind_of, to_logits, usual_classes
+from leakgauge_models.tasks.model import Gradients
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -46,8 +45,8 @@ class ModelAdapter:
             self._fixed_rows or options.batch or _VALUES_A_PASS // int(np.prod(shape)) + 1
         )
         self._kind_checked = False
-        unstated: dict[str, Any] = {} if len(shape) == 3 else {"low": (), "high": ()}
-        self.spec = ModelSpec(shape=shape, classes=(), columns=names, **unstated)
+        low, high = (bare := ModelSpec(shape=shape, classes=(), columns=names)).kind.bounds
+        self.spec = bare.changed(low=low, high=high)
         self.example = _example(self.spec, runtime, sample)
         # Made-up numbers would not do for a column of text or of categories.
         probe = probe and (sample is not None or not runtime.columns or not runtime.classes)
@@ -85,7 +84,7 @@ class ModelAdapter:
         return Gradients(logits, loss, self.layout.gradient_from_native(gradient))
 
     def native(self, inputs: Array) -> tuple[Array, Columns]:
-        return inputs if self.column_types else self.layout.to_native(inputs), self.column_types
+        return self.layout.to_native(inputs), self.column_types
 
     def logits_of_frame(self, frame: "DataFrame") -> Array:
         """The model called directly on a table with its columns, which no code of ours has read."""
@@ -144,7 +143,7 @@ def _input_of(
         return (len(columns),), columns
     if sample is not None:
         return sample.x.shape[1:], sample.columns
-    if (shape := travelling_shape(port.shape[1:] if port else (), options.channels_last)) is None:
+    if (shape := wire_shape(port.shape[1:] if port else (), options.channels_last)) is None:
         raise LeakgaugeError(
             "The model does not say what it takes. Give its data with --members, or the shape "
             "of one row, as in --model-option shape=3,32,32."
@@ -155,7 +154,7 @@ def _input_of(
 def _column_types(runtime: Runtime, names: tuple[str, ...], sample: Dataset | None) -> Columns:
     stored: list[ColumnType | None] = [None] * len(names)
     wanted, cells_of = runtime.schema, None
-    if sample is not None and sample.columns:
+    if sample is not None and sample.column_types:
         sample = sample.shaped_for(
             ModelSpec(shape=(len(names),), classes=(), columns=names), "The model"
         )
@@ -174,15 +173,8 @@ def _example(spec: ModelSpec, runtime: Runtime, sample: Dataset | None) -> Array
     if sample is not None:
         spread = sample.take(slice(None, None, len(sample) // _PROBE_ROWS + 1))
         return spread.shaped_for(spec, "The model").inputs()
-    made_up = rng_for(0, "probe").random((_PROBE_ROWS, *spec.shape), np.float32)
-    if not spec.is_image:
-        # Wide, so that a lone logit shows itself by leaving [0, 1].
-        made_up = (made_up - 0.5) * np.geomspace(1, 100, _PROBE_ROWS, dtype=np.float32)[:, None]
-    if spec.columns is None:
-        return made_up
-    columns = zip(spec.columns, made_up.T, strict=True)
-    text = runtime.schema.text
-    return cells.from_columns([[""] * _PROBE_ROWS if n in text else c for n, c in columns])
+    unit = rng_for(0, "probe").random((_PROBE_ROWS, *spec.shape), np.float32)
+    return spec.kind.made_up(unit, runtime.schema.text)
 
 
 @contextmanager

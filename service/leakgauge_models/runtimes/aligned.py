@@ -4,12 +4,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array
 from leakgauge_models.common.labels import label_text
-from leakgauge_models.data.table_options import places_among
-from leakgauge_models.inputs.spec import Gradients, ModelSpec
+from leakgauge_models.inputs import ModelSpec, cells
 from leakgauge_models.runtimes.adapter import ModelAdapter
-from leakgauge_models.runtimes.outputs import MIN_PROBABILITY
+from leakgauge_models.tasks.class_outputs import MIN_PROBABILITY
+from leakgauge_models.tasks.model import Gradients
 
 
 class Aligned:
@@ -29,18 +29,12 @@ class Aligned:
     def logits(self, inputs: Array) -> Array:
         if not len(inputs):
             return np.empty((0, len(self._places)))
-        return self._reordered(self.own.logits(self._own_form(inputs)))
+        own_form = cells.rearranged(inputs, self.spec.columns, self.own.spec.columns)
+        return self._reordered(self.own.logits(own_form))
 
     def gradients(self, inputs: Array, labels: Array, of_confidence: bool) -> Gradients:
         answer = self.own.gradients(inputs, self._places[labels].clip(min=0), of_confidence)
         return Gradients(self._reordered(answer.logits), answer.loss, answer.gradient)
-
-    def _own_form(self, inputs: Array) -> Array:
-        if not self.own.spec.columns:
-            return inputs
-        if not self.spec.columns:
-            return inputs.astype(object)
-        return inputs[:, places_among(self.spec.columns, self.own.spec.columns)]
 
     def _reordered(self, logits: Array) -> Array:
         never = logits.max(axis=1, keepdims=True) + np.log(MIN_PROBABILITY)

@@ -3,62 +3,25 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.errors import LeakgaugeError, some_of
+from leakgauge_models.common import Array, LeakgaugeError, some_of
+from leakgauge_models.common.errors import InputsRefused
 from leakgauge_models.common.labels import label_text
 from leakgauge_models.data.table_options import TableSchema
 from leakgauge_models.data.typed_tables import cells_of
 from leakgauge_models.inputs import cells
-from leakgauge_models.runtimes.options import OutputKind
+from leakgauge_models.inputs.cells import Columns, as_matrix
+from leakgauge_models.inputs.layout import Port
+from leakgauge_models.tasks.class_outputs import OutputKind
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 # Fewer members with unknown values than this may be those of a validation split.
 MANY_UNKNOWN = 0.05
-Columns = cells.ColumnTypes | None  # None where inputs are a plain array
-
-
-class ModelFailed(LeakgaugeError):
-    """The message is for the owner, and may quote inputs. A service's callers get `public`."""
-
-    def __init__(self, message: str, public: str = "the model failed on these inputs") -> None:
-        super().__init__(message)
-        self.public = public
-
-
-class InputsRefused(ModelFailed):
-    """The inputs are at fault, and not the model."""
-
-
-class NoSuchModel(ModelFailed):
-    """An upstream lacks the model, or the version that was asked for."""
-
-
-class ModelAway(ModelFailed):
-    """An upstream that cannot be reached."""
-
-
-class ModelSlow(ModelFailed):
-    """An upstream that missed the deadline."""
-
-
-class Port(NamedTuple):
-    """One of a model's inputs or outputs. The shape counts rows first; -1 is any size."""
-
-    name: str
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
-
-    @property
-    def is_single(self) -> bool:
-        """Whether it has one value a row."""
-        return self.shape[1:] in ((), (1,))
 
 
 class Remark(NamedTuple):
@@ -148,24 +111,12 @@ def choose_output(outputs: Sequence[Port], name: str | None, kind: OutputKind | 
     return fitting[0]
 
 
-def as_matrix(inputs: Array, columns: Columns) -> Array:
-    if columns is None:
-        return inputs
-    if (text := cells.text_columns(inputs)).any():
-        raise InputsRefused(
-            f"The model takes numbers only, and {some_of(np.array([*columns])[text])} holds text. "
-            "Encode it as in training, or give the whole Pipeline.",
-            "the model takes numbers only",
-        )
-    return cells.numbers(inputs)
-
-
 def _cast(values: Array, port: Port) -> Array:
     if port.dtype.kind == "O":
         texts = ["" if cell != cell or cell is None else cell for cell in values]
         return np.array([t if isinstance(t, str) else label_text(t) for t in texts], object)
     try:
-        numbers = values.astype(np.float64) if cells.are_cells(values) else values
+        numbers = values.astype(np.float64) if values.dtype == object else values
     except ValueError:
         said = f"The model's input {port.name!r} takes numbers, and was given text."
         raise InputsRefused(said, "a column of numbers holds text") from None
@@ -173,12 +124,3 @@ def _cast(values: Array, port: Port) -> Array:
         said = f"The model's input {port.name!r} cannot be missing."
         raise InputsRefused(said, "a column of whole numbers has a missing cell")
     return (numbers if port.dtype.kind == "f" else np.rint(numbers)).astype(port.dtype, copy=False)
-
-
-def optional_module(name: str, extra: str) -> Any:
-    try:
-        return import_module(name)
-    except ImportError:
-        raise LeakgaugeError(
-            f"This needs {name}. In a clone of leakgauge, run: pip install '.[{extra}]'"
-        ) from None

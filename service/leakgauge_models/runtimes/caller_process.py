@@ -12,10 +12,11 @@ from multiprocessing import AuthenticationError
 from multiprocessing.connection import Client, Connection, Listener
 from typing import Any
 
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.errors import describe
+from leakgauge_models.common import Array
+from leakgauge_models.common.errors import ModelFailed, describe
 from leakgauge_models.data.table_options import TableSchema
-from leakgauge_models.runtimes.base import Columns, ModelFailed, Runtime
+from leakgauge_models.inputs.cells import Columns
+from leakgauge_models.runtimes.base import Runtime
 
 SOURCE = f"{__name__}:CallerProcessRuntime"  # the service's MODEL
 _ADDRESS, _KEY = "LEAKGAUGE_CALLER", "LEAKGAUGE_CALLER_KEY"

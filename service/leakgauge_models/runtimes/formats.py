@@ -5,8 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from leakgauge_models.common.errors import LeakgaugeError, describe
-from leakgauge_models.common.storage import digest, file_digest
+from leakgauge_models.common import LeakgaugeError, digest
+from leakgauge_models.common.errors import describe
+from leakgauge_models.common.storage import file_digest
 from leakgauge_models.runtimes.base import Runtime
 from leakgauge_models.runtimes.estimators.runtime import EstimatorRuntime
 from leakgauge_models.runtimes.estimators.skops_files import load_skops

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array
 from leakgauge_models.inputs import cells
-from leakgauge_models.runtimes.base import Columns, Runtime
+from leakgauge_models.inputs.cells import Columns
+from leakgauge_models.runtimes.base import Runtime
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -21,7 +22,7 @@ class CallableRuntime(Runtime):
         self._model, self._lock = model, threading.Lock()
 
     def predict(self, inputs: Array, columns: Columns) -> Array:
-        return self._call(cells.to_frame(inputs, columns) if columns else inputs.copy())
+        return self._call(cells.as_argument(inputs, columns))
 
     def predict_frame(self, frame: "DataFrame") -> Array:
         return self._call(frame.reset_index(drop=True))

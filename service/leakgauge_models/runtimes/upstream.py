@@ -8,24 +8,19 @@ from pathlib import Path
 from typing import Any
 
 import grpc
-import numpy as np
 
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.errors import LeakgaugeError
-from leakgauge_models.common.storage import digest
-from leakgauge_models.inputs import cells
-from leakgauge_models.runtimes.base import (
-    Columns,
+from leakgauge_models.common import Array, LeakgaugeError, digest
+from leakgauge_models.common.errors import (
     InputsRefused,
     ModelAway,
     ModelFailed,
     ModelSlow,
     NoSuchModel,
-    Port,
-    Runtime,
-    as_matrix,
-    choose_output,
 )
+from leakgauge_models.inputs import cells
+from leakgauge_models.inputs.cells import Columns, as_matrix
+from leakgauge_models.inputs.layout import Port
+from leakgauge_models.runtimes.base import Runtime, choose_output
 from leakgauge_models.runtimes.options import ModelOptions
 from leakgauge_proto import calls, inference
 from leakgauge_proto.channels import bearer, open_channel
@@ -142,10 +137,8 @@ class UpstreamRuntime(Runtime):
             raise ModelFailed(f"{self.endpoint} gave a malformed reply: {error}.") from None
 
     def _unpublished(self, inputs: Array, columns: Columns) -> dict[str, Array]:
-        if not columns or self._as_one_tensor:
-            return {"input": as_matrix(inputs, columns)}
-        kinds = zip(columns, inputs.T, cells.text_columns(inputs), strict=True)
-        return {n: (c if is_text else c.astype(np.float64))[:, None] for n, c, is_text in kinds}
+        by_column = {} if self._as_one_tensor else cells.as_columns(inputs, columns)
+        return by_column or {"input": as_matrix(inputs, columns)}
 
     def _call(self, name: str, request: Any, seconds: float, reply_type: str = "") -> Any:
         method: Any = self._channel.unary_unary(f"/{inference.SERVICE}/{name}")

@@ -3,8 +3,7 @@
 import numpy as np
 from pydantic import Field
 
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.settings import Settings
+from leakgauge_models.common import Array, Settings
 
 
 class Disclosure(Settings):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array
 
 
 def confidence(probabilities: Array, labels: Array, floor: float) -> Array:

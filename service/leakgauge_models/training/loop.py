@@ -9,11 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.data import Dataset
-from leakgauge_models.inputs.spec import ModelSpec
-from leakgauge_models.inputs.table_encoder import TableEncoder
+from leakgauge_models.inputs import ModelSpec
 from leakgauge_models.networks.network import Network, threads_for
 from leakgauge_models.training.augment import augment
 from leakgauge_models.training.recipe import Recipe
@@ -32,8 +30,7 @@ def train(
     soft_labels: Array | None = None,
 ) -> Network:
     """Fit a new network to `data`'s labels, or to `soft_labels` [rows, classes] instead."""
-    encoder = TableEncoder.fitted(data.x) if data.columns else None
-    network = Network(recipe.arch, spec, int(random.integers(2**62)), encoder)
+    network = Network(recipe.arch, spec, int(random.integers(2**62)), data.kind.encoder(data.x))
     own_rows, data = data.x, replace(data, x=network.encoded(data.x), columns=None, types=None)
     shuffler = torch.Generator().manual_seed(int(random.integers(2**62)))
     for buffer, value in zip(("mean", "deviation"), data.statistics(), strict=True):

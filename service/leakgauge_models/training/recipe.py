@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from leakgauge_models.common.errors import LeakgaugeError, choose
+from leakgauge_models.common import LeakgaugeError, choose
 from leakgauge_models.common.settings import AnyCase, Manifest
 
 

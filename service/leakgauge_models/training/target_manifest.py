@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.common.settings import Manifest
 
 MANIFEST_FILE, MODEL_FILE, MEMBERS_FILE = "target.json", "model.safetensors", "members.npz"

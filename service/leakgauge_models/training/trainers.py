@@ -12,19 +12,18 @@ from typing import Any, Literal
 
 import numpy as np
 
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.errors import LeakgaugeError, describe
+from leakgauge_models.common import Array, LeakgaugeError, Settings, digest
+from leakgauge_models.common.errors import describe, optional_module
 from leakgauge_models.common.labels import as_values, label_text
 from leakgauge_models.common.seeds import preserving_generators
-from leakgauge_models.common.settings import Settings
-from leakgauge_models.common.storage import digest, file_digest, replacing
+from leakgauge_models.common.storage import file_digest, replacing
 from leakgauge_models.data import Dataset
 from leakgauge_models.data.table_options import TableSchema
-from leakgauge_models.inputs import cells
-from leakgauge_models.inputs.spec import ModelSpec
+from leakgauge_models.inputs import ModelSpec, cells
+from leakgauge_models.inputs.layout import Layout, Pixels
 from leakgauge_models.runtimes.adapter import ModelAdapter
 from leakgauge_models.runtimes.aligned import Aligned
-from leakgauge_models.runtimes.base import Runtime, optional_module
+from leakgauge_models.runtimes.base import Runtime
 from leakgauge_models.runtimes.estimators.clones import (
     fit_clone,
     has_fitted_parts,
@@ -34,8 +33,7 @@ from leakgauge_models.runtimes.estimators.clones import (
 from leakgauge_models.runtimes.estimators.runtime import EstimatorRuntime
 from leakgauge_models.runtimes.estimators.skops_files import is_built_in
 from leakgauge_models.runtimes.formats import open_runtime, runtime_of
-from leakgauge_models.runtimes.layout import Layout
-from leakgauge_models.runtimes.options import ModelOptions, Pixels
+from leakgauge_models.runtimes.options import ModelOptions
 from leakgauge_models.runtimes.user_code import import_function, is_signal
 
 
@@ -200,7 +198,7 @@ class Trainer:
         return fit_clone(original.estimator, x, labels, seed)
 
     def _call(self, function: Callable[..., Any], data: Dataset, seed: int) -> Any:
-        x = cells.to_frame(data.x, data.column_types) if data.columns else self._native(data)
+        x = cells.as_argument(self._native(data), data.column_types)
         extra = {"seed": seed} if "seed" in inspect.signature(function).parameters else {}
         return function(x, as_values(data.classes)[data.y], **extra)
 

@@ -8,9 +8,9 @@ import grpc
 import numpy as np
 from scipy.special import softmax
 
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array
+from leakgauge_models.common.errors import ModelFailed
 from leakgauge_models.common.labels import all_whole, as_values
-from leakgauge_models.runtimes.base import ModelFailed
 from leakgauge_models.runtimes.upstream import model_version
 from leakgauge_proto import inference
 from leakgauge_proto.inference import message
@@ -80,7 +80,7 @@ def _infer(core: Core, signature: Signature, body: Body, headers: Headers) -> An
         if core.config.disclosure.decimals is not None and any(o.kind == "labels" for o in outputs):
             core.require_open(call, "label")  # rounded scores do not show the label
         tensors = inference.read_tensors(request.inputs, request.raw_input_contents)
-        inputs = signature.read_inputs(tensors)
+        inputs = core.kind.from_tensors(tensors, signature.layout)
         with model_version(request.model_version) as version_of:
             if call.entry.endpoint == "label":
                 labels, logits = core.label(call, inputs), np.empty(0)

@@ -8,11 +8,9 @@ from typing import Any
 import grpc
 from google.protobuf.message import Message
 
-from leakgauge_models.common.arrays import Array
 from leakgauge_proto import calls
 from leakgauge_proto import prediction_pb2 as wire
-from leakgauge_proto.tables import decode_table
-from leakgauge_proto.tensors import MalformedTensor, decode, encode
+from leakgauge_proto.tensors import decode, encode
 from leakgauge_service.core import Call, Core
 from leakgauge_service.frontends.grpc_calls import Body, Headers, receive, service_handler
 from leakgauge_service.log.exposure import exposure_of
@@ -46,15 +44,15 @@ def _describe(core: Core, call: Call, _: wire.DescribeRequest) -> Message:
 
 
 def _score(core: Core, call: Call, request: wire.ScoreRequest) -> Message:
-    return wire.ScoreResponse(probabilities=encode(core.score(call, _inputs(core, request))))
+    return wire.ScoreResponse(probabilities=encode(core.score(call, core.kind.decode(request))))
 
 
 def _label(core: Core, call: Call, request: wire.LabelRequest) -> Message:
-    return wire.LabelResponse(labels=encode(core.label(call, _inputs(core, request))))
+    return wire.LabelResponse(labels=encode(core.label(call, core.kind.decode(request))))
 
 
 def _gradient(core: Core, call: Call, request: wire.GradientRequest) -> Message:
-    inputs, labels = _inputs(core, request), decode(request.labels, wire.DTYPE_INT64, "labels")
+    inputs, labels = core.kind.decode(request), decode(request.labels, wire.DTYPE_INT64, "labels")
     answer = core.gradient(call, inputs, labels, request.of_confidence)
     return wire.GradientResponse(**{name: encode(array) for name, array in vars(answer).items()})
 
@@ -63,16 +61,6 @@ def _exposure(core: Core, call: Call, request: wire.ExposureRequest) -> Message:
     totals = asdict(exposure_of(core.log.path, request.client or call.caller.client, request.run))
     alarms = [wire.Alarm(rule=rule, query_number=number) for rule, number in totals.pop("alarms")]
     return wire.ExposureResponse(**totals, alarms=alarms, rules=list(core.monitor.rules))
-
-
-def _inputs(core: Core, request: Any) -> Array:
-    columns = core.model.spec.columns
-    if not request.HasField("table"):
-        inputs = decode(request.inputs, wire.DTYPE_FLOAT32, "inputs")
-        return inputs.astype(object) if columns else inputs
-    if not columns:
-        raise MalformedTensor("this model takes a tensor, not a table")
-    return decode_table(request.table, columns)
 
 
 Answer = Callable[[Core, Call, Any], Message]

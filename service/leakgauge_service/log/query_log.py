@@ -16,8 +16,7 @@ from typing import Any
 import numpy as np
 from xxhash import xxh3_128_digest
 
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.common.storage import FORMAT, exclusive_lock, require_known_format
 from leakgauge_service.refusals import Outcome
 

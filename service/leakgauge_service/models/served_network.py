@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array
 from leakgauge_models.networks.network import Network
 
 

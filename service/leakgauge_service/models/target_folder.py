@@ -3,11 +3,11 @@
 from contextlib import suppress
 from pathlib import Path
 
+from leakgauge_models.common import LeakgaugeError, digest, rng_for
 from leakgauge_models.common.console import progress_bar
-from leakgauge_models.common.errors import LeakgaugeError
 from leakgauge_models.common.ownership import contains, require_absent
-from leakgauge_models.common.seeds import random_half, rng_for
-from leakgauge_models.common.storage import digest, read_arrays, writing
+from leakgauge_models.common.seeds import random_half
+from leakgauge_models.common.storage import read_arrays, writing
 from leakgauge_models.data import load_data
 from leakgauge_models.data.membership import members_among, read_membership, write_membership
 from leakgauge_models.data.table_options import TableOptions

@@ -4,11 +4,9 @@ import math
 
 import numpy as np
 
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.seeds import rng_for
+from leakgauge_models.common import Array, rng_for
 from leakgauge_models.data import Dataset
-from leakgauge_models.inputs.cells import comparable
-from leakgauge_models.inputs.spec import ModelSpec
+from leakgauge_models.inputs import ModelSpec
 
 DIMENSIONS = 32
 # The threshold aims at half of the 0.1% bound on false alarms, and then keeps a margin.
@@ -22,7 +20,7 @@ class Projection:
     """[rows, *shape] to [rows, DIMENSIONS]. Keeps L2 distances, with features scaled to [0, 1]."""
 
     def __init__(self, spec: ModelSpec, seed: int, ordinary: Dataset | None = None) -> None:
-        size = math.prod(spec.shape)
+        self._kind, size = spec.kind, math.prod(spec.shape)
         ranged = spec if spec.low or ordinary is None else ordinary.spec
         low, high = np.broadcast_to(ranged.low or 0, size), np.broadcast_to(ranged.high or 1, size)
         matrix = rng_for(seed, "projection").normal(0, DIMENSIONS**-0.5, (size, DIMENSIONS))
@@ -31,16 +29,10 @@ class Projection:
         # Centred points have small norms, which keeps float32 distances accurate.
         self._centre = ((low + high) / 2).astype(np.float32)
 
-    def __call__(self, inputs: Array) -> Array:
-        centred = inputs.reshape(len(inputs), -1) - self._centre
-        # Only a table's cells come as float64, and a missing one is put at the centre.
-        points: Array = (
-            centred if centred.itemsize == 4 else np.nan_to_num(centred)
-        ) @ self._matrix
-        if inputs.ndim == 4:
-            return points
-        # A table may be sent values far outside its range; their squares must stay finite.
-        return np.nan_to_num(points).clip(-1e6, 1e6).astype(np.float32, copy=False)
+    def __call__(self, fingerprints: Array) -> Array:
+        points: Array = self._kind.embed(fingerprints, self._centre) @ self._matrix
+        # Values may lie far outside their range, and their squares must stay finite.
+        return np.fmax(np.fmin(points, 1e6), -1e6).astype(np.float32, copy=False)
 
 
 class Recent:
@@ -83,7 +75,7 @@ def calibrate(ordinary: Dataset, project: Projection, ring_size: int) -> float |
     rows = rng_for(0, "calibration").permutation(len(ordinary))[:_CALIBRATION_RECORDS]
     recent = Recent(ring_size)
     parts = np.array_split(rows, math.ceil(len(rows) / 256))
-    points = (project(comparable(ordinary.inputs(part))) for part in parts)
+    points = (project(ordinary.kind.fingerprints(ordinary.inputs(part))) for part in parts)
     distances = np.concatenate([recent.add(part) for part in points])
     distinct = distances[np.isfinite(distances) & (distances > _rounding_error(project, ordinary))]
     if len(distinct) < 100:
@@ -93,5 +85,5 @@ def calibrate(ordinary: Dataset, project: Projection, ring_size: int) -> float |
 
 def _rounding_error(project: Projection, ordinary: Dataset) -> float:
     """Below this, a distance cannot be told from the rounding error of an exact repeat."""
-    norms = np.linalg.norm(project(comparable(ordinary.inputs(slice(256)))), axis=1)
+    norms = np.linalg.norm(project(ordinary.kind.fingerprints(ordinary.inputs(slice(256)))), axis=1)
     return 2 * float(np.sqrt(np.finfo(np.float32).eps) * norms.max())

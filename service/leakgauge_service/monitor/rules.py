@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 import limits
 import numpy as np
 
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array
 from leakgauge_models.data import Dataset
-from leakgauge_models.inputs.spec import ModelSpec
+from leakgauge_models.inputs import ModelSpec
 from leakgauge_service.config import MonitorConfig
 from leakgauge_service.log.query_log import Entry
 from leakgauge_service.monitor.near_duplicates import Projection, Recent, calibrate

@@ -2,29 +2,21 @@
 
 import numpy as np
 
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array
 from leakgauge_models.data import Dataset
-from leakgauge_models.inputs.cells import comparable
-
-_LARGEST = float(np.finfo(np.float32).max)
 
 
 class TrainingRecords:
-    """Images match at 8 bits a pixel, however they were scaled to floats. Rows match as float32."""
+    """The training set as hashes of coarse fingerprints, so that rounding hides no match."""
 
     def __init__(self, training_set: Dataset) -> None:
-        self._marks = {
-            mark for batch in training_set.batches() for mark in _marks(comparable(batch))
-        }
+        self._kind = training_set.kind
+        batches = map(self._kind.fingerprints, training_set.batches())
+        self._hashes = {each for batch in batches for each in self._hashed(batch)}
 
-    def match(self, inputs: Array) -> Array:
-        return np.array([mark in self._marks for mark in _marks(inputs)])
+    def match(self, fingerprints: Array) -> Array:
+        return np.array([each in self._hashes for each in self._hashed(fingerprints)])
 
-
-def _marks(inputs: Array) -> list[int]:
-    # Adding 0 turns -0.0 into 0.0. hash() of bytes is a keyed 64-bit hash.
-    if inputs.ndim == 4:
-        exact = (inputs * 255 + 0.5).astype(np.uint8)
-    else:
-        exact = inputs.clip(-_LARGEST, _LARGEST).astype(np.float32) + np.float32(0)
-    return [hash(row.tobytes()) for row in exact]
+    def _hashed(self, fingerprints: Array) -> list[int]:
+        # hash() of bytes is a keyed 64-bit hash.
+        return [hash(row.tobytes()) for row in self._kind.coarsened(fingerprints)]

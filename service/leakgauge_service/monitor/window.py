@@ -4,7 +4,7 @@ from collections import deque
 
 import numpy as np
 
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array
 
 _MAX_RUNS = 64
 

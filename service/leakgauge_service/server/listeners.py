@@ -11,10 +11,10 @@ import grpc
 import numpy as np
 from grpc_health.v1 import health, health_pb2
 
-from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.data import Dataset
-from leakgauge_models.inputs.spec import Model
 from leakgauge_models.runtimes.adapter import ModelAdapter
+from leakgauge_models.tasks.model import Model
 from leakgauge_proto import calls
 from leakgauge_service.config import ServiceConfig
 from leakgauge_service.core import Core

@@ -11,7 +11,7 @@ from typing import TextIO
 from loky import cpu_count
 from threadpoolctl import threadpool_limits
 
-from leakgauge_models.inputs.spec import Model
+from leakgauge_models.tasks.model import Model
 from leakgauge_proto import calls
 from leakgauge_service.config import ServiceConfig
 from leakgauge_service.models.loading import open_served

@@ -12,7 +12,7 @@ from leakgauge.audits.checks.confounding import check_confounding
 from leakgauge.audits.records import Records
 from leakgauge.evaluation.bounds import empirical_epsilon, precision_at
 from leakgauge.evaluation.intervals import proportion
-from leakgauge_models.common.seeds import rng_for
+from leakgauge_models.common import rng_for
 from leakgauge_models.data import Dataset
 from leakgauge_models.data.table_options import TableOptions
 from leakgauge_models.networks.network import Network

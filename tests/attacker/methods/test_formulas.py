@@ -18,8 +18,9 @@ from leakgauge.methods.sequence_classifier import SequenceClassifier
 from leakgauge.rankings import by_loss, ranked
 from leakgauge.references.reference import Reference
 from leakgauge.thresholds.base import Threshold, from_non_members
-from leakgauge.views import MAX_VIEWS, view
-from leakgauge_models.common.seeds import rng_for
+from leakgauge_models.common import rng_for
+from leakgauge_models.inputs import ModelSpec
+from leakgauge_models.inputs.base import MAX_VIEWS
 from leakgauge_models.tasks import signals
 
 FLOOR, FIRST = 1e-45, np.array([0])
@@ -128,6 +129,7 @@ def test_the_sequence_classifier_learns_membership_and_nothing_else(shuffled, lo
 
 def test_views_are_distinct_and_the_first_extra_one_is_the_mirror():
     image = rng_for(0).random((1, 3, 5, 5))
+    view = ModelSpec(shape=image.shape[1:], classes=()).kind.view
     assert len({view(image, number).tobytes() for number in range(MAX_VIEWS)}) == MAX_VIEWS
     np.testing.assert_array_equal(view(image, 1), image[..., ::-1])
 

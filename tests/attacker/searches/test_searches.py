@@ -14,7 +14,7 @@ from leakgauge.searches.pgd import PGD
 from leakgauge.searches.simba import SimBA
 from leakgauge.targets.budgeted import BudgetedTarget
 from leakgauge.targets.local import ModelTarget
-from leakgauge_models.common.seeds import rng_for
+from leakgauge_models.common import rng_for
 from leakgauge_models.tasks.disclosure import Disclosure
 
 SHAPE = (3, 10, 10)

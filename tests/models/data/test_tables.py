@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.data import load_data, sheets
 from leakgauge_models.data.table_options import TableOptions, TableSchema
-from leakgauge_models.inputs import cells
+from leakgauge_models.inputs import ModelSpec, cells
 from leakgauge_proto.tables import decode_table, encode_table
 from owners import features, patients
 
@@ -131,4 +131,5 @@ def test_cells_cross_the_wire_intact_and_within_their_bound(rows):
     got = decode_table(type(table).FromString(table.SerializeToString()), ["t", "n"])
     assert got[:, 0].tolist() == sent[:, 1].tolist()
     np.testing.assert_array_equal(got[:, 1].astype(float), sent[:, 0].astype(float))
-    assert table.ByteSize() <= cells.row_bytes(sent).sum() + 48
+    kind = ModelSpec(shape=(2,), classes=(), columns=("a", "b")).kind
+    assert table.ByteSize() <= kind.row_bytes(sent).sum() + 48

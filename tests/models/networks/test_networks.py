@@ -3,9 +3,9 @@ import pytest
 import torch
 
 from leakgauge import LeakgaugeError
-from leakgauge_models.common.seeds import rng_for
+from leakgauge_models.common import rng_for
 from leakgauge_models.data import load_data
-from leakgauge_models.inputs.spec import ModelSpec
+from leakgauge_models.inputs import ModelSpec
 from leakgauge_models.networks.architectures import ARCHITECTURES
 from leakgauge_models.networks.network import Network
 from leakgauge_models.tasks.disclosure import Disclosure

@@ -13,8 +13,7 @@ from sklearn.svm import LinearSVC
 from torch import nn
 
 from helpers import opened
-from leakgauge_models.common.errors import LeakgaugeError
-from leakgauge_models.common.seeds import rng_for
+from leakgauge_models.common import LeakgaugeError, rng_for
 from leakgauge_models.data import Dataset
 from leakgauge_models.runtimes.estimators.skops_files import is_built_in
 from leakgauge_models.runtimes.options import ModelOptions

@@ -6,7 +6,7 @@ import leakgauge
 from benchmarks.monitor_rates import measure
 from helpers import Linear, records
 from leakgauge.targets.budgeted import BudgetedTarget
-from leakgauge_models.common.seeds import rng_for
+from leakgauge_models.common import rng_for
 from leakgauge_models.data import load_data
 from leakgauge_models.networks.network import Network
 from leakgauge_service.config import MonitorConfig

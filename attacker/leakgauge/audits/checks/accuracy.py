@@ -2,8 +2,6 @@
 
 import math
 import time
-from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -13,9 +11,7 @@ from scipy.stats import binom, mannwhitneyu
 from leakgauge.audits.records import Records, balanced_sample
 from leakgauge.targets.base import Description, Target
 from leakgauge.targets.budgeted import BudgetedTarget
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.errors import LeakgaugeError
-from leakgauge_models.common.settings import Settings
+from leakgauge_models.common import Array, LeakgaugeError, Settings
 from leakgauge_models.data import Dataset
 from leakgauge_models.runtimes.adapter import ModelAdapter
 from leakgauge_models.runtimes.options import ModelOptions
@@ -125,7 +121,10 @@ def require_best_reading(model: ModelAdapter, options: ModelOptions, records: Re
     """Refuses a model that does clearly better with another pixel range, layout or output kind."""
     sample = records.candidates.take(balanced_sample(records.member, 150))
     accuracy, loss = _fit_of(model, sample)
-    for flag, change in _other_readings(model, options):
+    readings = [*model.layout.alternatives()]
+    if options.outputs == "logits":
+        readings.append(("--outputs probabilities", {"outputs": "probabilities"}))
+    for flag, change in readings:
         try:
             other = options.changed(classes=model.spec.classes, **change)
             other_accuracy, other_loss = _fit_of(ModelAdapter(model.runtime, other, sample), sample)
@@ -145,16 +144,3 @@ def _fit_of(model: ModelAdapter, sample: Dataset) -> tuple[float, float]:
     logits = model.logits(sample.shaped_for(model.spec, "The model").inputs())
     losses = -log_softmax(logits, axis=1)[np.arange(len(labels)), labels]
     return float((logits.argmax(axis=1) == labels).mean()), float(losses.mean())
-
-
-def _other_readings(
-    model: ModelAdapter, options: ModelOptions
-) -> Iterator[tuple[str, dict[str, Any]]]:
-    if model.spec.is_image:
-        pixels = 255 if model.layout.scale is None else 1
-        yield f"--model-option pixels={pixels}", {"pixels": pixels}
-        if model.spec.shape[0] > 1:
-            last = not model.layout.channels_last
-            yield f"--model-option channels-last={str(last).lower()}", {"channels_last": last}
-    if options.outputs == "logits":
-        yield "--outputs probabilities", {"outputs": "probabilities"}

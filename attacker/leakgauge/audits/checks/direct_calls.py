@@ -14,15 +14,15 @@ from scipy.stats import wilcoxon
 from leakgauge.audits.records import Records, balanced_sample
 from leakgauge.targets.base import Target
 from leakgauge.targets.budgeted import BudgetedTarget
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.errors import LeakgaugeError, some_of
+from leakgauge_models.common import Array, LeakgaugeError, some_of
+from leakgauge_models.common.errors import ModelFailed
 from leakgauge_models.data import Dataset
 from leakgauge_models.data.table_options import TableSchema
 from leakgauge_models.inputs import cells
 from leakgauge_models.inputs.column_types import NUMBER, ColumnType
-from leakgauge_models.inputs.spec import Model
 from leakgauge_models.runtimes.adapter import ModelAdapter
-from leakgauge_models.runtimes.base import ModelFailed, Remark
+from leakgauge_models.runtimes.base import Remark
+from leakgauge_models.tasks.model import Model
 
 _OF_EACH, _LEVEL = 500, 0.01
 # In probability. Between processes, threads and batches may round a half-precision model apart.

@@ -4,14 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-import numpy as np
-
 from leakgauge.audits.checks.accuracy import Accuracy
 from leakgauge.audits.records import Records
-from leakgauge_models.common.errors import some_of
+from leakgauge_models.common import some_of
+from leakgauge_models.common.names import plain
 from leakgauge_models.data.columns import MISSING_MARKS
-from leakgauge_models.data.table_options import TableSchema, plain
-from leakgauge_models.inputs import cells
+from leakgauge_models.data.table_options import TableSchema
 from leakgauge_models.runtimes.base import MANY_UNKNOWN, Remark
 
 _PLACEHOLDER = re.compile(r"[\W_]{1,3}|missing|unknown|unk|nil|n\.a\.?|not (known|available)")
@@ -45,11 +43,9 @@ def _on_answers(accuracy: Accuracy) -> Iterator[Remark]:
 
 
 def _on_text(records: Records, schema: TableSchema) -> Iterator[Remark]:
-    data = records.candidates
-    for number in np.flatnonzero(cells.text_columns(data.x)) if data.columns else ():
-        name = (data.columns or ())[number]
+    for name, column in records.candidates.text_columns.items():
         known = schema.categories.get(name, frozenset())
-        unknown = Counter(t for t in data.x[records.member, number] if t and t not in known)
+        unknown = Counter(t for t in column[records.member] if t and t not in known)
         if marks := sorted(filter(_is_placeholder, unknown)):
             yield Remark(
                 f"In the column {name!r}, {some_of(marks)} was sent as text"

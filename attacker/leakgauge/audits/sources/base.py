@@ -9,7 +9,7 @@ from leakgauge.audits.checks.direct_calls import DirectAnswers
 from leakgauge.audits.records import Records
 from leakgauge.references.trainer_choice import Maker
 from leakgauge.targets.base import Description, Target
-from leakgauge_models.common.errors import LeakgaugeError, some_of
+from leakgauge_models.common import LeakgaugeError, some_of
 from leakgauge_models.data.table_options import TableSchema
 
 # Opens the target for the client of this name.

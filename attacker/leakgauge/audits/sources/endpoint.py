@@ -13,10 +13,10 @@ from leakgauge.references.trainer_choice import Maker
 from leakgauge.targets.base import Description, Target
 from leakgauge.targets.remote.inference import InferenceTarget
 from leakgauge.targets.remote.transports import open_target
-from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.data.table_options import TableSchema
+from leakgauge_models.inputs import ModelSpec
 from leakgauge_models.inputs.column_types import DATE, DATETIME
-from leakgauge_models.inputs.spec import ModelSpec
 
 
 class Endpoint:

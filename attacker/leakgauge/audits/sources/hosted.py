@@ -17,13 +17,12 @@ from leakgauge.references.trainer_choice import Maker
 from leakgauge.targets.base import Description, Target
 from leakgauge.targets.local import ModelTarget
 from leakgauge.targets.remote.service import RemoteTarget
-from leakgauge_models.common.errors import LeakgaugeError, some_of
+from leakgauge_models.common import LeakgaugeError, some_of
 from leakgauge_models.common.settings import read_document
 from leakgauge_models.common.storage import write_json
 from leakgauge_models.data.loading import beside
 from leakgauge_models.data.table_options import TableOptions, TableSchema
 from leakgauge_models.inputs import cells
-from leakgauge_models.inputs.spec import Model
 from leakgauge_models.runtimes import caller_process
 from leakgauge_models.runtimes.adapter import ModelAdapter
 from leakgauge_models.runtimes.base import Runtime
@@ -31,6 +30,7 @@ from leakgauge_models.runtimes.estimators.runtime import EstimatorRuntime
 from leakgauge_models.runtimes.formats import open_runtime, runtime_of
 from leakgauge_models.runtimes.functions import CallableRuntime
 from leakgauge_models.runtimes.options import ModelOptions
+from leakgauge_models.tasks.model import Model
 from leakgauge_models.training.recipe import Recipe
 from leakgauge_models.training.target_manifest import RECIPE_FILE, model_file
 from leakgauge_models.training.trainers import Trainer

@@ -9,7 +9,7 @@ from leakgauge.evaluation import metrics
 from leakgauge.evaluation.protocols import coverage, min_size_in_hindsight
 from leakgauge.rankings import RANDOM
 from leakgauge.studies.cell_results import CellResult
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array
 
 UNDEFINED, NO_THRESHOLD, NOT_REACHED = "undefined", "no threshold", "not reached"
 _COVERAGE_SIZES, _GROWTH = 100, 1.02

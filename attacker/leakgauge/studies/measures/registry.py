@@ -11,7 +11,7 @@ from leakgauge.studies.file import NONE, Experiment
 from leakgauge.studies.measures import alarms as alarms
 from leakgauge.studies.measures import costs as costs
 from leakgauge.studies.measures import leakage as leakage
-from leakgauge_models.common.errors import LeakgaugeError, choose
+from leakgauge_models.common import LeakgaugeError, choose
 
 
 class Uses(Enum):

@@ -14,11 +14,10 @@ from leakgauge.targets.base import (
     TargetFailed,
     Traffic,
 )
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.seeds import rng_for
+from leakgauge_models.common import Array, rng_for
+from leakgauge_models.common.errors import ModelFailed
 from leakgauge_models.data import Dataset
 from leakgauge_models.runtimes.adapter import ModelAdapter
-from leakgauge_models.runtimes.base import ModelFailed
 from leakgauge_models.runtimes.options import ModelOptions
 from leakgauge_models.runtimes.upstream import UpstreamRuntime
 from leakgauge_models.tasks.disclosure import Disclosure

@@ -26,17 +26,14 @@ from leakgauge.targets.base import (
     TargetFailed,
     Traffic,
 )
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.console import say
-from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common import Array, LeakgaugeError, say
 from leakgauge_models.data import Dataset
-from leakgauge_models.inputs.spec import ModelSpec
+from leakgauge_models.inputs import InputKind, ModelSpec
 from leakgauge_models.tasks.disclosure import Disclosure
 from leakgauge_proto import calls
 from leakgauge_proto import prediction_pb2 as wire
 from leakgauge_proto.channels import bearer, open_channel
 from leakgauge_proto.prediction_pb2_grpc import PredictionServiceStub
-from leakgauge_proto.tables import encode_table
 from leakgauge_proto.tensors import decode, encode
 
 _DEADLINE_SECONDS, _DESCRIBE_SECONDS, _LONG_WAIT_SECONDS = 300, 20, 15
@@ -78,7 +75,7 @@ class RemoteTarget:
             raise LeakgaugeError(f"The target {address!r} is not {calls.ADDRESS_RULE}.") from None
         except OSError as error:
             raise LeakgaugeError(f"Cannot read {ca_certificate}: {error.strerror}.") from None
-        self._columns: tuple[str, ...] = ()
+        self._kind: InputKind
         self._same_model: list[tuple[str, str]] = []
         self._wait, self._give_up_at = wait, math.inf
         self._stub = PredictionServiceStub(self._channel)
@@ -97,19 +94,19 @@ class RemoteTarget:
             said = self._stub.Describe(wire.DescribeRequest(), _DESCRIBE_SECONDS, self._headers)
         except grpc.RpcError as error:
             raise self._failure(error) from None
-        self._client, self._columns, limits = said.client, tuple(said.input_columns), said.limits
+        self._client, limits = said.client, said.limits
         self._same_model = [(calls.MODEL_HEADER, said.answers_fingerprint)]
         self._give_up_at = math.inf
         rate = Rate(queries=limits.rate_queries, seconds=limits.rate_seconds)
         policy = {field.name: value for field, value in said.disclosure.ListFields()}
-        return Description(
+        described = Description(
             name=self._address,
             spec=ModelSpec(
                 shape=tuple(said.input_shape),
                 classes=tuple(said.classes),
                 low=tuple(said.input_low),
                 high=tuple(said.input_high),
-                columns=self._columns or None,
+                columns=tuple(said.input_columns) or None,
                 dtypes=tuple(said.input_types) or None,
             ),
             fingerprint=said.model_fingerprint,
@@ -121,15 +118,14 @@ class RemoteTarget:
             rate=rate if rate.queries else None,
             quota_remaining=limits.quota_remaining if limits.HasField("quota_remaining") else None,
         )
+        self._kind = described.spec.kind
+        return described
 
     def request(
         self, endpoint: str, inputs: Array, labels: Array | None, traffic: Traffic
     ) -> Pending:
         asked: Any = _CALLS[endpoint][0]()
-        if self._columns:
-            asked.table.CopyFrom(encode_table(inputs, self._columns))
-        else:
-            encode(inputs, into=asked.inputs)
+        self._kind.encode(inputs, asked)
         if labels is not None:
             encode(labels, into=asked.labels)
             asked.of_confidence = True

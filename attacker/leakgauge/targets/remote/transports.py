@@ -7,7 +7,7 @@ from typing import Any
 from leakgauge.targets.base import Target
 from leakgauge.targets.remote.inference import InferenceTarget
 from leakgauge.targets.remote.service import RemoteTarget
-from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common import LeakgaugeError
 
 
 def open_target(

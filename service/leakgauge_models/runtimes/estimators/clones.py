@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array
 from leakgauge_models.runtimes.estimators.fitted_columns import first_steps, is_lightgbm
 
 _SEEDS = {"random_state", "seed", "random_seed"}

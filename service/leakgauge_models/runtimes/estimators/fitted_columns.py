@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array
 from leakgauge_models.data.table_options import TableSchema
 from leakgauge_models.inputs.column_types import EXACT_INTEGERS, NUMBER, ColumnType
 

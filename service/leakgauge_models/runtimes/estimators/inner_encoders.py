@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array
 
 
 def count_unknown(estimator: Any, x: Any, checked: Iterable[Array] = ()) -> list[tuple[str, int]]:

@@ -7,22 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.errors import LeakgaugeError, describe
+from leakgauge_models.common import Array, LeakgaugeError
+from leakgauge_models.common.errors import InputsRefused, describe
 from leakgauge_models.common.labels import label_text
 from leakgauge_models.data.table_options import TableSchema
 from leakgauge_models.inputs import cells
-from leakgauge_models.runtimes.base import (
-    MANY_UNKNOWN,
-    Columns,
-    InputsRefused,
-    Port,
-    Remark,
-    Runtime,
-)
+from leakgauge_models.inputs.cells import Columns
+from leakgauge_models.inputs.layout import Port
+from leakgauge_models.runtimes.base import MANY_UNKNOWN, Remark, Runtime
 from leakgauge_models.runtimes.estimators.fitted_columns import FittedColumns
 from leakgauge_models.runtimes.estimators.inner_encoders import count_unknown
-from leakgauge_models.runtimes.options import OutputKind
+from leakgauge_models.tasks.class_outputs import OutputKind
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -60,7 +55,7 @@ class EstimatorRuntime(Runtime):
         try:
             return self._call(self.own_inputs(inputs, columns))
         except (ValueError, TypeError, AttributeError, OverflowError) as error:
-            may_be_types = cells.are_cells(inputs) and type(error).__name__ != "NotFittedError"
+            may_be_types = bool(columns) and type(error).__name__ != "NotFittedError"
             said = f"The model failed: {describe(error)} {_TYPES_HINT * may_be_types}"
             raise InputsRefused(said.strip(), "the model cannot take these inputs") from None
 
@@ -96,9 +91,8 @@ class EstimatorRuntime(Runtime):
 
     def own_inputs(self, inputs: Array, columns: Columns) -> Any:
         """A DataFrame or a matrix, as it was fitted on."""
-        if not cells.are_cells(inputs):
-            return inputs.reshape(len(inputs), -1)
-        frame = cells.to_frame(inputs, columns or [*map(str, range(inputs.shape[1]))])
+        if isinstance(frame := cells.as_argument(inputs, columns), np.ndarray):
+            return frame.reshape(len(inputs), -1)
         return self._fitted.as_met(frame) if self.columns else frame.to_numpy()
 
     def _call(self, given: Any) -> Array:

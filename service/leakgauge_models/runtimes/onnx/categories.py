@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from leakgauge_models.runtimes.base import optional_module
+from leakgauge_models.common.errors import optional_module
 
 # Where fills in missing cells, and takes the others from its last input.
 _UNCHANGED = {"Identity": 0, "Reshape": 0, "Flatten": 0, "Squeeze": 0, "Where": -1}

@@ -5,10 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array
+from leakgauge_models.common.errors import optional_module
 from leakgauge_models.common.labels import label_text
 from leakgauge_models.data.table_options import TableSchema
-from leakgauge_models.runtimes.base import Columns, Port, Runtime, optional_module
+from leakgauge_models.inputs.cells import Columns
+from leakgauge_models.inputs.layout import Port
+from leakgauge_models.runtimes.base import Runtime
 from leakgauge_models.runtimes.onnx.categories import categories_of
 from leakgauge_models.runtimes.options import ModelOptions
 

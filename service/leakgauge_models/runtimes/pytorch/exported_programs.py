@@ -16,9 +16,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.errors import LeakgaugeError, some_of
-from leakgauge_models.runtimes.base import Port
+from leakgauge_models.common import Array, LeakgaugeError, some_of
+from leakgauge_models.inputs.layout import Port
 from leakgauge_models.runtimes.options import ModelOptions
 from leakgauge_models.runtimes.pytorch.runtime import TorchRuntime
 

@@ -6,12 +6,13 @@ from itertools import chain
 import torch
 from torch import Tensor, nn
 
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.errors import some_of
-from leakgauge_models.common.storage import digest
+from leakgauge_models.common import Array, digest, some_of
+from leakgauge_models.common.errors import ModelFailed
+from leakgauge_models.inputs.cells import Columns, as_matrix
+from leakgauge_models.inputs.layout import Port
 from leakgauge_models.networks.network import differentiate
-from leakgauge_models.runtimes.base import Columns, ModelFailed, Port, Remark, Runtime, as_matrix
-from leakgauge_models.runtimes.options import OutputKind
+from leakgauge_models.runtimes.base import Remark, Runtime
+from leakgauge_models.tasks.class_outputs import OutputKind
 
 _MIN_PROBABILITY = 1e-37
 

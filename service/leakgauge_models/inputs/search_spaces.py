@@ -1,16 +1,21 @@
 """Between a model's inputs and the unit cube in which searches move."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
-from leakgauge_models.common.arrays import Array
+from leakgauge_models.common import Array
 from leakgauge_models.inputs import cells
-from leakgauge_models.inputs.spec import ModelSpec
+
+if TYPE_CHECKING:
+    from leakgauge_models.inputs.spec import ModelSpec
 
 
-class ImageSpace:
-    """Pixels are in the unit cube already."""
+class UnitSpace:
+    """For inputs that are in the unit cube already, as pixels are."""
 
     def __init__(self, record: Array) -> None:
+        self.grid = record.shape  # channels, height and width, for searches by frequency
         self.origin = record.reshape(-1)
 
     def to_unit(self, row: Array) -> Array:
@@ -23,17 +28,18 @@ class ImageSpace:
         return gradients
 
 
-class TableSpace:
+class RangeSpace(UnitSpace):
     """Each feature is scaled by its range. Text, a missing cell and a constant never move."""
 
-    def __init__(self, record: Array, spec: ModelSpec) -> None:
-        self._record, self._values = record, _values(record)
+    def __init__(self, record: Array, spec: "ModelSpec") -> None:
+        self._record, self._values = record.reshape(-1), _values(record)
         # A record outside the stated range stretches it, so that it is still its own origin.
         low, high = np.minimum(spec.low, self._values), np.maximum(spec.high, self._values)
         self._free = high > low
         self._low, self._high = low[self._free], high[self._free]
         self._span = self._high - self._low
         self.origin = self.to_unit(record)
+        self.grid = len(self.origin), 1, 1
 
     def to_unit(self, row: Array) -> Array:
         unit = (_values(row)[self._free] - self._low) / self._span
@@ -52,11 +58,4 @@ class TableSpace:
 
 
 def _values(row: Array) -> Array:
-    return cells.numbers(row[None])[0] if cells.are_cells(row) else row
-
-
-Space = ImageSpace | TableSpace
-
-
-def space_of(record: Array, spec: ModelSpec) -> Space:
-    return ImageSpace(record) if spec.is_image else TableSpace(record, spec)
+    return cells.numbers(row[None])[0] if cells.are_cells(row) else row.reshape(-1)

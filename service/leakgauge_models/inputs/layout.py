@@ -1,21 +1,47 @@
 """Between inputs as they travel and a model's own shape and scale."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+from pydantic import Field
 
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.errors import LeakgaugeError
-from leakgauge_models.runtimes.base import Port
-from leakgauge_models.runtimes.options import Pixels
+from leakgauge_models.common import Array, LeakgaugeError, Settings
+from leakgauge_models.common.settings import CommaSeparated
+from leakgauge_models.inputs.cells import are_cells
 
-_CHANNEL_COUNTS = (1, 3, 4)
+CHANNEL_COUNTS = (1, 3, 4)
 _ROUNDING = 1e-4
 
 
-def travelling_shape(native: tuple[int, ...], channels_last: bool | None) -> tuple[int, ...] | None:
-    """For a model with no data beside it. None where its own shape does not tell."""
+class Port(NamedTuple):
+    """One of a model's inputs or outputs. The shape counts rows first; -1 is any size."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+
+    @property
+    def is_single(self) -> bool:
+        """Whether it has one value a row."""
+        return self.shape[1:] in ((), (1,))
+
+
+class Pixels(Settings):
+    """An image reaches the model as (x · pixels − mean) / deviation."""
+
+    pixels: int | None = Field(default=None, ge=1)
+    mean: Annotated[tuple[float, ...], CommaSeparated, Field(min_length=1)] = (0.0,)
+    deviation: Annotated[
+        tuple[Annotated[float, Field(gt=0)], ...], CommaSeparated, Field(min_length=1)
+    ] = (1.0,)
+    channels_last: bool | None = None
+
+
+def wire_shape(native: tuple[int, ...], channels_last: bool | None) -> tuple[int, ...] | None:
+    """One input's shape on the wire, from the model's own. None where that does not tell."""
     if not native or min(native) < 1:
         return None
     if len(native) == 2:
@@ -27,7 +53,7 @@ def travelling_shape(native: tuple[int, ...], channels_last: bool | None) -> tup
 
 
 def _looks_channels_last(native: tuple[int, ...]) -> bool:
-    return len(native) == 3 and native[2] in _CHANNEL_COUNTS and native[0] not in _CHANNEL_COUNTS
+    return len(native) == 3 and native[2] in CHANNEL_COUNTS and native[0] not in CHANNEL_COUNTS
 
 
 @dataclass(frozen=True)
@@ -59,7 +85,17 @@ class Layout:
         mean, deviation = (np.reshape(v, (-1, 1, 1)) for v in (options.mean, options.deviation))
         return cls(shape, native, last, pixels / deviation, -mean / deviation)
 
+    def alternatives(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Other pixel options that the model may need, each as a flag and as a setting."""
+        if len(self.shape) == 3:
+            pixels, last = 255 if self.scale is None else 1, not self.channels_last
+            yield f"--model-option pixels={pixels}", {"pixels": pixels}
+            if self.shape[0] > 1:
+                yield f"--model-option channels-last={str(last).lower()}", {"channels_last": last}
+
     def to_native(self, inputs: Array) -> Array:
+        if are_cells(inputs):
+            return inputs
         if self.scale is not None:
             inputs = (inputs * self.scale + self.offset).astype(np.float32)
         ordered = inputs.transpose(0, 2, 3, 1) if self.channels_last else inputs

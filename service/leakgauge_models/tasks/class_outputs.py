@@ -1,15 +1,15 @@
 """A model's raw outputs, checked and turned into logits."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 
-from leakgauge_models.common.arrays import Array
-from leakgauge_models.common.errors import UnknownLabels, some_of
+from leakgauge_models.common import Array, some_of
+from leakgauge_models.common.errors import ModelFailed, UnknownLabels
 from leakgauge_models.common.labels import all_whole, in_order, label_text
-from leakgauge_models.runtimes.base import ModelFailed
-from leakgauge_models.runtimes.options import OutputKind
 
+OutputKind = Literal["probabilities", "logits", "labels"]
 # Stands in for a probability of 0. It is 0 again as a float32.
 MIN_PROBABILITY = 1e-46
 _SUM_TOLERANCE, _VALUES_TO_DOUBT, _ROWS_TO_DOUBT = 0.03, 64, 10

@@ -1,0 +1,164 @@
+"""The interface of an input kind. Its defaults suit any array of plain numbers."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from leakgauge_models.common import Array, LeakgaugeError, some_of
+from leakgauge_models.inputs.cells import are_cells
+from leakgauge_models.inputs.layout import Layout, Port
+from leakgauge_models.inputs.search_spaces import RangeSpace, UnitSpace
+from leakgauge_models.inputs.table_encoder import TableEncoder
+from leakgauge_proto import prediction_pb2 as wire
+from leakgauge_proto.tensors import decode, encode
+
+if TYPE_CHECKING:
+    from leakgauge_models.data import Dataset
+    from leakgauge_models.inputs.spec import ModelSpec
+
+MAX_VIEWS = 18
+LARGEST = float(np.finfo(np.float32).max)  # most models compute in float32
+TOO_LARGE = f"inputs hold infinity, or a number beyond ±{LARGEST:.1e}"
+
+
+class InvalidInputs(ValueError):
+    """A batch that a service refuses. The message is sent back, so it repeats no input."""
+
+
+class InputKind:
+    """How one kind of record is read, validated, sent, fingerprinted, embedded and perturbed.
+
+    An instance serves one model's spec. `inputs` are always [rows, *spec.shape].
+    """
+
+    name = "a table"  # as in "these records are …"
+    dtype: Any = np.float32
+    bounds: tuple[tuple[float, ...], ...] = ((), ())  # low and high, where no data is needed
+    default_arch = "mlp"
+    views = 1  # how many variants of a record `view` has
+
+    def __init__(self, spec: "ModelSpec") -> None:
+        self.spec = spec
+
+    @classmethod
+    def claims(cls, shape: tuple[int, ...], columns: tuple[str, ...] | None) -> bool:
+        """Whether a record of this shape, with these column names, is of this kind."""
+        return len(shape) == 1
+
+    def require(self, needed: type["InputKind"], refusal: str) -> None:
+        """Declares a need for one kind. "{}" in the `refusal` stands for this kind's name."""
+        if not isinstance(self, needed):
+            raise LeakgaugeError(refusal.format(self.name))
+
+    @classmethod
+    def from_array(cls, x: Array, channels_first: bool | None) -> Array:
+        """Checks a user's array, and gives it as a Dataset holds it."""
+        with np.errstate(over="ignore"):
+            x = x.astype(np.float32, copy=False)
+        if not (finite := np.isfinite(x).reshape(len(x), -1).all(axis=1)).all():
+            raise LeakgaugeError(f"x has NaN or infinity in row {finite.argmin()} (from 0).")
+        return x
+
+    def to_arrays(self, data: "Dataset") -> dict[str, Any]:
+        """What an .npz file holds of the records' inputs."""
+        return {"x": data.x, "channels_first": True}
+
+    def value_range(self, x: Array) -> tuple[tuple[float, ...], ...]:
+        """The lowest and the highest value of each feature."""
+        flat = x.reshape(len(x), -1)
+        return tuple(tuple(np.nan_to_num(end.reduce(flat)).tolist()) for end in (np.fmin, np.fmax))
+
+    def conform(self, data: "Dataset", model: "ModelSpec", owner: str) -> "Dataset":
+        """The records in the form that `model` takes. A refusal calls that model `owner`."""
+        if data.x.shape[1:] != model.shape:
+            given = f": {some_of(data.columns, 12)}" if data.columns else ""
+            raise LeakgaugeError(
+                f"{owner} takes inputs of shape {model.shape}, not {data.x.shape[1:]}{given}."
+            )
+        if model.columns:
+            return replace(data, x=data.x.astype(object), columns=model.columns)
+        return data
+
+    def made_up(self, unit: Array, text: Collection[str]) -> Array:
+        """Inputs to try a model on, from random numbers in [0, 1). `text` names its text."""
+        # Wide, so that a lone logit shows itself by leaving [0, 1].
+        wide: Array = (unit.T - 0.5) * np.geomspace(1, 100, len(unit), dtype=np.float32)
+        return wide.T
+
+    def validated(self, inputs: Array) -> Array:
+        """A caller's inputs as the model gets them. Raises InvalidInputs."""
+        low, high = float(inputs.min()), float(inputs.max())
+        if not (math.isfinite(low) and math.isfinite(high)):
+            raise InvalidInputs("inputs hold NaN or infinity")
+        if max(-low, high) > LARGEST:
+            raise InvalidInputs(TOO_LARGE)
+        return inputs
+
+    def encode(self, inputs: Array, request: Any) -> None:
+        """Puts the inputs in a request of PredictionService."""
+        encode(inputs, into=request.inputs)
+
+    def decode(self, request: Any) -> Array:
+        """Takes the inputs from a request of PredictionService."""
+        if request.HasField("table"):
+            raise InvalidInputs("this model takes a tensor, not a table")
+        return decode(request.inputs, wire.DTYPE_FLOAT32, "inputs")
+
+    def row_bytes(self, inputs: Array) -> Array:
+        """A bound on each row's size on the wire, [rows]."""
+        return np.full(len(inputs), 4 * math.prod(self.spec.shape))
+
+    def ports(self, layout: Layout) -> list[Port]:
+        """The input tensors that the Open Inference Protocol's front publishes."""
+        return [Port("input", np.dtype(np.float32), (-1, *layout.native))]
+
+    def from_tensors(self, tensors: Mapping[str, Array], layout: Layout) -> Array:
+        """Takes the inputs from that protocol's tensors."""
+        if are_cells(array := only_tensor(tensors, layout)):
+            raise InvalidInputs("the input must hold numbers")
+        return layout.from_native(array.astype(np.promote_types(array.dtype, np.float32)))
+
+    def fingerprints(self, inputs: Array) -> Array:
+        """Contiguous rows of numbers, whose bytes are equal for equal records."""
+        return np.ascontiguousarray(inputs)
+
+    def coarsened(self, fingerprints: Array) -> Array:
+        """Fingerprints that are still equal after a record was rounded on its way."""
+        # Adding 0 turns -0.0 into 0.0.
+        return fingerprints.clip(-LARGEST, LARGEST).astype(np.float32) + np.float32(0)
+
+    def embed(self, fingerprints: Array, centre: Array) -> Array:
+        """Points [rows, features] about `centre`, which are near for records that are alike."""
+        points: Array = fingerprints.reshape(len(fingerprints), -1) - centre
+        return points
+
+    def features(self, data: "Dataset") -> dict[str, Array]:
+        """Named groups of numbers [N, any], in which two sets of records may differ."""
+        flat = data.x.reshape(len(data), -1)
+        return {f"feature {n}": column[:, None] for n, column in enumerate(flat.T)}
+
+    def encoder(self, x: Array) -> TableEncoder | None:
+        """What turns these records into numbers for a built-in network, if anything must."""
+        return None
+
+    def search_space(self, record: Array) -> UnitSpace:
+        """The space in which a search perturbs one record."""
+        return RangeSpace(record, self.spec)
+
+    def view(self, inputs: Array, number: int) -> Array:
+        """A variant of each record that keeps its label. View 0 is the record."""
+        return inputs
+
+
+def only_tensor(tensors: Mapping[str, Array], layout: Layout, alternative: str = "") -> Array:
+    """A request's one tensor, which must have the model's own shape."""
+    if len(tensors) != 1:
+        raise InvalidInputs(f"send one input{alternative}")
+    (array,) = tensors.values()
+    if array.shape[1:] != layout.native:
+        wanted = ", ".join(map(str, ("rows", *layout.native)))
+        raise InvalidInputs(f"the input must have shape [{wanted}]")
+    return array

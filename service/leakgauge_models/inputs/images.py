@@ -1,0 +1,105 @@
+"""Images: [channels, height, width], with pixels from 0 to 1."""
+
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from leakgauge_models.common import Array, LeakgaugeError
+from leakgauge_models.inputs.base import InputKind, InvalidInputs
+from leakgauge_models.inputs.layout import CHANNEL_COUNTS
+from leakgauge_models.inputs.search_spaces import UnitSpace
+
+if TYPE_CHECKING:
+    from leakgauge_models.data import Dataset
+
+_SHIFTS = [(0, 0), (0, 1), (1, 0), (0, -1), (-1, 0), (1, 1), (-1, -1), (1, -1), (-1, 1)]
+_GRID = 8
+
+
+class Images(InputKind):
+    name, bounds, default_arch, views = "images", ((0.0,), (1.0,)), "cnn", 2 * len(_SHIFTS)
+
+    @classmethod
+    def claims(cls, shape: tuple[int, ...], columns: tuple[str, ...] | None) -> bool:
+        return len(shape) in (2, 3)  # a user's grey images may have no axis of channels
+
+    @classmethod
+    def from_array(cls, x: Array, channels_first: bool | None) -> Array:
+        x = super().from_array(x, channels_first) if x.dtype.kind in "bf" else x
+        return _pixels(_channels_first(x, channels_first))
+
+    def value_range(self, x: Array) -> tuple[tuple[float, ...], ...]:
+        return self.bounds
+
+    def made_up(self, unit: Array, text: Collection[str]) -> Array:
+        return unit
+
+    def validated(self, inputs: Array) -> Array:
+        low, high = self.spec.low[0], self.spec.high[0]
+        if not (low <= inputs.min() and inputs.max() <= high):
+            super().validated(inputs)
+            raise InvalidInputs(f"pixels must lie in [{low:g}, {high:g}]")
+        return inputs
+
+    def coarsened(self, fingerprints: Array) -> Array:
+        """Rounds to 8 bits a pixel, however the image was scaled to floats."""
+        return np.asarray(fingerprints * 255 + 0.5, np.uint8)
+
+    def features(self, data: "Dataset") -> dict[str, Array]:
+        described = [_statistics(batch) for batch in data.batches(256)]
+        return {name: np.concatenate([each[name] for each in described]) for name in described[0]}
+
+    def search_space(self, record: Array) -> UnitSpace:
+        return UnitSpace(record)
+
+    def view(self, inputs: Array, number: int) -> Array:
+        """Mirrors the image in odd views, and shifts each further pair of views by a pixel."""
+        if number == 0:
+            return inputs
+        down, across = _SHIFTS[number // 2]
+        height, width = inputs.shape[2:]
+        rows = (np.arange(height) - down).clip(0, height - 1)
+        columns = (np.arange(width) - across).clip(0, width - 1)
+        return inputs.take(rows, axis=2).take(columns[::-1] if number % 2 else columns, axis=3)
+
+
+def _channels_first(x: Array, first: bool | None) -> Array:
+    if x.ndim == 3:
+        return x[:, None]
+    if first is None:
+        first, last = x.shape[1] in CHANNEL_COUNTS, x.shape[3] in CHANNEL_COUNTS
+        if first == last:
+            raise LeakgaugeError(
+                f"x has shape {x.shape}, which does not show the axis of its channels. "
+                "Add channels_first=True or False to the file."
+            )
+    return x if first else x.transpose(0, 3, 1, 2)
+
+
+def _pixels(x: Array) -> Array:
+    top = 1 if x.dtype == np.float32 else 255
+    if x.min() < 0 or x.max() > top:
+        raise LeakgaugeError(
+            f"x's pixels run from {x.min():g} to {x.max():g}. Save them unnormalised: "
+            "as uint8 from 0 to 255, or as floats from 0 to 1."
+        )
+    return x if x.dtype == np.float32 else x.astype(np.uint8, copy=False)
+
+
+def _statistics(images: Array) -> dict[str, Array]:
+    """Measures in which blur, compression and rescaling show, as they do in no one pixel."""
+    down, across = (max(1, side // _GRID) for side in images.shape[2:])
+    steps = [
+        np.abs(np.diff(images, order, axis)).mean(axis=(2, 3))
+        for order in (1, 2, 3)
+        for axis in (2, 3)
+        if images.shape[axis] > order
+    ]
+    ratios = [finer / (coarser + 1e-9) for coarser, finer in zip(steps, steps[2:], strict=False)]
+    tones = [reduce(images, axis=(2, 3)) for reduce in (np.mean, np.std, np.min, np.max)]
+    return {
+        "the images' sharpness": np.concatenate([np.zeros((len(images), 1)), *steps, *ratios], 1),
+        "the images' brightness and contrast": np.concatenate(tones, axis=1),
+        "the images' content": images[:, :, ::down, ::across].reshape(len(images), -1),
+    }

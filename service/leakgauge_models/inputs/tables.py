@@ -1,0 +1,169 @@
+"""Rows of a table with named columns, whose cells may be text or missing."""
+
+import json
+import re
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from leakgauge_models.common import Array, LeakgaugeError, some_of
+from leakgauge_models.common.labels import label_text
+from leakgauge_models.common.names import places_among
+from leakgauge_models.inputs import cells, dates
+from leakgauge_models.inputs.base import LARGEST, TOO_LARGE, InputKind, InvalidInputs, only_tensor
+from leakgauge_models.inputs.column_types import EXACT_INTEGERS, NUMBER, TEXT, ColumnType
+from leakgauge_models.inputs.layout import Layout, Port
+from leakgauge_models.inputs.numerals import read_number
+from leakgauge_models.inputs.table_encoder import TableEncoder
+from leakgauge_proto.tables import decode_table, encode_table
+
+if TYPE_CHECKING:
+    from leakgauge_models.data import Dataset
+    from leakgauge_models.inputs.spec import ModelSpec
+
+_ISO_START = re.compile(r"\d{4}-\d\d-\d\d.{0,30}$")
+
+
+class Tables(InputKind):
+    dtype = object
+
+    @classmethod
+    def claims(cls, shape: tuple[int, ...], columns: tuple[str, ...] | None) -> bool:
+        return bool(columns)
+
+    @property
+    def _names(self) -> tuple[str, ...]:
+        return self.spec.columns or ()
+
+    @cached_property
+    def _types(self) -> list[ColumnType | None]:
+        return [*map(self.spec.column_types.get, self._names)]
+
+    def to_arrays(self, data: "Dataset") -> dict[str, Any]:
+        # Text is kept as JSON, since numpy would pickle it or pad every cell alike.
+        text = {name: column.tolist() for name, column in data.text_columns.items()}
+        documents: dict[str, Any] = {"leakgauge_table": [[n, text.get(n)] for n in self._names]}
+        if data.types:
+            documents["leakgauge_types"] = [t.model_dump(exclude_defaults=True) for t in data.types]
+        stored = {n: np.frombuffer(json.dumps(d).encode(), np.uint8) for n, d in documents.items()}
+        return {"x": cells.numbers(data.x), **stored}
+
+    def value_range(self, x: Array) -> tuple[tuple[float, ...], ...]:
+        return super().value_range(cells.numbers(x))
+
+    def conform(self, data: "Dataset", model: "ModelSpec", owner: str) -> "Dataset":
+        """Puts the columns in the model's order, or makes plain numbers where it names none."""
+        if model.columns:
+            places = places_among(self._names, model.columns)
+            if lacking := [name for name, at in zip(model.columns, places, strict=True) if at < 0]:
+                raise LeakgaugeError(f"{owner} takes the columns {some_of(lacking)}, too.")
+            x = data.x if places == [*range(len(self._names))] else data.x[:, places]
+            _require_text(x, model, owner)
+            types = data.types and tuple(data.types[at] for at in places)
+            return replace(data, x=x, columns=model.columns, types=types)
+        values = cells.numbers(super().conform(data, model, owner).x).astype(np.float32)
+        if (unfit := ~np.isfinite(values)).any():
+            row, column = np.argwhere(unfit)[0]
+            raise LeakgaugeError(
+                f"{owner} takes numbers only, and the column {self._names[column]!r} is text or "
+                f"missing in the record {some_of([data.ids[row]])}."
+            )
+        return replace(data, x=values, columns=None, types=None)
+
+    def made_up(self, unit: Array, text: Collection[str]) -> Array:
+        columns = zip(self._names, super().made_up(unit, text).T, strict=True)
+        return cells.from_columns([[""] * len(unit) if n in text else c for n, c in columns])
+
+    def validated(self, inputs: Array) -> Array:
+        """Also gives each cell its column's type, so that equal rows are equal for the monitor."""
+        if (np.abs(cells.numbers(inputs)) > LARGEST).any():
+            raise InvalidInputs(TOO_LARGE)
+        typed, is_text = inputs.copy(), cells.text_columns(inputs)
+        for place, known in enumerate(self._types):
+            if known is not None and known.kind != (TEXT if is_text[place] else NUMBER):
+                typed[:, place] = _converted(inputs[:, place], known, is_text[place])
+        return typed
+
+    def encode(self, inputs: Array, request: Any) -> None:
+        request.table.CopyFrom(encode_table(inputs, self._names))
+
+    def decode(self, request: Any) -> Array:
+        if request.HasField("table"):
+            return decode_table(request.table, self._names)
+        return super().decode(request).astype(object)
+
+    def row_bytes(self, inputs: Array) -> Array:
+        sizes = np.full(len(inputs), 8 * inputs.shape[1])
+        for column in inputs[:, cells.text_columns(inputs)].T:
+            sizes += [len((text or "").encode()) for text in column]
+        return sizes
+
+    def ports(self, layout: Layout) -> list[Port]:
+        dtypes = (np.dtype("O" if each and each.kind != NUMBER else "f8") for each in self._types)
+        return [Port(name, dtype, (-1, 1)) for name, dtype in zip(self._names, dtypes, strict=True)]
+
+    def from_tensors(self, tensors: Mapping[str, Array], layout: Layout) -> Array:
+        if set(tensors) == set(self._names):
+            arrays = [tensors[name] for name in self._names]
+            if any(array.size != len(array) or len(array) != len(arrays[0]) for array in arrays):
+                raise InvalidInputs("each column must have shape [rows] or [rows, 1]")
+            columns = [array.ravel() for array in arrays]
+        else:
+            columns = [*only_tensor(tensors, layout, ", or one for each of the model's columns").T]
+        # The protocol has no null, so empty text stands for one.
+        return cells.from_columns(
+            [[text or None for text in each] if cells.are_cells(each) else each for each in columns]
+        )
+
+    def fingerprints(self, inputs: Array) -> Array:
+        """Keeps the numbers, and hashes each text into [0, 1)."""
+        values = cells.numbers(inputs)
+        for column in np.flatnonzero(cells.text_columns(inputs)):
+            hashes = (xxh3_64_intdigest((text or "").encode()) for text in inputs[:, column])
+            values[:, column] = [(each >> 11) / EXACT_INTEGERS for each in hashes]
+        return np.ascontiguousarray(np.where(np.isnan(values), np.nan, values + 0.0))
+
+    def embed(self, fingerprints: Array, centre: Array) -> Array:
+        """Puts a missing cell at the centre."""
+        return np.nan_to_num(super().embed(fingerprints, centre))
+
+    def features(self, data: "Dataset") -> dict[str, Array]:
+        columns = zip(self._names, data.x.T[:, :, None], strict=True)
+        return {f"the column {name!r}": TableEncoder.fitted(each)(each) for name, each in columns}
+
+    def encoder(self, x: Array) -> TableEncoder | None:
+        return TableEncoder.fitted(x)
+
+
+def _require_text(x: Array, spec: "ModelSpec", owner: str) -> None:
+    """Refuses digits that were read as numbers where the model takes text: 007 is not 7."""
+    textual = {name for name, each in spec.column_types.items() if each.kind == TEXT}
+    for name, column, is_text in zip(spec.columns or (), x.T, cells.text_columns(x), strict=True):
+        if name in textual and not is_text and any(cell == cell for cell in column):
+            raise LeakgaugeError(
+                f"{owner} takes the column {name!r} as text, and it was read as numbers. "
+                "Name it with --text."
+            )
+
+
+def _converted(column: Array, known: ColumnType, is_text: bool) -> list[float | str | None]:
+    present = {cell for cell in column if cell is not None and cell == cell}
+    if not present:
+        return [np.nan if known.kind == NUMBER else None] * len(column)
+    if known.kind == TEXT:
+        return [label_text(cell) if cell in present else None for cell in column]
+    if known.kind == NUMBER:
+        # The type may come from a file in which digits were read as numbers, so those pass.
+        if any(read_number(cell.strip(), ".") is None for cell in present):
+            raise InvalidInputs("a column of numbers holds text")
+        return [*column]
+    with suppress(dates.BadDate):
+        if is_text and all(map(_ISO_START.match, present)):
+            spelt = dates.as_cells(present, known, ())
+            return [spelt.get(cell) for cell in column]
+    raise InvalidInputs("a column of dates must hold text such as 2024-01-31 09:30:00")

@@ -1,0 +1,32 @@
+"""The interface of a model, as the service and the client call it."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from leakgauge_models.common import Array
+from leakgauge_models.inputs import ModelSpec
+
+
+@dataclass(frozen=True)
+class Gradients:
+    logits: Array  # [rows, classes]
+    loss: Array  # [rows]
+    gradient: Array  # [rows, *shape]
+
+
+class Model(Protocol):
+    @property
+    def spec(self) -> ModelSpec: ...
+
+    @property
+    def fingerprint(self) -> str: ...
+
+    @property
+    def endpoints(self) -> tuple[str, ...]:
+        """Which of score, label and gradient it can answer."""
+
+    def logits(self, inputs: Array) -> Array:
+        """Runs it on [rows, *shape], and gives [rows, width]: for a classifier, its logits."""
+
+    def gradients(self, inputs: Array, labels: Array, of_confidence: bool) -> Gradients:
+        """The input gradient of the loss or, with `of_confidence`, of −φ."""
