@@ -15,7 +15,7 @@ from leakgauge_models.inputs import ModelSpec
 from leakgauge_models.runtimes.adapter import ModelAdapter
 from leakgauge_models.runtimes.formats import open_runtime, runtime_of
 from leakgauge_models.runtimes.options import ModelOptions
-from leakgauge_models.tasks.model import Gradients
+from leakgauge_models.tasks import Gradients
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent
@@ -34,7 +34,7 @@ class Linear:
     def margins(self, inputs):
         return (inputs * self.weights).reshape(len(inputs), -1).sum(axis=1) + self.bias
 
-    def logits(self, inputs):
+    def predict(self, inputs):
         self.rows_seen += len(inputs)
         return np.stack([self.margins(inputs), np.zeros(len(inputs))], axis=1)
 
@@ -42,7 +42,7 @@ class Linear:
         signs = np.where(labels == 0, 1.0, -1.0)
         gradient = np.multiply.outer(-signs, self.weights)
         loss = np.logaddexp(0, -signs * self.margins(inputs))
-        return Gradients(self.logits(inputs), loss, gradient.astype(np.float32))
+        return Gradients(self.predict(inputs), loss, gradient.astype(np.float32))
 
 
 def records(x, y=None):

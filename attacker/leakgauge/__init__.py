@@ -18,7 +18,7 @@ _HOMES = {
     "audit": "leakgauge.audits.api",
     "demo": "leakgauge.demos.api",
     "estimate": "leakgauge.runs.api",
-    "rank": "leakgauge.runs.api",
+    "rank": "leakgauge.rankings.api",
     "report": "leakgauge.reports.api",
     "study": "leakgauge.studies.api",
     "traffic": "leakgauge.demos.traffic",
@@ -45,9 +45,10 @@ if TYPE_CHECKING:
     from leakgauge.audits.api import audit
     from leakgauge.demos.api import demo
     from leakgauge.demos.traffic import traffic
+    from leakgauge.rankings.api import rank
     from leakgauge.reports.api import report
     from leakgauge.reports.page import Report
-    from leakgauge.runs.api import attack, estimate, rank
+    from leakgauge.runs.api import attack, estimate
     from leakgauge.runs.folder import Run
     from leakgauge.runs.plan import Estimate
     from leakgauge.studies.api import study

@@ -8,7 +8,7 @@ from leakgauge_proto import calls
 
 
 def open_channel(address: str, tls: bool, ca_certificate: Path | str | None) -> grpc.Channel:
-    """Raises ValueError for a malformed address."""
+    """Opens a channel. Raises ValueError for a malformed address."""
     options = [
         ("grpc.enable_http_proxy", not calls.is_loopback(address)),
         ("grpc.max_receive_message_length", 2**30),
@@ -22,7 +22,7 @@ def open_channel(address: str, tls: bool, ca_certificate: Path | str | None) -> 
 
 
 def bearer(key: str | None) -> list[tuple[str, str]]:
-    """Raises ValueError for a key that cannot travel in a header."""
+    """The header that carries a key. Raises ValueError for one that cannot travel in it."""
     if key and not calls.is_key(key.strip()):
         raise ValueError("an API key is printable ASCII characters, with no space")
     return [(calls.KEY_HEADER, f"Bearer {key.strip()}")] if key else []

@@ -65,7 +65,7 @@ def add_tensor(tensors: Any, raw: Any | None, name: str, array: npt.NDArray[Any]
 
 
 def read_tensors(tensors: Any, raw: Any) -> dict[str, npt.NDArray[Any]]:
-    """By name. Text is an array of Python strings."""
+    """Reads tensors into arrays, by name. Text is an array of Python strings."""
     if raw and (len(raw) != len(tensors) or any(each.contents.ByteSize() for each in tensors)):
         raise MalformedTensor("send raw contents for every tensor, or typed ones for every tensor")
     if len({tensor.name for tensor in tensors}) < len(tensors):

@@ -17,11 +17,11 @@ _MAX_DIMENSIONS = 8
 
 
 class MalformedTensor(ValueError):
-    """The message never repeats a tensor's values."""
+    """A tensor that cannot be read. The message never repeats its values."""
 
 
 def encode(array: npt.NDArray[Any], into: wire.Tensor | None = None) -> wire.Tensor:
-    """Integers travel as int64, other numbers as float32. An empty field `into` saves a copy."""
+    """Encodes integers as int64, and other numbers as float32. `into` saves a copy."""
     tensor = wire.Tensor() if into is None else into
     dtype = wire.DTYPE_INT64 if array.dtype.kind in "iu" else wire.DTYPE_FLOAT32
     tensor.dtype, tensor.data = dtype, array.astype(_DTYPES[dtype], copy=False).tobytes()

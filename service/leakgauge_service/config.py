@@ -12,7 +12,7 @@ from leakgauge_models.common.settings import AnyCase
 from leakgauge_models.data.loading import beside
 from leakgauge_models.data.table_options import TableOptions
 from leakgauge_models.runtimes.options import ModelOptions
-from leakgauge_models.tasks.disclosure import Disclosure
+from leakgauge_models.tasks import Disclosure
 from leakgauge_proto import calls
 
 Endpoint = Annotated[Literal["score", "label", "gradient"], AnyCase]
@@ -109,7 +109,7 @@ class Upstream(Settings):
 
 
 class MonitorConfig(Settings):
-    """A rule raises its alarm when a client passes the rate given. `false` turns it off."""
+    """The monitor's rules. Each raises its alarm past the rate given; `false` turns it off."""
 
     volume: Rate | Literal[False] = False
     near_duplicates: Rate | Literal[False] = "50/hour"
@@ -141,7 +141,7 @@ class ServiceConfig(Settings):
 
     @classmethod
     def from_file(cls, path: Path) -> Self:
-        """Paths in the file are relative to it."""
+        """Reads a configuration. Paths in the file are relative to it."""
         config, folder = cls.read(path), path.parent
         tls, ordinary = config.tls, config.monitor.ordinary_data
         trusted = config.upstream.ca_certificate

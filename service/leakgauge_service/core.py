@@ -18,8 +18,8 @@ from leakgauge_models.common.errors import (
     NoSuchModel,
 )
 from leakgauge_models.inputs.base import InvalidInputs
+from leakgauge_models.tasks import Gradients, Model, task_of
 from leakgauge_models.tasks.class_outputs import log_of
-from leakgauge_models.tasks.model import Gradients, Model
 from leakgauge_proto import calls
 from leakgauge_proto.tensors import MalformedTensor
 from leakgauge_service.config import SCOPE_OF, ServiceConfig
@@ -47,7 +47,7 @@ class Call:
 
 
 class Core:
-    """Knows no transport. A front opens `call`, and inside it asks for one kind of answer."""
+    """Answers requests, on any transport. A front opens `call`, and asks for one answer."""
 
     def __init__(
         self, model: Model, config: ServiceConfig, log: QueryLog, monitor: Monitor
@@ -60,7 +60,7 @@ class Core:
             raise LeakgaugeError(f"This model cannot answer {min(lacking)}. Leave it out.")
         self.metrics = Metrics([key.client for key in config.keys], self.endpoints)
         self._access = Access(config.keys, config.limits.max_calls)
-        self.kind = model.spec.kind
+        self.kind, self.task = model.spec.kind, task_of(model.spec)
         self._noise = np.random.default_rng()
 
     @contextmanager
@@ -116,16 +116,16 @@ class Core:
             raise Refusal(Outcome.FORBIDDEN, f"this key lacks the {SCOPE_OF[endpoint]} scope")
 
     def score(self, call: Call, inputs: Array) -> Array:
-        return self.config.disclosure.probabilities(self._logits(call, inputs), self._noise)
+        return self.task.disclose(self._predict(call, inputs), self.config.disclosure, self._noise)
 
     def label(self, call: Call, inputs: Array) -> Array:
-        return self.config.disclosure.labels(self._logits(call, inputs), self._noise)
+        return self.config.disclosure.labels(self._predict(call, inputs), self._noise)
 
     def label_and_logits(self, call: Call, inputs: Array) -> tuple[Array, Array]:
         """What Label gives, and the model's logits or, under a policy, the logarithms of Score."""
         policy = self.config.disclosure
         # One draw of noise serves both, or a query would show two.
-        logits = policy.noisy(self._logits(call, inputs), self._noise)
+        logits = policy.noisy(self._predict(call, inputs), self._noise)
         return logits.argmax(axis=1), logits if policy.is_full else log_of(policy.shares(logits))
 
     def gradient(self, call: Call, inputs: Array, labels: Array, of_confidence: bool) -> Gradients:
@@ -133,8 +133,8 @@ class Core:
         _require_finite(gradients.logits)
         return gradients
 
-    def _logits(self, call: Call, inputs: Array) -> Array:
-        return _require_finite(self.model.logits(self._admit(call, inputs)))
+    def _predict(self, call: Call, inputs: Array) -> Array:
+        return _require_finite(self.model.predict(self._admit(call, inputs)))
 
     def _admit(self, call: Call, inputs: Array, labels: Array | None = None) -> Array:
         spec, max_rows = self.model.spec, self.config.limits.max_rows
@@ -154,7 +154,7 @@ class Core:
         return inputs
 
     def _record(self, entry: Entry, refusal: Refusal | None) -> Refusal | None:
-        """Nothing is answered unless it is in the log."""
+        """Logs a request, or gives a refusal: nothing is answered unless it is in the log."""
         entry.outcome = Outcome.OK if refusal is None else refusal.outcome
         try:
             self.log.append(entry)

@@ -25,7 +25,7 @@ class Outcome(StrEnum):
 
 
 class Refusal(Exception):
-    """Its message is sent to the caller, so it never repeats their input."""
+    """A request that is not answered. The caller gets the message, so it repeats no input."""
 
     def __init__(self, outcome: Outcome, message: str, retry_seconds: float | None = None) -> None:
         super().__init__(message)

@@ -1,37 +1,36 @@
-"""audit. Arguments are the flags of the same names."""
+"""leakgauge.audit."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from leakgauge.audits import folder
 from leakgauge.audits.gate import Gate
-from leakgauge.audits.plan import plan_audit
+from leakgauge.audits.plan import AuditPlan
 from leakgauge.audits.records import Records, load_records
-from leakgauge.audits.risk_files import MAX_IMAGES
-from leakgauge.audits.runner import Audit
+from leakgauge.audits.runner import AuditRunner
+from leakgauge.audits.settings import AuditSettings
 from leakgauge.audits.sources.base import ModelSource
 from leakgauge.audits.sources.endpoint import Endpoint
 from leakgauge.audits.sources.hosted import HostedModel
-from leakgauge.common.entry_points import entry_point, preserving_modes
+from leakgauge.common.entry_points import entry_point, gather, preserving_modes
 from leakgauge.common.quantities import parse_rate, parse_share
-from leakgauge.methods.base import AttackContext
 from leakgauge.references.building import DEFAULT_PAIRS
-from leakgauge.references.trainer_choice import choose_maker
 from leakgauge.reports.page import Report
-from leakgauge.targets.base import Description
+from leakgauge.targets.base import Access, Description
 from leakgauge_models.common import LeakgaugeError, say
 from leakgauge_models.common.errors import UnknownLabels
 from leakgauge_models.common.storage import file_digest
 from leakgauge_models.data import load_auxiliary
 from leakgauge_models.data.table_options import TableOptions
 from leakgauge_models.inputs.images import Images
-from leakgauge_models.runtimes.formats import is_torch_module
 from leakgauge_models.runtimes.options import ModelOptions
-from leakgauge_models.training.recipe import resolve_recipe
-from leakgauge_models.training.trainers import Trainer
+from leakgauge_models.runtimes.pytorch import is_torch_module
+from leakgauge_models.tasks import Classification, task_of
+from leakgauge_models.training.choice import TrainerChoice
 from leakgauge_proto.calls import is_endpoint
 
 Where = Path | str
@@ -76,105 +75,101 @@ def audit(
     dry_run: bool = False,
     progress: bool = False,
 ) -> Report:
-    """Audit `model`, and write the report into the folder `out`.
+    """Audits a model on its members and non-members, and writes and returns the report.
 
-    `model` may also be an estimator, a torch module or a function of a batch, and the records
-    DataFrames.
-    With `dry_run`, the report's text is the forecast, and nothing is written.
+    Args:
+        model: A model file, module:function, a TARGET folder, HOST:PORT or HOST:PORT/NAME; or an
+            estimator, a torch module or a function of a batch.
+        members: Its training set: a table, an .npz file, an image folder or a DataFrame.
+        non_members: Like records that it never saw.
+        out: The folder to write. An interrupted audit there goes on.
+        label: A table's column of labels.
+        id: A table's column of ids.
+        table_options: `text`, `missing` and `decimal`, for reading tables.
+        by: Also break leakage down by this column.
+        model_options: What the model does not say of itself, such as `classes` and `outputs`.
+        arch: Train references of this built-in architecture.
+        preset: The recipe for `arch`: standard or well-generalised.
+        recipe: A recipe file, in place of `arch`.
+        epochs: In place of the recipe's.
+        like: Clone this model file, or the result of module:function.
+        trainer: Train references with module:function, which is given (x, y).
+        auxiliary: Records that are in neither file, which some methods need.
+        pairs: Pairs of references, 2 or more.
+        methods: In place of the usual ones.
+        top: The size of the ranked runs, as a count or a share.
+        fpr: The false-positive rate to aim at.
+        prior: The share of members among those whom an attacker would test.
+        budget: The most queries to send, over all runs.
+        config: A TOML file with the disclosure, limits and monitor to serve the model with.
+        images: Draw this many of the most exposed images.
+        fail_above: Fail the release gate if a larger share of members is identified.
+        fail_above_auc: Fail the release gate if the AUC is higher.
+        client: Your name at an endpoint that has no keys.
+        api_key: Your key at an endpoint.
+        operator_key: A key that is used only to read exposure.
+        tls: Connect with TLS.
+        ca_certificate: Connect with TLS, trusting this file's certificate.
+        seed: Decides every random choice.
+        workers: Processes that train references. By default one a core.
+        dry_run: Write nothing, and give the forecast as the report's text.
+        progress: Show progress on standard error.
     """
     out, table = Path(out), TableOptions.of(label, id, table_options)
     reading = ModelOptions.checked(model_options or {})
-    rates = parse_rate(fpr), parse_rate(prior, "--prior")
+    fpr, prior = parse_rate(fpr), parse_rate(prior, "--prior")
     share = None if fail_above is None else parse_share(fail_above, "--fail-above")
-    _require_ranges(pairs, images, fail_above_auc, budget)
+    methods = [methods] if isinstance(methods, str) else methods
+    given = {**locals(), "gate": Gate(share, fail_above_auc)}
+    settings, choice = gather(AuditSettings, given), gather(TrainerChoice, given)
+    inputs = {"model": model, "members": members, "non-members": non_members}
     folder.require_ours(out)
     # A torch module is audited in eval mode.
-    with (
-        TemporaryDirectory() as name,
-        preserving_modes(model) if is_torch_module(model) else nullcontext(),
-    ):
-        source: ModelSource
-        if isinstance(model, str) and is_endpoint(model) and not Path(model).exists():
-            if config is not None:
-                raise LeakgaugeError(
-                    "--config is for a model that the audit serves, not an endpoint."
-                )
-            access = {
-                "client": client,
-                "api_key": api_key,
-                "operator_key": operator_key,
-                "tls": tls,
-            }
-            of_endpoint = reading.model_dump(exclude_unset=True, exclude={"trust", "allow_pickle"})
-            source = Endpoint(model, of_endpoint, {**access, "ca_certificate": ca_certificate})
-        else:
-            source = HostedModel(model, reading, None if config is None else Path(config), table)
-        named = any(each is not None for each in (arch, recipe, like, trainer))
-        maker = (
-            choose_maker(arch, preset, recipe, epochs, like, trainer, reading) if named else None
-        )
-        if isinstance(maker, Trainer) and maker.schema:
-            source.schema = source.schema.filled_from(maker.schema)
-        loaded = load_records(members, non_members, table, source.schema, by, seed)
+    modes = preserving_modes(model) if is_torch_module(model) else nullcontext()
+    with TemporaryDirectory() as scratch, modes:
+        source = _source(model, reading, config, table, gather(Access, given))
+        chosen = choice.resolve(reading) if choice.named else None
+        schema = source.schema = source.schema.filled_from(chosen.schema if chosen else None)
+        loaded = load_records(members, non_members, table, schema, by, seed)
         if images:
             loaded.candidates.kind.require(
                 Images, "--images draws images, and these records are {}."
             )
         records, description = _prepared(source, loaded.without_copies())
-        candidates = records.candidates
-        if maker is None and preset is None and epochs is None:
-            maker = source.own_maker(Path(name))
-        matched = maker is not None and arch is None
-        maker = maker or resolve_recipe(candidates.kind.default_arch, None, preset, epochs)
-        candidates.require_trainable(maker)
-        context = AttackContext(
-            candidates, load_auxiliary(auxiliary, "", candidates, table), None, seed
-        )
-        chosen = [methods] if isinstance(methods, str) else methods
-        sources = {"model": model, "members": members, "non-members": non_members}
-        planned = Audit(
-            source=source,
-            description=description,
-            records=records,
-            context=context,
-            maker=maker,
-            matched=matched,
-            plan=plan_audit(description, context, chosen, top),
-            pairs=pairs,
-            workers=workers,
-            budget=budget,
-            fpr=rates[0],
-            prior=rates[1],
-            by=by,
-            images=images,
-            gate=Gate(share, fail_above_auc),
-            sources={role: _origin(source) for role, source in sources.items()},
-            progress=progress,
-        )
-        folder.require_free(out, planned.files)
-        folder.require_outside(out, planned.files, [*sources.values(), auxiliary, like])
-        forecast = planned.forecast()
+        if chosen is None and not choice.is_tuned:
+            chosen = source.own_trainer(Path(scratch))
+        matched, candidates = chosen is not None and arch is None, records.candidates
+        chosen = chosen or replace(choice, arch=candidates.kind.default_arch).resolve(reading)
+        chosen.require_trainable(candidates)
+        others = load_auxiliary(auxiliary, "", candidates, table)
+        plan = AuditPlan(settings, records, others, description, chosen, matched, source.is_live)
+        folder.require_free(out, plan.files)
+        folder.require_outside(out, plan.files, [*inputs.values(), auxiliary, like])
+        runner = AuditRunner(source, plan, {role: _origin(each) for role, each in inputs.items()})
+        forecast = plan.forecast(runner.seconds_a_query)
         if dry_run:
             return Report(out / "index.html", {}, forecast)
         say(forecast, progress)
-        return planned.conduct(out)
+        return runner.run()
 
 
-def _require_ranges(pairs: int, images: int, auc: float | None, budget: int | None) -> None:
-    if pairs < 2:
-        raise LeakgaugeError("An audit needs 2 or more --pairs: one plays the model in rehearsal.")
-    if not 0 <= images <= MAX_IMAGES:
-        raise LeakgaugeError(f"--images is at most {MAX_IMAGES}.")
-    if auc is not None and not 0.5 <= auc <= 1:
-        raise LeakgaugeError("--fail-above-auc is from 0.5 to 1.")
-    if budget is not None and budget < 20:
-        raise LeakgaugeError("An audit needs a --budget of 20 queries or more.")
+def _source(
+    model: Any, options: ModelOptions, config: Where | None, table: TableOptions, access: Access
+) -> ModelSource:
+    if not (isinstance(model, str) and is_endpoint(model)) or Path(model).exists():
+        return HostedModel(model, options, None if config is None else Path(config), table)
+    if config is not None:
+        raise LeakgaugeError("--config is for a model that the audit serves, not an endpoint.")
+    stated = options.model_dump(exclude_unset=True, exclude={"trust", "allow_pickle"})
+    return Endpoint(model, stated, access)
 
 
 def _prepared(source: ModelSource, records: Records) -> tuple[Records, Description]:
-    """Leaves out a few non-members of classes that the model does not have."""
+    """Prepares the model, leaving out a few non-members of classes that it does not have."""
     try:
         description = source.prepare(records)
+        if not isinstance(task_of(description.spec), Classification):
+            raise LeakgaugeError("An audit's checks and report are for classifiers only.")
         records.candidates.columns_in(description.spec.classes, "the model's")
     except UnknownLabels:
         if (fewer := records.without_unknown_classes()) is None:

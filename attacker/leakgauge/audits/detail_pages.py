@@ -56,7 +56,8 @@ def _checks(result: AuditResult) -> Table:
     accuracy, confounding = result.accuracy, result.confounding
     return Table(
         "Checks",
-        f"Accuracy is from {accuracy.queries:,} queries of a sample, which no run's cost includes. "
+        f"Accuracy is from a sample. The checks took {accuracy.queries:,} queries, which no run's "
+        "cost includes. "
         "An AUC near 0.5 with no model means that no difference between the files was found.",
         ["Check", "Result"],
         [
@@ -83,7 +84,7 @@ def _direct_call(result: AuditResult) -> list[list[str]]:
 
 
 def _groups(by: str, groups: list[Group], result: AuditResult) -> Table:
-    name, verdict = result.by if by == "column" else by, result.verdict
+    name, verdict = result.plan.settings.by if by == "column" else by, result.verdict
     flags = (
         "No flag counts"
         if verdict.shown.overshot

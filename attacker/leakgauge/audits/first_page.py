@@ -55,11 +55,12 @@ def _outcome(result: AuditResult) -> str:
             "There was no detectable leakage: no method told members from non-members better "
             "than chance. That does not show that the model is private."
         )
+    aim = percent(result.plan.settings.fpr)
     lead = "Members" if result.doubts else "The model leaks: members"
     if verdict.overshooting:
         return (
             f"{lead} score higher than non-members. But how many can be identified is not known: "
-            f"no run beat chance near its aim of {percent(result.fpr)} false accusations, and "
+            f"no run beat chance near its aim of {aim} false accusations, and "
             "those that went far past that aim do not count."
         )
     return (
@@ -81,13 +82,13 @@ def sections(result: AuditResult) -> dict[str, list[str]]:
 def _uncertainty(result: AuditResult) -> list[str]:
     verdict, said = result.verdict, []
     if (best := result.best) is not None:
-        precision = result.precisions[result.prior]
+        precision = result.precisions[result.plan.settings.prior]
         said.append(
             f"The run {best.finding.name} found {best.tpr.value:.1%} of the training set; among "
             "records like these, between "
             f"{_down(best.tpr.low)} and {_up(best.tpr.high)}. With this many records, the rate "
             f"of false accusations could be as high as {_up(best.fpr.high)}. Were "
-            f"{percent(result.prior)} of the people tested really members, between "
+            f"{percent(result.plan.settings.prior)} of the people tested really members, between "
             f"{_down(precision.low)} and {_up(precision.high)} of accusations would be right."
         )
     said += _past_aim(result)
@@ -109,8 +110,8 @@ def _uncertainty(result: AuditResult) -> list[str]:
 
 
 def _past_aim(result: AuditResult) -> list[str]:
-    verdict, aim, said = result.verdict, percent(result.fpr), []
-    if not (shown := verdict.shown).overshot and (shown.fpr.low or 0) > result.fpr:
+    verdict, aim, said = result.verdict, percent(result.plan.settings.fpr), []
+    if not (shown := verdict.shown).overshot and shown.is_past_aim():
         said.append(
             f"The run {shown.finding.name} aimed at {aim} false accusations, and made "
             f"{shown.fpr.value:.1%}."
@@ -127,14 +128,14 @@ def _past_aim(result: AuditResult) -> list[str]:
 def _attacker(result: AuditResult) -> list[str]:
     said = [
         "They hold the exact records and labels in question, and can query the model. They "
-        f"rehearse on models of their own: {result.references}. They do not know who the members "
-        "are; only this report's judging does.",
+        f"rehearse on models of their own: {result.plan.references}. They do not know who the "
+        "members are; only this report's judging does.",
         f"The service gave them {result.service.disclosure}."
         if result.policy is None
         else f"The service's policy: {result.policy}.",
     ]
-    half = len(result.records.member) // 2
-    if not result.matched:
+    half = len(result.plan.records.member) // 2
+    if not result.plan.matched:
         said.append(
             "Those reference models are not matched to yours, so leakage may be understated."
         )
@@ -151,7 +152,7 @@ def _monitor(result: AuditResult) -> list[str]:
     exposure, missing = shown.finding.run.exposure, shown.finding.manifest.exposure_missing
     if exposure is None:
         return [f"That was not observed: {missing}."]
-    whose = "The service's monitor" if result.is_live else "leakgauge's monitor"
+    whose = "The service's monitor" if result.plan.is_live else "leakgauge's monitor"
     if not exposure.alarms:
         why = "raised no alarm" if exposure.rules else "had no rule on"
         said = f"{whose} logged {exposure.queries:,} queries and {why}."
@@ -163,13 +164,13 @@ def _monitor(result: AuditResult) -> list[str]:
     if exposure.earlier_queries and exposure.alarms:
         said += " The audit's earlier queries under the same name may have hastened it."
     said += _quietest(result)
-    if not result.is_live:
+    if not result.plan.is_live:
         said += " The monitor ran for this audit only: your own deployment may have none."
     return [said]
 
 
 def _quietest(result: AuditResult) -> str:
-    for run in result.verdict.flagging if result.best else ():
+    for run in (run for run in result.verdict.runs if result.best and run.identifies):
         exposure = run.finding.run.exposure
         if run is not result.verdict.shown and exposure and exposure.rules and not exposure.alarms:
             return (
@@ -187,7 +188,7 @@ def _found_by_then(result: AuditResult, shown: JudgedRun) -> str:
 
 def _untested(result: AuditResult) -> list[str]:
     tried = dict.fromkeys(run.finding.manifest.settings.method for run in result.verdict.runs)
-    skipped = "".join(f" {name} was not run: {why}." for name, why in result.left_out.items())
+    skipped = "".join(f" {name} was not run: {why}." for name, why in result.plan.left_out.items())
     return [
         f"Only these methods were tried: {', '.join(tried)}.{skipped} A stronger method, or more "
         "reference models, may identify more.",
@@ -203,7 +204,7 @@ def _advice(result: AuditResult) -> list[str]:
             "First audit again with non-members drawn at random from the same pool as the "
             "members, and prepared in the same way."
         )
-    if not result.matched:
+    if not result.plan.matched:
         said.append("Audit again with --trainer or --like, so that references resemble your model.")
     if result.doubts:
         said.append("Mend what is named at the top of this page, and audit again.")
@@ -227,7 +228,7 @@ def _advice(result: AuditResult) -> list[str]:
 
 
 def _down(share: float | None) -> str:
-    """Bounds are rounded outwards, so that none claims more than was shown."""
+    """Formats a lower bound, rounded down so that it claims no more than was shown."""
     return f"{math.floor(1000 * (share or 0) + 1e-9) / 10:g}%"
 
 

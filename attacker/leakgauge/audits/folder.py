@@ -13,21 +13,24 @@ from leakgauge.references.folder import (
     stored_files,
 )
 from leakgauge.reports.page import REPORT_FILES
-from leakgauge.runs import folder
+from leakgauge.runs import folder as run_folder
 from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.common.ownership import database_files, remove_files, require_absent
 from leakgauge_models.common.settings import read_document
-from leakgauge_models.common.storage import exclusive_lock, read_text, require_folder, write_text
+from leakgauge_models.common.storage import read_text, require_folder, write_text
+from leakgauge_models.training.external import ExternalRecipe
 from leakgauge_models.training.recipe import Recipe
-from leakgauge_models.training.trainers import ExternalRecipe
 
 TRUTH_FILE, REFERENCES, RUNS, SERVICE = "membership.csv", "references", "runs", "service"
 _MARKER, _FILES = ".leakgauge-audit", (*REPORT_FILES, RISK_FILE, TRUTH_FILE)
+# It exists while an audit is unfinished. The marker lists it once the runs are that audit's.
+CHECKS_JOURNAL = Path("checks.sqlite")
+_RUN_FILES = (*map(Path, run_folder.RUN_FILES), *database_files(Path(run_folder.JOURNAL_FILE)))
 _SERVICE_FILES = ("members.npz", "service.json", "service.log")
 
 
 def require_ours(out: Path) -> None:
-    """For a first look, before it is known what the audit will write."""
+    """Refuses a folder that has files under an audit's names, and no audit's marker."""
     require_folder(out)
     if not (out / _MARKER).exists():
         require_absent((out / name for name in (*_FILES, REFERENCES, RUNS, SERVICE)), "an audit")
@@ -39,7 +42,7 @@ def files_of(runs: Iterable[str], images: bool, served: bool) -> set[Path]:
     return {
         *map(Path, [*_FILES, *[IMAGES_FILE] * images]),
         *(SERVICE / file for file in service if served),
-        *(Path(RUNS, run, name) for run in runs for name in folder.RUN_FILES),
+        *(Path(RUNS, run, name) for run in runs for name in _RUN_FILES),
     }
 
 
@@ -57,22 +60,30 @@ def require_outside(out: Path, planned: set[Path], inputs: Iterable[object]) -> 
             )
 
 
+def forget_journal(out: Path) -> None:
+    """Notes that the runs in the folder are not those of the audit that now begins."""
+    if CHECKS_JOURNAL in (written := _written(out)):
+        _record(out, written - {CHECKS_JOURNAL})
+
+
 @contextmanager
 def renewed(out: Path, planned: set[Path]) -> Iterator[None]:
-    """An earlier audit's results go first, so that one which fails leaves no stale verdict."""
+    """Removes an earlier audit's results, so that one which fails leaves no stale verdict."""
+    # The runs and the service's log of an audit that is going on again stay.
+    require_free(out, planned)
+    stay = (RUNS, SERVICE, CHECKS_JOURNAL.name) * (CHECKS_JOURNAL in (written := _written(out)))
+    remove_files((out / file for file in written if file.parts[0] not in stay), out)
+    _record(out, listed := {*planned, CHECKS_JOURNAL})
+    try:
+        yield
+        listed.remove(CHECKS_JOURNAL)
+    finally:
+        with suppress(LeakgaugeError):
+            _record(out, (file for file in listed if (out / file).exists()))
 
-    def record(files: Iterable[Path]) -> None:
-        write_text(out / _MARKER, json.dumps(sorted(file.as_posix() for file in files)))
 
-    with exclusive_lock(out / ".lock", f"Another audit is running in {out}. Choose another --out."):
-        require_free(out, planned)
-        remove_files((out / file for file in _written(out)), out)
-        record(planned)
-        try:
-            yield
-        finally:
-            with suppress(LeakgaugeError):
-                record(file for file in planned if (out / file).exists())
+def _record(out: Path, files: Iterable[Path]) -> None:
+    write_text(out / _MARKER, json.dumps(sorted(file.as_posix() for file in files)))
 
 
 def _written(out: Path) -> set[Path]:
@@ -83,7 +94,9 @@ def _written(out: Path) -> set[Path]:
         return {file for file in listed if not file.is_absolute() and ".." not in file.parts}
     # An empty marker is one that listed nothing, so the runs are told by their own marks.
     runs = [
-        path.parent.name for path in out.glob(f"{RUNS}/*/{folder.MANIFEST_FILE}") if _by_audit(path)
+        path.parent.name
+        for path in out.glob(f"{RUNS}/*/{run_folder.MANIFEST_FILE}")
+        if _by_audit(path)
     ]
     return files_of(runs, images=True, served=True)
 
@@ -102,8 +115,8 @@ def drop_stale_references(
 ) -> None:
     if (out / REFERENCES / MANIFEST_FILE).exists():
         made = ReferencesManifest.read(out / REFERENCES / MANIFEST_FILE)
-        same = recipe == made.recipe if isinstance(recipe, Recipe) else recipe.matches(made.recipe)
-        if not same or (made.data_fingerprint, made.seed) != (data_fingerprint, seed):
+        same_data = (made.data_fingerprint, made.seed) == (data_fingerprint, seed)
+        if not (same_data and recipe.matches(made.recipe)):
             # Only `rank` writes a ranking, so these are its references too.
             require_absent([out / REFERENCES / RANKING_FILE], "an audit")
             remove_files(stored_files(out / REFERENCES), out)

@@ -23,7 +23,7 @@ class Decision(NamedTuple):
 
     @property
     def failures(self) -> list[str]:
-        """Empty only for a pass."""
+        """The reasons why the gate is not passed. Empty only for a pass."""
         return [f"not judged: {self.undecided}"] if self.undecided else self.exceeded
 
 
@@ -33,10 +33,8 @@ class Gate:
     auc: float | None
 
     def decide(self, verdict: Verdict, confounded: bool, in_doubt: bool) -> Decision | None:
-        """None where no limit was set. Leakage that chance could explain fails nothing.
-
-        A doubt can only have hidden leakage, so it stops a pass and not a failure.
-        """
+        """Judges the limits, or gives None if none was set. Chance leakage fails nothing."""
+        # A doubt can only have hidden leakage, so it stops a pass and not a failure.
         if self.share is None and self.auc is None:
             return None
         if confounded:

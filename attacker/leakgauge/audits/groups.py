@@ -27,7 +27,7 @@ class Group(Settings):
 def group_tables(
     classes: Array, column: Array | None, member: Array, verdict: Verdict
 ) -> dict[str, list[Group]]:
-    """By class and by `column`, each [N]. A line about three people is about each of them."""
+    """Breaks leakage down by class and by `column`, each [N], with no line about a few people."""
     names = {"class": pool_small(_names(classes), member)}
     if column is not None:
         names["column"] = pool_against(pool_small(_names(column), member), names["class"], member)
@@ -60,11 +60,9 @@ def pool_against(names: Array, others: Array, member: Array) -> Array:
 
 
 def _nearly_matched(names: Array, others: Array) -> list[str]:
-    """Two groups to pool, if there is such a difference.
-
-    Groups of both kinds are nodes, joined by the records that they share. The records in which two
-    sums differ are a cut of that graph.
-    """
+    """Two groups to pool, if there is such a difference."""
+    # Groups of both kinds are nodes, joined by the records that they share. The records in which
+    # two sums differ are a cut of that graph.
     graph = networkx.Graph()
     pairs = Counter(zip(names.tolist(), others.tolist(), strict=True))
     graph.add_weighted_edges_from(((0, a), (1, b), count) for (a, b), count in pairs.items())
@@ -107,7 +105,7 @@ def _group(name: str, mask: Array, member: Array, verdict: Verdict) -> Group:
 
 
 def _names(values: Array) -> Array:
-    """Many distinct numbers are cut into quarters, named without their extremes."""
+    """Names each value's group. Many distinct numbers become quarters, without their extremes."""
     if not isinstance(values[0], float):
         return np.array([_MISSING if text is None else text[:80] for text in values])
     numbers = values.astype(float)

@@ -1,70 +1,136 @@
 """Which runs an audit makes, fixed before any result is seen, and what they should cost."""
 
 import math
-import time
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from pathlib import Path
 
+import numpy as np
 from loky import cpu_count
 
+from leakgauge.audits import folder
+from leakgauge.audits.checks.accuracy import AccuracySample
+from leakgauge.audits.records import Records
+from leakgauge.audits.settings import AuditSettings
 from leakgauge.common.quantities import parse_size
-from leakgauge.methods import METHODS, make_method
-from leakgauge.methods.base import AttackContext
-from leakgauge.references.trainer_choice import Maker
+from leakgauge.methods import make_method
+from leakgauge.methods.base import AttackContext, QueryCost
+from leakgauge.references.reference_set import References
 from leakgauge.targets.base import Description
-from leakgauge_models.common import LeakgaugeError, choose, rng_for
+from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.data import Dataset
-from leakgauge_models.training.recipe import Recipe
+from leakgauge_models.training.base import Trainer
 
 _USUAL = ("lira", "rmia", "loss", "imia-pgd", "label-walk")
 _MAX_SEARCHED, _TRIAL_RECORDS, _START_UP_SECONDS = 1000, 1000, 20
 
 
 @dataclass(frozen=True)
-class Step:
+class PlannedRun:
     method: str
     endpoint: str
     top: int
-    min_queries: int
-    max_queries: int
+    price: QueryCost
+    follows: str | None  # the run whose queries this one's begin with
 
 
 @dataclass
 class AuditPlan:
-    steps: dict[str, Step] = field(default_factory=dict)
-    left_out: dict[str, str] = field(default_factory=dict)  # a method, and why
+    settings: AuditSettings
+    records: Records
+    auxiliary: Dataset | None
+    description: Description
+    trainer: Trainer
+    matched: bool  # whether references are trained as the model was
+    is_live: bool
 
-    def queries(self) -> tuple[int, int]:
-        steps = self.steps.values()
-        return sum(step.min_queries for step in steps), sum(step.max_queries for step in steps)
+    def __post_init__(self) -> None:
+        """Lists the runs. One-query methods score every record, and searches the top."""
+        self.runs: dict[str, PlannedRun] = {}
+        self.left_out: dict[str, str] = {}  # a method, and why
+        candidates, settings = self.records.candidates, self.settings
+        self.context = AttackContext(candidates, self.auxiliary, References(), settings.seed)
+        ranked = min(everyone := len(candidates), parse_size(settings.top, everyone))
+        latest: dict[int, str] = {}  # by set-up, since that comes before the records
+        for name in dict.fromkeys(settings.methods or _usual_for(candidates)):
+            method = make_method(name, {}, has_references=True)
+            needs, price = method.needs(), method.price(self.context)
+            if needs.endpoint not in self.description.endpoints:
+                self.left_out[name] = f"the model offers no {needs.endpoint} endpoint"
+            elif needs.auxiliary > len(self.auxiliary or ()):
+                self.left_out[name] = "it needs --auxiliary records"
+            else:
+                sizes = {name: everyone if price.maximum == 1 else min(ranked, _MAX_SEARCHED)}
+                if not self.runs and price.maximum == 1 and ranked < everyone:
+                    sizes = {f"{name}-top": ranked, **sizes}
+                shares = method.has_fixed_queries(self.context)
+                for run, size in sizes.items():
+                    follows = latest.get(price.setup) if shares else None
+                    self.runs[run] = PlannedRun(name, needs.endpoint, size, price, follows)
+                    latest |= {price.setup: run} if shares else {}
+        if not self.runs or (settings.methods and self.left_out):
+            reasons = (f"{name} cannot run: {why}." for name, why in self.left_out.items())
+            raise LeakgaugeError(" ".join(reasons))
 
+    @property
+    def files(self) -> set[Path]:
+        return folder.files_of(self.runs, bool(self.settings.images), not self.is_live)
 
-def plan_audit(
-    description: Description, context: AttackContext, methods: Sequence[str] | None, top: int | str
-) -> AuditPlan:
-    """One-query methods score every record, and searches the top of the ranking."""
-    everyone, plan = len(context.candidates), AuditPlan()
-    ranked = min(everyone, parse_size(top, everyone))
-    for name in dict.fromkeys(methods or _usual_for(context.candidates)):
-        choose("method", name, METHODS)
-        method = make_method(name, {}, has_references=True)
-        needs, (minimum, maximum, setup) = method.needs(), method.price(context)
-        if needs.endpoint not in description.endpoints:
-            plan.left_out[name] = f"the model offers no {needs.endpoint} endpoint"
-        elif needs.auxiliary > len(context.auxiliary or ()):
-            plan.left_out[name] = "it needs --auxiliary records"
-        else:
-            sizes = {name: everyone if maximum == 1 else min(ranked, _MAX_SEARCHED)}
-            if not plan.steps and maximum == 1 and ranked < everyone:
-                sizes = {f"{name}-top": ranked, **sizes}
-            for run, size in sizes.items():
-                queries = setup + size * minimum, setup + size * maximum
-                plan.steps[run] = Step(name, needs.endpoint, size, *queries)
-    if not plan.steps or (methods and plan.left_out):
-        reasons = (f"{name} cannot run: {why}." for name, why in plan.left_out.items())
-        raise LeakgaugeError(" ".join(reasons))
-    return plan
+    @property
+    def references(self) -> str:
+        return f"{2 * self.settings.pairs} references {self.trainer}"
+
+    @property
+    def cap(self) -> float:
+        """The most queries that the budget and the endpoint's quota allow."""
+        caps = self.settings.budget, self.description.quota_remaining
+        return min((cap for cap in caps if cap is not None), default=math.inf)
+
+    def new_queries(self, name: str) -> Array:
+        """The fewest and the most queries that a run sends, beyond those that it shares."""
+        run = self.runs[name]
+        if run.follows:
+            return np.full(2, run.top - self.runs[run.follows].top)
+        return np.asarray(run.price.setup + run.top * np.array(run.price[:2]))
+
+    @property
+    def sample(self) -> AccuracySample:
+        cap = self.cap if self.is_live else math.inf
+        return AccuracySample.of(self.records, self.description, cap, self.is_live)
+
+    @property
+    def accuracy_run(self) -> str | None:
+        """The run, if any, whose replies a live audit's accuracy check can wait for."""
+        spent = self.sample.queries_beside_a_run
+        for name, run in self.runs.items() if self.is_live else ():
+            spent += self.new_queries(name)[1]
+            if (run.endpoint, run.top, run.price.maximum) == ("score", len(self.records.member), 1):
+                return name if spent <= self.cap else None
+        return None
+
+    def forecast(self, seconds_a_query: float) -> str:
+        """The queries and the time to expect. A live endpoint's own speed is not known yet."""
+        checks = self.sample.queries_beside_a_run if self.accuracy_run else self.sample.queries
+        total = sum(map(self.new_queries, self.runs)) + checks * self.is_live
+        minimum, maximum = np.minimum(total, self.cap).astype(int).tolist()
+        seconds, rate = maximum * seconds_a_query + self._offline_seconds(), self.description.rate
+        seconds += rate.min_seconds(maximum) if rate else 0
+        queries = f"{maximum:,}" if minimum == maximum else f"{minimum:,} to {maximum:,}"
+        besides = ", besides the endpoint's own time" * self.is_live
+        return (
+            f"Plan: {self.references}, then {', '.join(self.runs)}.\n"
+            f"Expect {queries} queries and roughly {_roughly(seconds)}{besides}."
+        )
+
+    def _offline_seconds(self) -> float:
+        """Times one reference on a sample, which also shows a fault in the trainer early."""
+        candidates, count = self.records.candidates, 2 * self.settings.pairs
+        half = len(candidates) // 2
+        sample = candidates.take(slice(min(half, max(_TRIAL_RECORDS, half // 10))))
+        fitting, a_query = self.trainer.trial_seconds(candidates, sample)
+        one = fitting * half / len(sample) + a_query * len(candidates)
+        searched = sum(int(np.ptp(self.new_queries(name))) for name in self.runs)
+        rounds: int = math.ceil(count / (self.settings.workers or cpu_count()))
+        return _START_UP_SECONDS + rounds * one + float(count * searched * a_query)
 
 
 def _usual_for(candidates: Dataset) -> list[str]:
@@ -73,36 +139,7 @@ def _usual_for(candidates: Dataset) -> list[str]:
     return [*_USUAL] if can_move else [*_USUAL[:3], "correctness"]
 
 
-def rough_seconds(
-    maker: Maker, candidates: Dataset, pairs: int, workers: int | None, plan: AuditPlan
-) -> float:
-    """For the references. One is trained on a sample, which also shows a fault in `maker` early."""
-    half = len(candidates) // 2
-    sample = candidates.take(slice(min(half, max(_TRIAL_RECORDS, half // 10))))
-    repeats: float = half / len(sample)
-    if isinstance(maker, Recipe):
-        from leakgauge_models.training.loop import train
-
-        ends: list[float] = []
-        brief = maker.changed(epochs=2)
-        train(
-            brief, candidates.spec, sample, rng_for(0), lambda _: ends.append(time.perf_counter())
-        )
-        # The first epoch also pays for starting up; a reference is run on its records after each.
-        one, a_query = 1.5 * maker.epochs * (ends[1] - ends[0]) * repeats, 0.0
-    else:
-        started = time.perf_counter()
-        model: Any = maker.recipe.model_of(maker.fit(sample, 0), candidates)
-        fitted = time.perf_counter()
-        model.logits(sample.inputs(slice(_TRIAL_RECORDS)))
-        a_query = (time.perf_counter() - fitted) / min(len(sample), _TRIAL_RECORDS)
-        one = (fitted - started) * repeats + a_query * len(candidates)
-    searched = sum(step.max_queries - step.min_queries for step in plan.steps.values())
-    rounds = math.ceil(2 * pairs / (workers or cpu_count()))
-    return _START_UP_SECONDS + rounds * one + 2 * pairs * searched * a_query
-
-
-def roughly(seconds: float) -> str:
+def _roughly(seconds: float) -> str:
     for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 1.5 * length:
             return f"{round(seconds / length):,} {unit}"

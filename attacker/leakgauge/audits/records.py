@@ -28,7 +28,7 @@ Source = Path | str | Sheet
 
 @dataclass(frozen=True)
 class Records:
-    """Shuffled, so that no stage can learn membership from a record's place."""
+    """An audit's candidates and their truth, shuffled so that order shows no membership."""
 
     candidates: Dataset
     member: Array  # [N]
@@ -42,7 +42,7 @@ class Records:
     copies: int = 0  # rows that were left out as repeats
 
     def without_unknown_classes(self) -> "Records | None":
-        """Without the few non-members whose class has no member. None if that is not the case."""
+        """Drops the few non-members whose class has no member. None if there is no such few."""
         data = self.candidates
         kept = np.isin(data.y, data.y[self.member])
         others = int((~self.member).sum())
@@ -58,11 +58,9 @@ class Records:
         return replace(fewer, candidates=relabelled, left_out=count)
 
     def without_copies(self) -> "Records":
-        """With each record once, in a file that repeats its own rows, as an oversampled one does.
-
-        Copies are not independent, so they would narrow every interval. Rows that are equal by
-        chance are as common between the files as within them, and stay.
-        """
+        """Keeps each record once, in a file that repeats its rows as an oversampled one does."""
+        # Copies are not independent, so they would narrow every interval. Rows that are equal by
+        # chance are as common between the files as within them, and stay.
         _, kind = np.unique(_marks(self.candidates), return_inverse=True)
         sides, kept = (self.member, ~self.member), np.ones(len(kind), bool)
         counts = [np.bincount(kind[side], minlength=kind.max() + 1) for side in sides]
@@ -97,7 +95,7 @@ def load_records(
     by: str | None,
     seed: int,
 ) -> Records:
-    """Each of the two is a DATA argument or a DataFrame."""
+    """Reads and joins the members and the non-members, each a DATA argument or a DataFrame."""
     sources = _opened(members, "members", table), _opened(non_members, "non_members", table)
     inside, outside = _load_alike(sources, table, schema)
     for source, data in zip(sources, (inside, outside), strict=True):
@@ -138,7 +136,7 @@ def load_records(
 
 
 def _opened(source: Any, role: str, table: TableOptions) -> Source:
-    """A table is read once, however often it is then looked at."""
+    """Reads a table once, for all later looks. Any other source stays as it is."""
     if isinstance(source, pd.DataFrame):
         return read_frame(source, f"The DataFrame `{role}`")
     if not isinstance(source, Path | str):
@@ -154,7 +152,7 @@ def _name(source: Source) -> str:
 def _load_alike(
     sources: tuple[Source, Source], table: TableOptions, schema: TableSchema
 ) -> tuple[Dataset, Dataset]:
-    """A column that is text in either file is text in both."""
+    """Loads both sources, so that a column which is text in either is text in both."""
 
     def load(source: Source, like: TableSchema) -> Dataset:
         return table_of(source, table, like) if isinstance(source, Sheet) else load_data(source)
@@ -200,7 +198,7 @@ def _other_order(
 
 
 def _ids_are_local(source: Source, data: Dataset) -> bool:
-    """Row numbers and paths within a folder mean something in their own file only."""
+    """Whether the ids are row numbers or paths, which mean something in one file only."""
     is_file = isinstance(source, Sheet) or Path(source).is_file()
     return not is_file or bool((data.ids == np.arange(len(data)).astype(str)).all())
 
@@ -212,7 +210,7 @@ def count_shared(records: Records) -> int:
 
 
 def _marks(data: Dataset) -> Array:
-    """[N]: equal for records with the same inputs and label."""
+    """Hashes each record's inputs and label, [N]."""
     pairs = zip(data.kind.fingerprints(data.x), data.y.tolist(), strict=True)
     return np.array([hash((row.tobytes(), label)) for row, label in pairs])
 

@@ -10,9 +10,9 @@ import numpy as np
 from leakgauge.audits.checks.accuracy import Accuracy
 from leakgauge.audits.checks.confounding import Confounding
 from leakgauge.audits.checks.direct_calls import DirectAnswers
-from leakgauge.audits.gate import Decision, Gate
+from leakgauge.audits.gate import Decision
 from leakgauge.audits.groups import Group, group_tables
-from leakgauge.audits.records import Records
+from leakgauge.audits.plan import AuditPlan
 from leakgauge.audits.verdict import JudgedRun, Verdict
 from leakgauge.common.quantities import percent
 from leakgauge.evaluation.bounds import precision_at
@@ -24,8 +24,7 @@ from leakgauge_models.runtimes.base import Remark
 @dataclass(frozen=True)
 class AuditResult:
     model: str
-    is_live: bool
-    records: Records
+    plan: AuditPlan
     verdict: Verdict
     accuracy: Accuracy
     confounding: Confounding
@@ -33,22 +32,15 @@ class AuditResult:
     remarks: Sequence[Remark]
     direct: DirectAnswers | None  # None for a live endpoint, or a model that is not repeatable
     service: Description  # as the first run met it
-    references: str
-    matched: bool
-    left_out: Mapping[str, str]
-    fpr: float
-    prior: float
-    by: str | None
-    gate: Gate
     provenance: Mapping[str, Any]
 
     @property
     def members(self) -> int:
-        return int(self.records.member.sum())
+        return int(self.plan.records.member.sum())
 
     @property
     def non_members(self) -> int:
-        return len(self.records.member) - self.members
+        return len(self.plan.records.member) - self.members
 
     @property
     def doubts(self) -> list[str]:
@@ -56,7 +48,7 @@ class AuditResult:
 
     @property
     def leaks(self) -> bool | None:
-        """None where the audit is inconclusive."""
+        """Whether leakage was found, or None where the audit is inconclusive."""
         verdict = self.verdict
         if self.confounding.confounded or verdict.backwards or (self.doubts and not verdict.leaks):
             return None
@@ -69,7 +61,9 @@ class AuditResult:
 
     @cached_property
     def decision(self) -> Decision | None:
-        return self.gate.decide(self.verdict, self.confounding.confounded, bool(self.doubts))
+        return self.plan.settings.gate.decide(
+            self.verdict, self.confounding.confounded, bool(self.doubts)
+        )
 
     @property
     def policy(self) -> str | None:
@@ -85,19 +79,19 @@ class AuditResult:
     @cached_property
     def precisions(self) -> dict[float, Measured]:
         run = self.verdict.shown
-        priors = sorted({0.5, 0.1, 0.01, self.prior}, reverse=True)
+        priors = sorted({0.5, 0.1, 0.01, self.plan.settings.prior}, reverse=True)
         if self.confounding.confounded:
             return dict.fromkeys(priors, Measured(reason="the result is confounded"))
         return {prior: precision_at(prior, run.tpr, run.fpr) for prior in priors}
 
     @cached_property
     def groups(self) -> dict[str, list[Group]]:
-        data, member = self.records.candidates, self.records.member
+        data, member = self.plan.records.candidates, self.plan.records.member
         classes = np.array(data.classes, object)[data.y]
-        return group_tables(classes, self.records.by, member, self.verdict)
+        return group_tables(classes, self.plan.records.by, member, self.verdict)
 
     def document(self) -> dict[str, Any]:
-        """With no record's id, so that it can be shared."""
+        """The figures for report.json. They have no record's id, so they can be shared."""
         best, widest = self.best, self.verdict.widest
         runs = [run.finding.document() for run in self.verdict.runs]
         return {
@@ -127,12 +121,12 @@ class AuditResult:
                 "records_in_both": self.shared,
                 "no_model": self.confounding.model_dump(),
                 "warnings": [remark.text for remark in self.remarks],
-                "records_left_out": self.records.left_out + self.records.copies,
+                "records_left_out": self.plan.records.left_out + self.plan.records.copies,
                 "direct_call": self.direct
                 and {"records": len(self.direct.sample), "explained": self.direct.explained},
             },
-            "references": {"made_by": self.references, "matched": self.matched},
-            "not_run": {**self.left_out},
+            "references": {"made_by": self.plan.references, "matched": self.plan.matched},
+            "not_run": {**self.plan.left_out},
             "provenance": {**self.provenance},
             "runs": [{key: run[key] for key in run if key != "flagged_ids"} for run in runs],
         }

@@ -1,226 +1,201 @@
-"""An audit from its checked inputs to its report."""
+"""Carries out an audit's plan: check, train, query, evaluate and write."""
 
 import platform
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from contextlib import ExitStack
+from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.metadata import version
-from pathlib import Path
-from typing import Any
 
 from leakgauge.audits import folder
-from leakgauge.audits.checks.accuracy import Accuracy, served_accuracy
-from leakgauge.audits.checks.confounding import check_confounding
+from leakgauge.audits.checks.accuracy import Accuracy, WrongClassOrder
+from leakgauge.audits.checks.confounding import Confounding, check_confounding
 from leakgauge.audits.checks.direct_calls import DirectAnswers
 from leakgauge.audits.checks.warnings import remarks_on
 from leakgauge.audits.detail_pages import write_audit
-from leakgauge.audits.gate import Gate, Inconclusive
-from leakgauge.audits.plan import AuditPlan, Step, rough_seconds, roughly
-from leakgauge.audits.records import Records, balanced_sample, count_shared
+from leakgauge.audits.gate import Inconclusive
+from leakgauge.audits.plan import AuditPlan
+from leakgauge.audits.querying import AuditRuns
+from leakgauge.audits.records import count_shared
 from leakgauge.audits.result import AuditResult
 from leakgauge.audits.risk_files import write_risk
-from leakgauge.audits.sources.base import Connect, ModelSource
+from leakgauge.audits.sources.base import ModelSource
 from leakgauge.audits.verdict import judge
-from leakgauge.methods.base import AttackContext
 from leakgauge.references.building import build_references
 from leakgauge.references.folder import ReferenceFolder
-from leakgauge.references.reference_set import References
-from leakgauge.references.trainer_choice import Maker
 from leakgauge.references.workers import Workers
 from leakgauge.reports.page import Report
 from leakgauge.results.findings import examine
 from leakgauge.runs.folder import Run
-from leakgauge.runs.plan import Plan, RunSettings
-from leakgauge.runs.runner import execute
-from leakgauge.targets.base import Description
-from leakgauge_models.common import LeakgaugeError, say
+from leakgauge.targets.base import Description, new_tag
+from leakgauge.targets.budgeted import BudgetedTarget
+from leakgauge.targets.journal import (
+    JournalledTarget,
+    Start,
+    create_journal,
+    interrupted,
+    open_journal,
+    remove_journal,
+)
+from leakgauge.targets.reply_cache import ReplyCache
+from leakgauge_models.common import LeakgaugeError, digest, say
+from leakgauge_models.common.storage import exclusive_lock
 from leakgauge_models.data.membership import write_membership
-from leakgauge_models.training.recipe import Recipe
 
-_CHECKED_OF_EACH = 500
 _LIBRARIES = ("leakgauge", "numpy", "scikit-learn", "torch", "pandas", "grpcio")
 
 
-@dataclass
-class Audit:
-    source: ModelSource
-    description: Description
-    records: Records
-    context: AttackContext
-    maker: Maker
-    matched: bool
-    plan: AuditPlan
-    pairs: int
-    workers: int | None
-    budget: int | None
-    fpr: float
-    prior: float
-    by: str | None
-    images: int
-    gate: Gate
-    sources: Mapping[str, str]
-    progress: bool
-    _accuracy: Accuracy | None = None
-    _direct: DirectAnswers | None = None
-    _service: Description | None = None
+class AuditRunner:
+    def __init__(self, source: ModelSource, plan: AuditPlan, origins: Mapping[str, str]) -> None:
+        """Checks a model that costs nothing to query at once, before anything is written."""
+        self._source, self._plan, self._origins = source, plan, origins
+        self._records, self._settings, self._out = plan.records, plan.settings, plan.settings.out
+        self._accuracy: Accuracy | None = None
+        self._direct: DirectAnswers | None = None
+        if not source.is_live:
+            with source.connect("checks") as target:
+                self._accuracy = plan.sample.check(BudgetedTarget(target))
+            if self._accuracy.is_repeatable:
+                self._direct = source.call_directly(plan.records)
 
-    def forecast(self) -> str:
-        """A live endpoint has been sent nothing yet, so its own speed is not known."""
-        minimum, maximum = self.plan.queries()
-        if self.source.is_live:
-            checks = len(balanced_sample(self.records.member, self._checked_of_each))
-            minimum, maximum = minimum + checks, maximum + checks
-        caps = [cap for cap in (self.budget, self.description.quota_remaining) if cap is not None]
-        minimum, maximum = min([minimum, *caps]), min([maximum, *caps])
-        seconds = 0.0 if self.source.is_live else maximum * self._checked().seconds_a_query
-        candidates, rate = self.records.candidates, self.description.rate
-        seconds += rough_seconds(self.maker, candidates, self.pairs, self.workers, self.plan)
-        seconds += rate.min_seconds(maximum) if rate else 0
-        queries = f"{maximum:,}" if minimum == maximum else f"{minimum:,} to {maximum:,}"
-        besides = ", besides the endpoint's own time" if self.source.is_live else ""
-        return (
-            f"Plan: {self._references()}, then {', '.join(self.plan.steps)}.\n"
-            f"Expect {queries} queries and roughly {roughly(seconds)}{besides}."
-        )
+    @property
+    def seconds_a_query(self) -> float:
+        return self._accuracy.seconds_a_query if self._accuracy else 0.0
 
-    def conduct(self, out: Path) -> Report:
-        accuracy, records, seed = self._checked(), self.records, self.context.seed
-        confounding = check_confounding(records, seed)
-        with folder.renewed(out, self.files):
-            write_membership(out / folder.TRUTH_FILE, records.candidates.ids, records.member)
-            # Served first, so that a fault in the service costs no training.
-            with self.source.served(records, out / folder.SERVICE, self._direct) as connect:
-                references = self._train(out)
-                runs = self._run_all(connect, references, out / folder.RUNS)
-            verdict = judge(examine(runs, out / folder.TRUTH_FILE, None)[0], records, self.fpr)
-            write_risk(records, verdict, out, self.images)
-            remarks = remarks_on(records, self.source.schema, accuracy)
-            result = AuditResult(
-                model=self.source.name,
-                is_live=self.source.is_live,
-                records=records,
-                verdict=verdict,
-                accuracy=accuracy,
-                confounding=confounding,
-                shared=count_shared(records),
-                remarks=[*remarks, *(self._direct.remarks if self._direct else ())],
-                direct=self._direct,
-                service=self._service or self.description,
-                references=self._references(),
-                matched=self.matched,
-                left_out=self.plan.left_out,
-                fpr=self.fpr,
-                prior=self.prior,
-                by=self.by,
-                gate=self.gate,
-                provenance=self._provenance(references),
-            )
-            report = write_audit(result, out)
-        if verdict.backwards:
-            raise Inconclusive(
-                "The non-members look more like training records than the members do, so this "
-                "audit is inconclusive. Check whether --members and --non-members are swapped.",
-                report,
-            )
-        if result.decision is not None and (reason := result.decision.undecided):
-            said = f"The release gate cannot be judged, so the audit is inconclusive: {reason}."
-            raise Inconclusive(f"{said} See {report.page}.", report)
+    def run(self) -> Report:
+        """Writes the report, going on from where the same audit was interrupted."""
+        plan, out, journal = self._plan, self._out, self._out / folder.CHECKS_JOURNAL
+        start = Start.of(plan.description, self._command())
+        busy = f"Another audit is running in {out}. Choose another --out."
+        with exclusive_lock(out / ".lock", busy):
+            if (earlier := interrupted(journal, start, overwrite=True)) is None:
+                folder.forget_journal(out)
+                create_journal(journal, start)
+            else:
+                say(f"Going on with the interrupted audit in {out}.", self._settings.progress)
+                plan.description = replace(plan.description, quota_remaining=earlier.quota)
+            try:
+                result, report = self._audit((earlier or start).tag[:6], earlier is not None)
+            except WrongClassOrder:
+                remove_journal(journal)  # its replies would be refused again, whatever was mended
+                raise
+            remove_journal(journal)
+        _require_conclusive(result, report)
         return report
 
-    @property
-    def files(self) -> set[Path]:
-        return folder.files_of(self.plan.steps, bool(self.images), not self.source.is_live)
+    def _command(self) -> str:
+        """A hash of all that decides the runs. A model in memory is known by its answers."""
+        plan, settings = self._plan, self._settings
+        return digest(
+            [self._records.candidates.fingerprint, plan.auxiliary and plan.auxiliary.fingerprint],
+            self._records.member,
+            plan.trainer.recipe_for(self._records.candidates).model_dump(),
+            {name: run.top for name, run in plan.runs.items()},
+            [[*plan.runs], settings.pairs, settings.fpr, settings.budget, settings.seed],
+            [plan.description.client, self._source.policy],
+            self._direct and self._direct.probabilities,
+        )
 
-    @property
-    def _checked_of_each(self) -> int:
-        caps = self.budget, self.description.quota_remaining
-        spare = [max(1, cap // 20) for cap in caps if cap is not None and self.source.is_live]
-        return min([_CHECKED_OF_EACH, *spare])
+    def _audit(self, tag: str, resumed: bool) -> tuple[AuditResult, Report]:
+        plan, records, out = self._plan, self._records, self._out
+        again = f"-{new_tag()[:6]}" * resumed
 
-    def _checked(self) -> Accuracy:
-        if self._accuracy is None:
-            with self.source.connect("checks") as target:
-                description = target.describe(self.records.candidates)
-                self._accuracy = served_accuracy(
-                    target, description, self.records, self._checked_of_each, self.source.is_live
-                )
-            if self._accuracy.is_repeatable:
-                self._direct = self.source.call_directly(self.records)
-        return self._accuracy
+        def client(run: str) -> str:
+            """Names a run's client. Each is a new one, as a stranger would be."""
+            return f"audit-{tag}-{run}" if plan.is_live else run + again
 
-    def _train(self, out: Path) -> ReferenceFolder:
-        maker, (candidates, auxiliary, _, seed) = self.maker, vars(self.context).values()
-        recipe = maker if isinstance(maker, Recipe) else maker.recipe_for(candidates)
-        folder.drop_stale_references(out, candidates.fingerprint, recipe, seed)
-        effort = self.pairs, seed, Workers(self.workers, progress=self.progress)
-        return build_references(out / folder.REFERENCES, candidates, auxiliary, maker, *effort)
+        with ExitStack() as stack:
+            target = stack.enter_context(self._source.connect(client("checks")))
+            target.describe(records.candidates)  # which a connection needs before a query
+            journal = stack.enter_context(open_journal(out / folder.CHECKS_JOURNAL))
+            journalled = JournalledTarget(target, journal, plan.description.spec.kind)
+            checks = BudgetedTarget(journalled, None, plan.description)
+            if plan.accuracy_run:
+                plan.sample.check_early(checks)
+            elif plan.is_live:
+                self._accuracy = plan.sample.check(checks)
+            confounding = check_confounding(records, self._settings.seed)
+            stack.enter_context(folder.renewed(out, plan.files))
+            write_membership(out / folder.TRUTH_FILE, records.candidates.ids, records.member)
+            # Served first, so that a fault in the service costs no training.
+            with self._source.served(records, out / folder.SERVICE, self._direct) as connect:
+                references = self._train()
+                with connect(client(next(iter(plan.runs)))) as first:
+                    service = first.describe(records.candidates)
+                runs = self._query(AuditRuns(plan, connect, client), references, checks)
+            if resumed and plan.is_live:
+                service = plan.description  # with the quota that it had then
+            result = self._evaluate(runs, references, confounding, service)
+            write_risk(records, result.verdict, out, self._settings.images)
+            return result, write_audit(result, out)
 
-    def _run_all(self, connect: Connect, references: ReferenceFolder, out: Path) -> list[Run]:
-        """A search may fail where one-query methods work, as on an integer that is a category."""
-        runs: list[Run] = []
-        left = self.budget
-        if left is not None and self.source.is_live:
-            left -= self._checked().queries
-        for name, step in self.plan.steps.items():
-            try:
-                runs.append(self._run(connect, references, step, out / name, left))
-            except _RuledOut as reason:
-                self.plan.left_out[name] = str(reason)
-                continue
-            except LeakgaugeError as error:
-                if not runs or step.min_queries == step.max_queries:
-                    raise
-                say(f"{name} was not run: {error}", self.progress)
-                self.plan.left_out[name] = "the model or its references could not be searched"
-                left = None if left is None else max(0, left - step.max_queries)
-                continue
-            left = None if left is None else left - runs[-1].cost.queries
-            say(f"{name}: {runs[-1].cost.queries:,} queries", self.progress)
-        if not runs:
-            raise LeakgaugeError(f"Nothing was run: {[*self.plan.left_out.values()][-1]}.")
-        return runs
+    def _train(self) -> ReferenceFolder:
+        plan, settings, candidates = self._plan, self._settings, self._records.candidates
+        recipe, seed = plan.trainer.recipe_for(candidates), settings.seed
+        folder.drop_stale_references(self._out, candidates.fingerprint, recipe, seed)
+        out, workers = (
+            self._out / folder.REFERENCES,
+            Workers(settings.workers, None, settings.progress),
+        )
+        given = candidates, plan.auxiliary, plan.trainer, settings.pairs
+        return build_references(out, *given, seed, workers)
 
-    def _run(
-        self, connect: Connect, references: ReferenceFolder, step: Step, out: Path, left: int | None
-    ) -> Run:
-        given: dict[str, Any] = {"method": step.method, "top": step.top, "fpr": self.fpr}
-        settings = RunSettings(ranking="lgr", budget=left, seed=self.context.seed, **given)
-        with connect(out.name) as target:
-            description = target.describe(self.records.candidates)
-            self._service = self._service or description
-            if (endpoint := step.endpoint) not in description.endpoints:
-                raise _RuledOut(f"the service keeps its {endpoint} endpoint closed")
-            models = References.load(
-                references, description.disclosure, None, Workers(progress=self.progress)
-            )
-            plan = Plan(settings, replace(self.context, references=models), description)
-            if (
-                plan.allowance is not None
-                and plan.allowance < plan.price.setup + plan.price.maximum
-            ):
-                raise _RuledOut("the budget or the quota was spent")
-            return execute(plan, target, out, self.progress)
+    def _query(
+        self, made: AuditRuns, references: ReferenceFolder, checks: BudgetedTarget
+    ) -> list[Run]:
+        plan, budget, sample = self._plan, self._settings.budget, self._plan.sample
+        for name in plan.runs:
+            reserved = sample.queries_beside_a_run if plan.accuracy_run else 0
+            spent = max(reserved, checks.queries + checks.unconfirmed)
+            made.make(name, references, None if budget is None else budget - spent)
+            if name == plan.accuracy_run:
+                run = made.runs.get(name)
+                cache = ReplyCache(checks.description).read_run(run.path) if run else None
+                self._accuracy = sample.check(checks, cache)
+        if not made.runs:
+            raise LeakgaugeError(f"Nothing was run: {[*plan.left_out.values()][-1]}.")
+        return [*made.runs.values()]
 
-    def _references(self) -> str:
-        maker, count = self.maker, 2 * self.pairs
-        if isinstance(maker, Recipe):
-            return f"{count} references of the built-in architecture {maker.arch}"
-        how = "cloned from" if maker.recipe.kind == "like" else "trained by"
-        return f"{count} references {how} {maker.recipe.name}{maker.remark}"
-
-    def _provenance(self, references: ReferenceFolder) -> dict[str, Any]:
-        return {
-            **self.sources,
-            "model fingerprint": self.description.fingerprint,
-            "records fingerprint": self.records.candidates.fingerprint,
-            "references fingerprint": references.manifest.made_from,
-            "seed": self.context.seed,
-            "finished": datetime.now(UTC).isoformat(timespec="seconds"),
-            "versions": ", ".join(
-                [*(f"{n} {version(n)}" for n in _LIBRARIES), f"Python {platform.python_version()}"]
-            ),
-        }
+    def _evaluate(
+        self,
+        runs: list[Run],
+        references: ReferenceFolder,
+        confounding: Confounding,
+        service: Description,
+    ) -> AuditResult:
+        plan, records, accuracy, direct = self._plan, self._records, self._accuracy, self._direct
+        assert accuracy is not None
+        remarks = remarks_on(records, self._source.schema, accuracy)
+        libraries = [f"{name} {version(name)}" for name in _LIBRARIES]
+        return AuditResult(
+            model=self._source.name,
+            plan=plan,
+            verdict=judge(examine(runs, self._out / folder.TRUTH_FILE, None)[0], records),
+            accuracy=accuracy,
+            confounding=confounding,
+            shared=count_shared(records),
+            remarks=[*remarks, *(direct.remarks if direct else ())],
+            direct=direct,
+            service=service,
+            provenance={
+                **self._origins,
+                "model fingerprint": plan.description.fingerprint,
+                "records fingerprint": records.candidates.fingerprint,
+                "references fingerprint": references.manifest.made_from,
+                "seed": self._settings.seed,
+                "finished": datetime.now(UTC).isoformat(timespec="seconds"),
+                "versions": ", ".join([*libraries, f"Python {platform.python_version()}"]),
+            },
+        )
 
 
-class _RuledOut(Exception):
-    """A run that the service's settings or the budget rule out."""
+def _require_conclusive(result: AuditResult, report: Report) -> None:
+    if result.verdict.backwards:
+        raise Inconclusive(
+            "The non-members look more like training records than the members do, so this "
+            "audit is inconclusive. Check whether --members and --non-members are swapped.",
+            report,
+        )
+    if result.decision is not None and (reason := result.decision.undecided):
+        said = f"The release gate cannot be judged, so the audit is inconclusive: {reason}."
+        raise Inconclusive(f"{said} See {report.page}.", report)

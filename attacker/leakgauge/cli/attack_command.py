@@ -2,12 +2,13 @@
 
 from datetime import timedelta
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import BadParameter, Option
 
 import leakgauge
 from leakgauge.cli import shared
+from leakgauge.common.entry_points import gather
 from leakgauge_models.common import flags
 
 
@@ -76,39 +77,17 @@ def attack(
     overwrite: Annotated[bool, Option("--overwrite", help="Replace a run in --out.")] = False,
 ) -> None:
     """Query the top of the ranking, and flag the records that look like members."""
+    given = shared.gathered(locals())
     if out is None and not dry_run:
         raise BadParameter("give the folder to write, or --dry-run.", param_hint="--out")
-    from leakgauge.targets.remote.transports import open_target
-
     cap = {} if iterations is None else {"iterations": iterations}
-    planned: dict[str, Any] = {
-        "method": method,
-        "options": cap | flags.named_values(option, "--option"),
-        "label": label,
-        "id": id,
-        "table_options": flags.given(text=text, missing=missing, decimal=decimal),
-        "references": references,
-        "data": data,
-        "auxiliary": auxiliary,
-        "ranking": ranking,
-        "ranking_references": ranking_references,
-        "top": top,
-        "budget": budget,
-        "stop_after": stop_after,
-        "threshold": threshold,
-        "non_members": non_members,
-        "reuse": reuse or (),
-    }
-    keys: dict[str, Any] = {"api_key": api_key, "operator_key": operator_key, "wait": wait}
-    reading = flags.of_model(model_option, classes=classes, outputs=outputs)
-    with open_target(
-        target, reading, client, tls=tls, ca_certificate=ca_certificate, **keys
-    ) as remote:
-        if dry_run or out is None:
-            _show_estimate(leakgauge.estimate(remote, **planned))
-            return
-        planned |= {"fpr": fpr, "rehearsals": rehearsals, "seed": seed, "overwrite": overwrite}
-        _show_run(leakgauge.attack(remote, out=out, progress=True, **planned))
+    given |= {"options": cap | flags.named_values(option, "--option"), "reuse": reuse or ()}
+    with shared.connected(given) as remote:
+        given |= {"target": remote, "progress": True}
+        if dry_run:
+            _show_estimate(gather(leakgauge.estimate, given))
+        else:
+            _show_run(gather(leakgauge.attack, given))
 
 
 def _show_estimate(estimate: "leakgauge.Estimate") -> None:

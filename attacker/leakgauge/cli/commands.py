@@ -1,12 +1,13 @@
 """The shorter commands."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
 import leakgauge
 from leakgauge.cli import shared
+from leakgauge.common.entry_points import gather
 from leakgauge_models.common import flags
 
 
@@ -113,11 +114,6 @@ def traffic(
     ca_certificate: shared.CaCertificate = None,
 ) -> None:
     """Send ordinary queries, as a baseline for dashboards and false alarms."""
-    from leakgauge.targets.remote.transports import open_target
-
-    with open_target(
-        target, client=client, api_key=api_key, tls=tls, ca_certificate=ca_certificate
-    ) as remote:
-        pace: dict[str, Any] = {"queries": queries, "per_second": per_second, "seed": seed}
-        sent = leakgauge.traffic(remote, data=data, label=label, progress=True, **pace)
+    with shared.connected(given := shared.gathered(locals())) as remote:
+        sent = gather(leakgauge.traffic, given | {"target": remote, "progress": True})
     print(f"Sent {sent:,} ordinary queries.")

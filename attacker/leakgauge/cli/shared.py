@@ -6,6 +6,7 @@ from typing import Annotated, Any
 from typer import Option
 
 import leakgauge
+from leakgauge.common.entry_points import gather
 from leakgauge_models.common import flags
 
 Auxiliary = Annotated[
@@ -53,8 +54,16 @@ def gathered(given: dict[str, Any]) -> dict[str, Any]:
     """A command's flags as arguments, with those on tables and on models in a mapping each."""
     rest = {**given}
     table, model = ({n: rest.pop(n, None) for n in names} for names in (_OF_TABLE, _OF_MODEL))
-    model_options = flags.of_model(rest.pop("model_option"), **model)
+    model_options = flags.of_model(rest.pop("model_option", None), **model)
     return {**rest, "table_options": flags.given(**table), "model_options": model_options}
+
+
+def connected(given: dict[str, Any]) -> Any:
+    """Opens the target that a command's gathered flags name."""
+    from leakgauge.targets.base import Access
+    from leakgauge.targets.remote.transports import open_target
+
+    return open_target(given["target"], gather(Access, given), given["model_options"])
 
 
 def show(made: "leakgauge.Report") -> None:

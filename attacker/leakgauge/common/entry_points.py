@@ -3,7 +3,7 @@
 import inspect
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar, get_type_hints
@@ -37,6 +37,12 @@ def entry_point(function: Callable[P, T]) -> Callable[P, T]:
     return call
 
 
+def gather(taker: Callable[..., T], arguments: Mapping[str, Any]) -> T:
+    """Calls a settings class, or a function, with those of the arguments that it takes."""
+    names = inspect.signature(taker).parameters
+    return taker(**{name: value for name, value in arguments.items() if name in names})
+
+
 def _mistyped(function: Any, arguments: Any, keywords: Any) -> str | None:
     """What to say of the first argument that is not of its declared type."""
     hints, config = get_type_hints(function), ConfigDict(arbitrary_types_allowed=True, strict=True)
@@ -66,7 +72,7 @@ def preserving_modes(module: Any) -> Iterator[None]:
 
 @contextmanager
 def _preserving_imports() -> Iterator[None]:
-    """Loading FILE.py:function adds to the path, and may take the name of a caller's module."""
+    """Restores the import path and modules, which loading FILE.py:function changes."""
     path, modules = [*sys.path], {**sys.modules}
     try:
         yield

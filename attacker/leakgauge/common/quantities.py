@@ -9,7 +9,7 @@ _COUNT = re.compile(r"\s*(\d{1,18}|[1-9]\d{0,2}(,\d{3}){1,5})\s*")
 
 
 def parse_rate(rate: str | float, flag: str = "--fpr") -> float:
-    """ "1%" or 0.01. A bare number above one half is refused, as it was surely a percentage."""
+    """Reads "1%" or 0.01. A bare number above one half is refused: it was surely a percentage."""
     percent = _PERCENT.fullmatch(str(rate))
     try:
         value = float(f"{percent[1]}e-2") if percent else float(rate)
@@ -21,7 +21,7 @@ def parse_rate(rate: str | float, flag: str = "--fpr") -> float:
 
 
 def parse_size(size: str | int | None, total: int, flag: str = "--top") -> int:
-    """A count, or a percentage of `total`. A count above `total` is returned as it is."""
+    """Reads a count, or a percentage of `total`. A count above `total` is returned as it is."""
     if size is None:
         return total
     if (percent := _PERCENT.fullmatch(str(size))) and 0 < float(percent[1]) <= 100:
@@ -32,12 +32,12 @@ def parse_size(size: str | int | None, total: int, flag: str = "--top") -> int:
 
 
 def percent(rate: float) -> str:
-    """A nominal rate, with no needless digit: 0.1%."""
+    """Formats a nominal rate, with no needless digit: 0.1%."""
     return f"{100 * rate:.10g}%"
 
 
 def parse_share(share: str | float, flag: str) -> float:
-    """ "5%" or 0.05, from none to all. A bare 1 is refused: it may mean either."""
+    """Reads "5%" or 0.05, from none to all. A bare 1 is refused: it may mean either."""
     written = _PERCENT.fullmatch(str(share))
     try:
         value = float(f"{written[1]}e-2") if written else float(share)

@@ -26,7 +26,7 @@ class Service:
 def _child(
     arguments: list[object], messages: Path, environment: Mapping[str, str] = {}
 ) -> Iterator[subprocess.Popen[str]]:
-    """In a session of its own, so that Ctrl-C reaches this process, which then stops the child."""
+    """Runs leakgauge-service for the block, in a session that Ctrl-C does not reach."""
     with writing(messages):
         errors = messages.open("w")
     with (
@@ -53,7 +53,7 @@ def _child(
 
 @contextmanager
 def training(target: Path, messages: Path, *arguments: object) -> Iterator[None]:
-    """The target trains while the block runs, and is waited for at its end."""
+    """Trains a target while the block runs, and waits for it at the end."""
     with _child(["train", "--out", target, *arguments], messages) as process:
         yield
         process.communicate()
@@ -65,7 +65,7 @@ def training(target: Path, messages: Path, *arguments: object) -> Iterator[None]
 def serving(
     target: Path | str, messages: Path, *arguments: object, environment: Mapping[str, str] = {}
 ) -> Iterator[Service]:
-    """On free loopback ports, unless `arguments` name others. It ends if this process is killed."""
+    """Serves a model on free loopback ports for the block, or until this process is killed."""
     ports = ["--listen", "127.0.0.1:0", "--metrics", "127.0.0.1:0"]
     with _child(
         ["serve", target, "--stop-with-stdin", *ports, *arguments], messages, environment

@@ -7,12 +7,13 @@ from typing import Any
 
 from leakgauge.common.entry_points import entry_point
 from leakgauge.common.service_process import Service, serving, training
+from leakgauge.rankings.api import rank
 from leakgauge.references.folder import stored_files
 from leakgauge.reports.api import compare
 from leakgauge.reports.headline import flags_of, identified, noticed
 from leakgauge.reports.page import Report, require_replaceable
 from leakgauge.results.findings import Finding
-from leakgauge.runs.api import attack, rank
+from leakgauge.runs.api import attack
 from leakgauge.runs.folder import JOURNAL_FILE, RUN_FILES
 from leakgauge.targets.remote.service import RemoteTarget
 from leakgauge_models.common import LeakgaugeError, say
@@ -36,7 +37,13 @@ _MARKER = ".leakgauge-demo"
 
 @entry_point
 def demo(out: Path | str = "leakgauge-demo", *, seed: int = 0, progress: bool = False) -> Report:
-    """Train a target, serve it from another process, and compare ways to query it."""
+    """Trains a target, serves it from another process, and reports on ways to query it.
+
+    Args:
+        out: The folder to write.
+        seed: Decides every random choice.
+        progress: Show progress on standard error.
+    """
     with running_demo(Path(out), seed, progress) as (report, _):
         return report
 
@@ -45,7 +52,7 @@ def demo(out: Path | str = "leakgauge-demo", *, seed: int = 0, progress: bool = 
 def running_demo(
     out: Path, seed: int, progress: bool, *service_arguments: str
 ) -> Iterator[tuple[Report, Service]]:
-    """Yields the report while the service still runs."""
+    """Runs the demo, and yields its report while the service still runs."""
     target, references, messages = out / "target", out / "references", out / "service.log"
     require_folder(out)
     if not (out / _MARKER).exists() and out.exists() and any(out.iterdir()):

@@ -26,7 +26,17 @@ def traffic(
     seed: int = 0,
     progress: bool = False,
 ) -> int:
-    """Send each record at most once, and return the number of queries that were answered."""
+    """Sends ordinary queries, each record at most once, and returns how many were answered.
+
+    Args:
+        target: An address or a target, as for `attack`.
+        data: The records to send.
+        label: A table's column of labels.
+        queries: How many to send. By default every record.
+        per_second: The mean pace, in queries.
+        seed: Decides the order and the pauses.
+        progress: Show progress on standard error.
+    """
     if not per_second > 0:
         raise LeakgaugeError("--per-second must be above 0.")
     records, random = load_data(data, TableOptions(label=label)), rng_for(seed, "traffic")

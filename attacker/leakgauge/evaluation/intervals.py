@@ -21,7 +21,7 @@ class Measured(Settings):
 
 
 def proportion(hits: int, total: int, if_empty: str, tail: float = TAIL) -> Measured:
-    """Clopper-Pearson."""
+    """A share with its Clopper-Pearson interval."""
     if total == 0:
         return Measured(reason=if_empty)
     low = beta.ppf(tail, hits, total - hits + 1) if hits else 0.0
@@ -30,7 +30,7 @@ def proportion(hits: int, total: int, if_empty: str, tail: float = TAIL) -> Meas
 
 
 def auc_with_interval(scores: Array, member: Array, tail: float = TAIL) -> Measured:
-    """DeLong's variance, on the logit scale so that the interval stays within [0, 1]."""
+    """The AUC with DeLong's interval, taken on the logit scale so that it stays within [0, 1]."""
     if reason := why_undefined(member):
         return Measured(reason=reason)
     value, fewer = auc(scores, member), int(min(member.sum(), (~member).sum()))

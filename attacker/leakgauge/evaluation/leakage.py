@@ -16,7 +16,7 @@ HINDSIGHT_RATES = (0.1, 0.01, 0.001)
 
 
 class Flags(Settings):
-    """At the run's own threshold, which was set without the truth."""
+    """What a run flagged at its own threshold, which was set without the truth."""
 
     members_found: int
     false_positives: int
@@ -94,7 +94,7 @@ def _flags(run: Run, member: Array, all_members: int) -> Flags | None:
 
 
 def _in_hindsight(scores: Array, member: Array) -> PaperProtocol:
-    """Accuracy and TPR get no interval: their thresholds are chosen on the same records."""
+    """Measures as papers do. Accuracy and TPR get no interval: these records set the threshold."""
     each = len(member) // 2
     undefined = Measured(reason="the selection lacks a member or a non-member")
 

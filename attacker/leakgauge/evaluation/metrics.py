@@ -35,7 +35,7 @@ def tpr_at(scores: Array, member: Array, max_fpr: float) -> float:
 
 
 def flags_in_hindsight(scores: Array, member: Array, max_fpr: float) -> Array:
-    """At the last threshold whose FPR is within `most_fpr`. Nothing is interpolated."""
+    """Flags at the last threshold whose FPR is within `max_fpr`. Nothing is interpolated."""
     outside = np.sort(scores[~member])
     flags: Array = scores > outside[first_refused(len(outside), max_fpr)]
     return flags

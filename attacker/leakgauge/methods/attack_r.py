@@ -3,11 +3,8 @@
 import numpy as np
 
 from leakgauge.methods.base import AttackContext, Method, Needs, Scored, Scorer
-from leakgauge.methods.lira import confidences
 from leakgauge.oracles.base import Oracle
-from leakgauge.references.reference_set import in_and_out
 from leakgauge_models.common import Array
-from leakgauge_models.tasks.signals import loss_from_confidence
 
 _GREATEST_LOSS = 1000.0
 
@@ -17,18 +14,18 @@ class AttackR(Method):
         return Needs(references=True)
 
     def prepare(self, oracle: Oracle, context: AttackContext) -> Scorer:
-        references = context.models
-        _, outside = in_and_out(loss_from_confidence(references.confidences), references.trained)
+        references = context.references
+        outside = np.where(references.trained, np.nan, oracle.task.loss(references.signals))
 
         def score(rows: Array) -> Scored:
-            losses = loss_from_confidence(confidences(oracle, rows)[0])
+            losses = oracle.task.loss(oracle.signals(rows)[0])
             return Scored(1 - quantile_among(losses, outside[:, rows[: len(losses)]]))
 
         return score
 
 
 def quantile_among(losses: Array, out_losses: Array) -> Array:
-    """q [records] by linear interpolation. `out_losses` is [n, records]; ties share a level."""
+    """Interpolates q [records] among losses [n, records], skipping NaN. Ties share a level."""
     ends = np.zeros((1, len(losses)))
     knots = np.concatenate([ends, out_losses, ends + _GREATEST_LOSS])
     below = np.where(knots <= losses, knots, 0).max(axis=0)
@@ -36,7 +33,7 @@ def quantile_among(losses: Array, out_losses: Array) -> Array:
 
     def level(knot: Array) -> Array:
         mean_position: Array = ((knots < knot).sum(axis=0) + (knots <= knot).sum(axis=0) - 1) / 2
-        return mean_position / (len(knots) - 1)
+        return np.asarray(mean_position / ((knots >= 0).sum(axis=0) - 1))
 
     along = (losses - below) / np.where(above > below, above - below, 1)
     quantile: Array = level(below) + along * (level(above) - level(below))

@@ -12,6 +12,7 @@ from leakgauge.references.reference_set import References
 from leakgauge.searches.base import Outcomes
 from leakgauge_models.common import Array, Settings
 from leakgauge_models.data import Dataset
+from leakgauge_models.tasks import Task
 
 
 @dataclass(frozen=True)
@@ -20,16 +21,11 @@ class AttackContext:
 
     candidates: Dataset
     auxiliary: Dataset | None
-    references: References | None
+    references: References
     seed: int
 
-    @property
-    def models(self) -> References:
-        assert self.references is not None, "needs are checked before a method runs"
-        return self.references
-
     def auxiliary_sample(self, count: int) -> Dataset:
-        """Evenly spread, since a file may be sorted by class."""
+        """Takes auxiliary records, evenly spread, since a file may be sorted by class."""
         assert self.auxiliary is not None, "needs are checked before a method runs"
         return self.auxiliary.take(spread(len(self.auxiliary), count))
 
@@ -38,11 +34,12 @@ class Needs(NamedTuple):
     endpoint: str = "score"
     references: bool = False
     auxiliary: int = 0  # records
+    task: type[Task] | None = None  # the only one that it serves
     views: int = 1  # of each record
 
 
 class QueryCost(NamedTuple):
-    """In queries."""
+    """The queries that a method takes."""
 
     minimum: int = 1  # for each record
     maximum: int = 1
@@ -50,7 +47,7 @@ class QueryCost(NamedTuple):
 
 
 class Scored(NamedTuple):
-    """For the leading rows that could be finished."""
+    """A method's results, for the leading rows that could be finished."""
 
     scores: Array  # finite, and higher for a member
     outcomes: Outcomes | None = None
@@ -60,13 +57,18 @@ Scorer = Callable[[Array], Scored]
 
 
 class Method(Settings):
-    """Its fields are its options. A record's score never depends on which others are selected."""
+    """A way to score each record, whichever others are selected. Its fields are its options."""
 
     def needs(self) -> Needs:
         return Needs()
 
     def price(self, context: AttackContext) -> QueryCost:
         return QueryCost()
+
+    def has_fixed_queries(self, context: AttackContext) -> bool:
+        """Whether it sends Score queries that no reply decides, so that they can be shared."""
+        price = self.price(context)
+        return self.needs().endpoint == "score" and price.minimum == price.maximum
 
     @property
     def max_stand_ins(self) -> int:
@@ -77,11 +79,11 @@ class Method(Settings):
         return self.model_dump()
 
     def prefetch(self, rows: Array, context: AttackContext) -> None:
-        """A chance to run the references on all of `rows` at once, before many scorers ask."""
+        """Runs the references on all of `rows` at once, before many scorers ask."""
 
     @abstractmethod
     def prepare(self, oracle: Oracle, context: AttackContext) -> Scorer:
-        """Do the set-up, and give a function from candidates' rows to their scores."""
+        """Does the set-up, and gives a function from candidates' rows to their scores."""
 
 
 def spread(total: int, count: int) -> Array:

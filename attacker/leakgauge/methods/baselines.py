@@ -8,48 +8,53 @@ from leakgauge.methods.base import AttackContext, Method, Needs, Scored, Scorer
 from leakgauge.oracles.base import Oracle
 from leakgauge.searches.label_walk import LabelWalk
 from leakgauge_models.common import Array
-from leakgauge_models.tasks import signals
+from leakgauge_models.tasks import Classification, confidence
+
+
+class Loss(Method):
+    def prepare(self, oracle: Oracle, context: AttackContext) -> Scorer:
+        return lambda rows: Scored(-oracle.task.loss(oracle.signals(rows)[0]))
 
 
 class _OfProbabilities(Method):
+    def needs(self) -> Needs:
+        return Needs(task=Classification)
+
     @abstractmethod
     def formula(self, probabilities: Array, labels: Array, floor: float) -> Array: ...
 
     def prepare(self, oracle: Oracle, context: AttackContext) -> Scorer:
         def score(rows: Array) -> Scored:
-            probabilities = oracle.probabilities(rows)[:, 0]
+            probabilities = oracle.replies(rows)[:, 0]
             labels = oracle.labels[rows[: len(probabilities)]]
             return Scored(self.formula(probabilities, labels, oracle.disclosure.floor))
 
         return score
 
 
-class Loss(_OfProbabilities):
-    def formula(self, probabilities: Array, labels: Array, floor: float) -> Array:
-        return -signals.loss_from_confidence(signals.confidence(probabilities, labels, floor))
-
-
 class Softmax(_OfProbabilities):
     def formula(self, probabilities: Array, labels: Array, floor: float) -> Array:
         """max p, rebuilt in float64 from the other classes, as the float32 one saturates."""
-        return np.exp(-signals.loss_from_confidence(signals.top_confidence(probabilities, floor)))
+        return np.exp(
+            -confidence.loss_from_confidence(confidence.top_confidence(probabilities, floor))
+        )
 
 
 class Entropy(_OfProbabilities):
     def formula(self, probabilities: Array, labels: Array, floor: float) -> Array:
-        return -signals.entropy(probabilities, floor)
+        return -confidence.entropy(probabilities, floor)
 
 
 class ModifiedEntropy(_OfProbabilities):
     def formula(self, probabilities: Array, labels: Array, floor: float) -> Array:
-        return -signals.modified_entropy(probabilities, labels, floor)
+        return -confidence.modified_entropy(probabilities, labels, floor)
 
 
 class Correctness(Method):
-    """1 for a right label: a label walk that ends after the record itself."""
+    """Scores 1 for a right label, by a label walk that ends after the record itself."""
 
     def needs(self) -> Needs:
-        return Needs("label")
+        return Needs("label", task=Classification)
 
     def prepare(self, oracle: Oracle, context: AttackContext) -> Scorer:
         def score(rows: Array) -> Scored:

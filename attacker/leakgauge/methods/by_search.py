@@ -10,19 +10,20 @@ from leakgauge.methods.base import AttackContext, Method, Needs, QueryCost, Scor
 from leakgauge.oracles.base import Oracle
 from leakgauge.searches.base import Outcomes, Search
 from leakgauge_models.common import Array
+from leakgauge_models.tasks import Classification
 
 _POOLED_RECORDS = 200
 
 
 class BySearch(Method):
-    """With `calibrate`, the same search runs on the references, and LiRA's ratio is the score."""
+    """Scores by a search's outcome or, with `calibrate`, by LiRA's ratio of that outcome."""
 
     search: Search
     measure: Literal["counts", "distances"]
     calibrate: bool = False
 
     def needs(self) -> Needs:
-        return Needs(self.search.endpoint, references=self.calibrate)
+        return Needs(self.search.endpoint, references=self.calibrate, task=Classification)
 
     def price(self, context: AttackContext) -> QueryCost:
         return QueryCost(maximum=self.search.max_queries(math.prod(context.candidates.spec.shape)))
@@ -37,7 +38,7 @@ class BySearch(Method):
     def prefetch(self, rows: Array, context: AttackContext) -> None:
         if self.calibrate:
             wanted = np.union1d(rows, spread(len(context.candidates), _POOLED_RECORDS))
-            for model in context.models.models:
+            for model in context.references.models:
                 model.search(self.search, wanted, context.seed)
 
     def prepare(self, oracle: Oracle, context: AttackContext) -> Scorer:
@@ -47,7 +48,7 @@ class BySearch(Method):
 
         if not self.calibrate:
             return raw
-        references = context.models
+        references = context.references
 
         def signals(rows: Array) -> tuple[Array, Array]:
             found = [model.search(self.search, rows, context.seed) for model in references.models]

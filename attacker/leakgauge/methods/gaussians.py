@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leakgauge.references.reference_set import in_and_out
+from leakgauge.references.reference_set import mean_where, sum_where
 from leakgauge_models.common import Array
 
 PRIOR_DEGREES = 8
@@ -23,38 +23,46 @@ class Gaussian(NamedTuple):
     variance: Array
 
     def log_density(self, values: Array) -> Array:
-        """Without the constant, which cancels in a ratio."""
+        """The log density without its constant, which cancels in a ratio."""
         density: Array = -0.5 * ((values - self.mean) ** 2 / self.variance + np.log(self.variance))
         return density
 
 
 def pool(signals: Array, trained: Array) -> Pooled:
-    """Both arguments are [references, records]."""
-    inside, outside = in_and_out(signals, trained)
-    if len(inside) == 1:
+    """Pools the variances of signals [references, records], where a record has two on a side."""
+    found = []
+    for side in (trained, ~trained):
+        if (several := side.sum(axis=0) > 1).any():
+            _, squares, degrees = _spread(signals[:, several], side[:, several])
+            found.append(float((squares / degrees).mean()))
+    if not found:
         # One pair shows no spread within a record, so take that of the pair's difference.
-        shared = float((inside - outside).var()) / 2
-        return Pooled(shared, shared)
-    return Pooled(*(float(side.var(axis=0, ddof=1).mean()) for side in (inside, outside)))
+        found = [float((mean_where(signals, trained) - mean_where(signals, ~trained)).var()) / 2]
+    return Pooled(found[0], found[-1])
 
 
-def fit(side: Array, pooled: float) -> Gaussian:
-    """From [pairs, records], with each variance shrunk towards the pooled one."""
-    mean = side.mean(axis=0)
-    squares = ((side - mean) ** 2).sum(axis=0)
-    variance = (squares + PRIOR_DEGREES * pooled) / (len(side) - 1 + PRIOR_DEGREES)
+def fit(signals: Array, side: Array, pooled: float) -> Gaussian:
+    """Fits the references in the mask `side`, with each variance shrunk towards the pooled one."""
+    mean, squares, degrees = _spread(signals, side)
+    variance = (squares + PRIOR_DEGREES * pooled) / (degrees + PRIOR_DEGREES)
     return Gaussian(mean, np.maximum(variance, _MIN_VARIANCE))
+
+
+def _spread(signals: Array, side: Array) -> tuple[Array, Array, Array]:
+    """Each record's mean, sum of squared deviations, and degrees of freedom."""
+    mean = mean_where(signals, side)
+    return mean, sum_where((signals - mean) ** 2, side), side.sum(axis=0) - 1
 
 
 def likelihood_ratio(observed: Array, signals: Array, trained: Array, pooled: Pooled) -> Array:
     """ln N(observed; IN) − ln N(observed; OUT)."""
-    inside, outside = map(fit, in_and_out(signals, trained), pooled)
+    inside, outside = fit(signals, trained, pooled.inside), fit(signals, ~trained, pooled.outside)
     ratio: Array = inside.log_density(observed) - outside.log_density(observed)
     return ratio
 
 
 def standard_score(observed: Array, signals: Array, trained: Array, pooled: Pooled) -> Array:
     """(observed − μ_out) / σ_out. Not passed through Φ, which would saturate into ties."""
-    outside = fit(in_and_out(signals, trained)[1], pooled.outside)
+    outside = fit(signals, ~trained, pooled.outside)
     score: Array = (observed - outside.mean) / np.sqrt(outside.variance)
     return score

@@ -9,7 +9,6 @@ from leakgauge.methods.gaussians import Pooled
 from leakgauge.oracles.base import Oracle
 from leakgauge_models.common import Array
 from leakgauge_models.inputs.base import MAX_VIEWS
-from leakgauge_models.tasks.signals import confidence
 
 _POOLED_RECORDS = 2000  # for extra views, which each reference must be run on
 
@@ -27,22 +26,22 @@ class Lira(Method):
         return QueryCost(self.views, self.views)
 
     def prepare(self, oracle: Oracle, context: AttackContext) -> Scorer:
-        references = context.models
-        trained, limit = references.trained, references.confidence_limit
-        plain = references.confidences.clip(-limit, limit)
+        references = context.references
+        trained, limit = references.trained, references.signal_limit
+        plain = references.signals.clip(-limit, limit)
 
         def signals(rows: Array) -> Array:
-            """φ [views, references, rows]."""
+            """The references' signals, [views, references, rows]."""
             if self.views == 1:
                 return plain[None, :, rows]
-            by_model = [confidences(model, rows, self.views) for model in references.models]
+            by_model = [model.signals(rows, self.views) for model in references.models]
             return np.stack(by_model, axis=1).clip(-limit, limit)
 
         sample = spread(len(oracle.labels), _POOLED_RECORDS if self.views > 1 else plain.shape[1])
         pooled = [gaussians.pool(each, trained[:, sample]) for each in signals(sample)]
 
         def score(rows: Array) -> Scored:
-            observed = confidences(oracle, rows, self.views).clip(-limit, limit)
+            observed = oracle.signals(rows, self.views).clip(-limit, limit)
             rows = rows[: observed.shape[1]]
             by_view = [
                 self.compare(seen, expected, trained[:, rows], variances)
@@ -56,10 +55,3 @@ class Lira(Method):
 class OfflineLira(Lira):
     def compare(self, observed: Array, signals: Array, trained: Array, pooled: Pooled) -> Array:
         return gaussians.standard_score(observed, signals, trained, pooled)
-
-
-def confidences(oracle: Oracle, rows: Array, views: int = 1) -> Array:
-    """φ [views, rows]."""
-    probabilities = oracle.probabilities(rows, views)
-    labels, floor = oracle.labels[rows[: len(probabilities)]], oracle.disclosure.floor
-    return np.stack([confidence(probabilities[:, n], labels, floor) for n in range(views)])

@@ -8,8 +8,7 @@ from leakgauge.oracles.base import Oracle
 from leakgauge.references.cache import read_cached, write_cached
 from leakgauge_models.common import Array, digest, rng_for
 from leakgauge_models.common.console import progress_bar
-from leakgauge_models.tasks import signals
-from leakgauge_models.tasks.disclosure import Disclosure
+from leakgauge_models.tasks import Classification, Disclosure, confidence
 from leakgauge_models.training.recipe import resolve_recipe
 
 _MAX_EPOCHS, _TEACHING_RECORDS = 50, 20_000
@@ -22,7 +21,7 @@ class Seq(Method):
     epochs: int | None = Field(default=None, ge=1, le=1000)
 
     def needs(self) -> Needs:
-        return Needs(references=True, auxiliary=2)
+        return Needs(references=True, auxiliary=2, task=Classification)
 
     def price(self, context: AttackContext) -> QueryCost:
         return QueryCost(setup=min(self.records, len(context.auxiliary or ())))
@@ -35,7 +34,7 @@ class Seq(Method):
         from leakgauge.methods.sequence_classifier import SequenceClassifier
 
         # The last, since the first ones stand in for the target when a threshold is set.
-        teacher = context.models.models[-1]
+        teacher = context.references.models[-1]
         lessons = spread(len(teacher.labels), _TEACHING_RECORDS)
         taught = _sequences(teacher, self._snapshots(teacher, context), lessons)
         random = rng_for(context.seed, "seq", "classifier")
@@ -44,14 +43,14 @@ class Seq(Method):
         return lambda rows: Scored(classifier.scores(_sequences(oracle, snapshots, rows)))
 
     def _snapshots(self, teacher: Oracle, context: AttackContext) -> Array:
-        """[N, epochs, 5]: each candidate's metrics under the student after each epoch."""
+        """Distils a student, and gives each candidate's metrics by epoch, [N, epochs, 5]."""
         from leakgauge_models.training.loop import Snapshot, train
 
-        references, records = context.models, context.auxiliary_sample(self.records)
+        references, records = context.references, context.auxiliary_sample(self.records)
         recipe = references.recipe or resolve_recipe("mlp")
         recipe = recipe.changed(epochs=self.epochs or min(recipe.epochs, _MAX_EPOCHS))
         # The replies are asked for even where the student is kept: it is filed under them.
-        replies = teacher.auxiliary_probabilities(records)
+        replies = teacher.auxiliary_replies(records)
         key = digest(replies, teacher.labels, records.fingerprint, recipe.epochs, context.seed)
         file = references.folder.derived_file("student", key)
         if kept := read_cached(file):
@@ -75,20 +74,20 @@ class Seq(Method):
 
 
 def metrics(probabilities: Array, labels: Array, floor: float) -> Array:
-    """[rows, 5]: loss, max p, the deviation of p, entropy and modified entropy."""
+    """Gives loss, max p, the deviation of p, entropy and modified entropy, [rows, 5]."""
     columns = [
-        signals.loss_from_confidence(signals.confidence(probabilities, labels, floor)),
+        confidence.loss_from_confidence(confidence.confidence(probabilities, labels, floor)),
         probabilities.max(axis=1),
         probabilities.std(axis=1),
-        signals.entropy(probabilities, floor),
-        signals.modified_entropy(probabilities, labels, floor),
+        confidence.entropy(probabilities, floor),
+        confidence.modified_entropy(probabilities, labels, floor),
     ]
     return np.stack(columns, axis=1).astype(np.float32)
 
 
 def _sequences(teacher: Oracle, snapshots: Array, rows: Array) -> Array:
-    """[rows, epochs + 1, 5], with the teacher last."""
-    probabilities = teacher.probabilities(rows)[:, 0]
+    """Each record's metrics by epoch, with the teacher's last, [rows, epochs + 1, 5]."""
+    probabilities = teacher.replies(rows)[:, 0]
     rows = rows[: len(probabilities)]
     last = metrics(probabilities, teacher.labels[rows], teacher.disclosure.floor)
     return np.concatenate([snapshots[rows], last[:, None]], axis=1)

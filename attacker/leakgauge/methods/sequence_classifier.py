@@ -54,5 +54,5 @@ class SequenceClassifier(nn.Module):
 
 
 def _log_scaled(metrics: Tensor) -> Tensor:
-    """Members and non-members differ among small losses, which a linear scale would merge."""
+    """Takes logarithms, since members and non-members differ among small losses."""
     return (metrics.clamp(min=0) + 1e-6).log()

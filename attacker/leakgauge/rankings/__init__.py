@@ -19,15 +19,9 @@ RANKINGS: dict[str, Callable[[References], Array] | None] = {
 }
 
 
-def ranked(name: str, references: References | None, count: int, seed: int) -> tuple[Array, Array]:
-    """Rows [N], best first, and each row's score [N].
-
-    Ties fall in random order, since a file's own order may well be members first.
-    """
+def ranked(name: str, references: References, count: int, seed: int) -> tuple[Array, Array]:
+    """Ranks the candidates. Gives their rows [N], best first, and each row's score [N]."""
+    # Ties fall in random order, since a file's own order may well be members first.
     lots = rng_for(seed, "ranking").random(count)
-    if (ranking := RANKINGS[name]) is None:
-        scores = lots
-    else:
-        assert references is not None
-        scores = ranking(references)
+    scores = lots if (ranking := RANKINGS[name]) is None else ranking(references)
     return np.lexsort((lots, -scores)), scores

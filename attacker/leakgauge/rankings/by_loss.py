@@ -2,14 +2,13 @@
 
 import numpy as np
 
-from leakgauge.references.reference_set import References, in_and_out
+from leakgauge.references.reference_set import References, mean_where
 from leakgauge_models.common import Array, LeakgaugeError
 
 
 def loss_gap(references: References) -> Array:
     """Loss-Gap Ranking: mean OUT loss − mean IN loss, unclipped."""
-    inside, outside = in_and_out(references.losses, references.trained)
-    return _mean(outside) - _mean(inside)
+    return np.asarray(mean_where(references.losses, ~references.trained) - in_loss(references))
 
 
 def loss_trace_spread(references: References) -> Array:
@@ -19,24 +18,19 @@ def loss_trace_spread(references: References) -> Array:
             "lt-iqr needs losses by epoch, which --like and --trainer do not give."
         )
     spreads = np.stack([model.loss_spreads for model in references.models])
-    return _mean(in_and_out(spreads, references.trained)[0])
+    return mean_where(spreads, references.trained)
 
 
 def mean_loss(references: References) -> Array:
-    return _mean(references.losses)
+    return np.asarray(references.losses.mean(axis=0))
 
 
 def in_loss(references: References) -> Array:
-    return _mean(in_and_out(references.losses, references.trained)[0])
+    return mean_where(references.losses, references.trained)
 
 
 def out_loss(references: References) -> Array:
-    """From models of the auxiliary data where there is some, as in PSS-MIA's ablation."""
+    """Mean OUT loss: from models of the auxiliary data if there is any, as in PSS-MIA."""
     if references.recipe and references.folder.manifest.auxiliary_fingerprint is not None:
-        return _mean(references.auxiliary_model_losses())
-    return _mean(in_and_out(references.losses, references.trained)[1])
-
-
-def _mean(by_model: Array) -> Array:
-    mean: Array = by_model.mean(axis=0)
-    return mean
+        return np.asarray(references.auxiliary_model_losses().mean(axis=0))
+    return mean_where(references.losses, ~references.trained)

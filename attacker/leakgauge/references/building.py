@@ -14,14 +14,12 @@ from leakgauge.references.folder import (
     model_files,
     stored_files,
 )
-from leakgauge.references.trainer_choice import Maker
 from leakgauge.references.workers import Workers
 from leakgauge_models.common import LeakgaugeError, say
 from leakgauge_models.common.ownership import remove_files, require_absent
 from leakgauge_models.common.storage import exclusive_lock
 from leakgauge_models.data import Dataset
-from leakgauge_models.training.recipe import Recipe
-from leakgauge_models.training.trainers import ExternalRecipe
+from leakgauge_models.training.base import Trainer
 
 DEFAULT_PAIRS, MAX_PAIRS = 8, 1000
 _MUST_MATCH = {"data_fingerprint": "other data", "recipe": "another recipe", "seed": "another seed"}
@@ -31,18 +29,18 @@ def build_references(
     out: Path,
     candidates: Dataset,
     auxiliary: Dataset | None,
-    maker: Maker,
+    trainer: Trainer,
     pairs: int | None,
     seed: int,
     workers: Workers,
 ) -> ReferenceFolder:
-    candidates.require_trainable(maker)
+    trainer.require_trainable(candidates)
     if pairs is not None and not 1 <= pairs <= MAX_PAIRS:
         raise LeakgaugeError(f"--pairs must be from 1 to {MAX_PAIRS:,}.")
     wanted = ReferencesManifest(
         data_fingerprint=candidates.fingerprint,
         auxiliary_fingerprint=None if auxiliary is None else auxiliary.fingerprint,
-        recipe=maker if isinstance(maker, Recipe) else maker.recipe_for(candidates),
+        recipe=trainer.recipe_for(candidates),
         seed=seed,
         pairs=pairs or DEFAULT_PAIRS,
     )
@@ -60,12 +58,12 @@ def build_references(
         if auxiliary is not None:
             auxiliary.save(out / AUXILIARY_FILE)
         folder = ReferenceFolder(out)
-        _train_missing(folder, maker, workers)
+        _train_missing(folder, trainer, workers)
     return folder
 
 
 def _require_same(stored: ReferencesManifest, wanted: ReferencesManifest, out: Path) -> None:
-    if isinstance(wanted.recipe, ExternalRecipe) and wanted.recipe.may_match(stored.recipe):
+    if wanted.recipe.may_match(stored.recipe):
         say(
             f"{out} does not record the imported files and column types that its references were "
             "trained with. If those have changed since, choose another --out.",
@@ -79,8 +77,8 @@ def _require_same(stored: ReferencesManifest, wanted: ReferencesManifest, out: P
             )
 
 
-def _train_missing(folder: ReferenceFolder, maker: Maker, workers: Workers) -> None:
-    count, progress = 2 * folder.manifest.pairs, workers.progress
+def _train_missing(folder: ReferenceFolder, trainer: Trainer, workers: Workers) -> None:
+    count, progress = folder.manifest.design.round_size * folder.manifest.pairs, workers.progress
     missing = [index for index in range(count) if folder.training_seconds(index) is None]
     if not missing:
         return
@@ -92,8 +90,5 @@ def _train_missing(folder: ReferenceFolder, maker: Maker, workers: Workers) -> N
         say(f"{path} is damaged or out of date; training it again.", progress and path.exists())
     kept = f" ({count - len(missing)} more are already done)" if len(missing) < count else ""
     say(f"Training {len(missing)} references{kept}.", progress)
-    tasks = [partial(fit_reference, maker, index) for index in missing]
-    if isinstance(maker, Recipe):
-        workers.run("References", folder.path, tasks, maker.epochs)
-    else:
-        workers.run("References", folder.path, tasks, 1, Path(maker.source))
+    tasks = [partial(fit_reference, trainer, index) for index in missing]
+    workers.run("References", folder.path, tasks, trainer.steps, Path(trainer.source))

@@ -13,7 +13,7 @@ from leakgauge_models.common.storage import DamagedFile, read_arrays, write_arra
 def cached_rows(
     file: Path, count: int, rows: Array, compute: Callable[[Array], Sequence[Array]]
 ) -> list[Array]:
-    """Columns of `count` records in which at least `rows` are filled."""
+    """Gives columns of `count` records, after computing and storing those of `rows` it lacks."""
     stored = read_cached(file)
     known = stored.pop("known", np.zeros(count, bool))
     columns = [stored[str(number)] for number in range(len(stored))]
@@ -29,7 +29,7 @@ def cached_rows(
 
 
 def read_cached(file: Path) -> dict[str, Array]:
-    """Empty where the file is missing or damaged, so that it is worked out again."""
+    """Reads cached arrays. Empty where the file is missing or damaged."""
     try:
         return read_arrays(file)[0]
     except DamagedFile:

@@ -26,7 +26,7 @@ _ONE_AT_A_TIME = threading.Lock()
 
 
 class _Copy(distributed.WorkerPlugin):
-    """The scheduler sends a plugin to each worker once, also to one that joins later."""
+    """Gives each worker, also one that joins later, a copy of some files."""
 
     def __init__(self, files: dict[str, bytes]) -> None:
         self.name, self._files = f"leakgauge-{uuid.uuid4().hex}", files
@@ -53,7 +53,7 @@ def cluster_pool(
 ) -> Iterator[Pool]:
     paths = {name: folder / name for name in (MANIFEST_FILE, CANDIDATES_FILE, AUXILIARY_FILE)}
     paths |= {f"{LIKE_FOLDER}/{like.name}": like} if like else {}
-    copy = _Copy({name: path.read_bytes() for name, path in paths.items() if path.exists()})
+    copy = _Copy({name: path.read_bytes() for name, path in paths.items() if path.is_file()})
     with _connected(address) as client:
         say("The cluster has no worker yet; waiting.", progress and not client.nthreads())
         try:

@@ -7,23 +7,22 @@ from pathlib import Path
 
 from pydantic import Field
 
+from leakgauge.references.designs import ComplementaryPairs, Design
 from leakgauge_models.common import LeakgaugeError, digest
 from leakgauge_models.common.names import places_among
 from leakgauge_models.common.ownership import contains
 from leakgauge_models.common.settings import Manifest
 from leakgauge_models.common.storage import DamagedFile, read_arrays
 from leakgauge_models.data import Dataset, load_data
-from leakgauge_models.runtimes.formats import open_runtime
+from leakgauge_models.runtimes.formats import FORMATS, open_runtime
 from leakgauge_models.runtimes.options import ModelOptions
+from leakgauge_models.training.external import ExternalRecipe
 from leakgauge_models.training.recipe import Recipe
-from leakgauge_models.training.trainers import ExternalRecipe
 
 MANIFEST_FILE, RANKING_FILE = "references.json", "ranking.csv"
 CANDIDATES_FILE, AUXILIARY_FILE = "candidates.npz", "auxiliary.npz"
 LIKE_FOLDER = "like"  # on a cluster's worker: the file of the estimator to clone
-_MODEL_FILE = re.compile(
-    r"models/pair\d{3}[ab]\.(safetensors|skops|pt2)|derived/[\w-]+-[0-9a-f]{24}\.safetensors"
-)
+_MODEL_FILE = re.compile(r"models/pair\d{3}[ab]\.\w+|derived/[\w-]+-[0-9a-f]{24}\.safetensors")
 
 
 class ReferencesManifest(Manifest):
@@ -34,11 +33,14 @@ class ReferencesManifest(Manifest):
     pairs: int = Field(ge=1)
 
     @property
-    def made_from(self) -> str:
-        """All that a reference depends on, besides its index.
+    def design(self) -> Design:
+        """Which records each reference trains on. There are `pairs` rounds."""
+        return ComplementaryPairs()
 
-        Defaults are left out, so that a new recipe field does not orphan stored references.
-        """
+    @property
+    def made_from(self) -> str:
+        """A hash of all that a reference depends on, besides its index."""
+        # Defaults are left out, so that a new recipe field does not orphan stored references.
         recipe = self.recipe.model_dump(exclude_defaults=True)
         return digest(self.data_fingerprint, recipe, self.seed)
 
@@ -54,12 +56,10 @@ def stored_files(path: Path) -> list[Path]:
 
 
 def model_files(path: Path) -> list[Path]:
-    """Those that are named as references, or as what is derived from them."""
-    return [
-        file
-        for file in path.glob("*/*")
-        if _MODEL_FILE.fullmatch(file.relative_to(path).as_posix())
-    ]
+    """The files that are named as references, or as what is derived from them."""
+    suffixes = {".safetensors", *(each.saved_suffix for each in FORMATS)} - {""}
+    ours = (file for file in path.glob("*/*") if file.suffix in suffixes)
+    return [file for file in ours if _MODEL_FILE.fullmatch(file.relative_to(path).as_posix())]
 
 
 class ReferenceFolder:
@@ -90,7 +90,7 @@ class ReferenceFolder:
         return self.derived_file("outsider", self.manifest.auxiliary_fingerprint, index)
 
     def training_seconds(self, index: int) -> float | None:
-        """None where the reference is missing, damaged, or from other settings."""
+        """How long a reference took to train. None if it is missing, damaged or out of date."""
         try:
             _, metadata = read_arrays(self.model_file(index), "signals.trained")
         except DamagedFile:
@@ -101,7 +101,7 @@ class ReferenceFolder:
         return float(metadata["seconds"])
 
     def _has_misplaced_columns(self, index: int, metadata: Mapping[str, str]) -> bool:
-        """Outputs that are not marked "by name" are wrong where a trainer reordered the columns."""
+        """Whether a reference's outputs are from columns that its trainer had reordered."""
         by_trainer = getattr(self.manifest.recipe, "kind", None) == "trainer"
         if not by_trainer or "columns" in metadata or metadata.get("runtime") != ".skops":
             return False

@@ -21,7 +21,7 @@ _ticks: Any = None
 
 
 class Pool(NamedTuple):
-    """A future gives the files that its task wrote, by name, unless they are in place already."""
+    """Running tasks. A future gives the files that its task wrote, unless they are in place."""
 
     futures: list[Future[dict[str, bytes] | None]]
     new_ticks: Callable[[], int] | None = None
@@ -31,10 +31,9 @@ class Pool(NamedTuple):
 def local_pool(
     folder: Path, tasks: Sequence[Callable[[Path], None]], workers: int | None
 ) -> Iterator[Pool]:
-    """Workers are spawned, since forking is unsafe once gRPC has started.
-
-    loky does that without importing the caller's script again.
-    """
+    """Runs the tasks in new processes of this machine."""
+    # Spawned, since forking is unsafe once gRPC has started. loky does that without importing the
+    # caller's script again.
     cores = loky.cpu_count()
     count = min(workers or cores, len(tasks))
     threads = str(1 if workers else max(1, cores // count))
@@ -84,10 +83,8 @@ def _start_worker(ticks: Any, parent: int, gpus: Any) -> None:
 
 
 def _gpu_orders(workers: int) -> Any:
-    """Where there are several GPUs, a queue with an order of them for each worker.
-
-    Each worker's "cuda" is then another GPU, and a user's trainer still sees them all.
-    """
+    """Where there are several GPUs, a queue with an order of them for each worker."""
+    # Each worker's "cuda" is then another GPU, and a user's trainer still sees them all.
     # Counted without torch, which this process may never need.
     present = ",".join(str(n) for n, _ in enumerate(Path("/dev").glob("nvidia[0-9]*")))
     gpus = os.environ.get("CUDA_VISIBLE_DEVICES", present).split(",")
@@ -107,7 +104,7 @@ def _exit_with(parent: int) -> None:
 
 @contextmanager
 def _interrupts_blocked() -> Iterator[None]:
-    """Workers inherit the mask, so Ctrl-C reaches only the parent, which stops them."""
+    """Blocks Ctrl-C while workers start. They inherit that, so only the parent gets it."""
     if not hasattr(signal, "pthread_sigmask"):  # Windows
         yield
         return

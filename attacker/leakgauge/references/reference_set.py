@@ -1,6 +1,6 @@
 """References taken together: who trained on what, and each one's signal."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -11,7 +11,7 @@ from leakgauge.references.folder import ReferenceFolder
 from leakgauge.references.reference import Reference
 from leakgauge.references.workers import Workers
 from leakgauge_models.common import Array, LeakgaugeError
-from leakgauge_models.tasks.disclosure import Disclosure
+from leakgauge_models.tasks import Disclosure
 from leakgauge_models.training.recipe import Recipe
 
 _MAX_AUXILIARY_MODELS = 4
@@ -19,10 +19,11 @@ _MAX_AUXILIARY_MODELS = 4
 
 @dataclass(frozen=True)
 class References:
-    folder: ReferenceFolder
-    models: tuple[Reference, ...]
-    workers: Workers
-    pairs: int  # as loaded, whatever the folder has since been given or a rehearsal leaves out
+    """A set of references of any design, which may be empty. Its arrays are [references, N]."""
+
+    models: tuple[Reference, ...] = ()
+    workers: Workers = field(default_factory=Workers)
+    pairs: int = 0  # as loaded, whatever the folder has since been given or a rehearsal leaves out
 
     @classmethod
     def load(
@@ -32,12 +33,14 @@ class References:
         pairs: int | None = None,
         workers: Workers | None = None,
     ) -> "References":
-        indexes = range(2 * (pairs or folder.manifest.pairs))
+        design, pairs = folder.manifest.design, pairs or folder.manifest.pairs
+        indexes = range(design.round_size * pairs)
         models = tuple(Reference(folder, index, disclosure or Disclosure()) for index in indexes)
-        for first, partner in zip(models[::2], models[1::2], strict=True):
-            if (first.trained == partner.trained).any():
+        for number in range(pairs):
+            together = [model for model in models if model.round == number]
+            if not design.is_round(np.stack([model.trained for model in together])):
                 raise LeakgaugeError(
-                    f"{folder.model_file(partner.index)} does not complement its partner. "
+                    f"{folder.model_file(together[-1].index)} does not complement its partner. "
                     "Delete both, and run `leakgauge rank` again."
                 )
         if all(model.answers_like(models[0]) for model in models[1:]):
@@ -46,15 +49,21 @@ class References:
                 "trained on different records. Their training does not learn from its data, as "
                 "when it returns a model that is already fitted. Give a --trainer that fits anew."
             )
-        return cls(folder, models, workers or Workers(), len(models) // 2)
+        return cls(models, workers or Workers(), pairs)
 
-    def without_pair_of(self, model: Reference) -> "References":
-        others = tuple(other for other in self.models if other.index // 2 != model.index // 2)
-        return replace(self, models=others)
+    def __len__(self) -> int:
+        return len(self.models)
+
+    def without_round_of(self, model: Reference) -> "References":
+        return replace(self, models=tuple(m for m in self.models if m.round != model.round))
+
+    @property
+    def folder(self) -> ReferenceFolder:
+        return self.models[0].folder
 
     @cached_property
     def trained(self) -> Array:
-        """[references, N]: true where a reference is IN."""
+        """The membership matrix: true where a reference is IN for a record."""
         return np.stack([model.trained for model in self.models])
 
     @property
@@ -62,41 +71,39 @@ class References:
         return np.stack([model.losses for model in self.models])
 
     @property
-    def confidences(self) -> Array:
-        return np.stack([model.confidences for model in self.models])
+    def signals(self) -> Array:
+        return np.stack([model.all_signals for model in self.models])
 
     @property
     def recipe(self) -> Recipe | None:
-        """None where they were made with --like or --trainer."""
+        """Their recipe, if they are built-in networks."""
         stored = self.folder.manifest.recipe
         return stored if isinstance(stored, Recipe) else None
 
     @cached_property
-    def confidence_limit(self) -> float:
-        """A bound on |φ|, half a step past the owner's models' most confident output short of 1.
-
-        A forest's votes move in steps. Its 0, floored as a float's, would dwarf all the others.
-        """
-        if self.recipe is not None:
-            return np.inf
-        sizes = np.abs(self.confidences)
-        floored = sizes > -np.log(self.models[0].disclosure.floor) - 0.1
-        return float(sizes[~floored].max(initial=0) + np.log(2)) if floored.any() else np.inf
+    def signal_limit(self) -> float:
+        """The size to which signals are clipped. A built-in network's never need it."""
+        first = self.models[0]
+        return np.inf if self.recipe else first.task.signal_limit(self.signals, first.disclosure)
 
     def auxiliary_model_losses(self) -> Array:
-        """[models, N], from models trained on the auxiliary data alone, on first use."""
-        count = min(self.pairs, _MAX_AUXILIARY_MODELS)
-        files = [*map(self.folder.auxiliary_model_file, range(count))]
-        tasks = [
-            partial(fit_auxiliary_model, n) for n, file in enumerate(files) if not read_cached(file)
-        ]
-        if tasks and self.recipe:
-            title = "Models of the auxiliary data"
-            self.workers.run(title, self.folder.path, tasks, self.recipe.epochs)
+        """Losses [models, N] of models that train, on first use, on the auxiliary data alone."""
+        recipe = self.recipe
+        assert recipe is not None
+        files = [*map(self.folder.auxiliary_model_file, range(self.pairs))][:_MAX_AUXILIARY_MODELS]
+        if missing := [n for n, file in enumerate(files) if not read_cached(file)]:
+            tasks = [partial(fit_auxiliary_model, recipe, n) for n in missing]
+            self.workers.run("Models of the auxiliary data", self.folder.path, tasks, recipe.epochs)
         return np.stack([read_cached(file)["losses"] for file in files])
 
 
-def in_and_out(values: Array, trained: Array) -> tuple[Array, Array]:
-    """[references, records] to each record's IN and OUT values, both [pairs, records]."""
-    first, second, first_is_in = values[::2], values[1::2], trained[::2]
-    return np.where(first_is_in, first, second), np.where(first_is_in, second, first)
+def sum_where(values: Array, side: Array) -> Array:
+    """Sums in the references' order, so that no rounding depends on the arrays' layout."""
+    return np.asarray(np.ascontiguousarray(np.where(side, values, 0)).sum(axis=0))
+
+
+def mean_where(values: Array, side: Array) -> Array:
+    """Each record's mean over the references in the mask `side`. Both are [references, records]."""
+    if not (counts := side.sum(axis=0)).all():
+        raise LeakgaugeError("This needs each record IN some reference, and OUT of another.")
+    return np.asarray(sum_where(values, side) / counts)

@@ -3,14 +3,16 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, wait
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from leakgauge.references.local_pool import local_pool
 from leakgauge_models.common.console import progress_bar
+from leakgauge_models.common.registry import REGISTERED
 from leakgauge_models.common.storage import replacing
 
 # Picklable. It is given a REFS folder, and writes its result there.
-Task = Callable[[Path], None]
+WorkerTask = Callable[[Path], None]
 
 
 @dataclass(frozen=True)
@@ -20,9 +22,15 @@ class Workers:
     progress: bool = False
 
     def run(
-        self, title: str, folder: Path, tasks: Sequence[Task], ticks: int, like: Path | None = None
+        self,
+        title: str,
+        folder: Path,
+        tasks: Sequence[WorkerTask],
+        ticks: int,
+        like: Path | None = None,
     ) -> None:
-        """Each task calls `tick` that many times. `like` is a file that the tasks read."""
+        """Runs tasks that each call `tick` that often. `like` is a file that they read."""
+        tasks = [partial(_run_with, REGISTERED, task) for task in tasks]
         if self.cluster is None:
             place = local_pool(folder.resolve(), tasks, self.count)
         else:
@@ -41,3 +49,8 @@ class Workers:
                             scratch.write_bytes(content)
                 if amount := pool.new_ticks() if pool.new_ticks else len(done) * ticks:
                     advance(amount)
+
+
+def _run_with(registered: list[type], task: WorkerTask, folder: Path) -> None:
+    """Runs a task. Unpickling `registered` has imported the modules that add to leakgauge."""
+    task(folder)

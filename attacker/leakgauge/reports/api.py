@@ -7,9 +7,10 @@ from pathlib import Path
 from leakgauge.common.entry_points import entry_point
 from leakgauge.evaluation.leakage import first_alarm, found_at
 from leakgauge.reports import plots
-from leakgauge.reports.headline import headline, shows_leakage
+from leakgauge.reports.headline import headline
 from leakgauge.reports.page import Block, Listing, Report, write_report
 from leakgauge.reports.tables import brief_table, full_tables
+from leakgauge.results.best_run import rated
 from leakgauge.results.findings import Finding, examine
 from leakgauge.runs.folder import Run, read_run
 from leakgauge_models.common import LeakgaugeError
@@ -26,7 +27,14 @@ def report(
     truth: Path | str | None = None,
     price: float | None = None,
 ) -> Report:
-    """Put stored runs side by side in the folder `out`. `price` is for 1,000 queries."""
+    """Puts stored runs side by side, and writes and returns the report.
+
+    Args:
+        runs: Runs, or their folders.
+        out: The folder to write.
+        truth: A CSV file of id and member. Without it, leakage is not measured.
+        price: The price of 1,000 queries.
+    """
     listed = [runs] if isinstance(runs, Run | Path | str) else runs
     paths = {path.resolve(): path for path in map(_folder_of, listed)}
     if not paths:
@@ -55,7 +63,7 @@ def compare(
     blocks += [
         _flagged(finding.name, finding.flagged_ids) for finding in findings if finding.flagged_ids
     ]
-    detected = any(any(shows_leakage(finding, len(findings))) for finding in findings)
+    detected = any(run.shows_leakage for run in rated(findings))
     figures = {
         "leakage_detected": None if truth is None else detected,
         "runs": [finding.document() for finding in findings],

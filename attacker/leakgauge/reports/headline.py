@@ -2,25 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from leakgauge.evaluation.intervals import Measured
 from leakgauge.evaluation.leakage import Flags, first_alarm
+from leakgauge.results.best_run import best_run, rated
 from leakgauge.results.findings import Finding
-
-SIGNIFICANCE = 0.05
-FAR_PAST = 2  # times the false-positive rate that was aimed at
-
-
-def is_far_past(fpr: Measured, aim: float) -> bool:
-    """Whether a run accused so freely that its flags are no count of members identified."""
-    return (fpr.low or 0) > FAR_PAST * aim
-
-
-def shows_leakage(finding: Finding, runs: int) -> tuple[bool, bool]:
-    """By its flags, and by its AUC. The level is shared among all tests of all runs."""
-    leakage, level = finding.leakage, SIGNIFICANCE / (2 * runs)
-    if leakage is None:
-        return False, False
-    return bool(leakage.flags and leakage.flags.p_value < level), leakage.auc_p_value < level
 
 
 def headline(findings: Sequence[Finding], truth: Mapping[str, bool] | None) -> list[str]:
@@ -28,18 +12,16 @@ def headline(findings: Sequence[Finding], truth: Mapping[str, bool] | None) -> l
     if truth is None:
         return ["Leakage was not measured, as no --truth was given: flagged records are unchecked."]
     hindsight = f" It is the best of {runs} runs, picked after the fact." if runs > 1 else ""
-    beat_chance = [finding for finding in findings if shows_leakage(finding, runs)[0]]
-    if flagging := [finding for finding in beat_chance if not _overshot(finding)]:
-        best = max(flagging, key=lambda f: (flags_of(f).members_found, -_replies(f)))
-        found = identified(best, sum(truth.values()))
-        return [f"The run {best.name} {found}.{hindsight}", noticed(best)]
-    if beat_chance:
+    if best := best_run(judged := rated(findings)):
+        found = identified(best.finding, sum(truth.values()))
+        return [f"The run {best.finding.name} {found}.{hindsight}", noticed(best.finding)]
+    if beat_chance := [run.finding for run in judged if run.flags_beat_chance]:
         return [
             f"The model leaks, but {', '.join(f.name for f in beat_chance)} went far past the "
             "false-positive rate that was asked for. What was flagged is no count of members "
             "identified."
         ]
-    if separating := [finding.name for finding in findings if shows_leakage(finding, runs)[1]]:
+    if separating := [run.finding.name for run in judged if run.shows_leakage]:
         return [
             f"The model leaks: members score higher than non-members in {', '.join(separating)}. "
             "No run flagged enough of them to beat chance at its own threshold."
@@ -52,18 +34,9 @@ def headline(findings: Sequence[Finding], truth: Mapping[str, bool] | None) -> l
     ]
 
 
-def _overshot(finding: Finding) -> bool:
-    aimed = finding.manifest.threshold.source != "given"
-    return aimed and is_far_past(flags_of(finding).fpr, finding.manifest.settings.fpr)
-
-
-def _replies(finding: Finding) -> int:
-    return finding.run.cost.queries + finding.run.cost.reused_replies
-
-
 def flags_of(finding: Finding) -> Flags:
-    assert finding.leakage is not None and finding.leakage.flags is not None
-    return finding.leakage.flags
+    assert finding.flags is not None
+    return finding.flags
 
 
 def identified(finding: Finding, all_members: int) -> str:

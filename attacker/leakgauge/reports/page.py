@@ -38,7 +38,7 @@ Block = Table | Plot | Listing | Summary
 
 @dataclass(frozen=True)
 class Report:
-    """`figures` is what report.json holds, and `text` what the command prints."""
+    """A written report. `figures` is what report.json holds, and `text` what is printed."""
 
     page: Path
     figures: dict[str, Any]

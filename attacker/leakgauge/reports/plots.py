@@ -84,7 +84,7 @@ _ALARM: dict[str, Any] = {
 
 
 def roc_curves(plot: Plot, runs: Mapping[str, tuple[Array, Array]]) -> Plot:
-    """From scores and membership. Each curve starts at the least rate that its sample can show."""
+    """Draws ROC curves, each from the least rate that its sample can show."""
     with _drawing(plot, "False-positive rate", "True-positive rate") as (axes, legend):
         minimum = 0.1
         for number, (name, (scores, member)) in enumerate(runs.items()):
@@ -117,7 +117,7 @@ def histogram(plot: Plot, values: Array, member: Array, meaning: str) -> Plot:
 
 
 def scatter(plot: Plot, columns: Mapping[str, Array], member: Array) -> Plot:
-    """Of two named columns. Only the first 2,000 records are drawn, to keep the page small."""
+    """Draws two named columns, for the first 2,000 records only, to keep the page small."""
     x, y = (column[:2000] for column in columns.values())
     with _drawing(plot, *columns) as (axes, legend):
         for colour, name, group in zip(_COLOURS, *_groups(member[:2000]), strict=False):

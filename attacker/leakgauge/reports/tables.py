@@ -28,7 +28,7 @@ class Table:
     labels: int = 1  # how many leading columns name a row
 
     def as_text(self) -> str:
-        """Never wrapped: a figure split over lines is easily misread."""
+        """Lays it out for a terminal, unwrapped: a figure split over lines is easily misread."""
         table = RichTable(
             box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1)
         )
@@ -193,7 +193,7 @@ def brief_table(findings: Sequence[Finding]) -> Table:
 
 
 def full_tables(findings: Sequence[Finding]) -> list[Table]:
-    """Without the columns, rows and tables in which there would be nothing to show."""
+    """The page's tables, without columns, rows and tables that would show nothing."""
     tables = []
     for title, caption, columns in _SECTIONS:
         shown = [c for c in columns if any(_cell(finding, c) != ABSENT for finding in findings)]

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from leakgauge.common.quantities import percent
-from leakgauge.evaluation.leakage import Leakage, assess, first_alarm
+from leakgauge.evaluation.leakage import Flags, Leakage, assess, first_alarm
 from leakgauge.runs.folder import Run, RunManifest
 from leakgauge.runs.notes import remarks
 from leakgauge_models.common import Array, LeakgaugeError
@@ -28,6 +28,10 @@ class Finding:
         return self.run._manifest
 
     @property
+    def flags(self) -> Flags | None:
+        return self.leakage.flags if self.leakage else None
+
+    @property
     def money(self) -> float | None:
         return None if self.price is None else self.price * self.run.cost.queries / 1000
 
@@ -38,7 +42,7 @@ class Finding:
     @property
     def notes(self) -> list[str]:
         notes, asked = remarks(self.run), self.manifest.settings.fpr
-        flags = self.leakage and self.leakage.flags
+        flags = self.flags
         if flags and self.manifest.threshold.source != "given" and (flags.fpr.low or 0) > asked:
             notes.append(
                 f"Its real false-positive rate, {flags.fpr.value:.2%}, is clearly above the "
@@ -80,7 +84,7 @@ def _distinct_names(paths: Sequence[Path]) -> list[str]:
 
 
 def _require_same_target(run: Run, truth_file: Path) -> None:
-    """Another target's truth would make a leaking model look safe."""
+    """Refuses another target's truth, which would make a leaking model look safe."""
     beside = truth_file.with_name(target_manifest.MANIFEST_FILE)
     if truth_file.name != "membership.csv" or not beside.is_file():
         return

@@ -1,70 +1,29 @@
-"""rank, attack and estimate. Arguments are the flags of the same names."""
+"""leakgauge.attack and leakgauge.estimate."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from leakgauge.common.entry_points import entry_point
+from leakgauge.common.entry_points import entry_point, gather
 from leakgauge.common.quantities import parse_rate
 from leakgauge.methods import make_method
 from leakgauge.methods.base import AttackContext
-from leakgauge.rankings import RANDOM, RANKINGS, ranked
-from leakgauge.references.building import build_references
-from leakgauge.references.folder import RANKING_FILE, ReferenceFolder
+from leakgauge.rankings import RANDOM
+from leakgauge.references.folder import ReferenceFolder
 from leakgauge.references.reference_set import References
-from leakgauge.references.trainer_choice import choose_maker
 from leakgauge.references.workers import Workers
 from leakgauge.runs.folder import Run
-from leakgauge.runs.journal import execute_resumably
 from leakgauge.runs.plan import Estimate, Plan, RunSettings
+from leakgauge.runs.runner import Runner
 from leakgauge.targets.base import Target
 from leakgauge.targets.remote.transports import connected
-from leakgauge_models.common import LeakgaugeError, choose
-from leakgauge_models.common.spreadsheets import write_csv
+from leakgauge_models.common import LeakgaugeError
+from leakgauge_models.common.storage import exclusive_lock
 from leakgauge_models.data import load_auxiliary, load_data
 from leakgauge_models.data.table_options import TableOptions
-from leakgauge_models.runtimes.options import ModelOptions
-from leakgauge_models.training.trainers import Trainer
 
 Where = Path | str
-
-
-@entry_point
-def rank(
-    data: Where,
-    *,
-    out: Where,
-    arch: str | None = None,
-    preset: str | None = None,
-    recipe: Where | None = None,
-    epochs: int | None = None,
-    like: Where | None = None,
-    trainer: str | None = None,
-    model_options: Mapping[str, Any] | None = None,
-    auxiliary: Where | None = None,
-    label: str | None = None,
-    id: str | None = None,
-    table_options: Mapping[str, Any] | None = None,
-    pairs: int | None = None,
-    ranking: str = "lgr",
-    seed: int = 0,
-    workers: int | None = None,
-    cluster: str | None = None,
-    progress: bool = False,
-) -> Path:
-    """Train references into the folder `out`, write its ranking.csv, and return the folder."""
-    choose("ranking", ranking, RANKINGS)
-    reading = ModelOptions.checked(model_options or {})
-    maker = choose_maker(arch, preset, recipe, epochs, like, trainer, reading)
-    table = TableOptions.of(label, id, table_options)
-    candidates = load_data(data, table, maker.schema if isinstance(maker, Trainer) else None)
-    others = load_auxiliary(auxiliary, data, candidates, table)
-    hands = Workers(workers, cluster, progress)
-    folder = build_references(Path(out), candidates, others, maker, pairs, seed, hands)
-    order, scores = ranked(ranking, References.load(folder, workers=hands), len(candidates), seed)
-    columns = candidates.ids[order].tolist(), range(1, len(order) + 1), scores[order].tolist()
-    write_csv(folder.path / RANKING_FILE, ["id", "rank", "score"], zip(*columns, strict=True))
-    return folder.path
 
 
 @entry_point
@@ -94,27 +53,40 @@ def attack(
     overwrite: bool = False,
     progress: bool = False,
 ) -> Run:
-    """Score the top of the ranking against `target`, and store the run in the folder `out`.
+    """Scores the top of the ranking against a target, and stores and returns the run.
 
-    `target` is "HOST:PORT", "HOST:PORT/NAME", a RemoteTarget, an InferenceTarget or a LocalTarget.
+    Args:
+        target: HOST:PORT, HOST:PORT/NAME, a RemoteTarget, an InferenceTarget or a LocalTarget.
+        method: lira, loss, imia-simba, label-walk or another method.
+        out: The folder to write. An interrupted run there goes on.
+        references: A folder that `rank` wrote. It holds the candidates.
+        data: The candidates, in place of `references`.
+        auxiliary: With `data`, records that are not candidates.
+        label: A table's column of labels.
+        id: A table's column of ids.
+        table_options: `text`, `missing` and `decimal`, for reading tables.
+        options: The method's options.
+        ranking: By default lgr with references, and random without.
+        ranking_references: Rank with this folder's references.
+        top: How many records to score, as a count or a share such as "20%". By default all.
+        budget: The most queries to send.
+        stop_after: Stop once this many records are flagged.
+        threshold: Flag scores from this up.
+        non_members: Set the threshold by querying these records.
+        reuse: Folders of runs whose Score replies need not be paid for again.
+        fpr: The false-positive rate to aim at, where no `threshold` is given.
+        rehearsals: The most records to score on references, to set the threshold.
+        seed: Decides every random choice.
+        overwrite: Replace another run in `out`.
+        progress: Show progress on standard error.
     """
-    settings = {
-        "method": method,
-        "options": options or {},
-        "ranking": ranking or ("lgr" if references or ranking_references else RANDOM),
-        "top": top,
-        "budget": budget,
-        "stop_after": stop_after,
-        "fpr": parse_rate(fpr),
-        "threshold": threshold,
-        "rehearsals": rehearsals,
-        "seed": seed,
-    }
+    fpr, ranking = parse_rate(fpr), ranking or ("lgr" if references or ranking_references else None)
+    settings, sources = _gathered(locals())
+    busy = f"Another attack is writing {Path(out)}. Choose another --out."
     with connected(target) as opened:
-        table = TableOptions.of(label, id, table_options)
-        sources = references, data, auxiliary, ranking_references, non_members, table, reuse
-        plan = _plan(opened, RunSettings.checked(settings), *sources, progress)
-        return execute_resumably(plan, opened, Path(out), overwrite, progress)
+        plan = _plan(opened, settings, sources)
+        with exclusive_lock(Path(out, ".lock"), busy):
+            return Runner(progress, overwrite=overwrite, vetted=False).run(plan, opened, Path(out))
 
 
 @entry_point
@@ -138,54 +110,74 @@ def estimate(
     non_members: Where | None = None,
     reuse: Where | Sequence[Where] = (),
 ) -> Estimate:
-    """What `attack` would cost. The target is asked to describe itself, and is sent no query."""
-    settings: dict[str, Any] = {
-        "method": method,
-        "options": options or {},
-        "ranking": ranking or RANDOM,
-        "top": top,
-        "budget": budget,
-        "stop_after": stop_after,
-        "threshold": threshold,
-    }
+    """Works out what `attack` would cost. The target describes itself, and is sent no query.
+
+    Args:
+        target: HOST:PORT, HOST:PORT/NAME, a RemoteTarget, an InferenceTarget or a LocalTarget.
+        method: lira, loss, imia-simba, label-walk or another method.
+        references: A folder that `rank` wrote. It holds the candidates.
+        data: The candidates, in place of `references`.
+        auxiliary: With `data`, records that are not candidates.
+        label: A table's column of labels.
+        id: A table's column of ids.
+        table_options: `text`, `missing` and `decimal`, for reading tables.
+        options: The method's options.
+        ranking: By default lgr with references, and random without.
+        ranking_references: Rank with this folder's references.
+        top: How many records to score, as a count or a share such as "20%". By default all.
+        budget: The most queries to send.
+        stop_after: Stop once this many records are flagged.
+        threshold: Flag scores from this up.
+        non_members: Set the threshold by querying these records.
+        reuse: Folders of runs whose Score replies need not be paid for again.
+    """
+    settings, sources = _gathered(locals())
     with connected(target) as opened:
-        table = TableOptions.of(label, id, table_options)
-        sources = references, data, auxiliary, ranking_references, non_members, table, reuse
-        return _plan(opened, RunSettings.checked(settings), *sources, False).estimate()
+        return _plan(opened, settings, sources).estimate()
 
 
-def _plan(
-    target: Target,
-    settings: RunSettings,
-    references: Where | None,
-    data: Where | None,
-    auxiliary: Where | None,
-    ranking_references: Where | None,
-    non_members: Where | None,
-    table: TableOptions,
-    reuse: Where | Sequence[Where],
-    progress: bool,
-) -> Plan:
-    make_method(settings.method, settings.options, references is not None)
-    if (references is None) == (data is None):
-        raise LeakgaugeError("Give either --references REFS or --data DATA.")
-    if references is not None and auxiliary is not None:
-        raise LeakgaugeError("With --references, give --auxiliary to `leakgauge rank` instead.")
-    if references is not None:
-        folder = ReferenceFolder(Path(references))
+@dataclass(frozen=True)
+class _Sources:
+    """The files that a run reads."""
+
+    references: Where | None
+    data: Where | None
+    auxiliary: Where | None
+    ranking_references: Where | None
+    non_members: Where | None
+    reuse: Where | Sequence[Where]
+    table: TableOptions
+    progress: bool = False
+
+
+def _gathered(given: Mapping[str, Any]) -> tuple[RunSettings, _Sources]:
+    values = {name: given[name] for name in RunSettings.model_fields if name in given}
+    values |= {"options": given["options"] or {}, "ranking": given["ranking"] or RANDOM}
+    table = TableOptions.of(given["label"], given["id"], given["table_options"])
+    return RunSettings.checked(values), gather(_Sources, {**given, "table": table})
+
+
+def _plan(target: Target, settings: RunSettings, sources: _Sources) -> Plan:
+    make_method(settings.method, settings.options, sources.references is not None)
+    folder, table = None, sources.table
+    if sources.references is not None and sources.data is None:
+        if sources.auxiliary is not None:
+            raise LeakgaugeError("With --references, give --auxiliary to `leakgauge rank` instead.")
+        folder = ReferenceFolder(Path(sources.references))
         candidates, others = folder.candidates, folder.auxiliary
+    elif sources.references is None and sources.data is not None:
+        candidates = load_data(sources.data, table)
+        others = load_auxiliary(sources.auxiliary, sources.data, candidates, table)
     else:
-        assert data is not None
-        candidates = load_data(data, table)
-        others = load_auxiliary(auxiliary, data, candidates, table)
-    description = target.describe(candidates)
-
-    def loaded(stored: ReferenceFolder) -> References:
-        return References.load(stored, description.disclosure, None, Workers(progress=progress))
-
-    models = None if references is None else loaded(folder)
-    rankers = loaded(ReferenceFolder(Path(ranking_references))) if ranking_references else None
-    known = None if non_members is None else load_auxiliary(non_members, "", candidates, table)
-    context = AttackContext(candidates, others, models, settings.seed)
-    earlier = [reuse] if isinstance(reuse, Path | str) else reuse
-    return Plan(settings, context, description, rankers, known, [*map(Path, earlier)])
+        raise LeakgaugeError("Give either --references REFS or --data DATA.")
+    description, workers = target.describe(candidates), Workers(progress=sources.progress)
+    other = sources.ranking_references
+    scorers, rankers = (
+        References.load(each, description.disclosure, None, workers) if each else References()
+        for each in (folder, ReferenceFolder(Path(other)) if other else None)
+    )
+    known = load_auxiliary(sources.non_members, "", candidates, table)
+    context = AttackContext(candidates, others, scorers, settings.seed)
+    plan, reuse = Plan(settings, context, description, rankers, known), sources.reuse
+    plan.reuse([*map(Path, [reuse] if isinstance(reuse, Path | str) else reuse)])
+    return plan

@@ -19,9 +19,9 @@ from leakgauge_models.common.ownership import contains, require_absent
 from leakgauge_models.common.settings import Manifest
 from leakgauge_models.common.spreadsheets import from_text, write_csv
 from leakgauge_models.common.storage import read_text, write_arrays, writing
-from leakgauge_models.tasks.disclosure import Disclosure
+from leakgauge_models.tasks import Disclosure
+from leakgauge_models.training.external import ExternalRecipe
 from leakgauge_models.training.recipe import Recipe
-from leakgauge_models.training.trainers import ExternalRecipe
 
 MANIFEST_FILE, SCORES_FILE, TRACES_FILE = "run.json", "scores.csv", "distances.safetensors"
 JOURNAL_FILE = "journal.sqlite"
@@ -115,7 +115,7 @@ class Run:
 
     @property
     def exposure(self) -> Exposure | None:
-        """None where it was not observed."""
+        """The service's account of the run, or None where it was not observed."""
         return self._manifest.exposure
 
     @property
@@ -124,7 +124,7 @@ class Run:
 
 
 def require_free(out: Path, overwrite: bool) -> None:
-    """Checked before the first query, so that nothing paid for is lost, old or new."""
+    """Refuses, before the first query, a folder in which a run would be lost, old or new."""
     if not (
         contains(out / MANIFEST_FILE, b'"scores_fingerprint"') or (out / JOURNAL_FILE).exists()
     ):
@@ -138,7 +138,7 @@ def require_free(out: Path, overwrite: bool) -> None:
 def write_run(
     out: Path, manifest: RunManifest, columns: dict[str, Array], outcomes: Outcomes | None
 ) -> Run:
-    """`columns` has id, score, queries and decided_at."""
+    """Stores a run. `columns` has id, score, queries and decided_at."""
     flags = manifest.threshold.flags(columns["score"])
     table = {name: columns[name].tolist() for name in ("id", "score", "queries")}
     table["flagged"] = [None] * len(table["id"]) if flags is None else flags.astype(int).tolist()
@@ -178,3 +178,12 @@ def read_run(path: Path) -> Run:
         _iterations=np.array(table["iterations"], dtype=int) if "iterations" in table else None,
         _manifest=manifest,
     )
+
+
+def finished_run(out: Path) -> Run | None:
+    """The run in a folder, unless it is missing, damaged or was cut short by a failure."""
+    try:
+        run = read_run(out)
+    except LeakgaugeError:
+        return None
+    return None if run._manifest.stopped_by == "failure" else run

@@ -10,12 +10,15 @@ from pydantic import Field
 from leakgauge.common.quantities import parse_size
 from leakgauge.methods import METHODS, make_method
 from leakgauge.methods.base import AttackContext, Method
-from leakgauge.rankings import RANDOM, RANKINGS
+from leakgauge.rankings import RANDOM, RANKINGS, ranked
 from leakgauge.references.reference_set import References
 from leakgauge.targets.base import Description
 from leakgauge.targets.reply_cache import ReplyCache
-from leakgauge_models.common import LeakgaugeError, Settings, choose
+from leakgauge.thresholds.calibrator import ThresholdCalibrator
+from leakgauge.thresholds.sources import Given, KnownNonMembers, Rehearsed, ThresholdSource
+from leakgauge_models.common import Array, LeakgaugeError, Settings, choose, digest
 from leakgauge_models.data import Dataset
+from leakgauge_models.tasks import task_of
 
 
 class RunSettings(Settings):
@@ -50,10 +53,10 @@ class Plan:
     settings: RunSettings
     context: AttackContext
     description: Description
-    ranking_references: References | None = None
+    ranking_references: References = field(default_factory=References)
     non_members: Dataset | None = None
-    reuse: Sequence[Path] = ()
     notes: list[str] = field(default_factory=list)
+    rows: Array | None = None  # in place of the top of the ranking
 
     def __post_init__(self) -> None:
         settings, context = self.settings, self.context
@@ -61,26 +64,49 @@ class Plan:
         self.method = make_method(settings.method, settings.options, bool(context.references))
         self.price = self.method.price(context)
         self.ranking_references = self.ranking_references or context.references
+        self.thresholds, self.cache = self._threshold_source(), ReplyCache(self.description)
         asked = parse_size(settings.top, len(context.candidates))
         self.count = min(asked, len(context.candidates))
         if asked > self.count:
             self.notes.append(f"--top {asked:,} is capped at the {self.count:,} candidates.")
         if problems := [*self._mismatches(), *self._unmet_needs(), *self._threshold_problems()]:
             raise LeakgaugeError(" ".join(problems))
-        if self.reuse and (self.price.maximum > self.price.minimum or self._endpoint != "score"):
-            raise LeakgaugeError(
-                f"--reuse is for methods that query Score once a record, and not {settings.method}."
-            )
-        self.bought = ReplyCache(self.description, self.reuse)
         if not (spec := self.description.spec).low:
             # A search then moves within the range of the candidates.
             own = context.candidates.shaped_for(spec, "The target").spec
             ranged = spec.changed(low=own.low, high=own.high)
             self.description = replace(self.description, spec=ranged)
 
+    def reuse(self, runs: Sequence[Path]) -> None:
+        """Takes the Score replies of earlier runs, at no cost."""
+        if runs and not self.method.has_fixed_queries(self.context):
+            name = self.settings.method
+            raise LeakgaugeError(
+                f"--reuse is for methods that query Score once a record, and not {name}."
+            )
+        for run in runs:
+            self.cache.read_run(run)
+
+    def selection(self) -> Array:
+        """The rows to score, in order."""
+        if self.rows is not None:
+            return self.rows
+        count, settings = len(self.context.candidates), self.settings
+        order, _ = ranked(settings.ranking, self.ranking_references, count, settings.seed)
+        return order[: self.count]
+
     @property
-    def _endpoint(self) -> str:
-        return self.method.needs().endpoint
+    def command(self) -> str:
+        """A hash of all but the target that decides which requests the run makes."""
+        data = self.context.candidates, self.context.auxiliary, self.non_members
+        references = self.context.references, self.ranking_references
+        return digest(
+            self.settings.changed(options=self.method.options()).model_dump(),
+            self.description.client,
+            [each and each.fingerprint for each in data],
+            [[each.folder.manifest.made_from, len(each)] if each else None for each in references],
+            self.cache.size,
+        )
 
     @property
     def allowance(self) -> int | None:
@@ -89,12 +115,12 @@ class Plan:
 
     def estimate(self) -> Estimate:
         price, rate, notes = self.price, self.description.rate, [*self.notes]
-        known = len(self.non_members or ())
+        known = len(self.thresholds.records or ())
         minimum, maximum = (price.setup + (known + self.count) * each for each in price[:2])
         if self.settings.stop_after:
             min_records = min(self.count, self.settings.stop_after)
             minimum = price.setup + (known + min_records) * price.minimum
-        minimum = max(0, minimum - len(self.bought.earlier))
+        minimum = max(0, minimum - self.cache.size)
         if (cap := self.allowance) is not None and cap < maximum:
             name = "budget" if cap == self.settings.budget else "quota"
             will = "will" if cap < minimum else "may"
@@ -106,7 +132,7 @@ class Plan:
 
     def require_affordable(self) -> None:
         first = self.estimate().setup_queries + self.price.minimum
-        if (cap := self.allowance) is not None and cap < first and not self.reuse:
+        if (cap := self.allowance) is not None and cap < first and not self.cache.size:
             name = "--budget allows" if cap == self.settings.budget else "this client's quota has"
             raise LeakgaugeError(
                 f"{self.settings.method} needs {first:,} or more queries for its first record, "
@@ -118,10 +144,12 @@ class Plan:
         for records in (candidates, self.context.auxiliary, self.non_members):
             if records is not None:
                 records.shaped_for(spec, "The target")
-                records.columns_in(spec.classes, "the target's")
+                task_of(spec).labels(records, "the target's")
         rankers = self.ranking_references
         if rankers and rankers.folder.manifest.data_fingerprint != candidates.fingerprint:
             return ["The references that rank were trained on other candidates."]
+        if any(m.task.name != task_of(spec).name for m in self.context.references.models):
+            return ["The references were trained for another task than the target's."]
         return []
 
     def _unmet_needs(self) -> list[str]:
@@ -129,7 +157,7 @@ class Plan:
         if problems:
             working = [name for name in METHODS if self._would_work(name)]
             problems.append(f"These methods would work: {', '.join(working) or 'none'}.")
-        if self.settings.ranking != RANDOM and self.ranking_references is None:
+        if self.settings.ranking != RANDOM and not self.ranking_references:
             problems.append(f"The ranking {self.settings.ranking} needs --references.")
         return problems
 
@@ -138,17 +166,28 @@ class Plan:
 
     def _lacks(self, name: str, method: Method) -> list[str]:
         needs, context = method.needs(), self.context
-        auxiliary = len(context.auxiliary or ())
+        auxiliary, task = len(context.auxiliary or ()), task_of(self.description.spec)
+        only = needs.task or type(task)
         unmet: Mapping[str, bool] = {
             f"the {needs.endpoint} endpoint, which is not open to you": needs.endpoint
             not in self.description.endpoints,
-            "--references": needs.references and context.references is None,
+            f"a model for {only.name}": not isinstance(task, only),
+            "--references": needs.references and not context.references,
             f"{needs.auxiliary:,} or more auxiliary records (--auxiliary), and has {auxiliary:,}": (
                 needs.auxiliary > auxiliary
             ),
             "images for extra views": needs.views > context.candidates.kind.views,
         }
         return [f"{name} needs {what}." for what, lacking in unmet.items() if lacking]
+
+    def _threshold_source(self) -> ThresholdSource:
+        settings = self.settings
+        if settings.threshold is not None:
+            return Given(settings.threshold)
+        if self.non_members is not None:
+            return KnownNonMembers(self.non_members, settings.fpr)
+        calibrator = ThresholdCalibrator(self.method, self.context, settings.rehearsals)
+        return Rehearsed(calibrator, settings.ranking, self.ranking_references, settings.fpr)
 
     def _threshold_problems(self) -> list[str]:
         settings, known = self.settings, self.non_members is not None
@@ -158,7 +197,6 @@ class Plan:
             return [
                 f"{settings.method} scores only the references' candidates; omit --non-members."
             ]
-        rehearses = self.context.references is not None and settings.rehearsals != 0
-        if settings.stop_after and not (known or rehearses or settings.threshold is not None):
+        if settings.stop_after and not self.thresholds.can_set:
             return ["--stop-after needs a threshold: --references, --non-members or --threshold."]
         return []

@@ -1,189 +1,113 @@
-"""Carry out a plan: rank, set a threshold, query, and store."""
+"""The one runner of attack, study and audit: it ranks, sets a threshold, queries and stores."""
 
 import time
-from collections.abc import Callable
-from dataclasses import replace
-from datetime import UTC, datetime
-from importlib.metadata import version
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from leakgauge.methods.base import Scored, Scorer
-from leakgauge.oracles.base import RecordCosts, SetUpUnfinished, TargetOracle
-from leakgauge.rankings import RANDOM, ranked
-from leakgauge.references.reference_set import References
-from leakgauge.runs import folder
+from leakgauge.runs.folder import JOURNAL_FILE, Cost, Run, require_free, write_run
 from leakgauge.runs.plan import Plan
-from leakgauge.searches.base import Ending, Outcomes
-from leakgauge.targets.base import Exposure, NotObserved, Target
+from leakgauge.runs.scoring import score_rows
+from leakgauge.runs.summary import summarise
+from leakgauge.targets.base import TRAFFIC_COUNTS, Exposure, NotObserved, Target
 from leakgauge.targets.budgeted import BudgetedTarget
-from leakgauge.thresholds.base import Threshold, from_non_members
-from leakgauge.thresholds.calibrator import ThresholdCalibrator
-from leakgauge_models.common import Array, LeakgaugeError
-from leakgauge_models.common.console import progress_bar
+from leakgauge.targets.journal import (
+    JournalledTarget,
+    Start,
+    create_journal,
+    interrupted,
+    open_journal,
+    remove_journal,
+)
+from leakgauge.targets.reply_cache import ReplyCache
+from leakgauge_models.common import Array, LeakgaugeError, say
 
-_OVERSHOOT = 0.02  # --stop-after looks again after at least this share of the records so far
-ThresholdFor = Callable[[int], Threshold]
+
+@dataclass(frozen=True)
+class Runner:
+    """Carries out plans. Its caller holds the lock on the folders that it writes."""
+
+    progress: bool = False
+    journal: bool = True  # whether an interrupted run can go on
+    overwrite: bool = True  # whether another run in the folder may be replaced
+    vetted: bool = True  # whether the caller has checked the folder and the budget
+
+    def run(self, plan: Plan, target: Target, out: Path, follows: Run | None = None) -> Run:
+        """Runs the plan into `out`, going on from a journal there if it is the same plan's.
+
+        A run that `follows` another begins with that one's queries, and sends only the rest, as
+        the same client and under the same tag. The service's account is then of this run, alone.
+        """
+        if follows is not None:
+            plan.cache = ReplyCache(plan.description, charged=True).read_run(follows.path)
+            plan.notes.append(
+                f"Its first {follows.cost.queries:,} replies were those of {follows.path.name}. "
+                "Its cost and exposure are what it would have alone."
+            )
+        path, said = out / JOURNAL_FILE, plan.description
+        start = Start.of(said, plan.command, follows._manifest.id if follows else None)
+        if not self.journal:
+            return self._execute(plan, target, out, start.tag, follows)
+        if (earlier := interrupted(path, start, self.overwrite)) is not None:
+            say(f"Going on with the interrupted run in {out}.", self.progress)
+            start, plan.description = earlier, replace(said, quota_remaining=earlier.quota)
+        else:
+            if not self.vetted:
+                plan.require_affordable()
+                require_free(out, self.overwrite)
+            create_journal(path, start)
+        with open_journal(path) as journal:
+            replayed = JournalledTarget(target, journal, said.spec.kind)
+            run = self._execute(plan, replayed, out, start.tag, follows)
+        remove_journal(path)
+        return run
+
+    def _execute(self, plan: Plan, target: Target, out: Path, tag: str, follows: Run | None) -> Run:
+        """Queries and stores. A run that is cut short keeps what it has."""
+        started, rows = time.perf_counter(), plan.selection()
+        budgeted = BudgetedTarget(target, plan.settings.budget, plan.description)
+        budgeted.traffic.run = tag
+        if follows is not None:
+            _carry_over(follows.cost, budgeted)
+        scoring = score_rows(plan, budgeted, rows, self.progress)
+        if budgeted.failure is not None and budgeted.queries == 0:
+            raise budgeted.failure
+        done, costs = rows[: len(scoring.scored.scores)], scoring.costs
+        columns = {"queries": costs.queries[done], "decided_at": costs.decided_at[done]}
+        columns |= {"id": plan.context.candidates.ids[done], "score": scoring.scored.scores}
+        exposure = _observed(plan, target, tag, follows, columns["id"])
+        if follows and budgeted.queries == follows.cost.queries:
+            exposure = exposure if isinstance(exposure, str) else follows.exposure or exposure
+        elif follows and follows.cost.queries % plan.description.batch_rows:
+            # Alone, the run would not have split a request where the one before it ended.
+            budgeted.traffic.requests -= 1
+            if isinstance(exposure, Exposure):
+                exposure = exposure.changed(requests=exposure.requests - 1)
+        manifest = summarise(plan, budgeted, rows, scoring, exposure, started)
+        plan.cache.write_run(out)
+        run = write_run(out, manifest, columns, scoring.scored.outcomes)
+        if budgeted.failure is not None:
+            kept = f"The {len(done):,} records scored are in {out}."
+            goes_on = " The same command goes on from there." * self.journal
+            raise LeakgaugeError(f"{budgeted.failure}\n{kept}{goes_on}")
+        return run
 
 
-def execute(
-    plan: Plan,
-    target: Target,
-    out: Path,
-    progress: bool = False,
-    rows: Array | None = None,
-    tag: str | None = None,
-) -> folder.Run:
-    """`rows` replaces the plan's own selection. A run that is cut short keeps what it has."""
-    started, settings, context = time.perf_counter(), plan.settings, plan.context
-    if rows is None:
-        count, seed = len(context.candidates), settings.seed
-        rows = ranked(settings.ranking, plan.ranking_references, count, seed)[0][: plan.count]
-    budgeted = BudgetedTarget(target, settings.budget, plan.description)
-    budgeted.traffic.run = tag or budgeted.traffic.run
-    oracle = TargetOracle(budgeted, context.candidates, context.auxiliary, plan.bought)
+def _carry_over(cost: Cost, target: BudgetedTarget) -> None:
+    """Starts a run's counts from those of the run that it follows."""
+    vars(target.traffic).update(cost.model_dump(include=set(TRAFFIC_COUNTS)))
+    target.traffic.seconds_reused, target.unconfirmed = cost.seconds, cost.unconfirmed_queries
+
+
+def _observed(
+    plan: Plan, target: Target, tag: str, follows: Run | None, ids: Array
+) -> Exposure | str:
+    """The service's account of the run, or the reason why there is none."""
+    is_whole = not (plan.cache.charged and plan.cache.reused)
+    if not (np.array_equal(follows.ids, ids[: len(follows.ids)]) if follows else is_whole):
+        return "stored replies were reused, so the service saw only part of the run"
     try:
-        threshold_for = _thresholds(plan, budgeted, oracle)
-        scorer = plan.method.prepare(oracle, context)
-        with progress_bar("Querying", len(rows), progress) as oracle.advance:
-            scored, satisfied = _work_down(scorer, rows, settings.stop_after, threshold_for)
-        threshold = threshold_for(len(scored.scores))
-    except SetUpUnfinished:
-        scored, satisfied = Scored(np.empty(0)), False
-        threshold = Threshold(reason="the queries ran out during set-up")
-    if budgeted.failure is not None and budgeted.queries == 0:
-        raise budgeted.failure
-
-    costs, done = oracle.costs, rows[: len(scored.scores)]
-    short = len(done) < len(rows)
-    exposure, exposure_missing = _observed(target, budgeted.traffic.run)
-    manifest = folder.RunManifest(
-        id=budgeted.traffic.run,
-        finished=datetime.now(UTC).isoformat(timespec="seconds"),
-        versions={name: version(name) for name in ("leakgauge", "numpy", "torch", "grpcio")},
-        settings=settings.changed(options=plan.method.options()),
-        target=folder.TargetSummary(
-            **{name: getattr(plan.description, name) for name in folder.TargetSummary.model_fields}
-        ),
-        data_fingerprint=context.candidates.fingerprint,
-        references=_summary(context.references),
-        ranking_references=None
-        if settings.ranking == RANDOM
-        else _summary(plan.ranking_references),
-        records=folder.RecordCounts(
-            candidates=len(context.candidates),
-            selected=len(rows),
-            scored=len(done),
-            unfinished=np.count_nonzero(costs.queries[rows[len(done) :]]),
-            unscored=len(rows) - len(done),
-        ),
-        stopped_by=("stop-after" if satisfied else budgeted.cap_name) if short else None,
-        threshold=threshold,
-        cost=_cost(plan, budgeted, oracle.costs, done, time.perf_counter() - started),
-        exposure=exposure,
-        exposure_missing=exposure_missing,
-        search=_search_summary(scored.outcomes, costs.queries[done]),
-        notes=plan.notes,
-    )
-    columns = {"queries": costs.queries[done], "decided_at": costs.decided_at[done]}
-    columns |= {"id": context.candidates.ids[done], "score": scored.scores}
-    plan.bought.write(out)
-    run = folder.write_run(out, manifest, columns, scored.outcomes)
-    if budgeted.failure is not None:
-        kept = f"The {len(done):,} records scored are in {out}."
-        goes_on = " The same command goes on from there." if tag else ""
-        raise LeakgaugeError(f"{budgeted.failure}\n{kept}{goes_on}")
-    return run
-
-
-def _thresholds(plan: Plan, target: BudgetedTarget, oracle: TargetOracle) -> ThresholdFor:
-    """A threshold for the first k records of the ranking, as a function of k."""
-    settings, context = plan.settings, plan.context
-    if settings.threshold is not None:
-        return lambda _: Threshold(source="given", value=settings.threshold)
-    if plan.non_members is not None:
-        known = TargetOracle(target, plan.non_members, context.auxiliary, plan.bought)
-        scorer = plan.method.prepare(known, replace(context, candidates=plan.non_members))
-        scores = scorer(np.arange(len(plan.non_members))).scores
-        oracle.costs.seconds += known.costs.seconds
-        fixed = from_non_members(scores, settings.fpr, "non-members", "--fpr, or give more records")
-        return lambda _: fixed
-    rehearsal = ThresholdCalibrator(plan.method, context, settings.rehearsals)
-
-    def rehearsed(count: int) -> Threshold:
-        places = slice(count)
-        return rehearsal.threshold(settings.ranking, plan.ranking_references, places, settings.fpr)
-
-    # Tried now, so that a fault in the references costs no query.
-    rehearsed(int(min(settings.stop_after or plan.count, target.remaining // plan.price.maximum)))
-    return rehearsed
-
-
-def _work_down(
-    scorer: Scorer, rows: Array, wanted: int | None, threshold_for: ThresholdFor
-) -> tuple[Scored, bool]:
-    """Scores of the leading rows, and whether the `wanted` number of them are flagged."""
-    if wanted is None:
-        return scorer(rows), False
-    parts, scores, flagged = [], np.empty(0), 0
-    while flagged < wanted and len(scores) < len(rows):
-        block = rows[len(scores) :][: max(wanted - flagged, int(_OVERSHOOT * len(scores)))]
-        parts.append(scorer(block))
-        scores = np.concatenate([scores, parts[-1].scores])
-        if len(parts[-1].scores) < len(block):
-            break
-        flags = threshold_for(len(scores)).flags(scores)
-        flagged = 0 if flags is None else int(flags.sum())
-    searched = [part.outcomes for part in parts if part.outcomes is not None]
-    outcomes = Outcomes(*map(np.concatenate, zip(*searched, strict=True))) if searched else None
-    return Scored(scores, outcomes), flagged >= wanted
-
-
-def _observed(target: Target, run: str) -> tuple[Exposure | None, str | None]:
-    try:
-        return target.exposure(run), None
+        return target.exposure(tag)
     except NotObserved as reason:
-        return None, str(reason)
-
-
-def _cost(
-    plan: Plan, target: BudgetedTarget, costs: RecordCosts, done: Array, wall: float
-) -> folder.Cost:
-    traffic = target.traffic
-    return folder.Cost(
-        queries=target.queries,
-        setup_queries=target.queries - costs.queries.sum(),
-        unfinished_queries=costs.queries.sum() - costs.queries[done].sum(),
-        unconfirmed_queries=target.unconfirmed,
-        reused_replies=plan.bought.reused,
-        requests=traffic.requests,
-        refusals=traffic.refusals,
-        bytes_sent=traffic.bytes_sent,
-        bytes_received=traffic.bytes_received,
-        seconds=round(costs.seconds + traffic.seconds_reused, 3),
-        seconds_waited=round(traffic.seconds_waited, 3),
-        offline_seconds=round(wall - costs.seconds, 3),
-    )
-
-
-def _summary(references: References | None) -> folder.ReferencesSummary | None:
-    if references is None:
-        return None
-    return folder.ReferencesSummary(
-        fingerprint=references.folder.manifest.made_from,
-        recipe=references.folder.manifest.recipe,
-        pairs=len(references.models) // 2,
-        training_seconds=round(sum(model.training_seconds for model in references.models), 1),
-    )
-
-
-def _search_summary(outcomes: Outcomes | None, queries: Array) -> folder.SearchSummary | None:
-    if outcomes is None or not len(queries):
-        return None
-    return folder.SearchSummary(
-        mean_iterations=outcomes.counts.mean(),
-        mean_queries=queries.mean(),
-        share_at_cap=np.isin(outcomes.endings, [Ending.CAPPED, Ending.NO_START]).mean(),
-        share_misclassified=(outcomes.endings == Ending.MISCLASSIFIED).mean(),
-    )
+        return str(reason)

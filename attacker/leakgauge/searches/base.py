@@ -16,7 +16,7 @@ from leakgauge_models.common import Array, Settings, rng_for
 
 @dataclass(frozen=True)
 class Record:
-    """A search moves in the unit cube: pixels as they are, features scaled by their range."""
+    """A record as a search sees it: a point in the unit cube of its search space."""
 
     origin: Array  # [d], float32
     grid: tuple[int, ...]  # the channels, height and width that `origin` is laid out in
@@ -101,7 +101,7 @@ class Outcomes(NamedTuple):
 
 
 def clipped(points: Array) -> Array:
-    """Several times quicker than np.clip on one record, and this runs for every query."""
+    """Clips to the unit cube, several times quicker than np.clip does for one record."""
     inside: Array = np.maximum(points, _ZERO)
     np.minimum(inside, _ONE, out=inside)
     return inside

@@ -26,7 +26,7 @@ Directions = Iterator[tuple[Array, Array]]  # blocks [probes, d], with their len
 
 
 class HopSkipJump(Search):
-    """Succeeds at the first iteration that ends nearer than `rho`. With 0, it runs to the cap."""
+    """Walks along the boundary until it is nearer than `rho`. With 0, it runs to the cap."""
 
     endpoint = "label"
     iterations: int = Field(default=100, ge=1, le=10_000)
@@ -116,7 +116,7 @@ class HopSkipJump(Search):
 
 
 def _drawn_ahead(record: Record, sizes: Iterator[int]) -> Directions:
-    """Drawing is half of the client's work, so the next block is drawn while the target answers."""
+    """Draws blocks of directions, each while the target answers the one before."""
 
     def draw(rows: int) -> tuple[Array, Array]:
         block = record.random.standard_normal((rows, len(record.origin)), np.float32)

@@ -7,10 +7,10 @@ from leakgauge.searches.base import MISCLASSIFIED, Ending, Outcome, Record, Sear
 
 
 class LabelWalk(Search):
-    """The far point is a white image, or the top of each feature's range.
+    """Steps towards the top corner of the search space, until the label changes.
 
-    It is never queried: its label is the same for every record. So `iterations` steps cost at
-    most as many queries, the record's own included.
+    That corner is never queried: its label is the same for every record. So `iterations` steps cost
+    at most as many queries, the record's own included.
     """
 
     endpoint = "label"

@@ -17,7 +17,7 @@ from leakgauge_models.common import Array, LeakgaugeError, rng_for
 from leakgauge_models.common.console import Advance
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs.search_spaces import UnitSpace
-from leakgauge_models.tasks.signals import confidence
+from leakgauge_models.tasks.confidence import confidence
 
 MAX_TOGETHER = 2000
 _MAX_PROBE_BYTES = 2**29
@@ -32,10 +32,10 @@ class _Walker:
 
 
 class LockStep:
-    """One search on many records.
+    """Runs one search on many records.
 
     Under a budget, a record starts only while the worst case of all that run still fits. Otherwise
-    the budget would go to half-done searches, and those that finished would be the easy ones.
+    the budget would go to half-done searches, and only easy ones would finish.
     """
 
     def __init__(
@@ -63,7 +63,7 @@ class LockStep:
         self.queries, self.decided_at = np.zeros((2, len(records)), int)
 
     def run(self, advance: Advance) -> Outcomes:
-        """Outcomes of the leading records: all, unless the queries ran out."""
+        """Searches, and gives the leading records' outcomes: all, unless the queries ran out."""
         with threadpool_limits(1, user_api="blas"), self._helper:
             batch = self._next_batch()
             pending = self._sender(batch)()
@@ -80,7 +80,7 @@ class LockStep:
         return self._outcomes.take(slice(unfinished.min(initial=len(self._records))))
 
     def _next_batch(self) -> list[_Walker]:
-        """Enough to fill a request. A block is sent whole or not at all: a part decides nothing."""
+        """Takes enough walkers to fill a request. A block is sent whole or not at all."""
         while self._started < len(self._records) and self._running < self._together:
             if self._running and self._reserved + self._worst > self._unsent:
                 break

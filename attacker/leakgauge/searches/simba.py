@@ -67,6 +67,6 @@ class SimBA(Search):
 
 @cache
 def _basis(size: int) -> Array:
-    """Row k is the orthonormal inverse DCT of frequency k alone."""
+    """The DCT basis. Row k is the orthonormal inverse DCT of frequency k alone."""
     basis: Array = idct(np.eye(size), norm="ortho").astype(np.float32)
     return basis

@@ -43,7 +43,18 @@ def study(
     cluster: str | None = None,
     progress: bool = False,
 ) -> Report:
-    """Run the experiments of a study file into the folder `out`. Finished work is reused."""
+    """Runs a study's experiments, and writes and returns the report. Finished work is reused.
+
+    Args:
+        file: The study's TOML file.
+        out: The folder to write.
+        only: Run the experiments whose titles begin so.
+        data: In place of the file's own `data`.
+        auxiliary: In place of the file's own `auxiliary`.
+        work: A folder for models and replies, which studies can share. By default `out`/work.
+        cluster: The address of a Dask scheduler to train references on.
+        progress: Show progress on standard error.
+    """
     titles = [only] if isinstance(only, str) else only or ()
     sources = (None if source is None else str(source) for source in (data, auxiliary))
     grid, out = read_study(Path(file), titles, *sources), Path(out)

@@ -16,12 +16,13 @@ from leakgauge.studies.file import MATCHED, NONE, Size, Study, StudyModel
 from leakgauge_models.common import Array, LeakgaugeError, digest, rng_for, say
 from leakgauge_models.data import Dataset, load_auxiliary, load_data
 from leakgauge_models.data.membership import members_among, read_membership, write_membership
+from leakgauge_models.training.built_in import RecipeTrainer
 from leakgauge_models.training.recipe import Recipe, resolve_recipe
 from leakgauge_models.training.target_manifest import MANIFEST_FILE, TargetManifest
 
 
 def recipe_of(model: StudyModel, ranker: str = MATCHED) -> Recipe:
-    """Another architecture keeps its own recipe, but for the model's number of epochs."""
+    """A model's recipe, or another architecture's own with the model's number of epochs."""
     if ranker not in (MATCHED, model.arch):
         return resolve_recipe(ranker, preset=model.preset, epochs=model.recipe.get("epochs"))
     return resolve_recipe(model.arch, preset=model.preset).changed(**model.recipe)
@@ -97,7 +98,7 @@ class Artifacts:
     def _references(
         self, name: str, ranker: str, pairs: int, trial: int, defence: str
     ) -> References:
-        """Targets of every seed share them; a trial is an independent set."""
+        """Trains or loads references. Every seed shares them; a trial is an independent set."""
         candidates, auxiliary = self.data(name)
         recipe = recipe_of(self.study.models[name], ranker)
         others = auxiliary and auxiliary.fingerprint
@@ -105,7 +106,7 @@ class Artifacts:
         path = self.work / "references" / key
         if path not in self._folders or self._folders[path].manifest.pairs < pairs:
             self._folders[path] = build_references(
-                path, candidates, auxiliary, recipe, pairs, trial, self._workers
+                path, candidates, auxiliary, RecipeTrainer(recipe), pairs, trial, self._workers
             )
         disclosure = self.study.defence(defence)
         return References.load(self._folders[path], disclosure, pairs, self._workers)
@@ -113,7 +114,9 @@ class Artifacts:
     def _order(
         self, name: str, ranking: str, ranker: str, pairs: int, trial: int, lot: int
     ) -> Array:
-        rankers = None if ranking == RANDOM else self.references(name, ranker, pairs, trial, NONE)
+        rankers = References()
+        if ranking != RANDOM:
+            rankers = self.references(name, ranker, pairs, trial, NONE)
         return ranked(ranking, rankers, len(self.data(name)[0]), lot)[0]
 
 

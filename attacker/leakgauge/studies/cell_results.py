@@ -21,7 +21,7 @@ _SERVED_ACCURACY_RECORDS = 5000
 
 @dataclass(frozen=True)
 class CellResult:
-    """Arrays follow the cell's order, and cover the leading rows that its run scored."""
+    """One cell's scores and costs, in its order, for the leading rows that its run scored."""
 
     selection: Selection
     jobs: Jobs
@@ -85,7 +85,7 @@ class CellResult:
         return self.run.cost.setup_queries + int(self.run.queries[self._places[:count]].sum())
 
     def flags(self, count: int, fpr: float | None) -> Array | None:
-        """Of the first `count`, without the truth: at `fpr`, or with None for best accuracy."""
+        """Flags the first `count` without the truth: at `fpr`, or with None for best accuracy."""
         if self.live and fpr is not None and count == self.count:
             return self.run.flagged
         return self._threshold(count, fpr).flags(self.scores[:count])

@@ -21,7 +21,7 @@ class Figure:
 
     @property
     def numbers(self) -> list[float] | None:
-        """None unless every repeat has a number: a mean of the lucky ones would flatter."""
+        """The values, if every repeat has a number: a mean of the lucky ones would flatter."""
         numbers = [value for value in self.values if not isinstance(value, str)]
         return numbers if len(numbers) == len(self.values) else None
 
@@ -48,7 +48,7 @@ class Figure:
 
 
 def figures_of(cells: Iterator[CellResult]) -> list[Figure]:
-    """Cells are taken one at a time, so that their arrays do not pile up."""
+    """Measures the cells, one at a time so that their arrays do not pile up."""
     values: defaultdict[tuple[Place, str, str], list[float | str]] = defaultdict(list)
     for result in cells:
         experiment = result.selection.experiment

@@ -11,7 +11,7 @@ from leakgauge.common.quantities import parse_size
 from leakgauge_models.common import Settings
 from leakgauge_models.common.settings import AnyCase, OneOrMore
 from leakgauge_models.data.table_options import TableOptions
-from leakgauge_models.tasks.disclosure import Disclosure
+from leakgauge_models.tasks import Disclosure
 
 NONE, MATCHED = "none", "matched"
 MAX_CELLS = 100_000
@@ -26,7 +26,7 @@ Seeds = Annotated[tuple[int, ...], *_Several]
 
 
 class Size(NamedTuple):
-    """ "20%", 500 or "bottom 20%"."""
+    """The size of a selection: "20%", 500 or "bottom 20%"."""
 
     from_bottom: bool
     count: int  # type: ignore[assignment]

@@ -3,6 +3,7 @@
 import re
 import uuid
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
@@ -16,19 +17,18 @@ from loky import cpu_count
 from leakgauge.common.service_process import serving
 from leakgauge.methods import make_method
 from leakgauge.methods.base import AttackContext, Method
-from leakgauge.methods.by_search import BySearch
 from leakgauge.rankings import RANDOM
 from leakgauge.references.reference_set import References
-from leakgauge.runs.folder import Run, read_run
+from leakgauge.runs.folder import Run, finished_run
 from leakgauge.runs.plan import Plan, RunSettings
-from leakgauge.runs.runner import execute
+from leakgauge.runs.runner import Runner
 from leakgauge.studies.artifacts import Artifacts
 from leakgauge.studies.file import MATCHED, NONE
 from leakgauge.targets.base import Target
 from leakgauge.targets.remote.service import RemoteTarget
-from leakgauge.targets.reusing import ReusingTarget, reply_store
+from leakgauge.targets.reply_cache import ReplyCache
 from leakgauge.thresholds.calibrator import ThresholdCalibrator
-from leakgauge_models.common import Array, LeakgaugeError, digest, rng_for, say
+from leakgauge_models.common import Array, digest, rng_for, say
 from leakgauge_models.common.storage import write_json
 
 _NO_RULES = {"near_duplicates": False, "training_records": False}
@@ -50,7 +50,7 @@ class Live(NamedTuple):
 
 
 class Job(NamedTuple):
-    """Without `live`, one run scores every record that any cell needs of this method."""
+    """One run. Without `live`, it scores every record that any cell needs of its method."""
 
     target: str
     seed: int
@@ -78,11 +78,11 @@ class Jobs:
         self._rehearsal, self.places = cache(self._new_rehearsal), cache(self._places)
 
     def run_all(self, wanted: Mapping[Job, Array | None]) -> None:
-        """`wanted` has a mask over the candidates for each job that is not live."""
+        """Makes the missing runs. A job that is not live comes with a mask of its candidates."""
         pending = []
         for job, mask in wanted.items():
             rows = None if mask is None else _shuffled(mask)
-            if (run := _finished(out := self._out(job, rows))) is None:
+            if (run := finished_run(out := self._out(job, rows))) is None:
                 pending.append(_Pending(job, rows, out))
             else:
                 self.runs[job] = run
@@ -117,7 +117,7 @@ class Jobs:
         return job.live is not None or self._method(job).needs().references
 
     def _context(self, job: Job, with_references: bool) -> AttackContext:
-        artifacts, references = self._artifacts, None
+        artifacts, references = self._artifacts, References()
         if with_references:
             references = artifacts.references(job.target, MATCHED, job.pairs, 0, job.defence)
         # One seed for methods, so that targets of every seed share the work done on references.
@@ -153,45 +153,33 @@ class Jobs:
         config |= {"limits": {"clients": quotas}, "log": "queries.sqlite"}
         write_json(files / "service.json", {**config, "threads": cpu_count()})
         target = artifacts.target(first.target, first.seed).folder
-        with (
-            serving(target, files / "service.log", "--config", files / "service.json") as service,
-            reply_store(artifacts.work / "replies.sqlite") as store,
-        ):
+        with serving(target, files / "service.log", "--config", files / "service.json") as service:
             for each, known in zip(group, context, strict=True):
                 # Jobs that differ only in what their method ignores, such as pairs, are one run.
-                if (twin := _finished(each.out)) is not None:
-                    self.runs[each.job] = twin
-                    continue
-                say(f"Running {each.out.name}.", artifacts.progress)
-                with RemoteTarget(service.address, client=each.client) as remote:
-                    fresh = each.job.live or isinstance(self._method(each.job), BySearch)
-                    self._run(each, known, remote if fresh else ReusingTarget(remote, store))
+                if (run := finished_run(each.out)) is None:
+                    say(f"Running {each.out.name}.", artifacts.progress)
+                    with RemoteTarget(service.address, client=each.client) as remote:
+                        run = self._run(each, known, remote)
+                self.runs[each.job] = run
 
-    def _run(self, pending: _Pending, context: AttackContext, target: Target) -> None:
-        job, live, rows = pending.job, pending.job.live, pending.rows
-        settings = RunSettings(
-            method=self._study.variant(job.method).method,
-            options=self._method(job).options(),
-            ranking=RANDOM,
-            seed=context.seed,
-        )
+    def _run(self, pending: _Pending, context: AttackContext, target: Target) -> Run:
+        job, live, method = pending.job, pending.job.live, self._method(pending.job)
+        name, said = self._study.variant(job.method).method, target.describe()
+        settings = RunSettings(method=name, options=method.options(), ranking=RANDOM)
+        settings, sharing = settings.changed(seed=context.seed), ExitStack()
         if live is None:
             settings = settings.changed(rehearsals=0)
-            plan = Plan(settings, context, target.describe(), notes=[_SHARED_NOTE])
+            plan = Plan(settings, context, said, notes=[_SHARED_NOTE], rows=pending.rows)
         else:
             settings = settings.changed(ranking=live.ranking, top=live.top, fpr=live.fpr)
-            rankers = self.rankers(job, *live[:3])
-            plan = Plan(settings, context, target.describe(), rankers)
-        self.runs[job] = execute(plan, target, pending.out, self._artifacts.progress, rows)
-
-
-def _finished(out: Path) -> Run | None:
-    """None for a run that is missing, damaged or cut short by a failure: it is made again."""
-    try:
-        run = read_run(out)
-    except LeakgaugeError:
-        return None
-    return None if run._manifest.stopped_by == "failure" else run
+            plan = Plan(settings, context, said, self.rankers(job, *live[:3]))
+        if live is None and method.has_fixed_queries(context):
+            plan.cache = ReplyCache(said, charged=True)
+            sharing.enter_context(plan.cache.shared(self._artifacts.work / "replies.sqlite"))
+        # A new service has forgotten a live run's counts, and gradients would fill the disk.
+        journal = live is None and method.needs().endpoint != "gradient"
+        with sharing:
+            return Runner(self._artifacts.progress, journal).run(plan, target, pending.out)
 
 
 def _shuffled(mask: Array) -> Array:

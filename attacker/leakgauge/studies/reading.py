@@ -54,7 +54,7 @@ def read_study(
 
 
 def _checked_monitor(study: Study, path: Path) -> dict[str, Any]:
-    """With its data's path made to hold from anywhere. Only the service knows the keys."""
+    """The monitor's settings, checked by the service, with a path that holds from anywhere."""
     with TemporaryDirectory() as scratch:
         # TOML has dates, which JSON lacks and no key takes.
         text = json.dumps({"monitor": study.monitor}, default=str)

@@ -53,7 +53,7 @@ class Selection:
         return slice(-count, None) if self.size.from_bottom else slice(count)
 
     def _pool(self) -> Array | None:
-        """As many members as non-members. A smaller pool lies within a larger one."""
+        """Draws as many members as non-members. A smaller pool lies within a larger one."""
         if self.experiment.pool is None:
             return None
         member = self.target.member

@@ -4,19 +4,33 @@ import math
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Protocol
 
 from leakgauge_models.common import Array, LeakgaugeError, Settings, digest
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import ModelSpec
-from leakgauge_models.tasks.disclosure import Disclosure
+from leakgauge_models.tasks import Disclosure
 
 # score: probabilities [rows, classes]. label: columns [rows].
 # gradient: logits [rows, classes], and the gradient of −φ [rows, *shape].
 Reply = tuple[Array, ...]
 Pending = Callable[[], Reply]
 _BEST_REQUEST_BYTES = 2**20  # searches move the most rows a second near this size
+TRAFFIC_COUNTS = ("requests", "refusals", "bytes_sent", "bytes_received", "seconds_waited")
 _FRAMING_BYTES, _COLUMN_BYTES = 256, 24
+
+
+@dataclass(frozen=True)
+class Access:
+    """How to reach a remote target."""
+
+    client: str | None = None
+    api_key: str | None = field(default=None, repr=False)
+    operator_key: str | None = field(default=None, repr=False)
+    tls: bool = False
+    ca_certificate: Path | str | None = None
+    wait: float = 60
 
 
 class Rate(Settings):
@@ -27,7 +41,7 @@ class Rate(Settings):
         return f"{self.queries:,} queries in {self.seconds:,} s"
 
     def min_seconds(self, queries: int) -> int:
-        """A full window passes at once; each further one has to be waited for."""
+        """The least wait for so many queries. The first full window passes at once."""
         return max(0, queries - 1) // self.queries * self.seconds
 
 
@@ -46,7 +60,7 @@ class Description:
 
     @property
     def answers(self) -> str:
-        """Equal where two targets give the same replies."""
+        """A hash that is equal where two targets give the same replies."""
         return digest(self.fingerprint, self.disclosure.model_dump())
 
     @property
@@ -125,12 +139,12 @@ class NotObserved(LeakgaugeError):
 
 class Target(Protocol):
     def describe(self, like: Dataset | None = None) -> Description:
-        """`like` fills in what a server does not say of its inputs and classes."""
+        """Describes the model. `like` fills in what a server does not say of it."""
 
     def request(
         self, endpoint: str, inputs: Array, labels: Array | None, traffic: Traffic
     ) -> Pending:
-        """Send at most `batch_rows` rows. The result gives replies to all, or TargetFailed."""
+        """Sends at most `batch_rows` rows. The result gives replies to all, or TargetFailed."""
 
     def exposure(self, run: str) -> Exposure:
-        """Raises NotObserved where nobody was watching, or the caller may not ask."""
+        """Gives the service's account of a run, or raises NotObserved."""

@@ -16,6 +16,7 @@ from leakgauge.targets.base import (
     Traffic,
 )
 from leakgauge_models.common import Array
+from leakgauge_models.tasks import task_of
 
 
 class BudgetedTarget:
@@ -42,7 +43,7 @@ class BudgetedTarget:
         return self.begin(endpoint, inputs, labels)()
 
     def begin(self, endpoint: str, inputs: Array, labels: Array | None = None) -> Pending:
-        """`ask`, with the first request sent now. Call the result before beginning another."""
+        """Starts an `ask` by sending its first request. Call the result before the next."""
 
         def send(done: int) -> tuple[int, Pending]:
             count = int(min(self.description.rows_that_fit(inputs[done:]), self.remaining))
@@ -74,5 +75,5 @@ class BudgetedTarget:
         spec = self.description.spec
         if endpoint == "label":
             return (np.empty(0, np.int64),)
-        outputs = np.empty((0, len(spec.classes)), np.float32)
+        outputs = np.empty((0, task_of(spec).width), np.float32)
         return (outputs,) if endpoint == "score" else (outputs, np.empty((0, *spec.shape), "f4"))

@@ -5,8 +5,7 @@ from pathlib import Path
 from leakgauge.targets.base import Description, Exposure, NotObserved, Pending, Reply, Traffic
 from leakgauge_models.common import Array, rng_for
 from leakgauge_models.data import Dataset
-from leakgauge_models.tasks.disclosure import Disclosure
-from leakgauge_models.tasks.model import Model
+from leakgauge_models.tasks import Disclosure, Model, task_of
 from leakgauge_models.training.target_manifest import model_file
 
 
@@ -30,17 +29,21 @@ class ModelTarget:
         if labels is not None:
             answer = self._model.gradients(inputs, labels, of_confidence=True)
             return answer.logits, answer.gradient
-        disclose = (
-            self._disclosure.labels if endpoint == "label" else self._disclosure.probabilities
-        )
-        return (disclose(self._model.logits(inputs), self._noise),)
+        outputs = self._model.predict(inputs)
+        if endpoint == "label":
+            return (self._disclosure.labels(outputs, self._noise),)
+        return (task_of(self._model.spec).disclose(outputs, self._disclosure, self._noise),)
 
     def exposure(self, run: str) -> Exposure:
         raise NotObserved("the model ran in process, with no service to watch")
 
 
 class LocalTarget(ModelTarget):
-    """The model of a TARGET folder, queried in this process: no limits, and no exposure."""
+    """A model that is queried in this process: no limits, and no exposure.
+
+    Args:
+        folder: A TARGET folder that `leakgauge-service train` wrote.
+    """
 
     def __init__(self, folder: Path | str) -> None:
         from leakgauge_models.networks.network import Network

@@ -1,1 +1,1 @@
-"""Thresholds."""
+"""Deciding whom to flag, without knowing who is a member."""

@@ -1,4 +1,4 @@
-"""Deciding whom to flag, without knowing who is a member."""
+"""A threshold, and the quantile of non-members' scores that sets one."""
 
 import math
 from typing import Literal
@@ -16,10 +16,9 @@ class Threshold(Settings):
     reason: str | None = None  # why there is no value
 
     def flags(self, scores: Array) -> Array | None:
-        """A given threshold includes itself, as in IMIA's Algorithm 1.
-
-        One that was set from scores does not, so that ties cannot inflate the rate.
-        """
+        """Flags the scores that pass the threshold, or gives None if there is none."""
+        # A given one includes itself, as in IMIA's Algorithm 1. One that was set from scores does
+        # not, so that ties cannot inflate the rate.
         if self.value is None:
             return None
         return scores >= self.value if self.source == "given" else scores > self.value

@@ -19,33 +19,36 @@ _ACCURACY_RECORDS = 20_000
 
 
 class _StandIn:
-    """One reference. It and its partner are left out of both ranking and scoring."""
+    """A reference that plays the target. Its round is left out of ranking and scoring."""
 
     def __init__(self, model: Reference, method: Method, context: AttackContext) -> None:
         self.model, self._method = model, method
-        self._context = replace(context, references=context.models.without_pair_of(model))
+        self._context = replace(context, references=context.references.without_round_of(model))
         self._scores = np.full(len(model.labels), np.nan)
         self._lots = rng_for(context.seed, "rehearsal", model.index).random(len(model.labels))
-        one_query = method.price(context).maximum == 1
-        self._from_stored_outputs = one_query and method.needs().endpoint == "score"
         self._orders: dict[tuple[object, ...], Array] = {}
 
     def order(self, ranking: str, rankers: References) -> Array:
-        key = ranking, rankers.folder.path, len(rankers.models)
+        key = ranking, rankers.folder.path, len(rankers)
         if key not in self._orders:
-            others, seed = rankers.without_pair_of(self.model), self._context.seed
+            others, seed = rankers.without_round_of(self.model), self._context.seed
             self._orders[key] = ranked(ranking, others, len(self._scores), seed)[0]
         return self._orders[key]
 
     def sample(self, rows: Array, maximum: int | None) -> Array:
-        """The same rows tend to be drawn as the selection grows, so their scores are reused."""
+        """Draws rows, by lots that are kept, so that scores serve again as a selection grows."""
         if maximum is None or len(rows) <= maximum:
             return rows
         return rows[np.argpartition(self._lots[rows], maximum)[:maximum]]
 
     def scores(self, rows: Array) -> Array:
         missing = rows[np.isnan(self._scores[rows])]
-        if len(missing) and self._from_stored_outputs:
+        method, context = self._method, self._context
+        if (
+            len(missing)
+            and method.has_fixed_queries(context)
+            and method.price(context).maximum == 1
+        ):
             # All at once, so that the scorer's copy of the other references' signals can go.
             scorer = self._method.prepare(self.model, self._context)
             self._scores = scorer(np.arange(len(self._scores))).scores
@@ -62,13 +65,12 @@ class _StandIn:
 class ThresholdCalibrator:
     def __init__(self, method: Method, context: AttackContext, records: int | None = None) -> None:
         self._method, self._context, self._records = method, context, records
-        models = context.references.models if context.references else ()
+        models = context.references.models
+        self.has_work = bool(models) and records != 0
         self._stand_ins = [_StandIn(m, method, context) for m in models[: method.max_stand_ins]]
 
-    def threshold(
-        self, ranking: str, rankers: References | None, places: slice, fpr: float
-    ) -> Threshold:
-        """For the records at `places` in the ranking."""
+    def threshold(self, ranking: str, rankers: References, places: slice, fpr: float) -> Threshold:
+        """Sets a threshold for the records at `places` in the ranking."""
         if reason := self._obstacle(ranking, rankers):
             return Threshold(reason=reason)
         maximum = self._max_records(fpr)
@@ -83,10 +85,8 @@ class ThresholdCalibrator:
         scores = self._pooled(ranking, rankers, places, maximum, members=False)
         return from_non_members(scores, fpr, "references", remedy)
 
-    def balancing_threshold(
-        self, ranking: str, rankers: References | None, places: slice
-    ) -> Threshold:
-        """The one with the best balanced accuracy on the references."""
+    def balancing_threshold(self, ranking: str, rankers: References, places: slice) -> Threshold:
+        """Sets the threshold with the best balanced accuracy on the references."""
         if reason := self._obstacle(ranking, rankers):
             return Threshold(reason=reason)
         maximum = self._max_records(0.5) or _ACCURACY_RECORDS
@@ -105,25 +105,24 @@ class ThresholdCalibrator:
             return self._records
         return min(max(_SEARCH_RECORDS, 2 * scores_needed(fpr)), _SEARCH_QUERIES // price.maximum)
 
-    def _obstacle(self, ranking: str, rankers: References | None) -> str | None:
-        if not self._stand_ins or rankers is None:
+    def _obstacle(self, ranking: str, rankers: References) -> str | None:
+        if not self._stand_ins or not rankers:
             return "there are no references. Give --references, --non-members or --threshold"
         if self._records == 0:
             return "--rehearsals is 0"
-        lone_scorers = self._method.needs().references and len(self._context.models.models) == 2
-        if lone_scorers or (ranking != RANDOM and len(rankers.models) == 2):
+        lone_scorers = self._method.needs().references and self._context.references.pairs == 1
+        if lone_scorers or (ranking != RANDOM and rankers.pairs == 1):
             return "one pair leaves no reference to play the target. Add a pair"
         return None
 
     def _pooled(
         self,
         ranking: str,
-        rankers: References | None,
+        rankers: References,
         places: slice,
         maximum: int | None,
         members: bool,
     ) -> Array:
-        assert rankers is not None
         each = None if maximum is None else -(-maximum // len(self._stand_ins))
         chosen = {}
         for stand_in in self._stand_ins:

@@ -44,7 +44,7 @@ def say(message: str, shown: bool = True) -> None:
 
 @contextmanager
 def progress_bar(title: str, total: float, shown: bool) -> Iterator[Advance]:
-    """A bar with an ETA on a terminal; elsewhere a line every 15 seconds."""
+    """Shows progress: a bar with an ETA on a terminal, and elsewhere a line every 15 seconds."""
     console = Console(stderr=True)
     drawn = shown and console.is_terminal
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()

@@ -24,7 +24,7 @@ def choose(kind: str, name: str, registry: Mapping[str, T]) -> T:
 
 
 def some_of(names: Iterable[object], maximum: int = 3) -> str:
-    """Quote the first few names, so that a message stays short however many there are."""
+    """Quotes the first few names, so that a message stays short however many there are."""
     listed = [str(name) for name in names]
     shown = ", ".join(repr(name[:60]) for name in listed[:maximum])
     return shown if len(listed) <= maximum else f"{shown} and {len(listed) - maximum:,} more"
@@ -36,7 +36,7 @@ def describe(error: BaseException) -> str:
 
 
 def explain(error: ValidationError) -> str:
-    """Name each bad key, without its value: that may be a secret."""
+    """Names each bad key, without its value: that may be a secret."""
     problems = []
     for problem in error.errors()[:5]:
         key = ".".join(str(part) for part in problem["loc"])
@@ -49,7 +49,7 @@ def explain(error: ValidationError) -> str:
 
 
 class ModelFailed(LeakgaugeError):
-    """The message is for the owner, and may quote inputs. A service's callers get `public`."""
+    """A model failed. The message may quote inputs, so a service's callers get `public`."""
 
     def __init__(self, message: str, public: str = "the model failed on these inputs") -> None:
         super().__init__(message)

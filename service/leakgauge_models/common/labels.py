@@ -13,7 +13,7 @@ _TRUTHS = {"true": "1", "false": "0"}
 
 
 def label_text(value: Any) -> str:
-    """1, 1.0, "1.0" and True are all "1"."""
+    """Spells a label as text, so that 1, 1.0, "1.0" and True are all "1"."""
     if isinstance(value, np.generic):
         value = value.item()
     if isinstance(value, int | float) and value % 1 == 0:
@@ -28,7 +28,7 @@ def all_whole(classes: Iterable[str]) -> bool:
 
 
 def in_order(classes: Iterable[str]) -> tuple[str, ...]:
-    """Distinct, and sorted as scikit-learn sorts them."""
+    """The distinct classes, sorted as scikit-learn sorts them."""
     distinct = set(classes)
     return tuple(sorted(distinct, key=int if all_whole(distinct) else str))
 

@@ -22,7 +22,7 @@ def places_among(columns: Sequence[str], names: Iterable[str]) -> list[int]:
 
 
 def respelling(known: Iterable[str]) -> dict[str, str]:
-    """From a plain name to the one known name that it can mean."""
+    """Maps each plain name to the one known name that it can mean."""
     meanings: dict[str, list[str]] = {}
     for name in known:
         meanings.setdefault(plain(name), []).append(name)

@@ -8,5 +8,5 @@ _HIDDEN = re.compile(rf"[{CONTROLS}]|\r(?!\n)")
 
 
 def printable(text: str) -> str:
-    """With each control character written as Python writes it, such as \\x1b."""
+    """Writes each control character as Python writes it, such as \\x1b."""
     return _HIDDEN.sub(lambda found: ascii(found[0])[1:-1], text)

@@ -13,7 +13,7 @@ from leakgauge_models.common.arrays import Array
 
 
 def rng_for(seed: int, *purpose: str | int) -> np.random.Generator:
-    """One seed gives unrelated streams for, say, the target's split and a reference's."""
+    """A generator for one purpose, which is unrelated to the same seed's others."""
     key = hashlib.sha256(json.dumps([seed, *purpose]).encode()).digest()
     return np.random.default_rng(int.from_bytes(key, "little"))
 

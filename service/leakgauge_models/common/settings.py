@@ -18,7 +18,7 @@ OneOrMore = BeforeValidator(lambda one: [one] if isinstance(one, str | int | flo
 
 
 class Settings(BaseModel):
-    """Immutable, and refuses a misspelt key by name."""
+    """Checked, immutable settings, which refuse a misspelt key by name."""
 
     model_config = ConfigDict(
         frozen=True, extra="forbid", allow_inf_nan=False, protected_namespaces=()
@@ -57,7 +57,7 @@ class Manifest(Settings):
 
 
 def read_document(path: Path) -> dict[str, Any]:
-    """Parse a .json file as JSON, and any other as TOML."""
+    """Parses a .json file as JSON, and any other as TOML."""
     text = read_text(path, max_bytes=16 * 2**20)
     kind, parse = (
         ("JSON", json.loads) if path.suffix.lower() == ".json" else ("TOML", tomllib.loads)

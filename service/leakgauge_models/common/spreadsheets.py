@@ -18,7 +18,7 @@ _ESCAPE = re.compile(r"\\(\\|x[0-9a-f]{2}|u[0-9a-f]{4})")
 
 
 def as_text(cell: str) -> str:
-    """A formula gets a leading '. So do control characters, with a backslash, and as escapes."""
+    """Escapes a cell. A formula gets a leading ', and control characters '\\ and escapes."""
     if _NEEDS_SPELLING.search(cell):
         return _SPELT_OUT + _SPECIAL.sub(lambda found: ascii(found[0])[1:-1], cell)
     return f"'{cell}" if _FORMULA.match(cell) else cell

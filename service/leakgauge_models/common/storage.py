@@ -3,8 +3,9 @@
 import hashlib
 import json
 import os
+import sqlite3
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TextIO
 
@@ -46,7 +47,7 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a scratch path that becomes `path` only if the block succeeds."""
+    """Yields a scratch path that becomes `path` only if the block succeeds."""
     scratch = path.with_name(f".{os.getpid()}.{path.name}")
     with writing(path):
         try:
@@ -65,6 +66,21 @@ def exclusive_lock(lock_file: Path, remedy: str) -> Iterator[None]:
             raise LeakgaugeError(remedy) from None
     with held:
         yield
+
+
+@contextmanager
+def database(path: Path, remedy: str) -> Iterator[sqlite3.Connection]:
+    """Opens one of our SQLite files, with no transaction begun, and names it in any error."""
+    try:
+        with closing(sqlite3.connect(path, isolation_level=None)) as opened:
+            require_known_format(
+                opened.execute("PRAGMA user_version").fetchone()[0] or FORMAT, path
+            )
+            # A commit then survives a killed process, without waiting for the disk.
+            opened.execute("PRAGMA synchronous = NORMAL")
+            yield opened
+    except sqlite3.Error as error:
+        raise LeakgaugeError(f"Cannot use {path}: {error}. {remedy}.") from None
 
 
 @contextmanager

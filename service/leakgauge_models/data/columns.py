@@ -93,7 +93,7 @@ def _decimal(
     shown: set[str],
     options: TableOptions,
 ) -> str:
-    """1,234 may be a thousand or one. The rest of the file may show which."""
+    """Settles a column's decimal mark: 1,234 may be a thousand or one, as the file shows."""
     for candidates in (possible, {options.decimal}, shown):
         if len(candidates) == 1 and candidates <= possible:
             return next(iter(candidates)) or "."
@@ -132,7 +132,7 @@ def _require_no_stray_text(sheet: Sheet, asked: ColumnRequest, filled: Collectio
 
 
 def _texts(sheet: Sheet, asked: ColumnRequest, options: TableOptions) -> list[str | None]:
-    """Text stays as it is, unless a model knows it in another spelling."""
+    """Reads a column of text as it is, unless a model knows it in another spelling."""
     cells, known = sheet.columns[asked.name], asked.categories
     if isinstance(cells, np.ndarray):
         cells = [None if np.isnan(number) else label_text(number) for number in cells]

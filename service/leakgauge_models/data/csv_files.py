@@ -29,7 +29,7 @@ class _Header(NamedTuple):
 
 
 def read_csv(path: Path, header_names: Sequence[str]) -> sheets.Sheet:
-    """The header is the first line with one of `header_names`. Rows are numbered as lines."""
+    """Reads a CSV file. Its header is the first line with one of `header_names`."""
     try:
         with reading_text(path, MAX_BYTES) as text:
             header = _find_header(text, path, header_names)
@@ -102,7 +102,7 @@ def _require_few_separators(path: Path, separator: str) -> None:
 def _read_with_pandas(
     path: Path, header: _Header, skipped: list[int], options: TableOptions
 ) -> "DataFrame":
-    """With pandas' defaults, but for the file's layout and the options that were given."""
+    """Reads the file with pandas' defaults, but for its layout and the options given."""
     import pandas as pd
 
     names = {place: name.strip() for place, name in enumerate(header.cells) if name.strip()}

@@ -8,15 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from leakgauge_models.common import Array, LeakgaugeError, digest, some_of
+from leakgauge_models.common import Array, digest, some_of
 from leakgauge_models.common.errors import UnknownLabels
 from leakgauge_models.common.labels import label_text
 from leakgauge_models.common.names import plain, respelling
 from leakgauge_models.common.storage import replacing
 from leakgauge_models.inputs import InputKind, ModelSpec, cells
 from leakgauge_models.inputs.column_types import ColumnType
-from leakgauge_models.inputs.images import Images
-from leakgauge_models.training.recipe import Recipe
 
 MAX_BYTES = 8 * 2**30
 
@@ -37,7 +35,7 @@ class Dataset:
 
     @property
     def column_types(self) -> cells.ColumnTypes:
-        """Empty unless it is a table with named columns."""
+        """The named columns with their types. Empty where columns have no names."""
         return dict(zip_longest(self.columns or (), self.types or ()))
 
     @property
@@ -103,17 +101,6 @@ class Dataset:
         axes = (0, *range(2, sample.ndim))
         deviation = sample.std(axis=axes, dtype=np.float64)
         return sample.mean(axis=axes, dtype=np.float64), np.where(deviation > 0, deviation, 1.0)
-
-    def require_trainable(self, recipe: object) -> None:
-        if len(self) < 4 or len(self.classes) < 2:
-            raise LeakgaugeError("Training needs at least 4 records and 2 classes.")
-        if not isinstance(recipe, Recipe):
-            return
-        if recipe.arch != "mlp" or recipe.flip or recipe.shift or recipe.cutout:
-            remedy = "Use --arch mlp, with no flip, shift or cutout."
-            self.kind.require(Images, f"The data is {{}}, and this recipe is for images. {remedy}")
-        if recipe.arch == "densenet121" and min(self.spec.shape[1:]) < 8:
-            raise LeakgaugeError("densenet121 needs images of at least 8×8.")
 
     def save(self, path: Path) -> None:
         with replacing(path) as scratch, scratch.open("wb") as file:

@@ -16,7 +16,7 @@ def from_arrays(
     classes: Array | None = None,
     channels_first: bool | None = None,
 ) -> Dataset:
-    """With `classes`, `y` holds indexes into it; without, `y` holds the labels themselves."""
+    """Checks arrays, and builds a Dataset. `y` indexes `classes`, or else holds the labels."""
     records = _records(x, channels_first)
     labels = _one_for_each(y, "y", len(records))
     if classes is None:
@@ -50,7 +50,7 @@ def _one_for_each(values: Array, name: str, count: int) -> Array:
 
 
 def _texts(values: Array, kind: str) -> list[str]:
-    """1, 1.0 and True are all "1", so that labels match however they were saved."""
+    """Spells values as distinct texts. 1, 1.0 and True are all "1", however they were saved."""
     if values.dtype.kind == "S":
         values = np.char.decode(values, "utf-8")
     texts = [

@@ -19,10 +19,8 @@ Parts = tuple[str, ...]
 
 
 def load_folder(folder: Path, side: int | None = None) -> Dataset:
-    """Ids are relative paths. With `side`, every image is resized to side×side.
-
-    As in torchvision's ImageFolder, links are followed and EXIF rotation is not applied.
-    """
+    """Reads an image folder. Ids are relative paths, and `side` resizes to side×side."""
+    # As in torchvision's ImageFolder, links are followed and EXIF rotation is not applied.
     found = sorted(_files(folder, (), frozenset()))
     files = [parts for parts in found if _is_image(parts)]
     if not files:
@@ -43,7 +41,7 @@ def load_folder(folder: Path, side: int | None = None) -> Dataset:
 
 
 def _files(root: Path, parts: Parts, above: frozenset[Path]) -> Iterator[Parts]:
-    """A link to a folder that holds it would never end, so it counts as a file."""
+    """Lists the files below a folder. A link to a folder that holds it counts as a file."""
     path = root.joinpath(*parts)
     if not path.is_dir() or path.resolve() in above:
         yield parts
@@ -61,7 +59,7 @@ def _is_image(parts: Parts) -> bool:
 
 
 def _notes(found: list[Parts], rotated: int) -> Iterator[str]:
-    """They count files, and name none: an audit's page repeats them."""
+    """Counts skipped and rotated files. It names none, since an audit's page repeats this."""
     skipped = Counter(
         "hidden" if _is_hidden(parts) else Path(parts[-1]).suffix.lower()[:8] or "with no extension"
         for parts in found
@@ -81,7 +79,7 @@ def _notes(found: list[Parts], rotated: int) -> Iterator[str]:
 
 
 def resized(images: Iterable[Array], side: int) -> Array:
-    """uint8 images, each H×W×C, as [N, side, side, C]."""
+    """Resizes uint8 images, each H×W×C, to [N, side, side, C]."""
     return np.stack([np.asarray(_square(Image.fromarray(image), side)) for image in images])
 
 
@@ -90,7 +88,7 @@ def _square(image: Image.Image, side: int) -> Image.Image:
 
 
 def _read_images(paths: list[Path], side: int | None) -> tuple[Array, int]:
-    """Their pixels, and how many ask to be rotated."""
+    """Reads the images' pixels, and counts those that ask to be rotated."""
     first, _ = _read_image(paths[0], side)
     size = first.shape[:2]
     if len(paths) * size[0] * size[1] * 3 > MAX_BYTES:

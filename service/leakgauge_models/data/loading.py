@@ -15,7 +15,7 @@ from leakgauge_models.data.table_options import TableOptions, TableSchema
 def load_data(
     source: Path | str, table: TableOptions | None = None, schema: TableSchema | None = None
 ) -> Dataset:
-    """NAME, NAME:SPLIT, a table, FILE.npz, FOLDER or FOLDER@SIDE. A Path is never a name."""
+    """Loads NAME, NAME:SPLIT, a table, FILE.npz, FOLDER or FOLDER@SIDE. A Path is no name."""
     name, _, split = str(source).lower().partition(":")
     if isinstance(source, str) and name in NAMED:
         return NAMED[name].load(split or None)
@@ -71,7 +71,7 @@ def load_auxiliary(
     candidates: Dataset,
     table: TableOptions | None = None,
 ) -> Dataset | None:
-    """Records that are not candidates. A named data set supplies its own by default."""
+    """Loads records that are not candidates. A named data set has its own by default."""
     if source is None:
         name = candidates_source.lower() if isinstance(candidates_source, str) else ""
         if name not in NAMED:

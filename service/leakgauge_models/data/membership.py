@@ -40,7 +40,7 @@ def read_membership(path: Path) -> dict[str, bool]:
 
 
 def members_among(ids: Array, truth: Mapping[str, bool], source: object) -> Array:
-    """A mask over `ids`. An id that the truth lacks is an error, never a non-member."""
+    """Marks the members among `ids`. An id that the truth lacks is an error."""
     names = ids.tolist()
     if missing := [name for name in names if name not in truth]:
         raise LeakgaugeError(
@@ -78,7 +78,7 @@ def _cells(path: Path) -> Iterator[tuple[int, str, str]]:
 
 
 def _find_header(text: io.StringIO, path: Path) -> tuple[int, str, list[str]]:
-    """The header is the first line that names both columns; it also shows the separator."""
+    """Finds the first line that names both columns. Gives its number, separator and names."""
     for number in range(1, _HEADER_WITHIN_LINES + 1):
         line = text.readline()
         for separator in ",;\t|":

@@ -21,7 +21,7 @@ class NamedData:
     splits: tuple[str, ...]  # the default first, then the default auxiliary data
 
     def load(self, split: str | None) -> Dataset:
-        """The split "all" joins the others, with ids such as "train/17"."""
+        """Loads a split. "all" joins the others, with ids such as "train/17"."""
         choose("split", split or self.splits[0], dict.fromkeys([*self.splits, "all"]))
         if split != "all":
             return self.load_split(split or self.splits[0])

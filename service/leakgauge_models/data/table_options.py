@@ -41,15 +41,15 @@ class TableSchema(Settings):
 
     @classmethod
     def described(cls, spec: ModelSpec) -> Self:
-        """For a model that is known by its description alone."""
+        """The schema of a model that is known by its description alone."""
         known = spec.column_types
         text = tuple(name for name, each in known.items() if each.kind == TEXT)
         dates = {name: each for name, each in known.items() if each.kind in (DATETIME, DATE)}
         return cls(columns=spec.columns, text=text, types=dates)
 
-    def filled_from(self, twin: "TableSchema") -> "TableSchema":
-        """What a twin model remembers, for a model that does not say what it learned itself."""
-        if self.learned or self.unnamed_categories:
+    def filled_from(self, twin: "TableSchema | None") -> "TableSchema":
+        """Adds what a twin model remembers, unless this one says what it learned itself."""
+        if twin is None or self.learned or self.unnamed_categories:
             return self
         text, types = {*self.text, *twin.text}, {**twin.types, **self.types}
         known = {**twin.categories, **self.categories}

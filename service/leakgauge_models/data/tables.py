@@ -38,7 +38,7 @@ def read_sheet(path: Path, options: TableOptions) -> Sheet:
 
 
 def table_of(sheet: Sheet, options: TableOptions, schema: TableSchema) -> Dataset:
-    """The columns that are wanted, or else all but the label and the id."""
+    """Makes records of the schema's columns, or else of all but the label and the id."""
     label, id_column = _label_column(sheet, options), _id_column(sheet, options)
     names = schema.columns or input_columns(sheet, options)
     if not names:

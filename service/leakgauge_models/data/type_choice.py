@@ -19,10 +19,8 @@ def model_types(
     stored: Sequence[ColumnType | None],
     cells_of: CellsOf | None,
 ) -> list[ColumnType | None]:
-    """What the model knows of each column.
-
-    `stored` has the file's own types, and `cells_of` gives a column's cells by its number.
-    """
+    """What the model knows of each column."""
+    # `stored` has the file's own types, and `cells_of` gives a column's cells by its number.
     types = [schema.types.get(name) for name in names]
     if schema.unnamed_categories:
         places = _categorical_places(schema, names, stored, cells_of)
@@ -32,7 +30,7 @@ def model_types(
 
 
 def choose_type(stored: ColumnType | None, known: ColumnType | None) -> ColumnType | None:
-    """Between the file's type and the model's."""
+    """Chooses between the file's type and the model's."""
     if stored is None or known is None:
         return stored or known
     if stored.categories is None or stored.kind != known.kind:

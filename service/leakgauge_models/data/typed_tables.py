@@ -16,7 +16,7 @@ _PANDAS_ONLY = ("interval", "period")
 
 
 def read_parquet(path: Path) -> Sheet:
-    """Rows are numbered from 1."""
+    """Reads a Parquet file. Rows are numbered from 1."""
     import pyarrow
     from pyarrow import parquet
 
@@ -41,7 +41,7 @@ def read_parquet(path: Path) -> Sheet:
 
 
 def read_frame(frame: "DataFrame", name: str) -> Sheet:
-    """`name` is what messages call it. Its index is not read, and rows are numbered from 1."""
+    """Reads a DataFrame, without its index. `name` is what messages call it."""
     require_size(frame.size, name)
     if frame.columns.nlevels > 1:
         raise LeakgaugeError(f"{name} has several levels of column names. Give it one.")
@@ -52,7 +52,7 @@ def read_frame(frame: "DataFrame", name: str) -> Sheet:
 
 
 def cells_of(column: "Series[Any]") -> Array | list[str | None]:
-    """An array of numbers, or a list of text."""
+    """A pandas column as an array of numbers, or a list of text."""
     import pyarrow
 
     try:

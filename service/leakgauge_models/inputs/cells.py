@@ -27,14 +27,14 @@ def are_cells(inputs: Array) -> bool:
 
 
 def text_columns(cells: Array) -> Array:
-    """A mask [columns]."""
+    """A mask [columns] of those that hold text."""
     if not len(cells):
         return np.zeros(cells.shape[1], bool)
     return np.array([not isinstance(cell, float) for cell in cells[0]], bool)
 
 
 def from_columns(columns: Sequence[Any]) -> Array:
-    """Each column is an array of numbers, or a sequence of text."""
+    """Joins columns, each an array of numbers or a sequence of text, into cells."""
     cells = np.empty((len(columns[0]), len(columns)), object)
     for number, column in enumerate(columns):
         numeric = isinstance(column, np.ndarray) and not are_cells(column)
@@ -43,7 +43,7 @@ def from_columns(columns: Sequence[Any]) -> Array:
 
 
 def numbers(inputs: Array) -> Array:
-    """As float64, with NaN for text."""
+    """The inputs as float64, with NaN for text."""
     if not are_cells(inputs):
         return inputs.astype(np.float64)
     return np.where(text_columns(inputs), np.nan, inputs).astype(np.float64)

@@ -69,7 +69,7 @@ class ColumnType(Settings):
         return self.kind in (NUMBER, TEXT) and self.categories is None and not special
 
     def including(self, cells: Array) -> Self:
-        """A value that is no category yet becomes a further one, and not a missing cell."""
+        """Adds the cells that are no category yet, so that none becomes a missing cell."""
         if self.categories is None:
             return self
         new = {cell for cell in cells if cell is not None and cell == cell} - {*self.categories}
@@ -108,7 +108,7 @@ class ColumnType(Settings):
         return self._objects(cells, str).astype("string" if self.dtype == "string" else usual)
 
     def _numbers(self, values: Array) -> "Series[Any] | Array":
-        """A bare array where that will do: a Series for each column is slow in a wide table."""
+        """Restores numbers, as a bare array where that will do: a Series is slow to make."""
         import pandas as pd
 
         name, dtype = self.dtype.lower(), _dtype(self.dtype)

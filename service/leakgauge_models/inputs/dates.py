@@ -51,7 +51,7 @@ def as_cells(texts: Collection[str], wanted: ColumnType, known: Collection[str])
 
 
 def read_dates(texts: Collection[str], known: Collection[str]) -> dict[str, "Timestamp"]:
-    """01/02/2024 is settled by the other texts, or else by the `known` dates, written as ISO."""
+    """Reads dates. 01/02/2024 is settled by the other texts, or else by the `known` ISO dates."""
     readings = [_read(texts, day_first) for day_first in _possible_orders(texts)]
     if readings[0] == readings[-1]:
         return readings[0]

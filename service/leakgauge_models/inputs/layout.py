@@ -30,7 +30,7 @@ class Port(NamedTuple):
 
 
 class Pixels(Settings):
-    """An image reaches the model as (x · pixels − mean) / deviation."""
+    """How an image reaches the model: as (x · pixels − mean) / deviation."""
 
     pixels: int | None = Field(default=None, ge=1)
     mean: Annotated[tuple[float, ...], CommaSeparated, Field(min_length=1)] = (0.0,)

@@ -37,7 +37,7 @@ def read_numbers(texts: Collection[str], decimal: str) -> dict[str, float | None
 
 
 def decimal_marks(texts: Collection[str]) -> set[str]:
-    """Those under which all of `texts` are numbers."""
+    """The decimal marks under which all of `texts` are numbers."""
     return {
         mark
         for mark in _PATTERNS

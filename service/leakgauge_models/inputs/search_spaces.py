@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class UnitSpace:
-    """For inputs that are in the unit cube already, as pixels are."""
+    """The search space of inputs that are in the unit cube already, as pixels are."""
 
     def __init__(self, record: Array) -> None:
         self.grid = record.shape  # channels, height and width, for searches by frequency
@@ -29,7 +29,7 @@ class UnitSpace:
 
 
 class RangeSpace(UnitSpace):
-    """Each feature is scaled by its range. Text, a missing cell and a constant never move."""
+    """A search space of features scaled by their range. Text, gaps and constants never move."""
 
     def __init__(self, record: Array, spec: "ModelSpec") -> None:
         self._record, self._values = record.reshape(-1), _values(record)

@@ -31,7 +31,7 @@ class ModelSpec(Settings):
 
     @property
     def column_types(self) -> dict[str, ColumnType]:
-        """Of the columns whose type is known."""
+        """The types of those columns whose type is known."""
         named = zip(self.columns or (), self.dtypes or (), strict=False)
         return {name: ColumnType(dtype=dtype) for name, dtype in named if dtype}
 

@@ -39,7 +39,7 @@ class TableEncoder(Settings):
         return len(self.columns) + sum(len(each.levels or "?") for each in self.columns)
 
     def __call__(self, rows: Array) -> Array:
-        """[rows, width] as float32. Feature j is column j's number, or 0 where it is text."""
+        """Encodes rows as float32 [rows, width]. Feature j is column j's number, or 0 for text."""
         values = cells.numbers(rows) - [each.median for each in self.columns]
         values[:, [each.levels is not None for each in self.columns]] = np.nan
         marks = []

@@ -80,7 +80,7 @@ class Tables(InputKind):
         return cells.from_columns([[""] * len(unit) if n in text else c for n, c in columns])
 
     def validated(self, inputs: Array) -> Array:
-        """Also gives each cell its column's type, so that equal rows are equal for the monitor."""
+        """Checks cells, and gives each its column's type, so that equal rows are equal."""
         if (np.abs(cells.numbers(inputs)) > LARGEST).any():
             raise InvalidInputs(TOO_LARGE)
         typed, is_text = inputs.copy(), cells.text_columns(inputs)
@@ -129,7 +129,7 @@ class Tables(InputKind):
         return np.ascontiguousarray(np.where(np.isnan(values), np.nan, values + 0.0))
 
     def embed(self, fingerprints: Array, centre: Array) -> Array:
-        """Puts a missing cell at the centre."""
+        """Embeds rows as numbers, with a missing cell at the centre."""
         return np.nan_to_num(super().embed(fingerprints, centre))
 
     def features(self, data: "Dataset") -> dict[str, Array]:

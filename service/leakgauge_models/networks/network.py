@@ -15,7 +15,7 @@ from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import ModelSpec, cells
 from leakgauge_models.inputs.table_encoder import TableEncoder
 from leakgauge_models.networks.architectures import ARCHITECTURES
-from leakgauge_models.tasks.model import Gradients
+from leakgauge_models.tasks import Gradients
 from leakgauge_proto.calls import ENDPOINTS
 
 _WEIGHTS = "weights."
@@ -23,7 +23,7 @@ _VALUES_A_PASS = 2**19  # bounds the memory of activations, however large a requ
 
 
 class Standardised(nn.Module):
-    """Normalisation is part of the model, so that inputs travel as they are."""
+    """A network with its normalisation inside, so that inputs travel as they are."""
 
     mean: Tensor
     deviation: Tensor
@@ -80,14 +80,14 @@ class Network:
     def encoded(self, inputs: Array) -> Array:
         return self.encoder(inputs) if self.encoder else inputs
 
-    def logits(self, inputs: Array) -> Array:
+    def predict(self, inputs: Array) -> Array:
         with torch.inference_mode(), threads_for(self):
             parts = [self.module(part.float()) for part in self._parts(self.encoded(inputs))]
             logits: Array = (torch.cat(parts) if parts[1:] else parts[0]).numpy(force=True)
         return logits
 
     def logits_of(self, data: Dataset) -> Array:
-        return np.concatenate([self.logits(batch) for batch in data.batches()])
+        return np.concatenate([self.predict(batch) for batch in data.batches()])
 
     def gradients(self, inputs: Array, labels: Array, of_confidence: bool) -> Gradients:
         batches = zip(self._parts(self.encoded(inputs)), self._parts(labels), strict=True)
@@ -124,7 +124,7 @@ class Network:
 
 @contextmanager
 def threads_for(network: Network) -> Iterator[None]:
-    """The MLP's steps are too short to share: on busy cores, two threads are ten times slower."""
+    """Runs the MLP on one thread: on busy cores, two are ten times slower for its short steps."""
     before = torch.get_num_threads()
     if network.convolutional or before == 1:
         yield

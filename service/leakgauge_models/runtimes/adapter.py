@@ -16,8 +16,7 @@ from leakgauge_models.inputs.column_types import TEXT, ColumnType
 from leakgauge_models.inputs.layout import Layout, Port, wire_shape
 from leakgauge_models.runtimes.base import Remark, Runtime
 from leakgauge_models.runtimes.options import ModelOptions
-from leakgauge_models.tasks.class_outputs import kind_of, to_logits, usual_classes
-from leakgauge_models.tasks.model import Gradients
+from leakgauge_models.tasks import Gradients
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -27,7 +26,7 @@ _PROBE_ROWS, _VALUES_A_PASS = 32, 2**19
 
 
 class ModelAdapter:
-    """`sample` fills in what the model does not say. Without `probe`, the model is not run yet."""
+    """A runtime as a Model. `sample` fills in what it does not say; `probe` runs it once."""
 
     def __init__(
         self, runtime: Runtime, options: ModelOptions, sample: Dataset | None, probe: bool = True
@@ -53,25 +52,21 @@ class ModelAdapter:
         raw = self._raw(self.example) if probe else None
         width = runtime.width if raw is None or self.kind == "labels" else raw.shape[1]
         labels = sample.classes if sample else ()
-        classes = options.classes or runtime.classes or usual_classes(width, labels)
-        if len(set(classes)) < max(2, len(classes)):
-            raise LeakgaugeError("A model has two or more classes, each with a name of its own.")
+        classes = runtime.task.classes(options.classes or runtime.classes, width, labels)
         self.spec = self.spec.changed(classes=classes, dtypes=self._published_dtypes())
-        answers = None if raw is None else to_logits(raw, self.kind or "logits", classes).round(3)
+        self.task = runtime.task(self.spec)
+        answers = None if raw is None else self.task.outputs(raw, self.kind).round(3)
         self.fingerprint = digest(
             runtime.fingerprint, options.of_pixels().model_dump(), classes, answers
         )
-        self.endpoints: tuple[str, ...] = (
-            ("label",) if self.kind == "labels" else ("score", "label")
-        )
+        self.endpoints = ("label",) if self.kind == "labels" else self.task.endpoints
         if runtime.differentiable and self.kind != "labels":
             with suppress(ModelFailed):
                 self.gradients(self.example[:2], np.zeros(len(self.example[:2]), int), True)
                 self.endpoints += ("gradient",)
 
-    def logits(self, inputs: Array) -> Array:
-        raw = self._raw(inputs)
-        return to_logits(raw, self.kind or "logits", self.spec.classes)
+    def predict(self, inputs: Array) -> Array:
+        return self.task.outputs(self._raw(inputs), self.kind)
 
     def gradients(self, inputs: Array, labels: Array, of_confidence: bool) -> Gradients:
         def run(part: Array, wanted: Array) -> tuple[Array, ...]:
@@ -94,24 +89,24 @@ class ModelAdapter:
 
         with _explained():
             (raw,) = self._in_passes(run, np.arange(len(frame)))
-        return to_logits(raw, self.kind or "logits", self.spec.classes)
+        return self.task.outputs(raw, self.kind)
 
     def remarks(self, members: Array) -> list[Remark]:
-        """These checks call more of a model than an audit needs, so their failure stops nothing."""
+        """The runtime's remarks. These checks ask more than an audit needs, so they may fail."""
         try:
             return self.runtime.remarks(*self.native(members))
         except Exception as error:
             return [Remark(f"Some checks of the model failed to run: {type(error).__name__}.")]
 
     def _published_dtypes(self) -> tuple[str, ...] | None:
-        """An upstream is sent cells as they come, so a file's types do not show what it takes."""
+        """The columns' types for Describe. An upstream's are unknown: it gets cells as sent."""
         if not self.column_types or self.runtime.is_remote:
             return None
         types = self.column_types.values()
         return tuple("" if t is None else "str" if t.long_integers else t.dtype for t in types)
 
     def _raw(self, inputs: Array) -> Array:
-        """[rows, width]. The first batch settles what kind of output it is."""
+        """Runs the runtime, [rows, width]. The first batch settles its kind of output."""
 
         def run(part: Array) -> tuple[Array]:
             output = self.runtime.predict(part, self.column_types)
@@ -122,11 +117,11 @@ class ModelAdapter:
         with _explained():
             (raw,) = self._in_passes(run, self.native(inputs)[0])
             if not self._kind_checked:
-                self.kind, self._kind_checked = kind_of(raw, self.kind), True
+                self.kind, self._kind_checked = self.runtime.task.output_kind(raw, self.kind), True
         return raw
 
     def _in_passes(self, run: Callable[..., tuple[Array, ...]], *arrays: Array) -> list[Array]:
-        """A model made for one batch size gets that size, filled with copies of the last row."""
+        """Runs in batches. One of a fixed size is filled with copies of the last row."""
         count, parts = len(arrays[0]), []
         for start in range(0, count, self.rows_a_pass):
             rows = np.arange(

@@ -8,16 +8,16 @@ from leakgauge_models.common import Array
 from leakgauge_models.common.labels import label_text
 from leakgauge_models.inputs import ModelSpec, cells
 from leakgauge_models.runtimes.adapter import ModelAdapter
+from leakgauge_models.tasks import Gradients, task_of
 from leakgauge_models.tasks.class_outputs import MIN_PROBABILITY
-from leakgauge_models.tasks.model import Gradients
 
 
 class Aligned:
-    """A class that the model never met, as a rare one may be, gets a probability of 0."""
+    """A model in the candidates' order. A class that it never met gets a probability of 0."""
 
     def __init__(self, own: ModelAdapter, spec: ModelSpec, meanings: Mapping[str, str]) -> None:
-        """`meanings` has the label that each of the model's own stands for, where they differ."""
-        self.own, self.spec = own, spec
+        """Lines it up. `meanings` has the label that each of its own codes stands for."""
+        self.own, self.spec = own, spec if own.spec.classes else spec.changed(classes=())
         self.fingerprint, self.endpoints = own.fingerprint, own.endpoints
         classes = [meanings.get(name, name) for name in own.spec.classes]
         place = {label_text(name).casefold(): n for n, name in enumerate(classes)}
@@ -26,11 +26,12 @@ class Aligned:
             [place.get(name, place.get(label_text(name).casefold(), -1)) for name in spec.classes]
         )
 
-    def logits(self, inputs: Array) -> Array:
+    def predict(self, inputs: Array) -> Array:
         if not len(inputs):
-            return np.empty((0, len(self._places)))
+            return np.empty((0, task_of(self.spec).width))
         own_form = cells.rearranged(inputs, self.spec.columns, self.own.spec.columns)
-        return self._reordered(self.own.logits(own_form))
+        outputs = self.own.predict(own_form)
+        return self._reordered(outputs) if self.spec.classes else outputs
 
     def gradients(self, inputs: Array, labels: Array, of_confidence: bool) -> Gradients:
         answer = self.own.gradients(inputs, self._places[labels].clip(min=0), of_confidence)

@@ -3,18 +3,22 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from leakgauge_models.common import Array, LeakgaugeError, some_of
 from leakgauge_models.common.errors import InputsRefused
 from leakgauge_models.common.labels import label_text
+from leakgauge_models.data import Dataset
 from leakgauge_models.data.table_options import TableSchema
 from leakgauge_models.data.typed_tables import cells_of
 from leakgauge_models.inputs import cells
 from leakgauge_models.inputs.cells import Columns, as_matrix
-from leakgauge_models.inputs.layout import Port
+from leakgauge_models.inputs.layout import Layout, Port
+from leakgauge_models.runtimes.options import ModelOptions
+from leakgauge_models.tasks import Classification, Task
 from leakgauge_models.tasks.class_outputs import OutputKind
 
 if TYPE_CHECKING:
@@ -25,15 +29,33 @@ MANY_UNKNOWN = 0.05
 
 
 class Remark(NamedTuple):
-    """It names columns and counts, and no record's own value: an audit's page may be shared."""
+    """A warning about a model. It quotes no record, since an audit's page may be shared."""
 
     text: str
     is_doubt: bool = False  # whether it keeps an audit from finding that nothing leaks
 
 
-class Runtime(ABC):
-    """None stands for what the model does not say of itself."""
+class ModelFormat:
+    """What a kind of model is loaded from. Most formats are also their own Runtime."""
 
+    suffixes: ClassVar[tuple[str, ...]] = ()
+    saved_suffix = ""  # of the file that `Runtime.save` writes, if it can
+
+    @classmethod
+    def load(cls, path: Path, options: ModelOptions) -> Any:
+        """Reads a file with one of `suffixes`. Gives a Runtime, or an object for `wrap`."""
+        raise NotImplementedError
+
+    @classmethod
+    def wrap(cls, model: Any, options: ModelOptions) -> "Runtime | None":
+        """The runtime of an object in memory, or None if that is not of this format."""
+        return None
+
+
+class Runtime(ModelFormat, ABC):
+    """Runs one model. An attribute is None where the model does not say it of itself."""
+
+    task: type[Task] = Classification
     fingerprint = ""
     inputs: Sequence[Port] = ()
     columns: tuple[str, ...] | None = None
@@ -42,13 +64,31 @@ class Runtime(ABC):
     width: int | None = None  # of a row's output
     differentiable = False
     is_remote = False
+    can_clone = False
 
     @abstractmethod
     def predict(self, inputs: Array, columns: Columns) -> Array:
-        """`inputs` are cells where there are `columns`."""
+        """Gives the raw outputs. `inputs` are cells where there are `columns`."""
+
+    def fit_clone(self, data: Dataset, layout: Layout, seed: int) -> Any:
+        """Trains a new model on `data`, as this one was trained. Needs `can_clone`."""
+        raise NotImplementedError
+
+    @property
+    def clone_note(self) -> str:
+        """What a report adds to "cloned from", where clones retrain a part that was frozen."""
+        return ""
+
+    def settings_hash(self) -> str:
+        """A hash of how clones are trained, for a model whose source may change unseen."""
+        return self.fingerprint
+
+    def save(self, path: Path, example: Array) -> None:
+        """Writes a file that `load` reads, and that runs no code. `example` is some inputs."""
+        raise NotImplementedError
 
     def predict_frame(self, frame: "DataFrame") -> Array:
-        """As its owner would call it, on a table that pandas has read."""
+        """Calls it as its owner would, on a table that pandas has read."""
         columns = [cells_of(column) for _, column in frame.items()]
         return self.predict(cells.from_columns(columns), dict.fromkeys(frame.columns))
 
@@ -68,7 +108,7 @@ class Runtime(ABC):
         return TableSchema(columns=self.columns, text=text if self.columns else ())
 
     def take_ports(self, inputs: Sequence[Port], outputs: Sequence[Port], name: str | None) -> str:
-        """Several inputs are a table's columns. Gives the name of the output to read."""
+        """Notes the ports, of which several are columns. Gives the name of the output to read."""
         self.inputs = inputs
         if len(inputs) > 1:
             if not all(port.is_single for port in inputs):

@@ -20,7 +20,7 @@ from leakgauge_models.runtimes.base import Runtime
 
 SOURCE = f"{__name__}:CallerProcessRuntime"  # the service's MODEL
 _ADDRESS, _KEY = "LEAKGAUGE_CALLER", "LEAKGAUGE_CALLER_KEY"
-_DESCRIPTION = ("fingerprint", "inputs", "columns", "classes", "outputs", "width", "differentiable")
+_DESCRIPTION = "task fingerprint inputs columns classes outputs width differentiable"
 
 
 @contextmanager
@@ -45,7 +45,9 @@ def answering_service(runtime: Runtime) -> Iterator[dict[str, str]]:
 
 
 def _answer(connection: "Connection[Any, Any]", runtime: Runtime) -> None:
-    connection.send(({name: getattr(runtime, name) for name in _DESCRIPTION}, runtime.schema))
+    connection.send(
+        ({name: getattr(runtime, name) for name in _DESCRIPTION.split()}, runtime.schema)
+    )
     while True:
         method, arguments = connection.recv()
         try:

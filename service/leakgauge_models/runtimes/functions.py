@@ -10,16 +10,22 @@ from leakgauge_models.common import Array
 from leakgauge_models.inputs import cells
 from leakgauge_models.inputs.cells import Columns
 from leakgauge_models.runtimes.base import Runtime
+from leakgauge_models.runtimes.options import ModelOptions
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 
 class CallableRuntime(Runtime):
-    """Anything else that can be called on a DataFrame or an array."""
+    """A model that is called on a DataFrame or an array."""
 
     def __init__(self, model: Callable[[Any], Any]) -> None:
         self._model, self._lock = model, threading.Lock()
+
+    @classmethod
+    def wrap(cls, model: Any, options: ModelOptions) -> Runtime | None:
+        function = getattr(model, "predict_proba", model)
+        return cls(function) if callable(function) else None
 
     def predict(self, inputs: Array, columns: Columns) -> Array:
         return self._call(cells.as_argument(inputs, columns))

@@ -48,7 +48,7 @@ _version: ContextVar[Version] = ContextVar("version")
 
 @contextmanager
 def model_version(asked: str) -> Iterator[Version]:
-    """Within the block, an upstream is asked for this version. "" leaves the choice to it."""
+    """Asks an upstream for this version within the block. "" leaves the choice to it."""
     token = _version.set(version := Version(asked))
     try:
         yield version
@@ -57,7 +57,7 @@ def model_version(asked: str) -> Iterator[Version]:
 
 
 class UpstreamRuntime(Runtime):
-    """At HOST:PORT/NAME. Opening it reads the model's metadata, and sends no query."""
+    """A model at HOST:PORT/NAME. Opening it reads its metadata, and sends no query."""
 
     is_remote = True
 
@@ -112,7 +112,7 @@ class UpstreamRuntime(Runtime):
     def infer(
         self, inputs: Array, columns: Columns, outputs: Sequence[str]
     ) -> tuple[Any, dict[str, Array]]:
-        """The reply, and its arrays by name."""
+        """Calls ModelInfer, and gives the reply and its arrays by name."""
         version = _version.get(Version(""))
         request = inference.message("ModelInferRequest")(
             model_name=self.name, model_version=version.asked

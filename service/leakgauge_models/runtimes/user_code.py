@@ -41,7 +41,7 @@ def is_signal(error: BaseException) -> bool:
 
 
 def import_function(source: str) -> UserFunction:
-    """From a file, or a module in the working folder or installed, as its files are now."""
+    """Imports module:function or FILE.py:function, as its files are now."""
     if not is_function(source):
         raise LeakgaugeError(f"{source!r} is not module:function.")
     place, _, name = source.rpartition(":")
@@ -76,7 +76,7 @@ def import_function(source: str) -> UserFunction:
 
 
 def _from_file(file: Path) -> ModuleType:
-    """Under its own name, so that its classes can be pickled, unless a library has that name."""
+    """Imports a file, under its own name so that its classes pickle, unless that is taken."""
     name = file.stem
     if name in sys.stdlib_module_names or _file_of(sys.modules.get(name)) not in (None, file):
         name = f"_user_{hashlib.sha256(bytes(file)).hexdigest()[:12]}"
@@ -95,7 +95,7 @@ def _from_file(file: Path) -> ModuleType:
 
 
 def _forget_stale(own: dict[str, Path]) -> None:
-    """If any of these modules is loaded from another or an older file, all are loaded afresh."""
+    """Unloads all these modules, if any was loaded from another or an older file."""
     loaded = {name: sys.modules[name] for name in own if name in sys.modules}
     loaded = {name: each for name, each in loaded.items() if _is_users(_file_of(each))}
     if all(

@@ -18,7 +18,7 @@ _NEAR_MISS = 0.05
 
 
 def kind_of(raw: Array, declared: OutputKind | None) -> OutputKind:
-    """From a first batch [rows, width]."""
+    """Tells probabilities, logits and labels apart, from a first batch [rows, width]."""
     if raw.dtype.kind != "f" and raw.shape[1] == 1:
         return declared or "labels"
     if raw.dtype.kind not in "biuf":
@@ -53,7 +53,7 @@ def kind_of(raw: Array, declared: OutputKind | None) -> OutputKind:
 
 
 def to_logits(raw: Array, kind: OutputKind, classes: Sequence[str]) -> Array:
-    """[rows, classes] as float64. A lone output is the second class's."""
+    """Turns outputs into float64 logits [rows, classes]. A lone one is the second class's."""
     if kind == "labels":
         return log_of(_columns_of(raw, classes)[:, None] == np.arange(len(classes)))
     if raw.dtype.kind != "f" and raw.shape[1] == 1:
@@ -88,7 +88,7 @@ def log_of(probabilities: Array) -> Array:
 
 
 def usual_classes(width: int | None, labels: Sequence[str]) -> tuple[str, ...]:
-    """For a model that does not name its own: the data's labels in order, or column numbers."""
+    """The classes of a model that names none: the data's labels in order, or column numbers."""
     count = len(labels) if width is None else max(2, width)
     if len(labels) == count > 1:
         return in_order(labels) if all_whole(labels) else tuple(labels)
@@ -131,7 +131,7 @@ def _rows_sum_to_one(values: Array) -> bool:
 
 
 def _columns_of(raw: Array, classes: Sequence[str]) -> Array:
-    """A whole number that is no class's name is a column's number."""
+    """Turns labels into columns. A whole number that names no class is a column's number."""
     if raw.shape[1] != 1:
         raise ModelFailed("The outputs were declared as labels, but a row has several values.")
     place = {} if all_whole(classes) else {str(n): n for n in range(len(classes))}

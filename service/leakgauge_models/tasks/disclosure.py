@@ -7,7 +7,7 @@ from leakgauge_models.common import Array, Settings
 
 
 class Disclosure(Settings):
-    """Steps apply in the order of the fields. The default reveals full float32 probabilities."""
+    """A policy on what replies reveal. Its steps apply in the order of the fields."""
 
     noise: float = Field(default=0.0, ge=0, le=1e6)
     temperature: float = Field(default=1.0, ge=1e-6, le=1e6)
@@ -36,11 +36,11 @@ class Disclosure(Settings):
         return labels
 
     def probabilities(self, logits: Array, random: np.random.Generator) -> Array:
-        """[rows, classes] as float32. Hidden classes are 0, and rows are not renormalised."""
+        """Discloses float32 probabilities. Hidden classes are 0, and rows are not rescaled."""
         return self.shares(self.noisy(logits, random))
 
     def shares(self, noisy: Array) -> Array:
-        """The steps after the noise."""
+        """Applies the steps that come after the noise."""
         scaled = noisy / self.temperature
         weights = np.exp(scaled - scaled.max(axis=1, keepdims=True))
         shares: Array = weights / weights.sum(axis=1, keepdims=True)

@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from leakgauge_models.common import Array
+from leakgauge_models.common import Array, LeakgaugeError
+from leakgauge_models.common.registry import Registry
 from leakgauge_models.inputs import ModelSpec
+from leakgauge_models.tasks.base import Task
+from leakgauge_models.tasks.classification import Classification
 
 
 @dataclass(frozen=True)
@@ -25,8 +28,19 @@ class Model(Protocol):
     def endpoints(self) -> tuple[str, ...]:
         """Which of score, label and gradient it can answer."""
 
-    def logits(self, inputs: Array) -> Array:
+    def predict(self, inputs: Array) -> Array:
         """Runs it on [rows, *shape], and gives [rows, width]: for a classifier, its logits."""
 
     def gradients(self, inputs: Array, labels: Array, of_confidence: bool) -> Gradients:
         """The input gradient of the loss or, with `of_confidence`, of −φ."""
+
+
+TASKS = Registry[type[Task]]([Classification])
+
+
+def task_of(spec: ModelSpec) -> Task:
+    """The first task that claims a model with this spec."""
+    for task in TASKS:
+        if task.claims(spec):
+            return task(spec)
+    raise LeakgaugeError("The model has no classes, and this leakgauge knows no such task.")

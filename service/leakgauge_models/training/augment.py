@@ -7,7 +7,7 @@ from leakgauge_models.training.recipe import Recipe
 
 
 def augment(images: Tensor, recipe: Recipe, random: torch.Generator) -> Tensor:
-    """[rows, channels, height, width], each image changed on its own. The input is left alone."""
+    """Flips, shifts and cuts out each of [rows, channels, height, width], in a new tensor."""
     if not (recipe.flip or recipe.shift or recipe.cutout):
         return images
     count, channels, height, width = images.shape

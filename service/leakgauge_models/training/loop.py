@@ -29,7 +29,7 @@ def train(
     after_epoch: Callable[[Snapshot], None] = lambda _: None,
     soft_labels: Array | None = None,
 ) -> Network:
-    """Fit a new network to `data`'s labels, or to `soft_labels` [rows, classes] instead."""
+    """Fits a new network to `data`'s labels, or to `soft_labels` [rows, classes] instead."""
     network = Network(recipe.arch, spec, int(random.integers(2**62)), data.kind.encoder(data.x))
     own_rows, data = data.x, replace(data, x=network.encoded(data.x), columns=None, types=None)
     shuffler = torch.Generator().manual_seed(int(random.integers(2**62)))
@@ -80,14 +80,14 @@ def train(
 
 
 def _rows_of(inputs: Tensor, rows: Tensor) -> Tensor:
-    """index_select copies whole rows at once, but only from a contiguous tensor."""
+    """Selects rows. index_select copies them whole, but only from a contiguous tensor."""
     if inputs.is_contiguous():
         return inputs.index_select(0, rows)
     return inputs.permute(0, 2, 3, 1).index_select(0, rows).permute(0, 3, 1, 2)
 
 
 def _has_bfloat16(device: torch.device) -> bool:
-    """Only where the hardware has it: emulated, it is slower than float32."""
+    """Whether the hardware has bfloat16. Emulated, it is slower than float32."""
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu._is_avx512_bf16_supported())
@@ -95,7 +95,7 @@ def _has_bfloat16(device: torch.device) -> bool:
 
 @contextmanager
 def _denormals_flushed() -> Iterator[None]:
-    """Gradients of memorised records underflow, and a CPU is very slow with denormal numbers."""
+    """Flushes denormal numbers to 0. Gradients underflow to them, and they slow a CPU."""
     torch.set_flush_denormal(True)
     try:
         yield

@@ -29,6 +29,18 @@ class Recipe(Manifest):
             raise ValueError(f"choose from {', '.join(_STANDARD)}")
         return arch
 
+    def matches(self, stored: object) -> bool:
+        """Whether models that were stored under that recipe are this one's."""
+        return self == stored
+
+    def may_match(self, stored: object) -> bool:
+        return self == stored
+
+    def load_model(self, file: Path, candidates: object) -> Any:
+        from leakgauge_models.networks.network import Network
+
+        return Network.load(file)
+
 
 _DEEP: dict[str, Any] = {
     "epochs": 100,

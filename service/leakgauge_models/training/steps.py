@@ -13,7 +13,7 @@ _ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize"
 
 
 def learning_rates(recipe: Recipe, steps: int) -> Iterator[float]:
-    """Those of torch's schedulers, which cannot be had without an optimiser."""
+    """Yields the rates of torch's schedulers, which cannot be had without an optimiser."""
 
     def along_cosine(start: float, end: float, share: float) -> float:
         return end + (start - end) / 2 * (math.cos(math.pi * share) + 1)
@@ -46,10 +46,8 @@ def autograd_step(recipe: Recipe, body: nn.Module, forward: Callable[[Tensor], T
 
 
 def mlp_adam_step(recipe: Recipe, mlp: nn.Module) -> Step:
-    """The kernels that `autograd_step` runs, and so its results, in half the time.
-
-    The MLP's steps are so short that autograd and the optimiser's own work outweigh them.
-    """
+    """The kernels that `autograd_step` runs, and so its results, in half the time."""
+    # The MLP's steps are so short that autograd and the optimiser's own work outweigh them.
     weights = [weight.detach() for weight in mlp.parameters()]
     gradients, means, squares = ([torch.zeros_like(w) for w in weights] for _ in range(3))
     count = torch.zeros((), device=weights[0].device)
@@ -65,7 +63,7 @@ def mlp_adam_step(recipe: Recipe, mlp: nn.Module) -> Step:
 
 
 def _mlp_gradients(weights: list[Tensor], batch: Tensor, labels: Tensor) -> tuple[Tensor, ...]:
-    """Of the mean cross-entropy, in the batch's precision."""
+    """The gradients of the mean cross-entropy, in the batch's precision."""
     w1, b1, w2, b2 = (weight.to(batch.dtype) for weight in weights)
     inputs = batch.flatten(1)
     hidden = nn.functional.linear(inputs, w1, b1).relu_()

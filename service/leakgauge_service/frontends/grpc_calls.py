@@ -41,11 +41,9 @@ Method = Callable[[Body, Headers], Any]
 def service_handler(
     service: str, methods: Mapping[str, Method], keyless: Mapping[str, OpenCalls] = {}
 ) -> grpc.GenericRpcHandler:
-    """Handlers take a stream of raw bytes, which on the wire is the same as a unary call.
-
-    A unary handler never runs for an oversized or undecodable message, so it could not log one.
-    `keyless` has the methods that anyone may call, each with the limit that it counts against.
-    """
+    """Builds a service's handler. `keyless` has the methods open to all, with their limits."""
+    # Handlers take a stream of raw bytes, which on the wire is the same as a unary call. A unary
+    # one never runs for an oversized or undecodable message, so it could not log that.
 
     def handler(method: Method, limit: OpenCalls | None) -> "grpc.RpcMethodHandler[bytes, bytes]":
         def handle(body: Body, context: grpc.ServicerContext) -> bytes:

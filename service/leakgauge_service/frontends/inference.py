@@ -36,7 +36,7 @@ def inference_handler(core: Core, keyless: OpenCalls) -> grpc.GenericRpcHandler:
 
 
 def _yes(core: Core, signature: Signature, body: Body, headers: Headers) -> Any:
-    """Like the health check, it needs no key and is not logged."""
+    """Answers a liveness check. Like the health check, it needs no key and is not logged."""
     return message("Flag")(value=True)
 
 
@@ -123,7 +123,7 @@ def _labels(core: Core, output: Output, columns: Array) -> Array:
 
 
 def _scores(core: Core, output: Output, logits: Array) -> Array:
-    """A lone output is the second class's."""
+    """The scores in an output's own form. A lone output is the second class's."""
     if output.kind == "logits":
         return logits[:, 1] - logits[:, 0] if output.port.is_single else logits
     shares = softmax(logits, axis=1) if core.config.disclosure.is_full else np.exp(logits)

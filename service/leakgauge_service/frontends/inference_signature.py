@@ -12,8 +12,8 @@ from leakgauge_models.common.labels import as_values, label_text
 from leakgauge_models.inputs.layout import Layout, Port
 from leakgauge_models.runtimes.adapter import ModelAdapter
 from leakgauge_models.runtimes.upstream import UpstreamRuntime
+from leakgauge_models.tasks import Model
 from leakgauge_models.tasks.class_outputs import OutputKind
-from leakgauge_models.tasks.model import Model
 
 _LABEL_NAME = re.compile(
     r"(output_|pred(icted)?_)?(labels?|class(es)?(_ids?)?)|predict(ions?)?", re.IGNORECASE
@@ -54,13 +54,11 @@ def signature_of(model: Model, name: str | None) -> Signature:
 def _upstream_outputs(
     model: ModelAdapter, upstream: UpstreamRuntime
 ) -> tuple[dict[str, Output], list[str]]:
-    """Its scores and its labels, from two test predictions.
-
-    Any other output, such as an embedding, is withheld: no disclosure policy could cover it.
-    """
+    """Finds an upstream's outputs of scores and of labels, from two test predictions."""
+    # Any other output, such as an embedding, is withheld: no disclosure policy could cover it.
     outputs: dict[str, Output] = {}
     example, defaults = model.example[: model.rows_a_pass], []
-    predicted = model.logits(example).argmax(axis=1)
+    predicted = model.predict(example).argmax(axis=1)
     for asked in ([upstream.output], []):
         reply, arrays = upstream.infer(*model.native(example), asked)
         for tensor in reply.outputs:
@@ -78,10 +76,9 @@ def _upstream_outputs(
 
 
 def _as_labels(port: Port, array: Array, predicted: Array, classes: Sequence[str]) -> str | None:
-    """ "names" or "numbers" if an output gives the predicted classes as such, and else None.
-
-    A leaf's number looks like a class's, so an output must bear a label's name or prove to be one.
-    """
+    """ "names" or "numbers" if an output gives the predicted classes as such, and else None."""
+    # A leaf's number looks like a class's, so an output must bear a label's name or prove to be
+    # one.
     if not port.is_single:
         return None
     given = np.array([*map(label_text, array.ravel())])

@@ -46,7 +46,7 @@ class OpenCalls:
 
 
 def health_handler(servicer: Any, waiting: OpenCalls) -> grpc.GenericRpcHandler:
-    """The methods take a stream, since a unary one does not start until its message has come."""
+    """Serves health checks, as streams: a unary method waits for its message unseen."""
     watchers = OpenCalls(MAX_WATCHERS)
 
     def first(requests: Iterator[Any], context: grpc.ServicerContext) -> Any:

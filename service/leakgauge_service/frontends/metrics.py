@@ -20,14 +20,14 @@ class _QuietHandler(WSGIRequestHandler):
     timeout = 10
 
     def log_message(self, format: str, *args: object) -> None:
-        """Scrapes would drown the service's own messages."""
+        """Logs nothing, since scrapes would drown the service's own messages."""
 
 
 @contextmanager
 def serving_metrics(
     registry: CollectorRegistry, address: str, token: SecretStr | None
 ) -> Iterator[str]:
-    """Yields the address that was bound."""
+    """Serves /metrics for the block, and yields the address that was bound."""
     exposition = make_wsgi_app(registry)
     wanted = None if token is None else f"Bearer {token.get_secret_value()}".encode()
 

@@ -48,7 +48,7 @@ class Access:
 
     @contextmanager
     def in_progress(self, caller: Caller) -> Iterator[None]:
-        """Each call holds a thread, so no client may have them all."""
+        """Counts a call in progress, and refuses too many: each holds a thread."""
         with self._lock:
             if (count := self._calls.get(caller.client, 0)) >= self._max_calls:
                 reason = f"a client may have {self._max_calls} calls in progress"

@@ -42,7 +42,7 @@ class Allowances:
         return max(0, quota - self._spent[client] - self._elsewhere[client])
 
     def admit(self, client: str, rows: int) -> None:
-        """Charge all of `rows`, or refuse and charge nothing."""
+        """Charges all of `rows`, or refuses and charges nothing."""
         rate, quota = self.rate(client), self._config.of(client).quota
         if rate is None and quota is None:
             return
@@ -59,7 +59,7 @@ class Allowances:
                 self._spent[client] += rows
 
     def refund(self, client: str, rows: int) -> None:
-        """Give back quota for rows that were admitted and then not answered."""
+        """Gives back quota for rows that were admitted and then not answered."""
         if self._config.of(client).quota is not None:
             with self._lock:
                 self._spent[client] -= rows
@@ -73,7 +73,7 @@ class Allowances:
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
-        """The wait is bounded, so that calls do not pile up behind a Redis that hangs."""
+        """Takes the lock, with a bounded wait, so that calls do not pile up behind Redis."""
         if not self._lock.acquire(timeout=_QUEUE_SECONDS):
             raise Refusal(Outcome.LIMITS_AWAY, "the limits cannot be checked")
         try:

@@ -28,7 +28,7 @@ class MemoryLimiter:
         self._windows: defaultdict[str, _Window] = defaultdict(_Window)
 
     def charge(self, rate: RateLimitItem, client: str, rows: int) -> float | None:
-        """None if `rows` fit the rate, and otherwise the seconds until they will."""
+        """Charges `rows` if they fit the rate, and otherwise gives the seconds until they will."""
         window, now = self._windows[client], time.monotonic()
         while window.requests and window.requests[0][1] <= now:
             window.expired, _ = window.requests.popleft()

@@ -44,7 +44,7 @@ class RedisLimiter:
 
     @contextmanager
     def reached(self) -> Iterator[None]:
-        """A limit that cannot be checked refuses."""
+        """Turns a failure of Redis into a refusal."""
         try:
             yield
         except self._error as error:
@@ -55,7 +55,7 @@ class RedisLimiter:
         self._away = False
 
     def charge(self, rate: RateLimitItem, client: str, rows: int) -> float | None:
-        """None if `rows` fit the rate, and otherwise the seconds until they will."""
+        """Charges `rows` if they fit the rate, and otherwise gives the seconds until they will."""
         if self._limiter.hit(rate, client, cost=rows):
             return None
         # The library only says when one query will fit, so bisect for when `rows` will.

@@ -80,7 +80,7 @@ COLUMNS = [
 
 @dataclass
 class Entry:
-    """Filled in as a request advances, so that a refusal records all that was known."""
+    """One request's log entry, filled in as it advances so that a refusal has all known."""
 
     endpoint: str
     time: float
@@ -102,7 +102,7 @@ class QueryLog:
         self._lock, self._traces_left = threading.Lock(), True
 
     def fingerprints(self, inputs: Array) -> bytes:
-        """Equal rows get equal fingerprints. Without the key, none can be matched to an input."""
+        """Hashes each row with the log's key, without which none can be matched to an input."""
         # A fast hash first: the keyed one is then much quicker, and hides just as much.
         marks = []
         for row in np.ascontiguousarray(inputs):
@@ -137,7 +137,7 @@ class QueryLog:
         return bool(expired)
 
     def erase_forgotten(self) -> None:
-        """Removed entries stay in the files until a checkpoint. A reader only postpones that."""
+        """Erases removed entries from the files by a checkpoint, unless a reader is there."""
         if self._traces_left:
             with closing(sqlite3.connect(self.path, timeout=0)) as database, self._lock:
                 busy, *_ = database.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
@@ -146,7 +146,7 @@ class QueryLog:
 
 @contextmanager
 def open_log(path: Path) -> Iterator[QueryLog]:
-    """One service writes a log at a time; two would each spend the same quota."""
+    """Opens the log for one service alone, since two would each spend the same quota."""
     in_use = f"Another service is writing {path}. Stop it, or give this one its own --log."
     with exclusive_lock(path.with_name(f"{path.name}.lock"), in_use):
         # The log is as secret as the training set.
@@ -163,7 +163,7 @@ def open_log(path: Path) -> Iterator[QueryLog]:
 
 @contextmanager
 def reading(path: Path) -> Iterator[sqlite3.Connection]:
-    """A connection of its own, which does not hold up the writer."""
+    """Opens the log to read, on a connection that does not hold up the writer."""
     if not path.is_file():
         raise LeakgaugeError(f"There is no log at {path}.")
     address = f"{path.resolve().as_uri()}?mode=ro"

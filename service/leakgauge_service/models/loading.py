@@ -10,7 +10,7 @@ from leakgauge_models.runtimes.adapter import ModelAdapter
 from leakgauge_models.runtimes.base import Runtime
 from leakgauge_models.runtimes.formats import open_runtime
 from leakgauge_models.runtimes.upstream import UpstreamRuntime
-from leakgauge_models.tasks.model import Model
+from leakgauge_models.tasks import Model
 from leakgauge_models.training.target_manifest import MEMBERS_FILE, model_file
 from leakgauge_service.config import ServiceConfig
 
@@ -26,7 +26,7 @@ class Served:
 
 
 def open_served(source: str | None, config: ServiceConfig) -> Served:
-    """With no `source`, the upstream."""
+    """Opens the model at `source`, or else the upstream, with the owner's data."""
     if source is not None and Path(source).is_dir():
         return _target(Path(source), config)
     runtime = _upstream(config) if source is None else open_runtime(source, config.model)

@@ -9,11 +9,11 @@ from leakgauge_models.networks.network import Network
 
 
 class ServedNetwork(Network):
-    """The MLP runs in numpy: on one request, torch's dispatch outweighs its two products."""
+    """A network whose MLP runs in numpy, since torch's dispatch outweighs its two products."""
 
-    def logits(self, inputs: Array) -> Array:
+    def predict(self, inputs: Array) -> Array:
         if self.arch != "mlp" or self.device.type != "cpu":
-            return super().logits(inputs)
+            return super().predict(inputs)
         mean, deviation, w1, b1, w2, b2 = self._arrays
         # An overflow gives a logit that is not finite, which the core refuses.
         with np.errstate(all="ignore"):

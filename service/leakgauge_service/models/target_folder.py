@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from leakgauge_models.common import LeakgaugeError, digest, rng_for
+from leakgauge_models.common import Array, LeakgaugeError, digest, rng_for
 from leakgauge_models.common.console import progress_bar
 from leakgauge_models.common.ownership import contains, require_absent
 from leakgauge_models.common.seeds import random_half
@@ -11,6 +11,8 @@ from leakgauge_models.common.storage import read_arrays, writing
 from leakgauge_models.data import load_data
 from leakgauge_models.data.membership import members_among, read_membership, write_membership
 from leakgauge_models.data.table_options import TableOptions
+from leakgauge_models.tasks import task_of
+from leakgauge_models.training.built_in import RecipeTrainer
 from leakgauge_models.training.loop import train
 from leakgauge_models.training.recipe import Recipe
 from leakgauge_models.training.target_manifest import (
@@ -34,9 +36,9 @@ def train_target(
     progress: bool = False,
     table: TableOptions | None = None,
 ) -> TargetManifest:
-    """Train on a random half, or on the members of `membership`. The same target is kept."""
+    """Trains on a random half, or on the members of `membership`. The same target is kept."""
     candidates = load_data(data, table)
-    candidates.require_trainable(recipe)
+    RecipeTrainer(recipe).require_trainable(candidates)
     if membership is None:
         member = random_half(len(candidates), rng_for(seed, "target", "split"))
     else:
@@ -58,7 +60,11 @@ def train_target(
     members, random = candidates.take(member), rng_for(seed, "target", "weights")
     with progress_bar("Training the target", recipe.epochs, progress) as advance:
         network = train(recipe, candidates.spec, members, random, lambda _: advance(1))
-    correct = network.logits_of(candidates).argmax(axis=1) == candidates.y
+    outputs, task = network.logits_of(candidates), task_of(network.spec)
+
+    def accuracy(rows: Array) -> float:
+        return task.accuracy(outputs[rows], candidates.y[rows])
+
     manifest = TargetManifest(
         made_from=made_from,
         data_fingerprint=candidates.fingerprint,
@@ -66,8 +72,8 @@ def train_target(
         seed=seed,
         members=len(members),
         non_members=len(candidates) - len(members),
-        member_accuracy=correct[member].mean(),
-        non_member_accuracy=None if member.all() else correct[~member].mean(),
+        member_accuracy=accuracy(member),
+        non_member_accuracy=None if member.all() else accuracy(~member),
     )
     # The manifest goes first and comes back last: with it, the folder is whole.
     (out / MANIFEST_FILE).unlink(missing_ok=True)
@@ -82,7 +88,7 @@ def train_target(
 
 
 def _files_to_write(out: Path, recipe: Recipe, truth: dict[str, bool]) -> set[str]:
-    """A file that already says the right thing is left as it is, whoever wrote it."""
+    """The files to write: all but those that already say the right thing, whoever wrote them."""
     names = set(TARGET_FILES)
     with suppress(LeakgaugeError):
         names -= {RECIPE_FILE} if Recipe.read(out / RECIPE_FILE) == recipe else set()

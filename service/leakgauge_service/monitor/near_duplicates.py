@@ -17,7 +17,7 @@ _NOT_EARLIER = np.where(np.tri(_BLOCK, k=-1), 0, np.inf).astype(np.float32)
 
 
 class Projection:
-    """[rows, *shape] to [rows, DIMENSIONS]. Keeps L2 distances, with features scaled to [0, 1]."""
+    """Projects inputs to DIMENSIONS, keeping L2 distances of features scaled to [0, 1]."""
 
     def __init__(self, spec: ModelSpec, seed: int, ordinary: Dataset | None = None) -> None:
         self._kind, size = spec.kind, math.prod(spec.shape)
@@ -44,10 +44,8 @@ class Recent:
         self._size, self._added = size, 0
 
     def add(self, points: Array, near: float = 0) -> Array:
-        """Each point's distance [rows] to the nearest earlier one, those of this batch included.
-
-        Where that is below `near`, another distance below `near` may be given.
-        """
+        """Each point's distance [rows] to the nearest earlier one, those of this batch included."""
+        # Where that is below `near`, another distance below `near` may be given.
         squares = np.einsum("ij,ij->i", points, points)
         asking, stored = np.ones((2, len(points), DIMENSIONS + 1), np.float32)
         asking[:, :-1], stored[:, :-1], stored[:, -1] = points, -2 * points, squares
@@ -84,6 +82,6 @@ def calibrate(ordinary: Dataset, project: Projection, ring_size: int) -> float |
 
 
 def _rounding_error(project: Projection, ordinary: Dataset) -> float:
-    """Below this, a distance cannot be told from the rounding error of an exact repeat."""
+    """The distance below which the rounding error of an exact repeat could explain it."""
     norms = np.linalg.norm(project(ordinary.kind.fingerprints(ordinary.inputs(slice(256)))), axis=1)
     return 2 * float(np.sqrt(np.finfo(np.float32).eps) * norms.max())

@@ -10,10 +10,10 @@ _MAX_RUNS = 64
 
 
 class Window:
-    """Raises an alarm when more than `most` counted queries fall within `seconds`.
+    """Raises an alarm when more than `maximum` counted queries fall within `seconds`.
 
-    The count is the client's, since run tags are the caller's to choose. The alarm is raised
-    once a window for each run, so that each run's Exposure shows it.
+    The count is the client's, since run tags are the caller's to choose. The alarm is raised once a
+    window for each run, so that each run's Exposure shows it.
     """
 
     def __init__(self, maximum: int, seconds: float) -> None:

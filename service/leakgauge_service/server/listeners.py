@@ -14,7 +14,7 @@ from grpc_health.v1 import health, health_pb2
 from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.data import Dataset
 from leakgauge_models.runtimes.adapter import ModelAdapter
-from leakgauge_models.tasks.model import Model
+from leakgauge_models.tasks import Classification, Model, task_of
 from leakgauge_proto import calls
 from leakgauge_service.config import ServiceConfig
 from leakgauge_service.core import Core
@@ -50,7 +50,7 @@ def serving(
     training_set: Dataset | None = None,
     ordinary: Dataset | None = None,
 ) -> Iterator[Running]:
-    """On leaving: health turns off, calls drain, and only then is the log closed."""
+    """Serves for the block. Then health turns off, calls drain, and the log is closed."""
     _test_prediction(model, config)
     monitor = Monitor(config.monitor, model.spec, training_set, ordinary)
     with open_log(log) as query_log:
@@ -69,8 +69,8 @@ def _test_prediction(model: Model, config: ServiceConfig) -> None:
     if isinstance(model, ModelAdapter):
         return  # tried when it was opened, on inputs that suit it
     row = np.broadcast_to(np.array(model.spec.low, np.float32), (1, *model.spec.shape))
-    logits = model.logits(row)
-    if logits.shape != (1, len(model.spec.classes)) or not np.isfinite(logits).all():
+    logits = model.predict(row)
+    if logits.shape != (1, task_of(model.spec).width) or not np.isfinite(logits).all():
         raise LeakgaugeError("The model failed a test prediction. Train it again.")
 
 
@@ -91,10 +91,11 @@ def _serving_grpc(core: Core) -> Iterator[str]:
         health_service.set(calls.SERVICE, health_pb2.HealthCheckResponse.SERVING)
         handlers = [
             prediction_handler(core),
-            inference_handler(core, keyless),
             health_handler(health_service, keyless),
             reflection_handler([calls.SERVICE, health.SERVICE_NAME], keyless),
         ]
+        if isinstance(core.task, Classification):
+            handlers.append(inference_handler(core, keyless))
         server = grpc.server(threads, handlers, None, options, _MAX_CALLS_WAITING)
         port = _bind(server, core.config)
         server.start()

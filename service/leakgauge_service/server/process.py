@@ -11,7 +11,7 @@ from typing import TextIO
 from loky import cpu_count
 from threadpoolctl import threadpool_limits
 
-from leakgauge_models.tasks.model import Model
+from leakgauge_models.tasks import Model
 from leakgauge_proto import calls
 from leakgauge_service.config import ServiceConfig
 from leakgauge_service.models.loading import open_served
@@ -35,7 +35,7 @@ def host(source: str | None, config: ServiceConfig, stop_with_stdin: bool) -> No
 
 
 def _take_output() -> TextIO:
-    """Standard output is kept for the addresses. What a model prints goes with the errors."""
+    """Keeps standard output for the addresses. What a model prints goes with the errors."""
     kept = os.fdopen(os.dup(sys.stdout.fileno()), "w")
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     sys.stdout = sys.stderr
@@ -43,7 +43,7 @@ def _take_output() -> TextIO:
 
 
 def _budget_threads(model: Model, config: ServiceConfig) -> None:
-    """Half the cores: threads that spin beside a busy client slow both sides many times over."""
+    """Uses half the cores: threads that spin beside a busy client slow both many times over."""
     threadpool_limits(1, user_api="blas")
     if (torch := sys.modules.get("torch")) is not None:
         threads = config.threads or max(1, cpu_count() // 2)

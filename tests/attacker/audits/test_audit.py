@@ -146,7 +146,7 @@ def test_a_live_service_is_audited_within_a_budget(world, images, serve):
     assert sum(running.core.log.queries_by_client().values()) == 0
     made = leakgauge.audit(running.address, **given)
     assert sum(running.core.log.queries_by_client().values()) == 700
-    assert [run["exposure"]["queries"] for run in made.figures["runs"]] == [200, 430]
+    assert [run["exposure"]["queries"] for run in made.figures["runs"]] == [200, 630]
 
 
 def test_her_own_trainer_makes_references_that_can_be_searched(world, tmp_path, monkeypatch):

@@ -95,7 +95,7 @@ def test_scores_of_pairs_of_classes_are_not_taken_for_those_of_classes():
         make_pipeline(StandardScaler(), SVC(decision_function_shape=shape)).fit(x, y)
         for shape in ("ovo", "ovr")
     )
-    np.testing.assert_allclose(opened(pairs).logits(x), each.decision_function(x))
+    np.testing.assert_allclose(opened(pairs).predict(x), each.decision_function(x))
     assert pairs[-1].decision_function_shape == "ovo"
 
 

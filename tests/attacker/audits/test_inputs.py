@@ -59,7 +59,7 @@ def test_a_large_onnx_forest_is_read_as_probabilities(tmp_path, trees, outputs):
     (tmp_path / "m.onnx").write_bytes(graph.SerializeToString())
     model = opened(tmp_path / "m.onnx", outputs=outputs)
     expected = forest.predict_proba(table.drop(columns="label"))
-    np.testing.assert_allclose(np.exp(model.logits(x)), expected, atol=1e-12)
+    np.testing.assert_allclose(np.exp(model.predict(x)), expected, atol=1e-12)
 
 
 def test_an_onnx_pipeline_gets_its_own_spelling_of_each_category(tmp_path):

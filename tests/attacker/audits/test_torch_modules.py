@@ -96,5 +96,5 @@ def test_a_module_that_looks_up_its_inputs_is_given_integers():
     x = np.random.default_rng(0).integers(0, 9, (40, 3))
     model = opened(lookup, records(x))
     expected = lookup(torch.tensor(x)).numpy(force=True)
-    np.testing.assert_allclose(model.logits(x.astype("f4")), expected, rtol=1e-5)
+    np.testing.assert_allclose(model.predict(x.astype("f4")), expected, rtol=1e-5)
     assert "gradient" not in model.endpoints

@@ -21,7 +21,7 @@ from leakgauge.thresholds.base import Threshold, from_non_members
 from leakgauge_models.common import rng_for
 from leakgauge_models.inputs import ModelSpec
 from leakgauge_models.inputs.base import MAX_VIEWS
-from leakgauge_models.tasks import signals
+from leakgauge_models.tasks import confidence
 
 FLOOR, FIRST = 1e-45, np.array([0])
 TRAINED = np.array([[True], [False], [False], [True]])
@@ -31,22 +31,22 @@ def test_confidence_does_not_saturate_with_float32_scores():
     logits = np.array([[40.0, 0, 0]])
     served = softmax(logits, axis=1).astype(np.float32)
     assert served[0, 0] == 1
-    assert signals.confidence(served, FIRST, FLOOR) == pytest.approx(40 - math.log(2))
-    assert signals.confidence_from_logits(logits, FIRST) == pytest.approx(40 - math.log(2))
-    assert signals.confidence(np.array([[1.0, 0]]), FIRST, 0.005) == pytest.approx(math.log(200))
+    assert confidence.confidence(served, FIRST, FLOOR) == pytest.approx(40 - math.log(2))
+    assert confidence.confidence_from_logits(logits, FIRST) == pytest.approx(40 - math.log(2))
+    assert confidence.confidence(np.array([[1.0, 0]]), FIRST, 0.005) == pytest.approx(math.log(200))
 
 
 def test_losses_and_entropies():
     half = np.array([[0.5, 0.5]])
-    assert signals.entropy(half, FLOOR) == pytest.approx(math.log(2))
-    assert signals.modified_entropy(half, FIRST, FLOOR) == pytest.approx(math.log(2))
+    assert confidence.entropy(half, FLOOR) == pytest.approx(math.log(2))
+    assert confidence.modified_entropy(half, FIRST, FLOOR) == pytest.approx(math.log(2))
     shares = rng_for(0).dirichlet(np.ones(4), 50)
     own, others, labels = shares[:, 0], shares[:, 1:], np.zeros(50, int)
     modified = -(1 - own) * np.log(own) - (others * np.log(1 - others)).sum(axis=1)
-    loss = signals.loss_from_confidence(signals.confidence(shares, labels, FLOOR))
+    loss = confidence.loss_from_confidence(confidence.confidence(shares, labels, FLOOR))
     np.testing.assert_allclose(loss, -np.log(own))
-    np.testing.assert_allclose(signals.entropy(shares, FLOOR), stats.entropy(shares, axis=1))
-    np.testing.assert_allclose(signals.modified_entropy(shares, labels, FLOOR), modified)
+    np.testing.assert_allclose(confidence.entropy(shares, FLOOR), stats.entropy(shares, axis=1))
+    np.testing.assert_allclose(confidence.modified_entropy(shares, labels, FLOOR), modified)
 
 
 def test_rankings():
@@ -63,7 +63,7 @@ def test_rankings():
 
     def reference(trained):
         losses = np.arange(5.0)[:, None][:, trained]
-        bare = SimpleNamespace(trained=trained, _signal=lambda _: losses)
+        bare = SimpleNamespace(trained=trained, _stored=lambda _: losses)
         return SimpleNamespace(loss_spreads=Reference.loss_spreads.func(bare))
 
     references.models = [reference(trained) for trained in TRAINED]

@@ -116,8 +116,8 @@ def test_a_budget_or_quota_is_kept_and_so_are_the_results(world, serve, attack, 
 
 def test_a_service_that_fails_mid_run_leaves_the_results_so_far(serve, attack, tmp_path):
     model = Linear(np.ones(3))
-    service, logits = serve(model, limits={"max_rows": 10}), model.logits
-    model.logits = lambda inputs: logits(inputs) * (np.nan if model.rows_seen > 31 else 1)
+    service, logits = serve(model, limits={"max_rows": 10}), model.predict
+    model.predict = lambda inputs: logits(inputs) * (np.nan if model.rows_seen > 31 else 1)
     records(np.random.default_rng(0).random((50, 3))).save(tmp_path / "table.npz")
     with pytest.raises(LeakgaugeError, match="30 records scored"):
         attack(service, method="loss", data=tmp_path / "table.npz")

@@ -15,7 +15,7 @@ from leakgauge.searches.simba import SimBA
 from leakgauge.targets.budgeted import BudgetedTarget
 from leakgauge.targets.local import ModelTarget
 from leakgauge_models.common import rng_for
-from leakgauge_models.tasks.disclosure import Disclosure
+from leakgauge_models.tasks import Disclosure
 
 SHAPE = (3, 10, 10)
 WEIGHTS = rng_for(0, "weights").normal(size=SHAPE)

@@ -8,7 +8,7 @@ from leakgauge_models.data import load_data
 from leakgauge_models.inputs import ModelSpec
 from leakgauge_models.networks.architectures import ARCHITECTURES
 from leakgauge_models.networks.network import Network
-from leakgauge_models.tasks.disclosure import Disclosure
+from leakgauge_models.tasks import Disclosure
 from leakgauge_models.training.augment import augment
 from leakgauge_models.training.loop import train
 from leakgauge_models.training.recipe import PRESETS, Recipe, resolve_recipe
@@ -30,7 +30,7 @@ TEN = tuple("0123456789")
 def test_each_architecture_trains_with_its_recipe(arch):
     data = load_data("fashion-mnist:auxiliary").take(slice(4))
     network = train(resolve_recipe(arch, epochs=1), data.spec, data, rng_for(0))
-    assert np.isfinite(network.logits(data.inputs())).all()
+    assert np.isfinite(network.predict(data.inputs())).all()
     assert all(arch in recipes for recipes in PRESETS.values())
     if arch in SIZES:
         colour = ARCHITECTURES[arch]((3, 32, 32), 10)

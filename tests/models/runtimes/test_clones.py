@@ -13,7 +13,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 from helpers import records
 from leakgauge_models.runtimes.options import ModelOptions
-from leakgauge_models.training.trainers import Trainer
+from leakgauge_models.training.external import CloneTrainer
 from owners import saved
 
 RANDOM = np.random.default_rng(0)
@@ -29,7 +29,8 @@ def frozen(estimator):
 def reference_like(model, folder):
     file = saved(model.fit(X, Y), folder / "m.joblib")
     others = records(OTHER_X, (OTHER_Y == "b").astype(int))
-    return Trainer.like(file, ModelOptions(allow_pickle=True)).fit(others, 0).estimator
+    trainer = CloneTrainer.of(str(file), ModelOptions(allow_pickle=True))
+    return trainer.train_model(others, others, 0).own.runtime.estimator
 
 
 @pytest.mark.parametrize(
@@ -59,8 +60,10 @@ def test_prefit_parts_are_trained_again(tmp_path):
 @pytest.mark.parametrize("verbose", [-1, 1])
 def test_lightgbm_is_cloned_quietly(verbose, tmp_path, capfd):
     original = LGBMClassifier(n_estimators=30, min_child_samples=2, verbose=verbose).fit(X, Y)
-    trainer = Trainer.like(saved(original, tmp_path / "m.joblib"), ModelOptions(allow_pickle=True))
+    file = saved(original, tmp_path / "m.joblib")
+    trainer = CloneTrainer.of(str(file), ModelOptions(allow_pickle=True))
     capfd.readouterr()
-    reference = trainer.fit(records(OTHER_X, (OTHER_Y == "b").astype(int)), 0).estimator
+    others = records(OTHER_X, (OTHER_Y == "b").astype(int))
+    reference = trainer.train_model(others, others, 0).own.runtime.estimator
     assert capfd.readouterr() == ("", "")
     assert (reference.predict(OTHER_X) == OTHER_Y).mean() > 0.9

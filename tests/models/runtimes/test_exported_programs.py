@@ -87,7 +87,7 @@ def test_code_in_a_size_is_refused_and_in_a_guard_or_a_sample_is_not_run(exporte
     torch.save(Touches(mark), sample := io.BytesIO())
     guarded = json.dumps({**json.loads(parts[GRAPH]), "guards_code": [code]})
     changed = {GRAPH: guarded, "data/sample_inputs/model.pt": sample.getvalue()}
-    assert opened(written(parts | changed, tmp_path)).logits(X).shape == (3, 2)
+    assert opened(written(parts | changed, tmp_path)).predict(X).shape == (3, 2)
     assert not mark.exists()
 
 
@@ -97,7 +97,7 @@ def test_a_program_that_names_a_gpu_runs_on_the_cpu(exported, tmp_path):
     assert cpu in parts[GRAPH] and cpu in parts[CONSTANTS]
     moved = {name: content.replace(cpu, cuda) for name, content in parts.items()}
     expected = module(torch.tensor(X)).detach()
-    np.testing.assert_allclose(opened(written(moved, tmp_path)).logits(X), expected, rtol=1e-5)
+    np.testing.assert_allclose(opened(written(moved, tmp_path)).predict(X), expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize("part", [GRAPH, CONSTANTS, "data/weights/weight_0", "archive_version"])

@@ -17,7 +17,7 @@ from leakgauge_models.common import LeakgaugeError, rng_for
 from leakgauge_models.data import Dataset
 from leakgauge_models.runtimes.estimators.skops_files import is_built_in
 from leakgauge_models.runtimes.options import ModelOptions
-from leakgauge_models.training.trainers import Trainer
+from leakgauge_models.training.external import CloneTrainer
 from owners import write_onnx
 
 X = rng_for(0).normal(size=(60, 5)).astype(np.float32)
@@ -48,7 +48,7 @@ def test_one_output_or_two_in_any_batch_size_are_the_same_model(
     model = opened(write_onnx(tmp_path / "m.onnx", layers, [rows, 5], last))
     assert (model.kind, model.endpoints) == (kind, ("score", "label"))
     expected = softmax(np.c_[0 * X @ W, X @ W], axis=1)
-    np.testing.assert_allclose(softmax(model.logits(X), axis=1), expected, atol=1e-6)
+    np.testing.assert_allclose(softmax(model.predict(X), axis=1), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_images_reach_a_model_in_its_own_layout(tmp_path, shape, dtype, options,
     path = write_onnx(tmp_path / "m.onnx", [(weights, [0, 0])], ["N", *shape], None, dtype)
     model = opened(path, images, **options)
     expected = native.reshape(9, -1) @ weights
-    np.testing.assert_allclose(model.logits(images.inputs()), expected, rtol=1e-3, atol=1e-4)
+    np.testing.assert_allclose(model.predict(images.inputs()), expected, rtol=1e-3, atol=1e-4)
     back = model.layout.from_native(model.layout.to_native(images.inputs()))
     np.testing.assert_allclose(back, images.inputs(), atol=1e-6)
 
@@ -110,7 +110,7 @@ def test_a_pickle_is_loaded_only_behind_its_flag(tmp_path):
     with pytest.raises(LeakgaugeError, match="--allow-pickle"):
         opened(path)
     model = opened(path, allow_pickle=True)
-    assert model.spec.classes == ("3", "7") and (model.logits(X).argmax(axis=1) == Y).mean() > 0.9
+    assert model.spec.classes == ("3", "7") and (model.predict(X).argmax(axis=1) == Y).mean() > 0.9
 
 
 def halved(x):
@@ -124,7 +124,7 @@ def test_a_foreign_type_in_a_skops_file_is_refused_by_name_until_trusted(tmp_pat
     with pytest.raises(LeakgaugeError, match=f"{name}.*--trust"):
         opened(path)
     np.testing.assert_allclose(
-        np.exp(opened(path, trust=name).logits(X)), pipeline.predict_proba(X)
+        np.exp(opened(path, trust=name).predict(X)), pipeline.predict_proba(X)
     )
     assert not is_built_in("sklearn.datasets._base.clear_data_home")
     assert not is_built_in("sklearn.pipeline.deepcopy")
@@ -161,7 +161,7 @@ def test_a_function_may_return_any_callable_and_labels_close_score(tmp_path):
     (tmp_path / "signs.py").write_text(source)
     model = opened(f"{tmp_path}/signs.py:load", dataset(X, Y, ("no", "up")))
     assert model.endpoints == ("label",)
-    assert (model.logits(X).argmax(axis=1) == (X[:, 0] > 0)).all()
+    assert (model.predict(X).argmax(axis=1) == (X[:, 0] > 0)).all()
     with pytest.raises(LeakgaugeError, match=r"Cannot import .*no attribute 'lode'"):
         opened(f"{tmp_path}/signs.py:lode")
 
@@ -171,9 +171,9 @@ def test_a_clone_that_never_met_a_rare_class_still_lines_up(tmp_path):
     original = LogisticRegression(class_weight={"a": 1, "b": 2, "c": 1})
     skops.io.dump(original.fit(X, np.array([*"abc"])[labels]), tmp_path / "m.skops")
     everyone = dataset(X, labels, ("a", "b", "c"))
-    trainer = Trainer.like(tmp_path / "m.skops", ModelOptions())
-    model = trainer.recipe.model_of(trainer.fit(everyone.take(slice(1, None)), 0), everyone)
-    shares = softmax(model.logits(X), axis=1)
+    trainer = CloneTrainer.of(str(tmp_path / "m.skops"), ModelOptions())
+    model = trainer.train_model(everyone, everyone.take(slice(1, None)), 0)
+    shares = softmax(model.predict(X), axis=1)
     assert shares[:, 1].max() < 1e-40 and (shares.argmax(axis=1) == labels).mean() > 0.9
 
 

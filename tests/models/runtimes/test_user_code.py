@@ -37,7 +37,7 @@ def test_files_of_one_name_in_two_folders_are_kept_apart(tmp_path):
         )
     sample = records(np.ones((2, 1)), [0, 1])
     models = [opened(f"{tmp_path}/{name}/train.py:load", sample) for name in ("base", "dp", "base")]
-    assert [model.logits(sample.x)[0, 1] for model in models] == [10, 40, 10]
+    assert [model.predict(sample.x)[0, 1] for model in models] == [10, 40, 10]
 
 
 @pytest.mark.usefixtures("in_process")

@@ -218,8 +218,8 @@ def test_a_port_or_log_in_use_is_refused(serve):
 
 def test_stopping_turns_health_off_and_drains_calls(serve):
     service = serve(linear := model())
-    entered, release, logits = threading.Event(), threading.Event(), linear.logits
-    linear.logits = lambda inputs: (entered.set(), release.wait(20), logits(inputs))[-1]
+    entered, release, logits = threading.Event(), threading.Event(), linear.predict
+    linear.predict = lambda inputs: (entered.set(), release.wait(20), logits(inputs))[-1]
     health = health_pb2_grpc.HealthStub(channel(service)).Watch(health_pb2.HealthCheckRequest())
     assert next(health).status == health_pb2.HealthCheckResponse.SERVING
     with ThreadPoolExecutor(2) as threads:

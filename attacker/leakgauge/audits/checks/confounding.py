@@ -19,7 +19,7 @@ class Confounding(Settings):
 
 
 def check_confounding(records: Records, seed: int) -> Confounding:
-    """A forest learns from half of a sample, and is judged on the other half."""
+    """Tests whether a forest, fitted on half of a sample, tells members in the other half."""
     rows = balanced_sample(records.member, _MAX_OF_EACH)
     # Copies of one record in both halves would be recognised, which is no difference of kind.
     sample = records.candidates.take(rows)

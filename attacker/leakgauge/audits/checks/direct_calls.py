@@ -22,7 +22,7 @@ from leakgauge_models.inputs import cells
 from leakgauge_models.inputs.column_types import NUMBER, ColumnType
 from leakgauge_models.runtimes.adapter import ModelAdapter
 from leakgauge_models.runtimes.base import Remark
-from leakgauge_models.tasks.model import Model
+from leakgauge_models.tasks import Model
 
 _OF_EACH, _LEVEL = 500, 0.01
 # In probability. Between processes, threads and batches may round a half-precision model apart.
@@ -37,7 +37,7 @@ class DirectAnswers:
     remarks: list[Remark]  # the model's own
 
     def require_served(self, target: Target) -> None:
-        """`target` has no disclosure policy and no limit."""
+        """Refuses unless `target`, which has no policy or limit, gives these answers."""
         budgeted = BudgetedTarget(target)
         has_scores = "score" in budgeted.description.endpoints
         (reply,) = budgeted.ask("score" if has_scores else "label", self.sample.inputs())
@@ -53,11 +53,11 @@ class DirectAnswers:
 
 
 def call_directly(model: Model, records: Records, schema: TableSchema) -> DirectAnswers:
-    """Refuses where pandas' reading gives other answers, unless ours is shown to be the model's."""
+    """Calls the model on a sample, and refuses a reading that differs unexplained from pandas'."""
     rows = balanced_sample(records.member, _OF_EACH)
     rows = rows[np.argsort(~records.member[rows], kind="stable")]
     sample = records.candidates.take(rows).shaped_for(model.spec, "The model")
-    ours = np.concatenate([model.logits(batch) for batch in sample.batches(256)])
+    ours = np.concatenate([model.predict(batch) for batch in sample.batches(256)])
     explained: dict[str, str] = {}
     if isinstance(model, ModelAdapter) and records.as_pandas and records.file_rows is not None:
         member = records.member[rows]
@@ -110,7 +110,7 @@ class _Readings:
         return answers is None or bool(_differ_logits(answers, self.logits).any())
 
     def _require_ours_fits(self, theirs: Array, columns: list[str]) -> None:
-        """A model fits its members best as it met them. What it remembers counts too."""
+        """Refuses unless the members fit our reading better, or the model remembers it."""
         labels = self.sample.columns_in(self.model.spec.classes, "the model's")
         own, other = (
             log_softmax(x, axis=1)[np.arange(len(labels)), labels] for x in (self.logits, theirs)

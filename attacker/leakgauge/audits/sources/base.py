@@ -1,16 +1,16 @@
 """The model under audit: a live endpoint, or a model that the audit serves itself."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from leakgauge.audits.checks.direct_calls import DirectAnswers
 from leakgauge.audits.records import Records
-from leakgauge.references.trainer_choice import Maker
 from leakgauge.targets.base import Description, Target
 from leakgauge_models.common import LeakgaugeError, some_of
 from leakgauge_models.data.table_options import TableSchema
+from leakgauge_models.training.base import Trainer
 
 # Opens the target for the client of this name.
 Connect = Callable[[str], AbstractContextManager[Target]]
@@ -19,24 +19,25 @@ Connect = Callable[[str], AbstractContextManager[Target]]
 class ModelSource(Protocol):
     name: str
     is_live: bool
+    policy: Mapping[str, Any]  # the settings that the audit serves it with
     schema: TableSchema
 
     def prepare(self, records: Records) -> Description:
         """Checks that the model can take these records."""
 
-    def connect(self, run: str) -> AbstractContextManager[Target]:
-        """For checks that come before the runs."""
+    def connect(self, client: str) -> AbstractContextManager[Target]:
+        """Opens the model for the checks that come before the runs."""
 
-    def own_maker(self, scratch: Path) -> Maker | None:
+    def own_trainer(self, scratch: Path) -> Trainer | None:
         """What trains references as the model was trained, if the model shows that."""
 
     def call_directly(self, records: Records) -> DirectAnswers | None:
-        """None where there is no way to the model but its endpoint."""
+        """Gets the model's own answers, or None where there is only its endpoint."""
 
     def served(
         self, records: Records, folder: Path, direct: DirectAnswers | None
     ) -> AbstractContextManager[Connect]:
-        """For the runs. A service that the audit starts must first give the `direct` answers."""
+        """Serves the model for the runs. Our own service must first give the `direct` answers."""
 
 
 def orders_differ(records: Records) -> LeakgaugeError:

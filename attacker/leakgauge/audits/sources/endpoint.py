@@ -1,50 +1,49 @@
 """A live endpoint under audit."""
 
-import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from leakgauge.audits.checks.direct_calls import DirectAnswers
 from leakgauge.audits.records import Records
 from leakgauge.audits.sources.base import Connect, orders_differ
-from leakgauge.references.trainer_choice import Maker
-from leakgauge.targets.base import Description, Target
+from leakgauge.targets.base import Access, Description, Target
 from leakgauge.targets.remote.inference import InferenceTarget
 from leakgauge.targets.remote.transports import open_target
 from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.data.table_options import TableSchema
 from leakgauge_models.inputs import ModelSpec
 from leakgauge_models.inputs.column_types import DATE, DATETIME
+from leakgauge_models.training.base import Trainer
 
 
 class Endpoint:
     is_live = True
 
-    def __init__(self, address: str, options: Mapping[str, Any], access: Mapping[str, Any]) -> None:
+    def __init__(self, address: str, options: Mapping[str, Any], access: Access) -> None:
         self.name, self._options, self._access = address, options, access
-        self._tag = uuid.uuid4().hex[:6]
-        with self.connect("checks") as target:
+        self.policy: Mapping[str, Any] = {}
+        with self.connect("audit") as target:
             if isinstance(target, InferenceTarget):
                 self.schema = target._runtime.schema
             else:
                 self.schema = TableSchema.described(target.describe().spec)
 
-    def connect(self, run: str) -> AbstractContextManager[Target]:
-        """Where callers name themselves, each run is a new client, as a stranger would be."""
-        client = self._access["client"] or f"audit-{self._tag}-{run}"
-        return open_target(self.name, self._options, **{**self._access, "client": client})
+    def connect(self, client: str) -> AbstractContextManager[Target]:
+        access = replace(self._access, client=self._access.client or client)
+        return open_target(self.name, access, self._options)
 
     def prepare(self, records: Records) -> Description:
         if records.other_order:
             raise orders_differ(records)
-        with self.connect("checks") as target:
+        with self.connect("audit") as target:
             description = target.describe(records.candidates)
         _require_same_types(records, description.spec)
         return description
 
-    def own_maker(self, scratch: Path) -> Maker | None:
+    def own_trainer(self, scratch: Path) -> Trainer | None:
         return None
 
     def call_directly(self, records: Records) -> DirectAnswers | None:
@@ -58,7 +57,7 @@ class Endpoint:
 
 
 def _require_same_types(records: Records, spec: ModelSpec) -> None:
-    """A service that was started without its training set may not know a column's type."""
+    """Refuses dates that a service, started without its training set, would pass on as text."""
     if spec.dtypes is None:
         return
     served = spec.column_types

@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from leakgauge.audits.checks.accuracy import require_best_reading
 from leakgauge.audits.checks.direct_calls import DirectAnswers, call_directly
+from leakgauge.audits.checks.readings import require_best_reading
 from leakgauge.audits.records import Records
 from leakgauge.audits.sources.base import Connect, orders_differ
 from leakgauge.common.service_process import check_config, serving
-from leakgauge.references.trainer_choice import Maker
 from leakgauge.targets.base import Description, Target
 from leakgauge.targets.local import ModelTarget
 from leakgauge.targets.remote.service import RemoteTarget
@@ -26,29 +25,31 @@ from leakgauge_models.inputs import cells
 from leakgauge_models.runtimes import caller_process
 from leakgauge_models.runtimes.adapter import ModelAdapter
 from leakgauge_models.runtimes.base import Runtime
-from leakgauge_models.runtimes.estimators.runtime import EstimatorRuntime
 from leakgauge_models.runtimes.formats import open_runtime, runtime_of
 from leakgauge_models.runtimes.functions import CallableRuntime
 from leakgauge_models.runtimes.options import ModelOptions
-from leakgauge_models.tasks.model import Model
+from leakgauge_models.tasks import Model
+from leakgauge_models.training.base import Trainer
+from leakgauge_models.training.built_in import RecipeTrainer
+from leakgauge_models.training.external import CloneTrainer
 from leakgauge_models.training.recipe import Recipe
 from leakgauge_models.training.target_manifest import RECIPE_FILE, model_file
-from leakgauge_models.training.trainers import Trainer
 
 _SERVICE_TABLES = ("disclosure", "limits", "monitor")
 
 
 class HostedModel:
-    """From a file, a function, a TARGET folder, or an object in memory."""
+    """A model that the audit serves: a file, a function, a TARGET folder or an object."""
 
     is_live = False
 
     def __init__(
         self, model: Any, options: ModelOptions, config: Path | None, table: TableOptions
     ) -> None:
-        self._options, self._service, self._table = options, _service_tables(config), table
+        self._options, self.policy, self._table = options, _service_tables(config), table
         self._source = str(model) if isinstance(model, Path | str) else None
         self.name = Path(self._source).name if self._source else type(model).__name__
+        self._given = model
         self._runtime: Runtime | None = None
         self._model: Model
         if self._source and Path(self._source).is_dir():
@@ -69,18 +70,18 @@ class HostedModel:
         return ModelTarget(self._model).describe()
 
     @contextmanager
-    def connect(self, run: str) -> Iterator[Target]:
-        """In process, where an error can say more than a service would tell its caller."""
+    def connect(self, client: str) -> Iterator[Target]:
+        """Opens it in process, where an error can say more than a service would tell."""
         yield ModelTarget(self._model)
 
-    def own_maker(self, scratch: Path) -> Maker | None:
+    def own_trainer(self, scratch: Path) -> Trainer | None:
         if self._runtime is None:
-            return Recipe.read(Path(self._source or "") / RECIPE_FILE)
-        if not isinstance(self._runtime, EstimatorRuntime):
+            return RecipeTrainer(Recipe.read(Path(self._source or "") / RECIPE_FILE))
+        if not self._runtime.can_clone:
             return None
         if self._source is None:
-            return Trainer.like_object(self._runtime.estimator, scratch, self._settled_options)
-        return Trainer.like(self._source, self._settled_options)
+            return CloneTrainer.of_object(self._given, scratch, self._settled_options)
+        return CloneTrainer.of(self._source, self._settled_options)
 
     def call_directly(self, records: Records) -> DirectAnswers | None:
         return call_directly(self._model, records, self.schema)
@@ -91,12 +92,12 @@ class HostedModel:
     ) -> Iterator[Connect]:
         records.candidates.take(records.member).save(members := folder / "members.npz")
         # A policy or a limit would change its answers, so a plain one is checked in its place.
-        is_plain = not any(self._service.get(name) for name in ("disclosure", "limits"))
+        is_plain = not any(self.policy.get(name) for name in ("disclosure", "limits"))
         if direct is not None and not is_plain:
             plain = {"members": str(members.resolve())}
             with TemporaryDirectory() as scratch, self._serving(Path(scratch), plain) as connect:
                 _check(connect, direct)
-        with self._serving(folder, {"members": members.name, **self._service}) as connect:
+        with self._serving(folder, {"members": members.name, **self.policy}) as connect:
             if direct is not None and is_plain:
                 _check(connect, direct)
             yield connect
@@ -124,17 +125,17 @@ class HostedModel:
                 environment=environment,
             ) as service,
         ):
-            yield lambda run: RemoteTarget(service.address, client=run)
+            yield lambda client: RemoteTarget(service.address, client=client)
 
     @property
     def _settled_options(self) -> ModelOptions:
-        """With what `prepare` found, so that the service need not find it again."""
+        """The options with what `prepare` found, so that the service need not find it again."""
         if not isinstance(self._model, ModelAdapter):
             return self._options
         return self._options.changed(classes=self._model.spec.classes, outputs=self._model.kind)
 
     def _ignores_order(self, records: Records) -> bool:
-        """A function of a DataFrame may take its columns by name."""
+        """Whether the model is a function that takes a DataFrame's columns by name."""
         if not isinstance(self._runtime, CallableRuntime):
             return False
         sample = records.candidates.take(slice(100))
@@ -151,7 +152,7 @@ def _check(connect: Connect, direct: DirectAnswers) -> None:
         direct.require_served(target)
 
 
-def _service_tables(config: Path | None) -> dict[str, Any]:
+def _service_tables(config: Path | None) -> Mapping[str, Any]:
     if config is None:
         return {}
     tables = read_document(config)

@@ -22,7 +22,7 @@ def found_before_alarm(result: CellResult) -> int:
 
 
 def effect_of_limit(result: CellResult) -> str:
-    """A rate changes no score, so its delay is worked out from the queries, not waited for."""
+    """Says what a limit did. A rate's delay is worked out from the queries, not waited for."""
     selection = result.selection
     limit, tolerated = selection.artifacts.study.limit(result.cell.limit), _tolerated(result)
     found, unlimited = _found(result), _found(result.changed(limit=NONE))

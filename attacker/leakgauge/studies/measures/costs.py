@@ -44,6 +44,6 @@ def member_accuracy(result: CellResult) -> float:
 
 
 def served_accuracy(result: CellResult) -> float:
-    """On held-out records, through the service and its defence."""
+    """The target's accuracy on held-out records, through the service and its defence."""
     job, rows = result.accuracy_job
     return float(result.jobs.runs[job].scores[result.jobs.places(job)[rows]].mean())

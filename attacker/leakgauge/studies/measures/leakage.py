@@ -50,7 +50,7 @@ found, false = partial(_among, True, np.sum), partial(_among, False, np.sum)
 def _tapc(
     measure: Callable[[CellResult, int], float | str], result: CellResult, goal: float
 ) -> int:
-    """Over a hundred evenly spaced sizes."""
+    """The largest of a hundred evenly spaced sizes at which the measure reaches the goal."""
     total = len(result.scores)
     sizes = {total * step // _COVERAGE_SIZES // 2 * 2 for step in range(1, _COVERAGE_SIZES)}
 
@@ -65,7 +65,7 @@ tapc_auc, tapc_accuracy = partial(_tapc, auc), partial(_tapc, accuracy)
 
 
 def mqb(result: CellResult, wanted: int, rate: float) -> int | str:
-    """In records. Deployed, the selection grows by 2% at a time, as under --stop-after."""
+    """The fewest records that hold `wanted` true positives. Deployed, sizes grow by 2%."""
     if result.hindsight:
         return min_size_in_hindsight(result.scores, result.member, rate, wanted) or NOT_REACHED
     size, total = wanted, len(result.scores)

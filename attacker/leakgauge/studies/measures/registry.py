@@ -24,7 +24,7 @@ class Uses(Enum):
 
 @dataclass(frozen=True)
 class Measure:
-    """`compute` gives a number, or words where there is none. It takes what `takes` names."""
+    """A metric. `compute` takes what `takes` names, and gives a number, or words if none."""
 
     compute: Callable[..., float | str]
     form: str
@@ -88,7 +88,7 @@ def parse_measure(name: str, experiment: Experiment) -> Measure:
 
 
 def is_live(experiment: Experiment) -> bool:
-    """Alarms and limits depend on all that a client sent, so each cell then needs a real run."""
+    """Whether each cell needs a real run, as alarms and limits depend on all that it sent."""
     uses = {parse_measure(metric, experiment).uses for metric in experiment.metrics}
     limited = set(experiment.limits) != {NONE} or experiment.tolerated is not None
     return limited or Uses.LIVE_RUN in uses

@@ -20,15 +20,22 @@ from leakgauge_models.data import Dataset
 from leakgauge_models.runtimes.adapter import ModelAdapter
 from leakgauge_models.runtimes.options import ModelOptions
 from leakgauge_models.runtimes.upstream import UpstreamRuntime
-from leakgauge_models.tasks.disclosure import Disclosure
+from leakgauge_models.tasks import Disclosure
 
 _ROWS_A_REQUEST = 256
 
 
 class InferenceTarget:
-    """A model at HOST:PORT/NAME on Triton, KServe or MLServer. Close it, or use a `with` block.
+    """A model on Triton, KServe or MLServer. Close it, or use a `with` block.
 
     It is sent no test prediction, so that every row which it answers is counted as a query.
+
+    Args:
+        address: HOST:PORT/NAME.
+        model_options: What the server does not say of its model, such as `classes` and `outputs`.
+        api_key: Sent as a bearer token.
+        tls: Connect with TLS.
+        ca_certificate: Connect with TLS, trusting this file's certificate.
     """
 
     def __init__(
@@ -77,7 +84,7 @@ class InferenceTarget:
         assert self._model is not None, "a target is described before it is queried"
         self._runtime.on_exchange = count
         try:
-            logits = self._model.logits(inputs)
+            logits = self._model.predict(inputs)
         except ModelFailed as error:
             raise TargetFailed(str(error)) from None
         return ((_FULL.labels if endpoint == "label" else _FULL.probabilities)(logits, _NO_NOISE),)

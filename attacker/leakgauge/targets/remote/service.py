@@ -1,18 +1,17 @@
 """A leakgauge service, over gRPC."""
 
-import math
-import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import grpc
 from google.protobuf.message import Message
 from google.rpc import error_details_pb2, status_pb2
 
+from leakgauge.common.entry_points import gather
 from leakgauge.targets.base import (
+    Access,
     Alarm,
     Description,
     Exposure,
@@ -22,22 +21,21 @@ from leakgauge.targets.base import (
     Rate,
     Refused,
     Reply,
-    ReplyLost,
     TargetFailed,
     Traffic,
 )
-from leakgauge_models.common import Array, LeakgaugeError, say
+from leakgauge.targets.remote.retry import RateLimited, RetryingTarget, Unavailable
+from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import InputKind, ModelSpec
-from leakgauge_models.tasks.disclosure import Disclosure
+from leakgauge_models.tasks import Disclosure
 from leakgauge_proto import calls
 from leakgauge_proto import prediction_pb2 as wire
 from leakgauge_proto.channels import bearer, open_channel
 from leakgauge_proto.prediction_pb2_grpc import PredictionServiceStub
 from leakgauge_proto.tensors import decode, encode
 
-_DEADLINE_SECONDS, _DESCRIBE_SECONDS, _LONG_WAIT_SECONDS = 300, 20, 15
-_RETRY_SECONDS = 0.5
+_DEADLINE_SECONDS, _DESCRIBE_SECONDS = 300, 20
 _BROKEN_OFF = grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED
 _REMEDIES = {
     grpc.StatusCode.UNAVAILABLE: "Check that the service runs there, and whether it needs --tls.",
@@ -45,12 +43,17 @@ _REMEDIES = {
 }
 
 
-class RemoteTarget:
-    """A service at HOST:PORT. Close it, or use it in a `with` block.
+class RemoteTarget(RetryingTarget):
+    """A leakgauge service. Close it, or use it in a `with` block.
 
-    `client` names the caller where the service has no keys. `operator_key` is used for Exposure
-    alone. `ca_certificate` implies `tls`. A service that goes away mid-run has `wait` seconds to
-    come back.
+    Args:
+        address: HOST:PORT.
+        client: Your name, where the service has no keys.
+        api_key: Your key.
+        operator_key: A key that is used only to read exposure.
+        tls: Connect with TLS.
+        ca_certificate: Connect with TLS, trusting this file's certificate.
+        wait: Seconds that a service which goes away mid-run has to come back.
     """
 
     def __init__(
@@ -64,30 +67,31 @@ class RemoteTarget:
         ca_certificate: Path | str | None = None,
         wait: float = 60,
     ) -> None:
+        super().__init__(ServiceTransport(address, gather(Access, locals())), address, wait)
+
+
+class ServiceTransport:
+    """Makes each call of PredictionService once."""
+
+    def __init__(self, address: str, access: Access) -> None:
+        client, ca_certificate = access.client, access.ca_certificate
         if client is not None and not calls.is_name(client):
             raise LeakgaugeError(f"A client's name is {calls.NAME_RULE}.")
         self._address, self._client = address, client or "anonymous"
-        self._headers = [(calls.CLIENT_HEADER, self._client), *_bearer(api_key)]
-        self._operator_headers = _bearer(operator_key) or self._headers
+        self._headers = [(calls.CLIENT_HEADER, self._client), *_bearer(access.api_key)]
+        self._operator_headers = _bearer(access.operator_key) or self._headers
         try:
-            self._channel = open_channel(address, tls, ca_certificate)
+            self._channel = open_channel(address, access.tls, ca_certificate)
         except ValueError:
             raise LeakgaugeError(f"The target {address!r} is not {calls.ADDRESS_RULE}.") from None
         except OSError as error:
             raise LeakgaugeError(f"Cannot read {ca_certificate}: {error.strerror}.") from None
         self._kind: InputKind
         self._same_model: list[tuple[str, str]] = []
-        self._wait, self._give_up_at = wait, math.inf
         self._stub = PredictionServiceStub(self._channel)
 
     def close(self) -> None:
         self._channel.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def describe(self, like: Dataset | None = None) -> Description:
         try:
@@ -96,7 +100,6 @@ class RemoteTarget:
             raise self._failure(error) from None
         self._client, limits = said.client, said.limits
         self._same_model = [(calls.MODEL_HEADER, said.answers_fingerprint)]
-        self._give_up_at = math.inf
         rate = Rate(queries=limits.rate_queries, seconds=limits.rate_seconds)
         policy = {field.name: value for field, value in said.disclosure.ListFields()}
         described = Description(
@@ -129,7 +132,27 @@ class RemoteTarget:
         if labels is not None:
             encode(labels, into=asked.labels)
             asked.of_confidence = True
-        return self._send(endpoint, asked.SerializeToString(), traffic)
+        # As bytes, since asking a message for its size would serialise it a second time.
+        message = asked.SerializeToString()
+        method: Any = self._channel.unary_unary(f"/{calls.SERVICE}/{endpoint.title()}")
+        headers = [*self._headers, *self._same_model, (calls.RUN_HEADER, traffic.run)]
+        traffic.requests += 1
+        traffic.bytes_sent += len(message)
+        call = method.future(message, _DEADLINE_SECONDS, headers)
+
+        def finish() -> Reply:
+            if (error := call.exception()) is not None:
+                raise self._setback(error, traffic)
+            traffic.bytes_received += len(call.result())
+            return _CALLS[endpoint][1](call.result())
+
+        return finish
+
+    def is_up(self) -> bool:
+        with suppress(grpc.RpcError):
+            self._stub.Describe(wire.DescribeRequest(), _DESCRIBE_SECONDS, self._headers)
+            return True
+        return False
 
     def exposure(self, run: str) -> Exposure:
         asked = wire.ExposureRequest(client=self._client, run=run)
@@ -146,57 +169,16 @@ class RemoteTarget:
         alarms = [Alarm(rule=alarm.rule, query_number=alarm.query_number) for alarm in said.alarms]
         return Exposure(**{**fields, "alarms": alarms, "rules": tuple(said.rules)})
 
-    def _send(self, endpoint: str, message: bytes, traffic: Traffic) -> Pending:
-        """As bytes, since asking a message for its size would serialise it a second time."""
-        method: Any = self._channel.unary_unary(f"/{calls.SERVICE}/{endpoint.title()}")
-        headers = [*self._headers, *self._same_model, (calls.RUN_HEADER, traffic.run)]
-
-        def send() -> Any:
-            traffic.requests += 1
-            traffic.bytes_sent += len(message)
-            return method.future(message, _DEADLINE_SECONDS, headers)
-
-        def finish(call: Any) -> Reply:
-            while (error := call.exception()) is not None:
-                self._wait_out(error, traffic)
-                call = send()
-            self._give_up_at = math.inf
-            traffic.bytes_received += len(call.result())
-            return _CALLS[endpoint][1](call.result())
-
-        return partial(finish, send())
-
-    def _wait_out(self, error: grpc.RpcError, traffic: Traffic) -> None:
-        """Waits as hinted, or for a service that is away. Any other refusal is final."""
+    def _setback(self, error: grpc.RpcError, traffic: Traffic) -> Exception:
+        """What a failed call means for a run: a wait, or its end."""
         reason, wait = _reason_and_hint(error)
         traffic.refusals += bool(reason)
         if reason == "QUOTA_SPENT":
-            raise QuotaSpent("the service's quota is spent")
-        if not reason and error.code() in _BROKEN_OFF:
-            self._await_return(error)
-            raise ReplyLost
-        if error.code() is grpc.StatusCode.UNAVAILABLE and self._still_patient():
-            time.sleep(_RETRY_SECONDS)
-            return
-        if wait is None:
-            raise self._failure(error)
-        say(f"Rate limited: waiting {wait:,.0f} s.", wait > _LONG_WAIT_SECONDS)
-        time.sleep(wait)
-        traffic.seconds_waited += wait
-
-    def _await_return(self, error: grpc.RpcError) -> None:
-        while self._still_patient():
-            time.sleep(_RETRY_SECONDS)
-            with suppress(grpc.RpcError):
-                self._stub.Describe(wire.DescribeRequest(), _DESCRIBE_SECONDS, self._headers)
-                return
-        raise self._failure(error)
-
-    def _still_patient(self) -> bool:
-        if self._give_up_at == math.inf:
-            say(f"{self._address} is not answering: trying again for {self._wait:g} s.")
-            self._give_up_at = time.monotonic() + self._wait
-        return time.monotonic() < self._give_up_at
+            return QuotaSpent("the service's quota is spent")
+        is_lost = not reason and error.code() in _BROKEN_OFF
+        if is_lost or error.code() is grpc.StatusCode.UNAVAILABLE:
+            return Unavailable(self._failure(error), is_lost)
+        return self._failure(error) if wait is None else RateLimited(wait)
 
     def _failure(self, error: grpc.RpcError) -> TargetFailed:
         cause = f"{self._address} gave {error.code().name}: {(error.details() or '')[:200]}."

@@ -1,39 +1,41 @@
-"""What a --target argument means."""
+"""Which transport an address means."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import re
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from leakgauge.targets.base import Target
+from leakgauge.targets.base import Access, Target
 from leakgauge.targets.remote.inference import InferenceTarget
 from leakgauge.targets.remote.service import RemoteTarget
 from leakgauge_models.common import LeakgaugeError
 
 
-def open_target(
-    address: str,
-    model_options: Mapping[str, Any] | None = None,
-    client: str | None = None,
-    operator_key: str | None = None,
-    wait: float = 60,
-    **access: Any,
-) -> RemoteTarget | InferenceTarget:
-    """HOST:PORT is a leakgauge service, and HOST:PORT/NAME an Open Inference Protocol server."""
-    if "/" in address:
-        return InferenceTarget(address, model_options=model_options, **access)
-    if model_options:
+def _inference_server(address: str, options: Mapping[str, Any], access: Access) -> InferenceTarget:
+    keys = {name: getattr(access, name) for name in ("api_key", "tls", "ca_certificate")}
+    return InferenceTarget(address, model_options=options, **keys)
+
+
+def _service(address: str, options: Mapping[str, Any], access: Access) -> RemoteTarget:
+    if options:
         raise LeakgaugeError(
-            f"A leakgauge service describes its own model, so {min(model_options)} does not apply. "
+            f"A leakgauge service describes its own model, so {min(options)} does not apply. "
             "For Triton, KServe or MLServer, give HOST:PORT/NAME."
         )
-    return RemoteTarget(address, client=client, operator_key=operator_key, wait=wait, **access)
+    return RemoteTarget(address, **vars(access))
 
 
-@contextmanager
-def connected(target: str | Target) -> Iterator[Target]:
-    """An address is opened and closed here; a target is its owner's to close."""
-    if isinstance(target, str):
-        with open_target(target) as opened:
-            yield opened
-    else:
-        yield target
+# The first pattern that is found in an address opens it.
+TRANSPORTS: dict[str, Callable[..., Any]] = {"/": _inference_server, "": _service}
+
+
+def open_target(
+    address: str, access: Access, model_options: Mapping[str, Any] | None = None
+) -> AbstractContextManager[Target]:
+    opener = next(each for pattern, each in TRANSPORTS.items() if re.search(pattern, address))
+    return opener(address, model_options or {}, access)  # type: ignore[no-any-return]
+
+
+def connected(target: str | Target) -> AbstractContextManager[Target]:
+    """Opens an address for a block. A target that is open already is its owner's to close."""
+    return open_target(target, Access()) if isinstance(target, str) else nullcontext(target)

@@ -2,19 +2,20 @@
 
 import copy
 import io
+import pickle
 from contextlib import redirect_stdout
 from typing import Any
 
 import numpy as np
 
-from leakgauge_models.common import Array
+from leakgauge_models.common import Array, digest
 from leakgauge_models.runtimes.estimators.fitted_columns import first_steps, is_lightgbm
 
 _SEEDS = {"random_state", "seed", "random_seed"}
 
 
 def fit_clone(original: Any, x: Any, labels: Array, seed: int) -> Any:
-    """Every part is trained on `x`, also one that was frozen or prefit."""
+    """Fits a clone. Every part is trained on `x`, also one that was frozen or prefit."""
     clone = unfitted(original)
     changes: dict[str, Any] = {}
     for key, value in clone.get_params().items():
@@ -62,7 +63,7 @@ def _is_prefit(part: Any) -> bool:
 
 
 def _thawed(part: Any) -> Any:
-    """`part` is a clone, and is changed in place."""
+    """Changes a clone in place, so that fitting trains its frozen and prefit parts."""
     from sklearn.base import clone
 
     if _is_frozen(part):
@@ -94,7 +95,7 @@ def _leading(template: Any) -> list[Any]:
 
 
 def _keep_selected_columns(template: Any, fitted: Any) -> None:
-    """A selector by dtype would pick other columns from a CSV file, which has no categories."""
+    """Fixes the columns that a selector picked, as it would pick others from a CSV file."""
     if hasattr(template, "transformers") and hasattr(fitted, "transformers_"):
         picked = {name: columns for name, _, columns in fitted.transformers_}
         template.transformers = [
@@ -104,7 +105,7 @@ def _keep_selected_columns(template: Any, fitted: Any) -> None:
 
 
 def _fit_arguments(original: Any) -> dict[str, Any]:
-    """LightGBM is told of categorical columns when it is fitted, and not among its parameters."""
+    """The arguments for fit(): LightGBM is told of its categorical columns there."""
     if hasattr(original, "steps"):
         name, last = original.steps[-1]
         # Earlier steps may make other columns of other records.
@@ -131,11 +132,9 @@ def _without_calibration(original: Any) -> Any:
 
 
 def _calibrated_as(original: Any, fitted: Any) -> Any:
-    """Puts the owner's calibration curve on a clone of the model beneath it.
-
-    Which records she calibrated on is not known. A curve fitted on others could put the
-    references' scores on another scale than hers.
-    """
+    """Puts the owner's calibration curve on a clone of the model beneath it."""
+    # Which records she calibrated on is not known. A curve fitted on others could put the
+    # references' scores on another scale than hers.
     if hasattr(original, "steps") and _calibrates_fitted_model(last := original.steps[-1][1]):
         fitted.steps[-1] = fitted.steps[-1][0], _calibrated_as(last, fitted.steps[-1][1])
         return fitted
@@ -147,3 +146,14 @@ def _calibrated_as(original: Any, fitted: Any) -> Any:
     calibrated.estimator = curve.estimator = fitted
     calibrated.calibrated_classifiers_ = [curve]
     return calibrated
+
+
+def settings_hash(estimator: Any) -> str:
+    """A hash of how it is trained. It may differ for equal estimators, which costs only time."""
+    import cloudpickle
+    import joblib
+
+    try:
+        return str(joblib.hash(unfitted(estimator)))
+    except pickle.PicklingError:  # it holds a lambda
+        return digest(np.frombuffer(cloudpickle.dumps(unfitted(estimator)), np.uint8))

@@ -38,7 +38,7 @@ class FittedColumns:
         )
 
     def as_met(self, frame: "DataFrame") -> "DataFrame":
-        """An encoder that met Python objects compares objects: True, or an Interval, not text."""
+        """Gives cells the Python objects that an encoder met, such as True or an Interval."""
         for name, met in self._met.items():
             others = {str(value): value for value in _present(met) if not isinstance(value, str)}
             if met.dtype.kind != "O" or not others:
@@ -86,10 +86,8 @@ def _names(estimator: Any, readers: Sequence[Any]) -> tuple[str, ...] | None:
 
 
 def _encoded(step: Any, names: Sequence[str]) -> Iterator[tuple[str, Array, bool]]:
-    """Each input column that reaches a fitted encoder unchanged.
-
-    With the encoder's categories, and whether it learned them from its training set.
-    """
+    """Each input column that reaches a fitted encoder unchanged."""
+    # With the encoder's categories, and whether it learned them from its training set.
     if not names:
         return
     if hasattr(step, "transformers_"):
@@ -125,7 +123,7 @@ def _as_category(levels: Any) -> ColumnType:
 
 
 def _native_categories(readers: Sequence[Any], names: Sequence[str]) -> dict[str, ColumnType]:
-    """HistGradientBoostingClassifier picks its categorical columns by their pandas type."""
+    """The columns that HistGradientBoostingClassifier took as pandas categories."""
     return {
         name: _as_category(_present(met))
         for step in readers

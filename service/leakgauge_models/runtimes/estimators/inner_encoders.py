@@ -11,10 +11,8 @@ from leakgauge_models.common import Array
 
 
 def count_unknown(estimator: Any, x: Any, checked: Iterable[Array] = ()) -> list[tuple[str, int]]:
-    """For each encoded column, its name and the rows of `x` whose value no encoder of it learned.
-
-    Columns whose categories are one of the arrays `checked` are left out.
-    """
+    """Counts, for each encoded column, the rows of `x` whose value no encoder of it learned."""
+    # Columns whose categories are one of the arrays `checked` are left out.
     from joblib import parallel_config
 
     skipped = set(map(id, checked))

@@ -3,20 +3,25 @@
 import copy
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.common.errors import InputsRefused, describe
-from leakgauge_models.common.labels import label_text
+from leakgauge_models.common.labels import as_values, label_text
+from leakgauge_models.data import Dataset
 from leakgauge_models.data.table_options import TableSchema
 from leakgauge_models.inputs import cells
 from leakgauge_models.inputs.cells import Columns
-from leakgauge_models.inputs.layout import Port
+from leakgauge_models.inputs.layout import Layout, Port
 from leakgauge_models.runtimes.base import MANY_UNKNOWN, Remark, Runtime
+from leakgauge_models.runtimes.estimators import clones
 from leakgauge_models.runtimes.estimators.fitted_columns import FittedColumns
 from leakgauge_models.runtimes.estimators.inner_encoders import count_unknown
+from leakgauge_models.runtimes.estimators.skops_files import load_skops, save_skops
+from leakgauge_models.runtimes.options import ModelOptions
 from leakgauge_models.tasks.class_outputs import OutputKind
 
 if TYPE_CHECKING:
@@ -34,6 +39,8 @@ _TYPES_HINT = (
 
 
 class EstimatorRuntime(Runtime):
+    suffixes, saved_suffix, can_clone = (".skops",), ".skops", True
+
     def __init__(self, estimator: Any, outputs: OutputKind | None = None) -> None:
         _require_classifier(estimator)
         self.estimator = estimator
@@ -47,13 +54,42 @@ class EstimatorRuntime(Runtime):
         if hasattr(estimator, "classes_"):
             self.classes = tuple(map(label_text, estimator.classes_))
 
+    @classmethod
+    def load(cls, path: Path, options: ModelOptions) -> Any:
+        return load_skops(path, options.trust)
+
+    @classmethod
+    def wrap(cls, model: Any, options: ModelOptions) -> Runtime | None:
+        is_estimator = hasattr(model, "get_params") and hasattr(model, "predict")
+        return cls(model, options.outputs) if is_estimator else None
+
+    def save(self, path: Path, example: Array) -> None:
+        save_skops(self.estimator, path)
+
+    def fit_clone(self, data: Dataset, layout: Layout, seed: int) -> Any:
+        labels = as_values(data.classes)[data.y]
+        if self.classes:
+            labels = self.estimator.classes_[data.columns_in(self.classes, "the model's")]
+        # One that has not been fitted shows no need for a bare matrix.
+        x = self._own_inputs(layout.to_native(data.inputs()), data.column_types, not self.tensor)
+        return clones.fit_clone(self.estimator, x, labels, seed)
+
+    def settings_hash(self) -> str:
+        return clones.settings_hash(self.estimator)
+
+    @property
+    def clone_note(self) -> str:
+        if clones.keeps_calibration(self.estimator):
+            return ", with the model beneath its calibration curve trained again"
+        return ", with its frozen parts trained again" * clones.has_fitted_parts(self.estimator)
+
     @property
     def schema(self) -> TableSchema:
         return self._fitted.schema
 
     def predict(self, inputs: Array, columns: Columns) -> Array:
         try:
-            return self._call(self.own_inputs(inputs, columns))
+            return self._call(self._own_inputs(inputs, columns))
         except (ValueError, TypeError, AttributeError, OverflowError) as error:
             may_be_types = bool(columns) and type(error).__name__ != "NotFittedError"
             said = f"The model failed: {describe(error)} {_TYPES_HINT * may_be_types}"
@@ -63,7 +99,7 @@ class EstimatorRuntime(Runtime):
         return self._call(frame if self.columns else frame.to_numpy())
 
     def remarks(self, members: Array, columns: Columns) -> list[Remark]:
-        given = self.own_inputs(members, columns)
+        given = self._own_inputs(members, columns)
         return [*self._on_encoders(given), *self._on_decisions(given)]
 
     def _on_encoders(self, given: Any) -> Iterator[Remark]:
@@ -89,18 +125,18 @@ class EstimatorRuntime(Runtime):
                 "highest score. Accuracy and labels here go by the highest score."
             )
 
-    def own_inputs(self, inputs: Array, columns: Columns) -> Any:
+    def _own_inputs(self, inputs: Array, columns: Columns, named: bool = False) -> Any:
         """A DataFrame or a matrix, as it was fitted on."""
         if isinstance(frame := cells.as_argument(inputs, columns), np.ndarray):
             return frame.reshape(len(inputs), -1)
-        return self._fitted.as_met(frame) if self.columns else frame.to_numpy()
+        return self._fitted.as_met(frame) if self.columns or named else frame.to_numpy()
 
     def _call(self, given: Any) -> Array:
         return np.asarray(getattr(self._scorer, _METHODS[self.outputs or "labels"])(given))
 
 
 def _scoring_each_class(estimator: Any) -> Any:
-    """An SVC may score each pair of classes. With three classes, that looks like three scores."""
+    """Has an SVC score each class, where it would score each pair of classes."""
     if getattr(_last_step(estimator), "decision_function_shape", None) == "ovo":
         estimator = copy.deepcopy(estimator)
         _last_step(estimator).decision_function_shape = "ovr"

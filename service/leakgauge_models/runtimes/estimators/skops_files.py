@@ -72,7 +72,7 @@ def _parts(whole: Any, features: float | None, seen: set[Any]) -> Iterator[tuple
 
 
 def _sound(part: Any, features: float) -> bool:
-    """scikit-learn follows a tree's indices without checking them."""
+    """Whether a tree's indices stay within it. scikit-learn follows them unchecked."""
     kind = type(part).__name__ if type(part).__module__.startswith("sklearn.") else ""
     if kind == "Tree":
         if part.node_count > part.capacity:
@@ -89,7 +89,14 @@ def _sound(part: Any, features: float) -> bool:
 
 
 def _within(splits: Array, left: Array, right: Array, feature: Array, features: float) -> bool:
-    """Children come after their parent, so that no walk can loop."""
+    """Whether features exist and children come after their parent, so that no walk can loop."""
     place = np.arange(len(splits))
     sound = (np.minimum(left, right) > place) & (np.maximum(left, right) < len(splits))
     return len(splits) > 0 and bool((sound & (feature >= 0) & (feature < features))[splits].all())
+
+
+def save_skops(estimator: Any, path: Path) -> None:
+    skops = optional_module("skops.io", "skops")
+    skops.dump(estimator, path)
+    if not all(map(is_built_in, skops.get_untrusted_types(file=path))):
+        raise LeakgaugeError("It could not be loaded again without trust.")

@@ -12,7 +12,7 @@ _SELECTING = ("Gather", "ArrayFeatureExtractor")
 
 
 def categories_of(graph: Any, columns: Sequence[str]) -> dict[str, frozenset[str]]:
-    """Follows each of the inputs `columns`, for as long as its text is only moved about."""
+    """Finds the categories of the inputs `columns`, following text that is only moved about."""
     to_array = optional_module("onnx", "onnx").numpy_helper.to_array
     constants = {each.name: each for each in graph.initializer}
     holds = {name: [name] for name in columns}

@@ -20,6 +20,12 @@ _FATAL_ONLY, _FOREST = 4, "TreeEnsembleClassifier"
 
 
 class OnnxRuntime(Runtime):
+    suffixes = (".onnx",)
+
+    @classmethod
+    def load(cls, path: Path, options: ModelOptions) -> Any:
+        return cls(path, options)
+
     def __init__(self, path: Path, options: ModelOptions) -> None:
         onnxruntime = optional_module("onnxruntime", "onnx")
         settings = onnxruntime.SessionOptions()

@@ -1,1 +1,35 @@
-"""torch modules, and their .pt2 files."""
+"""torch modules, and their .pt2 files. torch is imported only once there is such a model."""
+
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from leakgauge_models.runtimes.base import ModelFormat, Runtime
+from leakgauge_models.runtimes.options import ModelOptions
+
+
+class TorchFormat(ModelFormat):
+    suffixes, saved_suffix = (".pt2",), ".pt2"
+
+    @classmethod
+    def load(cls, path: Path, options: ModelOptions) -> Any:
+        from leakgauge_models.runtimes.pytorch.exported_programs import load_exported
+
+        return load_exported(path, options)
+
+    @classmethod
+    def wrap(cls, model: Any, options: ModelOptions) -> Runtime | None:
+        """Wraps a module, and puts it in eval mode."""
+        if not is_torch_module(model):
+            return None
+        from leakgauge_models.runtimes.pytorch.runtime import TorchRuntime
+
+        # An exported program refuses: it was fixed in its mode when it was made.
+        with suppress(NotImplementedError):
+            model.eval()
+        return TorchRuntime(model, options.output)
+
+
+def is_torch_module(model: Any) -> bool:
+    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)

@@ -39,7 +39,7 @@ _SIZE_TEXT = re.compile(r"[a-z]{1,2}\d+|[\d.e+-]+")
 
 
 class _Unsafe(Exception):
-    """Its message names the part."""
+    """A part of a file that could run code. The message names it."""
 
 
 def load_exported(path: Path, options: ModelOptions) -> TorchRuntime:
@@ -78,7 +78,7 @@ def save_exported(runtime: TorchRuntime, example: Array, path: Path) -> None:
 
 
 def _rebuilt(path: Path, trusted: bool) -> io.BytesIO:
-    """torch reads this copy, so it cannot find a part in the file that was not looked at here."""
+    """Copies the checked parts of the file, so that torch can find no part that was not."""
     rebuilt = io.BytesIO()
     with zipfile.ZipFile(path) as source, zipfile.ZipFile(rebuilt, "w") as copy:
         if sum(entry.file_size for entry in source.infolist()) > _MAX_BYTES:
@@ -109,7 +109,7 @@ def _checked(part: str, content: bytes, trusted: bool) -> bytes:
 
 
 def _checked_entry(trusted: bool, entry: dict[str, Any]) -> dict[str, Any]:
-    """One JSON object of the graph, or of a list of weights."""
+    """Checks one JSON object of the graph, or of a list of weights."""
     if entry.keys() == {"type", "index"}:
         return {"type": "cpu", "index": None}
     if "guards_code" in entry:
@@ -140,7 +140,7 @@ def _is_size(expression: str) -> bool:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """torch logs a traceback or prints a graph, besides raising the error that we report."""
+    """Silences the tracebacks and graphs that torch prints beside its error."""
     before = logging.root.manager.disable
     logging.disable(logging.CRITICAL)
     try:

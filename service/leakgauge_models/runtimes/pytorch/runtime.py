@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import chain
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -12,12 +13,13 @@ from leakgauge_models.inputs.cells import Columns, as_matrix
 from leakgauge_models.inputs.layout import Port
 from leakgauge_models.networks.network import differentiate
 from leakgauge_models.runtimes.base import Remark, Runtime
+from leakgauge_models.runtimes.pytorch import TorchFormat
 from leakgauge_models.tasks.class_outputs import OutputKind
 
 _MIN_PROBABILITY = 1e-37
 
 
-class TorchRuntime(Runtime):
+class TorchRuntime(TorchFormat, Runtime):
     def __init__(
         self,
         module: nn.Module,
@@ -50,6 +52,11 @@ class TorchRuntime(Runtime):
             finally:
                 self._may_take_integers = False
         return (output.float() if output.dtype == torch.bfloat16 else output).numpy(force=True)
+
+    def save(self, path: Path, example: Array) -> None:
+        from leakgauge_models.runtimes.pytorch.exported_programs import save_exported
+
+        save_exported(self, example, path)
 
     def remarks(self, members: Array, columns: Columns) -> list[Remark]:
         if len(self._rivals) < 2:

@@ -7,13 +7,18 @@ the same requests in the same order, and only those past the journal's end reach
 import json
 import sqlite3
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from safetensors.numpy import load, save
 from xxhash import xxh3_128_digest
 
 from leakgauge.targets.base import (
+    TRAFFIC_COUNTS,
     Description,
     Exposure,
     Pending,
@@ -22,18 +27,80 @@ from leakgauge.targets.base import (
     ReplyLost,
     Target,
     Traffic,
+    new_tag,
 )
-from leakgauge_models.common import Array
+from leakgauge_models.common import Array, LeakgaugeError
+from leakgauge_models.common.ownership import database_files, remove_files
+from leakgauge_models.common.storage import FORMAT, database, replacing
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import InputKind
 
-SCHEMA = """
+_SCHEMA = f"""
+PRAGMA synchronous = OFF; PRAGMA user_version = {FORMAT};
+CREATE TABLE start (answers, command, batch_rows, tag, quota);
 CREATE TABLE requests (
     number INTEGER PRIMARY KEY, digest BLOB NOT NULL, traffic TEXT NOT NULL,
     reply BLOB, seconds REAL
 )
 """
-_COUNTS = ("requests", "refusals", "bytes_sent", "bytes_received", "seconds_waited")
+
+
+_DIFFERENCES = (
+    "queried another model or disclosure policy. Serve that one again",
+    "had other settings, data or references. Run its command again",
+    "met other limits at the service. Restore them",
+)
+_REMEDY = "If the disk is not full, delete it to start afresh"
+
+
+class Start(NamedTuple):
+    """How a journal's work began. Each of the first three decides which requests it makes."""
+
+    answers: str
+    command: str
+    batch_rows: int
+    tag: str
+    quota: int | None
+
+    @classmethod
+    def of(cls, said: Description, command: str, tag: str | None = None) -> "Start":
+        return cls(said.answers, command, said.batch_rows, tag or new_tag(), said.quota_remaining)
+
+
+def interrupted(path: Path, start: Start, overwrite: bool) -> Start | None:
+    """How the journal at `path` began, if the same work can go on from it."""
+    # One of other work is refused if it holds a reply, unless that may be overwritten.
+    if not path.exists():
+        return None
+    with open_journal(path) as journal:
+        earlier = Start(*journal.execute("SELECT * FROM start").fetchone())
+        paid = journal.execute("SELECT 1 FROM requests WHERE reply NOT NULL LIMIT 1").fetchone()
+    for before, now, difference in zip(earlier, start, _DIFFERENCES, strict=False):
+        if before != now and paid and not overwrite:
+            raise LeakgaugeError(
+                f"The interrupted run in {path.parent} {difference} to go on with it, "
+                "or start afresh with --overwrite."
+            )
+    return earlier if earlier[:3] == start[:3] else None
+
+
+def create_journal(path: Path, start: Start) -> None:
+    remove_journal(path)
+    with replacing(path) as scratch, database(scratch, _REMEDY) as journal:
+        journal.executescript(_SCHEMA)
+        journal.execute("INSERT INTO start VALUES (?, ?, ?, ?, ?)", start)
+
+
+@contextmanager
+def open_journal(path: Path) -> Iterator[sqlite3.Connection]:
+    with database(path, _REMEDY) as journal:
+        journal.execute("SELECT 1 FROM start")  # another program's database is left as it is
+        journal.execute("PRAGMA journal_mode = WAL")
+        yield journal
+
+
+def remove_journal(path: Path) -> None:
+    remove_files(database_files(path), path.parent)
 
 
 class JournalledTarget:
@@ -89,4 +156,4 @@ class JournalledTarget:
 
 
 def _counts(traffic: Traffic) -> str:
-    return json.dumps({name: getattr(traffic, name) for name in _COUNTS})
+    return json.dumps({name: getattr(traffic, name) for name in TRAFFIC_COUNTS})

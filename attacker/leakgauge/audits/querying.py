@@ -1,0 +1,91 @@
+"""An audit's runs against its model, within one budget."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from leakgauge.audits import folder
+from leakgauge.audits.plan import AuditPlan
+from leakgauge.audits.sources.base import Connect
+from leakgauge.references.folder import ReferenceFolder
+from leakgauge.references.reference_set import References
+from leakgauge.references.workers import Workers
+from leakgauge.runs.folder import JOURNAL_FILE, Run, finished_run
+from leakgauge.runs.plan import Plan, RunSettings
+from leakgauge.runs.runner import Runner
+from leakgauge.targets.journal import remove_journal
+from leakgauge_models.common import LeakgaugeError, say
+
+
+class AuditRuns:
+    """Makes the planned runs in order. Those that an interrupted audit finished are kept."""
+
+    def __init__(self, plan: AuditPlan, connect: Connect, client: Callable[[str], str]) -> None:
+        self._plan, self._connect, self._client = plan, connect, client
+        self._out, self._progress = plan.settings.out / folder.RUNS, plan.settings.progress
+        self.runs: dict[str, Run] = {}
+        self.spent = 0
+
+    def make(self, name: str, references: ReferenceFolder, budget: int | None) -> None:
+        """Makes one run, or notes why not. `budget` is for all the runs together."""
+        planned, left_out = self._plan.runs[name], self._plan.left_out
+        follows = self.runs.get(planned.follows or "")
+        shared = _charged(follows) if follows else 0
+        allowed = None if budget is None else max(0, budget - self.spent) + shared
+        try:
+            run = self._finished(name) or self._run(name, references, allowed, follows)
+        except _RuledOut as reason:
+            left_out[name] = str(reason)
+        except LeakgaugeError as error:
+            # A search may fail where one-query methods work, as on an integer that is a category.
+            if not self.runs or planned.price.minimum == planned.price.maximum:
+                raise
+            say(f"{name} was not run: {error}", self._progress)
+            left_out[name] = "the model or its references could not be searched"
+            self.spent += int(self._plan.new_queries(name)[1])
+        else:
+            self.runs[name], self.spent = run, self.spent + _charged(run) - shared
+            of_them = (
+                f", {run.cost.queries - follows.cost.queries:,} of them new" if follows else ""
+            )
+            say(f"{name}: {run.cost.queries:,} queries{of_them}", self._progress)
+        remove_journal(self._out / name / JOURNAL_FILE)
+
+    def _finished(self, name: str) -> Run | None:
+        """A run that need not be made again."""
+        # The audit's own service has forgotten its counts since, so no run can go on from it there.
+        plan = self._plan
+        longer = (
+            n for n, run in plan.runs.items() if run.follows == name and plan.new_queries(n)[0]
+        )
+        if plan.is_live or all(finished_run(self._out / each) for each in longer):
+            return finished_run(self._out / name)
+        return None
+
+    def _run(
+        self, name: str, references: ReferenceFolder, budget: int | None, follows: Run | None
+    ) -> Run:
+        audit, planned, out = self._plan, self._plan.runs[name], self._out / name
+        settings = RunSettings(method=planned.method, top=planned.top, ranking="lgr", budget=budget)
+        settings = settings.changed(fpr=audit.settings.fpr, seed=audit.settings.seed)
+        client = (follows and follows._manifest.target.client) or self._client(name)
+        with self._connect(client) as target:
+            said = target.describe(audit.records.candidates)
+            if planned.endpoint not in said.endpoints:
+                raise _RuledOut(f"the service keeps its {planned.endpoint} endpoint closed")
+            if follows and said.quota_remaining is not None:
+                said = replace(said, quota_remaining=said.quota_remaining + _charged(follows))
+            workers = Workers(progress=self._progress)
+            models = References.load(references, said.disclosure, None, workers)
+            plan = Plan(settings, replace(audit.context, references=models), said)
+            first, is_begun = plan.price.setup + plan.price.maximum, (out / JOURNAL_FILE).exists()
+            if plan.allowance is not None and plan.allowance < first and not is_begun:
+                raise _RuledOut("the budget or the quota was spent")
+            return Runner(self._progress, journal=audit.is_live).run(plan, target, out, follows)
+
+
+def _charged(run: Run) -> int:
+    return run.cost.queries + run.cost.unconfirmed_queries
+
+
+class _RuledOut(Exception):
+    """A run that the service's settings or the budget rule out."""

@@ -1,0 +1,99 @@
+"""The target as an oracle, with an account of what each record cost."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+
+from leakgauge.oracles.base import Oracle
+from leakgauge.searches.base import Outcomes, Search
+from leakgauge.searches.lock_step import LockStep
+from leakgauge.targets.budgeted import BudgetedTarget
+from leakgauge.targets.reply_cache import ReplyCache
+from leakgauge_models.common import Array, LeakgaugeError
+from leakgauge_models.common.console import Advance
+from leakgauge_models.data import Dataset
+
+
+class SetUpUnfinished(LeakgaugeError):
+    """The queries ran out before any record could be scored."""
+
+
+@dataclass
+class RecordCosts:
+    """What each candidate cost."""
+
+    queries: Array  # [N]
+    decided_at: Array  # [N]: the run's query count when the record's last reply came
+    seconds: float = 0.0
+
+
+class TargetOracle(Oracle):
+    def __init__(
+        self,
+        target: BudgetedTarget,
+        records: Dataset,
+        auxiliary: Dataset | None,
+        cache: ReplyCache | None = None,
+    ) -> None:
+        self._target, description = target, target.description
+        self._cache = cache or ReplyCache(description)
+        self.advance: Advance = lambda _: None
+        self._records = records.shaped_for(description.spec, "The target")
+        self._auxiliary = auxiliary and auxiliary.shaped_for(description.spec, "The target")
+        super().__init__(description.spec, description.disclosure, records)
+        self.costs = RecordCosts(np.zeros(len(records), int), np.zeros(len(records), int))
+
+    def replies(self, rows: Array, views: int = 1) -> Array:
+        def all_views(part: Array) -> Array:
+            inputs = self._records.inputs(part)
+            stacked = np.stack(
+                [self._records.kind.view(inputs, number) for number in range(views)], axis=1
+            )
+            return stacked.reshape(-1, *self.spec.shape)
+
+        before = self._target.queries
+        replies, charged = self._score(rows, all_views, views, self.advance)
+        paid = np.bincount(np.flatnonzero(charged) // views, minlength=len(rows))
+        self.costs.queries[rows] += paid
+        self.costs.decided_at[rows] = before + paid.cumsum()
+        whole = len(replies) // views
+        return replies[: whole * views].reshape(whole, views, self.task.width)
+
+    def auxiliary_replies(self, auxiliary: Dataset) -> Array:
+        auxiliary = auxiliary.shaped_for(self.spec, "The target")
+        replies, _ = self._score(np.arange(len(auxiliary)), auxiliary.inputs, 1, lambda _: None)
+        if len(replies) < len(auxiliary):
+            raise SetUpUnfinished("The queries ran out during set-up.")
+        return replies
+
+    def search(self, search: Search, rows: Array, seed: int) -> Outcomes:
+        with self._timed():
+            walks = LockStep(search, self._target, self._records.take(rows), self._auxiliary, seed)
+            outcomes = walks.run(self.advance)
+        self.costs.queries[rows] += walks.queries
+        self.costs.decided_at[rows] = walks.decided_at
+        return outcomes
+
+    def _score(
+        self, rows: Array, inputs_of: Callable[[Array], Array], views: int, advance: Advance
+    ) -> tuple[Array, Array]:
+        """Replies, and a mask of those that cost a query."""
+        step = max(1, self._target.description.batch_rows // views)
+        parts = [(np.empty((0, self.task.width), np.float32), np.empty(0, bool))]
+        with self._timed():
+            for part in (rows[start : start + step] for start in range(0, len(rows), step)):
+                parts.append(self._cache.score(self._target, inputs_of(part), views))
+                advance(len(part))
+                if len(parts[-1][0]) < views * len(part):
+                    break
+        replies, charged = map(np.concatenate, zip(*parts, strict=True))
+        return replies, charged
+
+    @contextmanager
+    def _timed(self) -> Iterator[None]:
+        started = time.perf_counter()
+        yield
+        self.costs.seconds += time.perf_counter() - started

@@ -1,0 +1,76 @@
+"""leakgauge.rank."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from leakgauge.common.entry_points import entry_point, gather
+from leakgauge.rankings import RANKINGS, ranked
+from leakgauge.references.building import build_references
+from leakgauge.references.folder import RANKING_FILE
+from leakgauge.references.reference_set import References
+from leakgauge.references.workers import Workers
+from leakgauge_models.common import choose
+from leakgauge_models.common.spreadsheets import write_csv
+from leakgauge_models.data import load_auxiliary, load_data
+from leakgauge_models.data.table_options import TableOptions
+from leakgauge_models.runtimes.options import ModelOptions
+from leakgauge_models.training.choice import TrainerChoice
+
+
+@entry_point
+def rank(
+    data: Path | str,
+    *,
+    out: Path | str,
+    arch: str | None = None,
+    preset: str | None = None,
+    recipe: Path | str | None = None,
+    epochs: int | None = None,
+    like: Path | str | None = None,
+    trainer: str | None = None,
+    model_options: Mapping[str, Any] | None = None,
+    auxiliary: Path | str | None = None,
+    label: str | None = None,
+    id: str | None = None,
+    table_options: Mapping[str, Any] | None = None,
+    pairs: int | None = None,
+    ranking: str = "lgr",
+    seed: int = 0,
+    workers: int | None = None,
+    cluster: str | None = None,
+    progress: bool = False,
+) -> Path:
+    """Trains references, ranks the candidates in ranking.csv, and returns the folder.
+
+    Args:
+        data: The candidates: a data set's name, a table, an .npz file or an image folder.
+        out: The folder to write, or to add to.
+        arch: Train references of this built-in architecture.
+        preset: The recipe for `arch`: standard or well-generalised.
+        recipe: A recipe file, in place of `arch`.
+        epochs: In place of the recipe's.
+        like: Clone this model file, or the result of module:function.
+        trainer: Train references with module:function, which is given (x, y).
+        model_options: How to load and call the model of `like` or `trainer`.
+        auxiliary: Records that are not candidates, which some methods need.
+        label: A table's column of labels.
+        id: A table's column of ids.
+        table_options: `text`, `missing` and `decimal`, for reading tables.
+        pairs: Pairs of references. By default 8, or as many as `out` has.
+        ranking: lgr, lt-iqr, loss, in-loss, out-loss or random.
+        seed: Decides every random choice.
+        workers: Processes that train. By default one a core.
+        cluster: The address of a Dask scheduler to train on.
+        progress: Show progress on standard error.
+    """
+    choose("ranking", ranking, RANKINGS)
+    chosen = gather(TrainerChoice, locals()).resolve(ModelOptions.checked(model_options or {}))
+    table, pool = TableOptions.of(label, id, table_options), Workers(workers, cluster, progress)
+    candidates = load_data(data, table, chosen.schema)
+    others = load_auxiliary(auxiliary, data, candidates, table)
+    folder = build_references(Path(out), candidates, others, chosen, pairs, seed, pool)
+    order, scores = ranked(ranking, References.load(folder, workers=pool), len(candidates), seed)
+    columns = candidates.ids[order].tolist(), range(1, len(order) + 1), scores[order].tolist()
+    write_csv(folder.path / RANKING_FILE, ["id", "rank", "score"], zip(*columns, strict=True))
+    return folder.path

@@ -1,0 +1,96 @@
+"""What run.json says of a run that has just ended."""
+
+import time
+from datetime import UTC, datetime
+from importlib.metadata import version
+
+import numpy as np
+
+from leakgauge.rankings import RANDOM
+from leakgauge.references.reference_set import References
+from leakgauge.runs.folder import (
+    Cost,
+    RecordCounts,
+    ReferencesSummary,
+    RunManifest,
+    SearchSummary,
+    TargetSummary,
+)
+from leakgauge.runs.plan import Plan
+from leakgauge.runs.scoring import Scoring
+from leakgauge.searches.base import Ending, Outcomes
+from leakgauge.targets.base import TRAFFIC_COUNTS, Exposure
+from leakgauge.targets.budgeted import BudgetedTarget
+from leakgauge_models.common import Array
+
+
+def summarise(
+    plan: Plan,
+    target: BudgetedTarget,
+    rows: Array,
+    scoring: Scoring,
+    exposure: Exposure | str,
+    started: float,
+) -> RunManifest:
+    """Builds the manifest. `exposure` may be the reason why there is none."""
+    context, settings, costs, traffic = plan.context, plan.settings, scoring.costs, target.traffic
+    done, unscored = np.split(rows, [len(scoring.scored.scores)])
+    cost = Cost(
+        queries=target.queries,
+        setup_queries=target.queries - costs.queries.sum(),
+        unfinished_queries=costs.queries[unscored].sum(),
+        unconfirmed_queries=target.unconfirmed,
+        reused_replies=0 if plan.cache.charged else plan.cache.reused,
+        **{name: round(getattr(traffic, name), 3) for name in TRAFFIC_COUNTS},
+        seconds=round(costs.seconds + traffic.seconds_reused, 3),
+        offline_seconds=round(time.perf_counter() - started - costs.seconds, 3),
+    )
+    cause = "stop-after" if scoring.satisfied else target.cap_name
+    return RunManifest(
+        id=traffic.run,
+        finished=datetime.now(UTC).isoformat(timespec="seconds"),
+        versions={name: version(name) for name in ("leakgauge", "numpy", "torch", "grpcio")},
+        settings=settings.changed(options=plan.method.options()),
+        target=TargetSummary.model_validate(plan.description, from_attributes=True),
+        data_fingerprint=context.candidates.fingerprint,
+        references=_summary(context.references),
+        ranking_references=None
+        if settings.ranking == RANDOM
+        else _summary(plan.ranking_references),
+        records=RecordCounts(
+            candidates=len(context.candidates),
+            selected=len(rows),
+            scored=len(done),
+            unfinished=np.count_nonzero(costs.queries[unscored]),
+            unscored=len(unscored),
+        ),
+        stopped_by=cause if len(unscored) else None,
+        threshold=scoring.threshold,
+        cost=cost,
+        exposure=None if isinstance(exposure, str) else exposure,
+        exposure_missing=exposure if isinstance(exposure, str) else None,
+        search=_search_summary(scoring.scored.outcomes, costs.queries[done]),
+        notes=plan.notes,
+    )
+
+
+def _summary(references: References) -> ReferencesSummary | None:
+    if not references:
+        return None
+    return ReferencesSummary(
+        fingerprint=references.folder.manifest.made_from,
+        recipe=references.folder.manifest.recipe,
+        pairs=references.pairs,
+        training_seconds=round(sum(model.training_seconds for model in references.models), 1),
+    )
+
+
+def _search_summary(outcomes: Outcomes | None, queries: Array) -> SearchSummary | None:
+    if outcomes is None or not len(queries):
+        return None
+    return SearchSummary(
+        mean_iterations=outcomes.counts.mean(),
+        mean_queries=queries.mean(),
+        share_at_cap=np.isin(outcomes.endings, [Ending.CAPPED, Ending.NO_START]).mean(),
+        share_misclassified=(outcomes.endings == Ending.MISCLASSIFIED).mean(),
+    )

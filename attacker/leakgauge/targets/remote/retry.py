@@ -1,0 +1,96 @@
+"""Waits out rate limits and outages, for any transport."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol, Self
+
+from leakgauge.targets.base import (
+    Description,
+    Exposure,
+    Pending,
+    Reply,
+    ReplyLost,
+    Target,
+    TargetFailed,
+    Traffic,
+)
+from leakgauge_models.common import Array, say
+from leakgauge_models.data import Dataset
+
+_RETRY_SECONDS, _LONG_WAIT_SECONDS = 0.5, 15
+
+
+@dataclass
+class RateLimited(Exception):
+    seconds: float
+
+
+@dataclass
+class Unavailable(Exception):
+    failure: TargetFailed  # what to raise if it stays so
+    reply_lost: bool  # whether the request may have been answered
+
+
+class Transport(Target, Protocol):
+    """A target whose replies may also raise RateLimited or Unavailable."""
+
+    def is_up(self) -> bool: ...
+
+    def close(self) -> None: ...
+
+
+class RetryingTarget:
+    def __init__(self, transport: Transport, name: str, wait: float) -> None:
+        self._transport, self._name = transport, name
+        self._wait, self._give_up_at = wait, math.inf
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def describe(self, like: Dataset | None = None) -> Description:
+        self._give_up_at = math.inf
+        return self._transport.describe(like)
+
+    def exposure(self, run: str) -> Exposure:
+        return self._transport.exposure(run)
+
+    def request(
+        self, endpoint: str, inputs: Array, labels: Array | None, traffic: Traffic
+    ) -> Pending:
+        send = partial(self._transport.request, endpoint, inputs, labels, traffic)
+        return partial(self._finish, send(), send, traffic)
+
+    def _finish(self, pending: Pending, send: Callable[[], Pending], traffic: Traffic) -> Reply:
+        while True:
+            try:
+                reply, self._give_up_at = pending(), math.inf
+                return reply
+            except RateLimited as limit:
+                wait = limit.seconds
+                say(f"Rate limited: waiting {wait:,.0f} s.", wait > _LONG_WAIT_SECONDS)
+                time.sleep(wait)
+                traffic.seconds_waited += wait
+            except Unavailable as outage:
+                self._pause(outage)
+                while outage.reply_lost and not self._transport.is_up():
+                    self._pause(outage)
+                if outage.reply_lost:
+                    raise ReplyLost from None
+            pending = send()
+
+    def _pause(self, outage: Unavailable) -> None:
+        if self._give_up_at == math.inf:
+            say(f"{self._name} is not answering: trying again for {self._wait:g} s.")
+            self._give_up_at = time.monotonic() + self._wait
+        if time.monotonic() >= self._give_up_at:
+            raise outage.failure from None
+        time.sleep(_RETRY_SECONDS)

@@ -1,0 +1,56 @@
+"""The interface of a trainer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from numpy.random import Generator
+
+from leakgauge_models.common import Array, LeakgaugeError
+from leakgauge_models.data import Dataset
+from leakgauge_models.data.table_options import TableSchema
+from leakgauge_models.training.recipe import Recipe
+
+if TYPE_CHECKING:
+    from leakgauge_models.training.external import ExternalRecipe
+
+Step = Callable[[], None]
+
+
+class Trained(NamedTuple):
+    signals: dict[str, Array]  # "logits" [N, width] for every candidate, and perhaps more
+    save: Callable[..., None]  # (file, arrays, **metadata): stores the model with those
+
+
+@dataclass(frozen=True)
+class Trainer(ABC):
+    """Trains models like the target. It is sent to workers, and str() describes its models."""
+
+    source: str  # the file or the function that each worker loads for itself, if there is one
+
+    @property
+    def schema(self) -> TableSchema | None:
+        """What its models expect of a table's columns, if that is known."""
+        return None
+
+    @property
+    def steps(self) -> int:
+        """How often `fit` reports progress."""
+        return 1
+
+    def require_trainable(self, data: Dataset) -> None:
+        if len(data) < 4 or len(data.classes) < 2:
+            raise LeakgaugeError("Training needs at least 4 records and 2 classes.")
+
+    @abstractmethod
+    def recipe_for(self, candidates: Dataset) -> "Recipe | ExternalRecipe":
+        """What a folder records of this training, and loads its models by."""
+
+    @abstractmethod
+    def fit(self, candidates: Dataset, rows: Array, random: Generator, step: Step) -> Trained:
+        """Trains a model on the candidates in the mask `rows`, and runs it on them all."""
+
+    @abstractmethod
+    def trial_seconds(self, candidates: Dataset, sample: Dataset) -> tuple[float, float]:
+        """Estimates the time to train on `sample`, and that of one prediction."""

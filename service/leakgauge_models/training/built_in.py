@@ -1,0 +1,61 @@
+"""The trainer of the built-in networks. It imports torch only when it trains."""
+
+import time
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.random import Generator
+
+from leakgauge_models.common import Array, LeakgaugeError, rng_for
+from leakgauge_models.data import Dataset
+from leakgauge_models.inputs.images import Images
+from leakgauge_models.tasks import task_of
+from leakgauge_models.training.base import Step, Trained, Trainer
+from leakgauge_models.training.recipe import Recipe
+
+
+@dataclass(frozen=True)
+class RecipeTrainer(Trainer):
+    source: str = field(default="", init=False)
+    recipe: Recipe
+
+    def __str__(self) -> str:
+        return f"of the built-in architecture {self.recipe.arch}"
+
+    @property
+    def steps(self) -> int:
+        return self.recipe.epochs
+
+    def require_trainable(self, data: Dataset) -> None:
+        super().require_trainable(data)
+        recipe, remedy = self.recipe, "Use --arch mlp, with no flip, shift or cutout."
+        if recipe.arch != "mlp" or recipe.flip or recipe.shift or recipe.cutout:
+            data.kind.require(Images, f"The data is {{}}, and this recipe is for images. {remedy}")
+        if recipe.arch == "densenet121" and min(data.spec.shape[1:]) < 8:
+            raise LeakgaugeError("densenet121 needs images of at least 8×8.")
+
+    def recipe_for(self, candidates: Dataset) -> Recipe:
+        return self.recipe
+
+    def fit(self, candidates: Dataset, rows: Array, random: Generator, step: Step) -> Trained:
+        """Trains a network, and records its members' loss after each epoch, [epochs, records]."""
+        from leakgauge_models.training.loop import Snapshot, train
+
+        data, losses = candidates.take(rows), []
+
+        def after_epoch(logits_of: Snapshot) -> None:
+            losses.append(task_of(candidates.spec).exact_loss(logits_of(data.x), data.y))
+            step()
+
+        network = train(self.recipe, candidates.spec, data, random, after_epoch)
+        signals = {"logits": network.logits_of(candidates), "epoch_losses": np.array(losses, "f4")}
+        return Trained(signals, network.save)
+
+    def trial_seconds(self, candidates: Dataset, sample: Dataset) -> tuple[float, float]:
+        from leakgauge_models.training.loop import train
+
+        ends: list[float] = []
+        brief, spec = self.recipe.changed(epochs=2), candidates.spec
+        train(brief, spec, sample, rng_for(0), lambda _: ends.append(time.perf_counter()))
+        # The first epoch also pays for starting up; a reference is run on its records after each.
+        return 1.5 * self.recipe.epochs * (ends[1] - ends[0]), 0.0

@@ -1,0 +1,49 @@
+"""Which trainer a user's flags ask for."""
+
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+from leakgauge_models.common import LeakgaugeError
+from leakgauge_models.runtimes.options import ModelOptions
+from leakgauge_models.training.base import Trainer
+from leakgauge_models.training.built_in import RecipeTrainer
+from leakgauge_models.training.external import CloneTrainer, FunctionTrainer
+from leakgauge_models.training.recipe import resolve_recipe
+
+
+@dataclass(frozen=True)
+class TrainerChoice:
+    arch: str | None = None
+    preset: str | None = None
+    recipe: Path | str | None = None
+    epochs: int | None = None
+    like: Path | str | None = None
+    trainer: str | None = None
+
+    @property
+    def named(self) -> int:
+        """How many ways to train were given."""
+        return sum(each is not None for each in (self.arch, self.recipe, self.like, self.trainer))
+
+    @property
+    def is_tuned(self) -> bool:
+        return self.preset is not None or self.epochs is not None
+
+    def resolve(self, options: ModelOptions) -> Trainer:
+        if self.named != 1:
+            flags = "--arch NAME, --recipe FILE, --like MODEL and --trainer"
+            raise LeakgaugeError(f"Give one of {flags}.")
+        if self.like is None and self.trainer is None:
+            return RecipeTrainer(resolve_recipe(self.arch, self.recipe, self.preset, self.epochs))
+        if self.is_tuned:
+            raise LeakgaugeError(
+                "--preset and --epochs go with --arch, not with --like or --trainer."
+            )
+        if not isinstance(self.like, PathLike | str | None):
+            raise LeakgaugeError(
+                "`like` is a model's file, or module:function. Save the estimator."
+            )
+        if self.like:
+            return CloneTrainer.of(str(self.like), options)
+        return FunctionTrainer.of(self.trainer or "", options)

@@ -1,0 +1,248 @@
+"""Trainers that use the owner's own model or code."""
+
+import inspect
+import time
+import warnings
+from abc import abstractmethod
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import numpy as np
+from numpy.random import Generator
+
+from leakgauge_models.common import Array, LeakgaugeError, Settings, digest
+from leakgauge_models.common.errors import describe
+from leakgauge_models.common.labels import as_values
+from leakgauge_models.common.seeds import preserving_generators
+from leakgauge_models.common.storage import file_digest, read_arrays, replacing, write_arrays
+from leakgauge_models.data import Dataset
+from leakgauge_models.data.table_options import TableSchema
+from leakgauge_models.inputs import cells
+from leakgauge_models.inputs.layout import Layout, Pixels
+from leakgauge_models.runtimes.adapter import ModelAdapter
+from leakgauge_models.runtimes.aligned import Aligned
+from leakgauge_models.runtimes.base import Runtime
+from leakgauge_models.runtimes.formats import open_runtime, runtime_of
+from leakgauge_models.runtimes.options import ModelOptions
+from leakgauge_models.runtimes.user_code import import_function, is_signal
+from leakgauge_models.tasks import Model
+from leakgauge_models.training.base import Step, Trained, Trainer
+
+
+class ExternalRecipe(Settings):
+    """What a folder records of such a trainer. Nothing is imported or loaded by this name."""
+
+    kind: Literal["like", "trainer"]
+    name: str
+    fingerprint: str
+    pixels: Pixels
+    # A hash of what else decides the models: imported files, settings that a function chose,
+    # column types. "" if nothing does, and None in a folder that did not record it.
+    depends_on: str | None = None
+    # Where an estimator was fitted on codes: the label that each code stands for.
+    meanings: tuple[tuple[str, str], ...] = ()
+
+    def matches(self, stored: object) -> bool:
+        """Whether models that were stored under that recipe are known to be this one's."""
+        return isinstance(stored, ExternalRecipe) and self == stored.changed(
+            depends_on=stored.depends_on or ""
+        )
+
+    def may_match(self, stored: object) -> bool:
+        """Whether all that was recorded of them fits."""
+        return self.matches(stored) or stored == self.model_copy(update={"depends_on": None})
+
+    def model_of(self, runtime: Runtime, candidates: Dataset) -> Aligned:
+        options = ModelOptions(**vars(self.pixels))
+        return Aligned(
+            ModelAdapter(runtime, options, candidates), candidates.spec, dict(self.meanings)
+        )
+
+    def load_model(self, file: Path, candidates: Dataset) -> Model:
+        """The model that was stored beside a reference's file."""
+        if not (suffix := read_arrays(file, "signals.trained")[1].get("runtime")):
+            raise LeakgaugeError(
+                f"The models of {self.name} could not be stored without a pickle, so these "
+                "references cannot be searched or run on new inputs. Use a one-query method."
+            )
+        return self.model_of(open_runtime(file.with_suffix(suffix), ModelOptions()), candidates)
+
+
+@dataclass(frozen=True)
+class ExternalTrainer(Trainer):
+    recipe: ExternalRecipe
+    options: ModelOptions
+
+    @abstractmethod
+    def load(self) -> Any:
+        """Loads what `source` names."""
+
+    @abstractmethod
+    def train(self, data: Dataset, layout: Layout, seed: int) -> Any:
+        """Runs the owner's training, and gives the object that it returns."""
+
+    def recipe_for(self, candidates: Dataset) -> ExternalRecipe:
+        # Dates and dates as text are the same cells, and make different models.
+        types = candidates.column_types.items()
+        special = {name: each.model_dump() for name, each in types if each and not each.is_plain}
+        if not special:
+            return self.recipe
+        return self.recipe.changed(depends_on=digest(self.recipe.depends_on, special))
+
+    def fit(self, candidates: Dataset, rows: Array, random: Generator, step: Step) -> Trained:
+        model = self.train_model(candidates, candidates.take(rows), int(random.integers(2**31)))
+        outputs = np.concatenate([model.predict(batch) for batch in candidates.batches(8192)])
+        step()
+
+        def save(file: Path, arrays: Mapping[str, Array], **metadata: str) -> None:
+            stored = {"runtime": _saved(model.own, file), "classes": str(len(model.spec.classes))}
+            write_arrays(file, arrays, columns="by name", **stored, **metadata)
+
+        return Trained({"logits": outputs}, save)
+
+    def trial_seconds(self, candidates: Dataset, sample: Dataset) -> tuple[float, float]:
+        started = time.perf_counter()
+        model = self.train_model(candidates, sample, 0)
+        fitted = time.perf_counter()
+        asked = len(model.predict(sample.inputs(slice(1000))))
+        return fitted - started, (time.perf_counter() - fitted) / asked
+
+    def train_model(self, candidates: Dataset, data: Dataset, seed: int) -> Aligned:
+        """Trains one model. `seed` reaches the global generators too, for code that takes none."""
+        name, layout = self.recipe.name, Layout.between(data.x.shape[1:], None, self.options)
+        self.load()  # first, since importing a file may seed the generators
+        try:
+            with preserving_generators(seed), warnings.catch_warnings(action="ignore"):
+                if (model := self.train(data, layout, seed)) is None:
+                    raise LeakgaugeError(f"{name} must return the model that it trains.")
+                runtime = runtime_of(model, ModelOptions())
+        except (Exception, SystemExit) as error:
+            if isinstance(error, LeakgaugeError) or is_signal(error):
+                raise
+            said = f"Training a reference with {name} failed: {describe(error)}"
+            raise LeakgaugeError(said) from None
+        return self.recipe.model_of(runtime, candidates)
+
+
+class FunctionTrainer(ExternalTrainer):
+    """Calls the owner's function(x, y), with `seed` too if it takes one."""
+
+    @classmethod
+    def of(cls, source: str, options: ModelOptions) -> Self:
+        function = import_function(source)
+        fingerprint = digest(function.file_hash, source.rpartition(":")[2])
+        recipe = _recipe("trainer", source, fingerprint, [function.imports_hash], options)
+        return cls(source, recipe, options)
+
+    def __str__(self) -> str:
+        return f"trained by {self.recipe.name}"
+
+    def load(self) -> Callable[..., Any]:
+        return import_function(self.source).call
+
+    def train(self, data: Dataset, layout: Layout, seed: int) -> Any:
+        x = cells.as_argument(layout.to_native(data.inputs()), data.column_types)
+        extra = (
+            {"seed": seed} if "seed" in inspect.signature(call := self.load()).parameters else {}
+        )
+        return call(x, as_values(data.classes)[data.y], **extra)
+
+
+class CloneTrainer(ExternalTrainer):
+    """Trains clones of the owner's model, in the way that its format has."""
+
+    @classmethod
+    def of(cls, source: str, options: ModelOptions) -> Self:
+        runtime = _original(source, options, object())
+        parts = ["retrains fitted parts"] * bool(runtime.clone_note)
+        if not Path(source).expanduser().is_file():
+            # A function may return another estimator tomorrow, from a file that has not changed.
+            parts += [import_function(source).imports_hash, runtime.settings_hash()]
+        recipe = _recipe("like", source, runtime.fingerprint, parts, options, runtime.classes)
+        return cls(source, recipe, options)
+
+    @classmethod
+    def of_object(cls, model: Any, folder: Path, options: ModelOptions) -> Self:
+        """Clones a model in memory. Workers load it from a pickle, which goes in `folder`."""
+        import cloudpickle
+
+        name, runtime = type(model).__name__, runtime_of(model, options)
+        try:
+            (path := folder / f"{name}.pkl").write_bytes(cloudpickle.dumps(model))
+            settings = runtime.settings_hash()
+        except Exception as error:
+            raise LeakgaugeError(
+                f"This estimator cannot be cloned to train references: {describe(error)} "
+                "Give a trainer."
+            ) from None
+        parts = [file_digest(path)] * bool(runtime.clone_note)
+        recipe = _recipe("like", name, settings, parts, options, runtime.classes)
+        return cls(str(path), recipe, options.changed(allow_pickle=True))
+
+    def __str__(self) -> str:
+        return f"cloned from {self.recipe.name}{self.load().clone_note}"
+
+    @property
+    def schema(self) -> TableSchema | None:
+        return self.load().schema
+
+    def load(self) -> Runtime:
+        return _original(self.source, self.options, self.recipe)
+
+    def train(self, data: Dataset, layout: Layout, seed: int) -> Any:
+        if self.recipe.meanings:
+            codes, labels = zip(*self.recipe.meanings, strict=True)
+            data = replace(data.labelled_as(labels, "the model's"), classes=codes)
+        spec = data.kind.spec.changed(columns=data.columns and self.load().columns)
+        return self.load().fit_clone(data.shaped_for(spec, self.recipe.name), layout, seed)
+
+
+def _recipe(
+    kind: Any,
+    source: str,
+    fingerprint: str,
+    parts: list[str],
+    options: ModelOptions,
+    codes: tuple[str, ...] | None = None,
+) -> ExternalRecipe:
+    codes, given = codes or (), options.classes or ()
+    renamed = len(codes) == len(given) and set(codes) != set(given)
+    return ExternalRecipe(
+        kind=kind,
+        name=Path(source).name,
+        fingerprint=fingerprint,
+        pixels=options.of_pixels(),
+        depends_on=digest(parts) if any(parts) else "",
+        meanings=tuple(zip(codes, given, strict=True)) if renamed else (),
+    )
+
+
+def _saved(model: ModelAdapter, stem: Path) -> str:
+    """Saves a model beside `stem` if that takes no pickle, and gives the file's suffix or ""."""
+    # Only searches and extra views need the model again, so its outputs are still of use.
+    if suffix := model.runtime.saved_suffix:
+        with suppress(Exception), replacing(stem.with_suffix(suffix)) as scratch:
+            model.runtime.save(scratch, model.native(model.example)[0])
+            return suffix
+    return ""
+
+
+@lru_cache(maxsize=1)
+def _opened(source: str, options: ModelOptions, state: object) -> Runtime:
+    return open_runtime(source, options)
+
+
+def _original(source: str, options: ModelOptions, call_key: object) -> Runtime:
+    """Loads the model to clone: a file again when it changes, a function when the key does."""
+    path = Path(source).expanduser()
+    runtime = _opened(source, options, path.stat().st_mtime_ns if path.is_file() else call_key)
+    if not runtime.can_clone:
+        raise LeakgaugeError(
+            f"--like clones a scikit-learn estimator, and {source} is not one. "
+            "Give --trainer module:function, or --arch."
+        )
+    return runtime
