@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import pytest
 
 from leakgauge.common.service_process import Service
-from leakgauge.references import fitting
+from leakgauge.references import building
 from leakgauge.references.local_pool import Pool
 from leakgauge_models.runtimes.caller_process import CallerProcessRuntime
 from leakgauge_service.config import ServiceConfig
@@ -28,7 +28,7 @@ def one_process():
 
 @contextmanager
 def _pool(folder, tasks, workers):
-    fitting._opened.cache_clear()  # as in a new worker
+    building._opened.cache_clear()  # as in a new worker
     futures = [Future() for _ in tasks]
     for future, task in zip(futures, tasks, strict=True):
         future.set_result(task(folder))

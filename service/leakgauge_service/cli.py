@@ -4,12 +4,13 @@ import os
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
 
-from typer import Argument, BadParameter, Option
+from typer import BadParameter
 
 from leakgauge_models.common import flags
 from leakgauge_models.common.console import new_app, run_app
+from leakgauge_models.common.flags import REQUIRED, Given, argument, command, flag, switch
+from leakgauge_models.common.settings import gather
 
 app = new_app("Train a classifier, and serve it behind keys, limits, a log and counters.")
 
@@ -20,165 +21,103 @@ class LogFormat(StrEnum):
     CSV = "csv"
 
 
-@app.command()
-def train(
-    data: flags.Data,
-    out: Annotated[Path, Option(metavar="TARGET", help="The folder to write.")],
-    arch: flags.Arch = None,
-    preset: flags.Preset = None,
-    recipe: flags.RecipeFile = None,
-    epochs: flags.Epochs = None,
-    seed: flags.Seed = 0,
-    membership: Annotated[
-        Path | None, Option(metavar="CSV", help="Train on these members, not on a random half.")
-    ] = None,
-    overwrite: Annotated[bool, Option("--overwrite", help="Replace a target in --out.")] = False,
-    label: flags.Label = None,
-    id: flags.Id = None,
-    text: flags.Text = None,
-    missing: flags.Missing = None,
-    decimal: flags.Decimal = None,
-) -> None:
+_SOURCES = "A folder that `train` wrote, a .skops, .onnx or .pt2 file, or module:function."
+
+
+@command(
+    app,
+    flags.DATA,
+    flag("out", Path, "TARGET", "The folder to write.", REQUIRED),
+    *(*flags.RECIPE, flags.SEED),
+    flag("membership", Path, "CSV", "Train on these members, not on a random half."),
+    switch("overwrite", "Replace a target in --out."),
+    *flags.TABLE,
+)
+def train(given: Given) -> None:
     """Train a target on a random half of the data, and record which half."""
+    from leakgauge_models.data.table_options import TableOptions
     from leakgauge_models.training.recipe import resolve_recipe
 
-    chosen = resolve_recipe(arch, recipe, preset, epochs)
+    recipe = gather(resolve_recipe, given)
+    table = TableOptions.of(given["label"], given["id"], given["table_options"])
 
-    from leakgauge_models.data.table_options import TableOptions
     from leakgauge_service.models.target_folder import train_target
 
-    table = TableOptions().changed(label=label, id=id, text=text, missing=missing, decimal=decimal)
-    manifest = train_target(data, chosen, out, seed, membership, overwrite, True, table)
-    print(f"The target in {out} is {manifest}.")
+    manifest = gather(train_target, given, recipe=recipe, progress=True, table=table)
+    print(f"The target in {given['out']} is {manifest}.")
 
 
-@app.command()
-def serve(
-    source: Annotated[
-        str | None,
-        Argument(
-            metavar="[TARGET|MODEL]",
-            help="A folder that `train` wrote, a .skops, .onnx or .pt2 file, or module:function.",
-        ),
-    ] = None,
-    upstream: Annotated[
-        str | None,
-        Option(metavar="HOST:PORT/NAME", help="Front this Open Inference Protocol server instead."),
-    ] = None,
-    config: Annotated[
-        Path | None, Option(metavar="FILE.toml", help="Keys, TLS and more. Flags override it.")
-    ] = None,
-    listen: Annotated[
-        str | None, Option(metavar="HOST:PORT", help="For gRPC. Default: 127.0.0.1:50051.")
-    ] = None,
-    metrics: Annotated[
-        str | None, Option(metavar="HOST:PORT", help="For /metrics. Default: 127.0.0.1:9464.")
-    ] = None,
-    log: Annotated[
-        Path | None, Option(metavar="FILE", help="Default: queries.sqlite, in TARGET or here.")
-    ] = None,
-    rate_limit: Annotated[
-        str | None, Option(metavar="RATE", help="Queries for each client, such as 1000/second.")
-    ] = None,
-    quota: Annotated[
-        int | None, Option(metavar="QUERIES", min=0, help="Queries in all, for each client.")
-    ] = None,
-    redis: Annotated[
-        str | None, Option(metavar="URL", help="Share both limits with replicas through Redis.")
-    ] = None,
-    retention_days: Annotated[
-        float | None, Option(metavar="DAYS", help="Remove older log entries. Default: keep all.")
-    ] = None,
-    endpoints: Annotated[
-        str | None, Option(metavar="LIST", help="Which of score,label,gradient are open.")
-    ] = None,
-    members: Annotated[
-        str | None, Option(metavar="DATA", help="The model's training set, for the monitor.")
-    ] = None,
-    label: flags.Label = None,
-    id: flags.Id = None,
-    text: flags.Text = None,
-    missing: flags.Missing = None,
-    decimal: flags.Decimal = None,
-    classes: flags.Classes = None,
-    outputs: flags.Outputs = None,
-    trust: flags.Trust = None,
-    allow_pickle: flags.AllowPickle = False,
-    model_option: flags.ModelOption = None,
-    stop_with_stdin: Annotated[bool, Option("--stop-with-stdin", hidden=True)] = False,
-) -> None:
+@command(
+    app,
+    argument("source", str, "[TARGET|MODEL]", _SOURCES, None),
+    flag("upstream", str, "HOST:PORT/NAME", "Front this Open Inference Protocol server instead."),
+    flag("config", Path, "FILE.toml", "Keys, TLS and more. Flags override it."),
+    flag("listen", str, "HOST:PORT", "For gRPC. Default: 127.0.0.1:50051."),
+    flag("metrics", str, "HOST:PORT", "For /metrics. Default: 127.0.0.1:9464."),
+    flag("log", Path, "FILE", "Default: queries.sqlite, in TARGET or here."),
+    flag("rate_limit", str, "RATE", "Queries for each client, such as 1000/second."),
+    flag("quota", int, "QUERIES", "Queries in all, for each client.", min=0),
+    flag("redis", str, "URL", "Share both limits with replicas through Redis."),
+    flag("retention_days", float, "DAYS", "Remove older log entries. Default: keep all."),
+    flag("endpoints", str, "LIST", "Which of score,label,gradient are open."),
+    flag("members", str, "DATA", "The model's training set, for the monitor."),
+    *(*flags.TABLE, *flags.MODEL, switch("stop_with_stdin", "", hidden=True)),
+)
+def serve(given: Given) -> None:
     """Serve a model over gRPC until Ctrl-C or SIGTERM."""
     from leakgauge_service.config import ServiceConfig
 
-    settings = ServiceConfig() if config is None else ServiceConfig.from_file(config)
-    settings = settings.changed(
-        listen=listen,
-        metrics=metrics,
-        log=log,
-        retention_days=retention_days,
-        limits=settings.limits.changed(rate=rate_limit, quota=quota, redis=redis),
+    base = ServiceConfig.from_file(given["config"]) if given["config"] else ServiceConfig()
+    endpoints, limits = given["endpoints"], {name: given[name] for name in ("quota", "redis")}
+    config = base.changed(
+        **{name: given[name] for name in ("listen", "metrics", "log", "retention_days", "members")},
+        limits=base.limits.changed(rate=given["rate_limit"], **limits),
         endpoints=None if endpoints is None else endpoints.lower().replace(",", " ").split(),
-        members=members,
-        table=settings.table.changed(
-            label=label, id=id, text=text, missing=missing, decimal=decimal
-        ),
-        model=settings.model.changed(
-            **flags.of_model(
-                model_option,
-                classes=classes,
-                outputs=outputs,
-                trust=trust,
-                allow_pickle=allow_pickle,
-            )
-        ),
-        upstream=settings.upstream.changed(address=upstream),
+        table=base.table.changed(label=given["label"], id=given["id"], **given["table_options"]),
+        model=base.model.changed(**given["model_options"]),
+        upstream=base.upstream.changed(address=given["upstream"]),
     )
-    if (source is None) == (settings.upstream.address is None):
+    if (given["source"] is None) == (config.upstream.address is None):
         raise BadParameter("give one of TARGET, MODEL and --upstream.")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
     from leakgauge_service.server.process import host
 
-    host(source, settings, stop_with_stdin)
+    host(given["source"], config, given["stop_with_stdin"])
 
 
-@app.command()
-def check(file: Annotated[Path, Argument(metavar="FILE.toml", help="For serve --config.")]) -> None:
+@command(app, argument("file", Path, "FILE.toml", "For serve --config."))
+def check(given: Given) -> None:
     """Check a configuration's keys and values, without serving."""
     from leakgauge_service.config import ServiceConfig
 
-    ServiceConfig.from_file(file)
-    print(f"{file} is valid.")
+    ServiceConfig.from_file(given["file"])
+    print(f"{given['file']} is valid.")
 
 
-@app.command()
-def log(
-    file: Annotated[Path, Argument(metavar="FILE", help="A query log.")],
-    form: Annotated[LogFormat, Option("--format", case_sensitive=False)] = LogFormat.TABLE,
-) -> None:
+@command(
+    app,
+    argument("file", Path, "FILE", "A query log."),
+    flag("format", LogFormat, "", "", LogFormat.TABLE, case_sensitive=False),
+)
+def log(given: Given) -> None:
     """Print the query log, one entry a request."""
-    from leakgauge_service.log.printing import print_log
+    from leakgauge_service.log.reading import print_log
 
-    print_log(file, form, sys.stdout)
+    print_log(given["file"], given["format"], sys.stdout)
 
 
-@app.command()
-def watch(
-    metrics: Annotated[
-        str, Option(metavar="HOST:PORT", help="The service's metrics address.")
-    ] = "127.0.0.1:9464",
-    token: Annotated[
-        str | None,
-        Option(
-            "--token", metavar="TOKEN", envvar="LEAKGAUGE_METRICS_TOKEN", help="Its metrics_token."
-        ),
-    ] = None,
-    once: Annotated[bool, Option("--once", help="Print one view and exit.")] = False,
-) -> None:
+@command(
+    app,
+    flag("metrics", str, "HOST:PORT", "The service's metrics address.", "127.0.0.1:9464"),
+    flag("token", str, "TOKEN", "Its metrics_token.", envvar="LEAKGAUGE_METRICS_TOKEN"),
+    switch("once", "Print one view and exit."),
+)
+def watch(given: Given) -> None:
     """Watch each client's queries, refusals and alarms, live."""
     from leakgauge_service.monitor.terminal_view import watch_metrics
 
-    watch_metrics(metrics, token, once)
+    watch_metrics(given["metrics"], given["token"], given["once"])
 
 
 def main() -> None:

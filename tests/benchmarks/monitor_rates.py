@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from leakgauge.searches.base import Ending, Outcome
 from leakgauge.searches.hop_skip_jump import HopSkipJump
 from leakgauge.searches.lock_step import LockStep
+from leakgauge.searches.outcomes import Ending, Outcome
 from leakgauge.searches.pgd import PGD
 from leakgauge.searches.simba import SimBA
 from leakgauge.targets.budgeted import BudgetedTarget

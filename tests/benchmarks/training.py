@@ -13,7 +13,7 @@ from benchmarks.ratios import show, take_turns, timed
 from leakgauge.references.folder import ReferenceFolder
 from leakgauge_models.common.storage import read_arrays
 from leakgauge_models.data import load_data
-from leakgauge_models.networks.small import cnn, mlp
+from leakgauge_models.networks.architectures import cnn, mlp
 from leakgauge_models.training.recipe import resolve_recipe
 
 

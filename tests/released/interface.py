@@ -13,7 +13,7 @@ from leakgauge.cli import app as client_app
 from leakgauge.methods import METHODS, make_method
 from leakgauge.rankings import RANKINGS
 from leakgauge.studies.file import Study
-from leakgauge.studies.measures.registry import MEASURES
+from leakgauge.studies.measures import MEASURES
 from leakgauge_models.data.named import NAMED
 from leakgauge_models.training.recipe import PRESETS, Recipe
 from leakgauge_proto import prediction_pb2, prediction_pb2_grpc

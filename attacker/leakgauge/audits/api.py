@@ -9,20 +9,20 @@ from typing import Any
 
 from leakgauge.audits import folder
 from leakgauge.audits.gate import Gate
-from leakgauge.audits.plan import AuditPlan
+from leakgauge.audits.plan import AuditPlan, AuditSettings
 from leakgauge.audits.records import Records, load_records
 from leakgauge.audits.runner import AuditRunner
-from leakgauge.audits.settings import AuditSettings
-from leakgauge.audits.sources.base import ModelSource
+from leakgauge.audits.sources import ModelSource
 from leakgauge.audits.sources.endpoint import Endpoint
 from leakgauge.audits.sources.hosted import HostedModel
-from leakgauge.common.entry_points import entry_point, gather, preserving_modes
+from leakgauge.common.entry_points import entry_point, preserving_modes
 from leakgauge.common.quantities import parse_rate, parse_share
 from leakgauge.references.building import DEFAULT_PAIRS
 from leakgauge.reports.page import Report
 from leakgauge.targets.base import Access, Description
 from leakgauge_models.common import LeakgaugeError, say
 from leakgauge_models.common.errors import UnknownLabels
+from leakgauge_models.common.settings import gather
 from leakgauge_models.common.storage import file_digest
 from leakgauge_models.data import load_auxiliary
 from leakgauge_models.data.table_options import TableOptions
@@ -120,14 +120,14 @@ def audit(
     fpr, prior = parse_rate(fpr), parse_rate(prior, "--prior")
     share = None if fail_above is None else parse_share(fail_above, "--fail-above")
     methods = [methods] if isinstance(methods, str) else methods
-    given = {**locals(), "gate": Gate(share, fail_above_auc)}
-    settings, choice = gather(AuditSettings, given), gather(TrainerChoice, given)
+    settings = gather(AuditSettings, locals(), gate=Gate(share, fail_above_auc))
+    choice, access = gather(TrainerChoice, locals()), gather(Access, locals())
     inputs = {"model": model, "members": members, "non-members": non_members}
     folder.require_ours(out)
     # A torch module is audited in eval mode.
     modes = preserving_modes(model) if is_torch_module(model) else nullcontext()
     with TemporaryDirectory() as scratch, modes:
-        source = _source(model, reading, config, table, gather(Access, given))
+        source = _source(model, reading, config, table, access)
         chosen = choice.resolve(reading) if choice.named else None
         schema = source.schema = source.schema.filled_from(chosen.schema if chosen else None)
         loaded = load_records(members, non_members, table, schema, by, seed)

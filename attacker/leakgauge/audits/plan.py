@@ -1,6 +1,7 @@
 """Which runs an audit makes, fixed before any result is seen, and what they should cost."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,8 +10,9 @@ from loky import cpu_count
 
 from leakgauge.audits import folder
 from leakgauge.audits.checks.accuracy import AccuracySample
+from leakgauge.audits.gate import Gate
 from leakgauge.audits.records import Records
-from leakgauge.audits.settings import AuditSettings
+from leakgauge.audits.risk_files import MAX_IMAGES
 from leakgauge.common.quantities import parse_size
 from leakgauge.methods import make_method
 from leakgauge.methods.base import AttackContext, QueryCost
@@ -19,6 +21,35 @@ from leakgauge.targets.base import Description
 from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.data import Dataset
 from leakgauge_models.training.base import Trainer
+
+
+@dataclass(frozen=True)
+class AuditSettings:
+    out: Path
+    pairs: int
+    methods: Sequence[str] | None
+    top: int | str
+    fpr: float
+    prior: float
+    budget: int | None
+    by: str | None
+    images: int
+    gate: Gate
+    seed: int
+    workers: int | None
+    progress: bool
+
+    def __post_init__(self) -> None:
+        if self.pairs < 2:
+            reason = "one plays the model in rehearsal"
+            raise LeakgaugeError(f"An audit needs 2 or more --pairs: {reason}.")
+        if not 0 <= self.images <= MAX_IMAGES:
+            raise LeakgaugeError(f"--images is at most {MAX_IMAGES}.")
+        if self.gate.auc is not None and not 0.5 <= self.gate.auc <= 1:
+            raise LeakgaugeError("--fail-above-auc is from 0.5 to 1.")
+        if self.budget is not None and self.budget < 20:
+            raise LeakgaugeError("An audit needs a --budget of 20 queries or more.")
+
 
 _USUAL = ("lira", "rmia", "loss", "imia-pgd", "label-walk")
 _MAX_SEARCHED, _TRIAL_RECORDS, _START_UP_SECONDS = 1000, 1000, 20

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from leakgauge.audits import folder
 from leakgauge.audits.plan import AuditPlan
-from leakgauge.audits.sources.base import Connect
+from leakgauge.audits.sources import Connect
 from leakgauge.references.folder import ReferenceFolder
 from leakgauge.references.reference_set import References
 from leakgauge.references.workers import Workers
 from leakgauge.runs.folder import JOURNAL_FILE, Run, finished_run
 from leakgauge.runs.plan import Plan, RunSettings
 from leakgauge.runs.runner import Runner
-from leakgauge.targets.journal import remove_journal
+from leakgauge.targets.journal import Journal
 from leakgauge_models.common import LeakgaugeError, say
 
 
@@ -48,7 +48,7 @@ class AuditRuns:
                 f", {run.cost.queries - follows.cost.queries:,} of them new" if follows else ""
             )
             say(f"{name}: {run.cost.queries:,} queries{of_them}", self._progress)
-        remove_journal(self._out / name / JOURNAL_FILE)
+        Journal(self._out / name / JOURNAL_FILE).remove()
 
     def _finished(self, name: str) -> Run | None:
         """A run that need not be made again."""
@@ -80,7 +80,7 @@ class AuditRuns:
             first, is_begun = plan.price.setup + plan.price.maximum, (out / JOURNAL_FILE).exists()
             if plan.allowance is not None and plan.allowance < first and not is_begun:
                 raise _RuledOut("the budget or the quota was spent")
-            return Runner(self._progress, journal=audit.is_live).run(plan, target, out, follows)
+            return Runner(self._progress, resumable=audit.is_live).run(plan, target, out, follows)
 
 
 def _charged(run: Run) -> int:

@@ -10,8 +10,7 @@ import numpy as np
 import pandas as pd
 
 from leakgauge_models.common import Array, LeakgaugeError, rng_for, some_of
-from leakgauge_models.common.labels import all_whole, in_order
-from leakgauge_models.common.names import loose
+from leakgauge_models.common.spelling import all_whole, in_order, loose
 from leakgauge_models.data import Dataset, load_data
 from leakgauge_models.data.loading import columns_of, is_table
 from leakgauge_models.data.sheets import Sheet

@@ -15,8 +15,7 @@ from leakgauge.audits.groups import Group, group_tables
 from leakgauge.audits.plan import AuditPlan
 from leakgauge.audits.verdict import JudgedRun, Verdict
 from leakgauge.common.quantities import percent
-from leakgauge.evaluation.bounds import precision_at
-from leakgauge.evaluation.intervals import Measured
+from leakgauge.evaluation.intervals import Measured, precision_at
 from leakgauge.targets.base import Description
 from leakgauge_models.runtimes.base import Remark
 

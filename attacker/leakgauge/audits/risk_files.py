@@ -10,8 +10,7 @@ from matplotlib.figure import Figure
 from leakgauge.audits.records import Records
 from leakgauge.audits.verdict import Verdict
 from leakgauge_models.common import Array
-from leakgauge_models.common.printable import printable
-from leakgauge_models.common.spreadsheets import write_csv
+from leakgauge_models.common.escaping import printable, write_csv
 from leakgauge_models.common.storage import replacing
 
 RISK_FILE, IMAGES_FILE = "risk.csv", "most-exposed.png"

@@ -19,7 +19,7 @@ from leakgauge.audits.querying import AuditRuns
 from leakgauge.audits.records import count_shared
 from leakgauge.audits.result import AuditResult
 from leakgauge.audits.risk_files import write_risk
-from leakgauge.audits.sources.base import ModelSource
+from leakgauge.audits.sources import ModelSource
 from leakgauge.audits.verdict import judge
 from leakgauge.references.building import build_references
 from leakgauge.references.folder import ReferenceFolder
@@ -29,14 +29,7 @@ from leakgauge.results.findings import examine
 from leakgauge.runs.folder import Run
 from leakgauge.targets.base import Description, new_tag
 from leakgauge.targets.budgeted import BudgetedTarget
-from leakgauge.targets.journal import (
-    JournalledTarget,
-    Start,
-    create_journal,
-    interrupted,
-    open_journal,
-    remove_journal,
-)
+from leakgauge.targets.journal import Journal, Start
 from leakgauge.targets.reply_cache import ReplyCache
 from leakgauge_models.common import LeakgaugeError, digest, say
 from leakgauge_models.common.storage import exclusive_lock
@@ -50,6 +43,7 @@ class AuditRunner:
         """Checks a model that costs nothing to query at once, before anything is written."""
         self._source, self._plan, self._origins = source, plan, origins
         self._records, self._settings, self._out = plan.records, plan.settings, plan.settings.out
+        self._journal = Journal(self._out / folder.CHECKS_JOURNAL)
         self._accuracy: Accuracy | None = None
         self._direct: DirectAnswers | None = None
         if not source.is_live:
@@ -64,22 +58,22 @@ class AuditRunner:
 
     def run(self) -> Report:
         """Writes the report, going on from where the same audit was interrupted."""
-        plan, out, journal = self._plan, self._out, self._out / folder.CHECKS_JOURNAL
+        plan, out, journal = self._plan, self._out, self._journal
         start = Start.of(plan.description, self._command())
         busy = f"Another audit is running in {out}. Choose another --out."
         with exclusive_lock(out / ".lock", busy):
-            if (earlier := interrupted(journal, start, overwrite=True)) is None:
+            if (earlier := journal.interrupted(start)) is None:
                 folder.forget_journal(out)
-                create_journal(journal, start)
+                journal.create(start)
             else:
                 say(f"Going on with the interrupted audit in {out}.", self._settings.progress)
                 plan.description = replace(plan.description, quota_remaining=earlier.quota)
             try:
                 result, report = self._audit((earlier or start).tag[:6], earlier is not None)
             except WrongClassOrder:
-                remove_journal(journal)  # its replies would be refused again, whatever was mended
+                journal.remove()  # its replies would be refused again, whatever was mended
                 raise
-            remove_journal(journal)
+            journal.remove()
         _require_conclusive(result, report)
         return report
 
@@ -107,8 +101,9 @@ class AuditRunner:
         with ExitStack() as stack:
             target = stack.enter_context(self._source.connect(client("checks")))
             target.describe(records.candidates)  # which a connection needs before a query
-            journal = stack.enter_context(open_journal(out / folder.CHECKS_JOURNAL))
-            journalled = JournalledTarget(target, journal, plan.description.spec.kind)
+            journalled = stack.enter_context(
+                self._journal.before(target, plan.description.spec.kind)
+            )
             checks = BudgetedTarget(journalled, None, plan.description)
             if plan.accuracy_run:
                 plan.sample.check_early(checks)

@@ -1,25 +1,135 @@
 """leakgauge. Commands import their work late, so that --help need not wait for it."""
 
-from leakgauge.cli import commands
-from leakgauge.cli.attack_command import attack
-from leakgauge.cli.audit_command import audit
-from leakgauge_models.common.console import new_app, run_app
+from datetime import timedelta
+from typing import Any
 
+from typer import BadParameter, Exit
+
+import leakgauge
+from leakgauge.cli import flags
+from leakgauge_models.common.console import new_app, run_app
+from leakgauge_models.common.flags import Given, command, named_values
+from leakgauge_models.common.settings import gather
+
+GATE_FAILED = 3
 app = new_app(
     "Measure how many queries it takes to learn who was in a model's training set, "
     "and whether its owner would notice. Start with: leakgauge demo"
 )
-for command in (
-    commands.demo,
-    audit,
-    commands.rank,
-    attack,
-    commands.report,
-    commands.study,
-    commands.traffic,
-):
-    app.command()(command)
+
+
+@command(app, *flags.DEMO)
+def demo(given: Given) -> None:
+    """Train a target, serve it, and compare ways to query it."""
+    from leakgauge.demos.api import running_demo
+
+    ports = ["--listen", "127.0.0.1:50051", "--metrics", "127.0.0.1:9464"] * given["keep_serving"]
+    with running_demo(given["out"], given["seed"], True, *ports) as (made, service):
+        _show(made)
+        if given["keep_serving"]:
+            print(f"\nServing {service.address}, with metrics at {service.metrics_url}")
+            print("Try `leakgauge-service watch` in another terminal. Ctrl-C stops.", flush=True)
+            service.process.wait()
+
+
+@command(app, *flags.AUDIT)
+def audit(given: Given) -> None:
+    """Audit your own model or endpoint, and write a report for a privacy officer."""
+    from leakgauge.audits.gate import Inconclusive
+
+    try:
+        made = gather(leakgauge.audit, given, progress=True)
+    except Inconclusive as error:
+        if error.report is not None:
+            _show(error.report)
+        raise
+    if given["dry_run"]:
+        print(made.text)
+        return
+    _show(made)
+    print("Share only that page and report.json. The folder's other files name the members.")
+    if made.figures["gate_failures"]:
+        raise Exit(GATE_FAILED)
+
+
+@command(app, *flags.RANK)
+def rank(given: Given) -> None:
+    """Train reference pairs and rank the candidates. The target is not contacted."""
+    print(f"The ranking is in {gather(leakgauge.rank, given, progress=True) / 'ranking.csv'}.")
+
+
+@command(app, *flags.ATTACK)
+def attack(given: Given) -> None:
+    """Query the top of the ranking, and flag the records that look like members."""
+    if given["out"] is None and not given["dry_run"]:
+        raise BadParameter("give the folder to write, or --dry-run.", param_hint="--out")
+    cap = {} if given["iterations"] is None else {"iterations": given["iterations"]}
+    given |= {
+        "options": cap | named_values(given["option"], "--option"),
+        "reuse": given["reuse"] or (),
+    }
+    with _connected(given) as target:
+        if given["dry_run"]:
+            _show_estimate(gather(leakgauge.estimate, given, target=target))
+        else:
+            _show_run(gather(leakgauge.attack, given, target=target, progress=True))
+
+
+@command(app, *flags.REPORT)
+def report(given: Given) -> None:
+    """Put runs side by side: cost, exposure and leakage."""
+    _show(gather(leakgauge.report, given))
+
+
+@command(app, *flags.STUDY)
+def study(given: Given) -> None:
+    """Run a grid of targets, rankings and methods. Run it again to resume."""
+    _show(gather(leakgauge.study, given, progress=True))
+
+
+@command(app, *flags.TRAFFIC)
+def traffic(given: Given) -> None:
+    """Send ordinary queries, as a baseline for dashboards and false alarms."""
+    with _connected(given) as target:
+        sent = gather(leakgauge.traffic, given, target=target, progress=True)
+    print(f"Sent {sent:,} ordinary queries.")
 
 
 def main() -> None:
     run_app(app)
+
+
+def _connected(given: Given) -> Any:
+    from leakgauge.targets.base import Access
+    from leakgauge.targets.remote.transports import open_target
+
+    return open_target(given["target"], gather(Access, given), given["model_options"])
+
+
+def _show(made: "leakgauge.Report") -> None:
+    print(f"\n{made.text}\n\nFull report: {made.page}", flush=True)
+
+
+def _show_estimate(estimate: "leakgauge.Estimate") -> None:
+    def span(minimum: str, maximum: str) -> str:
+        return minimum if minimum == maximum else f"{minimum} to {maximum}"
+
+    queries = span(f"{estimate.least_queries:,}", f"{estimate.most_queries:,}")
+    setup = f", set-up ({estimate.setup_queries:,}) included" if estimate.setup_queries else ""
+    print(f"Cost: {queries} queries for {estimate.records:,} records{setup}. None was sent.")
+    if estimate.least_seconds is None or estimate.most_seconds is None:
+        print("Time: the service has no rate limit, so there is no waiting.")
+    else:
+        waits = (str(timedelta(seconds=s)) for s in (estimate.least_seconds, estimate.most_seconds))
+        print(f"Time: {span(*waits)} at the service's rate, besides the model's own time.")
+    for note in estimate.notes:
+        print(note)
+
+
+def _show_run(run: "leakgauge.Run") -> None:
+    from leakgauge.runs.notes import remarks
+
+    cost, flagged = run.cost, "" if run.flagged is None else f", and flagged {run.flagged.sum():,}"
+    waited = f" ({cost.seconds_waited:,.1f} s waiting out the rate limit)" if cost.refusals else ""
+    print(f"Scored {len(run.ids):,} records with {cost.queries:,} queries{waited}{flagged}.")
+    print(*remarks(run), f"The scores are in {run.path / 'scores.csv'}.", sep="\n")

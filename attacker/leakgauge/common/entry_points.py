@@ -3,7 +3,7 @@
 import inspect
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar, get_type_hints
@@ -35,12 +35,6 @@ def entry_point(function: Callable[P, T]) -> Callable[P, T]:
             raise
 
     return call
-
-
-def gather(taker: Callable[..., T], arguments: Mapping[str, Any]) -> T:
-    """Calls a settings class, or a function, with those of the arguments that it takes."""
-    names = inspect.signature(taker).parameters
-    return taker(**{name: value for name, value in arguments.items() if name in names})
 
 
 def _mistyped(function: Any, arguments: Any, keywords: Any) -> str | None:

@@ -1,4 +1,4 @@
-"""Estimates with 95% intervals."""
+"""Estimates with 95% intervals, and the bounds that follow from them."""
 
 import math
 
@@ -50,3 +50,26 @@ def delong_variance(scores: Array, member: Array) -> float:
         share_of_others_below = (ranks[group] - rankdata(scores[group])) / (~group).sum()
         variance += share_of_others_below.var(ddof=1) / group.sum()
     return variance
+
+
+def empirical_epsilon(tpr: Measured, fpr: Measured, delta: float = 0.0) -> float:
+    """The least ε of differential privacy that the rates' intervals leave possible."""
+    low, high = tpr.low or 0.0, fpr.high or 1.0
+    ratios = (low - delta) / high, (1 - high - delta) / (1 - low)
+    return math.log(max(1.0, *ratios))
+
+
+def precision_at(prior: float, tpr: Measured, fpr: Measured) -> Measured:
+    """The share of flagged records that are members, where `prior` of those tested are."""
+
+    def precision(true_rate: float | None, false_rate: float | None) -> float:
+        right, wrong = prior * (true_rate or 0), (1 - prior) * (false_rate or 0)
+        return right / (right + wrong) if right else 0.0
+
+    if not (tpr.value or fpr.value):
+        return Measured(reason="no record was flagged")
+    return Measured(
+        value=precision(tpr.value, fpr.value),
+        low=precision(tpr.low, fpr.high),
+        high=precision(tpr.high, fpr.low),
+    )

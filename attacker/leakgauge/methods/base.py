@@ -9,7 +9,7 @@ import numpy as np
 
 from leakgauge.oracles.base import Oracle
 from leakgauge.references.reference_set import References
-from leakgauge.searches.base import Outcomes
+from leakgauge.searches.outcomes import Outcomes
 from leakgauge_models.common import Array, Settings
 from leakgauge_models.data import Dataset
 from leakgauge_models.tasks import Task

@@ -8,7 +8,8 @@ import numpy as np
 from leakgauge.methods import gaussians
 from leakgauge.methods.base import AttackContext, Method, Needs, QueryCost, Scored, Scorer, spread
 from leakgauge.oracles.base import Oracle
-from leakgauge.searches.base import Outcomes, Search
+from leakgauge.searches.base import Search
+from leakgauge.searches.outcomes import Outcomes
 from leakgauge_models.common import Array
 from leakgauge_models.tasks import Classification
 

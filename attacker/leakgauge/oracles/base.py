@@ -4,7 +4,8 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from leakgauge.searches.base import Outcomes, Search
+from leakgauge.searches.base import Search
+from leakgauge.searches.outcomes import Outcomes
 from leakgauge_models.common import Array
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import ModelSpec

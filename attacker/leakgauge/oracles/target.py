@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from leakgauge.oracles.base import Oracle
-from leakgauge.searches.base import Outcomes, Search
+from leakgauge.searches.base import Search
 from leakgauge.searches.lock_step import LockStep
+from leakgauge.searches.outcomes import Outcomes
 from leakgauge.targets.budgeted import BudgetedTarget
 from leakgauge.targets.reply_cache import ReplyCache
 from leakgauge_models.common import Array, LeakgaugeError

@@ -1,20 +1,50 @@
-"""Which candidates are worth a query. No ranking sees the target."""
+"""Which candidates are worth a query, judged by references alone. A higher score ranks first."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from leakgauge.rankings import by_loss
-from leakgauge.references.reference_set import References
-from leakgauge_models.common import Array, rng_for
+from leakgauge.references.reference_set import References, mean_where
+from leakgauge_models.common import Array, LeakgaugeError, rng_for
+
+
+def loss_gap(references: References) -> Array:
+    """Loss-Gap Ranking: mean OUT loss − mean IN loss, unclipped."""
+    return np.asarray(mean_where(references.losses, ~references.trained) - in_loss(references))
+
+
+def loss_trace_spread(references: References) -> Array:
+    """LT-IQR: the interquartile range of the loss by epoch, averaged over the IN references."""
+    if references.recipe is None:
+        raise LeakgaugeError(
+            "lt-iqr needs losses by epoch, which --like and --trainer do not give."
+        )
+    spreads = np.stack([model.loss_spreads for model in references.models])
+    return mean_where(spreads, references.trained)
+
+
+def mean_loss(references: References) -> Array:
+    return np.asarray(references.losses.mean(axis=0))
+
+
+def in_loss(references: References) -> Array:
+    return mean_where(references.losses, references.trained)
+
+
+def out_loss(references: References) -> Array:
+    """Mean OUT loss: from models of the auxiliary data if there is any, as in PSS-MIA."""
+    if references.recipe and references.folder.manifest.auxiliary_fingerprint is not None:
+        return np.asarray(references.auxiliary_model_losses().mean(axis=0))
+    return mean_where(references.losses, ~references.trained)
+
 
 RANDOM = "random"
 RANKINGS: dict[str, Callable[[References], Array] | None] = {
-    "lgr": by_loss.loss_gap,
-    "lt-iqr": by_loss.loss_trace_spread,
-    "loss": by_loss.mean_loss,
-    "in-loss": by_loss.in_loss,
-    "out-loss": by_loss.out_loss,
+    "lgr": loss_gap,
+    "lt-iqr": loss_trace_spread,
+    "loss": mean_loss,
+    "in-loss": in_loss,
+    "out-loss": out_loss,
     RANDOM: None,
 }
 

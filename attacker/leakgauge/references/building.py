@@ -1,12 +1,14 @@
-"""Fill a REFS folder, keeping whatever is already finished."""
+"""Trains the references that a REFS folder lacks. The `fit_` functions run in workers."""
 
-from functools import partial
+import time
+from dataclasses import replace
+from functools import lru_cache, partial
 from pathlib import Path
 
-from leakgauge.references.fitting import fit_reference
 from leakgauge.references.folder import (
     AUXILIARY_FILE,
     CANDIDATES_FILE,
+    LIKE_FOLDER,
     MANIFEST_FILE,
     RANKING_FILE,
     ReferenceFolder,
@@ -14,12 +16,15 @@ from leakgauge.references.folder import (
     model_files,
     stored_files,
 )
+from leakgauge.references.local_pool import tick
 from leakgauge.references.workers import Workers
-from leakgauge_models.common import LeakgaugeError, say
+from leakgauge_models.common import LeakgaugeError, digest, rng_for, say
 from leakgauge_models.common.ownership import remove_files, require_absent
-from leakgauge_models.common.storage import exclusive_lock
+from leakgauge_models.common.storage import exclusive_lock, write_arrays
 from leakgauge_models.data import Dataset
+from leakgauge_models.tasks import task_of
 from leakgauge_models.training.base import Trainer
+from leakgauge_models.training.recipe import Recipe
 
 DEFAULT_PAIRS, MAX_PAIRS = 8, 1000
 _MUST_MATCH = {"data_fingerprint": "other data", "recipe": "another recipe", "seed": "another seed"}
@@ -92,3 +97,36 @@ def _train_missing(folder: ReferenceFolder, trainer: Trainer, workers: Workers) 
     say(f"Training {len(missing)} references{kept}.", progress)
     tasks = [partial(fit_reference, trainer, index) for index in missing]
     workers.run("References", folder.path, tasks, trainer.steps, Path(trainer.source))
+
+
+_opened = lru_cache(maxsize=1)(ReferenceFolder)
+
+
+def fit_reference(trainer: Trainer, index: int, path: Path) -> None:
+    """Trains the reference of this index, and stores it in the REFS folder at `path`."""
+    folder, started = _opened(path), time.perf_counter()
+    candidates, manifest = folder.candidates, folder.manifest
+    if (copy := path / LIKE_FOLDER / Path(trainer.source).name).is_file():
+        trainer = replace(trainer, source=str(copy))
+    rows = manifest.design.trained(index, len(candidates), manifest.seed)
+    made = trainer.fit(
+        candidates, rows, rng_for(manifest.seed, "reference", "weights", index), tick
+    )
+    made.save(
+        folder.model_file(index),
+        {f"signals.{name}": array for name, array in {**made.signals, "trained": rows}.items()},
+        made_from=digest(manifest.made_from, index),
+        seconds=f"{time.perf_counter() - started:.2f}",
+    )
+
+
+def fit_auxiliary_model(recipe: Recipe, index: int, path: Path) -> None:
+    """Trains a model on the auxiliary data alone, and stores its losses on the candidates."""
+    from leakgauge_models.training.loop import train
+
+    candidates, auxiliary = (folder := _opened(path)).candidates, folder.auxiliary
+    assert auxiliary is not None
+    random = rng_for(folder.manifest.seed, "outsider", "weights", index)
+    network = train(recipe, candidates.spec, auxiliary, random, lambda _: tick())
+    losses = task_of(network.spec).exact_loss(network.logits_of(candidates), candidates.y)
+    write_arrays(folder.auxiliary_model_file(index), {"losses": losses})

@@ -9,9 +9,9 @@ from pydantic import Field
 
 from leakgauge.references.designs import ComplementaryPairs, Design
 from leakgauge_models.common import LeakgaugeError, digest
-from leakgauge_models.common.names import places_among
 from leakgauge_models.common.ownership import contains
 from leakgauge_models.common.settings import Manifest
+from leakgauge_models.common.spelling import places_among
 from leakgauge_models.common.storage import DamagedFile, read_arrays
 from leakgauge_models.data import Dataset, load_data
 from leakgauge_models.runtimes.formats import FORMATS, open_runtime

@@ -10,7 +10,8 @@ from leakgauge.oracles.base import Oracle
 from leakgauge.oracles.target import TargetOracle
 from leakgauge.references.cache import cached_rows
 from leakgauge.references.folder import ReferenceFolder
-from leakgauge.searches.base import Outcomes, Search
+from leakgauge.searches.base import Search
+from leakgauge.searches.outcomes import Outcomes
 from leakgauge.targets.budgeted import BudgetedTarget
 from leakgauge.targets.local import ModelTarget
 from leakgauge_models.common import Array, LeakgaugeError, digest, rng_for

@@ -5,8 +5,8 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from leakgauge.references.building import fit_auxiliary_model
 from leakgauge.references.cache import read_cached
-from leakgauge.references.fitting import fit_auxiliary_model
 from leakgauge.references.folder import ReferenceFolder
 from leakgauge.references.reference import Reference
 from leakgauge.references.workers import Workers

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeVar
 
-from leakgauge.evaluation.bounds import empirical_epsilon
-from leakgauge.evaluation.intervals import TAIL, Measured, proportion
+from leakgauge.evaluation.intervals import TAIL, Measured, empirical_epsilon, proportion
 from leakgauge.results.findings import Finding
 
 _SIGNIFICANCE = 0.05

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from leakgauge.common.entry_points import entry_point, gather
+from leakgauge.common.entry_points import entry_point
 from leakgauge.common.quantities import parse_rate
 from leakgauge.methods import make_method
 from leakgauge.methods.base import AttackContext
@@ -19,6 +19,7 @@ from leakgauge.runs.runner import Runner
 from leakgauge.targets.base import Target
 from leakgauge.targets.remote.transports import connected
 from leakgauge_models.common import LeakgaugeError
+from leakgauge_models.common.settings import gather
 from leakgauge_models.common.storage import exclusive_lock
 from leakgauge_models.data import load_auxiliary, load_data
 from leakgauge_models.data.table_options import TableOptions
@@ -154,7 +155,7 @@ def _gathered(given: Mapping[str, Any]) -> tuple[RunSettings, _Sources]:
     values = {name: given[name] for name in RunSettings.model_fields if name in given}
     values |= {"options": given["options"] or {}, "ranking": given["ranking"] or RANDOM}
     table = TableOptions.of(given["label"], given["id"], given["table_options"])
-    return RunSettings.checked(values), gather(_Sources, {**given, "table": table})
+    return RunSettings.checked(values), gather(_Sources, given, table=table)
 
 
 def _plan(target: Target, settings: RunSettings, sources: _Sources) -> Plan:

@@ -10,16 +10,10 @@ from leakgauge.runs.folder import JOURNAL_FILE, Cost, Run, require_free, write_r
 from leakgauge.runs.plan import Plan
 from leakgauge.runs.scoring import score_rows
 from leakgauge.runs.summary import summarise
-from leakgauge.targets.base import TRAFFIC_COUNTS, Exposure, NotObserved, Target
+from leakgauge.targets.base import TRAFFIC_COUNTS, Exposure, Target
 from leakgauge.targets.budgeted import BudgetedTarget
-from leakgauge.targets.journal import (
-    JournalledTarget,
-    Start,
-    create_journal,
-    interrupted,
-    open_journal,
-    remove_journal,
-)
+from leakgauge.targets.errors import NotObserved
+from leakgauge.targets.journal import Journal, Start
 from leakgauge.targets.reply_cache import ReplyCache
 from leakgauge_models.common import Array, LeakgaugeError, say
 
@@ -29,7 +23,7 @@ class Runner:
     """Carries out plans. Its caller holds the lock on the folders that it writes."""
 
     progress: bool = False
-    journal: bool = True  # whether an interrupted run can go on
+    resumable: bool = True  # whether it keeps a journal
     overwrite: bool = True  # whether another run in the folder may be replaced
     vetted: bool = True  # whether the caller has checked the folder and the budget
 
@@ -45,22 +39,21 @@ class Runner:
                 f"Its first {follows.cost.queries:,} replies were those of {follows.path.name}. "
                 "Its cost and exposure are what it would have alone."
             )
-        path, said = out / JOURNAL_FILE, plan.description
+        journal, said = Journal(out / JOURNAL_FILE), plan.description
         start = Start.of(said, plan.command, follows._manifest.id if follows else None)
-        if not self.journal:
+        if not self.resumable:
             return self._execute(plan, target, out, start.tag, follows)
-        if (earlier := interrupted(path, start, self.overwrite)) is not None:
+        if (earlier := journal.interrupted(start, self.overwrite)) is not None:
             say(f"Going on with the interrupted run in {out}.", self.progress)
             start, plan.description = earlier, replace(said, quota_remaining=earlier.quota)
         else:
             if not self.vetted:
                 plan.require_affordable()
                 require_free(out, self.overwrite)
-            create_journal(path, start)
-        with open_journal(path) as journal:
-            replayed = JournalledTarget(target, journal, said.spec.kind)
+            journal.create(start)
+        with journal.before(target, said.spec.kind) as replayed:
             run = self._execute(plan, replayed, out, start.tag, follows)
-        remove_journal(path)
+        journal.remove()
         return run
 
     def _execute(self, plan: Plan, target: Target, out: Path, tag: str, follows: Run | None) -> Run:
@@ -89,7 +82,7 @@ class Runner:
         run = write_run(out, manifest, columns, scoring.scored.outcomes)
         if budgeted.failure is not None:
             kept = f"The {len(done):,} records scored are in {out}."
-            goes_on = " The same command goes on from there." * self.journal
+            goes_on = " The same command goes on from there." * self.resumable
             raise LeakgaugeError(f"{budgeted.failure}\n{kept}{goes_on}")
         return run
 

@@ -8,7 +8,7 @@ import numpy as np
 from leakgauge.methods.base import Scored, Scorer
 from leakgauge.oracles.target import RecordCosts, SetUpUnfinished, TargetOracle
 from leakgauge.runs.plan import Plan
-from leakgauge.searches.base import Outcomes
+from leakgauge.searches.outcomes import Outcomes
 from leakgauge.targets.budgeted import BudgetedTarget
 from leakgauge.thresholds.base import Threshold
 from leakgauge.thresholds.sources import ThresholdFor

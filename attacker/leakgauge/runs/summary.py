@@ -18,7 +18,7 @@ from leakgauge.runs.folder import (
 )
 from leakgauge.runs.plan import Plan
 from leakgauge.runs.scoring import Scoring
-from leakgauge.searches.base import Ending, Outcomes
+from leakgauge.searches.outcomes import Ending, Outcomes
 from leakgauge.targets.base import TRAFFIC_COUNTS, Exposure
 from leakgauge.targets.budgeted import BudgetedTarget
 from leakgauge_models.common import Array

@@ -2,15 +2,15 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from enum import IntEnum
 from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from leakgauge.searches.outcomes import Outcome
 from leakgauge_models.common import Array, Settings, rng_for
 
 
@@ -38,25 +38,9 @@ class Feedback(NamedTuple):
     detail: Array  # score: φ [probes]. gradient: that of −φ [probes, d]. label: nothing
 
 
-class Ending(IntEnum):
-    UNFINISHED = 0
-    MISCLASSIFIED = 1
-    SUCCEEDED = 2
-    CAPPED = 3
-    NO_START = 4
-
-
-class Outcome(NamedTuple):
-    count: int  # type: ignore[assignment]  # 0 if already misclassified, the cap + 1 on failure
-    ending: Ending
-    distance: float = 0.0
-    trace: Sequence[float] = ()  # the distance after each iteration, where a search has one
-
-
 # Yields probes [probes, d], and is sent what was seen.
 Walk = Generator[Array, Feedback, Outcome]
 _ZERO, _ONE = np.zeros((), np.float32), np.ones((), np.float32)
-MISCLASSIFIED = Outcome(0, Ending.MISCLASSIFIED)
 
 
 class Search(Settings):
@@ -77,27 +61,6 @@ class Search(Settings):
     @property
     def trace_length(self) -> int:
         return 0
-
-
-class Outcomes(NamedTuple):
-    """Outcomes of many records, as columns."""
-
-    counts: Array
-    endings: Array
-    distances: Array
-    traces: Array  # [records, trace_length], NaN after a search ended
-
-    @classmethod
-    def blank(cls, records: int, trace_length: int) -> "Outcomes":
-        traces = np.full((records, trace_length), np.nan, np.float32)
-        return cls(np.zeros(records, int), np.zeros(records, np.int8), np.zeros(records), traces)
-
-    def put(self, row: int, outcome: Outcome) -> None:
-        self.counts[row], self.endings[row], self.distances[row] = outcome[:3]
-        self.traces[row, : len(outcome.trace)] = outcome.trace
-
-    def take(self, rows: Array | slice) -> "Outcomes":
-        return Outcomes(*(column[rows] for column in self))
 
 
 def clipped(points: Array) -> Array:

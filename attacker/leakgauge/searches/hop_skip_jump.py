@@ -7,17 +7,8 @@ from itertools import chain, count, islice
 import numpy as np
 from pydantic import Field
 
-from leakgauge.searches.base import (
-    MISCLASSIFIED,
-    Ending,
-    Feedback,
-    Outcome,
-    Record,
-    Search,
-    Walk,
-    clipped,
-    distance,
-)
+from leakgauge.searches.base import Feedback, Record, Search, Walk, clipped, distance
+from leakgauge.searches.outcomes import MISCLASSIFIED, Ending, Outcome
 from leakgauge_models.common import Array
 
 _AUXILIARY_TRIES, _START_TRIES, _MAX_HALVINGS, _BLOCK = 10, 100, 25, 100

@@ -3,7 +3,8 @@
 import numpy as np
 from pydantic import Field
 
-from leakgauge.searches.base import MISCLASSIFIED, Ending, Outcome, Record, Search, Walk, distance
+from leakgauge.searches.base import Record, Search, Walk, distance
+from leakgauge.searches.outcomes import MISCLASSIFIED, Ending, Outcome
 
 
 class LabelWalk(Search):

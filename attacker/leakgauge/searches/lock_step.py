@@ -10,7 +10,8 @@ from functools import partial
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from leakgauge.searches.base import Ending, Feedback, Outcomes, Record, Search, Walk
+from leakgauge.searches.base import Feedback, Record, Search, Walk
+from leakgauge.searches.outcomes import Ending, Outcomes
 from leakgauge.targets.base import Pending, Reply
 from leakgauge.targets.budgeted import BudgetedTarget
 from leakgauge_models.common import Array, LeakgaugeError, rng_for

@@ -5,16 +5,8 @@ import math
 import numpy as np
 from pydantic import Field
 
-from leakgauge.searches.base import (
-    MISCLASSIFIED,
-    Ending,
-    Outcome,
-    Record,
-    Search,
-    Walk,
-    clipped,
-    distance,
-)
+from leakgauge.searches.base import Record, Search, Walk, clipped, distance
+from leakgauge.searches.outcomes import MISCLASSIFIED, Ending, Outcome
 
 
 class PGD(Search):

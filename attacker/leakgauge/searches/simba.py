@@ -8,16 +8,8 @@ import numpy as np
 from pydantic import Field
 from scipy.fft import idct
 
-from leakgauge.searches.base import (
-    MISCLASSIFIED,
-    Ending,
-    Outcome,
-    Record,
-    Search,
-    Walk,
-    clipped,
-    distance,
-)
+from leakgauge.searches.base import Record, Search, Walk, clipped, distance
+from leakgauge.searches.outcomes import MISCLASSIFIED, Ending, Outcome
 from leakgauge_models.common import Array
 
 

@@ -13,13 +13,12 @@ from leakgauge.references.workers import Workers
 from leakgauge.reports.page import Block, Report, require_replaceable, write_report
 from leakgauge.reports.tables import Table
 from leakgauge.studies.artifacts import Artifacts
-from leakgauge.studies.cell_results import CellResult
+from leakgauge.studies.cell_results import CellResult, Selection
 from leakgauge.studies.figures import figures_of
 from leakgauge.studies.file import NONE, Experiment
 from leakgauge.studies.jobs import Job, Jobs
-from leakgauge.studies.measures.registry import Uses, is_live, parse_measure
+from leakgauge.studies.measures import Uses, is_live, parse_measure
 from leakgauge.studies.reading import read_study
-from leakgauge.studies.selections import Selection
 from leakgauge.studies.tables import ExperimentTables
 from leakgauge_models.common import Array, say
 from leakgauge_models.common.storage import exclusive_lock

@@ -1,4 +1,4 @@
-"""A cell's scores and costs, cut from the run behind it."""
+"""A study's cell: which records it is about, and its scores and costs, cut from a run."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,14 +7,66 @@ from typing import Any
 import numpy as np
 
 from leakgauge.common.quantities import parse_rate
-from leakgauge.evaluation.protocols import PAPER
+from leakgauge.evaluation.protocols import PAPER, balanced_order
 from leakgauge.methods.base import spread
 from leakgauge.runs.folder import Run
-from leakgauge.studies.file import Cell
+from leakgauge.studies.artifacts import Artifacts, TrainedTarget
+from leakgauge.studies.file import Cell, Experiment, Size
 from leakgauge.studies.jobs import Job, Jobs, Live
-from leakgauge.studies.selections import Selection
 from leakgauge.thresholds.base import Threshold
-from leakgauge_models.common import Array
+from leakgauge_models.common import Array, rng_for
+
+_RESAMPLE_STRIDE = 1_000_003
+
+
+@dataclass(frozen=True)
+class Selection:
+    artifacts: Artifacts
+    experiment: Experiment
+    cell: Cell
+
+    @property
+    def target(self) -> TrainedTarget:
+        return self.artifacts.target(self.cell.target, self.cell.seed)
+
+    @property
+    def ranking_pairs(self) -> int:
+        return self.cell.ranking_pairs or self.cell.pairs
+
+    @cached_property
+    def size(self) -> Size:
+        pool = self._pool()
+        return Size.of(self.cell.size, len(self.target.member) if pool is None else len(pool))
+
+    def order(self, trial: int = 0) -> Array:
+        """All rows that the cell could select, in the order in which it would."""
+        cell, lot = self.cell, self.cell.seed + _RESAMPLE_STRIDE * (self.cell.resample + trial)
+        rows = self.artifacts.order(
+            cell.target, cell.ranking, cell.ranker, self.ranking_pairs, trial, lot
+        )
+        if (pool := self._pool()) is not None:
+            rows = rows[np.isin(rows, pool)]
+        if self.size.from_bottom:
+            rows = rows[::-1]
+        return rows[balanced_order(self.target.member[rows])] if cell.protocol == PAPER else rows
+
+    def rows(self, trial: int = 0) -> Array:
+        count = self.size.count
+        return self.order(trial)[: count - count % 2 if self.cell.protocol == PAPER else count]
+
+    def places(self, count: int) -> slice:
+        """Where the first `count` rows lie in the ranking."""
+        return slice(-count, None) if self.size.from_bottom else slice(count)
+
+    def _pool(self) -> Array | None:
+        """Draws as many members as non-members. A smaller pool lies within a larger one."""
+        if self.experiment.pool is None:
+            return None
+        member = self.target.member
+        shuffled = rng_for(self.cell.seed, "study", "pool").permutation(len(member))
+        pool: Array = shuffled[balanced_order(member[shuffled])][: self.experiment.pool]
+        return pool
+
 
 _SERVED_ACCURACY_RECORDS = 5000
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from leakgauge.studies.cell_results import CellResult
 from leakgauge.studies.file import AXES
-from leakgauge.studies.measures.registry import parse_measure
+from leakgauge.studies.measures import parse_measure
 
 Place = tuple[Any, ...]  # a value on each of AXES
 

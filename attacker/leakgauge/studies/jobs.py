@@ -177,9 +177,9 @@ class Jobs:
             plan.cache = ReplyCache(said, charged=True)
             sharing.enter_context(plan.cache.shared(self._artifacts.work / "replies.sqlite"))
         # A new service has forgotten a live run's counts, and gradients would fill the disk.
-        journal = live is None and method.needs().endpoint != "gradient"
+        resumable = live is None and method.needs().endpoint != "gradient"
         with sharing:
-            return Runner(self._artifacts.progress, journal).run(plan, target, pending.out)
+            return Runner(self._artifacts.progress, resumable).run(plan, target, pending.out)
 
 
 def _shuffled(mask: Array) -> Array:

@@ -14,7 +14,7 @@ from leakgauge.methods import make_method
 from leakgauge.rankings import RANKINGS
 from leakgauge.studies.artifacts import recipe_of
 from leakgauge.studies.file import AXES, MATCHED, NONE, Experiment, Limit, Size, Study
-from leakgauge.studies.measures.registry import Uses, is_live, parse_measure
+from leakgauge.studies.measures import Uses, is_live, parse_measure
 from leakgauge_models.common import LeakgaugeError, choose
 from leakgauge_models.common.storage import write_text
 from leakgauge_models.data import load_data

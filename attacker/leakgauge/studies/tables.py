@@ -11,8 +11,8 @@ from leakgauge.reports.tables import ABSENT, Table
 from leakgauge.studies.cell_results import CellResult
 from leakgauge.studies.figures import Figure, label
 from leakgauge.studies.file import AXES, MATCHED, NONE, Experiment, Study
+from leakgauge.studies.measures import is_live
 from leakgauge.studies.measures.alarms import largest_quota
-from leakgauge.studies.measures.registry import is_live
 
 _PROTOCOLS = {
     "deployed": "Deployed protocol: the plain selection, with thresholds set without the truth.",

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
-from leakgauge_models.common import Array, LeakgaugeError, Settings, digest
+from leakgauge_models.common import Array, Settings, digest
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import ModelSpec
 from leakgauge_models.tasks import Disclosure
@@ -115,26 +115,6 @@ class Traffic:
     bytes_received: int = 0
     seconds_waited: float = 0.0
     seconds_reused: float = 0.0  # what stored replies took when they were first bought
-
-
-class TargetFailed(LeakgaugeError):
-    """The target will answer no more of this run."""
-
-
-class Refused(TargetFailed):
-    """The service said so, and charged nothing for the request."""
-
-
-class ReplyLost(Exception):
-    """The request may or may not have been answered, and can be sent again."""
-
-
-class QuotaSpent(Refused):
-    """The service's quota for this client has run out."""
-
-
-class NotObserved(LeakgaugeError):
-    """Exposure is not available. The message says why."""
 
 
 class Target(Protocol):

@@ -5,16 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from leakgauge.targets.base import (
-    Description,
-    Pending,
-    QuotaSpent,
-    Reply,
-    ReplyLost,
-    Target,
-    TargetFailed,
-    Traffic,
-)
+from leakgauge.targets.base import Description, Pending, Reply, Target, Traffic
+from leakgauge.targets.errors import QuotaSpent, ReplyLost, TargetFailed
 from leakgauge_models.common import Array
 from leakgauge_models.tasks import task_of
 

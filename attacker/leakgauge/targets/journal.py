@@ -9,6 +9,7 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -22,13 +23,12 @@ from leakgauge.targets.base import (
     Description,
     Exposure,
     Pending,
-    Refused,
     Reply,
-    ReplyLost,
     Target,
     Traffic,
     new_tag,
 )
+from leakgauge.targets.errors import Refused, ReplyLost
 from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.common.ownership import database_files, remove_files
 from leakgauge_models.common.storage import FORMAT, database, replacing
@@ -67,43 +67,51 @@ class Start(NamedTuple):
         return cls(said.answers, command, said.batch_rows, tag or new_tag(), said.quota_remaining)
 
 
-def interrupted(path: Path, start: Start, overwrite: bool) -> Start | None:
-    """How the journal at `path` began, if the same work can go on from it."""
-    # One of other work is refused if it holds a reply, unless that may be overwritten.
-    if not path.exists():
-        return None
-    with open_journal(path) as journal:
-        earlier = Start(*journal.execute("SELECT * FROM start").fetchone())
-        paid = journal.execute("SELECT 1 FROM requests WHERE reply NOT NULL LIMIT 1").fetchone()
-    for before, now, difference in zip(earlier, start, _DIFFERENCES, strict=False):
-        if before != now and paid and not overwrite:
-            raise LeakgaugeError(
-                f"The interrupted run in {path.parent} {difference} to go on with it, "
-                "or start afresh with --overwrite."
-            )
-    return earlier if earlier[:3] == start[:3] else None
+@dataclass(frozen=True)
+class Journal:
+    """The SQLite file of one piece of work, while that is unfinished."""
+
+    path: Path
+
+    def interrupted(self, start: Start, overwrite: bool = True) -> Start | None:
+        """How the work began, if it is this work. Other work's replies need `overwrite`."""
+        if not self.path.exists():
+            return None
+        with self._opened() as journal:
+            earlier = Start(*journal.execute("SELECT * FROM start").fetchone())
+            paid = journal.execute("SELECT 1 FROM requests WHERE reply NOT NULL LIMIT 1").fetchone()
+        for before, now, difference in zip(earlier, start, _DIFFERENCES, strict=False):
+            if before != now and paid and not overwrite:
+                raise LeakgaugeError(
+                    f"The interrupted run in {self.path.parent} {difference} to go on with it, "
+                    "or start afresh with --overwrite."
+                )
+        return earlier if earlier[:3] == start[:3] else None
+
+    def create(self, start: Start) -> None:
+        self.remove()
+        with replacing(self.path) as scratch, database(scratch, _REMEDY) as journal:
+            journal.executescript(_SCHEMA)
+            journal.execute("INSERT INTO start VALUES (?, ?, ?, ?, ?)", start)
+
+    def remove(self) -> None:
+        remove_files(database_files(self.path), self.path.parent)
+
+    @contextmanager
+    def before(self, target: Target, kind: InputKind) -> Iterator[Target]:
+        """Puts the journal in front of a target."""
+        with self._opened() as journal:
+            yield _JournalledTarget(target, journal, kind)
+
+    @contextmanager
+    def _opened(self) -> Iterator[sqlite3.Connection]:
+        with database(self.path, _REMEDY) as journal:
+            journal.execute("SELECT 1 FROM start")  # another program's database is left as it is
+            journal.execute("PRAGMA journal_mode = WAL")
+            yield journal
 
 
-def create_journal(path: Path, start: Start) -> None:
-    remove_journal(path)
-    with replacing(path) as scratch, database(scratch, _REMEDY) as journal:
-        journal.executescript(_SCHEMA)
-        journal.execute("INSERT INTO start VALUES (?, ?, ?, ?, ?)", start)
-
-
-@contextmanager
-def open_journal(path: Path) -> Iterator[sqlite3.Connection]:
-    with database(path, _REMEDY) as journal:
-        journal.execute("SELECT 1 FROM start")  # another program's database is left as it is
-        journal.execute("PRAGMA journal_mode = WAL")
-        yield journal
-
-
-def remove_journal(path: Path) -> None:
-    remove_files(database_files(path), path.parent)
-
-
-class JournalledTarget:
+class _JournalledTarget:
     def __init__(self, target: Target, journal: sqlite3.Connection, kind: InputKind) -> None:
         self._target, self._journal, self._kind = target, journal, kind
         (self._stored,) = journal.execute("SELECT COUNT(*) FROM requests").fetchone()

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from leakgauge.targets.base import Description, Exposure, NotObserved, Pending, Reply, Traffic
+from leakgauge.targets.base import Description, Exposure, Pending, Reply, Traffic
+from leakgauge.targets.errors import NotObserved
 from leakgauge_models.common import Array, rng_for
 from leakgauge_models.data import Dataset
 from leakgauge_models.tasks import Disclosure, Model, task_of

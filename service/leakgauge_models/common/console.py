@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
 from leakgauge_models.common.errors import LeakgaugeError
-from leakgauge_models.common.printable import printable
+from leakgauge_models.common.escaping import printable
 
 Advance = Callable[[float], None]
 

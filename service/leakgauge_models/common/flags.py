@@ -1,58 +1,47 @@
-"""Flags that both command lines have."""
+"""Commands as lists of flags, and the flags that both programs have."""
 
+from collections.abc import Callable, Sequence
+from inspect import Parameter, Signature
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import BadParameter, Option
+from typer import Argument, BadParameter, Option, Typer
 
-Data = Annotated[
-    str,
-    Option("--data", metavar="DATA", help="A data set's name, a table, an .npz, or a folder."),
-]
-Arch = Annotated[
-    str | None, Option(metavar="NAME", help="mlp, cnn, resnet18 or another architecture.")
-]
-Preset = Annotated[
-    str | None, Option(metavar="NAME", help="The recipe for --arch: standard or well-generalised.")
-]
-RecipeFile = Annotated[
-    Path | None, Option(metavar="FILE", help="In place of --arch, such as TARGET/recipe.json.")
-]
-Epochs = Annotated[int | None, Option(metavar="N", min=1, help="In place of the recipe's.")]
-Seed = Annotated[int, Option(metavar="N", help="Decides every random choice.")]
-
-Label = Annotated[str | None, Option("--label", metavar="COLUMN", help="A table's labels.")]
-Id = Annotated[
-    str | None, Option("--id", metavar="COLUMN", help="A table's ids. Default: id, or row numbers.")
-]
-Text = Annotated[
-    list[str] | None, Option(metavar="COLUMN", help="A column that is text, though it has digits.")
-]
-Missing = Annotated[list[str] | None, Option(metavar="TEXT", help="A spelling of a missing cell.")]
-Decimal = Annotated[str | None, Option(metavar=".|,", help="A CSV file's decimal mark.")]
-
-Classes = Annotated[
-    str | None, Option(metavar="A,B,C", help="The model's classes, in the order of its outputs.")
-]
-Outputs = Annotated[
-    str | None, Option(metavar="KIND", help="What it gives: probabilities, logits or labels.")
-]
-Trust = Annotated[
-    list[str] | None, Option(metavar="TYPE", help="A type that a skops file may load.")
-]
-AllowPickle = Annotated[
-    bool, Option("--allow-pickle", help="Load a joblib or pickle file, which runs its code.")
-]
-ModelOption = Annotated[
-    list[str] | None,
-    Option(
-        metavar="NAME=VALUE", help="pixels, mean, deviation, channels-last, shape, output or batch."
-    ),
-]
+Given = dict[str, Any]  # a command's flags, by name
+REQUIRED = Parameter.empty
 
 
-def given(**flags: Any) -> dict[str, Any]:
-    return {name: value for name, value in flags.items() if value}
+def flag(name: str, kind: Any, meta: str, help: str, default: Any = None, **more: Any) -> Parameter:
+    """Describes the flag --name, whose value is shown as `meta`. `more` is for typer."""
+    spelling = "--" + more.pop("spelt", name).replace("_", "-")
+    described = Annotated[kind, Option(spelling, metavar=meta or None, help=help, **more)]
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=described)
+
+
+def switch(name: str, help: str, **more: Any) -> Parameter:
+    return flag(name, bool, "", help, False, **more)
+
+
+def argument(name: str, kind: Any, meta: str, help: str, default: Any = REQUIRED) -> Parameter:
+    described = Annotated[kind, Argument(metavar=meta, help=help)]
+    return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=described)
+
+
+def command(app: Typer, *flags: Parameter) -> Callable[[Callable[[Given], None]], None]:
+    """Makes a function a command. It gets the flags on tables and on models as a mapping each."""
+
+    def add(work: Callable[[Given], None]) -> None:
+        def run(**given: Any) -> None:
+            def stated(group: Sequence[Parameter]) -> Given:
+                return {each.name: given[each.name] for each in group if given.get(each.name)}
+
+            model = named_values(given.get("model_option"), "--model-option") | stated(MODEL[:-1])
+            work({**given, "table_options": stated(CELLS), "model_options": model})
+
+        run.__signature__ = Signature(flags)  # type: ignore[attr-defined]
+        app.command(work.__name__, help=work.__doc__)(run)
+
+    return add
 
 
 def named_values(pairs: list[str] | None, flag: str) -> dict[str, Any]:
@@ -64,5 +53,27 @@ def named_values(pairs: list[str] | None, flag: str) -> dict[str, Any]:
     return values
 
 
-def of_model(pairs: list[str] | None, **flags: Any) -> dict[str, Any]:
-    return named_values(pairs, "--model-option") | given(**flags)
+DATA = flag("data", str, "DATA", "A data set's name, a table, an .npz, or a folder.", REQUIRED)
+SEED = flag("seed", int, "N", "Decides every random choice.", 0)
+RECIPE = (
+    flag("arch", str, "NAME", "mlp, cnn, resnet18 or another architecture."),
+    flag("preset", str, "NAME", "The recipe for --arch: standard or well-generalised."),
+    flag("recipe", Path, "FILE", "In place of --arch, such as TARGET/recipe.json."),
+    flag("epochs", int, "N", "In place of the recipe's.", min=1),
+)
+LABEL = flag("label", str, "COLUMN", "A table's labels.")
+ID = flag("id", str, "COLUMN", "A table's ids. Default: id, or row numbers.")
+CELLS = (
+    flag("text", list[str], "COLUMN", "A column that is text, though it has digits."),
+    flag("missing", list[str], "TEXT", "A spelling of a missing cell."),
+    flag("decimal", str, ".|,", "A CSV file's decimal mark."),
+)
+TABLE = LABEL, ID, *CELLS
+_MODEL_OPTIONS = "pixels, mean, deviation, channels-last, shape, output or batch."
+MODEL = (
+    flag("classes", str, "A,B,C", "The model's classes, in the order of its outputs."),
+    flag("outputs", str, "KIND", "What it gives: probabilities, logits or labels."),
+    flag("trust", list[str], "TYPE", "A type that a skops file may load."),
+    switch("allow_pickle", "Load a joblib or pickle file, which runs its code."),
+    flag("model_option", list[str], "NAME=VALUE", _MODEL_OPTIONS),
+)

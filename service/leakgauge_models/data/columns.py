@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from leakgauge_models.common import Array, some_of
-from leakgauge_models.common.labels import label_text
-from leakgauge_models.common.names import plain, respelling
+from leakgauge_models.common.spelling import label_text, plain, respelling
 from leakgauge_models.data.sheets import Sheet
 from leakgauge_models.data.table_options import TableOptions
 from leakgauge_models.data.type_choice import choose_type

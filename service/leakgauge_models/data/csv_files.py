@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, TextIO
 import numpy as np
 
 from leakgauge_models.common import LeakgaugeError, some_of
-from leakgauge_models.common.names import loose, plain
+from leakgauge_models.common.spelling import loose, plain
 from leakgauge_models.common.storage import reading_text
 from leakgauge_models.data import sheets
 from leakgauge_models.data.table_options import TableOptions

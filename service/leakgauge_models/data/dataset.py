@@ -10,8 +10,7 @@ import numpy as np
 
 from leakgauge_models.common import Array, digest, some_of
 from leakgauge_models.common.errors import UnknownLabels
-from leakgauge_models.common.labels import label_text
-from leakgauge_models.common.names import plain, respelling
+from leakgauge_models.common.spelling import label_text, plain, respelling
 from leakgauge_models.common.storage import replacing
 from leakgauge_models.inputs import InputKind, ModelSpec, cells
 from leakgauge_models.inputs.column_types import ColumnType

@@ -9,8 +9,8 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from leakgauge_models.common import Array, LeakgaugeError, say
+from leakgauge_models.data.arrays import from_arrays
 from leakgauge_models.data.dataset import MAX_BYTES, Dataset
-from leakgauge_models.data.from_arrays import from_arrays
 
 _SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}

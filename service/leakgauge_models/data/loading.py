@@ -5,10 +5,10 @@ from pathlib import Path
 
 from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.data import tables
+from leakgauge_models.data.arrays import holds_arrays, load_npz
 from leakgauge_models.data.dataset import Dataset
 from leakgauge_models.data.image_folders import load_folder
 from leakgauge_models.data.named import NAMED
-from leakgauge_models.data.npz import holds_arrays, load_npz
 from leakgauge_models.data.table_options import TableOptions, TableSchema
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from leakgauge_models.common import Array, LeakgaugeError, some_of
-from leakgauge_models.common.spreadsheets import from_text, write_csv
+from leakgauge_models.common.escaping import from_text, write_csv
 from leakgauge_models.common.storage import read_text
 from leakgauge_models.inputs.numerals import read_number
 

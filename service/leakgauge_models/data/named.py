@@ -9,10 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from leakgauge_models.common import LeakgaugeError, choose
+from leakgauge_models.data.arrays import from_arrays, load_npz
 from leakgauge_models.data.dataset import Dataset
-from leakgauge_models.data.from_arrays import from_arrays
 from leakgauge_models.data.image_folders import load_folder, resized
-from leakgauge_models.data.npz import load_npz
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from leakgauge_models.common import LeakgaugeError, some_of
-from leakgauge_models.common.names import loose, plain
+from leakgauge_models.common.spelling import loose, plain
 from leakgauge_models.data.table_options import TableOptions
 from leakgauge_models.inputs.column_types import ColumnType
 

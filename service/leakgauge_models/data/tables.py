@@ -8,8 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from leakgauge_models.common import LeakgaugeError, some_of
-from leakgauge_models.common.labels import in_order, label_text
-from leakgauge_models.common.names import plain
+from leakgauge_models.common.spelling import in_order, label_text, plain
 from leakgauge_models.data.columns import ColumnRequest, typed_columns
 from leakgauge_models.data.csv_files import read_csv
 from leakgauge_models.data.dataset import Dataset

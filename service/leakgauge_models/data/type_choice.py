@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from leakgauge_models.common.labels import label_text
-from leakgauge_models.common.names import plain
+from leakgauge_models.common.spelling import label_text, plain
 from leakgauge_models.data.table_options import TableSchema
 from leakgauge_models.inputs.column_types import ColumnType
 

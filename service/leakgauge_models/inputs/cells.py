@@ -11,7 +11,7 @@ import numpy as np
 
 from leakgauge_models.common import Array, some_of
 from leakgauge_models.common.errors import InputsRefused
-from leakgauge_models.common.names import places_among
+from leakgauge_models.common.spelling import places_among
 from leakgauge_models.inputs.column_types import EXACT_INTEGERS, ColumnType
 
 if TYPE_CHECKING:

@@ -12,8 +12,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from leakgauge_models.common import Array, LeakgaugeError, some_of
-from leakgauge_models.common.labels import label_text
-from leakgauge_models.common.names import places_among
+from leakgauge_models.common.spelling import label_text, places_among
 from leakgauge_models.inputs import cells, dates
 from leakgauge_models.inputs.base import LARGEST, TOO_LARGE, InputKind, InvalidInputs, only_tensor
 from leakgauge_models.inputs.column_types import EXACT_INTEGERS, NUMBER, TEXT, ColumnType

@@ -10,7 +10,7 @@ import numpy as np
 
 from leakgauge_models.common import Array, LeakgaugeError, some_of
 from leakgauge_models.common.errors import InputsRefused
-from leakgauge_models.common.labels import label_text
+from leakgauge_models.common.spelling import label_text
 from leakgauge_models.data import Dataset
 from leakgauge_models.data.table_options import TableSchema
 from leakgauge_models.data.typed_tables import cells_of

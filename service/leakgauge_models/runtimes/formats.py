@@ -10,7 +10,7 @@ from leakgauge_models.common.storage import file_digest
 from leakgauge_models.runtimes.base import ModelFormat, Runtime
 from leakgauge_models.runtimes.estimators.runtime import EstimatorRuntime
 from leakgauge_models.runtimes.functions import CallableRuntime
-from leakgauge_models.runtimes.onnx.runtime import OnnxRuntime
+from leakgauge_models.runtimes.onnx_graphs import OnnxRuntime
 from leakgauge_models.runtimes.options import ModelOptions
 from leakgauge_models.runtimes.pickles import PickleFormat
 from leakgauge_models.runtimes.pytorch import TorchFormat

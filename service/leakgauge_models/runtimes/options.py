@@ -4,8 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field
 
-from leakgauge_models.common.labels import label_text
 from leakgauge_models.common.settings import AnyCase, CommaSeparated, comma_separated
+from leakgauge_models.common.spelling import label_text
 from leakgauge_models.inputs.layout import Pixels
 from leakgauge_models.tasks.class_outputs import OutputKind
 

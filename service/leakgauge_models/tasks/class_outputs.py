@@ -7,7 +7,7 @@ import numpy as np
 
 from leakgauge_models.common import Array, some_of
 from leakgauge_models.common.errors import ModelFailed, UnknownLabels
-from leakgauge_models.common.labels import all_whole, in_order, label_text
+from leakgauge_models.common.spelling import all_whole, in_order, label_text
 
 OutputKind = Literal["probabilities", "logits", "labels"]
 # Stands in for a probability of 0. It is 0 again as a float32.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from leakgauge_models.common import Array
-from leakgauge_models.common.labels import as_values, label_text
+from leakgauge_models.common.spelling import as_values, label_text
 from leakgauge_models.inputs.layout import Layout, Port
 from leakgauge_models.runtimes.adapter import ModelAdapter
 from leakgauge_models.runtimes.upstream import UpstreamRuntime

@@ -1,7 +1,6 @@
 """PredictionService: messages in, the core, messages out."""
 
 from collections.abc import Callable
-from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -13,7 +12,7 @@ from leakgauge_proto import prediction_pb2 as wire
 from leakgauge_proto.tensors import decode, encode
 from leakgauge_service.core import Call, Core
 from leakgauge_service.frontends.grpc_calls import Body, Headers, receive, service_handler
-from leakgauge_service.log.exposure import exposure_of
+from leakgauge_service.log.reading import exposure_of
 
 
 def _describe(core: Core, call: Call, _: wire.DescribeRequest) -> Message:
@@ -58,9 +57,8 @@ def _gradient(core: Core, call: Call, request: wire.GradientRequest) -> Message:
 
 
 def _exposure(core: Core, call: Call, request: wire.ExposureRequest) -> Message:
-    totals = asdict(exposure_of(core.log.path, request.client or call.caller.client, request.run))
-    alarms = [wire.Alarm(rule=rule, query_number=number) for rule, number in totals.pop("alarms")]
-    return wire.ExposureResponse(**totals, alarms=alarms, rules=list(core.monitor.rules))
+    seen = exposure_of(core.log.path, request.client or call.caller.client, request.run)
+    return wire.ExposureResponse(**seen, rules=list(core.monitor.rules))
 
 
 Answer = Callable[[Core, Call, Any], Message]

@@ -65,17 +65,6 @@ SELECT client, SUM(queries) FROM (
 ) GROUP BY client
 """
 _FORGOTTEN_AT_ONCE = 1000
-COLUMNS = [
-    "time",
-    "client",
-    "run",
-    "endpoint",
-    "rows",
-    "outcome",
-    "near_duplicates",
-    "training_record_hits",
-    "alarms",
-]
 
 
 @dataclass
@@ -92,6 +81,10 @@ class Entry:
     training_record_hits: int = 0
     fingerprints: bytes = b""
     alarms: dict[str, int] = field(default_factory=dict)  # rule to the row that raised it, from 1
+
+
+COLUMNS = ["time", "client", "run", "endpoint", "rows", "outcome"]
+COLUMNS += ["near_duplicates", "training_record_hits", "alarms"]
 
 
 class QueryLog:

@@ -64,14 +64,8 @@ def _view(now: Scrape, before: Scrape, seconds: float) -> Table:
         caption_justify="left",
     )
     table.add_column("client", no_wrap=True)
-    for name in [
-        *calls.ENDPOINTS,
-        "a second",
-        "refused",
-        "quota\nleft",
-        "near-\ndups",
-        "train\nhits",
-    ]:
+    others = "a second", "refused", "quota\nleft", "near-\ndups", "train\nhits"
+    for name in (*calls.ENDPOINTS, *others):
         table.add_column(name, justify="right", no_wrap=True)
     table.add_column("alarms", style="bold red")
     for client in sorted({sample.labels["client"] for sample in now["requests_total"]}):

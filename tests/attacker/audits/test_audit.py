@@ -10,8 +10,7 @@ import leakgauge
 from helpers import strict_json
 from leakgauge.audits.checks.confounding import check_confounding
 from leakgauge.audits.records import Records
-from leakgauge.evaluation.bounds import empirical_epsilon, precision_at
-from leakgauge.evaluation.intervals import proportion
+from leakgauge.evaluation.intervals import empirical_epsilon, precision_at, proportion
 from leakgauge_models.common import rng_for
 from leakgauge_models.data import Dataset
 from leakgauge_models.data.table_options import TableOptions

@@ -10,12 +10,13 @@ from hypothesis import strategies as st
 from scipy import stats
 from scipy.special import softmax
 
+from leakgauge import rankings
 from leakgauge.evaluation import metrics
 from leakgauge.methods import gaussians
 from leakgauge.methods.attack_r import quantile_among
 from leakgauge.methods.rmia import OfflineRmia, share_dominated
 from leakgauge.methods.sequence_classifier import SequenceClassifier
-from leakgauge.rankings import by_loss, ranked
+from leakgauge.rankings import ranked
 from leakgauge.references.reference import Reference
 from leakgauge.thresholds.base import Threshold, from_non_members
 from leakgauge_models.common import rng_for
@@ -57,9 +58,9 @@ def test_rankings():
         recipe="one that keeps losses by epoch",
         folder=SimpleNamespace(manifest=manifest),
     )
-    assert by_loss.loss_gap(references) == 2
-    assert (by_loss.in_loss(references), by_loss.out_loss(references)) == (1, 3)
-    assert by_loss.mean_loss(references) == 2
+    assert rankings.loss_gap(references) == 2
+    assert (rankings.in_loss(references), rankings.out_loss(references)) == (1, 3)
+    assert rankings.mean_loss(references) == 2
 
     def reference(trained):
         losses = np.arange(5.0)[:, None][:, trained]
@@ -67,7 +68,7 @@ def test_rankings():
         return SimpleNamespace(loss_spreads=Reference.loss_spreads.func(bare))
 
     references.models = [reference(trained) for trained in TRAINED]
-    assert by_loss.loss_trace_spread(references) == 2
+    assert rankings.loss_trace_spread(references) == 2
 
 
 def test_ties_do_not_fall_in_file_order():

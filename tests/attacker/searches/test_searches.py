@@ -6,10 +6,10 @@ from scipy.fft import dctn
 
 from helpers import Linear, records
 from leakgauge import RemoteTarget
-from leakgauge.searches.base import Ending
 from leakgauge.searches.hop_skip_jump import HopSkipJump
 from leakgauge.searches.label_walk import LabelWalk
 from leakgauge.searches.lock_step import LockStep
+from leakgauge.searches.outcomes import Ending
 from leakgauge.searches.pgd import PGD
 from leakgauge.searches.simba import SimBA
 from leakgauge.targets.budgeted import BudgetedTarget

@@ -9,7 +9,7 @@ from PIL import Image
 from torchvision import datasets
 
 from leakgauge import LeakgaugeError
-from leakgauge_models.data import load_auxiliary, load_data, npz
+from leakgauge_models.data import load_auxiliary, load_data
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 3, 32, 32), dtype=np.uint8)
 LABELS = np.array([3, 7, 3, 7, 3, 7])
@@ -97,7 +97,7 @@ def test_a_cut_or_oversized_npz_is_refused(load, tmp_path, monkeypatch):
     (tmp_path / "cut.npz").write_bytes((tmp_path / "data.npz").read_bytes()[:9000])
     with pytest.raises(LeakgaugeError, match="not a readable"):
         load_data(tmp_path / "cut.npz")
-    monkeypatch.setattr(npz, "MAX_BYTES", 1000)
+    monkeypatch.setattr("leakgauge_models.data.arrays.MAX_BYTES", 1000)
     with pytest.raises(LeakgaugeError, match="limit"):
         load_data(tmp_path / "data.npz")
 

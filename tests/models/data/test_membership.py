@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from leakgauge import LeakgaugeError
-from leakgauge_models.common.spreadsheets import as_text, from_text
+from leakgauge_models.common.escaping import as_text, from_text
 from leakgauge_models.data.membership import members_among, read_membership, write_membership
 
 

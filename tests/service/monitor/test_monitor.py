@@ -13,7 +13,7 @@ from leakgauge_service.config import MonitorConfig
 from leakgauge_service.log.query_log import Entry
 from leakgauge_service.monitor import Monitor, rules
 from leakgauge_service.monitor.near_duplicates import Recent
-from leakgauge_service.monitor.window import Window
+from leakgauge_service.monitor.rules import Window
 
 
 def test_the_ring_agrees_with_brute_force_and_then_forgets():

@@ -1,1 +1,58 @@
-"""Where the model under audit comes from."""
+"""The model under audit: a live endpoint, or a model that the audit serves itself."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any
+
+from leakgauge.audits.checks.direct_calls import DirectAnswers
+from leakgauge.audits.records import Records
+from leakgauge.targets.base import Description, Target
+from leakgauge_models.common import LeakgaugeError, some_of
+from leakgauge_models.data.table_options import TableSchema
+from leakgauge_models.training.base import Trainer
+
+# Opens the target for the client of this name.
+Connect = Callable[[str], AbstractContextManager[Target]]
+
+
+class ModelSource(ABC):
+    """Its defaults are those of a model that can be reached only by its endpoint."""
+
+    name: str
+    is_live = True
+    policy: Mapping[str, Any] = {}  # the settings that the audit serves it with
+    schema: TableSchema
+
+    @abstractmethod
+    def prepare(self, records: Records) -> Description:
+        """Checks that the model can take these records."""
+
+    @abstractmethod
+    def connect(self, client: str) -> AbstractContextManager[Target]:
+        """Opens the model for the checks that come before the runs."""
+
+    def own_trainer(self, scratch: Path) -> Trainer | None:
+        """What trains references as the model was trained, if the model shows that."""
+        return None
+
+    def call_directly(self, records: Records) -> DirectAnswers | None:
+        """Gets the model's own answers, or None where there is only its endpoint."""
+        return None
+
+    @contextmanager
+    def served(
+        self, records: Records, folder: Path, direct: DirectAnswers | None
+    ) -> Iterator[Connect]:
+        """Serves the model for the runs. Our own service must first give the `direct` answers."""
+        yield self.connect
+
+
+def orders_differ(records: Records) -> LeakgaugeError:
+    pairs = zip(records.candidates.columns or (), records.other_order or (), strict=False)
+    return LeakgaugeError(
+        "The two files disagree on the order of the columns "
+        f"{some_of(name for name, other in pairs if name != other)}, and the model does not name "
+        "its own. Put both files in the order that it was trained on."
+    )

@@ -1,14 +1,12 @@
 """A live endpoint under audit."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from leakgauge.audits.checks.direct_calls import DirectAnswers
 from leakgauge.audits.records import Records
-from leakgauge.audits.sources.base import Connect, orders_differ
+from leakgauge.audits.sources import ModelSource, orders_differ
 from leakgauge.targets.base import Access, Description, Target
 from leakgauge.targets.remote.inference import InferenceTarget
 from leakgauge.targets.remote.transports import open_target
@@ -16,15 +14,11 @@ from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.data.table_options import TableSchema
 from leakgauge_models.inputs import ModelSpec
 from leakgauge_models.inputs.column_types import DATE, DATETIME
-from leakgauge_models.training.base import Trainer
 
 
-class Endpoint:
-    is_live = True
-
+class Endpoint(ModelSource):
     def __init__(self, address: str, options: Mapping[str, Any], access: Access) -> None:
         self.name, self._options, self._access = address, options, access
-        self.policy: Mapping[str, Any] = {}
         with self.connect("audit") as target:
             if isinstance(target, InferenceTarget):
                 self.schema = target._runtime.schema
@@ -43,26 +37,12 @@ class Endpoint:
         _require_same_types(records, description.spec)
         return description
 
-    def own_trainer(self, scratch: Path) -> Trainer | None:
-        return None
-
-    def call_directly(self, records: Records) -> DirectAnswers | None:
-        return None
-
-    @contextmanager
-    def served(
-        self, records: Records, folder: Path, direct: DirectAnswers | None
-    ) -> Iterator[Connect]:
-        yield self.connect
-
 
 def _require_same_types(records: Records, spec: ModelSpec) -> None:
     """Refuses dates that a service, started without its training set, would pass on as text."""
-    if spec.dtypes is None:
-        return
     served = spec.column_types
     for name, own in records.candidates.column_types.items():
-        if own is not None and own.kind in (DATE, DATETIME) and name not in served:
+        if spec.dtypes and own and own.kind in (DATE, DATETIME) and name not in served:
             raise LeakgaugeError(
                 f"The column {name!r} holds dates, and the service would give its model text. "
                 "Start the service with --members and the training set as Parquet."

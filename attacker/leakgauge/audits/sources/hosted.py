@@ -11,7 +11,7 @@ import numpy as np
 from leakgauge.audits.checks.direct_calls import DirectAnswers, call_directly
 from leakgauge.audits.checks.readings import require_best_reading
 from leakgauge.audits.records import Records
-from leakgauge.audits.sources.base import Connect, orders_differ
+from leakgauge.audits.sources import Connect, ModelSource, orders_differ
 from leakgauge.common.service_process import check_config, serving
 from leakgauge.targets.base import Description, Target
 from leakgauge.targets.local import ModelTarget
@@ -38,7 +38,7 @@ from leakgauge_models.training.target_manifest import RECIPE_FILE, model_file
 _SERVICE_TABLES = ("disclosure", "limits", "monitor")
 
 
-class HostedModel:
+class HostedModel(ModelSource):
     """A model that the audit serves: a file, a function, a TARGET folder or an object."""
 
     is_live = False
@@ -105,25 +105,16 @@ class HostedModel:
     @contextmanager
     def _serving(self, folder: Path, tables: Mapping[str, Any]) -> Iterator[Connect]:
         # The columns are known from the members, so other files need no id.
-        table = self._table.model_dump(exclude={"id"})
-        config = {
-            "log": "queries.sqlite",
-            "table": table,
-            "model": self._settled_options.model_dump(),
-        }
-        write_json(file := folder / "service.json", config | {**tables})
-        lent: AbstractContextManager[dict[str, str]] = nullcontext({})
+        table, model = self._table.model_dump(exclude={"id"}), self._settled_options.model_dump()
+        config = {"log": "queries.sqlite", "table": table, "model": model, **tables}
+        write_json(file := folder / "service.json", config)
+        source, messages = self._source or caller_process.SOURCE, folder / "service.log"
+        caller: AbstractContextManager[dict[str, str]] = nullcontext({})
         if self._source is None and self._runtime is not None:
-            lent = caller_process.answering_service(self._runtime)
+            caller = caller_process.answering_service(self._runtime)
         with (
-            lent as environment,
-            serving(
-                self._source or caller_process.SOURCE,
-                folder / "service.log",
-                "--config",
-                file,
-                environment=environment,
-            ) as service,
+            caller as names,
+            serving(source, messages, "--config", file, environment=names) as service,
         ):
             yield lambda client: RemoteTarget(service.address, client=client)
 

@@ -5,15 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from leakgauge.targets.base import (
-    Description,
-    Exposure,
-    NotObserved,
-    Pending,
-    Reply,
-    TargetFailed,
-    Traffic,
-)
+from leakgauge.targets.base import Description, Exposure, Pending, Reply, Traffic
+from leakgauge.targets.errors import NotObserved, TargetFailed
 from leakgauge_models.common import Array, rng_for
 from leakgauge_models.common.errors import ModelFailed
 from leakgauge_models.data import Dataset

@@ -10,7 +10,7 @@ import numpy as np
 
 from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.common.errors import InputsRefused, describe
-from leakgauge_models.common.labels import as_values, label_text
+from leakgauge_models.common.spelling import as_values, label_text
 from leakgauge_models.data import Dataset
 from leakgauge_models.data.table_options import TableSchema
 from leakgauge_models.inputs import cells

@@ -1,4 +1,4 @@
-"""CSV in which a user's text stays text when a spreadsheet or a terminal shows it."""
+"""Users' text in a form that a terminal, a page or a spreadsheet shows, and does not obey."""
 
 import csv
 import re
@@ -6,8 +6,17 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TextIO
 
-from leakgauge_models.common.printable import CONTROLS
 from leakgauge_models.common.storage import replacing
+
+# Controls but for tab and line ends, and the marks that reverse the direction of text.
+CONTROLS = r"\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069"
+_HIDDEN = re.compile(rf"[{CONTROLS}]|\r(?!\n)")
+
+
+def printable(text: str) -> str:
+    """Writes each control character as Python writes it, such as \\x1b."""
+    return _HIDDEN.sub(lambda found: ascii(found[0])[1:-1], text)
+
 
 # Leading apostrophes are matched too, so that escaping can always be undone.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")

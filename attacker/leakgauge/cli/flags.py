@@ -1,0 +1,112 @@
+"""The flags of each command."""
+
+from pathlib import Path
+
+from leakgauge_models.common import flags as both
+from leakgauge_models.common.flags import LABEL, MODEL, REQUIRED, SEED, argument, flag, switch
+
+_RANKINGS = "lgr, lt-iqr, loss, in-loss, out-loss or random."
+_TARGETS = "A leakgauge service; or HOST:PORT/NAME for a model server."
+_MODELS = "A .skops, .onnx or .pt2 file, module:function, HOST:PORT or HOST:PORT/NAME."
+_OUT = flag("out", Path, "DIR", "The folder to write.", REQUIRED)
+_OTHERS = "Records that are not candidates; some methods need them."
+_AUXILIARY = flag("auxiliary", str, "DATA", _OTHERS)
+_TARGET = flag("target", str, "HOST:PORT", _TARGETS, REQUIRED)
+_CLIENT = flag("client", str, "NAME", "Your name, where the service has no keys.")
+_KEY = flag("api_key", str, "KEY", "Your key.", envvar="LEAKGAUGE_API_KEY")
+_TLS = (
+    switch("tls", "Connect with TLS."),
+    flag("ca_certificate", Path, "FILE", "Connect with TLS, trusting this certificate."),
+)
+_OPERATOR_KEY = flag(
+    "operator_key", str, "KEY", "Used only to read exposure.", envvar="LEAKGAUGE_OPERATOR_KEY"
+)
+_ACCESS = _CLIENT, _KEY, _OPERATOR_KEY, *_TLS
+_OWN_TRAINING = (
+    flag("like", str, "MODEL", "Make references by cloning this estimator."),
+    flag("trainer", str, "module:function", "Make references with function(x, y)."),
+)
+_WORKERS = flag("workers", int, "N", "Default: one a core.", min=1)
+_CLUSTER = flag("cluster", str, "ADDRESS", "Train references on this Dask scheduler.")
+_BUDGET = flag("budget", int, "QUERIES", "Never send more than this.", min=0)
+_FPR = flag("fpr", str, "RATE", "The false-positive rate to aim at.", "0.1%")
+_DRY_RUN = switch("dry_run", "Give the cost; send no query.")
+
+DEMO = (
+    _OUT.replace(default=Path("leakgauge-demo")),
+    SEED,
+    switch("keep_serving", "Serve on the default ports, until Ctrl-C."),
+)
+AUDIT = (
+    argument("model", str, "MODEL", _MODELS),
+    flag("members", str, "DATA", "Its training set.", REQUIRED),
+    flag("non_members", str, "DATA", "Like records that it never saw.", REQUIRED),
+    *(_OUT, LABEL, both.ID),
+    flag("by", str, "COLUMN", "Also break leakage down by this column."),
+    *(*_OWN_TRAINING, *both.RECIPE, _AUXILIARY),
+    flag("pairs", int, "N", "Pairs of references.", 8),
+    flag("methods", list[str], "NAME", "In place of the usual ones.", spelt="method"),
+    flag("top", str, "K|P%", "The size of the ranked runs.", "20%"),
+    _FPR.replace(default="1%"),
+    flag("prior", str, "SHARE", "Members among those whom an attacker would test.", "1%"),
+    _BUDGET,
+    flag("config", Path, "FILE.toml", "Serve with this disclosure, limits, monitor."),
+    flag("images", int, "N", "Draw this many most exposed images.", 0),
+    flag("fail_above", str, "SHARE", "Exit with 3 if more members are identified."),
+    flag("fail_above_auc", float, "AUC", "Exit with 3 if the AUC is higher."),
+    *(*both.CELLS, *MODEL, *_ACCESS, SEED, _WORKERS, _DRY_RUN),
+)
+RANK = (
+    both.DATA,
+    flag("out", Path, "REFS", "The folder to write, or to add to.", REQUIRED),
+    *(*both.RECIPE, *_OWN_TRAINING, _AUXILIARY),
+    flag("pairs", int, "N", "Default: 8, or as many as REFS has.", min=1),
+    flag("ranking", str, "NAME", f"For ranking.csv: {_RANKINGS}", "lgr"),
+    *(SEED, _WORKERS, _CLUSTER, *both.TABLE, *MODEL[2:]),
+)
+ATTACK = (
+    _TARGET,
+    flag("method", str, "NAME", "lira, loss, imia-simba, label-walk or another method.", REQUIRED),
+    flag("out", Path, "RUN", "The folder to write."),
+    flag("references", Path, "REFS", "A folder that `rank` wrote."),
+    flag("data", str, "DATA", "Candidates, without references."),
+    _AUXILIARY,
+    flag("ranking", str, "NAME", f"{_RANKINGS} Default: lgr with references."),
+    flag("ranking_references", Path, "REFS", "Rank with these, not with --references."),
+    flag("top", str, "K|P%", "How many records to score. Default: all."),
+    _BUDGET,
+    flag("stop_after", int, "N", "Stop once this many are flagged.", min=1),
+    _FPR,
+    flag("threshold", float, "SCORE", "Flag scores from this up, whatever --fpr."),
+    flag("non_members", str, "DATA", "Set the threshold by querying these records."),
+    flag("rehearsals", int, "N", "Most records to score to set the threshold.", min=0),
+    flag("reuse", list[Path], "RUN", "Do not pay again for this run's replies."),
+    flag("wait", float, "SECONDS", "For a service that goes away mid-run.", 60, min=0),
+    flag("iterations", int, "N", "A search's cap."),
+    flag(
+        "option", list[str], "NAME=VALUE", "A method's option, such as views=2 or calibrate=true."
+    ),
+    *(SEED, *_ACCESS, *both.TABLE, *MODEL[:2], MODEL[-1], _DRY_RUN),
+    switch("overwrite", "Replace a run in --out."),
+)
+REPORT = (
+    argument("runs", list[Path], "RUN...", "Folders that `attack` wrote."),
+    _OUT,
+    flag("truth", Path, "CSV", "id,member for each candidate, to measure leakage."),
+    flag("price", float, "AMOUNT", "The price of 1,000 queries."),
+)
+STUDY = (
+    argument("file", Path, "STUDY.toml", "The grid of experiments."),
+    _OUT,
+    flag("only", list[str], "TITLE", "Run the experiments whose titles begin so."),
+    flag("data", str, "DATA", "In place of the file's own `data`."),
+    _AUXILIARY,
+    flag("work", Path, "DIR", "For models and replies; studies can share it. Default: OUT/work."),
+    _CLUSTER,
+)
+TRAFFIC = (
+    *(_TARGET, both.DATA.replace(default="fashion-mnist:auxiliary"), LABEL),
+    flag("queries", int, "N", "Default: each record once.", min=1),
+    flag("per_second", float, "N", "The mean pace, in queries.", 10),
+    *(SEED, _CLIENT.replace(default="ordinary"), _KEY, *_TLS),
+)

@@ -1,0 +1,23 @@
+"""The ways in which a target can fail."""
+
+from leakgauge_models.common import LeakgaugeError
+
+
+class TargetFailed(LeakgaugeError):
+    """The target will answer no more of this run."""
+
+
+class Refused(TargetFailed):
+    """The service said so, and charged nothing for the request."""
+
+
+class ReplyLost(Exception):
+    """The request may or may not have been answered, and can be sent again."""
+
+
+class QuotaSpent(Refused):
+    """The service's quota for this client has run out."""
+
+
+class NotObserved(LeakgaugeError):
+    """Exposure is not available. The message says why."""
