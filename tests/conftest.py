@@ -12,7 +12,7 @@ from hypothesis import settings
 import leakgauge
 from leakgauge_models.data import Dataset, load_data
 from leakgauge_models.data.membership import members_among, read_membership
-from leakgauge_models.training.recipe import Recipe
+from leakgauge_models.training import Recipe
 from leakgauge_service.config import ServiceConfig
 from leakgauge_service.models.served_network import ServedNetwork
 from leakgauge_service.models.target_folder import train_target

@@ -12,9 +12,7 @@ import numpy as np
 
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import ModelSpec
-from leakgauge_models.runtimes.adapter import ModelAdapter
-from leakgauge_models.runtimes.formats import open_runtime, runtime_of
-from leakgauge_models.runtimes.options import ModelOptions
+from leakgauge_models.runtimes import ModelAdapter, ModelOptions, open_runtime, runtime_of
 from leakgauge_models.tasks import Gradients
 
 ROOT = Path(__file__).parent.parent

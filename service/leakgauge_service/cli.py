@@ -7,10 +7,8 @@ from pathlib import Path
 
 from typer import BadParameter
 
-from leakgauge_models.common import flags
-from leakgauge_models.common.console import new_app, run_app
-from leakgauge_models.common.flags import REQUIRED, Given, argument, command, flag, switch
-from leakgauge_models.common.settings import gather
+from leakgauge_models import cli as flags
+from leakgauge_models.cli import REQUIRED, Given, argument, command, flag, new_app, run_app, switch
 
 app = new_app("Train a classifier, and serve it behind keys, limits, a log and counters.")
 
@@ -35,15 +33,15 @@ _SOURCES = "A folder that `train` wrote, a .skops, .onnx or .pt2 file, or module
 )
 def train(given: Given) -> None:
     """Train a target on a random half of the data, and record which half."""
-    from leakgauge_models.data.table_options import TableOptions
-    from leakgauge_models.training.recipe import resolve_recipe
+    from leakgauge_models.data import TableOptions
+    from leakgauge_models.training import resolve_recipe
 
-    recipe = gather(resolve_recipe, given)
+    recipe = given.call(resolve_recipe)
     table = TableOptions.of(given["label"], given["id"], given["table_options"])
 
     from leakgauge_service.models.target_folder import train_target
 
-    manifest = gather(train_target, given, recipe=recipe, progress=True, table=table)
+    manifest = given.call(train_target, recipe=recipe, progress=True, table=table)
     print(f"The target in {given['out']} is {manifest}.")
 
 

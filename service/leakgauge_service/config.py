@@ -7,11 +7,9 @@ from typing import Annotated, Any, Literal, Self
 import limits
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
-from leakgauge_models.common import Settings
-from leakgauge_models.common.settings import AnyCase
-from leakgauge_models.data.loading import beside
-from leakgauge_models.data.table_options import TableOptions
-from leakgauge_models.runtimes.options import ModelOptions
+from leakgauge_models.common.settings import AnyCase, Settings
+from leakgauge_models.data import TableOptions, beside
+from leakgauge_models.runtimes import ModelOptions
 from leakgauge_models.tasks import Disclosure
 from leakgauge_proto import calls
 

@@ -9,14 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from leakgauge_models.common import Array, LeakgaugeError, digest
-from leakgauge_models.common.errors import (
-    InputsRefused,
-    ModelAway,
-    ModelFailed,
-    ModelSlow,
-    NoSuchModel,
-)
+from leakgauge_models.common import Array, InputsRefused, LeakgaugeError, ModelFailed, digest
+from leakgauge_models.common.errors import ModelAway, ModelSlow, NoSuchModel
 from leakgauge_models.inputs.base import InvalidInputs
 from leakgauge_models.tasks import Gradients, Model, task_of
 from leakgauge_models.tasks.class_outputs import log_of

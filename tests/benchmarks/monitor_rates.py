@@ -14,8 +14,7 @@ from leakgauge.searches.lock_step import LockStep
 from leakgauge.searches.outcomes import Ending, Outcome
 from leakgauge.searches.pgd import PGD
 from leakgauge.searches.simba import SimBA
-from leakgauge.targets.budgeted import BudgetedTarget
-from leakgauge.targets.local import ModelTarget
+from leakgauge.targets import BudgetedTarget, ModelTarget
 from leakgauge_models.common import rng_for
 from leakgauge_models.data import load_data
 from leakgauge_models.networks.network import Network

@@ -1,7 +1,7 @@
 """The demo's target, behind everything that the service can do to a request."""
 
 from e2e.processes import service
-from leakgauge_models.training.recipe import resolve_recipe
+from leakgauge_models.training import resolve_recipe
 from leakgauge_service.models.target_folder import train_target
 
 KEY = "benchmark-example-key"

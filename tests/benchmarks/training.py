@@ -10,11 +10,11 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 import leakgauge
 from benchmarks.ratios import show, take_turns, timed
-from leakgauge.references.folder import ReferenceFolder
-from leakgauge_models.common.storage import read_arrays
+from leakgauge.references import ReferenceFolder
+from leakgauge_models.common import read_arrays
 from leakgauge_models.data import load_data
 from leakgauge_models.networks.architectures import cnn, mlp
-from leakgauge_models.training.recipe import resolve_recipe
+from leakgauge_models.training import resolve_recipe
 
 
 class Transformed(Dataset):

@@ -11,8 +11,7 @@ import pytest
 import leakgauge
 from e2e.processes import eventually, free_port, started
 from helpers import BIN
-from leakgauge.references.folder import ReferenceFolder
-from leakgauge.references.reference_set import References
+from leakgauge.references import ReferenceFolder, References
 
 LOOPBACK = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
 

@@ -8,29 +8,26 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from leakgauge.audits import folder
-from leakgauge.audits.gate import Gate
 from leakgauge.audits.plan import AuditPlan, AuditSettings
 from leakgauge.audits.records import Records, load_records
 from leakgauge.audits.runner import AuditRunner
 from leakgauge.audits.sources import ModelSource
 from leakgauge.audits.sources.endpoint import Endpoint
 from leakgauge.audits.sources.hosted import HostedModel
+from leakgauge.audits.verdict import Gate
 from leakgauge.common.entry_points import entry_point, preserving_modes
 from leakgauge.common.quantities import parse_rate, parse_share
 from leakgauge.references.building import DEFAULT_PAIRS
 from leakgauge.reports.page import Report
-from leakgauge.targets.base import Access, Description
-from leakgauge_models.common import LeakgaugeError, say
-from leakgauge_models.common.errors import UnknownLabels
-from leakgauge_models.common.settings import gather
-from leakgauge_models.common.storage import file_digest
-from leakgauge_models.data import load_auxiliary
-from leakgauge_models.data.table_options import TableOptions
-from leakgauge_models.inputs.images import Images
-from leakgauge_models.runtimes.options import ModelOptions
+from leakgauge.targets import Access, Description
+from leakgauge_models.common import file_digest, gather, say
+from leakgauge_models.common.errors import LeakgaugeError, UnknownLabels
+from leakgauge_models.data import TableOptions, load_auxiliary
+from leakgauge_models.inputs import Images
+from leakgauge_models.runtimes import ModelOptions
 from leakgauge_models.runtimes.pytorch import is_torch_module
 from leakgauge_models.tasks import Classification, task_of
-from leakgauge_models.training.choice import TrainerChoice
+from leakgauge_models.training import TrainerChoice
 from leakgauge_proto.calls import is_endpoint
 
 Where = Path | str

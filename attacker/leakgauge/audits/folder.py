@@ -18,8 +18,7 @@ from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.common.ownership import database_files, remove_files, require_absent
 from leakgauge_models.common.settings import read_document
 from leakgauge_models.common.storage import read_text, require_folder, write_text
-from leakgauge_models.training.external import ExternalRecipe
-from leakgauge_models.training.recipe import Recipe
+from leakgauge_models.training import ExternalRecipe, Recipe
 
 TRUTH_FILE, REFERENCES, RUNS, SERVICE = "membership.csv", "references", "runs", "service"
 _MARKER, _FILES = ".leakgauge-audit", (*REPORT_FILES, RISK_FILE, TRUTH_FILE)

@@ -10,17 +10,17 @@ from loky import cpu_count
 
 from leakgauge.audits import folder
 from leakgauge.audits.checks.accuracy import AccuracySample
-from leakgauge.audits.gate import Gate
 from leakgauge.audits.records import Records
 from leakgauge.audits.risk_files import MAX_IMAGES
+from leakgauge.audits.verdict import Gate
 from leakgauge.common.quantities import parse_size
 from leakgauge.methods import make_method
 from leakgauge.methods.base import AttackContext, QueryCost
-from leakgauge.references.reference_set import References
-from leakgauge.targets.base import Description
+from leakgauge.references import References
+from leakgauge.targets import Description
 from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.data import Dataset
-from leakgauge_models.training.base import Trainer
+from leakgauge_models.training import Trainer
 
 
 @dataclass(frozen=True)

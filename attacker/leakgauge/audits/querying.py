@@ -6,13 +6,11 @@ from dataclasses import replace
 from leakgauge.audits import folder
 from leakgauge.audits.plan import AuditPlan
 from leakgauge.audits.sources import Connect
-from leakgauge.references.folder import ReferenceFolder
-from leakgauge.references.reference_set import References
-from leakgauge.references.workers import Workers
+from leakgauge.references import ReferenceFolder, References, Workers
 from leakgauge.runs.folder import JOURNAL_FILE, Run, finished_run
 from leakgauge.runs.plan import Plan, RunSettings
 from leakgauge.runs.runner import Runner
-from leakgauge.targets.journal import Journal
+from leakgauge.targets import Journal
 from leakgauge_models.common import LeakgaugeError, say
 
 

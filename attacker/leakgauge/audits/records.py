@@ -11,10 +11,9 @@ import pandas as pd
 
 from leakgauge_models.common import Array, LeakgaugeError, rng_for, some_of
 from leakgauge_models.common.spelling import all_whole, in_order, loose
-from leakgauge_models.data import Dataset, load_data
-from leakgauge_models.data.loading import columns_of, is_table
+from leakgauge_models.data import Dataset, TableOptions, TableSchema
+from leakgauge_models.data.loading import columns_of, is_table, load_data
 from leakgauge_models.data.sheets import Sheet
-from leakgauge_models.data.table_options import TableOptions, TableSchema
 from leakgauge_models.data.tables import input_columns, read_sheet, table_of
 from leakgauge_models.data.typed_tables import read_frame
 

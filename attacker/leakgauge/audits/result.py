@@ -10,14 +10,13 @@ import numpy as np
 from leakgauge.audits.checks.accuracy import Accuracy
 from leakgauge.audits.checks.confounding import Confounding
 from leakgauge.audits.checks.direct_calls import DirectAnswers
-from leakgauge.audits.gate import Decision
 from leakgauge.audits.groups import Group, group_tables
 from leakgauge.audits.plan import AuditPlan
-from leakgauge.audits.verdict import JudgedRun, Verdict
+from leakgauge.audits.verdict import Decision, JudgedRun, Verdict
 from leakgauge.common.quantities import percent
 from leakgauge.evaluation.intervals import Measured, precision_at
-from leakgauge.targets.base import Description
-from leakgauge_models.runtimes.base import Remark
+from leakgauge.targets import Description
+from leakgauge_models.runtimes import Remark
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,7 @@ from matplotlib.figure import Figure
 
 from leakgauge.audits.records import Records
 from leakgauge.audits.verdict import Verdict
-from leakgauge_models.common import Array
-from leakgauge_models.common.escaping import printable, write_csv
-from leakgauge_models.common.storage import replacing
+from leakgauge_models.common import Array, printable, replacing, write_csv
 
 RISK_FILE, IMAGES_FILE = "risk.csv", "most-exposed.png"
 MAX_IMAGES, _ACROSS = 200, 8

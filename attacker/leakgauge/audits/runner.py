@@ -13,26 +13,20 @@ from leakgauge.audits.checks.confounding import Confounding, check_confounding
 from leakgauge.audits.checks.direct_calls import DirectAnswers
 from leakgauge.audits.checks.warnings import remarks_on
 from leakgauge.audits.detail_pages import write_audit
-from leakgauge.audits.gate import Inconclusive
 from leakgauge.audits.plan import AuditPlan
 from leakgauge.audits.querying import AuditRuns
 from leakgauge.audits.records import count_shared
 from leakgauge.audits.result import AuditResult
 from leakgauge.audits.risk_files import write_risk
 from leakgauge.audits.sources import ModelSource
-from leakgauge.audits.verdict import judge
-from leakgauge.references.building import build_references
-from leakgauge.references.folder import ReferenceFolder
-from leakgauge.references.workers import Workers
+from leakgauge.audits.verdict import Inconclusive, judge
+from leakgauge.references import ReferenceFolder, Workers, build_references
 from leakgauge.reports.page import Report
 from leakgauge.results.findings import examine
 from leakgauge.runs.folder import Run
+from leakgauge.targets import BudgetedTarget, Journal, ReplyCache, Start
 from leakgauge.targets.base import Description, new_tag
-from leakgauge.targets.budgeted import BudgetedTarget
-from leakgauge.targets.journal import Journal, Start
-from leakgauge.targets.reply_cache import ReplyCache
-from leakgauge_models.common import LeakgaugeError, digest, say
-from leakgauge_models.common.storage import exclusive_lock
+from leakgauge_models.common import LeakgaugeError, digest, exclusive_lock, say
 from leakgauge_models.data.membership import write_membership
 
 _LIBRARIES = ("leakgauge", "numpy", "scikit-learn", "torch", "pandas", "grpcio")

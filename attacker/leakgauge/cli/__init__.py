@@ -7,9 +7,8 @@ from typer import BadParameter, Exit
 
 import leakgauge
 from leakgauge.cli import flags
-from leakgauge_models.common.console import new_app, run_app
-from leakgauge_models.common.flags import Given, command, named_values
-from leakgauge_models.common.settings import gather
+from leakgauge_models.cli import Given, command, named_values, new_app, run_app
+from leakgauge_models.common import gather as gather
 
 GATE_FAILED = 3
 app = new_app(
@@ -35,10 +34,10 @@ def demo(given: Given) -> None:
 @command(app, *flags.AUDIT)
 def audit(given: Given) -> None:
     """Audit your own model or endpoint, and write a report for a privacy officer."""
-    from leakgauge.audits.gate import Inconclusive
+    from leakgauge.audits.verdict import Inconclusive
 
     try:
-        made = gather(leakgauge.audit, given, progress=True)
+        made = given.call(leakgauge.audit, progress=True)
     except Inconclusive as error:
         if error.report is not None:
             _show(error.report)
@@ -55,7 +54,7 @@ def audit(given: Given) -> None:
 @command(app, *flags.RANK)
 def rank(given: Given) -> None:
     """Train reference pairs and rank the candidates. The target is not contacted."""
-    print(f"The ranking is in {gather(leakgauge.rank, given, progress=True) / 'ranking.csv'}.")
+    print(f"The ranking is in {given.call(leakgauge.rank, progress=True) / 'ranking.csv'}.")
 
 
 @command(app, *flags.ATTACK)
@@ -70,28 +69,28 @@ def attack(given: Given) -> None:
     }
     with _connected(given) as target:
         if given["dry_run"]:
-            _show_estimate(gather(leakgauge.estimate, given, target=target))
+            _show_estimate(given.call(leakgauge.estimate, target=target))
         else:
-            _show_run(gather(leakgauge.attack, given, target=target, progress=True))
+            _show_run(given.call(leakgauge.attack, target=target, progress=True))
 
 
 @command(app, *flags.REPORT)
 def report(given: Given) -> None:
     """Put runs side by side: cost, exposure and leakage."""
-    _show(gather(leakgauge.report, given))
+    _show(given.call(leakgauge.report))
 
 
 @command(app, *flags.STUDY)
 def study(given: Given) -> None:
     """Run a grid of targets, rankings and methods. Run it again to resume."""
-    _show(gather(leakgauge.study, given, progress=True))
+    _show(given.call(leakgauge.study, progress=True))
 
 
 @command(app, *flags.TRAFFIC)
 def traffic(given: Given) -> None:
     """Send ordinary queries, as a baseline for dashboards and false alarms."""
     with _connected(given) as target:
-        sent = gather(leakgauge.traffic, given, target=target, progress=True)
+        sent = given.call(leakgauge.traffic, target=target, progress=True)
     print(f"Sent {sent:,} ordinary queries.")
 
 
@@ -100,10 +99,10 @@ def main() -> None:
 
 
 def _connected(given: Given) -> Any:
-    from leakgauge.targets.base import Access
+    from leakgauge.targets import Access
     from leakgauge.targets.remote.transports import open_target
 
-    return open_target(given["target"], gather(Access, given), given["model_options"])
+    return open_target(given["target"], given.call(Access), given["model_options"])
 
 
 def _show(made: "leakgauge.Report") -> None:

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from leakgauge_models.common import flags as both
-from leakgauge_models.common.flags import LABEL, MODEL, REQUIRED, SEED, argument, flag, switch
+from leakgauge_models import cli as both
+from leakgauge_models.cli import LABEL, MODEL, REQUIRED, SEED, argument, flag, switch
 
 _RANKINGS = "lgr, lt-iqr, loss, in-loss, out-loss or random."
 _TARGETS = "A leakgauge service; or HOST:PORT/NAME for a model server."

@@ -4,13 +4,10 @@ import time
 from pathlib import Path
 
 from leakgauge.common.entry_points import entry_point
-from leakgauge.targets.base import Target
-from leakgauge.targets.budgeted import BudgetedTarget
+from leakgauge.targets import BudgetedTarget, Target
 from leakgauge.targets.remote.transports import connected
-from leakgauge_models.common import LeakgaugeError, rng_for
-from leakgauge_models.common.console import progress_bar
-from leakgauge_models.data import load_data
-from leakgauge_models.data.table_options import TableOptions
+from leakgauge_models.common import LeakgaugeError, progress_bar, rng_for
+from leakgauge_models.data import TableOptions, load_data
 
 _MEAN_ROWS = 4
 

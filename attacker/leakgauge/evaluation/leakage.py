@@ -8,7 +8,7 @@ from scipy.stats import fisher_exact, mannwhitneyu
 from leakgauge.common.quantities import percent
 from leakgauge.evaluation import metrics
 from leakgauge.evaluation.intervals import Measured, auc_with_interval, proportion
-from leakgauge.evaluation.protocols import balanced_order
+from leakgauge.evaluation.metrics import balanced_order
 from leakgauge.runs.folder import Run
 from leakgauge_models.common import Array, Settings
 

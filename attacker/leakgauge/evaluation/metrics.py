@@ -1,9 +1,12 @@
 """How well scores separate members from non-members. Only their order matters.
 
 Arguments are scores [records] and the mask `member` [records], with at least one of each kind.
+Where sizes of a selection are compared, they are in ranking order, best first.
 """
 
 import math
+from bisect import bisect_right, insort
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from scipy.stats import rankdata
@@ -37,8 +40,7 @@ def tpr_at(scores: Array, member: Array, max_fpr: float) -> float:
 def flags_in_hindsight(scores: Array, member: Array, max_fpr: float) -> Array:
     """Flags at the last threshold whose FPR is within `max_fpr`. Nothing is interpolated."""
     outside = np.sort(scores[~member])
-    flags: Array = scores > outside[first_refused(len(outside), max_fpr)]
-    return flags
+    return np.asarray(scores > outside[first_refused(len(outside), max_fpr)])
 
 
 def first_refused(non_members: int, max_fpr: float) -> int:
@@ -54,3 +56,31 @@ def best_accuracy(scores: Array, member: Array) -> float:
 
 def balanced_accuracy(flagged: Array, member: Array) -> float:
     return float(flagged[member].mean() + 1 - flagged[~member].mean()) / 2
+
+
+DEPLOYED, PAPER = "deployed", "paper"
+
+
+def balanced_order(member: Array) -> Array:
+    """Places that alternate member and non-member: the first k are the paper's selection of k."""
+    members, others = np.flatnonzero(member), np.flatnonzero(~member)
+    pairs = min(len(members), len(others))
+    return np.column_stack([members[:pairs], others[:pairs]]).reshape(-1)
+
+
+def coverage(sizes: Iterable[int], measure: Callable[[int], float | None], goal: float) -> int:
+    """TAPC: the largest of `sizes` at which `measure` reaches `goal`, else 0."""
+    return next((k for k in sorted(sizes, reverse=True) if (measure(k) or 0) >= goal), 0)
+
+
+def min_size_in_hindsight(scores: Array, member: Array, fpr: float, wanted: int) -> int | None:
+    """MQB: the least even k whose first k hold `wanted` true positives at an FPR within `fpr`."""
+    inside: list[float] = []
+    outside: list[float] = []
+    for size, (score, is_member) in enumerate(zip(scores.tolist(), member, strict=True), start=1):
+        insort(inside if is_member else outside, score)
+        if size % 2 == 0 and outside:
+            threshold = outside[first_refused(len(outside), fpr)]
+            if len(inside) - bisect_right(inside, threshold) >= wanted:
+                return size
+    return None

@@ -36,5 +36,4 @@ def quantile_among(losses: Array, out_losses: Array) -> Array:
         return np.asarray(mean_position / ((knots >= 0).sum(axis=0) - 1))
 
     along = (losses - below) / np.where(above > below, above - below, 1)
-    quantile: Array = level(below) + along * (level(above) - level(below))
-    return quantile
+    return np.asarray(level(below) + along * (level(above) - level(below)))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from leakgauge.oracles.base import Oracle
-from leakgauge.references.reference_set import References
+from leakgauge.references import References
 from leakgauge.searches.outcomes import Outcomes
 from leakgauge_models.common import Array, Settings
 from leakgauge_models.data import Dataset

@@ -8,7 +8,7 @@ from leakgauge.methods.base import AttackContext, Method, Needs, Scored, Scorer
 from leakgauge.oracles.base import Oracle
 from leakgauge.searches.label_walk import LabelWalk
 from leakgauge_models.common import Array
-from leakgauge_models.tasks import Classification, confidence
+from leakgauge_models.tasks import Classification, classification
 
 
 class Loss(Method):
@@ -36,18 +36,20 @@ class Softmax(_OfProbabilities):
     def formula(self, probabilities: Array, labels: Array, floor: float) -> Array:
         """max p, rebuilt in float64 from the other classes, as the float32 one saturates."""
         return np.exp(
-            -confidence.loss_from_confidence(confidence.top_confidence(probabilities, floor))
+            -classification.loss_from_confidence(
+                classification.top_confidence(probabilities, floor)
+            )
         )
 
 
 class Entropy(_OfProbabilities):
     def formula(self, probabilities: Array, labels: Array, floor: float) -> Array:
-        return -confidence.entropy(probabilities, floor)
+        return -classification.entropy(probabilities, floor)
 
 
 class ModifiedEntropy(_OfProbabilities):
     def formula(self, probabilities: Array, labels: Array, floor: float) -> Array:
-        return -confidence.modified_entropy(probabilities, labels, floor)
+        return -classification.modified_entropy(probabilities, labels, floor)
 
 
 class Correctness(Method):

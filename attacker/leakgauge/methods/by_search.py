@@ -66,5 +66,4 @@ class BySearch(Method):
         return calibrated
 
     def _signal(self, outcomes: Outcomes) -> Array:
-        signal: Array = np.log1p(getattr(outcomes, self.measure))
-        return signal
+        return np.asarray(np.log1p(getattr(outcomes, self.measure)))

@@ -57,12 +57,10 @@ def _spread(signals: Array, side: Array) -> tuple[Array, Array, Array]:
 def likelihood_ratio(observed: Array, signals: Array, trained: Array, pooled: Pooled) -> Array:
     """ln N(observed; IN) − ln N(observed; OUT)."""
     inside, outside = fit(signals, trained, pooled.inside), fit(signals, ~trained, pooled.outside)
-    ratio: Array = inside.log_density(observed) - outside.log_density(observed)
-    return ratio
+    return np.asarray(inside.log_density(observed) - outside.log_density(observed))
 
 
 def standard_score(observed: Array, signals: Array, trained: Array, pooled: Pooled) -> Array:
     """(observed − μ_out) / σ_out. Not passed through Φ, which would saturate into ties."""
     outside = fit(signals, ~trained, pooled.outside)
-    score: Array = (observed - outside.mean) / np.sqrt(outside.variance)
-    return score
+    return np.asarray((observed - outside.mean) / np.sqrt(outside.variance))

@@ -5,7 +5,7 @@ from pydantic import Field
 
 from leakgauge.methods.base import AttackContext, Method, Needs, QueryCost, Scored, Scorer
 from leakgauge.oracles.base import Oracle
-from leakgauge.references.reference_set import mean_where
+from leakgauge.references import mean_where
 from leakgauge_models.common import Array
 
 
@@ -23,8 +23,7 @@ class Rmia(Method):
 
     def prior(self, shares: Array, trained: Array) -> Array:
         """P(x) from the references' p_y [references, records]."""
-        mean: Array = shares.mean(axis=0)
-        return mean
+        return np.asarray(shares.mean(axis=0))
 
     def prepare(self, oracle: Oracle, context: AttackContext) -> Scorer:
         references, likelihood = context.references, oracle.task.likelihood
@@ -50,8 +49,7 @@ class OfflineRmia(Rmia):
     a: float = Field(default=0.3, ge=0, le=1)
 
     def prior(self, shares: Array, trained: Array) -> Array:
-        estimate: Array = ((1 + self.a) * mean_where(shares, ~trained) + 1 - self.a) / 2
-        return estimate
+        return np.asarray(((1 + self.a) * mean_where(shares, ~trained) + 1 - self.a) / 2)
 
 
 def share_dominated(ratios: Array, sorted_population: Array, gamma: float) -> Array:

@@ -5,11 +5,10 @@ from pydantic import Field
 
 from leakgauge.methods.base import AttackContext, Method, Needs, QueryCost, Scored, Scorer, spread
 from leakgauge.oracles.base import Oracle
-from leakgauge.references.cache import read_cached, write_cached
-from leakgauge_models.common import Array, digest, rng_for
-from leakgauge_models.common.console import progress_bar
-from leakgauge_models.tasks import Classification, Disclosure, confidence
-from leakgauge_models.training.recipe import resolve_recipe
+from leakgauge.references.folder import read_cached, write_cached
+from leakgauge_models.common import Array, digest, progress_bar, rng_for
+from leakgauge_models.tasks import Classification, Disclosure, classification
+from leakgauge_models.training import resolve_recipe
 
 _MAX_EPOCHS, _TEACHING_RECORDS = 50, 20_000
 
@@ -76,11 +75,13 @@ class Seq(Method):
 def metrics(probabilities: Array, labels: Array, floor: float) -> Array:
     """Gives loss, max p, the deviation of p, entropy and modified entropy, [rows, 5]."""
     columns = [
-        confidence.loss_from_confidence(confidence.confidence(probabilities, labels, floor)),
+        classification.loss_from_confidence(
+            classification.confidence(probabilities, labels, floor)
+        ),
         probabilities.max(axis=1),
         probabilities.std(axis=1),
-        confidence.entropy(probabilities, floor),
-        confidence.modified_entropy(probabilities, labels, floor),
+        classification.entropy(probabilities, floor),
+        classification.modified_entropy(probabilities, labels, floor),
     ]
     return np.stack(columns, axis=1).astype(np.float32)
 

@@ -11,8 +11,7 @@ from leakgauge.oracles.base import Oracle
 from leakgauge.searches.base import Search
 from leakgauge.searches.lock_step import LockStep
 from leakgauge.searches.outcomes import Outcomes
-from leakgauge.targets.budgeted import BudgetedTarget
-from leakgauge.targets.reply_cache import ReplyCache
+from leakgauge.targets import BudgetedTarget, ReplyCache
 from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.common.console import Advance
 from leakgauge_models.data import Dataset

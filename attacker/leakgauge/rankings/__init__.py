@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from leakgauge.references.reference_set import References, mean_where
+from leakgauge.references import References, mean_where
 from leakgauge_models.common import Array, LeakgaugeError, rng_for
 
 

@@ -6,17 +6,12 @@ from typing import Any
 
 from leakgauge.common.entry_points import entry_point
 from leakgauge.rankings import RANKINGS, ranked
-from leakgauge.references.building import build_references
+from leakgauge.references import References, Workers, build_references
 from leakgauge.references.folder import RANKING_FILE
-from leakgauge.references.reference_set import References
-from leakgauge.references.workers import Workers
-from leakgauge_models.common import choose
-from leakgauge_models.common.escaping import write_csv
-from leakgauge_models.common.settings import gather
-from leakgauge_models.data import load_auxiliary, load_data
-from leakgauge_models.data.table_options import TableOptions
-from leakgauge_models.runtimes.options import ModelOptions
-from leakgauge_models.training.choice import TrainerChoice
+from leakgauge_models.common import choose, gather, write_csv
+from leakgauge_models.data import TableOptions, load_auxiliary, load_data
+from leakgauge_models.runtimes import ModelOptions
+from leakgauge_models.training import TrainerChoice
 
 
 @entry_point

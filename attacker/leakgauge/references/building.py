@@ -18,13 +18,12 @@ from leakgauge.references.folder import (
 )
 from leakgauge.references.local_pool import tick
 from leakgauge.references.workers import Workers
-from leakgauge_models.common import LeakgaugeError, digest, rng_for, say
+from leakgauge_models.common import LeakgaugeError, rng_for, say
 from leakgauge_models.common.ownership import remove_files, require_absent
-from leakgauge_models.common.storage import exclusive_lock, write_arrays
+from leakgauge_models.common.storage import digest, exclusive_lock, write_arrays
 from leakgauge_models.data import Dataset
 from leakgauge_models.tasks import task_of
-from leakgauge_models.training.base import Trainer
-from leakgauge_models.training.recipe import Recipe
+from leakgauge_models.training import Recipe, Trainer
 
 DEFAULT_PAIRS, MAX_PAIRS = 8, 1000
 _MUST_MATCH = {"data_fingerprint": "other data", "recipe": "another recipe", "seed": "another seed"}

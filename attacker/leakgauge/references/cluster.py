@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from leakgauge.references.folder import AUXILIARY_FILE, CANDIDATES_FILE, LIKE_FOLDER, MANIFEST_FILE
 from leakgauge.references.local_pool import Pool
-from leakgauge_models.common import LeakgaugeError, say
-from leakgauge_models.common.errors import optional_module
+from leakgauge_models.common import LeakgaugeError, optional_module, say
 
 if TYPE_CHECKING:
     import distributed

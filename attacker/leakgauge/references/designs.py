@@ -2,8 +2,8 @@
 
 from typing import Protocol
 
-from leakgauge_models.common import Array, rng_for
-from leakgauge_models.common.seeds import random_half
+from leakgauge_models.common import Array
+from leakgauge_models.common.seeds import random_half, rng_for
 
 
 class Design(Protocol):

@@ -1,23 +1,23 @@
-"""A REFS folder."""
+"""A REFS folder, and the costly results that are cached in it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 from pydantic import Field
 
 from leakgauge.references.designs import ComplementaryPairs, Design
-from leakgauge_models.common import LeakgaugeError, digest
+from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.common.ownership import contains
 from leakgauge_models.common.settings import Manifest
 from leakgauge_models.common.spelling import places_among
-from leakgauge_models.common.storage import DamagedFile, read_arrays
+from leakgauge_models.common.storage import DamagedFile, digest, read_arrays, write_arrays
 from leakgauge_models.data import Dataset, load_data
-from leakgauge_models.runtimes.formats import FORMATS, open_runtime
-from leakgauge_models.runtimes.options import ModelOptions
-from leakgauge_models.training.external import ExternalRecipe
-from leakgauge_models.training.recipe import Recipe
+from leakgauge_models.runtimes import FORMATS, ModelOptions, open_runtime
+from leakgauge_models.training import ExternalRecipe, Recipe
 
 MANIFEST_FILE, RANKING_FILE = "references.json", "ranking.csv"
 CANDIDATES_FILE, AUXILIARY_FILE = "candidates.npz", "auxiliary.npz"
@@ -114,3 +114,35 @@ class ReferenceFolder:
         if data.fingerprint != fingerprint:
             raise LeakgaugeError(f"{self.path / name} has changed. Run `leakgauge rank` again.")
         return data
+
+
+def cached_rows(
+    file: Path, count: int, rows: Array, compute: Callable[[Array], Sequence[Array]]
+) -> list[Array]:
+    """Gives columns of `count` records, after computing and storing those of `rows` it lacks."""
+    stored = read_cached(file)
+    known = stored.pop("known", np.zeros(count, bool))
+    columns = [stored[str(number)] for number in range(len(stored))]
+    missing = np.unique(rows[~known[rows]])
+    if len(missing) or not columns:
+        fresh = compute(missing)
+        columns = columns or [np.zeros((count, *new.shape[1:]), new.dtype) for new in fresh]
+        for column, new in zip(columns, fresh, strict=True):
+            column[missing] = new
+        known[missing] = True
+        write_cached(file, {"known": known, **{str(n): column for n, column in enumerate(columns)}})
+    return columns
+
+
+def read_cached(file: Path) -> dict[str, Array]:
+    """Reads cached arrays. Empty where the file is missing or damaged."""
+    try:
+        return read_arrays(file)[0]
+    except DamagedFile:
+        return {}
+
+
+def write_cached(file: Path, arrays: dict[str, Array]) -> None:
+    # A read-only folder costs time on the next run; it should not cost this run's queries.
+    with suppress(OSError):
+        write_arrays(file, arrays)

@@ -8,14 +8,11 @@ import numpy as np
 
 from leakgauge.oracles.base import Oracle
 from leakgauge.oracles.target import TargetOracle
-from leakgauge.references.cache import cached_rows
-from leakgauge.references.folder import ReferenceFolder
+from leakgauge.references.folder import ReferenceFolder, cached_rows
 from leakgauge.searches.base import Search
 from leakgauge.searches.outcomes import Outcomes
-from leakgauge.targets.budgeted import BudgetedTarget
-from leakgauge.targets.local import ModelTarget
-from leakgauge_models.common import Array, LeakgaugeError, digest, rng_for
-from leakgauge_models.common.storage import read_arrays
+from leakgauge.targets import BudgetedTarget, ModelTarget
+from leakgauge_models.common import Array, LeakgaugeError, digest, read_arrays, rng_for
 from leakgauge_models.data import Dataset
 from leakgauge_models.tasks import Disclosure, Model
 

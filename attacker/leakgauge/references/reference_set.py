@@ -6,13 +6,12 @@ from functools import cached_property, partial
 import numpy as np
 
 from leakgauge.references.building import fit_auxiliary_model
-from leakgauge.references.cache import read_cached
-from leakgauge.references.folder import ReferenceFolder
+from leakgauge.references.folder import ReferenceFolder, read_cached
 from leakgauge.references.reference import Reference
 from leakgauge.references.workers import Workers
 from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.tasks import Disclosure
-from leakgauge_models.training.recipe import Recipe
+from leakgauge_models.training import Recipe
 
 _MAX_AUXILIARY_MODELS = 4
 

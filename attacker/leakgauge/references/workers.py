@@ -7,9 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from leakgauge.references.local_pool import local_pool
-from leakgauge_models.common.console import progress_bar
+from leakgauge_models.common import progress_bar, replacing
 from leakgauge_models.common.registry import REGISTERED
-from leakgauge_models.common.storage import replacing
 
 # Picklable. It is given a REFS folder, and writes its result there.
 WorkerTask = Callable[[Path], None]

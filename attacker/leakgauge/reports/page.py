@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from leakgauge.reports.plots import Plot
 from leakgauge.reports.tables import Table
-from leakgauge_models.common.escaping import printable
+from leakgauge_models.common import printable
 from leakgauge_models.common.ownership import contains, require_absent
 from leakgauge_models.common.storage import FORMAT, write_json, write_text
 

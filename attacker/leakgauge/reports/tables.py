@@ -14,7 +14,7 @@ from leakgauge.common.quantities import percent
 from leakgauge.evaluation.intervals import Measured
 from leakgauge.evaluation.leakage import HINDSIGHT_RATES
 from leakgauge.results.findings import Finding
-from leakgauge_models.common.escaping import printable
+from leakgauge_models.common import printable
 
 ABSENT = "–"
 

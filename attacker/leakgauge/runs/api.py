@@ -10,19 +10,14 @@ from leakgauge.common.quantities import parse_rate
 from leakgauge.methods import make_method
 from leakgauge.methods.base import AttackContext
 from leakgauge.rankings import RANDOM
-from leakgauge.references.folder import ReferenceFolder
-from leakgauge.references.reference_set import References
-from leakgauge.references.workers import Workers
+from leakgauge.references import ReferenceFolder, References, Workers
 from leakgauge.runs.folder import Run
 from leakgauge.runs.plan import Estimate, Plan, RunSettings
 from leakgauge.runs.runner import Runner
-from leakgauge.targets.base import Target
+from leakgauge.targets import Target
 from leakgauge.targets.remote.transports import connected
-from leakgauge_models.common import LeakgaugeError
-from leakgauge_models.common.settings import gather
-from leakgauge_models.common.storage import exclusive_lock
-from leakgauge_models.data import load_auxiliary, load_data
-from leakgauge_models.data.table_options import TableOptions
+from leakgauge_models.common import LeakgaugeError, exclusive_lock, gather
+from leakgauge_models.data import TableOptions, load_auxiliary, load_data
 
 Where = Path | str
 

@@ -11,17 +11,16 @@ import numpy as np
 
 from leakgauge.runs.plan import RunSettings
 from leakgauge.searches.outcomes import Ending, Outcomes
-from leakgauge.targets.base import Exposure, Rate
+from leakgauge.targets import Exposure, Rate
 from leakgauge.targets.reply_cache import REPLIES_FILE
 from leakgauge.thresholds.base import Threshold
-from leakgauge_models.common import Array, LeakgaugeError, Settings, digest
+from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.common.escaping import from_text, write_csv
 from leakgauge_models.common.ownership import contains, require_absent
-from leakgauge_models.common.settings import Manifest
-from leakgauge_models.common.storage import read_text, write_arrays, writing
+from leakgauge_models.common.settings import Manifest, Settings
+from leakgauge_models.common.storage import digest, read_text, write_arrays, writing
 from leakgauge_models.tasks import Disclosure
-from leakgauge_models.training.external import ExternalRecipe
-from leakgauge_models.training.recipe import Recipe
+from leakgauge_models.training import ExternalRecipe, Recipe
 
 MANIFEST_FILE, SCORES_FILE, TRACES_FILE = "run.json", "scores.csv", "distances.safetensors"
 JOURNAL_FILE = "journal.sqlite"

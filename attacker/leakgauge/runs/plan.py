@@ -11,9 +11,8 @@ from leakgauge.common.quantities import parse_size
 from leakgauge.methods import METHODS, make_method
 from leakgauge.methods.base import AttackContext, Method
 from leakgauge.rankings import RANDOM, RANKINGS, ranked
-from leakgauge.references.reference_set import References
-from leakgauge.targets.base import Description
-from leakgauge.targets.reply_cache import ReplyCache
+from leakgauge.references import References
+from leakgauge.targets import Description, ReplyCache
 from leakgauge.thresholds.calibrator import ThresholdCalibrator
 from leakgauge.thresholds.sources import Given, KnownNonMembers, Rehearsed, ThresholdSource
 from leakgauge_models.common import Array, LeakgaugeError, Settings, choose, digest

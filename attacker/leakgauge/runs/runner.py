@@ -10,11 +10,9 @@ from leakgauge.runs.folder import JOURNAL_FILE, Cost, Run, require_free, write_r
 from leakgauge.runs.plan import Plan
 from leakgauge.runs.scoring import score_rows
 from leakgauge.runs.summary import summarise
+from leakgauge.targets import BudgetedTarget, Journal, ReplyCache, Start
 from leakgauge.targets.base import TRAFFIC_COUNTS, Exposure, Target
-from leakgauge.targets.budgeted import BudgetedTarget
 from leakgauge.targets.errors import NotObserved
-from leakgauge.targets.journal import Journal, Start
-from leakgauge.targets.reply_cache import ReplyCache
 from leakgauge_models.common import Array, LeakgaugeError, say
 
 

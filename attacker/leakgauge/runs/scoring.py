@@ -9,11 +9,10 @@ from leakgauge.methods.base import Scored, Scorer
 from leakgauge.oracles.target import RecordCosts, SetUpUnfinished, TargetOracle
 from leakgauge.runs.plan import Plan
 from leakgauge.searches.outcomes import Outcomes
-from leakgauge.targets.budgeted import BudgetedTarget
+from leakgauge.targets import BudgetedTarget
 from leakgauge.thresholds.base import Threshold
 from leakgauge.thresholds.sources import ThresholdFor
-from leakgauge_models.common import Array
-from leakgauge_models.common.console import progress_bar
+from leakgauge_models.common import Array, progress_bar
 from leakgauge_models.data import Dataset
 
 _OVERSHOOT = 0.02  # --stop-after looks again after at least this share of the records so far

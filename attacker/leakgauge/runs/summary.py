@@ -7,7 +7,7 @@ from importlib.metadata import version
 import numpy as np
 
 from leakgauge.rankings import RANDOM
-from leakgauge.references.reference_set import References
+from leakgauge.references import References
 from leakgauge.runs.folder import (
     Cost,
     RecordCounts,
@@ -19,8 +19,8 @@ from leakgauge.runs.folder import (
 from leakgauge.runs.plan import Plan
 from leakgauge.runs.scoring import Scoring
 from leakgauge.searches.outcomes import Ending, Outcomes
+from leakgauge.targets import BudgetedTarget
 from leakgauge.targets.base import TRAFFIC_COUNTS, Exposure
-from leakgauge.targets.budgeted import BudgetedTarget
 from leakgauge_models.common import Array
 
 

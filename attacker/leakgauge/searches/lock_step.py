@@ -12,13 +12,12 @@ from threadpoolctl import threadpool_limits
 
 from leakgauge.searches.base import Feedback, Record, Search, Walk
 from leakgauge.searches.outcomes import Ending, Outcomes
-from leakgauge.targets.base import Pending, Reply
-from leakgauge.targets.budgeted import BudgetedTarget
+from leakgauge.targets import BudgetedTarget, Pending, Reply
 from leakgauge_models.common import Array, LeakgaugeError, rng_for
 from leakgauge_models.common.console import Advance
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs.search_spaces import UnitSpace
-from leakgauge_models.tasks.confidence import confidence
+from leakgauge_models.tasks.classification import confidence
 
 MAX_TOGETHER = 2000
 _MAX_PROBE_BYTES = 2**29

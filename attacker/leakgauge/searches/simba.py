@@ -60,5 +60,4 @@ class SimBA(Search):
 @cache
 def _basis(size: int) -> Array:
     """The DCT basis. Row k is the orthonormal inverse DCT of frequency k alone."""
-    basis: Array = idct(np.eye(size), norm="ortho").astype(np.float32)
-    return basis
+    return np.asarray(idct(np.eye(size), norm="ortho").astype(np.float32))

@@ -9,19 +9,17 @@ from typing import Any
 import numpy as np
 
 from leakgauge.common.entry_points import entry_point
-from leakgauge.references.workers import Workers
+from leakgauge.references import Workers
 from leakgauge.reports.page import Block, Report, require_replaceable, write_report
 from leakgauge.reports.tables import Table
 from leakgauge.studies.artifacts import Artifacts
 from leakgauge.studies.cell_results import CellResult, Selection
-from leakgauge.studies.figures import figures_of
+from leakgauge.studies.figures import ExperimentTables, figures_of
 from leakgauge.studies.file import NONE, Experiment
 from leakgauge.studies.jobs import Job, Jobs
 from leakgauge.studies.measures import Uses, is_live, parse_measure
 from leakgauge.studies.reading import read_study
-from leakgauge.studies.tables import ExperimentTables
-from leakgauge_models.common import Array, say
-from leakgauge_models.common.storage import exclusive_lock
+from leakgauge_models.common import Array, exclusive_lock, say
 
 _HEADLINE = (
     "Each cell is charged the queries that it would cost alone, set-up included, even where "

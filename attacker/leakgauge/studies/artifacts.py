@@ -8,16 +8,12 @@ import numpy as np
 
 from leakgauge.common.service_process import training
 from leakgauge.rankings import RANDOM, ranked
-from leakgauge.references.building import build_references
-from leakgauge.references.folder import ReferenceFolder
-from leakgauge.references.reference_set import References
-from leakgauge.references.workers import Workers
+from leakgauge.references import ReferenceFolder, References, Workers, build_references
 from leakgauge.studies.file import MATCHED, NONE, Size, Study, StudyModel
 from leakgauge_models.common import Array, LeakgaugeError, digest, rng_for, say
 from leakgauge_models.data import Dataset, load_auxiliary, load_data
 from leakgauge_models.data.membership import members_among, read_membership, write_membership
-from leakgauge_models.training.built_in import RecipeTrainer
-from leakgauge_models.training.recipe import Recipe, resolve_recipe
+from leakgauge_models.training import Recipe, RecipeTrainer, resolve_recipe
 from leakgauge_models.training.target_manifest import MANIFEST_FILE, TargetManifest
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from leakgauge.common.quantities import parse_rate
-from leakgauge.evaluation.protocols import PAPER, balanced_order
+from leakgauge.evaluation.metrics import PAPER, balanced_order
 from leakgauge.methods.base import spread
 from leakgauge.runs.folder import Run
 from leakgauge.studies.artifacts import Artifacts, TrainedTarget
@@ -64,8 +64,7 @@ class Selection:
             return None
         member = self.target.member
         shuffled = rng_for(self.cell.seed, "study", "pool").permutation(len(member))
-        pool: Array = shuffled[balanced_order(member[shuffled])][: self.experiment.pool]
-        return pool
+        return np.asarray(shuffled[balanced_order(member[shuffled])][: self.experiment.pool])
 
 
 _SERVED_ACCURACY_RECORDS = 5000
@@ -125,8 +124,7 @@ class CellResult:
 
     @cached_property
     def member(self) -> Array:
-        member: Array = self.selection.target.member[self._rows]
-        return member
+        return np.asarray(self.selection.target.member[self._rows])
 
     def column(self, values: Array) -> Array:
         """One of the run's columns, in the cell's order."""

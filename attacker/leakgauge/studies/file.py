@@ -8,9 +8,8 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import Field, model_validator
 
 from leakgauge.common.quantities import parse_size
-from leakgauge_models.common import Settings
-from leakgauge_models.common.settings import AnyCase, OneOrMore
-from leakgauge_models.data.table_options import TableOptions
+from leakgauge_models.common.settings import AnyCase, OneOrMore, Settings
+from leakgauge_models.data import TableOptions
 from leakgauge_models.tasks import Disclosure
 
 NONE, MATCHED = "none", "matched"

@@ -18,18 +18,16 @@ from leakgauge.common.service_process import serving
 from leakgauge.methods import make_method
 from leakgauge.methods.base import AttackContext, Method
 from leakgauge.rankings import RANDOM
-from leakgauge.references.reference_set import References
+from leakgauge.references import References
 from leakgauge.runs.folder import Run, finished_run
 from leakgauge.runs.plan import Plan, RunSettings
 from leakgauge.runs.runner import Runner
 from leakgauge.studies.artifacts import Artifacts
 from leakgauge.studies.file import MATCHED, NONE
-from leakgauge.targets.base import Target
+from leakgauge.targets import ReplyCache, Target
 from leakgauge.targets.remote.service import RemoteTarget
-from leakgauge.targets.reply_cache import ReplyCache
 from leakgauge.thresholds.calibrator import ThresholdCalibrator
-from leakgauge_models.common import Array, digest, rng_for, say
-from leakgauge_models.common.storage import write_json
+from leakgauge_models.common import Array, digest, rng_for, say, write_json
 
 _NO_RULES = {"near_duplicates": False, "training_records": False}
 _SHARED_NOTE = (

@@ -17,8 +17,7 @@ from leakgauge.studies.file import AXES, MATCHED, NONE, Experiment, Limit, Size,
 from leakgauge.studies.measures import Uses, is_live, parse_measure
 from leakgauge_models.common import LeakgaugeError, choose
 from leakgauge_models.common.storage import write_text
-from leakgauge_models.data import load_data
-from leakgauge_models.data.loading import beside
+from leakgauge_models.data import beside, load_data
 from leakgauge_models.training.recipe import PRESETS
 
 

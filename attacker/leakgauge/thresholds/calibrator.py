@@ -8,8 +8,8 @@ from sklearn.metrics import roc_curve
 
 from leakgauge.methods.base import AttackContext, Method, Scorer
 from leakgauge.rankings import RANDOM, ranked
+from leakgauge.references import References
 from leakgauge.references.reference import Reference
-from leakgauge.references.reference_set import References
 from leakgauge.thresholds.base import Threshold, from_non_members, scores_needed
 from leakgauge_models.common import Array, rng_for
 
@@ -54,8 +54,7 @@ class _StandIn:
             self._scores = scorer(np.arange(len(self._scores))).scores
         elif len(missing):
             self._scores[missing] = self._scorer(missing).scores
-        scores: Array = self._scores[rows]
-        return scores
+        return np.asarray(self._scores[rows])
 
     @cached_property
     def _scorer(self) -> Scorer:

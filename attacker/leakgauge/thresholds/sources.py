@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from leakgauge.references.reference_set import References
+from leakgauge.references import References
 from leakgauge.thresholds.base import Threshold, from_non_members
 from leakgauge.thresholds.calibrator import ThresholdCalibrator
 from leakgauge_models.common import Array

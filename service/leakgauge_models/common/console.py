@@ -1,40 +1,17 @@
-"""What the two command lines share: progress bars and the way that they fail."""
+"""Messages and progress bars, on standard error."""
 
-import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 
-import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
-from leakgauge_models.common.errors import LeakgaugeError
 from leakgauge_models.common.escaping import printable
 
 Advance = Callable[[float], None]
-
-
-def new_app(summary: str) -> typer.Typer:
-    return typer.Typer(
-        help=summary,
-        no_args_is_help=True,
-        add_completion=False,
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,
-    )
-
-
-def run_app(app: typer.Typer) -> None:
-    # Unwind on SIGTERM as on Ctrl-C, so that child processes are stopped.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    try:
-        app()
-    except (LeakgaugeError, OSError) as error:
-        sys.exit(printable(f"Error: {error}"))
 
 
 def say(message: str, shown: bool = True) -> None:

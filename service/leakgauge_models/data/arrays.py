@@ -13,8 +13,7 @@ import numpy as np
 
 from leakgauge_models.common import Array, LeakgaugeError, some_of
 from leakgauge_models.data.dataset import MAX_BYTES, Dataset
-from leakgauge_models.inputs import cells
-from leakgauge_models.inputs.column_types import ColumnType
+from leakgauge_models.inputs import ColumnType, cells
 from leakgauge_models.inputs.spec import kind_for
 
 

@@ -8,9 +8,8 @@ import numpy as np
 
 from leakgauge_models.common import Array, some_of
 from leakgauge_models.common.spelling import label_text, plain, respelling
+from leakgauge_models.data.schema import TableOptions, choose_type
 from leakgauge_models.data.sheets import Sheet
-from leakgauge_models.data.table_options import TableOptions
-from leakgauge_models.data.type_choice import choose_type
 from leakgauge_models.inputs import dates, numerals
 from leakgauge_models.inputs.column_types import DATE, DATETIME, NUMBER, TEXT, ColumnType
 

@@ -13,7 +13,7 @@ from leakgauge_models.common import LeakgaugeError, some_of
 from leakgauge_models.common.spelling import loose, plain
 from leakgauge_models.common.storage import reading_text
 from leakgauge_models.data import sheets
-from leakgauge_models.data.table_options import TableOptions
+from leakgauge_models.data.schema import TableOptions
 
 if TYPE_CHECKING:
     from pandas import DataFrame

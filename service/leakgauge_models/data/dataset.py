@@ -8,12 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from leakgauge_models.common import Array, digest, some_of
-from leakgauge_models.common.errors import UnknownLabels
+from leakgauge_models.common import Array, digest, replacing
+from leakgauge_models.common.errors import UnknownLabels, some_of
 from leakgauge_models.common.spelling import label_text, plain, respelling
-from leakgauge_models.common.storage import replacing
-from leakgauge_models.inputs import InputKind, ModelSpec, cells
-from leakgauge_models.inputs.column_types import ColumnType
+from leakgauge_models.inputs import ColumnType, InputKind, ModelSpec, cells
 
 MAX_BYTES = 8 * 2**30
 
@@ -77,8 +75,7 @@ class Dataset:
                 "Spell them as in training, list them in the model's order with --classes, or "
                 "remove those records."
             )
-        columns: Array = np.array([column.get(name, -1) for name in self.classes])[self.y]
-        return columns
+        return np.asarray(np.array([column.get(name, -1) for name in self.classes])[self.y])
 
     @cached_property
     def kind(self) -> InputKind:

@@ -9,7 +9,7 @@ from leakgauge_models.data.arrays import holds_arrays, load_npz
 from leakgauge_models.data.dataset import Dataset
 from leakgauge_models.data.image_folders import load_folder
 from leakgauge_models.data.named import NAMED
-from leakgauge_models.data.table_options import TableOptions, TableSchema
+from leakgauge_models.data.schema import TableOptions, TableSchema
 
 
 def load_data(

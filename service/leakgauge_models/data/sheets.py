@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from leakgauge_models.common import LeakgaugeError, some_of
 from leakgauge_models.common.spelling import loose, plain
-from leakgauge_models.data.table_options import TableOptions
-from leakgauge_models.inputs.column_types import ColumnType
+from leakgauge_models.data.schema import TableOptions
+from leakgauge_models.inputs import ColumnType
 
 if TYPE_CHECKING:
     from pandas import DataFrame

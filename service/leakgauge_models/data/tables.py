@@ -12,9 +12,8 @@ from leakgauge_models.common.spelling import in_order, label_text, plain
 from leakgauge_models.data.columns import ColumnRequest, typed_columns
 from leakgauge_models.data.csv_files import read_csv
 from leakgauge_models.data.dataset import Dataset
+from leakgauge_models.data.schema import LABEL_NAMES, TableOptions, TableSchema, model_types
 from leakgauge_models.data.sheets import Sheet
-from leakgauge_models.data.table_options import LABEL_NAMES, TableOptions, TableSchema
-from leakgauge_models.data.type_choice import model_types
 from leakgauge_models.data.typed_tables import read_parquet
 from leakgauge_models.inputs import cells
 from leakgauge_models.inputs.column_types import NUMBER, TEXT, ColumnType

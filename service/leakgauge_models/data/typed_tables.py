@@ -7,7 +7,7 @@ import numpy as np
 
 from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.data.sheets import Sheet, by_name, require_size
-from leakgauge_models.inputs.column_types import ColumnType
+from leakgauge_models.inputs import ColumnType
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series

@@ -1,6 +1,8 @@
 """Input kinds: all that depends on whether a record is an image, a table's row or an array."""
 
 from leakgauge_models.inputs.base import InputKind
+from leakgauge_models.inputs.cells import Columns, as_matrix
+from leakgauge_models.inputs.column_types import ColumnType
+from leakgauge_models.inputs.images import Images
+from leakgauge_models.inputs.layout import Layout, Port
 from leakgauge_models.inputs.spec import INPUT_KINDS, ModelSpec
-
-__all__ = ["INPUT_KINDS", "InputKind", "ModelSpec"]

@@ -132,8 +132,7 @@ class InputKind:
 
     def embed(self, fingerprints: Array, centre: Array) -> Array:
         """Points [rows, features] about `centre`, which are near for records that are alike."""
-        points: Array = fingerprints.reshape(len(fingerprints), -1) - centre
-        return points
+        return np.asarray(fingerprints.reshape(len(fingerprints), -1) - centre)
 
     def features(self, data: "Dataset") -> dict[str, Array]:
         """Named groups of numbers [N, any], in which two sets of records may differ."""

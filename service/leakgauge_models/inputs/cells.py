@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from leakgauge_models.common import Array, some_of
-from leakgauge_models.common.errors import InputsRefused
+from leakgauge_models.common import Array, InputsRefused, some_of
 from leakgauge_models.common.spelling import places_among
 from leakgauge_models.inputs.column_types import EXACT_INTEGERS, ColumnType
 

@@ -8,8 +8,8 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from pydantic import Field
 
-from leakgauge_models.common import Array, LeakgaugeError, Settings
-from leakgauge_models.common.settings import CommaSeparated
+from leakgauge_models.common import Array, LeakgaugeError
+from leakgauge_models.common.settings import CommaSeparated, Settings
 from leakgauge_models.inputs.cells import are_cells
 
 CHANNEL_COUNTS = (1, 3, 4)
@@ -109,8 +109,7 @@ class Layout:
         return unit.clip(0, 1) if np.abs(unit - 0.5).max() < 0.5 + _ROUNDING else unit
 
     def gradient_from_native(self, gradient: Array) -> Array:
-        scaled: Array = self._reordered(gradient) * (1 if self.scale is None else self.scale)
-        return scaled
+        return np.asarray(self._reordered(gradient) * (1 if self.scale is None else self.scale))
 
     def _reordered(self, native: Array) -> Array:
         if not self.channels_last:

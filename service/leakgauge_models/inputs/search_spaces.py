@@ -53,8 +53,7 @@ class RangeSpace(UnitSpace):
         return inputs
 
     def moving(self, gradients: Array) -> Array:
-        scaled: Array = gradients[:, self._free] * self._span
-        return scaled
+        return np.asarray(gradients[:, self._free] * self._span)
 
 
 def _values(row: Array) -> Array:

@@ -9,8 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from leakgauge_models.common import Array, digest
-from leakgauge_models.common.storage import read_arrays, write_arrays
+from leakgauge_models.common import Array, digest, read_arrays, write_arrays
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import ModelSpec, cells
 from leakgauge_models.inputs.table_encoder import TableEncoder

@@ -6,17 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from leakgauge_models.common import Array, LeakgaugeError, digest, rng_for
-from leakgauge_models.common.errors import ModelFailed, describe
-from leakgauge_models.common.spelling import label_text
+from leakgauge_models.common import Array, digest, label_text, rng_for
+from leakgauge_models.common.errors import LeakgaugeError, ModelFailed, describe
 from leakgauge_models.data import Dataset
-from leakgauge_models.data.type_choice import choose_type, model_types
-from leakgauge_models.inputs import ModelSpec, cells
-from leakgauge_models.inputs.cells import Columns, as_matrix
+from leakgauge_models.data.schema import choose_type, model_types
+from leakgauge_models.inputs import Columns, ModelSpec, as_matrix, cells
 from leakgauge_models.inputs.column_types import TEXT, ColumnType
 from leakgauge_models.inputs.layout import Layout, Port, wire_shape
-from leakgauge_models.runtimes.base import Remark, Runtime
-from leakgauge_models.runtimes.options import ModelOptions
+from leakgauge_models.runtimes.base import ModelOptions, Remark, Runtime
 from leakgauge_models.tasks import Gradients, task_of
 from leakgauge_models.tasks.class_outputs import MIN_PROBABILITY
 

@@ -1,25 +1,39 @@
-"""What runs a model, on inputs in the model's own form."""
+"""The interfaces of a model format and a runtime, and what an owner may say of her model."""
 
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
+from pydantic import BeforeValidator, Field
 
-from leakgauge_models.common import Array, LeakgaugeError, some_of
-from leakgauge_models.common.errors import InputsRefused
-from leakgauge_models.common.spelling import label_text
-from leakgauge_models.data import Dataset
-from leakgauge_models.data.table_options import TableSchema
+from leakgauge_models.common import Array, InputsRefused, LeakgaugeError, label_text, some_of
+from leakgauge_models.common.settings import AnyCase, CommaSeparated, comma_separated
+from leakgauge_models.data import Dataset, TableSchema
 from leakgauge_models.data.typed_tables import cells_of
-from leakgauge_models.inputs import cells
-from leakgauge_models.inputs.cells import Columns, as_matrix
-from leakgauge_models.inputs.layout import Layout, Port
-from leakgauge_models.runtimes.options import ModelOptions
-from leakgauge_models.tasks import Classification, Task
-from leakgauge_models.tasks.class_outputs import OutputKind
+from leakgauge_models.inputs import Columns, as_matrix, cells
+from leakgauge_models.inputs.layout import Layout, Pixels, Port
+from leakgauge_models.tasks import Classification, OutputKind, Task
+
+
+def _labels(value: Any) -> Any:
+    return value if value is None else [label_text(each) for each in comma_separated(value)]
+
+
+class ModelOptions(Pixels):
+    outputs: Annotated[OutputKind, AnyCase] | None = None
+    output: str | None = None  # its name, where the model has several
+    classes: Annotated[tuple[str, ...] | None, BeforeValidator(_labels)] = None
+    shape: Annotated[tuple[Annotated[int, Field(ge=1)], ...] | None, CommaSeparated] = None
+    batch: int | None = Field(default=None, ge=1)  # the most rows that the model takes at once
+    trust: Annotated[tuple[str, ...], CommaSeparated] = ()
+    allow_pickle: bool = False
+
+    def of_pixels(self) -> Pixels:
+        return Pixels(**{name: getattr(self, name) for name in Pixels.model_fields})
+
 
 if TYPE_CHECKING:
     from pandas import DataFrame

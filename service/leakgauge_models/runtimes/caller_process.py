@@ -12,10 +12,9 @@ from multiprocessing import AuthenticationError
 from multiprocessing.connection import Client, Connection, Listener
 from typing import Any
 
-from leakgauge_models.common import Array
-from leakgauge_models.common.errors import ModelFailed, describe
-from leakgauge_models.data.table_options import TableSchema
-from leakgauge_models.inputs.cells import Columns
+from leakgauge_models.common import Array, ModelFailed, describe
+from leakgauge_models.data import TableSchema
+from leakgauge_models.inputs import Columns
 from leakgauge_models.runtimes.base import Runtime
 
 SOURCE = f"{__name__}:CallerProcessRuntime"  # the service's MODEL

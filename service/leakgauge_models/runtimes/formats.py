@@ -3,15 +3,12 @@
 from pathlib import Path
 from typing import Any
 
-from leakgauge_models.common import LeakgaugeError, digest
-from leakgauge_models.common.errors import describe
+from leakgauge_models.common import LeakgaugeError, describe, digest, file_digest
 from leakgauge_models.common.registry import Registry
-from leakgauge_models.common.storage import file_digest
-from leakgauge_models.runtimes.base import ModelFormat, Runtime
+from leakgauge_models.runtimes.base import ModelFormat, ModelOptions, Runtime
 from leakgauge_models.runtimes.estimators.runtime import EstimatorRuntime
 from leakgauge_models.runtimes.functions import CallableRuntime
 from leakgauge_models.runtimes.onnx_graphs import OnnxRuntime
-from leakgauge_models.runtimes.options import ModelOptions
 from leakgauge_models.runtimes.pickles import PickleFormat
 from leakgauge_models.runtimes.pytorch import TorchFormat
 from leakgauge_models.runtimes.user_code import import_function, is_function

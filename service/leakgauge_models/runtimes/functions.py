@@ -7,10 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from leakgauge_models.common import Array
-from leakgauge_models.inputs import cells
-from leakgauge_models.inputs.cells import Columns
-from leakgauge_models.runtimes.base import Runtime
-from leakgauge_models.runtimes.options import ModelOptions
+from leakgauge_models.inputs import Columns, cells
+from leakgauge_models.runtimes.base import ModelOptions, Runtime
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -7,14 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from leakgauge_models.common import Array
-from leakgauge_models.common.errors import optional_module
-from leakgauge_models.common.spelling import label_text
-from leakgauge_models.data.table_options import TableSchema
-from leakgauge_models.inputs.cells import Columns
-from leakgauge_models.inputs.layout import Port
-from leakgauge_models.runtimes.base import Runtime
-from leakgauge_models.runtimes.options import ModelOptions
+from leakgauge_models.common import Array, label_text, optional_module
+from leakgauge_models.data import TableSchema
+from leakgauge_models.inputs import Columns, Port
+from leakgauge_models.runtimes.base import ModelOptions, Runtime
 
 _DTYPES = {"float": "float32", "double": "float64", "string": "object"}
 _FATAL_ONLY, _FOREST = 4, "TreeEnsembleClassifier"

@@ -4,8 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from leakgauge_models.common import LeakgaugeError
-from leakgauge_models.runtimes.base import ModelFormat
-from leakgauge_models.runtimes.options import ModelOptions
+from leakgauge_models.runtimes.base import ModelFormat, ModelOptions
 
 
 class PickleFormat(ModelFormat):

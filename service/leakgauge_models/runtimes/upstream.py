@@ -9,19 +9,10 @@ from typing import Any
 
 import grpc
 
-from leakgauge_models.common import Array, LeakgaugeError, digest
-from leakgauge_models.common.errors import (
-    InputsRefused,
-    ModelAway,
-    ModelFailed,
-    ModelSlow,
-    NoSuchModel,
-)
-from leakgauge_models.inputs import cells
-from leakgauge_models.inputs.cells import Columns, as_matrix
-from leakgauge_models.inputs.layout import Port
-from leakgauge_models.runtimes.base import Runtime, choose_output
-from leakgauge_models.runtimes.options import ModelOptions
+from leakgauge_models.common import Array, InputsRefused, LeakgaugeError, ModelFailed, digest
+from leakgauge_models.common.errors import ModelAway, ModelSlow, NoSuchModel
+from leakgauge_models.inputs import Columns, Port, as_matrix, cells
+from leakgauge_models.runtimes.base import ModelOptions, Runtime, choose_output
 from leakgauge_proto import calls, inference
 from leakgauge_proto.channels import bearer, open_channel
 from leakgauge_proto.tensors import MalformedTensor

@@ -17,9 +17,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from leakgauge_models.common import LeakgaugeError, digest
-from leakgauge_models.common.errors import describe
-from leakgauge_models.common.storage import file_digest
+from leakgauge_models.common import LeakgaugeError, describe, digest, file_digest
 
 # For each module that was imported here, its file's hash at the time.
 _imported: WeakKeyDictionary[ModuleType, str] = WeakKeyDictionary()

@@ -5,8 +5,8 @@ from typing import Literal
 
 import numpy as np
 
-from leakgauge_models.common import Array, some_of
-from leakgauge_models.common.errors import ModelFailed, UnknownLabels
+from leakgauge_models.common import Array
+from leakgauge_models.common.errors import ModelFailed, UnknownLabels, some_of
 from leakgauge_models.common.spelling import all_whole, in_order, label_text
 
 OutputKind = Literal["probabilities", "logits", "labels"]
@@ -83,8 +83,7 @@ def to_logits(raw: Array, kind: OutputKind, classes: Sequence[str]) -> Array:
 
 
 def log_of(probabilities: Array) -> Array:
-    logs: Array = np.log(np.maximum(probabilities.astype(np.float64), MIN_PROBABILITY))
-    return logs
+    return np.asarray(np.log(np.maximum(probabilities.astype(np.float64), MIN_PROBABILITY)))
 
 
 def usual_classes(width: int | None, labels: Sequence[str]) -> tuple[str, ...]:

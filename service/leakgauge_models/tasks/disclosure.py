@@ -32,8 +32,7 @@ class Disclosure(Settings):
         return ", ".join(f"{step} = {value}" for step, value in shown.items()) or "full scores"
 
     def labels(self, logits: Array, random: np.random.Generator) -> Array:
-        labels: Array = self.noisy(logits, random).argmax(axis=1)
-        return labels
+        return np.asarray(self.noisy(logits, random).argmax(axis=1))
 
     def probabilities(self, logits: Array, random: np.random.Generator) -> Array:
         """Discloses float32 probabilities. Hidden classes are 0, and rows are not rescaled."""

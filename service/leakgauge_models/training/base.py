@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from numpy.random import Generator
 
 from leakgauge_models.common import Array, LeakgaugeError
-from leakgauge_models.data import Dataset
-from leakgauge_models.data.table_options import TableSchema
+from leakgauge_models.data import Dataset, TableSchema
 from leakgauge_models.training.recipe import Recipe
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from leakgauge_models.common import Array, LeakgaugeError, rng_for
 from leakgauge_models.data import Dataset
-from leakgauge_models.inputs.images import Images
+from leakgauge_models.inputs import Images
 from leakgauge_models.tasks import task_of
 from leakgauge_models.training.base import Step, Trained, Trainer
 from leakgauge_models.training.recipe import Recipe

@@ -5,7 +5,7 @@ from os import PathLike
 from pathlib import Path
 
 from leakgauge_models.common import LeakgaugeError
-from leakgauge_models.runtimes.options import ModelOptions
+from leakgauge_models.runtimes import ModelOptions
 from leakgauge_models.training.base import Trainer
 from leakgauge_models.training.built_in import RecipeTrainer
 from leakgauge_models.training.external import CloneTrainer, FunctionTrainer

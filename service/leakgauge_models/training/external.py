@@ -14,19 +14,16 @@ from typing import Any, Literal, Self
 import numpy as np
 from numpy.random import Generator
 
-from leakgauge_models.common import Array, LeakgaugeError, Settings, digest
-from leakgauge_models.common.errors import describe
+from leakgauge_models.common import Array, digest, file_digest, read_arrays, replacing, write_arrays
+from leakgauge_models.common.errors import LeakgaugeError, describe
 from leakgauge_models.common.seeds import preserving_generators
+from leakgauge_models.common.settings import Settings
 from leakgauge_models.common.spelling import as_values
-from leakgauge_models.common.storage import file_digest, read_arrays, replacing, write_arrays
-from leakgauge_models.data import Dataset
-from leakgauge_models.data.table_options import TableSchema
+from leakgauge_models.data import Dataset, TableSchema
 from leakgauge_models.inputs import cells
 from leakgauge_models.inputs.layout import Layout, Pixels
+from leakgauge_models.runtimes import ModelOptions, Runtime, open_runtime, runtime_of
 from leakgauge_models.runtimes.adapter import Aligned, ModelAdapter
-from leakgauge_models.runtimes.base import Runtime
-from leakgauge_models.runtimes.formats import open_runtime, runtime_of
-from leakgauge_models.runtimes.options import ModelOptions
 from leakgauge_models.runtimes.user_code import import_function, is_signal
 from leakgauge_models.tasks import Model
 from leakgauge_models.training.base import Step, Trained, Trainer

@@ -8,8 +8,7 @@ import grpc
 import numpy as np
 from scipy.special import softmax
 
-from leakgauge_models.common import Array
-from leakgauge_models.common.errors import ModelFailed
+from leakgauge_models.common import Array, ModelFailed
 from leakgauge_models.common.spelling import all_whole, as_values
 from leakgauge_models.runtimes.upstream import model_version
 from leakgauge_proto import inference

@@ -7,13 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from leakgauge_models.common import Array
-from leakgauge_models.common.spelling import as_values, label_text
-from leakgauge_models.inputs.layout import Layout, Port
-from leakgauge_models.runtimes.adapter import ModelAdapter
+from leakgauge_models.common import Array, as_values, label_text
+from leakgauge_models.inputs import Layout, Port
+from leakgauge_models.runtimes import ModelAdapter
 from leakgauge_models.runtimes.upstream import UpstreamRuntime
-from leakgauge_models.tasks import Model
-from leakgauge_models.tasks.class_outputs import OutputKind
+from leakgauge_models.tasks import Model, OutputKind
 
 _LABEL_NAME = re.compile(
     r"(output_|pred(icted)?_)?(labels?|class(es)?(_ids?)?)|predict(ions?)?", re.IGNORECASE

@@ -8,8 +8,7 @@ from limits import RateLimitItem
 from limits.storage import RedisStorage
 from limits.strategies import MovingWindowRateLimiter
 
-from leakgauge_models.common import LeakgaugeError
-from leakgauge_models.common.errors import optional_module
+from leakgauge_models.common import LeakgaugeError, optional_module
 from leakgauge_service.limits.memory import HINT_SECONDS
 from leakgauge_service.refusals import Outcome, Refusal
 

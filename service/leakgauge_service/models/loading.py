@@ -3,12 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from leakgauge_models.data import Dataset, load_data
-from leakgauge_models.data.loading import columns_of
-from leakgauge_models.data.table_options import TableSchema
-from leakgauge_models.runtimes.adapter import ModelAdapter
-from leakgauge_models.runtimes.base import Runtime
-from leakgauge_models.runtimes.formats import open_runtime
+from leakgauge_models.data import Dataset, TableSchema
+from leakgauge_models.data.loading import columns_of, load_data
+from leakgauge_models.runtimes import ModelAdapter, Runtime, open_runtime
 from leakgauge_models.runtimes.upstream import UpstreamRuntime
 from leakgauge_models.tasks import Model
 from leakgauge_models.training.target_manifest import MEMBERS_FILE, model_file

@@ -3,18 +3,15 @@
 from contextlib import suppress
 from pathlib import Path
 
-from leakgauge_models.common import Array, LeakgaugeError, digest, rng_for
-from leakgauge_models.common.console import progress_bar
+from leakgauge_models.common import Array, LeakgaugeError, progress_bar
 from leakgauge_models.common.ownership import contains, require_absent
-from leakgauge_models.common.seeds import random_half
-from leakgauge_models.common.storage import read_arrays, writing
-from leakgauge_models.data import load_data
+from leakgauge_models.common.seeds import random_half, rng_for
+from leakgauge_models.common.storage import digest, read_arrays, writing
+from leakgauge_models.data import TableOptions, load_data
 from leakgauge_models.data.membership import members_among, read_membership, write_membership
-from leakgauge_models.data.table_options import TableOptions
 from leakgauge_models.tasks import task_of
-from leakgauge_models.training.built_in import RecipeTrainer
+from leakgauge_models.training import Recipe, RecipeTrainer
 from leakgauge_models.training.loop import train
-from leakgauge_models.training.recipe import Recipe
 from leakgauge_models.training.target_manifest import (
     MANIFEST_FILE,
     MEMBERS_FILE,

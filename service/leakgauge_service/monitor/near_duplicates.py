@@ -52,8 +52,7 @@ class Recent:
         step = min(_BLOCK, self._size)
         for block in (slice(at, at + step) for at in range(0, len(points), step)):
             squares[block] = self._add_block(asking[block], stored[block].T, near)
-        distances: Array = np.sqrt(squares)
-        return distances
+        return np.asarray(np.sqrt(squares))
 
     def _add_block(self, asking: Array, stored: Array, near: float) -> Array:
         count, squares = len(asking), stored[-1]

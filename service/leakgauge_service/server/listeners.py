@@ -1,9 +1,13 @@
-"""Start and stop the listeners around a core."""
+"""Starts and stops what runs around a core: its listeners, and its background work."""
 
+import logging
 import math
+import sqlite3
+import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +17,7 @@ from grpc_health.v1 import health, health_pb2
 
 from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.data import Dataset
-from leakgauge_models.runtimes.adapter import ModelAdapter
+from leakgauge_models.runtimes import ModelAdapter
 from leakgauge_models.tasks import Classification, Model, task_of
 from leakgauge_proto import calls
 from leakgauge_service.config import ServiceConfig
@@ -29,7 +33,7 @@ from leakgauge_service.frontends.metrics import serving_metrics
 from leakgauge_service.frontends.prediction import prediction_handler
 from leakgauge_service.log.query_log import open_log
 from leakgauge_service.monitor import Monitor
-from leakgauge_service.server.housekeeping import housekeeping
+from leakgauge_service.refusals import Refusal
 
 DRAIN_SECONDS = 30
 _HANDLER_THREADS, _CALLS_A_CONNECTION, _MAX_CALLS_WAITING = 128, 16, 2048
@@ -120,3 +124,38 @@ def _bind(server: grpc.Server, config: ServiceConfig) -> int:
         raise LeakgaugeError(
             f"Cannot listen on {config.listen}; it may be in use. Choose another --listen{also}."
         ) from None
+
+
+logger = logging.getLogger(__name__)
+_EVERY_SECONDS, _DAY = 2, 86_400
+
+
+@contextmanager
+def housekeeping(core: Core) -> Iterator[None]:
+    stop = threading.Event()
+
+    def repeat() -> None:
+        while not stop.wait(_EVERY_SECONDS):
+            _tidy(core, stop)
+
+    _tidy(core, stop)
+    thread = threading.Thread(target=repeat)
+    thread.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        thread.join()
+
+
+def _tidy(core: Core, stop: threading.Event) -> None:
+    with suppress(Refusal):
+        core.allowances.report_all()
+    if (days := core.config.retention_days) is not None:
+        try:
+            # In small steps, between which requests are logged.
+            while core.log.forget_some(time.time() - days * _DAY) and not stop.wait(0.001):
+                pass
+            core.log.erase_forgotten()
+        except sqlite3.Error as error:
+            logger.error("Cannot remove old entries from %s: %s", core.log.path, error)

@@ -12,10 +12,9 @@ from leakgauge.audits.checks.confounding import check_confounding
 from leakgauge.audits.records import Records
 from leakgauge.evaluation.intervals import empirical_epsilon, precision_at, proportion
 from leakgauge_models.common import rng_for
-from leakgauge_models.data import Dataset
-from leakgauge_models.data.table_options import TableOptions
+from leakgauge_models.data import Dataset, TableOptions
 from leakgauge_models.networks.network import Network
-from leakgauge_models.training.recipe import Recipe
+from leakgauge_models.training import Recipe
 from leakgauge_service.models.target_folder import train_target
 from owners import features, forest, layers_of, patients, read_scores, write_onnx
 

@@ -20,7 +20,7 @@ from helpers import strict_json
 from leakgauge import LeakgaugeError
 from leakgauge.audits import groups
 from leakgauge.audits.records import load_records
-from leakgauge_models.data.table_options import TableOptions, TableSchema
+from leakgauge_models.data import TableOptions, TableSchema
 from owners import fit_first_half, halves, noisy_table, saved
 
 pytestmark = pytest.mark.usefixtures("in_process")

@@ -16,7 +16,7 @@ from sklearn.tree import DecisionTreeClassifier
 import leakgauge
 from helpers import opened, records, strict_json
 from leakgauge import LeakgaugeError
-from leakgauge_models.common.storage import read_arrays
+from leakgauge_models.common import read_arrays
 from leakgauge_models.runtimes.estimators.inner_encoders import count_unknown
 from owners import fit_first_half, halves, noisy_table
 

@@ -7,7 +7,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import leakgauge
 from leakgauge import LeakgaugeError, LocalTarget
-from leakgauge_models.training.recipe import Recipe
+from leakgauge_models.training import Recipe
 from leakgauge_service.models.target_folder import train_target
 from owners import fit_first_half, halves, noisy_table
 

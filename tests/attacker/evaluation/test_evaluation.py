@@ -8,7 +8,7 @@ from leakgauge import LeakgaugeError
 from leakgauge.common.quantities import parse_rate, parse_size
 from leakgauge.evaluation import metrics
 from leakgauge.evaluation.intervals import auc_with_interval, delong_variance, proportion
-from leakgauge.evaluation.protocols import balanced_order, coverage, min_size_in_hindsight
+from leakgauge.evaluation.metrics import balanced_order, coverage, min_size_in_hindsight
 from leakgauge_models.common import rng_for
 
 GROUP = st.lists(st.integers(0, 6).map(float) | st.just(1e34), min_size=2, max_size=15)

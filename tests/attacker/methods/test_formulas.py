@@ -22,7 +22,7 @@ from leakgauge.thresholds.base import Threshold, from_non_members
 from leakgauge_models.common import rng_for
 from leakgauge_models.inputs import ModelSpec
 from leakgauge_models.inputs.base import MAX_VIEWS
-from leakgauge_models.tasks import confidence
+from leakgauge_models.tasks import classification
 
 FLOOR, FIRST = 1e-45, np.array([0])
 TRAINED = np.array([[True], [False], [False], [True]])
@@ -32,22 +32,24 @@ def test_confidence_does_not_saturate_with_float32_scores():
     logits = np.array([[40.0, 0, 0]])
     served = softmax(logits, axis=1).astype(np.float32)
     assert served[0, 0] == 1
-    assert confidence.confidence(served, FIRST, FLOOR) == pytest.approx(40 - math.log(2))
-    assert confidence.confidence_from_logits(logits, FIRST) == pytest.approx(40 - math.log(2))
-    assert confidence.confidence(np.array([[1.0, 0]]), FIRST, 0.005) == pytest.approx(math.log(200))
+    assert classification.confidence(served, FIRST, FLOOR) == pytest.approx(40 - math.log(2))
+    assert classification.confidence_from_logits(logits, FIRST) == pytest.approx(40 - math.log(2))
+    assert classification.confidence(np.array([[1.0, 0]]), FIRST, 0.005) == pytest.approx(
+        math.log(200)
+    )
 
 
 def test_losses_and_entropies():
     half = np.array([[0.5, 0.5]])
-    assert confidence.entropy(half, FLOOR) == pytest.approx(math.log(2))
-    assert confidence.modified_entropy(half, FIRST, FLOOR) == pytest.approx(math.log(2))
+    assert classification.entropy(half, FLOOR) == pytest.approx(math.log(2))
+    assert classification.modified_entropy(half, FIRST, FLOOR) == pytest.approx(math.log(2))
     shares = rng_for(0).dirichlet(np.ones(4), 50)
     own, others, labels = shares[:, 0], shares[:, 1:], np.zeros(50, int)
     modified = -(1 - own) * np.log(own) - (others * np.log(1 - others)).sum(axis=1)
-    loss = confidence.loss_from_confidence(confidence.confidence(shares, labels, FLOOR))
+    loss = classification.loss_from_confidence(classification.confidence(shares, labels, FLOOR))
     np.testing.assert_allclose(loss, -np.log(own))
-    np.testing.assert_allclose(confidence.entropy(shares, FLOOR), stats.entropy(shares, axis=1))
-    np.testing.assert_allclose(confidence.modified_entropy(shares, labels, FLOOR), modified)
+    np.testing.assert_allclose(classification.entropy(shares, FLOOR), stats.entropy(shares, axis=1))
+    np.testing.assert_allclose(classification.modified_entropy(shares, labels, FLOOR), modified)
 
 
 def test_rankings():

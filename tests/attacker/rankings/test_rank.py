@@ -6,8 +6,7 @@ import pytest
 
 import leakgauge
 from leakgauge import LeakgaugeError
-from leakgauge.references.folder import ReferenceFolder
-from leakgauge.references.reference_set import References
+from leakgauge.references import ReferenceFolder, References
 
 
 @pytest.fixture

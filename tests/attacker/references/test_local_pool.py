@@ -2,7 +2,7 @@ import os
 import time
 from functools import partial
 
-from leakgauge.references.workers import Workers
+from leakgauge.references import Workers
 
 
 def note_gpus(workers, folder):

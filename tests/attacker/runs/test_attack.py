@@ -10,8 +10,8 @@ from leakgauge import LeakgaugeError, LocalTarget, RemoteTarget
 from leakgauge.evaluation.metrics import auc
 from leakgauge.methods import METHODS
 from leakgauge.rankings import RANKINGS
-from leakgauge.targets.budgeted import BudgetedTarget
-from leakgauge_models.training.recipe import Recipe
+from leakgauge.targets import BudgetedTarget
+from leakgauge_models.training import Recipe
 from leakgauge_service.log.query_log import read_entries
 from leakgauge_service.models.target_folder import train_target
 

@@ -12,8 +12,7 @@ from leakgauge.searches.lock_step import LockStep
 from leakgauge.searches.outcomes import Ending
 from leakgauge.searches.pgd import PGD
 from leakgauge.searches.simba import SimBA
-from leakgauge.targets.budgeted import BudgetedTarget
-from leakgauge.targets.local import ModelTarget
+from leakgauge.targets import BudgetedTarget, ModelTarget
 from leakgauge_models.common import rng_for
 from leakgauge_models.tasks import Disclosure
 

@@ -7,8 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from leakgauge_models.common import LeakgaugeError
-from leakgauge_models.data import load_data, sheets
-from leakgauge_models.data.table_options import TableOptions, TableSchema
+from leakgauge_models.data import TableOptions, TableSchema, load_data, sheets
 from leakgauge_models.inputs import ModelSpec, cells
 from leakgauge_proto.tables import decode_table, encode_table
 from owners import features, patients

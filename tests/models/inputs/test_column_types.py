@@ -16,10 +16,9 @@ from sklearn.preprocessing import OneHotEncoder
 import leakgauge
 from helpers import opened
 from leakgauge import LeakgaugeError
-from leakgauge.targets.budgeted import BudgetedTarget
+from leakgauge.targets import BudgetedTarget
 from leakgauge_models.data import load_data
-from leakgauge_models.runtimes.formats import runtime_of
-from leakgauge_models.runtimes.options import ModelOptions
+from leakgauge_models.runtimes import ModelOptions, runtime_of
 
 DAYS = ["2024-01-31", "2023-02-01", "1999-12-05"]
 TIMES = ["2024-01-31 09:30:00", "2024-07-01 23:59:59", "1999-12-05 00:00:00"]

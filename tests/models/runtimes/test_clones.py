@@ -12,8 +12,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
 
 from helpers import records
-from leakgauge_models.runtimes.options import ModelOptions
-from leakgauge_models.training.external import CloneTrainer
+from leakgauge_models.runtimes import ModelOptions
+from leakgauge_models.training import CloneTrainer
 from owners import saved
 
 RANDOM = np.random.default_rng(0)

@@ -15,9 +15,9 @@ from torch import nn
 from helpers import opened
 from leakgauge_models.common import LeakgaugeError, rng_for
 from leakgauge_models.data import Dataset
+from leakgauge_models.runtimes import ModelOptions
 from leakgauge_models.runtimes.estimators.skops_files import is_built_in
-from leakgauge_models.runtimes.options import ModelOptions
-from leakgauge_models.training.external import CloneTrainer
+from leakgauge_models.training import CloneTrainer
 from owners import write_onnx
 
 X = rng_for(0).normal(size=(60, 5)).astype(np.float32)

@@ -5,7 +5,7 @@ import torch
 from torch.optim.lr_scheduler import CosineAnnealingLR, OneCycleLR
 
 from leakgauge_models.networks.architectures import mlp
-from leakgauge_models.training.recipe import Recipe
+from leakgauge_models.training import Recipe
 from leakgauge_models.training.steps import autograd_step, learning_rates, mlp_adam_step
 
 

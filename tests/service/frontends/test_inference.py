@@ -15,9 +15,7 @@ from tritonclient.utils import InferenceServerException
 import leakgauge
 from e2e.processes import eventually
 from helpers import Linear, counter
-from leakgauge_models.runtimes.adapter import ModelAdapter
-from leakgauge_models.runtimes.formats import open_runtime
-from leakgauge_models.runtimes.options import ModelOptions
+from leakgauge_models.runtimes import ModelAdapter, ModelOptions, open_runtime
 from leakgauge_models.runtimes.upstream import UpstreamRuntime
 from leakgauge_proto import inference
 from leakgauge_proto.tensors import MalformedTensor

@@ -5,15 +5,15 @@ from scipy.spatial.distance import cdist
 import leakgauge
 from benchmarks.monitor_rates import measure
 from helpers import Linear, records
-from leakgauge.targets.budgeted import BudgetedTarget
+from leakgauge.targets import BudgetedTarget
 from leakgauge_models.common import rng_for
 from leakgauge_models.data import load_data
 from leakgauge_models.networks.network import Network
 from leakgauge_service.config import MonitorConfig
 from leakgauge_service.log.query_log import Entry
-from leakgauge_service.monitor import Monitor, rules
+from leakgauge_service.monitor import rules
 from leakgauge_service.monitor.near_duplicates import Recent
-from leakgauge_service.monitor.rules import Window
+from leakgauge_service.monitor.rules import Monitor, Window
 
 
 def test_the_ring_agrees_with_brute_force_and_then_forgets():

@@ -10,9 +10,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.stats import binom, mannwhitneyu
 
 from leakgauge.audits.records import Records, balanced_sample
-from leakgauge.targets.base import Description
-from leakgauge.targets.budgeted import BudgetedTarget
-from leakgauge.targets.reply_cache import ReplyCache
+from leakgauge.targets import BudgetedTarget, Description, ReplyCache
 from leakgauge_models.common import Array, LeakgaugeError, Settings
 
 _CLEARLY_BETTER, _LEVEL = 0.1, 0.001

@@ -12,16 +12,12 @@ from scipy.special import log_softmax, softmax
 from scipy.stats import wilcoxon
 
 from leakgauge.audits.records import Records, balanced_sample
-from leakgauge.targets.base import Target
-from leakgauge.targets.budgeted import BudgetedTarget
-from leakgauge_models.common import Array, LeakgaugeError, some_of
-from leakgauge_models.common.errors import ModelFailed
-from leakgauge_models.data import Dataset
-from leakgauge_models.data.table_options import TableSchema
+from leakgauge.targets import BudgetedTarget, Target
+from leakgauge_models.common import Array, LeakgaugeError, ModelFailed, some_of
+from leakgauge_models.data import Dataset, TableSchema
 from leakgauge_models.inputs import cells
 from leakgauge_models.inputs.column_types import NUMBER, ColumnType
-from leakgauge_models.runtimes.adapter import ModelAdapter
-from leakgauge_models.runtimes.base import Remark
+from leakgauge_models.runtimes import ModelAdapter, Remark
 from leakgauge_models.tasks import Model
 
 _OF_EACH, _LEVEL = 500, 0.01
@@ -165,5 +161,4 @@ def _differ_logits(first: Array, second: Array) -> Array:
 
 
 def _differ(first: Array, second: Array, tolerance: float) -> Array:
-    rows: Array = np.abs(first - second).max(axis=1) > tolerance
-    return rows
+    return np.asarray(np.abs(first - second).max(axis=1) > tolerance)

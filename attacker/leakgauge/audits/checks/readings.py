@@ -3,8 +3,7 @@
 from leakgauge.audits.records import Records, balanced_sample
 from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.data import Dataset
-from leakgauge_models.runtimes.adapter import ModelAdapter
-from leakgauge_models.runtimes.options import ModelOptions
+from leakgauge_models.runtimes import ModelAdapter, ModelOptions
 
 _CLEARLY_BETTER = 0.1
 

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 
 from leakgauge.audits.checks.accuracy import Accuracy
 from leakgauge.audits.records import Records
-from leakgauge_models.common import some_of
-from leakgauge_models.common.spelling import plain
+from leakgauge_models.common import plain, some_of
+from leakgauge_models.data import TableSchema
 from leakgauge_models.data.columns import MISSING_MARKS
-from leakgauge_models.data.table_options import TableSchema
 from leakgauge_models.runtimes.base import MANY_UNKNOWN, Remark
 
 _PLACEHOLDER = re.compile(r"[\W_]{1,3}|missing|unknown|unk|nil|n\.a\.?|not (known|available)")

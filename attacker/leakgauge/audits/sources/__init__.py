@@ -8,10 +8,10 @@ from typing import Any
 
 from leakgauge.audits.checks.direct_calls import DirectAnswers
 from leakgauge.audits.records import Records
-from leakgauge.targets.base import Description, Target
+from leakgauge.targets import Description, Target
 from leakgauge_models.common import LeakgaugeError, some_of
-from leakgauge_models.data.table_options import TableSchema
-from leakgauge_models.training.base import Trainer
+from leakgauge_models.data import TableSchema
+from leakgauge_models.training import Trainer
 
 # Opens the target for the client of this name.
 Connect = Callable[[str], AbstractContextManager[Target]]

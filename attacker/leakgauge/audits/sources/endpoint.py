@@ -7,11 +7,11 @@ from typing import Any
 
 from leakgauge.audits.records import Records
 from leakgauge.audits.sources import ModelSource, orders_differ
-from leakgauge.targets.base import Access, Description, Target
+from leakgauge.targets import Access, Description, Target
 from leakgauge.targets.remote.inference import InferenceTarget
 from leakgauge.targets.remote.transports import open_target
 from leakgauge_models.common import LeakgaugeError
-from leakgauge_models.data.table_options import TableSchema
+from leakgauge_models.data import TableSchema
 from leakgauge_models.inputs import ModelSpec
 from leakgauge_models.inputs.column_types import DATE, DATETIME
 

@@ -13,26 +13,17 @@ from leakgauge.audits.checks.readings import require_best_reading
 from leakgauge.audits.records import Records
 from leakgauge.audits.sources import Connect, ModelSource, orders_differ
 from leakgauge.common.service_process import check_config, serving
-from leakgauge.targets.base import Description, Target
-from leakgauge.targets.local import ModelTarget
+from leakgauge.targets import Description, ModelTarget, Target
 from leakgauge.targets.remote.service import RemoteTarget
-from leakgauge_models.common import LeakgaugeError, some_of
+from leakgauge_models.common import LeakgaugeError, some_of, write_json
 from leakgauge_models.common.settings import read_document
-from leakgauge_models.common.storage import write_json
-from leakgauge_models.data.loading import beside
-from leakgauge_models.data.table_options import TableOptions, TableSchema
+from leakgauge_models.data import TableOptions, TableSchema, beside
 from leakgauge_models.inputs import cells
-from leakgauge_models.runtimes import caller_process
-from leakgauge_models.runtimes.adapter import ModelAdapter
-from leakgauge_models.runtimes.base import Runtime
+from leakgauge_models.runtimes import ModelAdapter, ModelOptions, Runtime, caller_process
 from leakgauge_models.runtimes.formats import open_runtime, runtime_of
 from leakgauge_models.runtimes.functions import CallableRuntime
-from leakgauge_models.runtimes.options import ModelOptions
 from leakgauge_models.tasks import Model
-from leakgauge_models.training.base import Trainer
-from leakgauge_models.training.built_in import RecipeTrainer
-from leakgauge_models.training.external import CloneTrainer
-from leakgauge_models.training.recipe import Recipe
+from leakgauge_models.training import CloneTrainer, Recipe, RecipeTrainer, Trainer
 from leakgauge_models.training.target_manifest import RECIPE_FILE, model_file
 
 _SERVICE_TABLES = ("disclosure", "limits", "monitor")

@@ -9,7 +9,7 @@ import numpy as np
 from leakgauge.evaluation.leakage import first_alarm, found_at
 from leakgauge.studies.cell_results import CellResult
 from leakgauge.studies.file import NONE
-from leakgauge.targets.base import Rate
+from leakgauge.targets import Rate
 
 
 def first_alarm_at(result: CellResult) -> int | str:

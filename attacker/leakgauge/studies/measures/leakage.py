@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from leakgauge.evaluation import metrics
-from leakgauge.evaluation.protocols import coverage, min_size_in_hindsight
+from leakgauge.evaluation.metrics import coverage, min_size_in_hindsight
 from leakgauge.rankings import RANDOM
 from leakgauge.studies.cell_results import CellResult
 from leakgauge_models.common import Array

@@ -5,13 +5,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
-from leakgauge.targets.base import Description, Exposure, Pending, Reply, Traffic
+from leakgauge.targets import Description, Exposure, Pending, Reply, Traffic
 from leakgauge.targets.errors import NotObserved, TargetFailed
-from leakgauge_models.common import Array, rng_for
-from leakgauge_models.common.errors import ModelFailed
+from leakgauge_models.common import Array, ModelFailed, rng_for
 from leakgauge_models.data import Dataset
-from leakgauge_models.runtimes.adapter import ModelAdapter
-from leakgauge_models.runtimes.options import ModelOptions
+from leakgauge_models.runtimes import ModelAdapter, ModelOptions
 from leakgauge_models.runtimes.upstream import UpstreamRuntime
 from leakgauge_models.tasks import Disclosure
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Protocol, Self
 
-from leakgauge.targets.base import Description, Exposure, Pending, Reply, Target, Traffic
+from leakgauge.targets import Description, Exposure, Pending, Reply, Target, Traffic
 from leakgauge.targets.errors import ReplyLost, TargetFailed
 from leakgauge_models.common import Array, say
 from leakgauge_models.data import Dataset

@@ -9,20 +9,11 @@ import grpc
 from google.protobuf.message import Message
 from google.rpc import error_details_pb2, status_pb2
 
-from leakgauge.targets.base import (
-    Access,
-    Alarm,
-    Description,
-    Exposure,
-    Pending,
-    Rate,
-    Reply,
-    Traffic,
-)
+from leakgauge.targets import Access, Description, Exposure, Pending, Rate, Reply, Traffic
+from leakgauge.targets.base import Alarm
 from leakgauge.targets.errors import NotObserved, QuotaSpent, Refused, TargetFailed
 from leakgauge.targets.remote.retry import RateLimited, RetryingTarget, Unavailable
-from leakgauge_models.common import Array, LeakgaugeError
-from leakgauge_models.common.settings import gather
+from leakgauge_models.common import Array, LeakgaugeError, gather
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import InputKind, ModelSpec
 from leakgauge_models.tasks import Disclosure

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from leakgauge.targets.base import Access, Target
+from leakgauge.targets import Access, Target
 from leakgauge.targets.remote.inference import InferenceTarget
 from leakgauge.targets.remote.service import RemoteTarget
 from leakgauge_models.common import LeakgaugeError

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from leakgauge_models.common import Array
-from leakgauge_models.data.table_options import TableSchema
+from leakgauge_models.data import TableSchema
 from leakgauge_models.inputs.column_types import EXACT_INTEGERS, NUMBER, ColumnType
 
 if TYPE_CHECKING:

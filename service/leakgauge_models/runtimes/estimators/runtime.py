@@ -8,21 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from leakgauge_models.common import Array, LeakgaugeError
-from leakgauge_models.common.errors import InputsRefused, describe
-from leakgauge_models.common.spelling import as_values, label_text
-from leakgauge_models.data import Dataset
-from leakgauge_models.data.table_options import TableSchema
-from leakgauge_models.inputs import cells
-from leakgauge_models.inputs.cells import Columns
-from leakgauge_models.inputs.layout import Layout, Port
-from leakgauge_models.runtimes.base import MANY_UNKNOWN, Remark, Runtime
+from leakgauge_models.common import Array, as_values, label_text
+from leakgauge_models.common.errors import InputsRefused, LeakgaugeError, describe
+from leakgauge_models.data import Dataset, TableSchema
+from leakgauge_models.inputs import Columns, Layout, Port, cells
+from leakgauge_models.runtimes.base import MANY_UNKNOWN, ModelOptions, Remark, Runtime
 from leakgauge_models.runtimes.estimators import clones
 from leakgauge_models.runtimes.estimators.fitted_columns import FittedColumns
 from leakgauge_models.runtimes.estimators.inner_encoders import count_unknown
 from leakgauge_models.runtimes.estimators.skops_files import load_skops, save_skops
-from leakgauge_models.runtimes.options import ModelOptions
-from leakgauge_models.tasks.class_outputs import OutputKind
+from leakgauge_models.tasks import OutputKind
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from leakgauge_models.common import Array, LeakgaugeError, some_of
-from leakgauge_models.common.errors import optional_module
+from leakgauge_models.common import Array, LeakgaugeError, optional_module, some_of
 
 _MAX_BYTES = 8 * 2**30
 # Other functions of scikit-learn download, unpickle or run things, and a file could call them.

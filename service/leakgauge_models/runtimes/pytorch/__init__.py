@@ -5,8 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from leakgauge_models.runtimes.base import ModelFormat, Runtime
-from leakgauge_models.runtimes.options import ModelOptions
+from leakgauge_models.runtimes.base import ModelFormat, ModelOptions, Runtime
 
 
 class TorchFormat(ModelFormat):

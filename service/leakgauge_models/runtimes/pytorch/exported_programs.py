@@ -17,8 +17,8 @@ import numpy as np
 import torch
 
 from leakgauge_models.common import Array, LeakgaugeError, some_of
-from leakgauge_models.inputs.layout import Port
-from leakgauge_models.runtimes.options import ModelOptions
+from leakgauge_models.inputs import Port
+from leakgauge_models.runtimes.base import ModelOptions
 from leakgauge_models.runtimes.pytorch.runtime import TorchRuntime
 
 _MAX_BYTES = 8 * 2**30

@@ -7,14 +7,12 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from leakgauge_models.common import Array, digest, some_of
-from leakgauge_models.common.errors import ModelFailed
-from leakgauge_models.inputs.cells import Columns, as_matrix
-from leakgauge_models.inputs.layout import Port
+from leakgauge_models.common import Array, ModelFailed, digest, some_of
+from leakgauge_models.inputs import Columns, Port, as_matrix
 from leakgauge_models.networks.network import differentiate
 from leakgauge_models.runtimes.base import Remark, Runtime
 from leakgauge_models.runtimes.pytorch import TorchFormat
-from leakgauge_models.tasks.class_outputs import OutputKind
+from leakgauge_models.tasks import OutputKind
 
 _MIN_PROBABILITY = 1e-37
 

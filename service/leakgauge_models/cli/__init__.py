@@ -1,14 +1,49 @@
-"""Commands as lists of flags, and the flags that both programs have."""
+"""What the two programs share. It imports little, so that --help is quick."""
 
+import signal
+import sys
 from collections.abc import Callable, Sequence
 from inspect import Parameter, Signature
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from typer import Argument, BadParameter, Option, Typer
 
-Given = dict[str, Any]  # a command's flags, by name
 REQUIRED = Parameter.empty
+T = TypeVar("T")
+
+
+class Given(dict[str, Any]):
+    """A command's flags, by name."""
+
+    def call(self, function: Callable[..., T], **more: Any) -> T:
+        from leakgauge_models.common import gather
+
+        return gather(function, self, **more)
+
+
+def new_app(summary: str) -> Typer:
+    return Typer(
+        help=summary,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+
+
+def run_app(app: Typer) -> None:
+    # Unwind on SIGTERM as on Ctrl-C, so that child processes are stopped.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app()
+    except Exception as error:
+        from leakgauge_models.common import LeakgaugeError, printable
+
+        if not isinstance(error, LeakgaugeError | OSError):
+            raise
+        sys.exit(printable(f"Error: {error}"))
 
 
 def flag(name: str, kind: Any, meta: str, help: str, default: Any = None, **more: Any) -> Parameter:
@@ -32,11 +67,11 @@ def command(app: Typer, *flags: Parameter) -> Callable[[Callable[[Given], None]]
 
     def add(work: Callable[[Given], None]) -> None:
         def run(**given: Any) -> None:
-            def stated(group: Sequence[Parameter]) -> Given:
+            def stated(group: Sequence[Parameter]) -> dict[str, Any]:
                 return {each.name: given[each.name] for each in group if given.get(each.name)}
 
             model = named_values(given.get("model_option"), "--model-option") | stated(MODEL[:-1])
-            work({**given, "table_options": stated(CELLS), "model_options": model})
+            work(Given(given, table_options=stated(CELLS), model_options=model))
 
         run.__signature__ = Signature(flags)  # type: ignore[attr-defined]
         app.command(work.__name__, help=work.__doc__)(run)

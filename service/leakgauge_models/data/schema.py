@@ -1,0 +1,114 @@
+"""How to read a table: the user's options, and what a model knows of its columns."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import Field
+
+from leakgauge_models.common import label_text, plain
+from leakgauge_models.common.settings import OneOrMore, Settings
+from leakgauge_models.inputs import ModelSpec
+from leakgauge_models.inputs.column_types import DATE, DATETIME, TEXT, ColumnType
+
+LABEL_NAMES = ("label", "target", "class", "y")
+
+_Texts = Annotated[tuple[str, ...], OneOrMore]
+
+
+class TableOptions(Settings):
+    label: str | None = None
+    id: str | None = None
+    text: _Texts = ()  # columns that are text, although they look like numbers
+    missing: _Texts = ()  # further spellings of a missing cell
+    decimal: Literal[".", ","] | None = None
+
+    @classmethod
+    def of(cls, label: str | None, id: str | None, others: Mapping[str, Any] | None) -> Self:
+        return cls.checked(others or {}).changed(label=label, id=id)
+
+
+class TableSchema(Settings):
+    """What a model, or a first file, says of the columns."""
+
+    columns: tuple[str, ...] | None = None
+    text: tuple[str, ...] = ()
+    categories: Mapping[str, frozenset[str]] = Field(default_factory=dict)  # as cells
+    learned: tuple[str, ...] = ()  # columns whose categories are all that training had
+    types: Mapping[str, ColumnType] = Field(default_factory=dict)
+    # LightGBM lists its pandas categories in column order, and names only some of their columns.
+    unnamed_categories: tuple[ColumnType, ...] = ()
+    categorical: tuple[str, ...] = ()
+
+    @classmethod
+    def described(cls, spec: ModelSpec) -> Self:
+        """The schema of a model that is known by its description alone."""
+        known = spec.column_types
+        text = tuple(name for name, each in known.items() if each.kind == TEXT)
+        dates = {name: each for name, each in known.items() if each.kind in (DATETIME, DATE)}
+        return cls(columns=spec.columns, text=text, types=dates)
+
+    def filled_from(self, twin: "TableSchema | None") -> "TableSchema":
+        """Adds what a twin model remembers, unless this one says what it learned itself."""
+        if twin is None or self.learned or self.unnamed_categories:
+            return self
+        text, types = {*self.text, *twin.text}, {**twin.types, **self.types}
+        known = {**twin.categories, **self.categories}
+        return twin.changed(columns=self.columns, text=sorted(text), types=types, categories=known)
+
+
+CellsOf = Callable[[int], Iterable[Any]]
+
+
+def model_types(
+    schema: TableSchema,
+    names: Sequence[str],
+    stored: Sequence[ColumnType | None],
+    cells_of: CellsOf | None,
+) -> list[ColumnType | None]:
+    """What the model knows of each column."""
+    # `stored` has the file's own types, and `cells_of` gives a column's cells by its number.
+    types = [schema.types.get(name) for name in names]
+    if schema.unnamed_categories:
+        places = _categorical_places(schema, names, stored, cells_of)
+        for place, known in zip(places, schema.unnamed_categories, strict=False):
+            types[place] = known
+    return types
+
+
+def choose_type(stored: ColumnType | None, known: ColumnType | None) -> ColumnType | None:
+    """Chooses between the file's type and the model's."""
+    if stored is None or known is None:
+        return stored or known
+    if stored.categories is None or stored.kind != known.kind:
+        return known
+    # Other steps of a Pipeline may rely on a category, which an encoder does not remember.
+    return stored if known.categories is None else known.changed(ordered=stored.ordered)
+
+
+def _categorical_places(
+    schema: TableSchema,
+    names: Sequence[str],
+    stored: Sequence[ColumnType | None],
+    cells_of: CellsOf | None,
+) -> list[int]:
+    from scipy.optimize import linear_sum_assignment
+
+    lists = schema.unnamed_categories
+    in_file = [n for n, each in enumerate(stored) if each and each.categories is not None]
+    named = [n for n, name in enumerate(names) if name in schema.categorical]
+    if len(in_file) == len(lists):
+        return in_file
+    if cells_of is None:
+        return named if len(named) == len(lists) else []
+    levels = [_spellings(each.categories or ()) for each in lists]
+    likeness = np.zeros((len(names), len(lists)))
+    for place in range(len(names)):
+        seen = _spellings(cells_of(place))
+        likeness[place] = [len(seen & each) / max(1, len(seen | each)) for each in levels]
+    likeness[named] += 0.01 + likeness[named]
+    return sorted(linear_sum_assignment(likeness, maximize=True)[0].tolist())
+
+
+def _spellings(cells: Iterable[Any]) -> set[str]:
+    return {plain(label_text(cell)) for cell in set(cells) if cell is not None and cell == cell}
