@@ -31,6 +31,7 @@ from leakgauge_models.training import TrainerChoice
 from leakgauge_proto.calls import is_endpoint
 
 Where = Path | str
+_ONLY_IMAGES = "--images draws images, and these records are {}."
 
 
 @entry_point
@@ -129,9 +130,7 @@ def audit(
         schema = source.schema = source.schema.filled_from(chosen.schema if chosen else None)
         loaded = load_records(members, non_members, table, schema, by, seed)
         if images:
-            loaded.candidates.kind.require(
-                Images, "--images draws images, and these records are {}."
-            )
+            loaded.candidates.kind.require(Images, _ONLY_IMAGES)
         records, description = _prepared(source, loaded.without_copies())
         if chosen is None and not choice.is_tuned:
             chosen = source.own_trainer(Path(scratch))

@@ -5,17 +5,8 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 
-from leakgauge.references.folder import (
-    AUXILIARY_FILE,
-    CANDIDATES_FILE,
-    LIKE_FOLDER,
-    MANIFEST_FILE,
-    RANKING_FILE,
-    ReferenceFolder,
-    ReferencesManifest,
-    model_files,
-    stored_files,
-)
+from leakgauge.references import folder as files
+from leakgauge.references.folder import MANIFEST_FILE, ReferenceFolder, ReferencesManifest
 from leakgauge.references.local_pool import tick
 from leakgauge.references.workers import Workers
 from leakgauge_models.common import LeakgaugeError, rng_for, say
@@ -49,18 +40,22 @@ def build_references(
         pairs=pairs or DEFAULT_PAIRS,
     )
     with exclusive_lock(out / ".lock", f"Another `leakgauge rank` is writing {out}. Wait for it."):
-        names = [CANDIDATES_FILE, RANKING_FILE, *[AUXILIARY_FILE] * (auxiliary is not None)]
-        planned = {*model_files(out), *(out / name for name in names)}
-        require_absent(sorted(planned - {*stored_files(out)}), "`leakgauge rank`")
+        names = [
+            files.CANDIDATES_FILE,
+            files.RANKING_FILE,
+            *[files.AUXILIARY_FILE] * (auxiliary is not None),
+        ]
+        planned = {*files.model_files(out), *(out / name for name in names)}
+        require_absent(sorted(planned - {*files.stored_files(out)}), "`leakgauge rank`")
         if (out / MANIFEST_FILE).exists():
             stored = ReferencesManifest.read(out / MANIFEST_FILE)
             _require_same(stored, wanted, out)
             wanted = stored.changed(pairs=pairs, auxiliary_fingerprint=wanted.auxiliary_fingerprint)
         wanted.write(out / MANIFEST_FILE)
         # Copies, so that the folder still works when the originals move or change.
-        candidates.save(out / CANDIDATES_FILE)
+        candidates.save(out / files.CANDIDATES_FILE)
         if auxiliary is not None:
-            auxiliary.save(out / AUXILIARY_FILE)
+            auxiliary.save(out / files.AUXILIARY_FILE)
         folder = ReferenceFolder(out)
         _train_missing(folder, trainer, workers)
     return folder
@@ -86,9 +81,9 @@ def _train_missing(folder: ReferenceFolder, trainer: Trainer, workers: Workers) 
     missing = [index for index in range(count) if folder.training_seconds(index) is None]
     if not missing:
         return
-    (folder.path / RANKING_FILE).unlink(missing_ok=True)
+    (folder.path / files.RANKING_FILE).unlink(missing_ok=True)
     if any(folder.model_file(index).exists() for index in missing):
-        derived = (file for file in model_files(folder.path) if file.parent.name == "derived")
+        derived = (file for file in files.model_files(folder.path) if file.parent.name == "derived")
         remove_files(derived, folder.path)
     for path in map(folder.model_file, missing):
         say(f"{path} is damaged or out of date; training it again.", progress and path.exists())
@@ -105,7 +100,7 @@ def fit_reference(trainer: Trainer, index: int, path: Path) -> None:
     """Trains the reference of this index, and stores it in the REFS folder at `path`."""
     folder, started = _opened(path), time.perf_counter()
     candidates, manifest = folder.candidates, folder.manifest
-    if (copy := path / LIKE_FOLDER / Path(trainer.source).name).is_file():
+    if (copy := path / files.LIKE_FOLDER / Path(trainer.source).name).is_file():
         trainer = replace(trainer, source=str(copy))
     rows = manifest.design.trained(index, len(candidates), manifest.seed)
     made = trainer.fit(

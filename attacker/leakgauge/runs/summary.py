@@ -8,14 +8,8 @@ import numpy as np
 
 from leakgauge.rankings import RANDOM
 from leakgauge.references import References
-from leakgauge.runs.folder import (
-    Cost,
-    RecordCounts,
-    ReferencesSummary,
-    RunManifest,
-    SearchSummary,
-    TargetSummary,
-)
+from leakgauge.runs import folder
+from leakgauge.runs.folder import Cost, RunManifest
 from leakgauge.runs.plan import Plan
 from leakgauge.runs.scoring import Scoring
 from leakgauge.searches.outcomes import Ending, Outcomes
@@ -51,13 +45,13 @@ def summarise(
         finished=datetime.now(UTC).isoformat(timespec="seconds"),
         versions={name: version(name) for name in ("leakgauge", "numpy", "torch", "grpcio")},
         settings=settings.changed(options=plan.method.options()),
-        target=TargetSummary.model_validate(plan.description, from_attributes=True),
+        target=folder.TargetSummary.model_validate(plan.description, from_attributes=True),
         data_fingerprint=context.candidates.fingerprint,
         references=_summary(context.references),
         ranking_references=None
         if settings.ranking == RANDOM
         else _summary(plan.ranking_references),
-        records=RecordCounts(
+        records=folder.RecordCounts(
             candidates=len(context.candidates),
             selected=len(rows),
             scored=len(done),
@@ -74,10 +68,10 @@ def summarise(
     )
 
 
-def _summary(references: References) -> ReferencesSummary | None:
+def _summary(references: References) -> folder.ReferencesSummary | None:
     if not references:
         return None
-    return ReferencesSummary(
+    return folder.ReferencesSummary(
         fingerprint=references.folder.manifest.made_from,
         recipe=references.folder.manifest.recipe,
         pairs=references.pairs,
@@ -85,10 +79,10 @@ def _summary(references: References) -> ReferencesSummary | None:
     )
 
 
-def _search_summary(outcomes: Outcomes | None, queries: Array) -> SearchSummary | None:
+def _search_summary(outcomes: Outcomes | None, queries: Array) -> folder.SearchSummary | None:
     if outcomes is None or not len(queries):
         return None
-    return SearchSummary(
+    return folder.SearchSummary(
         mean_iterations=outcomes.counts.mean(),
         mean_queries=queries.mean(),
         share_at_cap=np.isin(outcomes.endings, [Ending.CAPPED, Ending.NO_START]).mean(),

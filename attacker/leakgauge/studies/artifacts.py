@@ -43,7 +43,7 @@ class Artifacts:
     def __init__(self, study: Study, work: Path, workers: Workers) -> None:
         self.study, self.work, self.progress = study, work, workers.progress
         self._workers = workers
-        # Remembered for this workshop alone, so that they go when it does.
+        # Remembered for this study alone, so that they go when it does.
         self._loaded = cache(self._load)
         self.data, self.target = cache(self._data), cache(self._target)
         self.references, self.order = cache(self._references), cache(self._order)

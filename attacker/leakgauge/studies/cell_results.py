@@ -142,13 +142,13 @@ class CellResult:
 
     def _threshold(self, count: int, fpr: float | None) -> Threshold:
         cell, places = self.cell, self.selection.places(count)
-        rehearsal = self.jobs.rehearsal(self.job)
+        calibrator = self.jobs.calibrator(self.job)
         rankers = self.jobs.rankers(
             self.job, cell.ranking, cell.ranker, self.selection.ranking_pairs
         )
         if fpr is None:
-            return rehearsal.balancing_threshold(cell.ranking, rankers, places)
-        return rehearsal.threshold(cell.ranking, rankers, places, fpr)
+            return calibrator.balancing_threshold(cell.ranking, rankers, places)
+        return calibrator.threshold(cell.ranking, rankers, places, fpr)
 
     @cached_property
     def _rows(self) -> Array:

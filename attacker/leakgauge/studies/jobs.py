@@ -73,7 +73,7 @@ class Jobs:
     def __init__(self, artifacts: Artifacts, folder: Path) -> None:
         self._artifacts, self._folder, self._study = artifacts, folder, artifacts.study
         self.runs: dict[Job, Run] = {}
-        self._rehearsal, self.places = cache(self._new_rehearsal), cache(self._places)
+        self._calibrator, self.places = cache(self._new_calibrator), cache(self._places)
 
     def run_all(self, wanted: Mapping[Job, Array | None]) -> None:
         """Makes the missing runs. A job that is not live comes with a mask of its candidates."""
@@ -88,8 +88,8 @@ class Jobs:
         for _, group in groupby(pending, key=lambda each: each.job[:3]):
             self._run_against_one_service(list(group))
 
-    def rehearsal(self, job: Job) -> ThresholdCalibrator:
-        return self._rehearsal(job._replace(live=None, seed=0))
+    def calibrator(self, job: Job) -> ThresholdCalibrator:
+        return self._calibrator(job._replace(live=None, seed=0))
 
     def rankers(self, job: Job, ranking: str, ranker: str, pairs: int) -> References:
         if ranking == RANDOM:
@@ -102,7 +102,7 @@ class Jobs:
         ids = self._artifacts.data(job.target)[0].ids
         return np.array([place.get(name, -1) for name in ids.tolist()])
 
-    def _new_rehearsal(self, job: Job) -> ThresholdCalibrator:
+    def _new_calibrator(self, job: Job) -> ThresholdCalibrator:
         return ThresholdCalibrator(self._method(job), self._context(job, with_references=True))
 
     def _method(self, job: Job) -> Method:

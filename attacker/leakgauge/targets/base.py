@@ -114,7 +114,7 @@ class Traffic:
     bytes_sent: int = 0
     bytes_received: int = 0
     seconds_waited: float = 0.0
-    seconds_reused: float = 0.0  # what stored replies took when they were first bought
+    seconds_reused: float = 0.0  # what stored replies took when they were first paid for
 
 
 class Target(Protocol):

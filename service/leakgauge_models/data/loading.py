@@ -23,7 +23,8 @@ def load_data(
     if path.is_dir():
         return load_folder(path)
     if path.is_file() and is_table(path):
-        return tables.load_table(path, table or TableOptions(), schema or TableSchema())
+        table = table or TableOptions()
+        return tables.table_of(tables.read_sheet(path, table), table, schema or TableSchema())
     if path.is_file() and path.suffix.lower() in (".xls", ".xlsx", ".ods", ".numbers"):
         raise LeakgaugeError(f"{path} is a workbook. Save its sheet as CSV, in UTF-8.")
     if path.is_file() and (path.suffix.lower() == ".npz" or holds_arrays(path)):

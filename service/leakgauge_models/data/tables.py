@@ -25,10 +25,6 @@ _LONGEST_ID = 256
 _LEADING_ZERO = re.compile(r"\n0\d")
 
 
-def load_table(path: Path, options: TableOptions, schema: TableSchema) -> Dataset:
-    return table_of(read_sheet(path, options), options, schema)
-
-
 def read_sheet(path: Path, options: TableOptions) -> Sheet:
     if path.suffix.lower() in _PARQUET:
         return read_parquet(path)

@@ -11,16 +11,9 @@ from leakgauge_models.data import TableOptions, load_data
 from leakgauge_models.data.membership import members_among, read_membership, write_membership
 from leakgauge_models.tasks import task_of
 from leakgauge_models.training import Recipe, RecipeTrainer
+from leakgauge_models.training import target_manifest as files
 from leakgauge_models.training.loop import train
-from leakgauge_models.training.target_manifest import (
-    MANIFEST_FILE,
-    MEMBERS_FILE,
-    MODEL_FILE,
-    RECIPE_FILE,
-    TARGET_FILES,
-    TRUTH_FILE,
-    TargetManifest,
-)
+from leakgauge_models.training.target_manifest import MANIFEST_FILE, TargetManifest
 
 
 def train_target(
@@ -51,7 +44,7 @@ def train_target(
         if stored.made_from == made_from:
             return stored
         raise LeakgaugeError(f"{out} holds another target. Choose another --out, or --overwrite.")
-    with writing(out / MODEL_FILE):
+    with writing(out / files.MODEL_FILE):
         pass  # so that a folder which cannot be made costs no training
 
     members, random = candidates.take(member), rng_for(seed, "target", "weights")
@@ -74,27 +67,27 @@ def train_target(
     )
     # The manifest goes first and comes back last: with it, the folder is whole.
     (out / MANIFEST_FILE).unlink(missing_ok=True)
-    network.save(out / MODEL_FILE)
-    members.save(out / MEMBERS_FILE)
-    if RECIPE_FILE in to_write:
-        recipe.write(out / RECIPE_FILE)
-    if TRUTH_FILE in to_write:
-        write_membership(out / TRUTH_FILE, candidates.ids, member)
+    network.save(out / files.MODEL_FILE)
+    members.save(out / files.MEMBERS_FILE)
+    if files.RECIPE_FILE in to_write:
+        recipe.write(out / files.RECIPE_FILE)
+    if files.TRUTH_FILE in to_write:
+        write_membership(out / files.TRUTH_FILE, candidates.ids, member)
     manifest.write(out / MANIFEST_FILE)
     return manifest
 
 
 def _files_to_write(out: Path, recipe: Recipe, truth: dict[str, bool]) -> set[str]:
     """The files to write: all but those that already say the right thing, whoever wrote them."""
-    names = set(TARGET_FILES)
+    names = set(files.TARGET_FILES)
     with suppress(LeakgaugeError):
-        names -= {RECIPE_FILE} if Recipe.read(out / RECIPE_FILE) == recipe else set()
+        names -= {files.RECIPE_FILE} if Recipe.read(out / files.RECIPE_FILE) == recipe else set()
     with suppress(LeakgaugeError):
-        names -= {TRUTH_FILE} if read_membership(out / TRUTH_FILE) == truth else set()
+        names -= {files.TRUTH_FILE} if read_membership(out / files.TRUTH_FILE) == truth else set()
     # The model is written first, so it also marks a folder whose training was interrupted.
     is_ours = contains(out / MANIFEST_FILE, b'"model_fingerprint"')
     with suppress(LeakgaugeError):
-        is_ours = is_ours or "spec" in read_arrays(out / MODEL_FILE, "no array")[1]
+        is_ours = is_ours or "spec" in read_arrays(out / files.MODEL_FILE, "no array")[1]
     if not is_ours:
         require_absent((out / name for name in sorted(names)), "`leakgauge-service train`")
     return names

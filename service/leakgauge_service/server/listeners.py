@@ -22,13 +22,8 @@ from leakgauge_models.tasks import Classification, Model, task_of
 from leakgauge_proto import calls
 from leakgauge_service.config import ServiceConfig
 from leakgauge_service.core import Core
+from leakgauge_service.frontends import keyless_calls
 from leakgauge_service.frontends.inference import inference_handler
-from leakgauge_service.frontends.keyless_calls import (
-    MAX_WITH_A_THREAD,
-    OpenCalls,
-    health_handler,
-    reflection_handler,
-)
 from leakgauge_service.frontends.metrics import serving_metrics
 from leakgauge_service.frontends.prediction import prediction_handler
 from leakgauge_service.log.query_log import open_log
@@ -91,12 +86,15 @@ def _serving_grpc(core: Core) -> Iterator[str]:
         ("grpc.max_receive_message_length", 2 * core.config.limits.max_bytes),
     ]
     with ThreadPoolExecutor(_HANDLER_THREADS) as threads:
-        keyless, health_service = OpenCalls(MAX_WITH_A_THREAD), health.HealthServicer()
+        keyless, health_service = (
+            keyless_calls.OpenCalls(keyless_calls.MAX_WITH_A_THREAD),
+            health.HealthServicer(),
+        )
         health_service.set(calls.SERVICE, health_pb2.HealthCheckResponse.SERVING)
         handlers = [
             prediction_handler(core),
-            health_handler(health_service, keyless),
-            reflection_handler([calls.SERVICE, health.SERVICE_NAME], keyless),
+            keyless_calls.health_handler(health_service, keyless),
+            keyless_calls.reflection_handler([calls.SERVICE, health.SERVICE_NAME], keyless),
         ]
         if isinstance(core.task, Classification):
             handlers.append(inference_handler(core, keyless))

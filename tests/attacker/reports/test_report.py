@@ -86,3 +86,14 @@ def test_a_cut_run_is_never_half_read(attack, tmp_path):
     scores.write_text("".join(scores.read_text().splitlines(keepends=True)[:-5]))
     with pytest.raises(LeakgaugeError, match=r"scores\.csv was cut short"):
         leakgauge.report([scores.parent], out=tmp_path / "out")
+
+
+def test_the_best_run_is_one_that_kept_its_aim(world, attack, tmp_path):
+    """As in an audit. Going by members found would name the run that accuses more freely."""
+    careful, free = attack("careful", top=None), attack("free", top=None, fpr="20%")
+    manifest = free.path / "run.json"
+    manifest.write_text(manifest.read_text().replace('"fpr": 0.2', '"fpr": 0.1'))
+    figures = leakgauge.report([careful, free], truth=world.truth, out=tmp_path / "out").figures
+    first, second = (run["leakage"]["flags"] for run in figures["runs"])
+    assert first["members_found"] < second["members_found"] and 0.12 < second["fpr"]["low"] < 0.2
+    assert figures["headline"][0].startswith("The run careful identified")

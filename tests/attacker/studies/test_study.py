@@ -213,3 +213,22 @@ def test_a_mistake_is_refused_before_any_work(tmp_path, lines, cause):
     with pytest.raises(LeakgaugeError, match=cause):
         leakgauge.study(tmp_path / "study.toml", out=tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def test_an_interrupted_run_goes_on_from_its_journal(world, report, tmp_path, monkeypatch):
+    text = f'{HEAD}[[experiments]]\ntitle = "T"\ntargets = "small"\nmethods = "label-walk"\n'
+    (file := world.folder / "walk.toml").write_text(f'{text}sizes = 50\nmetrics = "queries"')
+    given = {"out": tmp_path, "work": world.studied / "work"}
+    request, sent = leakgauge.RemoteTarget.request, []
+
+    def counted(self, endpoint, inputs, labels, traffic):
+        if len(sent) == 5 and not (tmp_path / "once").exists():
+            (tmp_path / "once").touch()
+            raise KeyboardInterrupt
+        sent.append(len(inputs))
+        return request(self, endpoint, inputs, labels, traffic)
+
+    monkeypatch.setattr(leakgauge.RemoteTarget, "request", counted)
+    with pytest.raises(KeyboardInterrupt):
+        leakgauge.study(file, **given)
+    assert value(leakgauge.study(file, **given), "T", "queries") == sum(sent) > sum(sent[:5])

@@ -1,12 +1,10 @@
 """A leakgauge service, over gRPC."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import grpc
-from google.protobuf.message import Message
 from google.rpc import error_details_pb2, status_pb2
 
 from leakgauge.targets import Access, Description, Exposure, Pending, Rate, Reply, Traffic
@@ -25,6 +23,7 @@ from leakgauge_proto.tensors import decode, encode
 
 _DEADLINE_SECONDS, _DESCRIBE_SECONDS = 300, 20
 _BROKEN_OFF = grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED
+_FIELDS = {"score": ["probabilities"], "label": ["labels"], "gradient": ["logits", "gradient"]}
 _REMEDIES = {
     grpc.StatusCode.UNAVAILABLE: "Check that the service runs there, and whether it needs --tls.",
     grpc.StatusCode.UNAUTHENTICATED: "Give --api-key, or set LEAKGAUGE_API_KEY.",
@@ -115,7 +114,7 @@ class ServiceTransport:
     def request(
         self, endpoint: str, inputs: Array, labels: Array | None, traffic: Traffic
     ) -> Pending:
-        asked: Any = _CALLS[endpoint][0]()
+        asked = getattr(wire, f"{endpoint.title()}Request")()
         self._kind.encode(inputs, asked)
         if labels is not None:
             encode(labels, into=asked.labels)
@@ -132,7 +131,9 @@ class ServiceTransport:
             if (error := call.exception()) is not None:
                 raise self._setback(error, traffic)
             traffic.bytes_received += len(call.result())
-            return _CALLS[endpoint][1](call.result())
+            said = getattr(wire, f"{endpoint.title()}Response").FromString(call.result())
+            dtype = wire.DTYPE_INT64 if endpoint == "label" else wire.DTYPE_FLOAT32
+            return tuple(decode(getattr(said, name), dtype, name) for name in _FIELDS[endpoint])
 
         return finish
 
@@ -179,29 +180,6 @@ def _bearer(key: str | None) -> list[tuple[str, str]]:
         return bearer(key)
     except ValueError:
         raise LeakgaugeError("An API key is printable ASCII characters, with no space.") from None
-
-
-def _read_score(reply: bytes) -> Reply:
-    said = wire.ScoreResponse.FromString(reply)
-    return (decode(said.probabilities, wire.DTYPE_FLOAT32, "probabilities"),)
-
-
-def _read_label(reply: bytes) -> Reply:
-    return (decode(wire.LabelResponse.FromString(reply).labels, wire.DTYPE_INT64, "labels"),)
-
-
-def _read_gradient(reply: bytes) -> Reply:
-    said = wire.GradientResponse.FromString(reply)
-    return tuple(
-        decode(part, wire.DTYPE_FLOAT32, "a reply") for part in (said.logits, said.gradient)
-    )
-
-
-_CALLS: dict[str, tuple[type[Message], Callable[[bytes], Reply]]] = {
-    "score": (wire.ScoreRequest, _read_score),
-    "label": (wire.LabelRequest, _read_label),
-    "gradient": (wire.GradientRequest, _read_gradient),
-}
 
 
 def _reason_and_hint(error: grpc.RpcError) -> tuple[str, float | None]:
