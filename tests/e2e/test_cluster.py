@@ -59,7 +59,7 @@ def test_an_estimator_is_sent_along_and_its_clones_come_back(
     folder = leakgauge.rank("train.csv", cluster=cluster[0], out="refs", **given)
     references = References.load(ReferenceFolder(folder))
     for model in references.models:
-        again = model.auxiliary_probabilities(references.folder.candidates)
+        again = model.auxiliary_replies(references.folder.candidates)
         np.testing.assert_allclose(again, model.probabilities(np.arange(221))[:, 0])
 
 
