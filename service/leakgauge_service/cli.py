@@ -8,7 +8,16 @@ from pathlib import Path
 from typer import BadParameter
 
 from leakgauge_models import cli as flags
-from leakgauge_models.cli import REQUIRED, Given, argument, command, flag, new_app, run_app, switch
+from leakgauge_models.cli import (
+    REQUIRED,
+    FlagValues,
+    argument,
+    command,
+    flag,
+    new_app,
+    run_app,
+    switch,
+)
 
 app = new_app("Train a classifier, and serve it behind keys, limits, a log and counters.")
 
@@ -31,7 +40,7 @@ _SOURCES = "A folder that `train` wrote, a .skops, .onnx or .pt2 file, or module
     switch("overwrite", "Replace a target in --out."),
     *flags.TABLE,
 )
-def train(given: Given) -> None:
+def train(given: FlagValues) -> None:
     """Train a target on a random half of the data, and record which half."""
     from leakgauge_models.data import TableOptions
     from leakgauge_models.training import resolve_recipe
@@ -61,7 +70,7 @@ def train(given: Given) -> None:
     flag("members", str, "DATA", "The model's training set, for the monitor."),
     *(*flags.TABLE, *flags.MODEL, switch("stop_with_stdin", "", hidden=True)),
 )
-def serve(given: Given) -> None:
+def serve(given: FlagValues) -> None:
     """Serve a model over gRPC until Ctrl-C or SIGTERM."""
     from leakgauge_service.config import ServiceConfig
 
@@ -85,7 +94,7 @@ def serve(given: Given) -> None:
 
 
 @command(app, argument("file", Path, "FILE.toml", "For serve --config."))
-def check(given: Given) -> None:
+def check(given: FlagValues) -> None:
     """Check a configuration's keys and values, without serving."""
     from leakgauge_service.config import ServiceConfig
 
@@ -98,7 +107,7 @@ def check(given: Given) -> None:
     argument("file", Path, "FILE", "A query log."),
     flag("format", LogFormat, "", "", LogFormat.TABLE, case_sensitive=False),
 )
-def log(given: Given) -> None:
+def log(given: FlagValues) -> None:
     """Print the query log, one entry a request."""
     from leakgauge_service.log.reading import print_log
 
@@ -111,7 +120,7 @@ def log(given: Given) -> None:
     flag("token", str, "TOKEN", "Its metrics_token.", envvar="LEAKGAUGE_METRICS_TOKEN"),
     switch("once", "Print one view and exit."),
 )
-def watch(given: Given) -> None:
+def watch(given: FlagValues) -> None:
     """Watch each client's queries, refusals and alarms, live."""
     from leakgauge_service.monitor.terminal_view import watch_metrics
 

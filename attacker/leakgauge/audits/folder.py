@@ -59,14 +59,14 @@ def require_outside(out: Path, planned: set[Path], inputs: Iterable[object]) -> 
             )
 
 
-def forget_journal(out: Path) -> None:
+def mark_runs_stale(out: Path) -> None:
     """Notes that the runs in the folder are not those of the audit that now begins."""
     if CHECKS_JOURNAL in (written := _written(out)):
         _record(out, written - {CHECKS_JOURNAL})
 
 
 @contextmanager
-def renewed(out: Path, planned: set[Path]) -> Iterator[None]:
+def replacing_results(out: Path, planned: set[Path]) -> Iterator[None]:
     """Removes an earlier audit's results, so that one which fails leaves no stale verdict."""
     # The runs and the service's log of an audit that is going on again stay.
     require_free(out, planned)

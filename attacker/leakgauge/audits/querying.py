@@ -10,11 +10,12 @@ from leakgauge.references import ReferenceFolder, References, Workers
 from leakgauge.runs.folder import JOURNAL_FILE, Run, finished_run
 from leakgauge.runs.plan import Plan, RunSettings
 from leakgauge.runs.runner import Runner
-from leakgauge.targets import Journal
+from leakgauge.targets import Description, Journal, Target
+from leakgauge.targets.errors import TargetFailed
 from leakgauge_models.common import LeakgaugeError, say
 
 
-class AuditRuns:
+class RunQueue:
     """Makes the planned runs in order. Those that an interrupted audit finished are kept."""
 
     def __init__(self, plan: AuditPlan, connect: Connect, client: Callable[[str], str]) -> None:
@@ -26,18 +27,23 @@ class AuditRuns:
     def make(self, name: str, references: ReferenceFolder, budget: int | None) -> None:
         """Makes one run, or notes why not. `budget` is for all the runs together."""
         planned, left_out = self._plan.runs[name], self._plan.left_out
-        follows = self.runs.get(planned.follows or "")
+        follows = self._followed(name)
         shared = _charged(follows) if follows else 0
         allowed = None if budget is None else max(0, budget - self.spent) + shared
+        client = (follows and follows._manifest.target.client) or self._client(name)
+        said = None
         try:
-            run = self._finished(name) or self._run(name, references, allowed, follows)
+            with self._connect(client) as target:
+                said = target.describe(self._plan.records.candidates)
+                run = self._finished(name) or self._run(name, references, allowed, target, said)
         except _RuledOut as reason:
             left_out[name] = str(reason)
         except LeakgaugeError as error:
             # A search may fail where one-query methods work, as on an integer that is a category.
-            if not self.runs or planned.price.minimum == planned.price.maximum:
+            is_outage = said is None or (isinstance(error, TargetFailed) and error.is_outage)
+            if is_outage or not self.runs or planned.price.minimum == planned.price.maximum:
                 raise
-            say(f"{name} was not run: {error}", self._progress)
+            say(f"{name} was not run: {str(error).splitlines()[0]}", self._progress)
             left_out[name] = "the model or its references could not be searched"
             self.spent += int(self._plan.new_queries(name)[1])
         else:
@@ -59,26 +65,29 @@ class AuditRuns:
             return finished_run(self._out / name)
         return None
 
+    def _followed(self, name: str) -> Run | None:
+        """The latest run that was made and whose queries begin this one's."""
+        earlier = self._plan.runs[name].follows
+        return None if earlier is None else self.runs.get(earlier) or self._followed(earlier)
+
     def _run(
-        self, name: str, references: ReferenceFolder, budget: int | None, follows: Run | None
+        self, name: str, stored: ReferenceFolder, budget: int | None, to: Target, said: Description
     ) -> Run:
         audit, planned, out = self._plan, self._plan.runs[name], self._out / name
         settings = RunSettings(method=planned.method, top=planned.top, ranking="lgr", budget=budget)
         settings = settings.changed(fpr=audit.settings.fpr, seed=audit.settings.seed)
-        client = (follows and follows._manifest.target.client) or self._client(name)
-        with self._connect(client) as target:
-            said = target.describe(audit.records.candidates)
-            if planned.endpoint not in said.endpoints:
-                raise _RuledOut(f"the service keeps its {planned.endpoint} endpoint closed")
-            if follows and said.quota_remaining is not None:
-                said = replace(said, quota_remaining=said.quota_remaining + _charged(follows))
-            workers = Workers(progress=self._progress)
-            models = References.load(references, said.disclosure, None, workers)
-            plan = Plan(settings, replace(audit.context, references=models), said)
-            first, is_begun = plan.price.setup + plan.price.maximum, (out / JOURNAL_FILE).exists()
-            if plan.allowance is not None and plan.allowance < first and not is_begun:
-                raise _RuledOut("the budget or the quota was spent")
-            return Runner(self._progress, resumable=audit.is_live).run(plan, target, out, follows)
+        if planned.endpoint not in said.endpoints:
+            raise _RuledOut(f"the service keeps its {planned.endpoint} endpoint closed")
+        if (follows := self._followed(name)) and said.quota_remaining is not None:
+            said = replace(said, quota_remaining=said.quota_remaining + _charged(follows))
+        models = References.load(stored, said.disclosure, None, Workers(progress=self._progress))
+        plan = Plan(settings, replace(audit.context, references=models), said)
+        needed, is_begun = plan.price.setup + plan.price.maximum, (out / JOURNAL_FILE).exists()
+        if follows and follows._manifest.settings.method == planned.method:
+            needed = _charged(follows) + 1  # or it would only repeat that run
+        if plan.allowance is not None and plan.allowance < needed and not is_begun:
+            raise _RuledOut("the budget or the quota was spent")
+        return Runner(self._progress, resumable=audit.is_live).run(plan, to, out, follows)
 
 
 def _charged(run: Run) -> int:

@@ -1,5 +1,6 @@
 """Carries out an audit's plan: check, train, query, evaluate and write."""
 
+import math
 import platform
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -14,7 +15,7 @@ from leakgauge.audits.checks.direct_calls import DirectAnswers
 from leakgauge.audits.checks.warnings import remarks_on
 from leakgauge.audits.detail_pages import write_audit
 from leakgauge.audits.plan import AuditPlan
-from leakgauge.audits.querying import AuditRuns
+from leakgauge.audits.querying import RunQueue
 from leakgauge.audits.records import count_shared
 from leakgauge.audits.result import AuditResult
 from leakgauge.audits.risk_files import write_risk
@@ -24,12 +25,17 @@ from leakgauge.references import ReferenceFolder, Workers, build_references
 from leakgauge.reports.page import Report
 from leakgauge.results.findings import examine
 from leakgauge.runs.folder import Run
-from leakgauge.targets import BudgetedTarget, Journal, ReplyCache, Start
+from leakgauge.targets import BudgetedTarget, Journal, JournalHeader, ReplyCache
 from leakgauge.targets.base import Description, new_tag
 from leakgauge_models.common import LeakgaugeError, digest, exclusive_lock, say
 from leakgauge_models.data.membership import write_membership
+from leakgauge_models.runtimes.base import Remark
 
 _LIBRARIES = ("leakgauge", "numpy", "scikit-learn", "torch", "pandas", "grpcio")
+_RESUMED = (
+    "The audit was interrupted and went on. Alarms may have come early, as a request was repeated, "
+    "or late, if the service restarted and its monitor began counting again."
+)
 
 
 class AuditRunner:
@@ -39,6 +45,7 @@ class AuditRunner:
         self._records, self._settings, self._out = plan.records, plan.settings, plan.settings.out
         self._journal = Journal(self._out / folder.CHECKS_JOURNAL)
         self._accuracy: Accuracy | None = None
+        self._remarks: list[Remark] = []
         self._direct: DirectAnswers | None = None
         if not source.is_live:
             with source.connect("checks") as target:
@@ -53,14 +60,20 @@ class AuditRunner:
     def run(self) -> Report:
         """Writes the report, going on from where the same audit was interrupted."""
         plan, out, journal = self._plan, self._out, self._journal
-        start = Start.of(plan.description, self._command())
+        start = JournalHeader.of(plan.description, self._command())
         busy = f"Another audit is running in {out}. Choose another --out."
         with exclusive_lock(out / ".lock", busy):
-            if (earlier := journal.interrupted(start)) is None:
-                folder.forget_journal(out)
+            earlier = journal.interrupted(start)
+            # The checks were sized to the quota, so a raised one makes this another audit.
+            if earlier is None or _limit(start.quota) > _limit(earlier.quota):
+                earlier = None
+                folder.mark_runs_stale(out)
                 journal.create(start)
             else:
-                say(f"Going on with the interrupted audit in {out}.", self._settings.progress)
+                going_on = (
+                    f"Going on with the interrupted audit in {out}, so less than that remains."
+                )
+                say(going_on, self._settings.progress)
                 plan.description = replace(plan.description, quota_remaining=earlier.quota)
             try:
                 result, report = self._audit((earlier or start).tag[:6], earlier is not None)
@@ -95,25 +108,24 @@ class AuditRunner:
         with ExitStack() as stack:
             target = stack.enter_context(self._source.connect(client("checks")))
             target.describe(records.candidates)  # which a connection needs before a query
-            journalled = stack.enter_context(
-                self._journal.before(target, plan.description.spec.kind)
-            )
+            journalled = stack.enter_context(self._journal.wrap(target, plan.description.spec.kind))
             checks = BudgetedTarget(journalled, None, plan.description)
             if plan.accuracy_run:
                 plan.sample.check_early(checks)
             elif plan.is_live:
                 self._accuracy = plan.sample.check(checks)
             confounding = check_confounding(records, self._settings.seed)
-            stack.enter_context(folder.renewed(out, plan.files))
+            stack.enter_context(folder.replacing_results(out, plan.files))
             write_membership(out / folder.TRUTH_FILE, records.candidates.ids, records.member)
             # Served first, so that a fault in the service costs no training.
             with self._source.served(records, out / folder.SERVICE, self._direct) as connect:
                 references = self._train()
                 with connect(client(next(iter(plan.runs)))) as first:
                     service = first.describe(records.candidates)
-                runs = self._query(AuditRuns(plan, connect, client), references, checks)
+                runs = self._query(RunQueue(plan, connect, client), references, checks)
             if resumed and plan.is_live:
                 service = plan.description  # with the quota that it had then
+                self._remarks.append(Remark(_RESUMED))
             result = self._evaluate(runs, references, confounding, service)
             write_risk(records, result.verdict, out, self._settings.images)
             return result, write_audit(result, out)
@@ -130,7 +142,7 @@ class AuditRunner:
         return build_references(out, *given, seed, workers)
 
     def _query(
-        self, made: AuditRuns, references: ReferenceFolder, checks: BudgetedTarget
+        self, made: RunQueue, references: ReferenceFolder, checks: BudgetedTarget
     ) -> list[Run]:
         plan, budget, sample = self._plan, self._settings.budget, self._plan.sample
         for name in plan.runs:
@@ -163,7 +175,7 @@ class AuditRunner:
             accuracy=accuracy,
             confounding=confounding,
             shared=count_shared(records),
-            remarks=[*remarks, *(direct.remarks if direct else ())],
+            remarks=[*remarks, *(direct.remarks if direct else ()), *self._remarks],
             direct=direct,
             service=service,
             provenance={
@@ -176,6 +188,10 @@ class AuditRunner:
                 "versions": ", ".join([*libraries, f"Python {platform.python_version()}"]),
             },
         )
+
+
+def _limit(quota: int | None) -> float:
+    return math.inf if quota is None else quota
 
 
 def _require_conclusive(result: AuditResult, report: Report) -> None:

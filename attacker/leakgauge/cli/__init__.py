@@ -7,7 +7,7 @@ from typer import BadParameter, Exit
 
 import leakgauge
 from leakgauge.cli import flags
-from leakgauge_models.cli import Given, command, named_values, new_app, run_app
+from leakgauge_models.cli import FlagValues, command, named_values, new_app, run_app
 from leakgauge_models.common import gather as gather
 
 GATE_FAILED = 3
@@ -18,7 +18,7 @@ app = new_app(
 
 
 @command(app, *flags.DEMO)
-def demo(given: Given) -> None:
+def demo(given: FlagValues) -> None:
     """Train a target, serve it, and compare ways to query it."""
     from leakgauge.demos.api import running_demo
 
@@ -32,7 +32,7 @@ def demo(given: Given) -> None:
 
 
 @command(app, *flags.AUDIT)
-def audit(given: Given) -> None:
+def audit(given: FlagValues) -> None:
     """Audit your own model or endpoint, and write a report for a privacy officer."""
     from leakgauge.audits.verdict import Inconclusive
 
@@ -52,13 +52,13 @@ def audit(given: Given) -> None:
 
 
 @command(app, *flags.RANK)
-def rank(given: Given) -> None:
+def rank(given: FlagValues) -> None:
     """Train reference pairs and rank the candidates. The target is not contacted."""
     print(f"The ranking is in {given.call(leakgauge.rank, progress=True) / 'ranking.csv'}.")
 
 
 @command(app, *flags.ATTACK)
-def attack(given: Given) -> None:
+def attack(given: FlagValues) -> None:
     """Query the top of the ranking, and flag the records that look like members."""
     if given["out"] is None and not given["dry_run"]:
         raise BadParameter("give the folder to write, or --dry-run.", param_hint="--out")
@@ -75,19 +75,19 @@ def attack(given: Given) -> None:
 
 
 @command(app, *flags.REPORT)
-def report(given: Given) -> None:
+def report(given: FlagValues) -> None:
     """Put runs side by side: cost, exposure and leakage."""
     _show(given.call(leakgauge.report))
 
 
 @command(app, *flags.STUDY)
-def study(given: Given) -> None:
+def study(given: FlagValues) -> None:
     """Run a grid of targets, rankings and methods. Run it again to resume."""
     _show(given.call(leakgauge.study, progress=True))
 
 
 @command(app, *flags.TRAFFIC)
-def traffic(given: Given) -> None:
+def traffic(given: FlagValues) -> None:
     """Send ordinary queries, as a baseline for dashboards and false alarms."""
     with _connected(given) as target:
         sent = given.call(leakgauge.traffic, target=target, progress=True)
@@ -98,7 +98,7 @@ def main() -> None:
     run_app(app)
 
 
-def _connected(given: Given) -> Any:
+def _connected(given: FlagValues) -> Any:
     from leakgauge.targets import Access
     from leakgauge.targets.remote.transports import open_target
 

@@ -82,7 +82,9 @@ def attack(
     with connected(target) as opened:
         plan = _plan(opened, settings, sources)
         with exclusive_lock(Path(out, ".lock"), busy):
-            return Runner(progress, overwrite=overwrite, vetted=False).run(plan, opened, Path(out))
+            return Runner(progress, overwrite=overwrite, prechecked=False).run(
+                plan, opened, Path(out)
+            )
 
 
 @entry_point

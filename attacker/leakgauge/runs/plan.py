@@ -14,7 +14,7 @@ from leakgauge.rankings import RANDOM, RANKINGS, ranked
 from leakgauge.references import References
 from leakgauge.targets import Description, ReplyCache
 from leakgauge.thresholds.calibrator import ThresholdCalibrator
-from leakgauge.thresholds.sources import Given, KnownNonMembers, Rehearsed, ThresholdSource
+from leakgauge.thresholds.sources import GivenThreshold, KnownNonMembers, Rehearsed, ThresholdSource
 from leakgauge_models.common import Array, LeakgaugeError, Settings, choose, digest
 from leakgauge_models.data import Dataset
 from leakgauge_models.tasks import task_of
@@ -182,7 +182,7 @@ class Plan:
     def _threshold_source(self) -> ThresholdSource:
         settings = self.settings
         if settings.threshold is not None:
-            return Given(settings.threshold)
+            return GivenThreshold(settings.threshold)
         if self.non_members is not None:
             return KnownNonMembers(self.non_members, settings.fpr)
         calibrator = ThresholdCalibrator(self.method, self.context, settings.rehearsals)

@@ -10,10 +10,10 @@ from leakgauge.runs.folder import JOURNAL_FILE, Cost, Run, require_free, write_r
 from leakgauge.runs.plan import Plan
 from leakgauge.runs.scoring import score_rows
 from leakgauge.runs.summary import summarise
-from leakgauge.targets import BudgetedTarget, Journal, ReplyCache, Start
+from leakgauge.targets import BudgetedTarget, Journal, JournalHeader, ReplyCache
 from leakgauge.targets.base import TRAFFIC_COUNTS, Exposure, Target
 from leakgauge.targets.errors import NotObserved
-from leakgauge_models.common import Array, LeakgaugeError, say
+from leakgauge_models.common import Array, say
 
 
 @dataclass(frozen=True)
@@ -23,33 +23,33 @@ class Runner:
     progress: bool = False
     resumable: bool = True  # whether it keeps a journal
     overwrite: bool = True  # whether another run in the folder may be replaced
-    vetted: bool = True  # whether the caller has checked the folder and the budget
+    prechecked: bool = True  # whether the caller has checked the folder and the budget
 
     def run(self, plan: Plan, target: Target, out: Path, follows: Run | None = None) -> Run:
         """Runs the plan into `out`, going on from a journal there if it is the same plan's.
 
         A run that `follows` another begins with that one's queries, and sends only the rest, as
-        the same client and under the same tag. The service's account is then of this run, alone.
+        the same client and under the same tag. The service's account then covers all of it.
         """
         if follows is not None:
             plan.cache = ReplyCache(plan.description, charged=True).read_run(follows.path)
             plan.notes.append(
-                f"Its first {follows.cost.queries:,} replies were those of {follows.path.name}. "
-                "Its cost and exposure are what it would have alone."
+                f"Its first {follows.cost.queries:,} replies were those of {follows.path.name}, "
+                "whose cost and exposure count as its own."
             )
         journal, said = Journal(out / JOURNAL_FILE), plan.description
-        start = Start.of(said, plan.command, follows._manifest.id if follows else None)
+        start = JournalHeader.of(said, plan.command, follows._manifest.id if follows else None)
         if not self.resumable:
             return self._execute(plan, target, out, start.tag, follows)
         if (earlier := journal.interrupted(start, self.overwrite)) is not None:
             say(f"Going on with the interrupted run in {out}.", self.progress)
             start, plan.description = earlier, replace(said, quota_remaining=earlier.quota)
         else:
-            if not self.vetted:
+            if not self.prechecked:
                 plan.require_affordable()
                 require_free(out, self.overwrite)
             journal.create(start)
-        with journal.before(target, said.spec.kind) as replayed:
+        with journal.wrap(target, said.spec.kind) as replayed:
             run = self._execute(plan, replayed, out, start.tag, follows)
         journal.remove()
         return run
@@ -81,7 +81,8 @@ class Runner:
         if budgeted.failure is not None:
             kept = f"The {len(done):,} records scored are in {out}."
             goes_on = " The same command goes on from there." * self.resumable
-            raise LeakgaugeError(f"{budgeted.failure}\n{kept}{goes_on}")
+            budgeted.failure.args = (f"{budgeted.failure}\n{kept}{goes_on}",)
+            raise budgeted.failure
         return run
 
 

@@ -11,6 +11,6 @@ from leakgauge.targets.base import (
     Traffic,
 )
 from leakgauge.targets.budgeted import BudgetedTarget
-from leakgauge.targets.journal import Journal, Start
+from leakgauge.targets.journal import Journal, JournalHeader
 from leakgauge.targets.local import ModelTarget
 from leakgauge.targets.reply_cache import ReplyCache

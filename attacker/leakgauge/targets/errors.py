@@ -6,6 +6,8 @@ from leakgauge_models.common import LeakgaugeError
 class TargetFailed(LeakgaugeError):
     """The target will answer no more of this run."""
 
+    is_outage = False  # whether it is away, and so may answer later
+
 
 class Refused(TargetFailed):
     """The service said so, and charged nothing for the request."""

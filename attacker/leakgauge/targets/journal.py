@@ -53,7 +53,7 @@ _DIFFERENCES = (
 _REMEDY = "If the disk is not full, delete it to start afresh"
 
 
-class Start(NamedTuple):
+class JournalHeader(NamedTuple):
     """How a journal's work began. Each of the first three decides which requests it makes."""
 
     answers: str
@@ -63,7 +63,7 @@ class Start(NamedTuple):
     quota: int | None
 
     @classmethod
-    def of(cls, said: Description, command: str, tag: str | None = None) -> "Start":
+    def of(cls, said: Description, command: str, tag: str | None = None) -> "JournalHeader":
         return cls(said.answers, command, said.batch_rows, tag or new_tag(), said.quota_remaining)
 
 
@@ -73,12 +73,12 @@ class Journal:
 
     path: Path
 
-    def interrupted(self, start: Start, overwrite: bool = True) -> Start | None:
+    def interrupted(self, start: JournalHeader, overwrite: bool = True) -> JournalHeader | None:
         """How the work began, if it is this work. Other work's replies need `overwrite`."""
         if not self.path.exists():
             return None
         with self._opened() as journal:
-            earlier = Start(*journal.execute("SELECT * FROM start").fetchone())
+            earlier = JournalHeader(*journal.execute("SELECT * FROM start").fetchone())
             paid = journal.execute("SELECT 1 FROM requests WHERE reply NOT NULL LIMIT 1").fetchone()
         for before, now, difference in zip(earlier, start, _DIFFERENCES, strict=False):
             if before != now and paid and not overwrite:
@@ -88,7 +88,7 @@ class Journal:
                 )
         return earlier if earlier[:3] == start[:3] else None
 
-    def create(self, start: Start) -> None:
+    def create(self, start: JournalHeader) -> None:
         self.remove()
         with replacing(self.path) as scratch, database(scratch, _REMEDY) as journal:
             journal.executescript(_SCHEMA)
@@ -98,7 +98,7 @@ class Journal:
         remove_files(database_files(self.path), self.path.parent)
 
     @contextmanager
-    def before(self, target: Target, kind: InputKind) -> Iterator[Target]:
+    def wrap(self, target: Target, kind: InputKind) -> Iterator[Target]:
         """Puts the journal in front of a target."""
         with self._opened() as journal:
             yield _JournalledTarget(target, journal, kind)

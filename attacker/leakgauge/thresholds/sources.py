@@ -27,7 +27,7 @@ class ThresholdSource(ABC):
 
 
 @dataclass
-class Given(ThresholdSource):
+class GivenThreshold(ThresholdSource):
     """The user's own value."""
 
     value: float

@@ -13,7 +13,7 @@ REQUIRED = Parameter.empty
 T = TypeVar("T")
 
 
-class Given(dict[str, Any]):
+class FlagValues(dict[str, Any]):
     """A command's flags, by name."""
 
     def call(self, function: Callable[..., T], **more: Any) -> T:
@@ -62,16 +62,16 @@ def argument(name: str, kind: Any, meta: str, help: str, default: Any = REQUIRED
     return Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=described)
 
 
-def command(app: Typer, *flags: Parameter) -> Callable[[Callable[[Given], None]], None]:
+def command(app: Typer, *flags: Parameter) -> Callable[[Callable[[FlagValues], None]], None]:
     """Makes a function a command. It gets the flags on tables and on models as a mapping each."""
 
-    def add(work: Callable[[Given], None]) -> None:
+    def add(work: Callable[[FlagValues], None]) -> None:
         def run(**given: Any) -> None:
             def stated(group: Sequence[Parameter]) -> dict[str, Any]:
                 return {each.name: given[each.name] for each in group if given.get(each.name)}
 
             model = named_values(given.get("model_option"), "--model-option") | stated(MODEL[:-1])
-            work(Given(given, table_options=stated(CELLS), model_options=model))
+            work(FlagValues(given, table_options=stated(CELLS), model_options=model))
 
         run.__signature__ = Signature(flags)  # type: ignore[attr-defined]
         app.command(work.__name__, help=work.__doc__)(run)

@@ -100,6 +100,10 @@ def test_an_interrupted_audit_pays_again_only_for_what_was_in_flight(start, give
     assert (figures["finding"], figures["auc"]) == (expected["finding"], expected["auc"])
     assert (tmp_path / "out/risk.csv").read_text() == (tmp_path / "whole/risk.csv").read_text()
     assert not [*(tmp_path / "out").glob("**/*.sqlite*")]
+    warnings = set(figures["checks"]["warnings"]) - set(expected["checks"]["warnings"])
+    assert [warning.split(".")[0] for warning in warnings] == [
+        "The audit was interrupted and went on"
+    ]
 
 
 @pytest.mark.parametrize("cap", ["budget", "quota"])
@@ -119,6 +123,43 @@ def test_a_cap_holds_over_both_attempts(start, given, tmp_path, cap, after):
     assert paid(running.core.log).total() == 120
     assert [run["name"] for run in runs] == ["lira-top", "lira", "rmia", "loss"]
     assert len({run["records"]["scored"] for run in runs[1:]}) == 1
+
+
+def test_an_audit_that_ran_out_of_quota_uses_the_raised_one(start, given, tmp_path):
+    given |= {"methods": ["loss"], "client": "owner", "out": tmp_path / "out"}
+    with pytest.raises(LeakgaugeError, match="quota ran out"):
+        leakgauge.audit(start(limits={"max_rows": ROWS, "quota": 0}).address, **given)
+    raised = start(limits={"max_rows": ROWS, "quota": 1000})
+    assert leakgauge.audit(raised.address, **given).figures["runs"][-1]["cost"]["queries"] == 160
+
+
+def test_an_outage_during_a_search_ends_the_audit_and_keeps_its_replies(
+    start, given, serve, tmp_path, monkeypatch
+):
+    given |= {"methods": ["loss", "label-walk"], "out": tmp_path / "out"}
+    first, request, searched = start(), RemoteTarget.request, count(1)
+
+    def failing(self, endpoint, *asked):
+        if endpoint == "label" and next(searched) == 2:
+            self._wait = 0
+            serve.stop_all()
+        return request(self, endpoint, *asked)
+
+    with monkeypatch.context() as patch, pytest.raises(LeakgaugeError, match="goes on from there"):
+        patch.setattr(RemoteTarget, "request", failing)
+        leakgauge.audit(first.address, **given)
+    second = start()
+    assert leakgauge.audit(second.address, **given).figures["runs"][-1]["name"] == "label-walk"
+    assert set(paid(second.core.log)) == {"label"}
+
+
+def test_a_run_that_the_budget_would_make_a_copy_is_left_out(start, given, tmp_path):
+    running = start()
+    runs = leakgauge.audit(running.address, budget=30, out=tmp_path / "out", **given).figures[
+        "runs"
+    ]
+    assert [run["name"] for run in runs] == ["lira-top", "rmia", "loss"]
+    assert paid(running.core.log).total() == 30
 
 
 def test_a_finished_audit_or_another_one_starts_afresh(start, given, tmp_path):

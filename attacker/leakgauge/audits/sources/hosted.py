@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from leakgauge.audits.checks.direct_calls import DirectAnswers, call_directly
-from leakgauge.audits.checks.readings import require_best_reading
+from leakgauge.audits.checks.model_options import require_best_options
 from leakgauge.audits.records import Records
 from leakgauge.audits.sources import Connect, ModelSource, orders_differ
 from leakgauge.common.service_process import check_config, serving
@@ -57,7 +57,7 @@ class HostedModel(ModelSource):
             raise orders_differ(records)
         if self._runtime is not None:
             self._model = own = ModelAdapter(self._runtime, self._options, records.candidates)
-            require_best_reading(own, self._options, records)
+            require_best_options(own, self._options, records)
         return ModelTarget(self._model).describe()
 
     @contextmanager

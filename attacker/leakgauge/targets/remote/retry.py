@@ -84,5 +84,6 @@ class RetryingTarget:
             say(f"{self._name} is not answering: trying again for {self._wait:g} s.")
             self._give_up_at = time.monotonic() + self._wait
         if time.monotonic() >= self._give_up_at:
+            outage.failure.is_outage = True
             raise outage.failure from None
         time.sleep(_RETRY_SECONDS)

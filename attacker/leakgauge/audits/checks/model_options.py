@@ -8,7 +8,7 @@ from leakgauge_models.runtimes import ModelAdapter, ModelOptions
 _CLEARLY_BETTER = 0.1
 
 
-def require_best_reading(model: ModelAdapter, options: ModelOptions, records: Records) -> None:
+def require_best_options(model: ModelAdapter, options: ModelOptions, records: Records) -> None:
     """Refuses a model that does clearly better with another pixel range, layout or output kind."""
     sample = records.candidates.take(balanced_sample(records.member, 150))
     accuracy, loss = _fit_of(model, sample)
