@@ -60,7 +60,7 @@ def test_an_estimator_is_sent_along_and_its_clones_come_back(
     references = References.load(ReferenceFolder(folder))
     for model in references.models:
         again = model.auxiliary_replies(references.folder.candidates)
-        np.testing.assert_allclose(again, model.probabilities(np.arange(221))[:, 0])
+        np.testing.assert_allclose(again, model.replies(np.arange(221))[:, 0])
 
 
 def test_a_study_trains_its_references_there(world, cluster, tmp_path, monkeypatch):

@@ -150,7 +150,7 @@ def test_an_outage_during_a_search_ends_the_audit_and_keeps_its_replies(
         leakgauge.audit(first.address, **given)
     second = start()
     assert leakgauge.audit(second.address, **given).figures["runs"][-1]["name"] == "label-walk"
-    assert set(paid(second.core.log)) == {"label"}
+    assert set(+paid(second.core.log)) == {"label"}
 
 
 def test_a_run_that_the_budget_would_make_a_copy_is_left_out(start, given, tmp_path):
