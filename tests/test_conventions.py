@@ -1,5 +1,6 @@
 """Rules of the source that neither ruff nor the import contracts can state."""
 
+import importlib
 import inspect
 import re
 
@@ -23,3 +24,8 @@ def test_only_inputs_asks_which_kind_a_record_is():
     files = [*ROOT.glob("attacker/**/*.py"), *ROOT.glob("service/**/*.py")]
     asking = {file.parent.name for file in files if re.search(ASKS_THE_KIND, file.read_text())}
     assert asking == {"inputs"}
+
+
+@pytest.mark.parametrize("name", ["growth", "searching", "serving", "training"])
+def test_the_benchmarks_import_only_what_exists(name):
+    assert importlib.import_module(f"benchmarks.{name}").__doc__

@@ -7,11 +7,11 @@ from itertools import cycle
 from pathlib import Path
 
 import numpy as np
-from benchmarks.oracle import KEY, guarded_service, trained_target
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks.ratios import timed
 from benchmarks.serving import score_request
+from benchmarks.subject import KEY, guarded_service, trained_target
 from e2e.processes import own_channel, service
 from helpers import BIN, command
 from leakgauge_models.common import rng_for

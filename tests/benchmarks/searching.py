@@ -5,10 +5,10 @@ import logging
 import loky
 import numpy as np
 import torch
-from benchmarks.oracle import KEY, guarded_service, trained_target
 
 import leakgauge
 from benchmarks.ratios import fastest, show, take_turns, timed
+from benchmarks.subject import KEY, guarded_service, trained_target
 from leakgauge_models.data import load_data
 from leakgauge_models.networks.network import Network
 

@@ -13,10 +13,10 @@ from pathlib import Path
 import grpc
 import joblib
 import numpy as np
-from benchmarks.oracle import KEY, guarded_service, trained_target
 from sklearn.neural_network import MLPClassifier
 
 from benchmarks.ratios import fastest, show, take_turns
+from benchmarks.subject import KEY, guarded_service, trained_target
 from e2e.processes import eventually, free_port, own_channel, started
 from leakgauge_models.data import load_data
 from leakgauge_models.networks.network import Network
