@@ -33,7 +33,7 @@ def pool(signals: Array, trained: Array) -> Pooled:
     found = []
     for side in (trained, ~trained):
         if (several := side.sum(axis=0) > 1).any():
-            _, squares, degrees = _spread(signals[:, several], side[:, several])
+            _, squares, degrees = _spread(*(a.compress(several, axis=1) for a in (signals, side)))
             found.append(float((squares / degrees).mean()))
     if not found:
         # One pair shows no spread within a record, so take that of the pair's difference.

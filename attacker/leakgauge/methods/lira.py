@@ -33,18 +33,18 @@ class Lira(Method):
         def signals(rows: Array) -> Array:
             """The references' signals, [views, references, rows]."""
             if self.views == 1:
-                return plain[None, :, rows]
+                return plain.take(rows, axis=1)[None]
             by_model = [model.signals(rows, self.views) for model in references.models]
             return np.stack(by_model, axis=1).clip(-limit, limit)
 
         sample = spread(len(oracle.labels), _POOLED_RECORDS if self.views > 1 else plain.shape[1])
-        pooled = [gaussians.pool(each, trained[:, sample]) for each in signals(sample)]
+        pooled = [gaussians.pool(each, trained.take(sample, axis=1)) for each in signals(sample)]
 
         def score(rows: Array) -> Scored:
             observed = oracle.signals(rows, self.views).clip(-limit, limit)
             rows = rows[: observed.shape[1]]
             by_view = [
-                self.compare(seen, expected, trained[:, rows], variances)
+                self.compare(seen, expected, trained.take(rows, axis=1), variances)
                 for seen, expected, variances in zip(observed, signals(rows), pooled, strict=True)
             ]
             return Scored(np.mean(by_view, axis=0))

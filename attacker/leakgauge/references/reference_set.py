@@ -97,8 +97,8 @@ class References:
 
 
 def sum_where(values: Array, side: Array) -> Array:
-    """Sums in the references' order, so that no rounding depends on the arrays' layout."""
-    return np.asarray(np.ascontiguousarray(np.where(side, values, 0)).sum(axis=0))
+    """Sums finite values in the references' order, so that no rounding depends on layout."""
+    return np.asarray(np.einsum("mn,mn->n", *map(np.ascontiguousarray, (values, side))))
 
 
 def mean_where(values: Array, side: Array) -> Array:
