@@ -72,12 +72,12 @@ def test_grpcurl(world, serve):
 
 @pytest.mark.parametrize("package", ["leakgauge", "leakgauge_service"])
 @pytest.mark.parametrize("arguments", [["--help"], ["report"]])
-def test_help_and_usage_errors_do_not_import_torch(package, arguments):
+def test_help_and_usage_errors_import_nothing_heavy(package, arguments):
     words = [sys.executable, "-X", "importtime", "-m", package, *arguments]
     done = subprocess.run(words, capture_output=True, text=True)
     imported = re.findall(r"^import time:.*\| +(\w+)$", done.stderr, re.MULTILINE)
     assert "Usage:" in done.stdout + done.stderr
-    assert "typer" in imported and "torch" not in imported
+    assert "typer" in imported and not {"torch", "numpy"} & set(imported)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,6 @@ from typer import BadParameter, Exit
 import leakgauge
 from leakgauge.cli import flags
 from leakgauge_models.cli import FlagValues, command, named_values, new_app, run_app
-from leakgauge_models.common import gather as gather
 
 GATE_FAILED = 3
 app = new_app(
