@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 from scipy.special import expit, logit
 from scipy.stats import beta, norm, rankdata
 
@@ -44,11 +45,16 @@ def auc_with_interval(scores: Array, member: Array, tail: float = TAIL) -> Measu
     return Measured(value=value, low=expit(logit(value) - reach), high=expit(logit(value) + reach))
 
 
-def delong_variance(scores: Array, member: Array) -> float:
-    ranks, variance = rankdata(scores), 0.0
+def delong_variance(scores: Array, member: Array, less: Array | None = None) -> float:
+    """The variance of the AUC, or of its difference from the AUC of the scores `less`."""
+
+    def shares_of_others_below(values: Array, group: Array) -> Array:
+        return np.asarray((rankdata(values)[group] - rankdata(values[group])) / (~group).sum())
+
+    variance = 0.0
     for group in (member, ~member):
-        share_of_others_below = (ranks[group] - rankdata(scores[group])) / (~group).sum()
-        variance += share_of_others_below.var(ddof=1) / group.sum()
+        others = 0 if less is None else shares_of_others_below(less, group)
+        variance += (shares_of_others_below(scores, group) - others).var(ddof=1) / group.sum()
     return variance
 
 

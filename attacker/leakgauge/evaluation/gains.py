@@ -1,0 +1,42 @@
+"""What an attack gains over a classifier that has no access to the model.
+
+Where members and non-members differ in kind, only that gain is evidence about the model.
+"""
+
+import math
+
+import numpy as np
+from scipy.stats import norm, rankdata
+from sklearn.linear_model import LogisticRegression
+
+from leakgauge.evaluation.intervals import Measured, delong_variance
+from leakgauge.evaluation.metrics import auc, why_undefined
+from leakgauge_models.common import Array
+
+
+def auc_gain(scores: Array, control: Array, member: Array, tail: float) -> Measured:
+    """The difference of two AUCs on the same units, with DeLong's paired interval."""
+    if (reason := why_undefined(member)) or min(member.sum(), (~member).sum()) < 2:
+        return Measured(reason=reason or "too few records were scored")
+    value = auc(scores, member) - auc(control, member)
+    reach = norm.isf(tail) * math.sqrt(delong_variance(scores, member, less=control))
+    return Measured(value=value, low=value - reach, high=value + reach)
+
+
+def share_gain(share: Measured, control: Measured) -> Measured:
+    """The difference of two shares, with Newcombe's interval from theirs."""
+    # It takes the two as independent. Scores that rise together make it wider than it need be.
+    own, other = (np.array([m.value, m.low, m.high], float) for m in (share, control))
+    value = own[0] - other[0]
+    return Measured(
+        value=value,
+        low=value - math.hypot(own[0] - own[1], other[2] - other[0]),
+        high=value + math.hypot(own[2] - own[0], other[0] - other[1]),
+    )
+
+
+def combined(scores: Array, control: Array, member: Array) -> Array:
+    """The best weighted sum of the two scores, each taken by its rank."""
+    ranks = [rankdata(each) / (len(each) + 1) for each in (scores, control)]
+    both = norm.ppf(np.column_stack(ranks))
+    return np.asarray(both @ LogisticRegression().fit(both, member).coef_[0].clip(min=0))
