@@ -1,4 +1,4 @@
-"""Models trained offline, like the target, on known halves of the candidates."""
+"""Models trained offline, like the target, on known parts of the candidates."""
 
 from leakgauge.references.building import build_references
 from leakgauge.references.folder import ReferenceFolder

@@ -17,7 +17,12 @@ from leakgauge_models.tasks import task_of
 from leakgauge_models.training import Recipe, Trainer
 
 DEFAULT_PAIRS, MAX_PAIRS = 8, 1000
-_MUST_MATCH = {"data_fingerprint": "other data", "recipe": "another recipe", "seed": "another seed"}
+_MUST_MATCH = {
+    "data_fingerprint": "other data",
+    "recipe": "another recipe",
+    "seed": "another seed",
+    "share": "another share of the records in training",
+}
 
 
 def build_references(
@@ -28,7 +33,9 @@ def build_references(
     pairs: int | None,
     seed: int,
     workers: Workers,
+    share: float | None = None,
 ) -> ReferenceFolder:
+    """Trains what the folder lacks. Each reference trains on `share` of the candidates, or half."""
     trainer.require_trainable(candidates)
     if pairs is not None and not 1 <= pairs <= MAX_PAIRS:
         raise LeakgaugeError(f"--pairs must be from 1 to {MAX_PAIRS:,}.")
@@ -38,6 +45,7 @@ def build_references(
         recipe=trainer.recipe_for(candidates),
         seed=seed,
         pairs=pairs or DEFAULT_PAIRS,
+        share=share,
     )
     with exclusive_lock(out / ".lock", f"Another `leakgauge rank` is writing {out}. Wait for it."):
         names = [
@@ -77,7 +85,8 @@ def _require_same(stored: ReferencesManifest, wanted: ReferencesManifest, out: P
 
 
 def _train_missing(folder: ReferenceFolder, trainer: Trainer, workers: Workers) -> None:
-    count, progress = folder.manifest.design.round_size * folder.manifest.pairs, workers.progress
+    count = files.reference_count(folder.manifest.design, folder.manifest.pairs)
+    progress = workers.progress
     missing = [index for index in range(count) if folder.training_seconds(index) is None]
     if not missing:
         return
@@ -102,7 +111,7 @@ def fit_reference(trainer: Trainer, index: int, path: Path) -> None:
     candidates, manifest = folder.candidates, folder.manifest
     if (copy := path / files.LIKE_FOLDER / Path(trainer.source).name).is_file():
         trainer = replace(trainer, source=str(copy))
-    rows = manifest.design.trained(index, len(candidates), manifest.seed)
+    rows = manifest.design.trained(index, candidates, manifest.seed)
     made = trainer.fit(
         candidates, rows, rng_for(manifest.seed, "reference", "weights", index), tick
     )

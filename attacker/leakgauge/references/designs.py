@@ -1,17 +1,26 @@
 """Which candidates each reference trains on."""
 
+import math
+from dataclasses import dataclass
 from typing import Protocol
+
+import numpy as np
 
 from leakgauge_models.common import Array
 from leakgauge_models.common.seeds import random_half, rng_for
+from leakgauge_models.data import Dataset
+
+# A part this near to 1/K is made 1/K, which takes one reference fewer in each round.
+_NEARLY = 0.05
 
 
 class Design(Protocol):
     """Deals candidates to references, in rounds. A rehearsal leaves out a whole round."""
 
-    round_size: int
+    @property
+    def round_size(self) -> int: ...
 
-    def trained(self, index: int, candidates: int, seed: int) -> Array:
+    def trained(self, index: int, candidates: Dataset, seed: int) -> Array:
         """A mask [N] of the records that a reference trains on."""
 
     def is_round(self, trained: Array) -> bool:
@@ -23,9 +32,61 @@ class ComplementaryPairs:
 
     round_size = 2
 
-    def trained(self, index: int, candidates: int, seed: int) -> Array:
-        half = random_half(candidates, rng_for(seed, "reference", "split", index // 2))
+    def trained(self, index: int, candidates: Dataset, seed: int) -> Array:
+        half = random_half(len(candidates), rng_for(seed, "reference", "split", index // 2))
         return ~half if index % 2 else half
 
     def is_round(self, trained: Array) -> bool:
         return bool((trained[0] != trained[1]).all())
+
+
+@dataclass(frozen=True)
+class Folds:
+    """Each reference trains on `share` of the persons or records, and of each class.
+
+    A round deals them into folds around a circle, and each reference leaves out an arc that starts
+    at its own fold. For a share of 1 − 1/K that is K-fold cross-validation. Below a half, the arc
+    is what it trains on.
+    """
+
+    share: float
+
+    @property
+    def round_size(self) -> int:
+        return math.ceil(1 / self._arc - 1e-9)
+
+    @property
+    def _arc(self) -> float:
+        return min(self.share, 1 - self.share)
+
+    def trained(self, index: int, candidates: Dataset, seed: int) -> Array:
+        size = self.round_size
+        random = rng_for(seed, "reference", "folds", index // size)
+        persons = np.arange(len(candidates)) if candidates.persons is None else candidates.persons
+        _, unit = np.unique(persons, return_inverse=True)
+        strata = rarest_of_each(unit, candidates.y)
+        order = np.lexsort((random.random(len(strata)), strata))
+        hands = np.tile(np.arange(size), (math.ceil(len(order) / size), 1))
+        folds = np.empty(len(order), int)
+        folds[order] = random.permuted(hands, axis=1).ravel()[: len(order)]
+        along = (folds - index) % size + random.random(len(order))
+        in_arc = along < self._arc * size + 1e-9
+        return np.asarray((in_arc if self.share < 0.5 else ~in_arc)[unit])
+
+    def is_round(self, trained: Array) -> bool:
+        return bool((trained.any(axis=0) & ~trained.all(axis=0)).all())
+
+
+def matched_share(share: float, pairs: int) -> float:
+    """The training share nearest to `share` for which 2 × `pairs` references make two rounds."""
+    arc = max(min(share, 1 - share), 1 / pairs)
+    if abs(arc * round(1 / arc) - 1) <= _NEARLY:
+        arc = 1 / round(1 / arc)
+    return arc if share < 0.5 else 1 - arc
+
+
+def rarest_of_each(unit: Array, values: Array) -> Array:
+    """For each unit [units], the value among its records' [N] that is rarest among all."""
+    _, kind, counts = np.unique(values, return_inverse=True, return_counts=True)
+    order = np.lexsort((kind, counts[kind], unit))
+    return np.asarray(values[order[np.unique(unit[order], return_index=True)[1]]])

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from pydantic import Field
 
-from leakgauge.references.designs import ComplementaryPairs, Design
+from leakgauge.references.designs import ComplementaryPairs, Design, Folds
 from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.common.ownership import contains
 from leakgauge_models.common.settings import Manifest
@@ -31,18 +31,29 @@ class ReferencesManifest(Manifest):
     recipe: Recipe | ExternalRecipe
     seed: int
     pairs: int = Field(ge=1)
+    # Of the candidates that each one trains on. None is for complementary halves.
+    share: float | None = Field(default=None, gt=0, lt=1)
 
     @property
     def design(self) -> Design:
-        """Which records each reference trains on. There are `pairs` rounds."""
-        return ComplementaryPairs()
+        """Which records each reference trains on."""
+        return design_for(self.share)
 
     @property
     def made_from(self) -> str:
         """A hash of all that a reference depends on, besides its index."""
         # Defaults are left out, so that a new recipe field does not orphan stored references.
         recipe = self.recipe.model_dump(exclude_defaults=True)
-        return digest(self.data_fingerprint, recipe, self.seed)
+        return digest(self.data_fingerprint, recipe, self.seed, *filter(None, [self.share]))
+
+
+def design_for(share: float | None) -> Design:
+    return ComplementaryPairs() if share is None else Folds(share)
+
+
+def reference_count(design: Design, pairs: int) -> int:
+    """How many references there are: as many whole rounds as 2 × `pairs` allows."""
+    return 2 * pairs // design.round_size * design.round_size
 
 
 def stored_files(path: Path) -> list[Path]:

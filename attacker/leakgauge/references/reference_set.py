@@ -6,7 +6,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from leakgauge.references.building import fit_auxiliary_model
-from leakgauge.references.folder import ReferenceFolder, read_cached
+from leakgauge.references.folder import ReferenceFolder, read_cached, reference_count
 from leakgauge.references.reference import Reference
 from leakgauge.references.workers import Workers
 from leakgauge_models.common import Array, LeakgaugeError
@@ -33,14 +33,14 @@ class References:
         workers: Workers | None = None,
     ) -> "References":
         design, pairs = folder.manifest.design, pairs or folder.manifest.pairs
-        indexes = range(design.round_size * pairs)
+        indexes = range(reference_count(design, pairs))
         models = tuple(Reference(folder, index, disclosure or Disclosure()) for index in indexes)
-        for number in range(pairs):
+        for number in range(models[-1].round + 1):
             together = [model for model in models if model.round == number]
             if not design.is_round(np.stack([model.trained for model in together])):
                 raise LeakgaugeError(
-                    f"{folder.model_file(together[-1].index)} does not complement its partner. "
-                    "Delete both, and run `leakgauge rank` again."
+                    f"{folder.model_file(together[-1].index)} does not complement its partners. "
+                    "Delete them, and run `leakgauge rank` again."
                 )
         if all(model.answers_like(models[0]) for model in models[1:]):
             raise LeakgaugeError(

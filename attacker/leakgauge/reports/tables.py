@@ -106,7 +106,7 @@ _SECTIONS: list[tuple[str, str, list[Column]]] = [
             ("Scored", "manifest.records.scored", count),
             ("Flagged", "flagged_ids", lambda ids: count(len(ids))),
             ("Threshold", "manifest", lambda manifest: _threshold(manifest)),
-            ("Reference pairs", "manifest.references.pairs", count),
+            ("References", "manifest.references", lambda made: count(made.count or 2 * made.pairs)),
             ("Service reveals", "manifest.target.disclosure", str),
         ],
     ),

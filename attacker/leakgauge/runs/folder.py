@@ -73,6 +73,7 @@ class ReferencesSummary(Settings):
     recipe: Recipe | ExternalRecipe
     pairs: int
     training_seconds: float  # summed over the references
+    count: int | None = None  # where that is not twice `pairs`
 
 
 class RunManifest(Manifest):

@@ -75,6 +75,7 @@ def _summary(references: References) -> folder.ReferencesSummary | None:
         fingerprint=references.folder.manifest.made_from,
         recipe=references.folder.manifest.recipe,
         pairs=references.pairs,
+        count=None if len(references) == 2 * references.pairs else len(references),
         training_seconds=round(sum(model.training_seconds for model in references.models), 1),
     )
 

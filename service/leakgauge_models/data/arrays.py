@@ -73,16 +73,18 @@ def _texts(values: Array, kind: str) -> list[str]:
 
 
 _UNREADABLE = zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, TypeError, MemoryError
-_ARRAYS = ("x", "y", "ids", "classes", "channels_first", "leakgauge_table", "leakgauge_types")
+_OURS = ("leakgauge_table", "leakgauge_types", "leakgauge_persons")
+_ARRAYS = ("x", "y", "ids", "classes", "channels_first", *_OURS)
 
 
 def load_npz(path: Path) -> Dataset:
     try:
         arrays = _read(path)
+        persons = arrays.pop("leakgauge_persons", None)
         if "leakgauge_table" in arrays:
-            return _stored_table(**arrays)
+            return replace(_stored_table(**arrays), persons=persons)
         first = bool(arrays.pop("channels_first")) if "channels_first" in arrays else None
-        return from_arrays(channels_first=first, **arrays)
+        return replace(from_arrays(channels_first=first, **arrays), persons=persons)
     except LeakgaugeError as error:
         raise LeakgaugeError(f"{path}: {error}") from None
     except _UNREADABLE as error:

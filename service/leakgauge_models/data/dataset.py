@@ -26,6 +26,7 @@ class Dataset:
     columns: tuple[str, ...] | None = None  # the names, where x is cells
     types: tuple[ColumnType, ...] | None = None  # of the columns, where the source showed them
     notes: tuple[str, ...] = ()  # what its reader left out or set aside
+    persons: Array | None = None  # [N]: numbers that are equal for the records of one person
 
     def __len__(self) -> int:
         return len(self.y)
@@ -51,7 +52,8 @@ class Dataset:
         return (self.inputs(slice(start, start + size)) for start in range(0, len(self), size))
 
     def take(self, rows: Array | slice) -> "Dataset":
-        return replace(self, x=self.x[rows], y=self.y[rows], ids=self.ids[rows])
+        persons = None if self.persons is None else self.persons[rows]
+        return replace(self, x=self.x[rows], y=self.y[rows], ids=self.ids[rows], persons=persons)
 
     def shaped_for(self, spec: ModelSpec, owner: str) -> "Dataset":
         """The records in the form that a model takes. A refusal calls that model `owner`."""
@@ -89,7 +91,8 @@ class Dataset:
     @cached_property
     def fingerprint(self) -> str:
         names = filter(None, [self.classes, self.columns])
-        return digest(self.kind.fingerprints(self.x), self.y, self.ids.tolist(), *names)
+        persons = [] if self.persons is None else [self.persons]
+        return digest(self.kind.fingerprints(self.x), self.y, self.ids.tolist(), *names, *persons)
 
     def statistics(self) -> tuple[Array, Array]:
         """Mean and deviation of each channel or feature, from about 5,000 evenly spread records."""
@@ -101,4 +104,5 @@ class Dataset:
     def save(self, path: Path) -> None:
         with replacing(path) as scratch, scratch.open("wb") as file:
             arrays = self.kind.to_arrays(self)
+            arrays |= {} if self.persons is None else {"leakgauge_persons": self.persons}
             np.savez(file, y=self.y, ids=self.ids, classes=np.array(self.classes), **arrays)

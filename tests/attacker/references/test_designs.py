@@ -1,38 +1,55 @@
 """Rankings, methods and thresholds on references that are not complementary pairs."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import leakgauge
+from helpers import records
 from leakgauge import LeakgaugeError, LocalTarget
 from leakgauge.evaluation.metrics import auc
 from leakgauge.methods import gaussians
-from leakgauge.references import ReferenceFolder, References
-from leakgauge.references.folder import ReferencesManifest
+from leakgauge.references import ReferenceFolder, References, Workers, build_references
+from leakgauge.references.designs import Folds, matched_share
+from leakgauge.references.folder import reference_count
 from leakgauge_models.common import rng_for
+from leakgauge_models.training import Recipe, RecipeTrainer
 from one_process import one_process
-
-
-class Folds:
-    """Each of three references leaves out one fold."""
-
-    round_size = 3
-
-    def trained(self, index, candidates, seed):
-        return rng_for(seed, "folds", index // 3).permutation(candidates) % 3 != index % 3
-
-    def is_round(self, trained):
-        return (trained.sum(axis=0) == 2).all()
 
 
 @pytest.fixture(scope="module")
 def references(world, tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ReferencesManifest, "design", Folds())
-        with one_process():
-            given = {"recipe": world.target / "recipe.json", "pairs": 3}
-            made = leakgauge.rank(world.data, out=tmp_path_factory.mktemp("folds"), **given)
-        yield made
+    trainer = RecipeTrainer(Recipe.read(world.target / "recipe.json"))
+    given = tmp_path_factory.mktemp("folds"), world.candidates, None, trainer
+    with one_process():
+        return build_references(*given, 5, 0, Workers(), share=2 / 3).path
+
+
+@pytest.mark.parametrize(
+    ("share", "pairs", "matched", "count"),
+    [
+        (0.8, 8, 0.8, 15),
+        (0.803, 8, 0.8, 15),
+        (0.7, 8, 0.7, 16),
+        (0.6, 8, 0.6, 15),
+        (0.9, 10, 0.9, 20),
+        (0.9, 8, 0.875, 16),
+        (0.2, 8, 0.2, 15),
+        (0.8, 2, 0.5, 4),
+    ],
+)
+def test_folds_keep_the_share_the_persons_and_a_rare_class(share, pairs, matched, count):
+    persons = rng_for(0).permutation(np.repeat(np.arange(1000), 3))
+    data = replace(records(np.zeros((3000, 1)), (persons < 40).astype(int)), persons=persons)
+    design = Folds(matched_share(share, pairs))
+    assert (design.share, reference_count(design, pairs)) == (pytest.approx(matched), count)
+    trained = np.stack([design.trained(index, data, 0) for index in range(count)])
+    assert trained.mean(axis=1) == pytest.approx(matched, abs=0.025)
+    assert trained[:, data.y == 1].mean(axis=1) == pytest.approx(matched, abs=0.11)
+    assert min(trained.sum(axis=0).min(), (~trained).sum(axis=0).min()) >= 2
+    assert not any(set(persons[rows]) & set(persons[~rows]) for rows in trained)
+    assert len(np.unique(trained, axis=0)) == count
 
 
 @pytest.mark.parametrize("method", ["lira", "lira-offline", "rmia", "rmia-offline", "attack-r"])
