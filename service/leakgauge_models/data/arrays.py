@@ -1,4 +1,4 @@
-"""Records from arrays, or an .npz file: `x`, `y` and perhaps `ids`, `classes`, `channels_first`."""
+"""Records from arrays, or from an .npz file of them. The arrays are named as the arguments."""
 
 import json
 import zipfile
@@ -13,7 +13,7 @@ import numpy as np
 
 from leakgauge_models.common import Array, LeakgaugeError, some_of
 from leakgauge_models.data.dataset import MAX_BYTES, Dataset
-from leakgauge_models.inputs import ColumnType, cells
+from leakgauge_models.inputs import Arrays, ColumnType, InputKind, cells
 from leakgauge_models.inputs.spec import kind_for
 
 
@@ -23,9 +23,11 @@ def from_arrays(
     ids: Array | None = None,
     classes: Array | None = None,
     channels_first: bool | None = None,
+    array: bool | None = None,
 ) -> Dataset:
     """Checks arrays, and builds a Dataset. `y` indexes `classes`, or else holds the labels."""
-    records = _records(x, channels_first)
+    kind = _kind_of(x, array)
+    records = np.ascontiguousarray(kind.from_array(x, channels_first))
     labels = _one_for_each(y, "y", len(records))
     if classes is None:
         classes, labels = np.unique(labels, return_inverse=True)
@@ -33,17 +35,19 @@ def from_arrays(
         raise LeakgaugeError("beside 'classes', y must hold indexes into it, from 0.")
     names = _texts(_one_for_each(np.arange(len(x)) if ids is None else ids, "ids", len(x)), "ids")
     class_names = tuple(_texts(classes.reshape(-1), "labels"))
-    return Dataset(records, labels.astype(np.int64), np.array(names), class_names)
+    return Dataset(
+        records, labels.astype(np.int64), np.array(names), class_names, is_array=kind is Arrays
+    )
 
 
-def _records(x: Array, channels_first: bool | None) -> Array:
+def _kind_of(x: Array, array: bool | None) -> type[InputKind]:
     if x.dtype.kind not in "buif":
         raise LeakgaugeError(f"x must hold numbers, not {x.dtype}.")
     if x.size == 0 or (kind := kind_for(x.shape[1:], None)) is None:
         raise LeakgaugeError(
-            f"x has shape {x.shape}. Give N×features, N×H×W, N×H×W×C or N×C×H×W, none of them 0."
+            f"x has shape {x.shape}. Give N×features or more axes, none of them 0."
         )
-    return np.ascontiguousarray(kind.from_array(x, channels_first))
+    return Arrays if x.ndim > 2 and (array or not kind.could_hold(x)) else kind
 
 
 def _one_for_each(values: Array, name: str, count: int) -> Array:
@@ -74,7 +78,7 @@ def _texts(values: Array, kind: str) -> list[str]:
 
 _UNREADABLE = zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, TypeError, MemoryError
 _OURS = ("leakgauge_table", "leakgauge_types", "leakgauge_persons")
-_ARRAYS = ("x", "y", "ids", "classes", "channels_first", *_OURS)
+_ARRAYS = ("x", "y", "ids", "classes", "channels_first", "array", *_OURS)
 
 
 def load_npz(path: Path) -> Dataset:
@@ -83,8 +87,11 @@ def load_npz(path: Path) -> Dataset:
         persons = arrays.pop("leakgauge_persons", None)
         if "leakgauge_table" in arrays:
             return replace(_stored_table(**arrays), persons=persons)
-        first = bool(arrays.pop("channels_first")) if "channels_first" in arrays else None
-        return replace(from_arrays(channels_first=first, **arrays), persons=persons)
+        first, array = (
+            bool(arrays.pop(name)) if name in arrays else None
+            for name in ("channels_first", "array")
+        )
+        return replace(from_arrays(**arrays, channels_first=first, array=array), persons=persons)
     except LeakgaugeError as error:
         raise LeakgaugeError(f"{path}: {error}") from None
     except _UNREADABLE as error:
@@ -94,6 +101,17 @@ def load_npz(path: Path) -> Dataset:
                 "Save text with .astype(str)."
             ) from None
         raise LeakgaugeError(f"{path} is not a readable .npz file: {error}.") from None
+
+
+def named_array(path: Path, name: str, purpose: str, count: int) -> Array:
+    """One more array of an .npz file that has loaded, with a value for each of its records."""
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            if not (found := [each for each in file.files if each.lower() == name.lower()]):
+                raise LeakgaugeError(f"it has no array {name!r} ({purpose}).")
+            return _one_for_each(file[found[0]], name, count)
+    except (LeakgaugeError, *_UNREADABLE) as error:
+        raise LeakgaugeError(f"{path}: {error}") from None
 
 
 def holds_arrays(path: Path) -> bool:

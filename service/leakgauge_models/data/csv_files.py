@@ -1,24 +1,24 @@
 """A CSV file as a Sheet."""
 
 import csv
+import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TextIO
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple, TextIO
 
 import numpy as np
 
 from leakgauge_models.common import LeakgaugeError, some_of
 from leakgauge_models.common.spelling import loose, plain
-from leakgauge_models.common.storage import reading_text
 from leakgauge_models.data import sheets
+from leakgauge_models.data.compressed import opener
 from leakgauge_models.data.schema import TableOptions
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-MAX_BYTES = 512 * 2**20
 _HEADER_WITHIN_LINES, _SEPARATORS, _BLOCK_BYTES = 50, ",;\t|", 2**22
 
 
@@ -31,17 +31,25 @@ class _Header(NamedTuple):
 def read_csv(path: Path, header_names: Sequence[str]) -> sheets.Sheet:
     """Reads a CSV file. Its header is the first line with one of `header_names`."""
     try:
-        with reading_text(path, MAX_BYTES) as text:
+        with _text(unpacked := opener(path)) as text:
             header = _find_header(text, path, header_names)
-            _require_few_separators(path, header.separator)
+            _require_few_separators(unpacked, path, header.separator)
             rows, lines, skipped = _read_rows(text, path, header)
     except csv.Error as error:
         raise LeakgaugeError(f"{path} is not valid CSV: {error}. Check its quotes.") from None
+    except OSError as error:
+        raise LeakgaugeError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise LeakgaugeError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
     # A column with no name is an index, or the trace of a trailing separator.
     named = zip(map(str.strip, header.cells), zip(*rows, strict=False), strict=False)
     columns = sheets.by_name(path, [(name, cells) for name, cells in named if name], len(rows))
-    as_pandas = partial(_read_with_pandas, path, header, skipped)
+    as_pandas = partial(_read_with_pandas, unpacked, header, skipped)
     return sheets.Sheet(path, columns, lines, header.separator, as_pandas)
+
+
+def _text(unpacked: Callable[[], BinaryIO]) -> TextIO:
+    return io.TextIOWrapper(unpacked(), encoding="utf-8-sig")
 
 
 def _read_rows(
@@ -82,12 +90,13 @@ def _find_header(text: TextIO, path: Path, names: Sequence[str]) -> _Header:
     )
 
 
-def _require_few_separators(path: Path, separator: str) -> None:
+def _require_few_separators(unpacked: Callable[[], BinaryIO], path: Path, separator: str) -> None:
     """Counts cells in the file's bytes, so that too many are refused before they are parsed."""
-    if path.stat().st_size <= sheets.MAX_CELLS:
-        return
     cells, quoted = 0, False
-    with path.open("rb") as file:
+    with unpacked() as file:
+        if file.seek(0, io.SEEK_END) <= sheets.MAX_CELLS:
+            return
+        file.seek(0)
         while block := file.read(_BLOCK_BYTES):
             codes = np.frombuffer(block, np.uint8)
             ends = (codes == ord(separator)) | (codes == ord("\n"))
@@ -100,7 +109,7 @@ def _require_few_separators(path: Path, separator: str) -> None:
 
 
 def _read_with_pandas(
-    path: Path, header: _Header, skipped: list[int], options: TableOptions
+    unpacked: Callable[[], BinaryIO], header: _Header, skipped: list[int], options: TableOptions
 ) -> "DataFrame":
     """Reads the file with pandas' defaults, but for its layout and the options given."""
     import pandas as pd
@@ -108,7 +117,7 @@ def _read_with_pandas(
     names = {place: name.strip() for place, name in enumerate(header.cells) if name.strip()}
     text = {place for place, name in names.items() if loose(name) in map(loose, options.text)}
     blanks = {"", *options.missing}
-    with reading_text(path, MAX_BYTES) as file, warnings.catch_warnings(action="ignore"):
+    with _text(unpacked) as file, warnings.catch_warnings(action="ignore"):
         for _ in range(header.line):
             file.readline()
         frame = pd.read_csv(

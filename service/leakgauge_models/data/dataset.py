@@ -10,10 +10,13 @@ import numpy as np
 
 from leakgauge_models.common import Array, digest, replacing
 from leakgauge_models.common.errors import UnknownLabels, some_of
-from leakgauge_models.common.spelling import label_text, plain, respelling
-from leakgauge_models.inputs import ColumnType, InputKind, ModelSpec, cells
+from leakgauge_models.common.spelling import all_whole, label_text, plain, respelling
+from leakgauge_models.inputs import ColumnType, InputKind, ModelSpec, cells, numerals
 
 MAX_BYTES = 8 * 2**30
+MANY_LABELS = 20
+# The one column of a model that is asked by a record's id, as saved predictions are.
+BY_ID = ("(id)",)
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +30,7 @@ class Dataset:
     types: tuple[ColumnType, ...] | None = None  # of the columns, where the source showed them
     notes: tuple[str, ...] = ()  # what its reader left out or set aside
     persons: Array | None = None  # [N]: numbers that are equal for the records of one person
+    is_array: bool = False  # plain numbers, though they may have the shape of images
 
     def __len__(self) -> int:
         return len(self.y)
@@ -35,6 +39,12 @@ class Dataset:
     def column_types(self) -> cells.ColumnTypes:
         """The named columns with their types. Empty where columns have no names."""
         return dict(zip_longest(self.columns or (), self.types or ()))
+
+    @property
+    def has_measured_labels(self) -> bool:
+        """Whether the labels are numbers with fractions, or too many numbers to be classes."""
+        many = len(self.classes) > (MANY_LABELS if all_whole(self.classes) else 2)
+        return many and bool(numerals.decimal_marks(self.classes))
 
     @property
     def text_columns(self) -> dict[str, Array]:
@@ -57,6 +67,8 @@ class Dataset:
 
     def shaped_for(self, spec: ModelSpec, owner: str) -> "Dataset":
         """The records in the form that a model takes. A refusal calls that model `owner`."""
+        if spec.columns == BY_ID:
+            return replace(self, x=self.ids[:, None].astype(object), columns=BY_ID, types=None)
         return self.kind.conform(self, spec, owner)
 
     def labelled_as(self, classes: tuple[str, ...], owner: str) -> "Dataset":
@@ -81,7 +93,7 @@ class Dataset:
 
     @cached_property
     def kind(self) -> InputKind:
-        return ModelSpec(shape=self.x.shape[1:], classes=(), columns=self.columns).kind
+        return ModelSpec.bare(self.x.shape[1:], self.columns, self.is_array).kind
 
     @cached_property
     def spec(self) -> ModelSpec:

@@ -1,8 +1,10 @@
 """An image folder: CLASS/image, or SPLIT/CLASS/image."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,11 +17,14 @@ from leakgauge_models.data.dataset import MAX_BYTES, Dataset
 _SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
 _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
 _SYSTEM_FOLDERS = {"__MACOSX", "__pycache__"}
+_UNREADABLE = OSError, ValueError, SyntaxError, Image.DecompressionBombError
 Parts = tuple[str, ...]
+Crop = Callable[[Image.Image], Array]  # gives uint8 H×W×C
 
 
-def load_folder(folder: Path, side: int | None = None) -> Dataset:
-    """Reads an image folder. Ids are relative paths, and `side` resizes to side×side."""
+def load_folder(folder: Path, side: int | None = None, crop: Crop | None = None) -> Dataset:
+    """Reads an image folder. Ids are relative paths, and `side` or `crop` resizes each image."""
+    crop = crop or (partial(_square, side=side) if side else np.asarray)
     # As in torchvision's ImageFolder, links are followed and EXIF rotation is not applied.
     found = sorted(_files(folder, (), frozenset()))
     files = [parts for parts in found if _is_image(parts)]
@@ -32,12 +37,19 @@ def load_folder(folder: Path, side: int | None = None) -> Dataset:
         raise LeakgaugeError(f"{folder / loose[0]} is in no class's folder. Move it to one.")
     by_split = all(len(parts) > 2 and parts[0].lower() in _SPLITS for parts in files)
     labels = np.array([parts[1 if by_split else 0] for parts in files])
-    pixels, rotated = _read_images([folder.joinpath(*parts) for parts in files], side)
+    pixels, rotated = _read_images([folder.joinpath(*parts) for parts in files], crop)
     ids = np.array(["/".join(parts) for parts in files])
     notes = [f"In {folder.resolve().name}, {note}" for note in _notes(found, rotated)]
     for note in notes:
         say(note)
     return replace(from_arrays(pixels, labels, ids, channels_first=False), notes=tuple(notes))
+
+
+def image_sizes(folder: Path) -> Iterator[tuple[int, int]]:
+    """Each readable image's width and height, from its header alone."""
+    for parts in filter(_is_image, _files(folder, (), frozenset())):
+        with suppress(*_UNREADABLE), Image.open(folder.joinpath(*parts)) as image:
+            yield image.size
 
 
 def _files(root: Path, parts: Parts, above: frozenset[Path]) -> Iterator[Parts]:
@@ -80,16 +92,16 @@ def _notes(found: list[Parts], rotated: int) -> Iterator[str]:
 
 def resized(images: Iterable[Array], side: int) -> Array:
     """Resizes uint8 images, each H×W×C, to [N, side, side, C]."""
-    return np.stack([np.asarray(_square(Image.fromarray(image), side)) for image in images])
+    return np.stack([_square(Image.fromarray(image), side) for image in images])
 
 
-def _square(image: Image.Image, side: int) -> Image.Image:
-    return image.resize((side, side), Image.Resampling.BILINEAR)
+def _square(image: Image.Image, side: int) -> Array:
+    return np.asarray(image.resize((side, side), Image.Resampling.BILINEAR))
 
 
-def _read_images(paths: list[Path], side: int | None) -> tuple[Array, int]:
+def _read_images(paths: list[Path], crop: Crop) -> tuple[Array, int]:
     """Reads the images' pixels, and counts those that ask to be rotated."""
-    first, _ = _read_image(paths[0], side)
+    first, _ = _read_image(paths[0], crop)
     size = first.shape[:2]
     if len(paths) * size[0] * size[1] * 3 > MAX_BYTES:
         raise LeakgaugeError(
@@ -99,7 +111,7 @@ def _read_images(paths: list[Path], side: int | None) -> tuple[Array, int]:
     pixels = np.empty((len(paths), *size, 3), np.uint8)
     any_colour, rotated = False, 0
     for row, path in enumerate(paths):
-        image, is_rotated = _read_image(path, side)
+        image, is_rotated = _read_image(path, crop)
         rotated += is_rotated
         if image.shape[:2] != size:
             raise LeakgaugeError(
@@ -111,13 +123,13 @@ def _read_images(paths: list[Path], side: int | None) -> tuple[Array, int]:
     return pixels if any_colour else pixels[..., :1], rotated
 
 
-def _read_image(path: Path, side: int | None) -> tuple[Array, bool]:
+def _read_image(path: Path, crop: Crop) -> tuple[Array, bool]:
     try:
         with Image.open(path) as file:
             if file.mode.startswith(("I", "F")):
                 raise LeakgaugeError(f"{path} has more than 8 bits a channel. Use an .npz file.")
             image = file.convert("L" if file.mode in ("1", "L", "LA") else "RGB")
             is_rotated = file.getexif().get(ExifTags.Base.Orientation, 1) not in (0, 1)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except _UNREADABLE as error:
         raise LeakgaugeError(f"{path} is not a readable image: {error}.") from None
-    return np.atleast_3d(np.asarray(_square(image, side) if side else image)), is_rotated
+    return np.atleast_3d(crop(image)), is_rotated

@@ -4,8 +4,10 @@ import re
 from pathlib import Path
 
 from leakgauge_models.common import LeakgaugeError
+from leakgauge_models.common.errors import UnknownLabels
 from leakgauge_models.data import tables
 from leakgauge_models.data.arrays import holds_arrays, load_npz
+from leakgauge_models.data.compressed import COMPRESSIONS
 from leakgauge_models.data.dataset import Dataset
 from leakgauge_models.data.image_folders import load_folder
 from leakgauge_models.data.named import NAMED
@@ -25,26 +27,26 @@ def load_data(
     if path.is_file() and is_table(path):
         table = table or TableOptions()
         return tables.table_of(tables.read_sheet(path, table), table, schema or TableSchema())
-    if path.is_file() and path.suffix.lower() in (".xls", ".xlsx", ".ods", ".numbers"):
-        raise LeakgaugeError(f"{path} is a workbook. Save its sheet as CSV, in UTF-8.")
+    if path.is_file() and path.suffix.lower() in (".xls", ".xlsb", ".ods", ".numbers"):
+        raise LeakgaugeError(f"{path} is a workbook. Save it as .xlsx, or as CSV in UTF-8.")
     if path.is_file() and (path.suffix.lower() == ".npz" or holds_arrays(path)):
         return load_npz(path)
     if path.is_file():
         raise LeakgaugeError(
             f"{path} is not a form of data that leakgauge reads. Give a table "
             f"({', '.join(sorted(tables.SUFFIXES))}), an .npz file or an image folder. "
-            "Unpack a compressed file first."
+            f"A CSV or JSON Lines file may be compressed ({', '.join(COMPRESSIONS)})."
         )
     if (sized := re.fullmatch(r"(.+)@([1-9]\d{0,3})", str(path))) and Path(sized[1]).is_dir():
         return load_folder(Path(sized[1]), side=int(sized[2]))
     raise LeakgaugeError(
-        f"No data at {source}. Give an .npz file, a CSV or Parquet table, an image folder "
+        f"No data at {source}. Give an .npz file, a table, an image folder "
         f"or one of: {', '.join(NAMED)}."
     )
 
 
 def is_table(source: Path | str) -> bool:
-    return Path(source).suffix.lower() in tables.SUFFIXES
+    return tables.suffix_of(Path(source)) in tables.SUFFIXES
 
 
 def columns_of(data: Dataset, model: TableSchema | None = None) -> TableSchema:
@@ -86,4 +88,9 @@ def load_auxiliary(
             f"The auxiliary records have shape {auxiliary.spec.shape}, "
             f"and the candidates {candidates.spec.shape}. Give both in one shape."
         )
-    return auxiliary.labelled_as(candidates.classes, "the candidates'")
+    try:
+        return auxiliary.labelled_as(candidates.classes, "the candidates'")
+    except UnknownLabels:
+        if candidates.has_measured_labels:
+            return auxiliary
+        raise

@@ -19,6 +19,7 @@ _Texts = Annotated[tuple[str, ...], OneOrMore]
 class TableOptions(Settings):
     label: str | None = None
     id: str | None = None
+    person: str | None = None  # a column that says whose a record is, and is no input
     text: _Texts = ()  # columns that are text, although they look like numbers
     missing: _Texts = ()  # further spellings of a missing cell
     decimal: Literal[".", ","] | None = None

@@ -1,4 +1,4 @@
-"""A CSV or Parquet table as labelled records."""
+"""A table as labelled records."""
 
 import re
 import unicodedata
@@ -10,34 +10,49 @@ import numpy as np
 from leakgauge_models.common import LeakgaugeError, some_of
 from leakgauge_models.common.spelling import in_order, label_text, plain
 from leakgauge_models.data.columns import ColumnRequest, typed_columns
+from leakgauge_models.data.compressed import COMPRESSIONS
 from leakgauge_models.data.csv_files import read_csv
-from leakgauge_models.data.dataset import Dataset
+from leakgauge_models.data.dataset import MANY_LABELS, Dataset
 from leakgauge_models.data.schema import LABEL_NAMES, TableOptions, TableSchema, model_types
 from leakgauge_models.data.sheets import Sheet
-from leakgauge_models.data.typed_tables import read_parquet
-from leakgauge_models.inputs import cells
+from leakgauge_models.data.typed_tables import read_feather, read_json_lines, read_parquet
+from leakgauge_models.data.workbooks import read_workbook
+from leakgauge_models.inputs import cells, numerals
 from leakgauge_models.inputs.column_types import NUMBER, TEXT, ColumnType
 
-_PARQUET = {".parquet", ".pq"}
-SUFFIXES = {".csv", ".tsv", ".txt", *_PARQUET}
+_DELIMITED, _JSON_LINES = (".csv", ".tsv", ".txt"), (".jsonl", ".ndjson")
+_WORKBOOKS = (".xlsx", ".xlsm")
+_TYPED = {
+    **dict.fromkeys([".parquet", ".pq"], read_parquet),
+    **dict.fromkeys([".feather", ".arrow"], read_feather),
+    **dict.fromkeys(_JSON_LINES, read_json_lines),
+}
+SUFFIXES = {*_DELIMITED, *_WORKBOOKS, *_TYPED}
 _NO_LABEL = {"", "nan", "#n/a"}
 _LONGEST_ID = 256
 _LEADING_ZERO = re.compile(r"\n0\d")
 
 
+def suffix_of(path: Path) -> str:
+    """The suffix that says how to read a table: for one of compressed text, the one before."""
+    last, inner = path.suffix.lower(), Path(path.stem).suffix.lower()
+    return inner if last in COMPRESSIONS and inner in (*_DELIMITED, *_JSON_LINES) else last
+
+
 def read_sheet(path: Path, options: TableOptions) -> Sheet:
-    if path.suffix.lower() in _PARQUET:
-        return read_parquet(path)
-    return read_csv(path, [options.label] if options.label else LABEL_NAMES)
+    if (suffix := suffix_of(path)) in _TYPED:
+        return _TYPED[suffix](path)
+    read = read_workbook if suffix in _WORKBOOKS else read_csv
+    return read(path, [options.label] if options.label else LABEL_NAMES)
 
 
 def table_of(sheet: Sheet, options: TableOptions, schema: TableSchema) -> Dataset:
     """Makes records of the schema's columns, or else of all but the label and the id."""
-    label, id_column = _label_column(sheet, options), _id_column(sheet, options)
+    label, ids = _label_column(sheet, options), id_column(sheet, options)
     names = schema.columns or input_columns(sheet, options)
     if not names:
         raise LeakgaugeError(f"{sheet.source} has no column besides its label and id.")
-    labels = _labels(sheet, label)
+    labels = _labels(sheet, label, options)
     classes = in_order(labels)
     index = {name: number for number, name in enumerate(classes)}
     asked = _asked(sheet, names, options, schema)
@@ -45,7 +60,7 @@ def table_of(sheet: Sheet, options: TableOptions, schema: TableSchema) -> Datase
     return Dataset(
         x=cells.from_columns(columns),
         y=np.array([index[name] for name in labels], np.int64),
-        ids=np.array(_ids(sheet, id_column)),
+        ids=np.array(ids_in(sheet, ids)),
         classes=classes,
         columns=names,
         types=types,
@@ -66,7 +81,8 @@ def _on_lost_zeros(
 
 
 def input_columns(sheet: Sheet, options: TableOptions) -> tuple[str, ...]:
-    others = _label_column(sheet, options), _id_column(sheet, options)
+    person = options.person and sheet.find(options.person)
+    others = _label_column(sheet, options), id_column(sheet, options), person
     return tuple(name for name in sheet.columns if name not in others)
 
 
@@ -88,8 +104,10 @@ def _asked(
     return asked
 
 
-def _id_column(sheet: Sheet, options: TableOptions) -> str | None:
-    return sheet.require(options.id, "--id") if options.id else sheet.find("id")
+def id_column(sheet: Sheet, options: TableOptions) -> str | None:
+    found = sheet.require(options.id, "--id") if options.id else sheet.find("id")
+    # A person's id is repeated, so her records are known by their row numbers.
+    return None if options.person and found == sheet.find(options.person) else found
 
 
 def _label_column(sheet: Sheet, options: TableOptions) -> str:
@@ -104,7 +122,7 @@ def _label_column(sheet: Sheet, options: TableOptions) -> str:
     return usual[0]
 
 
-def _labels(sheet: Sheet, column: str) -> list[str]:
+def _labels(sheet: Sheet, column: str, options: TableOptions) -> list[str]:
     labels = ["" if cell is None else label_text(cell) for cell in sheet.columns[column]]
     spellings: dict[str, str] = {}
     for label in dict.fromkeys(labels):
@@ -115,10 +133,19 @@ def _labels(sheet: Sheet, column: str) -> list[str]:
             spelling = "written with another form of its accents" if alike else some_of([first])
             problem = f"the label {some_of([label])} is {spelling} elsewhere. Use one."
             raise sheet.fault(column, labels.index(label), problem)
+    written = {*sheet.columns[column]} if sheet.separator and len(spellings) > MANY_LABELS else ()
+    if _are_measurements({cell.strip() for cell in written if isinstance(cell, str)}):
+        asked = ColumnRequest(column, ColumnType(dtype="float64"), False, frozenset())
+        return [*map(label_text, typed_columns(sheet, [asked], options)[0][0])]
     return labels
 
 
-def _ids(sheet: Sheet, column: str | None) -> list[str]:
+def _are_measurements(texts: set[str]) -> bool:
+    """Whether these are numbers, with a comma that takes the file's settings to read."""
+    return any("," in text for text in texts) and bool(numerals.decimal_marks(texts))
+
+
+def ids_in(sheet: Sheet, column: str | None) -> list[str]:
     if column is None:
         return [str(row) for row in range(len(sheet.row_numbers))]
     given, rows = sheet.columns[column], dict[str, int]()

@@ -1,11 +1,13 @@
-"""A Parquet file or a DataFrame as a Sheet. Both store their columns' types."""
+"""Tables that store their columns' types, as Sheets: Parquet, Feather, JSON Lines, DataFrames."""
 
+import io
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from leakgauge_models.common import Array, LeakgaugeError
+from leakgauge_models.data.compressed import opener
 from leakgauge_models.data.sheets import Sheet, by_name, require_size
 from leakgauge_models.inputs import ColumnType
 
@@ -38,6 +40,33 @@ def read_parquet(path: Path) -> Sheet:
     types = {name: ColumnType.of(frame[name]) for name in columns if name in frame}
     rows = range(1, len(table) + 1)
     return Sheet(path, columns, rows, None, lambda _: as_pandas(parquet.read_table(path)), types)
+
+
+def read_feather(path: Path) -> Sheet:
+    import pandas as pd
+    import pyarrow
+
+    try:
+        frame = pd.read_feather(path)
+    except (pyarrow.ArrowException, OSError, ValueError, TypeError) as error:
+        raise LeakgaugeError(f"{path} is not a readable Feather file: {error}") from None
+    named = [name for name in frame.index.names if name is not None and name not in frame]
+    return read_frame(frame.reset_index(named) if named else frame, str(path))
+
+
+def read_json_lines(path: Path) -> Sheet:
+    """Reads a JSON object from each line. Text stays text, whatever it looks like."""
+    import pandas as pd
+
+    try:
+        with io.TextIOWrapper(opener(path)(), encoding="utf-8-sig") as text:
+            exactly: Any = {"dtype": False, "convert_dates": False, "convert_axes": False}
+            frame = pd.read_json(text, lines=True, precise_float=True, **exactly)
+    except (OSError, ValueError, TypeError, AttributeError) as error:
+        raise LeakgaugeError(
+            f"{path} is not JSON Lines, with one object on each line, in UTF-8: {error}."
+        ) from None
+    return read_frame(frame, str(path))
 
 
 def read_frame(frame: "DataFrame", name: str) -> Sheet:

@@ -1,5 +1,6 @@
 """Input kinds: all that depends on whether a record is an image, a table's row or an array."""
 
+from leakgauge_models.inputs.arrays import Arrays
 from leakgauge_models.inputs.base import InputKind
 from leakgauge_models.inputs.cells import Columns, as_matrix
 from leakgauge_models.inputs.column_types import ColumnType

@@ -54,6 +54,11 @@ class InputKind:
             raise LeakgaugeError(refusal.format(self.name))
 
     @classmethod
+    def could_hold(cls, x: Array) -> bool:
+        """Whether a user's array, in a shape that this kind claims, may be meant as this kind."""
+        return True
+
+    @classmethod
     def from_array(cls, x: Array, channels_first: bool | None) -> Array:
         """Checks a user's array, and gives it as a Dataset holds it."""
         with np.errstate(over="ignore"):

@@ -25,6 +25,12 @@ class Images(InputKind):
         return len(shape) in (2, 3)  # a user's grey images may have no axis of channels
 
     @classmethod
+    def could_hold(cls, x: Array) -> bool:
+        """Tells signals from grey images by their values. Others are images, perhaps misscaled."""
+        low, high = x.min(), x.max()
+        return x.ndim != 3 or bool(low >= 0 and (high <= 1 or (high <= 255 and not (x % 1).any())))
+
+    @classmethod
     def from_array(cls, x: Array, channels_first: bool | None) -> Array:
         x = super().from_array(x, channels_first) if x.dtype.kind in "bf" else x
         return _pixels(_channels_first(x, channels_first))
@@ -82,7 +88,8 @@ def _pixels(x: Array) -> Array:
     if x.min() < 0 or x.max() > top:
         raise LeakgaugeError(
             f"x's pixels run from {x.min():g} to {x.max():g}. Save them unnormalised: "
-            "as uint8 from 0 to 255, or as floats from 0 to 1."
+            "as uint8 from 0 to 255, or as floats from 0 to 1. If they are to reach the model as "
+            "they are, add array=True to the file."
         )
     return x if x.dtype == np.float32 else x.astype(np.uint8, copy=False)
 

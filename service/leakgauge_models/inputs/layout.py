@@ -65,7 +65,13 @@ class Layout:
     offset: Array | None = None
 
     @classmethod
-    def between(cls, shape: tuple[int, ...], port: Port | None, options: Pixels) -> "Layout":
+    def between(
+        cls, shape: tuple[int, ...], port: Port | None, options: Pixels, is_array: bool = False
+    ) -> "Layout":
+        if is_array and (options.pixels, options.mean, options.deviation) != (None, (0,), (1,)):
+            raise LeakgaugeError("pixels, mean and deviation are for images, not plain arrays.")
+        if is_array:
+            options = Pixels(pixels=1, channels_last=False)
         stated = port.shape[1:] if port else ()
         last = len(shape) == 3 and (
             _looks_channels_last(stated) if options.channels_last is None else options.channels_last

@@ -4,12 +4,13 @@ from pydantic import Field
 
 from leakgauge_models.common import Settings
 from leakgauge_models.common.registry import Registry
+from leakgauge_models.inputs.arrays import Arrays
 from leakgauge_models.inputs.base import InputKind
 from leakgauge_models.inputs.column_types import ColumnType
 from leakgauge_models.inputs.images import Images
 from leakgauge_models.inputs.tables import Tables
 
-INPUT_KINDS = Registry[type[InputKind]]([Tables, Images, InputKind])
+INPUT_KINDS = Registry[type[InputKind]]([Tables, Images, Arrays, InputKind])
 
 
 def kind_for(shape: tuple[int, ...], columns: tuple[str, ...] | None) -> type[InputKind] | None:
@@ -29,6 +30,15 @@ class ModelSpec(Settings):
     # Each column's ColumnType.dtype, or "" where it is not known. Left out of files and hashes.
     dtypes: tuple[str, ...] | None = Field(default=None, exclude=True)
 
+    @classmethod
+    def bare(
+        cls, shape: tuple[int, ...], columns: tuple[str, ...] | None, is_array: bool
+    ) -> "ModelSpec":
+        """A spec with no classes, and with the range that its kind has whatever the data."""
+        spec = cls(shape=shape, classes=(), columns=columns)
+        low, high = Arrays.bounds if is_array else spec.kind.bounds
+        return spec.changed(low=low, high=high)
+
     @property
     def column_types(self) -> dict[str, ColumnType]:
         """The types of those columns whose type is known."""
@@ -37,4 +47,7 @@ class ModelSpec(Settings):
 
     @property
     def kind(self) -> InputKind:
-        return (kind_for(self.shape, self.columns) or InputKind)(self)
+        kind = kind_for(self.shape, self.columns) or InputKind
+        # An image has channels, and the range of pixels.
+        has_pixels = len(self.shape) == 3 and (self.low, self.high) == Images.bounds
+        return (Arrays if kind is Images and not has_pixels else kind)(self)

@@ -1,0 +1,85 @@
+"""An .xlsx workbook as a Sheet."""
+
+import warnings
+import zipfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from leakgauge_models.common import LeakgaugeError, describe, optional_module, plain, some_of
+from leakgauge_models.data.compressed import MAX_BYTES
+from leakgauge_models.data.schema import TableOptions
+from leakgauge_models.data.sheets import Sheet
+from leakgauge_models.data.typed_tables import read_frame
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+_HEADER_WITHIN_ROWS = 50
+
+
+def read_workbook(path: Path, header_names: Sequence[str]) -> Sheet:
+    """Reads the one sheet that has a header with one of `header_names`."""
+    found = {
+        name: (cells, row)
+        for name, cells in _read(path).items()
+        if (row := _header_row(cells, header_names)) is not None
+    }
+    if len(found) > 1:
+        raise LeakgaugeError(f"{path} has records in the sheets {some_of(found)}. Keep one.")
+    if not found:
+        raise LeakgaugeError(
+            f"{path} has no header with the label's column ({some_of(header_names, 4)}). "
+            "Name it with --label."
+        )
+    ((cells, row),) = found.values()
+    header, body = cells.iloc[row].dropna(), cells.iloc[row + 1 :]
+    body = body[header.index].dropna(how="all")
+    body = body[(body != header).any(axis=1)]
+    frame = body.set_axis([str(name).strip() for name in header], axis=1).infer_objects()
+
+    def as_pandas(options: TableOptions) -> "DataFrame":
+        import pandas as pd
+
+        # The parser of read_excel, which reads text as it would in a CSV file.
+        rows = [[*frame], *body.astype(object).where(body.notna(), "").to_numpy().tolist()]
+        text = {name: str for name in frame if plain(str(name)) in map(plain, options.text)}
+        parser = pd.io.parsers.TextParser(rows, header=0, na_values=[*options.missing], dtype=text)  # type: ignore[attr-defined]
+        read: DataFrame = parser.read()
+        return read
+
+    sheet = read_frame(frame, str(path))
+    # A cell of text may hold a number, as in a CSV file.
+    columns = {
+        name: [cell or "" for cell in column] if isinstance(column, list) else column
+        for name, column in sheet.columns.items()
+    }
+    rows = (body.index + 1).tolist()
+    return replace(sheet, columns=columns, row_numbers=rows, separator="\t", as_pandas=as_pandas)
+
+
+def _read(path: Path) -> dict[str, "DataFrame"]:
+    import pandas as pd
+
+    optional_module("openpyxl", "excel")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            size = sum(entry.file_size for entry in archive.infolist())
+        if size <= MAX_BYTES:
+            with warnings.catch_warnings(action="ignore"):
+                return pd.read_excel(
+                    path, None, header=None, dtype=object, keep_default_na=False, na_values=[""]
+                )
+    except Exception as error:
+        raise LeakgaugeError(f"{path} is not a readable workbook: {describe(error)}") from None
+    raise LeakgaugeError(f"{path} unpacks to more than the limit of {MAX_BYTES >> 20} MiB.")
+
+
+def _header_row(cells: "DataFrame", names: Sequence[str]) -> int | None:
+    wanted = set(map(plain, names))
+    for row in range(min(len(cells), _HEADER_WITHIN_ROWS)):
+        filled = [plain(str(cell)) for cell in cells.iloc[row].dropna()]
+        if len(filled) > 1 and wanted & set(filled):
+            return row
+    return None
