@@ -19,7 +19,7 @@ from leakgauge_models.cli import (
     switch,
 )
 
-app = new_app("Train a classifier, and serve it behind keys, limits, a log and counters.")
+app = new_app("Serve a model, or train one to serve, behind keys, limits, a log and counters.")
 
 
 class LogFormat(StrEnum):
@@ -28,7 +28,7 @@ class LogFormat(StrEnum):
     CSV = "csv"
 
 
-_SOURCES = "A folder that `train` wrote, a .skops, .onnx or .pt2 file, or module:function."
+_SOURCES = "A folder that `train` wrote; a model's file, folder or name; or module:function."
 
 
 @command(
@@ -68,7 +68,8 @@ def train(given: FlagValues) -> None:
     flag("retention_days", float, "DAYS", "Remove older log entries. Default: keep all."),
     flag("endpoints", str, "LIST", "Which of score,label,gradient are open."),
     flag("members", str, "DATA", "The model's training set, for the monitor."),
-    *(*flags.TABLE, *flags.MODEL, switch("stop_with_stdin", "", hidden=True)),
+    *(*flags.TABLE, *flags.MODEL, flags.TASK, flags.WEIGHTS),
+    switch("stop_with_stdin", "", hidden=True),
 )
 def serve(given: FlagValues) -> None:
     """Serve a model over gRPC until Ctrl-C or SIGTERM."""

@@ -142,10 +142,11 @@ class ServiceConfig(Settings):
         """Reads a configuration. Paths in the file are relative to it."""
         config, folder = cls.read(path), path.parent
         tls, ordinary = config.tls, config.monitor.ordinary_data
-        trusted = config.upstream.ca_certificate
+        trusted, weights = config.upstream.ca_certificate, config.model.weights
         return config.changed(
             members=config.members and beside(folder, config.members),
             upstream=config.upstream.changed(ca_certificate=trusted and folder / trusted),
+            model=config.model.changed(weights=weights and str(folder / weights)),
             log=config.log and folder / config.log,
             tls=tls and Tls(certificate=folder / tls.certificate, key=folder / tls.key),
             monitor=config.monitor.changed(ordinary_data=ordinary and beside(folder, ordinary)),

@@ -55,6 +55,7 @@ class Core:
         self.metrics = Metrics([key.client for key in config.keys], self.endpoints)
         self._access = Access(config.keys, config.limits.max_calls)
         self.kind, self.task = model.spec.kind, task_of(model.spec)
+        self.task.require_policy(config.disclosure)
         self._noise = np.random.default_rng()
 
     @contextmanager

@@ -70,7 +70,8 @@ def command(app: Typer, *flags: Parameter) -> Callable[[Callable[[FlagValues], N
             def stated(group: Sequence[Parameter]) -> dict[str, Any]:
                 return {each.name: given[each.name] for each in group if given.get(each.name)}
 
-            model = named_values(given.get("model_option"), "--model-option") | stated(MODEL[:-1])
+            of_model = *MODEL[:-1], TASK, WEIGHTS
+            model = named_values(given.get("model_option"), "--model-option") | stated(of_model)
             work(FlagValues(given, table_options=stated(CELLS), model_options=model))
 
         run.__signature__ = Signature(flags)  # type: ignore[attr-defined]
@@ -104,7 +105,9 @@ CELLS = (
     flag("decimal", str, ".|,", "A CSV file's decimal mark."),
 )
 TABLE = LABEL, ID, *CELLS
-_MODEL_OPTIONS = "pixels, mean, deviation, channels-last, shape, output or batch."
+_MODEL_OPTIONS = "pixels, mean, deviation, channels-last, shape, output, batch, array or rounds."
+TASK = flag("task", str, "NAME", "classification or regression, where that is not clear.")
+WEIGHTS = flag("weights", str, "FILE", "A state_dict or .safetensors file, for MODEL's module.")
 MODEL = (
     flag("classes", str, "A,B,C", "The model's classes, in the order of its outputs."),
     flag("outputs", str, "KIND", "What it gives: probabilities, logits or labels."),

@@ -14,7 +14,7 @@ from leakgauge_models.inputs import Columns, ModelSpec, as_matrix, cells
 from leakgauge_models.inputs.column_types import TEXT, ColumnType
 from leakgauge_models.inputs.layout import Layout, Port, wire_shape
 from leakgauge_models.runtimes.base import ModelOptions, Remark, Runtime
-from leakgauge_models.tasks import Gradients, task_of
+from leakgauge_models.tasks import Classification, Gradients, Regression, Task, task_of
 from leakgauge_models.tasks.class_outputs import MIN_PROBABILITY
 
 if TYPE_CHECKING:
@@ -35,31 +35,34 @@ class ModelAdapter:
         if options.shape:
             port = Port("", port.dtype if port else np.dtype(np.float32), (-1, *options.shape))
         shape, names = _input_of(runtime.columns, port, options, sample)
+        is_array = bool(options.array or (sample and sample.is_array))
         self.column_types = _column_types(runtime, names, sample) if names else None
-        self.layout = Layout.between(shape, port, options)
+        self.layout = Layout.between(shape, port, options, is_array)
         first = runtime.inputs[0].shape[:1] if runtime.inputs else ()
         self._fixed_rows = first[0] if first and first[0] > 0 else None
-        self.rows_a_pass = (
-            self._fixed_rows or options.batch or _VALUES_A_PASS // int(np.prod(shape)) + 1
-        )
-        self._kind_checked = False
-        low, high = (bare := ModelSpec(shape=shape, classes=(), columns=names)).kind.bounds
-        self.spec = bare.changed(low=low, high=high)
+        usual_rows = runtime.max_rows or _VALUES_A_PASS // int(np.prod(shape)) + 1
+        self.rows_a_pass = self._fixed_rows or options.batch or usual_rows
+        self.spec = ModelSpec.bare(shape, names, is_array)
         self.example = _example(self.spec, runtime, sample)
         # Made-up numbers would not do for a column of text or of categories.
         probe = probe and (sample is not None or not runtime.columns or not runtime.classes)
-        raw = self._raw(self.example) if probe else None
+        raw = self._run(self.example) if probe else None
+        task = _task_of(runtime, options, raw, sample)
+        self._kind_checked = raw is not None
+        if raw is not None:
+            with _explained():
+                self.kind = task.output_kind(raw, self.kind)
         width = runtime.width if raw is None or self.kind == "labels" else raw.shape[1]
         labels = sample.classes if sample else ()
-        classes = runtime.task.classes(options.classes or runtime.classes, width, labels)
+        classes = task.classes(options.classes or runtime.classes, width, labels)
         self.spec = self.spec.changed(classes=classes, dtypes=self._published_dtypes())
-        self.task = runtime.task(self.spec)
+        self.task = task(self.spec)
         answers = None if raw is None else self.task.outputs(raw, self.kind).round(3)
         self.fingerprint = digest(
             runtime.fingerprint, options.of_pixels().model_dump(), classes, answers
         )
         self.endpoints = ("label",) if self.kind == "labels" else self.task.endpoints
-        if runtime.differentiable and self.kind != "labels":
+        if runtime.differentiable and self.kind != "labels" and classes:
             with suppress(ModelFailed):
                 self.gradients(self.example[:2], np.zeros(len(self.example[:2]), int), True)
                 self.endpoints += ("gradient",)
@@ -106,7 +109,13 @@ class ModelAdapter:
 
     def _raw(self, inputs: Array) -> Array:
         """Runs the runtime, [rows, width]. The first batch settles its kind of output."""
+        raw = self._run(inputs)
+        if not self._kind_checked:
+            with _explained():
+                self.kind, self._kind_checked = self.task.output_kind(raw, self.kind), True
+        return raw
 
+    def _run(self, inputs: Array) -> Array:
         def run(part: Array) -> tuple[Array]:
             output = self.runtime.predict(part, self.column_types)
             if output.shape[:1] != (len(part),):
@@ -115,8 +124,6 @@ class ModelAdapter:
 
         with _explained():
             (raw,) = self._in_passes(run, self.native(inputs)[0])
-            if not self._kind_checked:
-                self.kind, self._kind_checked = self.runtime.task.output_kind(raw, self.kind), True
         return raw
 
     def _in_passes(self, run: Callable[..., tuple[Array, ...]], *arrays: Array) -> list[Array]:
@@ -130,6 +137,22 @@ class ModelAdapter:
         return [np.concatenate(column)[:count] for column in zip(*parts, strict=True)]
 
 
+def _task_of(
+    runtime: Runtime, options: ModelOptions, raw: Array | None, sample: Dataset | None
+) -> type[Task]:
+    """The task that the model has, or that the user states, or that its labels make clear."""
+    if runtime.task is not None:
+        if options.task not in (None, runtime.task.name):
+            raise LeakgaugeError(f"The model is for {runtime.task.name}. Leave out --task.")
+        return runtime.task
+    if options.task is not None:
+        return Regression if options.task == Regression.name else Classification
+    has_classes = options.classes or runtime.classes or options.outputs or runtime.outputs
+    is_lone = runtime.width == 1 if raw is None else raw.shape[1] == 1 and raw.dtype.kind == "f"
+    is_clear = is_lone and not has_classes and sample and sample.has_measured_labels
+    return Regression if is_clear else Classification
+
+
 def _input_of(
     columns: Names, port: Port | None, options: ModelOptions, sample: Dataset | None
 ) -> tuple[tuple[int, ...], Names]:
@@ -137,6 +160,8 @@ def _input_of(
         return (len(columns),), columns
     if sample is not None:
         return sample.x.shape[1:], sample.columns
+    if options.array and port and min(port.shape[1:], default=0) > 0:
+        return port.shape[1:], None
     if (shape := wire_shape(port.shape[1:] if port else (), options.channels_last)) is None:
         raise LeakgaugeError(
             "The model does not say what it takes. Give its data with --members, or the shape "

@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from pydantic import BeforeValidator, Field
@@ -15,7 +15,7 @@ from leakgauge_models.data import Dataset, TableSchema
 from leakgauge_models.data.typed_tables import cells_of
 from leakgauge_models.inputs import Columns, as_matrix, cells
 from leakgauge_models.inputs.layout import Layout, Pixels, Port
-from leakgauge_models.tasks import Classification, OutputKind, Task
+from leakgauge_models.tasks import OutputKind, Regression, Task
 
 
 def _labels(value: Any) -> Any:
@@ -23,6 +23,7 @@ def _labels(value: Any) -> Any:
 
 
 class ModelOptions(Pixels):
+    task: Annotated[Literal["classification", "regression"], AnyCase] | None = None
     outputs: Annotated[OutputKind, AnyCase] | None = None
     output: str | None = None  # its name, where the model has several
     classes: Annotated[tuple[str, ...] | None, BeforeValidator(_labels)] = None
@@ -30,6 +31,12 @@ class ModelOptions(Pixels):
     batch: int | None = Field(default=None, ge=1)  # the most rows that the model takes at once
     trust: Annotated[tuple[str, ...], CommaSeparated] = ()
     allow_pickle: bool = False
+    array: bool | None = None  # it takes plain numbers, though in the shape of images
+    weights: str | None = None  # a file with the module's state_dict
+    base: str | None = None  # the pretrained model that it was fine-tuned from
+    preprocess: bool | None = None  # with the resizing and scaling that its library records
+    cropped: bool | None = None  # images come resized and cropped, and need only scaling
+    rounds: int | None = Field(default=None, ge=1)  # of a booster's, the first to predict with
 
     def of_pixels(self) -> Pixels:
         return Pixels(**{name: getattr(self, name) for name in Pixels.model_fields})
@@ -69,7 +76,7 @@ class ModelFormat:
 class Runtime(ModelFormat, ABC):
     """Runs one model. An attribute is None where the model does not say it of itself."""
 
-    task: type[Task] = Classification
+    task: type[Task] | None = None
     fingerprint = ""
     inputs: Sequence[Port] = ()
     columns: tuple[str, ...] | None = None
@@ -77,7 +84,9 @@ class Runtime(ModelFormat, ABC):
     outputs: OutputKind | None = None
     width: int | None = None  # of a row's output
     differentiable = False
+    max_rows: int | None = None  # at once, where a row takes far more memory than its input
     is_remote = False
+    is_heavy = False  # too slow for an audit to search by default
     can_clone = False
 
     @abstractmethod
@@ -92,6 +101,15 @@ class Runtime(ModelFormat, ABC):
     def clone_note(self) -> str:
         """What a report adds to "cloned from", where clones retrain a part that was frozen."""
         return ""
+
+    @property
+    def clone_assumptions(self) -> list[str]:
+        """What its clones take for granted, since the model does not record it."""
+        return []
+
+    def settings(self) -> dict[str, Any]:
+        """The settings of its training, by its library's names, where it has them."""
+        return {}
 
     def settings_hash(self) -> str:
         """A hash of how clones are trained, for a model whose source may change unseen."""
@@ -134,7 +152,7 @@ class Runtime(ModelFormat, ABC):
         if not outputs:
             return name or ""
         chosen = choose_output(outputs, name, self.outputs)
-        if chosen.dtype.kind != "f" and chosen.is_single:
+        if chosen.dtype.kind != "f" and chosen.is_single and self.task is not Regression:
             self.outputs = "labels"
         elif len(chosen.shape) == 2 and chosen.shape[1] > 0:
             self.width = chosen.shape[1]

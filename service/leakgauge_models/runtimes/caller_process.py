@@ -19,7 +19,7 @@ from leakgauge_models.runtimes.base import Runtime
 
 SOURCE = f"{__name__}:CallerProcessRuntime"  # the service's MODEL
 _ADDRESS, _KEY = "LEAKGAUGE_CALLER", "LEAKGAUGE_CALLER_KEY"
-_DESCRIPTION = "task fingerprint inputs columns classes outputs width differentiable"
+_DESCRIPTION = "task fingerprint inputs columns classes outputs width differentiable max_rows"
 
 
 @contextmanager

@@ -6,29 +6,46 @@ from typing import Any
 from leakgauge_models.common import LeakgaugeError, describe, digest, file_digest
 from leakgauge_models.common.registry import Registry
 from leakgauge_models.runtimes.base import ModelFormat, ModelOptions, Runtime
+from leakgauge_models.runtimes.boosters.lightgbm_models import LightGBMRuntime
+from leakgauge_models.runtimes.boosters.xgboost_models import XGBoostRuntime
 from leakgauge_models.runtimes.estimators.runtime import EstimatorRuntime
 from leakgauge_models.runtimes.functions import CallableRuntime
 from leakgauge_models.runtimes.onnx_graphs import OnnxRuntime
 from leakgauge_models.runtimes.pickles import PickleFormat
-from leakgauge_models.runtimes.pytorch import TorchFormat
+from leakgauge_models.runtimes.pytorch import TorchFormat, hub, is_torch_module
 from leakgauge_models.runtimes.user_code import import_function, is_function
 
 # A torch module is callable and may have predict(), so it is tried first, and functions last.
 FORMATS = Registry[type[ModelFormat]](
-    [TorchFormat, EstimatorRuntime, OnnxRuntime, PickleFormat, CallableRuntime]
+    [
+        TorchFormat,
+        XGBoostRuntime,
+        LightGBMRuntime,
+        EstimatorRuntime,
+        OnnxRuntime,
+        PickleFormat,
+        CallableRuntime,
+    ]
 )
 
 
 def open_runtime(source: Path | str, options: ModelOptions) -> Runtime:
-    """Loads a model from a file, or from module:function."""
+    """Loads a model from a file, from module:function, or from a hub's folder or name."""
     path = Path(source).expanduser()
     try:
         if path.is_file():
             runtime, origin = _from_file(path, options), file_digest(path)
+            origin += runtime.fingerprint * bool(options.weights or options.rounds)
         elif is_function(str(source)):
             function = import_function(str(source))
             runtime = runtime_of(function.call(), options)
             origin = function.file_hash + str(source).rpartition(":")[2] + runtime.fingerprint
+        elif hub.is_hub_model(str(source)) and path.suffix.lower() not in _suffixes():
+            module = hub.load_module(str(source), options.weights)
+            runtime = runtime_of(
+                module, options.changed(preprocess=options.preprocess is not False)
+            )
+            origin = runtime.fingerprint
         else:
             raise LeakgaugeError(f"No model at {source}. Give {_choices()}.")
     except LeakgaugeError:
@@ -41,6 +58,10 @@ def open_runtime(source: Path | str, options: ModelOptions) -> Runtime:
 
 def runtime_of(model: Any, options: ModelOptions) -> Runtime:
     """The runtime of a model in memory."""
+    if options.weights and not is_torch_module(model):
+        raise LeakgaugeError(
+            "--weights is for a torch module, such as the one that file.py:function returns."
+        )
     if isinstance(model, Runtime):
         return model
     if isinstance(model, type):
@@ -50,7 +71,7 @@ def runtime_of(model: Any, options: ModelOptions) -> Runtime:
             return runtime
     raise LeakgaugeError(
         f"A {type(model).__name__} is not a model. "
-        "Give a scikit-learn classifier, a torch module, or a function of a batch."
+        "Give an estimator, a Booster, a torch module, or a function of a batch."
     )
 
 
@@ -61,6 +82,12 @@ def _from_file(path: Path, options: ModelOptions) -> Runtime:
     raise LeakgaugeError(f"{path} is not a kind of model that leakgauge reads. Give {_choices()}.")
 
 
+def _suffixes() -> list[str]:
+    return [suffix for each in FORMATS for suffix in each.suffixes]
+
+
 def _choices() -> str:
-    *others, last = (suffix for each in FORMATS for suffix in each.suffixes)
-    return f"a {', '.join(others)} or {last} file, or module:function"
+    *others, last = _suffixes()
+    return (
+        f"a {', '.join(others)} or {last} file, module:function, or a Hugging Face folder or name"
+    )

@@ -11,6 +11,7 @@ from leakgauge_models.common import Array, label_text, optional_module
 from leakgauge_models.data import TableSchema
 from leakgauge_models.inputs import Columns, Port
 from leakgauge_models.runtimes.base import ModelOptions, Runtime
+from leakgauge_models.tasks import Regression
 
 _DTYPES = {"float": "float32", "double": "float64", "string": "object"}
 _FATAL_ONLY, _FOREST = 4, "TreeEnsembleClassifier"
@@ -31,6 +32,8 @@ class OnnxRuntime(Runtime):
         settings.add_session_config_entry("session.intra_op.allow_spinning", "0")
         self._session = onnxruntime.InferenceSession(path, settings, ["CPUExecutionProvider"])
         self.outputs = options.outputs
+        if not options.outputs and not options.classes and options.task is None:
+            self.task = Regression if _is_regressor(path) else None
         inputs, outputs = self._session.get_inputs(), self._session.get_outputs()
         self._output = self.take_ports(
             [*map(_port, inputs)], [*map(_port, outputs)], options.output
@@ -59,6 +62,15 @@ class OnnxRuntime(Runtime):
 
 def _graph(path: Path) -> Any:
     return optional_module("onnx", "onnx").load_from_string(path.read_bytes()).graph
+
+
+def _is_regressor(path: Path) -> bool:
+    """Whether the graph's one output comes straight from a regression operator."""
+    if b"Regressor" not in path.read_bytes():
+        return False
+    moving = {"Cast", *_UNCHANGED}
+    kinds = [node.op_type for node in _graph(path).node if node.op_type not in moving]
+    return bool(kinds) and kinds[-1].endswith("Regressor")
 
 
 def _trees_that_vote(path: Path) -> int | None:

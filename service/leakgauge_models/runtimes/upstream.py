@@ -13,6 +13,7 @@ from leakgauge_models.common import Array, InputsRefused, LeakgaugeError, ModelF
 from leakgauge_models.common.errors import ModelAway, ModelSlow, NoSuchModel
 from leakgauge_models.inputs import Columns, Port, as_matrix, cells
 from leakgauge_models.runtimes.base import ModelOptions, Runtime, choose_output
+from leakgauge_models.tasks import Regression
 from leakgauge_proto import calls, inference
 from leakgauge_proto.channels import bearer, open_channel
 from leakgauge_proto.tensors import MalformedTensor
@@ -79,7 +80,8 @@ class UpstreamRuntime(Runtime):
         self.outputs, self._as_one_tensor = options.outputs, options.shape is not None
         inputs, outputs = _ports(self.metadata.inputs), _ports(self.metadata.outputs)
         # MLServer publishes nothing unless configured, and gives scores only to this name.
-        usual = "predict" if options.outputs == "labels" else "predict_proba"
+        self.task = Regression if options.task == Regression.name else None
+        usual = "predict" if options.outputs == "labels" or self.task else "predict_proba"
         self.output = self.take_ports(inputs, outputs, options.output) or usual
 
     def close(self) -> None:

@@ -22,6 +22,7 @@ class Task(ABC):
 
     name: ClassVar[str]
     endpoints: ClassVar[tuple[str, ...]] = ("score",)
+    measure: ClassVar[str] = "accuracy"  # what `accuracy` is called
 
     def __init__(self, spec: ModelSpec) -> None:
         self.spec, self.width = spec, len(spec.classes) or 1
@@ -50,6 +51,18 @@ class Task(ABC):
     @abstractmethod
     def accuracy(self, outputs: Array, labels: Array) -> float:
         """How well the model predicts these records, where 1 is perfect."""
+
+    def scaled_to(self, labels: Array) -> "Task":
+        """The task with its signals in a unit that suits these labels."""
+        return self
+
+    def require_policy(self, policy: Disclosure) -> None:
+        """Refuses a policy with a step that means nothing for this task."""
+        return
+
+    def differences(self, first: Array, second: Array) -> Array:
+        """How far two sets of replies are apart, [rows], where 1 is very far."""
+        return np.asarray(np.abs(first - second).max(axis=1))
 
     def exact_loss(self, outputs: Array, labels: Array) -> Array:
         """Each record's loss, from outputs that no policy has touched."""

@@ -96,7 +96,7 @@ def usual_classes(width: int | None, labels: Sequence[str]) -> tuple[str, ...]:
     if width == 1 and len(labels) > 2:
         raise UnknownLabels(
             f"The model gives one number a record, and the data has {len(labels):,} labels. "
-            "If it is a regressor, leakgauge cannot audit it: it takes classifiers."
+            "If it is a regressor, give --task regression."
         )
     found = f"the data has {some_of(labels)}" if labels else "there is no data to show them"
     raise UnknownLabels(

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from leakgauge_models.common import Array, LeakgaugeError
+from leakgauge_models.common import Array
 from leakgauge_models.common.registry import Registry
 from leakgauge_models.inputs import ModelSpec
 from leakgauge_models.tasks.base import Task
 from leakgauge_models.tasks.classification import Classification
+from leakgauge_models.tasks.regression import Regression
 
 
 @dataclass(frozen=True)
@@ -35,12 +36,9 @@ class Model(Protocol):
         """The input gradient of the loss or, with `of_confidence`, of −φ."""
 
 
-TASKS = Registry[type[Task]]([Classification])
+TASKS = Registry[type[Task]]([Classification, Regression])
 
 
 def task_of(spec: ModelSpec) -> Task:
     """The first task that claims a model with this spec."""
-    for task in TASKS:
-        if task.claims(spec):
-            return task(spec)
-    raise LeakgaugeError("The model has no classes, and this leakgauge knows no such task.")
+    return next(task for task in TASKS if task.claims(spec))(spec)

@@ -34,6 +34,11 @@ class Trainer(ABC):
         return None
 
     @property
+    def assumptions(self) -> list[str]:
+        """What it takes for granted of the target's training, in sentences for a report."""
+        return []
+
+    @property
     def steps(self) -> int:
         """How often `fit` reports progress."""
         return 1

@@ -8,6 +8,7 @@ from numpy.random import Generator
 
 from leakgauge_models.common import Array, LeakgaugeError, rng_for
 from leakgauge_models.data import Dataset
+from leakgauge_models.data.dataset import MANY_LABELS
 from leakgauge_models.inputs import Images
 from leakgauge_models.tasks import task_of
 from leakgauge_models.training.base import Step, Trained, Trainer
@@ -28,6 +29,11 @@ class RecipeTrainer(Trainer):
 
     def require_trainable(self, data: Dataset) -> None:
         super().require_trainable(data)
+        if len(data.classes) > max(MANY_LABELS, len(data) / 3) and data.has_measured_labels:
+            raise LeakgaugeError(
+                "The labels are measurements, and the built-in networks are classifiers. "
+                "Give --like or --trainer."
+            )
         recipe, remedy = self.recipe, "Use --arch mlp, with no flip, shift or cutout."
         if recipe.arch != "mlp" or recipe.flip or recipe.shift or recipe.cutout:
             data.kind.require(Images, f"The data is {{}}, and this recipe is for images. {remedy}")

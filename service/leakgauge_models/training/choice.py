@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.runtimes import ModelOptions
@@ -18,7 +19,7 @@ class TrainerChoice:
     preset: str | None = None
     recipe: Path | str | None = None
     epochs: int | None = None
-    like: Path | str | None = None
+    like: Any = None
     trainer: str | None = None
 
     @property
@@ -30,7 +31,8 @@ class TrainerChoice:
     def is_tuned(self) -> bool:
         return self.preset is not None or self.epochs is not None
 
-    def resolve(self, options: ModelOptions) -> Trainer:
+    def resolve(self, options: ModelOptions, scratch: Path | None = None) -> Trainer:
+        """The trainer. With a `scratch` folder, `like` may be a model in memory."""
         if self.named != 1:
             flags = "--arch NAME, --recipe FILE, --like MODEL and --trainer"
             raise LeakgaugeError(f"Give one of {flags}.")
@@ -40,7 +42,11 @@ class TrainerChoice:
             raise LeakgaugeError(
                 "--preset and --epochs go with --arch, not with --like or --trainer."
             )
+        # These are of the model under audit, and not of its likeness.
+        options = options.model_copy(update=dict.fromkeys(["weights", "base", "preprocess"]))
         if not isinstance(self.like, PathLike | str | None):
+            if scratch is not None:
+                return CloneTrainer.of_object(self.like, scratch, options)
             raise LeakgaugeError(
                 "`like` is a model's file, or module:function. Save the estimator."
             )

@@ -25,8 +25,18 @@ from leakgauge_models.inputs.layout import Layout, Pixels
 from leakgauge_models.runtimes import ModelOptions, Runtime, open_runtime, runtime_of
 from leakgauge_models.runtimes.adapter import Aligned, ModelAdapter
 from leakgauge_models.runtimes.user_code import import_function, is_signal
-from leakgauge_models.tasks import Model
+from leakgauge_models.tasks import Classification, Model, OutputKind, Regression
+from leakgauge_models.tasks.class_outputs import usual_classes
 from leakgauge_models.training.base import Step, Trained, Trainer
+
+
+class Reading(Settings):
+    """The model options that its models need, since they do not say these of themselves."""
+
+    task: Literal["classification", "regression"] | None = None
+    classes: tuple[str, ...] | None = None
+    outputs: OutputKind | None = None
+    output: str | None = None
 
 
 class ExternalRecipe(Settings):
@@ -41,6 +51,11 @@ class ExternalRecipe(Settings):
     depends_on: str | None = None
     # Where an estimator was fitted on codes: the label that each code stands for.
     meanings: tuple[tuple[str, str], ...] = ()
+    reading: Reading | None = None
+
+    @property
+    def options(self) -> ModelOptions:
+        return ModelOptions(**vars(self.pixels), **vars(self.reading or Reading()))
 
     def matches(self, stored: object) -> bool:
         """Whether models that were stored under that recipe are known to be this one's."""
@@ -53,10 +68,8 @@ class ExternalRecipe(Settings):
         return self.matches(stored) or stored == self.model_copy(update={"depends_on": None})
 
     def model_of(self, runtime: Runtime, candidates: Dataset) -> Aligned:
-        options = ModelOptions(**vars(self.pixels))
-        return Aligned(
-            ModelAdapter(runtime, options, candidates), candidates.spec, dict(self.meanings)
-        )
+        own = ModelAdapter(runtime, self.options, candidates)
+        return Aligned(own, candidates.spec, dict(self.meanings))
 
     def load_model(self, file: Path, candidates: Dataset) -> Model:
         """The model that was stored beside a reference's file."""
@@ -65,7 +78,7 @@ class ExternalRecipe(Settings):
                 f"The models of {self.name} could not be stored without a pickle, so these "
                 "references cannot be searched or run on new inputs. Use a one-query method."
             )
-        return self.model_of(open_runtime(file.with_suffix(suffix), ModelOptions()), candidates)
+        return self.model_of(open_runtime(file.with_suffix(suffix), self.options), candidates)
 
 
 @dataclass(frozen=True)
@@ -132,6 +145,8 @@ class FunctionTrainer(ExternalTrainer):
         function = import_function(source)
         fingerprint = digest(function.file_hash, source.rpartition(":")[2])
         recipe = _recipe("trainer", source, fingerprint, [function.imports_hash], options)
+        if options.task == Regression.name:
+            recipe = recipe.changed(reading=Reading(task=options.task))
         return cls(source, recipe, options)
 
     def __str__(self) -> str:
@@ -158,17 +173,15 @@ class CloneTrainer(ExternalTrainer):
         if not Path(source).expanduser().is_file():
             # A function may return another estimator tomorrow, from a file that has not changed.
             parts += [import_function(source).imports_hash, runtime.settings_hash()]
-        recipe = _recipe("like", source, runtime.fingerprint, parts, options, runtime.classes)
+        recipe = _recipe("like", source, runtime.fingerprint, parts, options, runtime)
         return cls(source, recipe, options)
 
     @classmethod
     def of_object(cls, model: Any, folder: Path, options: ModelOptions) -> Self:
         """Clones a model in memory. Workers load it from a pickle, which goes in `folder`."""
-        import cloudpickle
-
         name, runtime = type(model).__name__, runtime_of(model, options)
         try:
-            (path := folder / f"{name}.pkl").write_bytes(cloudpickle.dumps(model))
+            path = pickled(model, folder)
             settings = runtime.settings_hash()
         except Exception as error:
             raise LeakgaugeError(
@@ -176,7 +189,7 @@ class CloneTrainer(ExternalTrainer):
                 "Give a trainer."
             ) from None
         parts = [file_digest(path)] * bool(runtime.clone_note)
-        recipe = _recipe("like", name, settings, parts, options, runtime.classes)
+        recipe = _recipe("like", name, settings, parts, options, runtime)
         return cls(str(path), recipe, options.changed(allow_pickle=True))
 
     def __str__(self) -> str:
@@ -186,6 +199,10 @@ class CloneTrainer(ExternalTrainer):
     def schema(self) -> TableSchema | None:
         return self.load().schema
 
+    @property
+    def assumptions(self) -> list[str]:
+        return self.load().clone_assumptions
+
     def load(self) -> Runtime:
         return _original(self.source, self.options, self.recipe)
 
@@ -193,8 +210,23 @@ class CloneTrainer(ExternalTrainer):
         if self.recipe.meanings:
             codes, labels = zip(*self.recipe.meanings, strict=True)
             data = replace(data.labelled_as(labels, "the model's"), classes=codes)
+        elif _numbers_its_classes(self.load()):
+            classes = self.recipe.options.classes or usual_classes(self.load().width, data.classes)
+            data = data.labelled_as(classes, "the model's")
         spec = data.kind.spec.changed(columns=data.columns and self.load().columns)
         return self.load().fit_clone(data.shaped_for(spec, self.recipe.name), layout, seed)
+
+
+def pickled(model: Any, folder: Path) -> Path:
+    """Writes a model in memory where workers can load it."""
+    import cloudpickle
+
+    (path := folder / f"{type(model).__name__}.pkl").write_bytes(cloudpickle.dumps(model))
+    return path
+
+
+def _numbers_its_classes(runtime: Runtime) -> bool:
+    return runtime.task is Classification and bool(runtime.width) and not runtime.classes
 
 
 def _recipe(
@@ -203,9 +235,10 @@ def _recipe(
     fingerprint: str,
     parts: list[str],
     options: ModelOptions,
-    codes: tuple[str, ...] | None = None,
+    original: Runtime | None = None,
 ) -> ExternalRecipe:
-    codes, given = codes or (), options.classes or ()
+    codes, given = (original and original.classes) or (), options.classes or ()
+    is_numbered = original is not None and _numbers_its_classes(original)
     renamed = len(codes) == len(given) and set(codes) != set(given)
     return ExternalRecipe(
         kind=kind,
@@ -214,6 +247,7 @@ def _recipe(
         pixels=options.of_pixels(),
         depends_on=digest(parts) if any(parts) else "",
         meanings=tuple(zip(codes, given, strict=True)) if renamed else (),
+        reading=Reading(task="classification", classes=options.classes) if is_numbered else None,
     )
 
 
@@ -238,7 +272,7 @@ def _original(source: str, options: ModelOptions, call_key: object) -> Runtime:
     runtime = _opened(source, options, path.stat().st_mtime_ns if path.is_file() else call_key)
     if not runtime.can_clone:
         raise LeakgaugeError(
-            f"--like clones a scikit-learn estimator, and {source} is not one. "
+            f"--like clones an estimator or a Booster, and {source} is neither. "
             "Give --trainer module:function, or --arch."
         )
     return runtime

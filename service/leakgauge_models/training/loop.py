@@ -40,7 +40,7 @@ def train(
     # Even batches, so that none is a single row, which batch normalisation cannot take.
     batches = max(1, min(math.ceil(len(data) / recipe.batch_size), len(data) // 2))
     rates = learning_rates(recipe, steps=recipe.epochs * batches)
-    mixed = _has_bfloat16(device)
+    mixed = has_bfloat16(device)
 
     def prepared(stored: Array) -> Tensor:
         batch = torch.tensor(stored, device=device)
@@ -86,7 +86,7 @@ def _rows_of(inputs: Tensor, rows: Tensor) -> Tensor:
     return inputs.permute(0, 2, 3, 1).index_select(0, rows).permute(0, 3, 1, 2)
 
 
-def _has_bfloat16(device: torch.device) -> bool:
+def has_bfloat16(device: torch.device) -> bool:
     """Whether the hardware has bfloat16. Emulated, it is slower than float32."""
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))

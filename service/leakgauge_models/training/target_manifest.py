@@ -4,6 +4,7 @@ from pathlib import Path
 
 from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.common.settings import Manifest
+from leakgauge_models.runtimes.pytorch.hub import is_hub_model
 
 MANIFEST_FILE, MODEL_FILE, MEMBERS_FILE = "target.json", "model.safetensors", "members.npz"
 RECIPE_FILE, TRUTH_FILE = "recipe.json", "membership.csv"
@@ -25,6 +26,11 @@ class TargetManifest(Manifest):
         if self.non_member_accuracy is None:
             return said
         return f"{said}, {self.non_member_accuracy:.1%} on {self.non_members:,} non-members"
+
+
+def is_target(source: str | None) -> bool:
+    """Whether MODEL is to be read as a TARGET: any folder but a Hugging Face model's."""
+    return source is not None and Path(source).is_dir() and not is_hub_model(source)
 
 
 def model_file(folder: Path) -> Path:

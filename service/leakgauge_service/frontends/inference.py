@@ -81,7 +81,9 @@ def _infer(core: Core, signature: Signature, body: Body, headers: Headers) -> An
         tensors = inference.read_tensors(request.inputs, request.raw_input_contents)
         inputs = core.kind.from_tensors(tensors, signature.layout)
         with model_version(request.model_version) as version_of:
-            if call.entry.endpoint == "label":
+            if outputs[0].kind is None:
+                labels, logits = np.empty(0), core.score(call, inputs)
+            elif call.entry.endpoint == "label":
                 labels, logits = core.label(call, inputs), np.empty(0)
             else:
                 labels, logits = core.label_and_logits(call, inputs)
@@ -123,6 +125,8 @@ def _labels(core: Core, output: Output, columns: Array) -> Array:
 
 def _scores(core: Core, output: Output, logits: Array) -> Array:
     """The scores in an output's own form. A lone output is the second class's."""
+    if output.kind is None:
+        return logits
     if output.kind == "logits":
         return logits[:, 1] - logits[:, 0] if output.port.is_single else logits
     shares = softmax(logits, axis=1) if core.config.disclosure.is_full else np.exp(logits)

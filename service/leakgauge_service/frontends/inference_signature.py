@@ -21,7 +21,7 @@ _LABEL_NAME = re.compile(
 @dataclass(frozen=True)
 class Output:
     port: Port
-    kind: OutputKind
+    kind: OutputKind | None  # None for a regressor's prediction
     parameters: Mapping[str, Any] = field(default_factory=dict)
     numbers_classes: bool = False  # labels are column numbers, whatever the classes are called
 
@@ -43,6 +43,9 @@ def signature_of(model: Model, name: str | None) -> Signature:
         outputs, defaults = _upstream_outputs(own, upstream)
         named = name or upstream.name
         return Signature(named, layout, upstream.inputs, outputs, defaults, upstream)
+    if not spec.classes:
+        only = Output(Port("predict", np.dtype(np.float32), (-1, 1)), None)
+        return Signature(name, layout, spec.kind.ports(layout), {"predict": only}, ["predict"])
     scores = Port("predict_proba", np.dtype(np.float32), (-1, len(spec.classes)))
     labels = Port("predict", as_values(spec.classes).dtype, (-1, 1))
     outputs = {scores.name: Output(scores, "probabilities"), labels.name: Output(labels, "labels")}
@@ -63,7 +66,7 @@ def _upstream_outputs(
             array = arrays[tensor.name]
             port = Port(tensor.name, array.dtype, (-1, *array.shape[1:]))
             as_labels = _as_labels(port, array, predicted, model.spec.classes)
-            if tensor.name == upstream.output and model.kind:
+            if tensor.name == upstream.output:
                 outputs[tensor.name] = Output(port, model.kind, tensor.parameters)
             elif as_labels is not None:
                 outputs[tensor.name] = Output(
@@ -77,7 +80,7 @@ def _as_labels(port: Port, array: Array, predicted: Array, classes: Sequence[str
     """ "names" or "numbers" if an output gives the predicted classes as such, and else None."""
     # A leaf's number looks like a class's, so an output must bear a label's name or prove to be
     # one.
-    if not port.is_single:
+    if not port.is_single or not classes:
         return None
     given = np.array([*map(label_text, array.ravel())])
     forms = {"names": np.array(classes), "numbers": np.arange(len(classes)).astype(str)}

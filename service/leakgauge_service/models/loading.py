@@ -8,7 +8,7 @@ from leakgauge_models.data.loading import columns_of, load_data
 from leakgauge_models.runtimes import ModelAdapter, Runtime, open_runtime
 from leakgauge_models.runtimes.upstream import UpstreamRuntime
 from leakgauge_models.tasks import Model
-from leakgauge_models.training.target_manifest import MEMBERS_FILE, model_file
+from leakgauge_models.training.target_manifest import MEMBERS_FILE, is_target, model_file
 from leakgauge_service.config import ServiceConfig
 
 LOG_FILE = "queries.sqlite"
@@ -24,8 +24,8 @@ class Served:
 
 def open_served(source: str | None, config: ServiceConfig) -> Served:
     """Opens the model at `source`, or else the upstream, with the owner's data."""
-    if source is not None and Path(source).is_dir():
-        return _target(Path(source), config)
+    if is_target(source):
+        return _target(Path(source or ""), config)
     runtime = _upstream(config) if source is None else open_runtime(source, config.model)
     members, ordinary = _owners_data(config, config.members, runtime.schema)
     model = ModelAdapter(runtime, config.model, members or ordinary)

@@ -12,16 +12,19 @@ from leakgauge_models.common import Array, digest
 from leakgauge_models.runtimes.estimators.fitted_columns import first_steps, is_lightgbm
 
 _SEEDS = {"random_state", "seed", "random_seed"}
+_STOPPING = ("early_stopping_round", "early_stopping_rounds", "early_stopping", "n_iter_no_change")
 
 
 def fit_clone(original: Any, x: Any, labels: Array, seed: int) -> Any:
     """Fits a clone. Every part is trained on `x`, also one that was frozen or prefit."""
     clone = unfitted(original)
-    changes: dict[str, Any] = {}
+    changes = without_early_stopping(original)
     for key, value in clone.get_params().items():
         name = key.rpartition("__")[2]
         if name in _SEEDS:
             changes[key] = seed
+        elif name == "early_stopping_rounds":
+            changes[key] = None  # the owner's validation set is not known
         elif name == "n_jobs":
             changes[key] = 1  # references already train side by side
         elif name == "memory":
@@ -31,6 +34,19 @@ def fit_clone(original: Any, x: Any, labels: Array, seed: int) -> Any:
     with redirect_stdout(io.StringIO()):
         fitted = clone.set_params(**changes).fit(x, labels, **_fit_arguments(original))
     return _calibrated_as(original, fitted)
+
+
+def without_early_stopping(original: Any) -> dict[str, Any]:
+    """Settings that train a booster, alone or last in a Pipeline, for the rounds that it kept."""
+    if hasattr(original, "steps"):
+        name, last = original.steps[-1]
+        return {f"{name}__{key}": value for key, value in without_early_stopping(last).items()}
+    if is_lightgbm(original) and original.best_iteration_:
+        stopping = [name for name in _STOPPING if name in original.get_params()]
+        return {"n_estimators": original.best_iteration_, **dict.fromkeys(stopping)}
+    if hasattr(original, "get_booster") and hasattr(original, "best_iteration"):
+        return {"n_estimators": original.best_iteration + 1, "callbacks": None}
+    return {}
 
 
 def unfitted(original: Any) -> Any:

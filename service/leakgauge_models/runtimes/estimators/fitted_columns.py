@@ -80,9 +80,23 @@ def is_lightgbm(step: Any) -> bool:
 
 def _names(estimator: Any, readers: Sequence[Any]) -> tuple[str, ...] | None:
     names = tuple(map(str, getattr(estimator, "feature_names_in_", ())))
-    # Some releases of LightGBM make up names for a bare array.
-    made_up = any(map(is_lightgbm, readers)) and all(re.fullmatch(r"Column_\d+", n) for n in names)
-    return None if made_up else names or None
+    if any(map(is_lightgbm, readers)) and not lightgbm_names([*names]):
+        return None
+    return names or None
+
+
+def lightgbm_names(names: list[str]) -> list[str] | None:
+    """The names, unless LightGBM made them up for a bare array."""
+    return None if all(re.fullmatch(r"Column_\d+", name) for name in names) else names
+
+
+def xgboost_categories(booster: Any) -> dict[str, list[Any]]:
+    """Each categorical column's levels, which XGBoost records from its release 3.1."""
+    if "c" not in (booster.feature_types or ()) or not hasattr(booster, "get_categories"):
+        return {}
+    stored = booster.get_categories(export_to_arrow=True)
+    named = () if stored.empty() else stored.to_arrow()
+    return {name: levels.to_pylist() for name, levels in named if levels is not None}
 
 
 def _encoded(step: Any, names: Sequence[str]) -> Iterator[tuple[str, Array, bool]]:
@@ -116,16 +130,22 @@ def _type_of(met: Array) -> ColumnType:
     return found
 
 
-def _as_category(levels: Any) -> ColumnType:
+def as_category(levels: Any) -> ColumnType:
     import pandas as pd
 
     return ColumnType.of(pd.Series([], dtype=pd.CategoricalDtype(levels)))
 
 
 def _native_categories(readers: Sequence[Any], names: Sequence[str]) -> dict[str, ColumnType]:
-    """The columns that HistGradientBoostingClassifier took as pandas categories."""
-    return {
-        name: _as_category(_present(met))
+    """The columns that XGBoost or HistGradientBoostingClassifier took as pandas categories."""
+    boosters = [
+        step._Booster
+        for step in readers
+        if hasattr(step, "get_booster") and hasattr(step, "_Booster")
+    ]
+    of_xgboost = {name: met for each in boosters for name, met in xgboost_categories(each).items()}
+    return {name: as_category(met) for name, met in of_xgboost.items()} | {
+        name: as_category(_present(met))
         for step in readers
         if str(getattr(step, "categorical_features", None)) == "from_dtype"
         for name, met, _ in _encoded(getattr(step, "_preprocessor", None), names)
@@ -135,7 +155,7 @@ def _native_categories(readers: Sequence[Any], names: Sequence[str]) -> dict[str
 def _lightgbm_categories(readers: Sequence[Any], names: Sequence[str]) -> dict[str, Any]:
     for booster in (step.booster_ for step in readers if names and is_lightgbm(step)):
         return {
-            "unnamed_categories": [*map(_as_category, booster.pandas_categorical or ())],
+            "unnamed_categories": [*map(as_category, booster.pandas_categorical or ())],
             "categorical": [names[place] for place in booster.params.get("categorical_column", ())],
         }
     return {}

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from leakgauge_models.common import Array, as_values, label_text
-from leakgauge_models.common.errors import InputsRefused, LeakgaugeError, describe
+from leakgauge_models.common.errors import InputsRefused, describe
 from leakgauge_models.data import Dataset, TableSchema
 from leakgauge_models.inputs import Columns, Layout, Port, cells
 from leakgauge_models.runtimes.base import MANY_UNKNOWN, ModelOptions, Remark, Runtime
@@ -17,7 +17,7 @@ from leakgauge_models.runtimes.estimators import clones
 from leakgauge_models.runtimes.estimators.fitted_columns import FittedColumns
 from leakgauge_models.runtimes.estimators.inner_encoders import count_unknown
 from leakgauge_models.runtimes.estimators.skops_files import load_skops, save_skops
-from leakgauge_models.tasks import OutputKind
+from leakgauge_models.tasks import Classification, OutputKind, Regression, Task
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -37,10 +37,11 @@ class EstimatorRuntime(Runtime):
     suffixes, saved_suffix, can_clone = (".skops",), ".skops", True
 
     def __init__(self, estimator: Any, outputs: OutputKind | None = None) -> None:
-        _require_classifier(estimator)
-        self.estimator = estimator
+        self.estimator, self.task = estimator, _task_of(estimator)
         offered = [kind for kind, method in _METHODS.items() if hasattr(estimator, method)]
         self.outputs = outputs if outputs in offered else offered[0]
+        if self.task is Regression:
+            self.outputs = None
         self._scorer = _scoring_each_class(estimator) if self.outputs == "logits" else estimator
         self._fitted = FittedColumns(estimator)
         self.columns = self._fitted.schema.columns
@@ -63,7 +64,9 @@ class EstimatorRuntime(Runtime):
 
     def fit_clone(self, data: Dataset, layout: Layout, seed: int) -> Any:
         labels = as_values(data.classes)[data.y]
-        if self.classes:
+        if self.task is Regression:
+            labels = Regression(data.kind.spec).labels(data, "the model's")
+        elif self.classes:
             labels = self.estimator.classes_[data.columns_in(self.classes, "the model's")]
         # One that has not been fitted shows no need for a bare matrix.
         x = self._own_inputs(layout.to_native(data.inputs()), data.column_types, not self.tensor)
@@ -72,8 +75,14 @@ class EstimatorRuntime(Runtime):
     def settings_hash(self) -> str:
         return clones.settings_hash(self.estimator)
 
+    def settings(self) -> dict[str, Any]:
+        return dict(_last_step(self.estimator).get_params(deep=False))
+
     @property
     def clone_note(self) -> str:
+        if stopping := clones.without_early_stopping(self.estimator):
+            rounds = max(filter(None, stopping.values()))
+            return f", for the {rounds:,} rounds that early stopping kept"
         if clones.keeps_calibration(self.estimator):
             return ", with the model beneath its calibration curve trained again"
         return ", with its frozen parts trained again" * clones.has_fitted_parts(self.estimator)
@@ -109,7 +118,7 @@ class EstimatorRuntime(Runtime):
                 )
 
     def _on_decisions(self, given: Any) -> Iterator[Remark]:
-        if self.outputs == "labels" or not self.classes:
+        if self.outputs == "labels" or not self.classes or self.task is Regression:
             return
         scores, predicted = self._call(given), np.ravel(self.estimator.predict(given))
         highest = (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
@@ -146,13 +155,13 @@ def _last_step(step: Any) -> Any:
     return _last_step(step.steps[-1][1]) if hasattr(step, "steps") else step
 
 
-def _require_classifier(estimator: Any) -> None:
-    from sklearn.base import is_regressor
+def _task_of(estimator: Any) -> type[Task] | None:
+    from sklearn.base import is_classifier, is_regressor
 
     # An estimator that does not derive from scikit-learn's classes has no tags to ask.
     with suppress(AttributeError):
         if is_regressor(estimator):
-            last = _last_step(estimator)
-            raise LeakgaugeError(
-                f"{type(last).__name__} is a regressor. leakgauge takes classifiers only."
-            )
+            return Regression
+        if is_classifier(estimator):
+            return Classification
+    return None

@@ -22,12 +22,19 @@ class TorchFormat(ModelFormat):
         """Wraps a module, and puts it in eval mode."""
         if not is_torch_module(model):
             return None
+        from leakgauge_models.runtimes.pytorch import preprocessing, state_dicts
         from leakgauge_models.runtimes.pytorch.runtime import TorchRuntime
 
+        module = state_dicts.loaded(model, Path(options.weights)) if options.weights else model
         # An exported program refuses: it was fixed in its mode when it was made.
         with suppress(NotImplementedError):
-            model.eval()
-        return TorchRuntime(model, options.output)
+            module.eval()
+        if options.preprocess:
+            runtime: TorchRuntime = preprocessing.PreprocessedRuntime(module, options)
+        else:
+            runtime = TorchRuntime(module, options.output)
+        runtime.unloaded = model if options.weights else None
+        return runtime
 
 
 def is_torch_module(model: Any) -> bool:

@@ -19,7 +19,7 @@ import torch
 from leakgauge_models.common import Array, LeakgaugeError, some_of
 from leakgauge_models.inputs import Port
 from leakgauge_models.runtimes.base import ModelOptions
-from leakgauge_models.runtimes.pytorch.runtime import TorchRuntime
+from leakgauge_models.runtimes.pytorch.runtime import TorchRuntime, unwrapped
 
 _MAX_BYTES = 8 * 2**30
 _GRAPH, _SAMPLE = r"models/\w+\.json", r"data/sample_inputs/\w+\.pt"
@@ -68,9 +68,7 @@ def load_exported(path: Path, options: ModelOptions) -> TorchRuntime:
 
 
 def save_exported(runtime: TorchRuntime, example: Array, path: Path) -> None:
-    module: Any = runtime.module
-    while isinstance(module, torch.nn.DataParallel) or hasattr(module, "_orig_mod"):
-        module = getattr(module, "_orig_mod", None) or module.module
+    module = unwrapped(runtime.module)
     rows = torch.zeros((2, *example.shape[1:]), dtype=runtime.dtype, device=runtime.device)
     with _quietly():
         program = torch.export.export(module, (rows,), dynamic_shapes=({0: torch.export.Dim.AUTO},))

@@ -1,8 +1,10 @@
 """A torch module, run on the device that it is on."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,7 +16,7 @@ from leakgauge_models.runtimes.base import Remark, Runtime
 from leakgauge_models.runtimes.pytorch import TorchFormat
 from leakgauge_models.tasks import OutputKind
 
-_MIN_PROBABILITY = 1e-37
+_MIN_PROBABILITY, _MANY_WEIGHTS = 1e-37, 5_000_000
 
 
 class TorchRuntime(TorchFormat, Runtime):
@@ -32,6 +34,8 @@ class TorchRuntime(TorchFormat, Runtime):
         self.device = next(devices, torch.device("cpu"))
         self.differentiable = self.dtype.is_floating_point
         self.fingerprint = digest(*_weights(module))
+        self.is_heavy = sum(map(_size, module.parameters())) > _MANY_WEIGHTS
+        self.unloaded: nn.Module | None = None  # the module before --weights was put in a copy
         # A module does not say that it takes indices. The first batch settles it.
         lookups = (isinstance(each, nn.Embedding | nn.EmbeddingBag) for each in module.modules())
         self._may_take_integers = dtype is None and any(lookups)
@@ -68,20 +72,25 @@ class TorchRuntime(TorchFormat, Runtime):
     def gradients(
         self, inputs: Array, labels: Array, of_confidence: bool, kind: OutputKind | None
     ) -> tuple[Array, Array, Array]:
-        def logits_of(batch: Tensor) -> Tensor:
-            output = self._forward(batch).float().reshape(len(batch), -1)
-            if kind == "probabilities":
-                both = torch.cat([1 - output, output], 1) if output.shape[1] == 1 else output
-                return both.clamp(min=_MIN_PROBABILITY).log()
-            return torch.cat([0 * output, output], 1) if output.shape[1] == 1 else output
-
+        logits_of = partial(self.logits, kind=kind)
         batch, wanted = (torch.tensor(each, device=self.device) for each in (inputs, labels))
         # The caller may be inside no_grad or inference_mode.
         with torch.inference_mode(False), torch.enable_grad():
             return differentiate(logits_of, batch.clone(), wanted.clone(), of_confidence)
 
+    def logits(self, batch: Tensor, kind: OutputKind | None) -> Tensor:
+        """The outputs as logits [rows, classes], or with no `kind` as they are, with a gradient."""
+        output = self._forward(batch).float().reshape(len(batch), -1)
+        if kind == "probabilities":
+            both = torch.cat([1 - output, output], 1) if output.shape[1] == 1 else output
+            return both.clamp(min=_MIN_PROBABILITY).log()
+        return torch.cat([0 * output, output], 1) if kind and output.shape[1] == 1 else output
+
+    def _prepared(self, batch: Tensor) -> Tensor:
+        return (batch if self.differentiable else batch.round()).to(self.dtype)
+
     def _forward(self, batch: Tensor) -> Tensor:
-        output = self.module((batch if self.differentiable else batch.round()).to(self.dtype))
+        output = self.module(self._prepared(batch))
         if isinstance(output, tuple | list):
             first = -len(output) if (self._output or "").startswith("-") else 0
             output = {str(place): each for place, each in enumerate(output, start=first)}
@@ -98,6 +107,17 @@ class TorchRuntime(TorchFormat, Runtime):
                 key for key, each in output.items() if getattr(each, "shape", None) == chosen.shape
             ]
         return chosen
+
+
+def unwrapped(module: Any) -> Any:
+    """The module inside DataParallel or torch.compile."""
+    while isinstance(module, nn.DataParallel) or hasattr(module, "_orig_mod"):
+        module = getattr(module, "_orig_mod", None) or module.module
+    return module
+
+
+def _size(weight: Tensor) -> int:
+    return 0 if nn.parameter.is_lazy(weight) else weight.numel()
 
 
 def _weights(module: nn.Module) -> Iterator[Array]:

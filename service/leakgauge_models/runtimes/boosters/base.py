@@ -1,0 +1,73 @@
+"""What the runtimes of both libraries share."""
+
+from abc import abstractmethod
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from leakgauge_models.common import Array, LeakgaugeError, digest
+from leakgauge_models.data import Dataset
+from leakgauge_models.inputs import Columns, Layout, Port, as_matrix, cells
+from leakgauge_models.runtimes.base import Runtime
+from leakgauge_models.tasks import Classification, OutputKind, Regression
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+
+class BoosterRuntime(Runtime):
+    """A booster names no classes: it was trained on their numbers, from 0.
+
+    Clones train for as many rounds as it predicts with, so early stopping needs no validation set.
+    """
+
+    can_clone = True
+    rounds: int
+
+    def describe(self, names: list[str] | None, features: int, classes: int, kind: Any) -> None:
+        """Notes its inputs and outputs. `kind` is an OutputKind, or None for a regressor."""
+        self.columns = tuple(names) if names else None
+        if not names:
+            self.inputs = [Port("input", np.dtype(np.float64), (-1, features))]
+        self.outputs: OutputKind | None = kind
+        self.task, self.width = Classification if kind else Regression, max(1, classes)
+
+    @abstractmethod
+    def call(self, given: "DataFrame | Array") -> Array:
+        """The library's own prediction."""
+
+    @abstractmethod
+    def fit(self, given: "DataFrame | Array", labels: Array, seed: int) -> "BoosterRuntime": ...
+
+    def predict(self, inputs: Array, columns: Columns) -> Array:
+        return self.call(self._own_inputs(inputs, columns))
+
+    def predict_frame(self, frame: "DataFrame") -> Array:
+        return self.call(frame if self.columns else frame.to_numpy())
+
+    def fit_clone(self, data: Dataset, layout: Layout, seed: int) -> Any:
+        is_regressor = self.task is Regression
+        labels = Regression(data.kind.spec).labels(data, "the model's") if is_regressor else data.y
+        given = self._own_inputs(layout.to_native(data.inputs()), data.column_types or None)
+        return self.fit(given, labels, seed)
+
+    def settings_hash(self) -> str:
+        return digest(self.settings(), self.rounds, self.columns)
+
+    def _own_inputs(self, inputs: Array, columns: Columns) -> "DataFrame | Array":
+        if self.columns and columns:
+            return cells.to_frame(inputs, columns)
+        return as_matrix(inputs, columns).reshape(len(inputs), -1)
+
+
+def rounds_to_use(asked: int | None, usual: int, trained: int) -> int:
+    if asked is not None and asked > trained:
+        raise LeakgaugeError(f"The model has {trained:,} rounds, and not {asked:,}.")
+    return asked or usual
+
+
+def unknown_objective(objective: object) -> LeakgaugeError:
+    return LeakgaugeError(
+        f"The objective {str(objective)[:60]!r} is not one of classification or regression that "
+        "leakgauge reads. Give module:function, returning a function of a batch, and --trainer."
+    )

@@ -1,0 +1,88 @@
+"""A LightGBM Booster, or its .txt file, which records all its settings."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from leakgauge_models.common import Array, LeakgaugeError, digest, optional_module
+from leakgauge_models.common.ownership import contains
+from leakgauge_models.data import TableSchema
+from leakgauge_models.runtimes.base import ModelOptions, Runtime
+from leakgauge_models.runtimes.boosters.base import BoosterRuntime, rounds_to_use, unknown_objective
+from leakgauge_models.runtimes.estimators.fitted_columns import as_category, lightgbm_names
+
+_CLASSIFYING = ("binary", "multiclass", "cross_entropy")
+_REGRESSING = ("regression", "huber", "fair", "poisson", "quantile", "mape", "gamma", "tweedie")
+# Settings of one training, and not of the model. Those that name files or machines are among them.
+_LEFT_OUT = (
+    *("seed", "early_stopping", "num_iterations", "num_threads", "metric", "categorical_feature"),
+    *("device", "gpu", "machine", "tree_learner", "port", "file", "_column", "header", "verbos"),
+)
+
+
+class LightGBMRuntime(BoosterRuntime):
+    suffixes, saved_suffix = (".txt",), ".txt"
+
+    def __init__(self, booster: Any, options: ModelOptions) -> None:
+        self._booster, text = booster, booster.model_to_string(num_iteration=-1)
+        # A file spells every setting one way, whichever aliases the training used.
+        self._stated = type(booster)(model_str=text).params
+        self.fingerprint, objective = digest(text), str(self._stated.get("objective"))
+        if objective not in _CLASSIFYING and not objective.startswith(_REGRESSING):
+            raise unknown_objective(objective)
+        trained = booster.current_iteration()
+        usual = booster.best_iteration if booster.best_iteration > 0 else trained
+        self.rounds = rounds_to_use(options.rounds, usual, trained)
+        kind = "probabilities" if objective in _CLASSIFYING else None
+        names = lightgbm_names(booster.feature_name())
+        self.describe(names, booster.num_feature(), booster.num_model_per_iteration(), kind)
+
+    @classmethod
+    def load(cls, path: Path, options: ModelOptions) -> Any:
+        # LightGBM follows a file's sizes unchecked, and crashes on one that was cut short.
+        if not (contains(path, b"tree", 8) and b"\nend of parameters" in path.read_bytes()):
+            raise LeakgaugeError(f"{path} is not a whole file of LightGBM's save_model().")
+        booster = optional_module("lightgbm", "lightgbm").Booster(model_str=path.read_text("utf-8"))
+        return cls(booster, options)
+
+    @classmethod
+    def wrap(cls, model: Any, options: ModelOptions) -> Runtime | None:
+        is_booster = "lightgbm" in sys.modules and isinstance(
+            model, sys.modules["lightgbm"].Booster
+        )
+        return cls(model, options) if is_booster else None
+
+    def save(self, path: Path, example: Array) -> None:
+        self._booster.save_model(path)
+
+    @property
+    def schema(self) -> TableSchema:
+        names = self.columns or ()
+        return TableSchema(
+            columns=self.columns,
+            unnamed_categories=[*map(as_category, self._booster.pandas_categorical or ())],
+            categorical=[names[place] for place in self._categorical if names],
+        )
+
+    @property
+    def clone_assumptions(self) -> list[str]:
+        return ["LightGBM records no weights of records or classes, so none were used."]
+
+    def settings(self) -> dict[str, Any]:
+        kept = {k: v for k, v in self._stated.items() if not any(end in k for end in _LEFT_OUT)}
+        return kept | {"verbosity": -1, "metric": "none"}
+
+    def call(self, given: Any) -> Array:
+        return np.asarray(self._booster.predict(given, num_iteration=self.rounds))
+
+    def fit(self, given: Any, labels: Array, seed: int) -> BoosterRuntime:
+        lightgbm = optional_module("lightgbm", "lightgbm")
+        data = lightgbm.Dataset(given, labels, categorical_feature=self._categorical)
+        booster = lightgbm.train(self.settings() | {"seed": seed}, data, self.rounds)
+        return type(self)(booster, ModelOptions())
+
+    @property
+    def _categorical(self) -> list[int]:
+        return [*self._stated.get("categorical_feature", ())]

@@ -1,0 +1,105 @@
+"""The settings of an XGBoost model's training. Its file has few, but its trees show more."""
+
+import json
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from leakgauge_models.common import Array
+
+_UNSEEN = ["subsample", "colsample_bytree", "reg_alpha"]
+_ALIASES = ("eta", "lambda", "alpha", "min_split_loss")
+# How nearly the leaves must follow from their parents, for each setting to be believed.
+_FOR_THE_RATE, _FOR_LAMBDA = 0.05, 0.001
+_MAX_TREES = 300
+
+
+class Recovered(NamedTuple):
+    settings: dict[str, Any]
+    assumptions: list[str]
+
+
+def stated_settings(booster: Any) -> dict[str, Any]:
+    """What a Booster says of its training. One that was loaded from a file says the defaults."""
+    learner = json.loads(booster.save_config())["learner"]
+    method = learner["gradient_booster"]
+    trees = method.get("gbtree", method)
+    stated = {
+        **trees.get("tree_train_param", {}),
+        **method.get("dart_train_param", {}),
+        **(method["updater"]["linear_train_param"] if method["name"] == "gblinear" else {}),
+    }
+    for group in learner["objective"].values():
+        stated |= group if isinstance(group, dict) else {}
+    stated = {k: v for k, v in stated.items() if k not in _ALIASES and v not in ("", "()")}
+    if "gbtree_train_param" in trees:
+        stated["tree_method"] = trees["gbtree_train_param"]["tree_method"]
+        stated["num_parallel_tree"] = trees["gbtree_model_param"]["num_parallel_tree"]
+    return stated | {
+        "booster": method["name"],
+        "objective": learner["objective"]["name"],
+        "num_class": learner["learner_model_param"]["num_class"],
+    }
+
+
+def recover(booster: Any) -> Recovered:
+    """The Booster's own settings, or what its trees show where it has only a file's."""
+    stated, reloaded = stated_settings(booster), type(booster)(model_file=booster.save_raw())
+    weights = "XGBoost records no weights of records, so none were used."
+    if stated != stated_settings(reloaded):
+        return Recovered(stated, [weights])
+    method = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
+    trees = method.get("gbtree", method)["model"].get("trees", [])[:_MAX_TREES]
+    shown = _shown_by([tree for tree in trees if len(tree["left_children"]) > 1])
+    if "learning_rate" in shown:
+        shown["learning_rate"] *= int(stated["num_parallel_tree"])
+    lacking = [name for name in ("learning_rate", "reg_lambda") if name not in shown] + _UNSEEN
+    read = ", ".join(f"{name} {value:.3g}" for name, value in shown.items())
+    said = [f"An XGBoost file has few settings. Its trees show {read}."] * bool(shown)
+    said += [f"It lacks {', '.join(lacking)} and any weights, so XGBoost's defaults were used."]
+    return Recovered(stated | shown, said)
+
+
+def _shown_by(trees: list[dict[str, Any]]) -> dict[str, Any]:
+    if not trees:
+        return {}
+    # The tightest limits that would have grown these same trees.
+    gains = (np.array(t["loss_changes"])[np.array(t["left_children"]) >= 0] for t in trees)
+    limits = {
+        "max_depth": max(map(_depth, trees)),
+        "min_child_weight": round(min(min(tree["sum_hessian"]) for tree in trees), 2),
+        "gamma": max(0.0, round(float(min(map(np.min, gains))), 2)),
+    }
+    return limits | _rate_and_lambda(np.concatenate([*map(_forks, trees)], axis=1))
+
+
+def _depth(tree: dict[str, Any]) -> int:
+    children = np.array([tree["left_children"], tree["right_children"]])
+    level, depth = np.array([0]), -1
+    while len(level) and depth < children.shape[1]:
+        level, depth = np.unique((below := children[:, level])[below >= 0]), depth + 1
+    return depth
+
+
+def _forks(tree: dict[str, Any]) -> Array:
+    """Weight and hessian of each parent of two leaves, then the leaves' values and hessians."""
+    left, right = np.array(tree["left_children"]), np.array(tree["right_children"])
+    weight, value, hessian = (
+        np.array(tree[name]) for name in ("base_weights", "split_conditions", "sum_hessian")
+    )
+    at = np.flatnonzero((left >= 0) & (left[left] < 0) & (left[right] < 0))
+    a, b = left[at], right[at]
+    return np.stack([weight[at], hessian[at], value[a], hessian[a], value[b], hessian[b]])
+
+
+def _rate_and_lambda(forks: Array) -> dict[str, float]:
+    """Solves for η and λ. A parent's gradient, −w(H + λ), is its leaves', whose values are ηw."""
+    weight, hessian, left, left_hessian, right, right_hessian = forks
+    terms = np.column_stack([weight * hessian, weight, -left - right])  # by η, ηλ and λ
+    wanted = left * left_hessian + right * right_hessian
+    solution, _, rank, _ = np.linalg.lstsq(terms, wanted)
+    error = np.linalg.norm(terms @ solution - wanted) / (np.linalg.norm(wanted) or 1)
+    if rank < terms.shape[1] or error > _FOR_THE_RATE or solution[0] <= 0:
+        return {}
+    found = {"learning_rate": float(f"{solution[0]:.3g}")}
+    return found | ({"reg_lambda": max(0.0, round(solution[2], 2))} if error < _FOR_LAMBDA else {})
