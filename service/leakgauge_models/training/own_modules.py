@@ -1,0 +1,198 @@
+"""The trainer of the owner's own torch architecture, by a recipe that has to be assumed."""
+
+import copy
+import math
+import time
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from leakgauge_models.common import Array, LeakgaugeError, describe, digest
+from leakgauge_models.common.seeds import preserving_generators
+from leakgauge_models.data import Dataset
+from leakgauge_models.inputs import Layout, as_matrix
+from leakgauge_models.runtimes import ModelAdapter, ModelOptions, open_runtime
+from leakgauge_models.runtimes.pytorch.runtime import TorchRuntime, unwrapped
+from leakgauge_models.training.external import ExternalRecipe, ExternalTrainer, Reading, pickled
+from leakgauge_models.training.loop import has_bfloat16
+from leakgauge_models.training.starting_weights import Start, find_start, restart
+
+_BATCH, _CHECKED_ROWS, _TRIAL_ROWS = 64, 500, 128
+_MAX_TUNING_EPOCHS, _MAX_EPOCHS, _MAX_STEPS = 20, (60, 500), 3000
+
+
+class NotCopyable(LeakgaugeError):
+    """A module that cannot be trained again. The message says why."""
+
+
+@dataclass(frozen=True)
+class ModuleTrainer(ExternalTrainer):
+    """Trains copies of a module with AdamW, until they fit their records as it fits its own."""
+
+    start_file: Path
+    origin: str | None  # of the starting weights
+    learning_rate: float
+    epochs: int
+    goal: float | None  # the loss at which to stop. None where the epochs were given
+
+    @classmethod
+    def of(
+        cls,
+        model: ModelAdapter,
+        given: Any,
+        options: ModelOptions,
+        members: Dataset,
+        epochs: int | None,
+        folder: Path,
+    ) -> Self:
+        """Makes it for `model`, which was opened from `given` with these settled options."""
+        runtime: Any = model.runtime
+        _require_trainable(model)
+        is_named = isinstance(given, Path | str)
+        name = Path(given).name if is_named else type(unwrapped(given)).__name__
+        built = [unwrapped(runtime.unloaded)] if runtime.unloaded else []
+        if built and is_named:
+            with preserving_generators(1):
+                built.append(unwrapped(_opened(str(given), options, object()).unloaded))
+        start = find_start(unwrapped(runtime.module), options.base, built, name)
+        torch.save(start._asdict(), start_file := folder / "start.pt")
+        goal = None if epochs else float(f"{_loss(model, members):.3g}")
+        epochs = epochs or _cap(runtime, start, members)
+        schedule = start.origin, _rate_for(runtime, start), epochs, goal
+        fixed = (value.double().numpy() for value in start.state.values())
+        recipe = ExternalRecipe(
+            kind="like",
+            name=name,
+            fingerprint=runtime.fingerprint,
+            pixels=options.of_pixels(),
+            depends_on=digest(schedule, options.preprocess, options.cropped, *fixed),
+            reading=Reading(**options.model_dump(include=set(Reading.model_fields))),
+        )
+        try:
+            source = str(given if is_named else pickled(unwrapped(given), folder))
+            options = options if is_named else options.changed(allow_pickle=True)
+            made = cls(source, recipe, options, start_file, *schedule)
+            replace(made, epochs=1).train_model(few := members.take(slice(4)), few, 0)
+        except Exception as error:
+            raise NotCopyable(describe(error).removeprefix("LeakgaugeError: ")) from None
+        return made
+
+    def __str__(self) -> str:
+        return f"of the architecture of {self.recipe.name}"
+
+    @property
+    def assumptions(self) -> list[str]:
+        length = f"for {self.epochs:,} epochs"
+        if self.goal is not None:
+            length = (
+                f"until their training loss fell to the model's own ({self.goal:g}), or for at "
+                f"most {self.epochs:,} epochs"
+            )
+        start = self.origin or "random weights (if yours was fine-tuned, give --base)"
+        return [
+            f"A torch module does not record its recipe. References started from {start}, and "
+            f"were trained by AdamW at a rate of {self.learning_rate:g}, in batches of {_BATCH}, "
+            f"with no augmentation, {length}."
+        ]
+
+    def load(self) -> TorchRuntime:
+        runtime: TorchRuntime = _opened(self.source, self.options, self.recipe)
+        return runtime
+
+    def trial_seconds(self, candidates: Dataset, sample: Dataset) -> tuple[float, float]:
+        """Times one epoch on a few records, and allows for all the epochs."""
+        few, started = sample.take(slice(_TRIAL_ROWS)), time.perf_counter()
+        model = replace(self, epochs=1).train_model(few, few, 0)
+        fitted = time.perf_counter()
+        model.predict(few.inputs())
+        a_query = (time.perf_counter() - fitted) / len(few)
+        # A step takes about three times a prediction, and the first epoch also pays for starting.
+        return self.epochs * len(sample) * min(4 * a_query, (fitted - started) / len(few)), a_query
+
+    def train(self, data: Dataset, layout: Layout, seed: int) -> Any:
+        runtime = copy.copy(original := self.load())
+        runtime.module = module = copy.deepcopy(unwrapped(original.module))
+        if torch.cuda.is_available():
+            module.to(device := torch.device("cuda"))
+            runtime.device = device
+        model = ModelAdapter(runtime, self.options, data)
+        restart(module, start := Start(**torch.load(self.start_file, weights_only=True)))
+        optimiser = torch.optim.AdamW(
+            [each for each in module.parameters() if each.requires_grad], self.learning_rate
+        )
+        data = data.shaped_for(model.spec, self.recipe.name)
+        labels = torch.tensor(model.task.labels(data, "the model's"), device=runtime.device)
+        # Even batches, so that none is a single row, which batch normalisation cannot take.
+        batches = max(1, min(math.ceil(len(data) / _BATCH), len(data) // 2))
+        for _ in range(self.epochs):
+            _set_mode(module, start, is_training=True)
+            for rows in torch.randperm(len(data)).tensor_split(batches):
+                optimiser.zero_grad()
+                _batch_loss(model, data.inputs(rows.numpy()), labels[rows]).backward()
+                optimiser.step()
+            _set_mode(module, start, is_training=False)
+            if self.goal is not None and _loss(model, data) <= self.goal:
+                break
+        return runtime
+
+
+def _batch_loss(model: ModelAdapter, inputs: Array, labels: Tensor) -> Tensor:
+    runtime: Any = model.runtime
+    native = as_matrix(model.native(inputs)[0], model.column_types)
+    mixed = runtime.is_heavy and has_bfloat16(runtime.device)
+    with torch.autocast(runtime.device.type, torch.bfloat16, enabled=mixed):
+        outputs = runtime.logits(torch.tensor(native, device=runtime.device), model.kind)
+    if model.spec.classes:
+        return nn.functional.cross_entropy(outputs, labels)
+    return nn.functional.mse_loss(outputs[:, 0], labels.float())
+
+
+def _loss(model: ModelAdapter, data: Dataset) -> float:
+    sample = data.take(slice(_CHECKED_ROWS)).shaped_for(model.spec, "The model")
+    labels = model.task.labels(sample, "the model's")
+    return float(np.mean(model.task.exact_loss(model.predict(sample.inputs()), labels)))
+
+
+def _set_mode(module: nn.Module, start: Start, is_training: bool) -> None:
+    with suppress(NotImplementedError):  # an exported program has one mode
+        module.train(is_training)
+        for name, part in module.named_modules():
+            if f"{name}.running_mean" in start.frozen:
+                part.eval()
+
+
+def _rate_for(runtime: TorchRuntime, start: Start) -> float:
+    """A usual rate: lower for a large network, and lower still where it is only to be tuned."""
+    named = dict(unwrapped(runtime.module).named_parameters())
+    sizes = [weight.numel() for name, weight in named.items() if name not in start.frozen]
+    if sum(sizes) < 1_000_000:
+        return 0.003
+    return 0.001 if start.origin is None else 0.0003
+
+
+def _cap(runtime: TorchRuntime, start: Start, members: Dataset) -> int:
+    if start.origin is not None and runtime.is_heavy:
+        return _MAX_TUNING_EPOCHS
+    return int(np.clip(_MAX_STEPS * _BATCH // len(members), *_MAX_EPOCHS))
+
+
+def _require_trainable(model: ModelAdapter) -> None:
+    runtime: Any = model.runtime
+    if model.kind == "labels":
+        raise NotCopyable("it gives labels, which have no gradient")
+    is_exported = bool(runtime.inputs)
+    if is_exported and runtime.inputs[0].shape[0] > 0:
+        raise NotCopyable("it was exported for one size of batch")
+    if is_exported and any(key.endswith("running_mean") for key in runtime.module.state_dict()):
+        raise NotCopyable("its batch normalisation was fixed when it was exported")
+
+
+@lru_cache(maxsize=1)
+def _opened(source: str, options: ModelOptions, call_key: object) -> Any:
+    return open_runtime(source, options)

@@ -1,0 +1,115 @@
+"""The weights that the owner's torch module started from, as far as they can be known."""
+
+import math
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from leakgauge_models.common import LeakgaugeError, describe
+from leakgauge_models.runtimes.pytorch import hub
+from leakgauge_models.runtimes.pytorch.state_dicts import State, named_as, read_state
+
+# The cosine between fine-tuned weights and their base's is near 1, and between strangers near 0.
+_RELATED = 0.3
+
+
+class Start(NamedTuple):
+    state: State  # the rest is drawn at random
+    frozen: list[str]  # tensors that her training left as they were
+    origin: str | None  # in words, or None for random weights
+
+
+def find_start(trained: nn.Module, base: str | None, built: list[nn.Module], name: str) -> Start:
+    """Finds it from `base`, from what `name` builds, or from a base that the module names.
+
+    `built` has the module before its trained weights were loaded, twice over if it can be had so.
+    """
+    if base is not None:
+        try:
+            start = _from(_state_of(base, trained), trained, Path(base).name)
+        except Exception as error:
+            raise LeakgaugeError(f"Cannot load --base {base}: {describe(error)}") from None
+        if start is None:
+            raise LeakgaugeError(
+                f"The model was not fine-tuned from --base {base}: their weights are unrelated, "
+                "or are all the same."
+            )
+        return start
+    if built:
+        first, last = built[0].state_dict(), built[-1].state_dict()
+        fixed = {key: value for key, value in first.items() if _same(value, last[key])}
+        if start := _from(fixed, trained, name):
+            return start
+    for other in hub.possible_bases(trained):
+        with suppress(Exception):
+            if start := _from(_state_of(other, trained), trained, Path(other).name):
+                return start
+    return _from_frozen_parts(trained)
+
+
+def _state_of(source: str, module: nn.Module) -> State:
+    if Path(source).expanduser().is_file():
+        return named_as(read_state(Path(source)), module)
+    state: State = hub.load_module(source, as_base=True).state_dict()
+    return state
+
+
+def _from(state: State, trained: nn.Module, name: str) -> Start | None:
+    """The start at this state, or None if that is unrelated to the module or is its end."""
+    own = {
+        key: value.cpu() for key, value in trained.state_dict().items() if torch.is_tensor(value)
+    }
+    shared = {k: v.cpu() for k, v in state.items() if k in own and v.shape == own[k].shape}
+    matrices = [
+        key for key, _ in trained.named_parameters() if key in shared and own[key].dim() > 1
+    ]
+    cosines = [
+        torch.cosine_similarity(shared[key].flatten().float(), own[key].flatten().float(), dim=0)
+        for key in matrices
+    ]
+    frozen = [key for key, value in shared.items() if _same(value, own[key])]
+    learned = {key for key, _ in trained.named_parameters()} - {*frozen}
+    if not cosines or not learned or torch.stack(cosines).median() < _RELATED:
+        return None
+    return Start(shared, frozen, f"the weights of {name}")
+
+
+def _from_frozen_parts(trained: nn.Module) -> Start:
+    named = dict(trained.named_parameters())
+    frozen = {key: value.detach().cpu() for key, value in named.items() if not value.requires_grad}
+    # A module that is frozen whole was made ready for inference, which says nothing of training.
+    if len(frozen) in (0, len(named)):
+        return Start({}, [], None)
+    return Start(frozen, [*frozen], "its frozen weights, and random ones elsewhere")
+
+
+def restart(module: nn.Module, start: Start) -> None:
+    """Puts a module at its start, so that nothing which it learned is left."""
+    before = {key: value.detach().clone() for key, value in module.named_parameters()}
+    with torch.no_grad():
+        for part in module.modules():
+            if hasattr(part, "reset_parameters"):
+                part.reset_parameters()  # type: ignore[operator]
+        for key, weight in module.named_parameters():
+            if _same(weight, before[key]):
+                _draw(weight)
+            weight.requires_grad_(key not in start.frozen and weight.is_floating_point())
+    module.load_state_dict(start.state, strict=False)
+
+
+def _draw(weight: Tensor) -> None:
+    """Initialises a weight that its module does not, as torch's own layers would."""
+    if weight.dim() > 1:
+        bound = 1 / math.sqrt(weight[0].numel())
+        weight.uniform_(-bound, bound)
+    else:
+        weight.fill_(float(weight.mean() > 0.5))  # a scale, or a bias
+
+
+def _same(first: object, second: object) -> bool:
+    if not (isinstance(first, Tensor) and isinstance(second, Tensor)):
+        return False
+    return first.shape == second.shape and bool((first.cpu() == second.cpu()).all())
