@@ -56,6 +56,11 @@ class Identified:
     def aim(self) -> float:
         return supported_aim(self.asked, self.non_members)
 
+    @property
+    def filled(self) -> Array:
+        """The scores, with the lowest possible for a unit that has none."""
+        return np.asarray(np.nan_to_num(self.scores, nan=-np.inf))
+
     @cached_property
     def flagged(self) -> Array:
         passes = p_values(self.scores, self.member) <= self.aim * (1 + _ROUNDING)
@@ -93,8 +98,10 @@ class Identified:
     @cached_property
     def _above(self) -> Array:
         """How many members outscore the highest non-member, the second highest, and so on."""
-        filled = np.nan_to_num(self.scores, nan=-np.inf)
-        inside, outside = np.sort(filled[self.member]), np.sort(filled[~self.member])[::-1]
+        inside, outside = (
+            np.sort(self.filled[self.member]),
+            np.sort(self.filled[~self.member])[::-1],
+        )
         return np.asarray(len(inside) - np.searchsorted(inside, outside, side="right"))
 
 
@@ -143,6 +150,6 @@ def _quantile(hits: Array, total: int, weights: Array, scales: Array, tail: floa
 
     def excess(share: float) -> float:
         below = betainc(hits, total - hits + 1, np.minimum(share / scales, 1))
-        return float(weights @ below) - left
+        return float(weights @ below - left)
 
     return float(brentq(excess, 0, 1, xtol=1e-9))

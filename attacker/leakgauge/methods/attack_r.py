@@ -26,6 +26,7 @@ class AttackR(Method):
 
 def quantile_among(losses: Array, out_losses: Array) -> Array:
     """Interpolates q [records] among losses [n, records], skipping NaN. Ties share a level."""
+    losses, out_losses = (np.minimum(each, _GREATEST_LOSS) for each in (losses, out_losses))
     ends = np.zeros((1, len(losses)))
     knots = np.concatenate([ends, out_losses, ends + _GREATEST_LOSS])
     below = np.where(knots <= losses, knots, 0).max(axis=0)

@@ -20,8 +20,9 @@ class Oracle(ABC):
     """
 
     def __init__(self, spec: ModelSpec, disclosure: Disclosure, records: Dataset) -> None:
-        self.spec, self.disclosure, self.task = spec, disclosure, task_of(spec)
-        self.labels = self.task.labels(records, "the target's")
+        self.spec, self.disclosure = spec, disclosure
+        self.labels = task_of(spec).labels(records, "the target's")
+        self.task = task_of(spec).scaled_to(self.labels)
 
     @abstractmethod
     def replies(self, rows: Array, views: int = 1) -> Array:

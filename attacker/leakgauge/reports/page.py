@@ -1,12 +1,12 @@
 """One self-contained HTML page, with the same figures as JSON beside it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from leakgauge.reports.plots import Plot
 from leakgauge.reports.tables import Table
@@ -27,13 +27,15 @@ class Listing:
 
 
 @dataclass(frozen=True)
-class Summary:
-    """A first page: paragraphs under short headings."""
+class Layout:
+    """A template that extends page.html.jinja, the package that has it, and its own values."""
 
-    sections: dict[str, list[str]]
+    package: str = "leakgauge.reports"
+    template: str = "page.html.jinja"
+    values: Mapping[str, Any] = field(default_factory=dict)
 
 
-Block = Table | Plot | Listing | Summary
+Block = Table | Plot | Listing
 
 
 @dataclass(frozen=True)
@@ -52,16 +54,17 @@ def write_report(
     blocks: Sequence[Block],
     figures: Mapping[str, Any],
     text: str,
+    layout: Layout | None = None,
 ) -> Report:
+    layout = layout or Layout()
     require_replaceable(out, next((key for key in _KINDS if key in figures), None))
     release = version("leakgauge")
     document = {"format": FORMAT, "leakgauge": release, "headline": [*headline], **figures}
-    templates = Environment(
-        loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined
-    )
+    loader = ChoiceLoader([PackageLoader(each, ".") for each in (layout.package, __package__)])
+    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     kinds = [(type(block).__name__, block) for block in blocks]
-    page = templates.get_template("page.html.jinja").render(
-        title=title, headline=headline, blocks=kinds, release=release
+    page = templates.get_template(layout.template).render(
+        title=title, headline=headline, blocks=kinds, release=release, **layout.values
     )
     write_json(out / "report.json", document)
     write_text(out / "index.html", printable(page))

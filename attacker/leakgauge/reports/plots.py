@@ -37,6 +37,7 @@ class Plot:
     title: str
     caption: str
     svg: bytes = b""
+    is_compact: bool = False  # for half a page, or a phone
 
     @property
     def uri(self) -> str:
@@ -83,9 +84,13 @@ _ALARM: dict[str, Any] = {
 }
 
 
-def roc_curves(plot: Plot, runs: Mapping[str, tuple[Array, Array]]) -> Plot:
+def roc_curves(
+    plot: Plot,
+    runs: Mapping[str, tuple[Array, Array]],
+    labels: tuple[str, str] = ("False-positive rate", "True-positive rate"),
+) -> Plot:
     """Draws ROC curves, each from the least rate that its sample can show."""
-    with _drawing(plot, "False-positive rate", "True-positive rate") as (axes, legend):
+    with _drawing(plot, *labels) as (axes, legend):
         minimum = 0.1
         for number, (name, (scores, member)) in enumerate(runs.items()):
             if metrics.why_undefined(member):
@@ -147,15 +152,18 @@ def _line(number: int) -> dict[str, Any]:
 @contextmanager
 def _drawing(plot: Plot, x_label: str, y_label: str) -> Iterator[tuple[Axes, dict[str, Any]]]:
     with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(8, 3.8), layout="constrained")
+        figure = Figure(figsize=(4.2, 3.1) if plot.is_compact else (8, 3.8), layout="constrained")
         axes = figure.subplots()
         axes.set(xlabel=x_label, ylabel=y_label)
         legend: dict[str, Any] = {}
         yield axes, legend
-        names = [name if len(name) <= 48 else f"…{name[-47:]}" for name in legend]
-        figure.legend(legend.values(), names, loc="outside right upper", frameon=False)
+        room = 28 if plot.is_compact else 48
+        names = [name if len(name) <= room else f"…{name[1 - room :]}" for name in legend]
+        place: Any = _BELOW if plot.is_compact else {"loc": "outside right upper"}
+        figure.legend(legend.values(), names, frameon=False, **place)
         figure.savefig(buffer := io.BytesIO(), format="svg", metadata=_NO_METADATA)
     plot.svg = buffer.getvalue()
 
 
+_BELOW = {"loc": "outside lower center", "ncols": 2, "columnspacing": 1, "handlelength": 1.2}
 _NO_METADATA = dict.fromkeys(["Creator", "Date", "Format", "Type"])

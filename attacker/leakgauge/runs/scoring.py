@@ -32,6 +32,7 @@ def score_rows(plan: Plan, target: BudgetedTarget, rows: Array, progress: bool) 
 
     def score_others(records: Dataset) -> Array:
         other = TargetOracle(target, records, context.auxiliary, plan.cache)
+        other.task = oracle.task  # so that both sets of scores are in one unit
         scorer = plan.method.prepare(other, replace(context, candidates=records))
         scores = scorer(np.arange(len(records))).scores
         oracle.costs.seconds += other.costs.seconds

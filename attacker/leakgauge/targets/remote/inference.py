@@ -75,10 +75,12 @@ class InferenceTarget:
         assert self._model is not None, "a target is described before it is queried"
         self._runtime.on_exchange = count
         try:
-            logits = self._model.predict(inputs)
+            outputs = self._model.predict(inputs)
         except ModelFailed as error:
             raise TargetFailed(str(error)) from None
-        return ((_FULL.labels if endpoint == "label" else _FULL.probabilities)(logits, _NO_NOISE),)
+        if endpoint == "label":
+            return (_FULL.labels(outputs, _NO_NOISE),)
+        return (self._model.task.disclose(outputs, _FULL, _NO_NOISE),)
 
 
 _FULL, _NO_NOISE = Disclosure(), rng_for(0)
