@@ -110,11 +110,19 @@ def _by_audit(manifest: Path) -> bool:
 
 
 def drop_stale_references(
-    out: Path, data_fingerprint: str, recipe: Recipe | ExternalRecipe, seed: int
+    out: Path,
+    data_fingerprint: str,
+    recipe: Recipe | ExternalRecipe,
+    seed: int,
+    share: float | None,
 ) -> None:
     if (out / REFERENCES / MANIFEST_FILE).exists():
         made = ReferencesManifest.read(out / REFERENCES / MANIFEST_FILE)
-        same_data = (made.data_fingerprint, made.seed) == (data_fingerprint, seed)
+        same_data = (made.data_fingerprint, made.seed, made.share) == (
+            data_fingerprint,
+            seed,
+            share,
+        )
         if not (same_data and recipe.matches(made.recipe)):
             # Only `rank` writes a ranking, so these are its references too.
             require_absent([out / REFERENCES / RANKING_FILE], "an audit")

@@ -1,42 +1,86 @@
-"""Leakage by class, or by a column."""
+"""Leakage by class, or by a column, with each group judged against its own non-members."""
 
 from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import networkx
 import numpy as np
 
-from leakgauge.audits.verdict import Verdict
+from leakgauge.audits.verdict import Evidence, Verdict
 from leakgauge.evaluation.intervals import Measured, auc_with_interval, proportion
-from leakgauge_models.common import Array, Settings
+from leakgauge.evaluation.metrics import why_undefined
+from leakgauge.references.designs import rarest_of_each
+from leakgauge_models.common import Array
 
 SMALLEST_GROUP, _MAX_GROUPS, _MAX_NUMBERS = 20, 100, 12
 _POOLED, _MISSING = "(all smaller groups)", "(missing)"
 
 
-class Group(Settings):
+@dataclass(frozen=True)
+class Group:
+    by: str  # "class" or "column"
     name: str
-    members: int
-    identified: int
-    share_identified: Measured
-    non_members: int
-    wrongly_flagged: int
+    mask: Array  # [units]
+    member: Array  # [units in the group]
     auc: Measured
+    # Each run's, against the group's own non-members. Empty where it cannot be judged so.
+    evidence: list[Evidence]
+
+    @cached_property
+    def best(self) -> Evidence | None:
+        """The run that identifies most of it, from among those that beat chance if any does."""
+        return max(self.evidence, key=lambda each: (each.beats_chance, each.share), default=None)
+
+    @property
+    def leaks(self) -> bool:
+        return self.best is not None and self.best.beats_chance
+
+    @property
+    def is_pooled(self) -> bool:
+        return self.name == _POOLED
+
+    @cached_property
+    def at_most(self) -> float:
+        """An upper bound on the share of its members that any of the runs identifies."""
+        return max((each.attack.at_most() for each in self.evidence), default=1.0)
+
+    def document(self, flagged: Array) -> dict[str, Any]:
+        """Its figures, with those at the headline's flags [units]."""
+        own = flagged[self.mask]
+        found, members = int(own[self.member].sum()), int(self.member.sum())
+        return {
+            "name": self.name,
+            "members": members,
+            "identified": found,
+            "share_identified": proportion(found, members, "the group has no member").model_dump(),
+            "non_members": len(self.member) - members,
+            "wrongly_flagged": int(own[~self.member].sum()),
+            "auc": self.auc.model_dump(),
+            "own_threshold": self.best and self.best.document() | {"beats_chance": self.leaks},
+        }
 
 
-def group_tables(
-    classes: Array, column: Array | None, member: Array, verdict: Verdict
-) -> dict[str, list[Group]]:
-    """Breaks leakage down by class and by `column`, each [N], with no line about a few people."""
-    names = {"class": pool_small(_names(classes), member)}
+def group_tables(labels: Array, column: Array | None, verdict: Verdict) -> dict[str, list[Group]]:
+    """Breaks leakage down by label and by `column`, each [N], with no line about a few people.
+
+    A person is in the rarest group that any of her records is in.
+    """
+    member, unit = verdict.units.member, verdict.units.of_record
+    names = {"class": pool_small(rarest_of_each(unit, _names(labels)), member)}
     if column is not None:
-        names["column"] = pool_against(pool_small(_names(column), member), names["class"], member)
+        own = pool_small(rarest_of_each(unit, _names(column)), member)
+        names["column"] = pool_against(own, names["class"], member)
     # The totals are published anyway, but a table would add a line about them.
     if _too_few(member):
         return {by: [] for by in names}
+    masks = {by: {name: each == name for name in _in_order(each)} for by, each in names.items()}
+    judged = sum(_can_judge(mask, member) for each in masks.values() for mask in each.values())
     return {
-        by: [_group(name, each == name, member, verdict) for name in _in_order(each)]
-        for by, each in names.items()
+        by: [_group(by, name, mask, verdict, judged) for name, mask in each.items()]
+        for by, each in masks.items()
     }
 
 
@@ -86,22 +130,21 @@ def _in_order(names: Array) -> list[str]:
     return sorted(set(names.tolist()), key=lambda name: (name == _POOLED, name))
 
 
-def _group(name: str, mask: Array, member: Array, verdict: Verdict) -> Group:
-    flagged, scores = verdict.flagged, verdict.widest.scores
-    inside, outside, scored = mask & member, mask & ~member, mask & ~np.isnan(scores)
-    found, members = int(flagged[inside].sum()), int(inside.sum())
+def _can_judge(mask: Array, member: Array) -> bool:
+    return not mask.all() and why_undefined(member[mask]) is None
+
+
+def _group(by: str, name: str, mask: Array, verdict: Verdict, groups: int) -> Group:
+    member, scores = verdict.units.member, verdict.widest.scores
+    scored = mask & ~np.isnan(scores)
     auc = auc_with_interval(scores[scored], member[scored])
     if _too_few(member[scored]):
         auc = Measured(reason="too few of the group's records were scored")
-    return Group(
-        name=name,
-        members=members,
-        identified=found,
-        share_identified=proportion(found, members, "the group has no member"),
-        non_members=outside.sum(),
-        wrongly_flagged=flagged[outside].sum(),
-        auc=auc,
-    )
+    control = None if verdict.control is None else verdict.control[mask]
+    given = member[mask], control, verdict.widest.evidence.attack.asked, groups * len(verdict.runs)
+    runs = verdict.runs if _can_judge(mask, member) else ()
+    evidence = [Evidence.of(run.finding.name, run.scores[mask], *given) for run in runs]
+    return Group(by, name, mask, member[mask], auc, evidence)
 
 
 def _names(values: Array) -> Array:

@@ -10,16 +10,19 @@ from loky import cpu_count
 
 from leakgauge.audits import folder
 from leakgauge.audits.checks.accuracy import AccuracySample
+from leakgauge.audits.gate import Gate
 from leakgauge.audits.records import Records
 from leakgauge.audits.risk_files import MAX_IMAGES
-from leakgauge.audits.verdict import Gate
 from leakgauge.common.quantities import parse_size
 from leakgauge.methods import make_method
 from leakgauge.methods.base import AttackContext, QueryCost
 from leakgauge.references import References
+from leakgauge.references.designs import matched_share
+from leakgauge.references.folder import design_for, reference_count
 from leakgauge.targets import Description
 from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.data import Dataset
+from leakgauge_models.tasks import task_of
 from leakgauge_models.training import Trainer
 
 
@@ -40,9 +43,9 @@ class AuditSettings:
     progress: bool
 
     def __post_init__(self) -> None:
-        if self.pairs < 2:
+        if self.pairs < 2 and self.pairs != 0:
             reason = "one plays the model in rehearsal"
-            raise LeakgaugeError(f"An audit needs 2 or more --pairs: {reason}.")
+            raise LeakgaugeError(f"An audit needs 2 or more --pairs ({reason}), or 0 for none.")
         if not 0 <= self.images <= MAX_IMAGES:
             raise LeakgaugeError(f"--images is at most {MAX_IMAGES}.")
         if self.gate.auc is not None and not 0.5 <= self.gate.auc <= 1:
@@ -51,7 +54,8 @@ class AuditSettings:
             raise LeakgaugeError("An audit needs a --budget of 20 queries or more.")
 
 
-_USUAL = ("lira", "rmia", "loss", "imia-pgd", "label-walk")
+_ONE_QUERY, _SEARCHES = ("lira", "rmia", "loss"), ("imia-pgd", "label-walk")
+_WITHOUT_REFERENCES = ("loss", "modified-entropy")
 _MAX_SEARCHED, _TRIAL_RECORDS, _START_UP_SECONDS = 1000, 1000, 20
 
 
@@ -70,9 +74,10 @@ class AuditPlan:
     records: Records
     auxiliary: Dataset | None
     description: Description
-    trainer: Trainer
+    trainer: Trainer | None  # None where there are no references
     matched: bool  # whether references are trained as the model was
     is_live: bool
+    is_heavy: bool = False
 
     def __post_init__(self) -> None:
         """Lists the runs. One-query methods score every record, and searches the top."""
@@ -82,16 +87,20 @@ class AuditPlan:
         self.context = AttackContext(candidates, self.auxiliary, References(), settings.seed)
         ranked = min(everyone := len(candidates), parse_size(settings.top, everyone))
         latest: dict[int, str] = {}  # by set-up, since that comes before the records
-        for name in dict.fromkeys(settings.methods or _usual_for(candidates)):
-            method = make_method(name, {}, has_references=True)
+        for name in dict.fromkeys(settings.methods or self._usual_methods()):
+            method = make_method(name, {}, has_references=self.trainer is not None)
             needs, price = method.needs(), method.price(self.context)
             if needs.endpoint not in self.description.endpoints:
                 self.left_out[name] = f"the model offers no {needs.endpoint} endpoint"
+            elif needs.task and not isinstance(task_of(self.description.spec), needs.task):
+                self.left_out[name] = f"it is for {needs.task.name}"
+            elif needs.references and self.trainer is None:
+                self.left_out[name] = "it needs references"
             elif needs.auxiliary > len(self.auxiliary or ()):
                 self.left_out[name] = "it needs --auxiliary records"
             else:
                 sizes = {name: everyone if price.maximum == 1 else min(ranked, _MAX_SEARCHED)}
-                if not self.runs and price.maximum == 1 and ranked < everyone:
+                if not self.runs and price.maximum == 1 and ranked < everyone and self.trainer:
                     sizes = {f"{name}-top": ranked, **sizes}
                 shares = method.has_fixed_queries(self.context)
                 for run, size in sizes.items():
@@ -102,13 +111,43 @@ class AuditPlan:
             reasons = (f"{name} cannot run: {why}." for name, why in self.left_out.items())
             raise LeakgaugeError(" ".join(reasons))
 
+    def _usual_methods(self) -> list[str]:
+        spec, endpoints = self.records.candidates.spec, self.description.endpoints
+        one_query = _ONE_QUERY if self.trainer else _WITHOUT_REFERENCES
+        if not self.description.spec.classes:
+            return [name for name in one_query if name in _ONE_QUERY]
+        if "label" not in endpoints:
+            return [*one_query]
+        can_move = any(low < high for low, high in zip(spec.low, spec.high, strict=True))
+        if self.is_heavy and self.trainer:
+            reason = "searching so large a network takes long, so it needs --method"
+            self.left_out |= dict.fromkeys(_SEARCHES, reason)
+        elif can_move and self.trainer:
+            return [*one_query, *_SEARCHES]
+        return [*one_query, *["correctness"] * (not can_move or "score" not in endpoints)]
+
     @property
     def files(self) -> set[Path]:
         return folder.files_of(self.runs, bool(self.settings.images), not self.is_live)
 
     @property
     def references(self) -> str:
-        return f"{2 * self.settings.pairs} references {self.trainer}"
+        return f"{self.count} references {self.trainer}" if self.trainer else "no references"
+
+    @property
+    def own_share(self) -> float:
+        """The share of the persons, or of the records, that the model trained on."""
+        return float(self.records.units.member.mean())
+
+    @property
+    def share(self) -> float | None:
+        """The share that each reference trains on, or None for complementary halves."""
+        share = matched_share(self.own_share, self.settings.pairs) if self.trainer else 0.5
+        return None if share == 0.5 and not self.records.units.are_persons else share
+
+    @property
+    def count(self) -> int:
+        return reference_count(design_for(self.share), self.settings.pairs) if self.trainer else 0
 
     @property
     def cap(self) -> float:
@@ -154,20 +193,16 @@ class AuditPlan:
 
     def _offline_seconds(self) -> float:
         """Times one reference on a sample, which also shows a fault in the trainer early."""
-        candidates, count = self.records.candidates, 2 * self.settings.pairs
-        half = len(candidates) // 2
-        sample = candidates.take(slice(min(half, max(_TRIAL_RECORDS, half // 10))))
+        if self.trainer is None:
+            return _START_UP_SECONDS
+        candidates, count = self.records.candidates, self.count
+        trained = int(len(candidates) * (self.share or 0.5))
+        sample = candidates.take(slice(min(trained, max(_TRIAL_RECORDS, trained // 10))))
         fitting, a_query = self.trainer.trial_seconds(candidates, sample)
-        one = fitting * half / len(sample) + a_query * len(candidates)
+        one = fitting * trained / len(sample) + a_query * len(candidates)
         searched = sum(int(np.ptp(self.new_queries(name))) for name in self.runs)
         rounds: int = math.ceil(count / (self.settings.workers or cpu_count()))
         return _START_UP_SECONDS + rounds * one + float(count * searched * a_query)
-
-
-def _usual_for(candidates: Dataset) -> list[str]:
-    spec = candidates.spec
-    can_move = any(low < high for low, high in zip(spec.low, spec.high, strict=True))
-    return [*_USUAL] if can_move else [*_USUAL[:3], "correctness"]
 
 
 def _roughly(seconds: float) -> str:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from leakgauge.audits import folder
 from leakgauge.audits.plan import AuditPlan
 from leakgauge.audits.sources import Connect
+from leakgauge.rankings import RANDOM
 from leakgauge.references import ReferenceFolder, References, Workers
 from leakgauge.runs.folder import JOURNAL_FILE, Run, finished_run
 from leakgauge.runs.plan import Plan, RunSettings
@@ -24,7 +25,7 @@ class RunQueue:
         self.runs: dict[str, Run] = {}
         self.spent = 0
 
-    def make(self, name: str, references: ReferenceFolder, budget: int | None) -> None:
+    def make(self, name: str, references: ReferenceFolder | None, budget: int | None) -> None:
         """Makes one run, or notes why not. `budget` is for all the runs together."""
         planned, left_out = self._plan.runs[name], self._plan.left_out
         follows = self._followed(name)
@@ -71,16 +72,25 @@ class RunQueue:
         return None if earlier is None else self.runs.get(earlier) or self._followed(earlier)
 
     def _run(
-        self, name: str, stored: ReferenceFolder, budget: int | None, to: Target, said: Description
+        self,
+        name: str,
+        stored: ReferenceFolder | None,
+        budget: int | None,
+        to: Target,
+        said: Description,
     ) -> Run:
         audit, planned, out = self._plan, self._plan.runs[name], self._out / name
-        settings = RunSettings(method=planned.method, top=planned.top, ranking="lgr", budget=budget)
+        ranking = "lgr" if stored else RANDOM
+        settings = RunSettings(
+            method=planned.method, top=planned.top, ranking=ranking, budget=budget
+        )
         settings = settings.changed(fpr=audit.settings.fpr, seed=audit.settings.seed)
         if planned.endpoint not in said.endpoints:
             raise _RuledOut(f"the service keeps its {planned.endpoint} endpoint closed")
         if (follows := self._followed(name)) and said.quota_remaining is not None:
             said = replace(said, quota_remaining=said.quota_remaining + _charged(follows))
-        models = References.load(stored, said.disclosure, None, Workers(progress=self._progress))
+        workers = Workers(progress=self._progress)
+        models = References.load(stored, said.disclosure, None, workers) if stored else References()
         plan = Plan(settings, replace(audit.context, references=models), said)
         needed, is_begun = plan.price.setup + plan.price.maximum, (out / JOURNAL_FILE).exists()
         if follows and follows._manifest.settings.method == planned.method:

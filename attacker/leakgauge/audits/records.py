@@ -2,25 +2,31 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from xxhash import xxh3_64_intdigest
 
+from leakgauge.audits.persons import Units, numbered, read_persons
 from leakgauge_models.common import Array, LeakgaugeError, rng_for, some_of
 from leakgauge_models.common.spelling import all_whole, in_order, loose
 from leakgauge_models.data import Dataset, TableOptions, TableSchema
+from leakgauge_models.data.image_folders import Crop, load_folder
 from leakgauge_models.data.loading import columns_of, is_table, load_data
 from leakgauge_models.data.sheets import Sheet
-from leakgauge_models.data.tables import input_columns, read_sheet, table_of
+from leakgauge_models.data.tables import id_column, ids_in, input_columns, read_sheet, table_of
 from leakgauge_models.data.typed_tables import read_frame
+from leakgauge_models.tasks import Regression
 
 _MIN_RECORDS = 10
 # More non-members than this in classes of their own would be labels spelt another way.
 _MAX_LEFT_OUT = 0.1
 _MANY_COPIES = 0.1
+_STAND_IN = ("(no input)",)
+
 Source = Path | str | Sheet
 
 
@@ -38,6 +44,39 @@ class Records:
     other_order: tuple[str, ...] | None = None  # the non-members' columns, if in another order
     left_out: int = 0  # non-members of classes that the model does not have
     copies: int = 0  # rows that were left out as repeats
+    own_persons: Array | None = None  # [N], as in the owner's files
+    persons_in_both: int = 0  # they count as members, and their other rows are left out
+    rows_of_those: int = 0
+
+    @cached_property
+    def units(self) -> Units:
+        return Units.of(self.candidates.persons, self.member)
+
+    @property
+    def has_inputs(self) -> bool:
+        """False for tables of ids and labels alone, which saved predictions allow."""
+        return _STAND_IN[0] not in (self.candidates.columns or ())
+
+    @cached_property
+    def label_numbers(self) -> Array:
+        """Each label [N] as a number: itself where it is a measurement, or else its class's."""
+        data = self.candidates
+        return Regression(data.kind.spec).labels(data, "") if data.has_measured_labels else data.y
+
+    def by_person(self, names: Array, seed: int) -> "Records":
+        """Gives each record [N] its person. One with rows in both files is a member."""
+        candidates = replace(self.candidates, persons=numbered(names, seed))
+        mixed = ~self.member & np.isin(names, names[self.member])
+        in_both = len(np.unique(names[mixed]))
+        made = replace(self, candidates=candidates, own_persons=names)._take(~mixed)
+        for role, side in (("members", made.member), ("non-members", ~made.member)):
+            if (count := len(np.unique(names[~mixed][side]))) < _MIN_RECORDS:
+                besides = f", besides {in_both:,} who are in both files" * bool(in_both)
+                raise LeakgaugeError(
+                    f"The {role} are {count} persons{besides}. An audit needs {_MIN_RECORDS}. "
+                    "Give non-members of whom no record was in training."
+                )
+        return replace(made, persons_in_both=in_both, rows_of_those=int(mixed.sum()))
 
     def without_unknown_classes(self) -> "Records | None":
         """Drops the few non-members whose class has no member. None if there is no such few."""
@@ -82,6 +121,7 @@ class Records:
             own_ids=self.own_ids[kept],
             by=None if self.by is None else self.by[kept],
             file_rows=None if self.file_rows is None else self.file_rows[kept],
+            own_persons=None if self.own_persons is None else self.own_persons[kept],
         )
 
 
@@ -92,10 +132,14 @@ def load_records(
     schema: TableSchema,
     by: str | None,
     seed: int,
+    crop: Crop | None = None,
+    needs_inputs: bool = True,
 ) -> Records:
     """Reads and joins the members and the non-members, each a DATA argument or a DataFrame."""
-    sources = _opened(members, "members", table), _opened(non_members, "non_members", table)
-    inside, outside = _load_alike(sources, table, schema)
+    sources = open_table(members, "members", table), open_table(non_members, "non_members", table)
+    if not needs_inputs:
+        sources = _with_an_input(sources[0], table, by), _with_an_input(sources[1], table, by)
+    inside, outside = _load_alike(sources, table, schema, crop)
     for source, data in zip(sources, (inside, outside), strict=True):
         if len(data) < _MIN_RECORDS:
             raise LeakgaugeError(
@@ -116,15 +160,31 @@ def load_records(
     candidates = replace(_joined(inside, outside, sort=bool(sheets)), ids=ids).take(order)
     file_rows = np.r_[: len(inside), : len(outside)][order]
     records = Records(candidates, member[order], own_ids[order], None, file_rows)
-    if len(sheets) < len(sources):
-        if by is not None:
-            raise LeakgaugeError("--by names a column, so it needs CSV or Parquet files.")
+    if len(sheets) == len(sources):
+        records = _with_columns(records, (sheets[0], sheets[1]), table, schema, by, order)
+    elif by is not None:
+        raise LeakgaugeError("--by names a column, so it needs tables.")
+    if table.person is None:
         return records
-    names = inside.columns or ()
+    counts = zip(sources, map(len, (inside, outside)), strict=True)
+    persons = [name for each, count in counts for name in read_persons(each, table.person, count)]
+    return records.by_person(np.array(persons, object)[order].astype(str), seed)
+
+
+def _with_columns(
+    records: Records,
+    sheets: tuple[Sheet, Sheet],
+    table: TableOptions,
+    schema: TableSchema,
+    by: str | None,
+    order: Array,
+) -> Records:
+    """Adds what only tables have: the column of --by, and the files as pandas reads them."""
+    names = records.candidates.columns or ()
     if by is not None:
         for sheet in sheets:
             sheet.require(by, "--by")
-        parts = _load_alike(sources, table, TableSchema(columns=(by,)))
+        parts = _load_alike(sheets, table, TableSchema(columns=(by,)))
         records = replace(records, by=np.concatenate([part.x[:, 0] for part in parts])[order])
     return replace(
         records,
@@ -133,14 +193,25 @@ def load_records(
     )
 
 
-def _opened(source: Any, role: str, table: TableOptions) -> Source:
+def open_table(source: Any, role: str, table: TableOptions) -> Source:
     """Reads a table once, for all later looks. Any other source stays as it is."""
     if isinstance(source, pd.DataFrame):
         return read_frame(source, f"The DataFrame `{role}`")
     if not isinstance(source, Path | str):
-        raise LeakgaugeError("Give members and non-members as paths or as DataFrames.")
+        raise LeakgaugeError(f"Give `{role}` as a path or as a DataFrame.")
     path = Path(source).expanduser()
     return read_sheet(path, table) if path.is_file() and is_table(path) else source
+
+
+def _with_an_input(source: Source, table: TableOptions, by: str | None) -> Source:
+    """Gives a table of ids and labels a column that tells its records apart, and nothing else."""
+    if not isinstance(source, Sheet):
+        return source
+    if set(input_columns(source, table)) - {by and source.find(by)}:
+        return source
+    ids = ids_in(source, id_column(source, table))
+    marks = np.array([xxh3_64_intdigest(name.encode()) >> 11 for name in ids]) / 2**53
+    return replace(source, columns={**source.columns, _STAND_IN[0]: marks})
 
 
 def _name(source: Source) -> str:
@@ -148,12 +219,17 @@ def _name(source: Source) -> str:
 
 
 def _load_alike(
-    sources: tuple[Source, Source], table: TableOptions, schema: TableSchema
+    sources: tuple[Source, Source],
+    table: TableOptions,
+    schema: TableSchema,
+    crop: Crop | None = None,
 ) -> tuple[Dataset, Dataset]:
     """Loads both sources, so that a column which is text in either is text in both."""
 
     def load(source: Source, like: TableSchema) -> Dataset:
-        return table_of(source, table, like) if isinstance(source, Sheet) else load_data(source)
+        if isinstance(source, Sheet):
+            return table_of(source, table, like)
+        return load_folder(Path(source).expanduser(), crop=crop) if crop else load_data(source)
 
     inside = load(sources[0], schema)
     outside = load(sources[1], columns_of(inside, schema))

@@ -7,16 +7,23 @@ from typing import Any
 
 import numpy as np
 
+from leakgauge.audits.bounds import UpperBound, upper_bound
 from leakgauge.audits.checks.accuracy import Accuracy
 from leakgauge.audits.checks.confounding import Confounding
 from leakgauge.audits.checks.direct_calls import DirectAnswers
+from leakgauge.audits.gate import Decision
 from leakgauge.audits.groups import Group, group_tables
+from leakgauge.audits.persons import Units
 from leakgauge.audits.plan import AuditPlan
-from leakgauge.audits.verdict import Decision, JudgedRun, Verdict
+from leakgauge.audits.severity import severity_of
+from leakgauge.audits.verdict import JudgedRun, Verdict
 from leakgauge.common.quantities import percent
-from leakgauge.evaluation.intervals import Measured, precision_at
+from leakgauge.evaluation.intervals import Measured, empirical_epsilon, precision_at, proportion
+from leakgauge.results.best_run import RatedRun, best_run
 from leakgauge.targets import Description
+from leakgauge_models.common import Array
 from leakgauge_models.runtimes import Remark
+from leakgauge_models.tasks import task_of
 
 
 @dataclass(frozen=True)
@@ -30,38 +37,68 @@ class AuditResult:
     remarks: Sequence[Remark]
     direct: DirectAnswers | None  # None for a live endpoint, or a model that is not repeatable
     service: Description  # as the first run met it
+    settings: Mapping[str, Any]  # of the model's training, where it records them
+    is_network: bool
     provenance: Mapping[str, Any]
 
     @property
+    def units(self) -> Units:
+        return self.verdict.units
+
+    @property
     def members(self) -> int:
-        return int(self.plan.records.member.sum())
+        return int(self.units.member.sum())
 
     @property
     def non_members(self) -> int:
-        return len(self.plan.records.member) - self.members
+        return len(self.units.member) - self.members
 
     @property
     def doubts(self) -> list[str]:
         return [remark.text for remark in self.remarks if remark.is_doubt]
 
     @property
+    def is_swapped(self) -> bool:
+        return self.verdict.backwards
+
+    @cached_property
     def leaks(self) -> bool | None:
         """Whether leakage was found, or None where the audit is inconclusive."""
-        verdict = self.verdict
-        if self.confounding.confounded or verdict.backwards or (self.doubts and not verdict.leaks):
+        if self.is_swapped:
             return None
-        return verdict.leaks
+        if self.verdict.leaks or self.leaking_groups:
+            return True
+        return None if self.doubts or self.verdict.drift_may_hide_leakage else False
 
     @property
     def best(self) -> JudgedRun | None:
-        """The run of the finding. A confounded audit has none."""
-        return self.verdict.best if self.leaks else None
+        """The run of the finding."""
+        return self.verdict.best
+
+    @property
+    def flagged(self) -> Array:
+        """Whom the finding flags, [units]."""
+        return self.verdict.shown.evidence.attack.flagged & (self.best is not None)
+
+    @cached_property
+    def bound(self) -> UpperBound | None:
+        """For an audit that is conclusive, and identified nobody."""
+        return None if self.best or self.leaks is None else upper_bound(self.verdict)
+
+    @cached_property
+    def rehearsed(self) -> list[RatedRun]:
+        """The runs at the attacker's own thresholds, over all the records."""
+        member, runs = self.plan.records.member, self.verdict.runs
+        sizes = int(member.sum()), int((~member).sum()), len(runs)
+        return [RatedRun(run.finding, *sizes) for run in runs if run.finding.flags]
+
+    @cached_property
+    def attackers_best(self) -> RatedRun | None:
+        return best_run(self.rehearsed) if self.leaks and self.verdict.control is None else None
 
     @cached_property
     def decision(self) -> Decision | None:
-        return self.plan.settings.gate.decide(
-            self.verdict, self.confounding.confounded, bool(self.doubts)
-        )
+        return self.plan.settings.gate.decide(self)
 
     @property
     def policy(self) -> str | None:
@@ -75,43 +112,99 @@ class AuditResult:
         return "; ".join(parts) or None
 
     @cached_property
+    def rates(self) -> tuple[Measured, Measured]:
+        """The true and the false positive rate of the shown run's threshold, as it stands."""
+        own = self.verdict.shown.evidence.attack
+        counts = (own.found, own.members), (own.false, own.non_members)
+        tpr, fpr = (proportion(hits, total, "", own.tail) for hits, total in counts)
+        return tpr, fpr
+
+    @property
+    def epsilon(self) -> float | None:
+        return None if self.confounding.confounded else empirical_epsilon(*self.rates)
+
+    @cached_property
     def precisions(self) -> dict[float, Measured]:
-        run = self.verdict.shown
         priors = sorted({0.5, 0.1, 0.01, self.plan.settings.prior}, reverse=True)
         if self.confounding.confounded:
             return dict.fromkeys(priors, Measured(reason="the result is confounded"))
-        return {prior: precision_at(prior, run.tpr, run.fpr) for prior in priors}
+        return {prior: precision_at(prior, *self.rates) for prior in priors}
 
     @cached_property
     def groups(self) -> dict[str, list[Group]]:
-        data, member = self.plan.records.candidates, self.plan.records.member
-        classes = np.array(data.classes, object)[data.y]
-        return group_tables(classes, self.plan.records.by, member, self.verdict)
+        data, spec = self.plan.records.candidates, self.service.spec
+        labels = np.array(data.classes, object)[data.y]
+        labels = labels if spec.classes else task_of(spec).labels(data, "the model's")
+        return group_tables(labels, self.plan.records.by, self.verdict)
+
+    @property
+    def judged_groups(self) -> list[Group]:
+        return [group for each in self.groups.values() for group in each if group.evidence]
+
+    @property
+    def leaking_groups(self) -> list[Group]:
+        return [] if self.is_swapped else [group for group in self.judged_groups if group.leaks]
+
+    @property
+    def worst_group(self) -> Group | None:
+        """Of the groups that beat chance, the one with the largest share identified."""
+        return max(self.leaking_groups, key=lambda g: g.best.share if g.best else 0, default=None)
+
+    def title_of(self, group: Group) -> str:
+        """Names a group for a sentence."""
+        kind = "class" if self.service.spec.classes else "label"
+        kind = kind if group.by == "class" else self.plan.settings.by or ""
+        return f"the smaller groups by {kind}" if group.is_pooled else f"{kind} “{group.name}”"
 
     def document(self) -> dict[str, Any]:
         """The figures for report.json. They have no record's id, so they can be shared."""
-        best, widest = self.best, self.verdict.widest
+        best, widest, worst = self.best, self.verdict.widest, self.worst_group
+        plan, records, own = self.plan, self.plan.records, self.attackers_best
         runs = [run.finding.document() for run in self.verdict.runs]
         return {
             "leakage_detected": self.leaks,
             "confounded": self.confounding.confounded,
             "gate_failures": None if self.decision is None else self.decision.failures,
             "policy": self.policy or "full scores",
+            "severity": severity_of(self),
+            "task": task_of(self.service.spec).name,
+            "unit": self.units.noun,
             "members": self.members,
             "non_members": self.non_members,
             "finding": best
             and {
-                "run": best.finding.name,
+                **best.evidence.document(),
                 "queries": best.finding.run.cost.queries,
-                "identified": best.found,
-                "false_accusations": best.false,
-                "tpr": best.tpr.model_dump(),
-                "fpr": best.fpr.model_dump(),
+                "fpr": self.rates[1].model_dump(),
             },
-            "auc": {"run": widest.finding.name, **widest.auc.model_dump()},
-            "epsilon": None if self.confounding.confounded else self.verdict.shown.epsilon,
+            "attacker_threshold": own
+            and {
+                "run": own.finding.name,
+                "queries": own.finding.run.cost.queries,
+                "identified": own.found,
+                "false_accusations": own.false,
+                "tpr": own.tpr.model_dump(),
+                "fpr": own.fpr.model_dump(),
+            },
+            "upper_bound": self.bound and self.bound.model_dump(),
+            "worst_group": worst
+            and {
+                "by": worst.by,
+                "groups_looked_at": len(self.judged_groups),
+                **worst.document(self.flagged),
+            },
+            "auc": {
+                "run": widest.finding.name,
+                **widest.auc.model_dump(),
+                "without_the_model": (blind := self.verdict.control_auc) and blind.model_dump(),
+                "gain": widest.auc_gain and widest.auc_gain.model_dump(),
+            },
+            "epsilon": self.epsilon,
             "precision": {percent(at): each.model_dump() for at, each in self.precisions.items()},
-            "groups": {by: [g.model_dump() for g in each] for by, each in self.groups.items()},
+            "groups": {
+                by: [group.document(self.flagged) for group in each]
+                for by, each in self.groups.items()
+            },
             "checks": {
                 "accuracy": self.accuracy.model_dump(
                     exclude={"seconds_a_query", "is_poor", "is_repeatable"}
@@ -119,11 +212,18 @@ class AuditResult:
                 "records_in_both": self.shared,
                 "no_model": self.confounding.model_dump(),
                 "warnings": [remark.text for remark in self.remarks],
-                "records_left_out": self.plan.records.left_out + self.plan.records.copies,
+                "persons_in_both": records.persons_in_both if self.units.are_persons else None,
+                "records_left_out": records.left_out + records.copies + records.rows_of_those,
                 "direct_call": self.direct
                 and {"records": len(self.direct.sample), "explained": self.direct.explained},
             },
-            "references": {"made_by": self.plan.references, "matched": self.plan.matched},
+            "references": {
+                "made_by": plan.references,
+                "matched": plan.matched,
+                "count": plan.count,
+                "share": (plan.share or 0.5) if plan.trainer else None,
+                "assumed": plan.trainer.assumptions if plan.trainer else [],
+            },
             "not_run": {**self.plan.left_out},
             "provenance": {**self.provenance},
             "runs": [{key: run[key] for key in run if key != "flagged_ids"} for run in runs],

@@ -2,22 +2,31 @@
 
 import math
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
 from leakgauge.audits.records import Records
-from leakgauge.audits.verdict import Verdict
 from leakgauge_models.common import Array, printable, replacing, write_csv
+
+if TYPE_CHECKING:
+    from leakgauge.audits.result import AuditResult
 
 RISK_FILE, IMAGES_FILE = "risk.csv", "most-exposed.png"
 MAX_IMAGES, _ACROSS = 200, 8
 
 
-def write_risk(records: Records, verdict: Verdict, out: Path, images: int) -> None:
-    scores, flagged, data = verdict.widest.scores, verdict.flagged, records.candidates
-    order = np.lexsort((-np.nan_to_num(scores, nan=-np.inf), ~flagged))
+def write_risk(result: "AuditResult", out: Path, images: int) -> None:
+    """Writes a row for each record. Where persons are counted, its flags are its person's."""
+    records, unit = result.plan.records, result.units.of_record
+    scores, data = result.verdict.widest.record_scores, records.candidates
+    in_group = np.zeros(len(result.flagged), bool)
+    for group in result.leaking_groups:
+        in_group[group.mask] |= group.best.attack.flagged if group.best else False
+    flagged, in_group = result.flagged[unit], in_group[unit]
+    order = np.lexsort((-np.nan_to_num(scores, nan=-np.inf), ~in_group, ~flagged))
     outside = np.sort(scores[~records.member & ~np.isnan(scores)])
     as_high = (len(outside) - np.searchsorted(outside, scores)) / max(1, len(outside))
     columns = {
@@ -27,7 +36,10 @@ def write_risk(records: Records, verdict: Verdict, out: Path, images: int) -> No
         "flagged": flagged.astype(int),
         "score": _blank_where_unscored(scores, scores),
         "non_members_as_high": _blank_where_unscored(as_high, scores),
+        "flagged_in_group": in_group.astype(int),
     }
+    if records.own_persons is not None:
+        columns["person"] = records.own_persons
     rows = zip(*(column[order].tolist() for column in columns.values()), strict=True)
     write_csv(out / RISK_FILE, [*columns], rows)
     if images:

@@ -10,24 +10,25 @@ from importlib.metadata import version
 
 from leakgauge.audits import folder
 from leakgauge.audits.checks.accuracy import Accuracy, WrongClassOrder
-from leakgauge.audits.checks.confounding import Confounding, check_confounding
+from leakgauge.audits.checks.confounding import check_confounding, scores_without_the_model
 from leakgauge.audits.checks.direct_calls import DirectAnswers
 from leakgauge.audits.checks.warnings import remarks_on
-from leakgauge.audits.detail_pages import write_audit
+from leakgauge.audits.gate import Inconclusive
+from leakgauge.audits.page import write_audit
 from leakgauge.audits.plan import AuditPlan
 from leakgauge.audits.querying import RunQueue
 from leakgauge.audits.records import count_shared
 from leakgauge.audits.result import AuditResult
 from leakgauge.audits.risk_files import write_risk
 from leakgauge.audits.sources import ModelSource
-from leakgauge.audits.verdict import Inconclusive, judge
-from leakgauge.references import ReferenceFolder, Workers, build_references
+from leakgauge.audits.verdict import judge
+from leakgauge.references import ReferenceFolder, References, Workers, build_references, mean_where
 from leakgauge.reports.page import Report
 from leakgauge.results.findings import examine
 from leakgauge.runs.folder import Run
 from leakgauge.targets import BudgetedTarget, Journal, JournalHeader, ReplyCache
 from leakgauge.targets.base import Description, new_tag
-from leakgauge_models.common import LeakgaugeError, digest, exclusive_lock, say
+from leakgauge_models.common import Array, LeakgaugeError, digest, exclusive_lock, say
 from leakgauge_models.data.membership import write_membership
 from leakgauge_models.runtimes.base import Remark
 
@@ -87,14 +88,16 @@ class AuditRunner:
     def _command(self) -> str:
         """A hash of all that decides the runs. A model in memory is known by its answers."""
         plan, settings = self._plan, self._settings
+        recipe = plan.trainer and plan.trainer.recipe_for(self._records.candidates)
         return digest(
             [self._records.candidates.fingerprint, plan.auxiliary and plan.auxiliary.fingerprint],
             self._records.member,
-            plan.trainer.recipe_for(self._records.candidates).model_dump(),
+            recipe and recipe.model_dump(exclude={"reading"}),
             {name: run.top for name, run in plan.runs.items()},
             [[*plan.runs], settings.pairs, settings.fpr, settings.budget, settings.seed],
             [plan.description.client, self._source.policy],
-            self._direct and self._direct.probabilities,
+            self._direct and self._direct.replies,
+            *filter(None, [plan.share]),
         )
 
     def _audit(self, tag: str, resumed: bool) -> tuple[AuditResult, Report]:
@@ -114,7 +117,6 @@ class AuditRunner:
                 plan.sample.check_early(checks)
             elif plan.is_live:
                 self._accuracy = plan.sample.check(checks)
-            confounding = check_confounding(records, self._settings.seed)
             stack.enter_context(folder.replacing_results(out, plan.files))
             write_membership(out / folder.TRUTH_FILE, records.candidates.ids, records.member)
             # Served first, so that a fault in the service costs no training.
@@ -126,23 +128,22 @@ class AuditRunner:
             if resumed and plan.is_live:
                 service = plan.description  # with the quota that it had then
                 self._remarks.append(Remark(_RESUMED))
-            result = self._evaluate(runs, references, confounding, service)
-            write_risk(records, result.verdict, out, self._settings.images)
+            result = self._evaluate(runs, references, service)
+            write_risk(result, out, self._settings.images)
             return result, write_audit(result, out)
 
-    def _train(self) -> ReferenceFolder:
+    def _train(self) -> ReferenceFolder | None:
         plan, settings, candidates = self._plan, self._settings, self._records.candidates
+        if plan.trainer is None:
+            return None
         recipe, seed = plan.trainer.recipe_for(candidates), settings.seed
-        folder.drop_stale_references(self._out, candidates.fingerprint, recipe, seed)
-        out, workers = (
-            self._out / folder.REFERENCES,
-            Workers(settings.workers, None, settings.progress),
-        )
+        folder.drop_stale_references(self._out, candidates.fingerprint, recipe, seed, plan.share)
+        workers = Workers(settings.workers, None, settings.progress)
         given = candidates, plan.auxiliary, plan.trainer, settings.pairs
-        return build_references(out, *given, seed, workers)
+        return build_references(self._out / folder.REFERENCES, *given, seed, workers, plan.share)
 
     def _query(
-        self, made: RunQueue, references: ReferenceFolder, checks: BudgetedTarget
+        self, made: RunQueue, references: ReferenceFolder | None, checks: BudgetedTarget
     ) -> list[Run]:
         plan, budget, sample = self._plan, self._settings.budget, self._plan.sample
         for name in plan.runs:
@@ -158,31 +159,35 @@ class AuditRunner:
         return [*made.runs.values()]
 
     def _evaluate(
-        self,
-        runs: list[Run],
-        references: ReferenceFolder,
-        confounding: Confounding,
-        service: Description,
+        self, runs: list[Run], references: ReferenceFolder | None, service: Description
     ) -> AuditResult:
         plan, records, accuracy, direct = self._plan, self._records, self._accuracy, self._direct
         assert accuracy is not None
-        remarks = remarks_on(records, self._source.schema, accuracy)
+        remarks = remarks_on(records, self._source.schema, accuracy, bool(service.spec.classes))
+        remarks += [*self._source.remarks, *(direct.remarks if direct else ()), *self._remarks]
+        seed, difficulty = self._settings.seed, _difficulty(references) if references else None
+        confounding, control = check_confounding(records, seed, difficulty), None
+        if confounding.confounded:
+            control = scores_without_the_model(records, seed, difficulty)
+        findings = examine(runs, self._out / folder.TRUTH_FILE, None)[0]
         libraries = [f"{name} {version(name)}" for name in _LIBRARIES]
         return AuditResult(
             model=self._source.name,
             plan=plan,
-            verdict=judge(examine(runs, self._out / folder.TRUTH_FILE, None)[0], records),
+            verdict=judge(findings, records, self._settings.fpr, control),
             accuracy=accuracy,
             confounding=confounding,
             shared=count_shared(records),
-            remarks=[*remarks, *(direct.remarks if direct else ()), *self._remarks],
+            remarks=remarks,
             direct=direct,
             service=service,
+            settings=self._source.settings(),
+            is_network=self._source.is_network,
             provenance={
                 **self._origins,
                 "model fingerprint": plan.description.fingerprint,
                 "records fingerprint": records.candidates.fingerprint,
-                "references fingerprint": references.manifest.made_from,
+                "references fingerprint": references and references.manifest.made_from,
                 "seed": self._settings.seed,
                 "finished": datetime.now(UTC).isoformat(timespec="seconds"),
                 "versions": ", ".join([*libraries, f"Python {platform.python_version()}"]),
@@ -190,12 +195,18 @@ class AuditRunner:
         )
 
 
+def _difficulty(stored: ReferenceFolder) -> Array:
+    """Each record's mean loss [N] under the references that did not train on it."""
+    references = References.load(stored)
+    return mean_where(references.losses, ~references.trained)
+
+
 def _limit(quota: int | None) -> float:
     return math.inf if quota is None else quota
 
 
 def _require_conclusive(result: AuditResult, report: Report) -> None:
-    if result.verdict.backwards:
+    if result.is_swapped:
         raise Inconclusive(
             "The non-members look more like training records than the members do, so this "
             "audit is inconclusive. Check whether --members and --non-members are swapped.",

@@ -1,136 +1,199 @@
-"""An audit's runs, reduced to one finding over all records, and judged by a release gate."""
+"""An audit's runs, judged on all its persons or records at a threshold that holds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
+from scipy.stats import mannwhitneyu
 
+from leakgauge.audits.persons import Units
 from leakgauge.audits.records import Records
-from leakgauge.common.quantities import percent
+from leakgauge.evaluation import gains
+from leakgauge.evaluation.conformal import Identified
 from leakgauge.evaluation.intervals import TAIL, Measured, auc_with_interval
-from leakgauge.reports.page import Report
-from leakgauge.results.best_run import RatedRun, best_run
+from leakgauge.evaluation.metrics import why_undefined
 from leakgauge.results.findings import Finding
-from leakgauge_models.common import Array, LeakgaugeError
+from leakgauge_models.common import Array
 
+# The 5% chance of a false detection is split evenly: by flags, by AUC, and in some group.
+LEVEL = 0.05 / 3
 _BACKWARDS_LEVEL = 1e-4
+# Files that are further apart than this AUC leave an attack too little to gain.
+_TOO_FAR_APART = 0.9
 
 
 @dataclass(frozen=True)
-class JudgedRun(RatedRun):
-    """One run, spread over all the records. One that it did not score is not flagged."""
+class Evidence:
+    """What one run identified among some units, allowing for the `looks` that were taken."""
 
-    scores: Array  # [N], NaN where unscored
-    flagged: Array  # [N]
-    auc: Measured
+    name: str  # of the run
+    attack: Identified
+    control: Identified | None  # a classifier with no access to the model, if the files differ
+    looks: int
+
+    @classmethod
+    def of(
+        cls, name: str, scores: Array, member: Array, control: Array | None, aim: float, looks: int
+    ) -> "Evidence":
+        rest = member, aim, TAIL / looks
+        blind = None if control is None else Identified(control, *rest)
+        return cls(name, Identified(scores, *rest), blind, looks)
+
+    @cached_property
+    def gain(self) -> Measured | None:
+        return gains.share_gain(self.attack.tpr, self.control.tpr) if self.control else None
+
+    @property
+    def share(self) -> float:
+        """The share identified that is the model's doing, which gates go by."""
+        return self.attack.share - (self.control.share if self.control else 0)
+
+    @property
+    def excess(self) -> float:
+        """That share, less what guessing would flag."""
+        return self.share - (0 if self.control else self.attack.aim)
+
+    @cached_property
+    def beats_chance(self) -> bool:
+        is_unlikely = self.attack.p_value < LEVEL / self.looks
+        return is_unlikely and (self.gain is None or (self.gain.low or 0) > 0)
+
+    def document(self) -> dict[str, object]:
+        return {
+            "run": self.name,
+            "aim": self.attack.aim,
+            "identified": self.attack.found,
+            "false_accusations": self.attack.false,
+            "tpr": self.attack.tpr.model_dump(),
+            "tpr_without_the_model": self.control and self.control.tpr.model_dump(),
+            "gain": self.gain and self.gain.model_dump(),
+        }
+
+
+@dataclass(frozen=True)
+class JudgedRun:
+    """One run over all the units. One that it did not score is not flagged."""
+
+    finding: Finding
+    record_scores: Array  # [N], NaN where unscored
+    decided_at: Array  # [units]: the run's query count when the unit's last reply came
+    evidence: Evidence
+
+    @property
+    def scores(self) -> Array:
+        return self.evidence.attack.scores
+
+    @cached_property
+    def scored(self) -> tuple[Array, Array]:
+        """The scores and the membership of the units that it scored."""
+        return self.scores[self._known], self.evidence.attack.member[self._known]
+
+    @cached_property
+    def auc(self) -> Measured:
+        return auc_with_interval(*self.scored, TAIL / self.evidence.looks)
+
+    @cached_property
+    def auc_gain(self) -> Measured | None:
+        return self._gain_of(self.scored[0]) if self.evidence.control else None
+
+    @property
+    def found_at(self) -> Array:
+        """The query number at which each member that it identified was decided, in order."""
+        attack = self.evidence.attack
+        return np.sort(self.decided_at[attack.flagged & attack.member])
+
+    @cached_property
+    def separates(self) -> bool:
+        """Whether its AUC beats chance, and the control's too if there is one."""
+        scores, member = self.scored
+        if why_undefined(member) or not np.ptp(scores) > 0:
+            return False
+        chance = mannwhitneyu(scores[member], scores[~member], alternative="greater").pvalue
+        gains_too = self.auc_gain is None or (self.auc_gain.low or 0) > 0
+        return bool(chance < LEVEL / self.evidence.looks) and gains_too
+
+    @property
+    def adds_to_control(self) -> bool:
+        """Whether it and the control together beat the control alone."""
+        (scores, member), control = self.scored, self.evidence.control
+        if control is None or why_undefined(member):
+            return False
+        both = gains.combined(scores, control.scores[self._known], member)
+        return (self._gain_of(both).low or 0) > 0
+
+    @property
+    def is_backwards(self) -> bool:
+        highest = auc_with_interval(*self.scored, _BACKWARDS_LEVEL).high
+        return highest is not None and highest < 0.5
+
+    @property
+    def _known(self) -> Array:
+        return np.asarray(~np.isnan(self.scores))
+
+    def _gain_of(self, scores: Array) -> Measured:
+        assert self.evidence.control is not None
+        control, tail = self.evidence.control.scores[self._known], TAIL / self.evidence.looks
+        return gains.auc_gain(scores, control, self.scored[1], tail)
 
 
 @dataclass(frozen=True)
 class Verdict:
-    leaks: bool
-    best: JudgedRun | None  # the run of the finding, if any flagged more members than chance would
-    widest: JudgedRun  # of the runs that scored the most records, the one with the highest AUC
     runs: Sequence[JudgedRun]
-    backwards: bool  # no leakage, and non-members clearly score higher than members
+    units: Units
+    control: Array | None  # [units]: scores with no access to the model, if the files differ
+
+    @cached_property
+    def best(self) -> JudgedRun | None:
+        """Of the runs whose flags beat chance, the one that found most, and then the cheapest."""
+        beating = (run for run in self.runs if run.evidence.beats_chance)
+        return max(beating, key=_merit, default=None)
+
+    @cached_property
+    def widest(self) -> JudgedRun:
+        """Of the runs that scored the most records, the one with the highest AUC."""
+        return max(self.runs, key=lambda run: (len(run.finding.run.ids), run.auc.value or 0))
 
     @property
     def shown(self) -> JudgedRun:
         return self.best or self.widest
 
     @property
-    def flagged(self) -> Array:
-        """Whom the shown run flags, [N]. A run far past its aim singles out nobody."""
-        return self.shown.flagged & (not self.shown.overshot)
+    def leaks(self) -> bool:
+        return self.best is not None or any(run.separates for run in self.runs)
 
-    @property
-    def overshooting(self) -> list[JudgedRun]:
-        return [run for run in self.runs if run.overshot]
+    @cached_property
+    def backwards(self) -> bool:
+        """Whether there is no leakage, and non-members clearly score higher than members."""
+        return not self.leaks and any(run.is_backwards for run in self.runs)
 
-    @property
-    def share_identified(self) -> float:
-        return self.best.tpr.value or 0.0 if self.best else 0.0
+    @cached_property
+    def control_auc(self) -> Measured | None:
+        return None if self.control is None else auc_with_interval(self.control, self.units.member)
 
-
-def judge(findings: Sequence[Finding], records: Records) -> Verdict:
-    runs = [_judged(finding, records, len(findings)) for finding in findings]
-    widest = max(runs, key=lambda run: (len(run.finding.run.ids), run.auc.value or 0))
-    leaks = any(run.shows_leakage for run in runs)
-    backwards = not leaks and any(_is_backwards(run, records.member) for run in runs)
-    return Verdict(leaks, best_run(runs), widest, runs, backwards)
-
-
-def _is_backwards(run: JudgedRun, member: Array) -> bool:
-    scored = ~np.isnan(run.scores)
-    highest = auc_with_interval(run.scores[scored], member[scored], _BACKWARDS_LEVEL).high
-    return highest is not None and highest < 0.5
+    @cached_property
+    def drift_may_hide_leakage(self) -> bool:
+        """Whether the lack of a gain over the control shows nothing."""
+        if self.control_auc is None:
+            return False
+        is_too_far = (self.control_auc.value or 0) > _TOO_FAR_APART
+        return is_too_far or any(run.adds_to_control for run in self.runs)
 
 
-def _judged(finding: Finding, records: Records, runs: int) -> JudgedRun:
-    run, member = finding.run, records.member
+def judge(
+    findings: Sequence[Finding], records: Records, aim: float, control: Array | None
+) -> Verdict:
+    units, runs = records.units, []
     place = {name: row for row, name in enumerate(records.candidates.ids.tolist())}
-    rows = np.array([place[name] for name in run.ids.tolist()], int)
-    scores, flagged = np.full(len(member), np.nan), np.zeros(len(member), bool)
-    scores[rows], flagged[rows] = run.scores, False if run.flagged is None else run.flagged
-    auc = auc_with_interval(run.scores, member[rows], TAIL / runs)
-    return JudgedRun(finding, int(member.sum()), int((~member).sum()), runs, scores, flagged, auc)
+    for finding in findings:
+        rows = np.array([place[name] for name in finding.run.ids.tolist()], int)
+        scores, decided = np.full(len(place), np.nan), np.zeros(len(place), int)
+        scores[rows], decided[rows] = finding.run.scores, finding.run._decided_at
+        given = units.mean(scores), units.member, control, aim, len(findings)
+        evidence = Evidence.of(finding.name, *given)
+        runs.append(JudgedRun(finding, scores, units.highest(decided), evidence))
+    return Verdict(runs, units, control)
 
 
-class Inconclusive(LeakgaugeError):
-    """The report was written, and cannot answer what was asked of it."""
-
-    def __init__(self, message: str, report: Report | None = None) -> None:
-        super().__init__(message)
-        self.report = report
-
-
-class Decision(NamedTuple):
-    exceeded: list[str]
-    undecided: str | None = None  # why the gate can be neither passed nor failed
-
-    @property
-    def failures(self) -> list[str]:
-        """The reasons why the gate is not passed. Empty only for a pass."""
-        return [f"not judged: {self.undecided}"] if self.undecided else self.exceeded
-
-
-@dataclass(frozen=True)
-class Gate:
-    share: float | None
-    auc: float | None
-
-    def decide(self, verdict: Verdict, confounded: bool, in_doubt: bool) -> Decision | None:
-        """Judges the limits, or gives None if none was set. Chance leakage fails nothing."""
-        # A doubt can only have hidden leakage, so it stops a pass and not a failure.
-        if self.share is None and self.auc is None:
-            return None
-        if confounded:
-            return Decision([], "the result is confounded by a difference between the two files")
-        if verdict.backwards:
-            return Decision([], "the two files may be swapped")
-        if exceeded := self._exceeded(verdict):
-            return Decision(exceeded)
-        if in_doubt:
-            return Decision([], "the model may have been misread, which would hide leakage")
-        return Decision([], self._unmeasured(verdict))
-
-    def _exceeded(self, verdict: Verdict) -> list[str]:
-        share, auc, failed = verdict.share_identified, verdict.widest.auc.value, []
-        if self.share is not None and share > self.share:
-            failed.append(f"{share:.2%} of members were identified, above {percent(self.share)}")
-        if self.auc is not None and verdict.leaks and (auc or 0) > self.auc:
-            failed.append(f"the AUC is {auc:.3f}, above {self.auc:g}")
-        return failed
-
-    def _unmeasured(self, verdict: Verdict) -> str | None:
-        if self.share is None:
-            return None
-        if all(run.finding.run.flagged is None for run in verdict.runs):
-            return "no run could set a threshold. Raise --fpr, or use --fail-above-auc"
-        leads = [(run.tpr.value or 0) - (run.fpr.value or 0) for run in verdict.overshooting]
-        if verdict.leaks and leads and (verdict.best is None or max(leads) > self.share):
-            return (
-                "runs went far past their aim for false accusations, so the share identified is "
-                "not known. Make references more like the model, or use --fail-above-auc"
-            )
-        return None
+def _merit(run: JudgedRun) -> tuple[int, int]:
+    return run.evidence.attack.found, -run.finding.run.cost.queries

@@ -33,7 +33,9 @@ def demo(given: FlagValues) -> None:
 @command(app, *flags.AUDIT)
 def audit(given: FlagValues) -> None:
     """Audit your own model or endpoint, and write a report for a privacy officer."""
-    from leakgauge.audits.verdict import Inconclusive
+    if (given["model"] is None) == (given["predictions"] is None):
+        raise BadParameter("give one of MODEL and --predictions.")
+    from leakgauge.audits.gate import Inconclusive
 
     try:
         made = given.call(leakgauge.audit, progress=True)

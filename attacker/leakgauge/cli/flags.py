@@ -7,7 +7,7 @@ from leakgauge_models.cli import LABEL, MODEL, REQUIRED, SEED, argument, flag, s
 
 _RANKINGS = "lgr, lt-iqr, loss, in-loss, out-loss or random."
 _TARGETS = "A leakgauge service; or HOST:PORT/NAME for a model server."
-_MODELS = "A .skops, .onnx or .pt2 file, module:function, HOST:PORT or HOST:PORT/NAME."
+_MODELS = "A model's file, folder or hub name, module:function, HOST:PORT or HOST:PORT/NAME."
 _OUT = flag("out", Path, "DIR", "The folder to write.", REQUIRED)
 _OTHERS = "Records that are not candidates; some methods need them."
 _AUXILIARY = flag("auxiliary", str, "DATA", _OTHERS)
@@ -23,7 +23,7 @@ _OPERATOR_KEY = flag(
 )
 _ACCESS = _CLIENT, _KEY, _OPERATOR_KEY, *_TLS
 _OWN_TRAINING = (
-    flag("like", str, "MODEL", "Make references by cloning this estimator."),
+    flag("like", str, "MODEL", "Make references by cloning this estimator or Booster."),
     flag("trainer", str, "module:function", "Make references with function(x, y)."),
 )
 _WORKERS = flag("workers", int, "N", "Default: one a core.", min=1)
@@ -38,13 +38,15 @@ DEMO = (
     switch("keep_serving", "Serve on the default ports, until Ctrl-C."),
 )
 AUDIT = (
-    argument("model", str, "MODEL", _MODELS),
+    argument("model", str, "[MODEL]", _MODELS, None),
+    flag("predictions", Path, "FILE", "In place of MODEL: the ids, and a column for each class."),
     flag("members", str, "DATA", "Its training set.", REQUIRED),
     flag("non_members", str, "DATA", "Like records that it never saw.", REQUIRED),
     *(_OUT, LABEL, both.ID),
+    flag("person", str, "COLUMN", "Rows with the same value are one person."),
     flag("by", str, "COLUMN", "Also break leakage down by this column."),
     *(*_OWN_TRAINING, *both.RECIPE, _AUXILIARY),
-    flag("pairs", int, "N", "Pairs of references.", 8),
+    flag("pairs", int, "N", "Pairs of references, or 0 to train nothing.", 8),
     flag("methods", list[str], "NAME", "In place of the usual ones.", spelt="method"),
     flag("top", str, "K|P%", "The size of the ranked runs.", "20%"),
     _FPR.replace(default="1%"),
@@ -53,7 +55,10 @@ AUDIT = (
     flag("config", Path, "FILE.toml", "Serve with this disclosure, limits, monitor."),
     flag("images", int, "N", "Draw this many most exposed images.", 0),
     flag("fail_above", str, "SHARE", "Exit with 3 if more members are identified."),
+    flag("fail_above_group", str, "SHARE", "Exit with 3 if more of any class or group are."),
     flag("fail_above_auc", float, "AUC", "Exit with 3 if the AUC is higher."),
+    *(both.TASK, both.WEIGHTS),
+    flag("base", str, "MODEL", "The pretrained network that it was fine-tuned from."),
     *(*both.CELLS, *MODEL, *_ACCESS, SEED, _WORKERS, _DRY_RUN),
 )
 RANK = (
@@ -62,7 +67,7 @@ RANK = (
     *(*both.RECIPE, *_OWN_TRAINING, _AUXILIARY),
     flag("pairs", int, "N", "Default: 8, or as many as REFS has.", min=1),
     flag("ranking", str, "NAME", f"For ranking.csv: {_RANKINGS}", "lgr"),
-    *(SEED, _WORKERS, _CLUSTER, *both.TABLE, *MODEL[2:]),
+    *(SEED, _WORKERS, _CLUSTER, *both.TABLE, both.TASK, *MODEL[2:]),
 )
 ATTACK = (
     _TARGET,
@@ -86,7 +91,7 @@ ATTACK = (
     flag(
         "option", list[str], "NAME=VALUE", "A method's option, such as views=2 or calibrate=true."
     ),
-    *(SEED, *_ACCESS, *both.TABLE, *MODEL[:2], MODEL[-1], _DRY_RUN),
+    *(SEED, *_ACCESS, *both.TABLE, both.TASK, *MODEL[:2], MODEL[-1], _DRY_RUN),
     switch("overwrite", "Replace a run in --out."),
 )
 REPORT = (

@@ -12,6 +12,7 @@ from scipy.stats import binom, mannwhitneyu
 from leakgauge.audits.records import Records, balanced_sample
 from leakgauge.targets import BudgetedTarget, Description, ReplyCache
 from leakgauge_models.common import Array, LeakgaugeError, Settings
+from leakgauge_models.tasks import Task, task_of
 
 _CLEARLY_BETTER, _LEVEL = 0.1, 0.001
 _MAX_OF_EACH, _MAX_EARLY, _MAX_REPEATED, _IMBALANCED = 500, 64, 16, 2 / 3
@@ -20,7 +21,7 @@ _MAX_OF_EACH, _MAX_EARLY, _MAX_REPEATED, _IMBALANCED = 500, 64, 16, 2 / 3
 class Accuracy(Settings):
     members: float
     non_members: float
-    commonest_class: float  # what always answering it would score on the members
+    commonest_class: float  # what always answering it, or a regressor's mean, scores on members
     queries: int
     seconds_a_query: float
     is_poor: bool = False  # it tells its own members' classes apart no better than guessing
@@ -65,37 +66,38 @@ class AccuracySample:
     def check_early(self, target: BudgetedTarget) -> None:
         """Refuses a plainly wrong order of classes, from a few members."""
         shares, labels = self._ask(target, self._first_members)
-        _require_class_order(shares.argmax(axis=1), labels, target.description.spec.classes)
+        if classes := target.description.spec.classes:
+            _require_class_order(shares.argmax(axis=1), labels, classes)
 
     def check(self, target: BudgetedTarget, cache: ReplyCache | None = None) -> Accuracy:
         """Measures accuracy and repeatability, and refuses a wrong order of classes."""
-        started, member, said = (
-            time.perf_counter(),
-            self.records.member[self.rows],
-            target.description,
-        )
+        started, said = time.perf_counter(), target.description
+        member, task = self.records.member[self.rows], task_of(said.spec)
         shares, labels = self._ask(target, self.rows, cache)
-        seconds, predicted = time.perf_counter() - started, shares.argmax(axis=1)
+        seconds, task = time.perf_counter() - started, task.scaled_to(labels)
         again = (self._ask(target, self.rows[: self.repeats])[0] for _ in range(2))
-        is_repeatable = not self.repeats or _repeats(said, shares[: self.repeats], *again)
-        _require_class_order(predicted[member], labels[member], said.spec.classes)
+        is_repeatable = not self.repeats or _repeats(task, said, shares[: self.repeats], *again)
+        fit, baseline = task.accuracy(shares[member], labels[member]), 0.0
+        if classes := said.spec.classes:
+            _require_class_order(shares[member].argmax(axis=1), labels[member], classes)
+            baseline = np.bincount(labels[member]).max() / member.sum()
         return Accuracy(
-            members=(predicted == labels)[member].mean(),
-            non_members=(predicted == labels)[~member].mean(),
-            commonest_class=np.bincount(labels[member]).max() / member.sum(),
+            members=fit,
+            non_members=task.accuracy(shares[~member], labels[~member]),
+            commonest_class=baseline,
             queries=target.queries,
             seconds_a_query=seconds / len(self.rows),
-            is_poor=_is_poor(shares[member], labels[member]),
+            is_poor=_is_poor(shares[member], labels[member]) if classes else fit <= 0,
             is_repeatable=is_repeatable,
         )
 
     def _ask(
         self, target: BudgetedTarget, rows: Array, cache: ReplyCache | None = None
     ) -> tuple[Array, Array]:
-        """The rows' probabilities [rows, classes] and labels. A label is a probability of 1."""
+        """The rows' replies [rows, width] and labels. A predicted label is a probability of 1."""
         spec, endpoints = target.description.spec, target.description.endpoints
         sample = self.records.candidates.take(rows).shaped_for(spec, "The model")
-        labels, inputs = sample.columns_in(spec.classes, "the model's"), sample.inputs()
+        labels, inputs = task_of(spec).labels(sample, "the model's"), sample.inputs()
         if "score" not in endpoints:
             shares = np.eye(len(spec.classes))[target.ask("label", inputs)[0]]
         else:
@@ -105,12 +107,15 @@ class AccuracySample:
         return shares, labels
 
 
-def _repeats(description: Description, in_batch: Array, first: Array, second: Array) -> bool:
+def _repeats(task: Task, said: Description, in_batch: Array, first: Array, second: Array) -> bool:
     """Whether answers are the same again, and in other company but for rounding."""
-    batched, once, twice = (np.log(np.maximum(each, 1e-30)) for each in (in_batch, first, second))
-    policy = description.disclosure
+    policy = said.disclosure
     # A policy that rounds or hides makes a large step of a small one.
     steps = policy.decimals is not None or policy.top_k is not None
+    if not said.spec.classes:
+        alike = steps or task.differences(in_batch, first).max() < 0.02
+        return bool(alike and task.differences(first, second).max() < 1e-3)
+    batched, once, twice = (np.log(np.maximum(each, 1e-30)) for each in (in_batch, first, second))
     alike = steps or np.allclose(batched, once, rtol=0.02, atol=0.1)
     return bool(alike and np.allclose(once, twice, rtol=1e-3, atol=1e-3))
 

@@ -8,27 +8,27 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import log_softmax, softmax
 from scipy.stats import wilcoxon
 
 from leakgauge.audits.records import Records, balanced_sample
 from leakgauge.targets import BudgetedTarget, Target
-from leakgauge_models.common import Array, LeakgaugeError, ModelFailed, some_of
+from leakgauge_models.common import Array, LeakgaugeError, ModelFailed, rng_for, some_of
 from leakgauge_models.data import Dataset, TableSchema
 from leakgauge_models.inputs import cells
 from leakgauge_models.inputs.column_types import NUMBER, ColumnType
 from leakgauge_models.runtimes import ModelAdapter, Remark
-from leakgauge_models.tasks import Model
+from leakgauge_models.tasks import Disclosure, Model, Task, task_of
 
 _OF_EACH, _LEVEL = 500, 0.01
-# In probability. Between processes, threads and batches may round a half-precision model apart.
+# Between processes, threads and batches may round a half-precision model apart.
 _SAME, _SAME_WHEN_SERVED = 1e-4, 0.02
 
 
 @dataclass(frozen=True)
 class DirectAnswers:
     sample: Dataset
-    probabilities: Array  # [rows, classes]: what the service must answer
+    task: Task
+    replies: Array  # [rows, width]: what the service must answer
     explained: dict[str, str]  # a column that the model gets otherwise than from pandas, and why
     remarks: list[Remark]  # the model's own
 
@@ -39,8 +39,8 @@ class DirectAnswers:
         (reply,) = budgeted.ask("score" if has_scores else "label", self.sample.inputs())
         if budgeted.failure is not None:
             raise budgeted.failure
-        served = reply if has_scores else np.eye(self.probabilities.shape[1])[reply]
-        if count := _differ(served, self.probabilities, _SAME_WHEN_SERVED).sum():
+        served = reply if has_scores else np.eye(self.task.width)[reply]
+        if count := (self.task.differences(served, self.replies) > _SAME_WHEN_SERVED).sum():
             raise LeakgaugeError(
                 f"On {count:,} of {len(served):,} records, the model answers otherwise when it is "
                 "served than when it is called directly. It is loaded once for each: check that "
@@ -50,21 +50,23 @@ class DirectAnswers:
 
 def call_directly(model: Model, records: Records, schema: TableSchema) -> DirectAnswers:
     """Calls the model on a sample, and refuses a reading that differs unexplained from pandas'."""
-    rows = balanced_sample(records.member, _OF_EACH)
+    is_heavy = isinstance(model, ModelAdapter) and model.runtime.is_heavy
+    rows = balanced_sample(records.member, _OF_EACH // 5 if is_heavy else _OF_EACH)
     rows = rows[np.argsort(~records.member[rows], kind="stable")]
     sample = records.candidates.take(rows).shaped_for(model.spec, "The model")
     ours = np.concatenate([model.predict(batch) for batch in sample.batches(256)])
-    explained: dict[str, str] = {}
+    task = task_of(model.spec)
+    task, explained = task.scaled_to(task.labels(sample, "the model's")), dict[str, str]()
     if isinstance(model, ModelAdapter) and records.as_pandas and records.file_rows is not None:
         member = records.member[rows]
         for read, part in zip(records.as_pandas, (member, ~member), strict=True):
             frame = read().iloc[records.file_rows[rows[part]]].reset_index(drop=True)
-            readings = _Readings(model, frame, sample.take(part), ours[part], schema)
+            readings = _Readings(model, task, frame, sample.take(part), ours[part], schema)
             explained |= readings.explain(are_members=part is member)
     remarks = []
     if isinstance(model, ModelAdapter):
         remarks = model.remarks(sample.take(records.member[rows]).inputs())
-    return DirectAnswers(sample, softmax(ours, axis=1), explained, remarks)
+    return DirectAnswers(sample, task, _replies(task, ours), explained, remarks)
 
 
 @dataclass(frozen=True)
@@ -72,19 +74,20 @@ class _Readings:
     """The sample of one file, as pandas reads it and as leakgauge does."""
 
     model: ModelAdapter
+    task: Task
     frame: pd.DataFrame
     sample: Dataset
-    logits: Array  # of our reading
+    outputs: Array  # of our reading
     schema: TableSchema
 
     def explain(self, are_members: bool) -> dict[str, str]:
         theirs = self._answers(self.frame)
-        if theirs is not None and not _differ_logits(theirs, self.logits).any():
+        if theirs is not None and not self._differs(theirs).any():
             return {}
         ours = cells.to_frame(self.sample.x, self.model.column_types or ())
         changed = [name for name in ours.columns if not ours[name].equals(self.frame[name])]
         mended = self._answers(self.frame.assign(**{name: ours[name] for name in changed}))
-        if mended is None or _differ_logits(mended, self.logits).any():
+        if mended is None or self._differs(mended).any():
             raise LeakgaugeError(
                 "The model answers otherwise when it is called on the table as pandas reads it, "
                 "and no column explains that. Give it as module:function, with its own reading."
@@ -101,17 +104,19 @@ class _Readings:
         except ModelFailed:
             return None
 
+    def _differs(self, outputs: Array) -> Array:
+        replies = (_replies(self.task, each) for each in (outputs, self.outputs))
+        return self.task.differences(*replies) > _SAME
+
     def _matters(self, ours: pd.DataFrame, name: str) -> bool:
         answers = self._answers(ours.assign(**{name: self.frame[name]}))
-        return answers is None or bool(_differ_logits(answers, self.logits).any())
+        return answers is None or bool(self._differs(answers).any())
 
     def _require_ours_fits(self, theirs: Array, columns: list[str]) -> None:
         """Refuses unless the members fit our reading better, or the model remembers it."""
-        labels = self.sample.columns_in(self.model.spec.classes, "the model's")
-        own, other = (
-            log_softmax(x, axis=1)[np.arange(len(labels)), labels] for x in (self.logits, theirs)
-        )
-        gains = (own - other)[_differ_logits(theirs, self.logits)]
+        labels = self.task.labels(self.sample, "the model's")
+        own, other = (self.task.exact_loss(each, labels) for each in (self.outputs, theirs))
+        gains = (other - own)[self._differs(theirs)]
         ours_better, theirs_better = (
             gains.any() and wilcoxon(gains, alternative=side).pvalue < _LEVEL
             for side in ("greater", "less")
@@ -156,9 +161,5 @@ class _Readings:
         return f"{change}, since {why}"
 
 
-def _differ_logits(first: Array, second: Array) -> Array:
-    return _differ(softmax(first, axis=1), softmax(second, axis=1), _SAME)
-
-
-def _differ(first: Array, second: Array, tolerance: float) -> Array:
-    return np.asarray(np.abs(first - second).max(axis=1) > tolerance)
+def _replies(task: Task, outputs: Array) -> Array:
+    return task.disclose(outputs, Disclosure(), rng_for(0))

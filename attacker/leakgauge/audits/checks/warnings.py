@@ -14,10 +14,22 @@ from leakgauge_models.runtimes.base import MANY_UNKNOWN, Remark
 _PLACEHOLDER = re.compile(r"[\W_]{1,3}|missing|unknown|unk|nil|n\.a\.?|not (known|available)")
 
 
-def remarks_on(records: Records, schema: TableSchema, accuracy: Accuracy) -> list[Remark]:
-    remarks = [*_on_answers(accuracy), *_on_text(records, schema)]
+def remarks_on(
+    records: Records, schema: TableSchema, accuracy: Accuracy, has_classes: bool
+) -> list[Remark]:
+    remarks = [*_on_answers(accuracy, has_classes), *_on_text(records, schema)]
     if records.left_out:
         said = f"{records.left_out:,} non-members were left out: the model lacks their class."
+        remarks.append(Remark(said))
+    if records.persons_in_both:
+        remarks.append(
+            Remark(
+                f"{records.persons_in_both:,} persons have rows in both files. They count as "
+                f"members, and their {records.rows_of_those:,} other rows were left out."
+            )
+        )
+    if not records.has_inputs:
+        said = "The files have no inputs, so only their labels could be checked for a difference."
         remarks.append(Remark(said))
     if records.copies:
         said = f"{records.copies:,} rows repeat another of their file, and were counted once."
@@ -25,7 +37,7 @@ def remarks_on(records: Records, schema: TableSchema, accuracy: Accuracy) -> lis
     return [*remarks, *map(Remark, dict.fromkeys(records.candidates.notes))]
 
 
-def _on_answers(accuracy: Accuracy) -> Iterator[Remark]:
+def _on_answers(accuracy: Accuracy, has_classes: bool) -> Iterator[Remark]:
     if not accuracy.is_repeatable:
         yield Remark(
             "The model answers one query in two ways. It may be in training mode, with dropout or "
@@ -33,7 +45,13 @@ def _on_answers(accuracy: Accuracy) -> Iterator[Remark]:
             "a client who repeats queries would learn more than this audit did.",
             is_doubt=True,
         )
-    if accuracy.is_poor:
+    if accuracy.is_poor and not has_classes:
+        yield Remark(
+            f"The model's R² on its own members is {accuracy.members:.2f}, no better than their "
+            "mean's. Its inputs, or the labels' units, may not be those of training.",
+            is_doubt=True,
+        )
+    elif accuracy.is_poor:
         yield Remark(
             f"The model is only {accuracy.members:.0%} accurate on its own members, and tells "
             "their classes apart no better than guessing. Its inputs may be in the wrong form.",

@@ -11,7 +11,9 @@ from leakgauge.audits.records import Records
 from leakgauge.targets import Description, Target
 from leakgauge_models.common import LeakgaugeError, some_of
 from leakgauge_models.data import TableSchema
-from leakgauge_models.training import Trainer
+from leakgauge_models.data.image_folders import Crop
+from leakgauge_models.runtimes import Remark
+from leakgauge_models.training import Trainer, TrainerChoice
 
 # Opens the target for the client of this name.
 Connect = Callable[[str], AbstractContextManager[Target]]
@@ -22,8 +24,12 @@ class ModelSource(ABC):
 
     name: str
     is_live = True
+    is_heavy = False  # too slow to search by default
+    needs_inputs = True
     policy: Mapping[str, Any] = {}  # the settings that the audit serves it with
     schema: TableSchema
+    remarks: tuple[Remark, ...] = ()
+    is_network = False
 
     @abstractmethod
     def prepare(self, records: Records) -> Description:
@@ -33,9 +39,17 @@ class ModelSource(ABC):
     def connect(self, client: str) -> AbstractContextManager[Target]:
         """Opens the model for the checks that come before the runs."""
 
-    def own_trainer(self, scratch: Path) -> Trainer | None:
+    def cropper(self, *sources: Any) -> Crop | None:
+        """The model's own way to bring the images of these DATA arguments to one size."""
+        return None
+
+    def own_trainer(self, scratch: Path, records: Records, choice: TrainerChoice) -> Trainer | None:
         """What trains references as the model was trained, if the model shows that."""
         return None
+
+    def settings(self) -> Mapping[str, Any]:
+        """The settings of its training, where the model records them."""
+        return {}
 
     def call_directly(self, records: Records) -> DirectAnswers | None:
         """Gets the model's own answers, or None where there is only its endpoint."""

@@ -18,6 +18,8 @@ from leakgauge_models.inputs.column_types import DATE, DATETIME
 
 class Endpoint(ModelSource):
     def __init__(self, address: str, options: Mapping[str, Any], access: Access) -> None:
+        if own := {"weights", "base"} & set(options):
+            raise LeakgaugeError(f"--{min(own)} is for a torch module, not an endpoint.")
         self.name, self._options, self._access = address, options, access
         with self.connect("audit") as target:
             if isinstance(target, InferenceTarget):

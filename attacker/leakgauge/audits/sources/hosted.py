@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from leakgauge.audits.checks.direct_calls import DirectAnswers, call_directly
-from leakgauge.audits.checks.model_options import require_best_options
+from leakgauge.audits.checks.model_options import require_best_options, suits_preprocessing
 from leakgauge.audits.records import Records
 from leakgauge.audits.sources import Connect, ModelSource, orders_differ
 from leakgauge.common.service_process import check_config, serving
@@ -18,15 +18,19 @@ from leakgauge.targets.remote.service import RemoteTarget
 from leakgauge_models.common import LeakgaugeError, some_of, write_json
 from leakgauge_models.common.settings import read_document
 from leakgauge_models.data import TableOptions, TableSchema, beside
+from leakgauge_models.data.image_folders import Crop, image_sizes
 from leakgauge_models.inputs import cells
-from leakgauge_models.runtimes import ModelAdapter, ModelOptions, Runtime, caller_process
+from leakgauge_models.inputs.layout import Pixels
+from leakgauge_models.runtimes import ModelAdapter, ModelOptions, Remark, Runtime, caller_process
 from leakgauge_models.runtimes.formats import open_runtime, runtime_of
 from leakgauge_models.runtimes.functions import CallableRuntime
-from leakgauge_models.tasks import Model
-from leakgauge_models.training import CloneTrainer, Recipe, RecipeTrainer, Trainer
-from leakgauge_models.training.target_manifest import RECIPE_FILE, model_file
+from leakgauge_models.runtimes.pytorch import TorchFormat
+from leakgauge_models.tasks import Disclosure, Model, task_of
+from leakgauge_models.training import CloneTrainer, Recipe, RecipeTrainer, Trainer, TrainerChoice
+from leakgauge_models.training.target_manifest import RECIPE_FILE, is_target, model_file
 
 _SERVICE_TABLES = ("disclosure", "limits", "monitor")
+_LARGEST_SIDE = 256  # of images that are sent as they are, to a model that resizes them
 
 
 class HostedModel(ModelSource):
@@ -43,21 +47,44 @@ class HostedModel(ModelSource):
         self._given = model
         self._runtime: Runtime | None = None
         self._model: Model
-        if self._source and Path(self._source).is_dir():
+        if is_target(self._source):
             from leakgauge_models.networks.network import Network
 
-            self._model = Network.load(model_file(Path(self._source)))
-            self.schema = TableSchema.described(self._model.spec)
+            self._model = Network.load(model_file(Path(self._source or "")))
+            self.schema, self.is_network = TableSchema.described(self._model.spec), True
         else:
-            self._runtime = (open_runtime if self._source else runtime_of)(model, options)
-            self.schema = self._runtime.schema
+            self._open(options)
+
+    def _open(self, options: ModelOptions) -> None:
+        self._runtime = runtime = (open_runtime if self._source else runtime_of)(
+            self._given, options
+        )
+        self.schema, self.is_heavy = runtime.schema, runtime.is_heavy
+        self.is_network = isinstance(runtime, TorchFormat)
+        self._options = options.changed(preprocess=hasattr(runtime, "preprocessing") or None)
+        if options.base and not self.is_network:
+            raise LeakgaugeError("--base is for a torch module that was fine-tuned.")
+
+    def cropper(self, *sources: Any) -> Crop | None:
+        folders = [Path(each).expanduser() for each in sources if isinstance(each, Path | str)]
+        if not self._options.preprocess or sum(map(Path.is_dir, folders)) < len(sources):
+            return None
+        sizes = {size for folder in folders for size in image_sizes(folder)}
+        if len(sizes) <= 1 and all(max(size) <= _LARGEST_SIDE for size in sizes):
+            return None
+        runtime: Any = self._runtime
+        runtime.are_cropped, self._options = True, self._options.changed(cropped=True)
+        return runtime.preprocessing.crop  # type: ignore[no-any-return]
 
     def prepare(self, records: Records) -> Description:
         if records.other_order and not self._ignores_order(records):
             raise orders_differ(records)
+        if self._needs_preprocessing(records):
+            self._open(self._options.changed(preprocess=True))
         if self._runtime is not None:
             self._model = own = ModelAdapter(self._runtime, self._options, records.candidates)
             require_best_options(own, self._options, records)
+        task_of(self._model.spec).require_policy(Disclosure(**self.policy.get("disclosure", {})))
         return ModelTarget(self._model).describe()
 
     @contextmanager
@@ -65,7 +92,22 @@ class HostedModel(ModelSource):
         """Opens it in process, where an error can say more than a service would tell."""
         yield ModelTarget(self._model)
 
-    def own_trainer(self, scratch: Path) -> Trainer | None:
+    def settings(self) -> Mapping[str, Any]:
+        return self._runtime.settings() if self._runtime else {}
+
+    def own_trainer(self, scratch: Path, records: Records, choice: TrainerChoice) -> Trainer | None:
+        if self.is_network and isinstance(self._model, ModelAdapter) and choice.preset is None:
+            from leakgauge_models.training.own_modules import ModuleTrainer, NotCopyable
+
+            members = records.candidates.take(records.member)
+            given = self._model, self._given, self._settled_options, members, choice.epochs
+            try:
+                return ModuleTrainer.of(*given, scratch)
+            except NotCopyable as reason:
+                said = str(reason).rstrip(".")
+                self.remarks = (Remark(f"The module could not be trained again: {said}."),)
+        if choice.is_tuned:
+            return None
         if self._runtime is None:
             return RecipeTrainer(Recipe.read(Path(self._source or "") / RECIPE_FILE))
         if not self._runtime.can_clone:
@@ -96,7 +138,8 @@ class HostedModel(ModelSource):
     @contextmanager
     def _serving(self, folder: Path, tables: Mapping[str, Any]) -> Iterator[Connect]:
         # The columns are known from the members, so other files need no id.
-        table, model = self._table.model_dump(exclude={"id"}), self._settled_options.model_dump()
+        table = self._table.model_dump(exclude={"id", "person"})
+        model = self._settled_options.model_dump(exclude=None if self._source else {"weights"})
         config = {"log": "queries.sqlite", "table": table, "model": model, **tables}
         write_json(file := folder / "service.json", config)
         source, messages = self._source or caller_process.SOURCE, folder / "service.log"
@@ -114,7 +157,23 @@ class HostedModel(ModelSource):
         """The options with what `prepare` found, so that the service need not find it again."""
         if not isinstance(self._model, ModelAdapter):
             return self._options
-        return self._options.changed(classes=self._model.spec.classes, outputs=self._model.kind)
+        own, weights = self._model, self._options.weights
+        task = own.task.name if own.runtime.task is None else None
+        weights = weights and str(Path(weights).expanduser().resolve())
+        classes = own.spec.classes or None
+        return self._options.changed(task=task, classes=classes, outputs=own.kind, weights=weights)
+
+    def _needs_preprocessing(self, records: Records) -> bool:
+        """Whether it is a module of timm or Hugging Face that does best with its own steps."""
+        options = self._options
+        if options.preprocess is not None or options.of_pixels() != Pixels() or not self.is_network:
+            return False
+        from leakgauge_models.runtimes.pytorch.preprocessing import records_preprocessing
+
+        module, loaded = getattr(self._runtime, "module", None), {"weights": None}
+        return records_preprocessing(module) and suits_preprocessing(
+            module, options.model_copy(update=loaded), records
+        )
 
     def _ignores_order(self, records: Records) -> bool:
         """Whether the model is a function that takes a DataFrame's columns by name."""

@@ -1,0 +1,92 @@
+"""The release gate: limits on leakage, which an audit passes, fails or cannot judge."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from leakgauge.audits.verdict import Evidence
+from leakgauge.common.quantities import parse_share, percent
+from leakgauge.reports.page import Report
+from leakgauge_models.common import LeakgaugeError
+
+if TYPE_CHECKING:
+    from leakgauge.audits.result import AuditResult
+
+
+class Inconclusive(LeakgaugeError):
+    """The report was written, and cannot answer what was asked of it."""
+
+    def __init__(self, message: str, report: Report | None = None) -> None:
+        super().__init__(message)
+        self.report = report
+
+
+class Decision(NamedTuple):
+    exceeded: list[str]
+    undecided: str | None = None  # why the gate can be neither passed nor failed
+
+    @property
+    def failures(self) -> list[str]:
+        """The reasons why the gate is not passed. Empty only for a pass."""
+        return [f"not judged: {self.undecided}"] if self.undecided else self.exceeded
+
+
+@dataclass(frozen=True)
+class Gate:
+    share: float | None
+    group_share: float | None
+    auc: float | None
+
+    @classmethod
+    def of(cls, share: float | str | None, group: float | str | None, auc: float | None) -> "Gate":
+        return cls(
+            None if share is None else parse_share(share, "--fail-above"),
+            None if group is None else parse_share(group, "--fail-above-group"),
+            auc,
+        )
+
+    def decide(self, result: "AuditResult") -> Decision | None:
+        """Judges the limits, or gives None if none was set. Chance leakage fails nothing."""
+        if self == Gate(None, None, None):
+            return None
+        if result.is_swapped:
+            return Decision([], "the two files may be swapped")
+        # A doubt or a drift can only have hidden leakage, so it stops a pass and not a failure.
+        if exceeded := [*self._exceeded(result)]:
+            return Decision(exceeded)
+        if result.doubts:
+            return Decision([], "the model may have been misread, which would hide leakage")
+        if result.leaks is None or not self._has_room(result):
+            return Decision([], "the result is confounded by a difference between the two files")
+        if self.group_share is not None and not result.judged_groups:
+            return Decision([], "no class or group has 20 members and 20 non-members of its own")
+        return Decision([])
+
+    def _exceeded(self, result: "AuditResult") -> Iterator[str]:
+        best = result.best
+        limits = [limit for limit in (self.share, self.group_share) if limit is not None]
+        # Where all members together pass the limit for a group, some group does.
+        if best and limits and best.evidence.share > min(limits):
+            yield _over(best.evidence, "members", min(limits))
+        worst, limit = result.worst_group, self.group_share
+        if limit is not None and worst and worst.best and worst.best.share > limit:
+            yield _over(worst.best, f"the members of {result.title_of(worst)}", limit)
+        widest = result.verdict.widest
+        if self.auc is not None and result.leaks:
+            if widest.auc_gain is None and (auc := widest.auc.value or 0) > self.auc:
+                yield f"the AUC is {auc:.3f}, above {self.auc:g}"
+            elif widest.auc_gain and 0.5 + (gain := widest.auc_gain.value or 0) > self.auc:
+                yield f"the AUC gains {gain:.3f} from the model, above {self.auc - 0.5:.3g}"
+
+    def _has_room(self, result: "AuditResult") -> bool:
+        """Whether the control leaves room for a gain that would pass each limit."""
+        control, auc = result.verdict.widest.evidence.control, result.verdict.control_auc
+        if control is None or auc is None:
+            return True
+        shares = [control.share + limit for limit in (self.share, self.group_share) if limit]
+        return max([*shares, (auc.value or 0) + (self.auc or 0.5) - 0.5]) < 1
+
+
+def _over(evidence: Evidence, whose: str, limit: float) -> str:
+    beyond = " beyond those found without the model" * (evidence.control is not None)
+    return f"{evidence.share:.2%} of {whose} were identified{beyond}, above {percent(limit)}"

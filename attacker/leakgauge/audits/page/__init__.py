@@ -1,0 +1,44 @@
+"""An audit's page, and its text for the terminal."""
+
+import textwrap
+from pathlib import Path
+
+from leakgauge.audits.page import advice, caveats, finding
+from leakgauge.audits.page.pictures import pictures
+from leakgauge.audits.page.tables import research_blocks
+from leakgauge.audits.result import AuditResult
+from leakgauge.audits.severity import RULE, severity_of
+from leakgauge.reports.page import Layout, Report, write_report
+from leakgauge.reports.tables import brief_table
+
+
+def write_audit(result: AuditResult, out: Path) -> Report:
+    outcome, group = finding.outcome(result), finding.worst_group(result)
+    warnings, severity = finding.warnings(result), severity_of(result)
+    policy = [f"The policy that was tested: {result.policy}."] * bool(result.policy)
+    headline = [*outcome, *group, *policy, *warnings]
+    sections = {"What to do next": advice.next_steps(result), **caveats.sections(result)}
+    first_page = {
+        "model": result.model,
+        "policy": result.policy or finding.full_policy(result),
+        "date": result.provenance["finished"][:10],
+        "severity": severity,
+        "rule": RULE,
+        "terms": finding.terms(result),
+        "outcome": outcome,
+        "group": group,
+        "warnings": warnings,
+        "pictures": pictures(result),
+        "sections": sections,
+    }
+    said = [f"Severity: {severity}.", *headline]
+    said += [f"{t}{':' * (t[-1] != '?')} {' '.join(each)}" for t, each in sections.items()]
+    runs = brief_table([run.finding for run in result.verdict.runs]).as_text()
+    runs = f"Each run at the attacker's own threshold, among the records that it scored:\n{runs}"
+    text = "\n\n".join([runs, *(textwrap.fill(paragraph, 96) for paragraph in said)])
+    figures, title = (
+        {"summary": sections, **result.document()},
+        f"Membership audit of {result.model}",
+    )
+    layout = Layout(__name__, "audit.html.jinja", first_page)
+    return write_report(out, title, headline, research_blocks(result), figures, text, layout)

@@ -1,0 +1,86 @@
+"""What the owner should do next, from what this audit found and this model's own settings."""
+
+from collections.abc import Iterator
+
+from leakgauge.audits.result import AuditResult
+
+# Settings that hold a model back from learning single records, the most direct first.
+_REGULARISERS = {
+    "min_samples_leaf": "raise",
+    "min_data_in_leaf": "raise",
+    "min_child_samples": "raise",
+    "min_child_weight": "raise",
+    "n_neighbors": "raise",
+    "num_leaves": "lower",
+    "max_samples": "lower",
+    "max_depth": "lower",
+    "C": "lower",
+    "alpha": "raise",
+}
+
+
+def next_steps(result: AuditResult) -> list[str]:
+    said = [*_repairs(result)]
+    if result.leaks:
+        said += _remedies(result)
+    elif result.leaks is not None:
+        said.append("Audit again whenever the model or its training set changes.")
+    return said
+
+
+def _repairs(result: AuditResult) -> Iterator[str]:
+    """What would make the audit itself sounder."""
+    if result.doubts:
+        yield "Mend what is named at the top of this page, and audit again."
+    if result.is_swapped:
+        yield "Check which file the model was trained on, and audit again."
+    if result.confounding.confounded:
+        persons = " If a person has several rows, name her column with --person."
+        yield (
+            "Audit again with non-members drawn at random from the same pool as the members, and "
+            f"prepared in the same way.{persons * (not result.units.are_persons)}"
+        )
+    if result.plan.trainer is None:
+        yield (
+            "This audit trained no models to compare yours with, so it used the weakest methods. "
+            "If you can, audit again with --like or --trainer, and some --pairs."
+        )
+    elif not result.plan.matched:
+        yield (
+            "The models that this audit trained for comparison are unlike yours. Audit again with "
+            "--trainer or --like."
+        )
+
+
+def _remedies(result: AuditResult) -> Iterator[str]:
+    yield f"Retrain so that it learns less of single records, and audit again: {_how(result)}."
+    if worst := result.worst_group:
+        yield (
+            f"Judge the new model by {result.title_of(worst)}, with --fail-above-group. The "
+            "overall figure can fall while a group stays exposed."
+        )
+    early = ""
+    if result.best and len(found := result.best.found_at) >= 10:
+        early = f": the first 10 members took {found[9]:,} queries"
+    yield (
+        "Until then, let only those query the model who may know who was in its training set. A "
+        f"quota slows an attacker, and does not stop one{early}."
+    )
+    yield "risk.csv lists the records by how exposed they are. It names them, so do not share it."
+
+
+def _how(result: AuditResult) -> str:
+    known = [name for name in _REGULARISERS if name in result.settings][:2]
+    if known:
+        return " or ".join(
+            f"{_REGULARISERS[name]} {name} (now {_value(result.settings[name])})" for name in known
+        )
+    if result.is_network:
+        return "train for fewer epochs, with more weight decay, or with differential privacy"
+    return "regularise it more, or train it with differential privacy"
+
+
+def _value(setting: object) -> str:
+    if setting is None or setting == -1:
+        return "not set"
+    return f"{setting:g}" if isinstance(setting, float) else str(setting)[:20]

@@ -1,0 +1,169 @@
+"""The top of an audit's page: what was found, overall and in the worst group."""
+
+from leakgauge.audits.page.numbers import rate, span, up
+from leakgauge.audits.result import AuditResult
+from leakgauge.audits.verdict import Evidence, JudgedRun
+from leakgauge.common.quantities import percent
+
+
+def terms(result: AuditResult) -> str:
+    one = "person whose records were" if result.units.are_persons else "record that was"
+    return (
+        f"A member is a {one} used to train the model; a non-member is one that was not. This "
+        "audit tests whether someone who can query the model, by sending it a record and reading "
+        "its answer, can tell them apart. To call a non-member a member is a false accusation."
+    )
+
+
+def full_policy(result: AuditResult) -> str:
+    return f"{'full scores' if result.service.spec.classes else 'exact predictions'}, no limits"
+
+
+def outcome(result: AuditResult) -> list[str]:
+    """The finding in one sentence, and then what qualifies it."""
+    if result.leaks is None:
+        return [_inconclusive(result)]
+    if (best := result.best) is not None:
+        return [*_identified(result, best), *_few_non_members(result), *_drift(result)]
+    if not result.leaks:
+        beyond = " beyond the difference between the two files" * result.confounding.confounded
+        first = (
+            f"There was no detectable leakage{beyond}. That does not show that the model is "
+            "private."
+        )
+    elif result.worst_group:
+        first = "The model leaks within a group, though no method singled out members overall."
+    else:
+        first = (
+            f"{'Members' if result.doubts else 'The model leaks: members'} score higher than "
+            "non-members. But no method singled out enough of them to beat chance."
+        )
+    return [first, *_bound(result), *_few_non_members(result), *_drift(result)]
+
+
+def _identified(result: AuditResult, best: JudgedRun) -> list[str]:
+    own, noun = best.evidence.attack, result.units.noun
+    members = "persons in training" if result.units.are_persons else "training records"
+    false = f"{own.false:,} false {'accusation' if own.false == 1 else 'accusations'}"
+    queries, control = best.finding.run.cost.queries, best.evidence.control
+    first = (
+        f"With {queries:,} queries, at least {own.found:,} of {own.members:,} {members} were "
+        f"identified, with {false} among {own.non_members:,} {noun} that were not in training."
+    )
+    if control is None:
+        return [first, f"That is {_share(best.evidence)}."]
+    return [
+        f"With {queries:,} queries, {own.found - control.found:,} more of the {own.members:,} "
+        f"{members} were identified than can be without the model: {own.found:,} against "
+        f"{control.found:,}, with {false} among {own.non_members:,} {noun} not in training.",
+        f"That is {_share(best.evidence)}.",
+    ]
+
+
+def _share(evidence: Evidence) -> str:
+    own, gain = evidence.attack, evidence.gain
+    aim = f"with false accusations held to {rate(own.aim)} of non-members"
+    if gain is None:
+        return f"{own.share:.1%} of members (95% range: {span(own.tpr)}), {aim}"
+    return f"a gain of {evidence.share:.1%} of members (95% range: {span(gain)}), {aim}"
+
+
+def _bound(result: AuditResult) -> list[str]:
+    bound, noun = result.bound, result.units.noun
+    assert bound is not None
+    said = (
+        f"These methods identify at most {up(bound.share)} of members, with false accusations "
+        f"held to {rate(bound.aim)} of non-members. Guessing would flag {rate(bound.aim)}."
+    )
+    if result.leaks:
+        return [said]
+    if (more := bound.tightened_by) is None:
+        return [f"{said} More {noun} would hardly tighten that."]
+    members = f" and {more.members:,} more members" * bool(more.members)
+    return [
+        f"{said} With {more.non_members:,} more non-members{members}, and still no leakage, the "
+        f"bound would fall to about {up(more.bound)}."
+    ]
+
+
+def _few_non_members(result: AuditResult) -> list[str]:
+    own = result.verdict.shown.evidence.attack
+    if own.aim == own.asked:
+        return []
+    return [
+        f"{own.non_members:,} non-members are too few to hold the aim of {percent(own.asked)}; "
+        f"{rate(own.aim)} is the lowest rate that they can."
+    ]
+
+
+def _drift(result: AuditResult) -> list[str]:
+    if not result.confounding.confounded:
+        return []
+    return [
+        f"{_difference(result)} Only an attack's gain over that counts here, and the model may "
+        "leak more than the gain shows."
+    ]
+
+
+def _difference(result: AuditResult) -> str:
+    auc = result.verdict.control_auc or result.confounding.auc
+    return (
+        "Members and non-members can be told apart with no access to the model "
+        f"({auc.value:.0%} of pairs; guessing gives 50%), chiefly by {result.confounding.clue}."
+    )
+
+
+def _inconclusive(result: AuditResult) -> str:
+    if result.is_swapped:
+        return (
+            "This audit is inconclusive. The non-members look more like training records than the "
+            "members do: the two files may be swapped, or differ in kind."
+        )
+    if result.verdict.drift_may_hide_leakage:
+        return (
+            f"This audit is inconclusive, because it is confounded. {_difference(result)} No "
+            "method clearly did better than that, but the difference may hide what the model "
+            "reveals."
+        )
+    return (
+        "This audit is inconclusive. No method beat chance, but the model may have been "
+        "misread, and a misread model shows less leakage than it has."
+    )
+
+
+def worst_group(result: AuditResult) -> list[str]:
+    if result.leaks is None:
+        return []
+    if not (groups := result.judged_groups):
+        return ["No class or group was judged: that takes 20 members and 20 non-members in it."]
+    looked = f"the {len(groups):,} groups looked at" if groups[1:] else "the one group looked at"
+    pooled = " Small groups were pooled, which can hide one of them." * any(
+        group.is_pooled for group in groups
+    )
+    if (worst := result.worst_group) is None or worst.best is None:
+        loosest = max(groups, key=lambda group: group.at_most)
+        return [
+            f"Of {looked}, none beat chance on its own. That leaves up to {up(loosest.at_most)} "
+            f"possible in {result.title_of(loosest)}.{pooled}"
+        ]
+    own, control = worst.best.attack, worst.best.control
+    blind = f" ({control.found:,} without the model)" if control else ""
+    return [
+        f"The worst group is {result.title_of(worst)}: {own.found:,} of its {own.members:,} "
+        f"members were identified{blind}, judged against its own {own.non_members:,} non-members. "
+        f"That is {_share(worst.best)}. The range allows for {looked}.{pooled}"
+    ]
+
+
+def warnings(result: AuditResult) -> list[str]:
+    """What must be read with the finding: doubts, and the release gate."""
+    said, decision = [], result.decision
+    if result.doubts:
+        said.append(f"Leakage may be understated. {' '.join(result.doubts)}")
+    if decision is not None and decision.undecided:
+        said.append(
+            f"The release gate is not passed, as it cannot be judged: {decision.undecided}."
+        )
+    elif decision is not None and decision.exceeded:
+        said.append(f"The release gate failed: {'; '.join(decision.exceeded)}.")
+    return said

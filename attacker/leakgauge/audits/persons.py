@@ -1,0 +1,74 @@
+"""Whose each record is. An audit counts persons where it knows them, and records otherwise."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from leakgauge_models.common import Array, LeakgaugeError, label_text, plain, rng_for, some_of
+from leakgauge_models.data.arrays import holds_arrays, named_array
+from leakgauge_models.data.sheets import Sheet
+
+_NOBODY = {"", "nan", "na", "n/a", "#n/a", "null", "none"}
+
+
+@dataclass(frozen=True)
+class Units:
+    """The persons or records that an audit counts, in an order that shows no membership."""
+
+    of_record: Array  # [N]: each record's unit, from 0
+    member: Array  # [units]
+    are_persons: bool
+
+    @classmethod
+    def of(cls, persons: Array | None, member: Array) -> "Units":
+        if persons is None:
+            return cls(np.arange(len(member)), member, False)
+        _, first, unit = np.unique(persons, return_index=True, return_inverse=True)
+        return cls(unit, member[first], True)
+
+    @property
+    def noun(self) -> str:
+        return "persons" if self.are_persons else "records"
+
+    def mean(self, values: Array) -> Array:
+        """Each unit's mean of its records' values [N], or NaN where all of them are NaN."""
+        known = ~np.isnan(values)
+        sums = np.bincount(self.of_record, np.where(known, values, 0))
+        counts = np.bincount(self.of_record, known)
+        return np.asarray(sums / np.where(counts > 0, counts, np.nan))
+
+    def highest(self, counts: Array) -> Array:
+        """Each unit's highest of its records' counts [N]."""
+        np.maximum.at(highest := np.zeros(len(self.member), int), self.of_record, counts)
+        return highest
+
+
+def read_persons(source: Path | str | Sheet, column: str, count: int) -> list[str]:
+    """Each record's person, from a table's column or an .npz file's array."""
+    if isinstance(source, Sheet):
+        cells = source.columns[column := source.require(column, "--person")]
+    elif holds_arrays(path := Path(source).expanduser()):
+        cells = named_array(path, column, "--person", count)
+    else:
+        raise LeakgaugeError("--person names a table's column, or an array of an .npz file.")
+    names = ["" if cell is None else label_text(cell) for cell in cells]
+    if nobody := [name for name in dict.fromkeys(names) if name.lower() in _NOBODY]:
+        if isinstance(source, Sheet):
+            raise source.fault(column, names.index(nobody[0]), "the person is missing.")
+        raise LeakgaugeError(f"{source}: {column} is missing in row {names.index(nobody[0])}.")
+    return names
+
+
+def numbered(names: Array, seed: int) -> Array:
+    """Numbers the persons [N] at random, however their names are spelt."""
+    distinct, first, person = np.unique(names, return_index=True, return_inverse=True)
+    spellings: dict[str, str] = {}
+    for name in distinct.tolist():
+        if (other := spellings.setdefault(plain(name), name)) != name:
+            raise LeakgaugeError(
+                f"The persons {some_of([other, name])} differ only in letter case or spacing. "
+                "Spell them alike if they are one person, and otherwise if they are two."
+            )
+    lots = rng_for(seed, "audit", "persons").permutation(len(distinct))
+    return np.asarray(lots[np.argsort(np.argsort(first))][person])
