@@ -1,4 +1,4 @@
-"""An input kind, a task and a model format that leakgauge lacks, each by one class."""
+"""An input kind, a task and a model format from outside leakgauge, each by one class."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ SHAPE = (3, 20)
 
 @INPUT_KINDS.register
 class Waveforms(InputKind):
-    """Without this class, they would be read as grey images, and refused as not being pixels."""
+    """Unlike plain arrays, they have a second view."""
 
     name, views = "waveforms", 2
 

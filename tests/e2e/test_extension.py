@@ -10,7 +10,6 @@ import leakgauge
 from leakgauge import LeakgaugeError
 from leakgauge.evaluation.metrics import auc
 from leakgauge_models.common.registry import REGISTERED
-from leakgauge_models.data import load_data
 from leakgauge_models.inputs import INPUT_KINDS
 from leakgauge_models.runtimes import FORMATS
 from leakgauge_models.tasks import TASKS
@@ -29,8 +28,6 @@ def folder(tmp_path_factory):
     np.savez(made / "all.npz", x=X, y=Y)
     np.savez(made / "members.npz", x=X[:80], y=Y[:80])
     np.savetxt(made / "model.lstsq", np.linalg.lstsq(X[:80].reshape(80, -1), Y[:80])[0])
-    with pytest.raises(LeakgaugeError, match="pixels run from"):
-        load_data(made / "all.npz")
     import_module("toy")
     try:
         leakgauge.rank(made / "all.npz", like=made / "model.lstsq", pairs=6, out=made / "refs")
@@ -71,8 +68,6 @@ def test_what_needs_a_classifier_or_images_says_so(folder, address, tmp_path):
     works = "would work: loss, lira, lira-offline, rmia, rmia-offline, attack-r.$"
     with pytest.raises(LeakgaugeError, match=f"needs a model for classification. .*{works}"):
         leakgauge.attack(address, method="entropy", references=folder / "refs", out=tmp_path)
+    np.savez(tmp_path / "classes.npz", x=X, y=Y > 0)
     with pytest.raises(LeakgaugeError, match="is waveforms, and this recipe is for images"):
-        leakgauge.rank(folder / "all.npz", arch="cnn", out=tmp_path)
-    files = dict.fromkeys(["members", "non_members"], folder / "members.npz")
-    with pytest.raises(LeakgaugeError, match="for classifiers only"):
-        leakgauge.audit(folder / "model.lstsq", out=tmp_path, **files)
+        leakgauge.rank(tmp_path / "classes.npz", arch="cnn", out=tmp_path / "refs")

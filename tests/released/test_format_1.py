@@ -186,7 +186,8 @@ def test_an_audit_keeps_its_references_and_finds_the_same():
     made = leakgauge.audit(**examples.AUDIT, out="audit")
     assert models("audit") == before
     stored = strict_json(STORED / "audit/report.json")
-    assert made.figures["finding"] == stored["finding"] and made.figures["gate_failures"] == []
+    assert made.figures["attacker_threshold"] == stored["finding"]
+    assert made.figures["gate_failures"] == []
     assert_same_scores("audit/risk.csv", "audit/risk.csv")
     assert table("audit/membership.csv") == table(STORED / "audit/membership.csv")
     assert_keys_kept("audit/report.json")

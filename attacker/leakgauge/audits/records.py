@@ -68,7 +68,7 @@ class Records:
         candidates = replace(self.candidates, persons=numbered(names, seed))
         mixed = ~self.member & np.isin(names, names[self.member])
         in_both = len(np.unique(names[mixed]))
-        made = replace(self, candidates=candidates, own_persons=names)._take(~mixed)
+        made = replace(self, candidates=candidates, own_persons=names).take(~mixed)
         for role, side in (("members", made.member), ("non-members", ~made.member)):
             if (count := len(np.unique(names[~mixed][side]))) < _MIN_RECORDS:
                 besides = f", besides {in_both:,} who are in both files" * bool(in_both)
@@ -90,7 +90,7 @@ class Records:
         ):
             return None
         classes = tuple(data.classes[number] for number in np.unique(data.y[kept]))
-        fewer = self._take(kept)
+        fewer = self.take(kept)
         relabelled = fewer.candidates.labelled_as(classes, "the members'")
         return replace(fewer, candidates=relabelled, left_out=count)
 
@@ -111,9 +111,9 @@ class Records:
             ):
                 rows = np.flatnonzero(side)
                 kept[np.delete(rows, np.unique(kind[rows], return_index=True)[1])] = False
-        return self if kept.all() else replace(self._take(kept), copies=int((~kept).sum()))
+        return self if kept.all() else replace(self.take(kept), copies=int((~kept).sum()))
 
-    def _take(self, kept: Array) -> "Records":
+    def take(self, kept: Array) -> "Records":
         return replace(
             self,
             candidates=self.candidates.take(kept),

@@ -10,7 +10,7 @@ from importlib.metadata import version
 
 from leakgauge.audits import folder
 from leakgauge.audits.checks.accuracy import Accuracy, WrongClassOrder
-from leakgauge.audits.checks.confounding import check_confounding, scores_without_the_model
+from leakgauge.audits.checks.confounding import Control
 from leakgauge.audits.checks.direct_calls import DirectAnswers
 from leakgauge.audits.checks.warnings import remarks_on
 from leakgauge.audits.gate import Inconclusive
@@ -31,6 +31,7 @@ from leakgauge.targets.base import Description, new_tag
 from leakgauge_models.common import Array, LeakgaugeError, digest, exclusive_lock, say
 from leakgauge_models.data.membership import write_membership
 from leakgauge_models.runtimes.base import Remark
+from leakgauge_models.tasks import task_of
 
 _LIBRARIES = ("leakgauge", "numpy", "scikit-learn", "torch", "pandas", "grpcio")
 _RESUMED = (
@@ -165,10 +166,15 @@ class AuditRunner:
         assert accuracy is not None
         remarks = remarks_on(records, self._source.schema, accuracy, bool(service.spec.classes))
         remarks += [*self._source.remarks, *(direct.remarks if direct else ()), *self._remarks]
-        seed, difficulty = self._settings.seed, _difficulty(references) if references else None
-        confounding, control = check_confounding(records, seed, difficulty), None
+        difficulty = _difficulty(references) if references else None
+        blind = Control(records, self._settings.seed, difficulty)
+        confounding, control = blind.check(), None
         if confounding.confounded:
-            control = scores_without_the_model(records, seed, difficulty)
+            say("The two files differ. Measuring what that alone reveals.", self._settings.progress)
+            control = blind.scores(
+                plan.trainer,
+                task_of(records.candidates.spec if service.spec.classes else service.spec),
+            )
         findings = examine(runs, self._out / folder.TRUTH_FILE, None)[0]
         libraries = [f"{name} {version(name)}" for name in _LIBRARIES]
         return AuditResult(

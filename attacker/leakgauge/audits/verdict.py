@@ -21,6 +21,8 @@ LEVEL = 0.05 / 3
 _BACKWARDS_LEVEL = 1e-4
 # Files that are further apart than this AUC leave an attack too little to gain.
 _TOO_FAR_APART = 0.9
+# The control learns from four fifths of the records, so it may trail an attack by this much AUC.
+_CONTROL_MAY_TRAIL = 0.02
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,7 @@ class JudgedRun:
         if why_undefined(member) or not np.ptp(scores) > 0:
             return False
         chance = mannwhitneyu(scores[member], scores[~member], alternative="greater").pvalue
-        gains_too = self.auc_gain is None or (self.auc_gain.low or 0) > 0
+        gains_too = self.auc_gain is None or (self.auc_gain.low or 0) > _CONTROL_MAY_TRAIL
         return bool(chance < LEVEL / self.evidence.looks) and gains_too
 
     @property
@@ -119,8 +121,8 @@ class JudgedRun:
         (scores, member), control = self.scored, self.evidence.control
         if control is None or why_undefined(member):
             return False
-        both = gains.combined(scores, control.scores[self._known], member)
-        return (self._gain_of(both).low or 0) > 0
+        both = gains.combined([scores, control.scores[self._known]], member)
+        return (self._gain_of(both).low or 0) > _CONTROL_MAY_TRAIL
 
     @property
     def is_backwards(self) -> bool:

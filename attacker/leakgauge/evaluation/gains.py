@@ -4,6 +4,7 @@ Where members and non-members differ in kind, only that gain is evidence about t
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.stats import norm, rankdata
@@ -35,8 +36,7 @@ def share_gain(share: Measured, control: Measured) -> Measured:
     )
 
 
-def combined(scores: Array, control: Array, member: Array) -> Array:
-    """The best weighted sum of the two scores, each taken by its rank."""
-    ranks = [rankdata(each) / (len(each) + 1) for each in (scores, control)]
-    both = norm.ppf(np.column_stack(ranks))
-    return np.asarray(both @ LogisticRegression().fit(both, member).coef_[0].clip(min=0))
+def combined(scores: Sequence[Array], member: Array) -> Array:
+    """The best weighted sum of the scores, each taken by its rank."""
+    ranks = norm.ppf(np.column_stack([rankdata(each) / (len(each) + 1) for each in scores]))
+    return np.asarray(ranks @ LogisticRegression().fit(ranks, member).coef_[0].clip(min=0))

@@ -8,7 +8,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import leakgauge
 from helpers import strict_json
-from leakgauge.audits.checks.confounding import check_confounding
+from leakgauge.audits.checks.confounding import Control
 from leakgauge.audits.records import Records
 from leakgauge.evaluation.intervals import empirical_epsilon, precision_at, proportion
 from leakgauge_models.common import rng_for
@@ -118,7 +118,7 @@ def test_blurring_one_group_is_noticed_and_repeats_are_not(world, blur):
     x[~member] = gaussian_filter(x[~member], (0, 0, blur, blur))
     order = rng_for(0).permutation(1000)
     blurred = Dataset(x, data.y, data.ids, data.classes).take(order)
-    confounding = check_confounding(Records(blurred, member[order], data.ids, None), 0)
+    confounding = Control(Records(blurred, member[order], data.ids, None), 0).check()
     assert confounding.confounded == bool(confounding.clue) == bool(blur)
     assert (
         (confounding.auc.low > 0.9) if blur else (confounding.auc.low < 0.5 < confounding.auc.high)

@@ -21,7 +21,7 @@ from leakgauge import LeakgaugeError
 from leakgauge.audits import groups
 from leakgauge.audits.records import load_records
 from leakgauge_models.data import TableOptions, TableSchema
-from owners import fit_first_half, halves, noisy_table, saved
+from owners import fit_first_half, halves, noisy_table
 
 pytestmark = pytest.mark.usefixtures("in_process")
 QUICK = {"pairs": 2, "methods": ["rmia"]}
@@ -67,28 +67,47 @@ def test_a_model_that_was_exported_in_training_mode_is_called_out(tmp_path, laye
     assert "no detectable leakage" not in said
 
 
-def test_a_confounded_audit_claims_nothing_and_passes_no_gate(tmp_path):
-    later = TABLE.copy()
-    later.loc[300:, "x0"] -= 1.5 * (2 * later["label"][300:] - 1)
-    model = fit_first_half(LogisticRegression(), later)
+def drifted(table):
+    """The non-members' first column has moved against their labels."""
+    later = table.copy()
+    later.loc[300:, "x0"] -= 2 * later["label"][300:] - 1
+    return later
+
+
+@pytest.mark.parametrize("settings", [QUICK, {"pairs": 0}])
+def test_drift_alone_is_no_leakage(tmp_path, settings):
+    model = fit_first_half(LogisticRegression(), later := drifted(TABLE))
     with pytest.raises(LeakgaugeError, match=r"inconclusive.*confounded"):
-        leakgauge.audit(model, out=tmp_path, fail_above="99%", **halves(later), **QUICK)
-    figures, page = strict_json(tmp_path / "report.json"), (tmp_path / "index.html").read_text()
-    assert (figures["leakage_detected"], figures["finding"], figures["epsilon"]) == (None,) * 3
-    assert figures["headline"][0].startswith("This audit is inconclusive")
-    assert figures["gate_failures"] and not re.search("model leaks|no detectable leakage", page)
+        leakgauge.audit(model, out=tmp_path, fail_above="99%", **halves(later), **settings)
+    figures = strict_json(tmp_path / "report.json")
+    assert figures["confounded"] and figures["auc"]["value"] > 0.7
+    assert abs(figures["auc"]["gain"]["value"]) < 0.03
+    assert (
+        not figures["leakage_detected"] and (figures["finding"], figures["epsilon"]) == (None,) * 2
+    )
+    assert figures["gate_failures"] and "model leaks" not in (tmp_path / "index.html").read_text()
 
 
-def test_a_run_far_past_its_aim_is_no_headline(tmp_path):
+def test_under_drift_the_gate_goes_by_the_gain(tmp_path):
+    later = TABLE.copy()
+    later.loc[300:, "x5"] += 1
+    forest = fit_first_half(RandomForestClassifier(20, random_state=0), later)
+    made = leakgauge.audit(forest, out=tmp_path, fail_above_auc=0.52, **halves(later), **QUICK)
+    auc = made.figures["auc"]
+    assert made.figures["confounded"] and made.figures["leakage_detected"]
+    assert auc["gain"]["value"] == pytest.approx(auc["value"] - auc["without_the_model"]["value"])
+    assert made.figures["gate_failures"] == [
+        f"the AUC gains {auc['gain']['value']:.3f} from the model, above 0.02"
+    ]
+
+
+def test_the_aim_holds_where_the_attackers_threshold_is_far_past_it(tmp_path):
     """References that barely learn set a threshold which nearly every record passes."""
-    weak = saved(LogisticRegression(C=1e-3), tmp_path / "weak.skops")
-    settings = {"like": weak, "pairs": 3, "methods": ["loss"], **halves(TABLE)}
-    made = leakgauge.audit(TREE, out=tmp_path / "out", **settings)
+    settings = {"like": LogisticRegression(C=1e-3), "pairs": 3, "methods": ["loss"]}
+    made = leakgauge.audit(TREE, out=tmp_path / "out", **settings, **halves(TABLE))
     assert made.figures["runs"][-1]["leakage"]["flags"]["fpr"]["value"] > 0.5
-    assert made.figures["finding"] is None and "were identified" not in made.figures["headline"][0]
-    assert "far past" in made.figures["headline"][0]
-    with pytest.raises(LeakgaugeError, match="far past their aim"):
-        leakgauge.audit(TREE, out=tmp_path / "out", fail_above="5%", **settings)
+    assert made.figures["finding"] is made.figures["attacker_threshold"] is None
+    assert "were identified" not in made.figures["headline"][0] and "far past" in made.text
     truth = tmp_path / "out/membership.csv"
     alone = leakgauge.report([tmp_path / "out/runs/loss"], truth=truth, out=tmp_path / "alone")
     assert "far past" in alone.figures["headline"][0]

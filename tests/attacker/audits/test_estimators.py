@@ -127,7 +127,7 @@ def test_percentages_are_not_taken_for_logits():
     ("mistake", "said"),
     [
         ({"trainer": print}, r"audit\(\) takes `trainer` as str \| None, not builtin_function"),
-        ({"like": RandomForestClassifier()}, "`like` is a model's file"),
+        ({"like": 7}, "is not a model"),
         ({"auxiliary": TABLE}, r"`auxiliary` as Path \| str \| None, not DataFrame"),
         ({"fail_above_auc": "0.7"}, "`fail_above_auc` as float"),
         ({"model": RandomForestClassifier}, "is a class"),

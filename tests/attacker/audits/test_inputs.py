@@ -8,9 +8,9 @@ from skl2onnx import to_onnx
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder
 from sklearn.tree import DecisionTreeClassifier
 
 import leakgauge
@@ -128,13 +128,6 @@ def test_a_booster_of_pandas_categories_is_audited_from_csv(tmp_path, model, cap
     assert checks["accuracy"]["members"] == accuracy_on_first_half(model, table) > 0.8
     assert checks["direct_call"]["records"] == 600
     assert capfd.readouterr() == ("", "")
-
-
-def test_a_regressor_is_refused_by_name(tmp_path):
-    table = TABLE.assign(label=np.arange(600) % 30)
-    model = fit_first_half(make_pipeline(StandardScaler(), LinearRegression()), table)
-    with pytest.raises(LeakgaugeError, match="LinearRegression is a regressor"):
-        leakgauge.audit(model, out=tmp_path, dry_run=True, **halves(table))
 
 
 def test_files_whose_columns_disagree_are_refused_for_a_model_without_names(tmp_path):

@@ -48,12 +48,20 @@ def plain(net, tmp_path_factory):
         return leakgauge.audit(net, out=tmp_path_factory.mktemp("plain"), **QUICK)
 
 
-@pytest.mark.parametrize("wrapper", [nn.DataParallel, Awkward])
-def test_a_wrapped_module_gives_the_figures_of_the_module(net, plain, wrapper):
-    """Through a real service process, which calls back to this one."""
-    made = leakgauge.audit(wrapper(net), out=plain.page.parent, **QUICK)
+@pytest.mark.usefixtures("in_process")
+def test_a_wrapped_module_gives_the_figures_of_the_module(net, plain):
+    made = leakgauge.audit(nn.DataParallel(net), out=plain.page.parent, **QUICK)
     assert made.figures["auc"] == plain.figures["auc"]
     assert made.figures["checks"] == plain.figures["checks"]
+    assert "architecture of Sequential" in made.figures["references"]["made_by"]
+
+
+def test_a_module_that_cannot_be_copied_gets_built_in_references(net, plain, tmp_path):
+    """Through a real service process, which calls back to this one."""
+    made = leakgauge.audit(Awkward(net), out=tmp_path, **QUICK).figures
+    assert made["checks"]["accuracy"] == plain.figures["checks"]["accuracy"]
+    assert "could not be trained again" in made["checks"]["warnings"][0]
+    assert made["leakage_detected"] and not made["references"]["matched"]
 
 
 @pytest.mark.usefixtures("in_process")

@@ -1,16 +1,22 @@
 """Whether members and non-members can be told apart with no access to the model."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy.stats import mannwhitneyu
 from sklearn.ensemble import RandomForestClassifier
 
-from leakgauge.audits.persons import Units
+from leakgauge.audits.checks import stand_ins
 from leakgauge.audits.records import Records, balanced_sample
+from leakgauge.evaluation.gains import combined
 from leakgauge.evaluation.intervals import Measured, auc_with_interval
 from leakgauge.evaluation.metrics import why_undefined
 from leakgauge_models.common import Array, Settings
+from leakgauge_models.tasks import Task
+from leakgauge_models.training import Trainer
 
 _MAX_OF_EACH, _MIN_PERSONS, _LEVEL, _FOLDS = 3000, 300, 0.005, 5
+_HARDNESS = "how hard the labels are to predict"
 
 
 class Confounding(Settings):
@@ -19,73 +25,98 @@ class Confounding(Settings):
     clue: str | None  # what the classifier leaned on most
 
 
-def check_confounding(records: Records, seed: int, difficulty: Array | None = None) -> Confounding:
-    """Tests whether a forest, fitted on half of a sample, tells members in the other half.
+@dataclass(frozen=True)
+class Control:
+    """A classifier of membership that has the two files, and never asks the model."""
 
-    `difficulty` [N] is each record's loss under references that did not train on it.
-    """
-    rows = _sample(records.units, np.ones(len(records.units.member), bool))
-    features, names = _features(records, rows, difficulty)
-    member, learns = records.member[rows], _folds(records, rows, 2) == 0
-    if reason := why_undefined(member[learns]) or why_undefined(member[~learns]):
-        return Confounding(auc=Measured(reason=reason), confounded=False, clue=None)
-    forest = _forest(seed).fit(features[learns], member[learns])
-    scores = np.full(len(records.member), np.nan)
-    scores[rows[~learns]] = forest.predict_proba(features[~learns])[:, 1]
-    scores = records.units.mean(scores).round(9)
-    scores, member = scores[~np.isnan(scores)], records.units.member[~np.isnan(scores)]
-    confounded = bool(
-        np.ptp(scores) > 0
-        and mannwhitneyu(scores[member], scores[~member], alternative="greater").pvalue < _LEVEL
-    )
-    clue = names[forest.feature_importances_.argmax()] if confounded else None
-    return Confounding(auc=auc_with_interval(scores, member), confounded=confounded, clue=clue)
+    records: Records
+    seed: int
+    difficulty: Array | None = None  # [N]: the loss under references that left the record out
 
+    def check(self) -> Confounding:
+        """Tests whether a forest, fitted on half of a sample, tells members in the other half."""
+        records, units = self.records, self.records.units
+        rows = self._sample(np.ones(len(units.member), bool))
+        features, names, _ = self._features(rows)
+        member, learns = records.member[rows], self._folds(rows, 2) == 0
+        if reason := why_undefined(member[learns]) or why_undefined(member[~learns]):
+            return Confounding(auc=Measured(reason=reason), confounded=False, clue=None)
+        forest = self._forest().fit(features[learns], member[learns])
+        by_forest = forest.predict_proba(features[~learns])[:, 1]
+        found = self._tested(rows[~learns], by_forest, names[forest.feature_importances_.argmax()])
+        # Every attack leans on this one feature, and a test of it alone needs fewer records.
+        alone = self._tested(rows, -features[:, names.index(_HARDNESS)], _HARDNESS)
+        return alone if alone.confounded and not found.confounded else found
 
-def scores_without_the_model(records: Records, seed: int, difficulty: Array | None) -> Array:
-    """That forest's score for every unit [units], each from a forest that did not see it."""
-    rows, units = np.arange(len(records.member)), records.units
-    features, folds = _features(records, rows, difficulty)[0], _folds(records, rows, _FOLDS)
-    scores = np.full(len(rows), 0.5)
-    for fold in np.unique(folds):
-        learns = _sample(units, units.highest(folds) != fold)
-        if not why_undefined(records.member[learns]):
-            forest = _forest(seed).fit(features[learns], records.member[learns])
-            scores[folds == fold] = forest.predict_proba(features[folds == fold])[:, 1]
-    return units.mean(scores).round(9)
+    def scores(self, trainer: Trainer | None, task: Task) -> Array:
+        """Every unit's score [units], from forests and stand-in models that did not see it."""
+        records, units = self.records, self.records.units
+        rows = np.arange(len(records.member))
+        (features, _, inputs), folds = self._features(rows), self._folds(rows, _FOLDS)
+        by_forest = np.full(len(rows), 0.5)
+        for fold in np.unique(folds):
+            learns = self._sample(units.highest(folds) != fold)
+            if not why_undefined(records.member[learns]):
+                forest = self._forest().fit(features[learns], records.member[learns])
+                by_forest[folds == fold] = forest.predict_proba(features[folds == fold])[:, 1]
+        losses = [*stand_ins.generic(records, inputs, records.member, folds)]
+        if trainer is not None:
+            losses.append(stand_ins.like_the_model(records, trainer, task, folds, self.seed))
+        usual = self.difficulty
+        if usual is None:
+            usual = stand_ins.generic(records, inputs, ~records.member, folds).mean(axis=0)
+        parts = [by_forest, *(-each for each in losses), *(usual - each for each in losses)]
+        return combined([units.mean(part).round(9) for part in parts], units.member)
 
+    def _tested(self, rows: Array, row_scores: Array, clue: str) -> Confounding:
+        units, scores = self.records.units, np.full(len(self.records.member), np.nan)
+        scores[rows] = row_scores
+        scores = units.mean(scores).round(9)
+        scores, member = scores[~np.isnan(scores)], units.member[~np.isnan(scores)]
+        confounded = bool(
+            np.ptp(scores) > 0
+            and mannwhitneyu(scores[member], scores[~member], alternative="greater").pvalue < _LEVEL
+        )
+        auc = auc_with_interval(scores, member)
+        return Confounding(auc=auc, confounded=confounded, clue=clue if confounded else None)
 
-def _forest(seed: int) -> RandomForestClassifier:
-    return RandomForestClassifier(
-        min_samples_leaf=10, class_weight="balanced", random_state=seed % 2**31
-    )
+    def _forest(self) -> RandomForestClassifier:
+        return RandomForestClassifier(
+            min_samples_leaf=10, class_weight="balanced", random_state=self.seed % 2**31
+        )
 
+    def _sample(self, allowed: Array) -> Array:
+        """The rows of a sample of the allowed units."""
+        units = self.records.units
+        of_each = max(_MIN_PERSONS, _MAX_OF_EACH * len(units.member) // len(units.of_record))
+        chosen = np.flatnonzero(allowed)[balanced_sample(units.member[allowed], of_each)]
+        return np.flatnonzero(np.isin(units.of_record, chosen))
 
-def _sample(units: Units, allowed: Array) -> Array:
-    """The rows of a sample of the allowed units."""
-    of_each = max(_MIN_PERSONS, _MAX_OF_EACH * len(units.member) // len(units.of_record))
-    chosen = np.flatnonzero(allowed)[balanced_sample(units.member[allowed], of_each)]
-    return np.flatnonzero(np.isin(units.of_record, chosen))
+    def _folds(self, rows: Array, count: int) -> Array:
+        """Each row's fold. A person, or the copies of a record, would be known across folds."""
+        data = self.records.candidates
+        if data.persons is None:
+            marks = np.array([hash(row.tobytes()) for row in data.kind.fingerprints(data.x[rows])])
+        else:
+            marks = data.persons[rows]
+        _, first, kind = np.unique(marks, return_index=True, return_inverse=True)
+        return np.asarray(np.argsort(np.argsort(first))[kind] % count)
 
-
-def _folds(records: Records, rows: Array, count: int) -> Array:
-    """Each row's fold. A person, or the copies of a record, would be recognised across folds."""
-    data = records.candidates
-    if data.persons is None:
-        marks = np.array([hash(row.tobytes()) for row in data.kind.fingerprints(data.x[rows])])
-    else:
-        marks = data.persons[rows]
-    _, first, kind = np.unique(marks, return_index=True, return_inverse=True)
-    return np.asarray(np.argsort(np.argsort(first))[kind] % count)
-
-
-def _features(records: Records, rows: Array, difficulty: Array | None) -> tuple[Array, list[str]]:
-    sample, units = records.candidates.take(rows), records.units
-    parts = {"the label": records.label_numbers[rows, None], **sample.kind.features(sample)}
-    if difficulty is not None:
-        parts["how hard the labels are to predict"] = difficulty[rows, None].clip(max=1e30)
-    if units.are_persons:
-        sizes = np.bincount(units.of_record)[units.of_record]
-        parts["the number of records a person has"] = sizes[rows, None]
-    names = [name for name, part in parts.items() for _ in range(part.shape[1])]
-    return np.concatenate([*parts.values()], axis=1), names
+    def _features(self, rows: Array) -> tuple[Array, list[str], Array]:
+        """The forest's features and their names, and those of the inputs alone."""
+        records, units = self.records, self.records.units
+        sample = records.candidates.take(rows)
+        parts = {"the label": records.label_numbers[rows, None], **sample.kind.features(sample)}
+        inputs = np.concatenate([*parts.values()][1:], axis=1)
+        if self.difficulty is not None:
+            hardness = self.difficulty[rows].clip(max=1e30)
+        else:
+            # Of both files alike, so that nothing of membership is in it.
+            own = records.take(rows)
+            hardness = stand_ins.generic(own, inputs, rows >= 0, self._folds(rows, 3)).mean(axis=0)
+        parts[_HARDNESS] = hardness[:, None]
+        if units.are_persons:
+            sizes = np.bincount(units.of_record)[units.of_record]
+            parts["the number of records a person has"] = sizes[rows, None]
+        names = [name for name, part in parts.items() for _ in range(part.shape[1])]
+        return np.concatenate([*parts.values()], axis=1), names, inputs

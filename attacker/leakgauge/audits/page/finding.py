@@ -34,9 +34,11 @@ def outcome(result: AuditResult) -> list[str]:
     elif result.worst_group:
         first = "The model leaks within a group, though no method singled out members overall."
     else:
+        is_clear = not (result.doubts or result.confounding.confounded)
+        beyond = ", by more than they do without the model" * result.confounding.confounded
         first = (
-            f"{'Members' if result.doubts else 'The model leaks: members'} score higher than "
-            "non-members. But no method singled out enough of them to beat chance."
+            f"{'The model leaks: members' if is_clear else 'Members'} score higher than "
+            f"non-members{beyond}. But no method singled out enough of them to beat chance."
         )
     return [first, *_bound(result), *_few_non_members(result), *_drift(result)]
 
@@ -99,10 +101,10 @@ def _few_non_members(result: AuditResult) -> list[str]:
 def _drift(result: AuditResult) -> list[str]:
     if not result.confounding.confounded:
         return []
-    return [
-        f"{_difference(result)} Only an attack's gain over that counts here, and the model may "
-        "leak more than the gain shows."
-    ]
+    said = f"{_difference(result)} Only an attack's gain over that counts here."
+    if result.leaks and not result.plan.matched:
+        return [f"{said} No model like yours was trained, so the gain may be that difference too."]
+    return [f"{said} The model may leak more than the gain shows."]
 
 
 def _difference(result: AuditResult) -> str:
