@@ -10,10 +10,13 @@ import torch
 from hypothesis import settings
 
 import leakgauge
+from leakgauge.targets import BudgetedTarget
+from leakgauge.targets.remote.service import RemoteTarget
 from leakgauge_models.data import Dataset, load_data
 from leakgauge_models.data.membership import members_among, read_membership
 from leakgauge_models.training import Recipe
 from leakgauge_service.config import ServiceConfig
+from leakgauge_service.models.loading import open_served
 from leakgauge_service.models.served_network import ServedNetwork
 from leakgauge_service.models.target_folder import train_target
 from leakgauge_service.server.listeners import serving
@@ -86,3 +89,18 @@ def serve(tmp_path):
 
         start.stop_all = stack.close
         yield start
+
+
+@pytest.fixture
+def served_scores(serve):
+    """Serves a MODEL as `serve` would, and gives what Score answers for the file of members."""
+
+    def scores(source, members, **options):
+        config = ServiceConfig.checked({"members": str(members), "model": options})
+        served = open_served(str(source), config)
+        data = served.training_set.shaped_for(served.model.spec, "The model")
+        with RemoteTarget(serve(served.model, served.training_set).address) as target:
+            target.describe(data)
+            return BudgetedTarget(target).ask("score", data.inputs())[0]
+
+    return scores

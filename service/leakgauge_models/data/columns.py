@@ -41,8 +41,8 @@ def typed_columns(
     may_be_numbers = {
         each.name: _filled(sheet.columns[each.name], blanks)
         for each in asked
-        if _is_written(sheet, each.name)
-        and (each.kind == NUMBER or (each.kind is None and sheet.separator))
+        if (each.kind is None and sheet.is_written(each.name))
+        or (each.kind == NUMBER and not isinstance(sheet.columns[each.name], np.ndarray))
     }
     marks = {name: numerals.decimal_marks(filled) for name, filled in may_be_numbers.items()}
     shown = {mark for possible in marks.values() if len(possible) == 1 for mark in possible}
@@ -68,10 +68,6 @@ def typed_columns(
             types.append(choose_type(stored if keeps_type else None, each.type) or _PLAIN_TEXT)
             columns.append(_texts(sheet, each, options))
     return columns, tuple(types)
-
-
-def _is_written(sheet: Sheet, name: str) -> bool:
-    return not isinstance(sheet.columns[name], np.ndarray)
 
 
 def _filled(cells: Sequence[Any], blanks: set[str]) -> Collection[str]:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from leakgauge_models.common import LeakgaugeError, some_of
 from leakgauge_models.common.spelling import loose, plain
 from leakgauge_models.data.schema import TableOptions
@@ -42,6 +44,10 @@ class Sheet:
                 f"It has {some_of(self.columns, 12)}."
             )
         return found
+
+    def is_written(self, column: str) -> bool:
+        """Whether its cells are text that may stand for numbers, as in a CSV file."""
+        return bool(self.separator) and not isinstance(self.columns[column], np.ndarray)
 
     def fault(self, column: str, row: int, problem: str) -> LeakgaugeError:
         place = f"column {some_of([column])}, row {self.row_numbers[row]}"

@@ -72,7 +72,7 @@ def _on_lost_zeros(
     sheet: Sheet, asked: list[ColumnRequest], types: Sequence[ColumnType]
 ) -> Iterator[str]:
     for each, found in zip(asked, types, strict=True):
-        is_guessed = sheet.separator and each.kind is None and found.kind == NUMBER
+        is_guessed = sheet.is_written(each.name) and each.kind is None and found.kind == NUMBER
         if is_guessed and _LEADING_ZERO.search("\n".join(["", *sheet.columns[each.name]])):
             yield (
                 f"In the column {each.name!r}, digits with leading zeros were read as numbers. "
@@ -133,7 +133,11 @@ def _labels(sheet: Sheet, column: str, options: TableOptions) -> list[str]:
             spelling = "written with another form of its accents" if alike else some_of([first])
             problem = f"the label {some_of([label])} is {spelling} elsewhere. Use one."
             raise sheet.fault(column, labels.index(label), problem)
-    written = {*sheet.columns[column]} if sheet.separator and len(spellings) > MANY_LABELS else ()
+    written = (
+        {*sheet.columns[column]}
+        if sheet.is_written(column) and len(spellings) > MANY_LABELS
+        else ()
+    )
     if _are_measurements({cell.strip() for cell in written if isinstance(cell, str)}):
         asked = ColumnRequest(column, ColumnType(dtype="float64"), False, frozenset())
         return [*map(label_text, typed_columns(sheet, [asked], options)[0][0])]

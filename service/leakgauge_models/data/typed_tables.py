@@ -60,8 +60,7 @@ def read_json_lines(path: Path) -> Sheet:
 
     try:
         with io.TextIOWrapper(opener(path)(), encoding="utf-8-sig") as text:
-            exactly: Any = {"dtype": False, "convert_dates": False, "convert_axes": False}
-            frame = pd.read_json(text, lines=True, precise_float=True, **exactly)
+            frame = pd.read_json(text, lines=True, precise_float=True, dtype=False)
     except (OSError, ValueError, TypeError, AttributeError) as error:
         raise LeakgaugeError(
             f"{path} is not JSON Lines, with one object on each line, in UTF-8: {error}."

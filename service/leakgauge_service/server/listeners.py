@@ -18,7 +18,7 @@ from grpc_health.v1 import health, health_pb2
 from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.data import Dataset
 from leakgauge_models.runtimes import ModelAdapter
-from leakgauge_models.tasks import Classification, Model, task_of
+from leakgauge_models.tasks import Classification, Model, Regression, task_of
 from leakgauge_proto import calls
 from leakgauge_service.config import ServiceConfig
 from leakgauge_service.core import Core
@@ -96,7 +96,7 @@ def _serving_grpc(core: Core) -> Iterator[str]:
             keyless_calls.health_handler(health_service, keyless),
             keyless_calls.reflection_handler([calls.SERVICE, health.SERVICE_NAME], keyless),
         ]
-        if isinstance(core.task, Classification):
+        if isinstance(core.task, Classification | Regression):
             handlers.append(inference_handler(core, keyless))
         server = grpc.server(threads, handlers, None, options, _MAX_CALLS_WAITING)
         port = _bind(server, core.config)

@@ -1,6 +1,8 @@
 """A torch module that runs in its owner's process is audited there, and left as it was."""
 
+import copy
 import random
+import runpy
 import threading
 
 import numpy as np
@@ -10,6 +12,7 @@ from torch import nn
 
 import leakgauge
 from helpers import opened, records
+from leakgauge_models.training.starting_weights import find_start, restart
 from one_process import one_process
 from owners import halves, noisy_table
 
@@ -106,3 +109,57 @@ def test_a_module_that_looks_up_its_inputs_is_given_integers():
     expected = lookup(torch.tensor(x)).numpy(force=True)
     np.testing.assert_allclose(model.predict(x.astype("f4")), expected, rtol=1e-5)
     assert "gradient" not in model.endpoints
+
+
+BUILDER = """
+from torch import nn
+
+def build():
+    return nn.Sequential(nn.Flatten(), nn.Linear(60, 32), nn.ReLU(), nn.Linear(32, 2))
+"""
+
+
+@pytest.fixture(scope="module")
+def signals(tmp_path_factory):
+    """A folder with N×3×20 standardised signals, and a module's code and weights."""
+    folder, random = tmp_path_factory.mktemp("signals"), np.random.default_rng(0)
+    x = random.normal(size=(200, 3, 20)).astype("f4")
+    y = (x[:, 0, 0] + random.normal(size=200) > 0).astype(int)
+    np.savez(folder / "members.npz", x=x[:100], y=y[:100])
+    np.savez(folder / "non_members.npz", x=x[100:], y=y[100:])
+    (folder / "net.py").write_text(BUILDER)
+    torch.manual_seed(0)
+    made = runpy.run_path(folder / "net.py")["build"]()
+    adam = torch.optim.Adam(made.parameters(), 0.01)
+    for _ in range(60):
+        adam.zero_grad()
+        nn.functional.cross_entropy(made(torch.tensor(x[:100])), torch.tensor(y[:100])).backward()
+        adam.step()
+    torch.save({"epoch": 60, "state_dict": nn.DataParallel(made).state_dict()}, folder / "last.pt")
+    return folder, made(torch.tensor(x[:100])).softmax(1).numpy(force=True)
+
+
+@pytest.mark.usefixtures("in_process")
+def test_a_state_dict_is_served_on_plain_arrays_and_trained_again(signals, served_scores, tmp_path):
+    folder, own = signals
+    source, weights = f"{folder}/net.py:build", str(folder / "last.pt")
+    files = {name: folder / f"{name}.npz" for name in ("members", "non_members")}
+    served = served_scores(source, files["members"], weights=weights)
+    np.testing.assert_allclose(served, own, atol=1e-5)
+    given = {"pairs": 2, "methods": ["rmia", "imia-pgd"], "top": 10, **files}
+    made = leakgauge.audit(source, weights=weights, out=tmp_path, **given).figures
+    assert made["references"]["matched"] and made["auc"]["low"] > 0.6
+    (assumed,) = made["references"]["assumed"]
+    assert "from random weights" in assumed and "loss fell to the model's own" in assumed
+
+
+def test_weights_that_do_not_fit_are_refused(signals, net, tmp_path):
+    torch.save(net.state_dict(), tmp_path / "other.pt")
+    with pytest.raises(leakgauge.LeakgaugeError, match=r"other\.pt does not fit the module"):
+        opened(f"{signals[0]}/net.py:build", weights=str(tmp_path / "other.pt"))
+
+
+def test_a_restarted_module_keeps_nothing_that_it_learned(net):
+    restart(again := copy.deepcopy(net), find_start(net, None, [], "net"))
+    for before, after in zip(net.parameters(), again.parameters(), strict=True):
+        assert not (before == after).any()

@@ -1,0 +1,33 @@
+"""The quick form of `make bench BENCH=calibration`."""
+
+import numpy as np
+import pytest
+from scipy.stats import binom
+
+from leakgauge.audits.bounds import upper_bound
+from simulations import AIM, DESIGNS, coverage, false_detections, simulated_verdict
+
+
+@pytest.mark.parametrize("design", DESIGNS.values(), ids=DESIGNS)
+def test_few_audits_with_no_leakage_detect_any(design):
+    assert false_detections(design, 60) <= binom.isf(0.05, 60, 0.05)
+
+
+@pytest.mark.parametrize("design", DESIGNS.values(), ids=DESIGNS)
+def test_the_interval_covers_the_true_rate(design):
+    assert coverage(design, 60, true_rate=0.2) >= 0.93 * 60
+
+
+def test_the_records_that_are_asked_for_tighten_the_bound_as_promised():
+    def bounds(members, others):
+        made = (
+            simulated_verdict(np.random.default_rng(n), (members, others, 0.5, 1), 0)
+            for n in range(9)
+        )
+        return sorted((upper_bound(verdict) for verdict, _ in made), key=lambda bound: bound.share)
+
+    before = bounds(400, 200)[4]
+    more = before.tightened_by
+    after = bounds(400 + more.members, 200 + more.non_members)[4]
+    assert AIM < after.share < before.share
+    assert after.share == pytest.approx(more.bound, rel=0.25)

@@ -1,0 +1,67 @@
+"""Audits whose truth is known: tables that no model saw, and scores of a known strength."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+from scipy.stats import norm
+
+from leakgauge.audits.groups import group_tables
+from leakgauge.audits.persons import Units
+from leakgauge.audits.verdict import Evidence, JudgedRun, Verdict
+
+AIM, RUNS = 0.01, 4
+# Members, non-members, the rarer class's share, and rows for each.
+DESIGNS = {
+    "80/20 split": (1600, 400, 0.5, 1),
+    "5% class": (1000, 1000, 0.05, 1),
+    "grouped rows": (250, 250, 0.5, 8),
+}
+
+
+def visits(random, patients, each, rare=0.5):
+    """Rows of patients, which are alike within a patient in both inputs and label."""
+    x = random.normal(size=(patients, 6)).repeat(each, axis=0)
+    x += 0.3 * random.normal(size=x.shape)
+    risk = x[:, 0] + random.normal(size=patients).repeat(each)
+    label = random.random(len(x)) < expit(risk + 1.3 * np.log(rare / (1 - rare)))
+    table = pd.DataFrame(x.round(3), columns=[f"x{n}" for n in range(6)])
+    return table.assign(label=label * 1, patient=np.arange(patients).repeat(each))
+
+
+def simulated_verdict(random, design, shift):
+    """Judges runs whose mean score is N(shift, 1) for a member, and N(0, 1) for a non-member."""
+    members, others, rare, each = design
+    persons = np.arange(members + others).repeat(each)
+    units = Units.of(persons if each > 1 else None, persons < members)
+    common, runs = random.normal(size=members + others), []
+    for number in range(RUNS):
+        own = 0.8 * common[persons] + 0.6 * np.sqrt(each) * random.normal(size=len(persons))
+        scores = own + shift * (persons < members)
+        evidence = Evidence.of(str(number), units.mean(scores), units.member, None, AIM, RUNS)
+        run = SimpleNamespace(ids=persons, cost=SimpleNamespace(queries=len(persons)))
+        finding = SimpleNamespace(name=str(number), run=run)
+        runs.append(JudgedRun(finding, scores, np.zeros(len(common)), evidence))
+    labels = np.where(random.random(len(common)) < rare, "rare", "usual")[persons]
+    return Verdict(runs, units, None), labels.astype(object)
+
+
+def false_detections(design, audits):
+    """How many audits with no leakage detect some: overall, by AUC, or in a class."""
+    count = 0
+    for seed in range(audits):
+        verdict, labels = simulated_verdict(np.random.default_rng(seed), design, 0)
+        groups = group_tables(labels, None, verdict)["class"]
+        count += verdict.leaks or any(group.leaks for group in groups)
+    return count
+
+
+def coverage(design, audits, true_rate):
+    """In how many audits the interval of the run that is shown holds the true rate."""
+    shift, count = norm.isf(AIM) - norm.isf(true_rate), 0
+    for seed in range(audits):
+        verdict, _ = simulated_verdict(np.random.default_rng(seed), design, shift)
+        tpr = verdict.shown.evidence.attack.tpr
+        count += tpr.low <= true_rate <= tpr.high
+    return count
