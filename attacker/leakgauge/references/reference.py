@@ -73,9 +73,11 @@ class Reference(Oracle):
         folder = self.folder
 
         def compute(missing: Array) -> Outcomes:
-            target = BudgetedTarget(ModelTarget(self._model(), self.disclosure))
+            target = BudgetedTarget(ModelTarget(model := self._model(), self.disclosure))
             oracle = TargetOracle(target, folder.candidates, folder.auxiliary)
-            return oracle.search(search, missing, seed)
+            # An ensemble of trees spends more on each call than on a few more rows.
+            is_network = "gradient" in model.endpoints
+            return oracle.search(search if is_network else search.in_few_calls(), missing, seed)
 
         settings = search.model_dump(), self.disclosure.model_dump(), seed
         file = self._derived(type(search).__name__, settings, folder.manifest.auxiliary_fingerprint)

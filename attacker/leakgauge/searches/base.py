@@ -54,6 +54,10 @@ class Search(Settings):
     @abstractmethod
     def walk(self, record: Record) -> Walk: ...
 
+    def in_few_calls(self) -> "Search":
+        """A search with the same outcomes, which may spend more queries to make fewer calls."""
+        return self
+
     @property
     def widest_block(self) -> int:
         return 1

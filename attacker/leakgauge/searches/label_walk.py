@@ -20,13 +20,24 @@ class LabelWalk(Search):
     def max_queries(self, dimensions: int) -> int:
         return self.iterations
 
+    def in_few_calls(self) -> Search:
+        return _InBlocks(iterations=self.iterations)
+
     def walk(self, record: Record) -> Walk:
         origin = record.origin[None]
         if (yield origin).wrong[0]:
             return MISCLASSIFIED
         step = (1 - origin) / self.iterations
-        for steps in range(1, self.iterations):
-            point = origin + steps * step
-            if (yield point).wrong[0]:
-                return Outcome(steps, Ending.SUCCEEDED, distance(point, origin))
+        for first in range(1, self.iterations, self.widest_block):
+            steps = np.arange(first, min(first + self.widest_block, self.iterations), dtype="f4")
+            points = origin + steps[:, None] * step
+            if (wrong := (yield points).wrong).any():
+                at = int(wrong.argmax())
+                return Outcome(first + at, Ending.SUCCEEDED, distance(points[at], origin[0]))
         return Outcome(self.iterations + 1, Ending.CAPPED, distance(np.ones_like(origin), origin))
+
+
+class _InBlocks(LabelWalk):
+    @property
+    def widest_block(self) -> int:
+        return 10

@@ -127,5 +127,8 @@ class ThresholdCalibrator:
         for stand_in in self._stand_ins:
             rows = stand_in.order(ranking, rankers)[places]
             chosen[stand_in] = stand_in.sample(rows[stand_in.model.trained[rows] == members], each)
-        self._method.prefetch(np.concatenate([*chosen.values()]), self._context)
+        if maximum is not None:
+            # With the rows of the run itself, so that each reference is loaded and searched once.
+            own = ranked(ranking, rankers, len(self._context.candidates), self._context.seed)[0]
+            self._method.prefetch(np.concatenate([*chosen.values(), own[places]]), self._context)
         return np.concatenate([stand_in.scores(rows) for stand_in, rows in chosen.items()])

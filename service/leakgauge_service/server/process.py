@@ -1,5 +1,6 @@
 """The service as a process: it serves a model until it is told to stop."""
 
+import gc
 import logging
 import os
 import signal
@@ -23,6 +24,7 @@ def host(source: str | None, config: ServiceConfig, stop_with_stdin: bool) -> No
     announcements = _take_output()
     served, stop = open_served(source, config), threading.Event()
     _budget_threads(served.model, config)
+    gc.freeze()  # or each full collection, and the exit, would walk all that the libraries loaded
     with serving(served.model, config, served.log, served.training_set, served.ordinary) as running:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: stop.set())

@@ -69,6 +69,17 @@ def test_hop_skip_jump_nears_the_hyperplane_from_above():
     assert stopped.counts.tolist() == [np.argmax(full.traces[0] < 0.5) + 1, 41]
 
 
+def test_a_label_walk_in_few_calls_has_the_same_outcomes():
+    random = np.random.default_rng(0)
+    model = Linear(-np.ones(SHAPE), bias=0.7 * math.prod(SHAPE))
+    data = records(np.multiply.outer(random.random(50), np.ones(SHAPE)))
+    (plain, few), (quick, more) = (
+        run(s, model, data) for s in (LabelWalk(), LabelWalk().in_few_calls())
+    )
+    assert len({*plain.counts}) > 5 and more.sum() > few.sum()
+    np.testing.assert_equal([*quick], [*plain])
+
+
 def test_the_label_walk_matches_its_closed_form():
     model = Linear(-np.ones(SHAPE), 300 * 0.61)
     greys = np.array([0, 0.3, 0.6])
