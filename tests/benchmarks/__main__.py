@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import growth, searching, serving, training
+from benchmarks import audits, growth, searching, serving, training
 from leakgauge import LeakgaugeError
 
 PARTS = {
@@ -16,6 +16,10 @@ PARTS = {
     "candidates": growth.candidates,
     "tables": growth.tables,
     "memory": growth.service_memory,
+    "calibration": audits.calibration,
+    "matched": audits.matched_references,
+    "audit-time": audits.audit_time,
+    "audit-memory": audits.audit_memory,
 }
 
 parser = argparse.ArgumentParser("make bench")
