@@ -23,6 +23,8 @@ def pictures(result: AuditResult) -> list[plots.Plot]:
     chance = " These counts are within chance." * (result.best is None)
     if result.confounding.confounded:
         chance = " The counts include the difference between the files."
+    if any(first_alarm(run.finding.run) for run in chosen.values()):
+        chance += " An alarm is raised by a monitor that watches the queries."
     cost = plots.Plot(
         "Members found against queries",
         f"Each line is a run: one method of attack, tried on the model.{chance}",
