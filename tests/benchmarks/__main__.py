@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import audits, growth, searching, serving, training
+from benchmarks import audits, fine_tuning, growth, searching, serving, training
 from leakgauge import LeakgaugeError
 
 PARTS = {
@@ -18,6 +18,7 @@ PARTS = {
     "memory": growth.service_memory,
     "calibration": audits.calibration,
     "matched": audits.matched_references,
+    "resnet18": fine_tuning.resnet18,
     "audit-time": audits.audit_time,
     "audit-memory": audits.audit_memory,
 }

@@ -16,7 +16,7 @@ from sklearn.ensemble import RandomForestClassifier
 
 import leakgauge
 from benchmarks.ratios import timed
-from helpers import BIN, strict_json
+from helpers import BIN, command, strict_json
 from leakgauge.audits.plan import AuditPlan
 from leakgauge.references import ReferenceFolder, Workers, build_references
 from leakgauge_models.common import rng_for
@@ -87,35 +87,40 @@ def matched_references(folder, options):
             )
 
 
-def _watched(*line):
-    """A command's seconds, and the peak in MB of its processes' resident memory together."""
-    started, peak, process = (
-        time.perf_counter(),
-        0,
-        psutil.Popen(line, stdout=DEVNULL, stderr=DEVNULL),
-    )
+def _peak_memory(*arguments):
+    """The peak in MB of a command's processes together. A shared page is counted once."""
+    peak, process = 0, psutil.Popen([BIN / "leakgauge", *arguments], stdout=DEVNULL, stderr=DEVNULL)
     while process.poll() is None:
         with suppress(psutil.Error):
             family = [process, *process.children(recursive=True)]
-            peak = max(peak, sum(each.memory_info().rss for each in family))
+            peak = max(peak, sum(each.memory_full_info().pss for each in family))
         time.sleep(0.1)
     assert process.returncode == 0
-    return time.perf_counter() - started, peak / 2**20
+    return peak / 2**20
 
 
 def _forest_audit(folder, rows):
-    """The default audit of a default forest, by the command. Gives its seconds and peak MB."""
+    """A folder with a default forest and its records, and the arguments of their default audit."""
     (here := folder / f"forest-{time.monotonic_ns()}").mkdir()
     table = noisy_table(rows, 12)
     model = saved(fit_first_half(RandomForestClassifier(random_state=0), table), here / "m.skops")
     members, others = halves(table, here).values()
-    files = "--members", members, "--non-members", others, "--out", here / "out"
-    return here, *_watched(BIN / "leakgauge", "audit", model, *files)
+    return here, [
+        "audit",
+        model,
+        "--members",
+        members,
+        "--non-members",
+        others,
+        "--out",
+        here / "out",
+    ]
 
 
 def audit_time(folder, options):
     for _ in range(options.repeats):
-        here, seconds, _ = _forest_audit(folder, 4000)
+        here, arguments = _forest_audit(folder, 4000)
+        seconds, _ = timed(partial(command, "leakgauge", *arguments))
         candidates = ReferenceFolder(here / "out/references").candidates
         trainer = CloneTrainer.of(str(here / "m.skops"), ModelOptions())
         given = here / "alone", candidates, None, trainer, 8, 0, Workers()
@@ -130,5 +135,5 @@ def audit_time(folder, options):
 
 
 def audit_memory(folder, options):
-    _, seconds, memory = _forest_audit(folder, 100_000)
+    seconds, memory = timed(partial(_peak_memory, *_forest_audit(folder, 100_000)[1]))
     print(f"100,000 rows: {seconds:.0f} s, {memory:,.0f} MB in all its processes", flush=True)

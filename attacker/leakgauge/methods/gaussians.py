@@ -56,8 +56,14 @@ def _spread(signals: Array, side: Array) -> tuple[Array, Array, Array]:
 
 def likelihood_ratio(observed: Array, signals: Array, trained: Array, pooled: Pooled) -> Array:
     """ln N(observed; IN) − ln N(observed; OUT)."""
-    inside, outside = fit(signals, trained, pooled.inside), fit(signals, ~trained, pooled.outside)
-    return np.asarray(inside.log_density(observed) - outside.log_density(observed))
+    densities = []
+    for side, usual in zip((trained, ~trained), pooled, strict=True):
+        mean, variance = fit(signals, side, usual)
+        # A mean of n references adds 1/n to the variance. Taken against an even split, that widens
+        # the side which has few.
+        widening = (1 + 1 / side.sum(axis=0)) / (1 + 2 / len(side))
+        densities.append(Gaussian(mean, variance * widening).log_density(observed))
+    return np.asarray(densities[0] - densities[1])
 
 
 def standard_score(observed: Array, signals: Array, trained: Array, pooled: Pooled) -> Array:

@@ -52,6 +52,15 @@ def test_losses_and_entropies():
     np.testing.assert_allclose(classification.modified_entropy(shares, labels, FLOOR), modified)
 
 
+def test_lira_widens_the_side_that_has_few_references():
+    signals, trained = np.array([[4.0], [5], [6], [5], [-1], [1]]), np.arange(6)[:, None] < 4
+    ratio = gaussians.likelihood_ratio(
+        np.array([3.0]), signals, trained, gaussians.Pooled(2 / 3, 2)
+    )
+    inside, outside = stats.norm(5, (2 / 3 * 15 / 16) ** 0.5), stats.norm(0, (2 * 9 / 8) ** 0.5)
+    assert ratio == pytest.approx(inside.logpdf(3) - outside.logpdf(3))
+
+
 def test_rankings():
     manifest = SimpleNamespace(auxiliary_fingerprint=None)
     references = SimpleNamespace(
