@@ -84,10 +84,8 @@ def _find_header(text: TextIO, path: Path, names: Sequence[str]) -> _Header:
             if len(filled) > 1 and wanted & set(map(plain, filled)):
                 return _Header(number, separator, cells)
             widest = filled if len(filled) > max(1, len(widest)) else widest
-    raise LeakgaugeError(
-        f"{path} has no header with the label's column ({some_of(names, 4)}). "
-        f"Name it with --label. The first row has {some_of(widest, 12) or 'no two columns'}."
-    )
+    first = some_of(widest, 12) or "no two columns"
+    raise sheets.NoHeader(path, names, f"The first row has {first}.")
 
 
 def _require_few_separators(unpacked: Callable[[], BinaryIO], path: Path, separator: str) -> None:

@@ -19,6 +19,16 @@ if TYPE_CHECKING:
 MAX_CELLS = 100_000_000
 
 
+class NoHeader(LeakgaugeError):
+    """No row names the column by which a header is known."""
+
+    def __init__(self, path: object, names: Sequence[str], besides: str = "") -> None:
+        super().__init__(
+            f"{path} has no header with the label's column ({some_of(names, 4)}). "
+            f"Name it with --label. {besides}".strip()
+        )
+
+
 @dataclass(frozen=True)
 class Sheet:
     source: object  # a file, or what to call a table in memory
@@ -69,7 +79,7 @@ class Sheet:
 def by_name(source: object, named: Sequence[tuple[str, Any]], rows: int) -> dict[str, Any]:
     """Columns by name. Refuses a table with no row, or with a name twice."""
     if not rows:
-        raise LeakgaugeError(f"{source} has a header and no records.")
+        raise LeakgaugeError(f"{source} has no records.")
     columns: dict[str, Any] = {}
     for name, cells in named:
         if name in columns:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from leakgauge_models.common import LeakgaugeError, describe, optional_module, plain, some_of
 from leakgauge_models.data.compressed import MAX_BYTES
 from leakgauge_models.data.schema import TableOptions
-from leakgauge_models.data.sheets import Sheet
+from leakgauge_models.data.sheets import NoHeader, Sheet
 from leakgauge_models.data.typed_tables import read_frame
 
 if TYPE_CHECKING:
@@ -29,10 +29,7 @@ def read_workbook(path: Path, header_names: Sequence[str]) -> Sheet:
     if len(found) > 1:
         raise LeakgaugeError(f"{path} has records in the sheets {some_of(found)}. Keep one.")
     if not found:
-        raise LeakgaugeError(
-            f"{path} has no header with the label's column ({some_of(header_names, 4)}). "
-            "Name it with --label."
-        )
+        raise NoHeader(path, header_names)
     ((cells, row),) = found.values()
     header, body = cells.iloc[row].dropna(), cells.iloc[row + 1 :]
     body = body[header.index].dropna(how="all")

@@ -54,3 +54,9 @@ def test_no_pairs_trains_nothing_and_needs_no_inputs(tmp_path):
 def test_outputs_that_do_not_fit_the_records_are_refused(tmp_path, outputs, said):
     with pytest.raises(LeakgaugeError, match=said):
         scores(tmp_path, predictions=outputs, pairs=0)
+
+
+def test_a_file_without_the_ids_names_their_flag(tmp_path):
+    OUTPUTS.drop(columns="id").to_csv(file := tmp_path / "outputs.csv")
+    with pytest.raises(LeakgaugeError, match="Name it with --id"):
+        scores(tmp_path / "out", predictions=file, pairs=0)

@@ -15,7 +15,7 @@ from leakgauge_models.common import Array, LeakgaugeError, ModelFailed, digest, 
 from leakgauge_models.data import Dataset, TableOptions, TableSchema
 from leakgauge_models.data.columns import ColumnRequest, typed_columns
 from leakgauge_models.data.dataset import BY_ID
-from leakgauge_models.data.sheets import Sheet
+from leakgauge_models.data.sheets import NoHeader, Sheet
 from leakgauge_models.data.tables import ids_in
 from leakgauge_models.inputs import ColumnType, ModelSpec
 from leakgauge_models.runtimes import ModelOptions
@@ -56,7 +56,11 @@ class SavedPredictions(ModelSource):
 
     def __init__(self, source: Any, options: ModelOptions, table: TableOptions) -> None:
         self._options, self._table, self._id = options, table, table.id or "id"
-        sheet = open_table(source, "predictions", table.changed(label=self._id))
+        try:
+            sheet = open_table(source, "predictions", table.changed(label=self._id))
+        except NoHeader:
+            said = f"{source} has no header with the ids' column ({self._id!r}). Name it with --id."
+            raise LeakgaugeError(said) from None
         if not isinstance(sheet, Sheet):
             raise LeakgaugeError(
                 f"No table at {source}. Give --predictions a CSV file or the like."
