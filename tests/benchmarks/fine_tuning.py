@@ -8,6 +8,7 @@ from PIL import Image
 import leakgauge
 from benchmarks.ratios import timed
 from leakgauge_models.data import load_data
+from leakgauge_models.training.loop import has_bfloat16
 
 BASE, MEMBERS, EPOCHS = "timm/resnet18.a1_in1k", 500, 8
 REFERENCES = {
@@ -29,7 +30,9 @@ def _fine_tune(data, file):
     for _ in range(EPOCHS):
         for rows in torch.randperm(len(x)).split(32):
             adam.zero_grad()
-            torch.nn.functional.cross_entropy(model(x[rows]), y[rows]).backward()
+            with torch.autocast("cpu", enabled=has_bfloat16(torch.device("cpu"))):
+                loss = torch.nn.functional.cross_entropy(model(x[rows]), y[rows])
+            loss.backward()
             adam.step()
     torch.save(model.state_dict(), file)
 
