@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -23,6 +24,7 @@ from leakgauge.reports.page import Report
 from leakgauge.targets import Access, Description
 from leakgauge_models.common import file_digest, gather, say
 from leakgauge_models.common.errors import LeakgaugeError, UnknownLabels
+from leakgauge_models.common.spelling import loose
 from leakgauge_models.data import TableOptions, load_auxiliary
 from leakgauge_models.inputs import Images
 from leakgauge_models.runtimes import ModelOptions
@@ -147,9 +149,13 @@ def audit(
         chosen = choice.resolve(reading, Path(scratch)) if choice.named else None
         schema = source.schema = source.schema.filled_from(chosen.schema if chosen else None)
         crop = source.cropper(members, non_members)
-        loaded = load_records(
-            members, non_members, table, schema, by, seed, crop, source.needs_inputs
-        )
+        load = partial(load_records, members, non_members, table, by=by, seed=seed, crop=crop)
+        loaded = load(schema, needs_inputs=source.needs_inputs)
+        columns = loaded.candidates.columns or ()
+        inputs_alone = tuple(name for name in columns if loose(name) != loose(by or ""))
+        # A group, such as a protected attribute, may have been kept out of training.
+        if len(columns) > len(inputs_alone) == source.unnamed_inputs:
+            loaded = load(schema.changed(columns=inputs_alone))
         if images:
             loaded.candidates.kind.require(Images, _ONLY_IMAGES)
         records, description = _prepared(source, loaded.without_copies())

@@ -26,7 +26,7 @@ def upper_bound(verdict: Verdict) -> UpperBound:
     # A training set seldom grows, so non-members alone are tried first.
     sizes = [(own.members, own.non_members * factor) for factor in _FACTORS[:5]]
     sizes += [(own.members * factor, own.non_members * factor) for factor in _FACTORS]
-    for members, others in sizes if share > own.asked else ():
+    for members, others in sizes if share > own.asked and not verdict.is_partial else ():
         bound = bound_without_leakage(members, others, supported_aim(own.asked, others))
         if bound <= (own.asked + share) / 2:
             more = {"members": members - own.members, "non_members": others - own.non_members}

@@ -54,13 +54,23 @@ class Gate:
         # A doubt or a drift can only have hidden leakage, so it stops a pass and not a failure.
         if exceeded := [*self._exceeded(result)]:
             return Decision(exceeded)
+        return Decision([], next(self._obstacles(result), None))
+
+    def _obstacles(self, result: "AuditResult") -> Iterator[str]:
+        """Why an audit that exceeded no limit may still not pass."""
+        verdict, own = result.verdict, result.verdict.widest.evidence.attack
         if result.doubts:
-            return Decision([], "the model may have been misread, which would hide leakage")
+            yield "the model may have been misread, which would hide leakage"
+        if result.leaks is None and verdict.scored_too_few:
+            yield "too few records were scored"
         if result.leaks is None or not self._has_room(result):
-            return Decision([], "the result is confounded by a difference between the two files")
+            yield "the result is confounded by a difference between the two files"
         if self.group_share is not None and not result.judged_groups:
-            return Decision([], "no class or group has 20 members and 20 non-members of its own")
-        return Decision([])
+            yield "no class or group has 20 members and 20 non-members of its own"
+        if self.share is not None and own.aim > max(own.asked, self.share):
+            yield f"{own.non_members:,} non-members are too few to test {percent(self.share)}"
+        if verdict.is_partial and self._auc_exceeded(result):
+            yield "the AUC is above its limit, but only top-ranked records were scored"
 
     def _exceeded(self, result: "AuditResult") -> Iterator[str]:
         best = result.best
@@ -71,12 +81,18 @@ class Gate:
         worst, limit = result.worst_group, self.group_share
         if limit is not None and worst and worst.best and worst.best.share > limit:
             yield _over(worst.best, f"the members of {result.title_of(worst)}", limit)
-        widest = result.verdict.widest
-        if self.auc is not None and result.leaks:
-            if widest.auc_gain is None and (auc := widest.auc.value or 0) > self.auc:
-                yield f"the AUC is {auc:.3f}, above {self.auc:g}"
-            elif widest.auc_gain and 0.5 + (gain := widest.auc_gain.value or 0) > self.auc:
-                yield f"the AUC gains {gain:.3f} from the model, above {self.auc - 0.5:.3g}"
+        if not result.verdict.is_partial and (said := self._auc_exceeded(result)):
+            yield said
+
+    def _auc_exceeded(self, result: "AuditResult") -> str | None:
+        if self.auc is None or not result.leaks:
+            return None
+        if (gain := result.verdict.widest.auc_gain) is None:
+            auc = result.verdict.widest.auc.value or 0
+            return f"the AUC is {auc:.3f}, above {self.auc:g}" if auc > self.auc else None
+        if (gain.value or 0) <= (limit := self.auc - 0.5):
+            return None
+        return f"the AUC gains {gain.value:.3f} from the model, above {limit:.3g}"
 
     def _has_room(self, result: "AuditResult") -> bool:
         """Whether the control leaves room for a gain that would pass each limit."""

@@ -95,7 +95,9 @@ class AuditPlan:
             elif needs.task and not isinstance(task_of(self.description.spec), needs.task):
                 self.left_out[name] = f"it is for {needs.task.name}"
             elif needs.references and self.trainer is None:
-                self.left_out[name] = "it needs references"
+                self.left_out[name] = (
+                    "it needs references, which take --pairs and --like or --trainer"
+                )
             elif needs.auxiliary > len(self.auxiliary or ()):
                 self.left_out[name] = "it needs --auxiliary records"
             else:

@@ -21,7 +21,7 @@ from leakgauge_models.data.tables import id_column, ids_in, input_columns, read_
 from leakgauge_models.data.typed_tables import read_frame
 from leakgauge_models.tasks import Regression
 
-_MIN_RECORDS = 10
+MIN_RECORDS = 10
 # More non-members than this in classes of their own would be labels spelt another way.
 _MAX_LEFT_OUT = 0.1
 _MANY_COPIES = 0.1
@@ -70,10 +70,10 @@ class Records:
         in_both = len(np.unique(names[mixed]))
         made = replace(self, candidates=candidates, own_persons=names).take(~mixed)
         for role, side in (("members", made.member), ("non-members", ~made.member)):
-            if (count := len(np.unique(names[~mixed][side]))) < _MIN_RECORDS:
+            if (count := len(np.unique(names[~mixed][side]))) < MIN_RECORDS:
                 besides = f", besides {in_both:,} who are in both files" * bool(in_both)
                 raise LeakgaugeError(
-                    f"The {role} are {count} persons{besides}. An audit needs {_MIN_RECORDS}. "
+                    f"The {role} are {count} persons{besides}. An audit needs {MIN_RECORDS}. "
                     "Give non-members of whom no record was in training."
                 )
         return replace(made, persons_in_both=in_both, rows_of_those=int(mixed.sum()))
@@ -86,7 +86,7 @@ class Records:
         if (
             not 0
             < (count := int((~kept).sum()))
-            <= min(_MAX_LEFT_OUT * others, others - _MIN_RECORDS)
+            <= min(_MAX_LEFT_OUT * others, others - MIN_RECORDS)
         ):
             return None
         classes = tuple(data.classes[number] for number in np.unique(data.y[kept]))
@@ -106,7 +106,7 @@ class Records:
             size, distinct = count.sum(), np.count_nonzero(count)
             within = count @ (count - 1) / (size * (size - 1))
             if (
-                _MIN_RECORDS <= distinct <= size - max(_MIN_RECORDS, _MANY_COPIES * size)
+                MIN_RECORDS <= distinct <= size - max(MIN_RECORDS, _MANY_COPIES * size)
                 and within > 3 * between
             ):
                 rows = np.flatnonzero(side)
@@ -141,9 +141,9 @@ def load_records(
         sources = _with_an_input(sources[0], table, by), _with_an_input(sources[1], table, by)
     inside, outside = _load_alike(sources, table, schema, crop)
     for source, data in zip(sources, (inside, outside), strict=True):
-        if len(data) < _MIN_RECORDS:
+        if len(data) < MIN_RECORDS:
             raise LeakgaugeError(
-                f"{_name(source)} has {len(data)} records. An audit needs {_MIN_RECORDS}."
+                f"{_name(source)} has {len(data)} records. An audit needs {MIN_RECORDS}."
             )
     member = np.arange(len(inside) + len(outside)) < len(inside)
     order = rng_for(seed, "audit", "order").permutation(len(member))

@@ -68,7 +68,8 @@ class AuditResult:
             return None
         if self.verdict.leaks or self.leaking_groups:
             return True
-        return None if self.doubts or self.verdict.drift_may_hide_leakage else False
+        may_be_hidden = self.verdict.drift_may_hide_leakage or self.verdict.scored_too_few
+        return None if self.doubts or may_be_hidden else False
 
     @property
     def best(self) -> JudgedRun | None:
@@ -150,11 +151,18 @@ class AuditResult:
         """Of the groups that beat chance, the one with the largest share identified."""
         return max(self.leaking_groups, key=lambda g: g.best.share if g.best else 0, default=None)
 
+    def stands_out(self, group: Group) -> bool:
+        """Whether a larger share of it was identified than of all members."""
+        overall = self.best.evidence.share if self.best else 0
+        return group.best is not None and group.best.share > overall
+
     def title_of(self, group: Group) -> str:
         """Names a group for a sentence."""
         kind = "class" if self.service.spec.classes else "label"
         kind = kind if group.by == "class" else self.plan.settings.by or ""
-        return f"the smaller groups by {kind}" if group.is_pooled else f"{kind} “{group.name}”"
+        return (
+            f"the pool of small groups by {kind}" if group.is_pooled else f"{kind} “{group.name}”"
+        )
 
     def document(self) -> dict[str, Any]:
         """The figures for report.json. They have no record's id, so they can be shared."""

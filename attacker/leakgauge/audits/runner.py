@@ -12,7 +12,7 @@ from leakgauge.audits import folder
 from leakgauge.audits.checks.accuracy import Accuracy, WrongClassOrder
 from leakgauge.audits.checks.confounding import Control
 from leakgauge.audits.checks.direct_calls import DirectAnswers
-from leakgauge.audits.checks.warnings import remarks_on
+from leakgauge.audits.checks.warnings import on_positions, remarks_on
 from leakgauge.audits.gate import Inconclusive
 from leakgauge.audits.page import write_audit
 from leakgauge.audits.plan import AuditPlan
@@ -28,7 +28,7 @@ from leakgauge.results.findings import examine
 from leakgauge.runs.folder import Run
 from leakgauge.targets import BudgetedTarget, Journal, JournalHeader, ReplyCache
 from leakgauge.targets.base import Description, new_tag
-from leakgauge_models.common import Array, LeakgaugeError, digest, exclusive_lock, say
+from leakgauge_models.common import LeakgaugeError, digest, exclusive_lock, say
 from leakgauge_models.data.membership import write_membership
 from leakgauge_models.runtimes.base import Remark
 from leakgauge_models.tasks import task_of
@@ -166,7 +166,11 @@ class AuditRunner:
         assert accuracy is not None
         remarks = remarks_on(records, self._source.schema, accuracy, bool(service.spec.classes))
         remarks += [*self._source.remarks, *(direct.remarks if direct else ()), *self._remarks]
-        difficulty = _difficulty(references) if references else None
+        models = References.load(references) if references else None
+        if self._source.unnamed_inputs and (columns := records.candidates.columns):
+            of_clones = models.models[0].training_accuracy if models and plan.matched else None
+            remarks.append(on_positions(columns, accuracy.members, of_clones))
+        difficulty = mean_where(models.losses, ~models.trained) if models else None
         blind = Control(records, self._settings.seed, difficulty)
         confounding, control = blind.check(), None
         if confounding.confounded:
@@ -199,12 +203,6 @@ class AuditRunner:
                 "versions": ", ".join([*libraries, f"Python {platform.python_version()}"]),
             },
         )
-
-
-def _difficulty(stored: ReferenceFolder) -> Array:
-    """Each record's mean loss [N] under the references that did not train on it."""
-    references = References.load(stored)
-    return mean_where(references.losses, ~references.trained)
 
 
 def _limit(quota: int | None) -> float:

@@ -20,6 +20,7 @@ def severity_of(result: "AuditResult") -> str:
     excess = max((each.excess for each in found if each), default=0)
     widest = result.verdict.widest
     auc = 0.5 + (widest.auc_gain.value or 0) if widest.auc_gain else widest.auc.value or 0
+    auc = 0 if result.verdict.is_partial else auc
     if excess >= _HIGH:
         return "high"
     return "moderate" if excess >= _MODERATE or auc >= _MODERATE_AUC else "low"

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.stats import mannwhitneyu
 
 from leakgauge.audits.persons import Units
-from leakgauge.audits.records import Records
+from leakgauge.audits.records import MIN_RECORDS, Records
 from leakgauge.evaluation import gains
 from leakgauge.evaluation.conformal import Identified
 from leakgauge.evaluation.intervals import TAIL, Measured, auc_with_interval
@@ -159,6 +159,16 @@ class Verdict:
     @property
     def shown(self) -> JudgedRun:
         return self.best or self.widest
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether no run scored every record. Its AUC is then of the top-ranked, and too high."""
+        return bool(np.isnan(self.widest.record_scores).any())
+
+    @property
+    def scored_too_few(self) -> bool:
+        member = self.widest.scored[1]
+        return self.is_partial and min(member.sum(), (~member).sum()) < MIN_RECORDS
 
     @property
     def leaks(self) -> bool:

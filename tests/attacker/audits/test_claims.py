@@ -1,6 +1,7 @@
 """The page says what the evidence does, and no more."""
 
 import re
+from contextlib import suppress
 from itertools import chain, combinations
 
 import numpy as np
@@ -19,6 +20,7 @@ import leakgauge
 from helpers import strict_json
 from leakgauge import LeakgaugeError
 from leakgauge.audits import groups
+from leakgauge.audits.gate import Inconclusive
 from leakgauge.audits.records import load_records
 from leakgauge_models.data import TableOptions, TableSchema
 from owners import fit_first_half, halves, noisy_table
@@ -207,3 +209,42 @@ def test_rows_that_are_equal_by_chance_all_count():
     table = noisy_table(600, columns=2).round()
     loaded = load_records(*halves(table).values(), TableOptions(), TableSchema(), None, 0)
     assert len(table.drop_duplicates()) < 60 and loaded.without_copies() is loaded
+
+
+def gate(model, out, **given):
+    """The figures of an audit, also where its gate cannot be judged."""
+    with suppress(Inconclusive):
+        leakgauge.audit(model, out=out, **{**halves(TABLE), **QUICK, **given})
+    return strict_json(out / "report.json")
+
+
+@pytest.mark.parametrize(
+    ("given", "said"),
+    [
+        ({"budget": 20, "non_members": TABLE[450:], "fail_above": "5%"}, "too few records"),
+        ({"budget": 100, "fail_above_auc": 0.6}, "only top-ranked records were scored"),
+        ({"non_members": TABLE[300:312], "fail_above": "5%"}, "12 non-members are too few"),
+    ],
+)
+def test_a_gate_that_the_audit_could_not_test_is_not_judged(tmp_path, given, said):
+    figures = gate(TREE, tmp_path, **given)
+    (failure,) = figures["gate_failures"]
+    assert failure.startswith("not judged") and said in failure
+    assert ("No run scored more than" in first_page(tmp_path)) == ("budget" in given)
+
+
+def test_a_pass_says_what_it_leaves_open(tmp_path):
+    figures = gate(fit_first_half(LogisticRegression(), TABLE), tmp_path, fail_above="2%")
+    assert figures["gate_failures"] == [] and figures["upper_bound"]["share"] > 0.02
+    assert re.search(r"gate passed\. But up to [\d.]+% is not ruled out", first_page(tmp_path))
+
+
+def test_columns_that_are_taken_by_position_are_listed_and_a_wrong_order_doubted(tmp_path):
+    x, y = TABLE.to_numpy()[:300, :-1], TABLE["label"][:300]
+    tree, sited = DecisionTreeClassifier(random_state=0).fit(x, y), TABLE.assign(site=[*"ab"] * 300)
+    figures = gate(tree, tmp_path, by="site", **halves(sited))
+    assert figures["checks"]["warnings"][0].endswith("'x4', 'x5'.")
+    assert [group["name"] for group in figures["groups"]["column"]] == ["a", "b"]
+    other = TABLE[["x0", "x5", "x4", "x3", "x2", "x1", "label"]]
+    assert gate(tree, tmp_path, fail_above="5%", **halves(other))["gate_failures"]
+    assert "may not be the order of training" in first_page(tmp_path)

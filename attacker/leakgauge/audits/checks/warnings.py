@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from leakgauge.audits.checks.accuracy import Accuracy
 from leakgauge.audits.records import Records
@@ -11,6 +11,7 @@ from leakgauge_models.data import TableSchema
 from leakgauge_models.data.columns import MISSING_MARKS
 from leakgauge_models.runtimes.base import MANY_UNKNOWN, Remark
 
+_FAR_WORSE = 0.1
 _PLACEHOLDER = re.compile(r"[\W_]{1,3}|missing|unknown|unk|nil|n\.a\.?|not (known|available)")
 
 
@@ -35,6 +36,18 @@ def remarks_on(
         said = f"{records.copies:,} rows repeat another of their file, and were counted once."
         remarks.append(Remark(said))
     return [*remarks, *map(Remark, dict.fromkeys(records.candidates.notes))]
+
+
+def on_positions(columns: Sequence[str], own: float, of_clones: float | None) -> Remark:
+    """For a model that takes columns by position, from its accuracy on members and its clones'."""
+    said = f"The model names no columns, so it got them in this order: {some_of(columns, 12)}."
+    if of_clones is None or own > of_clones - _FAR_WORSE:
+        return Remark(said)
+    return Remark(
+        f"{said} It fits its members far worse ({own:.2f}) than its copies fit theirs "
+        f"({of_clones:.2f}), so that may not be the order of training.",
+        is_doubt=True,
+    )
 
 
 def _on_answers(accuracy: Accuracy, has_classes: bool) -> Iterator[Remark]:

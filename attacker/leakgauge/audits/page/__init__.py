@@ -34,7 +34,9 @@ def write_audit(result: AuditResult, out: Path) -> Report:
     said = [f"Severity: {severity}.", *headline]
     said += [f"{t}{':' * (t[-1] != '?')} {' '.join(each)}" for t, each in sections.items()]
     runs = brief_table([run.finding for run in result.verdict.runs]).as_text()
-    runs = f"Each run at the attacker's own threshold, among the records that it scored:\n{runs}"
+    runs = (
+        f"Each run at the attacker's own threshold, by record, among those that it scored:\n{runs}"
+    )
     text = "\n\n".join([runs, *(textwrap.fill(paragraph, 96) for paragraph in said)])
     figures, title = (
         {"summary": sections, **result.document()},

@@ -40,10 +40,13 @@ def _repairs(result: AuditResult) -> Iterator[str]:
             "Audit again with non-members drawn at random from the same pool as the members, and "
             f"prepared in the same way.{persons * (not result.units.are_persons)}"
         )
+    if result.verdict.is_partial:
+        yield "Audit again with a --budget and a --method that let a run score every record."
     if result.plan.trainer is None:
         yield (
             "This audit trained no models to compare yours with, so it used the weakest methods. "
-            "If you can, audit again with --like or --trainer, and some --pairs."
+            "If you can, audit again with some --pairs, and with --like or --trainer if the model "
+            "cannot be cloned."
         )
     elif not result.plan.matched:
         yield (
@@ -54,7 +57,7 @@ def _repairs(result: AuditResult) -> Iterator[str]:
 
 def _remedies(result: AuditResult) -> Iterator[str]:
     yield f"Retrain so that it learns less of single records, and audit again: {_how(result)}."
-    if worst := result.worst_group:
+    if (worst := result.worst_group) and result.stands_out(worst):
         yield (
             f"Judge the new model by {result.title_of(worst)}, with --fail-above-group. The "
             "overall figure can fall while a group stays exposed."
@@ -72,15 +75,14 @@ def _remedies(result: AuditResult) -> Iterator[str]:
 def _how(result: AuditResult) -> str:
     known = [name for name in _REGULARISERS if name in result.settings][:2]
     if known:
-        return " or ".join(
-            f"{_REGULARISERS[name]} {name} (now {_value(result.settings[name])})" for name in known
-        )
+        return " or ".join(_change(name, result.settings[name]) for name in known)
     if result.is_network:
         return "train for fewer epochs, with more weight decay, or with differential privacy"
     return "regularise it more, or train it with differential privacy"
 
 
-def _value(setting: object) -> str:
-    if setting is None or setting == -1:
-        return "not set"
-    return f"{setting:g}" if isinstance(setting, float) else str(setting)[:20]
+def _change(name: str, now: object) -> str:
+    if now is None or now == -1:
+        return f"set a low {name}"
+    shown = f"{now:g}" if isinstance(now, float) else str(now)[:20]
+    return f"{_REGULARISERS[name]} {name} (now {shown})"

@@ -97,7 +97,7 @@ def _uncertainty(result: AuditResult) -> list[str]:
         f"A {one} is flagged for scoring higher than nearly all the known non-members. That holds "
         f"false accusations to {rate(own.aim)} for any model, if both files come from one source. "
         f"Ranges hold with 95% confidence, allowing for that threshold's own uncertainty and for "
-        f"the pick among {len(verdict.runs)} runs.",
+        "the pick of the best run.",
         *_own_threshold(result),
     ]
     precision = result.precisions[result.plan.settings.prior]
@@ -108,13 +108,16 @@ def _uncertainty(result: AuditResult) -> list[str]:
         )
     if (auc := verdict.widest.auc).value is not None:
         gain = verdict.widest.auc_gain
+        among = " from the top-ranked records that it scored" * verdict.is_partial
         said.append(
-            f"Given a member and a non-member, the run {verdict.widest.finding.name} picks the "
-            f"member {auc.value:.0%} of the time ({span(auc)}); guessing gives 50%. That share is "
-            "called the AUC."
+            f"Given a member and a non-member{among}, the run {verdict.widest.finding.name} picks "
+            f"the member {auc.value:.0%} of the time ({span(auc)}); guessing gives 50%. That share "
+            "is called the AUC."
         )
         if gain is not None and gain.value is not None:
-            said[-1] += f" Its gain over having no model is {gain.value:.0%} ({span(gain)})."
+            said[-1] += (
+                f" Its gain over having no model is {gain.value:.3f} ({gain.low:.3f} to {gain.high:.3f})."
+            )
     if result.shared:
         said.append(
             f"{result.shared:,} non-members are exact copies of a member. They were kept, and no "
@@ -130,7 +133,7 @@ def _own_threshold(result: AuditResult) -> list[str]:
     if (own := result.attackers_best) is not None:
         return [
             f"{lead} the run {own.finding.name} identified {own.found:,} training records, and "
-            f"wrongly flagged {own.false:,} others: {own.fpr.value:.1%} for an aim of {aim}."
+            f"wrongly flagged {own.false:,}, or {own.fpr.value:.1%} for an aim of {aim}."
         ]
     if overshot := [run for run in result.rehearsed if run.overshot]:
         rates = ", ".join(f"{run.finding.name} {run.fpr.value:.1%}" for run in overshot)
@@ -142,12 +145,11 @@ def _own_threshold(result: AuditResult) -> list[str]:
 
 def _untested(result: AuditResult) -> list[str]:
     tried = dict.fromkeys(run.finding.manifest.settings.method for run in result.verdict.runs)
-    skipped = "".join(f" {name} was not run: {why}." for name, why in result.plan.left_out.items())
-    runs, scored = result.verdict.runs, len(result.verdict.widest.finding.run.ids)
-    if scored < (records := len(result.plan.records.member)):
-        skipped += f" No run scored more than {scored:,} of the {records:,} records."
+    skipped = "".join(
+        f" The run {name} was left out: {why}." for name, why in result.plan.left_out.items()
+    )
     return [
-        f"Only these methods were tried, in {len(runs)} runs: {', '.join(tried)}.{skipped} A "
+        f"Only these methods were tried: {', '.join(tried)}.{skipped} A "
         "stronger method, or more references, may identify more.",
         "Nothing here tests for the recovery of records or of their attributes, for records in "
         "neither file, or for an attacker who holds only part of a record.",

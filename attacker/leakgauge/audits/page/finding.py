@@ -24,14 +24,14 @@ def outcome(result: AuditResult) -> list[str]:
     if result.leaks is None:
         return [_inconclusive(result)]
     if (best := result.best) is not None:
-        return [*_identified(result, best), *_few_non_members(result), *_drift(result)]
+        return [*_identified(result, best), *_limits(result), *_drift(result)]
     if not result.leaks:
         beyond = " beyond the difference between the two files" * result.confounding.confounded
         first = (
             f"There was no detectable leakage{beyond}. That does not show that the model is "
             "private."
         )
-    elif result.worst_group:
+    elif not result.verdict.leaks:
         first = "The model leaks within a group, though no method singled out members overall."
     else:
         is_clear = not (result.doubts or result.confounding.confounded)
@@ -40,7 +40,7 @@ def outcome(result: AuditResult) -> list[str]:
             f"{'The model leaks: members' if is_clear else 'Members'} score higher than "
             f"non-members{beyond}. But no method singled out enough of them to beat chance."
         )
-    return [first, *_bound(result), *_few_non_members(result), *_drift(result)]
+    return [first, *_bound(result), *_limits(result), *_drift(result)]
 
 
 def _identified(result: AuditResult, best: JudgedRun) -> list[str]:
@@ -77,7 +77,7 @@ def _bound(result: AuditResult) -> list[str]:
         f"These methods identify at most {up(bound.share)} of members, with false accusations "
         f"held to {rate(bound.aim)} of non-members. Guessing would flag {rate(bound.aim)}."
     )
-    if result.leaks:
+    if result.leaks or result.verdict.is_partial:
         return [said]
     if (more := bound.tightened_by) is None:
         return [f"{said} More {noun} would hardly tighten that."]
@@ -88,14 +88,24 @@ def _bound(result: AuditResult) -> list[str]:
     ]
 
 
-def _few_non_members(result: AuditResult) -> list[str]:
-    own = result.verdict.shown.evidence.attack
-    if own.aim == own.asked:
-        return []
-    return [
-        f"{own.non_members:,} non-members are too few to hold the aim of {percent(own.asked)}; "
-        f"{rate(own.aim)} is the lowest rate that they can."
-    ]
+def _limits(result: AuditResult) -> list[str]:
+    """What a want of non-members, or of queries, did to the figures."""
+    said, own = [], result.verdict.shown.evidence.attack
+    if own.aim != own.asked:
+        said.append(
+            f"{own.non_members:,} non-members are too few to hold the aim of {percent(own.asked)}; "
+            f"{rate(own.aim)} is the lowest rate that they can."
+        )
+    elif result.best and (own.tpr.low or 0) <= own.aim:
+        said.append("That beats chance, but more non-members would narrow the range.")
+    if result.verdict.is_partial:
+        said.append(f"{_scored(result)}, so the model may leak far more.")
+    return said
+
+
+def _scored(result: AuditResult) -> str:
+    scored, records = len(result.verdict.widest.finding.run.ids), len(result.plan.records.member)
+    return f"No run scored more than {scored:,} of the {records:,} records"
 
 
 def _drift(result: AuditResult) -> list[str]:
@@ -121,6 +131,8 @@ def _inconclusive(result: AuditResult) -> str:
             "This audit is inconclusive. The non-members look more like training records than the "
             "members do: the two files may be swapped, or differ in kind."
         )
+    if result.verdict.scored_too_few:
+        return f"This audit is inconclusive. {_scored(result)}, which is too few to judge."
     if result.verdict.drift_may_hide_leakage:
         return (
             f"This audit is inconclusive, because it is confounded. {_difference(result)} No "
@@ -150,8 +162,11 @@ def worst_group(result: AuditResult) -> list[str]:
         ]
     own, control = worst.best.attack, worst.best.control
     blind = f" ({control.found:,} without the model)" if control else ""
+    lead = "The worst group is"
+    if not result.stands_out(worst):
+        lead = "Of the groups that beat chance on their own, the worst is"
     return [
-        f"The worst group is {result.title_of(worst)}: {own.found:,} of its {own.members:,} "
+        f"{lead} {result.title_of(worst)}: {own.found:,} of its {own.members:,} "
         f"members were identified{blind}, judged against its own {own.non_members:,} non-members. "
         f"That is {_share(worst.best)}. The range allows for {looked}.{pooled}"
     ]
@@ -168,4 +183,21 @@ def warnings(result: AuditResult) -> list[str]:
         )
     elif decision is not None and decision.exceeded:
         said.append(f"The release gate failed: {'; '.join(decision.exceeded)}.")
+    elif decision is not None:
+        said.append(f"The release gate passed.{_not_ruled_out(result)}")
     return said
+
+
+def _not_ruled_out(result: AuditResult) -> str:
+    gate, bound = result.plan.settings.gate, result.bound
+    overall = bound.share if bound else result.verdict.shown.evidence.attack.tpr.high or 1
+    in_group = max((group.at_most for group in result.judged_groups), default=0)
+    for limit, share, where in (
+        (gate.share, overall, ""),
+        (gate.group_share, in_group, " in a group"),
+    ):
+        if limit is not None and share > limit and not result.confounding.confounded:
+            return (
+                f" But up to {up(share)}{where} is not ruled out, for a limit of {percent(limit)}."
+            )
+    return ""

@@ -20,4 +20,10 @@ def span(share: Measured) -> str:
 def rate(aim: float) -> str:
     """A false-positive rate: as it was asked for, or rounded up where few records decide it."""
     asked = f"{100 * aim:.10g}"
-    return f"{asked}%" if len(asked) <= 6 else up(aim) if aim > 0.01 else f"{100 * aim:.2g}%"
+    return (
+        f"{asked}%"
+        if len(asked.lstrip("0.")) <= 3
+        else up(aim)
+        if aim > 0.01
+        else f"{100 * aim:.2g}%"
+    )

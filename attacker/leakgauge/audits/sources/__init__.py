@@ -30,6 +30,7 @@ class ModelSource(ABC):
     schema: TableSchema
     remarks: tuple[Remark, ...] = ()
     is_network = False
+    unnamed_inputs: int | None = None  # how many columns it takes, if by position
 
     @abstractmethod
     def prepare(self, records: Records) -> Description:

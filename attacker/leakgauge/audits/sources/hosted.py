@@ -61,6 +61,7 @@ class HostedModel(ModelSource):
         )
         self.schema, self.is_heavy = runtime.schema, runtime.is_heavy
         self.is_network = isinstance(runtime, TorchFormat)
+        self.unnamed_inputs = runtime.tensor.shape[-1] if runtime.tensor else None
         self._options = options.changed(preprocess=hasattr(runtime, "preprocessing") or None)
         if options.base and not self.is_network:
             raise LeakgaugeError("--base is for a torch module that was fine-tuned.")

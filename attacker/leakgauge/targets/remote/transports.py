@@ -20,7 +20,8 @@ def _service(address: str, options: Mapping[str, Any], access: Access) -> Remote
     if options:
         raise LeakgaugeError(
             f"A leakgauge service describes its own model, so {min(options)} does not apply. "
-            "For Triton, KServe or MLServer, give HOST:PORT/NAME."
+            "Give it to `leakgauge-service serve`. For Triton, KServe or MLServer, give "
+            "HOST:PORT/NAME."
         )
     return RemoteTarget(address, **vars(access))
 

@@ -55,8 +55,8 @@ def recover(booster: Any) -> Recovered:
         shown["learning_rate"] *= int(stated["num_parallel_tree"])
     lacking = [name for name in ("learning_rate", "reg_lambda") if name not in shown] + _UNSEEN
     read = ", ".join(f"{name} {value:.3g}" for name, value in shown.items())
-    said = [f"An XGBoost file has few settings. Its trees show {read}."] * bool(shown)
-    said += [f"It lacks {', '.join(lacking)} and any weights, so XGBoost's defaults were used."]
+    said = [f"These settings would grow the model's trees, and were used: {read}."] * bool(shown)
+    said += [f"The model lacks {', '.join(lacking)} and any weights, so defaults were used."]
     return Recovered(stated | shown, said)
 
 
