@@ -61,7 +61,7 @@ class Gate:
         verdict, own = result.verdict, result.verdict.widest.evidence.attack
         if result.doubts:
             yield "the model may have been misread, which would hide leakage"
-        if result.leaks is None and verdict.scored_too_few:
+        if verdict.scored_too_few:
             yield "too few records were scored"
         if result.leaks is None or not self._has_room(result):
             yield "the result is confounded by a difference between the two files"

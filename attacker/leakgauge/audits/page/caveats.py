@@ -115,9 +115,8 @@ def _uncertainty(result: AuditResult) -> list[str]:
             "is called the AUC."
         )
         if gain is not None and gain.value is not None:
-            said[-1] += (
-                f" Its gain over having no model is {gain.value:.3f} ({gain.low:.3f} to {gain.high:.3f})."
-            )
+            ends = f"{gain.low:.3f} to {gain.high:.3f}"
+            said[-1] += f" Its gain over having no model is {gain.value:.3f} ({ends})."
     if result.shared:
         said.append(
             f"{result.shared:,} non-members are exact copies of a member. They were kept, and no "
