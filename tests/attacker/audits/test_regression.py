@@ -50,6 +50,18 @@ def test_a_live_regressor_is_audited_under_its_policy(stored, serve, tmp_path):
     assert made["leakage_detected"] and made["policy"] != "full scores"
 
 
+def test_a_regressor_behind_an_inference_server_is_proxied_and_audited(stored, serve, tmp_path):
+    served = open_served(str(stored[0]), ServiceConfig(members=str(stored[1])))
+    upstream = {"address": f"{serve(served.model, name='m').address}/m"}
+    given = {"members": str(stored[1]), "upstream": upstream, "model": {"task": "regression"}}
+    proxy = serve(open_served(None, ServiceConfig.checked(given)).model)
+    made = [
+        leakgauge.audit(model, task="regression", pairs=0, out=tmp_path / name, **FILES).figures
+        for name, model in (("own", FOREST), ("proxied", f"{proxy.address}/m"))
+    ]
+    assert made[0]["auc"] == made[1]["auc"] and made[0]["leakage_detected"]
+
+
 def test_a_classifiers_policy_and_methods_are_refused(tmp_path):
     (config := tmp_path / "service.toml").write_text("[disclosure]\nlabel_only = true")
     with pytest.raises(LeakgaugeError, match="label_only is for classifiers"):
