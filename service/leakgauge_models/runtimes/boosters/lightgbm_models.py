@@ -2,6 +2,7 @@
 
 import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,9 @@ class LightGBMRuntime(BoosterRuntime):
     def __init__(self, booster: Any, options: ModelOptions) -> None:
         self._booster, text = booster, booster.model_to_string(num_iteration=-1)
         # A file spells every setting one way, whichever aliases the training used.
-        self._stated = type(booster)(model_str=text).params
+        with TemporaryDirectory() as scratch:
+            (file := Path(scratch) / "model.txt").write_bytes(text.encode())
+            self._stated = type(booster)(model_file=file).params
         self.fingerprint, objective = digest(text), str(self._stated.get("objective"))
         if objective not in _CLASSIFYING and not objective.startswith(_REGRESSING):
             raise unknown_objective(objective)
