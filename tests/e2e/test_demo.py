@@ -2,6 +2,7 @@ import json
 import os
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -9,6 +10,8 @@ from e2e.processes import eventually, started, working_in
 from helpers import BIN, command, strict_json
 
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+# CI names an environment that has the built wheel, and no extra.
+INSTALLED = Path(os.environ.get("WHEEL_BIN", BIN))
 
 
 def test_the_demo_meets_its_figures(tmp_path):
@@ -17,7 +20,7 @@ def test_the_demo_meets_its_figures(tmp_path):
     for name in (".leakgauge-demo", "runs/lgr-top/run.json", "runs/mine/run.json"):
         (out / name).parent.mkdir(parents=True, exist_ok=True)
         (out / name).write_text("earlier")
-    printed = command("leakgauge", "demo", cwd=tmp_path).stdout
+    printed = command(INSTALLED / "leakgauge", "demo", cwd=tmp_path).stdout
     assert (out / "runs/mine/run.json").read_text() == "earlier"
     runs = {run["name"]: run for run in strict_json(out / "report.json")["runs"]}
     auc = {name: run["leakage"]["auc"]["value"] for name, run in runs.items()}
@@ -34,6 +37,7 @@ def test_the_demo_meets_its_figures(tmp_path):
     rules = {name: [a["rule"] for a in run["exposure"]["alarms"]] for name, run in runs.items()}
     assert rules["lgr-top"] == ["training-records"] and "volume" in rules["query-all"]
     assert printed.rstrip().endswith("leakgauge-demo/index.html")
+    assert "lgr-top" in (out / "index.html").read_text()
     eventually(lambda: not working_in(tmp_path), 10)
 
 
