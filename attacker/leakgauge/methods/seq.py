@@ -43,7 +43,7 @@ class Seq(Method):
 
     def _snapshots(self, teacher: Oracle, context: AttackContext) -> Array:
         """Distils a student, and gives each candidate's metrics by epoch, [N, epochs, 5]."""
-        from leakgauge_models.training.loop import Snapshot, train
+        from leakgauge_models.training.loop import Epoch, train
 
         references, records = context.references, context.auxiliary_sample(self.records)
         recipe = references.recipe or resolve_recipe("mlp")
@@ -58,8 +58,8 @@ class Seq(Method):
         by_epoch, exact, random = [], Disclosure(), rng_for(context.seed, "seq", "student")
         with progress_bar("Distilling", recipe.epochs, references.workers.progress) as advance:
 
-            def after_epoch(logits_of: Snapshot) -> None:
-                probabilities = exact.probabilities(logits_of(context.candidates.x), random)
+            def after_epoch(epoch: Epoch) -> None:
+                probabilities = exact.probabilities(epoch.logits_of(context.candidates.x), random)
                 by_epoch.append(metrics(probabilities, teacher.labels, exact.floor))
                 advance(1)
 

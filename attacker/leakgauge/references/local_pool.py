@@ -18,6 +18,9 @@ from loky.backend import get_context
 from leakgauge_models.common import LeakgaugeError
 
 _ticks: Any = None
+_THREADS = "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"
+# Else glibc hands a step's activations back to the system, and the next step faults them in again.
+_MALLOC = {"MALLOC_TOP_PAD_": str(2**26), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 
 
 class Pool(NamedTuple):
@@ -42,7 +45,7 @@ def local_pool(
         count,
         initializer=_start_worker,
         initargs=(ticks, os.getpid(), gpus),
-        env=dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], threads),
+        env=dict.fromkeys(_THREADS, threads) | _MALLOC,
     )
 
     def new_ticks() -> int:

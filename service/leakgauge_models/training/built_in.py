@@ -44,13 +44,13 @@ class RecipeTrainer(Trainer):
         return self.recipe
 
     def fit(self, candidates: Dataset, rows: Array, random: Generator, step: Step) -> Trained:
-        """Trains a network, and records its members' loss after each epoch, [epochs, records]."""
-        from leakgauge_models.training.loop import Snapshot, train
+        """Trains a network, and records its members' loss in each epoch, [epochs, records]."""
+        from leakgauge_models.training.loop import Epoch, train
 
         data, losses = candidates.take(rows), []
 
-        def after_epoch(logits_of: Snapshot) -> None:
-            losses.append(task_of(candidates.spec).exact_loss(logits_of(data.x), data.y))
+        def after_epoch(epoch: Epoch) -> None:
+            losses.append(task_of(candidates.spec).exact_loss(epoch.seen, data.y))
             step()
 
         network = train(self.recipe, candidates.spec, data, random, after_epoch)
@@ -63,5 +63,5 @@ class RecipeTrainer(Trainer):
         ends: list[float] = []
         brief, spec = self.recipe.changed(epochs=2), candidates.spec
         train(brief, spec, sample, rng_for(0), lambda _: ends.append(time.perf_counter()))
-        # The first epoch also pays for starting up; a reference is run on its records after each.
-        return 1.5 * self.recipe.epochs * (ends[1] - ends[0]), 0.0
+        # The first epoch also pays for starting up. A quarter more covers scoring and storing.
+        return 1.25 * self.recipe.epochs * (ends[1] - ends[0]), 0.0

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,8 +18,12 @@ from leakgauge_models.training.augment import augment
 from leakgauge_models.training.recipe import Recipe
 from leakgauge_models.training.steps import autograd_step, learning_rates, mlp_adam_step
 
-# Gives the logits of the network, as it stands, for stored inputs (pixels may be uint8).
-Snapshot = Callable[[Array], Array]
+
+class Epoch(NamedTuple):
+    """What can be known of the network at the end of an epoch."""
+
+    seen: Array  # the logits [rows, classes] that each row had in its own step, augmented
+    logits_of: Callable[[Array], Array]  # runs the network on stored inputs (pixels may be uint8)
 
 
 def train(
@@ -26,12 +31,12 @@ def train(
     spec: ModelSpec,
     data: Dataset,
     random: np.random.Generator,
-    after_epoch: Callable[[Snapshot], None] = lambda _: None,
+    after_epoch: Callable[[Epoch], None] = lambda _: None,
     soft_labels: Array | None = None,
 ) -> Network:
     """Fits a new network to `data`'s labels, or to `soft_labels` [rows, classes] instead."""
     network = Network(recipe.arch, spec, int(random.integers(2**62)), data.kind.encoder(data.x))
-    own_rows, data = data.x, replace(data, x=network.encoded(data.x), columns=None, types=None)
+    data = replace(data, x=network.encoded(data.x), columns=None, types=None)
     shuffler = torch.Generator().manual_seed(int(random.integers(2**62)))
     for buffer, value in zip(("mean", "deviation"), data.statistics(), strict=True):
         network.module.get_buffer(buffer).view(-1).copy_(torch.tensor(value))
@@ -57,8 +62,7 @@ def train(
         return (prepared(stored[start : start + size]) for start in range(0, len(stored), size))
 
     def snapshot(stored: Array) -> Array:
-        own = stored is own_rows
-        ready = inputs.split(network.rows_a_pass) if own else parts(network.encoded(stored))
+        ready = parts(network.encoded(stored))
         with torch.no_grad(), threads_for(network):
             return torch.cat([forward(part) for part in ready]).cpu().numpy()
 
@@ -68,14 +72,19 @@ def train(
     inputs = torch.cat(list(parts(data.x)))
     for _ in range(recipe.epochs):
         module.train()
+        order, logits = torch.randperm(len(data), generator=shuffler).to(device), []
         with _denormals_flushed(), threads_for(network):
-            for rows in torch.randperm(len(data), generator=shuffler).tensor_split(batches):
-                batch = augment(_rows_of(inputs, rows.to(device)), recipe, shuffler)
-                step(batch.contiguous(memory_format=module.layout), wanted[rows], next(rates))
+            parted = order.tensor_split(batches), wanted[order].tensor_split(batches)
+            for rows, labels in zip(*parted, strict=True):
+                batch = augment(_rows_of(inputs, rows), recipe, shuffler)
+                batch = batch.contiguous(memory_format=module.layout)
+                logits.append(step(batch, labels, next(rates)))
+            seen = torch.empty(len(data), len(spec.classes), device=device)
+            seen[order] = torch.cat(logits)
         if not all(weight.sum().isfinite() for weight in module.parameters()):
             raise LeakgaugeError("Training diverged. Lower the recipe's learning_rate.")
         module.eval()
-        after_epoch(snapshot)
+        after_epoch(Epoch(seen.cpu().numpy(), snapshot))
     return network
 
 

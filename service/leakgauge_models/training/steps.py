@@ -8,7 +8,8 @@ from torch import Tensor, nn
 
 from leakgauge_models.training.recipe import Recipe
 
-Step = Callable[[Tensor, Tensor, float], None]  # a batch, its labels and a learning rate
+# Takes a batch, its labels and a learning rate. Gives the logits from before the update.
+Step = Callable[[Tensor, Tensor, float], Tensor]
 _ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
 
 
@@ -36,11 +37,12 @@ def autograd_step(recipe: Recipe, body: nn.Module, forward: Callable[[Tensor], T
         else torch.optim.SGD(weights, momentum=momentum, weight_decay=decay, nesterov=momentum > 0)
     )
 
-    def step(batch: Tensor, labels: Tensor, rate: float) -> None:
+    def step(batch: Tensor, labels: Tensor, rate: float) -> Tensor:
         optimiser.zero_grad()
-        nn.functional.cross_entropy(forward(batch), labels).backward()
+        nn.functional.cross_entropy(logits := forward(batch), labels).backward()
         optimiser.param_groups[0]["lr"] = rate
         optimiser.step()
+        return logits.detach()
 
     return step
 
@@ -49,26 +51,29 @@ def mlp_adam_step(recipe: Recipe, mlp: nn.Module) -> Step:
     """The kernels that `autograd_step` runs, and so its results, in half the time."""
     # The MLP's steps are so short that autograd and the optimiser's own work outweigh them.
     weights = [weight.detach() for weight in mlp.parameters()]
-    gradients, means, squares = ([torch.zeros_like(w) for w in weights] for _ in range(3))
+    means, squares = ([torch.zeros_like(w) for w in weights] for _ in range(2))
     count = torch.zeros((), device=weights[0].device)
-    state = weights, gradients, means, squares, weights[:0], [count] * len(weights)
+    state = means, squares, weights[:0], [count] * len(weights)
+    settings = {**_ADAM, "weight_decay": recipe.weight_decay}
 
-    def step(batch: Tensor, labels: Tensor, rate: float) -> None:
-        for gradient, value in zip(gradients, _mlp_gradients(weights, batch, labels), strict=True):
-            gradient.copy_(value)
+    def step(batch: Tensor, labels: Tensor, rate: float) -> Tensor:
+        logits, *found = _mlp_gradients(weights, batch, labels)
+        gradients = [gradient.float() for gradient in found]
         count.add_(1)
-        torch._fused_adamw_(*state, lr=rate, weight_decay=recipe.weight_decay, **_ADAM)  # type: ignore[call-overload]
+        torch._fused_adamw_(weights, gradients, *state, lr=rate, **settings)  # type: ignore[call-overload]
+        return logits
 
     return step
 
 
 def _mlp_gradients(weights: list[Tensor], batch: Tensor, labels: Tensor) -> tuple[Tensor, ...]:
-    """The gradients of the mean cross-entropy, in the batch's precision."""
+    """The logits, and then the gradients of the mean cross-entropy in the batch's precision."""
     w1, b1, w2, b2 = (weight.to(batch.dtype) for weight in weights)
     inputs = batch.flatten(1)
     hidden = nn.functional.linear(inputs, w1, b1).relu_()
-    logs = nn.functional.linear(hidden, w2, b2).float().log_softmax(1)
+    logits = nn.functional.linear(hidden, w2, b2).float()
+    logs = logits.log_softmax(1)
     by_logs = torch.zeros_like(logs).scatter_(1, labels[:, None], -1 / len(labels))
     by_logits = torch._log_softmax_backward_data(by_logs, logs, 1, logs.dtype).to(batch.dtype)
     by_hidden = torch.ops.aten.threshold_backward.default(by_logits @ w2, hidden, 0)
-    return by_hidden.T @ inputs, by_hidden.sum(0), by_logits.T @ hidden, by_logits.sum(0)
+    return logits, by_hidden.T @ inputs, by_hidden.sum(0), by_logits.T @ hidden, by_logits.sum(0)

@@ -35,6 +35,7 @@ def test_the_mlps_step_by_hand_is_autograds(dtype):
     steps = mlp_adam_step(recipe, net), autograd_step(recipe, twin, forward)
     for rate in learning_rates(recipe, 20):
         batch, labels = torch.randn(25, 1, 4, 4).to(dtype), torch.randint(3, (25,))
+        before = forward(batch)
         for step in steps:
-            step(batch, labels, rate)
+            torch.testing.assert_close(step(batch, labels, rate), before)
     torch.testing.assert_close(net.state_dict(), twin.state_dict())
