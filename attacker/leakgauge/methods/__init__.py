@@ -8,7 +8,10 @@ from leakgauge.methods import baselines
 from leakgauge.methods.attack_r import AttackR
 from leakgauge.methods.base import Method
 from leakgauge.methods.by_search import BySearch
+from leakgauge.methods.label_probe import LabelProbe
+from leakgauge.methods.learned import Learned
 from leakgauge.methods.lira import Lira, OfflineLira
+from leakgauge.methods.quantile import Quantile
 from leakgauge.methods.rmia import OfflineRmia, Rmia
 from leakgauge.methods.seq import Seq
 from leakgauge.searches.base import Search
@@ -29,12 +32,14 @@ class _Searching:
 
 METHODS: dict[str, type[Method] | _Searching] = {
     "loss": baselines.Loss,
+    "learned": Learned,
     "lira": Lira,
     "lira-offline": OfflineLira,
     "rmia": Rmia,
     "rmia-offline": OfflineRmia,
     "attack-r": AttackR,
     "seq": Seq,
+    "quantile": Quantile,
     "softmax": baselines.Softmax,
     "entropy": baselines.Entropy,
     "modified-entropy": baselines.ModifiedEntropy,
@@ -44,6 +49,7 @@ METHODS: dict[str, type[Method] | _Searching] = {
     "boundary-hsja": _Searching(HopSkipJump, "distances", {"rho": 0}),
     "boundary-pgd": _Searching(PGD, "distances"),
     "correctness": baselines.Correctness,
+    "label-probe": LabelProbe,
     "label-walk": _Searching(LabelWalk, "counts", calibrated_if_possible=True),
 }
 

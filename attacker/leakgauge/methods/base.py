@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +23,15 @@ class AttackContext:
     auxiliary: Dataset | None
     references: References
     seed: int
+    fpr: float = 0.001  # the run's aim
+    # Records that are known not to be members: others than the candidates, or rows of them.
+    non_members: Dataset | None = None
+    non_member_rows: Array = field(default_factory=lambda: np.empty(0, int))
+
+    @property
+    def known_non_members(self) -> int:
+        """How many there are. Auxiliary records serve where no others are named."""
+        return len(self.non_member_rows) or len(self.non_members or self.auxiliary or ())
 
     def auxiliary_sample(self, count: int) -> Dataset:
         """Takes auxiliary records, evenly spread, since a file may be sorted by class."""
@@ -33,7 +42,10 @@ class AttackContext:
 class Needs(NamedTuple):
     endpoint: str = "score"
     references: bool = False
+    rounds: int = 0  # of references
+    gradients: bool = False  # of references
     auxiliary: int = 0  # records
+    non_members: int = 0  # known ones
     task: type[Task] | None = None  # the only one that it serves
     views: int = 1  # of each record
 
@@ -44,6 +56,7 @@ class QueryCost(NamedTuple):
     minimum: int = 1  # for each record
     maximum: int = 1
     setup: int = 0
+    prepaid: int = 0  # candidates whose query is part of the set-up
 
 
 class Scored(NamedTuple):
@@ -71,12 +84,30 @@ class Method(Settings):
         return self.needs().endpoint == "score" and price.minimum == price.maximum
 
     @property
+    def runs_references(self) -> bool:
+        """Whether it runs the references on new inputs for each record, which is slow."""
+        return False
+
+    @property
+    def uses_aim(self) -> bool:
+        """Whether its queries depend on the false-positive rate that is aimed at."""
+        return False
+
+    @property
     def max_stand_ins(self) -> int:
         """How many references it is worth letting play the target, to set a threshold."""
         return 32
 
     def options(self) -> dict[str, Any]:
         return self.model_dump()
+
+    def set_up_records(self, context: AttackContext) -> Dataset | None:
+        """The known non-members that it queries as set-up, if it can score them fairly too."""
+        return None
+
+    def set_up_scores(self, oracle: Oracle, context: AttackContext) -> Array:
+        """The scores of `set_up_records`, for no further query."""
+        return np.empty(0)
 
     def prefetch(self, rows: Array, context: AttackContext) -> None:
         """Runs the references on all of `rows` at once, before many scorers ask."""

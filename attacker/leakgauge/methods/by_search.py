@@ -33,6 +33,10 @@ class BySearch(Method):
         return {**self.search.model_dump(), "calibrate": self.calibrate}
 
     @property
+    def runs_references(self) -> bool:
+        return True
+
+    @property
     def max_stand_ins(self) -> int:
         return 8
 

@@ -33,6 +33,10 @@ class Oracle(ABC):
         """What Score gives for other records. For the target, these are set-up queries."""
 
     @abstractmethod
+    def is_right(self, rows: Array, inputs: Array) -> Array:
+        """Whether Label gives each record's label for an input, in the records' own form."""
+
+    @abstractmethod
     def search(self, search: Search, rows: Array, seed: int) -> Outcomes:
         """Runs a search from each of the records."""
 

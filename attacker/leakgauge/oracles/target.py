@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -41,6 +41,7 @@ class TargetOracle(Oracle):
         self._target, description = target, target.description
         self._cache = cache or ReplyCache(description)
         self.advance: Advance = lambda _: None
+        self._given, self._set_up = records, dict[str, Array]()
         self._records = records.shaped_for(description.spec, "The target")
         self._auxiliary = auxiliary and auxiliary.shaped_for(description.spec, "The target")
         super().__init__(description.spec, description.disclosure, records)
@@ -63,11 +64,23 @@ class TargetOracle(Oracle):
         return replies[: whole * views].reshape(whole, views, self.task.width)
 
     def auxiliary_replies(self, auxiliary: Dataset) -> Array:
-        auxiliary = auxiliary.shaped_for(self.spec, "The target")
-        replies, _ = self._score(np.arange(len(auxiliary)), auxiliary.inputs, 1, lambda _: None)
-        if len(replies) < len(auxiliary):
-            raise SetUpUnfinished("The queries ran out during set-up.")
-        return replies
+        if (key := auxiliary.fingerprint) not in self._set_up:
+            inputs = auxiliary.shaped_for(self.spec, "The target").inputs
+            replies, _ = self._score(np.arange(len(auxiliary)), inputs, 1, lambda _: None)
+            if len(replies) < len(auxiliary):
+                raise SetUpUnfinished("The queries ran out during set-up.")
+            self._set_up[key] = replies
+        return self._set_up[key]
+
+    def is_right(self, rows: Array, inputs: Array) -> Array:
+        probes = replace(self._given.take(rows), x=inputs).shaped_for(self.spec, "The target")
+        before = self._target.queries
+        with self._timed():
+            (said,) = self._target.ask("label", probes.inputs())
+        self.advance(len(rows := rows[: len(said)]))
+        self.costs.queries[rows] += 1
+        self.costs.decided_at[rows] = before + 1 + np.arange(len(rows))
+        return np.asarray(said == self.labels[rows])
 
     def search(self, search: Search, rows: Array, seed: int) -> Outcomes:
         with self._timed():

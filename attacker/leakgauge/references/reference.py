@@ -73,11 +73,23 @@ class Reference(Oracle):
         (outputs,) = cached_rows(file, len(auxiliary), np.arange(len(auxiliary)), compute)
         return self._disclose(outputs, "auxiliary")
 
+    def is_right(self, rows: Array, inputs: Array) -> Array:
+        return self.offline_oracle().is_right(rows, inputs)
+
+    def offline_oracle(self) -> TargetOracle:
+        """The model, loaded and queried in this process as if it were the target."""
+        target = BudgetedTarget(ModelTarget(self.load(), self.disclosure))
+        return TargetOracle(target, self.folder.candidates, self.folder.auxiliary)
+
+    def load(self) -> Model:
+        model: Model = self.folder.manifest.recipe.load_model(self._file, self.folder.candidates)
+        return model
+
     def search(self, search: Search, rows: Array, seed: int) -> Outcomes:
         folder = self.folder
 
         def compute(missing: Array) -> Outcomes:
-            target = BudgetedTarget(ModelTarget(model := self._model(), self.disclosure))
+            target = BudgetedTarget(ModelTarget(model := self.load(), self.disclosure))
             oracle = TargetOracle(target, folder.candidates, folder.auxiliary)
             # An ensemble of trees spends more on each call than on a few more rows.
             is_network = "gradient" in model.endpoints
@@ -101,16 +113,12 @@ class Reference(Oracle):
         return cached_rows(self._derived("view", number), len(self.labels), rows, compute)[0]
 
     def _outputs_of(self, inputs_of: Callable[[Array], Array], rows: Array) -> Array:
-        model, parts = self._model(), np.array_split(rows, len(rows) // 1024 + 1)
+        model, parts = self.load(), np.array_split(rows, len(rows) // 1024 + 1)
         return np.concatenate([model.predict(inputs_of(part)) for part in parts])
 
     def _disclose(self, outputs: Array, purpose: str) -> Array:
         random = rng_for(0, "noise", self.fingerprint, purpose)
         return self.task.disclose(outputs, self.disclosure, random)
-
-    def _model(self) -> Model:
-        model: Model = self.folder.manifest.recipe.load_model(self._file, self.folder.candidates)
-        return model
 
     def _stored(self, name: str) -> Array:
         return read_arrays(self._file, f"signals.{name}")[0][""]

@@ -60,6 +60,17 @@ class References:
     def folder(self) -> ReferenceFolder:
         return self.models[0].folder
 
+    @property
+    def rounds(self) -> int:
+        return len({model.round for model in self.models})
+
+    @cached_property
+    def have_gradients(self) -> bool:
+        try:
+            return "gradient" in self.models[0].load().endpoints
+        except LeakgaugeError:  # they could not be stored
+            return False
+
     @cached_property
     def trained(self) -> Array:
         """The membership matrix: true where a reference is IN for a record."""

@@ -58,7 +58,9 @@ class Plan:
     rows: Array | None = None  # in place of the top of the ranking
 
     def __post_init__(self) -> None:
-        settings, context = self.settings, self.context
+        settings = self.settings
+        context = replace(self.context, fpr=settings.fpr, non_members=self.non_members)
+        self.context = context
         choose("ranking", settings.ranking, RANKINGS)
         self.method = make_method(settings.method, settings.options, bool(context.references))
         self.price = self.method.price(context)
@@ -114,8 +116,9 @@ class Plan:
 
     def estimate(self) -> Estimate:
         price, rate, notes = self.price, self.description.rate, [*self.notes]
-        known = len(self.thresholds.records or ())
-        minimum, maximum = (price.setup + (known + self.count) * each for each in price[:2])
+        known = len(self.thresholds.records or ()) * (not self.method.needs().non_members)
+        queried = known + min(self.count, len(self.context.candidates) - price.prepaid)
+        minimum, maximum = (price.setup + queried * each for each in price[:2])
         if self.settings.stop_after:
             min_records = min(self.count, self.settings.stop_after)
             minimum = price.setup + (known + min_records) * price.minimum
@@ -164,14 +167,21 @@ class Plan:
         return not self._lacks(name, make_method(name, {}, bool(self.context.references)))
 
     def _lacks(self, name: str, method: Method) -> list[str]:
-        needs, context = method.needs(), self.context
+        needs, context, references = method.needs(), self.context, self.context.references
         auxiliary, task = len(context.auxiliary or ()), task_of(self.description.spec)
         only = needs.task or type(task)
         unmet: Mapping[str, bool] = {
             f"the {needs.endpoint} endpoint, which is not open to you": needs.endpoint
             not in self.description.endpoints,
             f"a model for {only.name}": not isinstance(task, only),
-            "--references": needs.references and not context.references,
+            "--references": needs.references and not references,
+            f"{needs.rounds} or more pairs of references": 0 < references.rounds < needs.rounds,
+            "references that have gradients, such as networks": (
+                needs.gradients and bool(references) and not references.have_gradients
+            ),
+            f"{needs.non_members} or more known non-members (--non-members or --auxiliary)": (
+                needs.non_members > context.known_non_members
+            ),
             f"{needs.auxiliary:,} or more auxiliary records (--auxiliary), and has {auxiliary:,}": (
                 needs.auxiliary > auxiliary
             ),
@@ -185,6 +195,11 @@ class Plan:
             return GivenThreshold(settings.threshold)
         if self.non_members is not None:
             return KnownNonMembers(self.non_members, settings.fpr)
+        context = self.context
+        if not (context.references or len(context.non_member_rows)) and (
+            known := self.method.set_up_records(context)
+        ):
+            return KnownNonMembers(known, settings.fpr)
         calibrator = ThresholdCalibrator(self.method, self.context, settings.rehearsals)
         return Rehearsed(calibrator, settings.ranking, self.ranking_references, settings.fpr)
 

@@ -31,6 +31,8 @@ def score_rows(plan: Plan, target: BudgetedTarget, rows: Array, progress: bool) 
     oracle = TargetOracle(target, context.candidates, context.auxiliary, plan.cache)
 
     def score_others(records: Dataset) -> Array:
+        if plan.method.needs().non_members:
+            return plan.method.set_up_scores(oracle, context)
         other = TargetOracle(target, records, context.auxiliary, plan.cache)
         other.task = oracle.task  # so that both sets of scores are in one unit
         scorer = plan.method.prepare(other, replace(context, candidates=records))

@@ -35,7 +35,8 @@ class Feedback(NamedTuple):
     """The target's answer to a block of probes."""
 
     wrong: Array  # [probes]: whether the predicted class differs from the label
-    detail: Array  # score: φ [probes]. gradient: that of −φ [probes, d]. label: nothing
+    confidence: Array  # φ [probes]. Label gives none
+    gradient: Array | None = None  # of −φ, [probes, d]
 
 
 # Yields probes [probes, d], and is sent what was seen.

@@ -17,7 +17,7 @@ from leakgauge_models.common import Array, LeakgaugeError, rng_for
 from leakgauge_models.common.console import Advance
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs.search_spaces import UnitSpace
-from leakgauge_models.tasks.classification import confidence
+from leakgauge_models.tasks.classification import confidence, confidence_from_logits
 
 MAX_TOGETHER = 2000
 _MAX_PROBE_BYTES = 2**29
@@ -133,11 +133,12 @@ class LockStep:
     def _deliver(self, batch: list[_Walker], reply: Reply) -> int:
         """Hands each search its answers, and gives the number of searches that ended."""
         endpoint, wanted = self._search.endpoint, self._wanted(batch)[: len(reply[0])]
-        detail = wrong = (reply[0] if endpoint == "label" else reply[0].argmax(axis=1)) != wanted
+        scaled = wrong = (reply[0] if endpoint == "label" else reply[0].argmax(axis=1)) != wanted
         if endpoint == "score":
-            detail = confidence(reply[0], wanted, self._target.description.disclosure.floor)
+            scaled = confidence(reply[0], wanted, self._target.description.disclosure.floor)
         elif endpoint == "gradient":
-            detail = reply[1].reshape(len(wanted), math.prod(self._spec.shape))
+            scaled = confidence_from_logits(reply[0], wanted)
+            gradients = reply[1].reshape(len(wanted), math.prod(self._spec.shape))
         running, end = self._running, 0
         for walker in batch:
             start, end = end, end + len(walker.probes)
@@ -145,8 +146,8 @@ class LockStep:
                 self.queries[walker.row] += len(wanted) - start
                 break
             self.queries[walker.row] += end - start
-            own = detail[start:end]
-            seen = Feedback(wrong[start:end], walker.space.moving(own) if own.ndim > 1 else own)
+            moving = walker.space.moving(gradients[start:end]) if endpoint == "gradient" else None
+            seen = Feedback(wrong[start:end], scaled[start:end], moving)
             try:
                 walker.probes = walker.walk.send(seen)
                 self._waiting.append(walker)

@@ -22,6 +22,7 @@ class Outcome(NamedTuple):
     ending: Ending
     distance: float = 0.0
     trace: Sequence[float] = ()  # the distance after each iteration, where a search has one
+    margin: float = 0.0  # what was left to go at the cap: φ, or the distance beyond the goal
 
 
 MISCLASSIFIED = Outcome(0, Ending.MISCLASSIFIED)
@@ -34,15 +35,18 @@ class Outcomes(NamedTuple):
     endings: Array
     distances: Array
     traces: Array  # [records, trace_length], NaN after a search ended
+    margins: Array
 
     @classmethod
     def blank(cls, records: int, trace_length: int) -> "Outcomes":
         traces = np.full((records, trace_length), np.nan, np.float32)
-        return cls(np.zeros(records, int), np.zeros(records, np.int8), np.zeros(records), traces)
+        counts, endings = np.zeros(records, int), np.zeros(records, np.int8)
+        return cls(counts, endings, np.zeros(records), traces, np.zeros(records))
 
     def put(self, row: int, outcome: Outcome) -> None:
         self.counts[row], self.endings[row], self.distances[row] = outcome[:3]
         self.traces[row, : len(outcome.trace)] = outcome.trace
+        self.margins[row] = outcome.margin
 
     def take(self, rows: Array | slice) -> "Outcomes":
         return Outcomes(*(column[rows] for column in self))

@@ -32,8 +32,10 @@ class PGD(Search):
         steps = 0
         while not seen.wrong[0]:
             if steps == self.iterations:
-                return Outcome(steps + 1, Ending.CAPPED, self.epsilon * math.sqrt(origin.size))
-            point = np.minimum(np.maximum(point + self.alpha * np.sign(seen.detail), low), high)
+                reach = self.epsilon * math.sqrt(origin.size)
+                return Outcome(steps + 1, Ending.CAPPED, reach, margin=seen.confidence[0])
+            assert seen.gradient is not None
+            point = np.minimum(np.maximum(point + self.alpha * np.sign(seen.gradient), low), high)
             seen = yield point
             steps += 1
         return Outcome(steps, Ending.SUCCEEDED, distance(point, origin))

@@ -28,17 +28,22 @@ class SimBA(Search):
         seen = yield point
         if seen.wrong[0]:
             return MISCLASSIFIED
-        lowest = seen.detail[0]
+        lowest = seen.confidence[0]
         for count, step in enumerate(islice(self._steps(record), self.iterations), start=1):
             for move in (np.subtract, np.add):
                 trial = move(point, step)
                 seen = yield clipped(trial)
                 if seen.wrong[0]:
                     return Outcome(count, Ending.SUCCEEDED, distance(clipped(trial), record.origin))
-                if seen.detail[0] < lowest:
-                    point, lowest = trial, seen.detail[0]
+                if seen.confidence[0] < lowest:
+                    point, lowest = trial, seen.confidence[0]
                     break
-        return Outcome(self.iterations + 1, Ending.CAPPED, distance(clipped(point), record.origin))
+        return Outcome(
+            self.iterations + 1,
+            Ending.CAPPED,
+            distance(clipped(point), record.origin),
+            margin=lowest,
+        )
 
     def _steps(self, record: Record) -> Iterator[Array]:
         """ε times each direction [d] in random order. Once all are used, they are used again."""

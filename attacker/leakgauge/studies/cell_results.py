@@ -93,10 +93,11 @@ class CellResult:
     @property
     def job(self) -> Job:
         cell, selection = self.cell, self.selection
+        fpr = parse_rate(selection.experiment.fpr)
         job = Job(cell.target, cell.seed, cell.defence, cell.method, cell.pairs)
+        job = self.jobs.aimed(job, fpr)
         if not self.live:
             return job
-        fpr = parse_rate(selection.experiment.fpr)
         quota = selection.artifacts.study.limit(cell.limit).quota
         ranking = cell.ranking, cell.ranker, selection.ranking_pairs
         return job._replace(live=Live(*ranking, selection.size.count, fpr, quota))

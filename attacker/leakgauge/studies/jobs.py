@@ -4,7 +4,7 @@ import re
 import uuid
 from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import version
 from itertools import groupby
@@ -56,6 +56,7 @@ class Job(NamedTuple):
     method: str
     pairs: int
     live: Live | None = None
+    aim: float | None = None  # for a method whose queries depend on the false-positive rate
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,9 @@ class Jobs:
         pending.sort(key=lambda each: each.job[:3])
         for _, group in groupby(pending, key=lambda each: each.job[:3]):
             self._run_against_one_service(list(group))
+
+    def aimed(self, job: Job, fpr: float) -> Job:
+        return job._replace(aim=fpr) if self._method(job).uses_aim else job
 
     def calibrator(self, job: Job) -> ThresholdCalibrator:
         return self._calibrator(job._replace(live=None, seed=0))
@@ -120,7 +124,8 @@ class Jobs:
             references = artifacts.references(job.target, MATCHED, job.pairs, 0, job.defence)
         # One seed for methods, so that targets of every seed share the work done on references.
         seed = job.seed if job.live else 0
-        return AttackContext(*artifacts.data(job.target), references, seed)
+        context = AttackContext(*artifacts.data(job.target), references, seed)
+        return replace(context, fpr=job.aim or context.fpr)
 
     def _out(self, job: Job, rows: Array | None) -> Path:
         study, auxiliary = self._study, self._artifacts.data(job.target)[1]
@@ -132,6 +137,7 @@ class Jobs:
             [study.variant(job.method).method, self._method(job).options()],
             job.pairs if self._uses_references(job) else None,
             [*job.live, study.monitor] if job.live else rows,
+            *filter(None, [job.aim]),
         )
         name = re.sub(r"[^\w-]+", "-", f"{job.target[:40]}-seed{job.seed}-{job.method[:40]}")
         return self._folder / f"{name}-{key[:12]}"
@@ -164,7 +170,7 @@ class Jobs:
         job, live, method = pending.job, pending.job.live, self._method(pending.job)
         name, said = self._study.variant(job.method).method, target.describe()
         settings = RunSettings(method=name, options=method.options(), ranking=RANDOM)
-        settings, sharing = settings.changed(seed=context.seed), ExitStack()
+        settings, sharing = settings.changed(seed=context.seed, fpr=context.fpr), ExitStack()
         if live is None:
             settings = settings.changed(rehearsals=0)
             plan = Plan(settings, context, said, notes=[_SHARED_NOTE], rows=pending.rows)

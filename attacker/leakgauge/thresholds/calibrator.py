@@ -100,7 +100,7 @@ class ThresholdCalibrator:
 
     def _max_records(self, fpr: float) -> int | None:
         price = self._method.price(self._context)
-        if self._records is not None or price.maximum == price.minimum:
+        if self._records is not None or not self._method.runs_references:
             return self._records
         return min(max(_SEARCH_RECORDS, 2 * scores_needed(fpr)), _SEARCH_QUERIES // price.maximum)
 
@@ -109,9 +109,16 @@ class ThresholdCalibrator:
             return "there are no references. Give --references, --non-members or --threshold"
         if self._records == 0:
             return "--rehearsals is 0"
-        lone_scorers = self._method.needs().references and self._context.references.pairs == 1
-        if lone_scorers or (ranking != RANDOM and rankers.pairs == 1):
+        needs, references = self._method.needs(), self._context.references
+        if (needs.references and references.pairs == 1) or (
+            ranking != RANDOM and rankers.pairs == 1
+        ):
             return "one pair leaves no reference to play the target. Add a pair"
+        if references.rounds <= needs.rounds:
+            return (
+                f"the method needs {needs.rounds} rounds of references, and a further one to play "
+                "the target. Raise --pairs"
+            )
         return None
 
     def _pooled(

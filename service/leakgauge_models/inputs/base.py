@@ -10,7 +10,7 @@ import numpy as np
 from leakgauge_models.common import Array, LeakgaugeError, some_of
 from leakgauge_models.inputs.cells import are_cells
 from leakgauge_models.inputs.layout import Layout, Port
-from leakgauge_models.inputs.search_spaces import RangeSpace, UnitSpace
+from leakgauge_models.inputs.search_spaces import RangeSpace, RangeSpaces, UnitSpace, UnitSpaces
 from leakgauge_models.inputs.table_encoder import TableEncoder
 from leakgauge_proto import prediction_pb2 as wire
 from leakgauge_proto.tensors import decode, encode
@@ -151,6 +151,10 @@ class InputKind:
     def search_space(self, record: Array) -> UnitSpace:
         """The space in which a search perturbs one record."""
         return RangeSpace(record, self.spec)
+
+    def search_spaces(self, records: Array) -> UnitSpaces:
+        """The same spaces, for work on many records at once."""
+        return RangeSpaces(records, self.spec)
 
     def view(self, inputs: Array, number: int) -> Array:
         """A variant of each record that keeps its label. View 0 is the record."""

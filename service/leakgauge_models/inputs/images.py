@@ -8,7 +8,7 @@ import numpy as np
 from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.inputs.base import InputKind, InvalidInputs
 from leakgauge_models.inputs.layout import CHANNEL_COUNTS
-from leakgauge_models.inputs.search_spaces import UnitSpace
+from leakgauge_models.inputs.search_spaces import UnitSpace, UnitSpaces
 
 if TYPE_CHECKING:
     from leakgauge_models.data import Dataset
@@ -58,6 +58,9 @@ class Images(InputKind):
 
     def search_space(self, record: Array) -> UnitSpace:
         return UnitSpace(record)
+
+    def search_spaces(self, records: Array) -> UnitSpaces:
+        return UnitSpaces(records)
 
     def view(self, inputs: Array, number: int) -> Array:
         """Mirrors the image in odd views, and shifts each further pair of views by a pixel."""

@@ -58,3 +58,46 @@ class RangeSpace(UnitSpace):
 
 def _values(row: Array) -> Array:
     return cells.numbers(row[None])[0] if cells.are_cells(row) else row.reshape(-1)
+
+
+class UnitSpaces:
+    """The search spaces of many records at once. Points are offsets [records, features].
+
+    Every feature has a column, and one that cannot move ignores its offset.
+    """
+
+    def __init__(self, records: Array) -> None:
+        self._shape, self.origins = records.shape, records.reshape(len(records), -1)
+        self.free = np.ones(self.origins.shape, bool)
+
+    def clipped(self, offsets: Array) -> Array:
+        return np.asarray(offsets.clip(-self.origins, 1 - self.origins))
+
+    def to_inputs(self, offsets: Array) -> Array:
+        return np.asarray((self.origins + offsets).clip(0, 1).reshape(self._shape))
+
+    def moving(self, gradients: Array) -> Array:
+        return gradients.reshape(self.origins.shape)
+
+
+class RangeSpaces(UnitSpaces):
+    """As many RangeSpaces."""
+
+    def __init__(self, records: Array, spec: "ModelSpec") -> None:
+        self._shape, self._records = records.shape, records.reshape(len(records), -1)
+        self._values = cells.numbers(records) if cells.are_cells(records) else self._records
+        self._low = np.minimum(spec.low, self._values)
+        self._high = np.maximum(spec.high, self._values)
+        self.free = self._high > self._low
+        self._span = np.where(self.free, self._high - self._low, 0)
+        unit = (self._values - self._low) / np.where(self.free, self._span, 1)
+        self.origins = np.where(self.free, unit, 1).astype(np.float32)
+
+    def to_inputs(self, offsets: Array) -> Array:
+        moved = (self._values + offsets * self._span).clip(self._low, self._high)
+        inputs = self._records.copy()
+        inputs[self.free] = moved[self.free]
+        return inputs.reshape(self._shape)
+
+    def moving(self, gradients: Array) -> Array:
+        return np.asarray(gradients.reshape(self.origins.shape) * self._span, np.float32)

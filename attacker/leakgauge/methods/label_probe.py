@@ -1,0 +1,107 @@
+"""One crafted Label query a record, after YOQO (Wu et al.) and OSLO (Peng et al.)."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from pydantic import Field
+
+from leakgauge.methods.base import AttackContext, Method, Needs, Scored, Scorer, spread
+from leakgauge.methods.probe_descent import moved, offsets
+from leakgauge.oracles.base import Oracle
+from leakgauge.references import mean_where
+from leakgauge_models.common import Array
+from leakgauge_models.tasks import Classification, Model
+from leakgauge_models.tasks.classification import confidence_from_logits
+
+_LENGTHS = np.geomspace(0.25, 4, 17)  # multiples of the descent's offset
+_TUNING_RECORDS, _CHUNK = 1000, 1024
+
+
+class LabelProbe(Method):
+    """Moves a record to where models give its label only if they trained on it, and asks once.
+
+    The first rounds of references take no part in the descent. They decide how far to go.
+    """
+
+    steps: int = Field(default=30, ge=1, le=1000)
+    step_size: float = Field(default=0.004, gt=0, le=1)
+
+    def needs(self) -> Needs:
+        return Needs("label", references=True, rounds=2, gradients=True, task=Classification)
+
+    @property
+    def runs_references(self) -> bool:
+        return True
+
+    @property
+    def uses_aim(self) -> bool:
+        return True
+
+    @property
+    def max_stand_ins(self) -> int:
+        return 4
+
+    def prepare(self, oracle: Oracle, context: AttackContext) -> Scorer:
+        probes = _Probes(self, context, oracle.labels)
+        length = probes.length_for(context.fpr)
+
+        def score(rows: Array) -> Scored:
+            shifts, parts = probes.offsets(rows), [np.empty(0)]
+            for part in (slice(at, at + _CHUNK) for at in range(0, len(rows), _CHUNK)):
+                inputs = moved(context.candidates, rows[part], length * shifts[part])
+                right = oracle.is_right(rows[part], inputs)
+                parts.append(right * probes.assurance(rows[part], inputs)[: len(right)])
+                if len(right) < len(inputs):
+                    break
+            return Scored(np.concatenate(parts))
+
+        return score
+
+
+@dataclass
+class _Probes:
+    method: LabelProbe
+    context: AttackContext
+    labels: Array
+
+    def __post_init__(self) -> None:
+        references = self.context.references
+        rounds = sorted({model.round for model in references.models})
+        # Two rounds judge where two remain. Their stand-ins then share the run's own descent.
+        first = max(rounds[1], 2 if rounds[-1] > 2 else 0)
+        self._judges = [model for model in references.models if model.round < first]
+        self._guides = replace(references, models=references.models[len(self._judges) :])
+
+    def offsets(self, rows: Array) -> Array:
+        return offsets(self._guides, rows, self.method.steps, self.method.step_size)
+
+    def length_for(self, fpr: float) -> float:
+        """The length at which the judges show most members within `fpr`, on the top tenth."""
+        losses, trained = self._guides.losses, self._guides.trained
+        order = np.argsort(
+            mean_where(losses, trained) - mean_where(losses, ~trained), kind="stable"
+        )
+        top = order[: max(len(order) // 10, _TUNING_RECORDS // 5)]
+        rows = top[spread(len(top), _TUNING_RECORDS)]
+        member = np.stack([judge.trained[rows] for judge in self._judges])
+        shifts, merits = self.offsets(rows), []
+        models = [judge.offline_oracle() for judge in self._judges]
+        for length in _LENGTHS:
+            inputs = moved(self.context.candidates, rows, length * shifts)
+            right = np.stack([model.is_right(rows, inputs) for model in models])
+            over = max(0, (right & ~member).sum() - fpr * (~member).sum())
+            merits.append((-over, (right & member).sum(), length))
+        return float(max(merits)[-1])
+
+    def assurance(self, rows: Array, inputs: Array) -> Array:
+        """From 1 to 2, rising as the OUT guides reject the label more clearly."""
+        from scipy.special import expit
+
+        labels, outside = self.labels[rows], ~self._guides.trained[:, rows]
+        margins = [confidence_from_logits(m.predict(inputs), labels) for m in self._models]
+        return np.asarray(2 - mean_where(expit(np.stack(margins) / 2), outside))
+
+    @cached_property
+    def _models(self) -> list[Model]:
+        return [guide.load() for guide in self._guides.models]
