@@ -2,9 +2,10 @@
 
 import logging
 import sqlite3
+import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,6 +58,7 @@ class Core:
         self.kind, self.task = model.spec.kind, task_of(model.spec)
         self.task.require_policy(config.disclosure)
         self._noise = np.random.default_rng()
+        self._turns = [threading.Lock() for _ in range(256)]
 
     @contextmanager
     def call(
@@ -67,7 +69,7 @@ class Core:
         A front that learns the endpoint from the message leaves it unsettled, and calls `settle`.
         """
         entry, started = Entry(endpoint, time.time()), time.perf_counter()
-        call, refusal = None, None
+        call, refusal, in_order = None, None, ExitStack()
         try:
             caller = self._access.identify(headers)
             entry.client, entry.run = caller.client, caller.run
@@ -81,6 +83,8 @@ class Core:
             if call.admitted is not None:
                 marks = self.kind.fingerprints(call.admitted)
                 entry.fingerprints = self.log.fingerprints(marks)
+                # Until it is logged, so that an alarm's query number is the one that raised it.
+                in_order.enter_context(self._turns[hash(entry.client) % len(self._turns)])
                 self.monitor.observe(entry, marks)
         except Refusal as raised:
             refusal = raised
@@ -92,7 +96,8 @@ class Core:
         except Exception:
             logger.exception("A %s request failed", endpoint)
             refusal = Refusal(Outcome.MODEL_FAILED, "the service failed on this request")
-        refusal = self._record(entry, refusal)
+        with in_order:
+            refusal = self._record(entry, refusal)
         if refusal is not None and call is not None and call.admitted is not None:
             self.allowances.refund(entry.client, entry.rows)
         remaining = self.allowances.last_known_quota(entry.client)

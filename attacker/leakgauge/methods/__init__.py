@@ -28,6 +28,12 @@ class _Searching:
     measure: str
     defaults: Mapping[str, Any] = field(default_factory=dict)
     calibrated_if_possible: bool = False
+    ties: tuple[str, ...] = ()  # the ways to break them, of which the first that can is used
+
+
+_BY_CONFIDENCE = "references", "margin", "keep"
+# Options that came after the first release, with the values that do as it did.
+_FIRST_OPTIONS = {"ties": "keep", "directions": "normal"}
 
 
 METHODS: dict[str, type[Method] | _Searching] = {
@@ -43,9 +49,9 @@ METHODS: dict[str, type[Method] | _Searching] = {
     "softmax": baselines.Softmax,
     "entropy": baselines.Entropy,
     "modified-entropy": baselines.ModifiedEntropy,
-    "imia-simba": _Searching(SimBA, "counts"),
-    "imia-hsja": _Searching(HopSkipJump, "counts"),
-    "imia-pgd": _Searching(PGD, "counts"),
+    "imia-simba": _Searching(SimBA, "counts", ties=_BY_CONFIDENCE),
+    "imia-hsja": _Searching(HopSkipJump, "counts", ties=("margin", "keep")),
+    "imia-pgd": _Searching(PGD, "counts", ties=_BY_CONFIDENCE),
     "boundary-hsja": _Searching(HopSkipJump, "distances", {"rho": 0}),
     "boundary-pgd": _Searching(PGD, "distances"),
     "correctness": baselines.Correctness,
@@ -54,11 +60,12 @@ METHODS: dict[str, type[Method] | _Searching] = {
 }
 
 
-def make_method(name: str, options: Mapping[str, Any], has_references: bool) -> Method:
+def make_method(
+    name: str, options: Mapping[str, Any], has_references: bool, references_cover: bool = True
+) -> Method:
+    """Builds a method. `references_cover` is whether they can score all that it will be given."""
     entry = choose("method", name, METHODS)
-    searching = isinstance(entry, _Searching)
-    fields = (entry.search if isinstance(entry, _Searching) else entry).model_fields
-    known = [*fields, "calibrate"] if searching else [*fields]
+    known = _option_names(entry)
     if unknown := [option for option in options if option not in known]:
         offered = f"It has: {', '.join(known)}." if known else "It has none."
         raise LeakgaugeError(f"{name} has no option {unknown[0]!r}. {offered}")
@@ -66,7 +73,31 @@ def make_method(name: str, options: Mapping[str, Any], has_references: bool) -> 
         return entry.checked(options, name)
     given = {**entry.defaults, **options}
     calibrate = given.pop("calibrate", entry.calibrated_if_possible and has_references)
-    search = entry.search.checked(given, name)
-    return BySearch.checked(
-        {"search": search, "measure": entry.measure, "calibrate": calibrate}, name
-    )
+    settings = {"measure": entry.measure, "calibrate": calibrate}
+    if entry.ties:
+        usual = entry.ties[0] if has_references and references_cover else "margin"
+        settings["ties"] = choose(
+            "ties", str(given.pop("ties", usual)).lower(), {t: t for t in entry.ties}
+        )
+    return BySearch.checked({"search": entry.search.checked(given, name), **settings}, name)
+
+
+def first_options(name: str) -> dict[str, Any]:
+    """The options with which a method does as it did in the first release."""
+    known = _option_names(METHODS[name])
+    return {option: value for option, value in _FIRST_OPTIONS.items() if option in known}
+
+
+def hashed_options(method: Method) -> dict[str, Any]:
+    """A method's options for a hash, such that the first release's stored work is still found."""
+    return {
+        option: value
+        for option, value in method.options().items()
+        if (option, value) not in _FIRST_OPTIONS.items()
+    }
+
+
+def _option_names(entry: type[Method] | _Searching) -> list[str]:
+    if isinstance(entry, _Searching):
+        return [*entry.search.model_fields, "calibrate", *["ties"] * bool(entry.ties)]
+    return [*entry.model_fields]

@@ -8,12 +8,13 @@ import numpy as np
 from leakgauge.methods import gaussians
 from leakgauge.methods.base import AttackContext, Method, Needs, QueryCost, Scored, Scorer, spread
 from leakgauge.oracles.base import Oracle
+from leakgauge.references import mean_where
 from leakgauge.searches.base import Search
 from leakgauge.searches.outcomes import Outcomes
 from leakgauge_models.common import Array
 from leakgauge_models.tasks import Classification
 
-_POOLED_RECORDS = 200
+_POOLED_RECORDS, _OUT_WEIGHT = 200, 2
 
 
 class BySearch(Method):
@@ -22,15 +23,18 @@ class BySearch(Method):
     search: Search
     measure: Literal["counts", "distances"]
     calibrate: bool = False
+    ties: Literal["references", "margin", "keep"] | None = None  # at the cap; None is no choice
 
     def needs(self) -> Needs:
-        return Needs(self.search.endpoint, references=self.calibrate, task=Classification)
+        references = self.calibrate or self.ties == "references"
+        return Needs(self.search.endpoint, references=references, task=Classification)
 
     def price(self, context: AttackContext) -> QueryCost:
         return QueryCost(maximum=self.search.max_queries(math.prod(context.candidates.spec.shape)))
 
     def options(self) -> dict[str, Any]:
-        return {**self.search.model_dump(), "calibrate": self.calibrate}
+        own = self.model_dump(include={"calibrate", "ties"}, exclude_none=True)
+        return {**self.search.model_dump(), **own}
 
     @property
     def runs_references(self) -> bool:
@@ -49,7 +53,8 @@ class BySearch(Method):
     def prepare(self, oracle: Oracle, context: AttackContext) -> Scorer:
         def raw(rows: Array) -> Scored:
             outcomes = oracle.search(self.search, rows, context.seed)
-            return Scored(getattr(outcomes, self.measure).astype(float), outcomes)
+            scores = getattr(outcomes, self.measure).astype(float)
+            return Scored(scores + self._tie_breaks(outcomes, rows, context), outcomes)
 
         if not self.calibrate:
             return raw
@@ -68,6 +73,17 @@ class BySearch(Method):
             return Scored(ratio, outcomes)
 
         return calibrated
+
+    def _tie_breaks(self, outcomes: Outcomes, rows: Array, context: AttackContext) -> Array:
+        """From 0 to 1 for each search that reached the cap, and 0 for the others."""
+        left, rows = outcomes.margins, rows[: len(outcomes.margins)]
+        if self.ties == "references":
+            # A wide margin says little of a record that any model finds easy.
+            references = context.references
+            signals = references.signals[:, rows].clip(*references.signal_limit * np.array([-1, 1]))
+            left = left - _OUT_WEIGHT * mean_where(signals, ~references.trained[:, rows])
+        is_tied = (outcomes.counts > self.search.iterations) & (self.ties not in (None, "keep"))
+        return np.asarray(is_tied * (0.5 + np.arctan(left / 10) / np.pi))
 
     def _signal(self, outcomes: Outcomes) -> Array:
         return np.asarray(np.log1p(getattr(outcomes, self.measure)))

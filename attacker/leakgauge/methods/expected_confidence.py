@@ -75,4 +75,4 @@ class ExpectedConfidence:
         return mean, confidence_from_logits(self._centred(replies), labels) - mean
 
     def _hardness(self, mean: Array) -> Array:
-        return np.stack([mean, np.abs(mean)], axis=1) / self._unit
+        return np.asarray(np.stack([mean, np.abs(mean)], axis=1) / self._unit)

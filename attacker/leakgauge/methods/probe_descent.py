@@ -38,7 +38,9 @@ def offsets(guides: References, rows: Array, steps: int, step_size: float) -> Ar
 
 def moved(records: Dataset, rows: Array, shifts: Array) -> Array:
     """The records' inputs, moved in their search spaces."""
-    return records.kind.search_spaces(records.inputs(rows)).to_inputs(shifts.astype(np.float32))
+    return records.spec.kind.search_spaces(records.inputs(rows)).to_inputs(
+        shifts.astype(np.float32)
+    )
 
 
 def _descend(
@@ -48,7 +50,7 @@ def _descend(
     from scipy.special import expit
 
     records, labels = guides.folder.candidates, guides.models[0].labels[rows]
-    spaces = records.kind.search_spaces(records.inputs(rows))
+    spaces = records.spec.kind.search_spaces(records.inputs(rows))
     size = guides.folder.manifest.design.round_size
     count = min(len(models), max(size, _REFERENCES_A_STEP // size * size))
     offset, mean, square = np.zeros((3, *spaces.origins.shape), np.float32)

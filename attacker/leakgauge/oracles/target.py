@@ -73,8 +73,9 @@ class TargetOracle(Oracle):
         return self._set_up[key]
 
     def is_right(self, rows: Array, inputs: Array) -> Array:
-        probes = replace(self._given.take(rows), x=inputs).shaped_for(self.spec, "The target")
-        before = self._target.queries
+        given, before = self._given, self._target.queries
+        probes = replace(given, x=inputs, y=given.y[rows], ids=given.ids[rows], persons=None)
+        probes = probes.shaped_for(self.spec, "The target")
         with self._timed():
             (said,) = self._target.ask("label", probes.inputs())
         self.advance(len(rows := rows[: len(said)]))

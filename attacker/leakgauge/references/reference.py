@@ -10,6 +10,7 @@ from leakgauge.oracles.base import Oracle
 from leakgauge.oracles.target import TargetOracle
 from leakgauge.references.folder import ReferenceFolder, cached_rows
 from leakgauge.searches.base import Search
+from leakgauge.searches.label_walk import LabelWalk
 from leakgauge.searches.outcomes import Outcomes
 from leakgauge.targets import BudgetedTarget, ModelTarget
 from leakgauge_models.common import Array, LeakgaugeError, digest, read_arrays, rng_for
@@ -76,9 +77,9 @@ class Reference(Oracle):
     def is_right(self, rows: Array, inputs: Array) -> Array:
         return self.offline_oracle().is_right(rows, inputs)
 
-    def offline_oracle(self) -> TargetOracle:
+    def offline_oracle(self, model: Model | None = None) -> TargetOracle:
         """The model, loaded and queried in this process as if it were the target."""
-        target = BudgetedTarget(ModelTarget(self.load(), self.disclosure))
+        target = BudgetedTarget(ModelTarget(model or self.load(), self.disclosure))
         return TargetOracle(target, self.folder.candidates, self.folder.auxiliary)
 
     def load(self) -> Model:
@@ -89,13 +90,14 @@ class Reference(Oracle):
         folder = self.folder
 
         def compute(missing: Array) -> Outcomes:
-            target = BudgetedTarget(ModelTarget(model := self.load(), self.disclosure))
-            oracle = TargetOracle(target, folder.candidates, folder.auxiliary)
+            oracle = self.offline_oracle(model := self.load())
+            if not isinstance(search, LabelWalk):
+                return oracle.search(search, missing, seed)
             # An ensemble of trees spends more on each call than on a few more rows.
-            is_network = "gradient" in model.endpoints
-            return oracle.search(search if is_network else search.in_few_calls(), missing, seed)
+            batch = 1 if "gradient" in model.endpoints else 1024
+            return search.offline(folder.candidates, missing, oracle.is_right, batch)
 
-        settings = search.model_dump(), self.disclosure.model_dump(), seed
+        settings = search.model_dump(), self.disclosure.model_dump(), seed, Outcomes._fields
         file = self._derived(type(search).__name__, settings, folder.manifest.auxiliary_fingerprint)
         return Outcomes(*cached_rows(file, len(self.labels), rows, compute)).take(rows)
 

@@ -9,6 +9,11 @@ _STOPPED = {
     "failure": "The service failed during the run",
     "stop-after": "The run stopped on flagging the number wanted",
 }
+_TIES = {
+    "keep": "Scores are the paper's plain count of iterations.",
+    "margin": "Unlike in the paper, the margin left at the cap breaks ties.",
+    "references": "Unlike in the paper, the references and the margin left at the cap break ties.",
+}
 
 
 def remarks(run: Run) -> list[str]:
@@ -34,7 +39,14 @@ def remarks(run: Run) -> list[str]:
             f"{reused:,} replies came from earlier runs. Cost and exposure leave them out: alone, "
             f"this run would take {manifest.cost.queries + reused:,} queries."
         )
-    return [*said, *_on_threshold(run), *_on_exposure(manifest)]
+    return [*said, *_on_ties(manifest), *_on_threshold(run), *_on_exposure(manifest)]
+
+
+def _on_ties(manifest: RunManifest) -> list[str]:
+    options = manifest.settings.options
+    if "ties" not in options or options["calibrate"]:
+        return []
+    return [_TIES[options["ties"]]]
 
 
 def _on_threshold(run: Run) -> list[str]:

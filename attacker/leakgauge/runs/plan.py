@@ -8,8 +8,9 @@ from typing import Any
 from pydantic import Field
 
 from leakgauge.common.quantities import parse_size
-from leakgauge.methods import METHODS, make_method
+from leakgauge.methods import METHODS, first_options, hashed_options, make_method
 from leakgauge.methods.base import AttackContext, Method
+from leakgauge.methods.by_search import BySearch
 from leakgauge.rankings import RANDOM, RANKINGS, ranked
 from leakgauge.references import References
 from leakgauge.targets import Description, ReplyCache
@@ -62,7 +63,10 @@ class Plan:
         context = replace(self.context, fpr=settings.fpr, non_members=self.non_members)
         self.context = context
         choose("ranking", settings.ranking, RANKINGS)
-        self.method = make_method(settings.method, settings.options, bool(context.references))
+        references = context.references
+        cover = self.non_members is None and references.pairs > 1
+        self.method = make_method(settings.method, settings.options, bool(references), cover)
+        self.is_paced = isinstance(self.method, BySearch)  # by the monitor, with two in flight
         self.price = self.method.price(context)
         self.ranking_references = self.ranking_references or context.references
         self.thresholds, self.cache = self._threshold_source(), ReplyCache(self.description)
@@ -102,12 +106,24 @@ class Plan:
         data = self.context.candidates, self.context.auxiliary, self.non_members
         references = self.context.references, self.ranking_references
         return digest(
-            self.settings.changed(options=self.method.options()).model_dump(),
+            self.settings.changed(options=hashed_options(self.method)).model_dump(),
             self.description.client,
             [each and each.fingerprint for each in data],
             [[each.folder.manifest.made_from, len(each)] if each else None for each in references],
             self.cache.size,
+            *["paced"] * self.is_paced,
         )
+
+    def resume_as_begun(self, command: str | None) -> None:
+        """Takes up an earlier release's way of searching, if that began the journal's work."""
+        if command is None or not self.is_paced:
+            return
+        settings = self.settings
+        options = {**first_options(settings.method), **settings.options}
+        earlier = replace(self, settings=settings.changed(options=options), notes=[])
+        earlier.is_paced = False
+        if earlier.command == command:
+            vars(self).update(vars(earlier), notes=self.notes)
 
     @property
     def allowance(self) -> int | None:

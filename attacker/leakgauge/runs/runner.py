@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,10 @@ from leakgauge.runs.plan import Plan
 from leakgauge.runs.scoring import score_rows
 from leakgauge.runs.summary import summarise
 from leakgauge.targets import BudgetedTarget, Journal, JournalHeader, ReplyCache
+from leakgauge.targets.alarm_watch import AlarmWatch, awaits_an_alarm
 from leakgauge.targets.base import TRAFFIC_COUNTS, Exposure, Target
 from leakgauge.targets.errors import NotObserved
+from leakgauge.targets.journal import JournalledTarget
 from leakgauge_models.common import Array, say
 
 
@@ -38,6 +41,7 @@ class Runner:
                 "whose cost and exposure count as its own."
             )
         journal, said = Journal(out / JOURNAL_FILE), plan.description
+        plan.resume_as_begun(journal.command if self.resumable else None)
         start = JournalHeader.of(said, plan.command, follows._manifest.id if follows else None)
         if not self.resumable:
             return self._execute(plan, target, out, start.tag, follows)
@@ -59,6 +63,11 @@ class Runner:
         started, rows = time.perf_counter(), plan.selection()
         budgeted = BudgetedTarget(target, plan.settings.budget, plan.description)
         budgeted.traffic.run = tag
+        if plan.is_paced:
+            ask = partial(awaits_an_alarm, target, tag)
+            if isinstance(target, JournalledTarget):
+                ask = partial(target.remembered, ask)
+            budgeted.watch, budgeted.overlaps = AlarmWatch(ask), True
         if follows is not None:
             _carry_over(follows.cost, budgeted)
         scoring = score_rows(plan, budgeted, rows, self.progress)

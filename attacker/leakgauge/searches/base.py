@@ -3,7 +3,6 @@
 import math
 from abc import abstractmethod
 from collections.abc import Generator, Iterator
-from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, NamedTuple
@@ -11,7 +10,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from leakgauge.searches.outcomes import Outcome
-from leakgauge_models.common import Array, Settings, rng_for
+from leakgauge_models.common import Array, LeakgaugeError, Settings, rng_for
 
 
 @dataclass(frozen=True)
@@ -23,7 +22,6 @@ class Record:
     others: Iterator[Array]  # auxiliary records [d] of other classes
     seed: int
     id: str
-    helper: Executor  # for work that need not wait for an answer
 
     @cached_property
     def random(self) -> np.random.Generator:
@@ -55,10 +53,6 @@ class Search(Settings):
     @abstractmethod
     def walk(self, record: Record) -> Walk: ...
 
-    def in_few_calls(self) -> "Search":
-        """A search with the same outcomes, which may spend more queries to make fewer calls."""
-        return self
-
     @property
     def widest_block(self) -> int:
         return 1
@@ -78,3 +72,9 @@ def clipped(points: Array) -> Array:
 def distance(a: Array, b: Array) -> float:
     difference = a - b
     return math.sqrt(np.vdot(difference, difference))
+
+
+def nowhere_to_go(record: object) -> LeakgaugeError:
+    return LeakgaugeError(
+        f"The record {str(record)!r} has no number that varies, so a search has nowhere to go."
+    )

@@ -1,8 +1,9 @@
 """HopSkipJump (Chen et al.): untargeted, in L2, from labels alone."""
 
 import math
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
 from itertools import chain, count, islice
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field
@@ -10,10 +11,12 @@ from pydantic import Field
 from leakgauge.searches.base import Feedback, Record, Search, Walk, clipped, distance
 from leakgauge.searches.outcomes import MISCLASSIFIED, Ending, Outcome
 from leakgauge_models.common import Array
+from leakgauge_models.common.settings import AnyCase
 
 _AUXILIARY_TRIES, _START_TRIES, _MAX_HALVINGS, _BLOCK = 10, 100, 25, 100
+# The eight signs that each byte stands for.
+_SIGNS = 2 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.float32) - 1
 Steps = Generator[Array, Feedback, Array]
-Directions = Iterator[tuple[Array, Array]]  # blocks [probes, d], with their lengths [probes, 1]
 
 
 class HopSkipJump(Search):
@@ -25,6 +28,8 @@ class HopSkipJump(Search):
     gamma: float = Field(default=1.0, ge=1e-6, le=1000)
     initial_probes: int = Field(default=100, ge=1)
     most_probes: int = Field(default=10_000, ge=1)
+    # Random signs point as well as the paper's normal draws, and take a tenth of the time.
+    directions: Annotated[Literal["signs", "normal"], AnyCase] = "signs"
 
     @property
     def widest_block(self) -> int:
@@ -50,19 +55,20 @@ class HopSkipJump(Search):
             if (yield far[None]).wrong[0]:
                 break
         else:
-            return Outcome(self.iterations + 1, Ending.NO_START, math.sqrt(size))
+            return Outcome(
+                self.iterations + 1, Ending.NO_START, math.sqrt(size), (), math.sqrt(size)
+            )
         point = yield from self._project(origin, far)
         trace: list[float] = []
-        directions = _drawn_ahead(record, self._block_sizes())
         for t in range(1, self.iterations + 1):
             delta = 0.1 if t == 1 else math.sqrt(size) * self._theta(size) * distance(far, origin)
-            normal = yield from self._normal(point, delta, self._probes(t), directions)
+            normal = yield from self._normal(point, delta, self._probes(t), record.random)
             far = yield from _step(point, normal, distance(point, origin) / math.sqrt(t))
             point = yield from self._project(origin, far)
             trace.append(distance(point, origin))
             if trace[-1] < self.rho:
                 return Outcome(t, Ending.SUCCEEDED, trace[-1], trace)
-        return Outcome(self.iterations + 1, Ending.CAPPED, trace[-1], trace)
+        return Outcome(self.iterations + 1, Ending.CAPPED, trace[-1], trace, trace[-1] - self.rho)
 
     def _theta(self, dimensions: int) -> float:
         return float(self.gamma * dimensions**-1.5)
@@ -73,9 +79,15 @@ class HopSkipJump(Search):
     def _probes(self, t: int) -> int:
         return min(int(self.initial_probes * math.sqrt(t)), self.most_probes)
 
-    def _block_sizes(self) -> Iterator[int]:
-        for probes in map(self._probes, range(1, self.iterations + 1)):
-            yield from (min(_BLOCK, probes - start) for start in range(0, probes, _BLOCK))
+    def _offsets(self, rows: int, size: int, length: float, random: np.random.Generator) -> Array:
+        """Random offsets [rows, size] of this length."""
+        if self.directions == "normal":
+            block = random.standard_normal((rows, size), np.float32)
+            block *= length / np.sqrt(np.einsum("ij,ij->i", block, block))[:, None]
+            return block
+        drawn = np.frombuffer(random.bytes(math.ceil(rows * size / 8)), np.uint8)
+        signs = (_SIGNS * np.float32(length / math.sqrt(size))).take(drawn, axis=0)
+        return signs.reshape(-1)[: rows * size].reshape(rows, size)
 
     def _project(self, origin: Array, far: Array) -> Steps:
         """The misclassified end of a bisection between the record and `far`."""
@@ -89,11 +101,13 @@ class HopSkipJump(Search):
                 right = share
         return found
 
-    def _normal(self, point: Array, delta: float, probes: int, directions: Directions) -> Steps:
+    def _normal(
+        self, point: Array, delta: float, probes: int, random: np.random.Generator
+    ) -> Steps:
         """mean((s − s̄)·e), from running sums, so that no block of probes need be kept."""
         sum_e, sum_se, sum_s = np.zeros(len(point)), np.zeros(len(point)), 0.0
-        for block, lengths in islice(directions, math.ceil(probes / _BLOCK)):
-            block *= delta / lengths
+        for start in range(0, probes, _BLOCK):
+            block = self._offsets(min(_BLOCK, probes - start), len(point), delta, random)
             block += point
             block.clip(0, 1, out=block)
             signs = np.where((yield block).wrong, 1, -1).astype(np.float32)
@@ -104,21 +118,6 @@ class HopSkipJump(Search):
         normal = sum_se if abs(sum_s) == probes else sum_se - sum_s / probes * sum_e
         unit: Array = normal / max(float(np.linalg.norm(normal)), 1e-30)
         return unit.astype(np.float32)
-
-
-def _drawn_ahead(record: Record, sizes: Iterator[int]) -> Directions:
-    """Draws blocks of directions, each while the target answers the one before."""
-
-    def draw(rows: int) -> tuple[Array, Array]:
-        block = record.random.standard_normal((rows, len(record.origin)), np.float32)
-        return block, np.sqrt(np.einsum("ij,ij->i", block, block))[:, None]
-
-    coming = record.helper.submit(draw, next(sizes))
-    for rows in sizes:
-        drawn = coming.result()
-        coming = record.helper.submit(draw, rows)
-        yield drawn
-    yield coming.result()
 
 
 def _step(point: Array, normal: Array, length: float) -> Steps:

@@ -3,17 +3,16 @@
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from leakgauge.searches.base import Feedback, Record, Search, Walk
+from leakgauge.searches.base import Feedback, Record, Search, Walk, nowhere_to_go
 from leakgauge.searches.outcomes import Ending, Outcomes
 from leakgauge.targets import BudgetedTarget, Pending, Reply
-from leakgauge_models.common import Array, LeakgaugeError, rng_for
+from leakgauge_models.common import Array, rng_for
 from leakgauge_models.common.console import Advance
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs.search_spaces import UnitSpace
@@ -21,6 +20,8 @@ from leakgauge_models.tasks.classification import confidence, confidence_from_lo
 
 MAX_TOGETHER = 2000
 _MAX_PROBE_BYTES = 2**29
+_FINISHED_FOR_EACH = 10  # before an alarm, one more search may run for each so many that ended
+_MIN_SHARED = 64  # searches in a request, below which halving it costs more than overlap saves
 
 
 @dataclass(slots=True)
@@ -36,6 +37,9 @@ class LockStep:
 
     Under a budget, a record starts only while the worst case of all that run still fits. Otherwise
     the budget would go to half-done searches, and only easy ones would finish.
+
+    Until a watching monitor raises its first alarm, searches run nearly one after another. Started
+    together, all would show themselves before any had learned anything.
     """
 
     def __init__(
@@ -56,32 +60,41 @@ class LockStep:
         self._labels = records.columns_in(self._spec.classes, "the target's")
         self._outcomes = Outcomes.blank(len(records), search.trace_length)
         self._waiting: deque[_Walker] = deque()
-        self._helper = ThreadPoolExecutor(1)
         self._started = self._running = self._reserved = 0
         self._unsent = target.remaining  # the allowance, less what has been sent
-        self._answered = target.queries
+        self._answered, self._is_quiet = target.queries, False
         self.queries, self.decided_at = np.zeros((2, len(records)), int)
 
     def run(self, advance: Advance) -> Outcomes:
         """Searches, and gives the leading records' outcomes: all, unless the queries ran out."""
-        with threadpool_limits(1, user_api="blas"), self._helper:
+        with threadpool_limits(1, user_api="blas"):
             batch = self._next_batch()
             pending = self._sender(batch)()
             while batch:
-                # The next request is ready to leave, so that the target works while this is read.
                 send = self._sender(following := self._next_batch())
-                reply = pending()
-                pending = send()
+                if self._target.overlaps and not self._is_quiet:
+                    coming, reply = send(), pending()
+                else:
+                    # The next request is ready to leave, so the target works while this is read.
+                    reply, coming = pending(), send()
                 advance(self._deliver(batch, reply))
-                batch = following if self._target.remaining else []
-                if not batch and self._target.remaining:
+                batch, pending = following, coming
+                if not batch:
                     pending = self._sender(batch := self._next_batch())()
+        # A record is decided once those ranked above it are, as with one query a record.
+        np.maximum.accumulate(self.decided_at, out=self.decided_at)
         unfinished = np.flatnonzero(self._outcomes.endings == Ending.UNFINISHED)
         return self._outcomes.take(slice(unfinished.min(initial=len(self._records))))
 
     def _next_batch(self) -> list[_Walker]:
         """Takes enough walkers to fill a request. A block is sent whole or not at all."""
-        while self._started < len(self._records) and self._running < self._together:
+        if self._target.is_spent:
+            return []
+        self._is_quiet = self._target.watch.is_quiet(self._answered)
+        finished, together = self._started - self._running, self._together
+        if self._is_quiet:
+            together = min(together, 1 + finished // _FINISHED_FOR_EACH)
+        while self._started < len(self._records) and self._running < together:
             if self._running and self._reserved + self._worst > self._unsent:
                 break
             self._waiting.append(self._start(self._started))
@@ -89,7 +102,8 @@ class LockStep:
             self._reserved += self._worst
         batch: list[_Walker] = []
         rows, room = 0, self._target.description.batch_rows
-        while self._waiting:
+        half = max(_MIN_SHARED, math.ceil(self._running / 2))
+        while self._waiting and (len(batch) < half or not self._target.overlaps):
             more = rows + len(self._waiting[0].probes)
             if more > self._unsent or (batch and more > room):
                 break
@@ -102,9 +116,7 @@ class LockStep:
         records, auxiliary, name = self._records, self._auxiliary, str(self._records.ids[row])
         space = self._kind.search_space(records.inputs(slice(row, row + 1))[0])
         if not len(space.origin):
-            raise LeakgaugeError(
-                f"The record {name!r} has no number that varies, so a search has nowhere to go."
-            )
+            raise nowhere_to_go(name)
 
         def others() -> Iterator[Array]:
             if auxiliary is not None:
@@ -113,7 +125,7 @@ class LockStep:
                 while len(pool):
                     yield space.to_unit(auxiliary.inputs(random.choice(pool, 1))[0])
 
-        record = Record(space.origin, space.grid, others(), self._seed, name, self._helper)
+        record = Record(space.origin, space.grid, others(), self._seed, name)
         walk = self._search.walk(record)
         return _Walker(row, space, walk, next(walk))
 

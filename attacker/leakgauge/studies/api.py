@@ -81,8 +81,9 @@ def study(
         for block in blocks
         if isinstance(block, Table)
     )
+    text = "\n\n".join([text, *jobs.notes])
     stored = {"study": grid.model_dump(mode="json"), "experiments": documents}
-    return write_report(out, grid.title, [_HEADLINE], blocks, stored, text)
+    return write_report(out, grid.title, [_HEADLINE, *jobs.notes], blocks, stored, text)
 
 
 def _cells(artifacts: Artifacts, jobs: Jobs, experiment: Experiment) -> Iterator[CellResult]:

@@ -9,13 +9,13 @@ from functools import cache
 from importlib.metadata import version
 from itertools import groupby
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from loky import cpu_count
 
 from leakgauge.common.service_process import serving
-from leakgauge.methods import make_method
+from leakgauge.methods import first_options, hashed_options, make_method
 from leakgauge.methods.base import AttackContext, Method
 from leakgauge.rankings import RANDOM
 from leakgauge.references import References
@@ -74,6 +74,8 @@ class Jobs:
     def __init__(self, artifacts: Artifacts, folder: Path) -> None:
         self._artifacts, self._folder, self._study = artifacts, folder, artifacts.study
         self.runs: dict[Job, Run] = {}
+        self.notes: list[str] = []
+        self._options_as_stored = cache(self._stored_options)
         self._calibrator, self.places = cache(self._new_calibrator), cache(self._places)
 
     def run_all(self, wanted: Mapping[Job, Array | None]) -> None:
@@ -113,7 +115,23 @@ class Jobs:
         variant = self._study.variant(job.method)
         # References train on halves, so they would not resemble a target with chosen members.
         matched = self._study.models[job.target].members is None
-        return make_method(variant.method, variant.options, has_references=matched)
+        options = {**self._options_as_stored(job.method), **variant.options}
+        return make_method(variant.method, options, matched, references_cover=job.pairs > 1)
+
+    def _stored_options(self, name: str) -> dict[str, Any]:
+        """The options that keep a folder's runs, where an earlier release made them."""
+        method = self._study.variant(name).method
+        if first := first_options(method):
+            for folder in sorted(self._folder.glob(f"*-seed*-{_as_file_name(name)}-{'?' * 12}")):
+                settings = (run := finished_run(folder)) and run._manifest.settings
+                if settings and settings.method == method and not {*first} & {*settings.options}:
+                    self.notes.append(
+                        f"An earlier release stored the runs of {name}, so it has "
+                        f"{', '.join(f'{option}={value}' for option, value in first.items())}. "
+                        "Choose another --out for today's defaults."
+                    )
+                    return first
+        return {}
 
     def _uses_references(self, job: Job) -> bool:
         return job.live is not None or self._method(job).needs().references
@@ -134,12 +152,12 @@ class Jobs:
             self._artifacts.target(job.target, job.seed).manifest.model_dump(),
             auxiliary and auxiliary.fingerprint,
             study.defence(job.defence).model_dump(),
-            [study.variant(job.method).method, self._method(job).options()],
+            [study.variant(job.method).method, hashed_options(self._method(job))],
             job.pairs if self._uses_references(job) else None,
             [*job.live, study.monitor] if job.live else rows,
             *filter(None, [job.aim]),
         )
-        name = re.sub(r"[^\w-]+", "-", f"{job.target[:40]}-seed{job.seed}-{job.method[:40]}")
+        name = f"{_as_file_name(job.target)}-seed{job.seed}-{_as_file_name(job.method)}"
         return self._folder / f"{name}-{key[:12]}"
 
     def _run_against_one_service(self, group: list[_Pending]) -> None:
@@ -184,6 +202,10 @@ class Jobs:
         resumable = live is None and method.needs().endpoint != "gradient"
         with sharing:
             return Runner(self._artifacts.progress, resumable).run(plan, target, pending.out)
+
+
+def _as_file_name(name: str) -> str:
+    return re.sub(r"[^\w-]+", "-", name[:40])
 
 
 def _shuffled(mask: Array) -> Array:

@@ -1,4 +1,4 @@
-"""What every target offers: a description, one request at a time, and perhaps its exposure."""
+"""What every target offers: a description, requests, and perhaps its exposure."""
 
 import math
 import uuid

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from leakgauge.targets.alarm_watch import AlarmWatch
 from leakgauge.targets.base import Description, Pending, Reply, Target, Traffic
 from leakgauge.targets.errors import QuotaSpent, ReplyLost, TargetFailed
 from leakgauge_models.common import Array
@@ -25,43 +26,57 @@ class BudgetedTarget:
             (math.inf if cap is None else cap, name) for name, cap in caps.items()
         )
         self.failure: TargetFailed | None = None
+        self.watch, self.overlaps = AlarmWatch(), False  # whether a search keeps two requests out
+        self._in_flight = 0  # rows
 
     @property
     def remaining(self) -> float:
-        return max(0, self._cap - self.queries - self.unconfirmed)
+        """The queries that are neither spent nor in flight."""
+        return max(0, self._cap - self.queries - self.unconfirmed - self._in_flight)
+
+    @property
+    def is_spent(self) -> bool:
+        return self._cap <= self.queries + self.unconfirmed
 
     def ask(self, endpoint: str, inputs: Array, labels: Array | None = None) -> Reply:
         """Replies to the leading rows. There are fewer than asked only once nothing remains."""
         return self.begin(endpoint, inputs, labels)()
 
     def begin(self, endpoint: str, inputs: Array, labels: Array | None = None) -> Pending:
-        """Starts an `ask` by sending its first request. Call the result before the next."""
+        """Starts an `ask` by sending its first request. Call the results in the same order."""
 
         def send(done: int) -> tuple[int, Pending]:
+            if done == len(inputs):
+                return 0, tuple
             count = int(min(self.description.rows_that_fit(inputs[done:]), self.remaining))
             if not count:
                 return 0, tuple
             rows = slice(done, done + count)
             wanted = None if labels is None else labels[rows]
+            self._in_flight += count
             return count, self._target.request(endpoint, inputs[rows], wanted, self.traffic)
 
         def finish(count: int, pending: Pending) -> Reply:
-            parts, before = [self._no_reply(endpoint)], self.queries
-            try:
-                while count:
-                    try:
-                        parts.append(pending())
-                        self.queries += count
-                    except ReplyLost:
-                        self.unconfirmed += count
-                    count, pending = send(self.queries - before)
-            except QuotaSpent:
-                self._cap, self.cap_name = self.queries, "quota"
-            except TargetFailed as failure:
-                self._cap, self.cap_name, self.failure = self.queries, "failure", failure
+            parts, done = [self._no_reply(endpoint)], 0
+            while count:
+                try:
+                    parts.append(pending())
+                    self.queries, done = self.queries + count, done + count
+                except ReplyLost:
+                    self.unconfirmed += count
+                except TargetFailed as failure:
+                    self._stop(failure)
+                self._in_flight -= count
+                count, pending = send(done)
             return tuple(np.concatenate(column) for column in zip(*parts, strict=True))
 
         return partial(finish, *send(0))
+
+    def _stop(self, failure: TargetFailed) -> None:
+        if self.failure is None:
+            is_quota = isinstance(failure, QuotaSpent)
+            self._cap, self.cap_name = 0, "quota" if is_quota else "failure"
+            self.failure = None if is_quota else failure
 
     def _no_reply(self, endpoint: str) -> Reply:
         spec = self.description.spec

@@ -7,7 +7,7 @@ the same requests in the same order, and only those past the journal's end reach
 import json
 import sqlite3
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -88,6 +88,14 @@ class Journal:
                 )
         return earlier if earlier[:3] == start[:3] else None
 
+    @property
+    def command(self) -> str | None:
+        """The hash of the command that began the work, if any did."""
+        if not self.path.exists():
+            return None
+        with self._opened() as journal:
+            return str(journal.execute("SELECT command FROM start").fetchone()[0])
+
     def create(self, start: JournalHeader) -> None:
         self.remove()
         with replacing(self.path) as scratch, database(scratch, _REMEDY) as journal:
@@ -98,10 +106,10 @@ class Journal:
         remove_files(database_files(self.path), self.path.parent)
 
     @contextmanager
-    def wrap(self, target: Target, kind: InputKind) -> Iterator[Target]:
+    def wrap(self, target: Target, kind: InputKind) -> Iterator["JournalledTarget"]:
         """Puts the journal in front of a target."""
         with self._opened() as journal:
-            yield _JournalledTarget(target, journal, kind)
+            yield JournalledTarget(target, journal, kind)
 
     @contextmanager
     def _opened(self) -> Iterator[sqlite3.Connection]:
@@ -111,11 +119,12 @@ class Journal:
             yield journal
 
 
-class _JournalledTarget:
+class JournalledTarget:
     def __init__(self, target: Target, journal: sqlite3.Connection, kind: InputKind) -> None:
         self._target, self._journal, self._kind = target, journal, kind
-        (self._stored,) = journal.execute("SELECT COUNT(*) FROM requests").fetchone()
-        self._made = 0
+        # A refused request leaves a gap, which may lie before one that was answered.
+        self._stored = {number for (number,) in journal.execute("SELECT number FROM requests")}
+        self._made, self._answered = 0, 0.0
 
     def describe(self, like: Dataset | None = None) -> Description:
         return self._target.describe(like)
@@ -128,8 +137,8 @@ class _JournalledTarget:
     ) -> Pending:
         self._made += 1
         number, digest = self._made, xxh3_128_digest(self._kind.fingerprints(inputs).data)
-        if number <= self._stored:
-            return partial(self._replay, number, digest, traffic)
+        if number in self._stored:
+            return self._replay(number, digest, traffic)
         # Written first, so that a request in flight at a crash is known to have been sent.
         self._journal.execute(
             "INSERT INTO requests VALUES (?, ?, ?, NULL, NULL)", (number, digest, _counts(traffic))
@@ -137,30 +146,49 @@ class _JournalledTarget:
         sent, pending = time.perf_counter(), self._target.request(endpoint, inputs, labels, traffic)
         return partial(self._record, number, pending, sent, traffic)
 
+    def remembered(self, question: Callable[[], bool]) -> bool:
+        """Asks something that decides the next requests, or gives the answer that it had then."""
+        self._made += 1
+        if self._made in self._stored:
+            query = "SELECT digest FROM requests WHERE number = ?"
+            return bool(self._journal.execute(query, [self._made]).fetchone()[0] == b"yes")
+        answer = question()
+        row = self._made, b"yes" if answer else b"no"
+        self._journal.execute("INSERT INTO requests VALUES (?, ?, '{}', NULL, NULL)", row)
+        return answer
+
     def _record(self, number: int, pending: Pending, sent: float, traffic: Traffic) -> Reply:
         try:
             reply = pending()
         except Refused:
             self._journal.execute("DELETE FROM requests WHERE number = ?", [number])
             raise
+        # Time that two requests spent in flight together counts once.
+        before, self._answered = self._answered, time.perf_counter()
         parts = save({str(place): np.ascontiguousarray(part) for place, part in enumerate(reply)})
         self._journal.execute(
             "UPDATE requests SET traffic = ?, reply = ?, seconds = ? WHERE number = ?",
-            (_counts(traffic), parts, time.perf_counter() - sent, number),
+            (_counts(traffic), parts, self._answered - max(sent, before), number),
         )
         return reply
 
-    def _replay(self, number: int, digest: bytes, traffic: Traffic) -> Reply:
+    def _replay(self, number: int, digest: bytes, traffic: Traffic) -> Pending:
         query = "SELECT digest, traffic, reply, seconds FROM requests WHERE number = ?"
         stored, counts, reply, seconds = self._journal.execute(query, [number]).fetchone()
         if stored != digest:
             raise sqlite3.DataError("its requests are not the ones that this run makes")
-        vars(traffic).update(json.loads(counts))
-        if reply is None:
-            traffic.requests += 1
-            raise ReplyLost
-        traffic.seconds_reused += seconds
-        return tuple(part for _, part in sorted(load(reply).items()))
+        # The counts are those of when the reply came or, if it was lost, of before it was sent.
+        then = json.loads(counts)
+        then["requests"] += reply is None
+        vars(traffic).update({name: max(getattr(traffic, name), then[name]) for name in then})
+
+        def finish() -> Reply:
+            if reply is None:
+                raise ReplyLost
+            traffic.seconds_reused += seconds
+            return tuple(part for _, part in sorted(load(reply).items()))
+
+        return finish
 
 
 def _counts(traffic: Traffic) -> str:

@@ -73,8 +73,9 @@ class UnitSpaces:
     def clipped(self, offsets: Array) -> Array:
         return np.asarray(offsets.clip(-self.origins, 1 - self.origins))
 
-    def to_inputs(self, offsets: Array) -> Array:
-        return np.asarray((self.origins + offsets).clip(0, 1).reshape(self._shape))
+    def to_inputs(self, offsets: Array, rows: Array | slice = slice(None)) -> Array:
+        points: Array = self.origins[rows] + offsets
+        return points.clip(0, 1, out=points).reshape(-1, *self._shape[1:])
 
     def moving(self, gradients: Array) -> Array:
         return gradients.reshape(self.origins.shape)
@@ -93,11 +94,11 @@ class RangeSpaces(UnitSpaces):
         unit = (self._values - self._low) / np.where(self.free, self._span, 1)
         self.origins = np.where(self.free, unit, 1).astype(np.float32)
 
-    def to_inputs(self, offsets: Array) -> Array:
-        moved = (self._values + offsets * self._span).clip(self._low, self._high)
-        inputs = self._records.copy()
-        inputs[self.free] = moved[self.free]
-        return inputs.reshape(self._shape)
+    def to_inputs(self, offsets: Array, rows: Array | slice = slice(None)) -> Array:
+        moved = self._values[rows] + offsets * self._span[rows]
+        inputs, free = self._records[rows].copy(), self.free[rows]
+        inputs[free] = moved.clip(self._low[rows], self._high[rows])[free]
+        return inputs.reshape(-1, *self._shape[1:])
 
     def moving(self, gradients: Array) -> Array:
         return np.asarray(gradients.reshape(self.origins.shape) * self._span, np.float32)

@@ -23,7 +23,7 @@ QUICK = {
     "boundary-pgd": {"iterations": 15},
     "seq": {"epochs": 8},
 }
-LABEL_METHODS = ["imia-hsja", "boundary-hsja", "correctness", "label-walk"]
+LABEL_METHODS = ["imia-hsja", "boundary-hsja", "correctness", "label-probe", "label-walk"]
 
 
 @pytest.fixture
@@ -56,10 +56,13 @@ def test_each_method_finds_leakage_only_where_there_is_some(world, attack, metho
         run = attack(LocalTarget(target), method=method, options=options, top=200, rehearsals=0)
         assert np.isfinite(run.scores).all()
         assert run.cost.queries == run.cost.setup_queries + run.queries.sum()
-        assert run.cost.setup_queries == (600 if method == "seq" else options.get("population", 0))
+        assert run.cost.setup_queries == (
+            600 if method in ("seq", "quantile") else options.get("population", 0)
+        )
         return auc(run.scores, world.member(run.ids))
 
-    assert measured(world.target) > 0.7
+    # A probe's answer is one bit, and at the default aim of 0.1% it is rarely a yes.
+    assert measured(world.target) > (0.6 if method == "label-probe" else 0.7)
     assert measured(world.stranger) == pytest.approx(0.5, abs=0.13)
 
 
@@ -70,7 +73,9 @@ def test_each_ranking_beats_random(world, attack, ranking):
     assert ranked > at_random + 0.05
 
 
-@pytest.mark.parametrize("method", ["lira", "loss", "rmia", "attack-r", "label-walk"])
+@pytest.mark.parametrize(
+    "method", ["learned", "lira", "loss", "rmia", "attack-r", "label-probe", "label-walk"]
+)
 def test_the_threshold_keeps_the_false_positive_rate(world, attack, method):
     run = attack(method=method, top="50%", fpr="5%")
     member = world.member(run.ids)

@@ -1,8 +1,15 @@
+from itertools import count
+
 import numpy as np
 import pytest
 
 import leakgauge
+from helpers import strict_json
 from leakgauge import LeakgaugeError
+from leakgauge.methods import first_options
+from leakgauge.targets.errors import Refused
+
+UNWATCHED = {"near_duplicates": False, "training_records": False}
 
 
 class Interrupted(leakgauge.RemoteTarget):
@@ -11,11 +18,12 @@ class Interrupted(leakgauge.RemoteTarget):
     after = 0
 
     def request(self, *asked):
-        pending = super().request(*asked)
+        pending = self.latest = super().request(*asked)
 
         def finish():
             reply, self.after = pending(), self.after - 1
             if self.after == 0:
+                self.latest()  # or closing the channel might cancel it before it is charged
                 raise KeyboardInterrupt
             return reply
 
@@ -37,22 +45,74 @@ def running(world, serve):
     return serve(world.target, limits={"max_rows": 10, "quota": 100_000})
 
 
-@pytest.mark.parametrize("method", ["lira", "imia-pgd", "label-walk"])
+@pytest.mark.parametrize(
+    ("method", "lost"), [("lira", 10), ("label-probe", 10), ("imia-pgd", 20), ("label-walk", 20)]
+)
 def test_twice_interrupted_gives_the_same_and_pays_only_for_what_was_in_flight(
-    world, running, tmp_path, method
+    world, serve, tmp_path, method, lost
 ):
+    running = serve(world.target, limits={"max_rows": 10}, monitor=UNWATCHED)
     given = {"method": method, "references": world.refs, "top": 80, "rehearsals": 40, "fpr": "10%"}
     for after in (3, 2):
         interrupt(running, after, out=tmp_path / "run", **given)
     run = leakgauge.attack(running.address, out=tmp_path / "run", **given)
-    assert run.exposure.queries == paid(running) == run.cost.queries + 20
-    assert run.cost.unconfirmed_queries == 20 and run.cost.requests == run.exposure.requests
+    assert run.exposure.queries == paid(running) == run.cost.queries + 2 * lost
+    assert run.cost.unconfirmed_queries == 2 * lost and run.cost.requests == run.exposure.requests
     whole = leakgauge.attack(running.address, out=tmp_path / "whole", **given)
     assert (run.path / "scores.csv").read_text() == (whole.path / "scores.csv").read_text()
 
 
+def test_a_run_that_waited_for_an_alarm_goes_on_after_it(world, running, tmp_path):
+    given = {"method": "imia-pgd", "data": world.data, "top": 60}
+    for after in (5, 100):
+        interrupt(running, after, out=tmp_path / "run", **given)
+    run = leakgauge.attack(running.address, out=tmp_path / "run", **given)
+    assert run.exposure.alarms and paid(running) == run.cost.queries + run.cost.unconfirmed_queries
+    whole = leakgauge.attack(leakgauge.LocalTarget(world.target), out=tmp_path / "whole", **given)
+    np.testing.assert_allclose(run.scores, whole.scores, atol=1e-3)
+
+
+def test_a_refusal_with_another_request_in_flight_loses_no_reply(world, serve, tmp_path):
+    class Refusing(leakgauge.RemoteTarget):
+        def request(self, endpoint, inputs, labels, traffic):
+            if next(numbers) == 4:
+                return refuse
+            return super().request(endpoint, inputs, labels, traffic)
+
+    def refuse():
+        raise Refused("not now")
+
+    running, numbers = serve(world.target, limits={"max_rows": 10}, monitor=UNWATCHED), count(1)
+    given = {"method": "imia-pgd", "data": world.data, "top": 60, "out": tmp_path / "run"}
+    with Refusing(running.address) as target, pytest.raises(LeakgaugeError, match="not now"):
+        leakgauge.attack(target, **given)
+    assert paid(running) == 40 == strict_json(tmp_path / "run/run.json")["cost"]["queries"]
+    run = leakgauge.attack(running.address, **given)
+    assert (len(run.ids), run.cost.queries, run.cost.unconfirmed_queries) == (60, paid(running), 0)
+
+
+@pytest.mark.parametrize("method", ["imia-pgd", "imia-hsja"])
+def test_a_search_begun_as_in_the_first_release_goes_on_that_way(
+    world, running, tmp_path, monkeypatch, method
+):
+    given = {"method": method, "references": world.refs, "top": 30, "rehearsals": 0}
+    given |= {"options": {"iterations": 1}, "out": tmp_path / "run"}
+    with monkeypatch.context() as patch:
+        patch.setattr("leakgauge.runs.plan.BySearch", type(None))
+        interrupt(
+            running,
+            40 if method == "imia-hsja" else 3,
+            **given | {"options": given["options"] | first_options(method)},
+        )
+    run = leakgauge.attack(running.address, **given)
+    assert paid(running) == run.cost.queries + run.cost.unconfirmed_queries
+    assert run.cost.unconfirmed_queries <= 10 and (run.scores % 1 == 0).all()
+    assert "the paper's plain count" in leakgauge.report([run.path], out=tmp_path / "report").text
+
+
 @pytest.mark.parametrize("method", ["loss", "imia-pgd"])
-def test_a_budget_counts_what_was_in_flight(world, running, tmp_path, method):
+def test_a_budget_counts_what_was_in_flight(world, serve, tmp_path, method):
+    running = serve(world.target, limits={"max_rows": 10}, monitor=UNWATCHED)
     given = {"method": method, "data": world.data, "budget": 300, "out": tmp_path}
     interrupt(running, 3, **given)
     run = leakgauge.attack(running.address, **given)

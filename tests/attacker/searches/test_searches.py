@@ -47,6 +47,7 @@ def test_simba_matches_its_closed_form():
         assert outcomes.counts[row] == count
         assert min(count, 300) < queries[row] <= 2 * count + 1
     assert outcomes.endings[-1] == Ending.CAPPED
+    assert outcomes.margins[-1] == pytest.approx(30 - 0.05 * coefficients.sum(), rel=1e-3)
 
 
 def test_pgd_matches_its_closed_form():
@@ -57,27 +58,33 @@ def test_pgd_matches_its_closed_form():
     assert queries.tolist() == (np.minimum(steps, 50) + 1).tolist()
     lengths = np.minimum(steps * 0.001, 3 / 255) * math.sqrt(300)
     np.testing.assert_allclose(outcomes.distances, lengths, rtol=1e-3)
+    assert outcomes.margins == pytest.approx([0, 0, 0, 9 - 3 / 255 * reach], rel=1e-3)
 
 
-def test_hop_skip_jump_nears_the_hyperplane_from_above():
+@pytest.mark.parametrize("directions", ["signs", "normal"])
+def test_hop_skip_jump_nears_the_hyperplane_from_above(directions):
     distances = np.array([0.3, 1.0])
     data = at_margins(distances * np.linalg.norm(WEIGHTS))
-    full, _ = run(HopSkipJump(iterations=40, rho=0), MODEL, data)
+    full, _ = run(HopSkipJump(iterations=40, rho=0, directions=directions), MODEL, data)
     assert (full.traces >= distances[:, None] * (1 - 1e-5)).all()
     assert (full.distances < 1.06 * distances).all()
-    stopped, _ = run(HopSkipJump(iterations=40), MODEL, data)
+    stopped, _ = run(HopSkipJump(iterations=40, directions=directions), MODEL, data)
     assert stopped.counts.tolist() == [np.argmax(full.traces[0] < 0.5) + 1, 41]
 
 
-def test_a_label_walk_in_few_calls_has_the_same_outcomes():
-    random = np.random.default_rng(0)
-    model = Linear(-np.ones(SHAPE), bias=0.7 * math.prod(SHAPE))
-    data = records(np.multiply.outer(random.random(50), np.ones(SHAPE)))
-    (plain, few), (quick, more) = (
-        run(s, model, data) for s in (LabelWalk(), LabelWalk().in_few_calls())
-    )
-    assert len({*plain.counts}) > 5 and more.sum() > few.sum()
-    np.testing.assert_equal([*quick], [*plain])
+@pytest.mark.parametrize("batch", [1, 120, 10_000])
+@pytest.mark.parametrize("shape", [SHAPE, (300,)])
+def test_the_offline_label_walk_has_the_same_outcomes(batch, shape):
+    data = records(np.multiply.outer(np.random.default_rng(0).random(50), np.ones(shape)))
+    for goal in (0.7, 2):
+        model = Linear(-np.ones(shape), 300 * goal, data.spec.low, data.spec.high)
+        online, _ = run(LabelWalk(), model, data)
+        offline = LabelWalk().offline(
+            data, np.arange(50), lambda _, x, m=model: m.margins(x) >= 0, batch
+        )
+        assert len({*online.counts}) > 5 or {*online.endings} == {Ending.CAPPED}
+        for ours, theirs in zip(offline, online, strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=1e-5)
 
 
 def test_the_label_walk_matches_its_closed_form():

@@ -38,6 +38,7 @@ class RetryingTarget:
     def __init__(self, transport: Transport, name: str, wait: float) -> None:
         self._transport, self._name = transport, name
         self._wait, self._give_up_at = wait, math.inf
+        self._waits = 0  # for a limit
 
     def close(self) -> None:
         self._transport.close()
@@ -49,7 +50,7 @@ class RetryingTarget:
         self.close()
 
     def describe(self, like: Dataset | None = None) -> Description:
-        self._give_up_at = math.inf
+        self._give_up_at, self._waits = math.inf, 0
         return self._transport.describe(like)
 
     def exposure(self, run: str) -> Exposure:
@@ -59,15 +60,21 @@ class RetryingTarget:
         self, endpoint: str, inputs: Array, labels: Array | None, traffic: Traffic
     ) -> Pending:
         send = partial(self._transport.request, endpoint, inputs, labels, traffic)
-        return partial(self._finish, send(), send, traffic)
+        # Once a limit is met, a second request in flight would only be refused as well.
+        return partial(self._finish, None if self._waits else send(), send, traffic)
 
-    def _finish(self, pending: Pending, send: Callable[[], Pending], traffic: Traffic) -> Reply:
+    def _finish(
+        self, early: Pending | None, send: Callable[[], Pending], traffic: Traffic
+    ) -> Reply:
+        pending, has_waited = early or send(), early is not None and self._waits > 0
         while True:
             try:
                 reply, self._give_up_at = pending(), math.inf
                 return reply
             except RateLimited as limit:
-                wait = limit.seconds
+                # The request before it may have sat out this wait already.
+                wait, has_waited = limit.seconds * (not has_waited), False
+                self._waits += 1
                 say(f"Rate limited: waiting {wait:,.0f} s.", wait > _LONG_WAIT_SECONDS)
                 time.sleep(wait)
                 traffic.seconds_waited += wait
