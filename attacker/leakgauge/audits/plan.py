@@ -15,7 +15,7 @@ from leakgauge.audits.records import Records
 from leakgauge.audits.risk_files import MAX_IMAGES
 from leakgauge.common.quantities import parse_size
 from leakgauge.methods import make_method
-from leakgauge.methods.base import AttackContext, QueryCost
+from leakgauge.methods.base import AttackContext, Needs, QueryCost
 from leakgauge.references import References
 from leakgauge.references.designs import matched_share
 from leakgauge.references.folder import design_for, reference_count
@@ -23,7 +23,7 @@ from leakgauge.targets import Description
 from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.data import Dataset
 from leakgauge_models.tasks import task_of
-from leakgauge_models.training import Trainer
+from leakgauge_models.training import RecipeTrainer, Trainer
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,13 @@ class AuditSettings:
             raise LeakgaugeError("An audit needs a --budget of 20 queries or more.")
 
 
-_ONE_QUERY, _SEARCHES = ("lira", "rmia", "loss"), ("imia-pgd", "label-walk")
-_WITHOUT_REFERENCES = ("loss", "modified-entropy")
+_ONE_QUERY, _SEARCHES = (
+    ("learned", "lira", "rmia", "loss"),
+    ("imia-pgd", "label-probe", "label-walk"),
+)
+_WITHOUT_REFERENCES = ("loss", "modified-entropy", "quantile")
+_ADDED_LATER = ("learned", "label-probe", "quantile")
+_PROBE_PASSES = 30  # what crafting a probe costs, in predictions for each reference
 _MAX_SEARCHED, _TRIAL_RECORDS, _START_UP_SECONDS = 1000, 1000, 20
 
 
@@ -66,6 +71,7 @@ class PlannedRun:
     top: int
     price: QueryCost
     follows: str | None  # the run whose queries this one's begin with
+    borrows: str | None = None  # the run that has all its replies, in another order
 
 
 @dataclass
@@ -78,55 +84,83 @@ class AuditPlan:
     matched: bool  # whether references are trained as the model was
     is_live: bool
     is_heavy: bool = False
+    as_first_released: bool = False  # with the usual methods of that release
 
     def __post_init__(self) -> None:
         """Lists the runs. One-query methods score every record, and searches the top."""
         self.runs: dict[str, PlannedRun] = {}
         self.left_out: dict[str, str] = {}  # a method, and why
         candidates, settings = self.records.candidates, self.settings
-        self.context = AttackContext(candidates, self.auxiliary, References(), settings.seed)
+        known = np.flatnonzero(~self.records.member)
+        self.context = AttackContext(
+            candidates, self.auxiliary, References(), settings.seed, non_member_rows=known
+        )
         ranked = min(everyone := len(candidates), parse_size(settings.top, everyone))
         latest: dict[int, str] = {}  # by set-up, since that comes before the records
-        for name in dict.fromkeys(settings.methods or self._usual_methods()):
+        dropped = _ADDED_LATER if self.as_first_released else ()
+        names = settings.methods or [n for n in self._usual_methods() if n not in dropped]
+        # Programs may look for lira-top among the usual runs.
+        also_on_top = [] if settings.methods else ["lira"]
+        tops: dict[str, tuple[str, int]] = {}  # each run's method and size
+        wholes: dict[str, tuple[str, int]] = {}
+        for name in dict.fromkeys(names):
             method = make_method(name, {}, has_references=self.trainer is not None)
-            needs, price = method.needs(), method.price(self.context)
-            if needs.endpoint not in self.description.endpoints:
-                self.left_out[name] = f"the model offers no {needs.endpoint} endpoint"
-            elif needs.task and not isinstance(task_of(self.description.spec), needs.task):
-                self.left_out[name] = f"it is for {needs.task.name}"
-            elif needs.references and self.trainer is None:
-                self.left_out[name] = (
-                    "it needs references, which take --pairs and --like or --trainer"
-                )
-            elif needs.auxiliary > len(self.auxiliary or ()):
-                self.left_out[name] = "it needs --auxiliary records"
-            else:
-                sizes = {name: everyone if price.maximum == 1 else min(ranked, _MAX_SEARCHED)}
-                if not self.runs and price.maximum == 1 and ranked < everyone and self.trainer:
-                    sizes = {f"{name}-top": ranked, **sizes}
-                shares = method.has_fixed_queries(self.context)
-                for run, size in sizes.items():
-                    follows = latest.get(price.setup) if shares else None
-                    self.runs[run] = PlannedRun(name, needs.endpoint, size, price, follows)
-                    latest |= {price.setup: run} if shares else {}
+            if reason := self._obstacle(method.needs()):
+                self.left_out[name] = reason
+                continue
+            is_first = not wholes or name in also_on_top
+            wholes[name] = name, min(ranked, _MAX_SEARCHED) if method.runs_references else everyone
+            is_cheap = not (method.runs_references or method.needs().non_members)
+            if is_first and is_cheap and ranked < everyone and self.trainer:
+                tops[f"{name}-top"] = name, ranked
+        for run, (name, size) in (tops | wholes).items():
+            method = make_method(name, {}, has_references=self.trainer is not None)
+            price, follows, borrows = method.price(self.context), None, None
+            if price.prepaid:
+                borrows = latest.get(0) if self.is_live else None
+            elif method.has_fixed_queries(self.context):
+                follows, latest[price.setup] = latest.get(price.setup), run
+            self.runs[run] = PlannedRun(
+                name, method.needs().endpoint, size, price, follows, borrows
+            )
         if not self.runs or (settings.methods and self.left_out):
             reasons = (f"{name} cannot run: {why}." for name, why in self.left_out.items())
             raise LeakgaugeError(" ".join(reasons))
+
+    def _obstacle(self, needs: Needs) -> str | None:
+        """Why a method with these needs cannot run, if it cannot."""
+        if needs.endpoint not in self.description.endpoints:
+            return f"the model offers no {needs.endpoint} endpoint"
+        if needs.task and not isinstance(task_of(self.description.spec), needs.task):
+            return f"it is for {needs.task.name}"
+        if needs.references and self.trainer is None:
+            return "it needs references, which take --pairs and --like or --trainer"
+        if needs.auxiliary > len(self.auxiliary or ()):
+            return "it needs --auxiliary records"
+        if needs.non_members > self.context.known_non_members:
+            return f"it needs {needs.non_members} or more non-members"
+        return None
 
     def _usual_methods(self) -> list[str]:
         spec, endpoints = self.records.candidates.spec, self.description.endpoints
         one_query = _ONE_QUERY if self.trainer else _WITHOUT_REFERENCES
         if not self.description.spec.classes:
             return [name for name in one_query if name in _ONE_QUERY]
+        searches = [name for name in _SEARCHES if name != "label-probe" or self._has_networks]
         if "label" not in endpoints:
             return [*one_query]
         can_move = any(low < high for low, high in zip(spec.low, spec.high, strict=True))
         if self.is_heavy and self.trainer:
             reason = "searching so large a network takes long, so it needs --method"
-            self.left_out |= dict.fromkeys(_SEARCHES, reason)
+            self.left_out |= dict.fromkeys(searches, reason)
         elif can_move and self.trainer:
-            return [*one_query, *_SEARCHES]
+            return [*one_query, *searches]
         return [*one_query, *["correctness"] * (not can_move or "score" not in endpoints)]
+
+    @property
+    def _has_networks(self) -> bool:
+        """Whether the references should have gradients. A user's trainer shows only by training."""
+        return isinstance(self.trainer, RecipeTrainer) or "gradient" in self.description.endpoints
 
     @property
     def files(self) -> set[Path]:
@@ -162,7 +196,9 @@ class AuditPlan:
         run = self.runs[name]
         if run.follows:
             return np.full(2, run.top - self.runs[run.follows].top)
-        return np.asarray(run.price.setup + run.top * np.array(run.price[:2]))
+        if run.borrows:
+            return np.zeros(2, int)
+        return np.asarray(run.price.setup + (run.top - run.price.prepaid) * np.array(run.price[:2]))
 
     @property
     def sample(self) -> AccuracySample:
@@ -203,6 +239,9 @@ class AuditPlan:
         fitting, a_query = self.trainer.trial_seconds(candidates, sample)
         one = fitting * trained / len(sample) + a_query * len(candidates)
         searched = sum(int(np.ptp(self.new_queries(name))) for name in self.runs)
+        searched += sum(
+            _PROBE_PASSES * r.top for r in self.runs.values() if r.method == "label-probe"
+        )
         rounds: int = math.ceil(count / (self.settings.workers or cpu_count()))
         return _START_UP_SECONDS + rounds * one + float(count * searched * a_query)
 

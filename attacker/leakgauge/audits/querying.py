@@ -6,14 +6,17 @@ from dataclasses import replace
 from leakgauge.audits import folder
 from leakgauge.audits.plan import AuditPlan
 from leakgauge.audits.sources import Connect
+from leakgauge.methods import make_method
 from leakgauge.rankings import RANDOM
 from leakgauge.references import ReferenceFolder, References, Workers
 from leakgauge.runs.folder import JOURNAL_FILE, Run, finished_run
 from leakgauge.runs.plan import Plan, RunSettings
 from leakgauge.runs.runner import Runner
-from leakgauge.targets import Description, Journal, Target
+from leakgauge.targets import Description, Journal, ReplyCache, Target
 from leakgauge.targets.errors import TargetFailed
 from leakgauge_models.common import LeakgaugeError, say
+
+_SPENT = "the budget or the quota was spent"
 
 
 class RunQueue:
@@ -33,6 +36,12 @@ class RunQueue:
         allowed = None if budget is None else max(0, budget - self.spent) + shared
         client = (follows and follows._manifest.target.client) or self._client(name)
         said = None
+        if planned.borrows:
+            lender = self.runs.get(planned.borrows)
+            if lender is None or lender.unscored:
+                left_out[name] = _SPENT
+                return
+            allowed = None
         try:
             with self._connect(client) as target:
                 said = target.describe(self._plan.records.candidates)
@@ -48,20 +57,19 @@ class RunQueue:
             left_out[name] = "the model or its references could not be searched"
             self.spent += int(self._plan.new_queries(name)[1])
         else:
-            self.runs[name], self.spent = run, self.spent + _charged(run) - shared
-            of_them = (
-                f", {run.cost.queries - follows.cost.queries:,} of them new" if follows else ""
-            )
+            new = 0 if planned.borrows else _charged(run) - shared
+            self.runs[name], self.spent = run, self.spent + new
+            of_them = f", {new:,} of them new" if follows or planned.borrows else ""
             say(f"{name}: {run.cost.queries:,} queries{of_them}", self._progress)
         Journal(self._out / name / JOURNAL_FILE).remove()
 
     def _finished(self, name: str) -> Run | None:
         """A run that need not be made again."""
         # The audit's own service has forgotten its counts since, so no run can go on from it there.
-        plan = self._plan
-        longer = (
-            n for n, run in plan.runs.items() if run.follows == name and plan.new_queries(n)[0]
-        )
+        plan, chain = self._plan, [name]
+        for other, run in plan.runs.items():
+            chain += [other] * (run.follows in chain)
+        longer = (each for each in chain[1:] if plan.new_queries(each)[0])
         if plan.is_live or all(finished_run(self._out / each) for each in longer):
             return finished_run(self._out / name)
         return None
@@ -89,14 +97,25 @@ class RunQueue:
             raise _RuledOut(f"the service keeps its {planned.endpoint} endpoint closed")
         if (follows := self._followed(name)) and said.quota_remaining is not None:
             said = replace(said, quota_remaining=said.quota_remaining + _charged(follows))
+        if planned.borrows:
+            said = replace(said, quota_remaining=None)
         workers = Workers(progress=self._progress)
         models = References.load(stored, said.disclosure, None, workers) if stored else References()
+        needs = make_method(planned.method, {}, bool(models)).needs()
+        if needs.gradients and not models.have_gradients:
+            raise _RuledOut("the references have no gradients")
+        if needs.non_members:
+            # References would be rehearsed with the model's non-members as their own.
+            settings = settings.changed(rehearsals=0)
         plan = Plan(settings, replace(audit.context, references=models), said)
+        if planned.borrows:
+            plan.cache = ReplyCache(said, charged=True).read_run(self.runs[planned.borrows].path)
         needed, is_begun = plan.price.setup + plan.price.maximum, (out / JOURNAL_FILE).exists()
-        if follows and follows._manifest.settings.method == planned.method:
-            needed = _charged(follows) + 1  # or it would only repeat that run
+        for earlier in self.runs.values() if follows else ():
+            if earlier._manifest.settings.method == planned.method:
+                needed = _charged(earlier) + 1  # or it would only repeat that run
         if plan.allowance is not None and plan.allowance < needed and not is_begun:
-            raise _RuledOut("the budget or the quota was spent")
+            raise _RuledOut(_SPENT)
         return Runner(self._progress, resumable=audit.is_live).run(plan, to, out, follows)
 
 

@@ -61,8 +61,12 @@ class AuditRunner:
 
     def run(self) -> Report:
         """Writes the report, going on from where the same audit was interrupted."""
-        plan, out, journal = self._plan, self._out, self._journal
-        start = JournalHeader.of(plan.description, self._command())
+        out, journal = self._out, self._journal
+        # An audit that an earlier release began goes on with the runs that it planned.
+        if journal.command == self._command(first := replace(self._plan, as_first_released=True)):
+            self._plan = first
+        plan = self._plan
+        start = JournalHeader.of(plan.description, self._command(plan))
         busy = f"Another audit is running in {out}. Choose another --out."
         with exclusive_lock(out / ".lock", busy):
             earlier = journal.interrupted(start)
@@ -86,9 +90,9 @@ class AuditRunner:
         _require_conclusive(result, report)
         return report
 
-    def _command(self) -> str:
+    def _command(self, plan: AuditPlan) -> str:
         """A hash of all that decides the runs. A model in memory is known by its answers."""
-        plan, settings = self._plan, self._settings
+        settings = self._settings
         recipe = plan.trainer and plan.trainer.recipe_for(self._records.candidates)
         return digest(
             [self._records.candidates.fingerprint, plan.auxiliary and plan.auxiliary.fingerprint],

@@ -24,6 +24,7 @@ ROWS = 25  # in a request
 SERVICE = {"limits": {"max_rows": ROWS}, "monitor": {"training_records": "30/hour"}}
 # 10 members for the order of classes, and 10 records twice more for repeatability.
 CHECKS = 30
+ONE_QUERY = ["learned-top", "lira-top", "learned", "lira", "rmia", "loss"]
 
 
 @pytest.fixture
@@ -74,7 +75,7 @@ def test_each_reply_is_paid_for_once_and_each_run_is_reported_as_if_alone(start,
     figures = leakgauge.audit(running.address, out=out, **given).figures
     assert paid(running.core.log)["score"] == 160 + CHECKS
     assert figures["checks"]["accuracy"]["queries"] == CHECKS
-    for run in figures["runs"][:4]:
+    for run in figures["runs"][:6]:
         same = {name: run["settings"][name] for name in ("method", "top", "fpr")}
         with RemoteTarget(running.address, client=run["name"]) as target:
             path = tmp_path / run["name"]
@@ -85,7 +86,7 @@ def test_each_reply_is_paid_for_once_and_each_run_is_reported_as_if_alone(start,
         assert run["exposure"] == alone.exposure.model_dump(mode="json")
         for name in ("queries", "requests", "reused_replies"):
             assert run["cost"][name] == getattr(alone.cost, name)
-    assert [bool(run["first_alarm"]) for run in figures["runs"][:4]] == [False, True, True, True]
+    assert [bool(run["first_alarm"]) for run in figures["runs"][:6]] == [False] * 2 + [True] * 4
 
 
 # In the first check, the first run, the second, the later checks and the search.
@@ -121,8 +122,8 @@ def test_a_cap_holds_over_both_attempts(start, given, tmp_path, cap, after):
         leakgauge.audit(running.address, **given)
     runs = leakgauge.audit(running.address, **given).figures["runs"]
     assert paid(running.core.log).total() == 120
-    assert [run["name"] for run in runs] == ["lira-top", "lira", "rmia", "loss"]
-    assert len({run["records"]["scored"] for run in runs[1:]}) == 1
+    assert [run["name"] for run in runs] == ONE_QUERY
+    assert len({run["records"]["scored"] for run in runs[2:]}) == 1
 
 
 def test_an_audit_that_ran_out_of_quota_uses_the_raised_one(start, given, tmp_path):
@@ -158,8 +159,37 @@ def test_a_run_that_the_budget_would_make_a_copy_is_left_out(start, given, tmp_p
     runs = leakgauge.audit(running.address, budget=30, out=tmp_path / "out", **given).figures[
         "runs"
     ]
-    assert [run["name"] for run in runs] == ["lira-top", "rmia", "loss"]
+    assert [run["name"] for run in runs] == ["learned-top", "lira-top", "rmia", "loss"]
     assert paid(running.core.log).total() == 30
+
+
+def test_quantile_costs_an_endpoint_no_query_of_its_own(start, given, tmp_path):
+    given |= {"pairs": 0, "like": None}
+    running = start()
+    live = leakgauge.audit(running.address, out=tmp_path / "live", **given).figures["runs"][-1]
+    assert paid(running.core.log)["score"] == 160 + CHECKS
+    served = leakgauge.audit(FOREST, out=tmp_path / "served", **given).figures["runs"][-1]
+    for run in (live, served):
+        assert (run["name"], run["cost"]["queries"]) == ("quantile", 160)
+        assert run["cost"]["setup_queries"] == 80
+    assert live["leakage"]["auc"] == served["leakage"]["auc"]
+    assert live["exposure"] is None and served["exposure"]["queries"] == 160
+    cut = leakgauge.audit(start().address, budget=100, out=tmp_path / "cut", **given).figures
+    assert cut["not_run"] == {"quantile": "the budget or the quota was spent"}
+
+
+def test_an_audit_begun_with_fewer_usual_methods_goes_on_with_those(
+    start, given, tmp_path, monkeypatch
+):
+    whole, broken = start(), start()
+    with monkeypatch.context() as patch:
+        patch.setattr("leakgauge.audits.plan._ONE_QUERY", ("lira", "rmia", "loss"))
+        leakgauge.audit(whole.address, out=tmp_path / "whole", **given)
+        with interrupted(6):
+            leakgauge.audit(broken.address, out=tmp_path / "out", **given)
+    runs = leakgauge.audit(broken.address, out=tmp_path / "out", **given).figures["runs"]
+    assert [run["name"] for run in runs] == ["lira-top", "lira", "rmia", "loss", "label-walk"]
+    assert paid(broken.core.log).total() - paid(whole.core.log).total() <= ROWS
 
 
 def test_a_finished_audit_or_another_one_starts_afresh(start, given, tmp_path):
@@ -174,7 +204,7 @@ def test_a_finished_audit_or_another_one_starts_afresh(start, given, tmp_path):
         assert [run["settings"]["fpr"] for run in runs] == [0.2, 0.2]
 
 
-@pytest.mark.parametrize(("after", "kept"), [(3, []), (5, ["lira-top", "lira", "rmia", "loss"])])
+@pytest.mark.parametrize(("after", "kept"), [(3, []), (5, ONE_QUERY)])
 def test_an_audit_that_serves_the_model_keeps_its_finished_runs(given, tmp_path, after, kept):
     def marks(out):
         return {path.parent.name: strict_json(path) for path in out.glob("runs/*/run.json")}
