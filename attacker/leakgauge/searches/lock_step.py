@@ -162,7 +162,10 @@ class LockStep:
             seen = Feedback(wrong[start:end], scaled[start:end], moving)
             try:
                 walker.probes = walker.walk.send(seen)
-                self._waiting.append(walker)
+                # Single probes ride along with others' blocks, or they would fill no request.
+                is_small = 2 * len(walker.probes) < self._search.widest_block
+                goes_first = is_small and self._target.overlaps
+                (self._waiting.appendleft if goes_first else self._waiting.append)(walker)
             except StopIteration as ended:
                 self._outcomes.put(walker.row, ended.value)
                 self.decided_at[walker.row] = self._answered + end

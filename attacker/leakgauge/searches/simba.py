@@ -1,7 +1,7 @@
 """SimBA (Guo et al.): greedy steps along random DCT directions, from scores."""
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, lru_cache
 from itertools import islice
 
 import numpy as np
@@ -11,6 +11,8 @@ from scipy.fft import idct
 from leakgauge.searches.base import Record, Search, Walk, clipped, distance
 from leakgauge.searches.outcomes import MISCLASSIFIED, Ending, Outcome
 from leakgauge_models.common import Array
+
+_MAX_KEPT_PIXELS = 4096
 
 
 class SimBA(Search):
@@ -29,9 +31,11 @@ class SimBA(Search):
         if seen.wrong[0]:
             return MISCLASSIFIED
         lowest = seen.confidence[0]
-        for count, step in enumerate(islice(self._steps(record), self.iterations), start=1):
+        steps = islice(self._steps(record), self.iterations)
+        for count, (channel, step) in enumerate(steps, start=1):
             for move in (np.subtract, np.add):
-                trial = move(point, step)
+                trial = point.copy()
+                move(moved := trial[0, channel], step, moved)
                 seen = yield clipped(trial)
                 if seen.wrong[0]:
                     return Outcome(count, Ending.SUCCEEDED, distance(clipped(trial), record.origin))
@@ -45,21 +49,25 @@ class SimBA(Search):
             margin=lowest,
         )
 
-    def _steps(self, record: Record) -> Iterator[Array]:
-        """ε times each direction [d] in random order. Once all are used, they are used again."""
+    def _steps(self, record: Record) -> Iterator[tuple[slice, Array]]:
+        """A channel and ε times a direction in it, in random order. All used, they start again."""
         channels, height, width = record.grid
-        down, across = _basis(height) * np.float32(self.epsilon), _basis(width)
         tall, wide = min(height, self.frequencies), min(width, self.frequencies)
+        pixels = height * width
+        step = _kept_step if pixels <= _MAX_KEPT_PIXELS else _step
         while True:
-            for index in record.random.permutation(channels * tall * wide)[
-                : self.iterations
-            ].copy():
+            count = channels * tall * wide
+            for index in record.random.permutation(count)[: self.iterations].copy():
                 channel, frequency = divmod(int(index), tall * wide)
-                step = np.zeros((channels, height, width), np.float32)
-                np.multiply.outer(
-                    down[frequency // wide], across[frequency % wide], out=step[channel]
-                )
-                yield step.reshape(-1)
+                place = slice(channel * pixels, (channel + 1) * pixels)
+                yield place, step(height, width, *divmod(frequency, wide), self.epsilon)
+
+
+def _step(height: int, width: int, down: int, across: int, epsilon: float) -> Array:
+    return np.outer(_basis(height)[down] * np.float32(epsilon), _basis(width)[across]).reshape(-1)
+
+
+_kept_step = lru_cache(maxsize=1024)(_step)
 
 
 @cache

@@ -12,7 +12,7 @@ DIMENSIONS = 32
 # The threshold aims at half of the 0.1% bound on false alarms, and then keeps a margin.
 _CALIBRATION_SHARE, _MARGIN = 0.0005, 0.75
 _CALIBRATION_RECORDS = 10_000
-_BLOCK = 64  # a block's distances to 4,096 recent queries stay in the processor's cache
+_BLOCK, _DISTANCES_AT_ONCE = 64, 2**15  # which stay in the processor's cache
 _NOT_EARLIER = np.where(np.tri(_BLOCK, k=-1), 0, np.inf).astype(np.float32)
 
 
@@ -58,10 +58,14 @@ class Recent:
         count, squares = len(asking), stored[-1]
         within = asking @ stored + _NOT_EARLIER[:count, :count]
         nearest: Array = np.maximum(within.min(axis=1) + squares, 0)
-        # A burst of probes is settled within its block, which saves most of the work.
-        far = np.sqrt(nearest) >= near
-        earlier = (asking[far] @ self._ring[:, : self._added]).min(axis=1, initial=np.inf)
-        nearest[far] = np.minimum(nearest[far], np.maximum(earlier + squares[far], 0))
+        # A probe is settled by the last few queries, so looking at those first saves most work.
+        far, end = np.flatnonzero(np.sqrt(nearest) >= near), self._added
+        while len(far) and end > max(0, self._added - self._size):
+            last = (end - 1) % self._size + 1
+            width = min(_DISTANCES_AT_ONCE // len(far), last, end - self._added + self._size)
+            earlier = (asking[far] @ self._ring[:, last - width : last]).min(axis=1)
+            nearest[far] = np.minimum(nearest[far], np.maximum(earlier + squares[far], 0))
+            far, end = far[np.sqrt(nearest[far]) >= near], end - width
         self._ring[:, np.arange(self._added, self._added + count) % self._size] = stored
         self._added += count
         return nearest
