@@ -72,7 +72,7 @@ def simba(folder, options):
         return len(x) / timed(lambda: attack.generate(x, y))[0]
 
     peers = _with_each_thread_count("ART", art)
-    work, method = ("imia-simba", "records a second", 10), {"method": "imia-simba"}
+    work, method = ("imia-simba", "records a second", 15), {"method": "imia-simba"}
     _compare(folder, options, *work, records, lambda run: len(run.ids), peers, method)
 
 
@@ -101,5 +101,5 @@ def hop_skip_jump(folder, options):
 
     peers = _with_each_thread_count("ART", art) | _with_each_thread_count("foolbox", fool)
     method = {"method": "boundary-hsja", "options": {"iterations": HSJA_ITERATIONS}}
-    work = "HopSkipJump", "queries a second", 1
+    work = "HopSkipJump", "queries a second", 1.2
     _compare(folder, options, *work, records, lambda run: run.cost.queries, peers, method)

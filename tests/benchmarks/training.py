@@ -70,7 +70,7 @@ def plain_loop(file, recipe, seed):
     return (predicted == y)[outside].float().mean().item()
 
 
-def _compare(work, data, recipe, pairs, goal, folder, repeats):
+def _compare(work, data, recipe, pairs, folder, repeats):
     data.save(file := folder / "data.npz")
     recipe.write(folder / "recipe.json")
     cores, accuracy = loky.cpu_count(), {}
@@ -95,17 +95,17 @@ def _compare(work, data, recipe, pairs, goal, folder, repeats):
         return 120 * pairs / seconds
 
     speeds = take_turns({"leakgauge": ours, "plain loop": plain}, repeats)
+    goal = 3 if torch.cpu._is_avx512_bf16_supported() else 2
     show(work, "references a minute", speeds, "plain loop", goal)
     print("  held-out accuracy:", ", ".join(f"{side} {a:.1%}" for side, a in accuracy.items()))
 
 
 def mlp_references(folder, options):
-    goal = 2.5 if torch.cpu._is_avx512_bf16_supported() else 1.5
     data, recipe = load_data("fashion-mnist"), resolve_recipe("mlp")
-    _compare("16 mlp references", data, recipe, 8, goal, folder, options.repeats)
+    _compare("16 mlp references", data, recipe, 8, folder, options.repeats)
 
 
 def cnn_references(folder, options):
     recipe = resolve_recipe("cnn", epochs=5).changed(flip=True, shift=4)
     pairs, data = (loky.cpu_count() + 1) // 2, load_data(options.cifar10)
-    _compare("cnn references, 5 augmented epochs", data, recipe, pairs, 2, folder, options.repeats)
+    _compare("cnn references, 5 augmented epochs", data, recipe, pairs, folder, options.repeats)

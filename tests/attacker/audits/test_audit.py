@@ -54,7 +54,7 @@ def test_an_onnx_image_model(world, images, tmp_path):
     made = leakgauge.audit(model, model_options={"pixels": 255}, **images, **given)
     assert made.figures["leakage_detected"] and not made.figures["confounded"]
     assert "not matched to yours, so leakage may be understated" in made.page.read_text()
-    assert [*made.figures["not_run"]] == ["imia-pgd"] and len(made.figures["runs"]) == 7
+    assert [*made.figures["not_run"]] == ["imia-pgd"] and len(made.figures["runs"]) == 8
     assert (images["out"] / "most-exposed.png").read_bytes().startswith(b"\x89PNG")
     by_class = made.figures["groups"]["class"]
     assert sum(each["identified"] for each in by_class) == made.figures["finding"]["identified"]

@@ -4,8 +4,11 @@ import pytest
 import torch
 from torch.optim.lr_scheduler import CosineAnnealingLR, OneCycleLR
 
+from leakgauge_models.common import rng_for
+from leakgauge_models.data import load_data
 from leakgauge_models.networks.architectures import mlp
 from leakgauge_models.training import Recipe
+from leakgauge_models.training.loop import train
 from leakgauge_models.training.steps import autograd_step, learning_rates, mlp_adam_step
 
 
@@ -39,3 +42,12 @@ def test_the_mlps_step_by_hand_is_autograds(dtype):
         for step in steps:
             torch.testing.assert_close(step(batch, labels, rate), before)
     torch.testing.assert_close(net.state_dict(), twin.state_dict())
+
+
+def test_an_epoch_gives_each_row_the_logits_of_its_own_step():
+    data, epochs = load_data("fashion-mnist").take(slice(300)), []
+    frozen = Recipe(arch="mlp", epochs=2, batch_size=50, learning_rate=1e-12)
+    network = train(frozen, data.spec, data, rng_for(0), epochs.append)
+    assert len(epochs) == 2
+    for epoch in epochs:
+        assert epoch.seen == pytest.approx(network.logits_of(data), abs=0.02)
