@@ -71,7 +71,7 @@ RANK = (
 )
 ATTACK = (
     _TARGET,
-    flag("method", str, "NAME", "lira, loss, imia-simba, label-walk or another method.", REQUIRED),
+    flag("method", str, "NAME", "learned, lira, loss, label-probe or another method.", REQUIRED),
     flag("out", Path, "RUN", "The folder to write."),
     flag("references", Path, "REFS", "A folder that `rank` wrote."),
     flag("data", str, "DATA", "Candidates, without references."),

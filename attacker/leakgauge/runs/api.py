@@ -53,7 +53,7 @@ def attack(
 
     Args:
         target: HOST:PORT, HOST:PORT/NAME, a RemoteTarget, an InferenceTarget or a LocalTarget.
-        method: lira, loss, imia-simba, label-walk or another method.
+        method: learned, lira, loss, label-probe or another method.
         out: The folder to write. An interrupted run there goes on.
         references: A folder that `rank` wrote. It holds the candidates.
         data: The candidates, in place of `references`.
@@ -112,7 +112,7 @@ def estimate(
 
     Args:
         target: HOST:PORT, HOST:PORT/NAME, a RemoteTarget, an InferenceTarget or a LocalTarget.
-        method: lira, loss, imia-simba, label-walk or another method.
+        method: learned, lira, loss, label-probe or another method.
         references: A folder that `rank` wrote. It holds the candidates.
         data: The candidates, in place of `references`.
         auxiliary: With `data`, records that are not candidates.
