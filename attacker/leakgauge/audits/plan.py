@@ -60,7 +60,7 @@ _ONE_QUERY, _SEARCHES = (
 )
 _WITHOUT_REFERENCES = ("loss", "modified-entropy", "quantile")
 _ADDED_LATER = ("learned", "label-probe", "quantile")
-_PROBE_PASSES = 30  # what crafting a probe costs, in predictions for each reference
+_PROBE_PASSES = 20  # what crafting a probe costs, in predictions for each reference
 _MAX_SEARCHED, _TRIAL_RECORDS, _START_UP_SECONDS = 1000, 1000, 20
 
 

@@ -11,8 +11,7 @@ from leakgauge.methods.probe_descent import moved, offsets
 from leakgauge.oracles.base import Oracle
 from leakgauge.references import mean_where
 from leakgauge_models.common import Array
-from leakgauge_models.tasks import Classification, Model
-from leakgauge_models.tasks.classification import confidence_from_logits
+from leakgauge_models.tasks import Classification
 
 _LENGTHS = np.geomspace(0.25, 4, 17)  # multiples of the descent's offset
 _TUNING_RECORDS, _CHUNK = 1000, 1024
@@ -24,8 +23,8 @@ class LabelProbe(Method):
     The first rounds of references take no part in the descent. They decide how far to go.
     """
 
-    steps: int = Field(default=30, ge=1, le=1000)
-    step_size: float = Field(default=0.004, gt=0, le=1)
+    steps: int = Field(default=20, ge=1, le=1000)
+    step_size: float = Field(default=0.002, gt=0, le=1)
 
     def needs(self) -> Needs:
         return Needs("label", references=True, rounds=2, gradients=True, task=Classification)
@@ -43,7 +42,7 @@ class LabelProbe(Method):
         return 4
 
     def prepare(self, oracle: Oracle, context: AttackContext) -> Scorer:
-        probes = _Probes(self, context, oracle.labels)
+        probes = _Probes(self, context)
         length = probes.length_for(context.fpr)
 
         def score(rows: Array) -> Scored:
@@ -51,7 +50,7 @@ class LabelProbe(Method):
             for part in (slice(at, at + _CHUNK) for at in range(0, len(rows), _CHUNK)):
                 inputs = moved(context.candidates, rows[part], length * shifts[part])
                 right = oracle.is_right(rows[part], inputs)
-                parts.append(right * probes.assurance(rows[part], inputs)[: len(right)])
+                parts.append(right * probes.assurance[rows[part]][: len(right)])
                 if len(right) < len(inputs):
                     break
             return Scored(np.concatenate(parts))
@@ -63,7 +62,6 @@ class LabelProbe(Method):
 class _Probes:
     method: LabelProbe
     context: AttackContext
-    labels: Array
 
     def __post_init__(self) -> None:
         references = self.context.references
@@ -85,23 +83,20 @@ class _Probes:
         top = order[: max(len(order) // 10, _TUNING_RECORDS // 5)]
         rows = top[spread(len(top), _TUNING_RECORDS)]
         member = np.stack([judge.trained[rows] for judge in self._judges])
-        shifts, merits = self.offsets(rows), []
+        shifts, found = self.offsets(rows), []
         models = [judge.offline_oracle() for judge in self._judges]
         for length in _LENGTHS:
             inputs = moved(self.context.candidates, rows, length * shifts)
             right = np.stack([model.is_right(rows, inputs) for model in models])
-            over = max(0, (right & ~member).sum() - fpr * (~member).sum())
-            merits.append((-over, (right & member).sum(), length))
-        return float(max(merits)[-1])
-
-    def assurance(self, rows: Array, inputs: Array) -> Array:
-        """From 1 to 2, rising as the OUT guides reject the label more clearly."""
-        from scipy.special import expit
-
-        labels, outside = self.labels[rows], ~self._guides.trained[:, rows]
-        margins = [confidence_from_logits(m.predict(inputs), labels) for m in self._models]
-        return np.asarray(2 - mean_where(expit(np.stack(margins) / 2), outside))
+            scores = right * self.assurance[rows]
+            passing = np.sort(scores[~member])[::-1][int(fpr * (~member).sum()) :]
+            found.append((scores[member] > passing.max(initial=0)).sum())
+        # Each count turns on a few non-members, so its neighbours have a say.
+        return float(_LENGTHS[np.convolve(found, [1, 2, 1], "same").argmax()])
 
     @cached_property
-    def _models(self) -> list[Model]:
-        return [guide.load() for guide in self._guides.models]
+    def assurance(self) -> Array:
+        """From 1 to 2 for each record, rising as its OUT guides reject its label more clearly."""
+        # Of the record itself: the descent has talked the guides out of the label of any probe.
+        odds_against = np.expm1(self._guides.losses.clip(0, 100))
+        return np.asarray(2 - mean_where(1 / (1 + odds_against**0.25), ~self._guides.trained))
