@@ -94,6 +94,11 @@ class Method(Settings):
         return False
 
     @property
+    def rounds_to_hold_aim(self) -> int:
+        """The rounds of references below which a rehearsed threshold is too low."""
+        return 0
+
+    @property
     def max_stand_ins(self) -> int:
         """How many references it is worth letting play the target, to set a threshold."""
         return 32

@@ -29,6 +29,10 @@ class Learned(Method):
     def needs(self) -> Needs:
         return Needs(references=True, rounds=2)
 
+    @property
+    def rounds_to_hold_aim(self) -> int:
+        return 4  # with 3, a stand-in's trees learn from single rounds, and score timidly
+
     def prepare(self, oracle: Oracle, context: AttackContext) -> Scorer:
         references, task = context.references, oracle.task
         limit, trained = references.signal_limit, references.trained

@@ -74,6 +74,15 @@ class Plan:
         self.count = min(asked, len(context.candidates))
         if asked > self.count:
             self.notes.append(f"--top {asked:,} is capped at the {self.count:,} candidates.")
+        is_rehearsed = isinstance(self.thresholds, Rehearsed) and self.thresholds.can_set
+        if (
+            is_rehearsed
+            and self.method.needs().rounds < references.rounds < self.method.rounds_to_hold_aim
+        ):
+            self.notes.append(
+                f"With so few references, the real false-positive rate of {settings.method} at "
+                "their threshold may be several times the aim. Raise --pairs."
+            )
         if problems := [*self._mismatches(), *self._unmet_needs(), *self._threshold_problems()]:
             raise LeakgaugeError(" ".join(problems))
         if not (spec := self.description.spec).low:
