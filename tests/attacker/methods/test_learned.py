@@ -48,7 +48,7 @@ def test_it_finds_more_than_lira(world, tmp_path):
 def test_too_few_pairs_are_named(world, tmp_path, in_process):
     def attack(pairs):
         leakgauge.rank(world.data, arch="mlp", epochs=1, pairs=pairs, out=tmp_path / "refs")
-        given = {"method": "learned", "references": tmp_path / "refs", "out": tmp_path / "run"}
+        given = {"method": "learned", "references": tmp_path / "refs", "out": tmp_path / f"{pairs}"}
         return leakgauge.attack(leakgauge.LocalTarget(world.target), **given)
 
     with pytest.raises(leakgauge.LeakgaugeError, match="learned needs 2 or more pairs"):
