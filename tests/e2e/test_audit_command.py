@@ -30,7 +30,8 @@ def test_a_random_forest_pipeline_on_a_csv_with_text_columns(clinic, tmp_path):
     assert [group["name"] for group in figures["groups"]["column"]] == ["=1+1", "Group Ü"]
     for run in figures["runs"]:
         assert run["cost"]["queries"] == run["exposure"]["queries"]
-    assert figures["runs"][1]["exposure"]["training_record_hits"] == 221
+    (lira,) = (run for run in figures["runs"] if run["name"] == "lira")
+    assert lira["exposure"]["training_record_hits"] == 221
     words = page.split("<img")[0] + "".join(
         part.partition(">")[2] for part in page.split("<img")[1:]
     )

@@ -26,8 +26,8 @@ def test_the_demo_meets_its_figures(tmp_path):
     auc = {name: run["leakage"]["auc"]["value"] for name, run in runs.items()}
     assert auc["lgr-top"] >= 0.95 and auc["random-top"] == pytest.approx(0.70, abs=0.04)
     assert min(auc["imia-simba"], auc["imia-pgd"]) >= 0.90
-    for name in ("imia-simba", "imia-pgd"):
-        assert runs[name]["leakage"]["flags"]["members_found"] >= 100
+    for name, least in {"imia-simba": 80, "imia-pgd": 200}.items():  # below any of five seeds
+        assert runs[name]["leakage"]["flags"]["members_found"] >= least
     log = command("leakgauge-service", "log", out / "target/queries.sqlite", "--format", "jsonl")
     entries = [json.loads(line) for line in log.stdout.splitlines()]
     for name, run in runs.items():

@@ -24,7 +24,7 @@ def test_a_first_audit_from_the_shell_and_from_python(tmp_path):
     (shell,), (python,) = (blocks("docs/audit.md", language) for language in ("sh", "python"))
     assert len(python.splitlines()) < 10
     activated = os.environ | {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
-    for line, runs in ((["sh", "-ec", shell], 5), ([sys.executable, "-c", python], 2)):
+    for line, runs in ((["sh", "-ec", shell], 7), ([sys.executable, "-c", python], 2)):
         subprocess.run(line, cwd=tmp_path, env=activated, check=True)
         figures = strict_json(tmp_path / "report/report.json")
         assert len(figures["runs"]) == runs and figures["finding"]["identified"] > 20
@@ -41,6 +41,6 @@ def test_settings_are_valid(tmp_path):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", page.read_text()):
-        text = (page.parent / path if path else page).read_text().lower()
+        text = (page.parent / path if path else page).read_text().lower().replace("`", "")
         headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
         assert not anchor or anchor in [heading.replace(" ", "-") for heading in headings]

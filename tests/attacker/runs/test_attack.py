@@ -147,7 +147,8 @@ def test_only_label_methods_run_where_only_label_is_open(world, serve, attack):
             attack(service, method=method)
     assert logged(service) == 0
     for method in LABEL_METHODS:
-        run = attack(service, method=method, data=world.data, top=5, options=QUICK.get(method))
+        given = {"rehearsals": 0} if method == "label-probe" else {"data": world.data}
+        run = attack(service, method=method, top=5, options=QUICK.get(method), **given)
         assert len(run.scores) == 5 and run.flagged is None
 
 
