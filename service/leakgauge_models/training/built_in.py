@@ -10,7 +10,6 @@ from leakgauge_models.common import Array, LeakgaugeError, rng_for
 from leakgauge_models.data import Dataset
 from leakgauge_models.data.dataset import MANY_LABELS
 from leakgauge_models.inputs import Images
-from leakgauge_models.tasks import task_of
 from leakgauge_models.training.base import Step, Trained, Trainer
 from leakgauge_models.training.recipe import Recipe
 
@@ -50,7 +49,7 @@ class RecipeTrainer(Trainer):
         data, losses = candidates.take(rows), []
 
         def after_epoch(epoch: Epoch) -> None:
-            losses.append(task_of(candidates.spec).exact_loss(epoch.seen, data.y))
+            losses.append(epoch.losses(data.y))
             step()
 
         network = train(self.recipe, candidates.spec, data, random, after_epoch)

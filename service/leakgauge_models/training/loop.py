@@ -25,6 +25,11 @@ class Epoch(NamedTuple):
     seen: Array  # the logits [rows, classes] that each row had in its own step, augmented
     logits_of: Callable[[Array], Array]  # runs the network on stored inputs (pixels may be uint8)
 
+    def losses(self, labels: Array) -> Array:
+        """Each row's cross-entropy in its own step."""
+        logits, wanted = torch.tensor(self.seen).double(), torch.tensor(labels).long()
+        return torch.nn.functional.cross_entropy(logits, wanted, reduction="none").numpy()
+
 
 def train(
     recipe: Recipe,

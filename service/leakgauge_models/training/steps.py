@@ -56,9 +56,12 @@ def mlp_adam_step(recipe: Recipe, mlp: nn.Module) -> Step:
     state = means, squares, weights[:0], [count] * len(weights)
     settings = {**_ADAM, "weight_decay": recipe.weight_decay}
 
+    @torch.inference_mode()
     def step(batch: Tensor, labels: Tensor, rate: float) -> Tensor:
-        logits, *found = _mlp_gradients(weights, batch, labels)
-        gradients = [gradient.float() for gradient in found]
+        is_mixed = batch.dtype != torch.float32
+        cast = [weight.to(batch.dtype) for weight in weights] if is_mixed else weights
+        logits, *found = _mlp_gradients(cast, batch, labels)
+        gradients = [gradient.float() for gradient in found] if is_mixed else found
         count.add_(1)
         torch._fused_adamw_(weights, gradients, *state, lr=rate, **settings)  # type: ignore[call-overload]
         return logits
@@ -68,7 +71,7 @@ def mlp_adam_step(recipe: Recipe, mlp: nn.Module) -> Step:
 
 def _mlp_gradients(weights: list[Tensor], batch: Tensor, labels: Tensor) -> tuple[Tensor, ...]:
     """The logits, and then the gradients of the mean cross-entropy in the batch's precision."""
-    w1, b1, w2, b2 = (weight.to(batch.dtype) for weight in weights)
+    w1, b1, w2, b2 = weights
     inputs = batch.flatten(1)
     hidden = nn.functional.linear(inputs, w1, b1).relu_()
     logits = nn.functional.linear(hidden, w2, b2).float()
