@@ -40,7 +40,11 @@ def _null_audit(folder, design, seed):
     forest = RandomForestClassifier(10, random_state=seed)
     forest.fit(strangers.drop(columns=["label", "patient"]), strangers["label"])
     given = {"members": inside, "non_members": table[2 * members * each :], "seed": seed}
-    given |= {"pairs": 5, "methods": ["lira", "rmia", "loss"], "out": folder / f"null-{seed}"}
+    given |= {
+        "pairs": 5,
+        "methods": ["learned", "lira", "rmia", "loss"],
+        "out": folder / f"null-{seed}",
+    }
     with one_process():
         figures = leakgauge.audit(forest, person="patient" if each > 1 else None, **given).figures
     shutil.rmtree(given["out"])
