@@ -7,11 +7,11 @@ import re
 import site
 import sys
 import sysconfig
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from importlib import import_module, invalidate_caches
-from importlib.util import module_from_spec, spec_from_file_location
+from importlib.util import cache_from_source, module_from_spec, spec_from_file_location
 from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -46,13 +46,13 @@ def import_function(source: str) -> UserFunction:
     file = Path(place).expanduser().resolve() if place.endswith(".py") else None
     folder = file.parent if file else Path.cwd()
     sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
-    # Cached bytecode would miss an edit that is made within a second and keeps the file's size.
     writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
         invalidate_caches()
         file = file or _find(place)
         own = _own_files(file, "" if place.endswith(".py") else place) if file else {}
         _forget_stale(own)
+        _drop_bytecode(own.values())
         module = _from_file(file) if file and place.endswith(".py") else import_module(place)
         function, file = getattr(module, name), Path(inspect.getfile(module)).resolve()
         for each, path in own.items():
@@ -107,6 +107,17 @@ def _forget_stale(own: dict[str, Path]) -> None:
         # A package keeps its submodules as attributes, where `from … import` looks first.
         package, _, last = name.rpartition(".")
         vars(sys.modules.get(package, module)).pop(last if package in sys.modules else "", None)
+
+
+def _drop_bytecode(files: Iterable[Path]) -> None:
+    """Removes the files' cached bytecode, so that they are next imported from their source.
+
+    Python's cache misses an edit that is made within a second and keeps the file's size. It is
+    also written later, by an import inside the user's function, and by her own programs.
+    """
+    for file in files:
+        with suppress(OSError):
+            Path(cache_from_source(file)).unlink()
 
 
 def _own_files(file: Path, name: str) -> dict[str, Path]:

@@ -1,5 +1,7 @@
 """A user's function is the one in the file that she named, as that file and its imports are now."""
 
+import os
+import py_compile
 import sys
 
 import numpy as np
@@ -9,6 +11,7 @@ from sklearn.tree import DecisionTreeClassifier
 import leakgauge
 from helpers import opened, records
 from leakgauge import LeakgaugeError
+from leakgauge_models.runtimes.user_code import import_function
 from owners import fit_first_half, halves, noisy_table
 
 TABLE = noisy_table(100)
@@ -38,6 +41,31 @@ def test_files_of_one_name_in_two_folders_are_kept_apart(tmp_path):
     sample = records(np.ones((2, 1)), [0, 1])
     models = [opened(f"{tmp_path}/{name}/train.py:load", sample) for name in ("base", "dp", "base")]
     assert [model.predict(sample.x)[0, 1] for model in models] == [10, 40, 10]
+
+
+@pytest.mark.parametrize("cached_before", [False, True])
+@pytest.mark.parametrize(
+    ("name", "source"),
+    [
+        ("train.py", "def depth():\n    import settings\n    return settings.DEPTH"),
+        ("train.py", "import settings\ndef depth():\n    return settings.DEPTH"),
+        ("train", "from settings import DEPTH\ndef depth():\n    return DEPTH"),
+    ],
+    ids=["inside the function", "at the top", "named as a module"],
+)
+def test_an_edit_that_keeps_a_files_size_and_time_is_seen(
+    tmp_path, monkeypatch, name, source, cached_before
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    (tmp_path / "train.py").write_text(source)
+    settings = tmp_path / "settings.py"
+    for depth in (2, 9):
+        settings.write_text(f"DEPTH = {depth}")
+        os.utime(settings, (1e9, 1e9))
+        if cached_before and depth == 2:
+            py_compile.compile(settings, invalidation_mode=py_compile.PycInvalidationMode.TIMESTAMP)
+        assert import_function(f"{name}:depth").call() == depth
 
 
 @pytest.mark.usefixtures("in_process")
