@@ -46,6 +46,7 @@ def import_function(source: str) -> UserFunction:
     file = Path(place).expanduser().resolve() if place.endswith(".py") else None
     folder = file.parent if file else Path.cwd()
     sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
+    # Loading leaves no __pycache__ among the user's files.
     writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
     try:
         invalidate_caches()
