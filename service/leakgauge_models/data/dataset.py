@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from leakgauge_models.common import Array, digest, replacing
+from leakgauge_models.common import Array, LeakgaugeError, digest, replacing, rng_for
 from leakgauge_models.common.errors import UnknownLabels, some_of
 from leakgauge_models.common.spelling import all_whole, label_text, plain, respelling
-from leakgauge_models.inputs import ColumnType, InputKind, ModelSpec, cells, numerals
+from leakgauge_models.inputs import ColumnType, Disguise, InputKind, ModelSpec, cells, numerals
 
 MAX_BYTES = 8 * 2**30
 MANY_LABELS = 20
@@ -70,6 +70,15 @@ class Dataset:
         if spec.columns == BY_ID:
             return replace(self, x=self.ids[:, None].astype(object), columns=BY_ID, types=None)
         return self.kind.conform(self, spec, owner)
+
+    def disguised(self, disguise: Disguise, seed: int) -> "Dataset":
+        """The records with their inputs altered, in the same way for the same seed."""
+        if unfit := [step for step in disguise.steps if step not in self.kind.disguises]:
+            raise LeakgaugeError(
+                f"--disguise {unfit[0]} is not for {self.kind.name}. "
+                f"Choose from: {', '.join(self.kind.disguises)}."
+            )
+        return replace(self, x=self.kind.disguised(self, disguise, rng_for(seed, "disguise")))
 
     def labelled_as(self, classes: tuple[str, ...], owner: str) -> "Dataset":
         return replace(self, y=self.columns_in(classes, owner), classes=classes)

@@ -4,6 +4,7 @@ from leakgauge_models.inputs.arrays import Arrays
 from leakgauge_models.inputs.base import InputKind
 from leakgauge_models.inputs.cells import Columns, as_matrix
 from leakgauge_models.inputs.column_types import ColumnType
+from leakgauge_models.inputs.disguises import Disguise
 from leakgauge_models.inputs.images import Images
 from leakgauge_models.inputs.layout import Layout, Port
 from leakgauge_models.inputs.spec import INPUT_KINDS, ModelSpec

@@ -9,6 +9,8 @@ import numpy as np
 
 from leakgauge_models.common import Array, LeakgaugeError, some_of
 from leakgauge_models.inputs.cells import are_cells
+from leakgauge_models.inputs.disguises import Disguise, disguised_numbers
+from leakgauge_models.inputs.embeddings import Embedding, FeatureEmbedding
 from leakgauge_models.inputs.layout import Layout, Port
 from leakgauge_models.inputs.search_spaces import RangeSpace, RangeSpaces, UnitSpace, UnitSpaces
 from leakgauge_models.inputs.table_encoder import TableEncoder
@@ -39,6 +41,7 @@ class InputKind:
     bounds: tuple[tuple[float, ...], ...] = ((), ())  # low and high, where no data is needed
     default_arch = "mlp"
     views = 1  # how many variants of a record `view` has
+    disguises: tuple[str, ...] = ("noise", "cell")  # the steps of a Disguise that it takes
 
     def __init__(self, spec: "ModelSpec") -> None:
         self.spec = spec
@@ -138,6 +141,26 @@ class InputKind:
     def embed(self, fingerprints: Array, centre: Array) -> Array:
         """Points [rows, features] about `centre`, which are near for records that are alike."""
         return np.asarray(fingerprints.reshape(len(fingerprints), -1) - centre)
+
+    def embedding(self, ordinary: "Dataset") -> Embedding:
+        """Fits the map in which an altered copy of a record is still near it."""
+        return FeatureEmbedding(self.coarse_records(ordinary))
+
+    def coarse_records(self, data: "Dataset") -> Array:
+        """The coarsened fingerprints of all the records."""
+        batches = (self.coarsened(self.fingerprints(batch)) for batch in data.batches(256))
+        return np.concatenate([*batches])
+
+    def disguised(self, data: "Dataset", disguise: Disguise, random: np.random.Generator) -> Array:
+        """The records' `x`, altered."""
+        flat = data.x.reshape(len(data), -1)
+        return disguised_numbers(flat, disguise, random).reshape(data.x.shape)
+
+    def made_like(self, data: "Dataset", rows: Array, random: np.random.Generator) -> Array:
+        """New inputs, one for each of `rows`, that are like the records and near none of them."""
+        flat = data.x.reshape(len(data), -1)
+        donors = random.integers(len(data), size=(len(rows), flat.shape[1]))
+        return np.take_along_axis(flat, donors, axis=0).reshape(-1, *data.x.shape[1:])
 
     def features(self, data: "Dataset") -> dict[str, Array]:
         """Named groups of numbers [N, any], in which two sets of records may differ."""

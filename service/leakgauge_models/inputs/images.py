@@ -7,6 +7,8 @@ import numpy as np
 
 from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.inputs.base import InputKind, InvalidInputs
+from leakgauge_models.inputs.disguises import Disguise, disguised_images
+from leakgauge_models.inputs.embeddings import Embedding, ImageEmbedding
 from leakgauge_models.inputs.layout import CHANNEL_COUNTS
 from leakgauge_models.inputs.search_spaces import UnitSpace, UnitSpaces
 
@@ -15,10 +17,12 @@ if TYPE_CHECKING:
 
 _SHIFTS = [(0, 0), (0, 1), (1, 0), (0, -1), (-1, 0), (1, 1), (-1, -1), (1, -1), (-1, 1)]
 _GRID = 8
+_HEAVY_NOISE = Disguise(noise=0.4)
 
 
 class Images(InputKind):
     name, bounds, default_arch, views = "images", ((0.0,), (1.0,)), "cnn", 2 * len(_SHIFTS)
+    disguises = ("mirror", "blur", "brightness", "noise", "pixel")
 
     @classmethod
     def claims(cls, shape: tuple[int, ...], columns: tuple[str, ...] | None) -> bool:
@@ -51,6 +55,19 @@ class Images(InputKind):
     def coarsened(self, fingerprints: Array) -> Array:
         """Rounds to 8 bits a pixel, however the image was scaled to floats."""
         return np.asarray(fingerprints * 255 + 0.5, np.uint8)
+
+    def embedding(self, ordinary: "Dataset") -> Embedding:
+        return ImageEmbedding(self.coarse_records(ordinary))
+
+    def disguised(self, data: "Dataset", disguise: Disguise, random: np.random.Generator) -> Array:
+        """Alters the images. Those of 8 bits stay so, as a client's files would."""
+        altered = (disguised_images(batch, disguise, random) for batch in data.batches(256))
+        return np.concatenate(
+            [*(map(self.coarsened, altered) if data.x.dtype == "u1" else altered)]
+        )
+
+    def made_like(self, data: "Dataset", rows: Array, random: np.random.Generator) -> Array:
+        return disguised_images(data.inputs(rows), _HEAVY_NOISE, random)
 
     def features(self, data: "Dataset") -> dict[str, Array]:
         described = [_statistics(batch) for batch in data.batches(256)]

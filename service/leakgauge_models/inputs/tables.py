@@ -16,6 +16,8 @@ from leakgauge_models.common.spelling import label_text, places_among
 from leakgauge_models.inputs import cells, dates
 from leakgauge_models.inputs.base import LARGEST, TOO_LARGE, InputKind, InvalidInputs, only_tensor
 from leakgauge_models.inputs.column_types import EXACT_INTEGERS, NUMBER, TEXT, ColumnType
+from leakgauge_models.inputs.disguises import Disguise, disguised_numbers
+from leakgauge_models.inputs.embeddings import Embedding, FeatureEmbedding
 from leakgauge_models.inputs.layout import Layout, Port
 from leakgauge_models.inputs.numerals import read_number
 from leakgauge_models.inputs.table_encoder import TableEncoder
@@ -130,6 +132,17 @@ class Tables(InputKind):
     def embed(self, fingerprints: Array, centre: Array) -> Array:
         """Embeds rows as numbers, with a missing cell at the centre."""
         return np.nan_to_num(super().embed(fingerprints, centre))
+
+    def embedding(self, ordinary: "Dataset") -> Embedding:
+        return FeatureEmbedding(self.coarse_records(ordinary), cells.text_columns(ordinary.x))
+
+    def disguised(self, data: "Dataset", disguise: Disguise, random: np.random.Generator) -> Array:
+        """Alters the numbers. Text, categories and missing cells stay."""
+        types = data.column_types.values()
+        stays = cells.text_columns(data.x) | [bool(each and each.categories) for each in types]
+        altered = data.x.copy()
+        altered[:, ~stays] = disguised_numbers(cells.numbers(data.x)[:, ~stays], disguise, random)
+        return altered
 
     def features(self, data: "Dataset") -> dict[str, Array]:
         columns = zip(self._names, data.x.T[:, :, None], strict=True)

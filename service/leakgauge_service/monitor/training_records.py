@@ -1,0 +1,128 @@
+"""Which queries match a training record, exactly or nearly."""
+
+from typing import NamedTuple
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from leakgauge_models.common import Array, rng_for
+from leakgauge_models.data import Dataset
+from leakgauge_models.inputs import InputKind
+from leakgauge_service.monitor.neighbours import MAX_SCANNED, CellIndex, Scan, nearest
+from leakgauge_service.monitor.tails import distance_for
+
+MIN_ORDINARY, _MAX_ORDINARY = 100, 4096
+_NEIGHBOURS = 4
+_AIM = 0.003  # the share of ordinary queries that are to match nearly
+_MAX_RADIUS = 0.4  # past it, images that are merely alike match
+
+
+class Matches(NamedTuple):
+    exact: Array  # [rows]
+    near: Array  # [rows], exact ones included
+    # Pairs of a row and a record. A row with none is paired with the record past the last, so that
+    # the work after this is as long for a non-member.
+    rows: Array
+    records: Array
+
+
+class TrainingRecords:
+    """The distinct training records: a hash of each and, with ordinary data, a point and a radius.
+
+    All but those rests on the ordinary data, and on the power of two above the training set's size.
+    """
+
+    def __init__(
+        self,
+        kind: InputKind,
+        training_set: Dataset,
+        ordinary: Dataset | None,
+        radius: float | None = None,
+    ) -> None:
+        self._kind, self._size = kind, 1 << (len(training_set) - 1).bit_length()
+        self._index: Scan | CellIndex | None = None
+        self.radius: float | None = None  # as a share of the distance to ordinary records
+        # The share of ordinary queries that match: measured, and predicted from them alone.
+        self.measured_share = self.predicted_share = 0.0
+        self.ordinary_count = 0
+        if ordinary is not None:
+            ordinary = ordinary.take(
+                rng_for(0, "ordinary").permutation(len(ordinary))[:_MAX_ORDINARY]
+            )
+        if ordinary is None or len(ordinary) < MIN_ORDINARY:
+            hashes = [_hashed(self._coarse(batch)) for batch in training_set.batches()]
+            self.hashes: Array = np.unique(np.concatenate(hashes))
+        else:
+            self._calibrate(training_set, ordinary, radius)
+
+    def match(self, fingerprints: Array) -> Matches:
+        coarse, nobody = self._kind.coarsened(fingerprints), len(self.hashes)
+        records = self._lookup(_hashed(coarse))
+        exact, rows = records < nobody, np.arange(len(coarse))
+        if self._index is None:
+            return Matches(exact, exact, rows, records)
+        near_rows, near_records = self._index.within(self._embed(coarse))
+        near = np.zeros(len(coarse), bool)
+        near[near_rows] = True
+        rest = np.flatnonzero(~near)
+        rows = np.concatenate([rows, near_rows, rest])
+        records = np.concatenate([records, near_records, np.full(len(rest), nobody)])
+        return Matches(exact, near | exact, rows, records)
+
+    def _lookup(self, hashes: Array) -> Array:
+        places = np.searchsorted(self.hashes, hashes)
+        is_there = self.hashes.take(places, mode="clip") == hashes
+        return np.where(is_there, places, len(self.hashes))
+
+    def _coarse(self, inputs: Array) -> Array:
+        return self._kind.coarsened(self._kind.fingerprints(inputs))
+
+    def _calibrate(self, training_set: Dataset, ordinary: Dataset, radius: float | None) -> None:
+        self._embed = self._kind.embedding(ordinary)
+        self.hashes, points, _ = self._distinct(training_set)
+        hashes, others, copies = self._distinct(ordinary)
+        self.ordinary_count, matched = len(ordinary), self._lookup(hashes) < len(self.hashes)
+        # A query is a copy of one of so many records, if an ordinary one is of one of the others.
+        unique = (copies == 1).sum() / len(ordinary)
+        self.predicted_share = 1 - unique ** max(1, self._size / len(ordinary))
+        self.radius = radius or _radius_for(others, self._size)
+        if self.radius and len(others) > _NEIGHBOURS:
+            distances, rows = nearest(points, others, _NEIGHBOURS + 1)
+            matched[rows[_ratios(distances) < self.radius]] = True
+            radii = self.radius * distances[:, :_NEIGHBOURS].mean(axis=1)
+            is_large = self._size > MAX_SCANNED
+            self._index = (
+                CellIndex(points, radii, others, self._size) if is_large else Scan(points, radii)
+            )
+            self.predicted_share += _AIM
+        else:
+            self.radius = None
+        self.measured_share = copies[matched].sum() / len(ordinary)
+
+    def _distinct(self, data: Dataset) -> tuple[Array, Array, Array]:
+        """The distinct records' hashes in order, their points, and the copies of each."""
+        coarse = map(self._coarse, data.batches(256))
+        parts = zip(*((_hashed(each), self._embed(each)) for each in coarse), strict=True)
+        hashes, points = map(np.concatenate, parts)
+        hashes, first, copies = np.unique(hashes, return_index=True, return_counts=True)
+        return hashes, points[first], copies
+
+
+def _hashed(coarse: Array) -> Array:
+    return np.fromiter(map(xxh3_64_intdigest, np.ascontiguousarray(coarse)), np.uint64, len(coarse))
+
+
+def _ratios(distances: Array) -> Array:
+    """Each of a point's nearest ordinary records as a query: its distance over the others' mean."""
+    others = (distances.sum(axis=1, keepdims=True) - distances) / _NEIGHBOURS
+    return np.asarray(distances / np.maximum(others, 1e-12))
+
+
+def _radius_for(ordinary: Array, size: int) -> float | None:
+    """Lets ordinary records play the training set, and scales the result to `size` of them."""
+    if len(ordinary) < MIN_ORDINARY // 2:
+        return None
+    ratios = _ratios(nearest(ordinary, ordinary, _NEIGHBOURS + 2)[0][:, 1:])
+    if len(ratios := ratios[ratios > 1e-4]) < MIN_ORDINARY:
+        return None
+    return min(_MAX_RADIUS, distance_for(ratios, _AIM * len(ordinary) ** 2 / size))
