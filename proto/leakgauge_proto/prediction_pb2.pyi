@@ -61,7 +61,7 @@ class DescribeRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class DescribeResponse(_message.Message):
-    __slots__ = ("input_shape", "input_dtype", "input_low", "input_high", "classes", "endpoints", "disclosure", "limits", "model_fingerprint", "client", "input_columns", "answers_fingerprint", "input_types")
+    __slots__ = ("input_shape", "input_dtype", "input_low", "input_high", "classes", "endpoints", "disclosure", "limits", "model_fingerprint", "client", "input_columns", "answers_fingerprint", "input_types", "enforced_rules")
     INPUT_SHAPE_FIELD_NUMBER: _ClassVar[int]
     INPUT_DTYPE_FIELD_NUMBER: _ClassVar[int]
     INPUT_LOW_FIELD_NUMBER: _ClassVar[int]
@@ -75,6 +75,7 @@ class DescribeResponse(_message.Message):
     INPUT_COLUMNS_FIELD_NUMBER: _ClassVar[int]
     ANSWERS_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     INPUT_TYPES_FIELD_NUMBER: _ClassVar[int]
+    ENFORCED_RULES_FIELD_NUMBER: _ClassVar[int]
     input_shape: _containers.RepeatedScalarFieldContainer[int]
     input_dtype: DType
     input_low: _containers.RepeatedScalarFieldContainer[float]
@@ -88,7 +89,8 @@ class DescribeResponse(_message.Message):
     input_columns: _containers.RepeatedScalarFieldContainer[str]
     answers_fingerprint: str
     input_types: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, input_shape: _Optional[_Iterable[int]] = ..., input_dtype: _Optional[_Union[DType, str]] = ..., input_low: _Optional[_Iterable[float]] = ..., input_high: _Optional[_Iterable[float]] = ..., classes: _Optional[_Iterable[str]] = ..., endpoints: _Optional[_Iterable[str]] = ..., disclosure: _Optional[_Union[Disclosure, _Mapping]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., model_fingerprint: _Optional[str] = ..., client: _Optional[str] = ..., input_columns: _Optional[_Iterable[str]] = ..., answers_fingerprint: _Optional[str] = ..., input_types: _Optional[_Iterable[str]] = ...) -> None: ...
+    enforced_rules: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, input_shape: _Optional[_Iterable[int]] = ..., input_dtype: _Optional[_Union[DType, str]] = ..., input_low: _Optional[_Iterable[float]] = ..., input_high: _Optional[_Iterable[float]] = ..., classes: _Optional[_Iterable[str]] = ..., endpoints: _Optional[_Iterable[str]] = ..., disclosure: _Optional[_Union[Disclosure, _Mapping]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., model_fingerprint: _Optional[str] = ..., client: _Optional[str] = ..., input_columns: _Optional[_Iterable[str]] = ..., answers_fingerprint: _Optional[str] = ..., input_types: _Optional[_Iterable[str]] = ..., enforced_rules: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Disclosure(_message.Message):
     __slots__ = ("noise", "temperature", "top_k", "decimals", "label_only")
@@ -127,10 +129,12 @@ class ScoreRequest(_message.Message):
     def __init__(self, inputs: _Optional[_Union[Tensor, _Mapping]] = ..., table: _Optional[_Union[Table, _Mapping]] = ...) -> None: ...
 
 class ScoreResponse(_message.Message):
-    __slots__ = ("probabilities",)
+    __slots__ = ("probabilities", "blocked")
     PROBABILITIES_FIELD_NUMBER: _ClassVar[int]
+    BLOCKED_FIELD_NUMBER: _ClassVar[int]
     probabilities: Tensor
-    def __init__(self, probabilities: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+    blocked: bool
+    def __init__(self, probabilities: _Optional[_Union[Tensor, _Mapping]] = ..., blocked: _Optional[bool] = ...) -> None: ...
 
 class LabelRequest(_message.Message):
     __slots__ = ("inputs", "table")
@@ -141,10 +145,12 @@ class LabelRequest(_message.Message):
     def __init__(self, inputs: _Optional[_Union[Tensor, _Mapping]] = ..., table: _Optional[_Union[Table, _Mapping]] = ...) -> None: ...
 
 class LabelResponse(_message.Message):
-    __slots__ = ("labels",)
+    __slots__ = ("labels", "blocked")
     LABELS_FIELD_NUMBER: _ClassVar[int]
+    BLOCKED_FIELD_NUMBER: _ClassVar[int]
     labels: Tensor
-    def __init__(self, labels: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+    blocked: bool
+    def __init__(self, labels: _Optional[_Union[Tensor, _Mapping]] = ..., blocked: _Optional[bool] = ...) -> None: ...
 
 class GradientRequest(_message.Message):
     __slots__ = ("inputs", "table", "labels", "of_confidence")
@@ -159,14 +165,16 @@ class GradientRequest(_message.Message):
     def __init__(self, inputs: _Optional[_Union[Tensor, _Mapping]] = ..., table: _Optional[_Union[Table, _Mapping]] = ..., labels: _Optional[_Union[Tensor, _Mapping]] = ..., of_confidence: _Optional[bool] = ...) -> None: ...
 
 class GradientResponse(_message.Message):
-    __slots__ = ("logits", "loss", "gradient")
+    __slots__ = ("logits", "loss", "gradient", "blocked")
     LOGITS_FIELD_NUMBER: _ClassVar[int]
     LOSS_FIELD_NUMBER: _ClassVar[int]
     GRADIENT_FIELD_NUMBER: _ClassVar[int]
+    BLOCKED_FIELD_NUMBER: _ClassVar[int]
     logits: Tensor
     loss: Tensor
     gradient: Tensor
-    def __init__(self, logits: _Optional[_Union[Tensor, _Mapping]] = ..., loss: _Optional[_Union[Tensor, _Mapping]] = ..., gradient: _Optional[_Union[Tensor, _Mapping]] = ...) -> None: ...
+    blocked: bool
+    def __init__(self, logits: _Optional[_Union[Tensor, _Mapping]] = ..., loss: _Optional[_Union[Tensor, _Mapping]] = ..., gradient: _Optional[_Union[Tensor, _Mapping]] = ..., blocked: _Optional[bool] = ...) -> None: ...
 
 class ExposureRequest(_message.Message):
     __slots__ = ("client", "run")
@@ -177,7 +185,7 @@ class ExposureRequest(_message.Message):
     def __init__(self, client: _Optional[str] = ..., run: _Optional[str] = ...) -> None: ...
 
 class ExposureResponse(_message.Message):
-    __slots__ = ("queries", "requests", "refusals", "near_duplicates", "training_record_hits", "alarms", "rules", "earlier_queries")
+    __slots__ = ("queries", "requests", "refusals", "near_duplicates", "training_record_hits", "alarms", "rules", "earlier_queries", "training_record_near_matches", "blocks")
     QUERIES_FIELD_NUMBER: _ClassVar[int]
     REQUESTS_FIELD_NUMBER: _ClassVar[int]
     REFUSALS_FIELD_NUMBER: _ClassVar[int]
@@ -186,6 +194,8 @@ class ExposureResponse(_message.Message):
     ALARMS_FIELD_NUMBER: _ClassVar[int]
     RULES_FIELD_NUMBER: _ClassVar[int]
     EARLIER_QUERIES_FIELD_NUMBER: _ClassVar[int]
+    TRAINING_RECORD_NEAR_MATCHES_FIELD_NUMBER: _ClassVar[int]
+    BLOCKS_FIELD_NUMBER: _ClassVar[int]
     queries: int
     requests: int
     refusals: int
@@ -194,7 +204,9 @@ class ExposureResponse(_message.Message):
     alarms: _containers.RepeatedCompositeFieldContainer[Alarm]
     rules: _containers.RepeatedScalarFieldContainer[str]
     earlier_queries: int
-    def __init__(self, queries: _Optional[int] = ..., requests: _Optional[int] = ..., refusals: _Optional[int] = ..., near_duplicates: _Optional[int] = ..., training_record_hits: _Optional[int] = ..., alarms: _Optional[_Iterable[_Union[Alarm, _Mapping]]] = ..., rules: _Optional[_Iterable[str]] = ..., earlier_queries: _Optional[int] = ...) -> None: ...
+    training_record_near_matches: int
+    blocks: _containers.RepeatedCompositeFieldContainer[Alarm]
+    def __init__(self, queries: _Optional[int] = ..., requests: _Optional[int] = ..., refusals: _Optional[int] = ..., near_duplicates: _Optional[int] = ..., training_record_hits: _Optional[int] = ..., alarms: _Optional[_Iterable[_Union[Alarm, _Mapping]]] = ..., rules: _Optional[_Iterable[str]] = ..., earlier_queries: _Optional[int] = ..., training_record_near_matches: _Optional[int] = ..., blocks: _Optional[_Iterable[_Union[Alarm, _Mapping]]] = ...) -> None: ...
 
 class Alarm(_message.Message):
     __slots__ = ("rule", "query_number")
@@ -203,3 +215,35 @@ class Alarm(_message.Message):
     rule: str
     query_number: int
     def __init__(self, rule: _Optional[str] = ..., query_number: _Optional[int] = ...) -> None: ...
+
+class BlocksRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class BlocksResponse(_message.Message):
+    __slots__ = ("blocks",)
+    BLOCKS_FIELD_NUMBER: _ClassVar[int]
+    blocks: _containers.RepeatedCompositeFieldContainer[Block]
+    def __init__(self, blocks: _Optional[_Iterable[_Union[Block, _Mapping]]] = ...) -> None: ...
+
+class Block(_message.Message):
+    __slots__ = ("client", "rule", "time")
+    CLIENT_FIELD_NUMBER: _ClassVar[int]
+    RULE_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    client: str
+    rule: str
+    time: float
+    def __init__(self, client: _Optional[str] = ..., rule: _Optional[str] = ..., time: _Optional[float] = ...) -> None: ...
+
+class LiftRequest(_message.Message):
+    __slots__ = ("client",)
+    CLIENT_FIELD_NUMBER: _ClassVar[int]
+    client: str
+    def __init__(self, client: _Optional[str] = ...) -> None: ...
+
+class LiftResponse(_message.Message):
+    __slots__ = ("lifted",)
+    LIFTED_FIELD_NUMBER: _ClassVar[int]
+    lifted: bool
+    def __init__(self, lifted: _Optional[bool] = ...) -> None: ...

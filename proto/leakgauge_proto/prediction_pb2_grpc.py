@@ -69,6 +69,16 @@ class PredictionServiceStub:
                 request_serializer=leakgauge__proto_dot_prediction__pb2.ExposureRequest.SerializeToString,
                 response_deserializer=leakgauge__proto_dot_prediction__pb2.ExposureResponse.FromString,
                 _registered_method=True)
+        self.Blocks = channel.unary_unary(
+                '/leakgauge.v1.PredictionService/Blocks',
+                request_serializer=leakgauge__proto_dot_prediction__pb2.BlocksRequest.SerializeToString,
+                response_deserializer=leakgauge__proto_dot_prediction__pb2.BlocksResponse.FromString,
+                _registered_method=True)
+        self.Lift = channel.unary_unary(
+                '/leakgauge.v1.PredictionService/Lift',
+                request_serializer=leakgauge__proto_dot_prediction__pb2.LiftRequest.SerializeToString,
+                response_deserializer=leakgauge__proto_dot_prediction__pb2.LiftResponse.FromString,
+                _registered_method=True)
 
 
 class PredictionServiceServicer:
@@ -119,6 +129,20 @@ class PredictionServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Blocks(self, request, context):
+        """The clients that are blocked. Scope: operator.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Lift(self, request, context):
+        """Lifts a client's block. Scope: operator.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_PredictionServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -146,6 +170,16 @@ def add_PredictionServiceServicer_to_server(servicer, server):
                     servicer.Exposure,
                     request_deserializer=leakgauge__proto_dot_prediction__pb2.ExposureRequest.FromString,
                     response_serializer=leakgauge__proto_dot_prediction__pb2.ExposureResponse.SerializeToString,
+            ),
+            'Blocks': grpc.unary_unary_rpc_method_handler(
+                    servicer.Blocks,
+                    request_deserializer=leakgauge__proto_dot_prediction__pb2.BlocksRequest.FromString,
+                    response_serializer=leakgauge__proto_dot_prediction__pb2.BlocksResponse.SerializeToString,
+            ),
+            'Lift': grpc.unary_unary_rpc_method_handler(
+                    servicer.Lift,
+                    request_deserializer=leakgauge__proto_dot_prediction__pb2.LiftRequest.FromString,
+                    response_serializer=leakgauge__proto_dot_prediction__pb2.LiftResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -293,6 +327,60 @@ class PredictionService:
             '/leakgauge.v1.PredictionService/Exposure',
             leakgauge__proto_dot_prediction__pb2.ExposureRequest.SerializeToString,
             leakgauge__proto_dot_prediction__pb2.ExposureResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Blocks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leakgauge.v1.PredictionService/Blocks',
+            leakgauge__proto_dot_prediction__pb2.BlocksRequest.SerializeToString,
+            leakgauge__proto_dot_prediction__pb2.BlocksResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Lift(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/leakgauge.v1.PredictionService/Lift',
+            leakgauge__proto_dot_prediction__pb2.LiftRequest.SerializeToString,
+            leakgauge__proto_dot_prediction__pb2.LiftResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -128,5 +128,28 @@ def watch(given: FlagValues) -> None:
     watch_metrics(given["metrics"], given["token"], given["once"])
 
 
+_OPERATOR = (
+    flag("target", str, "HOST:PORT", "The running service.", "127.0.0.1:50051"),
+    flags.OPERATOR_KEY,
+    *flags.TLS,
+)
+
+
+@command(app, *_OPERATOR)
+def blocks(given: FlagValues) -> None:
+    """List the clients that a running service has blocked."""
+    from leakgauge_service.frontends.operator_calls import Operator
+
+    print(given.call(Operator).blocks())
+
+
+@command(app, argument("client", str, "CLIENT", "A name that `blocks` lists."), *_OPERATOR)
+def lift(given: FlagValues) -> None:
+    """Lift a client's block, on a running service and its replicas."""
+    from leakgauge_service.frontends.operator_calls import Operator
+
+    print(given.call(Operator).lift(given["client"]))
+
+
 def main() -> None:
     run_app(app)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import limits
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, StrictBool, model_validator
 
 from leakgauge_models.common.settings import AnyCase, Settings
 from leakgauge_models.data import TableOptions, beside
@@ -15,7 +15,9 @@ from leakgauge_proto import calls
 
 Endpoint = Annotated[Literal["score", "label", "gradient"], AnyCase]
 Scope = Annotated[Literal["score", "label", "white-box", "operator"], AnyCase]
-SCOPE_OF = {"score": "score", "label": "label", "gradient": "white-box", "exposure": "operator"}
+OPERATOR_CALLS = ("exposure", "blocks", "lift")
+SCOPE_OF = {"score": "score", "label": "label", "gradient": "white-box"}
+SCOPE_OF |= dict.fromkeys(OPERATOR_CALLS, "operator")
 # Redis's moving window keeps an entry for each query in it.
 _MAX_IN_A_WINDOW = 10_000_000
 
@@ -63,6 +65,12 @@ def _secret(value: Any) -> Any:
     return value
 
 
+def _share(value: Any) -> Any:
+    is_percent = isinstance(value, str) and value.strip().endswith("%")
+    return float(value.strip()[:-1]) / 100 if is_percent else value
+
+
+Share = Annotated[float, BeforeValidator(_share)]
 Rate = Annotated[str, AfterValidator(_rate)]
 Address = Annotated[str, AfterValidator(_address)]
 Secret = Annotated[SecretStr, BeforeValidator(_secret)]
@@ -111,11 +119,36 @@ class MonitorConfig(Settings):
 
     volume: Rate | Literal[False] = False
     near_duplicates: Rate | Literal[False] = "50/hour"
-    training_records: Rate | Literal[False] = "50/hour"
+    training_records: Rate | StrictBool = True  # true is the sequential test
+    all_clients: bool | None = None  # by default, where that test is on
+    honest_share: Share | None = Field(default=None, ge=1e-6, lt=1)
+    false_alarm_rate: Share = Field(default=0.01, ge=1e-9, le=0.5)
+    match_radius: float | None = Field(default=None, gt=0, le=1)
     recent_queries: int = Field(default=4096, ge=16, le=65_536)
     near_distance: float | None = Field(default=None, gt=0)
     ordinary_data: str | None = None
     seed: int = 0
+
+
+class ClientEnforcement(Settings):
+    near_duplicates: bool | None = None
+    training_records: bool | None = None
+
+
+class Enforcement(Settings):
+    """The rules that block a client."""
+
+    near_duplicates: bool = False
+    training_records: bool = False
+    epsilon: float = Field(default=1.0, ge=0.01, le=100)
+    clients: dict[str, ClientEnforcement] = Field(default_factory=dict)
+
+    def applies(self, rule: str, client: str) -> bool:
+        own = getattr(self.clients.get(client), rule, None)
+        return bool(getattr(self, rule) if own is None else own)
+
+    def is_used(self, rule: str) -> bool:
+        return any(getattr(each, rule) for each in (self, *self.clients.values()))
 
 
 class ServiceConfig(Settings):
@@ -131,6 +164,7 @@ class ServiceConfig(Settings):
     limits: Limits = Limits()
     disclosure: Disclosure = Disclosure()
     monitor: MonitorConfig = MonitorConfig()
+    enforce: Enforcement = Enforcement()
     name: str | None = None
     members: str | None = None
     table: TableOptions = TableOptions()
@@ -168,7 +202,13 @@ class ServiceConfig(Settings):
             raise ValueError("gradient would reveal what [disclosure] hides; leave it out")
         if len({key.key.get_secret_value() for key in self.keys}) < len(self.keys):
             raise ValueError("two [[keys]] have the same key")
-        strangers = set(self.limits.clients) - {key.client for key in self.keys}
-        if self.keys and strangers:
-            raise ValueError(f"limits.clients names {min(strangers)!r}, who has no key")
+        for table in ("limits", "enforce"):
+            strangers = set(getattr(self, table).clients) - {key.client for key in self.keys}
+            if self.keys and strangers:
+                raise ValueError(f"{table}.clients names {min(strangers)!r}, who has no key")
+        for rule in ClientEnforcement.model_fields:
+            if self.enforce.is_used(rule) and not getattr(self.monitor, rule):
+                raise ValueError(f"enforce.{rule} needs monitor.{rule}, which is off")
+        if self.monitor.all_clients and not self.monitor.training_records:
+            raise ValueError("monitor.all_clients needs monitor.training_records, which is off")
         return self

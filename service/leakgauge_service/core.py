@@ -1,4 +1,4 @@
-"""The one path of every request: authenticate, validate, admit, predict, disclose, record."""
+"""The one path of every request: authenticate, validate, admit, predict, watch, disclose, log."""
 
 import logging
 import sqlite3
@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -17,12 +17,13 @@ from leakgauge_models.tasks import Gradients, Model, task_of
 from leakgauge_models.tasks.class_outputs import log_of
 from leakgauge_proto import calls
 from leakgauge_proto.tensors import MalformedTensor
-from leakgauge_service.config import SCOPE_OF, ServiceConfig
+from leakgauge_service.config import OPERATOR_CALLS, SCOPE_OF, ServiceConfig
 from leakgauge_service.limits.access import Access, Caller
 from leakgauge_service.limits.allowances import Allowances
 from leakgauge_service.log.query_log import Entry, QueryLog
-from leakgauge_service.monitor import Monitor
+from leakgauge_service.monitor import Design, Monitor
 from leakgauge_service.monitor.metrics import Metrics
+from leakgauge_service.monitor.rules import blocked
 from leakgauge_service.refusals import Outcome, Refusal
 
 logger = logging.getLogger(__name__)
@@ -38,17 +39,18 @@ _FAILURES = {
 class Call:
     caller: Caller
     entry: Entry
-    admitted: Array | None = None
+    admitted: int = 0  # rows
+    can_be_cut: bool = True  # whether its reply may have fewer rows than were sent
+    held: ExitStack = field(default_factory=ExitStack)  # until the request is logged
 
 
 class Core:
     """Answers requests, on any transport. A front opens `call`, and asks for one answer."""
 
-    def __init__(
-        self, model: Model, config: ServiceConfig, log: QueryLog, monitor: Monitor
-    ) -> None:
-        self.model, self.config, self.log, self.monitor = model, config, log, monitor
+    def __init__(self, model: Model, config: ServiceConfig, log: QueryLog, design: Design) -> None:
+        self.model, self.config, self.log = model, config, log
         self.allowances = Allowances(config.limits, log.queries_by_client(), log.identity)
+        self.monitor = Monitor(design, log, self.allowances.redis)
         self.answers_fingerprint = digest(model.fingerprint, config.disclosure.model_dump())
         self.endpoints = config.open_endpoints & set(model.endpoints)
         if lacking := (config.endpoints or frozenset()) - self.endpoints:
@@ -73,19 +75,13 @@ class Core:
         try:
             caller = self._access.identify(headers)
             entry.client, entry.run = caller.client, caller.run
-            call = Call(caller, entry)
+            call = Call(caller, entry, held=in_order)
             if settled:
                 self.settle(call, endpoint)
             if headers.get(calls.MODEL_HEADER) not in (None, self.answers_fingerprint):
                 raise Refusal(Outcome.OTHER_MODEL, "another model or policy is served here now")
             with self._access.in_progress(caller):
                 yield call
-            if call.admitted is not None:
-                marks = self.kind.fingerprints(call.admitted)
-                entry.fingerprints = self.log.fingerprints(marks)
-                # Until it is logged, so that an alarm's query number is the one that raised it.
-                in_order.enter_context(self._turns[hash(entry.client) % len(self._turns)])
-                self.monitor.observe(entry, marks)
         except Refusal as raised:
             refusal = raised
         except (MalformedTensor, InvalidInputs) as error:
@@ -98,8 +94,8 @@ class Core:
             refusal = Refusal(Outcome.MODEL_FAILED, "the service failed on this request")
         with in_order:
             refusal = self._record(entry, refusal)
-        if refusal is not None and call is not None and call.admitted is not None:
-            self.allowances.refund(entry.client, entry.rows)
+        if call is not None and (unused := call.admitted - (0 if refusal else entry.rows)) > 0:
+            self.allowances.refund(entry.client, unused)
         remaining = self.allowances.last_known_quota(entry.client)
         self.metrics.record(entry, time.perf_counter() - started, remaining)
         if refusal is not None:
@@ -110,7 +106,7 @@ class Core:
         self.require_open(call, endpoint)
 
     def require_open(self, call: Call, endpoint: str) -> None:
-        if endpoint not in {*self.endpoints, "describe", "exposure"}:
+        if endpoint not in {*self.endpoints, "describe", *OPERATOR_CALLS}:
             raise Refusal(Outcome.CLOSED, f"the {endpoint} endpoint is switched off")
         if not call.caller.may_call(endpoint):
             raise Refusal(Outcome.FORBIDDEN, f"this key lacks the {SCOPE_OF[endpoint]} scope")
@@ -129,16 +125,41 @@ class Core:
         return logits.argmax(axis=1), logits if policy.is_full else log_of(policy.shares(logits))
 
     def gradient(self, call: Call, inputs: Array, labels: Array, of_confidence: bool) -> Gradients:
-        gradients = self.model.gradients(self._admit(call, inputs, labels), labels, of_confidence)
+        inputs = self._admit(call, inputs, labels)
+        gradients = self.model.gradients(inputs, labels, of_confidence)
         _require_finite(gradients.logits)
-        return gradients
+        rows = self._watch(call, inputs)
+        return Gradients(**{name: array[:rows] for name, array in vars(gradients).items()})
+
+    def lift(self, call: Call, client: str) -> bool:
+        call.held.enter_context(self._turn_of(client))
+        if lifted := self.monitor.lift(call.entry, client):
+            logger.warning("Block lifted: %s, by %s", client, call.caller.client)
+            self.metrics.show_blocked(self.monitor.blocks())
+        return lifted
 
     def _predict(self, call: Call, inputs: Array) -> Array:
-        return _require_finite(self.model.predict(self._admit(call, inputs)))
+        outputs = _require_finite(self.model.predict(inputs := self._admit(call, inputs)))
+        return outputs[: self._watch(call, inputs)]
+
+    def _watch(self, call: Call, inputs: Array) -> int:
+        """Shows the monitor a request, and gives how many of its rows come before any block."""
+        entry, marks = call.entry, self.kind.fingerprints(inputs)
+        # Until it is logged, so that an alarm's query number is the one that raised it.
+        call.held.enter_context(self._turn_of(entry.client))
+        self.monitor.observe(entry, marks)
+        if entry.rows < len(inputs) and not call.can_be_cut:
+            raise blocked()
+        entry.fingerprints = self.log.fingerprints(marks[: entry.rows])
+        return entry.rows
+
+    def _turn_of(self, client: str) -> "threading.Lock":
+        return self._turns[hash(client) % len(self._turns)]
 
     def _admit(self, call: Call, inputs: Array, labels: Array | None = None) -> Array:
         spec, max_rows = self.model.spec, self.config.limits.max_rows
         call.entry.rows = rows = len(inputs)
+        self.monitor.require_unblocked(call.caller.client)
         if inputs.shape[1:] != spec.shape:
             wanted = ", ".join(map(str, ("rows", *spec.shape)))
             raise InvalidInputs(f"inputs must have shape [{wanted}], not {[*inputs.shape]}")
@@ -150,7 +171,7 @@ class Core:
         if labels is not None and (labels.min() < 0 or labels.max() >= len(spec.classes)):
             raise InvalidInputs(f"labels must lie in [0, {len(spec.classes) - 1}]")
         self.allowances.admit(call.caller.client, len(inputs))
-        call.admitted = inputs
+        call.admitted = rows
         return inputs
 
     def _record(self, entry: Entry, refusal: Refusal | None) -> Refusal | None:
@@ -160,7 +181,8 @@ class Core:
             self.log.append(entry)
         except sqlite3.Error as error:
             logger.error("Cannot write %s: %s", self.log.path, error)
-            entry.outcome = Outcome.LOG_FAILED
+            entry.outcome, entry.block, entry.alarms = Outcome.LOG_FAILED, "", {}
+            self.monitor.roll_back(entry)
             return Refusal(Outcome.LOG_FAILED, "the query log cannot be written")
         return refusal
 

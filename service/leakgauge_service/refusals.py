@@ -7,6 +7,7 @@ class Outcome(StrEnum):
     OK = "ok"
     UNAUTHENTICATED = "unauthenticated"
     FORBIDDEN = "forbidden"
+    BLOCKED = "blocked"
     CLOSED = "closed"
     INVALID = "invalid"
     NO_SUCH_MODEL = "no_such_model"

@@ -14,14 +14,7 @@ _AUXILIARY = flag("auxiliary", str, "DATA", _OTHERS)
 _TARGET = flag("target", str, "HOST:PORT", _TARGETS, REQUIRED)
 _CLIENT = flag("client", str, "NAME", "Your name, where the service has no keys.")
 _KEY = flag("api_key", str, "KEY", "Your key.", envvar="LEAKGAUGE_API_KEY")
-_TLS = (
-    switch("tls", "Connect with TLS."),
-    flag("ca_certificate", Path, "FILE", "Connect with TLS, trusting this certificate."),
-)
-_OPERATOR_KEY = flag(
-    "operator_key", str, "KEY", "Used only to read exposure.", envvar="LEAKGAUGE_OPERATOR_KEY"
-)
-_ACCESS = _CLIENT, _KEY, _OPERATOR_KEY, *_TLS
+_ACCESS = _CLIENT, _KEY, both.OPERATOR_KEY, *both.TLS
 _OWN_TRAINING = (
     flag("like", str, "MODEL", "Make references by cloning this estimator or Booster."),
     flag("trainer", str, "module:function", "Make references with function(x, y)."),
@@ -113,5 +106,5 @@ TRAFFIC = (
     *(_TARGET, both.DATA.replace(default="fashion-mnist:auxiliary"), LABEL),
     flag("queries", int, "N", "Default: each record once.", min=1),
     flag("per_second", float, "N", "The mean pace, in queries.", 10),
-    *(SEED, _CLIENT.replace(default="ordinary"), _KEY, *_TLS),
+    *(SEED, _CLIENT.replace(default="ordinary"), _KEY, *both.TLS),
 )

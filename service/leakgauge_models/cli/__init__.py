@@ -115,3 +115,9 @@ MODEL = (
     switch("allow_pickle", "Load a joblib or pickle file, which runs its code."),
     flag("model_option", list[str], "NAME=VALUE", _MODEL_OPTIONS),
 )
+TLS = (
+    switch("tls", "Connect with TLS."),
+    flag("ca_certificate", Path, "FILE", "Connect with TLS, trusting this certificate."),
+)
+_OPERATORS = "A key with the operator scope, for exposure and blocks only."
+OPERATOR_KEY = flag("operator_key", str, "KEY", _OPERATORS, envvar="LEAKGAUGE_OPERATOR_KEY")

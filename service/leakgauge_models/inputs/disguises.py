@@ -50,8 +50,9 @@ def disguised_images(images: Array, disguise: Disguise, random: np.random.Genera
         images += np.float32(disguise.noise) * random.standard_normal(images.shape, np.float32)
     count, _, height, width = images.shape
     for _ in range(disguise.pixel):
-        at = np.s_[np.arange(count), :, *random.integers((height, width), size=(count, 2)).T]
-        images[at] += np.where(images[at] < 0.5, _PIXEL_STEP, -_PIXEL_STEP)
+        rows, (down, across) = np.arange(count), random.integers((height, width), size=(count, 2)).T
+        chosen = images[rows, :, down, across]
+        images[rows, :, down, across] = chosen + np.where(chosen < 0.5, _PIXEL_STEP, -_PIXEL_STEP)
     return np.asarray(images.clip(0, 1))
 
 

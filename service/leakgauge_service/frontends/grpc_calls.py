@@ -17,6 +17,7 @@ from leakgauge_service.refusals import Outcome, Refusal
 _STATUS = {
     Outcome.UNAUTHENTICATED: grpc.StatusCode.UNAUTHENTICATED,
     Outcome.FORBIDDEN: grpc.StatusCode.PERMISSION_DENIED,
+    Outcome.BLOCKED: grpc.StatusCode.PERMISSION_DENIED,
     Outcome.CLOSED: grpc.StatusCode.UNIMPLEMENTED,
     Outcome.INVALID: grpc.StatusCode.INVALID_ARGUMENT,
     Outcome.UNREADABLE: grpc.StatusCode.INVALID_ARGUMENT,

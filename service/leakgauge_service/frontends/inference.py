@@ -72,6 +72,7 @@ def _model_metadata(core: Core, signature: Signature, body: Body, headers: Heade
 
 def _infer(core: Core, signature: Signature, body: Body, headers: Headers) -> Any:
     with core.call("score", headers, settled=False) as call:
+        call.can_be_cut = False  # this protocol's clients count on an answer for every row
         request = receive(body, message("ModelInferRequest"), core.config.limits.max_bytes)
         _require_name(signature, request.model_name)
         outputs = _wanted(core, call, signature, [each.name for each in request.outputs])

@@ -39,26 +39,41 @@ def _describe(core: Core, call: Call, _: wire.DescribeRequest) -> Message:
         model_fingerprint=core.model.fingerprint,
         answers_fingerprint=core.answers_fingerprint,
         client=client,
+        enforced_rules=core.monitor.design.enforced(client),
     )
 
 
 def _score(core: Core, call: Call, request: wire.ScoreRequest) -> Message:
-    return wire.ScoreResponse(probabilities=encode(core.score(call, core.kind.decode(request))))
+    shares = core.score(call, core.kind.decode(request))
+    return wire.ScoreResponse(probabilities=encode(shares), blocked=bool(call.entry.block))
 
 
 def _label(core: Core, call: Call, request: wire.LabelRequest) -> Message:
-    return wire.LabelResponse(labels=encode(core.label(call, core.kind.decode(request))))
+    labels = core.label(call, core.kind.decode(request))
+    return wire.LabelResponse(labels=encode(labels), blocked=bool(call.entry.block))
 
 
 def _gradient(core: Core, call: Call, request: wire.GradientRequest) -> Message:
     inputs, labels = core.kind.decode(request), decode(request.labels, wire.DTYPE_INT64, "labels")
     answer = core.gradient(call, inputs, labels, request.of_confidence)
-    return wire.GradientResponse(**{name: encode(array) for name, array in vars(answer).items()})
+    tensors = {name: encode(array) for name, array in vars(answer).items()}
+    return wire.GradientResponse(**tensors, blocked=bool(call.entry.block))
 
 
 def _exposure(core: Core, call: Call, request: wire.ExposureRequest) -> Message:
     seen = exposure_of(core.log.path, request.client or call.caller.client, request.run)
-    return wire.ExposureResponse(**seen, rules=list(core.monitor.rules))
+    return wire.ExposureResponse(**seen, rules=list(core.monitor.design.rules))
+
+
+def _blocks(core: Core, call: Call, _: wire.BlocksRequest) -> Message:
+    listed = core.monitor.blocks().items()
+    return wire.BlocksResponse(
+        blocks=[wire.Block(client=client, rule=rule, time=time) for client, (rule, time) in listed]
+    )
+
+
+def _lift(core: Core, call: Call, request: wire.LiftRequest) -> Message:
+    return wire.LiftResponse(lifted=core.lift(call, request.client))
 
 
 Answer = Callable[[Core, Call, Any], Message]
@@ -68,6 +83,8 @@ _METHODS: dict[str, tuple[type[Message], Answer]] = {
     "Label": (wire.LabelRequest, _label),
     "Gradient": (wire.GradientRequest, _gradient),
     "Exposure": (wire.ExposureRequest, _exposure),
+    "Blocks": (wire.BlocksRequest, _blocks),
+    "Lift": (wire.LiftRequest, _lift),
 }
 
 

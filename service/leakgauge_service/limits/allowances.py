@@ -24,6 +24,7 @@ class Allowances:
         self._elsewhere: Counter[str] = Counter()  # as last heard
         url = config.redis and config.redis.get_secret_value()
         self._counts = RedisLimiter(url, replica) if url else MemoryLimiter()
+        self.redis = self._counts.redis if isinstance(self._counts, RedisLimiter) else None
         self._lock = threading.Lock()
 
     def rate(self, client: str) -> limits.RateLimitItem | None:

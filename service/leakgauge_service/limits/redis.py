@@ -32,12 +32,12 @@ class RedisLimiter:
         self._replica, self._error, self._away = replica, redis.RedisError, False
         timeouts = dict.fromkeys(["socket_timeout", "socket_connect_timeout"], _TIMEOUT_SECONDS)
         try:
-            self._redis = redis.Redis.from_url(url, **timeouts)
-            self._redis.ping()
+            self.redis = redis.Redis.from_url(url, **timeouts)
+            self.redis.ping()
         except (redis.RedisError, ValueError) as error:
             raise LeakgaugeError(f"Cannot use the Redis in limits.redis: {error}") from None
-        self._report = self._redis.register_script(_REPORT)
-        self._windows = RedisStorage(url, self._redis.connection_pool, key_prefix=_PREFIX)
+        self._report = self.redis.register_script(_REPORT)
+        self._windows = RedisStorage(url, self.redis.connection_pool, key_prefix=_PREFIX)
         # Unlike the fixed window, the moving one does not charge a refused request.
         self._limiter = MovingWindowRateLimiter(self._windows)
 
@@ -78,7 +78,7 @@ class RedisLimiter:
         return int(self._report([_key(client)], [self._replica, spent, str(maximum)]))
 
     def report_all(self, spent: Mapping[str, int]) -> None:
-        with self._redis.pipeline(transaction=False) as batch:
+        with self.redis.pipeline(transaction=False) as batch:
             for client, queries in spent.items():
                 batch.hset(_key(client), self._replica, queries)
             batch.ping().execute()

@@ -51,6 +51,18 @@ COMMIT;
 _FORGOTTEN = """
 CREATE TABLE IF NOT EXISTS forgotten (client TEXT PRIMARY KEY, queries INTEGER NOT NULL)
 """
+# The monitor's counts, which outlive retention too.
+_COUNTS = """
+CREATE TABLE IF NOT EXISTS counts (client TEXT PRIMARY KEY, counts TEXT NOT NULL) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS matched (
+    client TEXT, record INTEGER, time REAL NOT NULL, PRIMARY KEY (client, record)
+) WITHOUT ROWID
+"""
+# Columns of `requests` that a log may lack, each with its type and what its old entries get.
+_ADDED = {
+    "training_record_near_matches": ("INTEGER NOT NULL DEFAULT 0", "training_record_hits"),
+    "block": ("TEXT NOT NULL DEFAULT ''", "''"),
+}
 _FORGET = [
     """INSERT INTO forgotten SELECT client, SUM(rows) FROM requests NOT INDEXED
        WHERE id <= ? AND outcome = 'ok' GROUP BY client
@@ -81,10 +93,14 @@ class Entry:
     training_record_hits: int = 0
     fingerprints: bytes = b""
     alarms: dict[str, int] = field(default_factory=dict)  # rule to the row that raised it, from 1
+    training_record_near_matches: int = 0
+    block: str = ""  # the rule that blocked the client at this request's end, or "lifted CLIENT"
+    counts: dict[str, str] = field(default_factory=dict)  # the monitor's, by client
+    first_matches: list[int] = field(default_factory=list)
 
 
 COLUMNS = ["time", "client", "run", "endpoint", "rows", "outcome"]
-COLUMNS += ["near_duplicates", "training_record_hits", "alarms"]
+COLUMNS += ["near_duplicates", "training_record_hits", "alarms", *_ADDED]
 
 
 class QueryLog:
@@ -107,11 +123,30 @@ class QueryLog:
         with self._lock, self._database:
             request = self._database.execute(
                 "INSERT INTO requests VALUES (NULL, :time, :client, :run, :endpoint, :rows,"
-                " :outcome, :near_duplicates, :training_record_hits, :fingerprints)",
+                " :outcome, :near_duplicates, :training_record_hits, :fingerprints,"
+                " :training_record_near_matches, :block)",
                 vars(entry),
             ).lastrowid
-            for alarm in entry.alarms.items():
-                self._database.execute("INSERT INTO alarms VALUES (?, ?, ?)", (request, *alarm))
+            # The same pages are written with an alarm and without, or the time would show one.
+            alarms = [(request, *alarm) for alarm in [*entry.alarms.items(), ("", 0)]]
+            self._database.executemany("INSERT INTO alarms VALUES (?, ?, ?)", alarms)
+            self._database.execute("DELETE FROM alarms WHERE request = ? AND rule = ''", [request])
+            self._database.executemany("REPLACE INTO counts VALUES (?, ?)", entry.counts.items())
+            matched = [(entry.client, record, entry.time) for record in entry.first_matches]
+            self._database.executemany("REPLACE INTO matched VALUES (?, ?, ?)", matched)
+
+    def counts_of(self, client: str) -> tuple[str | None, set[int]]:
+        """The monitor's counts for a client, and the records that it has matched."""
+        with self._lock:
+            run = self._database.execute
+            (counts,) = run("SELECT MAX(counts) FROM counts WHERE client = ?", [client]).fetchone()
+            matched = run("SELECT record FROM matched WHERE client = ?", [client])
+            return counts, {record for (record,) in matched}
+
+    def blocked_counts(self) -> list[tuple[str, str]]:
+        query = "SELECT * FROM counts WHERE json_extract(counts, '$.blocked_by') != ''"
+        with self._lock:
+            return self._database.execute(query).fetchall()
 
     def queries_by_client(self) -> dict[str, int]:
         with reading(self.path) as database:
@@ -148,7 +183,8 @@ def open_log(path: Path) -> Iterator[QueryLog]:
             if database.execute("SELECT COUNT(*) FROM sqlite_schema").fetchone() == (0,):
                 database.executescript(_SCHEMA)
             _require_log(database, path)
-            database.executescript(f"{_FORGOTTEN}; PRAGMA secure_delete = ON")
+            _add_columns(database)
+            database.executescript(f"{_FORGOTTEN}; {_COUNTS}; PRAGMA secure_delete = ON")
             # A commit then survives a killed process, without waiting for the disk.
             database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
             yield QueryLog(path, database, _fingerprint_key(path.with_name(f"{path.name}.key")))
@@ -162,6 +198,9 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
     address = f"{path.resolve().as_uri()}?mode=ro"
     with _explained(path), closing(sqlite3.connect(address, uri=True)) as database:
         _require_log(database, path)
+        if lacking := _lacking(database):
+            added = ", ".join(f"{_ADDED[name][1]} AS {name}" for name in lacking)
+            database.execute(f"CREATE TEMP VIEW requests AS SELECT *, {added} FROM main.requests")
         database.execute("BEGIN")
         yield database
 
@@ -169,10 +208,25 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
 def read_entries(path: Path) -> Iterator[dict[str, Any]]:
     with reading(path) as database:
         alarms = "(SELECT COALESCE(group_concat(rule, ' '), '') FROM alarms WHERE request = id)"
-        query = f"SELECT {', '.join(COLUMNS[:-1])}, {alarms} FROM requests ORDER BY id"
+        listed = ", ".join(alarms if name == "alarms" else name for name in COLUMNS)
+        query = f"SELECT {listed} FROM requests ORDER BY id"
         for seconds, *rest in database.execute(query):
             time = datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")
             yield dict(zip(COLUMNS, [time, *rest], strict=True))
+
+
+def _lacking(database: sqlite3.Connection) -> list[str]:
+    present = {name for _, name, *_ in database.execute("PRAGMA table_info(requests)")}
+    return [name for name in _ADDED if name not in present]
+
+
+def _add_columns(database: sqlite3.Connection) -> None:
+    for name in _lacking(database):
+        kind, value = _ADDED[name]
+        database.executescript(
+            f"BEGIN; ALTER TABLE requests ADD COLUMN {name} {kind};"
+            f" UPDATE requests SET {name} = {value} WHERE {name} != {value}; COMMIT"
+        )
 
 
 def _require_log(database: sqlite3.Connection, path: Path) -> None:

@@ -15,15 +15,19 @@ _IN_SCOPE = """
 _ANSWERED = "CASE outcome WHEN 'ok' THEN rows ELSE 0 END"
 _TOTALS = f"""
     SELECT TOTAL({_ANSWERED}), COUNT(*), TOTAL(outcome != 'ok'),
-           TOTAL(near_duplicates), TOTAL(training_record_hits), MIN(id)
+           TOTAL(near_duplicates), TOTAL(training_record_hits),
+           TOTAL(training_record_near_matches), MIN(id)
     FROM requests WHERE {_IN_SCOPE}
 """
-_ALARMS = f"""
-    SELECT rule, through - rows + row AS number
-    FROM (SELECT id, rows, SUM({_ANSWERED}) OVER (ORDER BY id) AS through
-          FROM requests WHERE {_IN_SCOPE})
-    JOIN alarms ON request = id ORDER BY number, rule LIMIT {MAX_ALARMS}
+_NUMBERED = f"""
+    (SELECT id, {_ANSWERED} AS rows, block, SUM({_ANSWERED}) OVER (ORDER BY id) AS through
+     FROM requests WHERE {_IN_SCOPE})
 """
+_EVENTS = {
+    "alarms": f"""SELECT rule, through - rows + MIN(row, rows + 1)
+                  FROM {_NUMBERED} JOIN alarms ON request = id""",
+    "blocks": f"SELECT block, through FROM {_NUMBERED} WHERE block != ''",
+}
 _EARLIER = f"SELECT TOTAL({_ANSWERED}) FROM requests WHERE client = ? AND id < ?"
 
 
@@ -33,13 +37,19 @@ def exposure_of(log: Path, client: str, run: str) -> dict[str, Any]:
     with reading(log) as database:
         *totals, first = database.execute(_TOTALS, scope).fetchone()
         (earlier,) = database.execute(_EARLIER, (client, first)).fetchone()
-        alarms = database.execute(_ALARMS, scope).fetchall()
-    names = "queries requests refusals near_duplicates training_record_hits earlier_queries"
-    counts = dict(zip(names.split(), map(int, [*totals, earlier]), strict=True))
-    return {**counts, "alarms": [{"rule": rule, "query_number": at} for rule, at in alarms]}
+        events = {
+            name: [
+                {"rule": rule, "query_number": at}
+                for rule, at in database.execute(f"{query} ORDER BY 2, 1 LIMIT {MAX_ALARMS}", scope)
+            ]
+            for name, query in _EVENTS.items()
+        }
+    names = ["queries", "requests", "refusals", "near_duplicates", "training_record_hits"]
+    names += ["training_record_near_matches", "earlier_queries"]
+    return dict(zip(names, map(int, [*totals, earlier]), strict=True)) | events
 
 
-_TABLE_ROW = "{:29}  {:16}  {:12}  {:8}  {:>6}  {:15}  {:>15}  {:>20}  {}"
+_TABLE_ROW = "{:29}  {:16}  {:12}  {:8}  {:>6}  {:15}  {:>15}  {:>20}  {:16}  {:>28}  {}"
 
 
 def print_log(path: Path, form: str, file: TextIO) -> None:

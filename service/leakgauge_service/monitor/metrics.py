@@ -1,14 +1,20 @@
 """Prometheus counters of exposure."""
 
+import logging
 import threading
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Collection, Iterable
+from contextlib import suppress
 from functools import cache
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector
 
 from leakgauge_service.log.query_log import Entry
+from leakgauge_service.monitor.count_store import ALL_CLIENTS
+from leakgauge_service.monitor.design import ALL_CLIENTS_RULE
 from leakgauge_service.refusals import Outcome
 
+logger = logging.getLogger(__name__)
 MAX_CLIENT_LABELS = 100
 # No client can take these names.
 OTHER, UNIDENTIFIED = "_other", "_unidentified"
@@ -18,6 +24,8 @@ class Metrics:
     def __init__(self, known_clients: Iterable[str], endpoints: Iterable[str]) -> None:
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
+        self._unannounced: deque[tuple[str, str]] = deque()
+        self.registry.register(self)  # first, so that a scrape has every alarm so far
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(
@@ -30,6 +38,13 @@ class Metrics:
             "near_duplicate_queries", "Queries very close to a recent one from the same client."
         )
         self._hits = counter("training_record_hits", "Queries that match a training record.")
+        self._near_matches = counter(
+            "training_record_near_matches", "Queries at or very close to a training record."
+        )
+        self._blocks = counter("blocks", "Blocks put on a client.", "rule")
+        self._blocked = Gauge(
+            "leakgauge_blocked", "1 while a client is blocked.", ["client"], registry=self.registry
+        )
         self._alarms = counter("alarms", "Alarms raised. None does not mean no leakage.", "rule")
         self._quota = Gauge(
             "leakgauge_quota_remaining", "Queries left.", ["client"], registry=self.registry
@@ -60,8 +75,32 @@ class Metrics:
             series(self._queries, client, entry.endpoint).inc(entry.rows)
             series(self._near_duplicates, client).inc(entry.near_duplicates)
             series(self._hits, client).inc(entry.training_record_hits)
-            for rule in entry.alarms:
-                series(self._alarms, client, rule).inc()
+            series(self._near_matches, client).inc(entry.training_record_near_matches)
+        # Not announced here, where the client could time it.
+        self._unannounced.extend((entry.client, rule) for rule in entry.alarms)
+        if entry.block and entry.rows:
+            series(self._blocks, client, entry.block).inc()
+            series(self._blocked, client).set(1)
+            logger.warning("Block: %s, by the %s rule", entry.client, entry.block)
+
+    def announce_alarms(self) -> None:
+        with suppress(IndexError):
+            while True:
+                client, rule = self._unannounced.popleft()
+                is_pooled = rule == ALL_CLIENTS_RULE
+                self._alarms.labels(ALL_CLIENTS if is_pooled else self._label(client), rule).inc()
+                who = "the clients together" if is_pooled else client
+                logger.warning("Alarm: %s passed the %s rule", who, rule)
+
+    def collect(self) -> list[Metric]:
+        self.announce_alarms()
+        return []
+
+    def show_blocked(self, clients: Collection[str]) -> None:
+        labels = {*map(self._label, clients)}
+        shown = {each.labels["client"] for m in self._blocked.collect() for each in m.samples}
+        for label in labels | shown:
+            self._blocked.labels(label).set(label in labels)
 
     def _label(self, client: str) -> str:
         if not client:

@@ -7,6 +7,7 @@ import numpy as np
 from leakgauge_models.common import Array, rng_for
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import ModelSpec
+from leakgauge_service.monitor.tails import distance_for
 
 DIMENSIONS = 32
 # The threshold aims at half of the 0.1% bound on false alarms, and then keeps a margin.
@@ -81,7 +82,9 @@ def calibrate(ordinary: Dataset, project: Projection, ring_size: int) -> float |
     distinct = distances[np.isfinite(distances) & (distances > _rounding_error(project, ordinary))]
     if len(distinct) < 100:
         return None
-    return _MARGIN * float(np.quantile(distinct, _CALIBRATION_SHARE))
+    # Few records fill only part of a ring, and a full one holds nearer neighbours.
+    filled = np.minimum(np.arange(len(rows)), ring_size).mean() / ring_size
+    return _MARGIN * distance_for(distinct, _CALIBRATION_SHARE * len(distinct) * filled)
 
 
 def _rounding_error(project: Projection, ordinary: Dataset) -> float:

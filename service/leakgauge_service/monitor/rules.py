@@ -1,146 +1,218 @@
-"""Which queries each rule counts, and when a count becomes an alarm."""
+"""Counts a request under each rule, raises alarms, and blocks.
 
-import logging
+A client must not learn from its replies, or from their timing, whether a query matched. So each
+step here does the same work either way, and alarms are announced later, by the metrics.
+"""
+
 import threading
-from collections import OrderedDict, deque
+from collections import OrderedDict
+from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-import limits
 import numpy as np
 
 from leakgauge_models.common import Array
-from leakgauge_models.data import Dataset
-from leakgauge_models.inputs import ModelSpec
-from leakgauge_service.config import MonitorConfig
-from leakgauge_service.log.query_log import Entry
-from leakgauge_service.monitor.near_duplicates import Projection, Recent, calibrate
+from leakgauge_service.log.query_log import Entry, QueryLog
+from leakgauge_service.monitor.count_store import ALL_CLIENTS, MAX_CLIENTS, CountStore
+from leakgauge_service.monitor.counts import Counts
+from leakgauge_service.monitor.design import (
+    ALL_CLIENTS_RULE,
+    NEAR_DUPLICATES,
+    TRAINING_RECORDS,
+    VOLUME,
+    Design,
+)
+from leakgauge_service.monitor.near_duplicates import Recent
+from leakgauge_service.monitor.sequential import BLOCK
+from leakgauge_service.refusals import Outcome, Refusal
 
+if TYPE_CHECKING:
+    from redis import Redis
 
-class TrainingRecords:
-    """The training set as hashes of coarse fingerprints, so that rounding hides no match."""
-
-    def __init__(self, training_set: Dataset) -> None:
-        self._kind = training_set.kind
-        batches = map(self._kind.fingerprints, training_set.batches())
-        self._hashes = {each for batch in batches for each in self._hashed(batch)}
-
-    def match(self, fingerprints: Array) -> Array:
-        return np.array([each in self._hashes for each in self._hashed(fingerprints)])
-
-    def _hashed(self, fingerprints: Array) -> list[int]:
-        # hash() of bytes is a keyed 64-bit hash.
-        return [hash(row.tobytes()) for row in self._kind.coarsened(fingerprints)]
-
-
-_MAX_RUNS = 64
-
-
-class Window:
-    """Raises an alarm when more than `maximum` counted queries fall within `seconds`.
-
-    The count is the client's, since run tags are the caller's to choose. The alarm is raised once a
-    window for each run, so that each run's Exposure shows it.
-    """
-
-    def __init__(self, maximum: int, seconds: float) -> None:
-        self._maximum, self._seconds = maximum, seconds
-        self._requests: deque[tuple[float, int]] = deque()
-        self._count = 0
-        self._raised: dict[str, float] = {}
-
-    def add(self, counted: Array, now: float, run: str) -> int | None:
-        """Gives the row (from 1) of the mask `counted` that raises the alarm, if one does."""
-        if not len(rows := counted.nonzero()[0]):
-            return None
-        self._forget(before=now - self._seconds)
-        room = max(0, self._maximum - self._count)
-        self._requests.append((now, len(rows)))
-        self._count += len(rows)
-        if len(rows) <= room or now - self._raised.get(run, -np.inf) < self._seconds:
-            return None
-        self._raised[run] = now
-        if len(self._raised) > _MAX_RUNS:
-            del self._raised[next(iter(self._raised))]
-        return int(rows[room]) + 1
-
-    def _forget(self, before: float) -> None:
-        """Drops what has expired, and what is not needed to know that the count is passed."""
-        while self._requests:
-            time, count = self._requests[0]
-            if time > before and self._count - count < self._maximum:
-                return
-            self._requests.popleft()
-            self._count -= count
-
-
-VOLUME, NEAR_DUPLICATES, TRAINING_RECORDS = "volume", "near-duplicates", "training-records"
-MAX_CLIENTS = 1000
-logger = logging.getLogger(__name__)
+_MAX_RUNS, _QUIET_SECONDS = 64, 3600
 
 
 @dataclass
 class _Watched:
-    windows: dict[str, Window]
     recent: Recent
-    lock: threading.Lock = field(default_factory=threading.Lock)
+    raised: dict[tuple[str, str], float] = field(default_factory=dict)  # by rule and run
+
+
+@dataclass
+class _Request:
+    """One request's step through the counts."""
+
+    design: Design
+    now: float
+    enforced: list[str]
+    counted: dict[str, Array]  # by rule: a mask of the rows that it counts
+    matched: Array  # [rows], exactly or nearly
+    first_rows: dict[int, int]  # of each record that was matched, where that can block
+
+    def __call__(self, own: Counts, pooled: Counts, unseen: set[int]) -> Collection[int]:
+        self.rows, self.block, self.passed = len(self.matched), "", dict[str, int]()
+        if own.blocked_by in self.enforced:
+            self.rows = 0
+            return ()
+        own.time = pooled.time = self.now
+        self._rates_passed(own)
+        if NEAR_DUPLICATES in self.enforced and self.passed[NEAR_DUPLICATES]:
+            self.rows, self.block = self.passed[NEAR_DUPLICATES], NEAR_DUPLICATES
+        if TRAINING_RECORDS in self.enforced:
+            self._count_first_matches(own, unseen)
+        own.blocked_by = self.block
+        for rule, rate in self.design.rates.items():
+            own.add(rule, rate, self.now, int(np.count_nonzero(self.counted[rule][: self.rows])))
+        self._test_shares(own, pooled)
+        return [record for record in unseen if self.first_rows[record] < self.rows]
+
+    def _rates_passed(self, own: Counts) -> None:
+        for rule, rate in self.design.rates.items():
+            totals = self.counted[rule].cumsum()
+            row = int(totals.searchsorted(own.room(rule, rate, self.now), "right")) + 1
+            self.passed[rule] = row * (row <= len(totals))
+
+    def _count_first_matches(self, own: Counts, unseen: set[int]) -> None:
+        """Counts each query once, however many records it is the first to match."""
+        test, start = self.design.noisy_test, 0
+        assert test is not None
+        is_first = [False] * len(self.matched)
+        for record, row in self.first_rows.items():
+            is_first[row] |= record in unseen
+        while start < self.rows:
+            end = min(self.rows, start + BLOCK - own.queries)
+            own.queries += end - start
+            own.first_matches += sum(is_first[start:end])
+            if own.queries == BLOCK:
+                own.noisy_sum = test.advance(own.noisy_sum, own.first_matches)
+                own.queries = own.first_matches = 0
+                if own.noisy_sum > test.limit:
+                    self.rows, self.block = end, TRAINING_RECORDS
+            start = end
+
+    def _test_shares(self, own: Counts, pooled: Counts) -> None:
+        if (test := self.design.share_test) is None:
+            return
+        sums, rows = test.advance(np.array([own.sums, pooled.sums]), self.matched[: self.rows])
+        (own.sums, together), (alone, with_others) = sums.tolist(), rows.tolist()
+        if TRAINING_RECORDS in self.design.rates:
+            alone = 0
+        else:
+            self.passed[TRAINING_RECORDS] = alone
+        # A client that has its own alarm is left out, or it would bring one on all the others.
+        is_known = own.flagged_at is not None and self.now - own.flagged_at < _QUIET_SECONDS
+        if ALL_CLIENTS_RULE in self.design.rules and not is_known:
+            pooled.sums = together
+            self.passed[ALL_CLIENTS_RULE] = with_others * (with_others != alone)
+        own.flagged_at = self.now if alone else own.flagged_at
 
 
 class Monitor:
-    def __init__(
-        self,
-        config: MonitorConfig,
-        spec: ModelSpec,
-        training_set: Dataset | None,
-        ordinary: Dataset | None = None,
-    ) -> None:
-        training_set = training_set and training_set.shaped_for(spec, "The model")
-        ordinary = ordinary.shaped_for(spec, "The model") if ordinary else training_set
-        self._config = config
-        self._project = Projection(spec, config.seed, ordinary)
-        self.rules: dict[str, limits.RateLimitItem] = {}
-        self.near_distance = config.near_distance
-        if config.volume:
-            self.rules[VOLUME] = limits.parse(config.volume)
-        if config.near_duplicates:
-            if self.near_distance is None and ordinary is not None:
-                self.near_distance = calibrate(ordinary, self._project, config.recent_queries)
-            if self.near_distance is not None:
-                self.rules[NEAR_DUPLICATES] = limits.parse(config.near_duplicates)
-        if config.training_records and training_set is not None:
-            self._training_records = TrainingRecords(training_set)
-            self.rules[TRAINING_RECORDS] = limits.parse(config.training_records)
+    def __init__(self, design: Design, log: QueryLog, redis: "Redis | None" = None) -> None:
+        self.design = design
+        records = design.noisy_test and design.records
+        self._store = CountStore(log, records.hashes if records else np.empty(0, np.uint64), redis)
         self._clients: OrderedDict[str, _Watched] = OrderedDict()
+        self._raised_for_all: dict[tuple[str, str], float] = {}
         self._lock = threading.Lock()
 
-    def observe(self, entry: Entry, inputs: Array) -> dict[str, Array]:
-        """Writes counts and alarms into `entry`. Gives the rows [rows] that each rule counted."""
-        watched = self._watch(entry.client)
-        counted: dict[str, Array] = {}
-        if VOLUME in self.rules:
-            counted[VOLUME] = np.ones(len(inputs), bool)
-        if TRAINING_RECORDS in self.rules:
-            counted[TRAINING_RECORDS] = self._training_records.match(inputs)
-            entry.training_record_hits = int(counted[TRAINING_RECORDS].sum())
-        with watched.lock:
-            if NEAR_DUPLICATES in self.rules:
-                distances = watched.recent.add(self._project(inputs), self.near_distance or 0)
-                counted[NEAR_DUPLICATES] = distances < self.near_distance
-                entry.near_duplicates = int(counted[NEAR_DUPLICATES].sum())
-            for rule, rows in counted.items():
-                if (row := watched.windows[rule].add(rows, entry.time, entry.run)) is not None:
-                    entry.alarms[rule] = row
-                    logger.warning("Alarm: %s passed the %s rule", entry.client, rule)
+    def require_unblocked(self, client: str) -> None:
+        if (rule := self._store.block_of(client)) and rule in self.design.enforced(client):
+            raise blocked()
+
+    def observe(self, entry: Entry, fingerprints: Array) -> dict[str, Array]:
+        """Writes counts, alarms and any block into `entry`, with the rows that may be answered.
+
+        Gives the rows [rows] that each rule counts. One client's calls must come one at a time.
+        """
+        design, watched, entry.rows = self.design, self._watch(entry.client), len(fingerprints)
+        if not design.rules:
+            return {}
+        enforced, first_rows = design.enforced(entry.client), {}
+        counted, matched = {VOLUME: np.ones(entry.rows, bool)}, np.zeros(entry.rows, bool)
+        if NEAR_DUPLICATES in design.rules:
+            distances = watched.recent.add(design.project(fingerprints), design.near_distance or 0)
+            counted[NEAR_DUPLICATES] = distances < design.near_distance
+        if design.records is not None:
+            matches = design.records.match(fingerprints)
+            counted[TRAINING_RECORDS], matched = matches.exact, matches.near
+            first_rows = matches.first_rows() if TRAINING_RECORDS in enforced else {}
+        request = _Request(design, entry.time, enforced, counted, matched, first_rows)
+        try:
+            self._store.update(entry, entry.client, [*first_rows], request, sure=bool(enforced))
+            if not request.rows:
+                raise blocked()
+        except Refusal:
+            self.forget_queries(entry.client)
+            raise
+        if request.block:
+            self.forget_queries(entry.client)
+        entry.rows, entry.block = request.rows, request.block
+        totals = {rule: int(np.count_nonzero(rows[: entry.rows])) for rule, rows in counted.items()}
+        entry.near_duplicates = totals.get(NEAR_DUPLICATES, 0)
+        entry.training_record_hits = totals.get(TRAINING_RECORDS, 0)
+        entry.training_record_near_matches = int(np.count_nonzero(matched[: entry.rows]))
+        for rule, row in request.passed.items():
+            if 0 < row <= entry.rows and self._is_news(watched, rule, entry):
+                entry.alarms[rule] = row
         return counted
+
+    def forget_queries(self, client: str) -> None:
+        """Drops a client's recent queries, or those that were refused would count as repeats."""
+        self._watch(client).recent = Recent(self.design.config.recent_queries)
+
+    def roll_back(self, entry: Entry) -> None:
+        """Undoes the counts of a request that could not be logged."""
+        for client in entry.counts.keys() - {ALL_CLIENTS}:
+            self.forget_queries(client)
+            self._store.forget(client)
+
+    def blocks(self) -> dict[str, tuple[str, float]]:
+        """The rule and the time of each block that is in force, by client."""
+        return {
+            client: (counts.blocked_by, counts.time)
+            for client, counts in sorted(self._store.blocks().items())
+            if counts.blocked_by in self.design.enforced(client)
+        }
+
+    def lift(self, entry: Entry, client: str) -> bool:
+        """Lifts a block, if there is one. The records that the client matched stay matched."""
+
+        def step(own: Counts, pooled: Counts, unseen: set[int]) -> Collection[int]:
+            entry.block = f"lifted {client}" if own.blocked_by else ""
+            if own.blocked_by:
+                own.blocked_by, own.noisy_sum = "", 0.0
+                own.windows.pop(NEAR_DUPLICATES, None)
+            return ()
+
+        if client in self.blocks():
+            self._store.update(entry, client, [], step, sure=True)
+        return bool(entry.block)
+
+    def _is_news(self, watched: _Watched, rule: str, entry: Entry) -> bool:
+        """Whether it is the run's first in a window. Each run's Exposure should show one."""
+        rate, key = self.design.rates.get(rule), (rule, entry.run)
+        raised = self._raised_for_all if rule == ALL_CLIENTS_RULE else watched.raised
+        with self._lock:
+            if entry.time - raised.get(key, -np.inf) < (
+                rate.get_expiry() if rate else _QUIET_SECONDS
+            ):
+                return False
+            raised[key] = entry.time
+            if len(raised) > _MAX_RUNS:
+                del raised[next(iter(raised))]
+        return True
 
     def _watch(self, client: str) -> _Watched:
         with self._lock:
             if client not in self._clients:
-                windows = {
-                    rule: Window(rate.amount, rate.get_expiry())
-                    for rule, rate in self.rules.items()
-                }
-                self._clients[client] = _Watched(windows, Recent(self._config.recent_queries))
+                self._clients[client] = _Watched(Recent(self.design.config.recent_queries))
                 if len(self._clients) > MAX_CLIENTS:
                     self._clients.popitem(last=False)
             self._clients.move_to_end(client)
             return self._clients[client]
+
+
+def blocked() -> Refusal:
+    return Refusal(Outcome.BLOCKED, "this client is blocked, until an operator lifts that")

@@ -64,11 +64,12 @@ def _view(now: Scrape, before: Scrape, seconds: float) -> Table:
         caption_justify="left",
     )
     table.add_column("client", no_wrap=True)
-    others = "a second", "refused", "quota\nleft", "near-\ndups", "train\nhits"
+    others = "a second", "refused", "quota\nleft", "near-\ndups", "train\nhits", "near\nmatches"
     for name in (*calls.ENDPOINTS, *others):
         table.add_column(name, justify="right", no_wrap=True)
     table.add_column("alarms", style="bold red")
-    for client in sorted({sample.labels["client"] for sample in now["requests_total"]}):
+    samples = [*now["requests_total"], *now["alarms_total"], *now["blocked"]]
+    for client in sorted({sample.labels["client"] for sample in samples}):
         table.add_row(*map(Text, _row(client, now, before, seconds)))
     return table
 
@@ -88,7 +89,11 @@ def _row(client: str, now: Scrape, before: Scrape, seconds: float) -> list[str]:
         f"{total(now, 'quota_remaining'):,.0f}" if has_quota else "–",
         f"{total(now, 'near_duplicate_queries_total') / (queries or 1):.1%}",
         f"{total(now, 'training_record_hits_total'):,.0f}",
-        "\n".join(sorted(alarm.labels["rule"] for alarm in alarms if alarm.value)),
+        f"{total(now, 'training_record_near_matches_total'):,.0f}",
+        "\n".join(
+            ["BLOCKED"] * bool(total(now, "blocked"))
+            + sorted(alarm.labels["rule"] for alarm in alarms if alarm.value)
+        ),
     ]
 
 

@@ -25,6 +25,11 @@ class Matches(NamedTuple):
     rows: Array
     records: Array
 
+    def first_rows(self) -> dict[int, int]:
+        """The first row that each record is paired with."""
+        order = np.argsort(-self.rows, kind="stable")
+        return dict(zip(self.records[order].tolist(), self.rows[order].tolist(), strict=True))
+
 
 class TrainingRecords:
     """The distinct training records: a hash of each and, with ordinary data, a point and a radius.

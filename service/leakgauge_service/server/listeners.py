@@ -27,7 +27,7 @@ from leakgauge_service.frontends.inference import inference_handler
 from leakgauge_service.frontends.metrics import serving_metrics
 from leakgauge_service.frontends.prediction import prediction_handler
 from leakgauge_service.log.query_log import open_log
-from leakgauge_service.monitor import Monitor
+from leakgauge_service.monitor import Design
 from leakgauge_service.refusals import Refusal
 
 DRAIN_SECONDS = 30
@@ -51,9 +51,9 @@ def serving(
 ) -> Iterator[Running]:
     """Serves for the block. Then health turns off, calls drain, and the log is closed."""
     _test_prediction(model, config)
-    monitor = Monitor(config.monitor, model.spec, training_set, ordinary)
+    design = Design(config.monitor, config.enforce, model.spec, training_set, ordinary)
     with open_log(log) as query_log:
-        core = Core(model, config, query_log, monitor)
+        core = Core(model, config, query_log, design)
         with (
             housekeeping(core),
             _serving_grpc(core) as address,
@@ -144,9 +144,12 @@ def housekeeping(core: Core) -> Iterator[None]:
     finally:
         stop.set()
         thread.join()
+        core.metrics.announce_alarms()
 
 
 def _tidy(core: Core, stop: threading.Event) -> None:
+    core.metrics.announce_alarms()
+    core.metrics.show_blocked(core.monitor.blocks())
     with suppress(Refusal):
         core.allowances.report_all()
     if (days := core.config.retention_days) is not None:

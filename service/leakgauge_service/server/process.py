@@ -60,16 +60,19 @@ def _stop_at_end_of_input(stop: threading.Event) -> None:
 
 
 def _announcement(running: Running) -> str:
-    config, monitor = running.core.config, running.core.monitor
-    rules = "; ".join(f"{rule} past {rate}" for rule, rate in monitor.rules.items())
+    config, design = running.core.config, running.core.monitor.design
+    rules = "; ".join(f"{rule} {when}" for rule, when in design.rules.items())
     lines = [
         f"Serving  {running.address}",
         f"Metrics  {running.metrics_url}",
         f"Log      {running.core.log.path}",
         f"Alarms   {rules or 'no rule is on'}",
     ]
-    if config.monitor.near_duplicates and monitor.near_distance is None:
-        lines.append("Note     near-duplicates is off: set monitor.ordinary_data to calibrate it")
+    if design.blocking:
+        lines.append(f"Blocks   {'; '.join(design.blocking)}")
+    lines += [f"Note     {note}" for note in design.notes]
+    if design.blocking and not config.keys:
+        lines.append("Note     without [[keys]], a blocked caller can take another name")
     if config.tls is None and not calls.is_loopback(config.listen):
         lines.append("Note     without [tls], keys and inputs cross the network unencrypted")
     return "\n".join(lines)

@@ -1,0 +1,53 @@
+"""An operator's calls to a running service: list its blocks, and lift one."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import grpc
+
+from leakgauge_models.common import LeakgaugeError, printable
+from leakgauge_proto import calls
+from leakgauge_proto import prediction_pb2 as wire
+from leakgauge_proto.channels import bearer, open_channel
+from leakgauge_proto.prediction_pb2_grpc import PredictionServiceStub
+
+_DEADLINE_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Operator:
+    target: str
+    operator_key: str | None = field(repr=False)
+    tls: bool
+    ca_certificate: Path | None
+
+    def blocks(self) -> str:
+        lines = [
+            f"{datetime.fromtimestamp(each.time, UTC).isoformat(timespec='seconds')}  "
+            f"{each.rule:16}  {each.client}"
+            for each in self._call("Blocks", wire.BlocksRequest()).blocks
+        ]
+        return "\n".join(map(printable, lines)) or "No client is blocked."
+
+    def lift(self, client: str) -> str:
+        if not (
+            calls.is_name(client) and self._call("Lift", wire.LiftRequest(client=client)).lifted
+        ):
+            raise LeakgaugeError(f"{client!r} is not blocked. See `leakgauge-service blocks`.")
+        return f"The block on {client} is lifted."
+
+    def _call(self, name: str, request: Any) -> Any:
+        try:
+            headers = [(calls.CLIENT_HEADER, "operator"), *bearer(self.operator_key)]
+            with open_channel(self.target, self.tls, self.ca_certificate) as channel:
+                method = getattr(PredictionServiceStub(channel), name)
+                return method(request, _DEADLINE_SECONDS, headers)
+        except ValueError as error:
+            raise LeakgaugeError(f"Check --target and --operator-key: {error}.") from None
+        except grpc.RpcError as error:
+            raise LeakgaugeError(
+                f"{self.target} gave {error.code().name}: {(error.details() or '')[:200]}. "
+                "Check --target, --operator-key and --tls."
+            ) from None
