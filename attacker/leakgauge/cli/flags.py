@@ -6,6 +6,7 @@ from leakgauge_models import cli as both
 from leakgauge_models.cli import LABEL, MODEL, REQUIRED, SEED, argument, flag, switch
 
 _RANKINGS = "lgr, lt-iqr, loss, in-loss, out-loss or random."
+_DISGUISES = "noise=0.05, brightness=0.9, pixel=1, blur=1 or mirror; a table by noise or cell=1."
 _TARGETS = "A leakgauge service; or HOST:PORT/NAME for a model server."
 _MODELS = "A model's file, folder or hub name, module:function, HOST:PORT or HOST:PORT/NAME."
 _OUT = flag("out", Path, "DIR", "The folder to write.", REQUIRED)
@@ -79,6 +80,14 @@ ATTACK = (
     flag("non_members", str, "DATA", "Set the threshold by querying these records."),
     flag("rehearsals", int, "N", "Most records to score to set the threshold.", min=0),
     flag("reuse", list[Path], "RUN", "Do not pay again for this run's replies."),
+    flag("disguise", str, "STEPS", f"Alter each record: {_DISGUISES}"),
+    flag("repeats", int, "N", "Send each query N times, to average noise away.", 1, min=1),
+    flag("cover", str, "DATA", "Ordinary records to send among the probes."),
+    flag("cover_ratio", int, "N", "Cover queries for each probe. Default: 9 with --cover.", min=0),
+    flag("clients", int, "N", "Spread the queries over this many clients.", 1, min=1),
+    flag(
+        "more_keys", str, "KEYS", "The other clients', with spaces.", envvar="LEAKGAUGE_MORE_KEYS"
+    ),
     flag("wait", float, "SECONDS", "For a service that goes away mid-run.", 60, min=0),
     flag("iterations", int, "N", "A search's cap."),
     flag(

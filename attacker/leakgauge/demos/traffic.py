@@ -5,6 +5,7 @@ from pathlib import Path
 
 from leakgauge.common.entry_points import entry_point
 from leakgauge.targets import BudgetedTarget, Target
+from leakgauge.targets.errors import BLOCKED, Blocked
 from leakgauge.targets.remote.transports import connected
 from leakgauge_models.common import LeakgaugeError, progress_bar, rng_for
 from leakgauge_models.data import TableOptions, load_data
@@ -55,4 +56,7 @@ def traffic(
             due += random.exponential(len(part) / per_second)
     if budgeted.failure is not None:
         raise budgeted.failure
+    if budgeted.cap_name == "block":
+        said = BLOCKED.format(budgeted.description.client)
+        raise Blocked(f"{said} It had been answered {budgeted.queries:,} queries.")
     return budgeted.queries

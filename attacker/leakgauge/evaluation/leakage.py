@@ -73,6 +73,13 @@ def first_alarm(run: Run) -> int | None:
     return run.exposure.alarms[0].query_number if run.exposure and run.exposure.alarms else None
 
 
+def blocked_at(run: Run) -> int | None:
+    """The queries that were answered before the run's last client was blocked, if it was."""
+    blocks = len(run.exposure.blocks) if run.exposure else 0
+    is_blocked = run._manifest.stopped_by == "block" or blocks >= run._manifest.settings.clients
+    return run.cost.queries if is_blocked else None
+
+
 def _flags(run: Run, member: Array, all_members: int) -> Flags | None:
     if run.flagged is None:
         return None

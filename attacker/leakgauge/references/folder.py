@@ -16,6 +16,7 @@ from leakgauge_models.common.settings import Manifest
 from leakgauge_models.common.spelling import places_among
 from leakgauge_models.common.storage import DamagedFile, digest, read_arrays, write_arrays
 from leakgauge_models.data import Dataset, load_data
+from leakgauge_models.inputs import Disguise
 from leakgauge_models.runtimes import FORMATS, ModelOptions, open_runtime
 from leakgauge_models.training import ExternalRecipe, Recipe
 
@@ -79,6 +80,7 @@ class ReferenceFolder:
             raise LeakgaugeError(f"{path} holds no references. Make them with `leakgauge rank`.")
         self.path = path
         self.manifest = ReferencesManifest.read(path / MANIFEST_FILE)
+        self.undisguised = self
 
     @cached_property
     def candidates(self) -> Dataset:
@@ -125,6 +127,19 @@ class ReferenceFolder:
         if data.fingerprint != fingerprint:
             raise LeakgaugeError(f"{self.path / name} has changed. Run `leakgauge rank` again.")
         return data
+
+
+class DisguisedFolder(ReferenceFolder):
+    """The same references, for a client that alters each record before it sends it."""
+
+    def __init__(self, folder: ReferenceFolder, disguise: Disguise, seed: int) -> None:
+        self.path, self.manifest, self.undisguised = folder.path, folder.manifest, folder
+        self.candidates = folder.candidates.disguised(disguise, seed)
+        self.auxiliary = folder.auxiliary and folder.auxiliary.disguised(disguise, seed)
+
+    def derived_file(self, kind: str, *depends_on: object) -> Path:
+        altered = self.candidates.fingerprint, self.auxiliary and self.auxiliary.fingerprint
+        return super().derived_file(kind, *depends_on, altered)
 
 
 def cached_rows(

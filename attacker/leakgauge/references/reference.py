@@ -13,14 +13,20 @@ from leakgauge.searches.base import Search
 from leakgauge.searches.label_walk import LabelWalk
 from leakgauge.searches.outcomes import Outcomes
 from leakgauge.targets import BudgetedTarget, ModelTarget
+from leakgauge.targets.padding import padded
 from leakgauge_models.common import Array, LeakgaugeError, digest, read_arrays, rng_for
 from leakgauge_models.data import Dataset
 from leakgauge_models.tasks import Disclosure, Model
 
+_VALUES_AT_ONCE = 2**20
+
 
 class Reference(Oracle):
-    def __init__(self, folder: ReferenceFolder, index: int, disclosure: Disclosure) -> None:
-        self.folder, self.index = folder, index
+    def __init__(
+        self, folder: ReferenceFolder, index: int, disclosure: Disclosure, repeats: int = 1
+    ) -> None:
+        self.folder, self.index, self._is_averaged = folder, index, repeats > 1
+        self._repeats = repeats if disclosure.noise else 1
         self.round = index // folder.manifest.design.round_size
         self._file = folder.model_file(index)
         seconds = folder.training_seconds(index)
@@ -80,10 +86,13 @@ class Reference(Oracle):
     def offline_oracle(self, model: Model | None = None) -> TargetOracle:
         """The model, loaded and queried in this process as if it were the target."""
         target = BudgetedTarget(ModelTarget(model or self.load(), self.disclosure))
-        return TargetOracle(target, self.folder.candidates, self.folder.auxiliary)
+        return TargetOracle(
+            padded(target, self._repeats), self.folder.candidates, self.folder.auxiliary
+        )
 
     def load(self) -> Model:
-        model: Model = self.folder.manifest.recipe.load_model(self._file, self.folder.candidates)
+        folder = self.folder.undisguised
+        model: Model = folder.manifest.recipe.load_model(self._file, folder.candidates)
         return model
 
     def search(self, search: Search, rows: Array, seed: int) -> Outcomes:
@@ -98,12 +107,13 @@ class Reference(Oracle):
             return search.offline(folder.candidates, missing, oracle.is_right, batch)
 
         settings = search.model_dump(), self.disclosure.model_dump(), seed, Outcomes._fields
-        file = self._derived(type(search).__name__, settings, folder.manifest.auxiliary_fingerprint)
+        besides = folder.manifest.auxiliary_fingerprint, *[self._repeats] * (self._repeats > 1)
+        file = self._derived(type(search).__name__, settings, *besides)
         return Outcomes(*cached_rows(file, len(self.labels), rows, compute)).take(rows)
 
     def _outputs(self, rows: Array, number: int) -> Array:
         """The outputs [N, width] for a view. Only `rows` are sure to be filled."""
-        if number == 0:
+        if number == 0 and self.folder is self.folder.undisguised:
             return self._stored("logits")
 
         def compute(missing: Array) -> tuple[Array]:
@@ -120,7 +130,14 @@ class Reference(Oracle):
 
     def _disclose(self, outputs: Array, purpose: str) -> Array:
         random = rng_for(0, "noise", self.fingerprint, purpose)
-        return self.task.disclose(outputs, self.disclosure, random)
+        if not self._is_averaged:
+            return self.task.disclose(outputs, self.disclosure, random)
+        averages, policy = [], self.disclosure
+        for part in np.array_split(outputs, outputs.size * self._repeats // _VALUES_AT_ONCE + 1):
+            replies = self.task.disclose(np.repeat(part, self._repeats, axis=0), policy, random)
+            copies = replies.reshape(len(part), self._repeats, replies.shape[1])
+            averages.append(self.task.averaged(copies, policy))
+        return np.concatenate(averages)
 
     def _stored(self, name: str) -> Array:
         return read_arrays(self._file, f"signals.{name}")[0][""]

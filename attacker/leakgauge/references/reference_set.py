@@ -6,10 +6,16 @@ from functools import cached_property, partial
 import numpy as np
 
 from leakgauge.references.building import fit_auxiliary_model
-from leakgauge.references.folder import ReferenceFolder, read_cached, reference_count
+from leakgauge.references.folder import (
+    DisguisedFolder,
+    ReferenceFolder,
+    read_cached,
+    reference_count,
+)
 from leakgauge.references.reference import Reference
 from leakgauge.references.workers import Workers
 from leakgauge_models.common import Array, LeakgaugeError
+from leakgauge_models.inputs import Disguise
 from leakgauge_models.tasks import Disclosure
 from leakgauge_models.training import Recipe
 
@@ -52,6 +58,12 @@ class References:
 
     def __len__(self) -> int:
         return len(self.models)
+
+    def queried_as(self, disguise: Disguise | None, repeats: int, seed: int) -> "References":
+        """The same models, given the altered inputs and the repeats that the target will get."""
+        folder = DisguisedFolder(self.folder, disguise, seed) if disguise else self.folder
+        models = (Reference(folder, each.index, each.disclosure, repeats) for each in self.models)
+        return replace(self, models=tuple(models))
 
     def without_round_of(self, model: Reference) -> "References":
         return replace(self, models=tuple(m for m in self.models if m.round != model.round))

@@ -50,6 +50,12 @@ def identified(finding: Finding, all_members: int) -> str:
 
 
 def noticed(finding: Finding) -> str:
+    if finding.blocked_at is None:
+        return _alarm(finding)
+    return f"{_alarm(finding)} It blocked the run after {finding.blocked_at:,} queries."
+
+
+def _alarm(finding: Finding) -> str:
     exposure = finding.run.exposure
     if exposure is None:
         return "Whether the service noticed was not observed."

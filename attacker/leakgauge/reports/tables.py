@@ -71,7 +71,12 @@ def _alarms(exposure: Any) -> str:
 
 
 def _counted_by(rule: str, total: str) -> Callable[[Any], str]:
-    return lambda seen: count(getattr(seen, total)) if rule in seen.rules else "rule off"
+    def show(seen: Any) -> str:
+        if (value := getattr(seen, total)) is None:
+            return ABSENT
+        return count(value) if rule in seen.rules else "rule off"
+
+    return show
 
 
 def _hindsight_tpr(rate: float) -> Column:
@@ -102,6 +107,7 @@ _SECTIONS: list[tuple[str, str, list[Column]]] = [
         [
             ("Method", "manifest.settings.method", str),
             ("Ranking", "manifest.settings.ranking", str),
+            ("Tactics", "manifest.settings.in_words", lambda words: words or ABSENT),
             ("Candidates", "manifest.records.candidates", count),
             ("Scored", "manifest.records.scored", count),
             ("Flagged", "flagged_ids", lambda ids: count(len(ids))),
@@ -156,7 +162,13 @@ _SECTIONS: list[tuple[str, str, list[Column]]] = [
                 "run.exposure",
                 _counted_by("training-records", "training_record_hits"),
             ),
+            (
+                "Near matches",
+                "run.exposure",
+                _counted_by("training-records", "training_record_near_matches"),
+            ),
             ("Alarms, by query number", "run.exposure", _alarms),
+            ("Blocked after", "blocked_at", count),
             ("Members found before any alarm", f"{_FLAGS}.found_before_first_alarm", count),
         ],
     ),
@@ -187,7 +199,9 @@ _SECTIONS: list[tuple[str, str, list[Column]]] = [
 
 def brief_table(findings: Sequence[Finding]) -> Table:
     flagged: Column = ("\nflagged", "flagged_ids", lambda ids: count(len(ids)))
-    columns = [*_BRIEF, *(_BRIEF_LEAKAGE if findings[0].leakage else [flagged])]
+    blocked: list[Column] = [("blocked\nafter", "blocked_at", count)]
+    columns = [*_BRIEF, *blocked * any(finding.blocked_at for finding in findings)]
+    columns += _BRIEF_LEAKAGE if findings[0].leakage else [flagged]
     rows = [[finding.name, *(_cell(finding, column) for column in columns)] for finding in findings]
     return Table("", "", ["\nrun", *(column[0] for column in columns)], rows)
 

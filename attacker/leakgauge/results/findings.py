@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from leakgauge.common.quantities import percent
-from leakgauge.evaluation.leakage import Flags, Leakage, assess, first_alarm
+from leakgauge.evaluation.leakage import Flags, Leakage, assess, blocked_at, first_alarm
 from leakgauge.runs.folder import Run, RunManifest
 from leakgauge.runs.notes import remarks
 from leakgauge_models.common import Array, LeakgaugeError
@@ -30,6 +30,10 @@ class Finding:
     @property
     def flags(self) -> Flags | None:
         return self.leakage.flags if self.leakage else None
+
+    @property
+    def blocked_at(self) -> int | None:
+        return blocked_at(self.run)
 
     @property
     def money(self) -> float | None:
@@ -57,6 +61,7 @@ class Finding:
             "name": self.name,
             **stored,
             "first_alarm": first_alarm(self.run),
+            "blocked_at": self.blocked_at,
             "leakage": self.leakage and self.leakage.model_dump(mode="json"),
             "leakage_missing": None if self.leakage else "no truth was given",
             "notes": self.notes,

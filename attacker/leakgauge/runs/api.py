@@ -14,6 +14,7 @@ from leakgauge.references import ReferenceFolder, References, Workers
 from leakgauge.runs.folder import Run
 from leakgauge.runs.plan import Estimate, Plan, RunSettings
 from leakgauge.runs.runner import Runner
+from leakgauge.runs.tactics import USUAL_COVER_RATIO
 from leakgauge.targets import Target
 from leakgauge.targets.remote.transports import connected
 from leakgauge_models.common import LeakgaugeError, exclusive_lock, gather
@@ -44,6 +45,11 @@ def attack(
     threshold: float | None = None,
     non_members: Where | None = None,
     reuse: Where | Sequence[Where] = (),
+    disguise: str | None = None,
+    repeats: int = 1,
+    cover: Where | None = None,
+    cover_ratio: int | None = None,
+    clients: int = 1,
     rehearsals: int | None = None,
     seed: int = 0,
     overwrite: bool = False,
@@ -70,6 +76,11 @@ def attack(
         threshold: Flag scores from this up.
         non_members: Set the threshold by querying these records.
         reuse: Folders of runs whose Score replies need not be paid for again.
+        disguise: Alter each record that is sent, such as by "noise=0.05" or "brightness=0.9".
+        repeats: Send each query this many times, and average the replies.
+        cover: Ordinary records to send among the probes. By default the auxiliary ones.
+        cover_ratio: Cover queries for each probe. By default 9 with `cover`, and else none.
+        clients: Spread the queries over this many clients.
         fpr: The false-positive rate to aim at, where no `threshold` is given.
         rehearsals: The most records to score on references, to set the threshold.
         seed: Decides every random choice.
@@ -107,6 +118,11 @@ def estimate(
     threshold: float | None = None,
     non_members: Where | None = None,
     reuse: Where | Sequence[Where] = (),
+    disguise: str | None = None,
+    repeats: int = 1,
+    cover: Where | None = None,
+    cover_ratio: int | None = None,
+    clients: int = 1,
 ) -> Estimate:
     """Works out what `attack` would cost. The target describes itself, and is sent no query.
 
@@ -128,6 +144,11 @@ def estimate(
         threshold: Flag scores from this up.
         non_members: Set the threshold by querying these records.
         reuse: Folders of runs whose Score replies need not be paid for again.
+        disguise: Alter each record that is sent, such as by "noise=0.05" or "brightness=0.9".
+        repeats: Send each query this many times, and average the replies.
+        cover: Ordinary records to send among the probes. By default the auxiliary ones.
+        cover_ratio: Cover queries for each probe. By default 9 with `cover`, and else none.
+        clients: Spread the queries over this many clients.
     """
     settings, sources = _gathered(locals())
     with connected(target) as opened:
@@ -143,6 +164,7 @@ class _Sources:
     auxiliary: Where | None
     ranking_references: Where | None
     non_members: Where | None
+    cover: Where | None
     reuse: Where | Sequence[Where]
     table: TableOptions
     progress: bool = False
@@ -151,6 +173,8 @@ class _Sources:
 def _gathered(given: Mapping[str, Any]) -> tuple[RunSettings, _Sources]:
     values = {name: given[name] for name in RunSettings.model_fields if name in given}
     values |= {"options": given["options"] or {}, "ranking": given["ranking"] or RANDOM}
+    if given["cover_ratio"] is None:
+        values["cover_ratio"] = 0 if given["cover"] is None else USUAL_COVER_RATIO
     table = TableOptions.of(given["label"], given["id"], given["table_options"])
     return RunSettings.checked(values), gather(_Sources, given, table=table)
 
@@ -176,6 +200,7 @@ def _plan(target: Target, settings: RunSettings, sources: _Sources) -> Plan:
     )
     known = load_auxiliary(sources.non_members, "", candidates, table)
     context = AttackContext(candidates, others, scorers, settings.seed)
-    plan, reuse = Plan(settings, context, description, rankers, known), sources.reuse
+    cover = load_auxiliary(sources.cover, "", candidates, table)
+    plan, reuse = Plan(settings, context, description, rankers, known, cover=cover), sources.reuse
     plan.reuse([*map(Path, [reuse] if isinstance(reuse, Path | str) else reuse)])
     return plan

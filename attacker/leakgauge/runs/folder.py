@@ -86,7 +86,7 @@ class RunManifest(Manifest):
     references: ReferencesSummary | None
     ranking_references: ReferencesSummary | None
     records: RecordCounts
-    stopped_by: Literal["budget", "quota", "failure", "stop-after"] | None
+    stopped_by: Literal["budget", "quota", "block", "failure", "stop-after"] | None
     threshold: Threshold
     cost: Cost
     exposure: Exposure | None

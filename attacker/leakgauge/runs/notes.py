@@ -6,6 +6,7 @@ from leakgauge.runs.folder import JOURNAL_FILE, Run, RunManifest
 _STOPPED = {
     "budget": "The budget ended the run",
     "quota": "The service's quota ended the run",
+    "block": "The service's block ended the run",
     "failure": "The service failed during the run",
     "stop-after": "The run stopped on flagging the number wanted",
 }

@@ -13,15 +13,16 @@ from leakgauge.methods.base import AttackContext, Method
 from leakgauge.methods.by_search import BySearch
 from leakgauge.rankings import RANDOM, RANKINGS, ranked
 from leakgauge.references import References
+from leakgauge.runs.tactics import Tactics
 from leakgauge.targets import Description, ReplyCache
 from leakgauge.thresholds.calibrator import ThresholdCalibrator
 from leakgauge.thresholds.sources import GivenThreshold, KnownNonMembers, Rehearsed, ThresholdSource
-from leakgauge_models.common import Array, LeakgaugeError, Settings, choose, digest
+from leakgauge_models.common import Array, LeakgaugeError, choose, digest
 from leakgauge_models.data import Dataset
 from leakgauge_models.tasks import task_of
 
 
-class RunSettings(Settings):
+class RunSettings(Tactics):
     method: str
     options: dict[str, Any] = Field(default_factory=dict)
     ranking: str
@@ -57,18 +58,26 @@ class Plan:
     non_members: Dataset | None = None
     notes: list[str] = field(default_factory=list)
     rows: Array | None = None  # in place of the top of the ranking
+    cover: Dataset | None = None  # by default, the auxiliary records
 
     def __post_init__(self) -> None:
         settings = self.settings
         context = replace(self.context, fpr=settings.fpr, non_members=self.non_members)
-        self.context = context
+        self.data_fingerprint = context.candidates.fingerprint
+        self.ranking_references = self.ranking_references or context.references
+        self.cover = (self.cover or context.auxiliary) if settings.cover_ratio else None
+        if settings.cover_ratio and self.cover is None:
+            raise LeakgaugeError(
+                "--cover-ratio needs records to send: give --cover or --auxiliary."
+            )
+        self.context = context = settings.applied_to(context)
+        self.non_members = context.non_members
         choose("ranking", settings.ranking, RANKINGS)
         references = context.references
         cover = self.non_members is None and references.pairs > 1
         self.method = make_method(settings.method, settings.options, bool(references), cover)
         self.is_paced = isinstance(self.method, BySearch)  # by the monitor, with two in flight
         self.price = self.method.price(context)
-        self.ranking_references = self.ranking_references or context.references
         self.thresholds, self.cache = self._threshold_source(), ReplyCache(self.description)
         asked = parse_size(settings.top, len(context.candidates))
         self.count = min(asked, len(context.candidates))
@@ -85,6 +94,7 @@ class Plan:
             )
         if problems := [*self._mismatches(), *self._unmet_needs(), *self._threshold_problems()]:
             raise LeakgaugeError(" ".join(problems))
+        self.cover = self.cover and self.cover.shaped_for(self.description.spec, "The target")
         if not (spec := self.description.spec).low:
             # A search then moves within the range of the candidates.
             own = context.candidates.shaped_for(spec, "The target").spec
@@ -97,6 +107,10 @@ class Plan:
             name = self.settings.method
             raise LeakgaugeError(
                 f"--reuse is for methods that query Score once a record, and not {name}."
+            )
+        if runs and self.settings.repeats > 1:
+            raise LeakgaugeError(
+                "--reuse has one reply to each query, so it cannot serve --repeats."
             )
         for run in runs:
             self.cache.read_run(run)
@@ -114,18 +128,20 @@ class Plan:
         """A hash of all but the target that decides which requests the run makes."""
         data = self.context.candidates, self.context.auxiliary, self.non_members
         references = self.context.references, self.ranking_references
+        settings = self.settings.changed(options=hashed_options(self.method))
         return digest(
-            self.settings.changed(options=hashed_options(self.method)).model_dump(),
+            settings.model_dump(exclude={*Tactics.model_fields}) | settings.tactics,
             self.description.client,
             [each and each.fingerprint for each in data],
             [[each.folder.manifest.made_from, len(each)] if each else None for each in references],
             self.cache.size,
             *["paced"] * self.is_paced,
+            *filter(None, [self.cover and self.cover.fingerprint]),
         )
 
     def resume_as_begun(self, command: str | None) -> None:
         """Takes up an earlier release's way of searching, if that began the journal's work."""
-        if command is None or not self.is_paced:
+        if command is None or not self.is_paced or self.settings.tactics:
             return
         settings = self.settings
         options = {**first_options(settings.method), **settings.options}
@@ -136,7 +152,8 @@ class Plan:
 
     @property
     def allowance(self) -> int | None:
-        caps = self.settings.budget, self.description.quota_remaining
+        quota = self.description.quota_remaining
+        caps = self.settings.budget, quota and quota * self.settings.clients
         return min((cap for cap in caps if cap is not None), default=None)
 
     def estimate(self) -> Estimate:
@@ -147,18 +164,22 @@ class Plan:
         if self.settings.stop_after:
             min_records = min(self.count, self.settings.stop_after)
             minimum = price.setup + (known + min_records) * price.minimum
-        minimum = max(0, minimum - self.cache.size)
+        stride, clients = self.settings.stride, self.settings.clients
+        minimum, maximum = stride * max(0, minimum - self.cache.size), stride * maximum
         if (cap := self.allowance) is not None and cap < maximum:
             name = "budget" if cap == self.settings.budget else "quota"
             will = "will" if cap < minimum else "may"
             notes.append(f"The {name} of {cap:,} queries {will} leave records unscored.")
             minimum, maximum = min(minimum, cap), cap
-        waits = [rate.min_seconds(queries) if rate else None for queries in (minimum, maximum)]
-        setup = price.setup + known * price.minimum
+        if rules := self.description.enforced_rules:
+            notes.append(f"The service may block this client first, by {' or '.join(rules)}.")
+        each = (-(-queries // clients) for queries in (minimum, maximum))
+        waits = [rate.min_seconds(queries) if rate else None for queries in each]
+        setup = stride * (price.setup + known * price.minimum)
         return Estimate(self.count, setup, minimum, maximum, waits[0], waits[1], tuple(notes))
 
     def require_affordable(self) -> None:
-        first = self.estimate().setup_queries + self.price.minimum
+        first = self.estimate().setup_queries + self.price.minimum * self.settings.stride
         if (cap := self.allowance) is not None and cap < first and not self.cache.size:
             name = "--budget allows" if cap == self.settings.budget else "this client's quota has"
             raise LeakgaugeError(
@@ -173,7 +194,7 @@ class Plan:
                 records.shaped_for(spec, "The target")
                 task_of(spec).labels(records, "the target's")
         rankers = self.ranking_references
-        if rankers and rankers.folder.manifest.data_fingerprint != candidates.fingerprint:
+        if rankers and rankers.folder.manifest.data_fingerprint != self.data_fingerprint:
             return ["The references that rank were trained on other candidates."]
         if any(m.task.name != task_of(spec).name for m in self.context.references.models):
             return ["The references were trained for another task than the target's."]

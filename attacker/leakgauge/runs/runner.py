@@ -1,6 +1,8 @@
 """The one runner of attack, study and audit: it ranks, sets a threshold, queries and stores."""
 
+import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -14,9 +16,12 @@ from leakgauge.runs.summary import summarise
 from leakgauge.targets import BudgetedTarget, Journal, JournalHeader, ReplyCache
 from leakgauge.targets.alarm_watch import AlarmWatch, awaits_an_alarm
 from leakgauge.targets.base import TRAFFIC_COUNTS, Exposure, Target
-from leakgauge.targets.errors import NotObserved
+from leakgauge.targets.client_pool import ClientPool, further_clients
+from leakgauge.targets.errors import BLOCKED, Blocked, NotObserved
 from leakgauge.targets.journal import JournalledTarget
 from leakgauge_models.common import Array, say
+
+_TURNS = 4  # that each of several clients gets, at the least
 
 
 @dataclass(frozen=True)
@@ -41,10 +46,11 @@ class Runner:
                 "whose cost and exposure count as its own."
             )
         journal, said = Journal(out / JOURNAL_FILE), plan.description
+        others = further_clients(target, plan.settings.clients - 1)
         plan.resume_as_begun(journal.command if self.resumable else None)
         start = JournalHeader.of(said, plan.command, follows._manifest.id if follows else None)
         if not self.resumable:
-            return self._execute(plan, target, out, start.tag, follows)
+            return self._execute(plan, [target, *others], out, start.tag, follows)
         if (earlier := journal.interrupted(start, self.overwrite)) is not None:
             say(f"Going on with the interrupted run in {out}.", self.progress)
             start, plan.description = earlier, replace(said, quota_remaining=earlier.quota)
@@ -54,25 +60,34 @@ class Runner:
                 require_free(out, self.overwrite)
             journal.create(start)
         with journal.wrap(target, said.spec.kind) as replayed:
-            run = self._execute(plan, replayed, out, start.tag, follows)
+            clients = [replayed, *map(replayed.beside, others)]
+            run = self._execute(plan, clients, out, start.tag, follows)
         journal.remove()
         return run
 
-    def _execute(self, plan: Plan, target: Target, out: Path, tag: str, follows: Run | None) -> Run:
+    def _execute(
+        self, plan: Plan, clients: Sequence[Target], out: Path, tag: str, follows: Run | None
+    ) -> Run:
         """Queries and stores. A run that is cut short keeps what it has."""
         started, rows = time.perf_counter(), plan.selection()
-        budgeted = BudgetedTarget(target, plan.settings.budget, plan.description)
+        target, said, settings = clients[0], plan.description, plan.settings
+        if clients[1:]:
+            target = ClientPool(clients, said, _rows_a_turn(plan))
+            said = target.describe()
+        budgeted = BudgetedTarget(target, settings.budget, said)
         budgeted.traffic.run = tag
         if plan.is_paced:
             ask = partial(awaits_an_alarm, target, tag)
-            if isinstance(target, JournalledTarget):
-                ask = partial(target.remembered, ask)
-            budgeted.watch, budgeted.overlaps = AlarmWatch(ask), True
+            if isinstance(clients[0], JournalledTarget):
+                ask = partial(clients[0].remembered, ask)
+            budgeted.watch, budgeted.overlaps = AlarmWatch(ask), not clients[1:]
         if follows is not None:
             _carry_over(follows.cost, budgeted)
         scoring = score_rows(plan, budgeted, rows, self.progress)
         if budgeted.failure is not None and budgeted.queries == 0:
             raise budgeted.failure
+        if budgeted.cap_name == "block" and budgeted.queries == 0:
+            raise Blocked(BLOCKED.format(said.client))
         done, costs = rows[: len(scoring.scored.scores)], scoring.costs
         columns = {"queries": costs.queries[done], "decided_at": costs.decided_at[done]}
         columns |= {"id": plan.context.candidates.ids[done], "score": scoring.scored.scores}
@@ -85,7 +100,7 @@ class Runner:
             if isinstance(exposure, Exposure):
                 exposure = exposure.changed(requests=exposure.requests - 1)
         manifest = summarise(plan, budgeted, rows, scoring, exposure, started)
-        plan.cache.write_run(out)
+        (plan.cache if settings.repeats == 1 else ReplyCache(said)).write_run(out)
         run = write_run(out, manifest, columns, scoring.scored.outcomes)
         if budgeted.failure is not None:
             kept = f"The {len(done):,} records scored are in {out}."
@@ -93,6 +108,13 @@ class Runner:
             budgeted.failure.args = (f"{budgeted.failure}\n{kept}{goes_on}",)
             raise budgeted.failure
         return run
+
+
+def _rows_a_turn(plan: Plan) -> int:
+    """Small enough that the clients share the run evenly, and each repeat goes to another."""
+    if (settings := plan.settings).repeats > 1:
+        return 1 + settings.cover_ratio
+    return math.ceil(plan.count * settings.stride / settings.clients / _TURNS) or 1
 
 
 def _carry_over(cost: Cost, target: BudgetedTarget) -> None:

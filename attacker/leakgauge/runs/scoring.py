@@ -10,6 +10,7 @@ from leakgauge.oracles.target import RecordCosts, SetUpUnfinished, TargetOracle
 from leakgauge.runs.plan import Plan
 from leakgauge.searches.outcomes import Outcomes
 from leakgauge.targets import BudgetedTarget
+from leakgauge.targets.padding import Cover, padded
 from leakgauge.thresholds.base import Threshold
 from leakgauge.thresholds.sources import ThresholdFor
 from leakgauge_models.common import Array, progress_bar
@@ -25,8 +26,17 @@ class Scoring(NamedTuple):
     satisfied: bool = False  # whether --stop-after was reached
 
 
-def score_rows(plan: Plan, target: BudgetedTarget, rows: Array, progress: bool) -> Scoring:
+def score_rows(plan: Plan, wire: BudgetedTarget, rows: Array, progress: bool) -> Scoring:
     """Scores the leading rows: all, unless the queries run out or enough are flagged."""
+    settings = plan.settings
+    cover = Cover(plan.cover, settings.cover_ratio, settings.seed) if plan.cover else None
+    scoring = _score_probes(plan, padded(wire, settings.repeats, cover), rows, progress)
+    scoring.costs.queries *= settings.stride
+    scoring.costs.decided_at *= settings.stride
+    return scoring
+
+
+def _score_probes(plan: Plan, target: BudgetedTarget, rows: Array, progress: bool) -> Scoring:
     context, wanted = plan.context, plan.settings.stop_after
     oracle = TargetOracle(target, context.candidates, context.auxiliary, plan.cache)
 

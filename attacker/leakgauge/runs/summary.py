@@ -29,10 +29,11 @@ def summarise(
     """Builds the manifest. `exposure` may be the reason why there is none."""
     context, settings, costs, traffic = plan.context, plan.settings, scoring.costs, target.traffic
     done, unscored = np.split(rows, [len(scoring.scored.scores)])
+    cut_off = target.queries % settings.stride  # repeats and cover of a probe that was not ended
     cost = Cost(
         queries=target.queries,
-        setup_queries=target.queries - costs.queries.sum(),
-        unfinished_queries=costs.queries[unscored].sum(),
+        setup_queries=target.queries - costs.queries.sum() - cut_off,
+        unfinished_queries=costs.queries[unscored].sum() + cut_off,
         unconfirmed_queries=target.unconfirmed,
         reused_replies=0 if plan.cache.charged else plan.cache.reused,
         **{name: round(getattr(traffic, name), 3) for name in TRAFFIC_COUNTS},
@@ -46,7 +47,7 @@ def summarise(
         versions={name: version(name) for name in ("leakgauge", "numpy", "torch", "grpcio")},
         settings=settings.changed(options=plan.method.options()),
         target=folder.TargetSummary.model_validate(plan.description, from_attributes=True),
-        data_fingerprint=context.candidates.fingerprint,
+        data_fingerprint=plan.data_fingerprint,
         references=_summary(context.references),
         ranking_references=None
         if settings.ranking == RANDOM

@@ -2,7 +2,7 @@
 
 import math
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
@@ -31,6 +31,7 @@ class Access:
     tls: bool = False
     ca_certificate: Path | str | None = None
     wait: float = 60
+    more_keys: Sequence[str] | str | None = field(default=None, repr=False)
 
 
 class Rate(Settings):
@@ -57,6 +58,7 @@ class Description:
     max_bytes: int = 2**30
     rate: Rate | None = None
     quota_remaining: int | None = None
+    enforced_rules: tuple[str, ...] = ()  # those that can block this client
 
     @property
     def answers(self) -> str:
@@ -98,6 +100,8 @@ class Exposure(Settings):
     earlier_queries: int
     rules: tuple[str, ...]
     alarms: tuple[Alarm, ...]
+    training_record_near_matches: int | None = None  # None from a release that did not count them
+    blocks: tuple[Alarm, ...] = ()  # each with the last query that was answered before it
 
 
 def new_tag() -> str:
@@ -124,7 +128,10 @@ class Target(Protocol):
     def request(
         self, endpoint: str, inputs: Array, labels: Array | None, traffic: Traffic
     ) -> Pending:
-        """Sends at most `batch_rows` rows. The result gives replies to all, or TargetFailed."""
+        """Sends at most `batch_rows` rows. The result gives replies, or TargetFailed.
+
+        They are to all the rows, or to one or more leading ones where the request was cut.
+        """
 
     def exposure(self, run: str) -> Exposure:
         """Gives the service's account of a run, or raises NotObserved."""

@@ -7,9 +7,12 @@ import numpy as np
 
 from leakgauge.targets.alarm_watch import AlarmWatch
 from leakgauge.targets.base import Description, Pending, Reply, Target, Traffic
-from leakgauge.targets.errors import QuotaSpent, ReplyLost, TargetFailed
+from leakgauge.targets.errors import Blocked, QuotaSpent, ReplyLost, TargetFailed
 from leakgauge_models.common import Array
 from leakgauge_models.tasks import task_of
+
+# Ends of a run that are results, and not failures.
+_ENDS: dict[type, str] = {QuotaSpent: "quota", Blocked: "block"}
 
 
 class BudgetedTarget:
@@ -61,7 +64,8 @@ class BudgetedTarget:
             while count:
                 try:
                     parts.append(pending())
-                    self.queries, done = self.queries + count, done + count
+                    answered = len(parts[-1][0])
+                    self.queries, done = self.queries + answered, done + answered
                 except ReplyLost:
                     self.unconfirmed += count
                 except TargetFailed as failure:
@@ -74,9 +78,8 @@ class BudgetedTarget:
 
     def _stop(self, failure: TargetFailed) -> None:
         if self.failure is None:
-            is_quota = isinstance(failure, QuotaSpent)
-            self._cap, self.cap_name = 0, "quota" if is_quota else "failure"
-            self.failure = None if is_quota else failure
+            self._cap, self.cap_name = 0, _ENDS.get(type(failure), "failure")
+            self.failure = None if type(failure) in _ENDS else failure
 
     def _no_reply(self, endpoint: str) -> Reply:
         spec = self.description.spec

@@ -2,6 +2,11 @@
 
 from leakgauge_models.common import LeakgaugeError
 
+BLOCKED = (
+    "The service has blocked the client {0}. An operator can lift that, with "
+    "`leakgauge-service lift {0}`, and exempt it under [enforce.clients]."
+)
+
 
 class TargetFailed(LeakgaugeError):
     """The target will answer no more of this run."""
@@ -19,6 +24,10 @@ class ReplyLost(Exception):
 
 class QuotaSpent(Refused):
     """The service's quota for this client has run out."""
+
+
+class Blocked(Refused):
+    """The service has blocked this client."""
 
 
 class NotObserved(LeakgaugeError):

@@ -9,8 +9,10 @@ import sqlite3
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -124,7 +126,13 @@ class JournalledTarget:
         self._target, self._journal, self._kind = target, journal, kind
         # A refused request leaves a gap, which may lie before one that was answered.
         self._stored = {number for (number,) in journal.execute("SELECT number FROM requests")}
-        self._made, self._answered = 0, 0.0
+        self._numbers, self._answered = count(1), 0.0
+
+    def beside(self, target: Target) -> "JournalledTarget":
+        """Puts another client of the same run behind the same journal."""
+        other = copy(self)
+        other._target = target
+        return other
 
     def describe(self, like: Dataset | None = None) -> Description:
         return self._target.describe(like)
@@ -135,8 +143,7 @@ class JournalledTarget:
     def request(
         self, endpoint: str, inputs: Array, labels: Array | None, traffic: Traffic
     ) -> Pending:
-        self._made += 1
-        number, digest = self._made, xxh3_128_digest(self._kind.fingerprints(inputs).data)
+        number, digest = next(self._numbers), xxh3_128_digest(self._kind.fingerprints(inputs).data)
         if number in self._stored:
             return self._replay(number, digest, traffic)
         # Written first, so that a request in flight at a crash is known to have been sent.
@@ -148,12 +155,11 @@ class JournalledTarget:
 
     def remembered(self, question: Callable[[], bool]) -> bool:
         """Asks something that decides the next requests, or gives the answer that it had then."""
-        self._made += 1
-        if self._made in self._stored:
+        if (number := next(self._numbers)) in self._stored:
             query = "SELECT digest FROM requests WHERE number = ?"
-            return bool(self._journal.execute(query, [self._made]).fetchone()[0] == b"yes")
+            return bool(self._journal.execute(query, [number]).fetchone()[0] == b"yes")
         answer = question()
-        row = self._made, b"yes" if answer else b"no"
+        row = number, b"yes" if answer else b"no"
         self._journal.execute("INSERT INTO requests VALUES (?, ?, '{}', NULL, NULL)", row)
         return answer
 

@@ -60,6 +60,10 @@ class Task(ABC):
         """Refuses a policy with a step that means nothing for this task."""
         return
 
+    def averaged(self, replies: Array, policy: Disclosure) -> Array:
+        """One reply for each input, from its repeats [rows, repeats, width]."""
+        return np.asarray(replies.mean(axis=1))
+
     def differences(self, first: Array, second: Array) -> Array:
         """How far two sets of replies are apart, [rows], where 1 is very far."""
         return np.asarray(np.abs(first - second).max(axis=1))

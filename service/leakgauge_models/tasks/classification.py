@@ -80,6 +80,17 @@ class Classification(Task):
     def disclose(self, outputs: Array, policy: Disclosure, random: np.random.Generator) -> Array:
         return policy.probabilities(outputs, random)
 
+    def averaged(self, replies: Array, policy: Disclosure) -> Array:
+        """Averages the logits, which the noise was added to, as far as the policy shows them."""
+        if policy.label_only and policy.noise:
+            # Half a vote for each class, or one that got none would seem infinitely unlikely.
+            weights = replies.sum(axis=1) + 0.5
+        elif policy.label_only or policy.top_k is not None:
+            return super().averaged(replies, policy)
+        else:
+            weights = np.exp(np.log(np.maximum(replies, policy.floor, dtype=float)).mean(axis=1))
+        return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)
+
     def signal(self, replies: Array, labels: Array, policy: Disclosure) -> Array:
         return confidence(replies, labels, policy.floor)
 

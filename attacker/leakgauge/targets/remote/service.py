@@ -1,6 +1,8 @@
 """A leakgauge service, over gRPC."""
 
+from collections.abc import Sequence
 from contextlib import suppress
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,7 @@ from google.rpc import error_details_pb2, status_pb2
 
 from leakgauge.targets import Access, Description, Exposure, Pending, Rate, Reply, Traffic
 from leakgauge.targets.base import Alarm
-from leakgauge.targets.errors import NotObserved, QuotaSpent, Refused, TargetFailed
+from leakgauge.targets.errors import Blocked, NotObserved, QuotaSpent, Refused, TargetFailed
 from leakgauge.targets.remote.retry import RateLimited, RetryingTarget, Unavailable
 from leakgauge_models.common import Array, LeakgaugeError, gather
 from leakgauge_models.data import Dataset
@@ -41,6 +43,7 @@ class RemoteTarget(RetryingTarget):
         tls: Connect with TLS.
         ca_certificate: Connect with TLS, trusting this file's certificate.
         wait: Seconds that a service which goes away mid-run has to come back.
+        more_keys: The keys of the further `clients` of an attack, where the service has keys.
     """
 
     def __init__(
@@ -53,8 +56,13 @@ class RemoteTarget(RetryingTarget):
         tls: bool = False,
         ca_certificate: Path | str | None = None,
         wait: float = 60,
+        more_keys: Sequence[str] | str | None = None,
     ) -> None:
-        super().__init__(ServiceTransport(address, gather(Access, locals())), address, wait)
+        self._service = ServiceTransport(address, gather(Access, locals()))
+        super().__init__(self._service, address, wait)
+
+    def _as_client(self, number: int) -> RetryingTarget:
+        return RetryingTarget(self._service.as_client(number), self._name, self._wait)
 
 
 class ServiceTransport:
@@ -64,7 +72,7 @@ class ServiceTransport:
         client, ca_certificate = access.client, access.ca_certificate
         if client is not None and not calls.is_name(client):
             raise LeakgaugeError(f"A client's name is {calls.NAME_RULE}.")
-        self._address, self._client = address, client or "anonymous"
+        self._address, self._client, self._access = address, client or "anonymous", access
         self._headers = [(calls.CLIENT_HEADER, self._client), *_bearer(access.api_key)]
         self._operator_headers = _bearer(access.operator_key) or self._headers
         try:
@@ -76,6 +84,19 @@ class ServiceTransport:
         self._kind: InputKind
         self._same_model: list[tuple[str, str]] = []
         self._stub = PredictionServiceStub(self._channel)
+
+    def as_client(self, number: int) -> "ServiceTransport":
+        """A further client on the same channel, from 0. It has one of `more_keys`, or a name."""
+        keys, other = self._access.more_keys or (), copy(self)
+        keys = keys.split() if isinstance(keys, str) else keys
+        if self._access.api_key and number >= len(keys):
+            raise LeakgaugeError(
+                f"--clients needs a key for each client, and has {1 + len(keys)}. "
+                "Give the others with --more-keys, or set LEAKGAUGE_MORE_KEYS."
+            )
+        name = (calls.CLIENT_HEADER, f"{self._client[:58]}-{number + 2}")
+        other._headers = [name, *_bearer(keys[number] if self._access.api_key else None)]
+        return other
 
     def close(self) -> None:
         self._channel.close()
@@ -107,6 +128,7 @@ class ServiceTransport:
             max_bytes=limits.max_bytes,
             rate=rate if rate.queries else None,
             quota_remaining=limits.quota_remaining if limits.HasField("quota_remaining") else None,
+            enforced_rules=tuple(said.enforced_rules),
         )
         self._kind = described.spec.kind
         return described
@@ -155,8 +177,11 @@ class ServiceTransport:
                 ) from None
             raise NotObserved(f"the service did not answer ({error.code().name})") from None
         fields = {name: getattr(said, name) for name in Exposure.model_fields}
-        alarms = [Alarm(rule=alarm.rule, query_number=alarm.query_number) for alarm in said.alarms]
-        return Exposure(**{**fields, "alarms": alarms, "rules": tuple(said.rules)})
+        for name in ("alarms", "blocks"):
+            fields[name] = [Alarm.model_validate(a, from_attributes=True) for a in fields[name]]
+        if said.training_record_near_matches < said.training_record_hits:
+            del fields["training_record_near_matches"]  # which this service does not count
+        return Exposure(**{**fields, "rules": tuple(said.rules)})
 
     def _setback(self, error: grpc.RpcError, traffic: Traffic) -> Exception:
         """What a failed call means for a run: a wait, or its end."""
@@ -164,6 +189,8 @@ class ServiceTransport:
         traffic.refusals += bool(reason)
         if reason == "QUOTA_SPENT":
             return QuotaSpent("the service's quota is spent")
+        if reason == "BLOCKED":
+            return Blocked("the service has blocked this client")
         is_lost = not reason and error.code() in _BROKEN_OFF
         if is_lost or error.code() is grpc.StatusCode.UNAVAILABLE:
             return Unavailable(self._failure(error), is_lost)
