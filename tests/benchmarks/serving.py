@@ -16,9 +16,8 @@ import numpy as np
 from sklearn.neural_network import MLPClassifier
 
 from benchmarks.ratios import fastest, show, take_turns
-from benchmarks.subject import KEY, guarded_service, trained_target
+from benchmarks.subject import ENFORCED, KEY, guarded_service, members_and_others, trained_target
 from e2e.processes import eventually, free_port, own_channel, started
-from leakgauge_models.data import load_data
 from leakgauge_models.networks.network import Network
 from leakgauge_proto import calls, inference
 from leakgauge_proto import prediction_pb2 as wire
@@ -81,13 +80,18 @@ def _require_same_model(ours, theirs, rows):
     np.testing.assert_allclose(decode(said, wire.DTYPE_FLOAT32, ""), peer, atol=1e-4)
 
 
+def scorer(stack, target, folder, *flags, **options):
+    """Starts a service with all its rules enforced, and gives its Score call."""
+    guarded = guarded_service(target, folder, *flags, more=ENFORCED, **options)
+    channel = own_channel(stack.enter_context(guarded)[1])
+    return partial(channel.unary_unary(f"/{calls.SERVICE}/Score"), metadata=bearer(KEY))
+
+
 def serving(folder, options):
-    target, images = trained_target(folder), load_data("fashion-mnist").inputs(slice(5120))
+    # An honest client's: more than the monitor remembers, so that none is settled as a repeat.
+    images = members_and_others(target := trained_target(folder))[1].inputs(slice(4608))
     with ExitStack() as stack:
-        _, address, _ = stack.enter_context(guarded_service(target, folder / "serving"))
-        ours = partial(
-            own_channel(address).unary_unary(f"/{calls.SERVICE}/Score"), metadata=bearer(KEY)
-        )
+        ours = scorer(stack, target, folder / "serving")
         script = Path(__file__).with_name("bare_server.py")
         bare = stack.enter_context(started(sys.executable, script, stdin=subprocess.PIPE))
         ceiling = own_channel(f"127.0.0.1:{int(bare.stdout.readline())}").unary_unary("/bare/Score")

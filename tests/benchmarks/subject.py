@@ -1,20 +1,30 @@
 """The demo's target, behind everything that the service can do to a request."""
 
 from e2e.processes import service
+from leakgauge_models.data import load_data
+from leakgauge_models.data.membership import members_among, read_membership
 from leakgauge_models.training import resolve_recipe
 from leakgauge_service.models.target_folder import train_target
 
 KEY = "benchmark-example-key"
 CONFIG = f"""
+[[keys]]
+client = "benchmark"
+key = "{KEY}"
+scopes = ["score", "label", "operator"]
 [limits]
 rate = "1000000/second"
 quota = 1_000_000_000
 [monitor]
 volume = "5000/hour"
-[[keys]]
-client = "benchmark"
-key = "{KEY}"
-scopes = ["score", "label", "operator"]
+"""
+# All the work of a block is done, with limits that millions of queries do not pass by chance.
+ENFORCED = """
+near_duplicates = "10000000/hour"
+false_alarm_rate = 1e-9
+[enforce]
+near_duplicates = true
+training_records = true
 """
 
 
@@ -23,7 +33,13 @@ def trained_target(folder):
     return target
 
 
-def guarded_service(target, folder):
+def members_and_others(target):
+    images, truth = load_data("fashion-mnist"), target / "membership.csv"
+    member = members_among(images.ids, read_membership(truth), truth)
+    return images.take(member), images.take(~member)
+
+
+def guarded_service(target, folder, *flags, more="", ordinary="fashion-mnist:auxiliary"):
     folder.mkdir()
-    (folder / "service.toml").write_text(CONFIG)
-    return service(target, folder / "log", "--config", folder / "service.toml")
+    (folder / "service.toml").write_text(f"{CONFIG}ordinary_data = '{ordinary}'\n{more}")
+    return service(target, folder / "log", "--config", folder / "service.toml", *flags)

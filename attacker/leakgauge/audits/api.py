@@ -165,7 +165,7 @@ def audit(
         chosen = _checked_trainer(chosen, choice, records, description) if pairs else None
         others = load_auxiliary(auxiliary, "", records.candidates, table)
         given = settings, records, others, description, chosen, matched
-        plan = AuditPlan(*given, source.is_live, source.is_heavy)
+        plan = AuditPlan(*given, source.is_live, source.is_heavy, source.policy)
         folder.require_free(out, plan.files)
         folder.require_outside(out, plan.files, [*inputs.values(), auxiliary, like])
         runner = AuditRunner(source, plan, {role: _origin(each) for role, each in inputs.items()})

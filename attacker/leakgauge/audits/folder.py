@@ -25,7 +25,7 @@ _MARKER, _FILES = ".leakgauge-audit", (*REPORT_FILES, RISK_FILE, TRUTH_FILE)
 # It exists while an audit is unfinished. The marker lists it once the runs are that audit's.
 CHECKS_JOURNAL = Path("checks.sqlite")
 _RUN_FILES = (*map(Path, run_folder.RUN_FILES), *database_files(Path(run_folder.JOURNAL_FILE)))
-_SERVICE_FILES = ("members.npz", "service.json", "service.log")
+_SERVICE_FILES = ("members.npz", "ordinary.npz", "service.json", "service.log")
 
 
 def require_ours(out: Path) -> None:

@@ -1,14 +1,16 @@
 """Which runs an audit makes, fixed before any result is seen, and what they should cost."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from loky import cpu_count
 
-from leakgauge.audits import folder
+from leakgauge.audits import careful, folder
+from leakgauge.audits.careful import NonMembers, repeats_for
 from leakgauge.audits.checks.accuracy import AccuracySample
 from leakgauge.audits.gate import Gate
 from leakgauge.audits.records import Records
@@ -19,10 +21,11 @@ from leakgauge.methods.base import AttackContext, Needs, QueryCost
 from leakgauge.references import References
 from leakgauge.references.designs import matched_share
 from leakgauge.references.folder import design_for, reference_count
+from leakgauge.runs.tactics import Tactics
 from leakgauge.targets import Description
 from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.data import Dataset
-from leakgauge_models.tasks import task_of
+from leakgauge_models.tasks import Disclosure, task_of
 from leakgauge_models.training import RecipeTrainer, Trainer
 
 
@@ -61,6 +64,7 @@ _ONE_QUERY, _SEARCHES = (
 _WITHOUT_REFERENCES = ("loss", "modified-entropy", "quantile")
 _ADDED_LATER = ("learned", "label-probe", "quantile")
 _PROBE_PASSES = 20  # what crafting a probe costs, in predictions for each reference
+_PLAIN = Tactics()
 _MAX_SEARCHED, _TRIAL_RECORDS, _START_UP_SECONDS = 1000, 1000, 20
 
 
@@ -72,6 +76,7 @@ class PlannedRun:
     price: QueryCost
     follows: str | None  # the run whose queries this one's begin with
     borrows: str | None = None  # the run that has all its replies, in another order
+    tactics: Tactics = _PLAIN
 
 
 @dataclass
@@ -84,7 +89,9 @@ class AuditPlan:
     matched: bool  # whether references are trained as the model was
     is_live: bool
     is_heavy: bool = False
+    policy: Mapping[str, Any] | None = None  # the service's tables, if the audit serves the model
     as_first_released: bool = False  # with the usual methods of that release
+    with_repeats: bool = True
 
     def __post_init__(self) -> None:
         """Lists the runs. One-query methods score every record, and searches the top."""
@@ -126,6 +133,64 @@ class AuditPlan:
         if not self.runs or (settings.methods and self.left_out):
             reasons = (f"{name} cannot run: {why}." for name, why in self.left_out.items())
             raise LeakgaugeError(" ".join(reasons))
+        self._add_repeats(ranked)
+        has_own = bool((self.policy or {}).get("monitor", {}).get("ordinary_data"))
+        self.non_members = NonMembers.split(self.records, self.policy is not None and not has_own)
+        self.careful = self._careful_runs(min(ranked, careful.MAX_PROBED))
+
+    @property
+    def _repeats(self) -> int:
+        said = self.description
+        served = Disclosure(**self.policy.get("disclosure", {})) if self.policy else said.disclosure
+        return repeats_for(served.noise, bool(said.spec.classes)) if served.noise else 1
+
+    def _add_repeats(self, ranked: int) -> None:
+        """Has the first one-query method average noise away, before searches spend the budget."""
+        fixed = {name: run for name, run in self.runs.items() if run.price[:2] == (1, 1)}
+        first = next((run for run in fixed.values() if run.price == QueryCost()), None)
+        if first is None or (repeats := self._repeats) == 1 or not self.with_repeats:
+            return
+        is_costly = self.trainer and (self.is_live or self.is_heavy)
+        top = ranked if is_costly or first.method == "label-probe" else len(self.records.member)
+        price, tactics = QueryCost(repeats, repeats), Tactics(repeats=repeats)
+        run = PlannedRun(first.method, first.endpoint, top, price, None, tactics=tactics)
+        self.runs = fixed | {f"{first.method}-repeats": run} | self.runs
+
+    @property
+    def enforce(self) -> dict[str, Any]:
+        """The block that careful attackers meet: the owner's, or else that on training records."""
+        tables = self.policy or {}
+        own = {key: value for key, value in tables.get("enforce", {}).items() if key != "clients"}
+        is_on = tables.get("monitor", {}).get("training_records", True)
+        rules = own if "enforce" in tables else {"training_records": bool(is_on)}
+        return rules if rules.get("training_records") or rules.get("near_duplicates") else {}
+
+    def _careful_runs(self, top: int) -> dict[str, PlannedRun]:
+        """The runs that test the monitor. They are no part of the finding."""
+        if self.policy is None or self._obstacle(Needs(references=True)):
+            return {}
+        if self.settings.methods and "enforce" not in self.policy:
+            return {}
+        attackers = {
+            name: ("lira", tactics)
+            for name, tactics in careful.ATTACKERS.items()
+            if not (self.is_heavy and tactics.tactics)
+        }
+        if self._repeats > 1:
+            attackers["careful-repeats"] = "lira", Tactics(repeats=self._repeats)
+        if "label-probe" in self.runs:
+            attackers["careful-label-probe"] = "label-probe", _PLAIN
+        return {
+            name: PlannedRun(
+                method,
+                make_method(method, {}, has_references=True).needs().endpoint,
+                top,
+                QueryCost(tactics.stride, tactics.stride),
+                None,
+                tactics=tactics,
+            )
+            for name, (method, tactics) in attackers.items()
+        }
 
     def _obstacle(self, needs: Needs) -> str | None:
         """Why a method with these needs cannot run, if it cannot."""
@@ -164,7 +229,9 @@ class AuditPlan:
 
     @property
     def files(self) -> set[Path]:
-        return folder.files_of(self.runs, bool(self.settings.images), not self.is_live)
+        return folder.files_of(
+            self.runs | self.careful, bool(self.settings.images), not self.is_live
+        )
 
     @property
     def references(self) -> str:
@@ -193,7 +260,7 @@ class AuditPlan:
 
     def new_queries(self, name: str) -> Array:
         """The fewest and the most queries that a run sends, beyond those that it shares."""
-        run = self.runs[name]
+        run = (self.runs | self.careful)[name]
         if run.follows:
             return np.full(2, run.top - self.runs[run.follows].top)
         if run.borrows:
@@ -218,14 +285,15 @@ class AuditPlan:
     def forecast(self, seconds_a_query: float) -> str:
         """The queries and the time to expect. A live endpoint's own speed is not known yet."""
         checks = self.sample.queries_beside_a_run if self.accuracy_run else self.sample.queries
-        total = sum(map(self.new_queries, self.runs)) + checks * self.is_live
+        total = sum(map(self.new_queries, self.runs | self.careful)) + checks * self.is_live
         minimum, maximum = np.minimum(total, self.cap).astype(int).tolist()
         seconds, rate = maximum * seconds_a_query + self._offline_seconds(), self.description.rate
+        tests = f", and {len(self.careful)} that test the monitor" * bool(self.careful)
         seconds += rate.min_seconds(maximum) if rate else 0
         queries = f"{maximum:,}" if minimum == maximum else f"{minimum:,} to {maximum:,}"
         besides = ", besides the endpoint's own time" * self.is_live
         return (
-            f"Plan: {self.references}, then {', '.join(self.runs)}.\n"
+            f"Plan: {self.references}, then {', '.join(self.runs)}{tests}.\n"
             f"Expect {queries} queries and roughly {_roughly(seconds)}{besides}."
         )
 

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
+
 from leakgauge.audits import folder
 from leakgauge.audits.plan import AuditPlan
 from leakgauge.audits.sources import Connect
@@ -13,7 +15,7 @@ from leakgauge.runs.folder import JOURNAL_FILE, Run, finished_run
 from leakgauge.runs.plan import Plan, RunSettings
 from leakgauge.runs.runner import Runner
 from leakgauge.targets import Description, Journal, ReplyCache, Target
-from leakgauge.targets.errors import TargetFailed
+from leakgauge.targets.errors import Blocked, TargetFailed
 from leakgauge_models.common import LeakgaugeError, say
 
 _SPENT = "the budget or the quota was spent"
@@ -25,12 +27,13 @@ class RunQueue:
     def __init__(self, plan: AuditPlan, connect: Connect, client: Callable[[str], str]) -> None:
         self._plan, self._connect, self._client = plan, connect, client
         self._out, self._progress = plan.settings.out / folder.RUNS, plan.settings.progress
+        self._planned = plan.runs | plan.careful
         self.runs: dict[str, Run] = {}
         self.spent = 0
 
     def make(self, name: str, references: ReferenceFolder | None, budget: int | None) -> None:
         """Makes one run, or notes why not. `budget` is for all the runs together."""
-        planned, left_out = self._plan.runs[name], self._plan.left_out
+        planned, left_out = self._planned[name], self._plan.left_out
         follows = self._followed(name)
         shared = _charged(follows) if follows else 0
         allowed = None if budget is None else max(0, budget - self.spent) + shared
@@ -48,13 +51,19 @@ class RunQueue:
                 run = self._finished(name) or self._run(name, references, allowed, target, said)
         except _RuledOut as reason:
             left_out[name] = str(reason)
+        except Blocked:
+            if not self.runs:
+                raise
+            left_out[name] = "the service had blocked this client"
         except LeakgaugeError as error:
             # A search may fail where one-query methods work, as on an integer that is a category.
             is_outage = said is None or (isinstance(error, TargetFailed) and error.is_outage)
-            if is_outage or not self.runs or planned.price.minimum == planned.price.maximum:
+            is_fixed = planned.price.minimum == planned.price.maximum
+            if is_outage or not self.runs or (is_fixed and name not in self._plan.careful):
                 raise
             say(f"{name} was not run: {str(error).splitlines()[0]}", self._progress)
-            left_out[name] = "the model or its references could not be searched"
+            failed = "be given altered records" if is_fixed else "be searched"
+            left_out[name] = f"the model or its references could not {failed}"
             self.spent += int(self._plan.new_queries(name)[1])
         else:
             new = 0 if planned.borrows else _charged(run) - shared
@@ -76,7 +85,7 @@ class RunQueue:
 
     def _followed(self, name: str) -> Run | None:
         """The latest run that was made and whose queries begin this one's."""
-        earlier = self._plan.runs[name].follows
+        earlier = self._planned[name].follows
         return None if earlier is None else self.runs.get(earlier) or self._followed(earlier)
 
     def _run(
@@ -87,12 +96,14 @@ class RunQueue:
         to: Target,
         said: Description,
     ) -> Run:
-        audit, planned, out = self._plan, self._plan.runs[name], self._out / name
+        audit, planned, out = self._plan, self._planned[name], self._out / name
         ranking = "lgr" if stored else RANDOM
         settings = RunSettings(
             method=planned.method, top=planned.top, ranking=ranking, budget=budget
         )
-        settings = settings.changed(fpr=audit.settings.fpr, seed=audit.settings.seed)
+        settings = settings.changed(
+            fpr=audit.settings.fpr, seed=audit.settings.seed, **planned.tactics.tactics
+        )
         if planned.endpoint not in said.endpoints:
             raise _RuledOut(f"the service keeps its {planned.endpoint} endpoint closed")
         if (follows := self._followed(name)) and said.quota_remaining is not None:
@@ -107,10 +118,15 @@ class RunQueue:
         if needs.non_members:
             # References would be rehearsed with the model's non-members as their own.
             settings = settings.changed(rehearsals=0)
-        plan = Plan(settings, replace(audit.context, references=models), said)
+        cover = audit.context.candidates.take(audit.non_members.judging)
+        plan = Plan(settings, replace(audit.context, references=models), said, cover=cover)
+        if name in audit.careful:
+            rows = plan.selection()
+            plan.rows = rows[~np.isin(rows, audit.non_members.calibrating)]
         if planned.borrows:
             plan.cache = ReplyCache(said, charged=True).read_run(self.runs[planned.borrows].path)
-        needed, is_begun = plan.price.setup + plan.price.maximum, (out / JOURNAL_FILE).exists()
+        needed = settings.stride * (plan.price.setup + plan.price.maximum)
+        is_begun = (out / JOURNAL_FILE).exists()
         for earlier in self.runs.values() if follows else ():
             if earlier._manifest.settings.method == planned.method:
                 needed = _charged(earlier) + 1  # or it would only repeat that run

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from leakgauge.audits.bounds import UpperBound, upper_bound
+from leakgauge.audits.careful import Standoff
 from leakgauge.audits.checks.accuracy import Accuracy
 from leakgauge.audits.checks.confounding import Confounding
 from leakgauge.audits.checks.direct_calls import DirectAnswers
@@ -31,6 +32,7 @@ class AuditResult:
     model: str
     plan: AuditPlan
     verdict: Verdict
+    standoff: Standoff
     accuracy: Accuracy
     confounding: Confounding
     shared: int
@@ -194,6 +196,7 @@ class AuditResult:
                 "tpr": own.tpr.model_dump(),
                 "fpr": own.fpr.model_dump(),
             },
+            "careful_attacker": self.standoff.document(),
             "upper_bound": self.bound and self.bound.model_dump(),
             "worst_group": worst
             and {

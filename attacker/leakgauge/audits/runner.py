@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 
 from leakgauge.audits import folder
+from leakgauge.audits.careful import ORDINARY_CLIENT, Standoff, send_ordinary
 from leakgauge.audits.checks.accuracy import Accuracy, WrongClassOrder
 from leakgauge.audits.checks.confounding import Control
 from leakgauge.audits.checks.direct_calls import DirectAnswers
@@ -20,14 +21,14 @@ from leakgauge.audits.querying import RunQueue
 from leakgauge.audits.records import count_shared
 from leakgauge.audits.result import AuditResult
 from leakgauge.audits.risk_files import write_risk
-from leakgauge.audits.sources import ModelSource
+from leakgauge.audits.sources import Connect, ModelSource
 from leakgauge.audits.verdict import judge
 from leakgauge.references import ReferenceFolder, References, Workers, build_references, mean_where
 from leakgauge.reports.page import Report
 from leakgauge.results.findings import examine
 from leakgauge.runs.folder import Run
 from leakgauge.targets import BudgetedTarget, Journal, JournalHeader, ReplyCache
-from leakgauge.targets.base import Description, new_tag
+from leakgauge.targets.base import Description, Exposure, new_tag
 from leakgauge_models.common import LeakgaugeError, digest, exclusive_lock, say
 from leakgauge_models.data.membership import write_membership
 from leakgauge_models.runtimes.base import Remark
@@ -63,8 +64,10 @@ class AuditRunner:
         """Writes the report, going on from where the same audit was interrupted."""
         out, journal = self._out, self._journal
         # An audit that an earlier release began goes on with the runs that it planned.
-        if journal.command == self._command(first := replace(self._plan, as_first_released=True)):
-            self._plan = first
+        for is_first in (True, False):
+            before = replace(self._plan, as_first_released=is_first, with_repeats=False)
+            if journal.command == self._command(before):
+                self._plan = before
         plan = self._plan
         start = JournalHeader.of(plan.description, self._command(plan))
         busy = f"Another audit is running in {out}. Choose another --out."
@@ -100,7 +103,7 @@ class AuditRunner:
             recipe and recipe.model_dump(exclude={"reading"}),
             {name: run.top for name, run in plan.runs.items()},
             [[*plan.runs], settings.pairs, settings.fpr, settings.budget, settings.seed],
-            [plan.description.client, self._source.policy],
+            [plan.description.client, self._source.policy or {}],
             self._direct and self._direct.replies,
             *filter(None, [plan.share]),
         )
@@ -125,15 +128,17 @@ class AuditRunner:
             stack.enter_context(folder.replacing_results(out, plan.files))
             write_membership(out / folder.TRUTH_FILE, records.candidates.ids, records.member)
             # Served first, so that a fault in the service costs no training.
-            with self._source.served(records, out / folder.SERVICE, self._direct) as connect:
+            careful = [*map(client, plan.careful)]
+            with self._source.served(plan, out / folder.SERVICE, self._direct, careful) as connect:
                 references = self._train()
                 with connect(client(next(iter(plan.runs)))) as first:
                     service = first.describe(records.candidates)
                 runs = self._query(RunQueue(plan, connect, client), references, checks)
+                ordinary = self._send_ordinary(connect)
             if resumed and plan.is_live:
                 service = plan.description  # with the quota that it had then
                 self._remarks.append(Remark(_RESUMED))
-            result = self._evaluate(runs, references, service)
+            result = self._evaluate(runs, references, service, ordinary)
             write_risk(result, out, self._settings.images)
             return result, write_audit(result, out)
 
@@ -149,9 +154,9 @@ class AuditRunner:
 
     def _query(
         self, made: RunQueue, references: ReferenceFolder | None, checks: BudgetedTarget
-    ) -> list[Run]:
+    ) -> dict[str, Run]:
         plan, budget, sample = self._plan, self._settings.budget, self._plan.sample
-        for name in plan.runs:
+        for name in plan.runs | plan.careful:
             reserved = sample.queries_beside_a_run if plan.accuracy_run else 0
             spent = max(reserved, checks.queries + checks.unconfirmed)
             made.make(name, references, None if budget is None else budget - spent)
@@ -159,12 +164,24 @@ class AuditRunner:
                 run = made.runs.get(name)
                 cache = ReplyCache(checks.description).read_run(run.path) if run else None
                 self._accuracy = sample.check(checks, cache)
-        if not made.runs:
-            raise LeakgaugeError(f"Nothing was run: {[*plan.left_out.values()][-1]}.")
-        return [*made.runs.values()]
+        if not made.runs.keys() & plan.runs:
+            raise LeakgaugeError(f"Nothing was run: {plan.left_out[[*plan.runs][-1]]}.")
+        return made.runs
+
+    def _send_ordinary(self, connect: Connect) -> Exposure | None:
+        if not self._plan.careful:
+            return None
+        with connect(ORDINARY_CLIENT) as target:
+            return send_ordinary(
+                target, self._records.candidates.take(self._plan.non_members.judging)
+            )
 
     def _evaluate(
-        self, runs: list[Run], references: ReferenceFolder | None, service: Description
+        self,
+        runs: Mapping[str, Run],
+        references: ReferenceFolder | None,
+        service: Description,
+        ordinary: Exposure | None,
     ) -> AuditResult:
         plan, records, accuracy, direct = self._plan, self._records, self._accuracy, self._direct
         assert accuracy is not None
@@ -183,12 +200,16 @@ class AuditRunner:
                 plan.trainer,
                 task_of(records.candidates.spec if service.spec.classes else service.spec),
             )
-        findings = examine(runs, self._out / folder.TRUTH_FILE, None)[0]
+        examined = examine([*runs.values()], self._out / folder.TRUTH_FILE, None)[0]
+        findings = [each for each in examined if each.name in plan.runs]
+        careful = [each for each in examined if each.name in plan.careful]
+        enforce, calibrating = plan.enforce if careful else {}, len(plan.non_members.calibrating)
         libraries = [f"{name} {version(name)}" for name in _LIBRARIES]
         return AuditResult(
             model=self._source.name,
             plan=plan,
             verdict=judge(findings, records, self._settings.fpr, control),
+            standoff=Standoff(careful or findings, bool(careful), enforce, calibrating, ordinary),
             accuracy=accuracy,
             confounding=confounding,
             shared=count_shared(records),

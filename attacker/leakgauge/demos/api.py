@@ -7,6 +7,7 @@ from typing import Any
 
 from leakgauge.common.entry_points import entry_point
 from leakgauge.common.service_process import Service, serving, training
+from leakgauge.evaluation.leakage import first_alarm
 from leakgauge.rankings.api import rank
 from leakgauge.references.folder import stored_files
 from leakgauge.reports.api import compare
@@ -30,8 +31,19 @@ _RUNS: dict[str, dict[str, Any]] = {
     "imia-simba": {"method": "imia-simba", "top": "20%", "rehearsals": 500},
     "imia-pgd": {"method": "imia-pgd", "top": "20%"},
     "label-walk": {"method": "label-walk", "top": "20%"},
+    "disguised": {"method": "lira", "top": "20%", "disguise": "noise=0.05"},
+    "blocked": {"method": "lira", "top": "20%", "disguise": "noise=0.05"},
 }
-_SERVICE_CONFIG = '[monitor]\nvolume = "5000/hour"\n'
+_SERVICE_CONFIG = """\
+[monitor]
+volume = "5000/hour"
+ordinary_data = "fashion-mnist:auxiliary"
+all_clients = false  # each run stands for an attacker who comes alone
+
+[enforce.clients.blocked]
+near_duplicates = true
+training_records = true
+"""
 _MARKER = ".leakgauge-demo"
 
 
@@ -89,7 +101,7 @@ def _earlier_files(out: Path) -> Iterator[Path]:
 
 def _story(findings: Sequence[Finding], truth: Mapping[str, bool] | None) -> list[str]:
     assert truth is not None
-    everyone, at_random, ranked = findings[:3]
+    everyone, at_random, ranked, *_, disguised, blocked = findings
     found = identified(ranked, sum(truth.values()))
     return [
         f"By ranking the images first, the client (lgr-top) {found}. "
@@ -97,4 +109,17 @@ def _story(findings: Sequence[Finding], truth: Mapping[str, bool] | None) -> lis
         f"{everyone.run.cost.queries:,} identified {flags_of(everyone).members_found:,} with "
         f"{flags_of(everyone).false_positives:,} wrong.",
         noticed(ranked).replace("had been identified", "had been identified by lgr-top"),
+        f"With noise added to each image, the client identified "
+        f"{flags_of(disguised).members_found:,}, {_before_alarm(disguised)}. {_block(blocked)}",
     ]
+
+
+def _before_alarm(finding: Finding) -> str:
+    if first_alarm(finding.run) is None:
+        return "and raised no alarm"
+    return f"{flags_of(finding).found_before_first_alarm:,} of them before the alarm"
+
+
+def _block(finding: Finding) -> str:
+    when = f"blocked after {finding.blocked_at:,} queries" if finding.blocked_at else "not blocked"
+    return f"Under enforcement it was {when}, with {flags_of(finding).members_found:,} identified."

@@ -14,6 +14,7 @@ from leakgauge.common.quantities import percent
 from leakgauge.evaluation.intervals import Measured
 from leakgauge.evaluation.leakage import HINDSIGHT_RATES
 from leakgauge.results.findings import Finding
+from leakgauge.results.reach import Reach
 from leakgauge_models.common import printable
 
 ABSENT = "–"
@@ -233,3 +234,16 @@ def _cell(finding: Finding, column: Column) -> str:
         if (value := getattr(value, name)) is None:
             return ABSENT
     return show(value)
+
+
+def reach_header(event: str) -> list[str]:
+    return [f"Identified\nbefore {event}", "Wrongly\nflagged", "Queries"]
+
+
+def reach_cells(reach: Reach | None, event: str) -> list[str]:
+    if reach is None:
+        return [ABSENT] * 3
+    found, false, queries = map(
+        "{:,.0f}".format, (reach.identified, reach.false_accusations, reach.queries)
+    )
+    return [found, false, queries if reach.stopped else f"{queries}, no {event}"]

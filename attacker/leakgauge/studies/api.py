@@ -13,6 +13,7 @@ from leakgauge.references import Workers
 from leakgauge.reports.page import Block, Report, require_replaceable, write_report
 from leakgauge.reports.tables import Table
 from leakgauge.studies.artifacts import Artifacts
+from leakgauge.studies.best_attacker import best_attackers
 from leakgauge.studies.cell_results import CellResult, Selection
 from leakgauge.studies.figures import ExperimentTables, figures_of
 from leakgauge.studies.file import NONE, Experiment
@@ -73,6 +74,11 @@ def study(
             documents.append(document | {"figures": [figure.document() for figure in figures]})
             blocks += [shown.table(figures)] if figures else []
             blocks += shown.drawings(figures, partial(cells, experiment))
+            if experiment.best_attacker:
+                table, documents[-1]["best_attackers"] = best_attackers(
+                    grid, experiment, cells(experiment)
+                )
+                blocks.append(table)
             if experiment.tolerated is not None:
                 table, documents[-1]["quotas"] = shown.quotas(cells(experiment))
                 blocks.append(table)

@@ -47,6 +47,7 @@ class Artifacts:
         self._loaded = cache(self._load)
         self.data, self.target = cache(self._data), cache(self._target)
         self.references, self.order = cache(self._references), cache(self._order)
+        self.cover = cache(self._cover)
         self._folders: dict[Path, ReferenceFolder] = {}
 
     def _load(self, source: str, auxiliary: str | None) -> tuple[Dataset, Dataset | None]:
@@ -66,6 +67,9 @@ class Artifacts:
         candidates, auxiliary = self._loaded(model.data or study.data, source)
         auxiliary = auxiliary and _sample(auxiliary, model.auxiliary_records)
         return _sample(candidates, model.candidates), auxiliary
+
+    def _cover(self, name: str, source: str | None) -> Dataset | None:
+        return load_auxiliary(source, "", self.data(name)[0], self.study.table)
 
     def _target(self, name: str, seed: int) -> TrainedTarget:
         model, (candidates, _) = self.study.models[name], self.data(name)

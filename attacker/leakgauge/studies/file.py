@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 from pydantic import Field, model_validator
 
 from leakgauge.common.quantities import parse_size
+from leakgauge.runs.tactics import USUAL_COVER_RATIO, Tactics
 from leakgauge_models.common.settings import AnyCase, OneOrMore, Settings
 from leakgauge_models.data import TableOptions
 from leakgauge_models.tasks import Disclosure
@@ -57,9 +58,23 @@ class StudyModel(Settings):
     subset: Subset | None = None
 
 
-class Variant(Settings):
+class Variant(Tactics):
     method: Word
     options: dict[str, Any] = Field(default_factory=dict)
+    cover: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _usual_ratio(cls, given: Any) -> Any:
+        has_cover = isinstance(given, dict) and given.get("cover")
+        return {"cover_ratio": USUAL_COVER_RATIO, **given} if has_cover else given
+
+
+class Defence(Disclosure):
+    """A disclosure policy, with changes to the study's monitor and enforcement."""
+
+    monitor: dict[str, Any] = Field(default_factory=dict)
+    enforce: dict[str, Any] = Field(default_factory=dict)
 
 
 class Limit(Settings):
@@ -106,6 +121,7 @@ class Experiment(Settings):
     trials: int = Field(default=1, ge=1, le=100)
     fpr: str | float = "0.1%"
     tolerated: int | None = Field(default=None, ge=0)
+    best_attacker: bool = False
     metrics: Annotated[tuple[str, ...], OneOrMore] = ()
     columns: Annotated[tuple[Word, ...], OneOrMore] = ("metric",)
     plot: Annotated[Literal["line", "roc", "histogram", "scatter"], AnyCase] | None = None
@@ -119,9 +135,10 @@ class Study(Settings):
     pairs: int = Field(default=8, ge=1, le=1000)
     seeds: Seeds = (0,)
     monitor: dict[str, Any] = Field(default_factory=dict)
+    enforce: dict[str, Any] = Field(default_factory=dict)
     models: dict[str, StudyModel]
     variants: dict[str, Variant] = Field(default_factory=dict)
-    defences: dict[str, Disclosure] = Field(default_factory=dict)
+    defences: dict[str, Defence] = Field(default_factory=dict)
     limits: dict[str, Limit] = Field(default_factory=dict)
     experiments: tuple[Experiment, ...] = Field(min_length=1)
 
@@ -156,7 +173,13 @@ class Study(Settings):
         return self.variants.get(name) or Variant(method=name)
 
     def defence(self, name: str) -> Disclosure:
-        return self.defences.get(name) or Disclosure()
+        steps = self.defences.get(name, Defence()).model_dump(include={*Disclosure.model_fields})
+        return Disclosure(**steps)
+
+    def watching(self, defence: str) -> dict[str, dict[str, Any]]:
+        """The service's tables `monitor` and `enforce`, under a defence."""
+        own = self.defences.get(defence, Defence())
+        return {"monitor": self.monitor | own.monitor, "enforce": self.enforce | own.enforce}
 
     def limit(self, name: str) -> Limit:
         return self.limits.get(name) or Limit()

@@ -34,6 +34,10 @@ _SHARED_NOTE = (
     "This run scored the records that a study's cells need, which the truth may have helped to "
     "choose. Read its leakage from the study's tables."
 )
+_EARLIER_MONITOR = (
+    "An earlier release stored some runs, so their alarms are those of its monitor, which waited "
+    "for a count of exact copies. Choose another --out for today's."
+)
 
 
 class Live(NamedTuple):
@@ -87,9 +91,17 @@ class Jobs:
                 pending.append(_Pending(job, rows, out))
             else:
                 self.runs[job] = run
-        pending.sort(key=lambda each: each.job[:3])
-        for _, group in groupby(pending, key=lambda each: each.job[:3]):
+        if any(job.live and _has_earlier_monitor(run) for job, run in self.runs.items()):
+            self.notes.append(_EARLIER_MONITOR)
+        pending.sort(key=self._service_of)
+        for _, group in groupby(pending, key=self._service_of):
             self._run_against_one_service(list(group))
+
+    def _service_of(self, pending: _Pending) -> tuple[str, int, str, str]:
+        """A run of several clients has its own, since the monitor also counts them together."""
+        job = pending.job
+        is_spread = job.live and self._study.variant(job.method).clients > 1
+        return job.target, job.seed, job.defence, pending.client if is_spread else ""
 
     def aimed(self, job: Job, fpr: float) -> Job:
         return job._replace(aim=fpr) if self._method(job).uses_aim else job
@@ -109,7 +121,8 @@ class Jobs:
         return np.array([place.get(name, -1) for name in ids.tolist()])
 
     def _new_calibrator(self, job: Job) -> ThresholdCalibrator:
-        return ThresholdCalibrator(self._method(job), self._context(job, with_references=True))
+        context = self._study.variant(job.method).applied_to(self._context(job, True))
+        return ThresholdCalibrator(self._method(job), context)
 
     def _method(self, job: Job) -> Method:
         variant = self._study.variant(job.method)
@@ -147,15 +160,18 @@ class Jobs:
 
     def _out(self, job: Job, rows: Array | None) -> Path:
         study, auxiliary = self._study, self._artifacts.data(job.target)[1]
+        variant, watching = study.variant(job.method), study.watching(job.defence)
+        cover = self._artifacts.cover(job.target, variant.cover)
         key = digest(
             version("leakgauge"),
             self._artifacts.target(job.target, job.seed).manifest.model_dump(),
             auxiliary and auxiliary.fingerprint,
             study.defence(job.defence).model_dump(),
-            [study.variant(job.method).method, hashed_options(self._method(job))],
+            [variant.method, hashed_options(self._method(job))],
             job.pairs if self._uses_references(job) else None,
-            [*job.live, study.monitor] if job.live else rows,
-            *filter(None, [job.aim]),
+            [*job.live, watching["monitor"]] if job.live else rows,
+            *filter(None, [job.aim, job.live and watching["enforce"], variant.tactics]),
+            *filter(None, [cover and cover.fingerprint]),
         )
         name = f"{_as_file_name(job.target)}-seed{job.seed}-{_as_file_name(job.method)}"
         return self._folder / f"{name}-{key[:12]}"
@@ -165,14 +181,12 @@ class Jobs:
         # Trained first, so that no service waits idle beside the training.
         context = [self._context(each.job, self._uses_references(each.job)) for each in group]
         files = artifacts.work / "services" / uuid.uuid4().hex[:12]
-        quotas = {p.client: {"quota": p.job.live.quota} for p in group if p.job.live}
-        watched = self._study.monitor if quotas else _NO_RULES
         config: dict[str, object] = {
             "disclosure": self._study.defence(first.defence).model_dump(),
-            "monitor": watched,
+            **self._guards(group),
             "table": self._study.table.model_dump(exclude={"id"}),
+            "log": "queries.sqlite",
         }
-        config |= {"limits": {"clients": quotas}, "log": "queries.sqlite"}
         write_json(files / "service.json", {**config, "threads": cpu_count()})
         target = artifacts.target(first.target, first.seed).folder
         with serving(target, files / "service.log", "--config", files / "service.json") as service:
@@ -184,24 +198,44 @@ class Jobs:
                         run = self._run(each, known, remote)
                 self.runs[each.job] = run
 
+    def _guards(self, group: list[_Pending]) -> dict[str, Any]:
+        """The service's limits, monitor and enforcement, which are for live runs alone."""
+        live = {each.client: each.job.live.quota for each in group if each.job.live}
+        if not live:
+            return {"monitor": _NO_RULES}
+        tables = self._study.watching(group[0].job.defence)
+        tables["enforce"]["clients"] = {p.client: _NO_RULES for p in group if not p.job.live}
+        if self._service_of(group[0])[-1]:
+            return {**tables, "limits": {"quota": live[group[0].client]}}
+        # Its other runs are no part of this one's traffic.
+        tables["monitor"]["all_clients"] = False
+        return {**tables, "limits": {"clients": {name: {"quota": q} for name, q in live.items()}}}
+
     def _run(self, pending: _Pending, context: AttackContext, target: Target) -> Run:
         job, live, method = pending.job, pending.job.live, self._method(pending.job)
-        name, said = self._study.variant(job.method).method, target.describe()
-        settings = RunSettings(method=name, options=method.options(), ranking=RANDOM)
-        settings, sharing = settings.changed(seed=context.seed, fpr=context.fpr), ExitStack()
+        variant, said, sharing = self._study.variant(job.method), target.describe(), ExitStack()
+        settings = RunSettings(method=variant.method, options=method.options(), ranking=RANDOM)
+        settings = settings.changed(seed=context.seed, fpr=context.fpr, **variant.tactics)
+        cover = self._artifacts.cover(job.target, variant.cover)
         if live is None:
             settings = settings.changed(rehearsals=0)
-            plan = Plan(settings, context, said, notes=[_SHARED_NOTE], rows=pending.rows)
+            plan = Plan(
+                settings, context, said, notes=[_SHARED_NOTE], rows=pending.rows, cover=cover
+            )
         else:
             settings = settings.changed(ranking=live.ranking, top=live.top, fpr=live.fpr)
-            plan = Plan(settings, context, said, self.rankers(job, *live[:3]))
-        if live is None and method.has_fixed_queries(context):
+            plan = Plan(settings, context, said, self.rankers(job, *live[:3]), cover=cover)
+        if live is None and method.has_fixed_queries(context) and settings.stride == 1:
             plan.cache = ReplyCache(said, charged=True)
             sharing.enter_context(plan.cache.shared(self._artifacts.work / "replies.sqlite"))
         # A new service has forgotten a live run's counts, and gradients would fill the disk.
         resumable = live is None and method.needs().endpoint != "gradient"
         with sharing:
             return Runner(self._artifacts.progress, resumable).run(plan, target, pending.out)
+
+
+def _has_earlier_monitor(run: Run) -> bool:
+    return run.exposure is not None and run.exposure.training_record_near_matches is None
 
 
 def _as_file_name(name: str) -> str:

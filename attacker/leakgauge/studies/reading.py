@@ -13,11 +13,12 @@ from leakgauge.common.service_process import check_config
 from leakgauge.methods import make_method
 from leakgauge.rankings import RANKINGS
 from leakgauge.studies.artifacts import recipe_of
-from leakgauge.studies.file import AXES, MATCHED, NONE, Experiment, Limit, Size, Study
+from leakgauge.studies.file import AXES, MATCHED, NONE, Experiment, Limit, Size, Study, Variant
 from leakgauge.studies.measures import Uses, is_live, parse_measure
 from leakgauge_models.common import LeakgaugeError, choose
 from leakgauge_models.common.storage import write_text
 from leakgauge_models.data import beside, load_data
+from leakgauge_models.inputs import Disguise
 from leakgauge_models.training.recipe import PRESETS
 
 
@@ -40,9 +41,20 @@ def read_study(
         "auxiliary": auxiliary,
         "models": models,
     }
-    if study.monitor:
-        changes["monitor"] = _checked_monitor(study, path)
+
+    def with_data(monitor: dict[str, Any]) -> dict[str, Any]:
+        given = monitor.get("ordinary_data")
+        return monitor | {"ordinary_data": located(given)} if isinstance(given, str) else monitor
+
+    changes["monitor"] = with_data(study.monitor)
+    changes["defences"] = {
+        n: d.changed(monitor=with_data(d.monitor)) for n, d in study.defences.items()
+    }
+    changes["variants"] = {n: v.changed(cover=located(v.cover)) for n, v in study.variants.items()}
     study = study.model_copy(update={**changes, "experiments": _chosen(study, only)})
+    _check_watching(study, path)
+    for name, variant in study.variants.items():
+        _naming(f"{path}, variant {name!r}", _check_variant, study, variant)
     for name in study.models:
         _naming(f"{path}, model {name!r}", _check_model, study, name)
     for name, limit in study.limits.items():
@@ -52,21 +64,29 @@ def read_study(
     return study
 
 
-def _checked_monitor(study: Study, path: Path) -> dict[str, Any]:
-    """The monitor's settings, checked by the service, with a path that holds from anywhere."""
-    with TemporaryDirectory() as scratch:
-        # TOML has dates, which JSON lacks and no key takes.
-        text = json.dumps({"monitor": study.monitor}, default=str)
-        write_text(file := Path(scratch, "service.json"), text)
-        try:
-            check_config(file)
-        except LeakgaugeError as error:
-            raise LeakgaugeError(str(error).replace(str(file), str(path))) from None
-    if not (ordinary := study.monitor.get("ordinary_data")):
-        return study.monitor
-    ordinary, table = beside(path.parent, ordinary), study.table.model_copy(update={"id": None})
-    _naming(f"{path}, monitor.ordinary_data", load_data, ordinary, table)
-    return {**study.monitor, "ordinary_data": ordinary}
+def _check_watching(study: Study, path: Path) -> None:
+    """Has the service check each defence's monitor and enforcement."""
+    watching = [each for each in map(study.watching, [NONE, *study.defences]) if any(each.values())]
+    # TOML has dates, which JSON lacks and no key takes.
+    for text, tables in {json.dumps(each, default=str): each for each in watching}.items():
+        with TemporaryDirectory() as scratch:
+            write_text(file := Path(scratch, "service.json"), text)
+            try:
+                check_config(file)
+            except LeakgaugeError as error:
+                raise LeakgaugeError(str(error).replace(str(file), str(path))) from None
+        if "clients" in tables["enforce"]:
+            raise LeakgaugeError(f"{path}: a study names its own clients, so omit enforce.clients.")
+        if ordinary := tables["monitor"].get("ordinary_data"):
+            table = study.table.model_copy(update={"id": None})
+            _naming(f"{path}, monitor.ordinary_data", load_data, ordinary, table)
+
+
+def _check_variant(study: Study, variant: Variant) -> None:
+    if variant.disguise:
+        Disguise.parse(variant.disguise)
+    if variant.cover:
+        load_data(variant.cover, study.table)
 
 
 def _chosen(study: Study, only: Sequence[str]) -> tuple[Experiment, ...]:
@@ -131,7 +151,8 @@ def _check_experiment(study: Study, experiment: Experiment) -> None:
     sweeps = any(measure.uses is Uses.WHOLE_RANKING for measure in measures)
     live, axes = is_live(experiment), study.axes(experiment)
     mistakes = {
-        "give `metrics`, or a `plot`.": not measures and experiment.plot in (None, "line"),
+        "give `metrics`, or a `plot`.": not (measures or experiment.best_attacker)
+        and experiment.plot in (None, "line"),
         "a scatter plot takes two methods.": (
             experiment.plot == "scatter" and len(axes["method"]) != 2
         ),

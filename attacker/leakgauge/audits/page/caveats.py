@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from leakgauge.audits.page import standoff
 from leakgauge.audits.page.numbers import down, rate, span, up
 from leakgauge.audits.result import AuditResult
 from leakgauge.audits.verdict import JudgedRun
@@ -14,6 +15,7 @@ _SHARES_DIFFER = 0.03
 def sections(result: AuditResult) -> dict[str, list[str]]:
     return {
         "Would you have noticed?": _monitor(result),
+        "A careful attacker": standoff.paragraphs(result),
         "The assumed attacker": _attacker(result),
         "How sure is this?": _uncertainty(result),
         "What was not tested": _untested(result),
@@ -36,7 +38,7 @@ def _monitor(result: AuditResult) -> list[str]:
         )
     if exposure.earlier_queries and exposure.alarms:
         said += " The audit's earlier queries under the same name may have hastened it."
-    said += _quietest(result)
+    said += standoff.in_brief(result) or _quietest(result)
     if not result.plan.is_live:
         said += " The monitor ran for this audit only: your own deployment may have none."
     return [said]

@@ -1,6 +1,7 @@
 """The research tables of an audit's page."""
 
 from leakgauge.audits.groups import SMALLEST_GROUP, Group
+from leakgauge.audits.page import standoff
 from leakgauge.audits.page.numbers import rate, span
 from leakgauge.audits.result import AuditResult
 from leakgauge.common.quantities import percent
@@ -15,7 +16,13 @@ def research_blocks(result: AuditResult) -> list[Block]:
     findings = [run.finding for run in result.verdict.runs]
     notes = [f"{finding.name}: {note}" for finding in findings for note in finding.notes]
     blocks: list[Block] = [_groups(by, each, result) for by, each in result.groups.items() if each]
-    blocks += [_runs(result), *_meaning(result), _checks(result), *full_tables(findings)]
+    blocks += [
+        _runs(result),
+        *standoff.tables(result),
+        *_meaning(result),
+        _checks(result),
+        *full_tables(findings),
+    ]
     blocks += [Listing("Notes", notes)] if notes else []
     known = {name: value for name, value in result.provenance.items() if value is not None}
     return [*blocks, Listing("Provenance", [f"{name}: {value}" for name, value in known.items()])]

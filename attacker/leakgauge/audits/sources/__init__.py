@@ -1,12 +1,13 @@
 """The model under audit: a live endpoint, or a model that the audit serves itself."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
 from leakgauge.audits.checks.direct_calls import DirectAnswers
+from leakgauge.audits.plan import AuditPlan
 from leakgauge.audits.records import Records
 from leakgauge.targets import Description, Target
 from leakgauge_models.common import LeakgaugeError, some_of
@@ -26,7 +27,7 @@ class ModelSource(ABC):
     is_live = True
     is_heavy = False  # too slow to search by default
     needs_inputs = True
-    policy: Mapping[str, Any] = {}  # the settings that the audit serves it with
+    policy: Mapping[str, Any] | None = None  # its service's tables, if the audit serves it
     schema: TableSchema
     remarks: tuple[Remark, ...] = ()
     is_network = False
@@ -58,9 +59,12 @@ class ModelSource(ABC):
 
     @contextmanager
     def served(
-        self, records: Records, folder: Path, direct: DirectAnswers | None
+        self, plan: AuditPlan, folder: Path, direct: DirectAnswers | None, careful: Sequence[str]
     ) -> Iterator[Connect]:
-        """Serves the model for the runs. Our own service must first give the `direct` answers."""
+        """Serves the model for the runs. Our own service must first give the `direct` answers.
+
+        `careful` names the clients that test the monitor.
+        """
         yield self.connect
 
 

@@ -37,6 +37,12 @@ class Endpoint(ModelSource):
         with self.connect("audit") as target:
             description = target.describe(records.candidates)
         _require_same_types(records, description.spec)
+        if "training-records" in description.enforced_rules:
+            raise LeakgaugeError(
+                "The service would block this audit, which must send every member. Exempt its key, "
+                "or its --client, under [enforce.clients]. To test the block itself, use "
+                "`leakgauge attack`, or audit the model's file with [enforce] in --config."
+            )
         return description
 
 

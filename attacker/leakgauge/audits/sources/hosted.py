@@ -1,6 +1,6 @@
 """A model that the audit serves itself."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from leakgauge.audits.careful import ORDINARY_CLIENT
 from leakgauge.audits.checks.direct_calls import DirectAnswers, call_directly
 from leakgauge.audits.checks.model_options import require_best_options, suits_preprocessing
+from leakgauge.audits.plan import AuditPlan
 from leakgauge.audits.records import Records
 from leakgauge.audits.sources import Connect, ModelSource, orders_differ
 from leakgauge.common.service_process import check_config, serving
@@ -29,7 +31,8 @@ from leakgauge_models.tasks import Disclosure, Model, task_of
 from leakgauge_models.training import CloneTrainer, Recipe, RecipeTrainer, Trainer, TrainerChoice
 from leakgauge_models.training.target_manifest import RECIPE_FILE, is_target, model_file
 
-_SERVICE_TABLES = ("disclosure", "limits", "monitor")
+_SERVICE_TABLES = ("disclosure", "limits", "monitor", "enforce")
+_NO_DELAY = "10000000/second"
 _LARGEST_SIDE = 256  # of images that are sent as they are, to a model that resizes them
 
 
@@ -37,6 +40,7 @@ class HostedModel(ModelSource):
     """A model that the audit serves: a file, a function, a TARGET folder or an object."""
 
     is_live = False
+    policy: Mapping[str, Any]
 
     def __init__(
         self, model: Any, options: ModelOptions, config: Path | None, table: TableOptions
@@ -122,8 +126,12 @@ class HostedModel(ModelSource):
 
     @contextmanager
     def served(
-        self, records: Records, folder: Path, direct: DirectAnswers | None
+        self, plan: AuditPlan, folder: Path, direct: DirectAnswers | None, careful: Sequence[str]
     ) -> Iterator[Connect]:
+        records, tables = plan.records, self._tables(plan, careful)
+        if len(rows := plan.non_members.calibrating):
+            records.candidates.take(rows).save(ordinary := folder / "ordinary.npz")
+            tables["monitor"]["ordinary_data"] = ordinary.name
         records.candidates.take(records.member).save(members := folder / "members.npz")
         # A policy or a limit would change its answers, so a plain one is checked in its place.
         is_plain = not any(self.policy.get(name) for name in ("disclosure", "limits"))
@@ -131,10 +139,21 @@ class HostedModel(ModelSource):
             plain = {"members": str(members.resolve())}
             with TemporaryDirectory() as scratch, self._serving(Path(scratch), plain) as connect:
                 _check(connect, direct)
-        with self._serving(folder, {"members": members.name, **self.policy}) as connect:
+        with self._serving(folder, {"members": members.name, **tables}) as connect:
             if direct is not None and is_plain:
                 _check(connect, direct)
             yield connect
+
+    def _tables(self, plan: AuditPlan, careful: Sequence[str]) -> dict[str, Any]:
+        """The owner's settings. Only `careful` clients can be blocked, and no rate delays them."""
+        rules, limits = dict(plan.enforce), self.policy.get("limits", {})
+        enforce = {"epsilon": rules.pop("epsilon", 1), "clients": dict.fromkeys(careful, rules)}
+        if limits.get("rate"):
+            hurried = {name: {"rate": _NO_DELAY} for name in (*careful, ORDINARY_CLIENT)}
+            limits = {**limits, "clients": limits.get("clients", {}) | hurried}
+        # Each run stands for an attacker who comes alone.
+        monitor = {**self.policy.get("monitor", {}), "all_clients": False}
+        return {**self.policy, "monitor": monitor, "enforce": enforce, "limits": limits}
 
     @contextmanager
     def _serving(self, folder: Path, tables: Mapping[str, Any]) -> Iterator[Connect]:

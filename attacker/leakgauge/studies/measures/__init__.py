@@ -63,6 +63,8 @@ MEASURES = {
     "served-accuracy": Measure(costs.served_accuracy, _SHARE, Uses.HELD_OUT_LABELS),
     "first-alarm": Measure(alarms.first_alarm_at, _COUNT, Uses.LIVE_RUN),
     "found-before-alarm": Measure(alarms.found_before_alarm, _COUNT, Uses.LIVE_RUN),
+    "blocked-at": Measure(alarms.block_at, _COUNT, Uses.LIVE_RUN),
+    "found-before-block": Measure(alarms.found_before_block, _COUNT, Uses.LIVE_RUN),
     "effect": Measure(alarms.effect_of_limit, "", Uses.LIVE_RUN),
 }
 
@@ -89,4 +91,4 @@ def is_live(experiment: Experiment) -> bool:
     """Whether each cell needs a real run, as alarms and limits depend on all that it sent."""
     uses = {parse_measure(metric, experiment).uses for metric in experiment.metrics}
     limited = set(experiment.limits) != {NONE} or experiment.tolerated is not None
-    return limited or Uses.LIVE_RUN in uses
+    return limited or experiment.best_attacker or Uses.LIVE_RUN in uses

@@ -6,7 +6,7 @@ from datetime import timedelta
 import limits
 import numpy as np
 
-from leakgauge.evaluation.leakage import first_alarm, found_at
+from leakgauge.evaluation.leakage import blocked_at, first_alarm, found_at
 from leakgauge.studies.cell_results import CellResult
 from leakgauge.studies.file import NONE
 from leakgauge.targets import Rate
@@ -21,6 +21,15 @@ def found_before_alarm(result: CellResult) -> int:
     return int((found_at(run, result.member) < (first_alarm(run) or np.inf)).sum())
 
 
+def block_at(result: CellResult) -> int | str:
+    return blocked_at(result.run) or "no block"
+
+
+def found_before_block(result: CellResult) -> int:
+    """All that the run found, since a block ends it."""
+    return _found(result)
+
+
 def effect_of_limit(result: CellResult) -> str:
     """Says what a limit did. A rate's delay is worked out from the queries, not waited for."""
     selection = result.selection
@@ -30,11 +39,13 @@ def effect_of_limit(result: CellResult) -> str:
         return "within tolerance anyway"
     if found <= tolerated:
         return "stops it"
-    effects = ["only cuts it"] if result.run.unscored else []
+    effects = ["only cuts it"] if result.run._manifest.stopped_by == "quota" else []
     if limit.rate is not None:
         rate = limits.parse(limit.rate)
         allowed = Rate(queries=rate.amount, seconds=rate.get_expiry())
-        if wait := allowed.min_seconds(result.run.cost.queries):
+        if wait := allowed.min_seconds(
+            -(-result.run.cost.queries // result.run._manifest.settings.clients)
+        ):
             effects.append(f"only delays it, by {timedelta(seconds=wait)}")
     return "; ".join(effects) or "no effect"
 

@@ -1,0 +1,122 @@
+"""What the monitor and a block achieve against a careful attacker, in words and tables."""
+
+from leakgauge.audits.careful import MIN_NON_MEMBERS
+from leakgauge.audits.page.numbers import span
+from leakgauge.audits.result import AuditResult
+from leakgauge.reports.tables import ABSENT, Table, reach_cells, reach_header
+from leakgauge.results.reach import Reach
+
+
+def in_brief(result: AuditResult) -> str:
+    """One sentence for the first page, or none."""
+    standoff = result.standoff
+    if not (_is_evidence(result) and standoff.is_careful and (alarm := standoff.before_alarm)):
+        return ""
+    block = standoff.before_block
+    also = f", and {block.identified:,} {_until(block, 'block')}" if block else ""
+    return f" A careful attacker identified {alarm.identified:,} {_until(alarm, 'alarm')}{also}."
+
+
+def paragraphs(result: AuditResult) -> list[str]:
+    standoff = result.standoff
+    said = []
+    if _is_evidence(result):
+        bests = {"alarm": standoff.before_alarm, "block": standoff.before_block}
+        said += [_best(result, reach, event) for event, reach in bests.items() if reach]
+    if not standoff.is_careful:
+        return [*said, f"No attacker tried to hide from the monitor: {_why_not(result)}."]
+    sent = max(len(finding.run.ids) for finding in standoff.findings)
+    rules = [
+        r.replace("_", " ")
+        for r in ("near_duplicates", "training_records")
+        if standoff.enforce.get(r)
+    ]
+    block = (
+        f" The block on {' and '.join(rules)} was on for these runs alone, so the finding is of "
+        "the model without it. Its noise makes these figures vary from audit to audit."
+    )
+    said.append(
+        f"Each attacker had one key and tried at most {sent:,} top-ranked records. One that was "
+        "not stopped would find more by going on, and each further key starts afresh."
+        + block
+        * bool(rules)
+    )
+    return [*said, " ".join(filter(None, [_calibration(result), _honest(result)]))]
+
+
+def tables(result: AuditResult) -> list[Table]:
+    standoff = result.standoff
+    if not (standoff.is_careful and standoff.reaches):
+        return []
+    rows = [
+        [
+            finding.name,
+            finding.manifest.settings.in_words or ABSENT,
+            *reach_cells(alarm, "alarm"),
+            *reach_cells(block, "block"),
+        ]
+        for finding, alarm, block in standoff.reaches
+    ]
+    caption = (
+        "Training records identified at the attacker's own threshold, until the first alarm and "
+        "until the block. Where none came, it is all that the run identified. Cover is made from "
+        "non-members, and no rate limit delays these runs."
+    )
+    header = ["Run", "Tactics", *reach_header("alarm"), *reach_header("block")]
+    return [Table("Careful attackers", caption, header, rows, 2)]
+
+
+def _is_evidence(result: AuditResult) -> bool:
+    """Whether flags show what the model leaks, and not chance or a difference between the files."""
+    return result.best is not None and not result.confounding.confounded
+
+
+def _until(reach: Reach, event: str) -> str:
+    return f"before the {event}" if reach.stopped else f"with no {event}"
+
+
+def _best(result: AuditResult, reach: Reach, event: str) -> str:
+    finding = next(each for each in result.standoff.findings if each.name == reach.attacker)
+    how = finding.manifest.settings.in_words or finding.manifest.settings.method
+    defence = "the monitor" if event == "alarm" else "a block"
+    return (
+        f"Against {defence}, the best attacker ({reach.attacker}: {how}) identified "
+        f"{reach.identified:,} training records {_until(reach, event)}, in {reach.queries:,} "
+        f"queries, and wrongly flagged {reach.false_accusations:,}."
+    )
+
+
+def _why_not(result: AuditResult) -> str:
+    plan = result.plan
+    if plan.policy is None:
+        return "that is tested only on a model that the audit serves itself"
+    if plan.trainer is None:
+        return "that takes references"
+    if plan.careful:
+        return "those runs were left out"
+    return "--method replaces those runs" if plan.settings.methods else "the model gives no scores"
+
+
+def _calibration(result: AuditResult) -> str:
+    if count := result.standoff.calibrating:
+        return f"The monitor was calibrated on {count:,} non-members, which these runs left out."
+    if (result.plan.policy or {}).get("monitor", {}).get("ordinary_data"):
+        return "The monitor was calibrated on your monitor.ordinary_data."
+    return (
+        f"With fewer than {MIN_NON_MEMBERS} non-members, none could be spared to calibrate the "
+        "monitor, so it knew only exact copies of training records."
+    )
+
+
+def _honest(result: AuditResult) -> str:
+    seen, rate = result.standoff.ordinary, result.standoff.match_rate
+    if seen is None or rate is None or rate.value is None:
+        return ""
+    alarms = " and ".join(dict.fromkeys(alarm.rule for alarm in seen.alarms))
+    raised = (
+        f"the {alarms} alarm, so an alarm here is no sign of an attack" if alarms else "no alarm"
+    )
+    return (
+        f"Of {seen.queries:,} non-members that it had not met, sent as an honest client's queries, "
+        f"{rate.value:.1%} ({span(rate)}) matched a training record. They raised {raised}."
+    )
