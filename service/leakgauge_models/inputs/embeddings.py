@@ -76,8 +76,8 @@ def principal_axes(rows: Array) -> Array:
     count = min(DIMENSIONS, max(1, len(rows) // _RECORDS_A_DIMENSION))
     if count >= min(rows.shape) or not rows.any():
         return np.eye(rows.shape[1], count, dtype=np.float32)
-    *_, axes = svds(rows, count, v0=np.cos(np.arange(min(rows.shape))))
-    return np.ascontiguousarray(axes.T, np.float32)
+    _, values, axes = svds(rows, count, v0=np.cos(np.arange(min(rows.shape))))
+    return np.ascontiguousarray(axes[np.argsort(-values)].T, np.float32)
 
 
 def _unit(points: Array) -> Array:

@@ -42,7 +42,7 @@ CREATE TABLE alarms (
     rule TEXT NOT NULL,
     row INTEGER NOT NULL,
     PRIMARY KEY (request, rule)
-);
+) WITHOUT ROWID;
 PRAGMA application_id = {_APPLICATION_ID};
 PRAGMA user_version = {FORMAT};
 COMMIT;

@@ -1,10 +1,10 @@
 """What the monitor has counted of one client, in a form that can be stored."""
 
-import json
 from dataclasses import dataclass, field
 from typing import Self
 
 from limits import RateLimitItem
+from pydantic_core import from_json, to_json
 
 _SLICES = 100  # of a window. The requests in one expire together
 
@@ -23,10 +23,10 @@ class Counts:
 
     @classmethod
     def read(cls, text: str | bytes | None) -> Self:
-        return cls(**json.loads(text or "{}"))
+        return cls(**from_json(text or "{}"))
 
     def __str__(self) -> str:
-        return json.dumps(vars(self))
+        return to_json(vars(self)).decode()
 
     def room(self, rule: str, rate: RateLimitItem, now: float) -> int:
         """How many more queries the rule may count before its rate is passed."""

@@ -14,6 +14,9 @@ DIMENSIONS = 32
 _CALIBRATION_SHARE, _MARGIN = 0.0005, 0.75
 _CALIBRATION_RECORDS = 10_000
 _BLOCK, _DISTANCES_AT_ONCE = 64, 2**15  # which stay in the processor's cache
+_LEADING_AXES = 11  # on which an ordinary query is already far from all the others
+_LEADING_OR_NOT = np.eye(2, dtype=np.float32)[1 * (np.arange(DIMENSIONS) >= _LEADING_AXES)]
+_ENDS = slice(None, None, DIMENSIONS + 1)
 _NOT_EARLIER = np.where(np.tri(_BLOCK, k=-1), 0, np.inf).astype(np.float32)
 
 
@@ -29,6 +32,10 @@ class Projection:
         self._matrix = (matrix / span[:, None]).astype(np.float32)
         # Centred points have small norms, which keeps float32 distances accurate.
         self._centre = ((low + high) / 2).astype(np.float32)
+        if ordinary is not None and len(ordinary) > DIMENSIONS:
+            # A rotation keeps distances, and puts most of them on the leading axes.
+            points = self(self._kind.fingerprints(ordinary.inputs(slice(512))))
+            self._matrix @= np.linalg.svd(points - points.mean(axis=0), full_matrices=False)[2].T
 
     def __call__(self, fingerprints: Array) -> Array:
         points: Array = self._kind.embed(fingerprints, self._centre) @ self._matrix
@@ -40,35 +47,50 @@ class Recent:
     """A ring of a client's latest projected queries."""
 
     def __init__(self, size: int) -> None:
-        # A column is (-2p, |p|²), so that one product with (q, 1) gives |p - q|² - |q|².
-        self._ring = np.empty((DIMENSIONS + 1, size), np.float32)
-        self._size, self._added = size, 0
+        # A column is (|p|² on the leading axes, -2p, |p|² on the rest). Its product with (1, q, 1)
+        # is |p - q|² - |q|², and that of the first rows is the same on the leading axes.
+        self._ring = np.empty((DIMENSIONS + 2, size), np.float32)
+        self._size, self._added, self._is_searching = size, 0, False
 
-    def add(self, points: Array, near: float = 0) -> Array:
-        """Each point's distance [rows] to the nearest earlier one, those of this batch included."""
-        # Where that is below `near`, another distance below `near` may be given.
-        squares = np.einsum("ij,ij->i", points, points)
-        asking, stored = np.ones((2, len(points), DIMENSIONS + 1), np.float32)
-        asking[:, :-1], stored[:, :-1], stored[:, -1] = points, -2 * points, squares
-        step = min(_BLOCK, self._size)
-        for block in (slice(at, at + step) for at in range(0, len(points), step)):
-            squares[block] = self._add_block(asking[block], stored[block].T, near)
-        return np.asarray(np.sqrt(squares))
+    def distances(self, points: Array) -> Array:
+        """Adds points, and gives each one's distance to the nearest earlier one."""
+        return np.asarray(np.sqrt(self._add(points, -np.inf).clip(0)))
 
-    def _add_block(self, asking: Array, stored: Array, near: float) -> Array:
-        count, squares = len(asking), stored[-1]
-        within = asking @ stored + _NOT_EARLIER[:count, :count]
-        nearest: Array = np.maximum(within.min(axis=1) + squares, 0)
+    def rows_near(self, points: Array, near: float) -> list[int]:
+        """Adds points, and gives the rows of those within `near` of an earlier one."""
+        rows: list[int] = (self._add(points, near**2) < near**2).nonzero()[0].tolist()
+        self._is_searching = 2 * len(rows) > len(points)
+        return rows
+
+    def _add(self, points: Array, limit: float) -> Array:
+        """Squared distances, which a finite `limit` leaves right only as to their side of it."""
+        asking, stored = np.empty((2, len(points), DIMENSIONS + 2), np.float32)
+        asking[:, _ENDS], asking[:, 1:-1], stored[:, 1:-1] = 1, points, -2 * points
+        stored[:, _ENDS] = (points * points) @ _LEADING_OR_NOT
+        nearest, start = np.empty(len(points), np.float32), 0
+        while start < len(points):
+            at = self._added % self._size
+            end = min(len(points), start + _BLOCK, start + self._size - at)
+            nearest[start:end] = self._nearest(asking[start:end], stored[start:end].T, limit)
+            self._ring[:, at : at + end - start] = stored[start:end].T
+            self._added, start = self._added + end - start, end
+        return nearest
+
+    def _nearest(self, asking: Array, stored: Array, limit: float) -> Array:
+        count, squares, end = len(asking), stored[0] + stored[-1], self._added
+        nearest: Array = (asking @ stored + _NOT_EARLIER[:count, :count]).min(axis=1) + squares
+        in_doubt = nearest >= limit
+        if end and limit > 0 and not self._is_searching:
+            leading = asking[:, : _LEADING_AXES + 1] @ self._ring[: _LEADING_AXES + 1, :end]
+            in_doubt &= leading.min(axis=1) + stored[0] < limit
         # A probe is settled by the last few queries, so looking at those first saves most work.
-        far, end = np.flatnonzero(np.sqrt(nearest) >= near), self._added
+        far = in_doubt.nonzero()[0]
         while len(far) and end > max(0, self._added - self._size):
             last = (end - 1) % self._size + 1
             width = min(_DISTANCES_AT_ONCE // len(far), last, end - self._added + self._size)
             earlier = (asking[far] @ self._ring[:, last - width : last]).min(axis=1)
-            nearest[far] = np.minimum(nearest[far], np.maximum(earlier + squares[far], 0))
-            far, end = far[np.sqrt(nearest[far]) >= near], end - width
-        self._ring[:, np.arange(self._added, self._added + count) % self._size] = stored
-        self._added += count
+            nearest[far] = np.minimum(nearest[far], earlier + squares[far])
+            far, end = far[nearest[far] >= limit], end - width
         return nearest
 
 
@@ -78,7 +100,7 @@ def calibrate(ordinary: Dataset, project: Projection, ring_size: int) -> float |
     recent = Recent(ring_size)
     parts = np.array_split(rows, math.ceil(len(rows) / 256))
     points = (project(ordinary.kind.fingerprints(ordinary.inputs(part))) for part in parts)
-    distances = np.concatenate([recent.add(part) for part in points])
+    distances = np.concatenate([recent.distances(part) for part in points])
     distinct = distances[np.isfinite(distances) & (distances > _rounding_error(project, ordinary))]
     if len(distinct) < 100:
         return None

@@ -5,15 +5,23 @@ record. The block's privacy rests on that, which rules out a graph index and a s
 """
 
 import math
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from leakgauge_models.common import Array
 
 MAX_SCANNED = 2**14  # records
-_PAIRS_AT_ONCE = 2**19
+_PAIRS_AT_ONCE, _LEADING_AXES = 2**19, 10
 _CELLS_PROBED, _RECORDS_A_CELL = 3, 64
+
+
+class Pairs(NamedTuple):
+    """The queries and the records that match, in the order of the queries."""
+
+    rows: list[int]
+    records: list[int]
 
 
 def nearest(points: Array, others: Array, count: int) -> tuple[Array, Array]:
@@ -32,24 +40,30 @@ def nearest(points: Array, others: Array, count: int) -> tuple[Array, Array]:
 
 
 class Scan:
-    """Compares a query with every record."""
+    """Compares a query with every record: on the leading axes, and then on all if need be."""
 
     def __init__(self, points: Array, radii: Array) -> None:
+        self._points, self._squares = points, radii**2
+        leading = points[:, :_LEADING_AXES]
         # The product of a column with (q, 1, |q|²) is r² − |p − q|².
-        room = radii**2 - np.vecdot(points, points)
-        self._columns = np.vstack([2 * points.T, room, -np.ones_like(room)], dtype=np.float32)
+        room = self._squares - np.vecdot(leading, leading)
+        columns = np.column_stack([2 * leading, room, -np.ones_like(room)])
+        self._columns = np.ascontiguousarray(columns.T, np.float32)
 
-    def within(self, queries: Array) -> tuple[Array, Array]:
-        """The pairs that match, as rows of the queries and of the records."""
-        asking = np.ones((len(queries), len(self._columns)), np.float32)
-        asking[:, :-2], asking[:, -1] = queries, np.vecdot(queries, queries)
-        count = self._columns.shape[1]
+    def within(self, queries: Array) -> Pairs:
+        asking = np.empty((len(queries), len(self._columns)), np.float32)
+        leading = queries[:, :_LEADING_AXES]
+        asking[:, :-2], asking[:, -2], asking[:, -1] = leading, 1, np.vecdot(leading, leading)
+        count, found = len(self._points), Pairs([], [])
         step = max(1, _PAIRS_AT_ONCE // count)
-        places = [
-            start * count + np.flatnonzero(asking[start : start + step] @ self._columns > 0)
-            for start in range(0, len(asking), step)
-        ]
-        return np.divmod(np.concatenate(places), count)
+        for start in range(0, len(asking), step):
+            in_doubt = (asking[start : start + step] @ self._columns > 0).ravel().nonzero()[0]
+            rows, records = np.divmod(start * count + in_doubt, count)
+            gaps = queries.take(rows, 0) - self._points.take(records, 0)
+            are_within = (np.vecdot(gaps, gaps) < self._squares.take(records)).tolist()
+            found.rows.extend(compress(rows.tolist(), are_within))
+            found.records.extend(compress(records.tolist(), are_within))
+        return found
 
 
 class CellIndex:
@@ -66,11 +80,11 @@ class CellIndex:
         self._index.add(_lifted(points, np.sqrt((self._limit - radii**2).clip(0))))
         self._index.nprobe = _CELLS_PROBED
 
-    def within(self, queries: Array) -> tuple[Array, Array]:
-        """The pairs that match, as rows of the queries and of the records."""
+    def within(self, queries: Array) -> Pairs:
         _faiss().omp_set_num_threads(1)  # for this thread, which would start a pool of its own
         ends, _, records = self._index.range_search(_lifted(queries, 0), self._limit)
-        return np.repeat(np.arange(len(queries)), np.diff(ends.astype(int))), records
+        rows = np.repeat(np.arange(len(queries)), np.diff(ends.astype(int)))
+        return Pairs(rows.tolist(), records.tolist())
 
 
 def _lifted(points: Array, height: Array | float) -> Array:

@@ -5,8 +5,9 @@ step here does the same work either way, and alarms are announced later, by the 
 """
 
 import threading
+from bisect import bisect_left
 from collections import OrderedDict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -25,6 +26,7 @@ from leakgauge_service.monitor.design import (
 )
 from leakgauge_service.monitor.near_duplicates import Recent
 from leakgauge_service.monitor.sequential import BLOCK
+from leakgauge_service.monitor.training_records import Matches
 from leakgauge_service.refusals import Outcome, Refusal
 
 if TYPE_CHECKING:
@@ -46,12 +48,13 @@ class _Request:
     design: Design
     now: float
     enforced: list[str]
-    counted: dict[str, Array]  # by rule: a mask of the rows that it counts
-    matched: Array  # [rows], exactly or nearly
+    sent: int  # rows
+    counted: dict[str, Sequence[int]]  # the rows that each rule's rate counts, in order
+    matched: list[int]  # the rows that match a training record, exactly or nearly
     first_rows: dict[int, int]  # of each record that was matched, where that can block
 
     def __call__(self, own: Counts, pooled: Counts, unseen: set[int]) -> Collection[int]:
-        self.rows, self.block, self.passed = len(self.matched), "", dict[str, int]()
+        self.rows, self.block, self.passed = self.sent, "", dict[str, int]()
         if own.blocked_by in self.enforced:
             self.rows = 0
             return ()
@@ -63,21 +66,20 @@ class _Request:
             self._count_first_matches(own, unseen)
         own.blocked_by = self.block
         for rule, rate in self.design.rates.items():
-            own.add(rule, rate, self.now, int(np.count_nonzero(self.counted[rule][: self.rows])))
+            own.add(rule, rate, self.now, bisect_left(self.counted[rule], self.rows))
         self._test_shares(own, pooled)
         return [record for record in unseen if self.first_rows[record] < self.rows]
 
     def _rates_passed(self, own: Counts) -> None:
         for rule, rate in self.design.rates.items():
-            totals = self.counted[rule].cumsum()
-            row = int(totals.searchsorted(own.room(rule, rate, self.now), "right")) + 1
-            self.passed[rule] = row * (row <= len(totals))
+            rows, room = self.counted[rule], own.room(rule, rate, self.now)
+            self.passed[rule] = rows[room] + 1 if room < len(rows) else 0
 
     def _count_first_matches(self, own: Counts, unseen: set[int]) -> None:
         """Counts each query once, however many records it is the first to match."""
         test, start = self.design.noisy_test, 0
         assert test is not None
-        is_first = [False] * len(self.matched)
+        is_first = [False] * self.sent
         for record, row in self.first_rows.items():
             is_first[row] |= record in unseen
         while start < self.rows:
@@ -94,8 +96,9 @@ class _Request:
     def _test_shares(self, own: Counts, pooled: Counts) -> None:
         if (test := self.design.share_test) is None:
             return
-        sums, rows = test.advance(np.array([own.sums, pooled.sums]), self.matched[: self.rows])
-        (own.sums, together), (alone, with_others) = sums.tolist(), rows.tolist()
+        matched = self.matched[: bisect_left(self.matched, self.rows)]
+        own.sums, alone = test.advance(own.sums, matched, self.rows)
+        together, with_others = test.advance(pooled.sums, matched, self.rows)
         if TRAINING_RECORDS in self.design.rates:
             alone = 0
         else:
@@ -121,24 +124,26 @@ class Monitor:
         if (rule := self._store.block_of(client)) and rule in self.design.enforced(client):
             raise blocked()
 
-    def observe(self, entry: Entry, fingerprints: Array) -> dict[str, Array]:
+    def observe(self, entry: Entry, fingerprints: Array) -> dict[str, Sequence[int]]:
         """Writes counts, alarms and any block into `entry`, with the rows that may be answered.
 
-        Gives the rows [rows] that each rule counts. One client's calls must come one at a time.
+        Gives the rows that each rule's rate counts. One client's calls must come one at a time.
         """
         design, watched, entry.rows = self.design, self._watch(entry.client), len(fingerprints)
         if not design.rules:
             return {}
-        enforced, first_rows = design.enforced(entry.client), {}
-        counted, matched = {VOLUME: np.ones(entry.rows, bool)}, np.zeros(entry.rows, bool)
+        enforced, matches = design.enforced(entry.client), Matches([], [], {})
+        counted: dict[str, Sequence[int]] = {VOLUME: range(entry.rows), NEAR_DUPLICATES: []}
         if NEAR_DUPLICATES in design.rules:
-            distances = watched.recent.add(design.project(fingerprints), design.near_distance or 0)
-            counted[NEAR_DUPLICATES] = distances < design.near_distance
+            points = design.project(fingerprints)
+            counted[NEAR_DUPLICATES] = watched.recent.rows_near(points, design.near_distance or 0)
         if design.records is not None:
             matches = design.records.match(fingerprints)
-            counted[TRAINING_RECORDS], matched = matches.exact, matches.near
-            first_rows = matches.first_rows() if TRAINING_RECORDS in enforced else {}
-        request = _Request(design, entry.time, enforced, counted, matched, first_rows)
+        counted[TRAINING_RECORDS] = matches.exact
+        first_rows = matches.first_rows if TRAINING_RECORDS in enforced else {}
+        request = _Request(
+            design, entry.time, enforced, entry.rows, counted, matches.near, first_rows
+        )
         try:
             self._store.update(entry, entry.client, [*first_rows], request, sure=bool(enforced))
             if not request.rows:
@@ -149,10 +154,9 @@ class Monitor:
         if request.block:
             self.forget_queries(entry.client)
         entry.rows, entry.block = request.rows, request.block
-        totals = {rule: int(np.count_nonzero(rows[: entry.rows])) for rule, rows in counted.items()}
-        entry.near_duplicates = totals.get(NEAR_DUPLICATES, 0)
-        entry.training_record_hits = totals.get(TRAINING_RECORDS, 0)
-        entry.training_record_near_matches = int(np.count_nonzero(matched[: entry.rows]))
+        entry.near_duplicates = bisect_left(counted[NEAR_DUPLICATES], entry.rows)
+        entry.training_record_hits = bisect_left(matches.exact, entry.rows)
+        entry.training_record_near_matches = bisect_left(matches.near, entry.rows)
         for rule, row in request.passed.items():
             if 0 < row <= entry.rows and self._is_news(watched, rule, entry):
                 entry.alarms[rule] = row

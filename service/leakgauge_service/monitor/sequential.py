@@ -5,12 +5,10 @@ import secrets
 
 import numpy as np
 
-from leakgauge_models.common import Array
-
 HORIZON = 100_000  # the queries within which a false-alarm rate holds
 BLOCK = 32  # queries
 # One sum looks for ten times the honest odds, and a slower one for probes under cover.
-_ODDS = np.array([10, 2.5])
+_ODDS = 10, 2.5
 _SLACK_DEVIATIONS, _STATES = 0.6, 150
 _random = secrets.SystemRandom()
 
@@ -19,24 +17,28 @@ class ShareTest:
     """Adds each match, less a slack for each query, to sums that stay at or above 0."""
 
     def __init__(self, honest_share: float, false_alarm_rate: float) -> None:
-        # With this slack a sum is a log-likelihood ratio over `tilts`, so that a rise from its
-        # first match gains h more with a chance of at most exp(-h × tilt).
-        tilts, rises = np.log(_ODDS), HORIZON * honest_share * len(_ODDS)
-        self.slacks = (np.log1p(honest_share * (_ODDS - 1)) / tilts)[:, None]
-        gains = max(0, math.log(rises / false_alarm_rate)) / tilts[:, None]
-        self.limits = 1 - self.slacks + gains
+        # With this slack a sum is a log-likelihood ratio over ln(odds), so that a rise from its
+        # first match gains h more with a chance of at most odds^-h.
+        rises = HORIZON * honest_share * len(_ODDS)
+        self.slacks = [math.log1p(honest_share * (odds - 1)) / math.log(odds) for odds in _ODDS]
+        gains = (max(0, math.log(rises / false_alarm_rate)) / math.log(odds) for odds in _ODDS)
+        self.limits = [1 - slack + gain for slack, gain in zip(self.slacks, gains, strict=True)]
 
-    def advance(self, sums: Array, matches: Array) -> tuple[Array, Array]:
-        """Takes the matches [rows] into each stream's sums [streams, 2].
+    def advance(self, sums: list[float], matches: list[int], rows: int) -> tuple[list[float], int]:
+        """Takes in a request of so many rows, of which these match.
 
-        Gives the new sums, which are 0 after a limit was passed, and each stream's row (from 1)
-        that passed one, or 0.
+        Gives the new sums, and the row (from 1) that passed a limit, or 0. They are then 0 again.
         """
-        totals = sums[:, :, None] + np.cumsum(matches - self.slacks, axis=1)
-        totals -= np.minimum.accumulate(np.minimum(totals, 0), axis=2)
-        over = (totals > self.limits).any(axis=1)
-        passed = over.any(axis=1)
-        return totals[:, :, -1] * ~passed[:, None], (over.argmax(axis=1) + 1) * passed
+        (fast, slow), (of_fast, of_slow), done = sums, self.slacks, 0
+        # The last row is a step whether it matches or not, so that a lone query takes one.
+        ends = dict.fromkeys([rows - 1], 0) | dict.fromkeys(matches, 1)
+        for row, count in sorted(ends.items()):
+            fast = max(0.0, max(0.0, fast - of_fast * (row - done)) + count - of_fast)
+            slow = max(0.0, max(0.0, slow - of_slow * (row - done)) + count - of_slow)
+            done = row + 1
+            if fast > self.limits[0] or slow > self.limits[1]:
+                return [0.0, 0.0], done
+        return [fast, slow], 0
 
 
 class NoisyTest:

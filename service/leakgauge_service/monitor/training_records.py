@@ -8,7 +8,7 @@ from xxhash import xxh3_64_intdigest
 from leakgauge_models.common import Array, rng_for
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import InputKind
-from leakgauge_service.monitor.neighbours import MAX_SCANNED, CellIndex, Scan, nearest
+from leakgauge_service.monitor.neighbours import MAX_SCANNED, CellIndex, Pairs, Scan, nearest
 from leakgauge_service.monitor.tails import distance_for
 
 MIN_ORDINARY, _MAX_ORDINARY = 100, 4096
@@ -18,17 +18,11 @@ _MAX_RADIUS = 0.4  # past it, images that are merely alike match
 
 
 class Matches(NamedTuple):
-    exact: Array  # [rows]
-    near: Array  # [rows], exact ones included
-    # Pairs of a row and a record. A row with none is paired with the record past the last, so that
-    # the work after this is as long for a non-member.
-    rows: Array
-    records: Array
-
-    def first_rows(self) -> dict[int, int]:
-        """The first row that each record is paired with."""
-        order = np.argsort(-self.rows, kind="stable")
-        return dict(zip(self.records[order].tolist(), self.rows[order].tolist(), strict=True))
+    exact: list[int]  # rows, in order
+    near: list[int]  # exact ones included
+    # The first row that matches each record. Rows with no exact match are under the place past the
+    # last record, so that a lone query gives one entry whatever it is.
+    first_rows: dict[int, int]
 
 
 class TrainingRecords:
@@ -59,25 +53,15 @@ class TrainingRecords:
             self.hashes: Array = np.unique(np.concatenate(hashes))
         else:
             self._calibrate(training_set, ordinary, radius)
+        self._places = {each: place for place, each in enumerate(self.hashes.tolist())}
 
     def match(self, fingerprints: Array) -> Matches:
-        coarse, nobody = self._kind.coarsened(fingerprints), len(self.hashes)
-        records = self._lookup(_hashed(coarse))
-        exact, rows = records < nobody, np.arange(len(coarse))
-        if self._index is None:
-            return Matches(exact, exact, rows, records)
-        near_rows, near_records = self._index.within(self._embed(coarse))
-        near = np.zeros(len(coarse), bool)
-        near[near_rows] = True
-        rest = np.flatnonzero(~near)
-        rows = np.concatenate([rows, near_rows, rest])
-        records = np.concatenate([records, near_records, np.full(len(rest), nobody)])
-        return Matches(exact, near | exact, rows, records)
-
-    def _lookup(self, hashes: Array) -> Array:
-        places = np.searchsorted(self.hashes, hashes)
-        is_there = self.hashes.take(places, mode="clip") == hashes
-        return np.where(is_there, places, len(self.hashes))
+        coarse, nobody = np.ascontiguousarray(self._kind.coarsened(fingerprints)), len(self.hashes)
+        records = [self._places.get(each, nobody) for each in map(xxh3_64_intdigest, coarse)]
+        exact = [row for row, record in enumerate(records) if record != nobody]
+        near = self._index.within(self._embed(coarse)) if self._index else Pairs([], [])
+        pairs = sorted([*enumerate(records), *zip(*near, strict=True)], reverse=True)
+        return Matches(exact, sorted({*exact, *near.rows}), {record: row for row, record in pairs})
 
     def _coarse(self, inputs: Array) -> Array:
         return self._kind.coarsened(self._kind.fingerprints(inputs))
@@ -86,7 +70,7 @@ class TrainingRecords:
         self._embed = self._kind.embedding(ordinary)
         self.hashes, points, _ = self._distinct(training_set)
         hashes, others, copies = self._distinct(ordinary)
-        self.ordinary_count, matched = len(ordinary), self._lookup(hashes) < len(self.hashes)
+        self.ordinary_count, matched = len(ordinary), np.isin(hashes, self.hashes)
         # A query is a copy of one of so many records, if an ordinary one is of one of the others.
         unique = (copies == 1).sum() / len(ordinary)
         self.predicted_share = 1 - unique ** max(1, self._size / len(ordinary))
