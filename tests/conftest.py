@@ -77,7 +77,7 @@ def serve(tmp_path):
     numbers = count()
     with ExitStack() as stack:
 
-        def start(model, training_set=None, log=None, **config):
+        def start(model, training_set=None, log=None, ordinary=None, **config):
             if isinstance(model, Path):
                 training_set = load_data(model / "members.npz")
                 model = ServedNetwork.load(model / "model.safetensors")
@@ -85,7 +85,7 @@ def serve(tmp_path):
                 {"listen": "127.0.0.1:0", "metrics": "127.0.0.1:0", **config}
             )
             log = log or tmp_path / f"log{next(numbers)}.sqlite"
-            return stack.enter_context(serving(model, checked, log, training_set))
+            return stack.enter_context(serving(model, checked, log, training_set, ordinary))
 
         start.stop_all = stack.close
         yield start

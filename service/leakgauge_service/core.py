@@ -23,7 +23,7 @@ from leakgauge_service.limits.allowances import Allowances
 from leakgauge_service.log.query_log import Entry, QueryLog
 from leakgauge_service.monitor import Design, Monitor
 from leakgauge_service.monitor.metrics import Metrics
-from leakgauge_service.monitor.rules import blocked
+from leakgauge_service.monitor.rules import Queries, blocked
 from leakgauge_service.refusals import Outcome, Refusal
 
 logger = logging.getLogger(__name__)
@@ -126,9 +126,10 @@ class Core:
 
     def gradient(self, call: Call, inputs: Array, labels: Array, of_confidence: bool) -> Gradients:
         inputs = self._admit(call, inputs, labels)
+        queries = self.monitor.begin(self.kind.fingerprints(inputs))
         gradients = self.model.gradients(inputs, labels, of_confidence)
         _require_finite(gradients.logits)
-        rows = self._watch(call, inputs)
+        rows = self._watch(call, queries)
         return Gradients(**{name: array[:rows] for name, array in vars(gradients).items()})
 
     def lift(self, call: Call, client: str) -> bool:
@@ -139,16 +140,18 @@ class Core:
         return lifted
 
     def _predict(self, call: Call, inputs: Array) -> Array:
-        outputs = _require_finite(self.model.predict(inputs := self._admit(call, inputs)))
-        return outputs[: self._watch(call, inputs)]
+        inputs = self._admit(call, inputs)
+        queries = self.monitor.begin(self.kind.fingerprints(inputs))
+        outputs = _require_finite(self.model.predict(inputs))
+        return outputs[: self._watch(call, queries)]
 
-    def _watch(self, call: Call, inputs: Array) -> int:
+    def _watch(self, call: Call, queries: Queries) -> int:
         """Shows the monitor a request, and gives how many of its rows come before any block."""
-        entry, marks = call.entry, self.kind.fingerprints(inputs)
+        entry, marks = call.entry, queries.fingerprints
         # Until it is logged, so that an alarm's query number is the one that raised it.
         call.held.enter_context(self._turn_of(entry.client))
-        self.monitor.observe(entry, marks)
-        if entry.rows < len(inputs) and not call.can_be_cut:
+        self.monitor.observe(entry, queries)
+        if entry.rows < len(marks) and not call.can_be_cut:
             raise blocked()
         entry.fingerprints = self.log.fingerprints(marks[: entry.rows])
         return entry.rows

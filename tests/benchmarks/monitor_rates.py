@@ -1,6 +1,6 @@
-"""How often the near-duplicate rule flags searches, and ordinary records.
+"""How often the monitor's rules catch searches and disguised members, and ordinary records.
 
-python tests/benchmarks/monitor_rates.py TARGET HELD_OUT_DATA
+python tests/benchmarks/monitor_rates.py TARGET ORDINARY_DATA HELD_OUT_DATA, with tests/ on the path
 """
 
 import sys
@@ -17,16 +17,20 @@ from leakgauge.searches.simba import SimBA
 from leakgauge.targets import BudgetedTarget, ModelTarget
 from leakgauge_models.common import rng_for
 from leakgauge_models.data import load_data
+from leakgauge_models.inputs import Disguise
 from leakgauge_models.networks.network import Network
-from leakgauge_service.config import MonitorConfig
-from leakgauge_service.log.query_log import Entry
-from leakgauge_service.monitor import Monitor
+from watching import honest_clients, monitoring, near_duplicates, share_matched
 
-QUERIES = 10
-
-
-def near_duplicates(monitor, client, inputs):
-    return monitor.observe(Entry("score", 0.0, client), inputs)["near-duplicates"]
+QUERIES, CLIENTS = 10, 20_000
+DISGUISES = [
+    "pixel=1",
+    "brightness=0.9",
+    "noise=0.05",
+    "noise=0.1",
+    "noise=0.2",
+    "blur=1",
+    "mirror",
+]
 
 
 def flagged_searches(search, model, monitor, records, auxiliary):
@@ -68,24 +72,39 @@ def flagged_searches(search, model, monitor, records, auxiliary):
     return len(lasting), sum(lasting)
 
 
-def measure(model, training_set, held_out, searched=2000):
-    monitor = Monitor(MonitorConfig(), model.spec, training_set)
+def near_duplicate_rates(model, monitor, auxiliary, held_out, searched=2000):
     _, distinct = np.unique(held_out.x.reshape(len(held_out), -1), axis=0, return_index=True)
     ordinary = held_out.take(rng_for(0, "ordinary").permutation(distinct)[:10_000])
     flagged = sum(near_duplicates(monitor, "ordinary", part).sum() for part in ordinary.batches())
     rates = {"ordinary": (len(ordinary), int(flagged))}
     records = ordinary.take(slice(searched))
     for search in (SimBA(), HopSkipJump(), PGD()):
-        rates[type(search).__name__] = flagged_searches(
-            search, model, monitor, records, training_set
-        )
-    return monitor.near_distance, rates
+        rates[type(search).__name__] = flagged_searches(search, model, monitor, records, auxiliary)
+    return rates
+
+
+def match_rates(records, members, held_out):
+    altered = {name: members.disguised(Disguise.parse(name), 0) for name in DISGUISES}
+    sets = {"ordinary": held_out, **altered}
+    return {name: share_matched(records, data) for name, data in sets.items()}
+
+
+def main(target, ordinary, held_out):
+    network, members = Network.load(target / "model.safetensors"), load_data(target / "members.npz")
+    with monitoring(network.spec, members, ordinary, enforce={"training_records": True}) as monitor:
+        design = monitor.design
+        print(f"near_distance {design.near_distance:.3f}, match_radius {design.records.radius:.3f}")
+        for name, (total, hits) in near_duplicate_rates(
+            network, monitor, members, held_out
+        ).items():
+            print(f"{name:16} {hits:6,} of {total:6,} are near-duplicates")
+    for name, share in (matched := match_rates(design.records, members, held_out)).items():
+        print(f"{name:16} {share:7.2%} match a training record")
+    for share in (matched["ordinary"], design.honest_share):
+        found = honest_clients(design, share, CLIENTS, rng_for(0))
+        said = "{:,} raise an alarm, {:,} are blocked, {:,} either".format(*found)
+        print(f"Of {CLIENTS:,} honest clients at {share:.2%}, {said}")
 
 
 if __name__ == "__main__":
-    target = Path(sys.argv[1])
-    network, members = Network.load(target / "model.safetensors"), load_data(target / "members.npz")
-    distance, measured = measure(network, members, load_data(sys.argv[2]))
-    print(f"near_distance {distance:.3f}")
-    for name, (total, hits) in measured.items():
-        print(f"{name:12} {hits:6,} of {total:6,} flagged: {hits / total:.2%}")
+    main(Path(sys.argv[1]), *map(load_data, sys.argv[2:]))

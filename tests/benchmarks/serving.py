@@ -80,9 +80,9 @@ def _require_same_model(ours, theirs, rows):
     np.testing.assert_allclose(decode(said, wire.DTYPE_FLOAT32, ""), peer, atol=1e-4)
 
 
-def scorer(stack, target, folder, *flags, **options):
+def scorer(stack, target, folder, *flags, more=ENFORCED, **options):
     """Starts a service with all its rules enforced, and gives its Score call."""
-    guarded = guarded_service(target, folder, *flags, more=ENFORCED, **options)
+    guarded = guarded_service(target, folder, *flags, more=more, **options)
     channel = own_channel(stack.enter_context(guarded)[1])
     return partial(channel.unary_unary(f"/{calls.SERVICE}/Score"), metadata=bearer(KEY))
 
