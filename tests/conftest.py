@@ -4,6 +4,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -19,6 +20,7 @@ from leakgauge_service.config import ServiceConfig
 from leakgauge_service.models.loading import open_served
 from leakgauge_service.models.served_network import ServedNetwork
 from leakgauge_service.models.target_folder import train_target
+from leakgauge_service.monitor import sequential
 from leakgauge_service.server.listeners import serving
 from one_process import one_process
 from owners import write_clinic
@@ -69,6 +71,12 @@ def clinic(tmp_path_factory):
 def in_process():
     with one_process():
         yield
+
+
+@pytest.fixture
+def noiseless_block(monkeypatch):
+    """Takes the noise out of the block in this process, so that its time is known."""
+    monkeypatch.setattr(sequential, "_random", SimpleNamespace(expovariate=lambda _: 0.0))
 
 
 @pytest.fixture

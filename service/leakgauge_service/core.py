@@ -20,7 +20,7 @@ from leakgauge_proto.tensors import MalformedTensor
 from leakgauge_service.config import OPERATOR_CALLS, SCOPE_OF, ServiceConfig
 from leakgauge_service.limits.access import Access, Caller
 from leakgauge_service.limits.allowances import Allowances
-from leakgauge_service.log.query_log import Entry, QueryLog
+from leakgauge_service.log.query_log import FINGERPRINT_BYTES, Entry, QueryLog
 from leakgauge_service.monitor import Design, Monitor
 from leakgauge_service.monitor.metrics import Metrics
 from leakgauge_service.monitor.rules import Queries, blocked
@@ -148,12 +148,13 @@ class Core:
     def _watch(self, call: Call, queries: Queries) -> int:
         """Shows the monitor a request, and gives how many of its rows come before any block."""
         entry, marks = call.entry, queries.fingerprints
+        logged = self.log.fingerprints(marks)  # now, while the matching may still be at work
         # Until it is logged, so that an alarm's query number is the one that raised it.
         call.held.enter_context(self._turn_of(entry.client))
         self.monitor.observe(entry, queries)
         if entry.rows < len(marks) and not call.can_be_cut:
             raise blocked()
-        entry.fingerprints = self.log.fingerprints(marks[: entry.rows])
+        entry.fingerprints = logged[: entry.rows * FINGERPRINT_BYTES]
         return entry.rows
 
     def _turn_of(self, client: str) -> "threading.Lock":

@@ -1,6 +1,5 @@
 """What matching costs as the training set grows, and whether its time shows a match."""
 
-import time
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -60,22 +59,19 @@ def timing(folder, options):
     """Times each candidate's one query, in a random order, and tells members by that alone."""
     sides = members_and_others(target := trained_target(folder))
     member = np.repeat([True, False], [*map(len, sides)])
-    order = rng_for(0, "timing").permutation(len(member))
-    images, member = np.concatenate([each.inputs() for each in sides])[order], member[order]
+    messages = [score_request(image[None]) for each in sides for image in each.inputs()]
     # The block's work is done, and its limit is out of reach.
     for name, more in {"usual": "", "enforced": f"honest_share = 0.6{ENFORCED}"}.items():
-        with ExitStack() as stack:
-            call, seconds = scorer(stack, target, folder / name, more=more), []
-            for message in map(score_request, images[:, None]):
-                started = time.perf_counter()
-                call(message)
-                seconds.append(time.perf_counter() - started)
-        micro = 1e6 * np.array(seconds)
-        auc, medians = (
-            auc_with_interval(micro, member),
-            [np.median(micro[m]) for m in (member, ~member)],
-        )
+        micro = np.zeros((options.repeats, len(member)))
+        for repeat, own in enumerate(micro):
+            with ExitStack() as stack:
+                call = scorer(stack, target, folder / f"{name}{repeat}", more=more)
+                for row in rng_for(repeat, "timing").permutation(len(member)):
+                    own[row] = 1e6 * timed(partial(call, messages[row]))[0]
+        ranks = micro.argsort(axis=1).argsort(axis=1).ravel()
+        auc = auc_with_interval(ranks.astype(float), np.tile(member, len(micro)))
         print(
-            f"Reply time, {name}: members {medians[0]:.0f} µs, others {medians[1]:.0f} µs. "
-            f"AUC {auc.value:.3f} ({auc.low:.3f} to {auc.high:.3f})"
+            f"Reply time, {name}: members {np.median(micro[:, member]):.0f} µs, others "
+            f"{np.median(micro[:, ~member]):.0f} µs. AUC {auc.value:.3f} "
+            f"({auc.low:.3f} to {auc.high:.3f})"
         )

@@ -91,7 +91,8 @@ def match_rates(records, members, held_out):
 
 def main(target, ordinary, held_out):
     network, members = Network.load(target / "model.safetensors"), load_data(target / "members.npz")
-    with monitoring(network.spec, members, ordinary, enforce={"training_records": True}) as monitor:
+    enforce = {"clients": {"simulated": {"training_records": True}}}
+    with monitoring(network.spec, members, ordinary, enforce=enforce) as monitor:
         design = monitor.design
         print(f"near_distance {design.near_distance:.3f}, match_radius {design.records.radius:.3f}")
         for name, (total, hits) in near_duplicate_rates(

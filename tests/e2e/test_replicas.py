@@ -9,8 +9,12 @@ import grpc
 import pytest
 import redis
 
+import leakgauge
 from e2e.processes import eventually, free_port, own_channel, score, service, started
+from leakgauge.targets import BudgetedTarget
+from leakgauge_models.data import load_data
 from leakgauge_proto import calls
+from leakgauge_service.frontends.operator_calls import Operator
 
 pytestmark = pytest.mark.skipif(not shutil.which("redis-server"), reason="needs redis-server")
 
@@ -53,3 +57,40 @@ def test_replicas_share_limits_and_outlive_redis(world, tmp_path):
             eventually(lambda: empty.hlen("leakgauge:spent:racer") == 2)
             for channel in channels:
                 assert score(channel, 7, "racer").details() == "the quota has 6 queries left"
+
+
+@pytest.mark.usefixtures("noiseless_block")
+def test_replicas_share_the_monitors_counts_and_blocks(world, serve, tmp_path):
+    members, port = load_data(world.target / "members.npz").inputs(), free_port()
+    enforce = {"clients": {name: {"training_records": True} for name in ("prober", "racer")}}
+
+    def ask(replica, rows, client="prober"):
+        with leakgauge.RemoteTarget(replica.address, client=client, wait=0) as remote:
+            target = BudgetedTarget(remote)
+            target.ask("score", members[rows])
+            return target.queries, [
+                alarm.rule for alarm in remote.exposure(target.traffic.run).alarms
+            ]
+
+    with redis_server(port, tmp_path) as url:
+        one, two = (serve(world.target, limits={"redis": url}, enforce=enforce) for _ in range(2))
+        assert [ask(one, [0, 1, 2], "a"), ask(two, [3, 4, 5, 6], "b")] == [
+            (3, []),
+            (4, ["all-clients"]),
+        ]
+        assert [ask(one, slice(4)), ask(two, slice(4, 8))] == [(4, []), (4, ["training-records"])]
+        assert ask(one, slice(8, 100))[0] == 24 and ask(two, [200])[0] == 0
+        Operator(two.address, None, False, None).lift("prober")
+        # The other replica knows that these were matched, though it saw only four of them.
+        assert ask(two, slice(32))[0] == 32 and not one.core.monitor.blocks()
+        assert ask(one, slice(32, 100))[0] == 32
+        with ThreadPoolExecutor(8) as threads:
+            asked = threads.map(lambda n: ask((one, two)[n % 2], [n], "racer")[0], range(80))
+            assert sum(asked) == 32
+    assert ask(one, slice(10), "unenforced") == (10, ["training-records"])
+    with redis_server(port, tmp_path):
+        three = serve(world.target, limits={"redis": url}, enforce=enforce)
+        eventually(lambda: [*three.core.monitor.blocks()] == ["prober", "racer"])
+        assert ask(three, [300])[0] == 0
+        Operator(three.address, None, False, None).lift("racer")
+    assert ask(three, [301], "racer")[0] == 0  # it cannot be counted, so it is not answered

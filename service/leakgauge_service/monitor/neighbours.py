@@ -14,7 +14,7 @@ from leakgauge_models.common import Array
 
 MAX_SCANNED = 2**14  # records
 _PAIRS_AT_ONCE, _LEADING_AXES = 2**19, 10
-_CELLS_PROBED, _RECORDS_A_CELL = 3, 64
+_CELLS_PROBED, _RECORDS_A_CELL = 2, 64
 
 
 class Pairs(NamedTuple):
@@ -79,10 +79,19 @@ class CellIndex:
         self._index = faiss.IndexIVFFlat(self._cells, width, len(centres))
         self._index.add(_lifted(points, np.sqrt((self._limit - radii**2).clip(0))))
         self._index.nprobe = _CELLS_PROBED
+        self._columns = np.vstack([-2 * centres.T, np.vecdot(centres, centres)])
 
     def within(self, queries: Array) -> Pairs:
         _faiss().omp_set_num_threads(1)  # for this thread, which would start a pool of its own
-        ends, _, records = self._index.range_search(_lifted(queries, 0), self._limit)
+        # Faiss would find the cells one query at a time, which takes four times as long.
+        distances, cells = _lifted(queries, 1) @ self._columns, []
+        for _ in range(_CELLS_PROBED):
+            cells.append(distances.argmin(axis=1))
+            distances[np.arange(len(queries)), cells[-1]] = np.inf
+        probed = np.column_stack(cells)
+        ends, _, records = self._index.range_search_preassigned(
+            _lifted(queries, 0), self._limit, probed, np.zeros(probed.shape, np.float32)
+        )
         rows = np.repeat(np.arange(len(queries)), np.diff(ends.astype(int)))
         return Pairs(rows.tolist(), records.tolist())
 

@@ -68,6 +68,11 @@ def _announcement(running: Running) -> str:
         f"Log      {running.core.log.path}",
         f"Alarms   {rules or 'no rule is on'}",
     ]
+    if (records := design.records) and records.radius:
+        lines.append(
+            f"Matches  within a radius of {records.radius:.2f}, as {records.measured_share:.2%} of "
+            f"{records.ordinary_count:,} ordinary records do"
+        )
     if design.blocking:
         lines.append(f"Blocks   {'; '.join(design.blocking)}")
     lines += [f"Note     {note}" for note in design.notes]

@@ -1,74 +1,94 @@
+import limits
 import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
 import leakgauge
-from benchmarks.monitor_rates import measure
-from helpers import Linear, records
+from benchmarks.monitor_rates import near_duplicate_rates
+from helpers import Linear, counter, records
 from leakgauge.targets import BudgetedTarget
 from leakgauge_models.common import rng_for
 from leakgauge_models.data import load_data
 from leakgauge_models.networks.network import Network
-from leakgauge_service.config import MonitorConfig
-from leakgauge_service.log.query_log import Entry
-from leakgauge_service.monitor import rules
+from leakgauge_service.monitor import count_store, rules
+from leakgauge_service.monitor.counts import Counts
 from leakgauge_service.monitor.near_duplicates import Recent
-from leakgauge_service.monitor.rules import Monitor, Window
+from watching import monitoring, near_duplicates, observed
 
 
 def test_the_ring_agrees_with_brute_force_and_then_forgets():
-    points = rng_for(0).normal(size=(300, 32)).astype(np.float32)
-    recent = Recent(512)
-    found = np.concatenate([recent.add(part) for part in np.split(points, [1, 100, 107])])
-    earlier = np.where(np.tri(300, k=-1), cdist(points, points), np.inf)
-    np.testing.assert_allclose(found, earlier.min(axis=1), rtol=1e-4)
-    recent.add(rng_for(1).normal(size=(512, 32)).astype(np.float32))
-    assert recent.add(points[:1])[0] > 1
+    points = (rng_for(0).normal(size=(700, 32)) * 0.8 ** np.arange(32)).astype(np.float32)
+    within_the_ring = np.tri(700, k=-1) - np.tri(700, k=-513)
+    earlier = np.where(within_the_ring, cdist(points, points), np.inf).min(axis=1)
+    recent, parts = Recent(512), np.split(points[:512], [1, 100, 107])
+    np.testing.assert_allclose(np.concatenate([*map(recent.distances, parts)]), earlier[:512], 1e-4)
+    for near in (0.7, 1.5):  # few are near, and most
+        recent = Recent(512)
+        found = [row for row in range(700) if recent.rows_near(points[row : row + 1], near)]
+        assert found == np.flatnonzero(earlier < near).tolist() != []
+        assert Recent(512).rows_near(points[:512], near) == [row for row in found if row < 512]
+    recent.distances(rng_for(1).normal(size=(512, 32)).astype(np.float32))
+    assert recent.distances(points[:1])[0] > 1
 
 
-def test_a_window_names_the_row_that_passes_it_once_for_each_run():
-    window, mask = Window(maximum=5, seconds=60), np.array([1, 0, 1, 1], bool)
-    assert window.add(mask, 0, "a") is None
-    assert window.add(mask, 1, "a") == 4
-    assert window.add(mask, 2, "a") is None
-    assert window.add(mask, 3, "b") == 1
-    assert window.add(mask, 100, "a") is None
-    assert window.add(mask, 101, "a") == 4
+def test_a_rate_names_the_row_that_passes_it_once_for_each_run():
+    members = records(np.eye(5)[:3])
+    queries = np.eye(5, dtype=np.float32)[[0, 4, 1, 2]]
+    rule = {"training_records": "5/minute", "near_duplicates": False}
+    with monitoring(members.spec, members, monitor=rule) as monitor:
+        requests = zip([0, 1, 2, 3, 100, 101], "aaabaa", strict=True)
+        alarms = [observed(monitor, queries, "c", *each).alarms for each in requests]
+    assert [each.get("training-records") for each in alarms] == [None, 4, None, 1, None, 4]
+    assert {rule for each in alarms for rule in each} == {"training-records"}
+
+
+def test_a_window_stays_small_and_loses_at_most_a_hundredth():
+    counts, rate = Counts(), limits.parse("100000/100 seconds")
+    for step in range(3000):
+        room = counts.room("volume", rate, step / 20)
+        counts.add("volume", rate, step / 20, 1)
+    assert len(counts.windows["volume"]) <= 101 and 1979 <= rate.amount - room <= 2000
 
 
 def test_searches_are_flagged_and_ordinary_images_are_not():
     images = load_data("fashion-mnist")
     network = Network("mlp", images.spec)
-    held_out = images.take(slice(5000, None))
+    members, held_out = images.take(slice(5000)), images.take(slice(5000, None))
     held_out.y[:] = network.logits_of(held_out).argmax(axis=1)
-    _, rates = measure(network, images.take(slice(5000)), held_out, searched=300)
+    with monitoring(network.spec, members) as monitor:
+        rates = near_duplicate_rates(network, monitor, members, held_out, searched=300)
     total, flagged = rates.pop("ordinary")
     assert flagged <= 0.001 * total
     assert all(lasting > 50 and hits >= 0.99 * lasting for lasting, hits in rates.values())
 
 
-def test_tables_are_compared_within_each_features_range():
-    table = rng_for(0).random((3000, 12)) * 10.0 ** np.arange(-3, 9)
-    training, fresh = records(table[:2000]), table[2000:].astype(np.float32)
-    monitor = Monitor(MonitorConfig(), training.spec, training)
-    assert monitor.observe(Entry("score", 0, "a"), fresh)["near-duplicates"].mean() <= 0.002
-    assert monitor.observe(Entry("score", 0, "a"), fresh * 1.01)["near-duplicates"].all()
-    hits = monitor.observe(Entry("score", 0, "b"), table[1990:2010].astype(np.float32))
-    assert hits["training-records"].tolist() == [True] * 10 + [False] * 10
+@pytest.mark.parametrize("count", [150, 2000])
+def test_tables_are_compared_within_each_features_range(count):
+    table = (rng_for(0).random((8000, 12)) * 10.0 ** np.arange(-3, 9)).astype(np.float32)
+    training, fresh = records(table[:count]), table[2000:]
+    with monitoring(training.spec, training) as monitor:
+        # Over a full ring, though it was calibrated on far fewer.
+        assert near_duplicates(monitor, "a", fresh).mean() <= 0.001
+        assert near_duplicates(monitor, "a", fresh[-1000:] * np.float32(1.01)).all()
+        assert observed(monitor, table[count - 10 : count + 10], "b").training_record_hits == 10
 
 
-def test_the_number_of_watched_clients_is_bounded(monkeypatch):
-    monkeypatch.setattr(rules, "MAX_CLIENTS", 3)
-    monitor = Monitor(MonitorConfig(volume="1/hour"), Linear([1.0]).spec, None)
-    for number in range(10):
-        monitor.observe(Entry("score", 0, f"c{number}"), np.zeros((1, 1), np.float32))
-    assert list(monitor._clients) == ["c7", "c8", "c9"]
+def test_a_client_that_was_dropped_from_memory_keeps_its_counts(serve, monkeypatch):
+    for module in (rules, count_store):
+        monkeypatch.setattr(module, "MAX_CLIENTS", 3)
+    service = serve(Linear([1.0]), monitor={"volume": "1/hour"})
+    for client in [*"abcdefg", "a"]:
+        with leakgauge.RemoteTarget(service.address, client=client) as remote:
+            BudgetedTarget(remote).ask("score", np.zeros((1, 1), np.float32))
+    monitor = service.core.monitor
+    assert [*monitor._clients] == [*monitor._store._clients] == ["f", "g", "a"]
+    assert counter(service.metrics_url, "leakgauge_alarms_total", client="a") == 1
 
 
 def test_the_training_set_changes_no_reply(world, serve):
     off = {"training_records": False, "near_duplicates": False}
-    replies = []
-    for service in (serve(world.target), serve(world.target, monitor=off)):
+    ordinary, replies = load_data(world.auxiliary), []
+    for service in (serve(world.target, ordinary=ordinary), serve(world.target, monitor=off)):
         with leakgauge.RemoteTarget(service.address) as remote:
             target = BudgetedTarget(remote)
             replies.append((target.ask("score", world.candidates.inputs())[0], target.traffic))
@@ -84,8 +104,8 @@ def test_the_training_set_changes_no_reply(world, serve):
         ({"method": "imia-simba", "top": 10, "budget": 400, "rehearsals": 0}, ["near-duplicates"]),
     ],
 )
-def test_which_rule_catches_which_client(world, serve, tmp_path, settings, expected):
-    service = serve(world.target, monitor={"volume": "500/hour"})
+def test_which_rate_catches_which_client(world, serve, tmp_path, settings, expected):
+    service = serve(world.target, monitor={"volume": "500/hour", "training_records": "50/hour"})
     run = leakgauge.attack(service.address, references=world.refs, out=tmp_path / "r", **settings)
     alarms = {alarm.rule: alarm.query_number for alarm in run.exposure.alarms}
     assert list(alarms) == expected
@@ -93,3 +113,25 @@ def test_which_rule_catches_which_client(world, serve, tmp_path, settings, expec
         places = np.flatnonzero(world.member(run.ids)) + 1
         assert run.exposure.training_record_hits == len(places)
         assert (alarms["training-records"], alarms.get("volume", 501)) == (places[50], 501)
+
+
+def test_spreading_over_keys_shows_and_a_known_attacker_brings_no_alarm_on_others(world):
+    members = load_data(world.target / "members.npz")
+    with monitoring(members.spec, members) as monitor:
+        assert observed(monitor, members.inputs(slice(50)), "lone").alarms == {
+            "training-records": 7
+        }
+        assert not observed(monitor, members.inputs(slice(50, 56)), "lone").alarms
+        alarms = [observed(monitor, members.inputs([n]), f"key{n}").alarms for n in range(7)]
+    assert alarms == [{}] * 6 + [{"all-clients": 1}]
+
+
+def test_counts_survive_a_restart(world, serve, tmp_path):
+    members, alarms = load_data(world.target / "members.npz"), []
+    for rows in (slice(4), slice(4, 10)):
+        service = serve(world.target, log=tmp_path / "log", monitor={"volume": "8/hour"})
+        with leakgauge.RemoteTarget(service.address) as remote:
+            BudgetedTarget(remote).ask("score", members.inputs(rows))
+            alarms.append({a.rule: a.query_number for a in remote.exposure("").alarms})
+        serve.stop_all()
+    assert alarms == [{}, {"training-records": 7, "volume": 9}]
