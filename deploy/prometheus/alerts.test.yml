@@ -16,6 +16,21 @@ tests:
       - { eval_time: 30m, alertname: LeakgaugeAlarm, exp_alerts: [] }
       - { eval_time: 47m, alertname: LeakgaugeAlarm, exp_alerts: *alarm }
 
+  - name: a block alerts once for all replicas, until it is lifted
+    interval: 1m
+    input_series:
+      - series: leakgauge_blocked{client="probe",instance="one"}
+        values: 1x30 0
+      - series: leakgauge_blocked{client="probe",instance="two"}
+        values: _ 1x29 0
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: LeakgaugeBlocked
+        exp_alerts:
+          - exp_labels: { severity: warning, client: probe }
+            exp_annotations: { summary: "probe is blocked, until an operator lifts that" }
+      - { eval_time: 31m, alertname: LeakgaugeBlocked, exp_alerts: [] }
+
   - name: a quota alerts only once it is spent
     interval: 1m
     input_series:

@@ -10,6 +10,12 @@ groups:
         annotations:
           summary: "{{ $labels.client }} passed the {{ $labels.rule }} rule"
 
+      - alert: LeakgaugeBlocked
+        expr: max by (client) (leakgauge_blocked) == 1
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.client }} is blocked, until an operator lifts that"
+
       - alert: LeakgaugeQuotaSpent
         expr: leakgauge_quota_remaining == 0
         labels: { severity: info }

@@ -33,7 +33,15 @@ def test_the_alert_rules():
 @needs_prometheus
 def test_every_dashboard_query_gets_data_from_a_real_prometheus(world, tmp_path):
     """With the compose stack's own configuration files, moved to loopback."""
-    settings = "--config", DEPLOY / "service.toml", "--rate-limit", "200/second"
+    own = (
+        (DEPLOY / "service.toml")
+        .read_text()
+        .replace("fashion-mnist:auxiliary", str(world.auxiliary))
+    )
+    (tmp_path / "service.toml").write_text(
+        f"{own}[enforce.clients.ordinary]\ntraining_records = true"
+    )
+    settings = "--config", tmp_path / "service.toml", "--rate-limit", "200/second"
     environment, web = {**os.environ, **SECRETS}, f"127.0.0.1:{free_port()}"
 
     def results(query):
@@ -56,10 +64,15 @@ def test_every_dashboard_query_gets_data_from_a_real_prometheus(world, tmp_path)
                 given = {"references": world.refs, "method": "lira", "top": 500}
                 leakgauge.attack(remote, out=tmp_path / "run", **given)
             eventually(lambda: results("sum(leakgauge_queries_total) == 500"))
+            with leakgauge.RemoteTarget(
+                address, api_key=SECRETS["LEAKGAUGE_ORDINARY_KEY"]
+            ) as remote:
+                leakgauge.attack(remote, out=tmp_path / "blocked", **given)
+            eventually(lambda: results('ALERTS{alertname="LeakgaugeBlocked",client="ordinary"}'))
             dashboard = json.loads((DEPLOY / "grafana/dashboards/exposure.json").read_text())
             source = (DEPLOY / "grafana/provisioning/datasources/prometheus.yml").read_text()
             queries = [each for panel in dashboard["panels"] for each in panel.get("targets", [])]
-            assert len(queries) == 8
+            assert len(queries) == 10
             for query in queries:
                 assert f"uid: {query['datasource']['uid']}\n" in source
                 assert results(query["expr"].replace("$__rate_interval", "1m")), query["expr"]
