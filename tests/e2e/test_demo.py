@@ -38,6 +38,10 @@ def test_the_demo_meets_its_figures(tmp_path):
     assert runs["query-all"]["leakage"]["flags"]["fpr"]["value"] <= 0.02
     rules = {name: [a["rule"] for a in run["exposure"]["alarms"]] for name, run in runs.items()}
     assert rules["lgr-top"] == ["training-records"] and "volume" in rules["query-all"]
+    for name in ("lgr-top", "disguised"):
+        assert runs[name]["leakage"]["flags"]["found_before_first_alarm"] <= 10
+    # The block's noise is not seeded, so it may come a block or two late.
+    assert runs["blocked"]["blocked_at"] <= 160 and "was blocked after" in " ".join(printed.split())
     assert printed.rstrip().endswith("leakgauge-demo/index.html")
     assert "lgr-top" in (out / "index.html").read_text()
     eventually(lambda: not working_in(tmp_path), 10)

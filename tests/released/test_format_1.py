@@ -169,6 +169,9 @@ def test_an_interrupted_run_goes_on_and_pays_again_only_for_the_lost_reply(runni
 def test_the_log_keeps_its_entries_its_quotas_and_its_key(running):
     before = logged()
     assert [entry["alarms"] for entry in before].count("training-records") >= 3
+    # Brought up to date by the service, it reads as the stored file does without that.
+    assert before == logged(shutil.copytree(STORED / "log", Path("stored")) / "queries.sqlite")
+    assert all(e["training_record_near_matches"] == e["training_record_hits"] for e in before)
     with leakgauge.RemoteTarget(running.address, client="run-lira") as target:
         assert target.describe().quota_remaining == 5000 - 60
         leakgauge.attack(target, **examples.FINISHED["run-lira"], out="run")
@@ -198,6 +201,7 @@ def test_a_study_trains_nothing_and_sends_nothing():
     made = leakgauge.study("study.toml", out="study")
     assert models("study") == before and {*Path("study/work/services").iterdir()} == services
     assert_keys_kept("study/report.json")
+    assert "their alarms are those of its monitor" in made.text
     stored = strict_json(STORED / "study/report.json")["experiments"]
     for now, then in zip(made.figures["experiments"], stored, strict=True):
         means = ([figure["mean"] for figure in each["figures"]] for each in (now, then))

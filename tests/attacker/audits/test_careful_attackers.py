@@ -1,0 +1,92 @@
+"""An audit's test of the monitor and the block."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.ensemble import RandomForestClassifier
+
+import leakgauge
+from helpers import opened
+from leakgauge_models.common import rng_for
+from leakgauge_models.data import load_data
+from leakgauge_service.log.query_log import read_entries
+from owners import fit_first_half, halves
+
+pytestmark = pytest.mark.usefixtures("in_process", "noiseless_block")
+TABLE = pd.DataFrame(rng_for(0).normal(size=(800, 8))).add_prefix("x")
+TABLE["label"] = 1 * (TABLE.x0 + rng_for(1).normal(0, 2, 800) > 0)
+FOREST = fit_first_half(RandomForestClassifier(10, random_state=0), TABLE)
+
+
+@pytest.fixture
+def audit(tmp_path):
+    def run(config="", model=FOREST, **given):
+        (file := tmp_path / "config.toml").write_text(config)
+        usual = {
+            "pairs": 3,
+            "fpr": "10%",
+            "config": file if config else None,
+            **halves(TABLE, tmp_path),
+        }
+        return leakgauge.audit(model, **{**usual, **given}, out=tmp_path / "out")
+
+    return run
+
+
+def test_the_best_attacker_is_given_for_the_alarm_and_for_the_block(audit, tmp_path):
+    made = audit()
+    careful, out = made.figures["careful_attacker"], tmp_path / "out"
+    by_name = {each["run"].removeprefix("careful-"): each for each in careful["attackers"]}
+    for name in ("plain", "light-disguise"):
+        alarm, block = by_name[name]["before_alarm"], by_name[name]["before_block"]
+        assert alarm["stopped"] and alarm["identified"] <= 10
+        assert block["stopped"] and block["identified"] <= 40 and block["queries"] <= 64
+    best = careful["before_block"]
+    assert (
+        not best["stopped"] and best["identified"] > by_name["plain"]["before_block"]["identified"]
+    )
+    assert f"{best['identified']} with no block" in " ".join(made.text.split())
+    assert "Careful attackers" in made.page.read_text()
+    # The finding is of the model, which no block hid.
+    assert not any(run["blocked_at"] or "careful" in run["name"] for run in made.figures["runs"])
+
+    ordinary = {*load_data(out / "service/ordinary.npz").ids}
+    assert len(ordinary) == careful["calibrating_non_members"] == 400 - careful["ordinary_queries"]
+    assert all(name.startswith("non-members/") for name in ordinary)
+    for run in out.glob("runs/careful-*"):
+        assert not ordinary & {*pd.read_csv(run / "scores.csv").id}
+    assert careful["ordinary_alarms"] == [] and careful["ordinary_match_rate"]["value"] < 0.02
+
+
+def test_noise_is_averaged_away_and_the_owners_block_is_the_one_tested(audit):
+    config = "[disclosure]\nnoise = 2\n[enforce]\nnear_duplicates = true\n[limits]\nquota = 20_000"
+    figures = audit(config, methods=["lira"]).figures
+    runs = {run["name"]: run for run in figures["runs"]}
+    assert [*runs] == ["lira-top", "lira", "lira-repeats"] and figures["finding"][
+        "run"
+    ] == "lira-repeats"
+    assert runs["lira-repeats"]["cost"]["queries"] == 16 * 800
+    careful = {
+        each["run"]: each["before_block"] for each in figures["careful_attacker"]["attackers"]
+    }
+    assert careful["careful-repeats"]["stopped"] and not careful["careful-plain"]["stopped"]
+
+
+def test_few_non_members_leave_exact_matches_and_the_page_says_so(audit):
+    made = audit(
+        non_members=TABLE[400:550], methods=["lira"], config="[enforce]\ntraining_records = true"
+    )
+    assert made.figures["careful_attacker"]["calibrating_non_members"] == 0
+    assert "knew only exact copies" in made.page.read_text()
+
+
+def test_an_endpoint_that_would_block_the_audit_is_sent_nothing(audit, serve, tmp_path):
+    members = load_data(halves(TABLE, tmp_path)["members"])
+    enforce = {"training_records": True, "clients": {"own": {"training_records": False}}}
+    service = serve(opened(FOREST, members), members, enforce=enforce, disclosure={"noise": 0.5})
+    with pytest.raises(leakgauge.LeakgaugeError, match=r"Exempt its key.*\[enforce.clients\]"):
+        audit(model=service.address, pairs=0)
+    assert not np.any([entry["rows"] for entry in read_entries(service.core.log.path)])
+    made = audit(model=service.address, pairs=0, client="own", methods=["loss"])
+    assert [run["cost"]["queries"] for run in made.figures["runs"]] == [800, 4 * 800]
+    assert made.figures["careful_attacker"]["before_block"] is None
