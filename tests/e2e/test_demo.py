@@ -33,7 +33,7 @@ def test_the_demo_meets_its_figures(tmp_path):
     for name, run in runs.items():
         # The interval, since other processors round differently and so train other models.
         assert run["leakage"]["flags"]["fpr"]["low"] <= 0.02
-        logged = sum(entry["rows"] for entry in entries if entry["client"] == name)
+        logged = sum(e["rows"] for e in entries if (e["client"], e["outcome"]) == (name, "ok"))
         assert run["cost"]["queries"] == run["exposure"]["queries"] == logged
     assert runs["query-all"]["leakage"]["flags"]["fpr"]["value"] <= 0.02
     rules = {name: [a["rule"] for a in run["exposure"]["alarms"]] for name, run in runs.items()}

@@ -2,10 +2,12 @@
 
 import logging
 import threading
+from array import array
 from collections import OrderedDict
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import compress
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -47,8 +49,11 @@ class CountStore:
     def __init__(self, log: QueryLog, hashes: Array, redis: "Redis | None" = None) -> None:
         self._log, self._redis, self._is_away = log, redis, False
         # The last stands for no record, so that there is always something to write.
-        self._shared_names = np.append(hashes, np.uint64(0))
-        self._names = np.frombuffer(log.fingerprints(self._shared_names[:, None]), np.int64)
+        shared = np.append(hashes, np.uint64(0))
+        self._shared_names, self._names = (
+            array("Q", shared.tobytes()),
+            array("q", log.fingerprints(shared[:, None])),
+        )
         self._nobody = len(hashes)
         self._clients: OrderedDict[str, _Kept] = OrderedDict()
         self._pooled = log.counts_of(ALL_CLIENTS)[0]
@@ -62,13 +67,13 @@ class CountStore:
         """
         with self._lock:
             kept = self._kept(client)
-            names = zip(records, self._names[records].tolist(), strict=True)
-            unseen = {record for record, name in names if name not in kept.matched}
+            unseen = {record for record in records if self._names[record] not in kept.matched}
             unseen.discard(self._nobody)
             taken = None
-            with self._reaching(sure) as redis:
-                if redis is not None:
-                    taken = self._shared_step(redis, client, kept, records, unseen, step)
+            if self._redis is not None:
+                with self._reaching(sure) as redis:
+                    if redis is not None:
+                        taken = self._shared_step(redis, client, kept, records, unseen, step)
             if taken is None:
                 own, pooled = Counts.read(kept.counts), Counts.read(self._pooled)
                 taken = own, pooled, step(own, pooled, unseen)
@@ -77,7 +82,7 @@ class CountStore:
             self._pooled = str(pooled)
             entry.counts = {client: kept.counts or "", ALL_CLIENTS: self._pooled}
             if records:
-                entry.first_matches = self._names[[*counted] or [self._nobody]].tolist()
+                entry.first_matches = [self._names[each] for each in counted or [self._nobody]]
                 kept.matched.update(entry.first_matches)
 
     def forget(self, client: str) -> None:
@@ -135,15 +140,16 @@ class CountStore:
                 Counts.read(texts[0] or kept.counts),
                 Counts.read(texts[1] or self._pooled),
             )
-            seen = pipe.smismember(matched, self._shared_names[records].tolist()) if records else []
-            counted = step(
-                own, pooled, unseen - {r for r, s in zip(records, seen, strict=True) if s}
-            )
+            asked = [self._shared_names[each] for each in records]
+            seen = compress(records, pipe.smismember(matched, asked) if records else ())
+            counted = step(own, pooled, unseen.difference(seen))
             pipe.multi()
             pipe.mset(dict(zip(keys, (str(own), str(pooled)), strict=True)))
             (pipe.sadd if own.blocked_by else pipe.srem)(_BLOCKED, client)
             if records:
-                pipe.sadd(matched, *self._shared_names[[*counted] or [self._nobody]].tolist())
+                pipe.sadd(
+                    matched, *(self._shared_names[each] for each in counted or [self._nobody])
+                )
             return own, pooled, counted
 
         taken: Any = redis.transaction(attempt, *keys, value_from_callable=True)

@@ -6,6 +6,7 @@ from typing import Self
 from limits import RateLimitItem
 from pydantic_core import from_json, to_json
 
+_PADDED_TO = 384
 _SLICES = 100  # of a window. The requests in one expire together
 
 
@@ -26,7 +27,9 @@ class Counts:
         return cls(**from_json(text or "{}"))
 
     def __str__(self) -> str:
-        return to_json(vars(self)).decode()
+        # Padded, since a row that keeps its size is written faster, and a sum's digits would show.
+        text = to_json(vars(self)).decode()
+        return text.ljust(len(text) + _PADDED_TO - len(text) % _PADDED_TO)
 
     def room(self, rule: str, rate: RateLimitItem, now: float) -> int:
         """How many more queries the rule may count before its rate is passed."""

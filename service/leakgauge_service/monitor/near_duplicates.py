@@ -14,7 +14,7 @@ DIMENSIONS = 32
 _CALIBRATION_SHARE, _MARGIN = 0.0005, 0.75
 _CALIBRATION_RECORDS = 10_000
 _BLOCK, _DISTANCES_AT_ONCE = 64, 2**15  # which stay in the processor's cache
-_LEADING_AXES = 11  # on which an ordinary query is already far from all the others
+_LEADING_AXES = 15  # on which an ordinary query is already far from all the others
 _LEADING_OR_NOT = np.eye(2, dtype=np.float32)[1 * (np.arange(DIMENSIONS) >= _LEADING_AXES)]
 _ENDS = slice(None, None, DIMENSIONS + 1)
 _NOT_EARLIER = np.where(np.tri(_BLOCK, k=-1), 0, np.inf).astype(np.float32)
@@ -78,7 +78,9 @@ class Recent:
 
     def _nearest(self, asking: Array, stored: Array, limit: float) -> Array:
         count, squares, end = len(asking), stored[0] + stored[-1], self._added
-        nearest: Array = (asking @ stored + _NOT_EARLIER[:count, :count]).min(axis=1) + squares
+        nearest = np.full(count, np.inf, np.float32)
+        if count > 1:
+            nearest = (asking @ stored + _NOT_EARLIER[:count, :count]).min(axis=1) + squares
         in_doubt = nearest >= limit
         if end and limit > 0 and not self._is_searching:
             leading = asking[:, : _LEADING_AXES + 1] @ self._ring[: _LEADING_AXES + 1, :end]

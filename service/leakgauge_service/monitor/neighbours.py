@@ -57,8 +57,9 @@ class Scan:
         count, found = len(self._points), Pairs([], [])
         step = max(1, _PAIRS_AT_ONCE // count)
         for start in range(0, len(asking), step):
-            in_doubt = (asking[start : start + step] @ self._columns > 0).ravel().nonzero()[0]
-            rows, records = np.divmod(start * count + in_doubt, count)
+            in_doubt = (asking[start : start + step] @ self._columns > 0).ravel()
+            in_doubt[:2] = True  # numpy is quicker over one pair or none, and that would show
+            rows, records = np.divmod(start * count + in_doubt.nonzero()[0], count)
             gaps = queries.take(rows, 0) - self._points.take(records, 0)
             are_within = (np.vecdot(gaps, gaps) < self._squares.take(records)).tolist()
             found.rows.extend(compress(rows.tolist(), are_within))

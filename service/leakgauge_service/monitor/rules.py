@@ -1,14 +1,14 @@
 """Counts a request under each rule, raises alarms, and blocks.
 
-A client must not learn from its replies, or from their timing, whether a query matched. So each
-step here does the same work either way, and alarms are announced later, by the metrics.
+A client must not learn from its replies, or from their timing, whether a query matched. So a
+request makes the same calls and writes either way, and the metrics announce alarms later.
 """
 
 import threading
 from bisect import bisect_left
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -39,6 +39,7 @@ _MAX_RUNS, _ROWS_WORTH_A_THREAD = 64, 24
 
 class Queries(NamedTuple):
     fingerprints: Array
+    points: Callable[[], Array]
     matches: Callable[[], Matches]
 
 
@@ -55,19 +56,30 @@ class Monitor:
         self._store = CountStore(log, records.hashes if records else np.empty(0, np.uint64), redis)
         self._clients: OrderedDict[str, _Watched] = OrderedDict()
         self._raised_for_all: dict[tuple[str, str], float] = {}
-        self._lock, self._matchers = threading.Lock(), ThreadPoolExecutor()
+        self._lock, self._threads = threading.Lock(), ThreadPoolExecutor()
 
     def require_unblocked(self, client: str) -> None:
         if (rule := self._store.block_of(client)) and rule in self.design.enforced(client):
             raise blocked()
 
     def begin(self, fingerprints: Array) -> Queries:
-        """Starts matching a request, so that the model and the monitor can work at once."""
-        if (records := self.design.records) is None:
-            return Queries(fingerprints, lambda: Matches([], [], {}))
+        """Starts the work that needs no counts, so that it can go on beside the model's."""
+        project, records = partial(self.design.project, fingerprints), self.design.records
+        if records is None:
+            return Queries(fingerprints, project, lambda: Matches([], [], {}))
         if len(fingerprints) < _ROWS_WORTH_A_THREAD:
-            return Queries(fingerprints, partial(records.match, fingerprints))
-        return Queries(fingerprints, self._matchers.submit(records.match, fingerprints).result)
+            return Queries(fingerprints, project, partial(records.match, fingerprints))
+        points = Future[Array]()
+
+        def work() -> Matches:
+            # Both on one thread, since two beside the model's were slower than none.
+            try:
+                points.set_result(project())
+            except Exception as error:
+                points.set_exception(error)
+            return records.match(fingerprints)
+
+        return Queries(fingerprints, points.result, self._threads.submit(work).result)
 
     def observe(self, entry: Entry, queries: Queries) -> dict[str, Sequence[int]]:
         """Writes counts, alarms and any block into `entry`, with the rows that may be answered.
@@ -81,7 +93,7 @@ class Monitor:
         enforced = design.enforced(entry.client)
         counted: dict[str, Sequence[int]] = {VOLUME: range(entry.rows), NEAR_DUPLICATES: []}
         if NEAR_DUPLICATES in design.rules:
-            points = design.project(queries.fingerprints)
+            points = queries.points()
             counted[NEAR_DUPLICATES] = watched.recent.rows_near(points, design.near_distance or 0)
         matches = queries.matches()
         counted[TRAINING_RECORDS] = matches.exact

@@ -211,7 +211,9 @@ def test_an_audit_that_serves_the_model_keeps_its_finished_runs(given, tmp_path,
 
     expected = leakgauge.audit(FOREST, out=tmp_path / "whole", **given).figures
     # The checks' client compares the service with the model.
-    assert paid(tmp_path / "whole/service/queries.sqlite")["score"] == 160 + 160
+    entries = read_entries(tmp_path / "whole/service/queries.sqlite")
+    scored = (e for e in entries if e["endpoint"] == "score" and "careful" not in e["client"])
+    assert sum(e["rows"] for e in scored if e["client"] != "ordinary") == 160 + 160
     with interrupted(after):
         leakgauge.audit(FOREST, out=tmp_path / "out", **given)
     before = marks(tmp_path / "out")

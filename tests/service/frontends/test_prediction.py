@@ -65,7 +65,7 @@ def test_the_model_endpoints(serve):
     np.testing.assert_allclose(scores, [expit([1, -1])] * 2, rtol=1e-6)
     label = stub(service).Label(wire.LabelRequest(inputs=rows(1, 0)))
     assert decode(label.labels, wire.DTYPE_INT64, "").tolist() == [1]
-    assert [field.name for field in label.DESCRIPTOR.fields] == ["labels"]
+    assert [field.name for field in label.DESCRIPTOR.fields] == ["labels", "blocked"]
     asked = wire.GradientRequest(inputs=rows(1), labels=encode(np.array([0])))
     assert (decode(stub(service).Gradient(asked).gradient, wire.DTYPE_FLOAT32, "") == -1).all()
 
