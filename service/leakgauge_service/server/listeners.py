@@ -6,7 +6,6 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +28,7 @@ from leakgauge_service.frontends.prediction import prediction_handler
 from leakgauge_service.log.query_log import open_log
 from leakgauge_service.monitor import Design
 from leakgauge_service.refusals import Refusal
+from leakgauge_service.server.threads import HandlerThreads
 
 DRAIN_SECONDS = 30
 _HANDLER_THREADS, _CALLS_A_CONNECTION, _MAX_CALLS_WAITING = 128, 16, 2048
@@ -85,7 +85,7 @@ def _serving_grpc(core: Core) -> Iterator[str]:
         # Slack, so that a message a little too large gets our own explanation.
         ("grpc.max_receive_message_length", 2 * core.config.limits.max_bytes),
     ]
-    with ThreadPoolExecutor(_HANDLER_THREADS) as threads:
+    with HandlerThreads(_HANDLER_THREADS) as threads:
         keyless, health_service = (
             keyless_calls.OpenCalls(keyless_calls.MAX_WITH_A_THREAD),
             health.HealthServicer(),
