@@ -150,7 +150,9 @@ class AuditRunner:
         folder.drop_stale_references(self._out, candidates.fingerprint, recipe, seed, plan.share)
         workers = Workers(settings.workers, None, settings.progress)
         given = candidates, plan.auxiliary, plan.trainer, settings.pairs
-        return build_references(self._out / folder.REFERENCES, *given, seed, workers, plan.share)
+        made = build_references(self._out / folder.REFERENCES, *given, seed, workers, plan.share)
+        made.keep_models()  # searches and disguises each run them all
+        return made
 
     def _query(
         self, made: RunQueue, references: ReferenceFolder | None, checks: BudgetedTarget

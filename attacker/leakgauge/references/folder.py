@@ -18,11 +18,13 @@ from leakgauge_models.common.storage import DamagedFile, digest, read_arrays, wr
 from leakgauge_models.data import Dataset, load_data
 from leakgauge_models.inputs import Disguise
 from leakgauge_models.runtimes import FORMATS, ModelOptions, open_runtime
+from leakgauge_models.tasks import Model
 from leakgauge_models.training import ExternalRecipe, Recipe
 
 MANIFEST_FILE, RANKING_FILE = "references.json", "ranking.csv"
 CANDIDATES_FILE, AUXILIARY_FILE = "candidates.npz", "auxiliary.npz"
 LIKE_FOLDER = "like"  # on a cluster's worker: the file of the estimator to clone
+_MAX_KEPT_BYTES = 2**28
 _MODEL_FILE = re.compile(r"models/pair\d{3}[ab]\.\w+|derived/[\w-]+-[0-9a-f]{24}\.safetensors")
 
 
@@ -81,6 +83,12 @@ class ReferenceFolder:
         self.path = path
         self.manifest = ReferencesManifest.read(path / MANIFEST_FILE)
         self.undisguised = self
+        self.loaded: dict[int, Model] | None = None  # by index, where models stay in memory
+
+    def keep_models(self) -> None:
+        """Loads each model only once from now on, if they are small enough together."""
+        if sum(file.stat().st_size for file in self.path.glob("models/*")) <= _MAX_KEPT_BYTES:
+            self.loaded = {}
 
     @cached_property
     def candidates(self) -> Dataset:

@@ -92,8 +92,10 @@ class Reference(Oracle):
 
     def load(self) -> Model:
         folder = self.folder.undisguised
-        model: Model = folder.manifest.recipe.load_model(self._file, folder.candidates)
-        return model
+        loaded = {} if folder.loaded is None else folder.loaded
+        if self.index not in loaded:
+            loaded[self.index] = folder.manifest.recipe.load_model(self._file, folder.candidates)
+        return loaded[self.index]
 
     def search(self, search: Search, rows: Array, seed: int) -> Outcomes:
         folder = self.folder

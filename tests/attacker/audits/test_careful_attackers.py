@@ -45,7 +45,10 @@ def test_the_best_attacker_is_given_for_the_alarm_and_for_the_block(audit, tmp_p
     assert (
         not best["stopped"] and best["identified"] > by_name["plain"]["before_block"]["identified"]
     )
-    assert f"{best['identified']} with no block" in " ".join(made.text.split())
+    assert (
+        f"{best['identified']} in {best['queries']:,} queries without setting off a block"
+        in " ".join(made.text.split())
+    )
     assert "Careful attackers" in made.page.read_text()
     # The finding is of the model, which no block hid.
     assert not any(run["blocked_at"] or "careful" in run["name"] for run in made.figures["runs"])

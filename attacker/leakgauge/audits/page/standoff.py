@@ -12,16 +12,20 @@ def in_brief(result: AuditResult) -> str:
     standoff = result.standoff
     if not (_is_evidence(result) and standoff.is_careful and (alarm := standoff.before_alarm)):
         return ""
-    block = standoff.before_block
-    also = f", and {block.identified:,} {_until(block, 'block')}" if block else ""
-    return f" A careful attacker identified {alarm.identified:,} {_until(alarm, 'alarm')}{also}."
+    reaches = {"the alarm": alarm, "a block": standoff.before_block}
+    said = (
+        f"{reach.identified:,} in {reach.queries:,} queries {_until(reach, event)}"
+        for event, reach in reaches.items()
+        if reach
+    )
+    return f" A careful attacker identified {', and '.join(said)}."
 
 
 def paragraphs(result: AuditResult) -> list[str]:
     standoff = result.standoff
     said = []
     if _is_evidence(result):
-        bests = {"alarm": standoff.before_alarm, "block": standoff.before_block}
+        bests = {"the alarm": standoff.before_alarm, "a block": standoff.before_block}
         said += [_best(result, reach, event) for event, reach in bests.items() if reach]
     if not standoff.is_careful:
         return [*said, f"No attacker tried to hide from the monitor: {_why_not(result)}."]
@@ -72,15 +76,14 @@ def _is_evidence(result: AuditResult) -> bool:
 
 
 def _until(reach: Reach, event: str) -> str:
-    return f"before the {event}" if reach.stopped else f"with no {event}"
+    return f"before {event}" if reach.stopped else f"without setting off {event}"
 
 
 def _best(result: AuditResult, reach: Reach, event: str) -> str:
     finding = next(each for each in result.standoff.findings if each.name == reach.attacker)
     how = finding.manifest.settings.in_words or finding.manifest.settings.method
-    defence = "the monitor" if event == "alarm" else "a block"
     return (
-        f"Against {defence}, the best attacker ({reach.attacker}: {how}) identified "
+        f"The best attacker ({reach.attacker}: {how}) identified "
         f"{reach.identified:,} training records {_until(reach, event)}, in {reach.queries:,} "
         f"queries, and wrongly flagged {reach.false_accusations:,}."
     )
