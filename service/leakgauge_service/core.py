@@ -185,7 +185,7 @@ class Core:
             self.log.append(entry)
         except sqlite3.Error as error:
             logger.error("Cannot write %s: %s", self.log.path, error)
-            entry.outcome, entry.block, entry.alarms = Outcome.LOG_FAILED, "", {}
+            entry.outcome, entry.block = Outcome.LOG_FAILED, ""
             self.monitor.roll_back(entry)
             return Refusal(Outcome.LOG_FAILED, "the query log cannot be written")
         return refusal

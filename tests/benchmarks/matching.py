@@ -56,22 +56,22 @@ def training_records(folder, options):
 
 
 def timing(folder, options):
-    """Times each candidate's one query, in a random order, and tells members by that alone."""
+    """Times each candidate's request, in a random order, and tells members by that alone."""
     sides = members_and_others(target := trained_target(folder))
-    member = np.repeat([True, False], [*map(len, sides)])
-    messages = [score_request(image[None]) for each in sides for image in each.inputs()]
     # The block's work is done, and its limit is out of reach.
-    for name, more in {"usual": "", "enforced": f"honest_share = 0.6{ENFORCED}"}.items():
-        micro = np.zeros((options.repeats, len(member)))
+    for copies, count, more in (1, 5000, f"honest_share = 0.6{ENFORCED}"), (1024, 300, ENFORCED):
+        images = np.concatenate([each.inputs(slice(count)) for each in sides])
+        member, micro = np.arange(2 * count) < count, np.zeros((options.repeats, 2 * count))
         for repeat, own in enumerate(micro):
             with ExitStack() as stack:
-                call = scorer(stack, target, folder / f"{name}{repeat}", more=more)
+                call = scorer(stack, target, folder / f"timing{copies}-{repeat}", more=more)
                 for row in rng_for(repeat, "timing").permutation(len(member)):
-                    own[row] = 1e6 * timed(partial(call, messages[row]))[0]
+                    message = score_request(images[[row] * copies])
+                    own[row] = 1e6 * timed(partial(call, message))[0]
         ranks = micro.argsort(axis=1).argsort(axis=1).ravel()
         auc = auc_with_interval(ranks.astype(float), np.tile(member, len(micro)))
         print(
-            f"Reply time, {name}: members {np.median(micro[:, member]):.0f} µs, others "
-            f"{np.median(micro[:, ~member]):.0f} µs. AUC {auc.value:.3f} "
+            f"Reply time for {copies:,} of a record: members {np.median(micro[:, member]):.0f} µs, "
+            f"others {np.median(micro[:, ~member]):.0f} µs. AUC {auc.value:.3f} "
             f"({auc.low:.3f} to {auc.high:.3f})"
         )

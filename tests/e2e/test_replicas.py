@@ -83,7 +83,11 @@ def test_replicas_share_the_monitors_counts_and_blocks(world, serve, tmp_path):
         Operator(two.address, None, False, None).lift("prober")
         # The other replica knows that these were matched, though it saw only four of them.
         assert ask(two, slice(32))[0] == 32 and not one.core.monitor.blocks()
-        assert ask(one, slice(32, 100))[0] == 32
+        with redis.Redis.from_url(url) as shared:
+            snapshot = shared.get("leakgauge:counts:prober")
+            assert ask(one, slice(32, 100))[0] == 32
+            shared.set("leakgauge:counts:prober", snapshot)  # as after a crash: that is no lift
+        assert ask(one, [200])[0] == 0 and ask(two, [200])[0] == 0
         with ThreadPoolExecutor(8) as threads:
             asked = threads.map(lambda n: ask((one, two)[n % 2], [n], "racer")[0], range(80))
             assert sum(asked) == 32

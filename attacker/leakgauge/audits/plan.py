@@ -162,7 +162,7 @@ class AuditPlan:
         tables = self.policy or {}
         own = {key: value for key, value in tables.get("enforce", {}).items() if key != "clients"}
         is_on = tables.get("monitor", {}).get("training_records", True)
-        rules = own if "enforce" in tables else {"training_records": bool(is_on)}
+        rules = own if own.keys() - {"epsilon"} else {"training_records": bool(is_on), **own}
         return rules if rules.get("training_records") or rules.get("near_duplicates") else {}
 
     def _careful_runs(self, top: int) -> dict[str, PlannedRun]:

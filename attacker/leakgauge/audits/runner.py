@@ -128,13 +128,13 @@ class AuditRunner:
             stack.enter_context(folder.replacing_results(out, plan.files))
             write_membership(out / folder.TRUTH_FILE, records.candidates.ids, records.member)
             # Served first, so that a fault in the service costs no training.
-            careful = [*map(client, plan.careful)]
+            careful = [*map(client, [*plan.careful, ORDINARY_CLIENT])] if plan.careful else []
             with self._source.served(plan, out / folder.SERVICE, self._direct, careful) as connect:
                 references = self._train()
                 with connect(client(next(iter(plan.runs)))) as first:
                     service = first.describe(records.candidates)
                 runs = self._query(RunQueue(plan, connect, client), references, checks)
-                ordinary = self._send_ordinary(connect)
+                ordinary = self._send_ordinary(connect, careful[-1]) if careful else None
             if resumed and plan.is_live:
                 service = plan.description  # with the quota that it had then
                 self._remarks.append(Remark(_RESUMED))
@@ -170,10 +170,8 @@ class AuditRunner:
             raise LeakgaugeError(f"Nothing was run: {plan.left_out[[*plan.runs][-1]]}.")
         return made.runs
 
-    def _send_ordinary(self, connect: Connect) -> Exposure | None:
-        if not self._plan.careful:
-            return None
-        with connect(ORDINARY_CLIENT) as target:
+    def _send_ordinary(self, connect: Connect, client: str) -> Exposure:
+        with connect(client) as target:
             return send_ordinary(
                 target, self._records.candidates.take(self._plan.non_members.judging)
             )

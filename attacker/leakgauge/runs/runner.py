@@ -60,7 +60,7 @@ class Runner:
                 require_free(out, self.overwrite)
             journal.create(start)
         with journal.wrap(target, said.spec.kind) as replayed:
-            clients = [replayed, *map(replayed.beside, others)]
+            clients = [*map(replayed.beside, [target, *others])] if others else [replayed]
             run = self._execute(plan, clients, out, start.tag, follows)
         journal.remove()
         return run

@@ -16,7 +16,8 @@ _EVENTS = {"alarm": Reach.before_alarm, "block": Reach.before_block}
 _CAPTION = (
     "The most members that a tested attacker identified before the first alarm, and before the "
     "block, at its own threshold. Where neither came, it is all that the run identified. Figures "
-    "are means over the targets. An attacker that was not tested may get further."
+    "are means over the targets, and say so if on any none came. An attacker "
+    "that was not tested may get further."
 )
 
 
@@ -54,5 +55,5 @@ def _mean(repeats: Sequence[Reach]) -> Reach:
         repeats[0].attacker,
         **{name: fmean(getattr(each, name) for each in repeats) for name in counts},
         stopped=all(each.stopped for each in repeats),
-        overshot=all(each.overshot for each in repeats),
+        overshot=any(each.overshot for each in repeats),
     )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from leakgauge.targets.base import Alarm, Description, Exposure, Pending, Reply, Target, Traffic
-from leakgauge.targets.errors import Blocked, QuotaSpent, Refused
+from leakgauge.targets.errors import Blocked, QuotaSpent, Refused, ReplyLost
 from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.data import Dataset
 
@@ -16,13 +16,17 @@ from leakgauge_models.data import Dataset
 class _Client:
     target: Target
     quota: float
-    requests: list[tuple[int, int]] = field(default_factory=list)  # queries before it, and rows
+    # For each request: the run's queries before it, its rows, and whether its reply came.
+    requests: list[tuple[int, int, bool]] = field(default_factory=list)
 
-    def in_run(self, event: Alarm) -> Alarm:
-        """Numbers an alarm or a block among the run's queries, and not the client's."""
+    def in_run(self, event: Alarm, logged: int) -> Alarm:
+        """Numbers an alarm or a block among the run's queries. This client has `logged` of them."""
         left, number = event.query_number, 0
-        for before, rows in self.requests:
-            number, left = before + min(left, rows), left - rows
+        unheard = logged - sum(rows for _, rows, came in self.requests if came)
+        for before, rows, came in self.requests:
+            answered = rows if came else min(rows, unheard)
+            unheard -= answered * (not came)
+            number, left = before + max(1, min(left, rows) * came), left - answered
             if left <= 0:
                 break
         return event.changed(query_number=number)
@@ -67,7 +71,7 @@ class ClientPool:
 
         def events(name: str) -> list[Alarm]:
             pairs = zip(self._clients, seen, strict=True)
-            found = [client.in_run(each) for client, own in pairs for each in getattr(own, name)]
+            found = [c.in_run(each, own.queries) for c, own in pairs for each in getattr(own, name)]
             return sorted(found, key=lambda each: each.query_number)
 
         return seen[0].changed(**totals, alarms=events("alarms"), blocks=events("blocks"))
@@ -87,7 +91,10 @@ class ClientPool:
                 self._turns.pop()
                 self._end = end
                 continue
-            client.requests.append((self._answered, answered := len(reply[0])))
+            except ReplyLost:
+                client.requests.append((self._answered, rows, False))
+                raise
+            client.requests.append((self._answered, answered := len(reply[0]), True))
             client.quota, self._answered = client.quota - answered, self._answered + answered
             return reply
         raise self._end

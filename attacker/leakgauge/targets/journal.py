@@ -30,7 +30,7 @@ from leakgauge.targets.base import (
     Traffic,
     new_tag,
 )
-from leakgauge.targets.errors import Refused, ReplyLost
+from leakgauge.targets.errors import QuotaSpent, Refused, ReplyLost
 from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.common.ownership import database_files, remove_files
 from leakgauge_models.common.storage import FORMAT, database, replacing
@@ -127,11 +127,12 @@ class JournalledTarget:
         # A refused request leaves a gap, which may lie before one that was answered.
         self._stored = {number for (number,) in journal.execute("SELECT number FROM requests")}
         self._numbers, self._answered = count(1), 0.0
+        self._refused_until = 0  # among several clients, a gap is where one dropped out
 
     def beside(self, target: Target) -> "JournalledTarget":
-        """Puts another client of the same run behind the same journal."""
+        """Puts one of a run's several clients behind the same journal."""
         other = copy(self)
-        other._target = target
+        other._target, other._refused_until = target, max(self._stored, default=0)
         return other
 
     def describe(self, like: Dataset | None = None) -> Description:
@@ -146,6 +147,8 @@ class JournalledTarget:
         number, digest = next(self._numbers), xxh3_128_digest(self._kind.fingerprints(inputs).data)
         if number in self._stored:
             return self._replay(number, digest, traffic)
+        if number < self._refused_until:
+            raise QuotaSpent("this client had been refused")
         # Written first, so that a request in flight at a crash is known to have been sent.
         self._journal.execute(
             "INSERT INTO requests VALUES (?, ?, ?, NULL, NULL)", (number, digest, _counts(traffic))

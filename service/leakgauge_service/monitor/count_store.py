@@ -1,6 +1,7 @@
 """Where counts are kept: in memory, in the log for a restart, and in Redis for replicas."""
 
 import logging
+import sqlite3
 import threading
 from array import array
 from collections import OrderedDict
@@ -43,7 +44,7 @@ class _Kept:
 class CountStore:
     """Each client's counts, and the records that it has matched, by their place in `hashes`.
 
-    Redis has the last word. Each replica's own copy serves while Redis is away, or has lost them.
+    Redis has the last word. Each replica's own copy serves while Redis is away, or has lost some.
     """
 
     def __init__(self, log: QueryLog, hashes: Array, redis: "Redis | None" = None) -> None:
@@ -89,7 +90,8 @@ class CountStore:
         """Goes back to what the log has, after it could not be written."""
         with self._lock:
             self._clients.pop(client, None)
-            self._blocks.pop(client, None)
+            with suppress(sqlite3.Error):
+                self._keep(client, Counts.read(self._kept(client).counts))
 
     def block_of(self, client: str) -> str:
         """The rule that blocked a client, as far as this replica has heard, or ""."""
@@ -140,6 +142,7 @@ class CountStore:
                 Counts.read(texts[0] or kept.counts),
                 Counts.read(texts[1] or self._pooled),
             )
+            own.restored(Counts.read(kept.counts))
             asked = [self._shared_names[each] for each in records]
             seen = compress(records, pipe.smismember(matched, asked) if records else ())
             counted = step(own, pooled, unseen.difference(seen))
@@ -160,11 +163,10 @@ class CountStore:
         with self._reaching(False) as redis:
             texts: Any = redis.mget([*map(_key, clients)]) if redis is not None and clients else ()
             for client, text in zip(clients, texts, strict=False):
-                if text is not None:
-                    self._keep(client, Counts.read(text))
-                elif redis is not None and client in self._blocks:
-                    redis.set(_key(client), str(self._blocks[client]), nx=True)
-                    redis.sadd(_BLOCKED, client)
+                counts, kept = Counts.read(text), self._kept(client)
+                if text is None or counts.restored(Counts.read(kept.counts)):
+                    counts, *_ = self._shared_step(redis, client, kept, [], set(), _no_step)
+                self._keep(client, counts)
 
     @property
     def _error(self) -> type[Exception]:
@@ -185,6 +187,10 @@ class CountStore:
             self._is_away = True
         if sure and self._is_away:
             raise Refusal(Outcome.LIMITS_AWAY, "the limits cannot be checked")
+
+
+def _no_step(own: Counts, pooled: Counts, unseen: set[int]) -> Collection[int]:
+    return ()
 
 
 def _key(client: str) -> str:

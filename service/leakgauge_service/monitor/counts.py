@@ -21,6 +21,7 @@ class Counts:
     first_matches: int = 0
     noisy_sum: float = 0.0
     blocked_by: str = ""  # a rule
+    lifts: int = 0  # so that counts from before a block are not taken for its lifting
 
     @classmethod
     def read(cls, text: str | bytes | None) -> Self:
@@ -30,6 +31,13 @@ class Counts:
         # Padded, since a row that keeps its size is written faster, and a sum's digits would show.
         text = to_json(vars(self)).decode()
         return text.ljust(len(text) + _PADDED_TO - len(text) % _PADDED_TO)
+
+    def restored(self, own: "Counts") -> bool:
+        """Takes back a block that a replica's own copy has, and that was never lifted."""
+        if self.blocked_by or not own.blocked_by or self.lifts > own.lifts:
+            return False
+        self.blocked_by, self.lifts, self.time = own.blocked_by, own.lifts, own.time
+        return True
 
     def room(self, rule: str, rate: RateLimitItem, now: float) -> int:
         """How many more queries the rule may count before its rate is passed."""

@@ -5,8 +5,8 @@ record. The block's privacy rests on that, which rules out a graph index and a s
 """
 
 import math
-from itertools import compress
-from typing import Any, NamedTuple
+from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 
@@ -14,14 +14,8 @@ from leakgauge_models.common import Array
 
 MAX_SCANNED = 2**14  # records
 _PAIRS_AT_ONCE, _LEADING_AXES = 2**19, 10
+_PAIRS_A_QUERY = 3
 _CELLS_PROBED, _RECORDS_A_CELL = 2, 64
-
-
-class Pairs(NamedTuple):
-    """The queries and the records that match, in the order of the queries."""
-
-    rows: list[int]
-    records: list[int]
 
 
 def nearest(points: Array, others: Array, count: int) -> tuple[Array, Array]:
@@ -39,10 +33,41 @@ def nearest(points: Array, others: Array, count: int) -> tuple[Array, Array]:
     return np.take_along_axis(distances, order, 1), np.take_along_axis(rows, order, 1)
 
 
-class Scan:
+class Index(ABC):
+    def __init__(self, count: int, rows_at_once: int) -> None:
+        self._count, self._rows_at_once = count, rows_at_once
+
+    def within(self, queries: Array) -> tuple[Array, dict[int, int]]:
+        """A mask of the queries that match, and the first query that matches each record.
+
+        The place past the last record may be among those, and stands for none.
+        """
+        matched, first_rows = np.zeros(len(queries), bool), dict[int, int]()
+        for start in reversed(range(0, len(queries), self._rows_at_once)):
+            part = queries[start : start + self._rows_at_once]
+            rows, records = self._pairs(part)
+            matched[start:][: len(part)] = np.bincount(rows, records < self._count, len(part))
+            records, firsts = np.unique(records, return_index=True)
+            first_rows.update(zip(records.tolist(), (start + rows[firsts]).tolist(), strict=True))
+        return matched, first_rows
+
+    @abstractmethod
+    def _pairs(self, queries: Array) -> tuple[Array, Array]:
+        """Rows and the records that they match, by row. Some more pairs name no record."""
+
+
+def _padded(values: Array, queries: int, blank: int) -> Array:
+    """Gives each query room for a few pairs, so that a match adds no work."""
+    padded = np.full(max(len(values), _PAIRS_A_QUERY * queries), blank)
+    padded[: len(values)] = values
+    return padded
+
+
+class Scan(Index):
     """Compares a query with every record: on the leading axes, and then on all if need be."""
 
     def __init__(self, points: Array, radii: Array) -> None:
+        super().__init__(len(points), _PAIRS_AT_ONCE // len(points))
         self._points, self._squares = points, radii**2
         leading = points[:, :_LEADING_AXES]
         # The product of a column with (q, 1, |q|²) is r² − |p − q|².
@@ -50,51 +75,49 @@ class Scan:
         columns = np.column_stack([2 * leading, room, -np.ones_like(room)])
         self._columns = np.ascontiguousarray(columns.T, np.float32)
 
-    def within(self, queries: Array) -> Pairs:
+    def _pairs(self, queries: Array) -> tuple[Array, Array]:
         asking = np.empty((len(queries), len(self._columns)), np.float32)
         leading = queries[:, :_LEADING_AXES]
         asking[:, :-2], asking[:, -2], asking[:, -1] = leading, 1, np.vecdot(leading, leading)
-        count, found = len(self._points), Pairs([], [])
-        step = max(1, _PAIRS_AT_ONCE // count)
-        for start in range(0, len(asking), step):
-            in_doubt = (asking[start : start + step] @ self._columns > 0).ravel()
-            in_doubt[:2] = True  # numpy is quicker over one pair or none, and that would show
-            rows, records = np.divmod(start * count + in_doubt.nonzero()[0], count)
-            gaps = queries.take(rows, 0) - self._points.take(records, 0)
-            are_within = (np.vecdot(gaps, gaps) < self._squares.take(records)).tolist()
-            found.rows.extend(compress(rows.tolist(), are_within))
-            found.records.extend(compress(records.tolist(), are_within))
-        return found
+        in_doubt = (asking @ self._columns > 0).ravel().nonzero()[0]
+        # The padding is the last query with the last record, which is checked like any pair.
+        places = _padded(in_doubt, len(queries), len(queries) * self._count - 1)
+        rows, records = np.divmod(places, self._count)
+        gaps = queries.take(rows, 0) - self._points.take(records, 0)
+        are_within = np.vecdot(gaps, gaps) < self._squares.take(records)
+        return rows, np.where(are_within, records, self._count)
 
 
-class CellIndex:
+class CellIndex(Index):
     """Compares a query with the records in its few nearest cells, about ordinary records."""
 
     def __init__(self, points: Array, radii: Array, ordinary: Array, size: int) -> None:
         faiss, width = _faiss(), points.shape[1] + 1
         centres = np.unique(ordinary[: size // _RECORDS_A_CELL], axis=0)
+        super().__init__(len(points), _PAIRS_AT_ONCE // len(centres))
         self._cells = faiss.IndexFlatL2(width)
         self._cells.add(_lifted(centres, 0))
-        # A further axis gives all records one radius: |p − q|² + (R² − r²) < R².
-        self._limit = float(radii.max() ** 2)
+        # A further axis gives all records one radius: |p − q|² + (R² − r²) < R². Were R the largest
+        # r, one record would change how all the others round.
+        self._limit = float(np.vecdot(ordinary, ordinary).max())
         self._index = faiss.IndexIVFFlat(self._cells, width, len(centres))
         self._index.add(_lifted(points, np.sqrt((self._limit - radii**2).clip(0))))
         self._index.nprobe = _CELLS_PROBED
         self._columns = np.vstack([-2 * centres.T, np.vecdot(centres, centres)])
 
-    def within(self, queries: Array) -> Pairs:
+    def _pairs(self, queries: Array) -> tuple[Array, Array]:
         _faiss().omp_set_num_threads(1)  # for this thread, which would start a pool of its own
         # Faiss would find the cells one query at a time, which takes four times as long.
-        distances, cells = _lifted(queries, 1) @ self._columns, []
+        count, distances, cells = len(queries), _lifted(queries, 1) @ self._columns, []
         for _ in range(_CELLS_PROBED):
             cells.append(distances.argmin(axis=1))
-            distances[np.arange(len(queries)), cells[-1]] = np.inf
+            distances[np.arange(count), cells[-1]] = np.inf
         probed = np.column_stack(cells)
         ends, _, records = self._index.range_search_preassigned(
             _lifted(queries, 0), self._limit, probed, np.zeros(probed.shape, np.float32)
         )
-        rows = np.repeat(np.arange(len(queries)), np.diff(ends.astype(int)))
-        return Pairs(rows.tolist(), records.tolist())
+        rows = np.repeat(np.arange(count), np.diff(ends.astype(int)))
+        return _padded(rows, count, count - 1), _padded(records, count, self._count)
 
 
 def _lifted(points: Array, height: Array | float) -> Array:

@@ -7,7 +7,7 @@ request makes the same calls and writes either way, and the metrics announce ala
 import threading
 from bisect import bisect_left
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
@@ -27,8 +27,8 @@ from leakgauge_service.monitor.design import (
     Design,
 )
 from leakgauge_service.monitor.near_duplicates import Recent
-from leakgauge_service.monitor.tally import QUIET_SECONDS, Tally
-from leakgauge_service.monitor.training_records import Matches
+from leakgauge_service.monitor.tally import QUIET_SECONDS, Rows, Tally
+from leakgauge_service.monitor.training_records import NO_MATCHES, Matches
 from leakgauge_service.refusals import Outcome, Refusal
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ class Monitor:
         """Starts the work that needs no counts, so that it can go on beside the model's."""
         project, records = partial(self.design.project, fingerprints), self.design.records
         if records is None:
-            return Queries(fingerprints, project, lambda: Matches([], [], {}))
+            return Queries(fingerprints, project, lambda: NO_MATCHES)
         if len(fingerprints) < _ROWS_WORTH_A_THREAD:
             return Queries(fingerprints, project, partial(records.match, fingerprints))
         points = Future[Array]()
@@ -81,7 +81,7 @@ class Monitor:
 
         return Queries(fingerprints, points.result, self._threads.submit(work).result)
 
-    def observe(self, entry: Entry, queries: Queries) -> dict[str, Sequence[int]]:
+    def observe(self, entry: Entry, queries: Queries) -> dict[str, Rows]:
         """Writes counts, alarms and any block into `entry`, with the rows that may be answered.
 
         Gives the rows that each rule's rate counts. One client's calls must come one at a time.
@@ -91,7 +91,7 @@ class Monitor:
         if not design.rules:
             return {}
         enforced = design.enforced(entry.client)
-        counted: dict[str, Sequence[int]] = {VOLUME: range(entry.rows), NEAR_DUPLICATES: []}
+        counted: dict[str, Rows] = {VOLUME: range(entry.rows), NEAR_DUPLICATES: []}
         if NEAR_DUPLICATES in design.rules:
             points = queries.points()
             counted[NEAR_DUPLICATES] = watched.recent.rows_near(points, design.near_distance or 0)
@@ -126,6 +126,10 @@ class Monitor:
         for client in entry.counts.keys() - {ALL_CLIENTS}:
             self.forget_queries(client)
             self._store.forget(client)
+        for rule in entry.alarms:
+            raised = self._raised(self._watch(entry.client), rule)
+            with self._lock:
+                raised.pop((rule, entry.run), None)
 
     def blocks(self) -> dict[str, tuple[str, float]]:
         """The rule and the time of each block that is in force, by client."""
@@ -141,7 +145,7 @@ class Monitor:
         def step(own: Counts, pooled: Counts, unseen: set[int]) -> Collection[int]:
             entry.block = f"lifted {client}" if own.blocked_by else ""
             if own.blocked_by:
-                own.blocked_by, own.noisy_sum = "", 0.0
+                own.blocked_by, own.noisy_sum, own.lifts = "", 0.0, own.lifts + 1
                 own.windows.pop(NEAR_DUPLICATES, None)
             return ()
 
@@ -152,7 +156,7 @@ class Monitor:
     def _is_news(self, watched: _Watched, rule: str, entry: Entry) -> bool:
         """Whether it is the run's first in a window. Each run's Exposure should show one."""
         rate, key = self.design.rates.get(rule), (rule, entry.run)
-        raised = self._raised_for_all if rule == ALL_CLIENTS_RULE else watched.raised
+        raised = self._raised(watched, rule)
         with self._lock:
             if entry.time - raised.get(key, -np.inf) < (
                 rate.get_expiry() if rate else QUIET_SECONDS
@@ -162,6 +166,9 @@ class Monitor:
             if len(raised) > _MAX_RUNS:
                 del raised[next(iter(raised))]
         return True
+
+    def _raised(self, watched: _Watched, rule: str) -> dict[tuple[str, str], float]:
+        return self._raised_for_all if rule == ALL_CLIENTS_RULE else watched.raised
 
     def _watch(self, client: str) -> _Watched:
         with self._lock:

@@ -2,8 +2,11 @@
 
 import math
 import secrets
+from itertools import chain, repeat
 
 import numpy as np
+
+from leakgauge_models.common import Array
 
 HORIZON = 100_000  # the queries within which a false-alarm rate holds
 BLOCK = 32  # queries
@@ -24,15 +27,15 @@ class ShareTest:
         gains = (max(0, math.log(rises / false_alarm_rate)) / math.log(odds) for odds in _ODDS)
         self.limits = [1 - slack + gain for slack, gain in zip(self.slacks, gains, strict=True)]
 
-    def advance(self, sums: list[float], matches: list[int], rows: int) -> tuple[list[float], int]:
+    def advance(self, sums: list[float], matches: Array, rows: int) -> tuple[list[float], int]:
         """Takes in a request of so many rows, of which these match.
 
         Gives the new sums, and the row (from 1) that passed a limit, or 0. They are then 0 again.
         """
         (fast, slow), (of_fast, of_slow), done = sums, self.slacks, 0
         # The last row is a step whether it matches or not, so that a lone query takes one.
-        ends = dict.fromkeys([rows - 1], 0) | dict.fromkeys(matches, 1)
-        for row, count in sorted(ends.items()):
+        end = [(rows - 1, 0)] if not len(matches) or matches[-1] < rows - 1 else []
+        for row, count in chain(zip(map(int, matches), repeat(1)), end):
             fast = max(0.0, max(0.0, fast - of_fast * (row - done)) + count - of_fast)
             slow = max(0.0, max(0.0, slow - of_slow * (row - done)) + count - of_slow)
             done = row + 1

@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from leakgauge_models.common import Array
 from leakgauge_service.monitor.counts import Counts
 from leakgauge_service.monitor.design import (
     ALL_CLIENTS_RULE,
@@ -13,6 +14,7 @@ from leakgauge_service.monitor.design import (
 )
 from leakgauge_service.monitor.sequential import BLOCK
 
+Rows = Sequence[int] | Array
 QUIET_SECONDS = 3600  # after a sequential alarm
 
 
@@ -24,8 +26,8 @@ class Tally:
     now: float
     enforced: list[str]
     sent: int  # rows
-    counted: dict[str, Sequence[int]]  # the rows that each rule's rate counts, in order
-    matched: list[int]  # the rows that match a training record, exactly or nearly
+    counted: dict[str, Rows]  # the rows that each rule's rate counts, in order
+    matched: Array  # the rows that match a training record, exactly or nearly
     first_rows: dict[int, int]  # of each record that was matched, where that can block
 
     def __call__(self, own: Counts, pooled: Counts, unseen: set[int]) -> Collection[int]:
@@ -39,6 +41,7 @@ class Tally:
             self.rows, self.block = self.passed[NEAR_DUPLICATES], NEAR_DUPLICATES
         if TRAINING_RECORDS in self.enforced:
             self._count_first_matches(own, unseen)
+        own.lifts += bool(own.blocked_by)  # its rule is no longer enforced
         own.blocked_by = self.block
         for rule, rate in self.design.rates.items():
             own.add(rule, rate, self.now, bisect_left(self.counted[rule], self.rows))
@@ -48,7 +51,7 @@ class Tally:
     def _rates_passed(self, own: Counts) -> None:
         for rule, rate in self.design.rates.items():
             rows, room = self.counted[rule], own.room(rule, rate, self.now)
-            self.passed[rule] = rows[room] + 1 if room < len(rows) else 0
+            self.passed[rule] = int(rows[room]) + 1 if room < len(rows) else 0
 
     def _count_first_matches(self, own: Counts, unseen: set[int]) -> None:
         """Counts each query once, however many records it is the first to match."""

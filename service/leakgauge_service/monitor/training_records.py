@@ -1,5 +1,6 @@
 """Which queries match a training record, exactly or nearly."""
 
+from itertools import repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from xxhash import xxh3_64_intdigest
 from leakgauge_models.common import Array, rng_for
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import InputKind
-from leakgauge_service.monitor.neighbours import MAX_SCANNED, CellIndex, Pairs, Scan, nearest
+from leakgauge_service.monitor.neighbours import MAX_SCANNED, CellIndex, Index, Scan, nearest
 from leakgauge_service.monitor.tails import distance_for
 
 MIN_ORDINARY, _MAX_ORDINARY = 100, 4096
@@ -18,11 +19,13 @@ _MAX_RADIUS = 0.4  # past it, images that are merely alike match
 
 
 class Matches(NamedTuple):
-    exact: list[int]  # rows, in order
-    near: list[int]  # exact ones included
-    # The first row that matches each record. Rows with no exact match are under the place past the
-    # last record, so that a lone query gives one entry whatever it is.
+    exact: Array  # rows, in order
+    near: Array  # exact ones included
+    # The first row that matches each record. The place past the last record stands for none.
     first_rows: dict[int, int]
+
+
+NO_MATCHES = Matches(np.empty(0, int), np.empty(0, int), {})
 
 
 class TrainingRecords:
@@ -39,7 +42,7 @@ class TrainingRecords:
         radius: float | None = None,
     ) -> None:
         self._kind, self._size = kind, 1 << (len(training_set) - 1).bit_length()
-        self._index: Scan | CellIndex | None = None
+        self._index: Index | None = None
         self.radius: float | None = None  # as a share of the distance to ordinary records
         # The share of ordinary queries that match: measured, and predicted from them alone.
         self.measured_share = self.predicted_share = 0.0
@@ -56,12 +59,16 @@ class TrainingRecords:
         self._places = {each: place for place, each in enumerate(self.hashes.tolist())}
 
     def match(self, fingerprints: Array) -> Matches:
+        """Finds the matches. No line runs once a match, or many copies would show one by time."""
         coarse, nobody = np.ascontiguousarray(self._kind.coarsened(fingerprints)), len(self.hashes)
-        records = [self._places.get(each, nobody) for each in map(xxh3_64_intdigest, coarse)]
-        exact = [row for row, record in enumerate(records) if record != nobody]
-        near = self._index.within(self._embed(coarse)) if self._index else Pairs([], [])
-        pairs = sorted([*enumerate(records), *zip(*near, strict=True)], reverse=True)
-        return Matches(exact, sorted({*exact, *near.rows}), {record: row for row, record in pairs})
+        records = [*map(self._places.get, map(xxh3_64_intdigest, coarse), repeat(nobody))]
+        exact = matched = np.array(records) < nobody
+        first_rows = dict(zip(reversed(records), reversed(range(len(records))), strict=True))
+        if self._index is not None:
+            matched, nearly = self._index.within(self._embed(coarse))
+            matched |= exact
+            first_rows |= {at: min(row, first_rows.get(at, row)) for at, row in nearly.items()}
+        return Matches(exact.nonzero()[0], matched.nonzero()[0], first_rows)
 
     def _coarse(self, inputs: Array) -> Array:
         return self._kind.coarsened(self._kind.fingerprints(inputs))

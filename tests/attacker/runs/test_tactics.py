@@ -11,11 +11,14 @@ from leakgauge.evaluation.leakage import first_alarm, found_at
 from leakgauge.evaluation.metrics import auc
 from leakgauge.references import ReferenceFolder, References
 from leakgauge.targets import BudgetedTarget, ModelTarget
+from leakgauge.targets.base import Alarm
+from leakgauge.targets.client_pool import _Client
 from leakgauge.targets.padding import padded
 from leakgauge.targets.remote.service import ServiceTransport
 from leakgauge_models.data import load_data
 from leakgauge_models.inputs import Disguise
 from leakgauge_models.tasks import Disclosure
+from leakgauge_service.frontends.operator_calls import Operator
 
 
 @pytest.fixture
@@ -160,6 +163,25 @@ def test_an_interrupted_careful_run_goes_on(world, watched, attack, tmp_path, mo
     run = attack(address, **tactics, out=tmp_path / "run")
     np.testing.assert_allclose(run.scores, whole.scores, rtol=1e-3, atol=1e-3)
     assert run.exposure.queries == 1000 and first_alarm(run) == first_alarm(whole)
+
+
+@pytest.mark.usefixtures("noiseless_block")
+def test_a_run_goes_on_though_one_of_its_clients_was_blocked_and_then_lifted(
+    watched, attack, tmp_path, monkeypatch
+):
+    address = watched(enforce={"clients": {"anonymous": {"training_records": True}}})
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr("leakgauge.runs.runner.summarise", lambda *_: 1 / 0)
+        attack(address, clients=2, out=tmp_path / "run")
+    Operator(address, None, False, None).lift("anonymous")
+    run = attack(address, clients=2, out=tmp_path / "run")
+    assert len(run.ids) == run.exposure.queries == 200
+
+
+def test_an_alarm_is_numbered_past_a_reply_that_was_lost():
+    client = _Client(None, 0, [(0, 10, True), (20, 10, False), (30, 10, True)])
+    alarm = Alarm(rule="volume", query_number=15)
+    assert [client.in_run(alarm, logged).query_number for logged in (20, 30)] == [35, 21]
 
 
 @pytest.mark.parametrize(

@@ -110,6 +110,11 @@ def test_a_request_that_cannot_be_logged_is_not_counted(world, serve, members, m
         patch.setattr(service.core.log, "append", fail)
         assert ask(service, members) == grpc.StatusCode.UNAVAILABLE
     assert answered(ask(service, members)) == (32, True)
+    assert [*read_entries(service.core.log.path)][-1]["alarms"] == "training-records"
+    with monkeypatch.context() as patch, pytest.raises(LeakgaugeError, match="UNAVAILABLE"):
+        patch.setattr(service.core.log, "append", fail)
+        operate(service, "lift", "guest")
+    assert "guest" in operate(service, "blocks")
 
 
 def test_every_route_is_cut_and_an_exempt_client_is_not(world, serve, members):

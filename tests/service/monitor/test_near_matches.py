@@ -70,19 +70,25 @@ def test_the_search_agrees_with_brute_force_whatever_other_records_there_are(is_
     points[1:100] = points[0] + 0.01 * points[1:100]  # so that one query matches many
     radii, queries = random.uniform(0.1, 1, 3000).astype("f4"), points[:600] + np.float32(0.1)
 
-    def pairs(kept):
+    points[-1], radii[-1] = 1e4, 3000  # and one that is far from all
+
+    def within(kept):
         given = points[kept], radii[kept]
         index = (
             neighbours.CellIndex(*given, ordinary, 4096) if is_indexed else neighbours.Scan(*given)
         )
-        return {(row, kept[at]) for row, at in zip(*index.within(queries), strict=True)}
+        matched, first_rows = index.within(queries)
+        return matched, {kept[at]: row for at, row in first_rows.items() if at < len(kept)}
 
-    found, true = (
-        pairs(np.arange(3000)),
-        {*zip(*np.nonzero(cdist(queries, points) < radii), strict=True)},
+    (matched, found), true = within(np.arange(3000)), cdist(queries, points) < radii
+    assert all(true[row, record] for record, row in found.items()) and not any(
+        matched > true.any(axis=1)
     )
-    assert found <= true and len(found) >= (0.95 if is_indexed else 1) * len(true) > 1000
-    assert pairs(np.arange(0, 3000, 2)) == {pair for pair in found if pair[1] % 2 == 0}
+    firsts = {(record, true[:, record].argmax()) for record in np.flatnonzero(true.any(axis=0))}
+    least = 0.95 if is_indexed else 1
+    assert len(firsts & {*found.items()}) >= least * len(firsts) > 300
+    assert matched.sum() >= least * true.any(axis=1).sum()
+    assert within(np.arange(0, 3000, 2))[1] == {at: row for at, row in found.items() if at % 2 == 0}
 
 
 def test_a_large_training_set_is_indexed():

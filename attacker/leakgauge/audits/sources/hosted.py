@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from leakgauge.audits.careful import ORDINARY_CLIENT
 from leakgauge.audits.checks.direct_calls import DirectAnswers, call_directly
 from leakgauge.audits.checks.model_options import require_best_options, suits_preprocessing
 from leakgauge.audits.plan import AuditPlan
@@ -149,7 +148,7 @@ class HostedModel(ModelSource):
         rules, limits = dict(plan.enforce), self.policy.get("limits", {})
         enforce = {"epsilon": rules.pop("epsilon", 1), "clients": dict.fromkeys(careful, rules)}
         if limits.get("rate"):
-            hurried = {name: {"rate": _NO_DELAY} for name in (*careful, ORDINARY_CLIENT)}
+            hurried = {name: {"rate": _NO_DELAY} for name in careful}
             limits = {**limits, "clients": limits.get("clients", {}) | hurried}
         # Each run stands for an attacker who comes alone.
         monitor = {**self.policy.get("monitor", {}), "all_clients": False}

@@ -179,7 +179,7 @@ class ServiceTransport:
         fields = {name: getattr(said, name) for name in Exposure.model_fields}
         for name in ("alarms", "blocks"):
             fields[name] = [Alarm.model_validate(a, from_attributes=True) for a in fields[name]]
-        if said.training_record_near_matches < said.training_record_hits:
+        if not said.HasField("training_record_near_matches"):
             del fields["training_record_near_matches"]  # which this service does not count
         return Exposure(**{**fields, "rules": tuple(said.rules)})
 
