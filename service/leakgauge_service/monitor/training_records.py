@@ -1,5 +1,6 @@
 """Which queries match a training record, exactly or nearly."""
 
+import math
 from itertools import repeat
 from typing import NamedTuple
 
@@ -15,7 +16,8 @@ from leakgauge_service.monitor.tails import distance_for
 MIN_ORDINARY, _MAX_ORDINARY = 100, 4096
 _NEIGHBOURS = 4
 _AIM = 0.003  # the share of ordinary queries that are to match nearly
-_MAX_RADIUS = 0.4  # past it, images that are merely alike match
+# Past this radius, plain photographs match one another, which too few pairs are there to show.
+_MAX_RADIUS, _AT_SIZE, _POWER = 0.4, 2**13, 4
 
 
 class Matches(NamedTuple):
@@ -121,4 +123,5 @@ def _radius_for(ordinary: Array, size: int) -> float | None:
     ratios = _ratios(nearest(ordinary, ordinary, _NEIGHBOURS + 2)[0][:, 1:])
     if len(ratios := ratios[ratios > 1e-4]) < MIN_ORDINARY:
         return None
-    return min(_MAX_RADIUS, distance_for(ratios, _AIM * len(ordinary) ** 2 / size))
+    most = _MAX_RADIUS * math.pow(min(1, _AT_SIZE / size), 1 / _POWER)
+    return min(most, distance_for(ratios, _AIM * len(ordinary) ** 2 / size))
