@@ -1,6 +1,6 @@
 """How often the monitor's rules catch searches and disguised members, and ordinary records.
 
-python tests/benchmarks/monitor_rates.py TARGET ORDINARY_DATA HELD_OUT_DATA, with tests/ on the path
+python tests/benchmarks/monitor_rates.py TARGET ORDINARY_DATA HELD_OUT_DATA [REFS]
 """
 
 import sys
@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from leakgauge.rankings import ranked
+from leakgauge.references import ReferenceFolder, References
 from leakgauge.searches.hop_skip_jump import HopSkipJump
 from leakgauge.searches.lock_step import LockStep
 from leakgauge.searches.outcomes import Ending, Outcome
@@ -19,6 +21,7 @@ from leakgauge_models.common import rng_for
 from leakgauge_models.data import load_data
 from leakgauge_models.inputs import Disguise
 from leakgauge_models.networks.network import Network
+from leakgauge_service.monitor.sequential import BLOCK
 from watching import honest_clients, monitoring, near_duplicates, share_matched
 
 QUERIES, CLIENTS = 10, 20_000
@@ -89,11 +92,30 @@ def match_rates(records, members, held_out):
     return {name: share_matched(records, data) for name, data in sets.items()}
 
 
-def main(target, ordinary, held_out):
+def members_before_block(design, members, references, disguise):
+    """For each of many ranked clients, the members that it is answered on before its block."""
+    folder, test = ReferenceFolder(references), design.noisy_test
+    top = ranked("lgr", References.load(folder), len(folder.candidates), 0)[0][: 10 * BLOCK]
+    sent = (
+        folder.candidates.disguised(Disguise.parse(disguise), 0) if disguise else folder.candidates
+    )
+    first_rows = design.records.match(sent.inputs(top)).first_rows
+    first_rows.pop(len(design.records.hashes), None)
+    counts = np.bincount([row // BLOCK for row in {*first_rows.values()}], minlength=10)
+    answered, sums = np.zeros((2, CLIENTS))
+    for count, ids in zip(counts, sent.ids[top].reshape(-1, BLOCK), strict=True):
+        going = sums <= test.limit
+        answered[going] += np.isin(ids, members.ids).sum()
+        sums[going] = [test.advance(each, count) for each in sums[going]]
+    return answered
+
+
+def main(target, ordinary, held_out, references=None):
     network, members = Network.load(target / "model.safetensors"), load_data(target / "members.npz")
     enforce = {"clients": {"simulated": {"training_records": True}}}
     with monitoring(network.spec, members, ordinary, enforce=enforce) as monitor:
         design = monitor.design
+        print(f"Slack {design.noisy_test.slack:.2f} and limit {design.noisy_test.limit:.1f}")
         print(f"near_distance {design.near_distance:.3f}, match_radius {design.records.radius:.3f}")
         for name, (total, hits) in near_duplicate_rates(
             network, monitor, members, held_out
@@ -105,7 +127,13 @@ def main(target, ordinary, held_out):
         found = honest_clients(design, share, CLIENTS, rng_for(0))
         said = "{:,} raise an alarm, {:,} are blocked, {:,} either".format(*found)
         print(f"Of {CLIENTS:,} honest clients at {share:.2%}, {said}")
+    for disguise in [None, *DISGUISES[:4]] if references else ():
+        found = members_before_block(design, members, references, disguise)
+        print(
+            f"A ranked client, {disguise or 'plain'}: {np.median(found):.0f} members before the "
+            f"block, and over 40 in {np.mean(found > 40):.1%} of draws"
+        )
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), *map(load_data, sys.argv[2:]))
+    main(Path(sys.argv[1]), *map(load_data, sys.argv[2:4]), *map(Path, sys.argv[4:]))

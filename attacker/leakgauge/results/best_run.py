@@ -9,7 +9,7 @@ from leakgauge.evaluation.intervals import TAIL, Measured, empirical_epsilon, pr
 from leakgauge.results.findings import Finding
 
 _SIGNIFICANCE = 0.05
-FAR_PAST = 2  # times the false-positive rate that was aimed at
+_FAR_PAST = 2  # times the false-positive rate that was aimed at
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class RatedRun:
     @property
     def overshot(self) -> bool:
         """Whether it accused so freely that its flags are no count of members identified."""
-        return self.is_past_aim(FAR_PAST)
+        return self.is_past_aim(_FAR_PAST)
 
     @property
     def flags_beat_chance(self) -> bool:

@@ -6,9 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from leakgauge.evaluation.intervals import proportion
 from leakgauge.evaluation.leakage import blocked_at, first_alarm
-from leakgauge.results.best_run import FAR_PAST
 from leakgauge.runs.folder import Run
 from leakgauge_models.common import Array
 
@@ -22,7 +20,9 @@ class Reach:
     false_accusations: float
     queries: float
     stopped: bool
-    overshot: bool  # whether it accused so freely that its flags are no count of members
+    above_chance: (
+        float  # those identified, less what guessing at its false-positive rate would give
+    )
 
     @classmethod
     def before_alarm(cls, name: str, run: Run, member: Array) -> Self:
@@ -37,15 +37,14 @@ class Reach:
     def _until(cls, name: str, run: Run, member: Array, end: int | None, seen: Array) -> Self:
         flagged = seen & (False if run.flagged is None else run.flagged)
         found, false = (int((flagged & side).sum()) for side in (member, ~member))
-        rate = proportion(false, int((seen & ~member).sum()), "").low or 0
-        overshot = rate > FAR_PAST * run._manifest.settings.fpr
-        return cls(name, found, false, end or run.cost.queries, end is not None, overshot)
+        by_chance = false * int((seen & member).sum()) / max(1, int((seen & ~member).sum()))
+        excess = round(found - by_chance, 1)
+        return cls(name, found, false, end or run.cost.queries, end is not None, excess)
 
     def document(self) -> dict[str, object]:
         return dict(vars(self))
 
 
 def furthest(reaches: Iterable[Reach]) -> Reach | None:
-    """The one that identified most without accusing freely, and then the cheapest."""
-    fair = (each for each in reaches if not each.overshot)
-    return max(fair, key=lambda each: (each.identified, -each.queries), default=None)
+    """The one that got furthest above chance, and then the cheapest."""
+    return max(reaches, key=lambda each: (each.above_chance, -each.queries), default=None)

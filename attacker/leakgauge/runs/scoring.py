@@ -30,13 +30,21 @@ def score_rows(plan: Plan, wire: BudgetedTarget, rows: Array, progress: bool) ->
     """Scores the leading rows: all, unless the queries run out or enough are flagged."""
     settings = plan.settings
     cover = Cover(plan.cover, settings.cover_ratio, settings.seed) if plan.cover else None
-    scoring = _score_probes(plan, padded(wire, settings.repeats, cover), rows, progress)
+    scoring, threshold_for = _score_probes(
+        plan, padded(wire, settings.repeats, cover), rows, progress
+    )
+    is_cut = wire.cap_name == "block" or settings.stride > 1
+    if is_cut and threshold_for and scoring.threshold.value is None:
+        # Too few were scored to set one, but the client could keep that of its whole plan.
+        scoring = scoring._replace(threshold=threshold_for(plan.count))
     scoring.costs.queries *= settings.stride
     scoring.costs.decided_at *= settings.stride
     return scoring
 
 
-def _score_probes(plan: Plan, target: BudgetedTarget, rows: Array, progress: bool) -> Scoring:
+def _score_probes(
+    plan: Plan, target: BudgetedTarget, rows: Array, progress: bool
+) -> tuple[Scoring, ThresholdFor | None]:
     context, wanted = plan.context, plan.settings.stop_after
     oracle = TargetOracle(target, context.candidates, context.auxiliary, plan.cache)
 
@@ -58,8 +66,10 @@ def _score_probes(plan: Plan, target: BudgetedTarget, rows: Array, progress: boo
             scored, satisfied = _work_down(scorer, rows, wanted, threshold_for)
     except SetUpUnfinished:
         none = Threshold(reason="the queries ran out during set-up")
-        return Scoring(Scored(np.empty(0)), none, oracle.costs)
-    return Scoring(scored, threshold_for(len(scored.scores)), oracle.costs, satisfied)
+        return Scoring(Scored(np.empty(0)), none, oracle.costs), None
+    return Scoring(
+        scored, threshold_for(len(scored.scores)), oracle.costs, satisfied
+    ), threshold_for
 
 
 def _work_down(

@@ -14,10 +14,10 @@ from leakgauge.studies.file import AXES, Experiment, Study
 _OF_THE_OWNER = AXES[:3]
 _EVENTS = {"alarm": Reach.before_alarm, "block": Reach.before_block}
 _CAPTION = (
-    "The most members that a tested attacker identified before the first alarm, and before the "
-    "block, at its own threshold. Where neither came, it is all that the run identified. Figures "
-    "are means over the targets, and say so if on any none came. An attacker "
-    "that was not tested may get further."
+    "The tested attacker that identified most members above chance before the first alarm, and "
+    "before the block, at its own threshold. Where none came, it is all that the run identified. "
+    "Figures are means over the targets, and say no alarm or no block if that held on any. An "
+    "attacker that was not tested may get further."
 )
 
 
@@ -50,10 +50,9 @@ def best_attackers(
 
 
 def _mean(repeats: Sequence[Reach]) -> Reach:
-    counts = ("identified", "false_accusations", "queries")
+    counts = ("identified", "false_accusations", "queries", "above_chance")
     return Reach(
         repeats[0].attacker,
         **{name: fmean(getattr(each, name) for each in repeats) for name in counts},
         stopped=all(each.stopped for each in repeats),
-        overshot=any(each.overshot for each in repeats),
     )
