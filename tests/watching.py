@@ -43,7 +43,7 @@ def honest_clients(design, share, clients, random):
     counts = np.zeros((100_000 // 32, clients), np.int8)
     for client in range(clients):
         rows = np.unique(random.integers(100_000, size=random.binomial(100_000, share)))
-        alarms[client] = design.share_test.advance([0.0, 0.0], rows, 100_000)[1]
+        alarms[client] = design.share_test.advance([0.0, 0.0], rows.tolist(), 100_000)[1]
         counts[:, client] = np.bincount(rows // 32, minlength=len(counts))
     for count in counts:
         sums = np.maximum(

@@ -79,9 +79,10 @@ class Scan(Index):
         asking = np.empty((len(queries), len(self._columns)), np.float32)
         leading = queries[:, :_LEADING_AXES]
         asking[:, :-2], asking[:, -2], asking[:, -1] = leading, 1, np.vecdot(leading, leading)
-        in_doubt = (asking @ self._columns > 0).ravel().nonzero()[0]
-        # The padding is the last query with the last record, which is checked like any pair.
-        places = _padded(in_doubt, len(queries), len(queries) * self._count - 1)
+        in_doubt = (asking @ self._columns > 0).ravel()
+        # The last pair pads the list, and keeps numpy from ending its scan early where none match.
+        in_doubt[-1] = True
+        places = _padded(in_doubt.nonzero()[0], len(queries), len(in_doubt) - 1)
         rows, records = np.divmod(places, self._count)
         gaps = queries.take(rows, 0) - self._points.take(records, 0)
         are_within = np.vecdot(gaps, gaps) < self._squares.take(records)

@@ -7,7 +7,7 @@ request makes the same calls and writes either way, and the metrics announce ala
 import threading
 from bisect import bisect_left
 from collections import OrderedDict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
@@ -27,7 +27,7 @@ from leakgauge_service.monitor.design import (
     Design,
 )
 from leakgauge_service.monitor.near_duplicates import Recent
-from leakgauge_service.monitor.tally import QUIET_SECONDS, Rows, Tally
+from leakgauge_service.monitor.tally import QUIET_SECONDS, Tally
 from leakgauge_service.monitor.training_records import NO_MATCHES, Matches
 from leakgauge_service.refusals import Outcome, Refusal
 
@@ -81,7 +81,7 @@ class Monitor:
 
         return Queries(fingerprints, points.result, self._threads.submit(work).result)
 
-    def observe(self, entry: Entry, queries: Queries) -> dict[str, Rows]:
+    def observe(self, entry: Entry, queries: Queries) -> dict[str, Sequence[int]]:
         """Writes counts, alarms and any block into `entry`, with the rows that may be answered.
 
         Gives the rows that each rule's rate counts. One client's calls must come one at a time.
@@ -91,7 +91,7 @@ class Monitor:
         if not design.rules:
             return {}
         enforced = design.enforced(entry.client)
-        counted: dict[str, Rows] = {VOLUME: range(entry.rows), NEAR_DUPLICATES: []}
+        counted: dict[str, Sequence[int]] = {VOLUME: range(entry.rows), NEAR_DUPLICATES: []}
         if NEAR_DUPLICATES in design.rules:
             points = queries.points()
             counted[NEAR_DUPLICATES] = watched.recent.rows_near(points, design.near_distance or 0)

@@ -2,17 +2,16 @@
 
 import math
 import secrets
+from collections.abc import Sequence
 from itertools import chain, repeat
 
 import numpy as np
-
-from leakgauge_models.common import Array
 
 HORIZON = 100_000  # the queries within which a false-alarm rate holds
 BLOCK = 32  # queries
 # One sum looks for ten times the honest odds, and a slower one for probes under cover.
 _ODDS = 10, 2.5
-_SLACK_DEVIATIONS, _STATES = 0.6, 150
+_SLACK_DEVIATIONS, _STATES, _MIN_STEPS = 0.6, 150, 8
 _random = secrets.SystemRandom()
 
 
@@ -27,21 +26,25 @@ class ShareTest:
         gains = (max(0, math.log(rises / false_alarm_rate)) / math.log(odds) for odds in _ODDS)
         self.limits = [1 - slack + gain for slack, gain in zip(self.slacks, gains, strict=True)]
 
-    def advance(self, sums: list[float], matches: Array, rows: int) -> tuple[list[float], int]:
+    def advance(
+        self, sums: list[float], matches: Sequence[int], rows: int
+    ) -> tuple[list[float], int]:
         """Takes in a request of so many rows, of which these match.
 
         Gives the new sums, and the row (from 1) that passed a limit, or 0. They are then 0 again.
         """
-        (fast, slow), (of_fast, of_slow), done = sums, self.slacks, 0
-        # The last row is a step whether it matches or not, so that a lone query takes one.
-        end = [(rows - 1, 0)] if not len(matches) or matches[-1] < rows - 1 else []
-        for row, count in chain(zip(map(int, matches), repeat(1)), end):
+        (fast, slow), (of_fast, of_slow), done, passed = sums, self.slacks, 0, 0
+        # A step at the last row changes nothing once that is done. A request takes a few in any
+        # case, so that it is no quicker for having no match.
+        steps = chain(zip(matches, repeat(1)), repeat((rows - 1, 0)))
+        for taken, (row, count) in enumerate(steps, 1):
             fast = max(0.0, max(0.0, fast - of_fast * (row - done)) + count - of_fast)
             slow = max(0.0, max(0.0, slow - of_slow * (row - done)) + count - of_slow)
             done = row + 1
-            if fast > self.limits[0] or slow > self.limits[1]:
-                return [0.0, 0.0], done
-        return [fast, slow], 0
+            passed = passed or done * (fast > self.limits[0] or slow > self.limits[1])
+            if taken >= min(rows, _MIN_STEPS) and (passed or done == rows):
+                break
+        return [0.0, 0.0] if passed else [fast, slow], passed
 
 
 class NoisyTest:

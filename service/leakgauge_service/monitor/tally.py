@@ -4,7 +4,6 @@ from bisect import bisect_left
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from leakgauge_models.common import Array
 from leakgauge_service.monitor.counts import Counts
 from leakgauge_service.monitor.design import (
     ALL_CLIENTS_RULE,
@@ -14,7 +13,6 @@ from leakgauge_service.monitor.design import (
 )
 from leakgauge_service.monitor.sequential import BLOCK
 
-Rows = Sequence[int] | Array
 QUIET_SECONDS = 3600  # after a sequential alarm
 
 
@@ -26,8 +24,8 @@ class Tally:
     now: float
     enforced: list[str]
     sent: int  # rows
-    counted: dict[str, Rows]  # the rows that each rule's rate counts, in order
-    matched: Array  # the rows that match a training record, exactly or nearly
+    counted: dict[str, Sequence[int]]  # the rows that each rule's rate counts, in order
+    matched: Sequence[int]  # the rows that match a training record, exactly or nearly
     first_rows: dict[int, int]  # of each record that was matched, where that can block
 
     def __call__(self, own: Counts, pooled: Counts, unseen: set[int]) -> Collection[int]:
@@ -51,7 +49,7 @@ class Tally:
     def _rates_passed(self, own: Counts) -> None:
         for rule, rate in self.design.rates.items():
             rows, room = self.counted[rule], own.room(rule, rate, self.now)
-            self.passed[rule] = int(rows[room]) + 1 if room < len(rows) else 0
+            self.passed[rule] = rows[room] + 1 if room < len(rows) else 0
 
     def _count_first_matches(self, own: Counts, unseen: set[int]) -> None:
         """Counts each query once, however many records it is the first to match."""

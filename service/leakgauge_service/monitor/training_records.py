@@ -1,6 +1,7 @@
 """Which queries match a training record, exactly or nearly."""
 
 import math
+from collections.abc import Sequence
 from itertools import repeat
 from typing import NamedTuple
 
@@ -21,13 +22,13 @@ _MAX_RADIUS, _AT_SIZE, _POWER = 0.4, 2**13, 4
 
 
 class Matches(NamedTuple):
-    exact: Array  # rows, in order
-    near: Array  # exact ones included
+    exact: Sequence[int]  # rows, in order
+    near: Sequence[int]  # exact ones included
     # The first row that matches each record. The place past the last record stands for none.
     first_rows: dict[int, int]
 
 
-NO_MATCHES = Matches(np.empty(0, int), np.empty(0, int), {})
+NO_MATCHES = Matches((), (), {})
 
 
 class TrainingRecords:
@@ -70,7 +71,7 @@ class TrainingRecords:
             matched, nearly = self._index.within(self._embed(coarse))
             matched |= exact
             first_rows |= {at: min(row, first_rows.get(at, row)) for at, row in nearly.items()}
-        return Matches(exact.nonzero()[0], matched.nonzero()[0], first_rows)
+        return Matches(exact.nonzero()[0].data, matched.nonzero()[0].data, first_rows)
 
     def _coarse(self, inputs: Array) -> Array:
         return self._kind.coarsened(self._kind.fingerprints(inputs))

@@ -30,7 +30,7 @@ def test_the_sums_agree_with_pages_recursion_however_requests_are_split(requests
             if (plain > test.limits).any():
                 plain, passed = np.zeros(2), row
                 break
-        sums, row = test.advance(sums, np.flatnonzero(matches), len(matches))
+        sums, row = test.advance(sums, np.flatnonzero(matches).tolist(), len(matches))
         assert row == passed and sums == pytest.approx(plain, abs=1e-9)
 
 
