@@ -33,6 +33,8 @@ def test_a_first_audit_from_the_shell_and_from_python(tmp_path):
 def test_settings_are_valid(tmp_path):
     (file := tmp_path / "example.toml").write_text(*blocks("docs/service.md", "toml"))
     assert ServiceConfig.from_file(file).limits.of("partner").quota == 500
+    file.write_text(*blocks("docs/blocking.md", "toml"))
+    assert not ServiceConfig.from_file(file).enforce.applies("training_records", "nightly-job")
     file.write_text(*blocks("docs/studies.md", "toml"))
     study = read_study(file, (), None, None)
     assert len([*study.cells(*study.experiments)]) == 8
