@@ -29,6 +29,7 @@ parser = argparse.ArgumentParser("make bench")
 parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; default: all")
 parser.add_argument("--repeats", type=int, default=3)
 parser.add_argument("--cifar10", default="cifar10", metavar="DATA", help="its training split")
+parser.add_argument("--exact-only", action="store_true", help="no near matches, for searches")
 options = parser.parse_args()
 if unknown := set(options.parts) - set(PARTS):
     parser.error(f"there is no part {min(unknown)}")

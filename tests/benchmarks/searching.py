@@ -45,8 +45,13 @@ def _with_each_thread_count(name, side):
 
 def _compare(folder, options, work, unit, goal, records, speed_of, peers, method):
     records.save(data := folder / "searched.npz")
+    served = {"ordinary": None} if options.exact_only else {}
     with (
-        guarded_service(trained_target(folder), folder / method["method"]) as (_, address, _),
+        guarded_service(trained_target(folder), folder / method["method"], **served) as (
+            _,
+            address,
+            _,
+        ),
         leakgauge.RemoteTarget(address, api_key=KEY) as remote,
     ):
 

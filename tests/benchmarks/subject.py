@@ -41,5 +41,6 @@ def members_and_others(target):
 
 def guarded_service(target, folder, *flags, more="", ordinary="fashion-mnist:auxiliary"):
     folder.mkdir()
-    (folder / "service.toml").write_text(f"{CONFIG}ordinary_data = '{ordinary}'\n{more}")
+    near_matches = f"ordinary_data = '{ordinary}'\n" * bool(ordinary)
+    (folder / "service.toml").write_text(CONFIG + near_matches + more)
     return service(target, folder / "log", "--config", folder / "service.toml", *flags)

@@ -42,7 +42,8 @@ class Design:
             self._add_rate(VOLUME, config.volume)
         # What a client can see must not rest on the training set, and a block can be seen.
         is_blocking = enforce.is_used("near_duplicates")
-        self._near_duplicates(spec, ordinary or (None if is_blocking else training_set))
+        usable = [each for each in (ordinary, None if is_blocking else training_set) if each]
+        self._near_duplicates(spec, usable)
         if is_blocking and NEAR_DUPLICATES not in self.rules:
             raise LeakgaugeError(
                 "enforce.near_duplicates needs a distance that owes nothing to the training set: "
@@ -70,13 +71,16 @@ class Design:
         self.rates[rule] = limits.parse(text)
         self.rules[rule] = f"past {self.rates[rule]}"
 
-    def _near_duplicates(self, spec: ModelSpec, like: Dataset | None) -> None:
+    def _near_duplicates(self, spec: ModelSpec, usable: list[Dataset]) -> None:
         config = self.config
-        self.project, self.near_distance = Projection(spec, config.seed, like), config.near_distance
+        self.project = Projection(spec, config.seed, usable[0] if usable else None)
+        self.near_distance = config.near_distance
         if not config.near_duplicates:
             return
-        if self.near_distance is None and like is not None:
-            self.near_distance = calibrate(like, self.project, config.recent_queries)
+        for each in usable:
+            self.near_distance = self.near_distance or calibrate(
+                each, self.project, config.recent_queries
+            )
         if self.near_distance is None:
             self.notes.append("near-duplicates is off: set monitor.ordinary_data to calibrate it")
         else:
@@ -114,4 +118,9 @@ class Design:
                 f"{measured:.1%} of monitor.ordinary_data matches a training record, so honest "
                 "clients will be taken for attackers: take out any records that the model saw, "
                 "or raise monitor.honest_share"
+            )
+        elif not config.honest_share and measured > 2 * _USUAL_SHARE:
+            self.notes.append(
+                f"{measured:.1%} of monitor.ordinary_data matches a training record, so the alarm "
+                "expects that of honest clients, and comes later: take out any that the model saw"
             )

@@ -62,7 +62,7 @@ class TrainingRecords:
         self._places = {each: place for place, each in enumerate(self.hashes.tolist())}
 
     def match(self, fingerprints: Array) -> Matches:
-        """Finds the matches. No line runs once a match, or many copies would show one by time."""
+        """Finds the matches. No Python runs for each, or many copies would show one by time."""
         coarse, nobody = np.ascontiguousarray(self._kind.coarsened(fingerprints)), len(self.hashes)
         records = [*map(self._places.get, map(xxh3_64_intdigest, coarse), repeat(nobody))]
         exact = matched = np.array(records) < nobody

@@ -118,6 +118,10 @@ def test_the_start_says_what_is_weaker(world):
             notes.append(" ".join(monitor.design.notes))
     assert notes[0] == "" and all("only exact copies" in each for each in notes[1:3])
     assert "will be taken for attackers" in notes[3]
+    with monitoring(members.spec, members, world.candidates) as monitor:
+        assert "comes later" in monitor.design.notes[0]
+    with monitoring(members.spec, members, ordinary.take(slice(20))) as monitor:
+        assert "near-duplicates" in monitor.design.rules
 
 
 @pytest.mark.usefixtures("noiseless_block")
