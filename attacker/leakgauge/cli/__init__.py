@@ -130,6 +130,8 @@ def _show_run(run: "leakgauge.Run") -> None:
     from leakgauge.runs.notes import remarks
 
     cost, flagged = run.cost, "" if run.flagged is None else f", and flagged {run.flagged.sum():,}"
-    waited = f" ({cost.seconds_waited:,.1f} s waiting out the rate limit)" if cost.refusals else ""
+    waited = f" ({cost.seconds_waited:,.1f} s waiting out the rate limit)" * bool(
+        cost.seconds_waited
+    )
     print(f"Scored {len(run.ids):,} records with {cost.queries:,} queries{waited}{flagged}.")
     print(*remarks(run), f"The scores are in {run.path / 'scores.csv'}.", sep="\n")

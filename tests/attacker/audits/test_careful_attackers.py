@@ -45,9 +45,8 @@ def test_the_best_attacker_is_given_for_the_alarm_and_for_the_block(audit, tmp_p
     assert (
         not best["stopped"] and best["identified"] > by_name["plain"]["before_block"]["identified"]
     )
-    assert (
-        f"{best['identified']} in {best['queries']:,} queries without setting off a block"
-        in " ".join(made.text.split())
+    assert f"{best['identified']} in {best['queries']:,} queries without setting off" in " ".join(
+        made.text.split()
     )
     assert "Careful attackers" in made.page.read_text()
     # The finding is of the model, which no block hid.

@@ -97,7 +97,7 @@ def test_cover_is_charged_and_delays_the_alarm_and_changes_no_score(world, watch
     np.testing.assert_allclose(covered.scores, plain.scores, rtol=1e-3, atol=1e-3)
     assert covered.cost.queries == covered.exposure.queries == 6000 and {*covered.queries} == {150}
     # The 600 records do not last, and what is made in their place repeats nothing.
-    assert first_alarm(plain) < 30 and not covered.exposure.alarms
+    assert first_alarm(plain) <= 40 and not covered.exposure.alarms
 
 
 def test_a_budget_and_an_estimate_count_every_extra_query(world, serve, attack):

@@ -1,6 +1,6 @@
 """What the monitor and a block achieve against a careful attacker, in words and tables."""
 
-from leakgauge.audits.careful import MIN_NON_MEMBERS
+from leakgauge.audits.careful import MIN_NON_MEMBERS, Standoff
 from leakgauge.audits.page.numbers import span
 from leakgauge.audits.result import AuditResult
 from leakgauge.reports.tables import ABSENT, Table, reach_cells, reach_header
@@ -10,13 +10,11 @@ from leakgauge.results.reach import Reach
 def in_brief(result: AuditResult) -> str:
     """One sentence for the first page, or none."""
     standoff = result.standoff
-    if not (_is_evidence(result) and standoff.is_careful and (alarm := standoff.before_alarm)):
+    if not (_is_evidence(result) and standoff.is_careful and standoff.before_alarm):
         return ""
-    reaches = {"the alarm": alarm, "a block": standoff.before_block}
     said = (
         f"{reach.identified:,} in {reach.queries:,} queries {_until(reach, event)}"
-        for event, reach in reaches.items()
-        if reach
+        for event, reach in _bests(standoff).items()
     )
     return f" A careful attacker identified {', and '.join(said)}."
 
@@ -25,8 +23,7 @@ def paragraphs(result: AuditResult) -> list[str]:
     standoff = result.standoff
     said = []
     if _is_evidence(result):
-        bests = {"the alarm": standoff.before_alarm, "a block": standoff.before_block}
-        said += [_best(result, reach, event) for event, reach in bests.items() if reach]
+        said += [_best(result, reach, event) for event, reach in _bests(standoff).items()]
     if not standoff.is_careful:
         return [*said, f"No attacker tried to hide from the monitor: {_why_not(result)}."]
     sent = max(len(finding.run.ids) for finding in standoff.findings)
@@ -73,6 +70,14 @@ def tables(result: AuditResult) -> list[Table]:
 def _is_evidence(result: AuditResult) -> bool:
     """Whether flags show what the model leaks, and not chance or a difference between the files."""
     return result.best is not None and not result.confounding.confounded
+
+
+def _bests(standoff: Standoff) -> dict[str, Reach]:
+    """The best attacker's reach, by what it was up against."""
+    alarm, block = standoff.before_alarm, standoff.before_block
+    if alarm is not None and alarm == block and not alarm.stopped:
+        return {"the alarm or a block": alarm}
+    return {event: each for event, each in {"the alarm": alarm, "a block": block}.items() if each}
 
 
 def _until(reach: Reach, event: str) -> str:
