@@ -16,6 +16,60 @@ tests:
       - { eval_time: 30m, alertname: LeakgaugeAlarm, exp_alerts: [] }
       - { eval_time: 47m, alertname: LeakgaugeAlarm, exp_alerts: *alarm }
 
+  - name: an alarm soon after a restart fires at once
+    interval: 1m
+    input_series:
+      - series: leakgauge_alarms_total{client="probe",rule="training-records"}
+        values: 1x39 stale _ 1x30
+      - series: up
+        values: 1x39 0 1x30
+    alert_rule_test:
+      - { eval_time: 42m, alertname: LeakgaugeAlarm, exp_alerts: *alarm }
+
+  - name: so does a later one, and the restart alone does not
+    interval: 1m
+    input_series:
+      - series: leakgauge_alarms_total{client="probe",rule="training-records"}
+        values: 1x39 stale _x19 1x30
+      - series: up
+        values: 1x39 0 1x50
+      - series: process_start_time_seconds
+        values: 0x39 stale 2400x50
+    alert_rule_test:
+      - { eval_time: 39m, alertname: LeakgaugeAlarm, exp_alerts: [] }
+      - { eval_time: 42m, alertname: LeakgaugeAlarm, exp_alerts: [] }
+      - { eval_time: 60m, alertname: LeakgaugeAlarm, exp_alerts: *alarm }
+      - { eval_time: 72m, alertname: LeakgaugeAlarm, exp_alerts: *alarm }
+      - { eval_time: 76m, alertname: LeakgaugeAlarm, exp_alerts: [] }
+
+  - name: so does one that comes before the first scrape after a restart
+    interval: 1m
+    input_series:
+      - series: leakgauge_alarms_total{client="probe",rule="training-records"}
+        values: 1x70
+      - series: up
+        values: 1x70
+      - series: process_start_time_seconds
+        values: 0x39 2400x30
+    alert_rule_test:
+      - { eval_time: 39m, alertname: LeakgaugeAlarm, exp_alerts: [] }
+      - { eval_time: 40m, alertname: LeakgaugeAlarm, exp_alerts: *alarm }
+      - { eval_time: 56m, alertname: LeakgaugeAlarm, exp_alerts: [] }
+
+  - name: failed scrapes do not bring back an old alarm
+    interval: 1m
+    input_series:
+      - series: leakgauge_alarms_total{client="probe",rule="training-records"}
+        values: 1x39 stale 1x18 stale _x29 1x30
+      - series: up
+        values: 1x39 0 1x18 0x29 1x30
+      - series: process_start_time_seconds
+        values: 0x39 stale 0x18 stale _x29 0x30
+    alert_rule_test:
+      - { eval_time: 41m, alertname: LeakgaugeAlarm, exp_alerts: [] }
+      - { eval_time: 55m, alertname: LeakgaugeAlarm, exp_alerts: [] }
+      - { eval_time: 91m, alertname: LeakgaugeAlarm, exp_alerts: [] }
+
   - name: a block alerts once for all replicas, until it is lifted
     interval: 1m
     input_series:

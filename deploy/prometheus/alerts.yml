@@ -1,11 +1,19 @@
 groups:
   - name: leakgauge
     rules:
-      # A new client's counter may be above 0 when first scraped, which increase() would miss.
+      # The counter appears with a client's first alarm, already at 1, which increase() misses. So
+      # it also counts as new if it was never seen before, if the service has just started, or if
+      # a scrape that succeeded lacked it. A scrape that failed is none of these.
       - alert: LeakgaugeAlarm
         expr: >-
           increase(leakgauge_alarms_total[15m]) > 0
-          or (leakgauge_alarms_total > 0 unless leakgauge_alarms_total offset 15m)
+          or (leakgauge_alarms_total > 0
+            unless last_over_time(leakgauge_alarms_total[6h] offset 15m))
+          or (leakgauge_alarms_total > 0
+            and on (job, instance) changes(process_start_time_seconds[15m]) > 0)
+          or (leakgauge_alarms_total > 0
+            and count_over_time(leakgauge_alarms_total[15m])
+              < on (job, instance) group_left sum_over_time(up[15m]))
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.client }} passed the {{ $labels.rule }} rule"
