@@ -14,7 +14,7 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "leakgauge needs Python 3.11 or later: make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable '.[dev,dask,excel,lightgbm,onnx,redis,skops,timm,transformers]'
+	$(BIN)/pip install --editable '.[dev,dask,excel,lightgbm,mlflow,onnx,redis,skops,timm,transformers]'
 	touch $@
 
 demo: install
@@ -33,7 +33,7 @@ $(FLOORS)/.installed: pyproject.toml
 	sed -n '/^dependencies/,/^dev =/p' pyproject.toml | grep -oE '[a-z0-9-]+>=[0-9.]+' \
 		| sed 's/>=/==/' > $(FLOORS)/floors.txt
 	$(FLOORS)/bin/pip install --quiet --requirement $(FLOORS)/floors.txt --editable . \
-		hypothesis pytest pytest-xdist skl2onnx 'tritonclient[grpc]'
+		hypothesis pytest pytest-xdist skl2onnx 'tritonclient[grpc,http]'
 	touch $@
 
 lint: install

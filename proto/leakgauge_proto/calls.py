@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from urllib.parse import urlsplit
 
 SERVICE = "leakgauge.v1.PredictionService"
 ENDPOINTS = ("score", "label", "gradient")
@@ -10,11 +11,19 @@ KEY_HEADER = "authorization"
 CLIENT_HEADER = "x-leakgauge-client"
 RUN_HEADER = "x-leakgauge-run"
 MODEL_HEADER = "x-leakgauge-model"
+OUTCOME_HEADER = "x-leakgauge-outcome"
 STATUS_TRAILER = "grpc-status-details-bin"
 PUSHBACK_TRAILER = "grpc-retry-pushback-ms"
 
 NAME_RULE = "1 to 64 letters, digits or . _ @ -, starting with a letter or digit"
+MAX_KEY_LENGTH = 8000  # gRPC and most gateways take 8 KiB
 ADDRESS_RULE = "HOST:PORT, such as 127.0.0.1:50051"
+
+
+# A part of a path that is not a model's name, and has a long run of letters and digits, mixed.
+_TOKEN = re.compile(
+    r"(?<=/)(?<!/models/)[^/]*?(?=[A-Za-z]*[0-9])(?=[0-9]*[A-Za-z])[A-Za-z0-9]{12}[^/]*"
+)
 
 
 def is_name(text: str) -> bool:
@@ -24,7 +33,7 @@ def is_name(text: str) -> bool:
 
 def is_key(text: str) -> bool:
     """Whether `text` can travel in a header."""
-    return re.fullmatch(r"[!-~]{1,512}", text) is not None
+    return len(text) <= MAX_KEY_LENGTH and re.fullmatch(r"[!-~]+", text) is not None
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -39,13 +48,38 @@ def with_port(address: str, port: int) -> str:
 
 
 def is_loopback(address: str) -> bool:
-    host, _ = split_address(address)
+    return is_loopback_host(split_address(address)[0])
+
+
+def is_loopback_host(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host.lower() == "localhost"
 
 
+def is_url(text: str) -> bool:
+    return text.lstrip().lower().startswith(("http://", "https://"))
+
+
 def is_endpoint(text: str) -> bool:
-    """Whether `text` is HOST:PORT or HOST:PORT/NAME, and not a file or a function."""
-    return re.fullmatch(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+):[0-9]+(/.*)?", text) is not None
+    """Whether `text` is a URL, HOST:PORT or HOST:PORT/NAME, and not a file or a function."""
+    return is_url(text) or bool(re.fullmatch(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+):[0-9]+(/.*)?", text))
+
+
+def without_secrets(address: str) -> str:
+    """An address as it may be shown or stored.
+
+    A URL loses its user, password and query, and any part of its path that looks like a token.
+    """
+    if "://" not in address:
+        return re.sub(r"^.*@", "", address).partition("?")[0]
+    try:
+        parts = urlsplit(address.strip())
+        # A bare / ? or # in a password would end the host early, and show the rest as a path.
+        if parts.port == 0 or "@" in parts.path + parts.fragment:
+            raise ValueError
+    except ValueError:
+        return "the URL"
+    path = _TOKEN.sub("***", parts.path.partition(";")[0])
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower()}{path}"

@@ -1,7 +1,7 @@
 """The Open Inference Protocol: its messages, and arrays in and out of them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib.resources import files
 from typing import Any
 
@@ -28,8 +28,11 @@ _DATATYPES: dict[str, tuple[np.dtype[Any], str | None]] = {
     "FP16": (np.dtype("<f2"), None),
     "FP32": (np.dtype("<f4"), "floats"),
     "FP64": (np.dtype("<f8"), "doubles"),
+    "BF16": (np.dtype("<f4"), None),  # numpy lacks it, so it is held as a float32
     "BYTES": (np.dtype(object), "texts"),
 }
+ONLY_RAW = frozenset(name for name, (_, field) in _DATATYPES.items() if field is None)
+_PARAMETER_FIELDS = {bool: "flag", int: "integer", str: "text", float: "number"}
 
 
 def message(name: str) -> Any:
@@ -46,9 +49,24 @@ def datatype_of(dtype: np.dtype[Any]) -> str:
     return next((name for name, (known, _) in _DATATYPES.items() if known == dtype), "BYTES")
 
 
-def add_tensor(tensors: Any, raw: Any | None, name: str, array: npt.NDArray[Any]) -> Any:
+def parameters_of(holder: Any) -> dict[str, Any]:
+    """The parameters of a message or a tensor, as plain values."""
+    fields = {name: each.WhichOneof("value") for name, each in holder.parameters.items()}
+    return {name: getattr(holder.parameters[name], f) for name, f in fields.items() if f}
+
+
+def set_parameters(holder: Any, values: Mapping[str, Any]) -> None:
+    """Sets those of `values` that a parameter can hold."""
+    for name, value in values.items():
+        if field := _PARAMETER_FIELDS.get(type(value)):
+            setattr(holder.parameters[name], field, value)
+
+
+def add_tensor(
+    tensors: Any, raw: Any | None, name: str, array: npt.NDArray[Any], datatype: str = ""
+) -> Any:
     """Appends to a message's `tensors`, and to its `raw` contents unless typed ones are wanted."""
-    datatype = datatype_of(array.dtype)
+    datatype = datatype or datatype_of(array.dtype)
     field, texts = _DATATYPES[datatype][1], None
     if datatype == "BYTES":
         texts = [(text or "").encode() for text in array.ravel().tolist()]
@@ -57,6 +75,8 @@ def add_tensor(tensors: Any, raw: Any | None, name: str, array: npt.NDArray[Any]
     tensor = tensors.add(name=name, datatype=datatype, shape=array.shape)
     if raw is None:
         getattr(tensor.contents, field or "").extend(texts or array.ravel().tolist())
+    elif datatype == "BF16":
+        raw.append(_to_bfloat16(array))
     elif texts is None:
         raw.append(array.tobytes())
     else:
@@ -81,6 +101,8 @@ def _read(tensor: Any, raw: bytes | None) -> npt.NDArray[Any]:
         if tensor.datatype == "BYTES":
             texts = typed if raw is None else _length_prefixed(raw)
             values = np.array([text.decode() for text in texts], object)
+        elif tensor.datatype == "BF16":
+            values = (np.frombuffer(raw or b"", "<u2").astype("<u4") << 16).view(dtype)
         else:
             values = np.array(list(typed), dtype) if raw is None else np.frombuffer(raw, dtype)
     except (ValueError, OverflowError):
@@ -88,6 +110,12 @@ def _read(tensor: Any, raw: bytes | None) -> npt.NDArray[Any]:
     if values.size != math.prod(tensor.shape):
         raise MalformedTensor(f"a tensor has {values.size} values, which disagrees with its shape")
     return values.reshape(tensor.shape)
+
+
+def _to_bfloat16(array: npt.NDArray[Any]) -> bytes:
+    """The upper half of each float32, rounded to the nearest, and to the even one at a tie."""
+    bits = np.where(np.isnan(array), np.nan, array).astype("<f4").view("<u4")
+    return bytes(((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype("<u2").tobytes())
 
 
 def _length_prefixed(raw: bytes) -> Iterator[bytes]:

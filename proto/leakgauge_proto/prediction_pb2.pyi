@@ -61,7 +61,7 @@ class DescribeRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class DescribeResponse(_message.Message):
-    __slots__ = ("input_shape", "input_dtype", "input_low", "input_high", "classes", "endpoints", "disclosure", "limits", "model_fingerprint", "client", "input_columns", "answers_fingerprint", "input_types", "enforced_rules")
+    __slots__ = ("input_shape", "input_dtype", "input_low", "input_high", "classes", "endpoints", "disclosure", "limits", "model_fingerprint", "client", "input_columns", "answers_fingerprint", "input_types", "enforced_rules", "has_upstream")
     INPUT_SHAPE_FIELD_NUMBER: _ClassVar[int]
     INPUT_DTYPE_FIELD_NUMBER: _ClassVar[int]
     INPUT_LOW_FIELD_NUMBER: _ClassVar[int]
@@ -76,6 +76,7 @@ class DescribeResponse(_message.Message):
     ANSWERS_FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     INPUT_TYPES_FIELD_NUMBER: _ClassVar[int]
     ENFORCED_RULES_FIELD_NUMBER: _ClassVar[int]
+    HAS_UPSTREAM_FIELD_NUMBER: _ClassVar[int]
     input_shape: _containers.RepeatedScalarFieldContainer[int]
     input_dtype: DType
     input_low: _containers.RepeatedScalarFieldContainer[float]
@@ -90,7 +91,8 @@ class DescribeResponse(_message.Message):
     answers_fingerprint: str
     input_types: _containers.RepeatedScalarFieldContainer[str]
     enforced_rules: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, input_shape: _Optional[_Iterable[int]] = ..., input_dtype: _Optional[_Union[DType, str]] = ..., input_low: _Optional[_Iterable[float]] = ..., input_high: _Optional[_Iterable[float]] = ..., classes: _Optional[_Iterable[str]] = ..., endpoints: _Optional[_Iterable[str]] = ..., disclosure: _Optional[_Union[Disclosure, _Mapping]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., model_fingerprint: _Optional[str] = ..., client: _Optional[str] = ..., input_columns: _Optional[_Iterable[str]] = ..., answers_fingerprint: _Optional[str] = ..., input_types: _Optional[_Iterable[str]] = ..., enforced_rules: _Optional[_Iterable[str]] = ...) -> None: ...
+    has_upstream: bool
+    def __init__(self, input_shape: _Optional[_Iterable[int]] = ..., input_dtype: _Optional[_Union[DType, str]] = ..., input_low: _Optional[_Iterable[float]] = ..., input_high: _Optional[_Iterable[float]] = ..., classes: _Optional[_Iterable[str]] = ..., endpoints: _Optional[_Iterable[str]] = ..., disclosure: _Optional[_Union[Disclosure, _Mapping]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., model_fingerprint: _Optional[str] = ..., client: _Optional[str] = ..., input_columns: _Optional[_Iterable[str]] = ..., answers_fingerprint: _Optional[str] = ..., input_types: _Optional[_Iterable[str]] = ..., enforced_rules: _Optional[_Iterable[str]] = ..., has_upstream: _Optional[bool] = ...) -> None: ...
 
 class Disclosure(_message.Message):
     __slots__ = ("noise", "temperature", "top_k", "decimals", "label_only")
