@@ -10,10 +10,12 @@ from leakgauge_models.runtimes.boosters.lightgbm_models import LightGBMRuntime
 from leakgauge_models.runtimes.boosters.xgboost_models import XGBoostRuntime
 from leakgauge_models.runtimes.estimators.runtime import EstimatorRuntime
 from leakgauge_models.runtimes.functions import CallableRuntime
+from leakgauge_models.runtimes.mlflow_folders import load_mlflow, mlflow_folder
 from leakgauge_models.runtimes.onnx_graphs import OnnxRuntime
 from leakgauge_models.runtimes.pickles import PickleFormat
 from leakgauge_models.runtimes.pytorch import TorchFormat, hub, is_torch_module
 from leakgauge_models.runtimes.user_code import import_function, is_function
+from leakgauge_proto.calls import is_url, without_secrets
 
 # A torch module is callable and may have predict(), so it is tried first, and functions last.
 FORMATS = Registry[type[ModelFormat]](
@@ -30,11 +32,18 @@ FORMATS = Registry[type[ModelFormat]](
 
 
 def open_runtime(source: Path | str, options: ModelOptions) -> Runtime:
-    """Loads a model from a file, from module:function, or from a hub's folder or name."""
+    """Loads a model from a file, module:function, an MLflow folder, or a hub's folder or name."""
+    if is_url(str(source)):
+        raise LeakgaugeError(f"{without_secrets(str(source))} is a URL. Give {_choices()}.")
     path = Path(source).expanduser()
     try:
-        if path.is_file():
-            runtime, origin = _from_file(path, options), file_digest(path)
+        if (folder := mlflow_folder(path)) or path.is_file():
+            model, origin = (
+                load_mlflow(folder, options, _from_file)
+                if folder
+                else (_from_file(path, options), file_digest(path))
+            )
+            runtime = runtime_of(model, options)
             origin += runtime.fingerprint * bool(options.weights or options.rounds)
         elif is_function(str(source)):
             function = import_function(str(source))
@@ -75,10 +84,10 @@ def runtime_of(model: Any, options: ModelOptions) -> Runtime:
     )
 
 
-def _from_file(path: Path, options: ModelOptions) -> Runtime:
+def _from_file(path: Path, options: ModelOptions) -> Any:
     for each in FORMATS:
         if path.suffix.lower() in each.suffixes:
-            return runtime_of(each.load(path, options), options)
+            return each.load(path, options)
     raise LeakgaugeError(f"{path} is not a kind of model that leakgauge reads. Give {_choices()}.")
 
 
@@ -89,5 +98,6 @@ def _suffixes() -> list[str]:
 def _choices() -> str:
     *others, last = _suffixes()
     return (
-        f"a {', '.join(others)} or {last} file, module:function, or a Hugging Face folder or name"
+        f"a {', '.join(others)} or {last} file, module:function, an MLflow model folder, "
+        "or a Hugging Face folder or name"
     )

@@ -28,6 +28,7 @@ from leakgauge_models.runtimes.user_code import import_function, is_signal
 from leakgauge_models.tasks import Classification, Model, OutputKind, Regression
 from leakgauge_models.tasks.class_outputs import usual_classes
 from leakgauge_models.training.base import Step, Trained, Trainer
+from leakgauge_proto.calls import is_url
 
 
 class Reading(Settings):
@@ -170,7 +171,7 @@ class CloneTrainer(ExternalTrainer):
     def of(cls, source: str, options: ModelOptions) -> Self:
         runtime = _original(source, options, object())
         parts = ["retrains fitted parts"] * bool(runtime.clone_note)
-        if not Path(source).expanduser().is_file():
+        if not Path(source).expanduser().exists():
             # A function may return another estimator tomorrow, from a file that has not changed.
             parts += [import_function(source).imports_hash, runtime.settings_hash()]
         recipe = _recipe("like", source, runtime.fingerprint, parts, options, runtime)
@@ -269,7 +270,8 @@ def _opened(source: str, options: ModelOptions, state: object) -> Runtime:
 def _original(source: str, options: ModelOptions, call_key: object) -> Runtime:
     """Loads the model to clone: a file again when it changes, a function when the key does."""
     path = Path(source).expanduser()
-    runtime = _opened(source, options, path.stat().st_mtime_ns if path.is_file() else call_key)
+    is_file = not is_url(source) and path.is_file()
+    runtime = _opened(source, options, path.stat().st_mtime_ns if is_file else call_key)
     if not runtime.can_clone:
         raise LeakgaugeError(
             f"--like clones an estimator or a Booster, and {source} is neither. "

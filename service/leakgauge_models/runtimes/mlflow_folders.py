@@ -1,0 +1,101 @@
+"""An MLflow model folder. The model's own file is read by the format that reads it alone.
+
+What the folder says of itself makes nothing trusted: neither its list of types nor its code.
+"""
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from leakgauge_models.common import LeakgaugeError, digest, file_digest, optional_module
+from leakgauge_models.common.storage import read_text
+from leakgauge_models.runtimes.base import ModelOptions
+from leakgauge_models.runtimes.boosters.lightgbm_models import LightGBMRuntime
+from leakgauge_models.runtimes.boosters.xgboost_models import XGBoostRuntime
+from leakgauge_models.runtimes.functions import CallableRuntime
+from leakgauge_models.runtimes.pickles import require_allowed
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+MANIFEST_FILE, _MAX_BYTES = "MLmodel", 2**20
+# Each flavour's key for its file.
+_FILE_KEYS = {
+    "sklearn": "pickled_model",
+    "xgboost": "data",
+    "lightgbm": "data",
+    "onnx": "data",
+    "pytorch": "model_data",
+}
+Load = Callable[[Path, ModelOptions], Any]
+
+
+def mlflow_folder(path: Path) -> Path | None:
+    """The model folder that a path is, or whose manifest it is."""
+    folder = path.parent if path.name == MANIFEST_FILE else path
+    return folder if (folder / MANIFEST_FILE).is_file() else None
+
+
+def load_mlflow(folder: Path, options: ModelOptions, by_suffix: Load) -> tuple[Any, str]:
+    """Gives the model, and a hash of its files."""
+    flavours = _flavours(folder / MANIFEST_FILE)
+    name = next((each for each in _FILE_KEYS if each in flavours), None)
+    if name is None:
+        files = (each for each in folder.rglob("*") if "__pycache__" not in each.parts)
+        hashes = [file_digest(each) for each in sorted(files) if each.is_file()]
+        return _PythonFunction(folder, options), digest(hashes)
+    file = _inside(folder, flavours[name].get(_FILE_KEYS[name]))
+    if name == "pytorch":
+        file /= "model.pt2" if (file / "model.pt2").exists() else "model.pth"
+    if not file.is_file():
+        raise LeakgaugeError(f"{folder} lacks its model's file, {file.name}.")
+    if options.allow_pickle and (code := flavours[name].get("code")):
+        sys.path.insert(0, str(_inside(folder, code).resolve()))
+    own: dict[str, Load] = {".xgb": XGBoostRuntime.load, ".lgb": LightGBMRuntime.load}
+    load = (own | {".pth": _load_pickled_module}).get(file.suffix, by_suffix)
+    return load(file, options), file_digest(file)
+
+
+def _flavours(manifest: Path) -> dict[str, dict[str, Any]]:
+    import yaml
+
+    try:
+        flavours = yaml.safe_load(read_text(manifest, _MAX_BYTES))["flavors"]
+        return {name: {**settings} for name, settings in flavours.items()}
+    except (yaml.YAMLError, RecursionError, AttributeError, KeyError, TypeError):
+        raise LeakgaugeError(f"{manifest} is not YAML with MLflow's flavors.") from None
+
+
+def _inside(folder: Path, name: object) -> Path:
+    if not isinstance(name, str) or Path(name).is_absolute() or ".." in Path(name).parts:
+        raise LeakgaugeError(f"{folder / MANIFEST_FILE} must name a file inside its folder.")
+    return folder / name
+
+
+def _load_pickled_module(path: Path, options: ModelOptions) -> Any:
+    require_allowed(path, options, 'log the model with serialization_format="pt2"')
+    import torch
+
+    return torch.load(path, map_location="cpu", weights_only=False)
+
+
+class _PythonFunction(CallableRuntime):
+    """Any other flavour, which MLflow itself loads and calls."""
+
+    def __init__(self, folder: Path, options: ModelOptions) -> None:
+        require_allowed(folder, options, "serve it with MLflow, and give its URL")
+        os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+        model = optional_module("mlflow.pyfunc", "mlflow").load_model(str(folder))
+        schema, floats = model.metadata.get_input_schema(), {}
+        if schema is not None and schema.has_input_names() and not schema.is_tensor_spec():
+            self.columns = tuple(map(str, schema.input_names()))
+            # MLflow refuses a column of whole numbers where its signature has floats.
+            types = zip(self.columns, schema.numpy_types(), strict=True)
+            floats = {name: dtype for name, dtype in types if dtype.kind == "f"}
+
+        def predict(given: "DataFrame") -> Any:
+            return model.predict(given.astype(floats) if floats else given)
+
+        super().__init__(predict)
