@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from leakgauge_models.common import Array, LeakgaugeError, some_of
-from leakgauge_models.inputs.cells import are_cells
+from leakgauge_models.inputs.cells import ColumnTypes, are_cells
 from leakgauge_models.inputs.disguises import Disguise, disguised_numbers
 from leakgauge_models.inputs.embeddings import Embedding, FeatureEmbedding
 from leakgauge_models.inputs.layout import Layout, Port
@@ -132,6 +132,10 @@ class InputKind:
     def fingerprints(self, inputs: Array) -> Array:
         """Contiguous rows of numbers, whose bytes are equal for equal records."""
         return np.ascontiguousarray(inputs)
+
+    def respelt(self, inputs: Array, types: ColumnTypes) -> Array:
+        """Inputs as the training set spells them, where a model may take other spellings too."""
+        return inputs
 
     def coarsened(self, fingerprints: Array) -> Array:
         """Fingerprints that are still equal after a record was rounded on its way."""

@@ -129,6 +129,22 @@ class Tables(InputKind):
             values[:, column] = [(each >> 11) / EXACT_INTEGERS for each in hashes]
         return np.ascontiguousarray(np.where(np.isnan(values), np.nan, values + 0.0))
 
+    def respelt(self, inputs: Array, types: cells.ColumnTypes) -> Array:
+        """Reads "7" as 7, and the reverse, and gives each date one spelling."""
+        spelt, is_text = inputs.copy(), cells.text_columns(inputs)
+        for place, known in enumerate(map(types.get, self._names)):
+            if known is None or known.kind == (TEXT if is_text[place] else NUMBER):
+                continue
+            with suppress(InvalidInputs):
+                column = inputs[:, place]
+                is_number = known.kind == NUMBER
+                spelt[:, place] = (
+                    [*map(_number, column)]
+                    if is_number
+                    else _converted(column, known, is_text[place])
+                )
+        return spelt
+
     def embed(self, fingerprints: Array, centre: Array) -> Array:
         """Embeds rows as numbers, with a missing cell at the centre."""
         return np.nan_to_num(super().embed(fingerprints, centre))
@@ -161,6 +177,12 @@ def _require_text(x: Array, spec: "ModelSpec", owner: str) -> None:
                 f"{owner} takes the column {name!r} as text, and it was read as numbers. "
                 "Name it with --text."
             )
+
+
+def _number(text: str | None) -> float:
+    with suppress(ValueError):
+        return number if abs(number := float(label_text(text))) <= LARGEST else np.nan
+    return np.nan
 
 
 def _converted(column: Array, known: ColumnType, is_text: bool) -> list[float | str | None]:
