@@ -57,9 +57,11 @@ def train(given: FlagValues) -> None:
 @command(
     app,
     argument("source", str, "[TARGET|MODEL]", _SOURCES, None),
-    flag("upstream", str, "HOST:PORT/NAME", "Front this Open Inference Protocol server instead."),
+    flag("upstream", str, "URL|HOST:PORT/NAME", "Stand before this model server instead."),
+    flags.HEADERS,
     flag("config", Path, "FILE.toml", "Keys, TLS and more. Flags override it."),
     flag("listen", str, "HOST:PORT", "For gRPC. Default: 127.0.0.1:50051."),
+    flag("http", str, "HOST:PORT", "Also answer JSON over HTTP here."),
     flag("metrics", str, "HOST:PORT", "For /metrics. Default: 127.0.0.1:9464."),
     flag("log", Path, "FILE", "Default: queries.sqlite, in TARGET or here."),
     flag("rate_limit", str, "RATE", "Queries for each client, such as 1000/second."),
@@ -72,21 +74,26 @@ def train(given: FlagValues) -> None:
     switch("stop_with_stdin", "", hidden=True),
 )
 def serve(given: FlagValues) -> None:
-    """Serve a model over gRPC until Ctrl-C or SIGTERM."""
+    """Serve a model over gRPC, and with --http over HTTP, until Ctrl-C or SIGTERM."""
+    from leakgauge_models.common.credentials import Credentials
     from leakgauge_service.config import ServiceConfig
 
     base = ServiceConfig.from_file(given["config"]) if given["config"] else ServiceConfig()
     endpoints, limits = given["endpoints"], {name: given[name] for name in ("quota", "redis")}
+    headers = {**base.upstream.headers, **Credentials(headers=given["headers"]).all_headers()}
+    plain = "listen", "http", "metrics", "log", "retention_days", "members"
     config = base.changed(
-        **{name: given[name] for name in ("listen", "metrics", "log", "retention_days", "members")},
+        **{name: given[name] for name in plain},
         limits=base.limits.changed(rate=given["rate_limit"], **limits),
         endpoints=None if endpoints is None else endpoints.lower().replace(",", " ").split(),
         table=base.table.changed(label=given["label"], id=given["id"], **given["table_options"]),
         model=base.model.changed(**given["model_options"]),
-        upstream=base.upstream.changed(address=given["upstream"]),
+        upstream=base.upstream.changed(address=given["upstream"], headers=headers),
     )
     if (given["source"] is None) == (config.upstream.address is None):
         raise BadParameter("give one of TARGET, MODEL and --upstream.")
+    if given["headers"] and config.upstream.address is None:
+        raise BadParameter("it is for --upstream.", param_hint="--header")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
     from leakgauge_service.server.process import host

@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal, Self
 import limits
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, StrictBool, model_validator
 
+from leakgauge_models.common import LeakgaugeError, gather
+from leakgauge_models.common.credentials import Credentials
 from leakgauge_models.common.settings import AnyCase, Settings
 from leakgauge_models.data import TableOptions, beside
 from leakgauge_models.runtimes import ModelOptions
@@ -60,7 +62,7 @@ def _redis_url(value: Any) -> Any:
 
 def _secret(value: Any) -> Any:
     value = _from_environment(value)
-    if isinstance(value, str) and not (len(value) >= 16 and calls.is_key(value)):
+    if isinstance(value, str) and not (16 <= len(value) <= 512 and calls.is_key(value)):
         raise ValueError("a secret is 16 to 512 printable ASCII characters, with no space")
     return value
 
@@ -74,6 +76,7 @@ Share = Annotated[float, BeforeValidator(_share)]
 Rate = Annotated[str, AfterValidator(_rate)]
 Address = Annotated[str, AfterValidator(_address)]
 Secret = Annotated[SecretStr, BeforeValidator(_secret)]
+FromEnvironment = BeforeValidator(_from_environment)
 Quota = Annotated[int, Field(ge=0, lt=2**63)]
 
 
@@ -108,10 +111,29 @@ class Tls(Settings):
 
 
 class Upstream(Settings):
-    address: str | None = None  # HOST:PORT/NAME
-    key: Secret | None = None
+    """The server to stand before. Its key and headers are its own, and follow no rule of ours."""
+
+    address: Annotated[str | None, FromEnvironment, Field(repr=False)] = None  # or a URL
+    key: Annotated[SecretStr, FromEnvironment] | None = None
+    headers: dict[str, Annotated[SecretStr, FromEnvironment]] = Field(default_factory=dict)
     tls: bool = False
     ca_certificate: Path | None = None
+    client_certificate: Path | None = None
+    client_key: Path | None = None
+
+    @property
+    def credentials(self) -> Credentials:
+        headers = {name: value.get_secret_value() for name, value in self.headers.items()}
+        key = self.key and self.key.get_secret_value()
+        return gather(Credentials, vars(self), api_key=key, headers=headers)
+
+    @model_validator(mode="after")
+    def _can_be_sent(self) -> Self:
+        try:
+            self.credentials.all_headers()
+        except LeakgaugeError as error:
+            raise ValueError(str(error).rstrip(".")) from None
+        return self
 
 
 class MonitorConfig(Settings):
@@ -153,6 +175,7 @@ class Enforcement(Settings):
 
 class ServiceConfig(Settings):
     listen: Address = "127.0.0.1:50051"
+    http: Address | None = None
     metrics: Address = "127.0.0.1:9464"
     metrics_token: Secret | None = None
     log: Path | None = None
@@ -176,15 +199,21 @@ class ServiceConfig(Settings):
         """Reads a configuration. Paths in the file are relative to it."""
         config, folder = cls.read(path), path.parent
         tls, ordinary = config.tls, config.monitor.ordinary_data
-        trusted, weights = config.upstream.ca_certificate, config.model.weights
+        files = {name: folder / each for name, each in config.upstream if isinstance(each, Path)}
+        weights = config.model.weights
         return config.changed(
             members=config.members and beside(folder, config.members),
-            upstream=config.upstream.changed(ca_certificate=trusted and folder / trusted),
+            upstream=config.upstream.changed(**files),
             model=config.model.changed(weights=weights and str(folder / weights)),
             log=config.log and folder / config.log,
             tls=tls and Tls(certificate=folder / tls.certificate, key=folder / tls.key),
             monitor=config.monitor.changed(ordinary_data=ordinary and beside(folder, ordinary)),
         )
+
+    @property
+    def is_local(self) -> bool:
+        """Whether queries can come only from this machine."""
+        return all(map(calls.is_loopback, filter(None, (self.listen, self.http))))
 
     @property
     def open_endpoints(self) -> frozenset[str]:
@@ -194,7 +223,7 @@ class ServiceConfig(Settings):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if not self.keys and not calls.is_loopback(self.listen):
+        if not self.keys and not self.is_local:
             raise ValueError("listening off loopback needs [[keys]] in the configuration")
         if self.metrics_token is None and not calls.is_loopback(self.metrics):
             raise ValueError("metrics off loopback need a metrics_token, as they reveal membership")

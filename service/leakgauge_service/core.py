@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from leakgauge_models.common import Array, InputsRefused, LeakgaugeError, ModelFailed, digest
-from leakgauge_models.common.errors import ModelAway, ModelSlow, NoSuchModel
+from leakgauge_models.common.errors import ModelAway, ModelSlow, NoSuchModel, TooManyRows
 from leakgauge_models.inputs.base import InvalidInputs
 from leakgauge_models.tasks import Gradients, Model, task_of
 from leakgauge_models.tasks.class_outputs import log_of
@@ -30,6 +30,7 @@ logger = logging.getLogger(__name__)
 _FAILURES = {
     InputsRefused: Outcome.INVALID,
     NoSuchModel: Outcome.NO_SUCH_MODEL,
+    TooManyRows: Outcome.TOO_LARGE,
     ModelAway: Outcome.UPSTREAM_AWAY,
     ModelSlow: Outcome.UPSTREAM_SLOW,
 }
@@ -59,6 +60,7 @@ class Core:
         self._access = Access(config.keys, config.limits.max_calls)
         self.kind, self.task = model.spec.kind, task_of(model.spec)
         self.task.require_policy(config.disclosure)
+        self._types = getattr(model, "column_types", None) or model.spec.column_types
         self._noise = np.random.default_rng()
         self._turns = [threading.Lock() for _ in range(256)]
 
@@ -88,7 +90,8 @@ class Core:
             refusal = Refusal(Outcome.INVALID, str(error))
         except ModelFailed as error:
             logger.error("A %s request failed. %s", entry.endpoint, error)
-            refusal = Refusal(_FAILURES.get(type(error), Outcome.MODEL_FAILED), error.public)
+            known = (outcome for kind, outcome in _FAILURES.items() if isinstance(error, kind))
+            refusal = Refusal(next(known, Outcome.MODEL_FAILED), error.public, error.retry_seconds)
         except Exception:
             logger.exception("A %s request failed", endpoint)
             refusal = Refusal(Outcome.MODEL_FAILED, "the service failed on this request")
@@ -100,6 +103,13 @@ class Core:
         self.metrics.record(entry, time.perf_counter() - started, remaining)
         if refusal is not None:
             raise refusal
+
+    def client_of(self, headers: Mapping[str, str]) -> str:
+        """The name that a request would be logged under, or "" if it has no valid key."""
+        try:
+            return self._access.identify(headers).client
+        except Refusal:
+            return ""
 
     def settle(self, call: Call, endpoint: str) -> None:
         call.entry.endpoint = endpoint
@@ -126,7 +136,7 @@ class Core:
 
     def gradient(self, call: Call, inputs: Array, labels: Array, of_confidence: bool) -> Gradients:
         inputs = self._admit(call, inputs, labels)
-        queries = self.monitor.begin(self.kind.fingerprints(inputs))
+        queries = self._begin_watching(inputs)
         gradients = self.model.gradients(inputs, labels, of_confidence)
         _require_finite(gradients.logits)
         rows = self._watch(call, queries)
@@ -141,9 +151,12 @@ class Core:
 
     def _predict(self, call: Call, inputs: Array) -> Array:
         inputs = self._admit(call, inputs)
-        queries = self.monitor.begin(self.kind.fingerprints(inputs))
+        queries = self._begin_watching(inputs)
         outputs = _require_finite(self.model.predict(inputs))
         return outputs[: self._watch(call, queries)]
+
+    def _begin_watching(self, inputs: Array) -> Queries:
+        return self.monitor.begin(self.kind.fingerprints(self.kind.respelt(inputs, self._types)))
 
     def _watch(self, call: Call, queries: Queries) -> int:
         """Shows the monitor a request, and gives how many of its rows come before any block."""

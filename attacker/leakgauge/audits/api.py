@@ -23,6 +23,7 @@ from leakgauge.references.building import DEFAULT_PAIRS
 from leakgauge.reports.page import Report
 from leakgauge.targets import Access, Description
 from leakgauge_models.common import file_digest, gather, say
+from leakgauge_models.common.credentials import Headers
 from leakgauge_models.common.errors import LeakgaugeError, UnknownLabels
 from leakgauge_models.common.spelling import loose
 from leakgauge_models.data import TableOptions, load_auxiliary
@@ -31,7 +32,7 @@ from leakgauge_models.runtimes import ModelOptions
 from leakgauge_models.runtimes.pytorch import is_torch_module
 from leakgauge_models.tasks import task_of
 from leakgauge_models.training import RecipeTrainer, Trainer, TrainerChoice
-from leakgauge_proto.calls import is_endpoint
+from leakgauge_proto.calls import is_endpoint, is_url, without_secrets
 
 Where = Path | str
 _ONLY_IMAGES = "--images draws images, and these records are {}."
@@ -77,6 +78,9 @@ def audit(
     operator_key: str | None = None,
     tls: bool = False,
     ca_certificate: Where | None = None,
+    headers: Headers = None,
+    client_certificate: Where | None = None,
+    client_key: Where | None = None,
     seed: int = 0,
     workers: int | None = None,
     dry_run: bool = False,
@@ -85,8 +89,8 @@ def audit(
     """Audits a model on its members and non-members, and writes and returns the report.
 
     Args:
-        model: A model's file, folder or hub name, module:function, HOST:PORT or HOST:PORT/NAME; or
-            an estimator, a Booster, a torch module or a function of a batch.
+        model: A model's file, folder or hub name, module:function, HOST:PORT, HOST:PORT/NAME or a
+            URL; or an estimator, a Booster, a torch module or a function of a batch.
         members: Its training set: a table, an .npz file, an image folder or a DataFrame.
         non_members: Like records that it never saw.
         out: The folder to write. An interrupted audit there goes on.
@@ -123,6 +127,9 @@ def audit(
         operator_key: A key that is used only to read exposure.
         tls: Connect with TLS.
         ca_certificate: Connect with TLS, trusting this file's certificate.
+        headers: More headers for an endpoint: a mapping, or lines such as "X-Api-Key: $KEY".
+        client_certificate: Connect with TLS, showing this certificate.
+        client_key: Its key, where that is in another file.
         seed: Decides every random choice.
         workers: Processes that train references. By default one a core.
         dry_run: Write nothing, and give the forecast as the report's text.
@@ -139,7 +146,8 @@ def audit(
     choice, access = gather(TrainerChoice, locals()), gather(Access, locals())
     if (model is None) == (predictions is None):
         raise LeakgaugeError("Give one of MODEL and --predictions.")
-    inputs = {"model": model} if predictions is None else {"predictions": predictions}
+    named = without_secrets(model) if isinstance(model, str) and is_url(model) else model
+    inputs = {"model": named} if predictions is None else {"predictions": predictions}
     inputs |= {"members": members, "non-members": non_members}
     folder.require_ours(out)
     # A torch module is audited in eval mode.
@@ -188,7 +196,8 @@ def _source(
         if config or options.weights or options.base:
             raise LeakgaugeError("--config, --weights and --base need a MODEL, not --predictions.")
         return SavedPredictions(predictions, options, table)
-    if not (isinstance(model, str) and is_endpoint(model)) or Path(model).exists():
+    is_address = isinstance(model, str) and is_endpoint(model)
+    if not is_address or (not is_url(model) and Path(model).exists()):
         return HostedModel(model, options, None if config is None else Path(config), table)
     if config is not None:
         raise LeakgaugeError("--config is for a model that the audit serves, not an endpoint.")

@@ -15,7 +15,8 @@ from leakgauge.runs.folder import JOURNAL_FILE, Run, finished_run
 from leakgauge.runs.plan import Plan, RunSettings
 from leakgauge.runs.runner import Runner
 from leakgauge.targets import Description, Journal, ReplyCache, Target
-from leakgauge.targets.errors import Blocked, TargetFailed
+from leakgauge.targets.errors import Blocked, ModelChanged, TargetFailed
+from leakgauge.targets.recheck import Recheck
 from leakgauge_models.common import LeakgaugeError, say
 
 _SPENT = "the budget or the quota was spent"
@@ -24,8 +25,10 @@ _SPENT = "the budget or the quota was spent"
 class RunQueue:
     """Makes the planned runs in order. Those that an interrupted audit finished are kept."""
 
-    def __init__(self, plan: AuditPlan, connect: Connect, client: Callable[[str], str]) -> None:
-        self._plan, self._connect, self._client = plan, connect, client
+    def __init__(
+        self, plan: AuditPlan, connect: Connect, client: Callable[[str], str], recheck: Recheck
+    ) -> None:
+        self._plan, self._connect, self._client, self._recheck = plan, connect, client, recheck
         self._out, self._progress = plan.settings.out / folder.RUNS, plan.settings.progress
         self._planned = plan.runs | plan.careful
         self.runs: dict[str, Run] = {}
@@ -51,6 +54,8 @@ class RunQueue:
                 run = self._finished(name) or self._run(name, references, allowed, target, said)
         except _RuledOut as reason:
             left_out[name] = str(reason)
+        except ModelChanged:
+            raise
         except Blocked:
             if not self.runs:
                 raise
@@ -132,7 +137,8 @@ class RunQueue:
                 needed = _charged(earlier) + 1  # or it would only repeat that run
         if plan.allowance is not None and plan.allowance < needed and not is_begun:
             raise _RuledOut(_SPENT)
-        return Runner(self._progress, resumable=audit.is_live).run(plan, to, out, follows)
+        runner = Runner(self._progress, resumable=audit.is_live, recheck=self._recheck)
+        return runner.run(plan, to, out, follows)
 
 
 def _charged(run: Run) -> int:

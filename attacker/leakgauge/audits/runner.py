@@ -29,6 +29,8 @@ from leakgauge.results.findings import examine
 from leakgauge.runs.folder import Run
 from leakgauge.targets import BudgetedTarget, Journal, JournalHeader, ReplyCache
 from leakgauge.targets.base import Description, Exposure, new_tag
+from leakgauge.targets.errors import ModelChanged
+from leakgauge.targets.recheck import Recheck
 from leakgauge_models.common import LeakgaugeError, digest, exclusive_lock, say
 from leakgauge_models.data.membership import write_membership
 from leakgauge_models.runtimes.base import Remark
@@ -89,6 +91,9 @@ class AuditRunner:
             except WrongClassOrder:
                 journal.remove()  # its replies would be refused again, whatever was mended
                 raise
+            except ModelChanged as changed:
+                remedy = f"Serve the old one again, or delete {journal.path} to start afresh."
+                raise ModelChanged(f"{changed} {remedy}") from None
             journal.remove()
         _require_conclusive(result, report)
         return report
@@ -119,8 +124,9 @@ class AuditRunner:
         with ExitStack() as stack:
             target = stack.enter_context(self._source.connect(client("checks")))
             target.describe(records.candidates)  # which a connection needs before a query
-            journalled = stack.enter_context(self._journal.wrap(target, plan.description.spec.kind))
-            checks = BudgetedTarget(journalled, None, plan.description)
+            recheck, kind = Recheck(), plan.description.spec.kind
+            journalled = stack.enter_context(self._journal.wrap(target, kind, recheck))
+            journalled.guard(checks := BudgetedTarget(journalled, None, plan.description))
             if plan.accuracy_run:
                 plan.sample.check_early(checks)
             elif plan.is_live:
@@ -133,7 +139,7 @@ class AuditRunner:
                 references = self._train()
                 with connect(client(next(iter(plan.runs)))) as first:
                     service = first.describe(records.candidates)
-                runs = self._query(RunQueue(plan, connect, client), references, checks)
+                runs = self._query(RunQueue(plan, connect, client, recheck), references, checks)
                 ordinary = self._send_ordinary(connect, careful[-1]) if careful else None
             if resumed and plan.is_live:
                 service = plan.description  # with the quota that it had then
@@ -160,7 +166,7 @@ class AuditRunner:
         plan, budget, sample = self._plan, self._settings.budget, self._plan.sample
         for name in plan.runs | plan.careful:
             reserved = sample.queries_beside_a_run if plan.accuracy_run else 0
-            spent = max(reserved, checks.queries + checks.unconfirmed)
+            spent = max(reserved + checks.rechecked, checks.queries + checks.unconfirmed)
             made.make(name, references, None if budget is None else budget - spent)
             if name == plan.accuracy_run:
                 run = made.runs.get(name)

@@ -7,15 +7,20 @@ from leakgauge_models.cli import LABEL, MODEL, REQUIRED, SEED, argument, flag, s
 
 _RANKINGS = "lgr, lt-iqr, loss, in-loss, out-loss or random."
 _DISGUISES = "noise=0.05, brightness=0.9, pixel=1, blur=1 or mirror; a table by noise or cell=1."
-_TARGETS = "A leakgauge service; or HOST:PORT/NAME for a model server."
-_MODELS = "A model's file, folder or hub name, module:function, HOST:PORT or HOST:PORT/NAME."
+_TARGETS = "A leakgauge service; or HOST:PORT/NAME or a URL for a model server."
+_MODELS = "A model's file, folder or hub name, module:function, HOST:PORT[/NAME] or a URL."
 _OUT = flag("out", Path, "DIR", "The folder to write.", REQUIRED)
 _OTHERS = "Records that are not candidates; some methods need them."
 _AUXILIARY = flag("auxiliary", str, "DATA", _OTHERS)
 _TARGET = flag("target", str, "HOST:PORT", _TARGETS, REQUIRED)
 _CLIENT = flag("client", str, "NAME", "Your name, where the service has no keys.")
 _KEY = flag("api_key", str, "KEY", "Your key.", envvar="LEAKGAUGE_API_KEY")
-_ACCESS = _CLIENT, _KEY, both.OPERATOR_KEY, *both.TLS
+_GATEWAY = (
+    *(*both.TLS, both.HEADERS),
+    flag("client_certificate", Path, "FILE", "Connect with TLS, showing this certificate."),
+    flag("client_key", Path, "FILE", "Its key, where that is in another file."),
+)
+_ACCESS = _CLIENT, _KEY, both.OPERATOR_KEY, *_GATEWAY
 _OWN_TRAINING = (
     flag("like", str, "MODEL", "Make references by cloning this estimator or Booster."),
     flag("trainer", str, "module:function", "Make references with function(x, y)."),
@@ -115,5 +120,5 @@ TRAFFIC = (
     *(_TARGET, both.DATA.replace(default="fashion-mnist:auxiliary"), LABEL),
     flag("queries", int, "N", "Default: each record once.", min=1),
     flag("per_second", float, "N", "The mean pace, in queries.", 10),
-    *(SEED, _CLIENT.replace(default="ordinary"), _KEY, *both.TLS),
+    *(SEED, _CLIENT.replace(default="ordinary"), _KEY, *_GATEWAY, *MODEL[:2], MODEL[-1]),
 )

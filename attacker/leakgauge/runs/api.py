@@ -11,13 +11,14 @@ from leakgauge.methods import make_method
 from leakgauge.methods.base import AttackContext
 from leakgauge.rankings import RANDOM
 from leakgauge.references import ReferenceFolder, References, Workers
-from leakgauge.runs.folder import Run
+from leakgauge.runs.folder import JOURNAL_FILE, Run
 from leakgauge.runs.plan import Estimate, Plan, RunSettings
 from leakgauge.runs.runner import Runner
 from leakgauge.runs.tactics import USUAL_COVER_RATIO
-from leakgauge.targets import Target
+from leakgauge.targets import Journal, Target
+from leakgauge.targets.errors import ModelChanged
 from leakgauge.targets.remote.transports import connected
-from leakgauge_models.common import LeakgaugeError, exclusive_lock, gather
+from leakgauge_models.common import LeakgaugeError, exclusive_lock, gather, say
 from leakgauge_models.data import TableOptions, load_auxiliary, load_data
 
 Where = Path | str
@@ -58,7 +59,7 @@ def attack(
     """Scores the top of the ranking against a target, and stores and returns the run.
 
     Args:
-        target: HOST:PORT, HOST:PORT/NAME, a RemoteTarget, an InferenceTarget or a LocalTarget.
+        target: HOST:PORT, HOST:PORT/NAME, a URL, or a RemoteTarget, InferenceTarget or LocalTarget.
         method: learned, lira, loss, label-probe or another method.
         out: The folder to write. An interrupted run there goes on.
         references: A folder that `rank` wrote. It holds the candidates.
@@ -90,12 +91,19 @@ def attack(
     fpr, ranking = parse_rate(fpr), ranking or ("lgr" if references or ranking_references else None)
     settings, sources = _gathered(locals())
     busy = f"Another attack is writing {Path(out)}. Choose another --out."
+    runner = Runner(progress, overwrite=overwrite, prechecked=False)
     with connected(target) as opened:
         plan = _plan(opened, settings, sources)
         with exclusive_lock(Path(out, ".lock"), busy):
-            return Runner(progress, overwrite=overwrite, prechecked=False).run(
-                plan, opened, Path(out)
-            )
+            try:
+                return runner.run(plan, opened, Path(out))
+            except ModelChanged as changed:
+                if reuse or not overwrite:
+                    remedy = "leave out --reuse" if reuse else "start afresh with --overwrite"
+                    raise ModelChanged(f"{changed} Serve the old one again, or {remedy}.") from None
+                say(f"{changed} Starting afresh.", progress)
+            Journal(Path(out, JOURNAL_FILE)).remove()
+            return runner.run(_plan(opened, settings, sources), opened, Path(out))
 
 
 @entry_point
@@ -127,7 +135,7 @@ def estimate(
     """Works out what `attack` would cost. The target describes itself, and is sent no query.
 
     Args:
-        target: HOST:PORT, HOST:PORT/NAME, a RemoteTarget, an InferenceTarget or a LocalTarget.
+        target: HOST:PORT, HOST:PORT/NAME, a URL, or a RemoteTarget, InferenceTarget or LocalTarget.
         method: learned, lira, loss, label-probe or another method.
         references: A folder that `rank` wrote. It holds the candidates.
         data: The candidates, in place of `references`.

@@ -34,7 +34,8 @@ class Cost(Settings):
     queries: int
     setup_queries: int
     unfinished_queries: int  # on records that the end of the budget left unscored
-    unconfirmed_queries: int = 0  # sent besides `queries`, with the reply lost in a crash
+    unconfirmed_queries: int = 0  # sent besides `queries`, with the reply lost
+    recheck_queries: int = 0  # of `setup_queries`, those that tested whether the model had changed
     reused_replies: int = 0
     requests: int
     refusals: int

@@ -35,6 +35,10 @@ def remarks(run: Run) -> list[str]:
             f"Up to {lost:,} more queries were in flight at an interruption. Their replies were "
             "lost, and the service may have charged them."
         )
+    if again := manifest.cost.recheck_queries:
+        said.append(
+            f"{again:,} set-up queries repeated stored ones, to test for a change of model."
+        )
     if reused := manifest.cost.reused_replies:
         said.append(
             f"{reused:,} replies came from earlier runs. Cost and exposure leave them out: alone, "

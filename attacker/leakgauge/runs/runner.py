@@ -19,6 +19,7 @@ from leakgauge.targets.base import TRAFFIC_COUNTS, Exposure, Target
 from leakgauge.targets.client_pool import ClientPool, further_clients
 from leakgauge.targets.errors import BLOCKED, Blocked, NotObserved
 from leakgauge.targets.journal import JournalledTarget
+from leakgauge.targets.recheck import Recheck
 from leakgauge_models.common import Array, say
 
 _TURNS = 4  # that each of several clients gets, at the least
@@ -32,6 +33,7 @@ class Runner:
     resumable: bool = True  # whether it keeps a journal
     overwrite: bool = True  # whether another run in the folder may be replaced
     prechecked: bool = True  # whether the caller has checked the folder and the budget
+    recheck: Recheck | None = None  # of the larger work that its runs are part of
 
     def run(self, plan: Plan, target: Target, out: Path, follows: Run | None = None) -> Run:
         """Runs the plan into `out`, going on from a journal there if it is the same plan's.
@@ -59,7 +61,7 @@ class Runner:
                 plan.require_affordable()
                 require_free(out, self.overwrite)
             journal.create(start)
-        with journal.wrap(target, said.spec.kind) as replayed:
+        with journal.wrap(target, said.spec.kind, self.recheck or plan.cache.recheck) as replayed:
             clients = [*map(replayed.beside, [target, *others])] if others else [replayed]
             run = self._execute(plan, clients, out, start.tag, follows)
         journal.remove()
@@ -76,6 +78,8 @@ class Runner:
             said = target.describe()
         budgeted = BudgetedTarget(target, settings.budget, said)
         budgeted.traffic.run = tag
+        if isinstance(clients[0], JournalledTarget):
+            clients[0].guard(budgeted)
         if plan.is_paced:
             ask = partial(awaits_an_alarm, target, tag)
             if isinstance(clients[0], JournalledTarget):
@@ -85,6 +89,10 @@ class Runner:
             _carry_over(follows.cost, budgeted)
         scoring = score_rows(plan, budgeted, rows, self.progress)
         if budgeted.failure is not None and budgeted.queries == 0:
+            if lost := budgeted.unconfirmed:
+                budgeted.failure.args = (
+                    f"{budgeted.failure}\nUp to {lost:,} queries may have been charged.",
+                )
             raise budgeted.failure
         if budgeted.cap_name == "block" and budgeted.queries == 0:
             raise Blocked(BLOCKED.format(said.client))
@@ -94,7 +102,10 @@ class Runner:
         exposure = _observed(plan, target, tag, follows, columns["id"])
         if follows and budgeted.queries == follows.cost.queries:
             exposure = exposure if isinstance(exposure, str) else follows.exposure or exposure
-        elif follows and follows.cost.queries % plan.description.batch_rows:
+        elif (
+            follows
+            and (follows.cost.queries - follows.cost.recheck_queries) % plan.description.batch_rows
+        ):
             # Alone, the run would not have split a request where the one before it ended.
             budgeted.traffic.requests -= 1
             if isinstance(exposure, Exposure):
@@ -121,6 +132,7 @@ def _carry_over(cost: Cost, target: BudgetedTarget) -> None:
     """Starts a run's counts from those of the run that it follows."""
     vars(target.traffic).update(cost.model_dump(include=set(TRAFFIC_COUNTS)))
     target.traffic.seconds_reused, target.unconfirmed = cost.seconds, cost.unconfirmed_queries
+    target.charge_recheck(cost.recheck_queries, 0)
 
 
 def _observed(

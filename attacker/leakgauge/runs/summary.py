@@ -29,12 +29,14 @@ def summarise(
     """Builds the manifest. `exposure` may be the reason why there is none."""
     context, settings, costs, traffic = plan.context, plan.settings, scoring.costs, target.traffic
     done, unscored = np.split(rows, [len(scoring.scored.scores)])
-    cut_off = target.queries % settings.stride  # repeats and cover of a probe that was not ended
+    # The repeats and cover of a probe that was not ended.
+    cut_off = (target.queries - target.rechecked) % settings.stride
     cost = Cost(
         queries=target.queries,
         setup_queries=target.queries - costs.queries.sum() - cut_off,
         unfinished_queries=costs.queries[unscored].sum() + cut_off,
         unconfirmed_queries=target.unconfirmed,
+        recheck_queries=target.rechecked,
         reused_replies=0 if plan.cache.charged else plan.cache.reused,
         **{name: round(getattr(traffic, name), 3) for name in TRAFFIC_COUNTS},
         seconds=round(costs.seconds + traffic.seconds_reused, 3),

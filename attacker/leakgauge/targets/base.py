@@ -4,13 +4,14 @@ import math
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Protocol
 
-from leakgauge_models.common import Array, Settings, digest
+from leakgauge_models.common import Array, LeakgaugeError, Settings, digest
+from leakgauge_models.common.credentials import Credentials
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import ModelSpec
 from leakgauge_models.tasks import Disclosure
+from leakgauge_proto import calls
 
 # score: probabilities [rows, classes]. label: columns [rows].
 # gradient: logits [rows, classes], and the gradient of −φ [rows, *shape].
@@ -22,16 +23,18 @@ _FRAMING_BYTES, _COLUMN_BYTES = 256, 24
 
 
 @dataclass(frozen=True)
-class Access:
+class Access(Credentials):
     """How to reach a remote target."""
 
     client: str | None = None
-    api_key: str | None = field(default=None, repr=False)
     operator_key: str | None = field(default=None, repr=False)
-    tls: bool = False
-    ca_certificate: Path | str | None = None
     wait: float = 60
     more_keys: Sequence[str] | str | None = field(default=None, repr=False)
+
+    def all_headers(self) -> dict[str, str]:
+        if self.client is not None and not calls.is_name(self.client):
+            raise LeakgaugeError(f"A client's name is {calls.NAME_RULE}.")
+        return ({calls.CLIENT_HEADER: self.client} if self.client else {}) | super().all_headers()
 
 
 class Rate(Settings):
@@ -59,6 +62,7 @@ class Description:
     rate: Rate | None = None
     quota_remaining: int | None = None
     enforced_rules: tuple[str, ...] = ()  # those that can block this client
+    is_pinned: bool = True  # whether its fingerprint would change with its weights
 
     @property
     def answers(self) -> str:

@@ -1,13 +1,14 @@
 """One run's use of a target: split into requests, counted, and held within a budget."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
 from leakgauge.targets.alarm_watch import AlarmWatch
 from leakgauge.targets.base import Description, Pending, Reply, Target, Traffic
-from leakgauge.targets.errors import Blocked, QuotaSpent, ReplyLost, TargetFailed
+from leakgauge.targets.errors import Blocked, QuotaSpent, Refused, ReplyLost, TargetFailed
 from leakgauge_models.common import Array
 from leakgauge_models.tasks import task_of
 
@@ -31,6 +32,8 @@ class BudgetedTarget:
         self.failure: TargetFailed | None = None
         self.watch, self.overlaps = AlarmWatch(), False  # whether a search keeps two requests out
         self._in_flight = 0  # rows
+        self.before_request: Callable[[], None] = lambda: None
+        self.rechecked = 0  # of `queries`, those that tested whether the model had changed
 
     @property
     def remaining(self) -> float:
@@ -51,6 +54,7 @@ class BudgetedTarget:
         def send(done: int) -> tuple[int, Pending]:
             if done == len(inputs):
                 return 0, tuple
+            self.before_request()
             count = int(min(self.description.rows_that_fit(inputs[done:]), self.remaining))
             if not count:
                 return 0, tuple
@@ -66,17 +70,24 @@ class BudgetedTarget:
                     parts.append(pending())
                     answered = len(parts[-1][0])
                     self.queries, done = self.queries + answered, done + answered
-                except ReplyLost:
-                    self.unconfirmed += count
+                except ReplyLost as lost:
+                    self.unconfirmed += lost.lost_rows or count
                 except TargetFailed as failure:
-                    self._stop(failure)
+                    self.unconfirmed += (
+                        0 if isinstance(failure, Refused) else failure.lost_rows or count
+                    )
+                    self.stop(failure)
                 self._in_flight -= count
                 count, pending = send(done)
             return tuple(np.concatenate(column) for column in zip(*parts, strict=True))
 
         return partial(finish, *send(0))
 
-    def _stop(self, failure: TargetFailed) -> None:
+    def charge_recheck(self, queries: int, unconfirmed: int) -> None:
+        self.queries, self.rechecked = self.queries + queries, self.rechecked + queries
+        self.unconfirmed += unconfirmed
+
+    def stop(self, failure: TargetFailed) -> None:
         if self.failure is None:
             self._cap, self.cap_name = 0, _ENDS.get(type(failure), "failure")
             self.failure = None if type(failure) in _ENDS else failure

@@ -12,6 +12,7 @@ class TargetFailed(LeakgaugeError):
     """The target will answer no more of this run."""
 
     is_outage = False  # whether it is away, and so may answer later
+    lost_rows: int | None = None  # how many of its rows were sent, if not all
 
 
 class Refused(TargetFailed):
@@ -21,6 +22,9 @@ class Refused(TargetFailed):
 class ReplyLost(Exception):
     """The request may or may not have been answered, and can be sent again."""
 
+    def __init__(self, rows: int | None = None) -> None:
+        self.lost_rows = rows  # how many of its rows were sent, if not all
+
 
 class QuotaSpent(Refused):
     """The service's quota for this client has run out."""
@@ -28,6 +32,10 @@ class QuotaSpent(Refused):
 
 class Blocked(Refused):
     """The service has blocked this client."""
+
+
+class ModelChanged(LeakgaugeError):
+    """A live model no longer gives the replies that were stored."""
 
 
 class NotObserved(LeakgaugeError):

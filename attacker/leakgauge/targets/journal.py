@@ -10,9 +10,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,7 +29,9 @@ from leakgauge.targets.base import (
     Traffic,
     new_tag,
 )
-from leakgauge.targets.errors import QuotaSpent, Refused, ReplyLost
+from leakgauge.targets.budgeted import BudgetedTarget
+from leakgauge.targets.errors import ModelChanged, QuotaSpent, Refused, ReplyLost, TargetFailed
+from leakgauge.targets.recheck import Recheck
 from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.common.ownership import database_files, remove_files
 from leakgauge_models.common.storage import FORMAT, database, replacing
@@ -45,8 +46,8 @@ CREATE TABLE requests (
     reply BLOB, seconds REAL
 )
 """
-
-
+# What each recheck cost, and the last request before it. Made only when there is one.
+_RECHECKS = "CREATE TABLE IF NOT EXISTS rechecks (after, queries, unconfirmed)"
 _DIFFERENCES = (
     "queried another model or disclosure policy. Serve that one again",
     "had other settings, data or references. Run its command again",
@@ -108,10 +109,12 @@ class Journal:
         remove_files(database_files(self.path), self.path.parent)
 
     @contextmanager
-    def wrap(self, target: Target, kind: InputKind) -> Iterator["JournalledTarget"]:
+    def wrap(
+        self, target: Target, kind: InputKind, recheck: Recheck
+    ) -> Iterator["JournalledTarget"]:
         """Puts the journal in front of a target."""
         with self._opened() as journal:
-            yield JournalledTarget(target, journal, kind)
+            yield JournalledTarget(target, journal, kind, recheck)
 
     @contextmanager
     def _opened(self) -> Iterator[sqlite3.Connection]:
@@ -121,12 +124,27 @@ class Journal:
             yield journal
 
 
+@dataclass
+class _Position:
+    """The number of the latest request, which a run's several clients share."""
+
+    number: int = 0
+
+    def next(self) -> int:
+        self.number += 1
+        return self.number
+
+
 class JournalledTarget:
-    def __init__(self, target: Target, journal: sqlite3.Connection, kind: InputKind) -> None:
-        self._target, self._journal, self._kind = target, journal, kind
+    def __init__(
+        self, target: Target, journal: sqlite3.Connection, kind: InputKind, recheck: Recheck
+    ) -> None:
+        self._target, self._journal, self._kind, self._recheck = target, journal, kind, recheck
+        has_rechecks = journal.execute("SELECT 1 FROM sqlite_schema WHERE name = 'rechecks'")
+        self._uncharged = [*journal.execute("SELECT * FROM rechecks")] if [*has_rechecks] else []
         # A refused request leaves a gap, which may lie before one that was answered.
         self._stored = {number for (number,) in journal.execute("SELECT number FROM requests")}
-        self._numbers, self._answered = count(1), 0.0
+        self._position, self._answered = _Position(), 0.0
         self._refused_until = 0  # among several clients, a gap is where one dropped out
 
     def beside(self, target: Target) -> "JournalledTarget":
@@ -134,6 +152,11 @@ class JournalledTarget:
         other = copy(self)
         other._target, other._refused_until = target, max(self._stored, default=0)
         return other
+
+    def guard(self, budgeted: BudgetedTarget) -> None:
+        """Has a model that may have changed rechecked, before the first request that is new."""
+        if not budgeted.description.is_pinned:
+            budgeted.before_request = partial(self._before_request, budgeted)
 
     def describe(self, like: Dataset | None = None) -> Description:
         return self._target.describe(like)
@@ -144,9 +167,14 @@ class JournalledTarget:
     def request(
         self, endpoint: str, inputs: Array, labels: Array | None, traffic: Traffic
     ) -> Pending:
-        number, digest = next(self._numbers), xxh3_128_digest(self._kind.fingerprints(inputs).data)
+        number, digest = (
+            self._position.next(),
+            xxh3_128_digest(self._kind.fingerprints(inputs).data),
+        )
         if number in self._stored:
-            return self._replay(number, digest, traffic)
+            return self._replay(
+                number, digest, traffic, partial(self._recheck.offer, endpoint, inputs)
+            )
         if number < self._refused_until:
             raise QuotaSpent("this client had been refused")
         # Written first, so that a request in flight at a crash is known to have been sent.
@@ -158,7 +186,7 @@ class JournalledTarget:
 
     def remembered(self, question: Callable[[], bool]) -> bool:
         """Asks something that decides the next requests, or gives the answer that it had then."""
-        if (number := next(self._numbers)) in self._stored:
+        if (number := self._position.next()) in self._stored:
             query = "SELECT digest FROM requests WHERE number = ?"
             return bool(self._journal.execute(query, [number]).fetchone()[0] == b"yes")
         answer = question()
@@ -166,11 +194,59 @@ class JournalledTarget:
         self._journal.execute("INSERT INTO requests VALUES (?, ?, '{}', NULL, NULL)", row)
         return answer
 
+    def _before_request(self, budgeted: BudgetedTarget) -> None:
+        number = self._position.number + 1
+        if self._recheck.is_due and number not in self._stored and number > self._refused_until:
+            self._ask_again(budgeted, max(number - 1, *self._stored, 0))
+        # Charged at the same place in every replay, or the budget would size requests otherwise.
+        for each in [each for each in self._uncharged if each[0] < number]:
+            self._uncharged.remove(each)
+            budgeted.charge_recheck(*each[1:])
+
+    def _ask_again(self, budgeted: BudgetedTarget, after: int) -> None:
+        said = replace(budgeted.description, quota_remaining=None)
+        ahead = (after - self._position.number) * said.batch_rows  # stored, and yet to be charged
+        room = budgeted.remaining - ahead - sum(sum(each[1:]) for each in self._uncharged)
+        if room < 1:
+            return
+        asking = BudgetedTarget(self._target, int(min(room, 2**62)), said)
+        asking.traffic = budgeted.traffic
+        self._journal.execute(_RECHECKS)
+        row = self._journal.execute("INSERT INTO rechecks VALUES (?, 0, 0)", [after]).lastrowid
+
+        def store(in_flight: int) -> None:
+            counts = asking.queries, asking.unconfirmed + in_flight, row
+            self._journal.execute(
+                "UPDATE rechecks SET queries = ?, unconfirmed = ? WHERE rowid = ?", counts
+            )
+
+        def ask(endpoint: str, inputs: Array) -> Reply:
+            store(int(min(len(inputs), asking.remaining)))
+            reply = asking.ask(endpoint, inputs)
+            store(0)
+            return reply
+
+        if self._recheck.finds_a_change(ask, said) and asking.failure is None:
+            raise ModelChanged(
+                f"{said.name} now answers stored queries differently, so its model has changed."
+            )
+        self._recheck.is_done = True
+        self._uncharged.append((after, asking.queries, asking.unconfirmed))
+        if asking.failure is not None:
+            budgeted.stop(asking.failure)
+
     def _record(self, number: int, pending: Pending, sent: float, traffic: Traffic) -> Reply:
         try:
             reply = pending()
         except Refused:
             self._journal.execute("DELETE FROM requests WHERE number = ?", [number])
+            raise
+        except (ReplyLost, TargetFailed) as lost:
+            if lost.lost_rows:
+                counts = _counts(traffic, lost_rows=lost.lost_rows)
+                self._journal.execute(
+                    "UPDATE requests SET traffic = ? WHERE number = ?", (counts, number)
+                )
             raise
         # Time that two requests spent in flight together counts once.
         before, self._answered = self._answered, time.perf_counter()
@@ -181,24 +257,30 @@ class JournalledTarget:
         )
         return reply
 
-    def _replay(self, number: int, digest: bytes, traffic: Traffic) -> Pending:
+    def _replay(
+        self, number: int, digest: bytes, traffic: Traffic, offer: Callable[[Array], None]
+    ) -> Pending:
         query = "SELECT digest, traffic, reply, seconds FROM requests WHERE number = ?"
         stored, counts, reply, seconds = self._journal.execute(query, [number]).fetchone()
         if stored != digest:
             raise sqlite3.DataError("its requests are not the ones that this run makes")
         # The counts are those of when the reply came or, if it was lost, of before it was sent.
         then = json.loads(counts)
-        then["requests"] += reply is None
+        lost_rows = then.pop("lost_rows", None)
+        then["requests"] += reply is None and lost_rows is None
+        parts = () if reply is None else tuple(part for _, part in sorted(load(reply).items()))
+        if parts and not self._recheck.is_done:
+            offer(parts[0])
         vars(traffic).update({name: max(getattr(traffic, name), then[name]) for name in then})
 
         def finish() -> Reply:
             if reply is None:
-                raise ReplyLost
+                raise ReplyLost(lost_rows)
             traffic.seconds_reused += seconds
-            return tuple(part for _, part in sorted(load(reply).items()))
+            return parts
 
         return finish
 
 
-def _counts(traffic: Traffic) -> str:
-    return json.dumps({name: getattr(traffic, name) for name in TRAFFIC_COUNTS})
+def _counts(traffic: Traffic, **more: int) -> str:
+    return json.dumps({name: getattr(traffic, name) for name in TRAFFIC_COUNTS} | more)

@@ -13,6 +13,7 @@ from xxhash import xxh3_128_digest
 
 from leakgauge.targets.base import Description
 from leakgauge.targets.budgeted import BudgetedTarget
+from leakgauge.targets.recheck import Recheck
 from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.common.storage import FORMAT, database, read_arrays, write_arrays
 
@@ -29,6 +30,7 @@ class ReplyCache:
     def __init__(self, description: Description, charged: bool = False) -> None:
         self._answers, self._kind = description.answers, description.spec.kind
         self.charged, self.reused = charged, 0
+        self.recheck = Recheck()
         self._stored: dict[bytes, tuple[Array, float]] = {}  # each with the seconds that it took
         self._new: list[tuple[list[bytes], Array, float]] = []
         self._asked = Counter[bytes]()
@@ -49,6 +51,11 @@ class ReplyCache:
         count = (costs.cumsum() <= target.remaining).sum() * together
         wanted, started = np.flatnonzero(new[:count]), time.perf_counter()
         target.queries += int(count - len(wanted)) * self.charged
+        if not (self.charged or self.recheck.is_done or new.all()):
+            old = np.flatnonzero(~new)
+            self.recheck.offer(
+                "score", inputs[old], np.stack([self._stored[keys[n]][0] for n in old])
+            )
         (fresh,) = target.ask("score", inputs[wanted])
         self._new.append(([keys[row] for row in wanted], fresh, time.perf_counter() - started))
         count = count if len(fresh) == len(wanted) else wanted[len(fresh)]

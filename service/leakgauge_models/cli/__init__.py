@@ -105,7 +105,10 @@ CELLS = (
     flag("decimal", str, ".|,", "A CSV file's decimal mark."),
 )
 TABLE = LABEL, ID, *CELLS
-_MODEL_OPTIONS = "pixels, mean, deviation, channels-last, shape, output, batch, array or rounds."
+_MODEL_OPTIONS = (
+    "pixels, mean, deviation, channels-last, shape, output, batch, array or rounds; "
+    "for a URL, request, response, rows or timeout."
+)
 TASK = flag("task", str, "NAME", "classification or regression, where that is not clear.")
 WEIGHTS = flag("weights", str, "FILE", "A state_dict or .safetensors file, for MODEL's module.")
 MODEL = (
@@ -119,5 +122,7 @@ TLS = (
     switch("tls", "Connect with TLS."),
     flag("ca_certificate", Path, "FILE", "Connect with TLS, trusting this certificate."),
 )
+_HEADER = "A header for the model's server or gateway. $VARIABLE is read from the environment."
+HEADERS = flag("headers", list[str], "'NAME: VALUE'", _HEADER, spelt="header")
 _OPERATORS = "A key with the operator scope, for exposure and blocks only."
 OPERATOR_KEY = flag("operator_key", str, "KEY", _OPERATORS, envvar="LEAKGAUGE_OPERATOR_KEY")

@@ -51,6 +51,11 @@ def explain(error: ValidationError) -> str:
 class ModelFailed(LeakgaugeError):
     """A model failed. The message may quote inputs, so a service's callers get `public`."""
 
+    # Of a server's answer, where there was one:
+    is_refusal = False  # it said no, and so charged nothing
+    reason = ""  # a leakgauge service's outcome
+    retry_seconds: float | None = None
+
     def __init__(self, message: str, public: str = "the model failed on these inputs") -> None:
         super().__init__(message)
         self.public = public
@@ -66,6 +71,22 @@ class NoSuchModel(ModelFailed):
 
 class ModelAway(ModelFailed):
     """An upstream that cannot be reached."""
+
+
+class ModelBusy(ModelAway):
+    """An upstream whose rate limit has been met."""
+
+
+class ReplyBroken(ModelAway):
+    """A request reached an upstream, or may have, and no whole reply came."""
+
+
+class TooManyRows(ModelFailed):
+    """An upstream refused a request for its size."""
+
+
+class UpstreamError(ModelFailed):
+    """An upstream's own error, which inputs in a form that it does not take can also cause."""
 
 
 class ModelSlow(ModelFailed):

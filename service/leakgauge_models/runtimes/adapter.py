@@ -8,6 +8,7 @@ import numpy as np
 
 from leakgauge_models.common import Array, digest, label_text, rng_for
 from leakgauge_models.common.errors import LeakgaugeError, ModelFailed, describe
+from leakgauge_models.common.spelling import all_whole
 from leakgauge_models.data import Dataset
 from leakgauge_models.data.schema import choose_type, model_types
 from leakgauge_models.inputs import Columns, ModelSpec, as_matrix, cells
@@ -41,11 +42,13 @@ class ModelAdapter:
         first = runtime.inputs[0].shape[:1] if runtime.inputs else ()
         self._fixed_rows = first[0] if first and first[0] > 0 else None
         usual_rows = runtime.max_rows or _VALUES_A_PASS // int(np.prod(shape)) + 1
-        self.rows_a_pass = self._fixed_rows or options.batch or usual_rows
+        rows = self._fixed_rows or options.batch or usual_rows
+        self.rows_a_pass = min(rows, runtime.row_limit or rows)
         self.spec = ModelSpec.bare(shape, names, is_array)
         self.example = _example(self.spec, runtime, sample)
         # Made-up numbers would not do for a column of text or of categories.
         probe = probe and (sample is not None or not runtime.columns or not runtime.classes)
+        runtime.take_classes(options.classes or (sample.classes if sample else ()))
         raw = self._run(self.example) if probe else None
         task = _task_of(runtime, options, raw, sample)
         self._kind_checked = raw is not None
@@ -57,6 +60,7 @@ class ModelAdapter:
         classes = task.classes(options.classes or runtime.classes, width, labels)
         self.spec = self.spec.changed(classes=classes, dtypes=self._published_dtypes())
         self.task = task(self.spec)
+        runtime.take_classes(classes)
         answers = None if raw is None else self.task.outputs(raw, self.kind).round(3)
         self.fingerprint = digest(
             runtime.fingerprint, options.of_pixels().model_dump(), classes, answers
@@ -82,6 +86,10 @@ class ModelAdapter:
 
     def native(self, inputs: Array) -> tuple[Array, Columns]:
         return self.layout.to_native(inputs), self.column_types
+
+    def one_pass_of_examples(self) -> Array:
+        rows = self._fixed_rows or min(self.rows_a_pass, len(self.example))
+        return self.example[np.arange(rows) % len(self.example)]
 
     def logits_of_frame(self, frame: "DataFrame") -> Array:
         """The model called directly on a table with its columns, which no code of ours has read."""
@@ -148,7 +156,10 @@ def _task_of(
     if options.task is not None:
         return Regression if options.task == Regression.name else Classification
     has_classes = options.classes or runtime.classes or options.outputs or runtime.outputs
-    is_lone = runtime.width == 1 if raw is None else raw.shape[1] == 1 and raw.dtype.kind == "f"
+    # A server that says nothing of its outputs is judged by whether the labels have fractions.
+    is_silent = runtime.is_remote and runtime.width is None
+    is_lone = runtime.width == 1 or bool(is_silent and sample and not all_whole(sample.classes))
+    is_lone = is_lone if raw is None else raw.shape[1] == 1 and raw.dtype.kind == "f"
     is_clear = is_lone and not has_classes and sample and sample.has_measured_labels
     return Regression if is_clear else Classification
 

@@ -37,6 +37,10 @@ class ModelOptions(Pixels):
     preprocess: bool | None = None  # with the resizing and scaling that its library records
     cropped: bool | None = None  # images come resized and cropped, and need only scaling
     rounds: int | None = Field(default=None, ge=1)  # of a booster's, the first to predict with
+    request: str | None = None  # where the rows go in a JSON body
+    response: str | None = None  # where the answers are in a JSON reply
+    rows: Annotated[Literal["lists", "objects"], AnyCase] | None = None  # a table's, in JSON
+    timeout: float | None = Field(default=None, gt=0, le=86_400)  # seconds, for a server's reply
 
     def of_pixels(self) -> Pixels:
         return Pixels(**{name: getattr(self, name) for name in Pixels.model_fields})
@@ -85,6 +89,7 @@ class Runtime(ModelFormat, ABC):
     width: int | None = None  # of a row's output
     differentiable = False
     max_rows: int | None = None  # at once, where a row takes far more memory than its input
+    row_limit: int | None = None  # the most that its server takes
     is_remote = False
     is_heavy = False  # too slow for an audit to search by default
     can_clone = False
@@ -92,6 +97,9 @@ class Runtime(ModelFormat, ABC):
     @abstractmethod
     def predict(self, inputs: Array, columns: Columns) -> Array:
         """Gives the raw outputs. `inputs` are cells where there are `columns`."""
+
+    def take_classes(self, classes: Sequence[str]) -> None:
+        """Notes the classes in column order, for outputs that come by name."""
 
     def fit_clone(self, data: Dataset, layout: Layout, seed: int) -> Any:
         """Trains a new model on `data`, as this one was trained. Needs `can_clone`."""

@@ -65,6 +65,8 @@ def to_logits(raw: Array, kind: OutputKind, classes: Sequence[str]) -> Array:
         raise ModelFailed(
             f"The model has {raw.shape[1]} outputs for the {len(classes)} classes "
             f"{some_of(classes)}. List its classes in column order with --classes."
+            + " If it is a regressor, give --task regression."
+            * (raw.shape[1] == 1)
         )
     values = raw.astype(np.float64)
     if np.isnan(values).any() or np.isposinf(values).any():

@@ -9,7 +9,7 @@ import grpc
 from google.protobuf.message import DecodeError
 from google.rpc import error_details_pb2, status_pb2
 
-from leakgauge_models.runtimes.upstream import DEADLINE_SECONDS, seconds_left
+from leakgauge_models.runtimes.upstream.base import seconds_left
 from leakgauge_proto import calls
 from leakgauge_service.frontends.keyless_calls import OpenCalls
 from leakgauge_service.refusals import Outcome, Refusal
@@ -49,7 +49,7 @@ def service_handler(
     def handler(method: Method, limit: OpenCalls | None) -> "grpc.RpcMethodHandler[bytes, bytes]":
         def handle(body: Body, context: grpc.ServicerContext) -> bytes:
             sent = context.invocation_metadata()
-            deadline = seconds_left.set(lambda: min(context.time_remaining(), DEADLINE_SECONDS))
+            deadline = seconds_left.set(context.time_remaining)
             try:
                 with limit.holding(context) if limit else nullcontext():
                     reply = method(body, {key: text for key, text in sent if isinstance(text, str)})

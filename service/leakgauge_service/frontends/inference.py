@@ -1,140 +1,136 @@
-"""The Open Inference Protocol, under the same rules as PredictionService."""
+"""The Open Inference Protocol's calls, as messages, under the same rules as PredictionService."""
 
-from functools import partial
+from collections.abc import Callable, Mapping
 from importlib.metadata import version
 from typing import Any
 
-import grpc
 import numpy as np
-from scipy.special import softmax
 
-from leakgauge_models.common import Array, ModelFailed
-from leakgauge_models.common.spelling import all_whole, as_values
-from leakgauge_models.runtimes.upstream import model_version
-from leakgauge_proto import inference
+from leakgauge_models.common import Array
+from leakgauge_models.runtimes.upstream.base import model_version
+from leakgauge_proto import inference, inference_json
 from leakgauge_proto.inference import message
 from leakgauge_service.core import Call, Core
-from leakgauge_service.frontends.grpc_calls import Body, Headers, receive, service_handler
-from leakgauge_service.frontends.inference_signature import Output, Signature, signature_of
-from leakgauge_service.frontends.keyless_calls import OpenCalls
+from leakgauge_service.frontends.outputs import answer, choose_outputs, may_see
+from leakgauge_service.frontends.readiness import Readiness
+from leakgauge_service.frontends.signature import Output, signature_of
 from leakgauge_service.refusals import Outcome, Refusal
 
-
-def inference_handler(core: Core, keyless: OpenCalls) -> grpc.GenericRpcHandler:
-    signature = signature_of(core.model, core.config.name)
-    methods = {
-        "ServerLive": _yes,
-        "ServerReady": _yes,
-        "ModelReady": _model_ready,
-        "ServerMetadata": _server_metadata,
-        "ModelMetadata": _model_metadata,
-        "ModelInfer": _infer,
-    }
-    bound = {name: partial(method, core, signature) for name, method in methods.items()}
-    return service_handler(inference.SERVICE, bound, {"ModelReady": keyless})
+Headers = Mapping[str, str]
+Receive = Callable[[], Any]  # reads the request's message, once its caller is known
+_EXTENSIONS = "classification", "model_configuration", inference_json.BINARY_EXTENSION
+_UNSUPPORTED = "shared_memory_region", "sequence_id"
 
 
-def _yes(core: Core, signature: Signature, body: Body, headers: Headers) -> Any:
-    """Answers a liveness check. Like the health check, it needs no key and is not logged."""
-    return message("Flag")(value=True)
+class InferenceService:
+    def __init__(self, core: Core, is_ready: Readiness) -> None:
+        self.core, self.is_ready = core, is_ready
+        self.signature = signature_of(core.model, core.config.name)
 
+    def is_model_ready(self, name: str, version: str) -> bool:
+        asked = version if self.signature.upstream else ""
+        return self.signature.name in (None, name) and self.is_ready(asked)
 
-def _model_ready(core: Core, signature: Signature, body: Body, headers: Headers) -> Any:
-    asked = receive(body, message("ModelName"), core.config.limits.max_bytes)
-    ready = signature.name in (None, asked.name)
-    if ready and asked.version and signature.upstream:
-        try:
-            ready = signature.upstream.is_ready(asked.version)
-        except ModelFailed:
-            ready = False
-    return message("Flag")(value=ready)
+    def server_metadata(self, headers: Headers, receive: Receive) -> Any:
+        with self.core.call("describe", headers):
+            said = {"name": "leakgauge", "version": version("leakgauge"), "extensions": _EXTENSIONS}
+            return message("ServerMetadataResponse")(**said)
 
+    def model_metadata(self, headers: Headers, receive: Receive) -> Any:
+        with self.core.call("describe", headers) as call:
+            return self._metadata(call, receive())
 
-def _server_metadata(core: Core, signature: Signature, body: Body, headers: Headers) -> Any:
-    with core.call("describe", headers):
-        return message("ServerMetadataResponse")(name="leakgauge", version=version("leakgauge"))
+    def model_config(self, headers: Headers, receive: Receive) -> Any:
+        """Triton's form of the metadata, with the most rows that a request may have."""
+        with self.core.call("describe", headers) as call:
+            said, upstream = self._metadata(call, receive()), self.signature.upstream
+            config = message("Config")(name=said.name, platform=said.platform)
+            theirs = upstream.config if upstream else None
+            if theirs is None or theirs.max_batch_size:
+                is_fixed = any(each.shape[:1] != [-1] for each in said.inputs)
+                max_rows = self.core.config.limits.max_rows
+                config.max_batch_size = 0 if is_fixed else max_rows
+            for listed, tensors in ((config.input, said.inputs), (config.output, said.outputs)):
+                for each in tensors:
+                    data_type = f"TYPE_{each.datatype.replace('BYTES', 'STRING')}"
+                    dims = each.shape[bool(config.max_batch_size) :]
+                    listed.add(name=each.name, data_type=data_type, dims=dims)
+            formats = {each.name: each.format for each in theirs.input} if theirs else {}
+            for each in config.input:
+                each.format = formats.get(each.name, 0)
+            return message("ModelConfigResponse")(config=config)
 
+    def infer(self, headers: Headers, receive: Receive) -> Any:
+        core, signature = self.core, self.signature
+        with core.call("score", headers, settled=False) as call:
+            request = receive()
+            self._require_name(request.model_name)
+            _require_supported(request)
+            names = [each.name for each in request.outputs]
+            outputs = choose_outputs(core, call, signature.outputs, names)
+            counts = {each.name: self._class_count(each) for each in request.outputs}
+            tensors = inference.read_tensors(request.inputs, request.raw_input_contents)
+            if not signature.has_rows:
+                tensors = {name: array[None] for name, array in tensors.items()}
+            inputs = core.kind.from_tensors(tensors, signature.layout)
+            with model_version(request.model_version) as version_of:
+                answers = answer(core, call, outputs, inputs)
+            reply = message("ModelInferResponse")(
+                model_name=request.model_name, model_version=version_of.answered, id=request.id
+            )
+            is_raw = request.raw_input_contents or signature.is_always_raw
+            raw = reply.raw_output_contents if is_raw else None
+            for each, values in zip(outputs, answers, strict=True):
+                name, datatype, parameters = each.port.name, each.datatype, each.parameters
+                if count := counts.get(name):
+                    values, datatype, parameters = self._classified(values, count), "", {}
+                values = values if signature.has_rows else values[0]
+                tensor = inference.add_tensor(reply.outputs, raw, name, values, datatype)
+                inference.set_parameters(tensor, parameters)
+            return reply
 
-def _model_metadata(core: Core, signature: Signature, body: Body, headers: Headers) -> Any:
-    with core.call("describe", headers) as call:
-        asked = receive(body, message("ModelName"), core.config.limits.max_bytes)
-        _require_name(signature, asked.name)
+    def _metadata(self, call: Call, asked: Any) -> Any:
+        signature, upstream = self.signature, self.signature.upstream
+        self._require_name(asked.name)
         reply = message("ModelMetadataResponse")(name=asked.name, platform="leakgauge")
-        if (upstream := signature.upstream) is not None:
+        if upstream is not None:
             said = upstream.describe(asked.version) if asked.version else upstream.metadata
             reply.versions.extend(said.versions)
-        offered = [each.port for each in signature.outputs.values() if _may_see(core, call, each)]
-        for listed, ports in ((reply.inputs, signature.inputs), (reply.outputs, offered)):
-            for name, dtype, shape in ports:
-                listed.add(name=name, datatype=inference.datatype_of(dtype), shape=shape)
+        datatypes, first = upstream.datatypes if upstream else {}, int(not signature.has_rows)
+        outputs: list[Output] = [*signature.outputs.by_name.values()]
+        offered = [(o.port, o.datatype) for o in outputs if may_see(self.core, call, o)]
+        taken = [(port, datatypes.get(port.name)) for port in signature.inputs]
+        for listed, ports in ((reply.inputs, taken), (reply.outputs, offered)):
+            for (name, dtype, shape), datatype in ports:
+                datatype = datatype or inference.datatype_of(dtype)
+                listed.add(name=name, datatype=datatype, shape=shape[first:])
         return reply
 
+    def _class_count(self, wanted: Any) -> int:
+        count = inference.parameters_of(wanted).get("classification", 0)
+        if not isinstance(count, int) or count < 0:
+            raise Refusal(Outcome.INVALID, "classification must be a number of classes")
+        if count and self.signature.outputs.by_name[wanted.name].kind == "labels":
+            raise Refusal(Outcome.INVALID, "classification is for an output of scores")
+        return count
 
-def _infer(core: Core, signature: Signature, body: Body, headers: Headers) -> Any:
-    with core.call("score", headers, settled=False) as call:
-        call.can_be_cut = False  # this protocol's clients count on an answer for every row
-        request = receive(body, message("ModelInferRequest"), core.config.limits.max_bytes)
-        _require_name(signature, request.model_name)
-        outputs = _wanted(core, call, signature, [each.name for each in request.outputs])
-        core.settle(call, "label" if all(each.kind == "labels" for each in outputs) else "score")
-        if core.config.disclosure.decimals is not None and any(o.kind == "labels" for o in outputs):
-            core.require_open(call, "label")  # rounded scores do not show the label
-        tensors = inference.read_tensors(request.inputs, request.raw_input_contents)
-        inputs = core.kind.from_tensors(tensors, signature.layout)
-        with model_version(request.model_version) as version_of:
-            if outputs[0].kind is None:
-                labels, logits = np.empty(0), core.score(call, inputs)
-            elif call.entry.endpoint == "label":
-                labels, logits = core.label(call, inputs), np.empty(0)
-            else:
-                labels, logits = core.label_and_logits(call, inputs)
-        reply = message("ModelInferResponse")(
-            model_name=request.model_name, model_version=version_of.answered, id=request.id
-        )
-        raw = reply.raw_output_contents if request.raw_input_contents else None
-        for each in outputs:
-            values = _labels(core, each, labels) if each.kind == "labels" else None
-            values = _scores(core, each, logits) if values is None else values
-            shaped = values.astype(each.port.dtype).reshape(len(inputs), *each.port.shape[1:])
-            tensor = inference.add_tensor(reply.outputs, raw, each.port.name, shaped)
-            for key, parameter in each.parameters.items():
-                tensor.parameters[key].CopyFrom(parameter)
-        return reply
+    def _classified(self, scores: Array, count: int) -> Array:
+        """Each row's highest scores, as Triton's "score:index". Hidden ones stay tied."""
+        flat, names = scores.reshape(len(scores), -1).astype(float), self.signature.class_names
+        order = np.argsort(-flat, axis=1, kind="stable")[:, :count]
+        texts = [
+            [f"{row[column]:f}:{column}{names.get(column, '')}" for column in columns]
+            for row, columns in zip(flat, order.tolist(), strict=True)
+        ]
+        return np.array(texts, object)
+
+    def _require_name(self, name: str) -> None:
+        if self.signature.name not in (None, name):
+            raise Refusal(Outcome.NO_SUCH_MODEL, f"the model here is named {self.signature.name}")
 
 
-def _wanted(core: Core, call: Call, signature: Signature, names: list[str]) -> list[Output]:
-    if not set(names) <= set(signature.outputs):
-        raise Refusal(Outcome.INVALID, f"the outputs are {', '.join(signature.outputs)}")
-    outputs = [signature.outputs[name] for name in dict.fromkeys(names or signature.defaults)]
-    allowed = [each for each in outputs if _may_see(core, call, each)]
-    return outputs if names or not allowed else allowed
-
-
-def _may_see(core: Core, call: Call, output: Output) -> bool:
-    endpoint = "label" if output.kind == "labels" else "score"
-    return endpoint in core.endpoints and call.caller.may_call(endpoint)
-
-
-def _labels(core: Core, output: Output, columns: Array) -> Array:
-    classes = core.model.spec.classes
-    if output.numbers_classes:
-        return columns
-    if output.port.dtype.kind == "O":
-        return np.asarray(np.array(classes, object)[columns])
-    return np.asarray(as_values(classes)[columns] if all_whole(classes) else columns)
-
-
-def _scores(core: Core, output: Output, logits: Array) -> Array:
-    """The scores in an output's own form. A lone output is the second class's."""
-    if output.kind is None:
-        return logits
-    if output.kind == "logits":
-        return logits[:, 1] - logits[:, 0] if output.port.is_single else logits
-    shares = softmax(logits, axis=1) if core.config.disclosure.is_full else np.exp(logits)
-    shares[shares < np.finfo(np.float32).smallest_subnormal] = 0
-    return np.asarray(shares[:, 1] if output.port.is_single else shares)
-
-
-def _require_name(signature: Signature, name: str) -> None:
-    if signature.name not in (None, name):
-        raise Refusal(Outcome.NO_SUCH_MODEL, f"the model here is named {signature.name}")
+def _require_supported(request: Any) -> None:
+    for holder in (request, *request.inputs, *request.outputs):
+        for name in _UNSUPPORTED:
+            if name in holder.parameters and inference.parameters_of(holder).get(name):
+                raise Refusal(Outcome.INVALID, f"{name} is not supported")

@@ -12,6 +12,7 @@ from leakgauge_proto import prediction_pb2 as wire
 from leakgauge_proto.tensors import decode, encode
 from leakgauge_service.core import Call, Core
 from leakgauge_service.frontends.grpc_calls import Body, Headers, receive, service_handler
+from leakgauge_service.frontends.signature import upstream_of
 from leakgauge_service.log.reading import exposure_of
 
 
@@ -40,6 +41,7 @@ def _describe(core: Core, call: Call, _: wire.DescribeRequest) -> Message:
         answers_fingerprint=core.answers_fingerprint,
         client=client,
         enforced_rules=core.monitor.design.enforced(client),
+        has_upstream=upstream_of(core.model) is not None,
     )
 
 

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.data import Dataset, TableSchema
 from leakgauge_models.data.loading import columns_of, load_data
-from leakgauge_models.runtimes import ModelAdapter, Runtime, open_runtime
-from leakgauge_models.runtimes.upstream import UpstreamRuntime
+from leakgauge_models.runtimes import ModelAdapter, open_runtime
+from leakgauge_models.runtimes.upstream import open_upstream
 from leakgauge_models.tasks import Model
 from leakgauge_models.training.target_manifest import MEMBERS_FILE, is_target, model_file
+from leakgauge_proto.calls import is_url
 from leakgauge_service.config import ServiceConfig
 
 LOG_FILE = "queries.sqlite"
@@ -24,9 +26,16 @@ class Served:
 
 def open_served(source: str | None, config: ServiceConfig) -> Served:
     """Opens the model at `source`, or else the upstream, with the owner's data."""
+    if source is not None and is_url(source):
+        raise LeakgaugeError("To stand before a model's server, give its URL with --upstream.")
     if is_target(source):
         return _target(Path(source or ""), config)
-    runtime = _upstream(config) if source is None else open_runtime(source, config.model)
+    upstream = config.upstream
+    runtime = (
+        open_upstream(upstream.address or "", config.model, upstream.credentials)
+        if source is None
+        else open_runtime(source, config.model)
+    )
     members, ordinary = _owners_data(config, config.members, runtime.schema)
     model = ModelAdapter(runtime, config.model, members or ordinary)
     return Served(model, members, ordinary, config.log or Path(LOG_FILE))
@@ -40,13 +49,6 @@ def _target(folder: Path, config: ServiceConfig) -> Served:
     members = config.members or (stored if stored.exists() else None)
     data = _owners_data(config, members, TableSchema.described(network.spec))
     return Served(network, *data, config.log or folder / LOG_FILE)
-
-
-def _upstream(config: ServiceConfig) -> Runtime:
-    upstream = config.upstream
-    key = upstream.key.get_secret_value() if upstream.key else None
-    address = upstream.address or ""
-    return UpstreamRuntime(address, config.model, key, upstream.tls, upstream.ca_certificate)
 
 
 def _owners_data(

@@ -6,7 +6,7 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,16 +22,19 @@ from leakgauge_proto import calls
 from leakgauge_service.config import ServiceConfig
 from leakgauge_service.core import Core
 from leakgauge_service.frontends import keyless_calls
-from leakgauge_service.frontends.inference import inference_handler
+from leakgauge_service.frontends.inference import InferenceService
+from leakgauge_service.frontends.inference_grpc import inference_handlers
 from leakgauge_service.frontends.metrics import serving_metrics
 from leakgauge_service.frontends.prediction import prediction_handler
+from leakgauge_service.frontends.readiness import Readiness
+from leakgauge_service.frontends.signature import upstream_of
 from leakgauge_service.log.query_log import open_log
 from leakgauge_service.monitor import Design
 from leakgauge_service.refusals import Refusal
-from leakgauge_service.server.threads import HandlerThreads
+from leakgauge_service.server.threads import HANDLER_THREADS, HandlerThreads
 
 DRAIN_SECONDS = 30
-_HANDLER_THREADS, _CALLS_A_CONNECTION, _MAX_CALLS_WAITING = 128, 16, 2048
+_CALLS_A_CONNECTION, _MAX_CALLS_WAITING = 16, 2048
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class Running:
     address: str
     metrics_url: str
     core: Core
+    http_url: str | None = None
 
 
 @contextmanager
@@ -52,14 +56,22 @@ def serving(
     """Serves for the block. Then health turns off, calls drain, and the log is closed."""
     _test_prediction(model, config)
     design = Design(config.monitor, config.enforce, model.spec, training_set, ordinary)
-    with open_log(log) as query_log:
-        core = Core(model, config, query_log, design)
-        with (
-            housekeeping(core),
-            _serving_grpc(core) as address,
-            serving_metrics(core.metrics.registry, config.metrics, config.metrics_token) as metrics,
-        ):
-            yield Running(address, f"http://{metrics}/metrics", core)
+    with ExitStack() as stack:
+        core = Core(model, config, stack.enter_context(open_log(log)), design)
+        stack.enter_context(housekeeping(core))
+        has_protocol = isinstance(core.task, Classification | Regression)
+        service = InferenceService(core, Readiness(upstream_of(model))) if has_protocol else None
+        http = stack.enter_context(ExitStack())  # so that it ends last, having drained beside gRPC
+        address, url = stack.enter_context(_serving_grpc(core, service)), None
+        if config.http is not None:
+            if service is None:
+                raise LeakgaugeError("--http is for a classifier or a regressor.")
+            from leakgauge_service.server.http_listener import serving_http
+
+            url, stop = http.enter_context(serving_http(service, DRAIN_SECONDS))
+            stack.callback(stop)
+        scraped = serving_metrics(core.metrics.registry, config.metrics, config.metrics_token)
+        yield Running(address, f"http://{stack.enter_context(scraped)}/metrics", core, url)
 
 
 def _test_prediction(model: Model, config: ServiceConfig) -> None:
@@ -74,7 +86,7 @@ def _test_prediction(model: Model, config: ServiceConfig) -> None:
 
 
 @contextmanager
-def _serving_grpc(core: Core) -> Iterator[str]:
+def _serving_grpc(core: Core, inference: InferenceService | None) -> Iterator[str]:
     options = [
         # Otherwise a second service would share the port, silently.
         ("grpc.so_reuseport", 0),
@@ -85,7 +97,7 @@ def _serving_grpc(core: Core) -> Iterator[str]:
         # Slack, so that a message a little too large gets our own explanation.
         ("grpc.max_receive_message_length", 2 * core.config.limits.max_bytes),
     ]
-    with HandlerThreads(_HANDLER_THREADS) as threads:
+    with HandlerThreads(HANDLER_THREADS) as threads:
         keyless, health_service = (
             keyless_calls.OpenCalls(keyless_calls.MAX_WITH_A_THREAD),
             health.HealthServicer(),
@@ -96,8 +108,7 @@ def _serving_grpc(core: Core) -> Iterator[str]:
             keyless_calls.health_handler(health_service, keyless),
             keyless_calls.reflection_handler([calls.SERVICE, health.SERVICE_NAME], keyless),
         ]
-        if isinstance(core.task, Classification | Regression):
-            handlers.append(inference_handler(core, keyless))
+        handlers += inference_handlers(inference, keyless) if inference else []
         server = grpc.server(threads, handlers, None, options, _MAX_CALLS_WAITING)
         port = _bind(server, core.config)
         server.start()

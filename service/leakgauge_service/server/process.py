@@ -13,7 +13,6 @@ from loky import cpu_count
 from threadpoolctl import threadpool_limits
 
 from leakgauge_models.tasks import Model
-from leakgauge_proto import calls
 from leakgauge_service.config import ServiceConfig
 from leakgauge_service.models.loading import open_served
 from leakgauge_service.server.listeners import Running, serving
@@ -65,6 +64,7 @@ def _announcement(running: Running) -> str:
     lines = [
         f"Serving  {running.address}",
         f"Metrics  {running.metrics_url}",
+        *([f"HTTP     {running.http_url}"] if running.http_url else []),
         f"Log      {running.core.log.path}",
         f"Alarms   {rules or 'no rule is on'}",
     ]
@@ -78,6 +78,6 @@ def _announcement(running: Running) -> str:
     lines += [f"Note     {note}" for note in design.notes]
     if design.blocking and not config.keys:
         lines.append("Note     without [[keys]], a blocked caller can take another name")
-    if config.tls is None and not calls.is_loopback(config.listen):
+    if config.tls is None and not config.is_local:
         lines.append("Note     without [tls], keys and inputs cross the network unencrypted")
     return "\n".join(lines)

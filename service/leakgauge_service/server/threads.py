@@ -5,13 +5,14 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+HANDLER_THREADS = 128  # for each transport
 
 
 class HandlerThreads(ThreadPoolExecutor):
     """A pool that gives a call to its first thread whenever that is free.
 
     A plain pool takes its idle threads in turn, so each call finds the processor's caches cold.
-    gRPC submits from one thread.
+    A server submits from one thread.
     """
 
     def __init__(self, count: int) -> None:

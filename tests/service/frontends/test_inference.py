@@ -107,7 +107,7 @@ def test_tensors_survive_both_forms(array, raw):
     np.testing.assert_array_equal(found, array, strict=True)
 
 
-@given(st.binary(max_size=24), st.sampled_from(["BYTES", "FP32", "BOOL", "BF16"]))
+@given(st.binary(max_size=24), st.sampled_from(["BYTES", "FP32", "BOOL", "BF16", "FP8"]))
 def test_any_bytes_give_a_tensor_or_a_refusal(raw, datatype):
     request = inference.message("ModelInferRequest")(raw_input_contents=[raw])
     request.inputs.add(name="x", datatype=datatype, shape=[2])

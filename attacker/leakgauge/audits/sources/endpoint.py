@@ -14,13 +14,15 @@ from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.data import TableSchema
 from leakgauge_models.inputs import ModelSpec
 from leakgauge_models.inputs.column_types import DATE, DATETIME
+from leakgauge_proto.calls import without_secrets
 
 
 class Endpoint(ModelSource):
     def __init__(self, address: str, options: Mapping[str, Any], access: Access) -> None:
         if own := {"weights", "base"} & set(options):
             raise LeakgaugeError(f"--{min(own)} is for a torch module, not an endpoint.")
-        self.name, self._options, self._access = address, options, access
+        self._address, self._options, self._access = address, options, access
+        self.name = without_secrets(address)
         with self.connect("audit") as target:
             if isinstance(target, InferenceTarget):
                 self.schema = target._runtime.schema
@@ -29,7 +31,7 @@ class Endpoint(ModelSource):
 
     def connect(self, client: str) -> AbstractContextManager[Target]:
         access = replace(self._access, client=self._access.client or client)
-        return open_target(self.name, access, self._options)
+        return open_target(self._address, access, self._options)
 
     def prepare(self, records: Records) -> Description:
         if records.other_order:

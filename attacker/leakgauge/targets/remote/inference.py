@@ -1,32 +1,53 @@
-"""A server that speaks the Open Inference Protocol, queried directly."""
+"""A model server that is queried directly, over gRPC or HTTP."""
 
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-from leakgauge.targets import Description, Exposure, Pending, Reply, Traffic
-from leakgauge.targets.errors import NotObserved, TargetFailed
-from leakgauge_models.common import Array, ModelFailed, rng_for
+from leakgauge.targets import Access, Description, Exposure, Pending, Reply, Traffic
+from leakgauge.targets.errors import Blocked, NotObserved, QuotaSpent, Refused, TargetFailed
+from leakgauge.targets.remote.retry import (
+    MAX_WAIT_SECONDS,
+    RateLimited,
+    RetryingTarget,
+    Unavailable,
+)
+from leakgauge_models.common import Array, ModelFailed, gather, rng_for
+from leakgauge_models.common.credentials import Headers
+from leakgauge_models.common.errors import ModelAway, ModelBusy, ModelSlow, TooManyRows
 from leakgauge_models.data import Dataset
 from leakgauge_models.runtimes import ModelAdapter, ModelOptions
-from leakgauge_models.runtimes.upstream import UpstreamRuntime
+from leakgauge_models.runtimes.upstream import open_upstream
 from leakgauge_models.tasks import Disclosure
 
 _ROWS_A_REQUEST = 256
+# Failures in a row, after which a limit is taken for an outage, and a lost reply is not risked.
+_MAX_LIMITED, _MAX_LOST = 5, 4
+_FULL, _NO_NOISE = Disclosure(), rng_for(0)
+_ONLY_LABELS = (
+    "{} gives labels, and not scores. Give --outputs labels to go on with those. For scores, log "
+    'an MLflow model with pyfunc_predict_fn="predict_proba", or have the server call that.'
+)
+_OVER_GRPC = "a leakgauge service gives its policy and its exposure only at its own HOST:PORT"
 
 
-class InferenceTarget:
-    """A model on Triton, KServe or MLServer. Close it, or use a `with` block.
+class InferenceTarget(RetryingTarget):
+    """A model on Triton, KServe, MLServer, MLflow or another server. Close it, or use `with`.
 
     It is sent no test prediction, so that every row which it answers is counted as a query.
 
     Args:
-        address: HOST:PORT/NAME.
+        address: HOST:PORT/NAME, or the URL that predictions are posted to.
         model_options: What the server does not say of its model, such as `classes` and `outputs`.
         api_key: Sent as a bearer token.
         tls: Connect with TLS.
         ca_certificate: Connect with TLS, trusting this file's certificate.
+        headers: More headers: a mapping, or lines such as "X-Api-Key: $KEY".
+        client_certificate: Connect with TLS, showing this certificate.
+        client_key: Its key, where that is in another file.
+        client: Your name, where the server is a leakgauge service with no keys.
+        wait: Seconds that a server which goes away mid-run has to come back.
     """
 
     def __init__(
@@ -37,26 +58,43 @@ class InferenceTarget:
         api_key: str | None = None,
         tls: bool = False,
         ca_certificate: Path | str | None = None,
+        headers: Headers = None,
+        client_certificate: Path | str | None = None,
+        client_key: Path | str | None = None,
+        client: str | None = None,
+        wait: float = 60,
     ) -> None:
-        self._options = ModelOptions.checked(model_options or {})
-        self._runtime = UpstreamRuntime(address, self._options, api_key, tls, ca_certificate)
+        options = ModelOptions.checked(model_options or {})
+        transport = ServerTransport(address, options, gather(Access, locals()))
+        self._runtime = transport.runtime
+        super().__init__(transport, self._runtime.endpoint, wait)
+
+
+class ServerTransport:
+    """Makes each request once, but for one that is refused for its size."""
+
+    sends_ahead = False
+
+    def __init__(self, address: str, options: ModelOptions, access: Access) -> None:
+        self._options, self.runtime = options, open_upstream(address, options, access)
+        self.runtime.splits = False
         self._model: ModelAdapter | None = None
+        self._rows = options.batch or _ROWS_A_REQUEST  # the most that the server may take
+        self._setbacks, self._was_reached = 0, self.runtime.was_reached
 
     def close(self) -> None:
-        self._runtime.close()
+        self.runtime.close()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    def is_up(self) -> bool:
+        return self.runtime.is_ready()
 
     def describe(self, like: Dataset | None = None) -> Description:
         if like is not None or self._model is None:
-            self._model = ModelAdapter(self._runtime, self._options, like, probe=False)
-        model, name = self._model, self._runtime.endpoint
+            self._model = ModelAdapter(self.runtime, self._options, like, probe=False)
+        model, name = self._model, self.runtime.endpoint
         rows = min(model.rows_a_pass, self._options.batch or _ROWS_A_REQUEST)
-        return Description(name, model.spec, model.fingerprint, model.endpoints, _FULL, "", rows)
+        said = model.spec, model.fingerprint, model.endpoints
+        return Description(name, *said, _FULL, max_rows=rows, is_pinned=False)
 
     def request(
         self, endpoint: str, inputs: Array, labels: Array | None, traffic: Traffic
@@ -64,23 +102,57 @@ class InferenceTarget:
         return partial(self._answer, endpoint, inputs, traffic)
 
     def exposure(self, run: str) -> Exposure:
+        if self.runtime.is_leakgauge:
+            raise NotObserved(_OVER_GRPC)
         raise NotObserved("the server was queried directly, with no leakgauge service before it")
 
     def _answer(self, endpoint: str, inputs: Array, traffic: Traffic) -> Reply:
-        def count(sent: int, received: int) -> None:
+        def count(sent: int, received: int, refused: bool) -> None:
+            self._was_reached = True
             traffic.requests += 1
+            traffic.refusals += refused
             traffic.bytes_sent += sent
             traffic.bytes_received += received
 
-        assert self._model is not None, "a target is described before it is queried"
-        self._runtime.on_exchange = count
-        try:
-            outputs = self._model.predict(inputs)
-        except ModelFailed as error:
-            raise TargetFailed(str(error)) from None
+        model, self.runtime.on_exchange, most = self._model, count, len(inputs)
+        assert model is not None, "a target is described before it is queried"
+        while True:
+            try:
+                outputs = model.predict(sent := inputs[: min(most, self._rows)])
+                break
+            except ModelFailed as error:
+                is_large = isinstance(error, TooManyRows)
+                if len(sent) == 1 or not (is_large or error.reason == "quota_spent"):
+                    raise self._setback(error, len(sent)) from None
+                most = len(sent) // 2
+                self._rows = most if is_large else self._rows
+        self._setbacks = 0
         if endpoint == "label":
             return (_FULL.labels(outputs, _NO_NOISE),)
-        return (self._model.task.disclose(outputs, _FULL, _NO_NOISE),)
+        if model.kind == "labels":
+            raise TargetFailed(_ONLY_LABELS.format(self.runtime.endpoint))
+        return (model.task.disclose(outputs, _FULL, _NO_NOISE),)
 
-
-_FULL, _NO_NOISE = Disclosure(), rng_for(0)
+    def _setback(self, error: ModelFailed, rows: int) -> Exception:
+        """What a failed request of so many rows means for a run: a wait, or its end."""
+        if error.reason in ("quota_spent", "blocked"):
+            return (Blocked if error.reason == "blocked" else QuotaSpent)(str(error))
+        hint = f" Note that {_OVER_GRPC}." * (self.runtime.is_leakgauge and not error.reason)
+        failure = (Refused if error.is_refusal else TargetFailed)(f"{error}{hint}")
+        failure.lost_rows, wait = rows, error.retry_seconds
+        if not isinstance(error, ModelAway | ModelSlow):
+            return failure
+        failure.is_outage, self._setbacks = True, self._setbacks + 1
+        if wait is not None and wait > MAX_WAIT_SECONDS:
+            failure.args = (f"{error} It asks for a wait of more than a day.",)
+            return failure
+        if not error.is_refusal:
+            return Unavailable(failure, True) if self._setbacks < _MAX_LOST else failure
+        if not self._was_reached:
+            return failure
+        if not isinstance(error, ModelBusy):
+            return Unavailable(failure, False, wait or 0)
+        if self._setbacks <= _MAX_LIMITED:
+            return RateLimited(2.0 ** (self._setbacks - 2) if wait is None else wait)
+        self._rows = max(1, rows // 2)  # it may be more than the limit's whole window
+        return Unavailable(failure, False, 2.0 if wait is None else wait)

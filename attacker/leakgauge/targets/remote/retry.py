@@ -13,6 +13,7 @@ from leakgauge_models.common import Array, say
 from leakgauge_models.data import Dataset
 
 _RETRY_SECONDS, _LONG_WAIT_SECONDS = 0.5, 15
+MAX_WAIT_SECONDS = 86_400
 
 
 @dataclass
@@ -24,10 +25,13 @@ class RateLimited(Exception):
 class Unavailable(Exception):
     failure: TargetFailed  # what to raise if it stays so
     reply_lost: bool  # whether the request may have been answered
+    seconds: float = 0  # that the server asked to be left alone
 
 
 class Transport(Target, Protocol):
     """A target whose replies may also raise RateLimited or Unavailable."""
+
+    sends_ahead: bool  # whether a request is sent before its reply is asked for
 
     def is_up(self) -> bool: ...
 
@@ -61,7 +65,8 @@ class RetryingTarget:
     ) -> Pending:
         send = partial(self._transport.request, endpoint, inputs, labels, traffic)
         # Once a limit is met, a second request in flight would only be refused as well.
-        return partial(self._finish, None if self._waits else send(), send, traffic)
+        is_early = self._transport.sends_ahead and not self._waits
+        return partial(self._finish, send() if is_early else None, send, traffic)
 
     def _finish(
         self, early: Pending | None, send: Callable[[], Pending], traffic: Traffic
@@ -80,10 +85,11 @@ class RetryingTarget:
                 traffic.seconds_waited += wait
             except Unavailable as outage:
                 self._pause(outage)
+                traffic.seconds_waited += outage.seconds
                 while outage.reply_lost and not self._transport.is_up():
                     self._pause(outage)
                 if outage.reply_lost:
-                    raise ReplyLost from None
+                    raise ReplyLost(outage.failure.lost_rows) from None
             pending = send()
 
     def _pause(self, outage: Unavailable) -> None:
@@ -93,4 +99,5 @@ class RetryingTarget:
         if time.monotonic() >= self._give_up_at:
             outage.failure.is_outage = True
             raise outage.failure from None
-        time.sleep(_RETRY_SECONDS)
+        say(f"It asks for a wait of {outage.seconds:,.0f} s.", outage.seconds > _LONG_WAIT_SECONDS)
+        time.sleep(max(outage.seconds, _RETRY_SECONDS))

@@ -3,23 +3,29 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import grpc
-from google.rpc import error_details_pb2, status_pb2
 
 from leakgauge.targets import Access, Description, Exposure, Pending, Rate, Reply, Traffic
 from leakgauge.targets.base import Alarm
 from leakgauge.targets.errors import Blocked, NotObserved, QuotaSpent, Refused, TargetFailed
-from leakgauge.targets.remote.retry import RateLimited, RetryingTarget, Unavailable
+from leakgauge.targets.remote.retry import (
+    MAX_WAIT_SECONDS,
+    RateLimited,
+    RetryingTarget,
+    Unavailable,
+)
 from leakgauge_models.common import Array, LeakgaugeError, gather
+from leakgauge_models.common.credentials import Headers
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import InputKind, ModelSpec
 from leakgauge_models.tasks import Disclosure
 from leakgauge_proto import calls
 from leakgauge_proto import prediction_pb2 as wire
-from leakgauge_proto.channels import bearer, open_channel
+from leakgauge_proto.channels import reason_and_hint
 from leakgauge_proto.prediction_pb2_grpc import PredictionServiceStub
 from leakgauge_proto.tensors import decode, encode
 
@@ -44,6 +50,9 @@ class RemoteTarget(RetryingTarget):
         ca_certificate: Connect with TLS, trusting this file's certificate.
         wait: Seconds that a service which goes away mid-run has to come back.
         more_keys: The keys of the further `clients` of an attack, where the service has keys.
+        headers: More headers, for a gateway: a mapping, or lines such as "X-Team: $TEAM".
+        client_certificate: Connect with TLS, showing this certificate.
+        client_key: Its key, where that is in another file.
     """
 
     def __init__(
@@ -57,6 +66,9 @@ class RemoteTarget(RetryingTarget):
         ca_certificate: Path | str | None = None,
         wait: float = 60,
         more_keys: Sequence[str] | str | None = None,
+        headers: Headers = None,
+        client_certificate: Path | str | None = None,
+        client_key: Path | str | None = None,
     ) -> None:
         self._service = ServiceTransport(address, gather(Access, locals()))
         super().__init__(self._service, address, wait)
@@ -68,19 +80,20 @@ class RemoteTarget(RetryingTarget):
 class ServiceTransport:
     """Makes each call of PredictionService once."""
 
+    sends_ahead = True
+
     def __init__(self, address: str, access: Access) -> None:
-        client, ca_certificate = access.client, access.ca_certificate
-        if client is not None and not calls.is_name(client):
-            raise LeakgaugeError(f"A client's name is {calls.NAME_RULE}.")
-        self._address, self._client, self._access = address, client or "anonymous", access
-        self._headers = [(calls.CLIENT_HEADER, self._client), *_bearer(access.api_key)]
-        self._operator_headers = _bearer(access.operator_key) or self._headers
+        self._address, self._access = address, access
+        self._client = access.client or "anonymous"
+        self._headers = self._headers_of(self._client, access.api_key)
+        self._operator_headers = self._headers_of(
+            self._client, access.operator_key or access.api_key
+        )
         try:
-            self._channel = open_channel(address, access.tls, ca_certificate)
+            self._channel = access.channel(address)
         except ValueError:
-            raise LeakgaugeError(f"The target {address!r} is not {calls.ADDRESS_RULE}.") from None
-        except OSError as error:
-            raise LeakgaugeError(f"Cannot read {ca_certificate}: {error.strerror}.") from None
+            shown = calls.without_secrets(address)
+            raise LeakgaugeError(f"The target {shown!r} is not {calls.ADDRESS_RULE}.") from None
         self._kind: InputKind
         self._same_model: list[tuple[str, str]] = []
         self._stub = PredictionServiceStub(self._channel)
@@ -94,9 +107,12 @@ class ServiceTransport:
                 f"--clients needs a key for each client, and has {1 + len(keys)}. "
                 "Give the others with --more-keys, or set LEAKGAUGE_MORE_KEYS."
             )
-        name = (calls.CLIENT_HEADER, f"{self._client[:58]}-{number + 2}")
-        other._headers = [name, *_bearer(keys[number] if self._access.api_key else None)]
+        key = keys[number] if self._access.api_key else None
+        other._headers = self._headers_of(f"{self._client[:58]}-{number + 2}", key)
         return other
+
+    def _headers_of(self, client: str, key: str | None) -> list[tuple[str, str]]:
+        return replace(self._access, client=client, api_key=key).grpc_headers()
 
     def close(self) -> None:
         self._channel.close()
@@ -129,6 +145,7 @@ class ServiceTransport:
             rate=rate if rate.queries else None,
             quota_remaining=limits.quota_remaining if limits.HasField("quota_remaining") else None,
             enforced_rules=tuple(said.enforced_rules),
+            is_pinned=not said.has_upstream,
         )
         self._kind = described.spec.kind
         return described
@@ -185,7 +202,7 @@ class ServiceTransport:
 
     def _setback(self, error: grpc.RpcError, traffic: Traffic) -> Exception:
         """What a failed call means for a run: a wait, or its end."""
-        reason, wait = _reason_and_hint(error)
+        reason, wait = reason_and_hint(error)
         traffic.refusals += bool(reason)
         if reason == "QUOTA_SPENT":
             return QuotaSpent("the service's quota is spent")
@@ -193,26 +210,10 @@ class ServiceTransport:
             return Blocked("the service has blocked this client")
         is_lost = not reason and error.code() in _BROKEN_OFF
         if is_lost or error.code() is grpc.StatusCode.UNAVAILABLE:
-            return Unavailable(self._failure(error), is_lost)
+            return Unavailable(self._failure(error), is_lost, min(wait or 0, MAX_WAIT_SECONDS))
         return self._failure(error) if wait is None else RateLimited(wait)
 
     def _failure(self, error: grpc.RpcError) -> TargetFailed:
         cause = f"{self._address} gave {error.code().name}: {(error.details() or '')[:200]}."
-        kind = Refused if _reason_and_hint(error)[0] else TargetFailed
+        kind = Refused if reason_and_hint(error)[0] else TargetFailed
         return kind(f"{cause} {_REMEDIES.get(error.code(), '')}".strip())
-
-
-def _bearer(key: str | None) -> list[tuple[str, str]]:
-    try:
-        return bearer(key)
-    except ValueError:
-        raise LeakgaugeError("An API key is printable ASCII characters, with no space.") from None
-
-
-def _reason_and_hint(error: grpc.RpcError) -> tuple[str, float | None]:
-    trailers: dict[str, Any] = dict(error.trailing_metadata() or ())  # type: ignore[arg-type]
-    info, hint = error_details_pb2.ErrorInfo(), error_details_pb2.RetryInfo()
-    for detail in status_pb2.Status.FromString(trailers.get(calls.STATUS_TRAILER, b"")).details:
-        detail.Unpack(info if detail.Is(info.DESCRIPTOR) else hint)
-    hinted = hint.HasField("retry_delay")
-    return info.reason, hint.retry_delay.ToMilliseconds() / 1000 if hinted else None

@@ -8,20 +8,19 @@ from typing import Any
 from leakgauge.targets import Access, Target
 from leakgauge.targets.remote.inference import InferenceTarget
 from leakgauge.targets.remote.service import RemoteTarget
-from leakgauge_models.common import LeakgaugeError
+from leakgauge_models.common import LeakgaugeError, gather
 
 
 def _inference_server(address: str, options: Mapping[str, Any], access: Access) -> InferenceTarget:
-    keys = {name: getattr(access, name) for name in ("api_key", "tls", "ca_certificate")}
-    return InferenceTarget(address, model_options=options, **keys)
+    return gather(InferenceTarget, vars(access), address=address, model_options=options)
 
 
 def _service(address: str, options: Mapping[str, Any], access: Access) -> RemoteTarget:
     if options:
         raise LeakgaugeError(
             f"A leakgauge service describes its own model, so {min(options)} does not apply. "
-            "Give it to `leakgauge-service serve`. For Triton, KServe or MLServer, give "
-            "HOST:PORT/NAME."
+            "Give it to `leakgauge-service serve`. For another server, give "
+            "HOST:PORT/NAME or a URL."
         )
     return RemoteTarget(address, **vars(access))
 

@@ -1,0 +1,130 @@
+"""What all models on another server share: deadlines, versions, splitting and a request's form."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from leakgauge_models.common import Array, InputsRefused, ModelFailed, errors
+from leakgauge_models.common.errors import TooManyRows, UpstreamError
+from leakgauge_models.inputs import Columns
+from leakgauge_models.runtimes.base import ModelOptions, Runtime
+from leakgauge_proto.calls import without_secrets
+
+Form = TypeVar("Form")
+Result = TypeVar("Result")
+USUAL_SECONDS, METADATA_SECONDS, READY_SECONDS = 60.0, 20.0, 2.0
+# Set by a service to its caller's own deadline.
+seconds_left: ContextVar[Callable[[], float]] = ContextVar("seconds_left")
+# Told of each prediction's request: the bytes sent, those received, and whether it was refused.
+OnExchange = Callable[[int, int, bool], None]
+_PUBLIC: dict[type[ModelFailed], str] = {
+    errors.ModelAway: "the upstream cannot be reached",
+    errors.ReplyBroken: "the upstream cannot be reached",
+    errors.ModelBusy: "the upstream is busy",
+    errors.ModelSlow: "the upstream did not answer in time",
+    errors.NoSuchModel: "the upstream has no such model or version",
+    InputsRefused: "the upstream refused these inputs",
+    TooManyRows: "a row is too large for the upstream",
+}
+
+
+@dataclass
+class Version:
+    asked: str
+    answered: str = ""  # by the upstream's own account. A local model has no versions
+
+
+current_version: ContextVar[Version] = ContextVar("version")
+
+
+@contextmanager
+def model_version(asked: str) -> Iterator[Version]:
+    """Asks an upstream for this version within the block. "" leaves the choice to it."""
+    token = current_version.set(version := Version(asked))
+    try:
+        yield version
+    finally:
+        current_version.reset(token)
+
+
+@dataclass(frozen=True)
+class Answer:
+    """One output of a reply, with its rows first."""
+
+    values: Array
+    datatype: str = ""
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+
+
+class RemoteRuntime(Runtime):
+    is_remote = True
+    output = ""  # the name of the one that is read
+    splits = True  # a request that is too large. A caller who pays for each reply does that itself
+    was_reached = False  # when it was opened
+    is_leakgauge = False  # whether the server has shown itself to be a leakgauge service
+
+    def __init__(self, address: str, options: ModelOptions) -> None:
+        self.endpoint, self.outputs = without_secrets(address), options.outputs
+        self.on_exchange: OnExchange = lambda sent, received, refused: None
+        self._options = options
+        self._form: Any = None
+
+    @abstractmethod
+    def answers(self, inputs: Array, columns: Columns, every: bool = False) -> dict[str, Answer]:
+        """Sends one request. Gives `output` by its name, or `every` output of a usual reply."""
+
+    @abstractmethod
+    def is_ready(self, version: str = "") -> bool:
+        """Asks the server whether the model can answer."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def predict(self, inputs: Array, columns: Columns) -> Array:
+        try:
+            answers = self.answers(inputs, columns)
+        except TooManyRows:
+            if len(inputs) == 1 or not self.splits:
+                raise
+            return np.concatenate([self.predict(h, columns) for h in np.array_split(inputs, 2)])
+        return answers[self.output].values
+
+    @property
+    def _seconds(self) -> float:
+        """How long the next reply may take."""
+        own = self._options.timeout or USUAL_SECONDS
+        return min(own, seconds_left.get(lambda: own)())
+
+    def _in_its_form(self, forms: Sequence[Form], send: Callable[[Form], Result]) -> Result:
+        """Sends in each form until the server takes one, and keeps to that one from then on."""
+        refusals: list[ModelFailed] = []
+        for form in forms if self._form is None else [self._form]:
+            try:
+                result, self._form = send(form), form
+                return result
+            except (InputsRefused, UpstreamError) as refusal:
+                refusals.append(refusal)
+        raise refusals[0]
+
+
+def server_failure(kind: type[ModelFailed], message: str, **facts: Any) -> ModelFailed:
+    """An error with a text for a proxy's callers, who must not see the upstream's own."""
+    failure = kind(message, _PUBLIC.get(kind, "the upstream failed"))
+    vars(failure).update(facts)
+    return failure
+
+
+def excerpt(said: str, secrets: Sequence[str]) -> str:
+    """The start of a server's own words, without any secret that they repeat."""
+    for secret in sorted(secrets, key=len, reverse=True):
+        said = said.replace(secret, "***") if len(secret) > 3 else said
+    return " ".join(said[:2000].split())[:200].rstrip(".")
+
+
+def secrets_in(headers: Mapping[str, str]) -> list[str]:
+    return [word for value in headers.values() for word in value.split()[-1:]]

@@ -1,0 +1,88 @@
+"""Which dialect of JSON a URL's path names."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+from urllib.parse import unquote
+
+from leakgauge_models.common import LeakgaugeError
+from leakgauge_models.runtimes.base import ModelOptions
+from leakgauge_models.runtimes.upstream.json_paths import JsonPath, parse_path
+from leakgauge_proto import json_bodies
+from leakgauge_proto.calls import without_secrets
+from leakgauge_proto.tensors import MalformedTensor
+
+if TYPE_CHECKING:
+    from leakgauge_models.runtimes.upstream.http_client import Reply
+
+MLFLOW, PREDICT, PLAIN = "mlflow", "predict", "plain"
+_INFER = re.compile(r"(.*)/v2/models/([^/]+)(?:/versions/([^/]+))?/infer/?")
+_PREDICT = re.compile(
+    r"(.*)(/v1/models/[^/:]+(?:/(?:versions|labels)/[^/:]+)?)(?::|%3[Aa])predict/?"
+)
+_INVOCATIONS = re.compile(r"(.*)/invocations/?")
+
+
+class InferenceRoute(NamedTuple):
+    prefix: str  # a gateway's
+    quoted: str
+    version: str
+
+    @property
+    def name(self) -> str:
+        return unquote(self.quoted)
+
+
+@dataclass(frozen=True)
+class Dialect:
+    name: str
+    request: JsonPath  # where the rows go
+    response: JsonPath  # where the answers are
+    route: str  # of a prediction, after the prefix
+    prefix: str = ""
+    ready_route: str | None = None
+
+
+def inference_route(url: str) -> InferenceRoute | None:
+    """The parts of a URL of the Open Inference Protocol, or None for another."""
+    found = _INFER.fullmatch(_path_of(url))
+    return found and InferenceRoute(found[1], found[2], found[3] or "")
+
+
+def dialect_of(url: str, options: ModelOptions) -> Dialect:
+    """The dialect that the options state, or else the one that the path names."""
+    path, answers = _path_of(url), parse_path(options.response or "predictions")
+    if options.request is None:
+        if found := _PREDICT.fullmatch(path):
+            return Dialect(
+                PREDICT, ("instances",), answers, f"{found[2]}:predict", found[1], found[2]
+            )
+        if found := _INVOCATIONS.fullmatch(path):
+            return Dialect(MLFLOW, ("inputs",), answers, "/invocations", found[1], "/ping")
+    if options.request is None or options.response is None:
+        raise LeakgaugeError(
+            f"The path of {without_secrets(url)} is none of /v2/models/NAME/infer, "
+            "/v1/models/NAME:predict and /invocations. For another endpoint, say where the rows "
+            "go and where the answers are: --model-option request=KEY --model-option response=PATH."
+        )
+    request = parse_path(options.request)
+    if not all(isinstance(step, str) for step in request):
+        raise LeakgaugeError("--model-option request takes keys, such as rows or data.rows.")
+    return Dialect(PLAIN, request, answers, path)
+
+
+def answers_as_ready(reply: "Reply") -> bool:
+    """Reads the reply to a readiness check. A server that lacks the route is ready if it is up."""
+    if reply.status >= 500 and reply.status != 501:
+        return False
+    with suppress(MalformedTensor, AttributeError, TypeError):
+        said = json_bodies.parse(reply.body)
+        if (versions := said.get("model_version_status")) is not None:
+            return any(each.get("state") == "AVAILABLE" for each in versions)
+        return str(said.get("ready")).lower() != "false"
+    return True
+
+
+def _path_of(url: str) -> str:
+    return "/" + re.split("[?#]", url.strip())[0].partition("://")[2].partition("/")[2]

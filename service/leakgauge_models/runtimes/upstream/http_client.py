@@ -1,0 +1,236 @@
+"""HTTP calls to one server, each capped in time and size. No message holds a secret."""
+
+import base64
+import math
+import ssl
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from datetime import UTC
+from email.utils import parsedate_to_datetime
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urlsplit
+
+import anyio
+import httpx
+from anyio.from_thread import start_blocking_portal
+
+from leakgauge_models.common import InputsRefused, LeakgaugeError, ModelFailed, errors
+from leakgauge_models.common.credentials import Credentials
+from leakgauge_models.runtimes.upstream.base import (
+    METADATA_SECONDS,
+    READY_SECONDS,
+    OnExchange,
+    excerpt,
+    secrets_in,
+    server_failure,
+)
+from leakgauge_proto import calls, json_bodies
+from leakgauge_proto.tensors import MalformedTensor
+
+MAX_REPLY_BYTES = 64 * 2**20
+_MAX_REDIRECTS, _METADATA_TRIES, _CONNECT_SECONDS = 3, 5, 10
+# Shorter than any usual server's, since a request sent as the server hangs up counts as lost.
+_KEEP_ALIVE_SECONDS = 1.5
+_FAILURES: dict[int, type[ModelFailed]] = {
+    400: InputsRefused,
+    404: errors.NoSuchModel,
+    413: errors.TooManyRows,
+    422: InputsRefused,
+    429: errors.ModelBusy,
+    500: errors.UpstreamError,
+    502: errors.ReplyBroken,
+    503: errors.ModelAway,
+    504: errors.ModelSlow,
+}
+_NO_SUCH_ROUTE = (400, 403, 404, 405, 501)
+_NEVER_SENT = httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError
+
+
+class Reply(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+
+class HttpClient:
+    def __init__(self, url: str, credentials: Credentials) -> None:
+        self._name = calls.without_secrets(url)
+        self._url, headers = _parsed(url), credentials.all_headers()
+        if credentials.uses_tls and self._url.scheme == "http":
+            raise LeakgaugeError(f"{self._name} has no TLS. Write https://.")
+        login = self._url.username, self._url.password
+        if any(login):
+            basic = base64.b64encode(":".join(login).encode()).decode()
+            headers[calls.KEY_HEADER] = f"Basic {basic}"
+        typed = [pair.rpartition("=")[2] for pair in self._url.query.decode().split("&")]
+        hidden = [part for part in self.path.split("/") if unquote(part) not in unquote(self._name)]
+        self._secrets = [*secrets_in(headers), *login, *typed, *map(unquote, typed), *hidden]
+        self._url, self._held = self._url.copy_with(userinfo=b""), ExitStack()
+        is_secure = self._url.scheme == "https"
+        client = httpx.AsyncClient(
+            headers={"accept-encoding": "identity", **headers},
+            verify=credentials.tls_context()
+            if is_secure
+            else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+            timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
+            limits=httpx.Limits(max_connections=None, keepalive_expiry=_KEEP_ALIVE_SECONDS),
+            trust_env=not calls.is_loopback_host(self._url.host),
+        )
+        # Asynchronous, since only then can a deadline end a reply that comes a byte at a time.
+        self._portal = self._held.enter_context(start_blocking_portal())
+        self._client = self._held.enter_context(self._portal.wrap_async_context_manager(client))
+        self.is_leakgauge = False
+
+    @property
+    def path(self) -> str:
+        return self._url.raw_path.decode().partition("?")[0]
+
+    def close(self) -> None:
+        self._held.close()
+
+    def post(
+        self, path: str, body: bytes, headers: Mapping[str, str], seconds: float, tell: OnExchange
+    ) -> Reply:
+        """Sends a prediction's request. Any answer but a success raises ModelFailed."""
+        try:
+            reply = self._send("POST", path, seconds, body, headers)
+        except ModelFailed as failure:
+            if not failure.is_refusal:
+                tell(len(body), 0, False)
+            raise
+        refused = None if reply.status < 300 else self._failure(reply)
+        tell(len(body), len(reply.body), refused is not None and refused.is_refusal)
+        if refused is not None:
+            raise refused
+        return reply
+
+    def document(self, path: str) -> dict[str, Any] | None:
+        """Gets metadata, waiting out a short limit. None where the server has none there."""
+        for tries_left in reversed(range(_METADATA_TRIES)):
+            reply = self._send("GET", path, METADATA_SECONDS)
+            if reply.status < 300 or reply.status in _NO_SUCH_ROUTE:
+                break
+            failure = self._failure(reply)
+            if (
+                not tries_left
+                or (wait := failure.retry_seconds) is None
+                or wait > METADATA_SECONDS * 3
+            ):
+                raise failure
+            time.sleep(wait)
+        with suppress(MalformedTensor):
+            if reply.status < 300 and isinstance(found := json_bodies.parse(reply.body), dict):
+                return found
+        return None
+
+    def peek(self, path: str) -> Reply | None:
+        """A quick GET, or None where no reply comes."""
+        with suppress(ModelFailed):
+            return self._send("GET", path, READY_SECONDS)
+        return None
+
+    def _send(
+        self,
+        method: str,
+        path: str,
+        seconds: float,
+        body: bytes = b"",
+        headers: Mapping[str, str] = {},
+    ) -> Reply:
+        query = b"?" + self._url.query if self._url.query else b""
+        url = self._url.copy_with(raw_path=path.encode() + query)
+        call = self._portal.start_task_soon(self._exchange, method, url, seconds, body, headers)
+        try:
+            return call.result()
+        except TimeoutError:
+            said = f"{self._name} gave no whole reply in {seconds:.3g} s."
+            raise server_failure(errors.ModelSlow, said) from None
+        except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
+            cause = excerpt(_deepest(error), self._secrets)
+            if isinstance(error, _NEVER_SENT):
+                said = f"Cannot connect to {self._name}: {cause}."
+                raise server_failure(errors.ModelAway, said, is_refusal=True) from None
+            raise server_failure(errors.ReplyBroken, f"{self._name} broke off: {cause}.") from None
+        finally:
+            call.cancel()
+
+    async def _exchange(
+        self, method: str, url: httpx.URL, seconds: float, body: bytes, headers: Mapping[str, str]
+    ) -> Reply:
+        with anyio.fail_after(seconds):
+            for _ in range(_MAX_REDIRECTS + 1):
+                async with self._client.stream(method, url, content=body, headers=headers) as got:
+                    self.is_leakgauge = got.headers.get("server") == "leakgauge"
+                    if got.next_request is None:
+                        return Reply(got.status_code, got.headers, await self._body(got))
+                    moved = got.next_request
+                if moved.method != method or _origin(moved.url) != _origin(self._url):
+                    break
+                url = moved.url
+        to = excerpt(calls.without_secrets(str(moved.url)), self._secrets)
+        said = (
+            f"{self._name} redirects to {to}, which is not followed. Give that URL if it is right."
+        )
+        raise server_failure(ModelFailed, said, is_refusal=True)
+
+    async def _body(self, reply: httpx.Response) -> bytes:
+        # Other encodings, or one inside another, can unpack to any size in one step.
+        if reply.headers.get("content-encoding", "") not in ("", "identity", "gzip", "deflate"):
+            raise server_failure(ModelFailed, f"{self._name} gave an encoding that was not asked.")
+        body = bytearray()
+        async for part in reply.aiter_bytes():
+            if len(body) + len(part) > MAX_REPLY_BYTES:
+                said = f"{self._name} gave a reply of more than {MAX_REPLY_BYTES >> 20} MiB."
+                raise server_failure(ModelFailed, f"{said} Give a smaller --model-option batch=N.")
+            body += part
+        return bytes(body)
+
+    def _failure(self, reply: Reply) -> ModelFailed:
+        words = excerpt(reply.body[: 2**16].decode(errors="replace"), self._secrets)
+        remedy = " Check --api-key or --header." * (reply.status in (401, 403))
+        return server_failure(
+            _FAILURES.get(reply.status, ModelFailed),
+            f"{self._name} gave {reply.status}{f': {words}' * bool(words)}.{remedy}",
+            is_refusal=reply.status not in (502, 504),  # a gateway that had passed it on
+            reason=reply.headers.get(calls.OUTCOME_HEADER, ""),
+            retry_seconds=_retry_after(reply.headers) if reply.status in (429, 503) else None,
+        )
+
+
+def _parsed(url: str) -> httpx.URL:
+    with suppress(httpx.InvalidURL, ValueError):
+        parts = urlsplit(url.strip())
+        if parts.hostname and parts.port != 0 and "@" not in parts.path + parts.fragment:
+            return httpx.URL(url.strip())
+    raise LeakgaugeError(
+        "The URL is malformed. Write http(s)://HOST:PORT/PATH, and in a password or a path write "
+        "%2F for /, %3F for ?, %23 for # and %40 for @."
+    )
+
+
+def _origin(url: httpx.URL) -> tuple[object, ...]:
+    return url.scheme, url.host, url.port
+
+
+def _deepest(error: BaseException) -> str:
+    """The first cause of an error, since the layers above it say little."""
+    while (cause := error.__cause__ or error.__context__) is not None:
+        error = cause
+    return str(error) or type(error).__name__
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    """Reads Retry-After: seconds, or a date, which goes by the server's own clock."""
+    said = headers.get("retry-after", "")
+    with suppress(ValueError):
+        return max(0.0, float(said)) if math.isfinite(float(said)) else None
+    then = _timestamp(said)
+    return then and max(0.0, then - (_timestamp(headers.get("date", "")) or time.time()))
+
+
+def _timestamp(date: str) -> float | None:
+    with suppress(ValueError, OverflowError):
+        moment = parsedate_to_datetime(date)
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return None

@@ -1,0 +1,187 @@
+"""The Open Inference Protocol's calls, over gRPC or REST. Both take and give the same messages."""
+
+import re
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+import grpc
+from google.protobuf import json_format
+from google.protobuf.message import DecodeError
+
+from leakgauge_models.common import InputsRefused, LeakgaugeError, ModelFailed, errors
+from leakgauge_models.common.credentials import Credentials
+from leakgauge_models.runtimes.upstream.base import (
+    METADATA_SECONDS,
+    READY_SECONDS,
+    OnExchange,
+    excerpt,
+    secrets_in,
+    server_failure,
+)
+from leakgauge_models.runtimes.upstream.dialects import answers_as_ready, inference_route
+from leakgauge_proto import calls, inference, inference_json
+from leakgauge_proto.channels import reason_and_hint
+from leakgauge_proto.inference import message
+from leakgauge_proto.tensors import MalformedTensor
+
+_CODE = grpc.StatusCode
+_FAILURES: dict[grpc.StatusCode, type[ModelFailed]] = {
+    _CODE.UNAVAILABLE: errors.ReplyBroken,
+    _CODE.CANCELLED: errors.ReplyBroken,
+    _CODE.DEADLINE_EXCEEDED: errors.ModelSlow,
+    _CODE.NOT_FOUND: errors.NoSuchModel,
+    _CODE.INVALID_ARGUMENT: InputsRefused,
+    _CODE.INTERNAL: errors.UpstreamError,
+    _CODE.UNKNOWN: errors.UpstreamError,
+}
+VERSION = re.compile(r"(\w[\w.-]{0,63})?", re.ASCII)
+
+
+class GrpcWire:
+    prefix, sends_bytes = "", True
+
+    def __init__(self, endpoint: str, credentials: Credentials) -> None:
+        address, _, self.name = endpoint.partition("/")
+        self._endpoint, self._headers = calls.without_secrets(endpoint), credentials.grpc_headers()
+        try:
+            self._channel = credentials.channel(address if self.name else "")
+        except ValueError:
+            raise LeakgaugeError(
+                f"{self._endpoint!r} is neither HOST:PORT/NAME nor an http(s):// URL."
+            ) from None
+
+    @cached_property
+    def server(self) -> str:
+        """What the server calls itself."""
+        with suppress(ModelFailed):
+            return str(self._call("ServerMetadata", message("Nothing")(), METADATA_SECONDS).name)
+        return ""
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def metadata(self, version: str) -> Any:
+        return self._call("ModelMetadata", self._named(version), METADATA_SECONDS)
+
+    def config(self, version: str) -> Any:
+        """Triton's configuration of the model, or None from another server."""
+        try:
+            return self._call("ModelConfig", self._named(version), METADATA_SECONDS).config
+        except (errors.ModelAway, errors.ModelSlow):
+            raise
+        except ModelFailed:
+            return None
+
+    def is_ready(self, version: str) -> bool:
+        try:
+            return bool(self._call("ModelReady", self._named(version), READY_SECONDS, "Flag").value)
+        except ModelFailed as failure:
+            return not version and " gave UNIMPLEMENTED" in str(failure)
+
+    def infer(self, request: Any, seconds: float, tell: OnExchange) -> Any:
+        try:
+            reply = self._call("ModelInfer", request, seconds)
+        except ModelFailed as failure:
+            tell(request.ByteSize(), 0, failure.is_refusal)
+            raise
+        tell(request.ByteSize(), reply.ByteSize(), False)
+        return reply
+
+    def _named(self, version: str) -> Any:
+        return message("ModelName")(name=self.name, version=version)
+
+    def _call(self, name: str, request: Any, seconds: float, reply_type: str = "") -> Any:
+        method: Any = self._channel.unary_unary(f"/{inference.SERVICE}/{name}")
+        try:
+            reply = method(request.SerializeToString(), seconds, self._headers)
+            return message(reply_type or f"{name}Response").FromString(reply)
+        except DecodeError:
+            raise server_failure(ModelFailed, f"{self._endpoint} gave a malformed reply.") from None
+        except grpc.RpcError as error:
+            raise self._failure(error) from None
+
+    def _failure(self, error: grpc.RpcError) -> ModelFailed:
+        kind, (reason, wait) = _FAILURES.get(error.code(), ModelFailed), reason_and_hint(error)
+        if kind is errors.ReplyBroken and reason:
+            kind = errors.ModelAway
+        elif error.code() is _CODE.RESOURCE_EXHAUSTED and wait is not None:
+            kind = errors.ModelBusy
+        elif reason in ("TOO_LARGE", "OVER_RATE"):
+            kind = errors.TooManyRows
+        said = excerpt(error.details() or "", secrets_in(dict(self._headers)))
+        return server_failure(
+            kind,
+            f"{self._endpoint} gave {error.code().name}: {said}.",
+            is_refusal=bool(reason) or kind not in (errors.ReplyBroken, errors.ModelSlow),
+            reason=reason.lower(),
+            retry_seconds=wait,
+        )
+
+
+class RestWire:
+    def __init__(self, url: str, credentials: Credentials) -> None:
+        from leakgauge_models.runtimes.upstream.http_client import HttpClient
+
+        self._client, route = HttpClient(url, credentials), inference_route(url)
+        assert route is not None
+        self.prefix, self.name, self._version = route.prefix, route.name, route.version
+        self._model, self._endpoint = (
+            f"{self.prefix}/v2/models/{route.quoted}",
+            calls.without_secrets(url),
+        )
+        try:
+            said = self._client.document(f"{self.prefix}/v2") or {}
+        except BaseException:
+            self.close()
+            raise
+        self.server = str(said.get("name", ""))
+        self.sends_bytes = inference_json.BINARY_EXTENSION in str(said.get("extensions"))
+
+    def close(self) -> None:
+        self._client.close()
+
+    def metadata(self, version: str) -> Any:
+        """What the server says of the model. A gateway may pass on predictions and nothing else."""
+        said = self._client.document(self._path(version))
+        if said is None and version:
+            raise server_failure(errors.NoSuchModel, f"{self._endpoint} has no such version.")
+        return self._read(said or {}, "ModelMetadataResponse")
+
+    def config(self, version: str) -> Any:
+        said = self._client.document(f"{self._path(version)}/config")
+        return self._read(said, "Config") if said and "max_batch_size" in said else None
+
+    def is_ready(self, version: str) -> bool:
+        if not VERSION.fullmatch(version):
+            return False
+        reply = self._client.peek(f"{self._path(version)}/ready")
+        # A server that has metadata has this route too, so any status but 200 is a no.
+        if self.server or version:
+            return reply is not None and reply.status == 200 and answers_as_ready(reply)
+        return reply is not None and answers_as_ready(reply)
+
+    def infer(self, request: Any, seconds: float, tell: OnExchange) -> Any:
+        names = [each.name for each in request.inputs] if self.sends_bytes else []
+        if self.sends_bytes:
+            request.parameters["binary_data_output"].flag = True
+            for each in request.outputs:
+                each.parameters["binary_data"].flag = True
+        body, headers = inference_json.write_inference(request, names)
+        path = f"{self._path(request.model_version)}/infer"
+        reply = self._client.post(path, body, headers, seconds, tell)
+        length = reply.headers.get(inference_json.LENGTH_HEADER)
+        return inference_json.read_inference(message("ModelInferResponse")(), reply.body, length)
+
+    def _path(self, version: str) -> str:
+        # A caller's version becomes a part of a path, so it must not lead to another route.
+        if not VERSION.fullmatch(version):
+            raise server_failure(errors.NoSuchModel, f"{self._endpoint} has no such version.")
+        version = version or self._version
+        return f"{self._model}/versions/{version}" if version else self._model
+
+    def _read(self, document: dict[str, Any], name: str) -> Any:
+        try:
+            return json_format.ParseDict(document, message(name)(), ignore_unknown_fields=True)
+        except json_format.ParseError:
+            raise MalformedTensor("its metadata is not that of this protocol") from None

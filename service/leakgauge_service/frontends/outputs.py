@@ -1,0 +1,69 @@
+"""Answers a request in the outputs that its client expects, each made from what was disclosed."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import softmax
+
+from leakgauge_models.common import Array
+from leakgauge_models.common.spelling import all_whole, as_values
+from leakgauge_service.core import Call, Core
+from leakgauge_service.frontends.signature import Output, Outputs
+from leakgauge_service.refusals import Outcome, Refusal
+
+
+def choose_outputs(core: Core, call: Call, offered: Outputs, names: Sequence[str]) -> list[Output]:
+    """The outputs named, or else the usual ones that the caller may see. Settles the endpoint."""
+    if not set(names) <= set(offered.by_name):
+        raise Refusal(Outcome.INVALID, f"the outputs are {', '.join(offered.by_name)}")
+    outputs = [offered.by_name[name] for name in dict.fromkeys(names or offered.defaults)]
+    if not names:
+        outputs = [each for each in outputs if may_see(core, call, each)] or outputs
+    core.settle(call, "label" if all(each.kind == "labels" for each in outputs) else "score")
+    if core.config.disclosure.decimals is not None and any(o.kind == "labels" for o in outputs):
+        core.require_open(call, "label")  # rounded scores do not show the label
+    return outputs
+
+
+def may_see(core: Core, call: Call, output: Output) -> bool:
+    endpoint = "label" if output.kind == "labels" else "score"
+    return endpoint in core.endpoints and call.caller.may_call(endpoint)
+
+
+def answer(core: Core, call: Call, outputs: Sequence[Output], inputs: Array) -> list[Array]:
+    """Each output's values, in its own type and shape."""
+    call.can_be_cut = False  # these clients count on an answer for every row
+    if outputs[0].kind is None:
+        labels, logits = np.empty(0), core.score(call, inputs)
+    elif call.entry.endpoint == "label":
+        labels, logits = core.label(call, inputs), np.empty(0)
+    else:
+        labels, logits = core.label_and_logits(call, inputs)
+    return [
+        (_labels(core, each, labels) if each.kind == "labels" else _scores(core, each, logits))
+        .astype(each.port.dtype)
+        .reshape(len(inputs), *each.port.shape[1:])
+        for each in outputs
+    ]
+
+
+def _labels(core: Core, output: Output, columns: Array) -> Array:
+    classes = core.model.spec.classes
+    if output.numbers_classes:
+        return columns
+    if output.port.dtype.kind == "O":
+        return np.asarray(np.array(classes, object)[columns])
+    return np.asarray(as_values(classes)[columns] if all_whole(classes) else columns)
+
+
+def _scores(core: Core, output: Output, logits: Array) -> Array:
+    """The scores in an output's own form. A lone output is the second class's."""
+    policy, values = core.config.disclosure, logits
+    if output.kind == "logits":
+        return logits[:, 1] - logits[:, 0] if output.port.is_single else logits
+    if output.kind is not None:
+        shares = softmax(logits, axis=1) if policy.is_full else np.exp(logits)
+        shares[shares < np.finfo(np.float32).smallest_subnormal] = 0
+        values = shares[:, 1] if output.port.is_single else shares
+    # Again, since a float32's 0.33 is 0.33000001 as a float64.
+    return values if policy.decimals is None else values.astype(float).round(policy.decimals)
