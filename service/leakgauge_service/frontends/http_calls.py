@@ -1,0 +1,125 @@
+"""What the HTTP fronts do with a request: read its body, and turn a refusal into a status."""
+
+import asyncio
+import math
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import CancelledError, Executor
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from leakgauge_proto import calls, json_bodies
+from leakgauge_service.refusals import Outcome, Refusal
+
+BODY_SECONDS = 30
+STATUS = {
+    **dict.fromkeys((Outcome.INVALID, Outcome.UNREADABLE, Outcome.OTHER_MODEL), 400),
+    Outcome.UNAUTHENTICATED: 401,
+    **dict.fromkeys((Outcome.FORBIDDEN, Outcome.BLOCKED, Outcome.CLOSED), 403),
+    Outcome.NO_SUCH_MODEL: 404,
+    **dict.fromkeys((Outcome.TOO_LARGE, Outcome.OVER_RATE), 413),
+    **dict.fromkeys((Outcome.RATE_LIMITED, Outcome.QUOTA_SPENT, Outcome.TOO_MANY_CALLS), 429),
+    Outcome.MODEL_FAILED: 500,
+    **dict.fromkeys((Outcome.LIMITS_AWAY, Outcome.LOG_FAILED), 503),
+    **dict.fromkeys((Outcome.UPSTREAM_AWAY, Outcome.UPSTREAM_SLOW), 503),
+}
+
+
+class Asked:
+    """A request, as a handler's thread sees it. Its body is read only if that is asked for."""
+
+    def __init__(self, request: Request, max_bytes: int) -> None:
+        self.headers, self.names = dict(request.headers.items()), request.path_params
+        self._request, self._max_bytes, self._loop = request, max_bytes, asyncio.get_running_loop()
+
+    def body(self) -> bytes:
+        self._require_within(int(self.headers.get("content-length", 0)))
+        encoding = self.headers.get("content-encoding", "identity").lower()
+        if encoding not in ("identity", "gzip", "deflate"):
+            raise Refusal(Outcome.INVALID, "a body may be packed with gzip or deflate only")
+        reading = asyncio.run_coroutine_threadsafe(self._read(), self._loop)
+        try:
+            body = reading.result(BODY_SECONDS)
+        except (CancelledError, ClientDisconnect, TimeoutError):
+            reading.cancel()
+            raise Refusal(
+                Outcome.UNREADABLE, f"no whole body arrived in {BODY_SECONDS} s"
+            ) from None
+        if encoding == "identity":
+            return body
+        try:
+            body = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(body, self._max_bytes + 1)
+        except zlib.error:
+            raise Refusal(Outcome.INVALID, f"the body is not packed with {encoding}") from None
+        self._require_within(len(body))
+        return body
+
+    async def _read(self) -> bytes:
+        body = bytearray()
+        async for part in self._request.stream():
+            self._require_within(len(body) + len(part))
+            body += part
+        return bytes(body)
+
+    def _require_within(self, size: int) -> None:
+        if size > self._max_bytes:
+            raise Refusal(Outcome.TOO_LARGE, f"a request may have {self._max_bytes} bytes")
+
+
+class HttpRoute(NamedTuple):
+    method: str
+    path: str
+    handle: Callable[[Asked], Response]
+
+
+def json_response(document: Any, status: int = 200, headers: Mapping[str, str] = {}) -> Response:
+    return Response(json_bodies.dump(document), status, headers, "application/json")
+
+
+def with_prefix(routes: Sequence[HttpRoute], prefix: str) -> list[HttpRoute]:
+    """The routes both as they are and under a gateway's prefix, which a client may have kept."""
+    longer = [each._replace(path=unquote(prefix) + each.path) for each in routes if prefix]
+    return [*routes, *longer]
+
+
+def application(
+    routes: Sequence[HttpRoute], threads: Executor, max_bytes: int, seen: Callable[[Request], None]
+) -> Starlette:
+    """Serves these routes and no other. `seen` is told of each request to one."""
+
+    def served(route: HttpRoute) -> Route:
+        def handle(asked: Asked) -> Response:
+            try:
+                return route.handle(asked)
+            except Refusal as refusal:
+                return _refused(refusal)
+
+        async def endpoint(request: Request) -> Response:
+            seen(request)
+            asked = Asked(request, max_bytes)
+            return await asyncio.get_running_loop().run_in_executor(threads, handle, asked)
+
+        return Route(route.path, endpoint, methods=[route.method])
+
+    async def unknown(request: Request, error: Any) -> Response:
+        said = {"error": f"leakgauge does not offer {request.method} {request.scope['path'][:200]}"}
+        return json_response(said, error.status_code, error.headers or {})
+
+    app = Starlette(routes=[*map(served, routes)], exception_handlers={HTTPException: unknown})
+    app.router.redirect_slashes = False
+    return app
+
+
+def _refused(refusal: Refusal) -> Response:
+    headers = {calls.OUTCOME_HEADER: str(refusal.outcome)}
+    if refusal.retry_seconds is not None:
+        headers["retry-after"] = str(math.ceil(refusal.retry_seconds))
+    if refusal.outcome is Outcome.UNAUTHENTICATED:
+        headers["www-authenticate"] = "Bearer"
+    return json_response({"error": str(refusal)}, STATUS[refusal.outcome], headers)

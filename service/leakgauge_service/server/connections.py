@@ -1,0 +1,80 @@
+"""A listening socket that callers cannot fill by opening connections and sending nothing."""
+
+import asyncio
+import resource
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+MAX_CONNECTIONS, STRANGER_SECONDS = 1024, 30
+_MAX_CLOSING = 32
+Ends = tuple[tuple[Any, ...], tuple[Any, ...]]  # a connection's two addresses
+
+
+class _Connection(socket.socket):
+    client = ""  # until it has shown a key
+    on_close: Callable[[], None]
+    timer: asyncio.TimerHandle
+
+    def close(self) -> None:
+        self.on_close()
+        super().close()
+
+
+class FairListener(socket.socket):
+    """Keeps so many connections. A further one ends the idlest of the client that has the most.
+
+    Callers with no key count as one client, and keep a connection for half a minute. It works at
+    the socket, so that it covers a TLS handshake too. Only asyncio's thread may use it.
+    """
+
+    def __init__(self, bound: socket.socket) -> None:
+        super().__init__(fileno=bound.detach())
+        # The other half is left to the log, gRPC and the upstream.
+        files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        self._maximum = min(MAX_CONNECTIONS, files // 2) if files > 0 else MAX_CONNECTIONS
+        self._open: dict[Ends, _Connection] = {}
+        self._by_client: dict[str, dict[Ends, None]] = {}  # each with the idlest first
+        self._closing: set[_Connection] = set()
+
+    def accept(self) -> tuple[socket.socket, Any]:
+        if len(self._closing) >= _MAX_CLOSING:
+            raise BlockingIOError  # the loop then closes those, and reads the others' requests
+        plain, address = super().accept()
+        ends = address[:2], plain.getsockname()[:2]
+        plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._end(ends)  # an earlier one between the same two, which is not yet known to be gone
+        if len(self._open) >= self._maximum:
+            most = max(self._by_client.values(), key=len)
+            self._end(next(iter(most)))
+        self._open[ends] = connection = _Connection(fileno=plain.detach())
+        connection.on_close = partial(self._closed, ends, connection)
+        connection.timer = asyncio.get_running_loop().call_later(STRANGER_SECONDS, self._end, ends)
+        self._by_client.setdefault("", {})[ends] = None
+        return connection, address
+
+    def note_request(self, ends: Ends, client: str) -> None:
+        if client and (connection := self._forget(ends)) is not None:
+            self._open[ends], connection.client = connection, client
+            self._by_client.setdefault(client, {})[ends] = None
+
+    def _end(self, ends: Ends) -> None:
+        if (connection := self._forget(ends)) is not None:
+            self._closing.add(connection)
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def _closed(self, ends: Ends, connection: _Connection) -> None:
+        self._closing.discard(connection)
+        if self._open.get(ends) is connection:
+            self._forget(ends)
+
+    def _forget(self, ends: Ends) -> _Connection | None:
+        if (connection := self._open.pop(ends, None)) is not None:
+            connection.timer.cancel()
+            del self._by_client[connection.client][ends]
+            if not self._by_client[connection.client]:
+                del self._by_client[connection.client]
+        return connection
