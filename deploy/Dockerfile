@@ -10,7 +10,9 @@ COPY pyproject.toml README.md /source/
 COPY attacker /source/attacker
 COPY proto /source/proto
 COPY service /source/service
-RUN pip install --no-cache-dir /source
+# Add others, such as xgboost or transformers, with --build-arg.
+ARG EXTRAS=excel,lightgbm,onnx,redis,skops
+RUN pip install --no-cache-dir "/source[$EXTRAS]"
 COPY deploy/healthcheck.py /usr/local/bin/healthcheck.py
 
 USER root
@@ -18,7 +20,7 @@ RUN install --directory --owner $MAMBA_USER /data
 USER $MAMBA_USER
 WORKDIR /data
 
-EXPOSE 50051 9464
+EXPOSE 8080 50051 9464
 HEALTHCHECK --interval=10s --timeout=5s --start-period=180s \
     CMD ["python", "/usr/local/bin/healthcheck.py", "127.0.0.1:50051"]
 CMD ["leakgauge-service", "--help"]

@@ -5,6 +5,7 @@ x-leakgauge: &leakgauge
   build:
     context: ..
     dockerfile: deploy/Dockerfile
+    args: [EXTRAS]
   init: true
 
 x-client: &client
@@ -28,6 +29,7 @@ services:
       - >-
         leakgauge-service train --data fashion-mnist --arch mlp --out target
         && exec leakgauge-service serve target --config /etc/leakgauge/service.toml
+        --http 0.0.0.0:8080
     environment:
       LEAKGAUGE_AUDITOR_KEY: *auditor-key
       LEAKGAUGE_ORDINARY_KEY: *ordinary-key
@@ -35,11 +37,14 @@ services:
     volumes:
       - ./service.toml:/etc/leakgauge/service.toml:ro
       - service-data:/data
-    ports: ["127.0.0.1:50051:50051", "127.0.0.1:9464:9464"]
+    ports: ["127.0.0.1:50051:50051", "127.0.0.1:8080:8080", "127.0.0.1:9464:9464"]
     stop_grace_period: 40s
 
   prometheus:
     image: prom/prometheus:v3.5.0
+    # Never read. A changed environment makes Compose replace the container; a config does not.
+    environment:
+      LEAKGAUGE_METRICS_TOKEN: *metrics-token
     volumes:
       - ./prometheus/compose.yml:/etc/prometheus/prometheus.yml:ro
       - ./prometheus/alerts.yml:/etc/prometheus/alerts.yml:ro

@@ -1,8 +1,10 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from contextlib import suppress
 from urllib.parse import urlencode
 
@@ -97,3 +99,21 @@ def test_the_compose_file_is_valid_and_publishes_on_loopback_only():
     assert {port["host_ip"] for port in ports} == {"127.0.0.1"}
     volumes = [volume for each in services.values() for volume in each.get("volumes", [])]
     assert all((DEPLOY / v["source"]).exists() for v in volumes if v["type"] == "bind")
+
+
+def test_a_new_metrics_token_replaces_prometheus_too():
+    def hashes(token):
+        environment = {**os.environ, "LEAKGAUGE_METRICS_TOKEN": token}
+        said = subprocess.check_output(
+            [*compose(), "config", "--hash=*"], cwd=DEPLOY, env=environment
+        )
+        return dict(map(str.split, said.decode().splitlines()))
+
+    old, new = hashes("the-old-metrics-token"), hashes("the-new-metrics-token")
+    assert {name for name in old if old[name] != new[name]} == {"service", "prometheus"}
+
+
+def test_the_image_has_extras_that_exist():
+    extras = re.search("ARG EXTRAS=(.*)", (DEPLOY / "Dockerfile").read_text())[1].split(",")
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert {"onnx", "skops"} <= set(extras) <= set(project["optional-dependencies"])
