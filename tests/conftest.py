@@ -1,5 +1,6 @@
 """A small real target with its references, and real services on loopback."""
 
+import os
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import count
@@ -28,6 +29,7 @@ from owners import write_clinic
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 
 @dataclass

@@ -17,6 +17,7 @@ PUSHBACK_TRAILER = "grpc-retry-pushback-ms"
 
 NAME_RULE = "1 to 64 letters, digits or . _ @ -, starting with a letter or digit"
 MAX_KEY_LENGTH = 8000  # gRPC and most gateways take 8 KiB
+UNREADABLE_URL = "the URL"
 ADDRESS_RULE = "HOST:PORT, such as 127.0.0.1:50051"
 
 
@@ -77,9 +78,9 @@ def without_secrets(address: str) -> str:
     try:
         parts = urlsplit(address.strip())
         # A bare / ? or # in a password would end the host early, and show the rest as a path.
-        if parts.port == 0 or "@" in parts.path + parts.fragment:
+        if parts.port == 0 or "@" in (parts.path or parts.query) + parts.fragment:
             raise ValueError
     except ValueError:
-        return "the URL"
+        return UNREADABLE_URL
     path = _TOKEN.sub("***", parts.path.partition(";")[0])
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower()}{path}"

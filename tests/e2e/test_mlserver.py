@@ -1,26 +1,19 @@
 """A real MLServer as the upstream, and the real tritonclient as the caller."""
 
-import json
-import os
-import subprocess
-from contextlib import suppress
-
 import joblib
 import numpy as np
 import pandas as pd
 import pytest
 import skops.io
 import tritonclient.grpc as triton
-from tritonclient.utils import InferenceServerException
 
 import leakgauge
-from e2e.processes import eventually, free_port, service, started
-from helpers import ROOT, counter
+from e2e.processes import service
+from helpers import counter
 from leakgauge_service.log.query_log import read_entries
 from owners import features, forest, patients, read_scores, triton_inputs
+from servers import real
 
-MLSERVER = ROOT / os.environ.get("MLSERVER", ".venv/mlserver/bin/mlserver")
-pytestmark = pytest.mark.skipif(not MLSERVER.exists(), reason="needs `make mlserver`")
 # The protocol has no null, so these patients lack no text.
 PATIENTS = patients().fillna({"note": "none given"})
 TABLE = {"label": "outcome", "id": "patient"}
@@ -29,26 +22,12 @@ TABLE = {"label": "outcome", "id": "patient"}
 @pytest.fixture(scope="module")
 def mlserver(tmp_path_factory):
     """Yields its address, its metrics' URL, and the folder with the model and its data."""
-    folder, ports = tmp_path_factory.mktemp("mlserver"), [free_port() for _ in range(3)]
-    joblib.dump(model := forest(PATIENTS[::2]), folder / "model.joblib")
-    skops.io.dump(model, folder / "model.skops")
+    folder = tmp_path_factory.mktemp("mlserver")
+    skops.io.dump(model := forest(PATIENTS[::2]), folder / "model.skops")
     PATIENTS[::2].to_csv(folder / "train.csv", index=False)
     PATIENTS[1::2].to_csv(folder / "test.csv", index=False)
-    settings = dict(zip(["grpc_port", "metrics_port", "http_port"], ports, strict=True))
-    settings |= {"host": "127.0.0.1", "parallel_workers": 0, "debug": False}
-    (folder / "settings.json").write_text(json.dumps(settings))
-    served = {"name": "clinic", "implementation": "mlserver_sklearn.SKLearnModel"}
-    (folder / "model-settings.json").write_text(json.dumps(served))
-    address = f"127.0.0.1:{ports[0]}"
-
-    def ready():
-        with suppress(InferenceServerException), triton.InferenceServerClient(address) as client:
-            return client.is_model_ready("clinic")
-
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with started(MLSERVER, "start", folder, cwd=folder, **quiet):
-        eventually(ready)
-        yield address, f"http://127.0.0.1:{ports[1]}/metrics", folder
+    with real.mlserver(model, folder) as addresses:
+        yield addresses["grpc"], f"http://{addresses['metrics']}/metrics", folder
 
 
 def answered(metrics_url):

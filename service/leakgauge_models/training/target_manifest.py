@@ -4,6 +4,7 @@ from pathlib import Path
 
 from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.common.settings import Manifest
+from leakgauge_models.runtimes.mlflow_folders import mlflow_folder
 from leakgauge_models.runtimes.pytorch.hub import is_hub_model
 
 MANIFEST_FILE, MODEL_FILE, MEMBERS_FILE = "target.json", "model.safetensors", "members.npz"
@@ -29,8 +30,10 @@ class TargetManifest(Manifest):
 
 
 def is_target(source: str | None) -> bool:
-    """Whether MODEL is to be read as a TARGET: any folder but a Hugging Face model's."""
-    return source is not None and Path(source).is_dir() and not is_hub_model(source)
+    """Whether MODEL is to be read as a TARGET: any folder but Hugging Face's or MLflow's."""
+    if source is None or not Path(source).is_dir():
+        return False
+    return not (is_hub_model(source) or mlflow_folder(Path(source)))
 
 
 def model_file(folder: Path) -> Path:

@@ -50,7 +50,7 @@ class FairListener(socket.socket):
             most = max(self._by_client.values(), key=len)
             self._end(next(iter(most)))
         self._open[ends] = connection = _Connection(fileno=plain.detach())
-        connection.on_close = partial(self._closed, ends, connection)
+        connection.on_close = partial(self._release, ends, connection)
         connection.timer = asyncio.get_running_loop().call_later(STRANGER_SECONDS, self._end, ends)
         self._by_client.setdefault("", {})[ends] = None
         return connection, address
@@ -66,7 +66,7 @@ class FairListener(socket.socket):
             with suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
 
-    def _closed(self, ends: Ends, connection: _Connection) -> None:
+    def _release(self, ends: Ends, connection: _Connection) -> None:
         self._closing.discard(connection)
         if self._open.get(ends) is connection:
             self._forget(ends)

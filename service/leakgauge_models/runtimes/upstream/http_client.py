@@ -184,6 +184,8 @@ class HttpClient:
                 said = f"{self._name} gave a reply of more than {MAX_REPLY_BYTES >> 20} MiB."
                 raise server_failure(ModelFailed, f"{said} Give a smaller --model-option batch=N.")
             body += part
+            if reply.status_code == 500:
+                break  # which ends the connection: after a crash, uvicorn drops it unannounced
         return bytes(body)
 
     def _failure(self, reply: Reply) -> ModelFailed:
@@ -201,7 +203,11 @@ class HttpClient:
 def _parsed(url: str) -> httpx.URL:
     with suppress(httpx.InvalidURL, ValueError):
         parts = urlsplit(url.strip())
-        if parts.hostname and parts.port != 0 and "@" not in parts.path + parts.fragment:
+        if (
+            parts.hostname
+            and parts.port != 0
+            and calls.without_secrets(url) != calls.UNREADABLE_URL
+        ):
             return httpx.URL(url.strip())
     raise LeakgaugeError(
         "The URL is malformed. Write http(s)://HOST:PORT/PATH, and in a password or a path write "
