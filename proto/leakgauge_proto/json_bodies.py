@@ -28,6 +28,6 @@ def dump(document: Any, nan_as_null: bool = True) -> bytes:
 def numbers(values: Any) -> npt.NDArray[np.float64]:
     """Reads nested lists of numbers. A null is NaN."""
     try:
-        return np.array(values, np.float64)
+        return np.asarray(values, np.float64)
     except (ValueError, TypeError, OverflowError):
         raise MalformedTensor("the values must be numbers, in lists of equal length") from None

@@ -4,13 +4,14 @@ import argparse
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import audits, fine_tuning, growth, matching, searching, serving, training
+from benchmarks import audits, fine_tuning, growth, matching, rest, searching, serving, training
 from leakgauge import LeakgaugeError
 
 PARTS = {
     "mlp": training.mlp_references,
     "cnn": training.cnn_references,
     "serving": serving.serving,
+    "rest": rest.rest,
     "training-records": matching.training_records,
     "timing": matching.timing,
     "simba": searching.simba,

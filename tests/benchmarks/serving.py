@@ -1,7 +1,5 @@
 """Score against MLServer and a bare grpcio server. One caller sends ready-made messages."""
 
-import json
-import os
 import subprocess
 import sys
 import time
@@ -11,19 +9,19 @@ from itertools import cycle
 from pathlib import Path
 
 import grpc
-import joblib
 import numpy as np
 from sklearn.neural_network import MLPClassifier
 
 from benchmarks.ratios import fastest, show, take_turns
 from benchmarks.subject import ENFORCED, KEY, guarded_service, members_and_others, trained_target
-from e2e.processes import eventually, free_port, own_channel, started
+from e2e.processes import eventually, own_channel, started
 from leakgauge_models.networks.network import Network
 from leakgauge_proto import calls, inference
 from leakgauge_proto import prediction_pb2 as wire
 from leakgauge_proto.channels import bearer
 from leakgauge_proto.tensors import decode, encode
 from owners import layers_of
+from servers import real
 
 SECONDS, INFER = 2, f"/{inference.SERVICE}/ModelInfer"
 GOALS = {1: 1, 64: 2, 512: 2}
@@ -37,16 +35,8 @@ def mlserver(target, folder, workers):
     layers = layers_of(Network.load(target / "model.safetensors"))
     model.coefs_, model.intercepts_ = map(list, zip(*layers, strict=True))
     folder.mkdir()
-    joblib.dump(model, folder / "model.joblib")
-    settings = {"host": "127.0.0.1", "grpc_port": free_port(), "http_port": free_port()}
-    settings |= {"parallel_workers": workers, "debug": False, "metrics_endpoint": None}
-    (folder / "settings.json").write_text(json.dumps(settings))
-    served = {"name": "mlp", "implementation": "mlserver_sklearn.SKLearnModel"}
-    (folder / "model-settings.json").write_text(json.dumps(served))
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, "cwd": folder}
-    one_thread = os.environ | {"OMP_NUM_THREADS": "1"}
-    with started(Path(os.environ["MLSERVER"]).resolve(), "start", folder, env=one_thread, **quiet):
-        yield own_channel(f"127.0.0.1:{settings['grpc_port']}").unary_unary(INFER)
+    with real.mlserver(model, folder, "mlp", parallel_workers=workers, metrics_endpoint=None) as at:
+        yield at
 
 
 def score_request(rows):
@@ -97,7 +87,8 @@ def serving(folder, options):
         ceiling = own_channel(f"127.0.0.1:{int(bare.stdout.readline())}").unary_unary("/bare/Score")
         sides = {"leakgauge": (ours, score_request), "bare grpcio": (ceiling, score_request)}
         for workers in (0, 1):
-            call = stack.enter_context(mlserver(target, folder / f"mlserver{workers}", workers))
+            at = stack.enter_context(mlserver(target, folder / f"mlserver{workers}", workers))
+            call = own_channel(at["grpc"]).unary_unary(INFER)
             _require_same_model(ours, call, images[:8])
             for form in ("raw", "typed"):
                 name = f"MLServer ({workers} workers, {form})"

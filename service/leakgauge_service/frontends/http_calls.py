@@ -17,7 +17,7 @@ from starlette.routing import Route
 from leakgauge_proto import calls, json_bodies
 from leakgauge_service.refusals import Outcome, Refusal
 
-BODY_SECONDS = 30
+BODY_SECONDS, _MAX_READ_AHEAD = 30, 16
 STATUS = {
     **dict.fromkeys((Outcome.INVALID, Outcome.UNREADABLE, Outcome.OTHER_MODEL), 400),
     Outcome.UNAUTHENTICATED: 401,
@@ -32,25 +32,28 @@ STATUS = {
 
 
 class Asked:
-    """A request, as a handler's thread sees it. Its body is read only if that is asked for."""
+    """A request, as a handler's thread sees it. A caller with no key has no body read."""
 
     def __init__(self, request: Request, max_bytes: int) -> None:
         self.headers, self.names = dict(request.headers.items()), request.path_params
         self._request, self._max_bytes, self._loop = request, max_bytes, asyncio.get_running_loop()
+        self._early: bytes | Refusal | None = None
+
+    async def read_ahead(self) -> None:
+        self._early = await self._read()
 
     def body(self) -> bytes:
-        self._require_within(int(self.headers.get("content-length", 0)))
+        if (body := self._early) is None:
+            reading = asyncio.run_coroutine_threadsafe(self._read(), self._loop)
+            try:
+                body = reading.result(BODY_SECONDS + 1)
+            except (CancelledError, TimeoutError):
+                body = Refusal(Outcome.UNREADABLE, "the service is stopping")
+        if isinstance(body, Refusal):
+            raise body
         encoding = self.headers.get("content-encoding", "identity").lower()
         if encoding not in ("identity", "gzip", "deflate"):
             raise Refusal(Outcome.INVALID, "a body may be packed with gzip or deflate only")
-        reading = asyncio.run_coroutine_threadsafe(self._read(), self._loop)
-        try:
-            body = reading.result(BODY_SECONDS)
-        except (CancelledError, ClientDisconnect, TimeoutError):
-            reading.cancel()
-            raise Refusal(
-                Outcome.UNREADABLE, f"no whole body arrived in {BODY_SECONDS} s"
-            ) from None
         if encoding == "identity":
             return body
         try:
@@ -60,12 +63,19 @@ class Asked:
         self._require_within(len(body))
         return body
 
-    async def _read(self) -> bytes:
-        body = bytearray()
-        async for part in self._request.stream():
-            self._require_within(len(body) + len(part))
-            body += part
-        return bytes(body)
+    async def _read(self) -> bytes | Refusal:
+        parts, size = [], 0
+        try:
+            self._require_within(int(self.headers.get("content-length", 0)))
+            async with asyncio.timeout(BODY_SECONDS):
+                async for part in self._request.stream():
+                    self._require_within(size := size + len(part))
+                    parts.append(part)
+        except (ClientDisconnect, TimeoutError):
+            return Refusal(Outcome.UNREADABLE, f"no whole body arrived in {BODY_SECONDS} s")
+        except Refusal as refusal:
+            return refusal
+        return b"".join(parts)
 
     def _require_within(self, size: int) -> None:
         if size > self._max_bytes:
@@ -89,9 +99,13 @@ def with_prefix(routes: Sequence[HttpRoute], prefix: str) -> list[HttpRoute]:
 
 
 def application(
-    routes: Sequence[HttpRoute], threads: Executor, max_bytes: int, seen: Callable[[Request], None]
+    routes: Sequence[HttpRoute],
+    threads: Executor,
+    max_bytes: int,
+    identify: Callable[[Request], str],
 ) -> Starlette:
-    """Serves these routes and no other. `seen` is told of each request to one."""
+    """Serves these routes and no other. `identify` names a request's client, if it has a key."""
+    ahead = asyncio.Semaphore(_MAX_READ_AHEAD)
 
     def served(route: HttpRoute) -> Route:
         def handle(asked: Asked) -> Response:
@@ -101,9 +115,13 @@ def application(
                 return _refused(refusal)
 
         async def endpoint(request: Request) -> Response:
-            seen(request)
-            asked = Asked(request, max_bytes)
-            return await asyncio.get_running_loop().run_in_executor(threads, handle, asked)
+            asked, loop = Asked(request, max_bytes), asyncio.get_running_loop()
+            # Reading here saves two changes of thread. Further bodies wait for the core's limits.
+            if identify(request) and route.method == "POST" and not ahead.locked():
+                async with ahead:
+                    await asked.read_ahead()
+                    return await loop.run_in_executor(threads, handle, asked)
+            return await loop.run_in_executor(threads, handle, asked)
 
         return Route(route.path, endpoint, methods=[route.method])
 

@@ -35,12 +35,13 @@ def serving_http(
         routes = inference_routes(service)
     with _listener(core) as listener, HandlerThreads(HANDLER_THREADS) as threads:
 
-        def seen(request: Request) -> None:
+        def identify(request: Request) -> str:
             ends = tuple(request.scope["client"] or ()), tuple(request.scope["server"] or ())
-            listener.note_request(ends, core.client_of(request.headers))
+            listener.note_request(ends, client := core.client_of(request.headers))
+            return client
 
         config = uvicorn.Config(
-            application(routes, threads, core.config.limits.max_bytes, seen),
+            application(routes, threads, core.config.limits.max_bytes, identify),
             loop="asyncio",  # which accepts through our listener
             http="h11",  # which caps the size of headers
             ws="none",
