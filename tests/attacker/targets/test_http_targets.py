@@ -7,6 +7,7 @@ from itertools import count
 from types import SimpleNamespace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import leakgauge
@@ -334,3 +335,21 @@ def test_a_gateway_that_wants_a_certificate(attack, tmp_path):
         ]:
             with pytest.raises(LeakgaugeError, match=said):
                 attack(url, **access)
+
+
+def test_an_audit_warns_of_what_the_wire_may_have_changed(tmp_path):
+    def inference(request, body):
+        (rows, _), tensor = body["inputs"][0]["shape"], {"name": "p", "datatype": "FP64"}
+        return {"outputs": [tensor | {"shape": [rows, 3], "data": [0.5, 0.25, 0.25] * rows}]}
+
+    files = {name: tmp_path / f"{name}.csv" for name in ("members", "non_members")}
+    for seed, path in enumerate(files.values()):
+        write_records(path, 60, seed)
+    given = {"label": "label", "pairs": 0, "methods": ["loss"], "out": tmp_path / "out", **files}
+    with scripted() as server:
+        assert "names no columns" in leakgauge.audit(server.url, **given).page.read_text()
+        for path in files.values():
+            pd.read_csv(path).assign(note=["text", None] * 30).to_csv(path, index=False)
+        server.answer = inference
+        page = leakgauge.audit(f"{server.base}/v2/models/m/infer", **given).page.read_text()
+    assert "were sent as empty text" in page and "names no columns" not in page

@@ -1,7 +1,7 @@
 """A live endpoint under audit."""
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -10,11 +10,17 @@ from leakgauge.audits.sources import ModelSource, orders_differ
 from leakgauge.targets import Access, Description, Target
 from leakgauge.targets.remote.inference import InferenceTarget
 from leakgauge.targets.remote.transports import open_target
-from leakgauge_models.common import LeakgaugeError
+from leakgauge_models.common import LeakgaugeError, some_of
 from leakgauge_models.data import TableSchema
 from leakgauge_models.inputs import ModelSpec
 from leakgauge_models.inputs.column_types import DATE, DATETIME
+from leakgauge_models.runtimes import Remark
 from leakgauge_proto.calls import without_secrets
+
+_NO_NULL = (
+    "The server's protocol has no null, so the missing cells of {} were sent as empty text. If the "
+    "model was trained on missing cells there, it has not met these records, and looks safer."
+)
 
 
 class Endpoint(ModelSource):
@@ -23,15 +29,22 @@ class Endpoint(ModelSource):
             raise LeakgaugeError(f"--{min(own)} is for a torch module, not an endpoint.")
         self._address, self._options, self._access = address, options, access
         self.name = without_secrets(address)
+        self._has_null = True
         with self.connect("audit") as target:
             if isinstance(target, InferenceTarget):
+                self._has_null = target._runtime.has_null
                 self.schema = target._runtime.schema
             else:
                 self.schema = TableSchema.described(target.describe().spec)
 
-    def connect(self, client: str) -> AbstractContextManager[Target]:
+    @contextmanager
+    def connect(self, client: str) -> Iterator[Target]:
         access = replace(self._access, client=self._access.client or client)
-        return open_target(self._address, access, self._options)
+        with open_target(self._address, access, self._options) as target:
+            yield target
+            if isinstance(target, InferenceTarget):
+                # Its replies have now shown whether it takes a table's columns by position.
+                self.unnamed_inputs = target._runtime.unnamed_columns or self.unnamed_inputs
 
     def prepare(self, records: Records) -> Description:
         if records.other_order:
@@ -39,6 +52,9 @@ class Endpoint(ModelSource):
         with self.connect("audit") as target:
             description = target.describe(records.candidates)
         _require_same_types(records, description.spec)
+        lacking = [name for name, cells in records.candidates.text_columns.items() if None in cells]
+        if lacking and not self._has_null:
+            self.remarks = (Remark(_NO_NULL.format(some_of(lacking)), is_doubt=True),)
         if "training-records" in description.enforced_rules:
             raise LeakgaugeError(
                 "The service would block this audit, which must send every member. Exempt its key, "

@@ -65,6 +65,8 @@ class RemoteRuntime(Runtime):
     is_remote = True
     output = ""  # the name of the one that is read
     splits = True  # a request that is too large. A caller who pays for each reply does that itself
+    has_null = True  # whether a missing text can travel as such
+    unnamed_columns = 0  # how many of a table's it has taken by position
     was_reached = False  # when it was opened
     is_leakgauge = False  # whether the server has shown itself to be a leakgauge service
 

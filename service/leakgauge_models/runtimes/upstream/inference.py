@@ -30,7 +30,7 @@ _TENSOR, _COLUMNS, _TYPED_COLUMNS = "tensor", "columns", "typed columns"
 class UpstreamRuntime(RemoteRuntime):
     """A model at HOST:PORT/NAME or a URL. Opening it reads its metadata, and sends no query."""
 
-    was_reached = True
+    was_reached, has_null = True, False
 
     def __init__(
         self, address: str, options: ModelOptions, credentials: Credentials = _NO_CREDENTIALS
@@ -83,6 +83,7 @@ class UpstreamRuntime(RemoteRuntime):
 
         reply = self._in_its_form([*product(self._layouts(inputs, columns), self._names())], send)
         found = self.read(reply)
+        self.unnamed_columns = len(columns or ()) * (self._form[0] == _TENSOR)
         if self.output not in found and not every:
             ports = [Port(name, a.values.dtype, a.values.shape) for name, a in found.items()]
             named = self._options.output or self._form[1]

@@ -59,6 +59,7 @@ class JsonRuntime(RemoteRuntime):
             return self._post({path: _rows(inputs, columns, form, self.dialect.name == MLFLOW)})
 
         reply = self._in_its_form(self._forms(inputs, columns), send)
+        self.unnamed_columns = len(columns or ()) * (self._form == LISTS)
         try:
             if not self.output:
                 self._find_output(reply)
