@@ -1,0 +1,177 @@
+"""The front before an upstream that speaks JSON of its own."""
+
+import httpx
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from helpers import counter
+from leakgauge_service.config import ServiceConfig
+from leakgauge_service.log.query_log import read_entries
+from leakgauge_service.models.loading import open_served
+from servers.scripted import CLASSES, predictions, scores, scripted, write_records
+
+ROWS, PREDICT = [[1, 0, 0], [0, 1, 0.5]], "/v1/models/m:predict"
+
+
+@pytest.fixture
+def proxy(serve, tmp_path):
+    """Starts a proxy, and gives it and a client of its HTTP front."""
+
+    def start(url, model={}, upstream={}, **config):  # noqa: B006
+        start.members = write_records(members := tmp_path / "members.csv")
+        given = {"members": str(members), "table": {"label": "label"}, "model": model}
+        served = open_served(
+            None, ServiceConfig.checked(given | {"upstream": {"address": url} | upstream})
+        )
+        running = serve(served.model, served.training_set, http="127.0.0.1:0", **config)
+        return running, httpx.Client(base_url=running.http_url, timeout=20)
+
+    return start
+
+
+def talkative(request, body):
+    """Gives the scores in five more ways, any of which would undo a policy."""
+    shares = scores(body["data"]["rows"])
+    rows = [
+        {"p": dict(zip(CLASSES[::-1], p[::-1], strict=True)), "label": CLASSES[np.argmax(p)]}
+        | {
+            "confidence": max(p),
+            "logits": np.log(p).tolist(),
+            "runner_up": CLASSES[np.argsort(p)[1]],
+        }
+        for p in shares.tolist()
+    ]
+    request.reply(
+        {"result": rows, "debug": str(shares), "sum": shares.sum()}, x_scores=shares[0, 0]
+    )
+
+
+def test_no_field_of_a_request_or_a_reply_escapes_the_policy(proxy, monkeypatch):
+    monkeypatch.setenv("TOKEN", "t" * 1500)
+    gateway = {
+        "key": {"env": "TOKEN"},
+        "headers": {"X-Team": {"env": "TOKEN"}, "Host": "model.test"},
+    }
+    options, policy = {"request": "data.rows", "response": "result.p"}, {"top_k": 1, "decimals": 2}
+    with scripted(talkative) as server:
+        _, client = proxy(f"{server.base}/api/score?code=7", options, gateway, disclosure=policy)
+        asked = {"data": {"rows": ROWS}, "explain": True}
+        reply = client.post("/api/score?debug=1", json=asked, headers={"x-debug": "1"})
+        path, headers, body = server.seen[-1]
+        before = len(server.seen)
+        for route in ("/admin", "/api/score/../admin", "/v2/models/m/infer", "/api/score/"):
+            assert client.post(route, json=asked).status_code == 404
+        assert client.get("/api/score").status_code == 405 and len(server.seen) == before
+    assert (path, body) == (
+        "/api/score?code=7",
+        {"data": {"rows": ROWS}},
+    ) and "x-debug" not in headers
+    assert [headers[n] for n in ("authorization", "x-team", "host")] == [
+        f"Bearer {'t' * 1500}",
+        "t" * 1500,
+        "model.test",
+    ]
+    top = scores(ROWS).max(axis=1).round(2)
+    assert reply.json() == {
+        "result": [
+            {"p": {"cat": top[0], "dog": 0, "eel": 0}, "label": "cat"},
+            {"p": {"cat": 0, "dog": top[1], "eel": 0}, "label": "dog"},
+        ]
+    }
+    assert "x-scores" not in reply.headers
+
+
+def test_tensorflow_servings_forms_and_a_gateways_prefix(proxy):
+    with scripted() as server:
+        _, client = proxy(f"{server.base}/team{PREDICT}")
+        by_name = [dict(zip("abc", row, strict=True)) for row in ROWS]
+        for route, asked, key in [
+            (PREDICT, {"instances": ROWS, "signature_name": "serving_default"}, "predictions"),
+            (f"/team{PREDICT}", {"instances": by_name}, "predictions"),
+            (PREDICT, {"inputs": {"x": ROWS}}, "outputs"),
+            (
+                PREDICT,
+                {"inputs": dict(zip("abc", zip(*ROWS, strict=True), strict=True))},
+                "outputs",
+            ),
+        ]:
+            ((said, answers),) = client.post(route, json=asked).json().items()
+            assert said == key and np.allclose(answers, scores(ROWS), 1e-12, 0)
+        refused = client.post(PREDICT, json={"instances": ROWS, "signature_name": "features"})
+        assert refused.json() == {"error": "signature_name is not supported"}
+
+
+def test_a_training_record_sent_as_text_is_still_matched(proxy):
+    with scripted() as server:
+        running, client = proxy(server.url)
+        spelt = [[f"{a:e}", f" {b}", c] for a, b, c in proxy.members.tolist()]
+        assert client.post(PREDICT, json={"instances": spelt}).is_success
+    assert counter(running.metrics_url, "leakgauge_training_record_hits_total") == 60
+
+
+def test_an_upstream_that_is_strict_busy_rude_or_down(proxy):
+    def answer(request, body):
+        if status != 200:
+            return request.reply({"error": "Traceback: /secret"}, status, retry_after=7)
+        if len(body.get("instances", ())) > 5:
+            return request.reply({}, 413)
+        return predictions(request, body)
+
+    status = 200
+    with scripted(answer) as server:
+        running, client = proxy(server.url, limits={"quota": 100})
+        reply = client.post(PREDICT, json={"instances": ROWS * 20}).json()
+        np.testing.assert_allclose(reply["predictions"], scores(ROWS * 20))
+        for status, ours in [
+            (429, 503),
+            (503, 503),
+            (504, 503),
+            (400, 400),
+            (401, 500),
+            (500, 500),
+        ]:
+            reply = client.post(PREDICT, json={"instances": ROWS})
+            assert reply.status_code == ours and "secret" not in reply.text
+            assert reply.headers.get("retry-after") == ("7" if status in (429, 503) else None)
+        assert client.get("/v1/models/m").json()["ready"]
+        server.answer = lambda request, body: request.hang_up()
+    assert client.post(PREDICT, json={"instances": ROWS}).status_code == 503
+    assert client.get("/v1/models/m").status_code == 503
+    assert running.core.allowances.quota_remaining("anonymous") == 60
+    assert [*read_entries(running.core.log.path)][-1]["outcome"] == "upstream_away"
+
+
+CELLS = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False)
+KEYS = st.sampled_from(["a", "b", "c", "columns", "data"])
+DOCUMENTS = st.recursive(
+    CELLS | KEYS,
+    lambda each: st.lists(each, max_size=3) | st.dictionaries(KEYS, each),
+    max_leaves=9,
+)
+
+
+@pytest.mark.parametrize("model", [{}, {"shape": 3, "classes": CLASSES}])
+def test_any_body_is_answered_or_refused_as_the_callers_fault(serve, proxy, model):
+    def answer(request, body):
+        rows = body.get("inputs") or body["dataframe_split"]["data"]
+        return {"predictions": [[0.5, 0.25, 0.25]] * len(rows)}
+
+    @settings(max_examples=150, suppress_health_check=[HealthCheck.too_slow])
+    @given(st.sampled_from(["dataframe_split", "dataframe_records", "inputs"]), DOCUMENTS)
+    def check(key, value):
+        assert client.post("/invocations", json={key: value}).status_code in (200, 400)
+
+    with scripted(answer) as server:
+        config = {"upstream": {"address": f"{server.base}/invocations"}, "model": model}
+        if model:
+            bare = open_served(None, ServiceConfig.checked(config)).model
+            client = httpx.Client(base_url=serve(bare, http="127.0.0.1:0").http_url)
+        else:
+            client = proxy(config["upstream"]["address"])[1]
+        assert client.post("/invocations", json={"inputs": ROWS}).is_success
+        assert (
+            "params" in client.post("/invocations", json={"inputs": ROWS, "params": {"k": 1}}).text
+        )
+        check()
