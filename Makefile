@@ -3,11 +3,12 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 FLOORS := .venv/floors
 STUBS ?= proto
+TWO_WORKERS := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 MLSERVER ?= .venv/mlserver/bin/mlserver
 export MLSERVER
 
-.PHONY: install demo test floors lint stubs mlserver bench
+.PHONY: install demo test floors lint stubs mlserver servers bench
 
 install: $(INSTALLED)
 
@@ -21,12 +22,12 @@ demo: install
 	$(BIN)/leakgauge demo
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest $(TWO_WORKERS)
 
 # The tests again, with every dependency at the oldest release that pyproject.toml allows.
 # Without MLServer, whose own scikit-learn cannot load the pickles of so old a release.
 floors: $(FLOORS)/.installed
-	MLSERVER=none $(FLOORS)/bin/pytest --numprocesses 2 --dist loadfile
+	MLSERVER=none $(FLOORS)/bin/pytest $(TWO_WORKERS)
 
 $(FLOORS)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(FLOORS)
@@ -52,6 +53,24 @@ mlserver: $(MLSERVER)
 		mlserver==1.7.1 mlserver-sklearn==1.7.1 'uvloop<0.22' \
 		opentelemetry-instrumentation-fastapi==0.54b1 opentelemetry-instrumentation-grpc==0.54b1 \
 		opentelemetry-exporter-otlp-proto-grpc==1.33.1
+
+# The tests against every real server. KServe and Triton are left out of CI for its time.
+servers: mlserver .venv/kserve/.installed .venv/triton/.installed
+	$(BIN)/pytest $(TWO_WORKERS) \
+		tests/e2e/test_mlserver.py tests/e2e/test_model_servers.py tests/e2e/test_triton.py
+
+# With our own scikit-learn, whose pickles it loads.
+.venv/kserve/.installed: | install
+	$(PYTHON) -m venv .venv/kserve
+	.venv/kserve/bin/pip install --quiet --no-compile kserve==0.21.0 \
+		$$($(BIN)/pip freeze | grep '^scikit-learn==')
+	touch $@
+
+# NVIDIA's PyTriton holds a whole Triton server with its Python backend, which needs no GPU.
+.venv/triton/.installed: | install
+	$(PYTHON) -m venv .venv/triton
+	.venv/triton/bin/pip install --quiet --no-compile nvidia-pytriton==0.7.0
+	touch $@
 
 bench: install mlserver
 	$(BIN)/pip install --quiet adversarial-robustness-toolbox==1.20.1 foolbox==3.3.4

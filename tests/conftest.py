@@ -32,6 +32,11 @@ torch.set_num_threads(1)
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 
+def pytest_collection_modifyitems(items):
+    """Puts the slow files first, so that two workers end together."""
+    items.sort(key=lambda item: item.path.parent.name not in ("e2e", "audits", "studies"))
+
+
 @dataclass
 class World:
     folder: Path

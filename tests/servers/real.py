@@ -31,7 +31,7 @@ def running(words, folder, ready_url, **environment):
     ):
 
         def is_ready():
-            assert process.poll() is None, (folder / "server.log").read_text()[-3000:]
+            assert process.poll() is None, (folder / "server.log").read_text()[:3000]
             with suppress(OSError):
                 return fetch(ready_url) is not None
 
@@ -91,12 +91,13 @@ def triton(weights, configs, folder):
     require(TRITON / ".installed", "make servers")
     (packages,) = TRITON.glob("lib/python*/site-packages")
     home, python = packages / "pytriton/tritonserver", "{}.{}".format(*sys.version_info)
+    backend = shutil.copytree(home / "backends/python", folder / "backends/python")
+    shutil.copy(home / "python_backend_stubs" / python / "triton_python_backend_stub", backend)
     for name, config in configs.items():
         model = folder / "models" / name
         for version in ("1", "2"):
             (model / version).mkdir(parents=True)
             shutil.copy(HERE / "triton_model.py", model / version / "model.py")
-        shutil.copy(home / "python_backend_stubs" / python / "triton_python_backend_stub", model)
         np.save(model / "weights.npy", weights)
         (model / "labels.txt").write_text("".join(f"class {n}\n" for n in range(weights.shape[1])))
         (model / "config.pbtxt").write_text(
@@ -104,10 +105,16 @@ def triton(weights, configs, folder):
         )
     http, grpc = free_port(), free_port()
     words = [home / "bin/tritonserver", "--model-repository=models", "--allow-metrics=false"]
-    words += [f"--backend-directory={home}/backends", f"--http-port={http}", f"--grpc-port={grpc}"]
+    words += [
+        f"--backend-directory={folder}/backends",
+        f"--http-port={http}",
+        f"--grpc-port={grpc}",
+    ]
     words += ["--http-address=127.0.0.1", "--grpc-address=127.0.0.1"]
-    paths = {"PYTHONPATH": str(packages), "LD_LIBRARY_PATH": sysconfig.get_config_var("LIBDIR")}
-    paths["PYTHONHOME"] = sys.base_prefix
+    paths = {"PATH": f"{TRITON}/bin:{os.environ['PATH']}"}  # its numpy must be older than 2
+    paths["LD_LIBRARY_PATH"] = (
+        f"{sysconfig.get_config_var('LIBDIR')}:{packages}/nvidia_pytriton.libs"
+    )
     with running(words, folder, f"http://127.0.0.1:{http}/v2/health/ready", **paths) as process:
         yield process, {"grpc": f"127.0.0.1:{grpc}", "http": f"127.0.0.1:{http}"}
 
