@@ -30,11 +30,14 @@ def test_a_first_audit_from_the_shell_and_from_python(tmp_path):
         assert len(figures["runs"]) == runs and figures["finding"]["identified"] > 20
 
 
-def test_settings_are_valid(tmp_path):
+def test_settings_are_valid(tmp_path, monkeypatch):
     (file := tmp_path / "example.toml").write_text(*blocks("docs/service.md", "toml"))
     assert ServiceConfig.from_file(file).limits.of("partner").quota == 500
     file.write_text(*blocks("docs/blocking.md", "toml"))
     assert not ServiceConfig.from_file(file).enforce.applies("training_records", "nightly-job")
+    monkeypatch.setenv("GATEWAY_TOKEN", "short")
+    file.write_text(*blocks("docs/proxy.md", "toml"))
+    assert ServiceConfig.from_file(file).upstream.credentials.api_key == "short"
     file.write_text(*blocks("docs/studies.md", "toml"))
     study = read_study(file, (), None, None)
     assert len([*study.cells(*study.experiments)]) == 8
