@@ -1,19 +1,21 @@
 """HTTP calls to one server, each capped in time and size. No message holds a secret."""
 
+import asyncio
 import base64
 import math
+import os
 import ssl
+import threading
 import time
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from datetime import UTC
 from email.utils import parsedate_to_datetime
+from functools import cache
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
-import anyio
 import httpx
-from anyio.from_thread import start_blocking_portal
 
 from leakgauge_models.common import InputsRefused, LeakgaugeError, ModelFailed, errors
 from leakgauge_models.common.credentials import Credentials
@@ -39,7 +41,6 @@ _FAILURES: dict[int, type[ModelFailed]] = {
     422: InputsRefused,
     429: errors.ModelBusy,
     500: errors.UpstreamError,
-    502: errors.ReplyBroken,
     503: errors.ModelAway,
     504: errors.ModelSlow,
 }
@@ -63,12 +64,12 @@ class HttpClient:
         if any(login):
             basic = base64.b64encode(":".join(login).encode()).decode()
             headers[calls.KEY_HEADER] = f"Basic {basic}"
-        typed = [pair.rpartition("=")[2] for pair in self._url.query.decode().split("&")]
+        typed = [pair.partition("=")[2] or pair for pair in self._url.query.decode().split("&")]
         hidden = [part for part in self.path.split("/") if unquote(part) not in unquote(self._name)]
         self._secrets = [*secrets_in(headers), *login, *typed, *map(unquote, typed), *hidden]
-        self._url, self._held = self._url.copy_with(userinfo=b""), ExitStack()
+        self._url = self._url.copy_with(userinfo=b"")
         is_secure = self._url.scheme == "https"
-        client = httpx.AsyncClient(
+        self._client = httpx.AsyncClient(
             headers={"accept-encoding": "identity", **headers},
             verify=credentials.tls_context()
             if is_secure
@@ -77,9 +78,7 @@ class HttpClient:
             limits=httpx.Limits(max_connections=None, keepalive_expiry=_KEEP_ALIVE_SECONDS),
             trust_env=not calls.is_loopback_host(self._url.host),
         )
-        # Asynchronous, since only then can a deadline end a reply that comes a byte at a time.
-        self._portal = self._held.enter_context(start_blocking_portal())
-        self._client = self._held.enter_context(self._portal.wrap_async_context_manager(client))
+        self._loop = _event_loop(os.getpid())
         self.is_leakgauge = False
 
     @property
@@ -87,7 +86,7 @@ class HttpClient:
         return self._url.raw_path.decode().partition("?")[0]
 
     def close(self) -> None:
-        self._held.close()
+        asyncio.run_coroutine_threadsafe(self._client.aclose(), self._loop).result()
 
     def post(
         self, path: str, body: bytes, headers: Mapping[str, str], seconds: float, tell: OnExchange
@@ -140,7 +139,8 @@ class HttpClient:
     ) -> Reply:
         query = b"?" + self._url.query if self._url.query else b""
         url = self._url.copy_with(raw_path=path.encode() + query)
-        call = self._portal.start_task_soon(self._exchange, method, url, seconds, body, headers)
+        exchange = self._exchange(method, url, seconds, body, headers)
+        call = asyncio.run_coroutine_threadsafe(exchange, self._loop)
         try:
             return call.result()
         except TimeoutError:
@@ -158,7 +158,7 @@ class HttpClient:
     async def _exchange(
         self, method: str, url: httpx.URL, seconds: float, body: bytes, headers: Mapping[str, str]
     ) -> Reply:
-        with anyio.fail_after(seconds):
+        async with asyncio.timeout(seconds):
             for _ in range(_MAX_REDIRECTS + 1):
                 async with self._client.stream(method, url, content=body, headers=headers) as got:
                     self.is_leakgauge = got.headers.get("server") == "leakgauge"
@@ -191,13 +191,23 @@ class HttpClient:
     def _failure(self, reply: Reply) -> ModelFailed:
         words = excerpt(reply.body[: 2**16].decode(errors="replace"), self._secrets)
         remedy = " Check --api-key or --header." * (reply.status in (401, 403))
+        # Gateways give these, and codes of their own from 520, once they have passed a request on.
+        is_lost = reply.status in (502, 504) or reply.status >= 520
         return server_failure(
-            _FAILURES.get(reply.status, ModelFailed),
+            _FAILURES.get(reply.status, errors.ReplyBroken if is_lost else ModelFailed),
             f"{self._name} gave {reply.status}{f': {words}' * bool(words)}.{remedy}",
-            is_refusal=reply.status not in (502, 504),  # a gateway that had passed it on
+            is_refusal=not is_lost,
             reason=reply.headers.get(calls.OUTCOME_HEADER, ""),
             retry_seconds=_retry_after(reply.headers) if reply.status in (429, 503) else None,
         )
+
+
+@cache
+def _event_loop(process: int) -> asyncio.AbstractEventLoop:
+    """One loop for all clients. Only on a loop can a deadline end a reply that drips in."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop
 
 
 def _parsed(url: str) -> httpx.URL:
@@ -210,8 +220,8 @@ def _parsed(url: str) -> httpx.URL:
         ):
             return httpx.URL(url.strip())
     raise LeakgaugeError(
-        "The URL is malformed. Write http(s)://HOST:PORT/PATH, and in a password or a path write "
-        "%2F for /, %3F for ?, %23 for # and %40 for @."
+        "The URL is malformed. Write http(s)://HOST:PORT/PATH, and in a password, path or query "
+        "write %2F for /, %3F for ?, %23 for # and %40 for @."
     )
 
 
