@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+from itertools import pairwise
 from urllib.parse import urlsplit
 
 SERVICE = "leakgauge.v1.PredictionService"
@@ -21,9 +22,9 @@ UNREADABLE_URL = "the URL"
 ADDRESS_RULE = "HOST:PORT, such as 127.0.0.1:50051"
 
 
-# A part of a path that is not a model's name, and has a long run of letters and digits, mixed.
+# In a part of a path: a run of letters and digits, mixed; a long run; or length and variety.
 _TOKEN = re.compile(
-    r"(?<=/)(?<!/models/)[^/]*?(?=[A-Za-z]*[0-9])(?=[0-9]*[A-Za-z])[A-Za-z0-9]{12}[^/]*"
+    r"(?=[A-Za-z]*[0-9])(?=[0-9]*[A-Za-z])[A-Za-z0-9]{12}|[A-Za-z0-9]{20}|^(?=.*[0-9A-Z]).{16}"
 )
 
 
@@ -78,9 +79,13 @@ def without_secrets(address: str) -> str:
     try:
         parts = urlsplit(address.strip())
         # A bare / ? or # in a password would end the host early, and show the rest as a path.
-        if parts.port == 0 or "@" in (parts.path or parts.query) + parts.fragment:
+        if parts.port == 0 or "@" in parts.path + parts.query + parts.fragment:
             raise ValueError
     except ValueError:
         return UNREADABLE_URL
-    path = _TOKEN.sub("***", parts.path.partition(";")[0])
+    steps = parts.path.partition(";")[0].split("/")
+    is_secret = (
+        last != "models" and _TOKEN.search(step[:999]) for last, step in pairwise(["", *steps])
+    )
+    path = "/".join("***" if hide else step for step, hide in zip(steps, is_secret, strict=True))
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower()}{path}"

@@ -1,5 +1,6 @@
 """The registry of model formats, and what a MODEL argument means."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +57,9 @@ def open_runtime(source: Path | str, options: ModelOptions) -> Runtime:
             )
             origin = runtime.fingerprint
         else:
-            raise LeakgaugeError(f"No model at {source}. Give {_choices()}.")
+            is_address = re.search("://|:.*@", str(source))
+            shown = without_secrets(str(source)) if is_address else source
+            raise LeakgaugeError(f"No model at {shown}. Give {_choices()}.")
     except LeakgaugeError:
         raise
     except Exception as error:

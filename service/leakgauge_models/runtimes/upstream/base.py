@@ -1,5 +1,6 @@
 """What all models on another server share: deadlines, versions, splitting and a request's form."""
 
+import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -129,4 +130,4 @@ def excerpt(said: str, secrets: Sequence[str]) -> str:
 
 
 def secrets_in(headers: Mapping[str, str]) -> list[str]:
-    return [word for value in headers.values() for word in value.split()[-1:]]
+    return [word for value in headers.values() for word in (value, *re.split("[ ;,=]", value))]
