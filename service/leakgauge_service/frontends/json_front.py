@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from starlette.responses import Response
 
-from leakgauge_models.common import Array
+from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.inputs.base import InvalidInputs
 from leakgauge_models.runtimes import ModelAdapter
 from leakgauge_models.runtimes.upstream import JsonRuntime, json_paths
@@ -38,6 +38,12 @@ class JsonFront:
             RowReader(model, core.config.limits.max_rows),
         )
         self._outputs = upstream_outputs(model, upstream)
+        if upstream.reader.is_reordered:
+            raise LeakgaugeError(
+                "The upstream lists its scores in another order than the classes, so its clients "
+                "would misread ours. If that order is fixed, give it with --classes. If the scores "
+                "are sorted, leave out --http."
+            )
         self._has_columns = self._dialect.name == PREDICT and upstream.answers_by_column(
             *model.native(model.example[:1])
         )
@@ -66,8 +72,8 @@ class JsonFront:
             fields: dict[JsonPath, Any] = {}
             for each, values in zip(outputs, answer(core, call, outputs, inputs), strict=True):
                 path, rows = upstream.paths[each.port.name], values.tolist()
-                if each.port.name == upstream.output and upstream.class_keys:
-                    rows = [dict(zip(upstream.class_keys, row, strict=True)) for row in rows]
+                if each.port.name == upstream.output and (keys := upstream.reader.class_keys):
+                    rows = [dict(zip(keys, row, strict=True)) for row in rows]
                 if by_column and path[:2] == ("predictions", ROWS):
                     path = ("outputs", *path[2:], ROWS)
                 fields[path] = rows

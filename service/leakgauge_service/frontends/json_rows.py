@@ -1,7 +1,7 @@
 """Reads the rows of a JSON or CSV request, in the forms that model servers take."""
 
-import csv
 import io
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -53,14 +53,19 @@ class RowReader:
         return self._from_columns({name: [row[at] for row in rows] for name, at in wanted.items()})
 
     def read_csv(self, body: bytes) -> Array:
+        import pandas as pd
+
+        if body.partition(b"\n")[0].count(b",") > 2 * math.prod(self._model.spec.shape) + 64:
+            raise InvalidInputs("the CSV has too many columns")
+        text = {
+            name: "str" for name, known in self._types.items() if known and known.kind != NUMBER
+        }
+        limits: dict[str, Any] = {"dtype": text, "nrows": self._max_rows + 1, "index_col": False}
         try:
-            names, *rows = filter(
-                None, csv.reader(io.StringIO(body.decode("utf-8-sig"), newline=""))
-            )
-        except (ValueError, csv.Error):
+            frame = pd.read_csv(io.BytesIO(body), float_precision="round_trip", **limits)
+        except ValueError:
             raise InvalidInputs("the body is not CSV in UTF-8, with a header") from None
-        given = self.read_frame(names, [[cell or None for cell in row] for row in rows])
-        return self._model.spec.kind.respelt(given, self._types)
+        return self.read_frame([*frame.columns], frame.to_numpy(object).tolist())
 
     def _from_columns(self, columns: dict[str, Any]) -> Array:
         if len({len(self._counted(column)) for column in columns.values()}) > 1:
@@ -82,7 +87,7 @@ class RowReader:
         if not isinstance(rows, list) or not rows:
             raise InvalidInputs("send a list of one or more rows")
         if len(rows) > self._max_rows:
-            said = f"a request may have {self._max_rows} rows, not {len(rows)}"
+            said = f"a request may have {self._max_rows} rows"
             raise Refusal(Outcome.TOO_LARGE, said)
         return rows
 

@@ -1,5 +1,6 @@
 """The inputs and outputs that a model shows to other servers' clients: its upstream's, if any."""
 
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -15,6 +16,7 @@ from leakgauge_models.runtimes import ModelAdapter
 from leakgauge_models.runtimes.upstream import RemoteRuntime, UpstreamRuntime
 from leakgauge_models.tasks import Model, OutputKind
 
+logger = logging.getLogger(__name__)
 _LABEL_NAME = re.compile(
     r"(.*\.)?((output_|pred(icted)?_)?(labels?|class(es)?(_ids?)?)|predict(ions?)?)", re.IGNORECASE
 )
@@ -120,4 +122,12 @@ def _as_labels(port: Port, array: Array, predicted: Array, classes: Sequence[str
     }
     best = max(agreement, key=agreement.__getitem__, default=None)
     proven = best is not None and agreement[best] == 1 and len(set(predicted)) > 1
-    return best if proven or _LABEL_NAME.fullmatch(port.name) else None
+    if best is None or not (proven or _LABEL_NAME.fullmatch(port.name)):
+        return None
+    if agreement[best] < 1:
+        logger.warning(
+            "The upstream's %s is not always the class with the highest score, as with a threshold "
+            "of its own. Callers of this service get that class, so some will get another label.",
+            port.name,
+        )
+    return best

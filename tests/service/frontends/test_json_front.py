@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from helpers import counter
+from leakgauge import LeakgaugeError
 from leakgauge_service.config import ServiceConfig
 from leakgauge_service.log.query_log import read_entries
 from leakgauge_service.models.loading import open_served
@@ -175,3 +176,45 @@ def test_any_body_is_answered_or_refused_as_the_callers_fault(serve, proxy, mode
             "params" in client.post("/invocations", json={"inputs": ROWS, "params": {"k": 1}}).text
         )
         check()
+
+
+def test_what_its_clients_would_get_otherwise_is_said_at_start(proxy, caplog):
+    def thresholded(request, body):
+        rows = scores(body.get("instances") or body["inputs"]).tolist()
+        return {"predictions": [{"label": CLASSES[p[1] > 0.1], "scores": p} for p in rows]}
+
+    def backwards(request, body):
+        return {
+            "classes": CLASSES[::-1],
+            "predictions": scores(body.get("instances") or body["inputs"])[:, ::-1].tolist(),
+        }
+
+    with scripted(thresholded) as server:
+        proxy(server.url)
+        assert "predictions.*.label is not always the class with the highest score" in caplog.text
+        server.answer = backwards
+        with pytest.raises(LeakgaugeError, match="give it with --classes"):
+            proxy(server.url)
+        reply = proxy(server.url, {"classes": CLASSES[::-1]})[1].post(
+            PREDICT, json={"instances": ROWS}
+        )
+    np.testing.assert_allclose(reply.json()["predictions"], scores(ROWS)[:, ::-1])
+
+
+def test_csv_is_read_as_mlflow_reads_it_and_only_up_to_the_limit(proxy):
+    def answer(request, body):
+        return {"predictions": [[0.5, 0.25, 0.25]] * len(body["dataframe_split"]["data"])}
+
+    def post(text):
+        return client.post("/invocations", content=text, headers={"content-type": "text/csv"})
+
+    with scripted(answer) as server:
+        client = proxy(f"{server.base}/invocations")[1]
+        assert post("c,id,b,a\n0.1,x,n/a,tall\n").is_success
+        np.testing.assert_equal(
+            server.seen[-1][2]["dataframe_split"]["data"], [["tall", np.nan, 0.1]]
+        )
+        assert post("a,b,c\n" + "1,2,3\n" * 5000 + '"').status_code == 413
+        assert [post(each).status_code for each in ("", "a," * 10**6, b"a,b,c\n\xff,1,1")] == [
+            400
+        ] * 3

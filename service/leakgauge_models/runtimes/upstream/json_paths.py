@@ -23,7 +23,7 @@ def locate(node: Any, path: JsonPath) -> JsonPath:
     """The path with its step into the rows made plain. Raises LookupError."""
     steps: list[Any] = []
     for step in path:
-        if isinstance(node, list) and isinstance(step, str):
+        while isinstance(node, list) and isinstance(step, str):
             node, steps = node[0], [*steps, ROWS]
         if isinstance(node, dict) and step is not ROWS:
             step = str(step)

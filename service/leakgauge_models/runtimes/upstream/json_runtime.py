@@ -1,22 +1,21 @@
 """A model behind MLflow, TensorFlow Serving, KServe's first protocol, or any JSON endpoint."""
 
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from leakgauge_models.common import Array, ModelFailed, digest, label_text, some_of
+from leakgauge_models.common import Array, ModelFailed, digest
 from leakgauge_models.common.credentials import Credentials
-from leakgauge_models.common.spelling import places_among
-from leakgauge_models.inputs import Columns, Port, cells
+from leakgauge_models.inputs import Columns, cells
 from leakgauge_models.inputs.column_types import ColumnType
-from leakgauge_models.runtimes.base import ModelOptions, choose_output
+from leakgauge_models.runtimes.base import ModelOptions
 from leakgauge_models.runtimes.upstream import json_paths
 from leakgauge_models.runtimes.upstream.base import Answer, RemoteRuntime, server_failure
 from leakgauge_models.runtimes.upstream.dialects import MLFLOW, PLAIN, answers_as_ready, dialect_of
-from leakgauge_models.runtimes.upstream.json_paths import ROWS, JsonPath, path_text
+from leakgauge_models.runtimes.upstream.json_paths import JsonPath, path_text
+from leakgauge_models.runtimes.upstream.json_replies import ReplyReader
 from leakgauge_models.tasks import Regression
 from leakgauge_proto import json_bodies
 from leakgauge_proto.tensors import MalformedTensor
@@ -27,7 +26,7 @@ _JSON = {"content-type": "application/json"}
 
 
 class JsonRuntime(RemoteRuntime):
-    """Opening it sends nothing. The first reply shows where its outputs are."""
+    """Opening it sends nothing."""
 
     def __init__(self, url: str, options: ModelOptions, credentials: Credentials) -> None:
         from leakgauge_models.runtimes.upstream.http_client import HttpClient
@@ -37,20 +36,19 @@ class JsonRuntime(RemoteRuntime):
         self.fingerprint = digest(self.endpoint, self.dialect.request, self.dialect.response)
         self.task = Regression if options.task == Regression.name else None
         self.paths: dict[str, JsonPath] = {}  # of each output, by name
-        self.class_keys: Sequence[str] = ()  # where a row's scores are an object, in column order
-        self._classes: Sequence[str] = ()
-        self._has_scores = options.outputs in ("probabilities", "logits")
+        self.reader = ReplyReader(self.endpoint, self.dialect.response, options)
 
     def close(self) -> None:
         self.client.close()
 
     def take_classes(self, classes: Sequence[str]) -> None:
-        self._classes = classes
-        self._order_keys()
+        self.reader.classes, self.reader.is_reordered = classes, False
 
     def is_ready(self, version: str = "") -> bool:
         route = self.dialect.ready_route
         reply = self.client.peek(self.dialect.prefix + route if route else self.client.path)
+        if route is None:  # a GET of a route for POST may fail in any way, but for a gateway's own
+            return reply is not None and reply.status not in (502, 503, 504)
         return reply is not None and answers_as_ready(reply)
 
     def answers(self, inputs: Array, columns: Columns, every: bool = False) -> dict[str, Answer]:
@@ -60,19 +58,12 @@ class JsonRuntime(RemoteRuntime):
 
         reply = self._in_its_form(self._forms(inputs, columns), send)
         self.unnamed_columns = len(columns or ()) * (self._form == LISTS)
-        try:
-            if not self.output:
-                self._find_output(reply)
-                self._require_no_confidence(reply, self._read_output(reply))
-            found = {self.output: Answer(self._read_output(reply))}
-        except (LookupError, MalformedTensor):
-            raise self._misread(reply) from None
-        for path in json_paths.row_paths(reply, len(inputs)) if every else ():
-            with suppress(LookupError, MalformedTensor):
-                if not self._is_in_output(path):
-                    found[path_text(path)] = Answer(_values(json_paths.read(reply, path)))
-                    self.paths[path_text(path)] = path
-        return found
+        values = self.reader.output(reply)
+        found, self.output = {self.reader.path: values}, path_text(self.reader.path)
+        if every:
+            found.update(self.reader.others(reply, len(inputs)))
+            self.paths = {path_text(path): path for path in found}
+        return {path_text(path): Answer(each) for path, each in found.items()}
 
     def answers_by_column(self, inputs: Array, columns: Columns) -> bool:
         """Whether "inputs" get "outputs", as from TensorFlow Serving, and not "predictions"."""
@@ -105,83 +96,6 @@ class JsonRuntime(RemoteRuntime):
             return named
         return [*named, LISTS] if cells.text_columns(inputs).any() else [LISTS, *named]
 
-    def _find_output(self, reply: Any) -> None:
-        path = json_paths.locate(reply, self.dialect.response)
-        held = json_paths.read(reply, path)
-        fields = held[0] if ROWS in path else held
-        if isinstance(fields, dict):
-            named, each = (
-                self._options.output,
-                {key: json_paths.locate(reply, (*path, key)) for key in fields},
-            )
-            if named is None and ROWS in path and _are_scores(held, self._classes):
-                self.class_keys = [*fields]
-                self._order_keys()
-            else:
-                path = each[choose_output(_ports(reply, each), named, self.outputs).name]
-                inner = json_paths.read(reply, path)
-                self.class_keys = [*inner[0]] if isinstance(inner[0], dict) else ()
-                self._order_keys()
-        self.output = path_text(path)
-        self.paths[self.output] = path
-
-    def _require_no_confidence(self, reply: Any, scores: Array) -> None:
-        """Refuses a lone score that is the predicted class's, and so not the second class's."""
-        if (
-            scores.size != len(scores)
-            or scores.dtype.kind != "f"
-            or self._options.outputs
-            or self.task
-        ):
-            return
-        beside = {path_text(path): path for path in json_paths.row_paths(reply, len(scores))}
-        for port in _ports(reply, beside) if scores.min() >= 0.5 and scores.max() <= 1 else ():
-            is_label = port.is_single and re.search(
-                "label|class|pred", port.name.rpartition(".")[2].lower()
-            )
-            if (
-                is_label
-                and port.dtype.kind != "f"
-                and len({*map(str, json_paths.read(reply, beside[port.name]))}) > 1
-            ):
-                raise server_failure(
-                    ModelFailed,
-                    f"{self.output} seems to be the confidence in {port.name}, and not the second "
-                    "class's probability. Have the server give each class's, or audit its labels: "
-                    f"--outputs labels --model-option response={port.name}. If it is the second "
-                    "class's, give --outputs probabilities.",
-                )
-
-    def _order_keys(self) -> None:
-        """Puts scores that are named for the classes in the classes' order."""
-        places = places_among([*map(label_text, self.class_keys)], self._classes)
-        if len(places) == len(self.class_keys) and min(places, default=-1) >= 0:
-            self.class_keys = [self.class_keys[place] for place in places]
-
-    def _read_output(self, reply: Any) -> Array:
-        path = self.paths[self.output]
-        if self.class_keys:
-            return json_bodies.numbers(
-                [json_paths.read(reply, (*path, key)) for key in self.class_keys]
-            ).T
-        values = _values(json_paths.read(reply, path))
-        # Some servers write a probability of 1.0 as 1, which alone would pass for a label.
-        self._has_scores |= values.dtype.kind == "f" and self.outputs != "labels"
-        return values.astype(float) if self._has_scores and values.dtype.kind == "i" else values
-
-    def _is_in_output(self, path: JsonPath) -> bool:
-        own = self.paths[self.output]
-        return path[: len(own)] == own
-
-    def _misread(self, reply: Any) -> ModelFailed:
-        keys = f" Its keys are {some_of(reply, 8)}." if isinstance(reply, dict) and reply else ""
-        return server_failure(
-            ModelFailed,
-            f"The reply of {self.endpoint} has no answer for each row at "
-            f"{path_text(self.dialect.response) or 'its top'}.{keys} Say where they are with "
-            "--model-option response=PATH.",
-        )
-
 
 def _rows(inputs: Array, columns: Columns, form: str, missing_is_nan: bool) -> Any:
     if not columns:
@@ -210,40 +124,3 @@ def _column(column: Array, known: ColumnType | None, missing: float | None) -> l
         return int(cell) if dtype.startswith(("int", "uint")) and cell % 1 == 0 else cell
 
     return [*map(written, column)]
-
-
-def _values(rows: Any) -> Array:
-    """An output's values. A lone one keeps its type, which tells a label from a score."""
-    if not isinstance(rows, list) or not rows:
-        raise LookupError
-    held = np.array(rows, object)
-    kinds = {*map(type, held.ravel())} if held.size == len(rows) else {float}
-    if kinds == {str}:
-        return held
-    return json_bodies.numbers(rows).astype(kinds.pop() if kinds in ({int}, {bool}) else float)
-
-
-def _ports(reply: Any, paths: Mapping[str, JsonPath]) -> list[Port]:
-    """The fields of a reply that could be its output. An object may hold a score for each class."""
-    ports = []
-    for name, path in paths.items():
-        with suppress(LookupError, MalformedTensor, TypeError):
-            rows = json_paths.read(reply, path)
-            values = _values(
-                [[*each.values()] if isinstance(each, dict) else each for each in rows]
-            )
-            ports.append(Port(name, values.dtype, values.shape))
-    return ports
-
-
-def _are_scores(rows: Sequence[Any], classes: Sequence[str]) -> bool:
-    """Whether each row is an object with a score for each class: named so, or summing to 1."""
-    keys = [*map(label_text, rows[0])]
-    if len(keys) < 2 or not all(type(value) in (int, float) for value in rows[0].values()):
-        return False
-    if set(keys) == set(classes) or keys == [*map(str, range(len(keys)))]:
-        return True
-    totals = json_bodies.numbers([json_paths.read(rows, (ROWS, key)) for key in rows[0]]).sum(
-        axis=0
-    )
-    return bool(np.allclose(totals, 1, atol=0.03))

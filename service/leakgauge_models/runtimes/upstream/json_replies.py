@@ -1,0 +1,186 @@
+"""Finds a model's answers in a JSON reply, and puts its scores in the order of the classes."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from leakgauge_models.common import Array, ModelFailed, label_text, some_of
+from leakgauge_models.common.spelling import places_among
+from leakgauge_models.inputs import Port
+from leakgauge_models.runtimes.base import ModelOptions, choose_output
+from leakgauge_models.runtimes.upstream.base import server_failure
+from leakgauge_models.runtimes.upstream.json_paths import (
+    ROWS,
+    JsonPath,
+    locate,
+    path_text,
+    read,
+    row_paths,
+)
+from leakgauge_proto import json_bodies
+from leakgauge_proto.tensors import MalformedTensor
+
+_CLASS_NAMES = re.compile(r"(all_)?(class(es)?|labels?)(_?names?)?|names?", re.IGNORECASE)
+_UNREADABLE = LookupError, MalformedTensor, TypeError
+
+
+class ReplyReader:
+    """The first reply shows where the output is."""
+
+    def __init__(self, endpoint: str, response: JsonPath, options: ModelOptions) -> None:
+        self._endpoint, self._response, self._options = endpoint, response, options
+        self.classes: Sequence[str] = ()
+        self.path: JsonPath = ()
+        self.is_reordered = False  # whether lists of scores have come in another order
+        self._keys: list[str] = []  # where a row's scores are an object
+        self._has_scores = options.outputs in ("probabilities", "logits")
+        self._may_be_confidence = options.outputs is None and options.task != "regression"
+        self._labels_seen: dict[JsonPath, set[str]] = {}
+
+    @property
+    def class_keys(self) -> list[str]:
+        """Where a row's scores are an object, its keys in column order."""
+        return [self._keys[n] for n in self._places(self._keys) or range(len(self._keys))]
+
+    def output(self, reply: Any) -> Array:
+        try:
+            self.path = self.path or self._find(reply)
+            return self._by_key(reply) if self._keys else self._by_place(reply)
+        except _UNREADABLE:
+            keys = f" Its keys are {some_of(reply, 8)}." if isinstance(reply, dict) else ""
+            raise self._failure(
+                f"has no answer for each row at {path_text(self._response) or 'its top'}.{keys} "
+                "Say where they are with --model-option response=PATH."
+            ) from None
+
+    def others(self, reply: Any, rows: int) -> Iterator[tuple[JsonPath, Array]]:
+        """The reply's other fields that have a value for each row."""
+        for path in row_paths(reply, rows):
+            with suppress(*_UNREADABLE):
+                if path[: len(self.path)] != self.path:
+                    yield path, _values(read(reply, path))
+
+    def _find(self, reply: Any) -> JsonPath:
+        path = locate(reply, self._response)
+        while isinstance(held := _first(reply, path), list) and isinstance(held[0], dict):
+            path = (*path, ROWS)  # an object for each class
+        if isinstance(held, dict) and (self._options.output or not self._are_scores(reply, path)):
+            paths = {key: locate(reply, (*path, key)) for key in held}
+            ports = [*filter(None, (_port(key, read(reply, each)) for key, each in paths.items()))]
+            path = paths[choose_output(ports, self._options.output, self._options.outputs).name]
+        self._keys = [*held] if isinstance(held := _first(reply, path), dict) else []
+        if ROWS not in path:
+            raise LookupError
+        return path
+
+    def _are_scores(self, reply: Any, path: JsonPath) -> bool:
+        """Whether each row is an object with a score for each class: named so, or summing to 1."""
+        first = _first(reply, path)
+        if path.count(ROWS) != 1 or len(first) < 2 or {*map(type, first.values())} - {int, float}:
+            return False
+        totals = json_bodies.numbers([read(reply, (*path, key)) for key in first]).sum(axis=0)
+        return bool(self._places([*first]) or np.allclose(totals, 1, atol=0.03))
+
+    def _by_key(self, reply: Any) -> Array:
+        is_named = self._places(self._keys) is not None
+        if not is_named and any([*row] != self._keys for row in read(reply, self.path)):
+            raise self._failure(
+                f"has the scores {some_of(self._keys)}, in no fixed order, and the classes are "
+                f"{some_of(self.classes)}. Label the records with the server's names."
+            )
+        return json_bodies.numbers([read(reply, (*self.path, key)) for key in self.class_keys]).T
+
+    def _by_place(self, reply: Any) -> Array:
+        values = _values(read(reply, self.path))
+        # Some servers write a probability of 1.0 as 1, which alone would pass for a label.
+        self._has_scores |= values.dtype.kind == "f" and self._options.outputs != "labels"
+        values = values.astype(float) if self._has_scores and values.dtype.kind == "i" else values
+        if values.size > len(values):
+            return self._in_class_order(reply, values.reshape(len(values), -1)).reshape(
+                values.shape
+            )
+        if self._may_be_confidence and values.dtype.kind == "f":
+            self._require_no_confidence(reply, values.ravel())
+        return values
+
+    def _in_class_order(self, reply: Any, scores: Array) -> Array:
+        """Goes by the classes that the reply names beside the scores, for each row or for all."""
+        for path in self._names_beside(reply):
+            names = np.array(read(reply, path), object)
+            if names.shape not in (scores.shape, scores.shape[1:]):
+                continue
+            rows = [tuple(row) for row in np.broadcast_to(names, scores.shape)]
+            places = {row: self._places(row) for row in set(rows)}
+            if all(places.values()):
+                order = np.array([places[row] for row in rows])
+                self.is_reordered |= bool((order != np.arange(order.shape[1])).any())
+                return np.take_along_axis(scores, order, axis=1)
+            if len(places) > 1:
+                raise self._failure(
+                    f"lists {some_of(rows[0])} in no fixed order, and the classes are "
+                    f"{some_of(self.classes)}. Label the records with the server's names."
+                )
+        return scores
+
+    def _names_beside(self, reply: Any) -> Iterator[JsonPath]:
+        for end in reversed(range(len(self.path))):
+            if isinstance(self.path[end], str):
+                keys = set(_first(reply, self.path[:end])) - {self.path[end]}
+                yield from (
+                    (*self.path[:end], k) for k in sorted(keys) if _CLASS_NAMES.fullmatch(k)
+                )
+
+    def _require_no_confidence(self, reply: Any, scores: Array) -> None:
+        """Refuses a lone score that is 0.5 or more whichever label stands beside it."""
+        self._may_be_confidence = bool(scores.min() >= 0.5 and scores.max() <= 1)
+        for path, values in self.others(reply, len(scores)) if self._may_be_confidence else ():
+            seen = self._labels_seen.setdefault(path, set())
+            seen.update(map(label_text, values.ravel()[: 256 * (len(seen) <= 2)]))
+            is_label = seen == {*self.classes} or re.search("label|class|pred", str(path[-1]))
+            if len(seen) == 2 and values.dtype.kind != "f" and is_label:
+                raise self._failure(
+                    f"seems to give the confidence in {path_text(path)}, and not the second "
+                    "class's probability. Have the server give each class's, or use its labels: "
+                    f"--outputs labels --model-option response={path_text(path)}. If it is the "
+                    "second class's, give --outputs probabilities."
+                )
+
+    def _places(self, names: Sequence[Any]) -> list[int] | None:
+        """Where each class is among these names: itself, after a prefix, or as its number."""
+        if not (texts := [*map(label_text, names)]):
+            return None
+        ends = [0, *(each.end() for each in re.finditer("[_ :.-]", texts[0][:64]))]
+        for wanted in (self.classes, [*map(str, range(len(texts)))]):
+            for spelt in ([text.removeprefix(texts[0][:end]) for text in texts] for end in ends):
+                if sorted(places := places_among(spelt, wanted)) == [*range(len(texts))]:
+                    return places
+        return None
+
+    def _failure(self, said: str) -> ModelFailed:
+        return server_failure(ModelFailed, f"The reply of {self._endpoint} {said}")
+
+
+def _first(reply: Any, path: JsonPath) -> Any:
+    return read(reply, tuple(0 if step is ROWS else step for step in path))
+
+
+def _values(rows: Any) -> Array:
+    """An output's values. A lone one keeps its type, which tells a label from a score."""
+    if not isinstance(rows, list) or not rows:
+        raise LookupError
+    held = np.array(rows, object)
+    kinds = {*map(type, held.ravel())} if held.size == len(rows) else {float}
+    if kinds == {str}:
+        return held
+    return json_bodies.numbers(rows).astype(kinds.pop() if kinds in ({int}, {bool}) else float)
+
+
+def _port(name: str, rows: Any) -> Port | None:
+    """A field as an output, if it could be one. An object may hold a score for each class."""
+    with suppress(*_UNREADABLE):
+        values = _values([[*each.values()] if isinstance(each, dict) else each for each in rows])
+        return Port(name, values.dtype, values.shape)
+    return None
