@@ -11,7 +11,7 @@ BLOCKED = (
 class TargetFailed(LeakgaugeError):
     """The target will answer no more of this run."""
 
-    is_outage = False  # whether it is away, and so may answer later
+    is_outage = False  # whether it is away or has shut the client out, and so may answer later
     lost_rows: int | None = None  # how many of its rows were sent, if not all
 
 

@@ -51,11 +51,12 @@ class ReplyCache:
         count = (costs.cumsum() <= target.remaining).sum() * together
         wanted, started = np.flatnonzero(new[:count]), time.perf_counter()
         target.queries += int(count - len(wanted)) * self.charged
-        if not (self.charged or self.recheck.is_done or new.all()):
+        if not (self.charged or new.all()):
             old = np.flatnonzero(~new)
             self.recheck.offer(
                 "score", inputs[old], np.stack([self._stored[keys[n]][0] for n in old])
             )
+            target.before_request()  # even if nothing is new, since its figures are of this model
         (fresh,) = target.ask("score", inputs[wanted])
         self._new.append(([keys[row] for row in wanted], fresh, time.perf_counter() - started))
         count = count if len(fresh) == len(wanted) else wanted[len(fresh)]

@@ -1,6 +1,8 @@
 import base64
 import gzip
 import ssl
+import subprocess
+import sys
 import time
 from email.utils import formatdate
 from itertools import count
@@ -16,7 +18,7 @@ from leakgauge import LeakgaugeError
 from leakgauge.targets.remote import retry
 from leakgauge_proto.calls import without_secrets
 from servers.real import certificate
-from servers.scripted import CLASSES, predictions, scores, scripted, write_records
+from servers.scripted import CLASSES, Handler, predictions, scores, scripted, write_records
 
 
 @pytest.fixture
@@ -49,6 +51,10 @@ def waits(monkeypatch):
     return slept
 
 
+def ranked(row):
+    return np.argsort(row)[::-1].tolist()
+
+
 def by_name(rows):
     return [dict(zip(CLASSES[::-1], row[::-1], strict=True)) for row in rows]
 
@@ -65,6 +71,26 @@ def by_name(rows):
         ("result", lambda p: {"result": by_name(p)}),
         ("result", lambda p: {"result": [{"label": "x", "scores": row} for row in by_name(p)]}),
         (".", lambda p: p),
+        (".", lambda p: [{f"p_{CLASSES[n]}": row[n] for n in ranked(row)} for row in p]),
+        (".", lambda p: [{str(n): row[n] for n in ranked(row)} for row in p]),
+        (
+            ".",
+            lambda p: [[{"label": CLASSES[n], "score": row[n]} for n in ranked(row)] for row in p],
+        ),
+        (
+            "score",
+            lambda p: [
+                [{"label": f"LABEL_{n}", "score": row[n]} for n in ranked(row)] for row in p
+            ],
+        ),
+        (
+            ".",
+            lambda p: [
+                {"classes": [CLASSES[n] for n in ranked(r)], "scores": sorted(r)[::-1]} for r in p
+            ],
+        ),
+        ("p", lambda p: {"classes": CLASSES[::-1], "p": [row[::-1] for row in p]}),
+        (".", lambda p: [{"ranking": ranked(row), "probabilities": row} for row in p]),
     ],
 )
 def test_any_plain_endpoint_by_two_options(attack, response, written):
@@ -98,6 +124,7 @@ def test_rows_go_by_name_to_a_server_that_refuses_lists(attack):
         ({"predictions": ["cat"] * 20}, "gives labels, and not scores. Give --outputs labels"),
         ({"predictions": [[None] * 3] * 20}, "NaN"),
         ({"predictions": [{"label": n % 2, "score": 0.9} for n in range(20)]}, "the confidence in"),
+        ({"predictions": [{"x": 0.5, "y": 0.5}, {"y": 0.5, "x": 0.5}] * 10}, "in no fixed order"),
     ],
 )
 def test_a_reply_that_cannot_be_read_is_explained_and_counted(attack, reply, said):
@@ -175,6 +202,7 @@ def test_a_batch_is_split_on_413_and_within_a_budget(attack):
     [
         lambda request: request.hang_up(),
         lambda request: request.reply({}, 504),
+        lambda request: request.reply({}, 524),
         lambda request: (request.reply(b"{", content_length=99), request.hang_up()),
     ],
 )
@@ -259,6 +287,12 @@ def test_a_redirect_is_followed_only_on_the_same_server(attack):
             "http://host/v2/models/resnet50finetuned2/infer",
             "http://host/v2/models/resnet50finetuned2/infer",
         ),
+        (
+            "http://host/k/xK3_9fQ2-Lm8Zp_4Tn7Vb/predict-sentiment",
+            "http://host/k/***/predict-sentiment",
+        ),
+        ("http://host/qwertyuiopasdfghjklz/invocations", "http://host/***/invocations"),
+        ("http://me:12/a?b@host/invocations", "the URL"),
         ("http://me:pa/ss@host/invocations", "the URL"),
         ("http://me:12/ss@host/invocations", "the URL"),
         ("http://me:12?ss@host/invocations", "the URL"),
@@ -285,10 +319,10 @@ def test_no_secret_reaches_a_file_or_a_message(tmp_path, monkeypatch):
     given = {"label": "label", "pairs": 0, "methods": ["loss"], "headers": ["X-Team: a ${TEAM}"]}
     with scripted(answer) as server:
         url = server.url.replace("//", f"//me:{secrets[0]}@").replace("/v1", f"/{secrets[2]}/v1")
-        url, is_rude = f"{url}?token={secrets[1]}", False
+        url, is_rude = f"{url}?token={secrets[1]}==", False
         said = leakgauge.audit(url, out=tmp_path / "out", **files, **given).text
         path, headers, _ = server.seen[-1]
-        assert path.endswith(secrets[1]) and headers["x-team"] == f"a {secrets[3]}"
+        assert secrets[1] in path and headers["x-team"] == f"a {secrets[3]}"
         assert headers["authorization"] == f"Basic {base64.b64encode(b'me:pass-hunter2').decode()}"
         is_rude, flags = True, ["--header", "X-Team: $TEAM", "--method", "loss", "--label", "label"]
         more = "--data", files["members"], "--out", tmp_path / "out/run"
@@ -353,3 +387,70 @@ def test_an_audit_warns_of_what_the_wire_may_have_changed(tmp_path):
         server.answer = inference
         page = leakgauge.audit(f"{server.base}/v2/models/m/infer", **given).page.read_text()
     assert "were sent as empty text" in page and "names no columns" not in page
+
+
+@pytest.mark.parametrize("start", ["", "htp://", "http:/"])
+def test_a_mistyped_url_shows_no_password(tmp_path, start):
+    write_records(data := tmp_path / "data.csv")
+    url, given = (
+        f"{start}me:hunter2@127.0.0.1:1/invocations",
+        {"label": "label", "out": tmp_path / "o"},
+    )
+    for call in (
+        lambda: leakgauge.audit(url, members=data, non_members=data, **given),
+        lambda: leakgauge.attack(url, method="loss", data=data, **given),
+    ):
+        with pytest.raises(LeakgaugeError, match="127") as error:
+            call()
+        assert "hunter2" not in str(error.value)
+
+
+def test_a_confidence_is_noticed_even_one_row_at_a_time(tmp_path):
+    def answer(request, body):
+        return {
+            "predictions": [{"animal": CLASSES[body["instances"][0][0] > 0], "confidence": 0.9}]
+        }
+
+    (data := tmp_path / "data.csv").write_text("a,b,label\n1,0,dog\n-1,0,cat\n2,0,dog\n-2,0,cat")
+    with (
+        scripted(answer) as server,
+        leakgauge.InferenceTarget(server.url, model_options={"batch": 1}) as target,
+        pytest.raises(LeakgaugeError, match=r"the confidence in predictions\.\*\.animal"),
+    ):
+        leakgauge.attack(target, method="loss", data=data, label="label", out=tmp_path / "run")
+
+
+def test_a_loss_after_limits_is_retried_though_get_fails(attack, waits, monkeypatch):
+    def answer(request, body):
+        if len(request.server.seen) <= 4:
+            return request.reply({}, 429) if len(request.server.seen) < 4 else request.hang_up()
+        return predictions(request, body)
+
+    monkeypatch.setattr(Handler, "do_GET", lambda request: request.reply({}, 500))
+    with scripted(answer) as server:
+        cost = attack(
+            f"{server.base}/score", {"request": "instances", "response": "predictions"}
+        ).cost
+    assert (cost.queries, cost.refusals, cost.unconfirmed_queries) == (60, 3, 20)
+
+
+def test_a_key_that_expires_stops_an_audit_which_then_goes_on(tmp_path):
+    def answer(request, body):
+        return request.reply({}, 401) if server.answered > stop else predictions(request, body)
+
+    files = {name: tmp_path / f"{name}.csv" for name in ("members", "non_members")}
+    for seed, path in enumerate(files.values()):
+        write_records(path, 60, seed)
+    given = {"label": "label", "pairs": 0, "methods": ["loss", "label-walk"], **files}
+    with scripted(answer) as server:
+        stop = 200
+        with pytest.raises(LeakgaugeError, match="gave 401"):
+            leakgauge.audit(server.url, out=tmp_path / "out", **given)
+        stop = np.inf
+        figures = leakgauge.audit(server.url, out=tmp_path / "out", **given).figures
+    assert not figures["not_run"] and figures["runs"][-1]["cost"]["recheck_queries"] == 16
+
+
+def test_a_program_that_never_closes_its_target_still_ends():
+    program = "import leakgauge; kept = leakgauge.InferenceTarget('http://127.0.0.1:1/invocations')"
+    assert subprocess.run([sys.executable, "-c", program], timeout=120).returncode == 0

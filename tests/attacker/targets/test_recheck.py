@@ -75,8 +75,9 @@ def test_reused_replies_are_rechecked_too(attack, server):
     first = attack(top=50, out="first")
     assert attack(reuse=first.path).cost.queries == 50 + 16
     server.weights = RETRAINED
-    with pytest.raises(LeakgaugeError, match=r"has changed.*leave out --reuse"):
-        attack(reuse=first.path, out="other")
+    for top in (50, 100):
+        with pytest.raises(LeakgaugeError, match=r"has changed.*leave out --reuse"):
+            attack(reuse=first.path, top=top, out=f"top-{top}")
 
 
 @pytest.mark.parametrize(("noise", "is_changed"), [(1e-4, False), (0.3, False), (0.01, True)])

@@ -15,7 +15,7 @@ from leakgauge.targets.remote.retry import (
 )
 from leakgauge_models.common import Array, ModelFailed, gather, rng_for
 from leakgauge_models.common.credentials import Headers
-from leakgauge_models.common.errors import ModelAway, ModelBusy, ModelSlow, TooManyRows
+from leakgauge_models.common.errors import ModelAway, ModelBusy, ModelSlow, NoSuchModel, TooManyRows
 from leakgauge_models.data import Dataset
 from leakgauge_models.runtimes import ModelAdapter, ModelOptions
 from leakgauge_models.runtimes.upstream import open_upstream
@@ -80,7 +80,8 @@ class ServerTransport:
         self.runtime.splits = False
         self._model: ModelAdapter | None = None
         self._rows = options.batch or _ROWS_A_REQUEST  # the most that the server may take
-        self._setbacks, self._was_reached = 0, self.runtime.was_reached
+        self._limited = self._lost = 0  # since the last reply
+        self._was_reached = self.runtime.was_reached
 
     def close(self) -> None:
         self.runtime.close()
@@ -126,7 +127,7 @@ class ServerTransport:
                     raise self._setback(error, len(sent)) from None
                 most = len(sent) // 2
                 self._rows = most if is_large else self._rows
-        self._setbacks = 0
+        self._limited = self._lost = 0
         if endpoint == "label":
             return (_FULL.labels(outputs, _NO_NOISE),)
         if model.kind == "labels":
@@ -141,18 +142,22 @@ class ServerTransport:
         failure = (Refused if error.is_refusal else TargetFailed)(f"{error}{hint}")
         failure.lost_rows, wait = rows, error.retry_seconds
         if not isinstance(error, ModelAway | ModelSlow):
+            # A key that has expired, or a model that has gone, is no fault of the inputs.
+            failure.is_outage = error.is_refusal and type(error) in (ModelFailed, NoSuchModel)
             return failure
-        failure.is_outage, self._setbacks = True, self._setbacks + 1
+        failure.is_outage = True
+        self._limited += isinstance(error, ModelBusy)
+        self._lost += not error.is_refusal
         if wait is not None and wait > MAX_WAIT_SECONDS:
             failure.args = (f"{error} It asks for a wait of more than a day.",)
             return failure
         if not error.is_refusal:
-            return Unavailable(failure, True) if self._setbacks < _MAX_LOST else failure
+            return Unavailable(failure, True) if self._lost < _MAX_LOST else failure
         if not self._was_reached:
             return failure
         if not isinstance(error, ModelBusy):
             return Unavailable(failure, False, wait or 0)
-        if self._setbacks <= _MAX_LIMITED:
-            return RateLimited(2.0 ** (self._setbacks - 2) if wait is None else wait)
+        if self._limited <= _MAX_LIMITED:
+            return RateLimited(2.0 ** (self._limited - 2) if wait is None else wait)
         self._rows = max(1, rows // 2)  # it may be more than the limit's whole window
         return Unavailable(failure, False, 2.0 if wait is None else wait)

@@ -31,6 +31,11 @@ from leakgauge_proto.tensors import decode, encode
 
 _DEADLINE_SECONDS, _DESCRIBE_SECONDS = 300, 20
 _BROKEN_OFF = grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED
+_NOT_THE_INPUTS = (
+    grpc.StatusCode.UNAUTHENTICATED,
+    grpc.StatusCode.FAILED_PRECONDITION,
+    grpc.StatusCode.NOT_FOUND,
+)
 _FIELDS = {"score": ["probabilities"], "label": ["labels"], "gradient": ["logits", "gradient"]}
 _REMEDIES = {
     grpc.StatusCode.UNAVAILABLE: "Check that the service runs there, and whether it needs --tls.",
@@ -216,4 +221,6 @@ class ServiceTransport:
     def _failure(self, error: grpc.RpcError) -> TargetFailed:
         cause = f"{self._address} gave {error.code().name}: {(error.details() or '')[:200]}."
         kind = Refused if reason_and_hint(error)[0] else TargetFailed
-        return kind(f"{cause} {_REMEDIES.get(error.code(), '')}".strip())
+        failure = kind(f"{cause} {_REMEDIES.get(error.code(), '')}".strip())
+        failure.is_outage = error.code() in _NOT_THE_INPUTS
+        return failure
