@@ -21,6 +21,9 @@ $(INSTALLED): pyproject.toml
 demo: install
 	$(BIN)/leakgauge demo
 
+# Idle threads of OpenMP and BLAS spin, which slows the other worker.
+test floors servers: export OMP_NUM_THREADS = 1
+
 test: install
 	$(BIN)/pytest $(TWO_WORKERS)
 

@@ -62,7 +62,7 @@ class RowReader:
         }
         limits: dict[str, Any] = {"dtype": text, "nrows": self._max_rows + 1, "index_col": False}
         try:
-            frame = pd.read_csv(io.BytesIO(body), float_precision="round_trip", **limits)
+            frame = pd.read_csv(io.BytesIO(body), **limits)
         except ValueError:
             raise InvalidInputs("the body is not CSV in UTF-8, with a header") from None
         return self.read_frame([*frame.columns], frame.to_numpy(object).tolist())
