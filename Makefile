@@ -28,9 +28,9 @@ test: install
 	$(BIN)/pytest $(TWO_WORKERS)
 
 # The tests again, with every dependency at the oldest release that pyproject.toml allows.
-# Without MLServer, whose own scikit-learn cannot load the pickles of so old a release.
+# Without MLServer and KServe, whose scikit-learn cannot load the pickles of so old a release.
 floors: $(FLOORS)/.installed
-	MLSERVER=none $(FLOORS)/bin/pytest $(TWO_WORKERS)
+	MLSERVER=none KSERVE=none $(FLOORS)/bin/pytest $(TWO_WORKERS)
 
 $(FLOORS)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(FLOORS)

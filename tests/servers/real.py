@@ -18,7 +18,7 @@ from helpers import BIN, ROOT, fetch
 
 HERE = Path(__file__).parent
 MLSERVER = ROOT / os.environ.get("MLSERVER", ".venv/mlserver/bin/mlserver")
-KSERVE, TRITON = ROOT / ".venv/kserve", ROOT / ".venv/triton"
+KSERVE, TRITON = ROOT / os.environ.get("KSERVE", ".venv/kserve"), ROOT / ".venv/triton"
 
 
 @contextmanager

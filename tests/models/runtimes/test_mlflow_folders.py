@@ -61,7 +61,7 @@ def lightgbm_booster(folder):
 def onnx_model(folder):
     model = LogisticRegression().fit(x := X.to_numpy("f4"), Y)
     mlflow.onnx.save_model(
-        skl2onnx.to_onnx(model, x[:1], options={"zipmap": False}), folder, **BARE
+        skl2onnx.to_onnx(model, x[:1], target_opset=17, options={"zipmap": False}), folder, **BARE
     )
     return model.predict_proba(x)
 
