@@ -5,6 +5,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import numpy as np
 import pandas as pd
 import pytest
@@ -15,6 +16,7 @@ from e2e.processes import eventually, free_port, own_channel, score, service, st
 from helpers import BIN, counter, strict_json
 from leakgauge_proto import calls
 from leakgauge_service.log.query_log import read_entries
+from servers.scripted import scripted, write_records
 
 SEARCH = {"method": "imia-simba", "top": 20, "options": {"iterations": 100}}
 SLOW, REQUEST_ROWS = ("--rate-limit", "1000/second"), 20
@@ -127,3 +129,17 @@ def test_with_a_full_disk_nothing_is_answered_until_there_is_room(shared_service
         resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (unlimited, unlimited))
         assert refusal.details() == "the query log cannot be written" and logged(log) == before
         assert score(channel, 1000).exception() is None and logged(log) == before + 1000
+
+
+def test_a_proxy_before_a_url_announces_its_front_and_ends_on_sigterm(tmp_path):
+    write_records(members := tmp_path / "members.csv")
+    flags = "--http", "127.0.0.1:0", "--members", members, "--label", "label", "--header", "A: b"
+    with (
+        scripted() as upstream,
+        service(f"--upstream={upstream.url}", tmp_path / "log", *flags) as (process, _, _),
+    ):
+        url = process.stdout.readline().split()[-1]
+        assert httpx.post(f"{url}/v1/models/m:predict", json={"instances": [[1, 0, 0]]}).is_success
+        process.terminate()
+        assert process.wait(60) == 0
+    assert logged(tmp_path / "log") == 1 and upstream.seen[-1][1]["a"] == "b"
