@@ -7,7 +7,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from helpers import counter
-from leakgauge import LeakgaugeError
+from leakgauge import InferenceTarget, LeakgaugeError
+from leakgauge.targets import BudgetedTarget
 from leakgauge_service.config import ServiceConfig
 from leakgauge_service.log.query_log import read_entries
 from leakgauge_service.models.loading import open_served
@@ -218,3 +219,32 @@ def test_csv_is_read_as_mlflow_reads_it_and_only_up_to_the_limit(proxy):
         assert [post(each).status_code for each in ("", "a," * 10**6, b"a,b,c\n\xff,1,1")] == [
             400
         ] * 3
+
+
+@pytest.mark.parametrize("kind", ["labels", "regression", "images"])
+def test_other_models_give_the_same_directly_and_through_both_fronts(serve, tmp_path, kind):
+    def model(x):
+        shares = scores(x.reshape(len(x), -1)[:, :3])
+        return {"labels": np.array(CLASSES)[shares.argmax(axis=1)], "regression": shares[:, 0]}.get(
+            kind, shares
+        )
+
+    x = np.random.default_rng(0).random((40, 1, 4, 4) if kind == "images" else (40, 3), np.float32)
+    y = x[:, 0].astype(float) if kind == "regression" else np.array(CLASSES)[np.arange(40) % 3]
+    np.savez(data := tmp_path / "data.npz", x=x, y=y, channels_first=True)
+    options = {"outputs": "labels"} if kind == "labels" else {}
+    endpoint = "label" if kind == "labels" else "score"
+    expected = scores(x).argmax(axis=1) if kind == "labels" else model(x).reshape(40, -1)
+    with scripted(
+        lambda _, body: {"predictions": model(np.array(body["inputs"])).tolist()}
+    ) as server:
+        url = f"{server.base}/invocations"
+        config = {"upstream": {"address": url}, "members": str(data), "model": options}
+        served = open_served(None, ServiceConfig.checked(config))
+        running = serve(served.model, served.training_set, http="127.0.0.1:0")
+        for address in (url, f"{running.http_url}/invocations", f"{running.address}/m"):
+            with InferenceTarget(address, model_options=options) as target:
+                said = target.describe(served.training_set)
+                (reply,) = BudgetedTarget(target, None, said).ask(endpoint, x)
+            np.testing.assert_allclose(reply, expected, 1e-5)
+    assert counter(running.metrics_url, "leakgauge_training_record_hits_total") == 80
