@@ -131,6 +131,9 @@ def test_an_upstream_behind_a_gateway(tmp_path, monkeypatch):
             open_served(None, ServiceConfig.from_file(file))
         file.write_text(text + 'client_certificate = "client.crt"\nclient_key = "client.key"')
         assert open_served(None, ServiceConfig.from_file(file)).model.spec.shape == (3,)
+        (tmp_path / "both.pem").write_bytes(b"".join(each.read_bytes() for each in own))
+        file.write_text(text + 'client_certificate = "both.pem"')
+        assert open_served(None, ServiceConfig.from_file(file)).model.spec.shape == (3,)
     assert (upstream.headers["authorization"], upstream.headers["x-team"]) == (
         f"Bearer {TOKEN}",
         "blue",
