@@ -118,7 +118,7 @@ def _show_estimate(estimate: "leakgauge.Estimate") -> None:
     setup = f", set-up ({estimate.setup_queries:,}) included" if estimate.setup_queries else ""
     print(f"Cost: {queries} queries for {estimate.records:,} records{setup}. None was sent.")
     if estimate.least_seconds is None or estimate.most_seconds is None:
-        print("Time: the service has no rate limit, so there is no waiting.")
+        print("Time: the service states no rate limit, so no waiting is foreseen.")
     else:
         waits = (str(timedelta(seconds=s)) for s in (estimate.least_seconds, estimate.most_seconds))
         print(f"Time: {span(*waits)} at the service's rate, besides the model's own time.")

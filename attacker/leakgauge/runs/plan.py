@@ -43,7 +43,7 @@ class Estimate:
     setup_queries: int
     least_queries: int
     most_queries: int
-    # Waiting for the service's rate, from an unused window. None where it has no rate limit.
+    # Waiting for the service's rate, from an unused window. None where it states no rate limit.
     least_seconds: int | None
     most_seconds: int | None
     notes: tuple[str, ...]
