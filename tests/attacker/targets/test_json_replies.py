@@ -1,6 +1,5 @@
 """How rows are written for a JSON endpoint, and how its replies are read."""
 
-
 import numpy as np
 import pandas as pd
 import pytest
