@@ -8,7 +8,7 @@ TWO_WORKERS := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 MLSERVER ?= .venv/mlserver/bin/mlserver
 export MLSERVER
 
-.PHONY: install demo test floors lint stubs mlserver servers bench
+.PHONY: install demo test long floors lint stubs mlserver servers bench
 
 install: $(INSTALLED)
 
@@ -22,10 +22,13 @@ demo: install
 	$(BIN)/leakgauge demo
 
 # Idle threads of OpenMP and BLAS spin, which slows the other worker.
-test floors servers: export OMP_NUM_THREADS = 1
+test long floors servers: export OMP_NUM_THREADS = 1
 
 test: install
-	$(BIN)/pytest $(TWO_WORKERS)
+	$(BIN)/pytest $(TWO_WORKERS) -m "not long"
+
+long: install
+	$(BIN)/pytest $(TWO_WORKERS) -m long
 
 # The tests again, with every dependency at the oldest release that pyproject.toml allows.
 # Without MLServer and KServe, whose scikit-learn cannot load the pickles of so old a release.

@@ -40,6 +40,7 @@ def test_a_random_forest_pipeline_on_a_csv_with_text_columns(clinic, tmp_path):
     assert "<script>" not in page
 
 
+@pytest.mark.long
 def test_a_model_that_prints_under_a_policy_that_fails_the_auc_gate(tmp_path):
     table = noisy_table(200)
     files = halves(table, tmp_path)

@@ -51,6 +51,7 @@ def test_a_killed_client_goes_on_and_a_second_method_reuses_replies(world, tmp_p
         assert logged(log) == paid
 
 
+@pytest.mark.long
 def test_a_killed_service_comes_back_and_another_model_is_noticed(world, tmp_path):
     log, address = tmp_path / "log", f"127.0.0.1:{free_port()}"
     same = "--listen", address, "--quota", 50_000, *SLOW

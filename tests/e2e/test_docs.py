@@ -19,6 +19,7 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
 
 
+@pytest.mark.long
 def test_a_first_audit_from_the_shell_and_from_python(tmp_path):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     (shell,), (python,) = (blocks("docs/audit.md", language) for language in ("sh", "python"))

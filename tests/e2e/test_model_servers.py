@@ -27,6 +27,7 @@ ADDRESSES = {
     "kserve-rest": ("kserve", "http://{0[http]}/v2/models/clinic/infer"),
     "kserve-v1": ("kserve", "http://{0[http]}/v1/models/clinic:predict"),
 }
+pytestmark = pytest.mark.long
 
 
 @pytest.fixture(scope="module")

@@ -45,6 +45,7 @@ def test_precision_is_that_of_a_population():
     assert measured.low < measured.value < measured.high
 
 
+@pytest.mark.long
 def test_an_onnx_image_model(world, images, tmp_path):
     layers = layers_of(Network.load(world.target / "model.safetensors"), pixels=255)
     model = write_onnx(tmp_path / "m.onnx", layers, ["N", 14, 14, 1])

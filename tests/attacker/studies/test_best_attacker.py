@@ -44,6 +44,7 @@ def file(world, tmp_path):
     return tmp_path / "study.toml"
 
 
+@pytest.mark.long
 def test_each_defence_gets_its_best_attacker(file, tmp_path):
     made = leakgauge.study(file, out=tmp_path / "out")
     (experiment,) = made.figures["experiments"]
