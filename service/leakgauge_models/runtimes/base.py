@@ -1,10 +1,11 @@
 """The interfaces of a model format and a runtime, and what an owner may say of her model."""
 
+import copy
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import BeforeValidator, Field
@@ -93,6 +94,7 @@ class Runtime(ModelFormat, ABC):
     is_remote = False
     is_heavy = False  # too slow for an audit to search by default
     can_clone = False
+    changes: Mapping[str, Any] = {}  # settings in which its clones differ from it
 
     @abstractmethod
     def predict(self, inputs: Array, columns: Columns) -> Array:
@@ -103,6 +105,16 @@ class Runtime(ModelFormat, ABC):
 
     def fit_clone(self, data: Dataset, layout: Layout, seed: int) -> Any:
         """Trains a new model on `data`, as this one was trained. Needs `can_clone`."""
+        raise NotImplementedError
+
+    def with_changes(self, changes: Mapping[str, Any]) -> Self:
+        """The same model, whose clones train with these settings in place of its own."""
+        made = copy.copy(self)
+        made.changes = changes
+        return made
+
+    def deployable(self, clone: Any) -> Any:
+        """The Runtime of a trained clone as the kind of object that this model was."""
         raise NotImplementedError
 
     @property

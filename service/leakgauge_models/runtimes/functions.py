@@ -25,6 +25,9 @@ class CallableRuntime(Runtime):
         function = getattr(model, "predict_proba", model)
         return cls(function) if callable(function) else None
 
+    def deployable(self, clone: Any) -> Any:
+        return clone._model
+
     def predict(self, inputs: Array, columns: Columns) -> Array:
         return self._call(cells.as_argument(inputs, columns))
 

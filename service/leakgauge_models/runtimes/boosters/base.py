@@ -14,6 +14,8 @@ from leakgauge_models.tasks import Classification, OutputKind, Regression
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+ROUNDS = "num_boost_round"
+
 
 class BoosterRuntime(Runtime):
     """A booster names no classes: it was trained on their numbers, from 0.
@@ -50,6 +52,11 @@ class BoosterRuntime(Runtime):
         labels = Regression(data.kind.spec).labels(data, "the model's") if is_regressor else data.y
         given = self._own_inputs(layout.to_native(data.inputs()), data.column_types or None)
         return self.fit(given, labels, seed)
+
+    def training(self) -> tuple[dict[str, Any], int]:
+        """The settings with which a clone trains, and its rounds."""
+        settings = self.settings() | {**self.changes}
+        return settings, settings.pop(ROUNDS, self.rounds)
 
     def settings_hash(self) -> str:
         return digest(self.settings(), self.rounds, self.columns)

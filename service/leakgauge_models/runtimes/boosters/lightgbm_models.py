@@ -83,8 +83,11 @@ class LightGBMRuntime(BoosterRuntime):
     def fit(self, given: Any, labels: Array, seed: int) -> BoosterRuntime:
         lightgbm = optional_module("lightgbm", "lightgbm")
         data = lightgbm.Dataset(given, labels, categorical_feature=self._categorical)
-        booster = lightgbm.train(self.settings() | {"seed": seed}, data, self.rounds)
-        return type(self)(booster, ModelOptions())
+        settings, rounds = self.training()
+        return type(self)(lightgbm.train(settings | {"seed": seed}, data, rounds), ModelOptions())
+
+    def deployable(self, clone: Any) -> Any:
+        return clone._booster
 
     @property
     def _categorical(self) -> list[int]:

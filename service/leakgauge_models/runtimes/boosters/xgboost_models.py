@@ -11,8 +11,18 @@ from leakgauge_models.common import Array, InputsRefused, digest, optional_modul
 from leakgauge_models.data import TableSchema
 from leakgauge_models.inputs import Columns
 from leakgauge_models.runtimes.base import ModelOptions, Remark, Runtime
-from leakgauge_models.runtimes.boosters.base import BoosterRuntime, rounds_to_use, unknown_objective
-from leakgauge_models.runtimes.boosters.xgboost_settings import Recovered, recover, stated_settings
+from leakgauge_models.runtimes.boosters.base import (
+    ROUNDS,
+    BoosterRuntime,
+    rounds_to_use,
+    unknown_objective,
+)
+from leakgauge_models.runtimes.boosters.xgboost_settings import (
+    Recovered,
+    record_settings,
+    recover,
+    stated_settings,
+)
 from leakgauge_models.runtimes.estimators.fitted_columns import as_category, xgboost_categories
 
 _CLASSIFYING = {
@@ -26,6 +36,7 @@ _CLASSIFYING = {
 
 class XGBoostRuntime(BoosterRuntime):
     suffixes, saved_suffix = (".json", ".ubj"), ".ubj"
+    _estimator: Any = None  # that held the Booster
 
     def __init__(
         self, booster: Any, options: ModelOptions, stops_early: bool, missing: float = np.nan
@@ -63,7 +74,9 @@ class XGBoostRuntime(BoosterRuntime):
         is_plain = isinstance(model, xgboost.XGBModel) and isinstance(model.objective, str)
         if not (is_plain and model.__sklearn_is_fitted__()):
             return None
-        return cls(model.get_booster(), options, True, model.missing)
+        made = cls(model.get_booster(), options, True, model.missing)
+        made._estimator = model
+        return made
 
     def save(self, path: Path, example: Array) -> None:
         if not np.isnan(self._missing):
@@ -100,11 +113,22 @@ class XGBoostRuntime(BoosterRuntime):
         return np.asarray(self._booster.predict(self._matrix(given), **asked))
 
     def fit(self, given: Any, labels: Array, seed: int) -> BoosterRuntime:
-        settings = self.settings() | {"seed": seed, "verbosity": 0}
-        xgboost = optional_module("xgboost", "xgboost")
-        booster = xgboost.train(settings, self._matrix(given, labels), self.rounds)
+        settings, rounds = self.training()
+        xgboost, quiet = optional_module("xgboost", "xgboost"), {"seed": seed, "verbosity": 0}
+        booster = xgboost.train(settings | quiet, self._matrix(given, labels), rounds)
         options = ModelOptions(task="classification" if self.outputs else None)
         return type(self)(booster, options, False, self._missing)
+
+    def deployable(self, clone: Any) -> Any:
+        booster = clone._booster.copy()
+        booster.set_attr(scikit_learn=self._booster.attr("scikit_learn"))
+        record_settings(booster, self.training()[0])
+        if self._estimator is None:
+            return booster
+        own = self._estimator.get_params() | {"early_stopping_rounds": None, "callbacks": None}
+        (made := type(self._estimator)(**own)).load_model(booster.save_raw())
+        changes = {key: value for key, value in self.changes.items() if key != ROUNDS}
+        return made.set_params(**changes, n_estimators=clone.rounds)
 
     @cached_property
     def _recovered(self) -> Recovered:

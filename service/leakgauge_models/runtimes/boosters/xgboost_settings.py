@@ -8,6 +8,8 @@ import numpy as np
 from leakgauge_models.common import Array
 
 _UNSEEN = ["subsample", "colsample_bytree", "reg_alpha"]
+_RECORD = "leakgauge_settings"
+_KEPT = (*_UNSEEN, "learning_rate", "reg_lambda", "max_depth", "min_child_weight", "gamma")
 _ALIASES = ("eta", "lambda", "alpha", "min_split_loss")
 # How nearly the leaves must follow from their parents, for each setting to be believed.
 _FOR_THE_RATE, _FOR_LAMBDA = 0.05, 0.001
@@ -42,12 +44,20 @@ def stated_settings(booster: Any) -> dict[str, Any]:
     }
 
 
+def record_settings(booster: Any, settings: dict[str, Any]) -> None:
+    """Stores the settings that a file would lose, so that its clones can train as it did."""
+    booster.set_attr(**{_RECORD: json.dumps({k: settings[k] for k in _KEPT if k in settings})})
+
+
 def recover(booster: Any) -> Recovered:
     """The Booster's own settings, or what its trees show where it has only a file's."""
     stated, reloaded = stated_settings(booster), type(booster)(model_file=booster.save_raw())
     weights = "XGBoost records no weights of records, so none were used."
     if stated != stated_settings(reloaded):
         return Recovered(stated, [weights])
+    if recorded := booster.attr(_RECORD):
+        kept = {key: value for key, value in json.loads(recorded).items() if key in _KEPT}
+        return Recovered(stated | kept, [weights])
     method = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
     trees = method.get("gbtree", method)["model"].get("trees", [])[:_MAX_TREES]
     shown = _shown_by([tree for tree in trees if len(tree["left_children"]) > 1])
@@ -56,7 +66,10 @@ def recover(booster: Any) -> Recovered:
     lacking = [name for name in ("learning_rate", "reg_lambda") if name not in shown] + _UNSEEN
     read = ", ".join(f"{name} {value:.3g}" for name, value in shown.items())
     said = [f"These settings would grow the model's trees, and were used: {read}."] * bool(shown)
-    said += [f"The model lacks {', '.join(lacking)} and any weights, so defaults were used."]
+    said += [
+        f"The model lacks {', '.join(lacking)}, any monotone or interaction constraints "
+        "and any weights, so defaults were used."
+    ]
     return Recovered(stated | shown, said)
 
 

@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+from collections.abc import Mapping
 from contextlib import redirect_stdout
 from typing import Any
 
@@ -15,8 +16,13 @@ _SEEDS = {"random_state", "seed", "random_seed"}
 _STOPPING = ("early_stopping_round", "early_stopping_rounds", "early_stopping", "n_iter_no_change")
 
 
-def fit_clone(original: Any, x: Any, labels: Array, seed: int) -> Any:
-    """Fits a clone. Every part is trained on `x`, also one that was frozen or prefit."""
+def fit_clone(
+    original: Any, x: Any, labels: Array, seed: int, settings: Mapping[str, Any] = {}
+) -> Any:
+    """Fits a clone. Every part is trained on `x`, also one that was frozen or prefit.
+
+    One with other `settings` goes without a prefit calibration curve, which would not suit it.
+    """
     clone = unfitted(original)
     changes = without_early_stopping(original)
     for key, value in clone.get_params().items():
@@ -32,8 +38,15 @@ def fit_clone(original: Any, x: Any, labels: Array, seed: int) -> Any:
         elif name == "verbose" and isinstance(value, int) and value > 0:
             changes[key] = type(value)(0)  # LightGBM refuses False, and is quietest at -1
     with redirect_stdout(io.StringIO()):
-        fitted = clone.set_params(**changes).fit(x, labels, **_fit_arguments(original))
-    return _calibrated_as(original, fitted)
+        fitted = clone.set_params(**changes | {**settings})
+        fitted = fitted.fit(x, labels, **_fit_arguments(original))
+    return fitted if settings else _calibrated_as(original, fitted)
+
+
+def with_own_jobs(clone: Any, original: Any) -> Any:
+    """Gives a fitted clone the original's `n_jobs` back."""
+    own = unfitted(original).get_params().items()
+    return clone.set_params(**{k: v for k, v in own if k.rpartition("__")[2] == "n_jobs"})
 
 
 def without_early_stopping(original: Any) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from leakgauge_models.runtimes.base import MANY_UNKNOWN, ModelOptions, Remark, R
 from leakgauge_models.runtimes.estimators import clones
 from leakgauge_models.runtimes.estimators.fitted_columns import FittedColumns
 from leakgauge_models.runtimes.estimators.inner_encoders import count_unknown
+from leakgauge_models.runtimes.estimators.learners import settled
 from leakgauge_models.runtimes.estimators.skops_files import load_skops, save_skops
 from leakgauge_models.tasks import Classification, OutputKind, Regression, Task
 
@@ -70,7 +71,11 @@ class EstimatorRuntime(Runtime):
             labels = self.estimator.classes_[data.columns_in(self.classes, "the model's")]
         # One that has not been fitted shows no need for a bare matrix.
         x = self._own_inputs(layout.to_native(data.inputs()), data.column_types, not self.tensor)
-        return clones.fit_clone(self.estimator, x, labels, seed)
+        original = settled(self.estimator) if self.changes else self.estimator
+        return clones.fit_clone(original, x, labels, seed, self.changes)
+
+    def deployable(self, clone: Any) -> Any:
+        return clones.with_own_jobs(clone.estimator, settled(self.estimator))
 
     def settings_hash(self) -> str:
         return clones.settings_hash(self.estimator)
@@ -80,6 +85,8 @@ class EstimatorRuntime(Runtime):
 
     @property
     def clone_note(self) -> str:
+        if self.changes:
+            return ", with its frozen parts trained again" * clones.has_fitted_parts(self.estimator)
         if stopping := clones.without_early_stopping(self.estimator):
             rounds = max(filter(None, stopping.values()))
             return f", for the {rounds:,} rounds that early stopping kept"

@@ -1,6 +1,7 @@
 """Image classifiers of timm and Hugging Face, behind the preprocessing that they record."""
 
 from abc import ABC, abstractmethod
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,10 @@ class Preprocessing(ABC):
     def crop(self, image: Image.Image) -> Array:
         """The image after the first steps, as uint8 H×W×C."""
 
+    @abstractmethod
+    def save(self, module: Any, folder: Path) -> None:
+        """Writes its library's folder of such a module, with these steps."""
+
     def in_own_colours(self, image: Image.Image) -> Image.Image:
         return image.convert("L" if self.channels == 1 else "RGB")
 
@@ -49,11 +54,17 @@ class _OfTimm(Preprocessing):
     def crop(self, image: Image.Image) -> Array:
         return np.atleast_3d(_through(self._steps[:-2], self.in_own_colours(image)))
 
+    def save(self, module: Any, folder: Path) -> None:
+        hub = optional_module("timm.models._hub", "timm")
+        labels = {"label_names": [*self.classes]} if self.classes else None
+        hub.save_for_hf(module, folder, labels, safe_serialization=True)
+
 
 class _OfHuggingFace(Preprocessing):
     def __init__(self, module: Any, base: str | None) -> None:
         processors = optional_module("transformers", "transformers").AutoImageProcessor
-        self._processor, config, cause = None, module.config, "it has no folder or name"
+        self._processor: Any = None
+        config, cause = module.config, "it has no folder or name"
         for source in filter(None, [module.name_or_path, base]):
             try:
                 self._processor = processors.from_pretrained(source, trust_remote_code=False)
@@ -76,6 +87,10 @@ class _OfHuggingFace(Preprocessing):
     def crop(self, image: Image.Image) -> Array:
         (pixels,) = self._run([image], ["do_rescale", "do_normalize"])
         return np.asarray(pixels.float().round().clamp(0, 255).byte().permute(1, 2, 0))
+
+    def save(self, module: Any, folder: Path) -> None:
+        for part in (module, self._processor):
+            part.save_pretrained(folder)
 
     def _run(self, images: list[Image.Image], skipped: list[str]) -> Tensor:
         processor: Any = self._processor
@@ -114,7 +129,7 @@ class PreprocessedRuntime(TorchRuntime):
         self.are_cropped, self.differentiable, self.is_heavy = bool(options.cropped), False, True
         self.max_rows, self._may_take_integers = 32, False
 
-    def _prepared(self, batch: Tensor) -> Tensor:
+    def prepared(self, batch: Tensor) -> Tensor:
         if (
             batch.dim() != 4
             or batch.shape[1] not in _CHANNELS

@@ -60,6 +60,9 @@ class TorchRuntime(TorchFormat, Runtime):
 
         save_exported(self, example, path)
 
+    def deployable(self, clone: Any) -> Any:
+        return clone.module.cpu()
+
     def remarks(self, members: Array, columns: Columns) -> list[Remark]:
         if len(self._rivals) < 2:
             return []
@@ -80,17 +83,24 @@ class TorchRuntime(TorchFormat, Runtime):
 
     def logits(self, batch: Tensor, kind: OutputKind | None) -> Tensor:
         """The outputs as logits [rows, classes], or with no `kind` as they are, with a gradient."""
-        output = self._forward(batch).float().reshape(len(batch), -1)
+        return self.logits_of_prepared(self.prepared(batch), kind)
+
+    def logits_of_prepared(self, batch: Tensor, kind: OutputKind | None) -> Tensor:
+        output = self._call(batch).float().reshape(len(batch), -1)
         if kind == "probabilities":
             both = torch.cat([1 - output, output], 1) if output.shape[1] == 1 else output
             return both.clamp(min=_MIN_PROBABILITY).log()
         return torch.cat([0 * output, output], 1) if kind and output.shape[1] == 1 else output
 
-    def _prepared(self, batch: Tensor) -> Tensor:
+    def prepared(self, batch: Tensor) -> Tensor:
+        """The batch as the module takes it."""
         return (batch if self.differentiable else batch.round()).to(self.dtype)
 
     def _forward(self, batch: Tensor) -> Tensor:
-        output = self.module(self._prepared(batch))
+        return self._call(self.prepared(batch))
+
+    def _call(self, batch: Tensor) -> Tensor:
+        output = self.module(batch)
         if isinstance(output, tuple | list):
             first = -len(output) if (self._output or "").startswith("-") else 0
             output = {str(place): each for place, each in enumerate(output, start=first)}
