@@ -4,13 +4,14 @@ What the folder says of itself makes nothing trusted: neither its list of types 
 """
 
 import os
+import shutil
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from leakgauge_models.common import LeakgaugeError, digest, file_digest, optional_module
-from leakgauge_models.common.storage import read_text
+from leakgauge_models.common.storage import read_text, write_text
 from leakgauge_models.runtimes.base import ModelOptions
 from leakgauge_models.runtimes.boosters.lightgbm_models import LightGBMRuntime
 from leakgauge_models.runtimes.boosters.xgboost_models import XGBoostRuntime
@@ -29,6 +30,7 @@ _FILE_KEYS = {
     "onnx": "data",
     "pytorch": "model_data",
 }
+_OF_ONE_MODEL = ("model_id", "model_uuid", "run_id", "model_size_bytes", "utc_time_created")
 Load = Callable[[Path, ModelOptions], Any]
 
 
@@ -46,16 +48,37 @@ def load_mlflow(folder: Path, options: ModelOptions, by_suffix: Load) -> tuple[A
         files = (each for each in folder.rglob("*") if "__pycache__" not in each.parts)
         hashes = [file_digest(each) for each in sorted(files) if each.is_file()]
         return _PythonFunction(folder, options), digest(hashes)
-    file = _inside(folder, flavours[name].get(_FILE_KEYS[name]))
-    if name == "pytorch":
-        file /= "model.pt2" if (file / "model.pt2").exists() else "model.pth"
-    if not file.is_file():
+    if not (file := _model_file(folder, name, flavours[name])).is_file():
         raise LeakgaugeError(f"{folder} lacks its model's file, {file.name}.")
     if options.allow_pickle and (code := flavours[name].get("code")):
         sys.path.insert(0, str(_inside(folder, code).resolve()))
     own: dict[str, Load] = {".xgb": XGBoostRuntime.load, ".lgb": LightGBMRuntime.load}
     load = (own | {".pth": _load_pickled_module}).get(file.suffix, by_suffix)
     return load(file, options), file_digest(file)
+
+
+def copy_without_model(folder: Path, copy: Path) -> Path:
+    """Copies a folder for a retrained model, and gives the path for that model's file."""
+    import yaml
+
+    flavours = _flavours(folder / MANIFEST_FILE)
+    name = next(each for each in _FILE_KEYS if each in flavours)
+    file = _model_file(folder, name, flavours[name]).relative_to(folder)
+    shutil.copytree(
+        folder, copy, ignore=shutil.ignore_patterns("metadata", "registered_model_meta")
+    )
+    (copy / file).unlink()
+    manifest = yaml.safe_load(read_text(folder / MANIFEST_FILE, _MAX_BYTES))
+    kept = {key: value for key, value in manifest.items() if key not in _OF_ONE_MODEL}
+    write_text(copy / MANIFEST_FILE, yaml.safe_dump(kept))
+    return copy / file
+
+
+def _model_file(folder: Path, flavour: str, settings: dict[str, Any]) -> Path:
+    file = _inside(folder, settings.get(_FILE_KEYS[flavour]))
+    if flavour == "pytorch":
+        file /= "model.pt2" if (file / "model.pt2").exists() else "model.pth"
+    return file
 
 
 def _flavours(manifest: Path) -> dict[str, dict[str, Any]]:
