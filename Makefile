@@ -15,7 +15,7 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "leakgauge needs Python 3.11 or later: make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable '.[dev,dask,excel,lightgbm,mlflow,onnx,redis,skops,timm,transformers]'
+	$(BIN)/pip install --editable '.[dev,dask,excel,lightgbm,mlflow,onnx,opacus,redis,skops,timm,transformers]'
 	touch $@
 
 demo: install

@@ -104,6 +104,16 @@ def wide_resnet(shape: tuple[int, ...], classes: int, depth: int, widening: int)
     return nn.Sequential(*layers, nn.Linear(channels, classes))
 
 
+def use_group_norm(module: nn.Module) -> None:
+    """Puts group normalisation in place of each batch normalisation, which mixes records."""
+    for name, layer in module.named_children():
+        if isinstance(layer, nn.BatchNorm2d):
+            channels = layer.num_features
+            setattr(module, name, nn.GroupNorm(math.gcd(8, channels), channels))
+        else:
+            use_group_norm(layer)
+
+
 # Each builder takes one input's shape and the number of classes.
 ARCHITECTURES: dict[str, Callable[[tuple[int, ...], int], nn.Module]] = {
     "mlp": mlp,

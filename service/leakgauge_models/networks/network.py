@@ -13,7 +13,7 @@ from leakgauge_models.common import Array, digest, read_arrays, write_arrays
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import ModelSpec, cells
 from leakgauge_models.inputs.table_encoder import TableEncoder
-from leakgauge_models.networks.architectures import ARCHITECTURES
+from leakgauge_models.networks.architectures import ARCHITECTURES, use_group_norm
 from leakgauge_models.tasks import Gradients
 from leakgauge_proto.calls import ENDPOINTS
 
@@ -48,15 +48,23 @@ class Network:
     endpoints: tuple[str, ...] = ENDPOINTS
 
     def __init__(
-        self, arch: str, spec: ModelSpec, torch_seed: int = 0, encoder: TableEncoder | None = None
+        self,
+        arch: str,
+        spec: ModelSpec,
+        torch_seed: int = 0,
+        encoder: TableEncoder | None = None,
+        group_norm: bool = False,
     ) -> None:
-        self.arch, self.encoder = arch, encoder
+        """With `group_norm`, it has that in place of batch normalisation, as DP-SGD needs."""
+        self.arch, self.encoder, self._group_norm = arch, encoder, group_norm
         self.spec = spec.changed(dtypes=encoder.dtypes) if encoder else spec
         shape = (encoder.width,) if encoder else spec.shape
         self.convolutional = arch != "mlp"
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(torch_seed)
             body = ARCHITECTURES[arch](shape, len(spec.classes))
+        if group_norm:
+            use_group_norm(body)
         self.module = Standardised(body, shape, self.convolutional).eval()
         self.device = torch.device("cpu")
         self.rows_a_pass = max(1, _VALUES_A_PASS // int(np.prod(shape)))
@@ -101,6 +109,7 @@ class Network:
         weights = {_WEIGHTS + name: array for name, array in self._weights().items()}
         spec = self.spec.model_dump_json(exclude_none=True)
         metadata |= {"encoder": self.encoder.model_dump_json()} if self.encoder else {}
+        metadata |= {"normalisation": "group"} if self._group_norm else {}
         write_arrays(path, {**weights, **extras}, arch=self.arch, spec=spec, **metadata)
 
     @classmethod
@@ -108,7 +117,7 @@ class Network:
         weights, metadata = read_arrays(path, _WEIGHTS)
         spec, stored = ModelSpec.model_validate_json(metadata["spec"]), metadata.get("encoder")
         encoder = TableEncoder.model_validate_json(stored) if stored else None
-        network = cls(metadata["arch"], spec, encoder=encoder)
+        network = cls(metadata["arch"], spec, 0, encoder, metadata.get("normalisation") == "group")
         network.module.load_state_dict({name: torch.tensor(w) for name, w in weights.items()})
         return network.accelerate()
 

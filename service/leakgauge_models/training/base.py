@@ -1,14 +1,16 @@
 """The interface of a trainer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from numpy.random import Generator
 
 from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.data import Dataset, TableSchema
+from leakgauge_models.training.privacy import Privacy
 from leakgauge_models.training.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -42,6 +44,30 @@ class Trainer(ABC):
     def steps(self) -> int:
         """How often `fit` reports progress."""
         return 1
+
+    @property
+    def privacy(self) -> Privacy | None:
+        """The guarantee that its training gives, if it is known to give one."""
+        return None
+
+    @property
+    def copied_tensors(self) -> list[str]:
+        """The names of what its models take from the owner's, where that may hold her records."""
+        return []
+
+    @property
+    def files(self) -> list[Path]:
+        """What a worker on another machine needs a copy of."""
+        return [Path(self.source)] * Path(self.source).is_file()
+
+    def with_copies(self, folder: Path) -> Self:
+        """The trainer that reads those of its `files` which `folder` has a copy of."""
+        copy = folder / Path(self.source).name
+        return replace(self, source=str(copy)) if self.source and copy.is_file() else self
+
+    def with_settings(self, settings: Mapping[str, Any]) -> Self:
+        """The trainer with some of its settings changed, by the names of its own library."""
+        raise NotImplementedError
 
     def require_trainable(self, data: Dataset) -> None:
         if len(data) < 4 or len(data.classes) < 2:

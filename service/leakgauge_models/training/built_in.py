@@ -1,16 +1,19 @@
 """The trainer of the built-in networks. It imports torch only when it trains."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 from numpy.random import Generator
 
-from leakgauge_models.common import Array, LeakgaugeError, rng_for
+from leakgauge_models.common import Array, LeakgaugeError, optional_module, rng_for
 from leakgauge_models.data import Dataset
 from leakgauge_models.data.dataset import MANY_LABELS
 from leakgauge_models.inputs import Images
 from leakgauge_models.training.base import Step, Trained, Trainer
+from leakgauge_models.training.privacy import Privacy
 from leakgauge_models.training.recipe import Recipe
 
 
@@ -20,7 +23,15 @@ class RecipeTrainer(Trainer):
     recipe: Recipe
 
     def __str__(self) -> str:
-        return f"of the built-in architecture {self.recipe.arch}"
+        private = f", trained by DP-SGD at {self.privacy}" * bool(self.privacy)
+        return f"of the built-in architecture {self.recipe.arch}{private}"
+
+    @property
+    def privacy(self) -> Privacy | None:
+        return self.recipe.privacy
+
+    def with_settings(self, settings: Mapping[str, Any]) -> Self:
+        return type(self)(self.recipe.changed(**settings))
 
     @property
     def steps(self) -> int:
@@ -33,6 +44,8 @@ class RecipeTrainer(Trainer):
                 "The labels are measurements, and the built-in networks are classifiers. "
                 "Give --like or --trainer."
             )
+        if self.privacy:
+            optional_module("opacus", "opacus")
         recipe, remedy = self.recipe, "Use --arch mlp, with no flip, shift or cutout."
         if recipe.arch != "mlp" or recipe.flip or recipe.shift or recipe.cutout:
             data.kind.require(Images, f"The data is {{}}, and this recipe is for images. {remedy}")
@@ -52,7 +65,7 @@ class RecipeTrainer(Trainer):
             losses.append(epoch.losses(data.y))
             step()
 
-        network = train(self.recipe, candidates.spec, data, random, after_epoch)
+        network = train(self.recipe, candidates.spec, data, random, after_epoch, None, candidates)
         signals = {"logits": network.logits_of(candidates), "epoch_losses": np.array(losses, "f4")}
         return Trained(signals, network.save)
 

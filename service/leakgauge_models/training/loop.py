@@ -15,14 +15,20 @@ from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import ModelSpec
 from leakgauge_models.networks.network import Network, threads_for
 from leakgauge_models.training.augment import augment
+from leakgauge_models.training.dp_sgd import PrivateTraining, steps_an_epoch
 from leakgauge_models.training.recipe import Recipe
-from leakgauge_models.training.steps import autograd_step, learning_rates, mlp_adam_step
+from leakgauge_models.training.steps import (
+    autograd_step,
+    learning_rates,
+    mlp_adam_step,
+    optimiser_for,
+)
 
 
 class Epoch(NamedTuple):
     """What can be known of the network at the end of an epoch."""
 
-    seen: Array  # the logits [rows, classes] that each row had in its own step, augmented
+    seen: Array  # logits [rows, classes]: in each row's own step, or under DP-SGD at the end
     logits_of: Callable[[Array], Array]  # runs the network on stored inputs (pixels may be uint8)
 
     def losses(self, labels: Array) -> Array:
@@ -38,19 +44,28 @@ def train(
     random: np.random.Generator,
     after_epoch: Callable[[Epoch], None] = lambda _: None,
     soft_labels: Array | None = None,
+    candidates: Dataset | None = None,
 ) -> Network:
-    """Fits a new network to `data`'s labels, or to `soft_labels` [rows, classes] instead."""
-    network = Network(recipe.arch, spec, int(random.integers(2**62)), data.kind.encoder(data.x))
-    data = replace(data, x=network.encoded(data.x), columns=None, types=None)
+    """Fits a new network to `data`'s labels, or to `soft_labels` [rows, classes] instead.
+
+    Under DP-SGD, a table's encoding and scales are those of all the `candidates`, so that they do
+    not show which of them are in `data`.
+    """
+    privacy, seed = recipe.privacy, int(random.integers(2**62))
+    described = candidates if privacy and candidates is not None else data
+    network = Network(recipe.arch, spec, seed, data.kind.encoder(described.x), bool(privacy))
+    data = _encoded(data, network)
     shuffler = torch.Generator().manual_seed(int(random.integers(2**62)))
-    for buffer, value in zip(("mean", "deviation"), data.statistics(), strict=True):
+    scales = _private_scales(_encoded(described, network)) if privacy else data.statistics()
+    for buffer, value in zip(("mean", "deviation"), scales, strict=True):
         network.module.get_buffer(buffer).view(-1).copy_(torch.tensor(value))
     module, device = network.accelerate().module, network.device
     wanted = torch.tensor(data.y if soft_labels is None else soft_labels, device=device)
     # Even batches, so that none is a single row, which batch normalisation cannot take.
     batches = max(1, min(math.ceil(len(data) / recipe.batch_size), len(data) // 2))
-    rates = learning_rates(recipe, steps=recipe.epochs * batches)
-    mixed = has_bfloat16(device)
+    batches = steps_an_epoch(len(data), recipe.batch_size) if privacy else batches
+    rates = learning_rates(recipe.schedule, recipe.learning_rate, recipe.epochs * batches)
+    mixed = has_bfloat16(device) and not privacy  # rounding could pass the clipping's limit
 
     def prepared(stored: Array) -> Tensor:
         batch = torch.tensor(stored, device=device)
@@ -71,26 +86,62 @@ def train(
         with torch.no_grad(), threads_for(network):
             return torch.cat([forward(part) for part in ready]).cpu().numpy()
 
-    by_hand = (recipe.arch, recipe.optimiser) == ("mlp", "adam") and soft_labels is None
-    step = mlp_adam_step(recipe, module) if by_hand else autograd_step(recipe, module, forward)
+    def batch_of(rows: Tensor) -> Tensor:
+        batch = augment(_rows_of(inputs, rows.to(device)), recipe, shuffler)
+        return batch.contiguous(memory_format=module.layout)
+
+    def plain_epoch() -> Tensor:
+        order = torch.randperm(len(data), generator=shuffler).to(device)
+        parted = zip(order.tensor_split(batches), wanted[order].tensor_split(batches), strict=True)
+        seen = torch.empty(len(data), len(spec.classes), device=device)
+        seen[order] = torch.cat([step(batch_of(rows), y, next(rates)) for rows, y in parted])
+        return seen
+
+    def private_epoch() -> Tensor:
+        private.epoch(rates)
+        with torch.no_grad():
+            return torch.cat([*map(forward, inputs.split(network.rows_a_pass))])
+
     # The data lives on the device, standardised once.
     inputs = torch.cat(list(parts(data.x)))
+    module.train()
+    if privacy:
+        private = PrivateTraining(
+            module.body,
+            lambda x, y: torch.nn.functional.cross_entropy(module.body(x), y, reduction="none"),
+            lambda rows: (batch_of(rows).contiguous(), wanted[rows]),
+            optimiser_for(recipe, module),
+            privacy,
+            records=len(data),
+            batch_size=recipe.batch_size,
+            epochs=recipe.epochs,
+            random=random,
+        )
+    elif (recipe.arch, recipe.optimiser) == ("mlp", "adam") and soft_labels is None:
+        step = mlp_adam_step(recipe, module)
+    else:
+        step = autograd_step(recipe, module, forward)
     for _ in range(recipe.epochs):
         module.train()
-        order, logits = torch.randperm(len(data), generator=shuffler).to(device), []
         with _denormals_flushed(), threads_for(network):
-            parted = order.tensor_split(batches), wanted[order].tensor_split(batches)
-            for rows, labels in zip(*parted, strict=True):
-                batch = augment(_rows_of(inputs, rows), recipe, shuffler)
-                batch = batch.contiguous(memory_format=module.layout)
-                logits.append(step(batch, labels, next(rates)))
-            seen = torch.empty(len(data), len(spec.classes), device=device)
-            seen[order] = torch.cat(logits)
+            seen = private_epoch() if privacy else plain_epoch()
         if not all(weight.sum().isfinite() for weight in module.parameters()):
             raise LeakgaugeError("Training diverged. Lower the recipe's learning_rate.")
         module.eval()
         after_epoch(Epoch(seen.cpu().numpy(), snapshot))
+    if privacy:
+        private.finish()
     return network
+
+
+def _encoded(data: Dataset, network: Network) -> Dataset:
+    return replace(data, x=network.encoded(data.x), columns=None, types=None)
+
+
+def _private_scales(data: Dataset) -> tuple[Array, Array]:
+    """Mean and deviation for DP-SGD. They owe nothing to the records where the range is known."""
+    low, high = map(np.array, data.kind.bounds)
+    return ((low + high) / 2, (high - low) / 4) if len(low) else data.statistics()
 
 
 def _rows_of(inputs: Tensor, rows: Tensor) -> Tensor:

@@ -1,12 +1,19 @@
 """How a model is trained, apart from its seed and its training set."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_serializer, model_validator
 
 from leakgauge_models.common import LeakgaugeError, choose
 from leakgauge_models.common.settings import AnyCase, Manifest
+from leakgauge_models.training.privacy import (
+    USUAL_DELTA,
+    USUAL_NORM,
+    Epsilon,
+    Privacy,
+    private_settings,
+)
 
 
 class Recipe(Manifest):
@@ -21,6 +28,27 @@ class Recipe(Manifest):
     flip: bool = False
     shift: int = Field(default=0, ge=0, le=64)
     cutout: int = Field(default=0, ge=0)
+    # With `epsilon`, training is by DP-SGD.
+    epsilon: Epsilon | None = None
+    delta: float = Field(default=USUAL_DELTA, gt=0, lt=1)
+    max_grad_norm: float = Field(default=USUAL_NORM, gt=0)
+
+    @model_validator(mode="after")
+    def _private_or_not(self) -> Self:
+        if self.epsilon is None and (self.delta, self.max_grad_norm) != (USUAL_DELTA, USUAL_NORM):
+            raise ValueError("delta and max_grad_norm are for DP-SGD, so they need epsilon")
+        return self
+
+    @model_serializer(mode="wrap")
+    def _without_unused_keys(self, dump: Any) -> Any:
+        """Leaves out DP-SGD's keys where it is off. Stored work is filed under a hash of this."""
+        unused = Privacy.model_fields if self.epsilon is None else ()
+        return {key: value for key, value in dump(self).items() if key not in unused}
+
+    @property
+    def privacy(self) -> Privacy | None:
+        values = {name: getattr(self, name) for name in Privacy.model_fields}
+        return None if self.epsilon is None else Privacy(**values)
 
     @field_validator("arch")
     @classmethod
@@ -75,11 +103,18 @@ def resolve_recipe(
     recipe: Path | str | None = None,
     preset: str | None = None,
     epochs: int | None = None,
+    epsilon: float | None = None,
+    delta: float | None = None,
 ) -> Recipe:
-    """The recipe that a user means by --arch, --preset, --recipe and --epochs."""
+    """The recipe that a user means by --arch, --preset, --recipe, --epochs and --epsilon."""
+    privacy = Privacy.of(epsilon, None)
+    changes = {"epochs": epochs, "epsilon": epsilon, "delta": delta}
     if recipe is not None and arch is None and preset is None:
-        return Recipe.read(Path(recipe)).changed(epochs=epochs)
+        return Recipe.read(Path(recipe)).changed(**changes)
     if arch is None or recipe is not None:
         raise LeakgaugeError("Give either --arch NAME (and perhaps --preset), or --recipe FILE.")
     values = choose("architecture", arch, choose("preset", preset or "standard", PRESETS))
-    return Recipe(arch=arch, **values).changed(epochs=epochs)
+    if privacy and not preset:
+        values = {"optimiser": "sgd", "momentum": 0, "schedule": "cosine"}
+        values |= private_settings(privacy.epsilon)
+    return Recipe(arch=arch, **values).changed(**changes)

@@ -13,29 +13,31 @@ Step = Callable[[Tensor, Tensor, float], Tensor]
 _ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
 
 
-def learning_rates(recipe: Recipe, steps: int) -> Iterator[float]:
+def learning_rates(schedule: str, peak: float, steps: int) -> Iterator[float]:
     """Yields the rates of torch's schedulers, which cannot be had without an optimiser."""
 
     def along_cosine(start: float, end: float, share: float) -> float:
         return end + (start - end) / 2 * (math.cos(math.pi * share) + 1)
 
-    peak, turn = recipe.learning_rate, 0.3 * steps - 1
+    turn = 0.3 * steps - 1
     for step in range(steps):
-        if recipe.schedule != "one-cycle":
-            yield along_cosine(peak, 0, step / steps) if recipe.schedule == "cosine" else peak
+        if schedule != "one-cycle":
+            yield along_cosine(peak, 0, step / steps) if schedule == "cosine" else peak
         elif step <= turn:
             yield along_cosine(peak / 25, peak, step / turn)
         else:
             yield along_cosine(peak, peak / 25 / 1e4, (step - turn) / (steps - 1 - turn))
 
 
-def autograd_step(recipe: Recipe, body: nn.Module, forward: Callable[[Tensor], Tensor]) -> Step:
+def optimiser_for(recipe: Recipe, body: nn.Module) -> torch.optim.Optimizer:
     weights, momentum, decay = body.parameters(), recipe.momentum, recipe.weight_decay
-    optimiser = (
-        torch.optim.AdamW(weights, weight_decay=decay, fused=True)
-        if recipe.optimiser == "adam"
-        else torch.optim.SGD(weights, momentum=momentum, weight_decay=decay, nesterov=momentum > 0)
-    )
+    if recipe.optimiser == "adam":
+        return torch.optim.AdamW(weights, weight_decay=decay, fused=True)
+    return torch.optim.SGD(weights, momentum=momentum, weight_decay=decay, nesterov=momentum > 0)
+
+
+def autograd_step(recipe: Recipe, body: nn.Module, forward: Callable[[Tensor], Tensor]) -> Step:
+    optimiser = optimiser_for(recipe, body)
 
     def step(batch: Tensor, labels: Tensor, rate: float) -> Tensor:
         optimiser.zero_grad()

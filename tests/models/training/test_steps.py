@@ -21,7 +21,9 @@ def test_rates_are_torchs(schedule, steps):
     if schedule == "one-cycle":
         theirs = OneCycleLR(optimiser, 0.02, steps)
     recipe = Recipe(arch="mlp", epochs=1, schedule=schedule, learning_rate=0.02)
-    for _, rate in zip(range(steps), learning_rates(recipe, steps), strict=True):
+    for _, rate in zip(
+        range(steps), learning_rates(recipe.schedule, recipe.learning_rate, steps), strict=True
+    ):
         assert rate == pytest.approx(theirs.get_last_lr()[0], rel=1e-9)
         optimiser.step()
         theirs.step()
@@ -37,7 +39,7 @@ def test_the_mlps_step_by_hand_is_autograds(dtype):
     twin, recipe = copy.deepcopy(net := mlp((1, 4, 4), 3)), Recipe(arch="mlp", epochs=1)
     recipe = recipe.changed(weight_decay=0.1)
     steps = mlp_adam_step(recipe, net), autograd_step(recipe, twin, forward)
-    for rate in learning_rates(recipe, 20):
+    for rate in learning_rates(recipe.schedule, recipe.learning_rate, 20):
         batch, labels = torch.randn(25, 1, 4, 4).to(dtype), torch.randint(3, (25,))
         before = forward(batch)
         for step in steps:

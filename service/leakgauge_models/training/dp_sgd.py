@@ -1,0 +1,204 @@
+"""DP-SGD (Abadi et al., 2016), with Opacus's clipping, noise and accountant."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from leakgauge_models.common import LeakgaugeError, describe, optional_module
+from leakgauge_models.training.privacy import Privacy
+
+# Gives a module's inputs and the labels for these rows.
+Batches = Callable[[Tensor], tuple[Tensor, Tensor]]
+# Runs the module, and gives each record's loss [rows].
+Losses = Callable[[Tensor, Tensor], Tensor]
+_GRADIENTS_AT_ONCE, _ROWS_AT_ONCE = 2**23, 1024
+_RECURRENT_FIX = "use opacus.layers.DP{}, which has the same weights"
+
+
+def unfit_layers(module: nn.Module) -> list[str]:
+    """Names each kind of layer that DP-SGD cannot take in its present mode, with the fix."""
+    found: dict[tuple[str, str], list[str]] = {}
+    for name, layer in module.named_modules():
+        if fix := _fix_for(layer):
+            found.setdefault((type(layer).__name__, fix), []).append(name)
+    return [
+        f"{kind} ({', '.join(names[:3])}{f' and {len(names) - 3} more' * (len(names) > 3)}): {fix}"
+        for (kind, fix), names in found.items()
+    ]
+
+
+def _fix_for(layer: nn.Module) -> str | None:
+    has_statistics = bool(getattr(layer, "track_running_stats", False))
+    if isinstance(layer, nn.modules.batchnorm._BatchNorm):
+        mixes = layer.training or not has_statistics
+        return "use GroupNorm, as opacus.validators.ModuleValidator.fix does" if mixes else None
+    if has_statistics and layer.training:
+        return "set track_running_stats=False"
+    if isinstance(layer, nn.RNNBase):
+        return _RECURRENT_FIX.format(layer.mode.partition("_")[0])
+    if isinstance(layer, nn.Embedding | nn.EmbeddingBag) and (layer.max_norm or layer.sparse):
+        return "leave out max_norm and sparse"
+    return None
+
+
+def steps_an_epoch(records: int, batch_size: int) -> int:
+    return math.ceil(records / batch_size)
+
+
+@lru_cache
+def noise_multiplier(privacy: Privacy, batches: int, epochs: int) -> float:
+    """The least noise that keeps to the budget, by the Rényi accountant, at a rate of 1/batches."""
+    search = optional_module("opacus.accountants.utils", "opacus").get_noise_multiplier
+    budget = {"target_epsilon": privacy.epsilon, "target_delta": privacy.delta}
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return float(search(**budget, sample_rate=1 / batches, steps=batches * epochs))
+    except ValueError:
+        raise LeakgaugeError(
+            f"The accountant finds no noise that reaches {privacy}. Raise epsilon."
+        ) from None
+
+
+class PrivateTraining:
+    """Trains a module in place. Whoever can rebuild `random` can take the noise out again."""
+
+    def __init__(
+        self,
+        module: nn.Module,
+        losses: Losses,
+        batches: Batches,
+        optimiser: torch.optim.Optimizer,
+        privacy: Privacy,
+        *,
+        records: int,
+        batch_size: int,
+        epochs: int,
+        random: np.random.Generator,
+    ) -> None:
+        if unfit := unfit_layers(module):
+            raise LeakgaugeError(f"DP-SGD cannot take these layers. {'. '.join(unfit)}.")
+        self._module, self._batches, self._random = _WithLoss(module, losses), batches, random
+        self._records, self._steps = records, steps_an_epoch(records, batch_size)
+        self._weights = {k: w for k, w in self._module.named_parameters() if w.requires_grad}
+        self._noise = torch.Generator(next(module.parameters()).device)
+        self._ghost = self._ghost_clipping(privacy.max_grad_norm)
+        kinds = optional_module("opacus.optimizers", "opacus")
+        kind = kinds.DPOptimizerFastGradientClipping if self._ghost else kinds.DPOptimizer
+        self._optimiser = kind(
+            optimiser,
+            noise_multiplier=noise_multiplier(privacy, self._steps, epochs),
+            max_grad_norm=privacy.max_grad_norm,
+            expected_batch_size=records / self._steps,
+            generator=self._noise,
+        )
+
+    def epoch(self, rates: Iterator[float]) -> None:
+        """Takes an epoch's steps. Each record joins each batch by its own lot."""
+        for _ in range(self._steps):
+            rows = np.flatnonzero(self._random.random(self._records) < 1 / self._steps)
+            # Seeded anew, since torch's generator keeps only 32 bits of a seed.
+            self._noise.manual_seed(int(self._random.integers(2**63)))
+            self._optimiser.param_groups[0]["lr"] = next(rates)
+            with warnings.catch_warnings(action="ignore"):
+                (self._ghost_step if self._ghost else self._step)(torch.tensor(rows))
+
+    def finish(self) -> None:
+        """Takes Opacus's hooks and stored gradients off the module."""
+        if self._ghost:
+            self._ghost.to_standard_module()
+        for weight in self._weights.values():
+            weight.grad = None
+            vars(weight).clear()
+
+    def _step(self, rows: Tensor) -> None:
+        size = _GRADIENTS_AT_ONCE // sum(each.numel() for each in self._weights.values())
+        parts = rows.split(int(np.clip(size, 1, _ROWS_AT_ONCE)))
+        for left, part in zip(range(len(parts), 0, -1), parts, strict=True):
+            self._optimiser.zero_grad(set_to_none=True)
+            for name, gradients in self._record_gradients(part).items():
+                self._weights[name].grad_sample = gradients  # type: ignore[attr-defined]
+            self._optimiser.signal_skip_step(left > 1)
+            self._optimiser.step()
+
+    def _record_gradients(self, rows: Tensor) -> dict[str, Tensor]:
+        """Each record's gradient [rows, …]. The module sees one record at a time."""
+        weights = {name: each.detach() for name, each in self._weights.items()}
+        if not len(rows):
+            return {name: each.new_zeros(0, *each.shape) for name, each in weights.items()}
+
+        # torch's own way with tied weights fails to restore a layer that is used twice.
+        names = {id(each): name for name, each in self._weights.items()}
+        uses = {
+            f"{place}.{own}": names[id(each)]
+            for place, layer in self._module.named_modules()
+            for own, each in layer.named_parameters(recurse=False, remove_duplicate=False)
+            if each.requires_grad
+        }
+
+        def loss(weights: dict[str, Tensor], record: Tensor, label: Tensor) -> Tensor:
+            put, one = (
+                {use: weights[name] for use, name in uses.items()},
+                (record[None], label[None]),
+            )
+            losses: Tensor = torch.func.functional_call(self._module, put, one, tie_weights=False)
+            return losses[0]
+
+        of_each = torch.vmap(torch.func.grad(loss), (None, 0, 0), randomness="different")
+        try:
+            return dict(of_each(weights, *self._batches(rows)))
+        except RuntimeError as error:
+            raise LeakgaugeError(
+                "DP-SGD needs each record's gradient, and torch.vmap cannot run this module. Take "
+                "out .item(), branches on a tensor's values, and updates to buffers. "
+                f"({describe(error)})"
+            ) from None
+
+    def _ghost_step(self, rows: Tensor) -> None:
+        """The same step from two backward passes, with no record's gradient in memory."""
+        self._optimiser.zero_grad(set_to_none=True)
+        if len(rows):
+            losses = self._module(*self._batches(rows))
+            losses.sum().backward(retain_graph=True)
+            self._optimiser.zero_grad(set_to_none=True)
+            self._ghost.disable_hooks()
+            (self._ghost.get_clipping_coef().detach() * losses).sum().backward()
+            self._ghost.enable_hooks()
+        else:
+            for weight in self._weights.values():
+                weight.grad = torch.zeros_like(weight)
+        self._optimiser.step()
+
+    def _ghost_clipping(self, limit: float) -> Any:
+        """Opacus's hooks, if the module is a plain stack of linear layers. Else None."""
+        # In any other module, a weight could be used where the hooks do not see it, and go
+        # unclipped; or one record could alter another's gradient.
+        layers = [each for _, each in self._module.module.named_modules(remove_duplicate=False)]
+        linear = [each for each in layers if type(each) is nn.Linear]
+        is_plain = all(type(each) in _PLAIN_LAYERS for each in layers)
+        own = {id(weight) for each in linear for weight in each.parameters()}
+        is_untied = len(own) == sum(len([*each.parameters()]) for each in linear)
+        if not (is_plain and is_untied):
+            return None
+        for layer in layers:
+            if hasattr(layer, "inplace"):
+                layer.inplace = False
+        hooks = optional_module("opacus.grad_sample", "opacus").GradSampleModuleFastGradientClipping
+        return hooks(self._module.module, max_grad_norm=limit, loss_reduction="sum")
+
+
+_PLAIN_LAYERS = (
+    *(nn.Sequential, nn.Linear, nn.Flatten, nn.Identity, nn.Dropout),
+    *(nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid),
+)
+
+
+class _WithLoss(nn.Module):
+    def __init__(self, module: nn.Module, losses: Losses) -> None:
+        super().__init__()
+        self.module, self.forward = module, losses
