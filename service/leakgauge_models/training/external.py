@@ -6,7 +6,7 @@ import warnings
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -28,6 +28,7 @@ from leakgauge_models.runtimes.user_code import import_function, is_signal
 from leakgauge_models.tasks import Classification, Model, OutputKind, Regression
 from leakgauge_models.tasks.class_outputs import usual_classes
 from leakgauge_models.training.base import Step, Trained, Trainer
+from leakgauge_models.training.privacy import Privacy
 from leakgauge_proto.calls import is_url
 
 
@@ -86,6 +87,16 @@ class ExternalRecipe(Settings):
 class ExternalTrainer(Trainer):
     recipe: ExternalRecipe
     options: ModelOptions
+    changes: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
+
+    @property
+    def privacy(self) -> Privacy | None:
+        given = {key: value for key, value in self.changes.items() if key in Privacy.model_fields}
+        return Privacy(**given) if given else None
+
+    def with_settings(self, settings: Mapping[str, Any]) -> Self:
+        recipe = self.recipe.changed(depends_on=digest(self.recipe.depends_on, settings))
+        return replace(self, recipe=recipe, changes=settings) if settings else self
 
     @abstractmethod
     def load(self) -> Any:
@@ -126,7 +137,7 @@ class ExternalTrainer(Trainer):
         name, layout = self.recipe.name, Layout.between(data.x.shape[1:], None, self.options)
         self.load()  # first, since importing a file may seed the generators
         try:
-            with preserving_generators(seed), warnings.catch_warnings(action="ignore"):
+            with preserving_generators(seed % 2**32), warnings.catch_warnings(action="ignore"):
                 if (model := self.train(data, layout, seed)) is None:
                     raise LeakgaugeError(f"{name} must return the model that it trains.")
                 runtime = runtime_of(model, ModelOptions())
@@ -151,7 +162,13 @@ class FunctionTrainer(ExternalTrainer):
         return cls(source, recipe, options)
 
     def __str__(self) -> str:
-        return f"trained by {self.recipe.name}"
+        return f"trained by {self.recipe.name}{_with(self.changes)}"
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """The function's parameters that have defaults, with those."""
+        named = inspect.signature(self.load()).parameters.values()
+        return {each.name: each.default for each in named if each.default is not each.empty}
 
     def load(self) -> Callable[..., Any]:
         return import_function(self.source).call
@@ -159,9 +176,11 @@ class FunctionTrainer(ExternalTrainer):
     def train(self, data: Dataset, layout: Layout, seed: int) -> Any:
         x = cells.as_argument(layout.to_native(data.inputs()), data.column_types)
         extra = (
-            {"seed": seed} if "seed" in inspect.signature(call := self.load()).parameters else {}
+            {"seed": seed % 2**31}
+            if "seed" in inspect.signature(call := self.load()).parameters
+            else {}
         )
-        return call(x, as_values(data.classes)[data.y], **extra)
+        return call(x, as_values(data.classes)[data.y], **extra, **self.changes)
 
 
 class CloneTrainer(ExternalTrainer):
@@ -194,7 +213,11 @@ class CloneTrainer(ExternalTrainer):
         return cls(str(path), recipe, options.changed(allow_pickle=True))
 
     def __str__(self) -> str:
-        return f"cloned from {self.recipe.name}{self.load().clone_note}"
+        return f"cloned from {self.recipe.name}{_with(self.changes)}{self.load().clone_note}"
+
+    @property
+    def privacy(self) -> None:
+        return None  # an estimator's `epsilon` is another thing
 
     @property
     def schema(self) -> TableSchema | None:
@@ -205,17 +228,27 @@ class CloneTrainer(ExternalTrainer):
         return self.load().clone_assumptions
 
     def load(self) -> Runtime:
-        return _original(self.source, self.options, self.recipe)
+        return _original(self.source, self.options, self.recipe).with_changes(self.changes)
 
-    def train(self, data: Dataset, layout: Layout, seed: int) -> Any:
+    def as_fitted(self, data: Dataset) -> Dataset:
+        """The records with the model's own classes, in its order."""
+        original = self.load()
         if self.recipe.meanings:
             codes, labels = zip(*self.recipe.meanings, strict=True)
-            data = replace(data.labelled_as(labels, "the model's"), classes=codes)
-        elif _numbers_its_classes(self.load()):
-            classes = self.recipe.options.classes or usual_classes(self.load().width, data.classes)
-            data = data.labelled_as(classes, "the model's")
+            return replace(data.labelled_as(labels, "the model's"), classes=codes)
+        if _numbers_its_classes(original):
+            classes = self.recipe.options.classes or usual_classes(original.width, data.classes)
+            return data.labelled_as(classes, "the model's")
+        return data.labelled_as(original.classes, "the model's") if original.classes else data
+
+    def train(self, data: Dataset, layout: Layout, seed: int) -> Any:
+        data = self.as_fitted(data)
         spec = data.kind.spec.changed(columns=data.columns and self.load().columns)
         return self.load().fit_clone(data.shaped_for(spec, self.recipe.name), layout, seed)
+
+
+def _with(changes: Mapping[str, Any]) -> str:
+    return f", with {', '.join(f'{k}={v!r}' for k, v in changes.items())}" * bool(changes)
 
 
 def pickled(model: Any, folder: Path) -> Path:

@@ -3,7 +3,8 @@
 import copy
 import math
 import time
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -13,15 +14,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from leakgauge_models.common import Array, LeakgaugeError, describe, digest
+from leakgauge_models.common import Array, LeakgaugeError, describe, digest, rng_for
 from leakgauge_models.common.seeds import preserving_generators
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import Layout, as_matrix
 from leakgauge_models.runtimes import ModelAdapter, ModelOptions, open_runtime
 from leakgauge_models.runtimes.pytorch.runtime import TorchRuntime, unwrapped
+from leakgauge_models.training.dp_sgd import PrivateTraining, steps_an_epoch
 from leakgauge_models.training.external import ExternalRecipe, ExternalTrainer, Reading, pickled
 from leakgauge_models.training.loop import has_bfloat16
-from leakgauge_models.training.starting_weights import Start, find_start, restart
+from leakgauge_models.training.starting_weights import Start, find_start, not_restarted, restart
+from leakgauge_models.training.steps import learning_rates
 
 _BATCH, _CHECKED_ROWS, _TRIAL_ROWS = 64, 500, 128
 _MAX_TUNING_EPOCHS, _MAX_EPOCHS, _MAX_STEPS = 20, (60, 500), 3000
@@ -33,7 +36,10 @@ class NotCopyable(LeakgaugeError):
 
 @dataclass(frozen=True)
 class ModuleTrainer(ExternalTrainer):
-    """Trains copies of a module with AdamW, until they fit their records as it fits its own."""
+    """Trains copies of a module with AdamW, until they fit their records as it fits its own.
+
+    With other settings, they train for `epochs` along a cosine, and with `epsilon` by DP-SGD.
+    """
 
     start_file: Path
     origin: str | None  # of the starting weights
@@ -87,6 +93,52 @@ class ModuleTrainer(ExternalTrainer):
         return f"of the architecture of {self.recipe.name}"
 
     @property
+    def files(self) -> list[Path]:
+        weights = [Path(self.options.weights)] if self.options.weights else []
+        return [*super().files, self.start_file, *weights]
+
+    @property
+    def copied_tensors(self) -> list[str]:
+        start, runtime = Start(**torch.load(self.start_file, weights_only=True)), self.load()
+        built = runtime.unloaded and unwrapped(runtime.unloaded)
+        return not_restarted(unwrapped(runtime.module), start, built)
+
+    def with_copies(self, folder: Path) -> Self:
+        if not (start := folder / self.start_file.name).is_file():
+            return self
+        weights = self.options.weights and str(folder / Path(self.options.weights).name)
+        moved = super().with_copies(folder)
+        return replace(moved, start_file=start, options=self.options.changed(weights=weights))
+
+    def with_settings(self, settings: Mapping[str, Any]) -> Self:
+        if not settings:
+            return self
+        own = {key: settings[key] for key in ("epochs", "learning_rate") if key in settings}
+        return replace(super().with_settings(settings), goal=None, **own)
+
+    def require_trainable(self, data: Dataset) -> None:
+        super().require_trainable(data)
+        if self.privacy:  # so that a layer which DP-SGD cannot take is named before any work
+            replace(self, epochs=1).train_model(few := data.take(slice(4)), few, 0)
+
+    @property
+    def how(self) -> str:
+        """Its optimiser, in words."""
+        name = f"DP-SGD at {self.privacy}, with plain SGD" if self.privacy else "AdamW"
+        falling = ", falling along a cosine" * bool(self.changes)
+        decay = self.changes.get("weight_decay")
+        batch = f"batches of {self.batch_size:,}{f', with weight decay {decay}' * bool(decay)}"
+        return f"{name} at a rate of {self.learning_rate:g}{falling}, in {batch}"
+
+    @property
+    def weight_decay(self) -> float:
+        return float(self.changes.get("weight_decay", 0.01))
+
+    @property
+    def batch_size(self) -> int:
+        return int(self.changes.get("batch_size", _BATCH))
+
+    @property
     def assumptions(self) -> list[str]:
         length = f"for {self.epochs:,} epochs"
         if self.goal is not None:
@@ -97,8 +149,7 @@ class ModuleTrainer(ExternalTrainer):
         start = self.origin or "random weights (if yours was fine-tuned, give --base)"
         return [
             f"A torch module does not record its recipe. References started from {start}, and "
-            f"were trained by AdamW at a rate of {self.learning_rate:g}, in batches of {_BATCH}, "
-            f"with no augmentation, {length}."
+            f"were trained by {self.how}, with no augmentation, {length}."
         ]
 
     def load(self) -> TorchRuntime:
@@ -113,7 +164,8 @@ class ModuleTrainer(ExternalTrainer):
         model.predict(few.inputs())
         a_query = (time.perf_counter() - fitted) / len(few)
         # A step takes about three times a prediction, and the first epoch also pays for starting.
-        return self.epochs * len(sample) * min(4 * a_query, (fitted - started) / len(few)), a_query
+        a_step = min((30 if self.privacy else 4) * a_query, (fitted - started) / len(few))
+        return self.epochs * len(sample) * a_step, a_query
 
     def train(self, data: Dataset, layout: Layout, seed: int) -> Any:
         runtime = copy.copy(original := self.load())
@@ -123,34 +175,81 @@ class ModuleTrainer(ExternalTrainer):
             runtime.device = device
         model = ModelAdapter(runtime, self.options, data)
         restart(module, start := Start(**torch.load(self.start_file, weights_only=True)))
-        optimiser = torch.optim.AdamW(
-            [each for each in module.parameters() if each.requires_grad], self.learning_rate
-        )
         data = data.shaped_for(model.spec, self.recipe.name)
         labels = torch.tensor(model.task.labels(data, "the model's"), device=runtime.device)
+        _set_mode(module, start, is_training=True)
+        training = self._private_epochs if self.privacy else self._plain_epochs
+        with training(model, data, labels, seed) as epoch:
+            for _ in range(self.epochs):
+                _set_mode(module, start, is_training=True)
+                epoch()
+                _set_mode(module, start, is_training=False)
+                if self.goal is not None and _loss(model, data) <= self.goal:
+                    break
+        return runtime
+
+    def _rates(self, batches: int) -> Iterator[float]:
+        schedule = "cosine" if self.changes else "constant"
+        return learning_rates(schedule, self.learning_rate, self.epochs * batches)
+
+    @contextmanager
+    def _plain_epochs(
+        self, model: Any, data: Dataset, labels: Tensor, seed: int
+    ) -> Iterator[Callable[[], None]]:
+        weights = [each for each in model.runtime.module.parameters() if each.requires_grad]
+        optimiser = torch.optim.AdamW(weights, weight_decay=self.weight_decay)
         # Even batches, so that none is a single row, which batch normalisation cannot take.
-        batches = max(1, min(math.ceil(len(data) / _BATCH), len(data) // 2))
-        for _ in range(self.epochs):
-            _set_mode(module, start, is_training=True)
+        batches = max(1, min(math.ceil(len(data) / self.batch_size), len(data) // 2))
+        rates = self._rates(batches)
+
+        def epoch() -> None:
             for rows in torch.randperm(len(data)).tensor_split(batches):
                 optimiser.zero_grad()
                 _batch_loss(model, data.inputs(rows.numpy()), labels[rows]).backward()
+                optimiser.param_groups[0]["lr"] = next(rates)
                 optimiser.step()
-            _set_mode(module, start, is_training=False)
-            if self.goal is not None and _loss(model, data) <= self.goal:
-                break
-        return runtime
+
+        yield epoch
+
+    @contextmanager
+    def _private_epochs(
+        self, model: Any, data: Dataset, labels: Tensor, seed: int
+    ) -> Iterator[Callable[[], None]]:
+        runtime, privacy = model.runtime, self.privacy
+        assert privacy is not None
+        training = PrivateTraining(
+            runtime.module,
+            lambda x, y: _losses(model, runtime.logits_of_prepared(x, model.kind), y),
+            lambda rows: (runtime.prepared(_batch(model, data.inputs(rows.numpy()))), labels[rows]),
+            torch.optim.SGD([each for each in runtime.module.parameters() if each.requires_grad]),
+            privacy,
+            records=len(data),
+            batch_size=self.batch_size,
+            epochs=self.epochs,
+            random=rng_for(seed, "noise"),
+        )
+        rates = self._rates(steps_an_epoch(len(data), self.batch_size))
+        yield lambda: training.epoch(rates)
+        training.finish()
+
+
+def _batch(model: Any, inputs: Array) -> Tensor:
+    native = as_matrix(model.native(inputs)[0], model.column_types)
+    return torch.tensor(native, device=model.runtime.device)
+
+
+def _losses(model: ModelAdapter, outputs: Tensor, labels: Tensor) -> Tensor:
+    if model.spec.classes:
+        return nn.functional.cross_entropy(outputs, labels, reduction="none")
+    return (outputs[:, 0] - labels.float()) ** 2
 
 
 def _batch_loss(model: ModelAdapter, inputs: Array, labels: Tensor) -> Tensor:
     runtime: Any = model.runtime
-    native = as_matrix(model.native(inputs)[0], model.column_types)
     mixed = runtime.is_heavy and has_bfloat16(runtime.device)
     with torch.autocast(runtime.device.type, torch.bfloat16, enabled=mixed):
-        outputs = runtime.logits(torch.tensor(native, device=runtime.device), model.kind)
-    if model.spec.classes:
-        return nn.functional.cross_entropy(outputs, labels)
-    return nn.functional.mse_loss(outputs[:, 0], labels.float())
+        outputs = runtime.logits(_batch(model, inputs), model.kind)
+    return _losses(model, outputs, labels).mean()
 
 
 def _loss(model: ModelAdapter, data: Dataset) -> float:

@@ -100,6 +100,18 @@ def restart(module: nn.Module, start: Start) -> None:
     module.load_state_dict(start.state, strict=False)
 
 
+def not_restarted(trained: nn.Module, start: Start, built: nn.Module | None) -> list[str]:
+    """The buffers that `restart` leaves, unless the module has them when it is `built` anew."""
+    fresh = dict(built.named_buffers()) if built is not None else {}
+    return [
+        name
+        for place, layer in trained.named_modules()
+        for name, value in layer.named_buffers(place, recurse=False)
+        if not hasattr(layer, "reset_running_stats")
+        and not (name in start.state or _same(value, fresh.get(name)))
+    ]
+
+
 def _draw(weight: Tensor) -> None:
     """Initialises a weight that its module does not, as torch's own layers would."""
     if weight.dim() > 1:
