@@ -3,16 +3,15 @@
 from contextlib import suppress
 from pathlib import Path
 
-from leakgauge_models.common import Array, LeakgaugeError, progress_bar
+from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.common.ownership import contains, require_absent
 from leakgauge_models.common.seeds import random_half, rng_for
-from leakgauge_models.common.storage import digest, read_arrays, writing
+from leakgauge_models.common.storage import read_arrays, writing
 from leakgauge_models.data import TableOptions, load_data
-from leakgauge_models.data.membership import members_among, read_membership, write_membership
-from leakgauge_models.tasks import task_of
+from leakgauge_models.data.membership import members_among, read_membership
 from leakgauge_models.training import Recipe, RecipeTrainer
 from leakgauge_models.training import target_manifest as files
-from leakgauge_models.training.loop import train
+from leakgauge_models.training.target_folders import made_from, write_target
 from leakgauge_models.training.target_manifest import MANIFEST_FILE, TargetManifest
 
 
@@ -35,46 +34,17 @@ def train_target(
         member = members_among(candidates.ids, read_membership(membership), membership)
         if member.sum() < 2:
             raise LeakgaugeError(f"{membership} has fewer than 2 members to train on.")
-    made_from = digest(candidates.fingerprint, recipe.model_dump(), seed, member)
     to_write = _files_to_write(
         out, recipe, dict(zip(candidates.ids.tolist(), member.tolist(), strict=True))
     )
     if (out / MANIFEST_FILE).exists() and not overwrite:
         stored = TargetManifest.read(out / MANIFEST_FILE)
-        if stored.made_from == made_from:
+        if stored.made_from == made_from(candidates, member, recipe, seed):
             return stored
         raise LeakgaugeError(f"{out} holds another target. Choose another --out, or --overwrite.")
     with writing(out / files.MODEL_FILE):
         pass  # so that a folder which cannot be made costs no training
-
-    members, random = candidates.take(member), rng_for(seed, "target", "weights")
-    with progress_bar("Training the target", recipe.epochs, progress) as advance:
-        network = train(recipe, candidates.spec, members, random, lambda _: advance(1))
-    outputs, task = network.logits_of(candidates), task_of(network.spec)
-
-    def accuracy(rows: Array) -> float:
-        return task.accuracy(outputs[rows], candidates.y[rows])
-
-    manifest = TargetManifest(
-        made_from=made_from,
-        data_fingerprint=candidates.fingerprint,
-        model_fingerprint=network.fingerprint,
-        seed=seed,
-        members=len(members),
-        non_members=len(candidates) - len(members),
-        member_accuracy=accuracy(member),
-        non_member_accuracy=None if member.all() else accuracy(~member),
-    )
-    # The manifest goes first and comes back last: with it, the folder is whole.
-    (out / MANIFEST_FILE).unlink(missing_ok=True)
-    network.save(out / files.MODEL_FILE)
-    members.save(out / files.MEMBERS_FILE)
-    if files.RECIPE_FILE in to_write:
-        recipe.write(out / files.RECIPE_FILE)
-    if files.TRUTH_FILE in to_write:
-        write_membership(out / files.TRUTH_FILE, candidates.ids, member)
-    manifest.write(out / MANIFEST_FILE)
-    return manifest
+    return write_target(candidates, member, recipe, seed, out, progress, to_write)
 
 
 def _files_to_write(out: Path, recipe: Recipe, truth: dict[str, bool]) -> set[str]:
