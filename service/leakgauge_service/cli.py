@@ -35,7 +35,7 @@ _SOURCES = "A folder that `train` wrote; a model's file, folder or name; or modu
     app,
     flags.DATA,
     flag("out", Path, "TARGET", "The folder to write.", REQUIRED),
-    *(*flags.RECIPE, flags.SEED),
+    *(*flags.RECIPE, *flags.PRIVACY, flags.SEED),
     flag("membership", Path, "CSV", "Train on these members, not on a random half."),
     switch("overwrite", "Replace a target in --out."),
     *flags.TABLE,

@@ -63,7 +63,7 @@ AUDIT = (
 RANK = (
     both.DATA,
     flag("out", Path, "REFS", "The folder to write, or to add to.", REQUIRED),
-    *(*both.RECIPE, *_OWN_TRAINING, _AUXILIARY),
+    *(*both.RECIPE, *both.PRIVACY, *_OWN_TRAINING, _AUXILIARY),
     flag("pairs", int, "N", "Default: 8, or as many as REFS has.", min=1),
     flag("ranking", str, "NAME", f"For ranking.csv: {_RANKINGS}", "lgr"),
     *(SEED, _WORKERS, _CLUSTER, *both.TABLE, both.TASK, *MODEL[2:]),

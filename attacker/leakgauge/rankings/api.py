@@ -23,6 +23,8 @@ def rank(
     preset: str | None = None,
     recipe: Path | str | None = None,
     epochs: int | None = None,
+    epsilon: float | None = None,
+    delta: float | None = None,
     like: Path | str | None = None,
     trainer: str | None = None,
     model_options: Mapping[str, Any] | None = None,
@@ -46,6 +48,8 @@ def rank(
         preset: The recipe for `arch`: standard or well-generalised.
         recipe: A recipe file, in place of `arch`.
         epochs: In place of the recipe's.
+        epsilon: Train by DP-SGD, to this ε.
+        delta: The δ that goes with it. By default 1e-5.
         like: Clone this model file, or the result of module:function.
         trainer: Train references with module:function, which is given (x, y).
         model_options: How to load and call the model of `like` or `trainer`.

@@ -19,9 +19,10 @@ from leakgauge_models.training.target_manifest import MANIFEST_FILE, TargetManif
 
 def recipe_of(model: StudyModel, ranker: str = MATCHED) -> Recipe:
     """A model's recipe, or another architecture's own with the model's number of epochs."""
+    private = {name: model.recipe[name] for name in ("epsilon", "delta") if name in model.recipe}
     if ranker not in (MATCHED, model.arch):
-        return resolve_recipe(ranker, preset=model.preset, epochs=model.recipe.get("epochs"))
-    return resolve_recipe(model.arch, preset=model.preset).changed(**model.recipe)
+        return resolve_recipe(ranker, None, model.preset, model.recipe.get("epochs"), **private)
+    return resolve_recipe(model.arch, preset=model.preset, **private).changed(**model.recipe)
 
 
 @dataclass(frozen=True)

@@ -97,6 +97,8 @@ RECIPE = (
     flag("recipe", Path, "FILE", "In place of --arch, such as TARGET/recipe.json."),
     flag("epochs", int, "N", "In place of the recipe's.", min=1),
 )
+DELTA = flag("delta", float, "D", "The δ that goes with --epsilon. Default: 1e-5.")
+PRIVACY = flag("epsilon", float, "E", "Train by DP-SGD, to this ε."), DELTA
 LABEL = flag("label", str, "COLUMN", "A table's labels.")
 ID = flag("id", str, "COLUMN", "A table's ids. Default: id, or row numbers.")
 CELLS = (

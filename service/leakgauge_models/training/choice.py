@@ -5,7 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from leakgauge_models.common import LeakgaugeError
+from leakgauge_models.common import LeakgaugeError, gather
 from leakgauge_models.runtimes import ModelOptions
 from leakgauge_models.training.base import Trainer
 from leakgauge_models.training.built_in import RecipeTrainer
@@ -21,6 +21,8 @@ class TrainerChoice:
     epochs: int | None = None
     like: Any = None
     trainer: str | None = None
+    epsilon: float | None = None
+    delta: float | None = None
 
     @property
     def named(self) -> int:
@@ -37,7 +39,9 @@ class TrainerChoice:
             flags = "--arch NAME, --recipe FILE, --like MODEL and --trainer"
             raise LeakgaugeError(f"Give one of {flags}.")
         if self.like is None and self.trainer is None:
-            return RecipeTrainer(resolve_recipe(self.arch, self.recipe, self.preset, self.epochs))
+            return RecipeTrainer(gather(resolve_recipe, vars(self)))
+        if self.epsilon is not None or self.delta is not None:
+            raise LeakgaugeError("--epsilon goes with --arch or --recipe, not --like or --trainer.")
         if self.is_tuned:
             raise LeakgaugeError(
                 "--preset and --epochs go with --arch, not with --like or --trainer."
