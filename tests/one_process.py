@@ -22,21 +22,22 @@ from leakgauge_service.server import listeners
 def one_process():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("leakgauge.references.workers.local_pool", _pool)
-        patch.setattr("leakgauge.audits.sources.hosted.serving", _serving)
+        patch.setattr("leakgauge.audits.sources.hosted.serving", serving_in_process)
         yield
 
 
 @contextmanager
-def _pool(folder, tasks, workers):
+def _pool(folder, most_tasks, workers):
+    def submit(task):
+        (future := Future()).set_result(task(folder))
+        return future
+
     building._opened.cache_clear()  # as in a new worker
-    futures = [Future() for _ in tasks]
-    for future, task in zip(futures, tasks, strict=True):
-        future.set_result(task(folder))
-    yield Pool(futures)
+    yield Pool(submit)
 
 
 @contextmanager
-def _serving(source, messages, flag, file, environment):
+def serving_in_process(source, messages, flag, file, environment):
     config = ServiceConfig.from_file(file).changed(listen="127.0.0.1:0", metrics="127.0.0.1:0")
     with pytest.MonkeyPatch.context() as patch:
         for name, value in environment.items():

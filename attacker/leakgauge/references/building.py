@@ -1,7 +1,6 @@
 """Trains the references that a REFS folder lacks. The `fit_` functions run in workers."""
 
 import time
-from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -99,7 +98,7 @@ def _train_missing(folder: ReferenceFolder, trainer: Trainer, workers: Workers) 
     kept = f" ({count - len(missing)} more are already done)" if len(missing) < count else ""
     say(f"Training {len(missing)} references{kept}.", progress)
     tasks = [partial(fit_reference, trainer, index) for index in missing]
-    workers.run("References", folder.path, tasks, trainer.steps, Path(trainer.source))
+    workers.run("References", folder.path, tasks, trainer.steps, trainer.files)
 
 
 _opened = lru_cache(maxsize=1)(ReferenceFolder)
@@ -109,8 +108,7 @@ def fit_reference(trainer: Trainer, index: int, path: Path) -> None:
     """Trains the reference of this index, and stores it in the REFS folder at `path`."""
     folder, started = _opened(path), time.perf_counter()
     candidates, manifest = folder.candidates, folder.manifest
-    if (copy := path / files.LIKE_FOLDER / Path(trainer.source).name).is_file():
-        trainer = replace(trainer, source=str(copy))
+    trainer = trainer.with_copies(path / files.LIKE_FOLDER)
     rows = manifest.design.trained(index, candidates, manifest.seed)
     made = trainer.fit(
         candidates, rows, rng_for(manifest.seed, "reference", "weights", index), tick

@@ -44,21 +44,17 @@ class _Copy(distributed.WorkerPlugin):
 
 @contextmanager
 def cluster_pool(
-    address: str,
-    folder: Path,
-    tasks: Sequence[Callable[[Path], None]],
-    like: Path | None,
-    progress: bool,
+    address: str, folder: Path, files: Sequence[Path], progress: bool
 ) -> Iterator[Pool]:
     paths = {name: folder / name for name in (MANIFEST_FILE, CANDIDATES_FILE, AUXILIARY_FILE)}
-    paths |= {f"{LIKE_FOLDER}/{like.name}": like} if like else {}
+    paths |= {f"{LIKE_FOLDER}/{file.name}": file for file in files}
     copy = _Copy({name: path.read_bytes() for name, path in paths.items() if path.is_file()})
     with _connected(address) as client:
         say("The cluster has no worker yet; waiting.", progress and not client.nthreads())
         try:
             _send(client, copy)
             executor, release = client.get_executor(pure=False), version("leakgauge")
-            yield Pool([executor.submit(_run, task, copy.name, release) for task in tasks])
+            yield Pool(lambda task: executor.submit(_run, task, copy.name, release))
         except (CancelledError, distributed.KilledWorker) as error:
             cause = "went away" if isinstance(error, CancelledError) else "keeps losing workers"
             raise LeakgaugeError(

@@ -23,7 +23,7 @@ from leakgauge_models.training import ExternalRecipe, Recipe
 
 MANIFEST_FILE, RANKING_FILE = "references.json", "ranking.csv"
 CANDIDATES_FILE, AUXILIARY_FILE = "candidates.npz", "auxiliary.npz"
-LIKE_FOLDER = "like"  # on a cluster's worker: the file of the estimator to clone
+LIKE_FOLDER = "like"  # on a cluster's worker: the trainer's files
 _MAX_KEPT_BYTES = 2**28
 _MODEL_FILE = re.compile(r"models/pair\d{3}[ab]\.\w+|derived/[\w-]+-[0-9a-f]{24}\.safetensors")
 

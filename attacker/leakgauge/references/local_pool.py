@@ -5,7 +5,7 @@ import queue
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from multiprocessing import resource_tracker
@@ -24,21 +24,19 @@ _MALLOC = {"MALLOC_TOP_PAD_": str(2**26), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 
 
 class Pool(NamedTuple):
-    """Running tasks. A future gives the files that its task wrote, unless they are in place."""
+    """Running workers. A future gives the files that its task wrote, unless they are in place."""
 
-    futures: list[Future[dict[str, bytes] | None]]
+    submit: Callable[[Callable[[Path], None]], Future[dict[str, bytes] | None]]
     new_ticks: Callable[[], int] | None = None
 
 
 @contextmanager
-def local_pool(
-    folder: Path, tasks: Sequence[Callable[[Path], None]], workers: int | None
-) -> Iterator[Pool]:
-    """Runs the tasks in new processes of this machine."""
+def local_pool(folder: Path, most_tasks: int, workers: int | None) -> Iterator[Pool]:
+    """Starts new processes on this machine, for at most so many tasks at a time."""
     # Spawned, since forking is unsafe once gRPC has started. loky does that without importing the
     # caller's script again.
     cores = loky.cpu_count()
-    count = min(workers or cores, len(tasks))
+    count = min(workers or cores, most_tasks)
     threads = str(1 if workers else max(1, cores // count))
     ticks, gpus = get_context("loky").Queue(), _gpu_orders(count)
     executor = loky.ProcessPoolExecutor(
@@ -55,11 +53,13 @@ def local_pool(
                 amount += ticks.get_nowait()
         return amount
 
+    def submit(task: Callable[[Path], None]) -> Any:
+        with _interrupts_blocked():
+            return executor.submit(task, folder)
+
     finished = False
     try:
-        with _interrupts_blocked():
-            futures = [executor.submit(task, folder) for task in tasks]
-        yield Pool(futures, new_ticks)
+        yield Pool(submit, new_ticks)
         finished = True
     except loky.BrokenProcessPool:
         raise LeakgaugeError(

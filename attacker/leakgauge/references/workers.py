@@ -1,17 +1,19 @@
 """Run training tasks on this machine's cores or on a cluster, through one executor interface."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, wait
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from leakgauge.references.local_pool import local_pool
+from leakgauge.references.local_pool import Pool, local_pool
 from leakgauge_models.common import progress_bar, replacing
 from leakgauge_models.common.registry import REGISTERED
 
 # Picklable. It is given a REFS folder, and writes its result there.
 WorkerTask = Callable[[Path], None]
+RunTasks = Callable[[str, Sequence[WorkerTask], int], None]  # a title, the tasks, and their ticks
 
 
 @dataclass(frozen=True)
@@ -26,19 +28,29 @@ class Workers:
         folder: Path,
         tasks: Sequence[WorkerTask],
         ticks: int,
-        like: Path | None = None,
+        files: Sequence[Path] = (),
     ) -> None:
-        """Runs tasks that each call `tick` that often. `like` is a file that they read."""
-        tasks = [partial(_run_with, REGISTERED, task) for task in tasks]
+        """Runs tasks that each call `tick` that often. They may read `files`."""
+        with self.started(folder, len(tasks), files) as run:
+            run(title, tasks, ticks)
+
+    @contextmanager
+    def started(self, folder: Path, most_tasks: int, files: Sequence[Path]) -> Iterator[RunTasks]:
+        """Keeps the workers for several batches of tasks."""
         if self.cluster is None:
-            place = local_pool(folder.resolve(), tasks, self.count)
+            place = local_pool(folder.resolve(), most_tasks, self.count)
         else:
             from leakgauge.references.cluster import cluster_pool
 
-            place = cluster_pool(self.cluster, folder, tasks, like, self.progress)
-        with place as pool, progress_bar(title, len(tasks) * ticks, self.progress) as advance:
-            pending = set(pool.futures)
-            pool.futures.clear()  # so that a result's memory goes once it is stored
+            place = cluster_pool(self.cluster, folder, files, self.progress)
+        with place as pool:
+            yield partial(self._finish, pool, folder)
+
+    def _finish(
+        self, pool: Pool, folder: Path, title: str, tasks: Sequence[WorkerTask], ticks: int
+    ) -> None:
+        pending = {pool.submit(partial(_run_with, REGISTERED, task)) for task in tasks}
+        with progress_bar(title, len(tasks) * ticks, self.progress) as advance:
             while pending:
                 done, pending = wait(pending, 0.2, FIRST_EXCEPTION)
                 # What succeeded is stored before a failure is raised.
