@@ -10,6 +10,8 @@ from scipy.stats import norm
 from leakgauge.audits.groups import group_tables
 from leakgauge.audits.persons import Units
 from leakgauge.audits.verdict import Evidence, JudgedRun, Verdict
+from leakgauge.evaluation import changes
+from leakgauge.evaluation.conformal import Identified
 
 AIM, RUNS = 0.01, 4
 # Members, non-members, the rarer class's share, and rows for each.
@@ -65,3 +67,23 @@ def coverage(design, audits, true_rate):
         tpr = verdict.shown.evidence.attack.tpr
         count += tpr.low <= true_rate <= tpr.high
     return count
+
+
+def rate_of_changes(trials, size, rise, alike, paired):
+    """How often a comparison finds a change in the share identified at a 1% FPR.
+
+    Both models' scores are Gaussian, with the correlation `alike`. Members score 1.2 higher, and
+    `rise` more in the second.
+    """
+    random, member, found = np.random.default_rng(0), np.arange(2 * size) < size, 0
+    for _ in range(trials):
+        first, other = random.normal(size=(2, 2 * size))
+        second = alike * first + (1 - alike**2) ** 0.5 * other + rise * member
+        old, new = (
+            Identified(each + 1.2 * member, member, 0.01, 0.025 / 3) for each in (first, second)
+        )
+        names = np.arange(2 * size)
+        correlation = changes.correlation_of_shares((old, names), (new, names)) if paired else 0
+        change = changes.difference(old.tpr, new.tpr, correlation)
+        found += not change.low <= 0 <= change.high
+    return found / trials

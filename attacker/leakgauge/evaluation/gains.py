@@ -10,6 +10,7 @@ import numpy as np
 from scipy.stats import norm, rankdata
 from sklearn.linear_model import LogisticRegression
 
+from leakgauge.evaluation.changes import difference
 from leakgauge.evaluation.intervals import Measured, delong_variance
 from leakgauge.evaluation.metrics import auc, why_undefined
 from leakgauge_models.common import Array
@@ -27,13 +28,7 @@ def auc_gain(scores: Array, control: Array, member: Array, tail: float) -> Measu
 def share_gain(share: Measured, control: Measured) -> Measured:
     """The difference of two shares, with Newcombe's interval from theirs."""
     # It takes the two as independent. Scores that rise together make it wider than it need be.
-    own, other = (np.array([m.value, m.low, m.high], float) for m in (share, control))
-    value = own[0] - other[0]
-    return Measured(
-        value=value,
-        low=value - math.hypot(own[0] - own[1], other[2] - other[0]),
-        high=value + math.hypot(own[2] - own[0], other[0] - other[1]),
-    )
+    return difference(control, share)
 
 
 def combined(scores: Sequence[Array], member: Array) -> Array:
