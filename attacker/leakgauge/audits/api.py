@@ -1,41 +1,17 @@
 """leakgauge.audit."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-from leakgauge.audits import folder
-from leakgauge.audits.gate import Gate
-from leakgauge.audits.plan import AuditPlan, AuditSettings
-from leakgauge.audits.records import Records, load_records
-from leakgauge.audits.runner import AuditRunner
-from leakgauge.audits.sources import ModelSource
-from leakgauge.audits.sources.endpoint import Endpoint
-from leakgauge.audits.sources.hosted import HostedModel
-from leakgauge.audits.sources.predictions import SavedPredictions
-from leakgauge.common.entry_points import entry_point, preserving_modes
-from leakgauge.common.quantities import parse_rate
+from leakgauge.audits.preparing import prepared
+from leakgauge.common.entry_points import entry_point
 from leakgauge.references.building import DEFAULT_PAIRS
 from leakgauge.reports.page import Report
-from leakgauge.targets import Access, Description
-from leakgauge_models.common import file_digest, gather, say
+from leakgauge_models.common import say
 from leakgauge_models.common.credentials import Headers
-from leakgauge_models.common.errors import LeakgaugeError, UnknownLabels
-from leakgauge_models.common.spelling import loose
-from leakgauge_models.data import TableOptions, load_auxiliary
-from leakgauge_models.inputs import Images
-from leakgauge_models.runtimes import ModelOptions
-from leakgauge_models.runtimes.pytorch import is_torch_module
-from leakgauge_models.tasks import task_of
-from leakgauge_models.training import RecipeTrainer, Trainer, TrainerChoice
-from leakgauge_proto.calls import is_endpoint, is_url, without_secrets
 
 Where = Path | str
-_ONLY_IMAGES = "--images draws images, and these records are {}."
 
 
 @entry_point
@@ -61,6 +37,9 @@ def audit(
     preset: str | None = None,
     recipe: Where | None = None,
     epochs: int | None = None,
+    epsilon: float | None = None,
+    delta: float | None = None,
+    canaries: int | None = None,
     auxiliary: Where | None = None,
     pairs: int = DEFAULT_PAIRS,
     methods: Sequence[str] | None = None,
@@ -110,6 +89,9 @@ def audit(
         epochs: In place of the recipe's, or of those assumed for a torch module.
         like: Clone this estimator or Booster, its file, or the result of module:function.
         trainer: Train references with module:function, which is given (x, y).
+        epsilon: The ε that its training claims, to be tested.
+        delta: The δ that goes with it. By default 1e-5.
+        canaries: Test its own training with this many canaries. By default 1,000 for a claim.
         auxiliary: Records that are in neither file, which some methods need.
         pairs: Half the most references to train: 2 or more, or 0 to train nothing.
         methods: In place of the usual ones.
@@ -135,110 +117,9 @@ def audit(
         dry_run: Write nothing, and give the forecast as the report's text.
         progress: Show progress on standard error.
     """
-    out, table = Path(out), TableOptions.of(label, id, table_options).changed(person=person)
-    stated = {"task": task, "weights": weights, "base": base}
-    stated = {name: str(value) for name, value in stated.items() if value is not None}
-    reading = ModelOptions.checked({**(model_options or {}), **stated})
-    fpr, prior = parse_rate(fpr), parse_rate(prior, "--prior")
-    methods = [methods] if isinstance(methods, str) else methods
-    gate = Gate.of(fail_above, fail_above_group, fail_above_auc)
-    settings = gather(AuditSettings, locals())
-    choice, access = gather(TrainerChoice, locals()), gather(Access, locals())
-    if (model is None) == (predictions is None):
-        raise LeakgaugeError("Give one of MODEL and --predictions.")
-    named = without_secrets(model) if isinstance(model, str) and is_url(model) else model
-    inputs = {"model": named} if predictions is None else {"predictions": predictions}
-    inputs |= {"members": members, "non-members": non_members}
-    folder.require_ours(out)
-    # A torch module is audited in eval mode.
-    modes = preserving_modes(model) if is_torch_module(model) else nullcontext()
-    with TemporaryDirectory() as scratch, modes:
-        source = _source(model, predictions, reading, config, table, access)
-        chosen = choice.resolve(reading, Path(scratch)) if choice.named else None
-        schema = source.schema = source.schema.filled_from(chosen.schema if chosen else None)
-        crop = source.cropper(members, non_members)
-        load = partial(load_records, members, non_members, table, by=by, seed=seed, crop=crop)
-        loaded = load(schema, needs_inputs=source.needs_inputs)
-        columns = loaded.candidates.columns or ()
-        inputs_alone = tuple(name for name in columns if loose(name) != loose(by or ""))
-        # A group, such as a protected attribute, may have been kept out of training.
-        if len(columns) > len(inputs_alone) == source.unnamed_inputs:
-            loaded = load(schema.changed(columns=inputs_alone))
-        if images:
-            loaded.candidates.kind.require(Images, _ONLY_IMAGES)
-        records, description = _prepared(source, loaded.without_copies())
-        if chosen is None and pairs:
-            chosen = source.own_trainer(Path(scratch), records, choice)
-        matched = bool(pairs) and chosen is not None and arch is None
-        chosen = _checked_trainer(chosen, choice, records, description) if pairs else None
-        others = load_auxiliary(auxiliary, "", records.candidates, table)
-        given = settings, records, others, description, chosen, matched
-        plan = AuditPlan(*given, source.is_live, source.is_heavy, source.policy)
-        folder.require_free(out, plan.files)
-        folder.require_outside(out, plan.files, [*inputs.values(), auxiliary, like])
-        runner = AuditRunner(source, plan, {role: _origin(each) for role, each in inputs.items()})
-        forecast = plan.forecast(runner.seconds_a_query)
+    with prepared({**locals()}) as runner:
+        forecast = runner.plan.forecast(runner.seconds_a_query)
         if dry_run:
-            return Report(out / "index.html", {}, forecast)
+            return Report(Path(out) / "index.html", {}, forecast)
         say(forecast, progress)
         return runner.run()
-
-
-def _source(
-    model: Any,
-    predictions: Any,
-    options: ModelOptions,
-    config: Where | None,
-    table: TableOptions,
-    access: Access,
-) -> ModelSource:
-    if predictions is not None:
-        if config or options.weights or options.base:
-            raise LeakgaugeError("--config, --weights and --base need a MODEL, not --predictions.")
-        return SavedPredictions(predictions, options, table)
-    is_address = isinstance(model, str) and is_endpoint(model)
-    if not is_address or (not is_url(model) and Path(model).exists()):
-        return HostedModel(model, options, None if config is None else Path(config), table)
-    if config is not None:
-        raise LeakgaugeError("--config is for a model that the audit serves, not an endpoint.")
-    stated = options.model_dump(exclude_unset=True, exclude={"trust", "allow_pickle"})
-    return Endpoint(model, stated, access)
-
-
-def _checked_trainer(
-    chosen: Trainer | None, choice: TrainerChoice, records: Records, said: Description
-) -> Trainer | None:
-    """The trainer, or else a built-in network. None where that could not learn these records."""
-    is_built_in = chosen is None or isinstance(chosen, RecipeTrainer)
-    if not records.has_inputs or (is_built_in and not said.spec.classes):
-        if choice.named or choice.is_tuned:
-            raise LeakgaugeError(
-                "The built-in networks are classifiers. Give --like or --trainer."
-                if records.has_inputs
-                else "The files have no inputs to train references on."
-            )
-        return None
-    default = replace(choice, arch=records.candidates.kind.default_arch)
-    (chosen := chosen or default.resolve(ModelOptions())).require_trainable(records.candidates)
-    return chosen
-
-
-def _prepared(source: ModelSource, records: Records) -> tuple[Records, Description]:
-    """Prepares the model, leaving out a few non-members of classes that it does not have."""
-    try:
-        description = source.prepare(records)
-        task_of(description.spec).labels(records.candidates, "the model's")
-    except UnknownLabels:
-        if (fewer := records.without_unknown_classes()) is None:
-            raise
-        return _prepared(source, fewer)
-    return records, description
-
-
-def _origin(source: Any) -> str:
-    """A file's name without its folder, since the page may be shared."""
-    if not isinstance(source, Path | str):
-        return f"a {type(source).__name__} in memory"
-    if (path := Path(source)).is_file():
-        return f"{path.name} (SHA-256 {file_digest(path)})"
-    return str(source) if is_endpoint(str(source)) else path.name

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from leakgauge.audits.outcomes import OUTCOMES_FILE
 from leakgauge.audits.risk_files import IMAGES_FILE, RISK_FILE
 from leakgauge.references.folder import (
     MANIFEST_FILE,
@@ -21,7 +22,7 @@ from leakgauge_models.common.storage import read_text, require_folder, write_tex
 from leakgauge_models.training import ExternalRecipe, Recipe
 
 TRUTH_FILE, REFERENCES, RUNS, SERVICE = "membership.csv", "references", "runs", "service"
-_MARKER, _FILES = ".leakgauge-audit", (*REPORT_FILES, RISK_FILE, TRUTH_FILE)
+_MARKER, _FILES = ".leakgauge-audit", (*REPORT_FILES, RISK_FILE, OUTCOMES_FILE, TRUTH_FILE)
 # It exists while an audit is unfinished. The marker lists it once the runs are that audit's.
 CHECKS_JOURNAL = Path("checks.sqlite")
 _RUN_FILES = (*map(Path, run_folder.RUN_FILES), *database_files(Path(run_folder.JOURNAL_FILE)))
@@ -79,6 +80,13 @@ def replacing_results(out: Path, planned: set[Path]) -> Iterator[None]:
     finally:
         with suppress(LeakgaugeError):
             _record(out, (file for file in listed if (out / file).exists()))
+
+
+def remove_results(out: Path) -> None:
+    """Removes what an audit wrote, apart from its references."""
+    if written := _written(out):
+        remove_files((out / file for file in written), out)
+        _record(out, [])
 
 
 def _record(out: Path, files: Iterable[Path]) -> None:

@@ -73,6 +73,8 @@ class Gate:
             yield "the AUC is above its limit, but only top-ranked records were scored"
 
     def _exceeded(self, result: "AuditResult") -> Iterator[str]:
+        if (checked := result.guarantee) and checked.violated:
+            yield f"the claimed ε = {checked.claimed_epsilon:g} does not hold"
         best = result.best
         limits = [limit for limit in (self.share, self.group_share) if limit is not None]
         # Where all members together pass the limit for a group, some group does.

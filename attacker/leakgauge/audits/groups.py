@@ -16,7 +16,7 @@ from leakgauge.references.designs import rarest_of_each
 from leakgauge_models.common import Array
 
 SMALLEST_GROUP, _MAX_GROUPS, _MAX_NUMBERS = 20, 100, 12
-_POOLED, _MISSING = "(all smaller groups)", "(missing)"
+POOLED, _MISSING = "(all smaller groups)", "(missing)"
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Group:
 
     @property
     def is_pooled(self) -> bool:
-        return self.name == _POOLED
+        return self.name == POOLED
 
     @cached_property
     def at_most(self) -> float:
@@ -69,9 +69,9 @@ def group_tables(labels: Array, column: Array | None, verdict: Verdict) -> dict[
     A person is in the rarest group that any of her records is in.
     """
     member, unit = verdict.units.member, verdict.units.of_record
-    names = {"class": pool_small(rarest_of_each(unit, _names(labels)), member)}
+    names = {"class": pool_small(rarest_of_each(unit, group_names(labels)), member)}
     if column is not None:
-        own = pool_small(rarest_of_each(unit, _names(column)), member)
+        own = pool_small(rarest_of_each(unit, group_names(column)), member)
         names["column"] = pool_against(own, names["class"], member)
     # The totals are published anyway, but a table would add a line about them.
     if _too_few(member):
@@ -91,7 +91,7 @@ def pool_small(names: Array, member: Array) -> Array:
     kept = [number for number in largest if not _too_few(member[index == number])]
     while kept and _too_few(member[~np.isin(index, kept)]):
         kept.pop()
-    return np.where(np.isin(index, kept), groups[index], _POOLED)
+    return np.where(np.isin(index, kept), groups[index], POOLED)
 
 
 def pool_against(names: Array, others: Array, member: Array) -> Array:
@@ -99,7 +99,7 @@ def pool_against(names: Array, others: Array, member: Array) -> Array:
     while few := _nearly_matched(names[member], others[member]) or _nearly_matched(
         names[~member], others[~member]
     ):
-        names = np.where(np.isin(names, few), _POOLED, names)
+        names = np.where(np.isin(names, few), POOLED, names)
     return names
 
 
@@ -113,7 +113,7 @@ def _nearly_matched(names: Array, others: Array) -> list[str]:
     for nodes in networkx.connected_components(graph):
         size, sides = networkx.stoer_wagner(graph.subgraph(nodes))
         smallest = [
-            min(own, key=lambda node: (node[1] != _POOLED, graph.degree(node, "weight"), node))[1]
+            min(own, key=lambda node: (node[1] != POOLED, graph.degree(node, "weight"), node))[1]
             for side in sides
             if (own := [node for node in side if node[0] == 0])
         ]
@@ -127,7 +127,7 @@ def _too_few(member: Array) -> bool:
 
 
 def _in_order(names: Array) -> list[str]:
-    return sorted(set(names.tolist()), key=lambda name: (name == _POOLED, name))
+    return sorted(set(names.tolist()), key=lambda name: (name == POOLED, name))
 
 
 def _can_judge(mask: Array, member: Array) -> bool:
@@ -147,7 +147,7 @@ def _group(by: str, name: str, mask: Array, verdict: Verdict, groups: int) -> Gr
     return Group(by, name, mask, member[mask], auc, evidence)
 
 
-def _names(values: Array) -> Array:
+def group_names(values: Array) -> Array:
     """Names each value's group. Many distinct numbers become quarters, without their extremes."""
     if not isinstance(values[0], float):
         return np.array([_MISSING if text is None else text[:80] for text in values])

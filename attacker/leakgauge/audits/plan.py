@@ -10,12 +10,13 @@ import numpy as np
 from loky import cpu_count
 
 from leakgauge.audits import careful, folder
+from leakgauge.audits.canaries import MAX_CANARIES, MIN_CANARIES, USUAL_CANARIES
 from leakgauge.audits.careful import NonMembers, repeats_for
 from leakgauge.audits.checks.accuracy import AccuracySample
 from leakgauge.audits.gate import Gate
 from leakgauge.audits.records import Records
 from leakgauge.audits.risk_files import MAX_IMAGES
-from leakgauge.common.quantities import parse_size
+from leakgauge.common.quantities import parse_size, roughly
 from leakgauge.methods import make_method
 from leakgauge.methods.base import AttackContext, Needs, QueryCost
 from leakgauge.references import References
@@ -27,6 +28,7 @@ from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.data import Dataset
 from leakgauge_models.tasks import Disclosure, task_of
 from leakgauge_models.training import RecipeTrainer, Trainer
+from leakgauge_models.training.privacy import Privacy
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,9 @@ class AuditSettings:
     seed: int
     workers: int | None
     progress: bool
+    claim: Privacy | None = None  # as the owner states it
+    canaries: int | None = None
+    cluster: str | None = None
 
     def __post_init__(self) -> None:
         if self.pairs < 2 and self.pairs != 0:
@@ -51,6 +56,8 @@ class AuditSettings:
             raise LeakgaugeError(f"An audit needs 2 or more --pairs ({reason}), or 0 for none.")
         if not 0 <= self.images <= MAX_IMAGES:
             raise LeakgaugeError(f"--images is at most {MAX_IMAGES}.")
+        if self.canaries and not MIN_CANARIES <= self.canaries <= MAX_CANARIES:
+            raise LeakgaugeError(f"--canaries is from {MIN_CANARIES} to {MAX_CANARIES:,}, or 0.")
         if self.gate.auc is not None and not 0.5 <= self.gate.auc <= 1:
             raise LeakgaugeError("--fail-above-auc is from 0.5 to 1.")
         if self.budget is not None and self.budget < 20:
@@ -92,6 +99,7 @@ class AuditPlan:
     policy: Mapping[str, Any] | None = None  # the service's tables, if the audit serves the model
     as_first_released: bool = False  # with the usual methods of that release
     with_repeats: bool = True
+    is_own_training: bool = False  # whether the trainer is known to be the model's, and not assumed
 
     def __post_init__(self) -> None:
         """Lists the runs. One-query methods score every record, and searches the top."""
@@ -133,10 +141,28 @@ class AuditPlan:
         if not self.runs or (settings.methods and self.left_out):
             reasons = (f"{name} cannot run: {why}." for name, why in self.left_out.items())
             raise LeakgaugeError(" ".join(reasons))
+        if settings.canaries and not (self.trainer and self.is_own_training):
+            raise LeakgaugeError(
+                "Canaries test the model's own training, so they need --pairs, and --trainer or "
+                "--like where the model does not show how it was trained."
+            )
         self._add_repeats(ranked)
         has_own = bool((self.policy or {}).get("monitor", {}).get("ordinary_data"))
         self.non_members = NonMembers.split(self.records, self.policy is not None and not has_own)
         self.careful = self._careful_runs(min(ranked, careful.MAX_PROBED))
+
+    @property
+    def claim(self) -> Privacy | None:
+        return self.settings.claim or (self.trainer.privacy if self.trainer else None)
+
+    @property
+    def canaries(self) -> int:
+        asked = self.settings.canaries
+        return (
+            USUAL_CANARIES * bool(self.claim and self.trainer and self.is_own_training)
+            if asked is None
+            else asked
+        )
 
     @property
     def _repeats(self) -> int:
@@ -282,40 +308,52 @@ class AuditPlan:
                 return name if spent <= self.cap else None
         return None
 
-    def forecast(self, seconds_a_query: float) -> str:
-        """The queries and the time to expect. A live endpoint's own speed is not known yet."""
+    def _queries(self) -> list[int]:
+        """The fewest and the most that the whole audit sends."""
         checks = self.sample.queries_beside_a_run if self.accuracy_run else self.sample.queries
         total = sum(map(self.new_queries, self.runs | self.careful)) + checks * self.is_live
-        minimum, maximum = np.minimum(total, self.cap).astype(int).tolist()
-        seconds, rate = maximum * seconds_a_query + self._offline_seconds(), self.description.rate
+        return [int(each) for each in np.minimum(total, self.cap)]
+
+    def seconds(self, seconds_a_query: float) -> float:
+        """The time to expect. A live endpoint's own speed is not known yet."""
+        most, rate = self._queries()[1], self.description.rate
+        return (
+            most * seconds_a_query
+            + self._offline_seconds()
+            + (rate.min_seconds(most) if rate else 0)
+        )
+
+    def forecast(self, seconds_a_query: float) -> str:
+        """The runs, the queries and the time to expect."""
+        (minimum, maximum), seconds = self._queries(), self.seconds(seconds_a_query)
         tests = f", and {len(self.careful)} that test the monitor" * bool(self.careful)
-        seconds += rate.min_seconds(maximum) if rate else 0
+        tests += f"; then {self.canaries:,} canaries" * bool(self.canaries)
         queries = f"{maximum:,}" if minimum == maximum else f"{minimum:,} to {maximum:,}"
         besides = ", besides the endpoint's own time" * self.is_live
         return (
             f"Plan: {self.references}, then {', '.join(self.runs)}{tests}.\n"
-            f"Expect {queries} queries and roughly {_roughly(seconds)}{besides}."
+            f"Expect {queries} queries and roughly {roughly(seconds)}{besides}."
         )
 
     def _offline_seconds(self) -> float:
-        """Times one reference on a sample, which also shows a fault in the trainer early."""
         if self.trainer is None:
             return _START_UP_SECONDS
-        candidates, count = self.records.candidates, self.count
-        trained = int(len(candidates) * (self.share or 0.5))
-        sample = candidates.take(slice(min(trained, max(_TRIAL_RECORDS, trained // 10))))
-        fitting, a_query = self.trainer.trial_seconds(candidates, sample)
-        one = fitting * trained / len(sample) + a_query * len(candidates)
+        count, (one, a_query) = self.count, self.seconds_to_train(self.trainer)
         searched = sum(int(np.ptp(self.new_queries(name))) for name in self.runs)
         searched += sum(
             _PROBE_PASSES * r.top for r in self.runs.values() if r.method == "label-probe"
         )
-        rounds: int = math.ceil(count / (self.settings.workers or cpu_count()))
-        return _START_UP_SECONDS + rounds * one + float(count * searched * a_query)
+        turns = math.ceil(count / self.workers) + 2 * bool(self.canaries)
+        return _START_UP_SECONDS + turns * one + float(count * searched * a_query)
 
+    @property
+    def workers(self) -> int:
+        return int(self.settings.workers or cpu_count())
 
-def _roughly(seconds: float) -> str:
-    for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
-        if seconds >= 1.5 * length:
-            return f"{round(seconds / length):,} {unit}"
-    return "1 minute"
+    def seconds_to_train(self, trainer: Trainer) -> tuple[float, float]:
+        """The time of one reference, and of one prediction. Also shows a trainer's fault early."""
+        candidates = self.records.candidates
+        trained = int(len(candidates) * (self.share or 0.5))
+        sample = candidates.take(slice(min(trained, max(_TRIAL_RECORDS, trained // 10))))
+        fitting, a_query = trainer.trial_seconds(candidates, sample)
+        return fitting * trained / len(sample) + a_query * len(candidates), a_query

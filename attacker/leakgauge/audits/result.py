@@ -8,18 +8,21 @@ from typing import Any
 import numpy as np
 
 from leakgauge.audits.bounds import UpperBound, upper_bound
+from leakgauge.audits.canaries import Guarantee, delta_of
 from leakgauge.audits.careful import Standoff
 from leakgauge.audits.checks.accuracy import Accuracy
 from leakgauge.audits.checks.confounding import Confounding
 from leakgauge.audits.checks.direct_calls import DirectAnswers
 from leakgauge.audits.gate import Decision
 from leakgauge.audits.groups import Group, group_tables
+from leakgauge.audits.outcomes import Outcomes
 from leakgauge.audits.persons import Units
 from leakgauge.audits.plan import AuditPlan
 from leakgauge.audits.severity import severity_of
 from leakgauge.audits.verdict import JudgedRun, Verdict
 from leakgauge.common.quantities import percent
 from leakgauge.evaluation.intervals import Measured, empirical_epsilon, precision_at, proportion
+from leakgauge.evaluation.one_run import Guesses
 from leakgauge.results.best_run import RatedRun, best_run
 from leakgauge.targets import Description
 from leakgauge_models.common import Array
@@ -42,6 +45,8 @@ class AuditResult:
     settings: Mapping[str, Any]  # of the model's training, where it records them
     is_network: bool
     provenance: Mapping[str, Any]
+    errors: Array  # [N]: of the non-members whose answer is known, and else NaN
+    guesses: Guesses | None  # about canaries
 
     @property
     def units(self) -> Units:
@@ -127,6 +132,15 @@ class AuditResult:
         return None if self.confounding.confounded else empirical_epsilon(*self.rates)
 
     @cached_property
+    def guarantee(self) -> Guarantee | None:
+        if not ((claim := self.plan.claim) or self.guesses):
+            return None
+        # A claim is for one record, and holds against an attacker with no clue but the model.
+        is_fair = not (self.confounding.confounded or self.units.are_persons)
+        own = empirical_epsilon(*self.rates, delta_of(claim)) if is_fair else None
+        return Guarantee.of(claim, self.plan.canaries, self.guesses, own)
+
+    @cached_property
     def precisions(self) -> dict[float, Measured]:
         priors = sorted({0.5, 0.1, 0.01, self.plan.settings.prior}, reverse=True)
         if self.confounding.confounded:
@@ -165,6 +179,19 @@ class AuditResult:
         return (
             f"the pool of small groups by {kind}" if group.is_pooled else f"{kind} “{group.name}”"
         )
+
+    @cached_property
+    def outcomes(self) -> Outcomes:
+        return Outcomes.of(self)
+
+    def _accuracies(self) -> dict[str, Any]:
+        """On the non-members. Only the classes that have a line in `groups` have one here."""
+        overall, classes = self.outcomes.accuracies(np.arange(len(self.units.member)))
+        shown = {group.name for group in self.groups["class"]}
+        return {
+            "overall": {name: each.measured().model_dump() for name, each in overall.items()},
+            "classes": {n: c.measured().model_dump() for n, c in classes.items() if n in shown},
+        }
 
     def document(self) -> dict[str, Any]:
         """The figures for report.json. They have no record's id, so they can be shared."""
@@ -211,6 +238,11 @@ class AuditResult:
                 "gain": widest.auc_gain and widest.auc_gain.model_dump(),
             },
             "epsilon": self.epsilon,
+            "aim": widest.evidence.attack.asked,
+            "doubts": self.doubts,
+            "share_scored": float(np.mean(~np.isnan(widest.record_scores))),
+            "guarantee": self.guarantee and self.guarantee.model_dump(),
+            "accuracy": self._accuracies(),
             "precision": {percent(at): each.model_dump() for at, each in self.precisions.items()},
             "groups": {
                 by: [group.document(self.flagged) for group in each]

@@ -7,10 +7,12 @@ from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.metadata import version
+from pathlib import Path
 
 from leakgauge.audits import folder
+from leakgauge.audits.canaries import delta_of, guess_canaries
 from leakgauge.audits.careful import ORDINARY_CLIENT, Standoff, send_ordinary
-from leakgauge.audits.checks.accuracy import Accuracy, WrongClassOrder
+from leakgauge.audits.checks.accuracy import Accuracy, WrongClassOrder, non_member_errors
 from leakgauge.audits.checks.confounding import Control
 from leakgauge.audits.checks.direct_calls import DirectAnswers
 from leakgauge.audits.checks.warnings import on_positions, remarks_on
@@ -23,6 +25,7 @@ from leakgauge.audits.result import AuditResult
 from leakgauge.audits.risk_files import write_risk
 from leakgauge.audits.sources import Connect, ModelSource
 from leakgauge.audits.verdict import judge
+from leakgauge.evaluation.one_run import Guesses
 from leakgauge.references import ReferenceFolder, References, Workers, build_references, mean_where
 from leakgauge.reports.page import Report
 from leakgauge.results.findings import examine
@@ -31,7 +34,8 @@ from leakgauge.targets import BudgetedTarget, Journal, JournalHeader, ReplyCache
 from leakgauge.targets.base import Description, Exposure, new_tag
 from leakgauge.targets.errors import ModelChanged
 from leakgauge.targets.recheck import Recheck
-from leakgauge_models.common import LeakgaugeError, digest, exclusive_lock, say
+from leakgauge.targets.reply_cache import REPLIES_FILE
+from leakgauge_models.common import Array, LeakgaugeError, digest, exclusive_lock, say
 from leakgauge_models.data.membership import write_membership
 from leakgauge_models.runtimes.base import Remark
 from leakgauge_models.tasks import task_of
@@ -57,6 +61,20 @@ class AuditRunner:
                 self._accuracy = plan.sample.check(BudgetedTarget(target))
             if self._accuracy.is_repeatable:
                 self._direct = source.call_directly(plan.records)
+
+    @property
+    def plan(self) -> AuditPlan:
+        return self._plan
+
+    @property
+    def source(self) -> ModelSource:
+        return self._source
+
+    @property
+    def identity(self) -> str:
+        """A hash of all that decides the report."""
+        said = replace(self._settings, out=Path(), workers=None, progress=False, cluster=None)
+        return digest(self._command(self._plan), self._plan.description.fingerprint, repr(said))
 
     @property
     def seconds_a_query(self) -> float:
@@ -144,7 +162,8 @@ class AuditRunner:
             if resumed and plan.is_live:
                 service = plan.description  # with the quota that it had then
                 self._remarks.append(Remark(_RESUMED))
-            result = self._evaluate(runs, references, service, ordinary)
+            result = self._evaluate(runs, references, service, ordinary, self._errors(runs, checks))
+            result.outcomes.write(out, result.provenance)
             write_risk(result, out, self._settings.images)
             return result, write_audit(result, out)
 
@@ -154,7 +173,7 @@ class AuditRunner:
             return None
         recipe, seed = plan.trainer.recipe_for(candidates), settings.seed
         folder.drop_stale_references(self._out, candidates.fingerprint, recipe, seed, plan.share)
-        workers = Workers(settings.workers, None, settings.progress)
+        workers = Workers(settings.workers, settings.cluster, settings.progress)
         given = candidates, plan.auxiliary, plan.trainer, settings.pairs
         made = build_references(self._out / folder.REFERENCES, *given, seed, workers, plan.share)
         made.keep_models()  # searches and disguises each run them all
@@ -182,12 +201,35 @@ class AuditRunner:
                 target, self._records.candidates.take(self._plan.non_members.judging)
             )
 
+    def model_errors(self) -> Array:
+        """The errors on the non-members [N] of a model that costs nothing to query."""
+        with self._source.connect("checks") as target:
+            return non_member_errors(self._records, BudgetedTarget(target), None)
+
+    def _errors(self, runs: Mapping[str, Run], checks: BudgetedTarget) -> Array:
+        """The model's errors on the non-members. An endpoint is not asked again for them."""
+        if not self._plan.is_live:
+            return self.model_errors()
+        paid = ReplyCache(checks.description)
+        for run in (each for each in runs.values() if (each.path / REPLIES_FILE).exists()):
+            paid.read_run(run.path)
+        return non_member_errors(self._records, checks, paid)
+
+    def _guesses(self) -> Guesses | None:
+        plan, settings = self._plan, self._settings
+        if plan.trainer is None or not plan.canaries:
+            return None
+        say(f"Training with {plan.canaries:,} canaries.", settings.progress)
+        given = plan.trainer, self._records, bool(plan.description.spec.classes), plan.canaries
+        return guess_canaries(*given, delta_of(plan.claim), settings.seed)
+
     def _evaluate(
         self,
         runs: Mapping[str, Run],
         references: ReferenceFolder | None,
         service: Description,
         ordinary: Exposure | None,
+        errors: Array,
     ) -> AuditResult:
         plan, records, accuracy, direct = self._plan, self._records, self._accuracy, self._direct
         assert accuracy is not None
@@ -224,6 +266,8 @@ class AuditRunner:
             service=service,
             settings=self._source.settings(),
             is_network=self._source.is_network,
+            errors=errors,
+            guesses=self._guesses(),
             provenance={
                 **self._origins,
                 "model fingerprint": plan.description.fingerprint,

@@ -46,3 +46,10 @@ def parse_share(share: str | float, flag: str) -> float:
     if not (0 <= value < 1 or (written and value == 1)):
         raise LeakgaugeError(f"{flag} is {share!r}. Give a share such as 5%.")
     return value
+
+
+def roughly(seconds: float) -> str:
+    for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 1.5 * length:
+            return f"{round(seconds / length):,} {unit}"
+    return "1 minute"

@@ -70,6 +70,11 @@ class ReplyCache:
         self._replies.append(replies)
         return replies, new | self.charged
 
+    def stored(self, inputs: Array) -> tuple[Array, list[Array]]:
+        """A mask of the rows that have a reply here, and those replies. Nothing is asked."""
+        found = [self._stored.get(xxh3_128_digest(row)) for row in self._kind.fingerprints(inputs)]
+        return np.array([bool(each) for each in found]), [each[0] for each in found if each]
+
     def _numbered(self, hashes: list[bytes], seen: Counter[bytes]) -> list[bytes]:
         """Gives a repeated input a key of its own, since a run that is alone sends it again."""
         if not self.charged:

@@ -166,6 +166,10 @@ class InputKind:
         donors = random.integers(len(data), size=(len(rows), flat.shape[1]))
         return np.take_along_axis(flat, donors, axis=0).reshape(-1, *data.x.shape[1:])
 
+    def canaries(self, data: "Dataset", count: int, random: np.random.Generator) -> Array:
+        """Valid inputs that a model can tell from the records, and from one another."""
+        return self.made_like(data, random.integers(len(data), size=count), random)
+
     def features(self, data: "Dataset") -> dict[str, Array]:
         """Named groups of numbers [N, any], in which two sets of records may differ."""
         flat = data.x.reshape(len(data), -1)

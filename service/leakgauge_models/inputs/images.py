@@ -69,6 +69,10 @@ class Images(InputKind):
     def made_like(self, data: "Dataset", rows: Array, random: np.random.Generator) -> Array:
         return disguised_images(data.inputs(rows), _HEAVY_NOISE, random)
 
+    def canaries(self, data: "Dataset", count: int, random: np.random.Generator) -> Array:
+        # Black or white by lot. A network learns these far sooner than mislabelled images.
+        return random.integers(2, size=(count, *self.spec.shape), dtype=np.uint8).astype("f4")
+
     def features(self, data: "Dataset") -> dict[str, Array]:
         described = [_statistics(batch) for batch in data.batches(256)]
         return {name: np.concatenate([each[name] for each in described]) for name in described[0]}

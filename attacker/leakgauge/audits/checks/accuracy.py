@@ -10,11 +10,12 @@ from scipy.optimize import linear_sum_assignment
 from scipy.stats import binom, mannwhitneyu
 
 from leakgauge.audits.records import Records, balanced_sample
+from leakgauge.evaluation.accuracy import errors_of
 from leakgauge.targets import BudgetedTarget, Description, ReplyCache
 from leakgauge_models.common import Array, LeakgaugeError, Settings
 from leakgauge_models.tasks import Task, task_of
 
-_CLEARLY_BETTER, _LEVEL = 0.1, 0.001
+_CLEARLY_BETTER, _LEVEL, _ROWS_AT_ONCE = 0.1, 0.001, 4096
 _MAX_OF_EACH, _MAX_EARLY, _MAX_REPEATED, _IMBALANCED = 500, 64, 16, 2 / 3
 
 
@@ -65,7 +66,7 @@ class AccuracySample:
 
     def check_early(self, target: BudgetedTarget) -> None:
         """Refuses a plainly wrong order of classes, from a few members."""
-        shares, labels = self._ask(target, self._first_members)
+        shares, labels = _answers(self.records, target, self._first_members)
         if classes := target.description.spec.classes:
             _require_class_order(shares.argmax(axis=1), labels, classes)
 
@@ -73,9 +74,9 @@ class AccuracySample:
         """Measures accuracy and repeatability, and refuses a wrong order of classes."""
         started, said = time.perf_counter(), target.description
         member, task = self.records.member[self.rows], task_of(said.spec)
-        shares, labels = self._ask(target, self.rows, cache)
+        shares, labels = _answers(self.records, target, self.rows, cache)
         seconds, task = time.perf_counter() - started, task.scaled_to(labels)
-        again = (self._ask(target, self.rows[: self.repeats])[0] for _ in range(2))
+        again = (_answers(self.records, target, self.rows[: self.repeats])[0] for _ in range(2))
         is_repeatable = not self.repeats or _repeats(task, said, shares[: self.repeats], *again)
         fit, baseline = task.accuracy(shares[member], labels[member]), 0.0
         if classes := said.spec.classes:
@@ -91,20 +92,37 @@ class AccuracySample:
             is_repeatable=is_repeatable,
         )
 
-    def _ask(
-        self, target: BudgetedTarget, rows: Array, cache: ReplyCache | None = None
-    ) -> tuple[Array, Array]:
-        """The rows' replies [rows, width] and labels. A predicted label is a probability of 1."""
-        spec, endpoints = target.description.spec, target.description.endpoints
-        sample = self.records.candidates.take(rows).shaped_for(spec, "The model")
-        labels, inputs = task_of(spec).labels(sample, "the model's"), sample.inputs()
-        if "score" not in endpoints:
-            shares = np.eye(len(spec.classes))[target.ask("label", inputs)[0]]
+
+def non_member_errors(records: Records, target: BudgetedTarget, paid: ReplyCache | None) -> Array:
+    """Each non-member's error [N], and NaN for the rest. With `paid`, only its replies are used."""
+    spec, errors = target.description.spec, np.full(len(records.member), np.nan)
+    others = np.flatnonzero(~records.member)
+    for rows in np.array_split(others, len(others) // _ROWS_AT_ONCE + 1):
+        if paid is None:
+            replies, labels = _answers(records, target, rows)
         else:
-            shares = (cache.score(target, inputs, 1) if cache else target.ask("score", inputs))[0]
-        if len(shares) < len(rows):
-            raise target.failure or LeakgaugeError("The quota ran out during the checks.")
-        return shares, labels
+            data = records.candidates.take(rows).shaped_for(spec, "The model")
+            known, found = paid.stored(data.inputs())
+            rows, labels = rows[known], task_of(spec).labels(data, "the model's")[known]
+            replies = np.reshape(found, (len(rows), task_of(spec).width))
+        errors[rows] = errors_of(replies, labels, bool(spec.classes))
+    return errors
+
+
+def _answers(
+    records: Records, target: BudgetedTarget, rows: Array, cache: ReplyCache | None = None
+) -> tuple[Array, Array]:
+    """The rows' replies [rows, width] and labels. A predicted label is a probability of 1."""
+    spec, endpoints = target.description.spec, target.description.endpoints
+    sample = records.candidates.take(rows).shaped_for(spec, "The model")
+    labels, inputs = task_of(spec).labels(sample, "the model's"), sample.inputs()
+    if "score" not in endpoints:
+        shares = np.eye(len(spec.classes))[target.ask("label", inputs)[0]]
+    else:
+        shares = (cache.score(target, inputs, 1) if cache else target.ask("score", inputs))[0]
+    if len(shares) < len(rows):
+        raise target.failure or LeakgaugeError("The quota ran out during the checks.")
+    return shares, labels
 
 
 def _repeats(task: Task, said: Description, in_batch: Array, first: Array, second: Array) -> bool:

@@ -56,7 +56,10 @@ def _repairs(result: AuditResult) -> Iterator[str]:
 
 
 def _remedies(result: AuditResult) -> Iterator[str]:
-    yield f"Retrain so that it learns less of single records, and audit again: {_how(result)}."
+    yield (
+        f"Retrain so that it learns less of single records, and audit again: {_how(result)}. "
+        "leakgauge harden finds how much, and at what price in accuracy."
+    )
     if (worst := result.worst_group) and result.stands_out(worst):
         yield (
             f"Judge the new model by {result.title_of(worst)}, with --fail-above-group. The "

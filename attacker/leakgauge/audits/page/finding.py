@@ -1,5 +1,6 @@
 """The top of an audit's page: what was found, overall and in the worst group."""
 
+from leakgauge.audits.page import guarantee
 from leakgauge.audits.page.numbers import rate, span, up
 from leakgauge.audits.result import AuditResult
 from leakgauge.audits.verdict import Evidence, JudgedRun
@@ -173,8 +174,8 @@ def worst_group(result: AuditResult) -> list[str]:
 
 
 def warnings(result: AuditResult) -> list[str]:
-    """What must be read with the finding: doubts, and the release gate."""
-    said, decision = [], result.decision
+    """What must be read with the finding: doubts, a guarantee, and the release gate."""
+    said, decision = guarantee.sentences(result.guarantee), result.decision
     if result.doubts:
         said.append(f"Leakage may be understated. {' '.join(result.doubts)}")
     if decision is not None and decision.undecided:

@@ -31,6 +31,7 @@ class ModelSource(ABC):
     schema: TableSchema
     remarks: tuple[Remark, ...] = ()
     is_network = False
+    records_recipe = False  # whether it is a TARGET folder
     unnamed_inputs: int | None = None  # how many columns it takes, if by position
 
     @abstractmethod

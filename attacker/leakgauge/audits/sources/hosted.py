@@ -55,6 +55,7 @@ class HostedModel(ModelSource):
 
             self._model = Network.load(model_file(Path(self._source or "")))
             self.schema, self.is_network = TableSchema.described(self._model.spec), True
+            self.records_recipe = True
         else:
             self._open(options)
 
