@@ -16,7 +16,12 @@ from leakgauge_models.common.storage import FORMAT, write_json, write_text
 
 REPORT_FILES = ("index.html", "report.json")
 # A key that only this command's report.json has.
-_KINDS = {"provenance": "an audit", "study": "a study"}
+_KINDS = {
+    "provenance": "an audit",
+    "study": "a study",
+    "options": "`leakgauge harden`",
+    "audits": "`leakgauge compare`",
+}
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,13 @@ class Listing:
     title: str
     items: list[str]
     folded: bool = False
+
+
+@dataclass(frozen=True)
+class Code:
+    title: str
+    caption: str
+    text: str
 
 
 @dataclass(frozen=True)
@@ -35,7 +47,7 @@ class Layout:
     values: Mapping[str, Any] = field(default_factory=dict)
 
 
-Block = Table | Plot | Listing
+Block = Table | Plot | Listing | Code
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ _STYLE: Any = {
     "axes.axisbelow": True,
 }
 _COUNTS = FuncFormatter(lambda value, _: f"{value:,.10g}")
+_SHARES = FuncFormatter(lambda value, _: f"{100 * value:g}%")
 
 
 @dataclass
@@ -103,8 +104,7 @@ def roc_curves(
         (legend["chance"],) = axes.plot([minimum, 1], [minimum, 1], color="#999999", linewidth=0.8)
         axes.set(xscale="log", yscale="log", xlim=(minimum, 1), ylim=(minimum, 1.1))
         for axis in (axes.xaxis, axes.yaxis):
-            shares = FuncFormatter(lambda value, _: f"{100 * value:g}%")
-            axis.set(major_formatter=shares, minor_formatter=NullFormatter())
+            axis.set(major_formatter=_SHARES, minor_formatter=NullFormatter())
     return plot
 
 
@@ -138,6 +138,37 @@ def lines(
             (legend[name],) = axes.plot(values, marker="o", markersize=4, **_line(number))
         axes.set_xticks(range(len(ticks)), ticks)
     return plot
+
+
+def trade_off(
+    plot: Plot, points: Sequence[tuple[float, float, str]], lowest: float, *labels: str
+) -> Plot:
+    """Draws numbered points of accuracy, leakage and status, and the lowest accuracy allowed."""
+    with _drawing(plot, *labels) as (axes, legend):
+        for number, (x, y, status) in enumerate(points, start=1):
+            style: dict[str, Any] = {"zorder": 3, "clip_on": False} | _STATUSES.get(
+                status, _OTHER_STATUS
+            )
+            legend[status] = axes.scatter(x, y, **style)
+            if status in _STATUSES or len(points) <= _MAX_NUMBERED:
+                axes.annotate(str(number), (x, y), (4, 4), textcoords="offset points", fontsize=7)
+        legend["limit"] = axes.axvline(lowest, color="#999999", linestyle="--", linewidth=1)
+        axes.set_ylim(0, 1.1 * max(0.02, *(y for _, y, _ in points)))
+        axes.yaxis.set_major_formatter(_SHARES)
+        if "accuracy" in labels[0]:
+            axes.xaxis.set_major_formatter(_SHARES)
+    return plot
+
+
+_MAX_NUMBERED = 15  # past that, options that do not fit go unnumbered
+_OTHER_STATUS: dict[str, Any] = {"s": 22, "color": "#999999", "marker": "x"}
+_STATUSES: dict[str, dict[str, Any]] = {
+    "as it is": {"s": 50, "color": _COLOURS[1], "marker": "s"},
+    "chosen": {"s": 170, "color": _COLOURS[2], "marker": "*", "zorder": 4},
+    "fits": {"s": 28, "color": _COLOURS[0]},
+    "near the limit": {"s": 28, "facecolors": "none", "edgecolors": _COLOURS[0]},
+    "leaks no less": {"s": 22, "color": "#999999"},
+}
 
 
 def _groups(member: Array) -> tuple[list[str], list[Array]]:
