@@ -16,6 +16,7 @@ _HOMES = {
     "Run": "leakgauge.runs.folder",
     "attack": "leakgauge.runs.api",
     "audit": "leakgauge.audits.api",
+    "compare": "leakgauge.comparisons.api",
     "demo": "leakgauge.demos.api",
     "estimate": "leakgauge.runs.api",
     "rank": "leakgauge.rankings.api",
@@ -33,6 +34,7 @@ __all__ = [
     "Run",
     "attack",
     "audit",
+    "compare",
     "demo",
     "estimate",
     "rank",
@@ -43,6 +45,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from leakgauge.audits.api import audit
+    from leakgauge.comparisons.api import compare
     from leakgauge.demos.api import demo
     from leakgauge.demos.traffic import traffic
     from leakgauge.rankings.api import rank

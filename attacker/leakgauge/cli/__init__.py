@@ -1,5 +1,6 @@
 """leakgauge. Commands import their work late, so that --help need not wait for it."""
 
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
@@ -33,23 +34,18 @@ def demo(given: FlagValues) -> None:
 @command(app, *flags.AUDIT)
 def audit(given: FlagValues) -> None:
     """Audit your own model or endpoint, and write a report for a privacy officer."""
-    if (given["model"] is None) == (given["predictions"] is None):
-        raise BadParameter("give one of MODEL and --predictions.")
-    from leakgauge.audits.gate import Inconclusive
+    _require_one_model(given)
+    _judge(
+        leakgauge.audit,
+        given,
+        "Share only that page and report.json. The folder's other files name the members.",
+    )
 
-    try:
-        made = given.call(leakgauge.audit, progress=True)
-    except Inconclusive as error:
-        if error.report is not None:
-            _show(error.report)
-        raise
-    if given["dry_run"]:
-        print(made.text)
-        return
-    _show(made)
-    print("Share only that page and report.json. The folder's other files name the members.")
-    if made.figures["gate_failures"]:
-        raise Exit(GATE_FAILED)
+
+@command(app, *flags.COMPARE)
+def compare(given: FlagValues) -> None:
+    """Put audits side by side, and say what changed by more than chance."""
+    _judge(leakgauge.compare, given)
 
 
 @command(app, *flags.RANK)
@@ -97,6 +93,31 @@ def traffic(given: FlagValues) -> None:
 
 def main() -> None:
     run_app(app)
+
+
+def _require_one_model(given: FlagValues) -> None:
+    if (given["model"] is None) == (given["predictions"] is None):
+        raise BadParameter("give one of MODEL and --predictions.")
+
+
+def _judge(work: Callable[..., "leakgauge.Report"], given: FlagValues, *advice: str) -> None:
+    """Runs a command that has a release gate."""
+    from leakgauge.audits.gate import Inconclusive
+
+    try:
+        made = FlagValues(given, progress=True).call(work)
+    except Inconclusive as error:
+        if error.report is not None:
+            _show(error.report)
+        raise
+    if given.get("dry_run"):
+        print(made.text)
+        return
+    _show(made)
+    for line in advice:
+        print(line)
+    if made.figures["gate_failures"]:
+        raise Exit(GATE_FAILED)
 
 
 def _connected(given: FlagValues) -> Any:

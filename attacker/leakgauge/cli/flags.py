@@ -63,6 +63,13 @@ AUDIT = (
     flag("base", str, "MODEL", "The pretrained network that it was fine-tuned from."),
     *(*both.CELLS, *MODEL, *_ACCESS, SEED, _WORKERS, _DRY_RUN),
 )
+COMPARE = (
+    argument(
+        "reports", list[Path], "REPORT REPORT...", "Audits' folders or report.json, oldest first."
+    ),
+    _OUT,
+    switch("fail_on_rise", "Exit with 3 if leakage rose by more than chance."),
+)
 RANK = (
     both.DATA,
     flag("out", Path, "REFS", "The folder to write, or to add to.", REQUIRED),

@@ -1,0 +1,223 @@
+"""The changes from one audit to the next."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from leakgauge.audits.groups import POOLED
+from leakgauge.audits.outcomes import Outcomes
+from leakgauge.comparisons.stored import Share, StoredAudit
+from leakgauge.evaluation import changes
+from leakgauge.evaluation.accuracy import ACCURACY, R_SQUARED, Mean
+from leakgauge.evaluation.conformal import Identified, supported_aim
+from leakgauge.evaluation.intervals import TAIL, Measured
+from leakgauge_models.common import Array, LeakgaugeError
+
+IDENTIFIED, AUC = "members identified", "AUC"
+_UNKNOWN = Measured(reason="it was not recorded")
+_OTHER_AIMS = Measured(reason="the audits aimed at different false-positive rates")
+
+
+class Change(NamedTuple):
+    measure: str
+    by: str | None  # "class", "column" or a regressor's "label", for a group's
+    group: str | None
+    before: Measured
+    after: Measured
+    change: Measured
+    aim: float | None = None  # of a share identified
+
+    @property
+    def direction(self) -> str | None:
+        """ "rose", "fell" or "within chance"; or None where that cannot be told."""
+        low, high = self.change.low, self.change.high
+        if low is None or high is None:
+            return None
+        return "rose" if low > 0 else "fell" if high < 0 else "within chance"
+
+    def document(self) -> dict[str, Any]:
+        named = self._asdict().items()
+        dumped = {k: v.model_dump() if isinstance(v, Measured) else v for k, v in named}
+        return dumped | {"direction": self.direction}
+
+
+@dataclass(frozen=True)
+class Step:
+    """Two audits, with the 5% chance of a false change in leakage split among `steps` such steps.
+
+    As in an audit, it is split again in three: the share identified, the AUC, and the groups.
+    """
+
+    before: StoredAudit
+    after: StoredAudit
+    steps: int = 1
+    every_class: bool = False  # also those that are too small for a line in an audit
+
+    def __post_init__(self) -> None:
+        for what, remedy in (
+            ("task", "of one task"),
+            ("unit", "that both had --person, or neither"),
+        ):
+            first, second = (getattr(each.figures, what) for each in self._both)
+            if first != second:
+                raise LeakgaugeError(
+                    f"{self.before.name} is of {first}, and {self.after.name} of {second}. "
+                    f"Compare audits {remedy}."
+                )
+
+    @property
+    def _both(self) -> tuple[StoredAudit, StoredAudit]:
+        return self.before, self.after
+
+    @cached_property
+    def _outcomes(self) -> list[tuple[Outcomes, Array]]:
+        """Each audit's outcomes with its units' names, of the kind that pairs most. Or none."""
+        first, second = (each.outcomes for each in self._both)
+        if first is None or second is None:
+            return []
+        kind = max((0, 1), key=lambda n: np.isin(first.names[n], second.names[n]).sum())
+        return [(first, first.names[kind]), (second, second.names[kind])]
+
+    @cached_property
+    def paired(self) -> int:
+        """How many units both have, as a member in both or in neither."""
+        names = [each for _, each in self._outcomes]
+        return int(np.isin(names[0], names[1]).sum()) if names else 0
+
+    @property
+    def has_same_records(self) -> bool:
+        sizes = [each.figures.members + each.figures.non_members for each in self._both]
+        return self.paired == max(sizes)
+
+    def may_name(self, name: str) -> bool:
+        return self.every_class or not self.is_small(name)
+
+    def is_small(self, name: str) -> bool:
+        """Whether an audit has pooled the class with others."""
+        return any(
+            name not in {g.name for g in a.figures.groups.get("class", ())} for a in self._both
+        )
+
+    @cached_property
+    def accuracy(self) -> list[Change]:
+        """Overall, and then by class."""
+        found = [outcomes.accuracies(names) for outcomes, names in self._outcomes]
+        if found and all(overall for overall, _ in found):
+            old, new = found
+            made = [_of_means(name, None, old[0][name], new[0][name], TAIL) for name in old[0]]
+            shared = [name for name in old[1] if name in new[1] and self.may_name(name)]
+            return made + [
+                _of_means(ACCURACY, name, old[1][name], new[1][name], TAIL / len(shared))
+                for name in shared
+            ]
+        first, second = map(_recorded_accuracy, self._both)
+        return [
+            Change(measure, name and "class", name, each, other, changes.difference(each, other))
+            for (measure, name), each in first.items()
+            if (other := second.get((measure, name)))
+        ]
+
+    @cached_property
+    def leakage(self) -> list[Change]:
+        """The share identified, the AUC, and then each group's share."""
+        tail, groups = TAIL / 3 / self.steps, [*self._shared_groups()]
+        shares = [self._group(*each, tail / len(groups)) for each in groups]
+        if self.before.figures.task == "regression":
+            shares = [c._replace(by="label") if c.by == "class" else c for c in shares]
+        return [self._overall(tail), self._auc(tail), *shares]
+
+    @property
+    def rises(self) -> list[Change]:
+        return [each for each in self.leakage if each.direction == "rose"]
+
+    def _overall(self, tail: float) -> Change:
+        if not self._outcomes:
+            return _of_recorded(None, None, self.before.share, self.after.share)
+        sides = [(each.scores, each.member, names) for each, names in self._outcomes]
+        return self._of_scores(None, None, sides, tail)
+
+    def _auc(self, tail: float) -> Change:
+        old, new = (Measured(**each.figures.auc.model_dump()) for each in self._both)
+        if any(each.figures.share_scored < 1 for each in self._both):
+            return Change(AUC, None, None, old, new, Measured(reason="not every record was scored"))
+        if not self._outcomes:
+            return Change(AUC, None, None, old, new, changes.difference(old, new))
+        first, second = (
+            changes.auc_as_mean(o.widest_scores, o.member, n) for o, n in self._outcomes
+        )
+        return _of_means(AUC, None, first, second, tail)._replace(before=old, after=new)
+
+    def _shared_groups(self) -> Iterator[tuple[str, str]]:
+        old, new = (each.figures.groups for each in self._both)
+        later = _judged(self.after)
+        for by, name in (each for each in _judged(self.before) if each in later):
+            # A pool holds other groups wherever the rest differ.
+            if name != POOLED or {each.name for each in old[by]} == {each.name for each in new[by]}:
+                yield by, name
+
+    @property
+    def unmatched_groups(self) -> int:
+        """How many groups were judged in an audit, and have no match in the other."""
+        return len({*_judged(self.before), *_judged(self.after)} - {*self._shared_groups()})
+
+    def _group(self, by: str, name: str, tail: float) -> Change:
+        tables = [each.figures.groups for each in self._both]
+        numbers = [[group.name for group in each[by]].index(name) for each in tables]
+        if not self._outcomes:
+            old, new = (each[by][n].own_threshold for each, n in zip(tables, numbers, strict=True))
+            return _of_recorded(by, name, old, new)
+        sides = []
+        for (own, names), table, number in zip(self._outcomes, tables, numbers, strict=True):
+            rows = own.groups[kind := [*table].index(by)] == number
+            sides.append((own.group_scores[kind, rows], own.member[rows], names[rows]))
+        return self._of_scores(by, name, sides, tail)
+
+    def _of_scores(
+        self, by: str | None, name: str | None, sides: list[tuple[Array, Array, Array]], tail: float
+    ) -> Change:
+        """From each audit's scores, membership and names, at the lowest aim that both can hold."""
+        asked = max(each.figures.aim or 0 for each in self._both)
+        aim = max(supported_aim(asked, int((~member).sum())) for _, member, _ in sides)
+        old, new = (
+            (Identified(scores, member, aim, tail), names) for scores, member, names in sides
+        )
+        change = changes.difference(old[0].tpr, new[0].tpr, changes.correlation_of_shares(old, new))
+        # As on each audit's own page, these allow for the runs and groups that it looked at.
+        looks = (len(a.figures.runs) * (len(_judged(a)) if by else 1) for a in self._both)
+        shown = (
+            Identified(s[0], s[1], aim, TAIL / n).tpr for s, n in zip(sides, looks, strict=True)
+        )
+        return Change(IDENTIFIED, by, name, next(shown), next(shown), change, aim)
+
+
+def _judged(audit: StoredAudit) -> list[tuple[str, str]]:
+    tables = audit.figures.groups.items()
+    return [(by, each.name) for by, groups in tables for each in groups if each.own_threshold]
+
+
+def _of_means(measure: str, name: str | None, old: Mean, new: Mean, tail: float) -> Change:
+    correlation = changes.correlation_of_means(old, new)
+    change = changes.difference(old.measured(tail), new.measured(tail), correlation)
+    return Change(measure, name and "class", name, old.measured(), new.measured(), change)
+
+
+def _of_recorded(by: str | None, name: str | None, old: Share | None, new: Share | None) -> Change:
+    """From report.json, whose intervals already allow for each audit's runs and groups."""
+    before, after = (each.tpr if each else _UNKNOWN for each in (old, new))
+    change = changes.difference(before, after)
+    if old and new and old.aim != new.aim:
+        return Change(IDENTIFIED, by, name, before, after, _OTHER_AIMS)
+    return Change(IDENTIFIED, by, name, before, after, change, old.aim if old else None)
+
+
+def _recorded_accuracy(audit: StoredAudit) -> dict[tuple[str, str | None], Measured]:
+    figures = audit.figures
+    main = R_SQUARED if figures.task == "regression" else ACCURACY
+    overall = figures.accuracy.overall or {
+        main: Measured(value=figures.checks.accuracy.non_members)
+    }
+    found: dict[tuple[str, str | None], Measured] = {(n, None): m for n, m in overall.items()}
+    return found | {(ACCURACY, name): each for name, each in figures.accuracy.classes.items()}

@@ -1,0 +1,126 @@
+"""A finished audit, as its folder or its report.json alone has it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import ConfigDict, Field
+
+from leakgauge.audits.outcomes import Outcomes
+from leakgauge.evaluation.intervals import Measured
+from leakgauge.reports.page import REPORT_FILES
+from leakgauge_models.common import LeakgaugeError, Settings
+from leakgauge_models.common.settings import read_document
+from leakgauge_models.common.storage import FORMAT, require_known_format
+
+PAGE_FILE, FIGURES_FILE = REPORT_FILES
+
+
+class _Part(Settings):
+    """Some keys of a report.json. Those with defaults are missing from earlier releases' files."""
+
+    model_config = ConfigDict(extra="ignore")
+
+
+class Share(_Part):
+    tpr: Measured
+    aim: float | None = None
+
+
+class _Bound(_Part):
+    share: float
+    aim: float
+
+
+class _Group(_Part):
+    name: str
+    own_threshold: Share | None = None
+
+
+class _Auc(Measured):
+    model_config = _Part.model_config
+
+
+class _Accuracy(_Part):
+    overall: dict[str, Measured] = Field(default_factory=dict)
+    classes: dict[str, Measured] = Field(default_factory=dict)
+
+
+class _Fit(_Part):
+    non_members: float
+
+
+class _Checks(_Part):
+    accuracy: _Fit
+
+
+class _References(_Part):
+    matched: bool
+    count: int | None = None
+
+
+class _Run(_Part):
+    name: str
+
+
+class Figures(_Part):
+    leakage_detected: bool | None
+    confounded: bool
+    members: int
+    non_members: int
+    finding: Share | None
+    auc: _Auc
+    groups: dict[str, list[_Group]]
+    checks: _Checks
+    references: _References
+    runs: list[_Run]
+    provenance: dict[str, Any]
+    task: str = "classification"
+    unit: str = "records"
+    policy: str | None = None
+    severity: str | None = None
+    upper_bound: _Bound | None = None
+    accuracy: _Accuracy = _Accuracy()
+    doubts: list[str] = Field(default_factory=list)
+    share_scored: float = 1.0
+    aim: float | None = None
+
+
+@dataclass(frozen=True)
+class StoredAudit:
+    name: str
+    folder: Path
+    document: dict[str, Any]
+    figures: Figures
+    outcomes: Outcomes | None
+
+    @classmethod
+    def read(cls, given: Path, name: str) -> Self:
+        """Reads an audit's folder, its page or its report.json."""
+        file = given / FIGURES_FILE if given.is_dir() else given
+        file = file.with_name(FIGURES_FILE) if file.name == PAGE_FILE else file
+        if not file.is_file() or file.suffix.lower() != ".json":
+            raise LeakgaugeError(
+                f"No audit at {given}. Give an audit's folder, or its report.json."
+            )
+        document = read_document(file)
+        require_known_format(document.get("format", FORMAT), file)
+        if "options" in document:
+            raise LeakgaugeError(
+                f"{given} is from `leakgauge harden`. Give its folder before/ or after/."
+            )
+        if "provenance" not in document:
+            raise LeakgaugeError(f"{file} is not the report of an audit.")
+        figures = Figures.checked(document, file)
+        return cls(
+            name, file.parent, document, figures, Outcomes.read(file.parent, figures.provenance)
+        )
+
+    @property
+    def share(self) -> Share | None:
+        """The share identified. Where none beat chance, it is what guessing gives, or more."""
+        if (bound := self.figures.upper_bound) is None:
+            return self.figures.finding
+        return Share(
+            tpr=Measured(value=min(bound.aim, bound.share), low=0, high=bound.share), aim=bound.aim
+        )
