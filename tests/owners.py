@@ -8,7 +8,7 @@ import skops.io
 import tritonclient.grpc as triton
 from onnx import TensorProto, helper, numpy_helper
 from sklearn.compose import make_column_transformer
-from sklearn.datasets import load_diabetes
+from sklearn.datasets import load_diabetes, make_classification
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
@@ -137,3 +137,18 @@ def triton_inputs(columns):
             tensor._input.parameters["content_type"].string_param = "str"
         inputs.append(tensor)
     return inputs
+
+
+def rare_class_table(rows=4000, seed=0):
+    """Three classes, of which one has 5% of the rows. A twentieth of the labels are random."""
+    x, y = make_classification(
+        rows,
+        n_informative=10,
+        n_classes=3,
+        weights=[0.6, 0.35, 0.05],
+        flip_y=0.05,
+        class_sep=1.5,
+        random_state=seed,
+    )
+    table = pd.DataFrame(x.round(3), columns=[f"x{n}" for n in range(x.shape[1])])
+    return table.assign(label=np.array(["common", "usual", "rare"])[y])

@@ -19,6 +19,7 @@ _HOMES = {
     "compare": "leakgauge.comparisons.api",
     "demo": "leakgauge.demos.api",
     "estimate": "leakgauge.runs.api",
+    "harden": "leakgauge.remedies.api",
     "rank": "leakgauge.rankings.api",
     "report": "leakgauge.reports.api",
     "study": "leakgauge.studies.api",
@@ -37,6 +38,7 @@ __all__ = [
     "compare",
     "demo",
     "estimate",
+    "harden",
     "rank",
     "report",
     "study",
@@ -49,6 +51,7 @@ if TYPE_CHECKING:
     from leakgauge.demos.api import demo
     from leakgauge.demos.traffic import traffic
     from leakgauge.rankings.api import rank
+    from leakgauge.remedies.api import harden
     from leakgauge.reports.api import report
     from leakgauge.reports.page import Report
     from leakgauge.runs.api import attack, estimate

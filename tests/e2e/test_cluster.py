@@ -7,11 +7,14 @@ from contextlib import ExitStack
 
 import numpy as np
 import pytest
+import torch
 
 import leakgauge
 from e2e.processes import eventually, free_port, started
 from helpers import BIN
 from leakgauge.references import ReferenceFolder, References
+from one_process import serving_in_process
+from owners import halves, noisy_table
 
 LOOPBACK = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
 
@@ -63,6 +66,7 @@ def test_an_estimator_is_sent_along_and_its_clones_come_back(
         np.testing.assert_allclose(again, model.replies(np.arange(221))[:, 0])
 
 
+@pytest.mark.long
 def test_a_study_trains_its_references_there(world, cluster, tmp_path, monkeypatch):
     monkeypatch.delattr("leakgauge.references.workers.local_pool")
     (tmp_path / "study.toml").write_text(
@@ -72,3 +76,15 @@ def test_a_study_trains_its_references_there(world, cluster, tmp_path, monkeypat
     data = {"data": world.data, "auxiliary": world.auxiliary}
     leakgauge.study(tmp_path / "study.toml", cluster=cluster[0], out=tmp_path / "out", **data)
     assert [len([*tmp_path.rglob(name)]) for name in ("pair*", "outsider-*")] == [2, 1]
+
+
+@pytest.mark.long
+def test_a_module_in_memory_is_hardened_there(cluster, tmp_path, monkeypatch):
+    monkeypatch.delattr("leakgauge.references.workers.local_pool")
+    monkeypatch.setattr("leakgauge.audits.sources.hosted.serving", serving_in_process)
+    (module := torch.nn.Linear(6, 2)).weight.data = torch.eye(2, 6).flip(0)
+    given = {"pairs": 2, "methods": ["loss"], "epochs": 3, "max_accuracy_drop": "90%"}
+    made = leakgauge.harden(
+        module, cluster=cluster[0], out=tmp_path, **halves(noisy_table(100)), **given
+    )
+    assert len(made.figures["options"]) > 2 and not made.figures["not_trained"]

@@ -42,6 +42,17 @@ def audit(given: FlagValues) -> None:
     )
 
 
+@command(app, *flags.HARDEN)
+def harden(given: FlagValues) -> None:
+    """Retrain your model so that it leaks less, and audit it before and after."""
+    _require_one_model(given)
+    _judge(
+        leakgauge.harden,
+        given,
+        "Share only the pages, report.json and options.csv. Other files name the members.",
+    )
+
+
 @command(app, *flags.COMPARE)
 def compare(given: FlagValues) -> None:
     """Put audits side by side, and say what changed by more than chance."""

@@ -63,6 +63,20 @@ AUDIT = (
     flag("base", str, "MODEL", "The pretrained network that it was fine-tuned from."),
     *(*both.CELLS, *MODEL, *_ACCESS, SEED, _WORKERS, _DRY_RUN),
 )
+_OF_HARDEN = {
+    "epsilon": flag("epsilon", float, "E", "For a network: also try DP-SGD, to this ε."),
+    "canaries": flag(
+        "canaries", int, "N", "To test the new training. Default: 1,000 under DP-SGD.", min=0
+    ),
+    "pairs": flag("pairs", int, "N", "Pairs of references for each audit.", 8),
+    "dry_run": switch("dry_run", "Give the plan and its time; write nothing."),
+}
+HARDEN = (
+    *AUDIT[:5],
+    flag("max_accuracy_drop", str, "SHARE", "Also of balanced accuracy, or of R².", "1%"),
+    *(_OF_HARDEN.get(each.name, each) for each in AUDIT[5:]),
+    _CLUSTER,
+)
 COMPARE = (
     argument(
         "reports", list[Path], "REPORT REPORT...", "Audits' folders or report.json, oldest first."

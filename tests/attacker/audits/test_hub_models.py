@@ -7,6 +7,8 @@ from PIL import Image
 
 import leakgauge
 from leakgauge import LeakgaugeError
+from leakgauge_models.runtimes import ModelOptions, open_runtime
+from remedy_steps import planned, rewritten
 
 timm, transformers = pytest.importorskip("timm"), pytest.importorskip("transformers")
 pytestmark = pytest.mark.usefixtures("in_process")
@@ -101,3 +103,12 @@ def test_a_base_that_the_model_is_not_from_is_refused(tuned, tmp_path):
     given = {"base": other, **image_folders(tmp_path, IMAGES), **QUICK}
     with pytest.raises(LeakgaugeError, match="not fine-tuned from"):
         leakgauge.audit(folder / "tuned", out=tmp_path / "out", **given)
+
+
+def test_harden_writes_a_folder_of_the_same_library(tuned, tmp_path):
+    folder, files = tuned[1], image_folders(tmp_path, IMAGES)
+    with planned(folder / "tuned", files, tmp_path, base=folder / "base") as (plan, given):
+        written = rewritten(plan, given, plan.ladders[0][0])
+    names = [{file.name for file in each.iterdir()} for each in (written, folder / "tuned")]
+    assert names[0] == names[1]
+    assert open_runtime(written, ModelOptions()).classes == CLASSES

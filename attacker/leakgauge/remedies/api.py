@@ -1,0 +1,166 @@
+"""leakgauge.harden."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from leakgauge.audits.gate import Gate
+from leakgauge.audits.preparing import prepared
+from leakgauge.common.entry_points import entry_point
+from leakgauge.common.quantities import parse_share
+from leakgauge.references.building import DEFAULT_PAIRS
+from leakgauge.remedies.folder import BEFORE, HardenFolder
+from leakgauge.remedies.plan import HardenPlan
+from leakgauge.remedies.runner import HardenRunner
+from leakgauge.reports.page import Report
+from leakgauge_models.common import LeakgaugeError, say
+from leakgauge_models.common.credentials import Headers
+from leakgauge_models.training.privacy import Privacy
+
+Where = Path | str
+# These are for the new model alone.
+_OF_THE_NEW = ("epsilon", "delta", "fail_above", "fail_above_group", "fail_above_auc")
+
+
+@entry_point
+def harden(
+    model: Any = None,
+    *,
+    members: Any,
+    non_members: Any,
+    out: Where,
+    max_accuracy_drop: float | str = "1%",
+    predictions: Any = None,
+    label: str | None = None,
+    id: str | None = None,
+    person: str | None = None,
+    by: str | None = None,
+    table_options: Mapping[str, Any] | None = None,
+    model_options: Mapping[str, Any] | None = None,
+    task: str | None = None,
+    weights: Where | None = None,
+    base: Where | None = None,
+    like: Any = None,
+    trainer: str | None = None,
+    arch: str | None = None,
+    preset: str | None = None,
+    recipe: Where | None = None,
+    epochs: int | None = None,
+    epsilon: float | None = None,
+    delta: float | None = None,
+    canaries: int | None = None,
+    auxiliary: Where | None = None,
+    pairs: int = DEFAULT_PAIRS,
+    methods: Sequence[str] | None = None,
+    top: int | str = "20%",
+    fpr: float | str = "1%",
+    prior: float | str = "1%",
+    budget: int | None = None,
+    config: Where | None = None,
+    images: int = 0,
+    fail_above: float | str | None = None,
+    fail_above_group: float | str | None = None,
+    fail_above_auc: float | None = None,
+    client: str | None = None,
+    api_key: str | None = None,
+    operator_key: str | None = None,
+    tls: bool = False,
+    ca_certificate: Where | None = None,
+    headers: Headers = None,
+    client_certificate: Where | None = None,
+    client_key: Where | None = None,
+    seed: int = 0,
+    workers: int | None = None,
+    cluster: str | None = None,
+    dry_run: bool = False,
+    progress: bool = False,
+) -> Report:
+    """Retrains a model so that it leaks less, and writes it with a report, which it returns.
+
+    It takes what `audit` takes, and audits the model before and after. The release gates and the
+    canaries are for the new model. The report's `gate_failures` is empty if that can be released.
+
+    Args:
+        model: A model's file, folder or hub name, module:function, HOST:PORT, HOST:PORT/NAME or a
+            URL; or an estimator, a Booster, a torch module or a function of a batch.
+        members: Its training set: a table, an .npz file, an image folder or a DataFrame.
+        non_members: Like records that it never saw.
+        out: The folder to write. Interrupted work there goes on.
+        max_accuracy_drop: The most accuracy, balanced accuracy or R² to give up.
+        predictions: In place of `model`, a table of ids and its saved outputs.
+        label: A table's column of labels.
+        id: A table's column of ids.
+        table_options: `text`, `missing` and `decimal`, for reading tables.
+        person: A column whose value is the same for the rows of one person.
+        by: Also break leakage down by this column.
+        model_options: What the model does not say of itself, such as `classes` and `outputs`.
+        task: classification or regression, where that is not clear.
+        weights: A state_dict's file, for the torch module that `model` is or returns.
+        base: The pretrained network that it was fine-tuned from: a file, folder or hub name.
+        arch: Train references of this built-in architecture.
+        preset: The recipe for `arch`: standard or well-generalised.
+        recipe: A recipe file, in place of `arch`.
+        epochs: In place of the recipe's, or of those assumed for a torch module.
+        like: Clone this estimator or Booster, its file, or the result of module:function.
+        trainer: Train references with module:function, which is given (x, y).
+        epsilon: For a network, also try DP-SGD to this ε, and prefer it where it fits.
+        delta: The δ that goes with it. By default 1e-5.
+        canaries: Test the training with this many canaries. By default 1,000 under DP-SGD.
+        auxiliary: Records that are in neither file, which some methods need.
+        pairs: Half the most references to train for each audit: 2 or more.
+        methods: In place of the usual ones.
+        top: The size of the ranked runs, as a count or a share.
+        fpr: The false-positive rate to aim at.
+        prior: The share of members among those whom an attacker would test.
+        budget: The most queries to send, over all runs.
+        config: A TOML file with the disclosure, limits and monitor to serve the model with.
+        images: Draw this many of the most exposed images.
+        fail_above: Fail the release gate if a larger share of members is identified.
+        fail_above_group: Fail it if a larger share of any class or group is identified.
+        fail_above_auc: Fail the release gate if the AUC is higher.
+        client: Your name at an endpoint that has no keys.
+        api_key: Your key at an endpoint.
+        operator_key: A key that is used only to read exposure.
+        tls: Connect with TLS.
+        ca_certificate: Connect with TLS, trusting this file's certificate.
+        headers: More headers for an endpoint: a mapping, or lines such as "X-Api-Key: $KEY".
+        client_certificate: Connect with TLS, showing this certificate.
+        client_key: Its key, where that is in another file.
+        seed: Decides every random choice.
+        workers: Processes that train references. By default one a core.
+        cluster: The address of a Dask scheduler to train on.
+        dry_run: Write nothing, and give the forecast as the report's text.
+        progress: Show progress on standard error.
+    """
+    given = {**locals()}
+    limit, privacy = (
+        parse_share(max_accuracy_drop, "--max-accuracy-drop"),
+        Privacy.of(epsilon, delta),
+    )
+    Gate.of(fail_above, fail_above_group, fail_above_auc)
+    if not pairs:
+        raise LeakgaugeError("harden trains references, so it needs 2 or more --pairs.")
+    inputs = (
+        model,
+        predictions,
+        members,
+        non_members,
+        like,
+        weights,
+        base,
+        recipe,
+        auxiliary,
+        config,
+    )
+    folder = HardenFolder(Path(out), inputs)
+    with prepared(
+        given | dict.fromkeys(_OF_THE_NEW) | {"out": folder.path / BEFORE, "canaries": 0}
+    ) as audit:
+        replace(audit.plan.settings, canaries=canaries)  # refuses a bad count before any work
+        plan = HardenPlan.of(audit, privacy, arch is not None)
+        forecast = plan.forecast()
+        if dry_run:
+            return Report(folder.path / "index.html", {}, forecast)
+        say(forecast, progress)
+        return HardenRunner(plan, folder, limit, given).run()

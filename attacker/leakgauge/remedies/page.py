@@ -1,0 +1,268 @@
+"""The page of `harden`, its text for the terminal, and options.csv."""
+
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+
+from leakgauge.audits.page import guarantee
+from leakgauge.audits.page.numbers import rate, up
+from leakgauge.comparisons import wording
+from leakgauge.comparisons.wording import amount, figure
+from leakgauge.evaluation.accuracy import R_SQUARED
+from leakgauge.remedies.estimates import UNCHANGED
+from leakgauge.remedies.folder import OPTIONS_FILE
+from leakgauge.remedies.instructions import code_for
+from leakgauge.remedies.options import Option
+from leakgauge.remedies.result import TOLERATED, HardenResult
+from leakgauge.reports import plots
+from leakgauge.reports.page import Block, Code, Listing, Report, write_report
+from leakgauge.reports.tables import Table, count
+from leakgauge_models.common import some_of, write_csv
+from leakgauge_models.training import CloneTrainer
+
+_USUALLY_TOLERATED = 10
+
+
+def write_page(result: HardenResult, out: Path) -> Report:
+    headline = [*(_success(result) if result.step else _failure(result)), *_on_guarantee(result)]
+    headline += [*_doubts(result)]
+    code = []
+    if result.shown:
+        title = (
+            "Settings for your training code" if result.step else "The nearest option's settings"
+        )
+        code = [Code(title, *code_for(result.trainer, result.shown.settings))]
+    compared = wording.tables(result.step) if result.step else []
+    blocks: list[Block] = [_picture(result), *code, *compared, _quotas(result), _options(result)]
+    blocks.append(Listing("What this rests on", [*_method(result)]))
+    rows = (
+        (o.name, *(round(v, 4) for v in _position(result, o)), int(o is result.search.chosen))
+        for o in result.search.tried
+    )
+    write_csv(out / OPTIONS_FILE, ["name", "accuracy", "identified", "chosen"], rows)
+    said = [each.as_text() for each in compared or [_options(result)]]
+    said += [textwrap.fill(each, 96) for each in headline]
+    said += [
+        f"{textwrap.fill(each.caption, 96)}\n{textwrap.indent(each.text, '    ')}" for each in code
+    ]
+    title = f"Hardening {result.plan.audit.source.name}"
+    return write_report(out, title, headline, blocks, result.document(), "\n\n".join(said))
+
+
+def _main_measure(result: HardenResult) -> str:
+    return next(iter(result.search.estimates[UNCHANGED].accuracies))
+
+
+def _position(result: HardenResult, option: Option) -> tuple[float, float]:
+    own = result.search.estimates[option]
+    return own.accuracies[_main_measure(result)], own.identified
+
+
+def _limit(result: HardenResult) -> str:
+    limit = result.search.limit
+    points = f"{100 * limit:g} {'point' if limit == 0.01 else 'points'}"
+    return f"{limit:g}" if _main_measure(result) == R_SQUARED else points
+
+
+def _price(result: HardenResult, option: Option) -> str:
+    drops = result.search.estimates[option].drops
+    name = max(drops, key=lambda each: drops[each].value)
+    return f"{amount(name, drops[name].value)} of {name}"
+
+
+def _success(result: HardenResult) -> Iterator[str]:
+    assert result.step and result.after and result.shown
+    yield f"{result.model_file} was trained with {result.shown.name}, and audited afresh."
+    said = [wording.sentence(result.step.leakage[0])]
+    if worst := result.worst_groups():
+        old, new = worst
+        said.append(
+            f"The worst group was {wording.group_title(old.by, old.group)}, with "
+            f"{old.before.value:.1%} identified. Now it is {wording.group_title(new.by, new.group)}"
+            f", with {new.after.value:.1%} (at most {up(new.after.high)})."
+        )
+    yield " ".join(said)
+    said = [wording.sentence(each) for each in result.accuracies]
+    if not result.past_limit:
+        said.append(f"That is within the limit of {_limit(result)}.")
+    for each in result.past_limit:
+        is_clear = -(each.change.high or 0) > result.search.limit
+        said.append(
+            f"The drop in {each.measure} is past the limit of {_limit(result)}, which the search "
+            f"expected it to keep{'' if is_clear else ', though chance could explain the miss'}."
+        )
+    for option, drops in result.search.misses.items():
+        name = max(drops, key=drops.__getitem__)
+        said.append(
+            f"It replaces a model with {option.name}, which lost {amount(name, drops[name])} of "
+            f"{name} on the same non-members. So its own accuracy there is a little flattered."
+        )
+    classes = [each for each in result.step.accuracy if each.group is not None]
+    if classes and (most := min(classes, key=lambda c: c.change.value or 0)).direction == "fell":
+        said.append(wording.sentence(most))
+    yield " ".join(said)
+    yield _quota(result)
+    if result.failures:
+        yield f"Do not release it yet: {'; '.join(result.failures)}."
+
+
+def _quota(result: HardenResult) -> str:
+    assert result.after is not None
+    if (quota := result.quotas(result.after)[_USUALLY_TOLERATED]) is None:
+        if _is_cut_short(result):
+            return "The audit's queries were capped, so it does not show what quota is needed."
+        return f"No run identified more than {_USUALLY_TOLERATED} members, even with no quota."
+    luck = " They are no more than guessing would flag." * (not result.after.figures.finding)
+    return (
+        f"A quota of {quota:,} queries for each client (serve --quota {quota}) holds these attacks "
+        f"to {_USUALLY_TOLERATED} members.{luck} One query is still enough to test one person."
+    )
+
+
+def _is_cut_short(result: HardenResult) -> bool:
+    audits = filter(None, (result.before, result.after))
+    is_partial = any(each.figures.share_scored < 1 for each in audits)
+    return is_partial or result.plan.audit.plan.settings.budget is not None
+
+
+def _failure(result: HardenResult) -> Iterator[str]:
+    if (nearest := result.shown) is None:
+        yield "No option leaks less than the model as it is, so no model was written."
+        return
+    own, now = (result.search.estimates[each] for each in (nearest, UNCHANGED))
+    yield f"No option fits the limit of {_limit(result)}, so no model was written."
+    yield (
+        f"The nearest is {nearest.name}. It should lose {_price(result, nearest)}. In the search, "
+        f"it had {own.identified:.1%} of members identified against {now.identified:.1%}, and "
+        f"{own.worst_group:.1%} of the worst group against {now.worst_group:.1%}. To take it, give "
+        f"--max-accuracy-drop {up(own.drop)}; the search's models are kept."
+    )
+    if not result.search.fits(UNCHANGED):
+        yield (
+            f"Even unchanged, retraining loses {_price(result, UNCHANGED)}. Your training has "
+            "something that its copies lack: give it with --trainer."
+        )
+
+
+def _on_guarantee(result: HardenResult) -> Iterator[str]:
+    search, asked = result.search, result.plan.privacy
+    yield from guarantee.sentences(result.guarantee)
+    if asked is None or (search.chosen and search.is_private(search.chosen)):
+        return
+    lead = "The new model is not by DP-SGD to your --epsilon. " * bool(search.chosen)
+    if private := [*filter(search.is_private, search.tried)]:
+        best = min(private, key=lambda each: search.estimates[each].drop)
+        yield (
+            f"{lead}DP-SGD at {asked} should lose {_price(result, best)}. To take it, give "
+            f"--max-accuracy-drop {up(search.estimates[best].drop)}."
+        )
+    else:
+        yield f"{lead}DP-SGD failed to train: {[*search.failures.values()][-1]}"
+
+
+def _doubts(result: HardenResult) -> Iterator[str]:
+    old = result.before.figures
+    if old.leakage_detected is False:
+        yield "The first audit detected no leakage, so there may have been nothing to mend."
+    yield from wording.cautions(result.step) if result.step else ()
+    if result.removed_model:
+        yield "The model of an earlier run into this folder was removed."
+    if min(each.figures.share_scored for each in filter(None, (result.before, result.after))) < 1:
+        yield "An audit could not score every record, so the model may leak far more."
+    if result.after and isinstance(result.trainer, CloneTrainer) and result.trainer.assumptions:
+        yield f"The new model has only what yours records. {result.trainer.assumptions[-1]}"
+    if result.after and result.trainer.privacy and (copied := result.trainer.copied_tensors):
+        yield (
+            f"The guarantee does not cover {some_of(copied, 8)}, which training does not set, and "
+            "which were copied from your model. Check that they hold nothing of its records."
+        )
+    if old.doubts:
+        yield f"The first audit may understate leakage. {' '.join(old.doubts)}"
+
+
+def _picture(result: HardenResult) -> plots.Plot:
+    search, measure = result.search, _main_measure(result)
+    aim = rate(search.estimator.aim)
+    plot = plots.Plot(
+        f"{measure[0].upper()}{measure[1:]} against members identified",
+        "Each point is an option, as the search estimated it. Numbers are those of the table "
+        "below. An option right of the line can still be past the limit in balanced accuracy.",
+    )
+    points = [(*_position(result, each), result.status(each)) for each in search.tried]
+    unchanged = search.estimates[UNCHANGED]
+    lowest = unchanged.accuracies[measure] + unchanged.drops[measure].value - search.limit
+    return plots.trade_off(plot, points, lowest, measure, f"Members identified at a {aim} FPR")
+
+
+def _options(result: HardenResult) -> Table:
+    search = result.search
+    measures = [*search.estimates[UNCHANGED].accuracies]
+    rows = [
+        [
+            str(number),
+            option.name,
+            *(figure(name, value) for name, value in own.accuracies.items()),
+            *(f"{share:.1%}" for share in (own.identified, own.worst_group)),
+            str(own.models),
+            result.status(option),
+        ]
+        for number, option in enumerate(search.tried, start=1)
+        if (own := search.estimates[option])
+    ]
+    caption = (
+        "Estimates from the search, by a quick attack that finds fewer members than an audit. They "
+        "compare with one another. One near the limit is taken only if none has room to spare."
+    )
+    header = ["", "Option", *measures, "Identified", "In the\nworst group", "Models", ""]
+    return Table("Every option that was tried", caption, header, rows, labels=2)
+
+
+def _quotas(result: HardenResult) -> Table:
+    audits = [each for each in (result.before, result.after) if each]
+    quotas = [result.quotas(each) for each in audits]
+    absent = "not known" if _is_cut_short(result) else "none needed"
+    rows = [
+        [count(n), *(absent if each[n] is None else count(each[n]) for each in quotas)]
+        for n in TOLERATED
+    ]
+    caption = (
+        "The most queries with which no run of the audit had identified more than so many members. "
+        "A quota is for each client, so it holds only where keys are scarce."
+    )
+    return Table("Quotas", caption, ["Members tolerated", *(each.name for each in audits)], rows)
+
+
+def _method(result: HardenResult) -> Iterator[str]:
+    plan, trainer = result.plan.audit.plan, result.trainer
+    yield (
+        "The search judged each option's accuracy on members that its trial models had not "
+        "trained on. The figures before and after are of the non-members, and of a new model that "
+        "was attacked with new references, trained as it was."
+    )
+    yield (
+        "Both audits are whole, in before/index.html and after/index.html."
+        if result.after
+        else "The audit is in before/index.html."
+    )
+    yield from trainer.assumptions
+    if (step := result.step) and any(c.group and step.is_small(c.group) for c in step.accuracy):
+        yield (
+            "This page gives the accuracy of classes that are too small for a line in an audit, "
+            "and a class's weight shows its size. Weigh that before you share it."
+        )
+    if plan.records.copies:
+        yield f"{plan.records.copies:,} rows that repeat another were left out, of training too."
+    if result.after and trainer.privacy:
+        yield (
+            "The guarantee is for one record, not for one person's several. It does not cover the "
+            "choice of settings, which was made on these records; anything that was fixed before "
+            "training, such as pretrained weights; or a built-in network's scales and categories "
+            "for a table, which come from both files."
+        )
+    elif result.after:
+        yield (
+            "These settings add no guarantee. They reduce what these attacks find, and an unusual "
+            "record can stay far more exposed than its group."
+        )
+    for option, reason in result.search.failures.items():
+        yield f"{option.name} could not be trained. {reason}"
