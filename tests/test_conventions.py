@@ -26,6 +26,8 @@ def test_only_inputs_asks_which_kind_a_record_is():
     assert asking == {"inputs"}
 
 
-@pytest.mark.parametrize("name", ["growth", "matching", "rest", "searching", "serving", "training"])
+@pytest.mark.parametrize(
+    "name", ["growth", "hardening", "matching", "rest", "searching", "serving", "training"]
+)
 def test_the_benchmarks_import_only_what_exists(name):
     assert importlib.import_module(f"benchmarks.{name}").__doc__

@@ -4,7 +4,17 @@ import argparse
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks import audits, fine_tuning, growth, matching, rest, searching, serving, training
+from benchmarks import (
+    audits,
+    fine_tuning,
+    growth,
+    hardening,
+    matching,
+    rest,
+    searching,
+    serving,
+    training,
+)
 from leakgauge import LeakgaugeError
 
 PARTS = {
@@ -24,12 +34,16 @@ PARTS = {
     "resnet18": fine_tuning.resnet18,
     "audit-time": audits.audit_time,
     "audit-memory": audits.audit_memory,
+    "harden": hardening.forest,
+    "dp-sgd": hardening.dp_sgd,
+    "compare": hardening.comparisons,
 }
 
 parser = argparse.ArgumentParser("make bench")
 parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; default: all")
 parser.add_argument("--repeats", type=int, default=3)
 parser.add_argument("--cifar10", default="cifar10", metavar="DATA", help="its training split")
+parser.add_argument("--images", default="fashion-mnist", metavar="DATA", help="for dp-sgd")
 parser.add_argument("--exact-only", action="store_true", help="no near matches, for searches")
 options = parser.parse_args()
 if unknown := set(options.parts) - set(PARTS):

@@ -1,0 +1,1 @@
+"""A regular package, or the `benchmarks` that Opacus installs would take its place."""

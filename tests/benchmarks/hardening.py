@@ -1,0 +1,82 @@
+"""What harden gains and costs, and how often compare is wrong."""
+
+import json
+import time
+from functools import partial
+
+from sklearn.ensemble import RandomForestClassifier
+
+import leakgauge
+from benchmarks.ratios import timed
+from helpers import command
+from leakgauge_models.data import load_data
+from leakgauge_models.data.membership import members_among, read_membership
+from owners import fit_first_half, halves, rare_class_table, saved
+from simulations import rate_of_changes
+
+
+def _figures(folder):
+    return json.loads((folder / "report.json").read_text())
+
+
+def forest(folder, options):
+    for seed in range(options.repeats):
+        (here := folder / f"harden-{time.monotonic_ns()}").mkdir()
+        table = rare_class_table(seed=seed)
+        model = saved(
+            fit_first_half(RandomForestClassifier(random_state=0), table), here / "m.skops"
+        )
+        members, others = halves(table, here).values()
+        run = partial(command, "leakgauge")
+        data = "--members", members, "--non-members", others, "--out"
+        audit, _ = timed(partial(run, "audit", model, *data, here / "audit"))
+        seconds, _ = timed(
+            partial(run, "harden", model, "--max-accuracy-drop", "2%", *data, here / "safe")
+        )
+        run("audit", here / "safe/model.skops", "--seed", 1, *data, here / "again")
+        made = _figures(here / "safe")
+        found = made["comparison"]["leakage"]
+        shown = [found[0], next(each for each in found if each["group"] == "rare")]
+        shown += made["comparison"]["accuracy"][:2]
+        pairs = [f"{each['before']['value']:.1%} to {each['after']['value']:.1%}" for each in shown]
+        print(
+            f"Table {seed}, {made['chosen']}, {len(made['missed_limit'])} missed: identified "
+            "{}, rare {}; accuracy {}, balanced {}. ".format(*pairs)
+            + f"A separate audit: {_figures(here / 'again')['finding']['tpr']['value']:.1%}. "
+            f"{seconds:.0f} s, or {seconds / audit:.1f} audits",
+            flush=True,
+        )
+
+
+def dp_sgd(folder, options):
+    data = load_data(options.images)
+    for seed in range(options.repeats):
+        here = folder / f"private-{time.monotonic_ns()}"
+        recipe = "--arch", "mlp", "--epsilon", 8, "--seed", seed
+        command("leakgauge-service", "train", "--data", options.images, *recipe, "--out", here)
+        truth = here / "membership.csv"
+        data.take(~members_among(data.ids, read_membership(truth), truth)).save(here / "others.npz")
+        files = "--members", here / "members.npz", "--non-members", here / "others.npz"
+        command("leakgauge", "audit", here, *files, "--seed", seed, "--out", here / "audit")
+        made = _figures(here / "audit")
+        # The best run's share, whether or not it beat chance.
+        share = leakgauge.compare([here / "audit"] * 2, out=here / "same").figures["steps"][0][
+            "leakage"
+        ][0]
+        print(
+            f"Seed {seed}: accuracy {made['accuracy']['overall']['accuracy']['value']:.1%}, "
+            f"identified {share['after']['value']:.2%}, "
+            f"canaries' bound {made['guarantee']['lower_bound']:.2f}",
+            flush=True,
+        )
+
+
+def comparisons(folder, options):
+    for size, alike in ((size, alike) for size in (200, 2000) for alike in (0, 0.9)):
+        false = rate_of_changes(500, size, 0, alike, True)
+        found = [rate_of_changes(100, size, 0.3, alike, paired) for paired in (True, False)]
+        print(
+            f"{size:,} a side, correlation {alike}: false changes {false:.1%}; a rise is found "
+            f"{found[0]:.0%} of the time paired, and {found[1]:.0%} unpaired",
+            flush=True,
+        )
