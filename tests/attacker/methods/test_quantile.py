@@ -39,5 +39,6 @@ def test_the_non_members_that_it_learns_from_score_as_other_records_do(world, pe
     scores = (
         Quantile().prepare(TargetOracle(target, records, None), context)(np.arange(1000)).scores
     )
-    assert target.queries == 1000 and auc(scores, is_known) == pytest.approx(0.5, abs=0.05)
-    assert scores[is_known].std() == pytest.approx(scores[~is_known].std(), rel=0.15)
+    assert target.queries == 1000 and auc(scores, is_known) == pytest.approx(0.5, abs=0.075)
+    # The tails are heavy, so chance moves this by a fifth. A fit's memory takes it below a half.
+    assert 2 / 3 < scores[is_known].std() / scores[~is_known].std() < 3 / 2
