@@ -136,6 +136,14 @@ class Estimator:
 
 
 def _share(scores: Array, member: Array, aim: float) -> float:
+    """The share of members identified at the aim, with scores that tie there flagged by lot.
+
+    A full-grown tree has few distinct scores, and would otherwise seem to leak nothing.
+    """
     if member.all() or not member.any():
         return 0.0
-    return float((scores[member] > np.quantile(scores[~member], 1 - aim)).mean())
+    threshold = np.quantile(scores[~member], 1 - aim)
+    above, tied = scores > threshold, scores == threshold
+    room = max(0, aim - above[~member].mean())
+    chance = room / max(room, tied[~member].mean()) if room else 0
+    return float(above[member].mean() + chance * tied[member].mean())
