@@ -20,6 +20,11 @@ def test_a_public_function_documents_each_parameter(name):
     assert sorted(documented) == sorted(inspect.signature(function).parameters)
 
 
+def test_harden_takes_what_audit_takes():
+    audit, harden = (inspect.signature(f).parameters for f in (leakgauge.audit, leakgauge.harden))
+    assert {name: harden.get(name) for name in audit} == {**audit}
+
+
 def test_only_inputs_asks_which_kind_a_record_is():
     files = [*ROOT.glob("attacker/**/*.py"), *ROOT.glob("service/**/*.py")]
     asking = {file.parent.name for file in files if re.search(ASKS_THE_KIND, file.read_text())}
