@@ -8,7 +8,7 @@ from leakgauge.audits.page import guarantee
 from leakgauge.audits.page.numbers import rate, up
 from leakgauge.comparisons import wording
 from leakgauge.comparisons.wording import amount, figure
-from leakgauge.evaluation.accuracy import R_SQUARED
+from leakgauge.evaluation.accuracy import ACCURACY, R_SQUARED
 from leakgauge.remedies.estimates import UNCHANGED
 from leakgauge.remedies.folder import OPTIONS_FILE
 from leakgauge.remedies.instructions import code_for
@@ -85,6 +85,11 @@ def _success(result: HardenResult) -> Iterator[str]:
     said = [wording.sentence(each) for each in result.accuracies]
     if not result.past_limit:
         said.append(f"That is within the limit of {_limit(result)}.")
+    if [each.measure for each in result.accuracies] == [ACCURACY]:
+        said.append(
+            "The first audit has no answers by class, so balanced accuracy was held to the limit "
+            "only in the search."
+        )
     for each in result.past_limit:
         is_clear = -(each.change.high or 0) > result.search.limit
         said.append(

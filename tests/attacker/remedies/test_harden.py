@@ -18,6 +18,8 @@ from helpers import strict_json
 from leakgauge import LeakgaugeError
 from leakgauge.cli import app
 from leakgauge.remedies import runner, trials
+from leakgauge_service.config import ServiceConfig
+from leakgauge_service.models.loading import open_served
 from one_process import one_process
 from owners import fit_first_half, halves, noisy_table, rare_class_table, saved
 
@@ -154,3 +156,17 @@ def test_what_cannot_be_hardened_is_refused_before_any_work(forest, tmp_path):
             leakgauge.harden(model, out=out, **given | more)
     assert "Expect roughly" in leakgauge.harden(forest.file, out=out, dry_run=True, **given).text
     assert not out.exists()
+
+
+def test_an_endpoint_of_labels_alone_is_told_what_was_not_checked(serve, tmp_path):
+    table = noisy_table(200)
+    own = fit_first_half(KNeighborsClassifier(1), table)
+    files = halves(table, tmp_path)
+    config = ServiceConfig.checked({"members": str(files["members"])})
+    served = open_served(str(saved(own, tmp_path / "own.skops")), config)
+    running = serve(served.model, served.training_set, endpoints=["label"])
+    given = {**files, "pairs": 2, "methods": ["label-walk"], "max_accuracy_drop": "20%"}
+    made = leakgauge.harden(running.address, like=own, out=tmp_path / "safe", **given)
+    said = " ".join(made.text.split())
+    assert "balanced accuracy was held to the limit only in the search" in said
+    assert "from “labels only” to “full scores”" in said
