@@ -15,7 +15,7 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "leakgauge needs Python 3.11 or later: make PYTHON=python3.11")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable '.[dev,dask,excel,lightgbm,mlflow,onnx,opacus,redis,skops,timm,transformers]'
+	$(BIN)/pip install --editable '.[dev,dask,excel,lightgbm,mlflow,onnx,opacus,redis,skops,text,timm,transformers]'
 	touch $@
 
 demo: install
@@ -40,7 +40,7 @@ $(FLOORS)/.installed: pyproject.toml
 	sed -n '/^dependencies/,/^dev =/p' pyproject.toml | grep -oE '[a-z0-9-]+>=[0-9.]+' \
 		| sed 's/>=/==/' > $(FLOORS)/floors.txt
 	$(FLOORS)/bin/pip install --quiet --requirement $(FLOORS)/floors.txt --editable . \
-		hypothesis pytest pytest-xdist skl2onnx 'tritonclient[grpc,http]'
+		hypothesis openai pytest pytest-xdist skl2onnx 'tritonclient[grpc,http]'
 	touch $@
 
 lint: install

@@ -61,7 +61,7 @@ class DescribeRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class DescribeResponse(_message.Message):
-    __slots__ = ("input_shape", "input_dtype", "input_low", "input_high", "classes", "endpoints", "disclosure", "limits", "model_fingerprint", "client", "input_columns", "answers_fingerprint", "input_types", "enforced_rules", "has_upstream")
+    __slots__ = ("input_shape", "input_dtype", "input_low", "input_high", "classes", "endpoints", "disclosure", "limits", "model_fingerprint", "client", "input_columns", "answers_fingerprint", "input_types", "enforced_rules", "has_upstream", "max_tokens", "is_language_model")
     INPUT_SHAPE_FIELD_NUMBER: _ClassVar[int]
     INPUT_DTYPE_FIELD_NUMBER: _ClassVar[int]
     INPUT_LOW_FIELD_NUMBER: _ClassVar[int]
@@ -77,6 +77,8 @@ class DescribeResponse(_message.Message):
     INPUT_TYPES_FIELD_NUMBER: _ClassVar[int]
     ENFORCED_RULES_FIELD_NUMBER: _ClassVar[int]
     HAS_UPSTREAM_FIELD_NUMBER: _ClassVar[int]
+    MAX_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    IS_LANGUAGE_MODEL_FIELD_NUMBER: _ClassVar[int]
     input_shape: _containers.RepeatedScalarFieldContainer[int]
     input_dtype: DType
     input_low: _containers.RepeatedScalarFieldContainer[float]
@@ -92,7 +94,9 @@ class DescribeResponse(_message.Message):
     input_types: _containers.RepeatedScalarFieldContainer[str]
     enforced_rules: _containers.RepeatedScalarFieldContainer[str]
     has_upstream: bool
-    def __init__(self, input_shape: _Optional[_Iterable[int]] = ..., input_dtype: _Optional[_Union[DType, str]] = ..., input_low: _Optional[_Iterable[float]] = ..., input_high: _Optional[_Iterable[float]] = ..., classes: _Optional[_Iterable[str]] = ..., endpoints: _Optional[_Iterable[str]] = ..., disclosure: _Optional[_Union[Disclosure, _Mapping]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., model_fingerprint: _Optional[str] = ..., client: _Optional[str] = ..., input_columns: _Optional[_Iterable[str]] = ..., answers_fingerprint: _Optional[str] = ..., input_types: _Optional[_Iterable[str]] = ..., enforced_rules: _Optional[_Iterable[str]] = ..., has_upstream: _Optional[bool] = ...) -> None: ...
+    max_tokens: int
+    is_language_model: bool
+    def __init__(self, input_shape: _Optional[_Iterable[int]] = ..., input_dtype: _Optional[_Union[DType, str]] = ..., input_low: _Optional[_Iterable[float]] = ..., input_high: _Optional[_Iterable[float]] = ..., classes: _Optional[_Iterable[str]] = ..., endpoints: _Optional[_Iterable[str]] = ..., disclosure: _Optional[_Union[Disclosure, _Mapping]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., model_fingerprint: _Optional[str] = ..., client: _Optional[str] = ..., input_columns: _Optional[_Iterable[str]] = ..., answers_fingerprint: _Optional[str] = ..., input_types: _Optional[_Iterable[str]] = ..., enforced_rules: _Optional[_Iterable[str]] = ..., has_upstream: _Optional[bool] = ..., max_tokens: _Optional[int] = ..., is_language_model: _Optional[bool] = ...) -> None: ...
 
 class Disclosure(_message.Message):
     __slots__ = ("noise", "temperature", "top_k", "decimals", "label_only")
@@ -109,42 +113,66 @@ class Disclosure(_message.Message):
     def __init__(self, noise: _Optional[float] = ..., temperature: _Optional[float] = ..., top_k: _Optional[int] = ..., decimals: _Optional[int] = ..., label_only: _Optional[bool] = ...) -> None: ...
 
 class Limits(_message.Message):
-    __slots__ = ("max_rows", "max_bytes", "rate_queries", "rate_seconds", "quota_remaining")
+    __slots__ = ("max_rows", "max_bytes", "rate_queries", "rate_seconds", "quota_remaining", "rate_tokens", "rate_tokens_seconds", "token_quota_remaining")
     MAX_ROWS_FIELD_NUMBER: _ClassVar[int]
     MAX_BYTES_FIELD_NUMBER: _ClassVar[int]
     RATE_QUERIES_FIELD_NUMBER: _ClassVar[int]
     RATE_SECONDS_FIELD_NUMBER: _ClassVar[int]
     QUOTA_REMAINING_FIELD_NUMBER: _ClassVar[int]
+    RATE_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    RATE_TOKENS_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    TOKEN_QUOTA_REMAINING_FIELD_NUMBER: _ClassVar[int]
     max_rows: int
     max_bytes: int
     rate_queries: int
     rate_seconds: int
     quota_remaining: int
-    def __init__(self, max_rows: _Optional[int] = ..., max_bytes: _Optional[int] = ..., rate_queries: _Optional[int] = ..., rate_seconds: _Optional[int] = ..., quota_remaining: _Optional[int] = ...) -> None: ...
+    rate_tokens: int
+    rate_tokens_seconds: int
+    token_quota_remaining: int
+    def __init__(self, max_rows: _Optional[int] = ..., max_bytes: _Optional[int] = ..., rate_queries: _Optional[int] = ..., rate_seconds: _Optional[int] = ..., quota_remaining: _Optional[int] = ..., rate_tokens: _Optional[int] = ..., rate_tokens_seconds: _Optional[int] = ..., token_quota_remaining: _Optional[int] = ...) -> None: ...
 
 class ScoreRequest(_message.Message):
-    __slots__ = ("inputs", "table")
+    __slots__ = ("inputs", "table", "texts")
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
+    TEXTS_FIELD_NUMBER: _ClassVar[int]
     inputs: Tensor
     table: Table
-    def __init__(self, inputs: _Optional[_Union[Tensor, _Mapping]] = ..., table: _Optional[_Union[Table, _Mapping]] = ...) -> None: ...
+    texts: Texts
+    def __init__(self, inputs: _Optional[_Union[Tensor, _Mapping]] = ..., table: _Optional[_Union[Table, _Mapping]] = ..., texts: _Optional[_Union[Texts, _Mapping]] = ...) -> None: ...
 
 class ScoreResponse(_message.Message):
-    __slots__ = ("probabilities", "blocked")
+    __slots__ = ("probabilities", "blocked", "tokens")
     PROBABILITIES_FIELD_NUMBER: _ClassVar[int]
     BLOCKED_FIELD_NUMBER: _ClassVar[int]
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
     probabilities: Tensor
     blocked: bool
-    def __init__(self, probabilities: _Optional[_Union[Tensor, _Mapping]] = ..., blocked: _Optional[bool] = ...) -> None: ...
+    tokens: _containers.RepeatedCompositeFieldContainer[TokenScores]
+    def __init__(self, probabilities: _Optional[_Union[Tensor, _Mapping]] = ..., blocked: _Optional[bool] = ..., tokens: _Optional[_Iterable[_Union[TokenScores, _Mapping]]] = ...) -> None: ...
+
+class TokenScores(_message.Message):
+    __slots__ = ("ends", "log_probabilities", "is_top", "cut")
+    ENDS_FIELD_NUMBER: _ClassVar[int]
+    LOG_PROBABILITIES_FIELD_NUMBER: _ClassVar[int]
+    IS_TOP_FIELD_NUMBER: _ClassVar[int]
+    CUT_FIELD_NUMBER: _ClassVar[int]
+    ends: _containers.RepeatedScalarFieldContainer[int]
+    log_probabilities: _containers.RepeatedScalarFieldContainer[float]
+    is_top: _containers.RepeatedScalarFieldContainer[bool]
+    cut: bool
+    def __init__(self, ends: _Optional[_Iterable[int]] = ..., log_probabilities: _Optional[_Iterable[float]] = ..., is_top: _Optional[_Iterable[bool]] = ..., cut: _Optional[bool] = ...) -> None: ...
 
 class LabelRequest(_message.Message):
-    __slots__ = ("inputs", "table")
+    __slots__ = ("inputs", "table", "texts")
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     TABLE_FIELD_NUMBER: _ClassVar[int]
+    TEXTS_FIELD_NUMBER: _ClassVar[int]
     inputs: Tensor
     table: Table
-    def __init__(self, inputs: _Optional[_Union[Tensor, _Mapping]] = ..., table: _Optional[_Union[Table, _Mapping]] = ...) -> None: ...
+    texts: Texts
+    def __init__(self, inputs: _Optional[_Union[Tensor, _Mapping]] = ..., table: _Optional[_Union[Table, _Mapping]] = ..., texts: _Optional[_Union[Texts, _Mapping]] = ...) -> None: ...
 
 class LabelResponse(_message.Message):
     __slots__ = ("labels", "blocked")
@@ -187,7 +215,7 @@ class ExposureRequest(_message.Message):
     def __init__(self, client: _Optional[str] = ..., run: _Optional[str] = ...) -> None: ...
 
 class ExposureResponse(_message.Message):
-    __slots__ = ("queries", "requests", "refusals", "near_duplicates", "training_record_hits", "alarms", "rules", "earlier_queries", "training_record_near_matches", "blocks")
+    __slots__ = ("queries", "requests", "refusals", "near_duplicates", "training_record_hits", "alarms", "rules", "earlier_queries", "training_record_near_matches", "blocks", "tokens")
     QUERIES_FIELD_NUMBER: _ClassVar[int]
     REQUESTS_FIELD_NUMBER: _ClassVar[int]
     REFUSALS_FIELD_NUMBER: _ClassVar[int]
@@ -198,6 +226,7 @@ class ExposureResponse(_message.Message):
     EARLIER_QUERIES_FIELD_NUMBER: _ClassVar[int]
     TRAINING_RECORD_NEAR_MATCHES_FIELD_NUMBER: _ClassVar[int]
     BLOCKS_FIELD_NUMBER: _ClassVar[int]
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
     queries: int
     requests: int
     refusals: int
@@ -208,7 +237,8 @@ class ExposureResponse(_message.Message):
     earlier_queries: int
     training_record_near_matches: int
     blocks: _containers.RepeatedCompositeFieldContainer[Alarm]
-    def __init__(self, queries: _Optional[int] = ..., requests: _Optional[int] = ..., refusals: _Optional[int] = ..., near_duplicates: _Optional[int] = ..., training_record_hits: _Optional[int] = ..., alarms: _Optional[_Iterable[_Union[Alarm, _Mapping]]] = ..., rules: _Optional[_Iterable[str]] = ..., earlier_queries: _Optional[int] = ..., training_record_near_matches: _Optional[int] = ..., blocks: _Optional[_Iterable[_Union[Alarm, _Mapping]]] = ...) -> None: ...
+    tokens: int
+    def __init__(self, queries: _Optional[int] = ..., requests: _Optional[int] = ..., refusals: _Optional[int] = ..., near_duplicates: _Optional[int] = ..., training_record_hits: _Optional[int] = ..., alarms: _Optional[_Iterable[_Union[Alarm, _Mapping]]] = ..., rules: _Optional[_Iterable[str]] = ..., earlier_queries: _Optional[int] = ..., training_record_near_matches: _Optional[int] = ..., blocks: _Optional[_Iterable[_Union[Alarm, _Mapping]]] = ..., tokens: _Optional[int] = ...) -> None: ...
 
 class Alarm(_message.Message):
     __slots__ = ("rule", "query_number")

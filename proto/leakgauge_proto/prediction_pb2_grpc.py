@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class PredictionServiceStub:
-    """A classifier behind keys, limits and a log. A query is one input row that was answered.
+    """A model behind keys, limits and a log. A query is one input row that was answered.
 
     Request metadata, all optional where the service has no keys:
     authorization       "Bearer KEY". The key names the client and grants its scopes.
@@ -82,7 +82,7 @@ class PredictionServiceStub:
 
 
 class PredictionServiceServicer:
-    """A classifier behind keys, limits and a log. A query is one input row that was answered.
+    """A model behind keys, limits and a log. A query is one input row that was answered.
 
     Request metadata, all optional where the service has no keys:
     authorization       "Bearer KEY". The key names the client and grants its scopes.
@@ -102,7 +102,7 @@ class PredictionServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Score(self, request, context):
-        """Class probabilities, after the disclosure policy. Scope: score.
+        """Class probabilities, or tokens' log-probabilities, after the disclosure policy. Scope: score.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -190,7 +190,7 @@ def add_PredictionServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class PredictionService:
-    """A classifier behind keys, limits and a log. A query is one input row that was answered.
+    """A model behind keys, limits and a log. A query is one input row that was answered.
 
     Request metadata, all optional where the service has no keys:
     authorization       "Bearer KEY". The key names the client and grants its scopes.

@@ -101,7 +101,9 @@ DELTA = flag("delta", float, "D", "The δ that goes with --epsilon. Default: 1e-
 PRIVACY = flag("epsilon", float, "E", "Train by DP-SGD, to this ε."), DELTA
 LABEL = flag("label", str, "COLUMN", "A table's labels.")
 ID = flag("id", str, "COLUMN", "A table's ids. Default: id, or row numbers.")
+INPUT = flag("input", str, "COLUMN", "The column of free text that is the model's whole input.")
 CELLS = (
+    INPUT,
     flag("text", list[str], "COLUMN", "A column that is text, though it has digits."),
     flag("missing", list[str], "TEXT", "A spelling of a missing cell."),
     flag("decimal", str, ".|,", "A CSV file's decimal mark."),
@@ -109,15 +111,17 @@ CELLS = (
 TABLE = LABEL, ID, *CELLS
 _MODEL_OPTIONS = (
     "pixels, mean, deviation, channels-last, shape, output, batch, array or rounds; "
-    "for a URL, request, response, rows or timeout."
+    "for text, context or learning-rate; for a URL, request, response, rows, name or timeout."
 )
-TASK = flag("task", str, "NAME", "classification or regression, where that is not clear.")
+TASK = flag("task", str, "NAME", "classification, regression or language-model, if not clear.")
 WEIGHTS = flag("weights", str, "FILE", "A state_dict or .safetensors file, for MODEL's module.")
+BASE = flag("base", str, "MODEL", "The pretrained model that it was fine-tuned from.")
 MODEL = (
     flag("classes", str, "A,B,C", "The model's classes, in the order of its outputs."),
     flag("outputs", str, "KIND", "What it gives: probabilities, logits or labels."),
     flag("trust", list[str], "TYPE", "A type that a skops file may load."),
     switch("allow_pickle", "Load a joblib or pickle file, which runs its code."),
+    switch("trust_remote_code", "Run the code that comes with a Hugging Face model."),
     flag("model_option", list[str], "NAME=VALUE", _MODEL_OPTIONS),
 )
 TLS = (

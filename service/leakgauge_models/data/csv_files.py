@@ -3,7 +3,7 @@
 import csv
 import io
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO, NamedTuple, TextIO
@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple, TextIO
 import numpy as np
 
 from leakgauge_models.common import LeakgaugeError, some_of
-from leakgauge_models.common.spelling import loose, plain
+from leakgauge_models.common.spelling import loose
 from leakgauge_models.data import sheets
 from leakgauge_models.data.compressed import opener
 from leakgauge_models.data.schema import TableOptions
@@ -28,7 +28,7 @@ class _Header(NamedTuple):
     cells: list[str]
 
 
-def read_csv(path: Path, header_names: Sequence[str]) -> sheets.Sheet:
+def read_csv(path: Path, header_names: sheets.HeaderNames) -> sheets.Sheet:
     """Reads a CSV file. Its header is the first line with one of `header_names`."""
     try:
         with _text(unpacked := opener(path)) as text:
@@ -36,7 +36,8 @@ def read_csv(path: Path, header_names: Sequence[str]) -> sheets.Sheet:
             _require_few_separators(unpacked, path, header.separator)
             rows, lines, skipped = _read_rows(text, path, header)
     except csv.Error as error:
-        raise LeakgaugeError(f"{path} is not valid CSV: {error}. Check its quotes.") from None
+        hint = " Texts so long need JSON Lines or Parquet." * ("field limit" in str(error))
+        raise LeakgaugeError(f"{path} is not valid CSV: {error}. Check its quotes.{hint}") from None
     except OSError as error:
         raise LeakgaugeError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
@@ -73,15 +74,14 @@ def _read_rows(
     return rows, lines, skipped
 
 
-def _find_header(text: TextIO, path: Path, names: Sequence[str]) -> _Header:
-    wanted = set(map(plain, names))
+def _find_header(text: TextIO, path: Path, names: sheets.HeaderNames) -> _Header:
     widest: list[str] = []
     for number in range(1, _HEADER_WITHIN_LINES + 1):
         line = text.readline()
         for separator in _SEPARATORS:
             cells = next(csv.reader([line], delimiter=separator), [])
             filled = [cell for cell in cells if cell.strip()]
-            if len(filled) > 1 and wanted & set(map(plain, filled)):
+            if names.are_in(filled):
                 return _Header(number, separator, cells)
             widest = filled if len(filled) > max(1, len(widest)) else widest
     first = some_of(widest, 12) or "no two columns"

@@ -17,6 +17,7 @@ MAX_BYTES = 8 * 2**30
 MANY_LABELS = 20
 # The one column of a model that is asked by a record's id, as saved predictions are.
 BY_ID = ("(id)",)
+NO_LABEL = ("(no label)",)  # the one class of texts that have no labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +53,11 @@ class Dataset:
         named = zip(self.columns or (), self.x.T, strict=False)
         return {name: column for name, column in named if cells.text_columns(column[:, None])[0]}
 
+    @property
+    def texts(self) -> list[str] | None:
+        """The inputs, where each is a free text."""
+        return self.kind.texts(self.x)
+
     def inputs(self, rows: Array | slice = slice(None)) -> Array:
         """Records as they travel: float32, with pixels in [0, 1]."""
         stored = self.x[rows]
@@ -85,6 +91,8 @@ class Dataset:
 
     def columns_in(self, classes: Sequence[str], owner: str) -> Array:
         """Each record's label [N] as a column of a model that knows `classes`."""
+        if self.classes == NO_LABEL and tuple(classes) != NO_LABEL:
+            raise LeakgaugeError("The texts have no labels. Name their column with --label.")
         column = {label_text(name): index for index, name in enumerate(classes)}
         column |= {name: index for index, name in enumerate(classes)}
         spellings = respelling(column)

@@ -8,10 +8,11 @@ from leakgauge_models.common.errors import UnknownLabels
 from leakgauge_models.data import tables
 from leakgauge_models.data.arrays import holds_arrays, load_npz
 from leakgauge_models.data.compressed import COMPRESSIONS
-from leakgauge_models.data.dataset import Dataset
+from leakgauge_models.data.dataset import NO_LABEL, Dataset
 from leakgauge_models.data.image_folders import load_folder
 from leakgauge_models.data.named import NAMED
 from leakgauge_models.data.schema import TableOptions, TableSchema
+from leakgauge_models.data.texts import without_blanks
 
 
 def load_data(
@@ -26,7 +27,8 @@ def load_data(
         return load_folder(path)
     if path.is_file() and is_table(path):
         table = table or TableOptions()
-        return tables.table_of(tables.read_sheet(path, table), table, schema or TableSchema())
+        sheet = tables.read_sheet(path, table, schema)
+        return without_blanks(tables.table_of(sheet, table, schema or TableSchema()), path)
     if path.is_file() and path.suffix.lower() in (".xls", ".xlsb", ".ods", ".numbers"):
         raise LeakgaugeError(f"{path} is a workbook. Save it as .xlsx, or as CSV in UTF-8.")
     if path.is_file() and (path.suffix.lower() == ".npz" or holds_arrays(path)):
@@ -57,6 +59,7 @@ def columns_of(data: Dataset, model: TableSchema | None = None) -> TableSchema:
     return TableSchema(
         columns=data.columns,
         text=tuple(data.text_columns),
+        has_labels=data.classes != NO_LABEL,
         categories=model.categories,
         types={**model.types, **types},
     )

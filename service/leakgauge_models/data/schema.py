@@ -8,10 +8,11 @@ from pydantic import Field
 
 from leakgauge_models.common import label_text, plain
 from leakgauge_models.common.settings import OneOrMore, Settings
-from leakgauge_models.inputs import ModelSpec
+from leakgauge_models.inputs import TEXT_INPUT, ModelSpec
 from leakgauge_models.inputs.column_types import DATE, DATETIME, TEXT, ColumnType
 
 LABEL_NAMES = ("label", "target", "class", "y")
+INPUT_NAMES = ("text",)
 
 _Texts = Annotated[tuple[str, ...], OneOrMore]
 
@@ -19,6 +20,7 @@ _Texts = Annotated[tuple[str, ...], OneOrMore]
 class TableOptions(Settings):
     label: str | None = None
     id: str | None = None
+    input: str | None = None  # the column of free text that is the model's whole input
     person: str | None = None  # a column that says whose a record is, and is no input
     text: _Texts = ()  # columns that are text, although they look like numbers
     missing: _Texts = ()  # further spellings of a missing cell
@@ -34,6 +36,7 @@ class TableSchema(Settings):
 
     columns: tuple[str, ...] | None = None
     text: tuple[str, ...] = ()
+    has_labels: bool = True  # a language model's texts need none
     categories: Mapping[str, frozenset[str]] = Field(default_factory=dict)  # as cells
     learned: tuple[str, ...] = ()  # columns whose categories are all that training had
     types: Mapping[str, ColumnType] = Field(default_factory=dict)
@@ -41,23 +44,31 @@ class TableSchema(Settings):
     unnamed_categories: tuple[ColumnType, ...] = ()
     categorical: tuple[str, ...] = ()
 
+    @property
+    def is_text(self) -> bool:
+        return self.columns == TEXT_INPUT
+
     @classmethod
     def described(cls, spec: ModelSpec) -> Self:
         """The schema of a model that is known by its description alone."""
         known = spec.column_types
         text = tuple(name for name, each in known.items() if each.kind == TEXT)
         dates = {name: each for name, each in known.items() if each.kind in (DATETIME, DATE)}
-        return cls(columns=spec.columns, text=text, types=dates)
+        has_labels = not spec.is_language_model
+        return cls(columns=spec.columns, text=text, types=dates, has_labels=has_labels)
 
     def filled_from(self, twin: "TableSchema | None") -> "TableSchema":
         """Adds what a twin model remembers, unless this one says what it learned itself."""
-        if twin is None or self.learned or self.unnamed_categories:
+        if twin is None or self.learned or self.unnamed_categories or self.is_text:
             return self
+        if twin.is_text:
+            return self if self.columns else twin
         text, types = {*self.text, *twin.text}, {**twin.types, **self.types}
         known = {**twin.categories, **self.categories}
         return twin.changed(columns=self.columns, text=sorted(text), types=types, categories=known)
 
 
+UNLABELLED_TEXTS = TableSchema(columns=TEXT_INPUT, has_labels=False)
 CellsOf = Callable[[int], Iterable[Any]]
 
 

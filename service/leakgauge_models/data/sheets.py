@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -22,11 +22,24 @@ MAX_CELLS = 100_000_000
 class NoHeader(LeakgaugeError):
     """No row names the column by which a header is known."""
 
-    def __init__(self, path: object, names: Sequence[str], besides: str = "") -> None:
+    def __init__(self, path: object, header: "HeaderNames", besides: str = "") -> None:
+        what, flag = ("text", "--input") if header.of_text else ("label", "--label")
         super().__init__(
-            f"{path} has no header with the label's column ({some_of(names, 4)}). "
-            f"Name it with --label. {besides}".strip()
+            f"{path} has no header with the {what}'s column ({some_of(header.names, 4)}). "
+            f"Name it with {flag}. {besides}".strip()
         )
+
+
+class HeaderNames(NamedTuple):
+    """The names by which a header is known."""
+
+    names: Sequence[str]
+    of_text: bool = False  # a file of texts may have that one column
+
+    def are_in(self, cells: Sequence[str]) -> bool:
+        """Whether a row's filled cells are the header."""
+        has_name = not {*map(plain, self.names)}.isdisjoint(map(plain, cells))
+        return has_name and (len(cells) > 1 or self.of_text)
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,19 @@ from leakgauge_models.common.spelling import in_order, label_text, plain
 from leakgauge_models.data.columns import ColumnRequest, typed_columns
 from leakgauge_models.data.compressed import COMPRESSIONS
 from leakgauge_models.data.csv_files import read_csv
-from leakgauge_models.data.dataset import MANY_LABELS, Dataset
-from leakgauge_models.data.schema import LABEL_NAMES, TableOptions, TableSchema, model_types
-from leakgauge_models.data.sheets import Sheet
+from leakgauge_models.data.dataset import MANY_LABELS, NO_LABEL, Dataset
+from leakgauge_models.data.schema import (
+    INPUT_NAMES,
+    LABEL_NAMES,
+    TableOptions,
+    TableSchema,
+    model_types,
+)
+from leakgauge_models.data.sheets import HeaderNames, Sheet
+from leakgauge_models.data.texts import text_column, texts_in
 from leakgauge_models.data.typed_tables import read_feather, read_json_lines, read_parquet
 from leakgauge_models.data.workbooks import read_workbook
-from leakgauge_models.inputs import cells, numerals
+from leakgauge_models.inputs import TEXT_INPUT, cells, numerals
 from leakgauge_models.inputs.column_types import NUMBER, TEXT, ColumnType
 
 _DELIMITED, _JSON_LINES = (".csv", ".tsv", ".txt"), (".jsonl", ".ndjson")
@@ -39,24 +46,30 @@ def suffix_of(path: Path) -> str:
     return inner if last in COMPRESSIONS and inner in (*_DELIMITED, *_JSON_LINES) else last
 
 
-def read_sheet(path: Path, options: TableOptions) -> Sheet:
+def read_sheet(path: Path, options: TableOptions, schema: TableSchema | None = None) -> Sheet:
     if (suffix := suffix_of(path)) in _TYPED:
         return _TYPED[suffix](path)
     read = read_workbook if suffix in _WORKBOOKS else read_csv
-    return read(path, [options.label] if options.label else LABEL_NAMES)
+    if options.input or (schema and not schema.has_labels):
+        return read(path, HeaderNames([options.input] if options.input else INPUT_NAMES, True))
+    return read(path, HeaderNames([options.label] if options.label else LABEL_NAMES))
 
 
 def table_of(sheet: Sheet, options: TableOptions, schema: TableSchema) -> Dataset:
     """Makes records of the schema's columns, or else of all but the label and the id."""
-    label, ids = _label_column(sheet, options), id_column(sheet, options)
-    names = schema.columns or input_columns(sheet, options)
+    label, ids = _label_column(sheet, options, schema), id_column(sheet, options)
+    is_text = bool(options.input) or schema.is_text
+    names = TEXT_INPUT if is_text else schema.columns or input_columns(sheet, options)
     if not names:
         raise LeakgaugeError(f"{sheet.source} has no column besides its label and id.")
-    labels = _labels(sheet, label, options)
+    labels = _labels(sheet, label, options) if label else [*NO_LABEL] * len(sheet.row_numbers)
     classes = in_order(labels)
     index = {name: number for number, name in enumerate(classes)}
-    asked = _asked(sheet, names, options, schema)
+    asked = [] if is_text else _asked(sheet, names, options, schema)
     columns, types = typed_columns(sheet, asked, options)
+    if is_text:
+        column = text_column(sheet, options, schema, (label, ids))
+        columns, types = [texts_in(sheet, column)], (ColumnType(dtype="str"),)
     return Dataset(
         x=cells.from_columns(columns),
         y=np.array([index[name] for name in labels], np.int64),
@@ -71,7 +84,7 @@ def table_of(sheet: Sheet, options: TableOptions, schema: TableSchema) -> Datase
 def _on_lost_zeros(
     sheet: Sheet, asked: list[ColumnRequest], types: Sequence[ColumnType]
 ) -> Iterator[str]:
-    for each, found in zip(asked, types, strict=True):
+    for each, found in zip(asked, types, strict=False):
         is_guessed = sheet.is_written(each.name) and each.kind is None and found.kind == NUMBER
         if is_guessed and _LEADING_ZERO.search("\n".join(["", *sheet.columns[each.name]])):
             yield (
@@ -82,7 +95,7 @@ def _on_lost_zeros(
 
 def input_columns(sheet: Sheet, options: TableOptions) -> tuple[str, ...]:
     person = options.person and sheet.find(options.person)
-    others = _label_column(sheet, options), id_column(sheet, options), person
+    others = _label_column(sheet, options, TableSchema()), id_column(sheet, options), person
     return tuple(name for name in sheet.columns if name not in others)
 
 
@@ -110,10 +123,14 @@ def id_column(sheet: Sheet, options: TableOptions) -> str | None:
     return None if options.person and found == sheet.find(options.person) else found
 
 
-def _label_column(sheet: Sheet, options: TableOptions) -> str:
+def _label_column(sheet: Sheet, options: TableOptions, schema: TableSchema) -> str | None:
+    if not schema.has_labels:
+        return None
     if options.label:
         return sheet.require(options.label, "--label")
     usual = [name for name in sheet.columns if plain(name) in LABEL_NAMES]
+    if options.input and not usual and not schema.is_text:
+        return None  # the model is not known yet, and may be a language model
     if len(usual) != 1:
         raise LeakgaugeError(
             f"Name the label's column in {sheet.source} with --label. "

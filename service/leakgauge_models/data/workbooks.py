@@ -2,7 +2,6 @@
 
 import warnings
 import zipfile
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING
 from leakgauge_models.common import LeakgaugeError, describe, optional_module, plain, some_of
 from leakgauge_models.data.compressed import MAX_BYTES
 from leakgauge_models.data.schema import TableOptions
-from leakgauge_models.data.sheets import NoHeader, Sheet
+from leakgauge_models.data.sheets import HeaderNames, NoHeader, Sheet
 from leakgauge_models.data.typed_tables import read_frame
 
 if TYPE_CHECKING:
@@ -19,7 +18,7 @@ if TYPE_CHECKING:
 _HEADER_WITHIN_ROWS = 50
 
 
-def read_workbook(path: Path, header_names: Sequence[str]) -> Sheet:
+def read_workbook(path: Path, header_names: HeaderNames) -> Sheet:
     """Reads the one sheet that has a header with one of `header_names`."""
     found = {
         name: (cells, row)
@@ -73,10 +72,8 @@ def _read(path: Path) -> dict[str, "DataFrame"]:
     raise LeakgaugeError(f"{path} unpacks to more than the limit of {MAX_BYTES >> 20} MiB.")
 
 
-def _header_row(cells: "DataFrame", names: Sequence[str]) -> int | None:
-    wanted = set(map(plain, names))
+def _header_row(cells: "DataFrame", names: HeaderNames) -> int | None:
     for row in range(min(len(cells), _HEADER_WITHIN_ROWS)):
-        filled = [plain(str(cell)) for cell in cells.iloc[row].dropna()]
-        if len(filled) > 1 and wanted & set(filled):
+        if names.are_in([*map(str, cells.iloc[row].dropna())]):
             return row
     return None

@@ -1,8 +1,8 @@
-"""Input kinds: all that depends on whether a record is an image, a table's row or an array."""
+"""Input kinds: what depends on whether a record is an image, a table's row, a text or an array."""
 
 from leakgauge_models.inputs.arrays import Arrays
 from leakgauge_models.inputs.base import InputKind
-from leakgauge_models.inputs.cells import Columns, as_matrix
+from leakgauge_models.inputs.cells import TEXT_INPUT, Columns, as_matrix
 from leakgauge_models.inputs.column_types import ColumnType
 from leakgauge_models.inputs.disguises import Disguise
 from leakgauge_models.inputs.images import Images

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from leakgauge_models.common import Array, LeakgaugeError, some_of
-from leakgauge_models.inputs.cells import ColumnTypes, are_cells
+from leakgauge_models.inputs.cells import ColumnTypes, are_cells, is_text_input
 from leakgauge_models.inputs.disguises import Disguise, disguised_numbers
 from leakgauge_models.inputs.embeddings import Embedding, FeatureEmbedding
 from leakgauge_models.inputs.layout import Layout, Port
@@ -42,6 +42,9 @@ class InputKind:
     default_arch = "mlp"
     views = 1  # how many variants of a record `view` has
     disguises: tuple[str, ...] = ("noise", "cell")  # the steps of a Disguise that it takes
+    can_be_searched = True  # whether a record can be moved by small steps
+    request_bytes = 2**20  # searches move the most rows a second near this size
+    sketch_size: int | None = None  # where `sketches` are not a record's own numbers
 
     def __init__(self, spec: "ModelSpec") -> None:
         self.spec = spec
@@ -81,6 +84,8 @@ class InputKind:
 
     def conform(self, data: "Dataset", model: "ModelSpec", owner: str) -> "Dataset":
         """The records in the form that `model` takes. A refusal calls that model `owner`."""
+        if is_text_input(model.columns):
+            raise LeakgaugeError(f"{owner} takes texts, and these records are {self.name}.")
         if data.x.shape[1:] != model.shape:
             given = f": {some_of(data.columns, 12)}" if data.columns else ""
             raise LeakgaugeError(
@@ -113,6 +118,8 @@ class InputKind:
         """Takes the inputs from a request of PredictionService."""
         if request.HasField("table"):
             raise InvalidInputs("this model takes a tensor, not a table")
+        if request.WhichOneof("batch") == "texts":
+            raise InvalidInputs("this model does not take texts")
         return decode(request.inputs, wire.DTYPE_FLOAT32, "inputs")
 
     def row_bytes(self, inputs: Array) -> Array:
@@ -142,9 +149,17 @@ class InputKind:
         # Adding 0 turns -0.0 into 0.0.
         return fingerprints.clip(-LARGEST, LARGEST).astype(np.float32) + np.float32(0)
 
-    def embed(self, fingerprints: Array, centre: Array) -> Array:
-        """Points [rows, features] about `centre`, which are near for records that are alike."""
-        return np.asarray(fingerprints.reshape(len(fingerprints), -1) - centre)
+    def texts(self, inputs: Array) -> list[str] | None:
+        """The records as free text, if they are that."""
+        return None
+
+    def sketches(self, inputs: Array, fingerprints: Array | None = None) -> Array:
+        """Rows of numbers that are near for records that are alike. `fingerprints` save work."""
+        return self.fingerprints(inputs) if fingerprints is None else fingerprints
+
+    def embed(self, sketches: Array, centre: Array) -> Array:
+        """Sketches as points [rows, features] about `centre`."""
+        return np.asarray(sketches.reshape(len(sketches), -1) - centre)
 
     def embedding(self, ordinary: "Dataset") -> Embedding:
         """Fits the map in which an altered copy of a record is still near it."""
@@ -174,6 +189,10 @@ class InputKind:
         """Named groups of numbers [N, any], in which two sets of records may differ."""
         flat = data.x.reshape(len(data), -1)
         return {f"feature {n}": column[:, None] for n, column in enumerate(flat.T)}
+
+    def bag_of_words(self, data: "Dataset") -> Any:
+        """A sparse matrix [N, words], or None for records that have no words."""
+        return None
 
     def encoder(self, x: Array) -> TableEncoder | None:
         """What turns these records into numbers for a built-in network, if anything must."""

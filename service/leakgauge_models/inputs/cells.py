@@ -4,7 +4,7 @@ A column holds floats, with NaN for a missing one, or strings, with None for a m
 one cell shows its column's kind.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,10 +19,15 @@ if TYPE_CHECKING:
 # A table's columns in order, each with its type where that is known.
 ColumnTypes = Mapping[str, ColumnType | None]
 Columns = ColumnTypes | None  # None where inputs are a plain array
+TEXT_INPUT = ("(text)",)  # the one column of a model whose whole input is a text
 
 
 def are_cells(inputs: Array) -> bool:
     return inputs.dtype.kind == "O"
+
+
+def is_text_input(columns: Iterable[str] | None) -> bool:
+    return tuple(columns or ()) == TEXT_INPUT
 
 
 def text_columns(cells: Array) -> Array:
@@ -52,6 +57,12 @@ def as_matrix(inputs: Array, columns: Columns) -> Array:
     """The inputs for a model that takes numbers only. Text is refused."""
     if columns is None:
         return inputs
+    if is_text_input(columns):
+        raise InputsRefused(
+            "The model takes numbers, and these records are texts. Give the whole Pipeline, a "
+            "Hugging Face folder, or the pair (model, tokenizer).",
+            "the model takes numbers only",
+        )
     if (text := text_columns(inputs)).any():
         raise InputsRefused(
             f"The model takes numbers only, and {some_of(np.array([*columns])[text])} holds text. "
@@ -67,8 +78,10 @@ def as_columns(inputs: Array, columns: Columns) -> dict[str, Array]:
     return {n: (c if is_text else c.astype(np.float64))[:, None] for n, c, is_text in kinds}
 
 
-def as_argument(inputs: Array, columns: Columns) -> "DataFrame | Array":
-    """The inputs as a user's code is given them: a DataFrame, or a copy of the array."""
+def as_argument(inputs: Array, columns: Columns) -> "DataFrame | Array | list[str]":
+    """The inputs as a user's code is given them: a DataFrame, a list of texts, or an array."""
+    if is_text_input(columns):
+        return [*inputs[:, 0]]
     return to_frame(inputs, columns) if columns else inputs.copy()
 
 

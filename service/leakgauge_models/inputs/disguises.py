@@ -1,11 +1,14 @@
 """Ways to alter a record so that a monitor may not know it, while a model still does."""
 
+import math
+import re
 from typing import Self
 
 import numpy as np
 from pydantic import Field
 
 from leakgauge_models.common import Array, LeakgaugeError, Settings
+from leakgauge_models.inputs.words import written_words
 
 _PIXEL_STEP, _CELL_STEP = 0.25, 0.01
 _MAX_CODES = 32  # a column with so few values may hold codes, so it is given no new one
@@ -17,9 +20,12 @@ class Disguise(Settings):
     mirror: bool = False
     blur: float = Field(default=0.0, ge=0, le=100)  # a deviation, in pixels
     brightness: float = Field(default=1.0, gt=0, le=100)
-    noise: float = Field(default=0.0, ge=0, le=100)  # in a pixel's range, or a column's deviations
+    noise: float = Field(default=0.0, ge=0, le=100)  # see `disguised_images` and the others
     pixel: int = Field(default=0, ge=0, le=10_000)
     cell: int = Field(default=0, ge=0, le=10_000)
+    prefix: int = Field(default=0, ge=0, le=10**6)  # the words of a text to keep
+    words: int = Field(default=0, ge=0, le=10_000)  # to leave out
+    case: bool = False
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -41,7 +47,7 @@ class Disguise(Settings):
 
 
 def disguised_images(images: Array, disguise: Disguise, random: np.random.Generator) -> Array:
-    """Alters float32 images, whose pixels run from 0 to 1."""
+    """Alters float32 images, whose pixels run from 0 to 1, as does the noise's unit."""
     from scipy.ndimage import gaussian_filter
 
     images = images[..., ::-1] if disguise.mirror else images
@@ -59,7 +65,8 @@ def disguised_images(images: Array, disguise: Disguise, random: np.random.Genera
 def disguised_numbers(values: Array, disguise: Disguise, random: np.random.Generator) -> Array:
     """Alters numbers [rows, columns] within each column's range. NaN stays, and so does wholeness.
 
-    `cell` takes the columns with the most values, where a small step means least.
+    `noise` is in a column's deviations. `cell` takes the columns with the most values, where a
+    small step means least.
     """
     levels = [np.unique(column[~np.isnan(column)]) for column in values.T]
     moving = sorted(
@@ -84,3 +91,18 @@ def disguised_numbers(values: Array, disguise: Disguise, random: np.random.Gener
             )
         altered[:, number] = new.clip(known[0], known[-1])
     return altered
+
+
+def disguised_text(text: str, disguise: Disguise, random: np.random.Generator) -> str:
+    """Keeps a prefix, leaves words out, and turns the first letter's case. One word always stays.
+
+    `noise` is the share of the words to leave out, besides the count in `words`.
+    """
+    words = written_words(text)[: disguise.prefix or None]
+    count = min(len(words) - 1, disguise.words + math.ceil(disguise.noise * len(words)))
+    dropped = {*random.permutation(len(words))[:count].tolist()}
+    kept = "".join(word for place, word in enumerate(words) if place not in dropped)
+    kept = kept.lstrip() if 0 in dropped else kept
+    if disguise.case:
+        return re.sub(r"[^\W\d_]", lambda letter: letter[0].swapcase(), kept, count=1)
+    return kept

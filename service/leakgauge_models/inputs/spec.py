@@ -9,8 +9,9 @@ from leakgauge_models.inputs.base import InputKind
 from leakgauge_models.inputs.column_types import ColumnType
 from leakgauge_models.inputs.images import Images
 from leakgauge_models.inputs.tables import Tables
+from leakgauge_models.inputs.texts import Texts
 
-INPUT_KINDS = Registry[type[InputKind]]([Tables, Images, Arrays, InputKind])
+INPUT_KINDS = Registry[type[InputKind]]([Texts, Tables, Images, Arrays, InputKind])
 
 
 def kind_for(shape: tuple[int, ...], columns: tuple[str, ...] | None) -> type[InputKind] | None:
@@ -29,6 +30,9 @@ class ModelSpec(Settings):
     columns: tuple[str, ...] | None = None  # where inputs are cells, which may be text or missing
     # Each column's ColumnType.dtype, or "" where it is not known. Left out of files and hashes.
     dtypes: tuple[str, ...] | None = Field(default=None, exclude=True)
+    # Of a model that reads tokens, and left out in the same way:
+    max_tokens: int | None = Field(default=None, exclude=True)  # past which a text is cut
+    is_language_model: bool = Field(default=False, exclude=True)
 
     @classmethod
     def bare(

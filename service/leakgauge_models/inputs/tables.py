@@ -59,6 +59,8 @@ class Tables(InputKind):
 
     def conform(self, data: "Dataset", model: "ModelSpec", owner: str) -> "Dataset":
         """Puts the columns in the model's order, or makes plain numbers where it names none."""
+        if cells.is_text_input(model.columns):
+            raise LeakgaugeError(f"{owner} takes one text. Name its column with --input.")
         if model.columns:
             places = places_among(self._names, model.columns)
             if lacking := [name for name, at in zip(model.columns, places, strict=True) if at < 0]:
@@ -145,9 +147,9 @@ class Tables(InputKind):
                 )
         return spelt
 
-    def embed(self, fingerprints: Array, centre: Array) -> Array:
+    def embed(self, sketches: Array, centre: Array) -> Array:
         """Embeds rows as numbers, with a missing cell at the centre."""
-        return np.nan_to_num(super().embed(fingerprints, centre))
+        return np.nan_to_num(super().embed(sketches, centre))
 
     def embedding(self, ordinary: "Dataset") -> Embedding:
         return FeatureEmbedding(self.coarse_records(ordinary), cells.text_columns(ordinary.x))

@@ -1,0 +1,125 @@
+"""Free text that is a model's whole input. A record is one cell, in the column TEXT_INPUT."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from xxhash import xxh3_128_digest
+
+from leakgauge_models.common import Array, LeakgaugeError
+from leakgauge_models.inputs import cells
+from leakgauge_models.inputs.base import InvalidInputs
+from leakgauge_models.inputs.cells import TEXT_INPUT, ColumnTypes
+from leakgauge_models.inputs.disguises import Disguise, disguised_text
+from leakgauge_models.inputs.layout import Layout, Port
+from leakgauge_models.inputs.table_encoder import TableEncoder
+from leakgauge_models.inputs.tables import Tables
+from leakgauge_models.inputs.words import hashes_of, words_of, written_words
+
+if TYPE_CHECKING:
+    from leakgauge_models.data import Dataset
+    from leakgauge_models.inputs.spec import ModelSpec
+
+MAX_CHARACTERS = 1_000_000
+_SKETCH_BITS, _TOPICS = 64, 32
+
+
+class Texts(Tables):
+    name, disguises = "texts", ("prefix", "words", "noise", "case")
+    can_be_searched = False
+    request_bytes = 2**15  # a language model reads about this much in the time of one deadline
+    sketch_size = _SKETCH_BITS
+
+    @classmethod
+    def claims(cls, shape: tuple[int, ...], columns: tuple[str, ...] | None) -> bool:
+        return columns == TEXT_INPUT
+
+    def texts(self, inputs: Array) -> list[str]:
+        return [*inputs[:, 0]]
+
+    def conform(self, data: "Dataset", model: "ModelSpec", owner: str) -> "Dataset":
+        if model.columns == TEXT_INPUT:
+            return data
+        if len(model.columns or ()) != 1:
+            raise LeakgaugeError(f"{owner} does not take one text. Leave out --input.")
+        return replace(data, columns=model.columns)
+
+    def made_up(self, unit: Array, text: Collection[str]) -> Array:
+        return cells.from_columns([[f"This is test number {n}." for n in range(len(unit))]])
+
+    def validated(self, inputs: Array) -> Array:
+        if not all(isinstance(text, str) and text.strip() for text in inputs[:, 0]):
+            raise InvalidInputs("each input must be a text that is not blank")
+        if max(map(len, inputs[:, 0])) > MAX_CHARACTERS:
+            raise InvalidInputs(f"a text may have {MAX_CHARACTERS} characters")
+        return inputs
+
+    def encode(self, inputs: Array, request: Any) -> None:
+        request.texts.values.extend(inputs[:, 0])
+
+    def decode(self, request: Any) -> Array:
+        if request.WhichOneof("batch") != "texts" or not request.texts.values:
+            raise InvalidInputs("this model takes one or more texts")
+        return cells.from_columns([[*request.texts.values]])
+
+    def ports(self, layout: Layout) -> list[Port]:
+        return [Port("text", np.dtype("O"), (-1, 1))]
+
+    def from_tensors(self, tensors: Mapping[str, Array], layout: Layout) -> Array:
+        arrays = [*tensors.values()]
+        if len(arrays) != 1 or arrays[0].size != len(arrays[0]):
+            raise InvalidInputs("send one input of texts, with shape [rows] or [rows, 1]")
+        return arrays[0].astype(object).reshape(-1, 1)
+
+    def fingerprints(self, inputs: Array) -> Array:
+        hashes = b"".join(xxh3_128_digest(text.encode()) for text in inputs[:, 0])
+        return np.frombuffer(hashes, "<u8").reshape(-1, 2)
+
+    def coarsened(self, fingerprints: Array) -> Array:
+        return fingerprints
+
+    def respelt(self, inputs: Array, types: ColumnTypes) -> Array:
+        return inputs
+
+    def sketches(self, inputs: Array, fingerprints: Array | None = None) -> Array:
+        """Sums a random direction for each distinct word, and scales the sum to length 1."""
+        points = np.zeros((len(inputs), _SKETCH_BITS), np.float32)
+        for point, text in zip(points, inputs[:, 0], strict=True):
+            bits = np.unpackbits(hashes_of({*words_of(text)}).view(np.uint8))
+            point += (bits.reshape(-1, _SKETCH_BITS) - 0.5).sum(axis=0)
+        return np.asarray(points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1))
+
+    def embed(self, sketches: Array, centre: Array) -> Array:
+        return sketches
+
+    def disguised(self, data: "Dataset", disguise: Disguise, random: np.random.Generator) -> Array:
+        return cells.from_columns([[disguised_text(t, disguise, random) for t in data.x[:, 0]]])
+
+    def made_like(self, data: "Dataset", rows: Array, random: np.random.Generator) -> Array:
+        """Strings together words of the records, as many as each row has and at least eight."""
+        written = [written_words(text) for text in data.x[:, 0]]
+        pool = np.array([word.strip() for words in written for word in words], object)
+        made = [" ".join(random.choice(pool, max(8, len(written[row])))) for row in rows]
+        return cells.from_columns([made])
+
+    def features(self, data: "Dataset") -> dict[str, Array]:
+        from sklearn.utils.extmath import randomized_svd
+
+        bag = self.bag_of_words(data)
+        topics, sizes, _ = randomized_svd(bag, min(_TOPICS, *bag.shape), random_state=0)
+        lengths = np.array([[len(text), len(written_words(text))] for text in data.x[:, 0]], float)
+        return {"their words": topics * sizes, "their length": lengths}
+
+    def bag_of_words(self, data: "Dataset") -> Any:
+        """Weighs words, marks and runs of spaces as they are written, which a model sees too."""
+        from sklearn.feature_extraction.text import TfidfVectorizer
+
+        pattern = r"\w+|[^\w ]| {2,}|^ | $"
+        weights = TfidfVectorizer(lowercase=False, token_pattern=pattern, sublinear_tf=True)
+        return weights.fit_transform(data.x[:, 0])
+
+    def encoder(self, x: Array) -> TableEncoder | None:
+        raise LeakgaugeError(
+            "The built-in networks do not read text. Give --like, --trainer or --base."
+        )

@@ -1,0 +1,93 @@
+"""A text as its words, and which texts are nearly the same."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from leakgauge_models.common import Array
+
+# Scripts that are written without spaces: Thai, Lao, kana and Han. Each character is a word.
+_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
+_AS_WRITTEN = re.compile(rf"\s*(?:[{_UNSPACED}]|[^\s{_UNSPACED}]+)")
+# A changed word breaks two pairs. A text may lose those of two words, or of a tenth of its words.
+_PAIRS_OF_TWO_WORDS, _SHARE_BROKEN = 4, 0.2
+_MIN_PART, _SHARE_OF_PART = 12, 0.75
+_PAIRS_AT_ONCE = 2**22
+
+
+def words_of(text: str) -> list[str]:
+    """Its words and numbers, without letter case, accents, punctuation and invisible characters."""
+    folded = text.casefold()
+    if not folded.isascii():
+        parts = unicodedata.normalize("NFKD", folded)
+        folded = "".join(c for c in parts if unicodedata.category(c) not in ("Mn", "Mc", "Cf"))
+    return _WORD.findall(folded) or text.split()
+
+
+def written_words(text: str) -> list[str]:
+    """Its words as they are written, each with the spaces before it."""
+    return _AS_WRITTEN.findall(text)
+
+
+def hashes_of(parts: Iterable[str]) -> Array:
+    return np.array([xxh3_64_intdigest(part.encode()) for part in parts], np.uint64)
+
+
+class SimilarTexts:
+    """Finds the stored texts that a query copies, but for its spelling or a few words.
+
+    Texts match if they have the same letters, or nearly the same pairs of adjacent words, or if
+    the pairs of one are mostly among the other's. That depends on no third text.
+    """
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        keys = [*map(_keys, texts)]
+        self._known = np.unique(np.concatenate(keys))
+        self._sizes = np.array([len(each) - 1 for each in keys])
+        self._stored = self._matrix(keys).T.tocsr()
+
+    def pairs(self, texts: Sequence[str]) -> Iterator[tuple[Array, Array]]:
+        """The rows of `texts` and the stored texts that they match, by row, some at a time."""
+        step = max(1, _PAIRS_AT_ONCE // len(self._sizes))
+        for start in range(0, len(texts), step):
+            keys = [*map(_keys, texts[start : start + step])]
+            shared = (self._matrix(keys) @ self._stored).tocoo()
+            sizes = np.array([len(each) - 1 for each in keys])[shared.row], self._sizes[shared.col]
+            found = _are_alike(shared.data, np.minimum(*sizes), np.maximum(*sizes))
+            yield start + shared.row[found], shared.col[found]
+
+    def matched(self, texts: Sequence[str]) -> Array:
+        """How many stored texts each of `texts` matches."""
+        counts = np.zeros(len(texts), int)
+        for rows, _ in self.pairs(texts):
+            np.add.at(counts, rows, 1)
+        return counts
+
+    def _matrix(self, keys: Sequence[Array]) -> Any:
+        """A sparse row for each text, whose product with another counts the pairs they share."""
+        from scipy.sparse import csr_array
+
+        flat, ends = np.concatenate(keys), np.cumsum([0, *map(len, keys)])
+        columns = np.searchsorted(self._known, flat).clip(max=len(self._known) - 1)
+        weights = (self._known[columns] == flat).astype(np.float32)
+        weights[ends[:-1]] *= 2**16  # the same letters count for more than any pairs
+        return csr_array((weights, columns, ends), (len(keys), len(self._known)))
+
+
+def _keys(text: str) -> Array:
+    """A hash of all its letters, and then one for each distinct pair of adjacent words."""
+    words = words_of(text)
+    pairs = {f"{first} {second}" for first, second in pairwise(["", *words, ""])}
+    return hashes_of(["".join(words), *pairs])
+
+
+def _are_alike(shared: Array, shorter: Array, longer: Array) -> Array:
+    may_break = np.maximum(_PAIRS_OF_TWO_WORDS, _SHARE_BROKEN * longer)
+    is_whole = (shared >= longer - may_break) & (2 * shared > longer)
+    return np.asarray(is_whole | ((shorter >= _MIN_PART) & (shared >= _SHARE_OF_PART * shorter)))
