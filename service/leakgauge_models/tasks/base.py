@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -11,18 +11,23 @@ from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import ModelSpec
 from leakgauge_models.tasks.class_outputs import OutputKind
 from leakgauge_models.tasks.disclosure import Disclosure
+from leakgauge_proto import prediction_pb2 as wire
+from leakgauge_proto.tensors import decode, encode
 
 
 class Task(ABC):
     """What a model's outputs mean: how they become a reply, a signal, a loss and an accuracy.
 
     An instance serves one model's spec. Outputs and replies are [rows, width], and labels [rows].
+    Where the width varies by record, it is `width` or more, and zeros fill out a row.
     A signal is one number a record, which is distributed otherwise if the model trained on it.
     """
 
     name: ClassVar[str]
     endpoints: ClassVar[tuple[str, ...]] = ("score",)
     measure: ClassVar[str] = "accuracy"  # what `accuracy` is called
+    group_noun: ClassVar[str] = "label"  # what `groups` gives
+    signal_rises: ClassVar[bool] = False  # whether training on a record only raises its signal
 
     def __init__(self, spec: ModelSpec) -> None:
         self.spec, self.width = spec, len(spec.classes) or 1
@@ -51,6 +56,25 @@ class Task(ABC):
     @abstractmethod
     def accuracy(self, outputs: Array, labels: Array) -> float:
         """How well the model predicts these records, where 1 is perfect."""
+
+    def groups(self, data: Dataset) -> Array:
+        """What an audit breaks leakage down by, [N]: names, or numbers to put in quarters."""
+        return self.labels(data, "the model's")
+
+    def tokens(self, replies: Array) -> Array | None:
+        """The tokens that each reply cost, for a task that is paid by the token."""
+        return None
+
+    def outputs_of_altered(self, outputs: Array, whole: Dataset, altered: Dataset) -> Array | None:
+        """The outputs for altered records, where those for the whole ones settle them."""
+        return None
+
+    def encode(self, replies: Array, response: Any) -> None:
+        """Puts replies in a ScoreResponse."""
+        encode(replies, into=response.probabilities)
+
+    def decode(self, response: Any) -> Array:
+        return decode(response.probabilities, wire.DTYPE_FLOAT32, "probabilities")
 
     def scaled_to(self, labels: Array) -> "Task":
         """The task with its signals in a unit that suits these labels."""

@@ -69,6 +69,7 @@ def _split(outputs: Array, labels: Array, blank: float) -> tuple[Array, Array]:
 
 class Classification(Task):
     name, endpoints = "classification", ("score", "label")
+    group_noun, signal_rises = "class", True
 
     @classmethod
     def claims(cls, spec: ModelSpec) -> bool:
@@ -76,6 +77,9 @@ class Classification(Task):
 
     def labels(self, data: Dataset, owner: str) -> Array:
         return data.columns_in(self.spec.classes, owner)
+
+    def groups(self, data: Dataset) -> Array:
+        return np.asarray(np.array(data.classes, object)[data.y])
 
     def disclose(self, outputs: Array, policy: Disclosure, random: np.random.Generator) -> Array:
         return policy.probabilities(outputs, random)

@@ -8,6 +8,7 @@ from leakgauge_models.common.registry import Registry
 from leakgauge_models.inputs import ModelSpec
 from leakgauge_models.tasks.base import Task
 from leakgauge_models.tasks.classification import Classification
+from leakgauge_models.tasks.language_modelling import LanguageModelling
 from leakgauge_models.tasks.regression import Regression
 
 
@@ -36,7 +37,7 @@ class Model(Protocol):
         """The input gradient of the loss or, with `of_confidence`, of −φ."""
 
 
-TASKS = Registry[type[Task]]([Classification, Regression])
+TASKS = Registry[type[Task]]([LanguageModelling, Classification, Regression])
 
 
 def task_of(spec: ModelSpec) -> Task:

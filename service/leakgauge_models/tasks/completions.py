@@ -1,0 +1,66 @@
+"""What is asked of a language model at /v1/completions, what it answers, and what is disclosed."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field
+
+from leakgauge_models.common import Array, Settings
+from leakgauge_models.common.settings import OneOrMore
+from leakgauge_models.tasks.disclosure import Disclosure
+from leakgauge_models.tasks.language_modelling import disclosed
+
+MAX_ALTERNATIVES, MAX_NEW_TOKENS = 20, 2**15
+_Stop = Annotated[str, Field(min_length=1, max_length=1000)]
+
+
+class CompletionOptions(Settings):
+    """The fields of a request that reach the model, with the protocol's defaults."""
+
+    max_tokens: int = Field(default=16, ge=0, le=MAX_NEW_TOKENS)
+    temperature: float = Field(default=1.0, ge=0, le=2)
+    top_p: float = Field(default=1.0, gt=0, le=1)
+    stop: Annotated[tuple[_Stop, ...], OneOrMore, Field(max_length=4)] = ()
+    seed: int | None = Field(default=None, ge=-(2**63), lt=2**63)
+    echo: bool = False
+    logprobs: int | None = Field(default=None, ge=0, le=MAX_ALTERNATIVES)
+
+
+@dataclass(frozen=True)
+class Token:
+    text: str
+    log_probability: float | None = None  # None for the first of a prompt, or where hidden
+    rank: int = 1
+    alternatives: tuple[tuple[str, float], ...] = ()  # the likeliest, in order
+
+
+@dataclass(frozen=True)
+class Completion:
+    text: str  # with the prompt, if that is echoed
+    prompt_tokens: int
+    new_tokens: int
+    finish_reason: str
+    tokens: tuple[Token, ...] | None = None  # those of `text`, where logprobs were asked for
+
+    def disclosed(self, policy: Disclosure, random: np.random.Generator, most: int) -> "Completion":
+        """The completion after a policy, with at most so many alternatives to each token."""
+        if self.tokens is None:
+            return self
+        most = min(most, 1 if policy.label_only else policy.top_k or most)
+        return replace(self, tokens=tuple(_disclosed(t, policy, random, most) for t in self.tokens))
+
+
+def _disclosed(token: Token, policy: Disclosure, random: np.random.Generator, most: int) -> Token:
+    if token.log_probability is None:
+        return token
+    listed = token.alternatives[:most]
+    values: Array = np.array([token.log_probability, *(value for _, value in listed)])
+    ranks = np.array([token.rank, *range(1, len(listed) + 1)])
+    own, *others = disclosed(values, ranks, policy, random).tolist()
+    if token.rank <= len(listed):
+        others[token.rank - 1] = own  # or one query would show two draws of its noise
+    # A label is served as certain, as a classifier's is.
+    others = [0.0] * len(listed) if policy.label_only else others
+    alternatives = tuple(zip((text for text, _ in listed), others, strict=True))
+    return replace(token, log_probability=None if own != own else own, alternatives=alternatives)
