@@ -6,23 +6,30 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from leakgauge_models.common import Array, digest, label_text, rng_for
+from leakgauge_models.common import Array, digest, joined, label_text, rng_for
 from leakgauge_models.common.errors import LeakgaugeError, ModelFailed, describe
 from leakgauge_models.common.spelling import all_whole
 from leakgauge_models.data import Dataset
 from leakgauge_models.data.schema import choose_type, model_types
-from leakgauge_models.inputs import Columns, ModelSpec, as_matrix, cells
+from leakgauge_models.inputs import TEXT_INPUT, Columns, ModelSpec, as_matrix, cells
 from leakgauge_models.inputs.column_types import TEXT, ColumnType
 from leakgauge_models.inputs.layout import Layout, Port, wire_shape
 from leakgauge_models.runtimes.base import ModelOptions, Remark, Runtime
-from leakgauge_models.tasks import Classification, Gradients, Regression, Task, task_of
+from leakgauge_models.tasks import (
+    Classification,
+    Gradients,
+    LanguageModelling,
+    Regression,
+    Task,
+    task_of,
+)
 from leakgauge_models.tasks.class_outputs import MIN_PROBABILITY
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 Names = tuple[str, ...] | None
-_PROBE_ROWS, _VALUES_A_PASS = 32, 2**19
+_PROBE_ROWS, _PROBE_TEXTS, _VALUES_A_PASS = 32, 4, 2**19
 
 
 class ModelAdapter:
@@ -36,6 +43,8 @@ class ModelAdapter:
         if options.shape:
             port = Port("", port.dtype if port else np.dtype(np.float32), (-1, *options.shape))
         shape, names = _input_of(runtime.columns, port, options, sample)
+        # A model that names its one column keeps that name to itself.
+        is_text = cells.is_text_input(sample.columns if sample and len(names or ()) == 1 else names)
         is_array = bool(options.array or (sample and sample.is_array))
         self.column_types = _column_types(runtime, names, sample) if names else None
         self.layout = Layout.between(shape, port, options, is_array)
@@ -44,7 +53,9 @@ class ModelAdapter:
         usual_rows = runtime.max_rows or _VALUES_A_PASS // int(np.prod(shape)) + 1
         rows = self._fixed_rows or options.batch or usual_rows
         self.rows_a_pass = min(rows, runtime.row_limit or rows)
-        self.spec = ModelSpec.bare(shape, names, is_array)
+        self.spec = ModelSpec.bare(shape, TEXT_INPUT if is_text else names, is_array).changed(
+            max_tokens=runtime.max_tokens, is_language_model=runtime.task is LanguageModelling
+        )
         self.example = _example(self.spec, runtime, sample)
         # Made-up numbers would not do for a column of text or of categories.
         probe = probe and (sample is not None or not runtime.columns or not runtime.classes)
@@ -62,6 +73,8 @@ class ModelAdapter:
         self.task = task(self.spec)
         runtime.take_classes(classes)
         answers = None if raw is None else self.task.outputs(raw, self.kind).round(3)
+        # Among so many numbers, some would round otherwise in another process.
+        answers = None if self.spec.is_language_model else answers
         self.fingerprint = digest(
             runtime.fingerprint, options.of_pixels().model_dump(), classes, answers
         )
@@ -142,7 +155,7 @@ class ModelAdapter:
                 start, start + (self._fixed_rows or min(self.rows_a_pass, count - start))
             )
             parts.append(run(*(array[rows.clip(max=count - 1)] for array in arrays)))
-        return [np.concatenate(column)[:count] for column in zip(*parts, strict=True)]
+        return [joined(column)[:count] for column in zip(*parts, strict=True)]
 
 
 def _task_of(
@@ -153,6 +166,11 @@ def _task_of(
         if options.task not in (None, runtime.task.name):
             raise LeakgaugeError(f"The model is for {runtime.task.name}. Leave out --task.")
         return runtime.task
+    if options.task == LanguageModelling.name:
+        raise LeakgaugeError(
+            "A language model is a Hugging Face folder or name, the pair (model, tokenizer), or "
+            "the URL of a /v1/completions endpoint."
+        )
     if options.task is not None:
         return Regression if options.task == Regression.name else Classification
     has_classes = options.classes or runtime.classes or options.outputs or runtime.outputs
@@ -201,7 +219,8 @@ def _column_types(runtime: Runtime, names: tuple[str, ...], sample: Dataset | No
 
 def _example(spec: ModelSpec, runtime: Runtime, sample: Dataset | None) -> Array:
     if sample is not None:
-        spread = sample.take(slice(None, None, len(sample) // _PROBE_ROWS + 1))
+        rows = _PROBE_TEXTS if runtime.max_tokens else _PROBE_ROWS
+        spread = sample.take(slice(None, None, len(sample) // rows + 1))
         return spread.shaped_for(spec, "The model").inputs()
     unit = rng_for(0, "probe").random((_PROBE_ROWS, *spec.shape), np.float32)
     return spec.kind.made_up(unit, runtime.schema.text)
@@ -222,7 +241,8 @@ class Aligned:
 
     def __init__(self, own: ModelAdapter, spec: ModelSpec, meanings: Mapping[str, str]) -> None:
         """Lines it up. `meanings` has the label that each of its own codes stands for."""
-        self.own, self.spec = own, spec if own.spec.classes else spec.changed(classes=())
+        no_classes = spec.changed(classes=(), is_language_model=own.spec.is_language_model)
+        self.own, self.spec = own, spec if own.spec.classes else no_classes
         self.fingerprint, self.endpoints = own.fingerprint, own.endpoints
         classes = [meanings.get(name, name) for name in own.spec.classes]
         place = {label_text(name).casefold(): n for n, name in enumerate(classes)}

@@ -15,16 +15,20 @@ from leakgauge_models.common.settings import AnyCase, CommaSeparated, comma_sepa
 from leakgauge_models.data import Dataset, TableSchema
 from leakgauge_models.data.typed_tables import cells_of
 from leakgauge_models.inputs import Columns, as_matrix, cells
+from leakgauge_models.inputs.cells import is_text_input
 from leakgauge_models.inputs.layout import Layout, Pixels, Port
-from leakgauge_models.tasks import OutputKind, Regression, Task
+from leakgauge_models.tasks import LanguageModelling, OutputKind, Regression, Task
 
 
 def _labels(value: Any) -> Any:
     return value if value is None else [label_text(each) for each in comma_separated(value)]
 
 
+TaskName = Literal["classification", "regression", "language-model"]
+
+
 class ModelOptions(Pixels):
-    task: Annotated[Literal["classification", "regression"], AnyCase] | None = None
+    task: Annotated[TaskName, AnyCase] | None = None
     outputs: Annotated[OutputKind, AnyCase] | None = None
     output: str | None = None  # its name, where the model has several
     classes: Annotated[tuple[str, ...] | None, BeforeValidator(_labels)] = None
@@ -32,6 +36,10 @@ class ModelOptions(Pixels):
     batch: int | None = Field(default=None, ge=1)  # the most rows that the model takes at once
     trust: Annotated[tuple[str, ...], CommaSeparated] = ()
     allow_pickle: bool = False
+    trust_remote_code: bool = False
+    context: int | None = Field(default=None, ge=2, le=2**20)  # the most tokens read of a text
+    learning_rate: float | None = Field(default=None, gt=0, le=1)  # to fine-tune references at
+    name: str | None = None  # at a /v1/completions endpoint
     array: bool | None = None  # it takes plain numbers, though in the shape of images
     weights: str | None = None  # a file with the module's state_dict
     base: str | None = None  # the pretrained model that it was fine-tuned from
@@ -42,6 +50,13 @@ class ModelOptions(Pixels):
     response: str | None = None  # where the answers are in a JSON reply
     rows: Annotated[Literal["lists", "objects"], AnyCase] | None = None  # a table's, in JSON
     timeout: float | None = Field(default=None, gt=0, le=86_400)  # seconds, for a server's reply
+
+    def of_text(self) -> "ModelOptions":
+        """The options that a model's base and its references share with it."""
+        task = self.task if self.task == LanguageModelling.name else None
+        return ModelOptions(
+            task=task, context=self.context, trust_remote_code=self.trust_remote_code
+        )
 
     def of_pixels(self) -> Pixels:
         return Pixels(**{name: getattr(self, name) for name in Pixels.model_fields})
@@ -94,11 +109,17 @@ class Runtime(ModelFormat, ABC):
     is_remote = False
     is_heavy = False  # too slow for an audit to search by default
     can_clone = False
+    max_tokens: int | None = None  # past which a text is cut
+    base: str | None = None  # the pretrained text model that it was fine-tuned from
     changes: Mapping[str, Any] = {}  # settings in which its clones differ from it
 
     @abstractmethod
     def predict(self, inputs: Array, columns: Columns) -> Array:
         """Gives the raw outputs. `inputs` are cells where there are `columns`."""
+
+    def token_counts(self, texts: Sequence[str]) -> Array | None:
+        """The tokens in each text, up to one past `max_tokens`. None if it cannot count them."""
+        return None
 
     def take_classes(self, classes: Sequence[str]) -> None:
         """Notes the classes in column order, for outputs that come by name."""
@@ -180,6 +201,8 @@ class Runtime(ModelFormat, ABC):
 
     def feeds(self, inputs: Array, columns: Columns) -> dict[str, Array]:
         """An array for each input port, of its type."""
+        if self.tensor is not None and self.tensor.dtype.kind == "O" and is_text_input(columns):
+            return {self.tensor.name: inputs.reshape(-1, *[1] * (len(self.tensor.shape) - 1))}
         if self.tensor is not None:
             return {self.tensor.name: _cast(as_matrix(inputs, columns), self.tensor)}
         return {

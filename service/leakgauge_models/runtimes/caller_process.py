@@ -6,7 +6,7 @@ Nothing of it is exported or copied, so whatever runs for her can be served.
 import os
 import secrets
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from multiprocessing import AuthenticationError
 from multiprocessing.connection import Client, Connection, Listener
@@ -19,7 +19,9 @@ from leakgauge_models.runtimes.base import Runtime
 
 SOURCE = f"{__name__}:CallerProcessRuntime"  # the service's MODEL
 _ADDRESS, _KEY = "LEAKGAUGE_CALLER", "LEAKGAUGE_CALLER_KEY"
-_DESCRIPTION = "task fingerprint inputs columns classes outputs width differentiable max_rows"
+_DESCRIPTION = (
+    "task fingerprint inputs columns classes outputs width differentiable max_rows max_tokens"
+)
 
 
 @contextmanager
@@ -72,6 +74,9 @@ class CallerProcessRuntime(Runtime):
     def predict(self, inputs: Array, columns: Columns) -> Array:
         outputs: Array = self._call("predict", inputs, columns)
         return outputs
+
+    def token_counts(self, texts: Sequence[str]) -> Any:
+        return self._call("token_counts", texts)
 
     def gradients(self, *arguments: Any) -> Any:
         return self._call("gradients", *arguments)

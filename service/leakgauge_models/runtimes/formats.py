@@ -15,12 +15,14 @@ from leakgauge_models.runtimes.mlflow_folders import load_mlflow, mlflow_folder
 from leakgauge_models.runtimes.onnx_graphs import OnnxRuntime
 from leakgauge_models.runtimes.pickles import PickleFormat
 from leakgauge_models.runtimes.pytorch import TorchFormat, hub, is_torch_module
+from leakgauge_models.runtimes.text import TextFormat, loading
 from leakgauge_models.runtimes.user_code import import_function, is_function
 from leakgauge_proto.calls import is_url, without_secrets
 
-# A torch module is callable and may have predict(), so it is tried first, and functions last.
+# A text pipeline and a torch module are callable, so they are tried first, and functions last.
 FORMATS = Registry[type[ModelFormat]](
     [
+        TextFormat,
         TorchFormat,
         XGBoostRuntime,
         LightGBMRuntime,
@@ -50,6 +52,9 @@ def open_runtime(source: Path | str, options: ModelOptions) -> Runtime:
             function = import_function(str(source))
             runtime = runtime_of(function.call(), options)
             origin = function.file_hash + str(source).rpartition(":")[2] + runtime.fingerprint
+        elif path.suffix.lower() not in _suffixes() and loading.is_text_model(str(source)):
+            runtime = loading.open_text_model(str(source), options)
+            origin = runtime.fingerprint
         elif hub.is_hub_model(str(source)) and path.suffix.lower() not in _suffixes():
             module = hub.load_module(str(source), options.weights)
             runtime = runtime_of(
@@ -89,7 +94,7 @@ def runtime_of(model: Any, options: ModelOptions) -> Runtime:
 
 def _from_file(path: Path, options: ModelOptions) -> Any:
     for each in FORMATS:
-        if path.suffix.lower() in each.suffixes:
+        if path.suffix.lower() in (each.suffixes or {each.saved_suffix} - {""}):
             return each.load(path, options)
     raise LeakgaugeError(f"{path} is not a kind of model that leakgauge reads. Give {_choices()}.")
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from leakgauge_models.common import Array
+from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.data import TableSchema
 from leakgauge_models.inputs.column_types import EXACT_INTEGERS, NUMBER, ColumnType
 
@@ -72,6 +72,17 @@ def first_steps(step: Any) -> Iterator[Any]:
         return
     for each in inner:
         yield from first_steps(each)
+
+
+def reads_text(estimator: Any) -> bool:
+    """Whether it starts with a vectoriser. One that takes its inputs for file names is refused."""
+    vectorisers = [step for step in first_steps(estimator) if hasattr(step, "build_analyzer")]
+    if any(getattr(step, "input", "content") != "content" for step in vectorisers):
+        raise LeakgaugeError(
+            "The model's vectoriser opens files, and a caller could name any. Set its `input` to "
+            '"content", and give the texts.'
+        )
+    return bool(vectorisers)
 
 
 def is_lightgbm(step: Any) -> bool:

@@ -11,10 +11,10 @@ import numpy as np
 from leakgauge_models.common import Array, as_values, label_text
 from leakgauge_models.common.errors import InputsRefused, describe
 from leakgauge_models.data import Dataset, TableSchema
-from leakgauge_models.inputs import Columns, Layout, Port, cells
+from leakgauge_models.inputs import TEXT_INPUT, Columns, Layout, Port, cells
 from leakgauge_models.runtimes.base import MANY_UNKNOWN, ModelOptions, Remark, Runtime
 from leakgauge_models.runtimes.estimators import clones
-from leakgauge_models.runtimes.estimators.fitted_columns import FittedColumns
+from leakgauge_models.runtimes.estimators.fitted_columns import FittedColumns, reads_text
 from leakgauge_models.runtimes.estimators.inner_encoders import count_unknown
 from leakgauge_models.runtimes.estimators.learners import settled
 from leakgauge_models.runtimes.estimators.skops_files import load_skops, save_skops
@@ -46,6 +46,8 @@ class EstimatorRuntime(Runtime):
         self._scorer = _scoring_each_class(estimator) if self.outputs == "logits" else estimator
         self._fitted = FittedColumns(estimator)
         self.columns = self._fitted.schema.columns
+        if not self.columns and reads_text(estimator):
+            self.columns = TEXT_INPUT
         if not self.columns and hasattr(estimator, "n_features_in_"):
             self.inputs = [Port("input", np.dtype(np.float64), (-1, estimator.n_features_in_))]
         if hasattr(estimator, "classes_"):
@@ -96,13 +98,14 @@ class EstimatorRuntime(Runtime):
 
     @property
     def schema(self) -> TableSchema:
-        return self._fitted.schema
+        return self._fitted.schema.changed(columns=self.columns)
 
     def predict(self, inputs: Array, columns: Columns) -> Array:
         try:
             return self._call(self._own_inputs(inputs, columns))
         except (ValueError, TypeError, AttributeError, OverflowError) as error:
-            may_be_types = bool(columns) and type(error).__name__ != "NotFittedError"
+            is_table = bool(columns) and not cells.is_text_input(columns)
+            may_be_types = is_table and type(error).__name__ != "NotFittedError"
             said = f"The model failed: {describe(error)} {_TYPES_HINT * may_be_types}"
             raise InputsRefused(said.strip(), "the model cannot take these inputs") from None
 
@@ -137,9 +140,11 @@ class EstimatorRuntime(Runtime):
             )
 
     def _own_inputs(self, inputs: Array, columns: Columns, named: bool = False) -> Any:
-        """A DataFrame or a matrix, as it was fitted on."""
+        """A DataFrame, a matrix or a list of texts, as it was fitted on."""
         if isinstance(frame := cells.as_argument(inputs, columns), np.ndarray):
             return frame.reshape(len(inputs), -1)
+        if isinstance(frame, list):
+            return frame
         return self._fitted.as_met(frame) if self.columns or named else frame.to_numpy()
 
     def _call(self, given: Any) -> Array:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from leakgauge_models.common import Array, InputsRefused, ModelFailed, errors
+from leakgauge_models.common import Array, InputsRefused, ModelFailed, errors, joined
 from leakgauge_models.common.errors import TooManyRows, UpstreamError
 from leakgauge_models.inputs import Columns
 from leakgauge_models.runtimes.base import ModelOptions, Runtime
@@ -94,7 +94,7 @@ class RemoteRuntime(Runtime):
         except TooManyRows:
             if len(inputs) == 1 or not self.splits:
                 raise
-            return np.concatenate([self.predict(h, columns) for h in np.array_split(inputs, 2)])
+            return joined([self.predict(h, columns) for h in np.array_split(inputs, 2)])
         return answers[self.output].values
 
     @property

@@ -21,6 +21,7 @@ _INFER = re.compile(r"(.*)/v2/models/([^/]+)(?:/versions/([^/]+))?/infer/?")
 _PREDICT = re.compile(
     r"(.*)(/v1/models/[^/:]+(?:/(?:versions|labels)/[^/:]+)?)(?::|%3[Aa])predict/?"
 )
+CHAT_ROUTES = "/chat/completions", "/v1/responses", "/v1/messages"
 _INVOCATIONS = re.compile(r"(.*)/invocations/?")
 
 
@@ -50,6 +51,15 @@ def inference_route(url: str) -> InferenceRoute | None:
     return found and InferenceRoute(found[1], found[2], found[3] or "")
 
 
+def is_completions(url: str) -> bool:
+    """Whether its path is that of OpenAI's completions, or of one of its routes for chat."""
+    return _path_of(url).rstrip("/").endswith(("/v1/completions", *CHAT_ROUTES))
+
+
+def is_chat(url: str) -> bool:
+    return _path_of(url).rstrip("/").endswith(CHAT_ROUTES)
+
+
 def dialect_of(url: str, options: ModelOptions) -> Dialect:
     """The dialect that the options state, or else the one that the path names."""
     path, answers = _path_of(url), parse_path(options.response or "predictions")
@@ -63,8 +73,9 @@ def dialect_of(url: str, options: ModelOptions) -> Dialect:
     if options.request is None or options.response is None:
         raise LeakgaugeError(
             f"The path of {without_secrets(url)} is none of /v2/models/NAME/infer, "
-            "/v1/models/NAME:predict and /invocations. For another endpoint, say where the rows "
-            "go and where the answers are: --model-option request=KEY --model-option response=PATH."
+            "/v1/models/NAME:predict, /invocations and /v1/completions. For another endpoint, say "
+            "where the rows go and where the answers are: --model-option request=KEY "
+            "--model-option response=PATH."
         )
     request = parse_path(options.request)
     if not all(isinstance(step, str) for step in request):

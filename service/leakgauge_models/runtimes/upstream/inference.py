@@ -161,6 +161,8 @@ class UpstreamRuntime(RemoteRuntime):
     def _feeds(self, inputs: Array, columns: Columns, by_column: bool) -> Mapping[str, Array]:
         if self.inputs:
             return self.feeds(inputs, columns)
+        if cells.is_text_input(columns):
+            return {"text": inputs[:, 0]}
         return (
             cells.as_columns(inputs, columns)
             if by_column

@@ -22,6 +22,7 @@ from leakgauge_proto.tensors import MalformedTensor
 
 # A table's row as a list; as an object; as KServe's object of lists; or in MLflow's split frame.
 LISTS, OBJECTS, WRAPPED, SPLIT = "lists", "objects", "wrapped", "split"
+TEXTS = "texts"  # each row is a string
 _JSON = {"content-type": "application/json"}
 
 
@@ -87,6 +88,8 @@ class JsonRuntime(RemoteRuntime):
             self.is_leakgauge = self.client.is_leakgauge
 
     def _forms(self, inputs: Array, columns: Columns) -> list[str]:
+        if cells.is_text_input(columns):
+            return [TEXTS]
         if not columns or self._options.rows == LISTS or self._options.shape:
             return [LISTS]
         if self.dialect.name == MLFLOW:
@@ -100,6 +103,8 @@ class JsonRuntime(RemoteRuntime):
 def _rows(inputs: Array, columns: Columns, form: str, missing_is_nan: bool) -> Any:
     if not columns:
         return inputs.tolist()
+    if form == TEXTS:
+        return inputs[:, 0].tolist()
     typed = map(
         _column, inputs.T, columns.values(), [np.nan if missing_is_nan else None] * len(columns)
     )

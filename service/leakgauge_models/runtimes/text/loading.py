@@ -1,0 +1,211 @@
+"""A text model from a Hugging Face folder or name, a LoRA adapter's included.
+
+Code that comes with a model is run only under `trust_remote_code`.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from leakgauge_models.common import LeakgaugeError, describe, optional_module, some_of
+from leakgauge_models.common.seeds import preserving_generators
+from leakgauge_models.common.settings import read_document
+from leakgauge_models.runtimes.base import ModelOptions
+from leakgauge_models.runtimes.pytorch import hub
+from leakgauge_models.tasks import LanguageModelling
+
+if TYPE_CHECKING:
+    from leakgauge_models.runtimes.text.runtime import TextRuntime
+
+ADAPTER_FILE = "adapter_config.json"
+CAUSAL, CLASSIFIER, ENCODER = (
+    "AutoModelForCausalLM",
+    "AutoModelForSequenceClassification",
+    "AutoModel",
+)
+_TOKENIZER_FILES = "tokenizer.json", "tokenizer_config.json", "vocab.json", "vocab.txt"
+
+
+def is_text_model(source: str) -> bool:
+    """Whether it is an adapter, or a Hugging Face model with a vocabulary."""
+    if not (hub.is_hub_model(source) or (Path(source).expanduser() / ADAPTER_FILE).is_file()):
+        return False
+    config = _document(source, hub.CONFIG_FILE)
+    if config is None:
+        return _document(source, ADAPTER_FILE) is not None
+    is_for_images = any("Image" in name for name in config.get("architectures") or ())
+    return not is_for_images and bool({"vocab_size", "text_config"} & {*config})
+
+
+def open_text_model(source: str, options: ModelOptions) -> "TextRuntime":
+    """Loads a trained language model or sequence classifier."""
+    if options.weights:
+        raise LeakgaugeError("--weights is not for a text model. Save it with save_pretrained().")
+    if (adapter := _document(source, ADAPTER_FILE)) is not None:
+        return _open_adapter(source, adapter, options)
+    module, missing = load_module(source, head_of(source, options), options)
+    if missing:
+        raise LeakgaugeError(
+            f"{source} has no weights for {some_of(sorted(missing))}. Give a causal language "
+            "model, or a model that was trained to classify."
+        )
+    runtime = text_runtime(module, tokenizer_of([source, options.base], options), options)
+    named = (name for name in hub.possible_bases(module) if name != _expanded(source))
+    runtime.base = options.base or next(named, None)
+    return runtime
+
+
+def open_base(source: str, options: ModelOptions) -> "TextRuntime":
+    """Loads a base: as a language model for that task, and for any other with no head."""
+    from leakgauge_models.runtimes.text.encoder import EncoderRuntime
+
+    head, options = head_of(source, options), options.of_text()
+    if options.task == LanguageModelling.name:
+        if head != CAUSAL:
+            raise LeakgaugeError(f"--base {source} is not a causal language model.")
+        return open_text_model(source, options)
+    # Weights that it lacks, such as a pooler's, are drawn alike, so that its fingerprint holds.
+    with preserving_generators(0):
+        module, _ = load_module(source, ENCODER, options)
+    return EncoderRuntime(module, tokenizer_of([source], options), options)
+
+
+def head_of(source: str, options: ModelOptions) -> str:
+    """The class of transformers that loads the model with the head that it was saved with."""
+    if (config := _document(source, hub.CONFIG_FILE)) is None:
+        raise LeakgaugeError(f"No model at {source}. Give a Hugging Face folder or name.")
+    names = " ".join(config.get("architectures") or ())
+    if "SequenceClassification" in names:
+        return CLASSIFIER
+    is_causal = "CausalLM" in names or "LMHead" in names or CAUSAL in config.get("auto_map", ())
+    is_stated = options.task == LanguageModelling.name and not names
+    return CAUSAL if is_causal or is_stated else ENCODER
+
+
+def load_module(source: str, head: str, options: ModelOptions, **settings: Any) -> tuple[Any, Any]:
+    """Loads a module, in float32 unless there is a GPU. Also gives the weights that it lacked."""
+    transformers = optional_module("transformers", "text")
+    import torch
+
+    config = _document(source, hub.CONFIG_FILE) or {}
+    # A kernel that is named as OWNER/NAME would be fetched from the hub, and run.
+    has_kernel = any("implementation" in key and "/" in str(config[key]) for key in config)
+    is_unknown = config.get("model_type") not in transformers.CONFIG_MAPPING
+    _require_trust(source, has_kernel or (is_unknown and "auto_map" in config), options)
+    has_gpu = torch.cuda.is_available()
+    with _loading(source):
+        module, report = getattr(transformers, head).from_pretrained(
+            _expanded(source),
+            trust_remote_code=options.trust_remote_code,
+            output_loading_info=True,
+            dtype="auto" if has_gpu else torch.float32,
+            **settings,
+        )
+    return module.to("cuda" if has_gpu else "cpu"), report["missing_keys"]
+
+
+def tokenizer_of(sources: Sequence[str | None], options: ModelOptions) -> Any:
+    """The tokenizer of the first source that has one."""
+    transformers = optional_module("transformers", "text")
+    for source in filter(None, sources):
+        # Without its files, transformers may make an empty tokenizer of the model's type.
+        if any(_file(source, name) for name in _TOKENIZER_FILES):
+            with _loading(source):
+                return transformers.AutoTokenizer.from_pretrained(
+                    _expanded(source), trust_remote_code=options.trust_remote_code
+                )
+    raise LeakgaugeError(
+        f"{sources[0] or 'The model'} has no tokenizer. Save it there too, or give --base."
+    )
+
+
+def text_runtime(module: Any, tokenizer: Any, options: ModelOptions) -> "TextRuntime":
+    """The runtime that suits a module's head."""
+    from leakgauge_models.runtimes.text.classifier import ClassifierRuntime
+    from leakgauge_models.runtimes.text.language_model import LanguageModelRuntime
+
+    inner = module.get_base_model() if hasattr(module, "peft_config") else module
+    name = type(inner).__name__
+    if "SequenceClassification" in name:
+        return ClassifierRuntime(module, tokenizer, options)
+    if "CausalLM" in name or "LMHead" in name:
+        return LanguageModelRuntime(module, tokenizer, options)
+    raise LeakgaugeError(f"A {name} is neither a causal language model nor a sequence classifier.")
+
+
+def _open_adapter(source: str, adapter: Mapping[str, Any], options: ModelOptions) -> "TextRuntime":
+    peft = optional_module("peft", "text")
+    if (kind := adapter.get("peft_type")) != "LORA":
+        raise LeakgaugeError(f"{source} is a {kind} adapter, not LoRA. Merge it into its base.")
+    _require_trust(source, bool(adapter.get("megatron_config")), options)
+    base = options.base or adapter.get("base_model_name_or_path")
+    if not base or _document(base, hub.CONFIG_FILE) is None:
+        raise LeakgaugeError(
+            f"{source} is an adapter, and there is no model at its base, {base!r}. Give --base."
+        )
+    with _loading(source):
+        weights = peft.load_peft_weights(_expanded(source), "cpu")
+    settings: dict[str, Any] = {}
+    if classifies := adapter.get("task_type") == "SEQ_CLS":
+        heads = [w for name, w in weights.items() if w.dim() == 2 and _is_head(name)]
+        settings = {"num_labels": len(heads[-1]), "ignore_mismatched_sizes": True} if heads else {}
+    module, missing = load_module(base, CLASSIFIER if classifies else CAUSAL, options, **settings)
+    if unsaved := [key for key in missing if not any(name.endswith(key) for name in weights)]:
+        raise LeakgaugeError(f"Neither {source} nor {base} has weights for {some_of(unsaved)}.")
+    tokenizer = tokenizer_of([source, base], options)
+    if len(tokenizer) > module.get_input_embeddings().num_embeddings:
+        module.resize_token_embeddings(len(tokenizer))
+    with _loading(source):
+        adapted = peft.PeftModel.from_pretrained(module, _expanded(source))
+    # peft only warns of weights that found no layer, and the model would then be its base.
+    if not any(w.any() for name, w in adapted.named_parameters() if "lora_B" in name):
+        raise LeakgaugeError(f"The adapter {source} changes nothing in {base}. Check --base.")
+    runtime = text_runtime(adapted.merge_and_unload(), tokenizer, options)
+    runtime.base, runtime.adapter = base, adapter
+    return runtime
+
+
+def _is_head(weight: str) -> bool:
+    return weight.split(".")[-2] in ("classifier", "score", "out_proj") and "lora" not in weight
+
+
+def _require_trust(source: str, has_code: bool, options: ModelOptions) -> None:
+    if has_code and not options.trust_remote_code:
+        raise LeakgaugeError(
+            f"{source} needs code of its own, which was not run. If you have read that code and "
+            "trust it, give --trust-remote-code."
+        )
+
+
+@contextmanager
+def _loading(source: str) -> Iterator[None]:
+    """Keeps transformers quiet, and names the model in its errors."""
+    logging = optional_module("transformers", "text").logging
+    level = logging.get_verbosity()
+    logging.disable_progress_bar()
+    logging.set_verbosity_error()
+    try:
+        yield
+    except Exception as error:
+        raise LeakgaugeError(f"Cannot load the model {source}: {describe(error)}") from None
+    finally:
+        logging.set_verbosity(level)
+
+
+def _expanded(source: str) -> str:
+    return str(folder) if (folder := Path(source).expanduser()).is_dir() else source
+
+
+def _document(source: str, name: str) -> dict[str, Any] | None:
+    return None if (file := _file(source, name)) is None else read_document(file)
+
+
+def _file(source: str, name: str) -> Path | None:
+    """A model's file, from its folder or the hub. None where it has no such file."""
+    if (folder := Path(source).expanduser()).exists():
+        return folder / name if (folder / name).is_file() else None
+    client = optional_module("huggingface_hub", "text")
+    with suppress(Exception):
+        return Path(client.hf_hub_download(source, name))
+    return None

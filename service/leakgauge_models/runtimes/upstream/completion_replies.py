@@ -1,0 +1,67 @@
+"""The replies of a /v1/completions endpoint, checked and read."""
+
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BaseModel, Field
+
+from leakgauge_models.common import Array
+from leakgauge_models.tasks.completions import Token
+from leakgauge_models.tasks.token_scores import HIDDEN, UNKNOWN_END, row_of
+
+_SAME = 1e-6
+_FLOOR = -100.0  # vLLM writes -9999 for minus infinity, which would swamp a mean
+_NOT_LISTED = 2**20  # the rank of a token that is known only not to be among the likeliest
+_Value = Annotated[float, Field(allow_inf_nan=False)]
+
+
+class Logprobs(BaseModel):
+    tokens: list[str] = []
+    token_logprobs: list[_Value | None] = []
+    top_logprobs: list[dict[str, _Value] | None] | None = None
+
+    def read(self, asked: int) -> tuple[Token, ...]:
+        """The tokens, each with at most the alternatives that were asked for."""
+        tops = self.top_logprobs or [None] * len(self.tokens)
+        columns = zip(self.tokens, self.token_logprobs, tops, strict=True)
+        return tuple(_token(text, value, top or {}, asked) for text, value, top in columns)
+
+
+class Choice(BaseModel):
+    text: str
+    index: int = 0
+    logprobs: Logprobs | None = None
+    finish_reason: str | None = None
+
+
+class Usage(BaseModel):
+    prompt_tokens: int = Field(ge=0, lt=2**31)
+    completion_tokens: int = Field(default=0, ge=0, lt=2**31)
+
+
+class Reply(BaseModel):
+    choices: list[Choice]
+    usage: Usage | None = None
+
+
+def _token(text: str, value: float | None, top: dict[str, float], asked: int) -> Token:
+    # A server adds the token itself to those asked for, whatever its rank.
+    listed = tuple(sorted(top.items(), key=lambda pair: -pair[1])[:asked])
+    if not listed:
+        return Token(text, value, 1 if value is not None and value > -np.log(2) else _NOT_LISTED)
+    is_own = [name == text if value is None else of <= value + _SAME for name, of in listed]
+    return Token(text, value, is_own.index(True) + 1 if any(is_own) else _NOT_LISTED, listed)
+
+
+def row_for(prompt: str, tokens: tuple[Token, ...], cut: bool) -> Array:
+    """A prompt's row of TokenScores. Tokens have ends only if they spell the prompt."""
+    texts = [token.text for token in tokens]
+    ends: Any = [UNKNOWN_END] * len(texts)
+    for first in (0, 1):  # the first may be one that the server added
+        if "".join(texts[first:]) == prompt:
+            ends = np.cumsum([0] * first + [*map(len, texts[first:])])
+    values = [
+        HIDDEN * (token.rank > 1) if token.log_probability is None else token.log_probability
+        for token in tokens
+    ]
+    return row_of(ends, np.maximum(values, _FLOOR), [token.rank for token in tokens], cut)
