@@ -66,11 +66,13 @@ def train(given: FlagValues) -> None:
     flag("log", Path, "FILE", "Default: queries.sqlite, in TARGET or here."),
     flag("rate_limit", str, "RATE", "Queries for each client, such as 1000/second."),
     flag("quota", int, "QUERIES", "Queries in all, for each client.", min=0),
-    flag("redis", str, "URL", "Share both limits with replicas through Redis."),
+    flag("token_rate_limit", str, "RATE", "A language model's tokens, for each client."),
+    flag("token_quota", int, "TOKENS", "Its tokens in all, for each client.", min=0),
+    flag("redis", str, "URL", "Share the limits with replicas through Redis."),
     flag("retention_days", float, "DAYS", "Remove older log entries. Default: keep all."),
     flag("endpoints", str, "LIST", "Which of score,label,gradient are open."),
     flag("members", str, "DATA", "The model's training set, for the monitor."),
-    *(*flags.TABLE, *flags.MODEL, flags.TASK, flags.WEIGHTS),
+    *(*flags.TABLE, *flags.MODEL, flags.TASK, flags.WEIGHTS, flags.BASE),
     switch("stop_with_stdin", "", hidden=True),
 )
 def serve(given: FlagValues) -> None:
@@ -79,15 +81,17 @@ def serve(given: FlagValues) -> None:
     from leakgauge_service.config import ServiceConfig
 
     base = ServiceConfig.from_file(given["config"]) if given["config"] else ServiceConfig()
-    endpoints, limits = given["endpoints"], {name: given[name] for name in ("quota", "redis")}
+    endpoints = given["endpoints"]
+    limits = {name: given[name] for name in ("quota", "token_quota", "redis")}
+    limits |= {"rate": given["rate_limit"], "token_rate": given["token_rate_limit"]}
     headers = {**base.upstream.headers, **Credentials(headers=given["headers"]).all_headers()}
     plain = "listen", "http", "metrics", "log", "retention_days", "members"
     config = base.changed(
         **{name: given[name] for name in plain},
-        limits=base.limits.changed(rate=given["rate_limit"], **limits),
+        limits=base.limits.changed(**limits),
         endpoints=None if endpoints is None else endpoints.lower().replace(",", " ").split(),
         table=base.table.changed(label=given["label"], id=given["id"], **given["table_options"]),
-        model=base.model.changed(**given["model_options"]),
+        model=base.model.changed(**given["model_options"]).changed(base=given["base"]),
         upstream=base.upstream.changed(address=given["upstream"], headers=headers),
     )
     if (given["source"] is None) == (config.upstream.address is None):

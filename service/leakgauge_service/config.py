@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 import limits
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, StrictBool, model_validator
@@ -89,6 +89,11 @@ class Key(Settings):
 class ClientLimits(Settings):
     rate: Rate | None = None
     quota: Quota | None = None
+    token_rate: Rate | None = None
+    token_quota: Quota | None = None
+
+
+T = TypeVar("T", bound=ClientLimits)
 
 
 class Limits(ClientLimits):
@@ -103,6 +108,20 @@ class Limits(ClientLimits):
             return self
         quota = self.quota if own.quota is None else own.quota
         return ClientLimits.model_construct(rate=own.rate or self.rate, quota=quota)
+
+    def in_tokens(self) -> "Limits":
+        """The limits on tokens, in the places of those on queries."""
+
+        def moved(own: T) -> T:
+            return own.model_copy(update={"rate": own.token_rate, "quota": own.token_quota})
+
+        clients = {name: moved(own) for name, own in self.clients.items()}
+        return moved(self).model_copy(update={"clients": clients})
+
+    @property
+    def counts_tokens(self) -> bool:
+        every = self, *self.clients.values()
+        return any(each.token_rate or each.token_quota is not None for each in every)
 
 
 class Tls(Settings):
@@ -200,11 +219,12 @@ class ServiceConfig(Settings):
         config, folder = cls.read(path), path.parent
         tls, ordinary = config.tls, config.monitor.ordinary_data
         files = {name: folder / each for name, each in config.upstream if isinstance(each, Path)}
-        weights = config.model.weights
+        weights, base = config.model.weights, config.model.base
+        base = str(folder / base) if base and (folder / base).exists() else base
         return config.changed(
             members=config.members and beside(folder, config.members),
             upstream=config.upstream.changed(**files),
-            model=config.model.changed(weights=weights and str(folder / weights)),
+            model=config.model.changed(weights=weights and str(folder / weights), base=base),
             log=config.log and folder / config.log,
             tls=tls and Tls(certificate=folder / tls.certificate, key=folder / tls.key),
             monitor=config.monitor.changed(ordinary_data=ordinary and beside(folder, ordinary)),

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -15,11 +16,13 @@ from leakgauge_models.common.errors import ModelAway, ModelSlow, NoSuchModel, To
 from leakgauge_models.inputs.base import InvalidInputs
 from leakgauge_models.tasks import Gradients, Model, task_of
 from leakgauge_models.tasks.class_outputs import log_of
+from leakgauge_models.tasks.completions import MAX_ALTERNATIVES, Completion, CompletionOptions
 from leakgauge_proto import calls
 from leakgauge_proto.tensors import MalformedTensor
 from leakgauge_service.config import OPERATOR_CALLS, SCOPE_OF, ServiceConfig
 from leakgauge_service.limits.access import Access, Caller
 from leakgauge_service.limits.allowances import Allowances
+from leakgauge_service.limits.tokens import TokenAllowances, TokenCharge
 from leakgauge_service.log.query_log import FINGERPRINT_BYTES, Entry, QueryLog
 from leakgauge_service.monitor import Design, Monitor
 from leakgauge_service.monitor.metrics import Metrics
@@ -40,6 +43,7 @@ _FAILURES = {
 class Call:
     caller: Caller
     entry: Entry
+    charge: TokenCharge
     admitted: int = 0  # rows
     can_be_cut: bool = True  # whether its reply may have fewer rows than were sent
     held: ExitStack = field(default_factory=ExitStack)  # until the request is logged
@@ -60,6 +64,11 @@ class Core:
         self._access = Access(config.keys, config.limits.max_calls)
         self.kind, self.task = model.spec.kind, task_of(model.spec)
         self.task.require_policy(config.disclosure)
+        if config.limits.counts_tokens and not model.spec.is_language_model:
+            raise LeakgaugeError("Limits in tokens are for a language model. Limit its queries.")
+        spent = log.tokens_by_client() if config.limits.counts_tokens else {}
+        self.tokens = TokenAllowances(config.limits, spent, log.identity)
+        self._runtime: Any = getattr(model, "runtime", None)
         self._types = getattr(model, "column_types", None) or model.spec.column_types
         self._noise = np.random.default_rng()
         self._turns = [threading.Lock() for _ in range(256)]
@@ -77,7 +86,7 @@ class Core:
         try:
             caller = self._access.identify(headers)
             entry.client, entry.run = caller.client, caller.run
-            call = Call(caller, entry, held=in_order)
+            call = Call(caller, entry, TokenCharge(caller.client), held=in_order)
             if settled:
                 self.settle(call, endpoint)
             if headers.get(calls.MODEL_HEADER) not in (None, self.answers_fingerprint):
@@ -99,8 +108,10 @@ class Core:
             refusal = self._record(entry, refusal)
         if call is not None and (unused := call.admitted - (0 if refusal else entry.rows)) > 0:
             self.allowances.refund(entry.client, unused)
-        remaining = self.allowances.last_known_quota(entry.client)
-        self.metrics.record(entry, time.perf_counter() - started, remaining)
+        if call is not None:
+            self.tokens.settle(call.charge, entry.tokens)
+        remaining = (each.last_known_quota(entry.client) for each in (self.allowances, self.tokens))
+        self.metrics.record(entry, time.perf_counter() - started, *remaining)
         if refusal is not None:
             raise refusal
 
@@ -134,6 +145,20 @@ class Core:
         logits = policy.noisy(self._predict(call, inputs), self._noise)
         return logits.argmax(axis=1), logits if policy.is_full else log_of(policy.shares(logits))
 
+    def complete(self, call: Call, inputs: Array, asked: CompletionOptions) -> list[Completion]:
+        """Has a language model score or continue each text, for one query each."""
+        inputs, policy = self._admit(call, inputs), self.config.disclosure
+        texts, call.can_be_cut = inputs[:, 0].tolist(), False
+        self._reserve_tokens(call, texts, asked.max_tokens)
+        queries, most = self._begin_watching(inputs), asked.logprobs
+        # An upstream shows a token's rank, which a policy goes by, only among its alternatives.
+        needed = None if most is None else max(1, min(policy.top_k or most, MAX_ALTERNATIVES))
+        made: list[Completion] = self._runtime.complete(texts, asked.changed(logprobs=needed))
+        self._watch(
+            call, queries, np.array([each.prompt_tokens + each.new_tokens for each in made])
+        )
+        return [each.disclosed(policy, self._noise, most or 0) for each in made]
+
     def gradient(self, call: Call, inputs: Array, labels: Array, of_confidence: bool) -> Gradients:
         inputs = self._admit(call, inputs, labels)
         queries = self._begin_watching(inputs)
@@ -151,16 +176,27 @@ class Core:
 
     def _predict(self, call: Call, inputs: Array) -> Array:
         inputs = self._admit(call, inputs)
+        if self.model.spec.is_language_model:
+            self._reserve_tokens(call, inputs[:, 0].tolist())
         queries = self._begin_watching(inputs)
         outputs = _require_finite(self.model.predict(inputs))
-        return outputs[: self._watch(call, queries)]
+        return outputs[: self._watch(call, queries, self.task.tokens(outputs))]
+
+    def _reserve_tokens(self, call: Call, texts: list[str], new_each: int = 0) -> None:
+        if self.config.limits.counts_tokens:
+            counts, most = self._runtime.token_counts(texts), self.model.spec.max_tokens
+            tokens = None if counts is None else int((counts + new_each).clip(max=most).sum())
+            self.tokens.reserve(call.charge, tokens, len(texts))
 
     def _begin_watching(self, inputs: Array) -> Queries:
-        return self.monitor.begin(self.kind.fingerprints(self.kind.respelt(inputs, self._types)))
+        inputs = self.kind.respelt(inputs, self._types)
+        return self.monitor.begin(self.kind.fingerprints(inputs), inputs)
 
-    def _watch(self, call: Call, queries: Queries) -> int:
+    def _watch(self, call: Call, queries: Queries, tokens: Array | None = None) -> int:
         """Shows the monitor a request, and gives how many of its rows come before any block."""
         entry, marks = call.entry, queries.fingerprints
+        if tokens is not None:
+            self.tokens.settle(call.charge, int(tokens.sum()))
         logged = self.log.fingerprints(marks)  # now, while the matching may still be at work
         # Until it is logged, so that an alarm's query number is the one that raised it.
         call.held.enter_context(self._turn_of(entry.client))
@@ -168,6 +204,7 @@ class Core:
         if entry.rows < len(marks) and not call.can_be_cut:
             raise blocked()
         entry.fingerprints = logged[: entry.rows * FINGERPRINT_BYTES]
+        entry.tokens = 0 if tokens is None else int(tokens[: entry.rows].sum())
         return entry.rows
 
     def _turn_of(self, client: str) -> "threading.Lock":
@@ -194,11 +231,12 @@ class Core:
     def _record(self, entry: Entry, refusal: Refusal | None) -> Refusal | None:
         """Logs a request, or gives a refusal: nothing is answered unless it is in the log."""
         entry.outcome = Outcome.OK if refusal is None else refusal.outcome
+        entry.tokens *= refusal is None
         try:
             self.log.append(entry)
         except sqlite3.Error as error:
             logger.error("Cannot write %s: %s", self.log.path, error)
-            entry.outcome, entry.block = Outcome.LOG_FAILED, ""
+            entry.outcome, entry.block, entry.tokens = Outcome.LOG_FAILED, "", 0
             self.monitor.roll_back(entry)
             return Refusal(Outcome.LOG_FAILED, "the query log cannot be written")
         return refusal

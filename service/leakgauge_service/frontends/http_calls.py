@@ -86,6 +86,7 @@ class HttpRoute(NamedTuple):
     method: str
     path: str
     handle: Callable[[Asked], Response]
+    error: Callable[[Refusal], Any] = str  # what its clients expect under that key
 
 
 def json_response(document: Any, status: int = 200, headers: Mapping[str, str] = {}) -> Response:
@@ -112,7 +113,7 @@ def application(
             try:
                 return route.handle(asked)
             except Refusal as refusal:
-                return _refused(refusal)
+                return _refused(refusal, route.error(refusal))
 
         async def endpoint(request: Request) -> Response:
             asked, loop = Asked(request, max_bytes), asyncio.get_running_loop()
@@ -134,10 +135,10 @@ def application(
     return app
 
 
-def _refused(refusal: Refusal) -> Response:
+def _refused(refusal: Refusal, error: Any) -> Response:
     headers = {calls.OUTCOME_HEADER: str(refusal.outcome)}
     if refusal.retry_seconds is not None:
         headers["retry-after"] = str(math.ceil(refusal.retry_seconds))
     if refusal.outcome is Outcome.UNAUTHENTICATED:
         headers["www-authenticate"] = "Bearer"
-    return json_response({"error": str(refusal)}, STATUS[refusal.outcome], headers)
+    return json_response({"error": error}, STATUS[refusal.outcome], headers)

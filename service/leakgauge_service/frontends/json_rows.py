@@ -25,6 +25,8 @@ class RowReader:
         if isinstance(given, dict):
             return self._from_columns(given)
         rows = self._counted(given)
+        if cells.is_text_input(self._types) and not isinstance(rows[0], list | dict):
+            return self._from_columns(dict.fromkeys(self._types, rows))
         if isinstance(rows[0], list) and rows[0] and isinstance(rows[0][0], dict):
             # KServe's instance may be a list of records.
             rows = self._counted([row for each in rows for row in self._counted(each)])

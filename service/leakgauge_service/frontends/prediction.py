@@ -18,7 +18,7 @@ from leakgauge_service.log.reading import exposure_of
 
 def _describe(core: Core, call: Call, _: wire.DescribeRequest) -> Message:
     spec, client = core.model.spec, call.caller.client
-    rate = core.allowances.rate(client)
+    rate, token_rate = core.allowances.rate(client), core.tokens.rate(client)
     open_to_caller = filter(call.caller.may_call, core.endpoints)
     return wire.DescribeResponse(
         input_shape=spec.shape,
@@ -36,18 +36,24 @@ def _describe(core: Core, call: Call, _: wire.DescribeRequest) -> Message:
             rate_queries=rate.amount if rate else 0,
             rate_seconds=rate.get_expiry() if rate else 0,
             quota_remaining=core.allowances.quota_remaining(client),
+            rate_tokens=token_rate.amount if token_rate else 0,
+            rate_tokens_seconds=token_rate.get_expiry() if token_rate else 0,
+            token_quota_remaining=core.tokens.quota_remaining(client),
         ),
         model_fingerprint=core.model.fingerprint,
         answers_fingerprint=core.answers_fingerprint,
         client=client,
         enforced_rules=core.monitor.design.enforced(client),
         has_upstream=upstream_of(core.model) is not None,
+        max_tokens=spec.max_tokens,
+        is_language_model=spec.is_language_model,
     )
 
 
 def _score(core: Core, call: Call, request: wire.ScoreRequest) -> Message:
-    shares = core.score(call, core.kind.decode(request))
-    return wire.ScoreResponse(probabilities=encode(shares), blocked=bool(call.entry.block))
+    replies = core.score(call, core.kind.decode(request))
+    core.task.encode(replies, response := wire.ScoreResponse(blocked=bool(call.entry.block)))
+    return response
 
 
 def _label(core: Core, call: Call, request: wire.LabelRequest) -> Message:

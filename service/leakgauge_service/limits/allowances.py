@@ -1,4 +1,4 @@
-"""Each client's rate limit and quota, counted in queries."""
+"""Each client's rate limit and quota, counted in queries or in tokens."""
 
 import threading
 from collections import Counter
@@ -10,7 +10,7 @@ import limits
 
 from leakgauge_service.config import Limits
 from leakgauge_service.limits.memory import MemoryLimiter
-from leakgauge_service.limits.redis import RedisLimiter
+from leakgauge_service.limits.redis import QUERIES, RedisLimiter
 from leakgauge_service.refusals import Outcome, Refusal
 
 _parse_rate = cache(limits.parse)
@@ -18,12 +18,14 @@ _QUEUE_SECONDS = 5
 
 
 class Allowances:
-    def __init__(self, config: Limits, spent: Mapping[str, int], replica: str) -> None:
-        self._config = config
+    def __init__(
+        self, config: Limits, spent: Mapping[str, int], replica: str, unit: str = QUERIES
+    ) -> None:
+        self._config, self._unit = config, unit
         self._spent = Counter(spent)  # here; the log is the authority on it
         self._elsewhere: Counter[str] = Counter()  # as last heard
         url = config.redis and config.redis.get_secret_value()
-        self._counts = RedisLimiter(url, replica) if url else MemoryLimiter()
+        self._counts = RedisLimiter(url, replica, unit) if url else MemoryLimiter()
         self.redis = self._counts.redis if isinstance(self._counts, RedisLimiter) else None
         self._lock = threading.Lock()
 
@@ -92,12 +94,14 @@ class Allowances:
 
     def _require_quota(self, client: str, rows: int) -> None:
         if rows > (remaining := self.last_known_quota(client) or 0):
-            raise Refusal(Outcome.QUOTA_SPENT, f"the quota has {remaining} queries left")
+            raise Refusal(Outcome.QUOTA_SPENT, f"the quota has {remaining} {self._unit} left")
 
     def _charge_rate(self, rate: limits.RateLimitItem, client: str, rows: int) -> None:
+        noun, of = ("rows", "") if self._unit == QUERIES else (self._unit, f" in {self._unit}")
         if rows > rate.amount:
             raise Refusal(
-                Outcome.OVER_RATE, f"{rows} rows can never pass a rate of {rate}; send fewer"
+                Outcome.OVER_RATE, f"{rows} {noun} can never pass a rate of {rate}; send fewer"
             )
         if (wait := self._counts.charge(rate, client, rows)) is not None:
-            raise Refusal(Outcome.RATE_LIMITED, f"the rate is {rate}; retry in {wait:.3f} s", wait)
+            said = f"the rate{of} is {rate}; retry in {wait:.3f} s"
+            raise Refusal(Outcome.RATE_LIMITED, said, wait)

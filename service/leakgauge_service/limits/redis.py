@@ -13,6 +13,7 @@ from leakgauge_service.limits.memory import HINT_SECONDS
 from leakgauge_service.refusals import Outcome, Refusal
 
 logger = logging.getLogger(__name__)
+QUERIES = "queries"
 _PREFIX, _TIMEOUT_SECONDS = "leakgauge", 1
 # A replica sets its own total and never adds to a shared one, so a repeat cannot count twice.
 _REPORT = """
@@ -27,7 +28,8 @@ return elsewhere
 
 
 class RedisLimiter:
-    def __init__(self, url: str, replica: str) -> None:
+    def __init__(self, url: str, replica: str, unit: str = QUERIES) -> None:
+        self._prefix = _PREFIX if unit == QUERIES else f"{_PREFIX}-{unit}"
         redis = optional_module("redis", "redis")
         self._replica, self._error, self._away = replica, redis.RedisError, False
         timeouts = dict.fromkeys(["socket_timeout", "socket_connect_timeout"], _TIMEOUT_SECONDS)
@@ -37,7 +39,7 @@ class RedisLimiter:
         except (redis.RedisError, ValueError) as error:
             raise LeakgaugeError(f"Cannot use the Redis in limits.redis: {error}") from None
         self._report = self.redis.register_script(_REPORT)
-        self._windows = RedisStorage(url, self.redis.connection_pool, key_prefix=_PREFIX)
+        self._windows = RedisStorage(url, self.redis.connection_pool, key_prefix=self._prefix)
         # Unlike the fixed window, the moving one does not charge a refused request.
         self._limiter = MovingWindowRateLimiter(self._windows)
 
@@ -75,14 +77,13 @@ class RedisLimiter:
 
     def report(self, client: str, spent: int, maximum: int | None) -> int:
         """Stores this replica's total, unless all would then pass `most`. Gives the others'."""
-        return int(self._report([_key(client)], [self._replica, spent, str(maximum)]))
+        return int(self._report([self._key(client)], [self._replica, spent, str(maximum)]))
 
     def report_all(self, spent: Mapping[str, int]) -> None:
         with self.redis.pipeline(transaction=False) as batch:
             for client, queries in spent.items():
-                batch.hset(_key(client), self._replica, queries)
+                batch.hset(self._key(client), self._replica, queries)
             batch.ping().execute()
 
-
-def _key(client: str) -> str:
-    return f"{_PREFIX}:spent:{client}"
+    def _key(self, client: str) -> str:
+        return f"{self._prefix}:spent:{client}"

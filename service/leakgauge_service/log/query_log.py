@@ -49,7 +49,8 @@ COMMIT;
 """
 # What retention has removed, so that quotas still count it.
 _FORGOTTEN = """
-CREATE TABLE IF NOT EXISTS forgotten (client TEXT PRIMARY KEY, queries INTEGER NOT NULL)
+CREATE TABLE IF NOT EXISTS forgotten (client TEXT PRIMARY KEY, queries INTEGER NOT NULL);
+CREATE TABLE IF NOT EXISTS forgotten_tokens (client TEXT PRIMARY KEY, tokens INTEGER NOT NULL)
 """
 # The monitor's counts, which outlive retention too.
 _COUNTS = """
@@ -62,11 +63,15 @@ CREATE TABLE IF NOT EXISTS matched (
 _ADDED = {
     "training_record_near_matches": ("INTEGER NOT NULL DEFAULT 0", "training_record_hits"),
     "block": ("TEXT NOT NULL DEFAULT ''", "''"),
+    "tokens": ("INTEGER NOT NULL DEFAULT 0", "0"),
 }
 _FORGET = [
     """INSERT INTO forgotten SELECT client, SUM(rows) FROM requests NOT INDEXED
        WHERE id <= ? AND outcome = 'ok' GROUP BY client
        ON CONFLICT (client) DO UPDATE SET queries = queries + excluded.queries""",
+    """INSERT INTO forgotten_tokens SELECT client, SUM(tokens) FROM requests NOT INDEXED
+       WHERE id <= ? AND tokens > 0 GROUP BY client
+       ON CONFLICT (client) DO UPDATE SET tokens = tokens + excluded.tokens""",
     "DELETE FROM alarms WHERE request <= ?",
     "DELETE FROM requests WHERE id <= ?",
 ]
@@ -74,6 +79,12 @@ _SPENT = """
 SELECT client, SUM(queries) FROM (
     SELECT client, rows AS queries FROM requests WHERE outcome = 'ok'
     UNION ALL SELECT client, queries FROM forgotten
+) GROUP BY client
+"""
+_SPENT_TOKENS = """
+SELECT client, SUM(tokens) FROM (
+    SELECT client, tokens FROM requests WHERE tokens > 0
+    UNION ALL SELECT client, tokens FROM forgotten_tokens
 ) GROUP BY client
 """
 _FORGOTTEN_AT_ONCE = 1000
@@ -95,6 +106,7 @@ class Entry:
     alarms: dict[str, int] = field(default_factory=dict)  # rule to the row that raised it, from 1
     training_record_near_matches: int = 0
     block: str = ""  # the rule that blocked the client at this request's end, or "lifted CLIENT"
+    tokens: int = 0  # of an answered request to a language model
     counts: dict[str, str] = field(default_factory=dict)  # the monitor's, by client
     first_matches: list[int] = field(default_factory=list)
 
@@ -124,7 +136,7 @@ class QueryLog:
             request = self._database.execute(
                 "INSERT INTO requests VALUES (NULL, :time, :client, :run, :endpoint, :rows,"
                 " :outcome, :near_duplicates, :training_record_hits, :fingerprints,"
-                " :training_record_near_matches, :block)",
+                " :training_record_near_matches, :block, :tokens)",
                 vars(entry),
             ).lastrowid
             # The same pages are written with an alarm and without, or the time would show one.
@@ -151,6 +163,10 @@ class QueryLog:
     def queries_by_client(self) -> dict[str, int]:
         with reading(self.path) as database:
             return dict(database.execute(_SPENT).fetchall())
+
+    def tokens_by_client(self) -> dict[str, int]:
+        with reading(self.path) as database:
+            return dict(database.execute(_SPENT_TOKENS).fetchall())
 
     def forget_some(self, before: float) -> bool:
         """Removes the oldest entries from before that time. False if there were none."""

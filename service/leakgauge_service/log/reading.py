@@ -16,7 +16,7 @@ _ANSWERED = "CASE outcome WHEN 'ok' THEN rows ELSE 0 END"
 _TOTALS = f"""
     SELECT TOTAL({_ANSWERED}), COUNT(*), TOTAL(outcome != 'ok'),
            TOTAL(near_duplicates), TOTAL(training_record_hits),
-           TOTAL(training_record_near_matches), MIN(id)
+           TOTAL(training_record_near_matches), TOTAL(tokens), MIN(id)
     FROM requests WHERE {_IN_SCOPE}
 """
 _NUMBERED = f"""
@@ -45,11 +45,11 @@ def exposure_of(log: Path, client: str, run: str) -> dict[str, Any]:
             for name, query in _EVENTS.items()
         }
     names = ["queries", "requests", "refusals", "near_duplicates", "training_record_hits"]
-    names += ["training_record_near_matches", "earlier_queries"]
+    names += ["training_record_near_matches", "tokens", "earlier_queries"]
     return dict(zip(names, map(int, [*totals, earlier]), strict=True)) | events
 
 
-_TABLE_ROW = "{:29}  {:16}  {:12}  {:8}  {:>6}  {:15}  {:>15}  {:>20}  {:16}  {:>28}  {}"
+_TABLE_ROW = "{:29}  {:16}  {:12}  {:8}  {:>6}  {:15}  {:>15}  {:>20}  {:16}  {:>28}  {:16}  {:>6}"
 
 
 def print_log(path: Path, form: str, file: TextIO) -> None:

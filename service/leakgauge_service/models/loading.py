@@ -6,8 +6,9 @@ from pathlib import Path
 from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.data import Dataset, TableSchema
 from leakgauge_models.data.loading import columns_of, load_data
+from leakgauge_models.inputs import TEXT_INPUT
 from leakgauge_models.runtimes import ModelAdapter, open_runtime
-from leakgauge_models.runtimes.upstream import open_upstream
+from leakgauge_models.runtimes.upstream import CompletionsRuntime, open_upstream
 from leakgauge_models.tasks import Model
 from leakgauge_models.training.target_manifest import MEMBERS_FILE, is_target, model_file
 from leakgauge_proto.calls import is_url
@@ -36,7 +37,11 @@ def open_served(source: str | None, config: ServiceConfig) -> Served:
         if source is None
         else open_runtime(source, config.model)
     )
+    if isinstance(runtime, CompletionsRuntime):
+        runtime.alternatives = config.disclosure.top_k or 1
     members, ordinary = _owners_data(config, config.members, runtime.schema)
+    if config.table.input and not (members or ordinary or runtime.columns):
+        runtime.columns = TEXT_INPUT  # which a function or an endpoint does not say of itself
     model = ModelAdapter(runtime, config.model, members or ordinary)
     return Served(model, members, ordinary, config.log or Path(LOG_FILE))
 

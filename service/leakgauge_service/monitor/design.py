@@ -11,6 +11,7 @@ from leakgauge_service.config import Enforcement, MonitorConfig
 from leakgauge_service.monitor.near_duplicates import Projection, calibrate
 from leakgauge_service.monitor.sequential import NoisyTest, ShareTest
 from leakgauge_service.monitor.training_records import MIN_ORDINARY, TrainingRecords
+from leakgauge_service.monitor.training_texts import TrainingTexts
 
 VOLUME, NEAR_DUPLICATES, TRAINING_RECORDS = "volume", "near-duplicates", "training-records"
 ALL_CLIENTS_RULE = "all-clients"
@@ -29,7 +30,7 @@ class Design:
         training_set: Dataset | None,
         ordinary: Dataset | None,
     ) -> None:
-        self.config, self._enforce = config, enforce
+        self.config, self._enforce, self.kind = config, enforce, spec.kind
         self.rules: dict[str, str] = {}  # each with when it raises its alarm
         self.rates: dict[str, limits.RateLimitItem] = {}
         self.notes: list[str] = []
@@ -50,7 +51,8 @@ class Design:
                 f"{_GIVE_DATA}, or set monitor.near_distance."
             )
         if config.training_records and training_set is not None:
-            self.records = TrainingRecords(spec.kind, training_set, ordinary, config.match_radius)
+            matcher = TrainingRecords if training_set.texts is None else TrainingTexts
+            self.records = matcher(spec.kind, training_set, ordinary, config.match_radius)
             self._training_records(self.records)
         elif enforce.is_used("training_records"):
             raise LeakgaugeError("enforce.training_records needs the training set. Give --members.")
@@ -108,11 +110,8 @@ class Design:
         self.share_test = ShareTest(self.honest_share, rate)
         if self._enforce.is_used("training_records"):
             self.noisy_test = NoisyTest(for_block, rate, self._enforce.epsilon)
-        if records.radius is None:
-            self.notes.append(
-                "only exact copies of training records match, so the least change hides one: "
-                + _GIVE_DATA
-            )
+        if weakness := records.weakness:
+            self.notes.append(f"{weakness}: {_GIVE_DATA}")
         if 3 * measured - 2 * generous > (for_block if self.noisy_test else self.honest_share):
             self.notes.append(
                 f"{measured:.1%} of monitor.ordinary_data matches a training record, so honest "

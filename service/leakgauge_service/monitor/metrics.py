@@ -33,6 +33,7 @@ class Metrics:
             )
 
         self._queries = counter("queries", "Input rows answered.", "endpoint")
+        self._tokens = counter("tokens", "Tokens that a language model read or generated.")
         self._requests = counter("requests", "Requests, by outcome.", "endpoint", "outcome")
         self._near_duplicates = counter(
             "near_duplicate_queries", "Queries very close to a recent one from the same client."
@@ -48,6 +49,9 @@ class Metrics:
         self._alarms = counter("alarms", "Alarms raised. None does not mean no leakage.", "rule")
         self._quota = Gauge(
             "leakgauge_quota_remaining", "Queries left.", ["client"], registry=self.registry
+        )
+        self._token_quota = Gauge(
+            "leakgauge_token_quota_remaining", "Tokens left.", ["client"], registry=self.registry
         )
         self._seconds = Histogram(
             "leakgauge_request_seconds",
@@ -65,11 +69,20 @@ class Metrics:
             for client in self._clients:
                 self._queries.labels(client, endpoint)
 
-    def record(self, entry: Entry, seconds: float, quota_remaining: int | None) -> None:
+    def record(
+        self,
+        entry: Entry,
+        seconds: float,
+        quota_remaining: int | None,
+        tokens_remaining: int | None = None,
+    ) -> None:
         client, series = self._label(entry.client), self._series
         series(self._requests, client, entry.endpoint, entry.outcome).inc()
-        if quota_remaining is not None and client == entry.client:
-            series(self._quota, client).set(quota_remaining)
+        for gauge, left in ((self._quota, quota_remaining), (self._token_quota, tokens_remaining)):
+            if left is not None and client == entry.client:
+                series(gauge, client).set(left)
+        if entry.tokens:
+            series(self._tokens, client).inc(entry.tokens)
         if entry.outcome is Outcome.OK and entry.rows:
             series(self._seconds, entry.endpoint).observe(seconds)
             series(self._queries, client, entry.endpoint).inc(entry.rows)

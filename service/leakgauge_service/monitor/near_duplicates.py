@@ -24,7 +24,7 @@ class Projection:
     """Projects inputs to DIMENSIONS, keeping L2 distances of features scaled to [0, 1]."""
 
     def __init__(self, spec: ModelSpec, seed: int, ordinary: Dataset | None = None) -> None:
-        self._kind, size = spec.kind, math.prod(spec.shape)
+        self._kind, size = spec.kind, spec.kind.sketch_size or math.prod(spec.shape)
         ranged = spec if spec.low or ordinary is None else ordinary.spec
         low, high = np.broadcast_to(ranged.low or 0, size), np.broadcast_to(ranged.high or 1, size)
         matrix = rng_for(seed, "projection").normal(0, DIMENSIONS**-0.5, (size, DIMENSIONS))
@@ -34,11 +34,11 @@ class Projection:
         self._centre = ((low + high) / 2).astype(np.float32)
         if ordinary is not None and len(ordinary) > DIMENSIONS:
             # A rotation keeps distances, and puts most of them on the leading axes.
-            points = self(self._kind.fingerprints(ordinary.inputs(slice(512))))
+            points = self(self._kind.sketches(ordinary.inputs(slice(512))))
             self._matrix @= np.linalg.svd(points - points.mean(axis=0), full_matrices=False)[2].T
 
-    def __call__(self, fingerprints: Array) -> Array:
-        points: Array = self._kind.embed(fingerprints, self._centre) @ self._matrix
+    def __call__(self, sketches: Array) -> Array:
+        points: Array = self._kind.embed(sketches, self._centre) @ self._matrix
         # Values may lie far outside their range, and their squares must stay finite.
         return np.fmax(np.fmin(points, 1e6), -1e6).astype(np.float32, copy=False)
 
@@ -101,7 +101,7 @@ def calibrate(ordinary: Dataset, project: Projection, ring_size: int) -> float |
     rows = rng_for(0, "calibration").permutation(len(ordinary))[:_CALIBRATION_RECORDS]
     recent = Recent(ring_size)
     parts = np.array_split(rows, math.ceil(len(rows) / 256))
-    points = (project(ordinary.kind.fingerprints(ordinary.inputs(part))) for part in parts)
+    points = (project(ordinary.kind.sketches(ordinary.inputs(part))) for part in parts)
     distances = np.concatenate([recent.distances(part) for part in points])
     distinct = distances[np.isfinite(distances) & (distances > _rounding_error(project, ordinary))]
     if len(distinct) < 100:
@@ -113,5 +113,5 @@ def calibrate(ordinary: Dataset, project: Projection, ring_size: int) -> float |
 
 def _rounding_error(project: Projection, ordinary: Dataset) -> float:
     """The distance below which the rounding error of an exact repeat could explain it."""
-    norms = np.linalg.norm(project(ordinary.kind.fingerprints(ordinary.inputs(slice(256)))), axis=1)
+    norms = np.linalg.norm(project(ordinary.kind.sketches(ordinary.inputs(slice(256)))), axis=1)
     return 2 * float(np.sqrt(np.finfo(np.float32).eps) * norms.max())

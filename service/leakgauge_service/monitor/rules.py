@@ -62,13 +62,18 @@ class Monitor:
         if (rule := self._store.block_of(client)) and rule in self.design.enforced(client):
             raise blocked()
 
-    def begin(self, fingerprints: Array) -> Queries:
+    def begin(self, fingerprints: Array, inputs: Array | None = None) -> Queries:
         """Starts the work that needs no counts, so that it can go on beside the model's."""
-        project, records = partial(self.design.project, fingerprints), self.design.records
+        design, records = self.design, self.design.records
+        inputs = fingerprints if inputs is None else inputs
+
+        def project() -> Array:
+            return design.project(design.kind.sketches(inputs, fingerprints))
+
         if records is None:
             return Queries(fingerprints, project, lambda: NO_MATCHES)
         if len(fingerprints) < _ROWS_WORTH_A_THREAD:
-            return Queries(fingerprints, project, partial(records.match, fingerprints))
+            return Queries(fingerprints, project, partial(records.match, fingerprints, inputs))
         points = Future[Array]()
 
         def work() -> Matches:
@@ -77,7 +82,7 @@ class Monitor:
                 points.set_result(project())
             except Exception as error:
                 points.set_exception(error)
-            return records.match(fingerprints)
+            return records.match(fingerprints, inputs)
 
         return Queries(fingerprints, points.result, self._threads.submit(work).result)
 

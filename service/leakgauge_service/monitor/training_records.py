@@ -55,23 +55,33 @@ class TrainingRecords:
                 rng_for(0, "ordinary").permutation(len(ordinary))[:_MAX_ORDINARY]
             )
         if ordinary is None or len(ordinary) < MIN_ORDINARY:
-            hashes = [_hashed(self._coarse(batch)) for batch in training_set.batches()]
+            hashes = [hashed(self._coarse(batch)) for batch in training_set.batches()]
             self.hashes: Array = np.unique(np.concatenate(hashes))
         else:
             self._calibrate(training_set, ordinary, radius)
         self._places = {each: place for place, each in enumerate(self.hashes.tolist())}
 
-    def match(self, fingerprints: Array) -> Matches:
+    @property
+    def weakness(self) -> str | None:
+        """What the want of ordinary data costs, if they are wanting."""
+        if self.radius is None:
+            return "only exact copies of training records match, so the least change hides one"
+        return None
+
+    def match(self, fingerprints: Array, inputs: Array | None = None) -> Matches:
         """Finds the matches. No Python runs for each, or many copies would show one by time."""
         coarse, nobody = np.ascontiguousarray(self._kind.coarsened(fingerprints)), len(self.hashes)
         records = [*map(self._places.get, map(xxh3_64_intdigest, coarse), repeat(nobody))]
         exact = matched = np.array(records) < nobody
         first_rows = dict(zip(reversed(records), reversed(range(len(records))), strict=True))
-        if self._index is not None:
-            matched, nearly = self._index.within(self._embed(coarse))
+        if (near := self._near(coarse, inputs)) is not None:
+            matched, nearly = near
             matched |= exact
             first_rows |= {at: min(row, first_rows.get(at, row)) for at, row in nearly.items()}
         return Matches(exact.nonzero()[0].data, matched.nonzero()[0].data, first_rows)
+
+    def _near(self, coarse: Array, inputs: Array | None) -> tuple[Array, dict[int, int]] | None:
+        return None if self._index is None else self._index.within(self._embed(coarse))
 
     def _coarse(self, inputs: Array) -> Array:
         return self._kind.coarsened(self._kind.fingerprints(inputs))
@@ -101,13 +111,13 @@ class TrainingRecords:
     def _distinct(self, data: Dataset) -> tuple[Array, Array, Array]:
         """The distinct records' hashes in order, their points, and the copies of each."""
         coarse = map(self._coarse, data.batches(256))
-        parts = zip(*((_hashed(each), self._embed(each)) for each in coarse), strict=True)
+        parts = zip(*((hashed(each), self._embed(each)) for each in coarse), strict=True)
         hashes, points = map(np.concatenate, parts)
         hashes, first, copies = np.unique(hashes, return_index=True, return_counts=True)
         return hashes, points[first], copies
 
 
-def _hashed(coarse: Array) -> Array:
+def hashed(coarse: Array) -> Array:
     return np.fromiter(map(xxh3_64_intdigest, np.ascontiguousarray(coarse)), np.uint64, len(coarse))
 
 

@@ -13,10 +13,12 @@ from leakgauge_models.runtimes import ModelAdapter
 from leakgauge_models.runtimes.upstream import JsonRuntime
 from leakgauge_proto import calls
 from leakgauge_service.core import Core
+from leakgauge_service.frontends.completions import CompletionsFront
 from leakgauge_service.frontends.http_calls import application
 from leakgauge_service.frontends.inference import InferenceService
 from leakgauge_service.frontends.inference_rest import inference_routes
 from leakgauge_service.frontends.json_front import JsonFront
+from leakgauge_service.frontends.readiness import Readiness
 from leakgauge_service.server.connections import FairListener
 from leakgauge_service.server.threads import HANDLER_THREADS, HandlerThreads
 
@@ -25,12 +27,16 @@ _KEEP_ALIVE_SECONDS = 75  # longer than load balancers keep theirs
 
 @contextmanager
 def serving_http(
-    service: InferenceService, drain_seconds: int
+    core: Core, is_ready: Readiness, service: InferenceService | None, drain_seconds: int
 ) -> Iterator[tuple[str, Callable[[], None]]]:
     """Serves for the block. Yields its URL, and a function that begins to stop it."""
-    core, model, tls = service.core, service.core.model, service.core.config.tls
-    if isinstance(model, ModelAdapter) and isinstance(model.runtime, JsonRuntime):
-        routes = JsonFront(core, model, model.runtime, service.is_ready).routes()
+    model, tls = core.model, core.config.tls
+    if model.spec.is_language_model:
+        routes = CompletionsFront(core, is_ready).routes()
+    elif service is None:
+        raise LeakgaugeError("--http is for a classifier, a regressor or a language model.")
+    elif isinstance(model, ModelAdapter) and isinstance(model.runtime, JsonRuntime):
+        routes = JsonFront(core, model, model.runtime, is_ready).routes()
     else:
         routes = inference_routes(service)
     with _listener(core) as listener, HandlerThreads(HANDLER_THREADS) as threads:

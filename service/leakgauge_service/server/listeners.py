@@ -60,15 +60,14 @@ def serving(
         core = Core(model, config, stack.enter_context(open_log(log)), design)
         stack.enter_context(housekeeping(core))
         has_protocol = isinstance(core.task, Classification | Regression)
-        service = InferenceService(core, Readiness(upstream_of(model))) if has_protocol else None
+        is_ready = Readiness(upstream_of(model))
+        service = InferenceService(core, is_ready) if has_protocol else None
         http = stack.enter_context(ExitStack())  # so that it ends last, having drained beside gRPC
         address, url = stack.enter_context(_serving_grpc(core, service)), None
         if config.http is not None:
-            if service is None:
-                raise LeakgaugeError("--http is for a classifier or a regressor.")
             from leakgauge_service.server.http_listener import serving_http
 
-            url, stop = http.enter_context(serving_http(service, DRAIN_SECONDS))
+            url, stop = http.enter_context(serving_http(core, is_ready, service, DRAIN_SECONDS))
             stack.callback(stop)
         scraped = serving_metrics(core.metrics.registry, config.metrics, config.metrics_token)
         yield Running(address, f"http://{stack.enter_context(scraped)}/metrics", core, url)
@@ -163,6 +162,8 @@ def _tidy(core: Core, stop: threading.Event) -> None:
     core.metrics.show_blocked(core.monitor.blocks())
     with suppress(Refusal):
         core.allowances.report_all()
+        if core.config.limits.counts_tokens:
+            core.tokens.report_all()
     if (days := core.config.retention_days) is not None:
         try:
             # In small steps, between which requests are logged.

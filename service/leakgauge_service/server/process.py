@@ -44,10 +44,13 @@ def _take_output() -> TextIO:
 
 
 def _budget_threads(model: Model, config: ServiceConfig) -> None:
-    """Uses half the cores: threads that spin beside a busy client slow both many times over."""
+    """Uses half the cores: threads that spin beside a busy client slow both many times over.
+
+    A model that reads tokens gets them all, since its clients only wait.
+    """
     threadpool_limits(1, user_api="blas")
     if (torch := sys.modules.get("torch")) is not None:
-        threads = config.threads or max(1, cpu_count() // 2)
+        threads = config.threads or max(1, cpu_count() // (1 if model.spec.max_tokens else 2))
         torch.set_num_threads(threads if getattr(model, "convolutional", True) else 1)
 
 

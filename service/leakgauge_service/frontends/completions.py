@@ -1,0 +1,129 @@
+"""OpenAI's /v1/completions and /v1/models, for a language model.
+
+A request is read into texts and known options, and a reply is written from what was disclosed.
+"""
+
+import time
+import uuid
+from itertools import accumulate
+from typing import Any
+
+from pydantic import ValidationError
+from starlette.responses import Response
+
+from leakgauge_models.common.errors import explain
+from leakgauge_models.inputs import cells
+from leakgauge_models.inputs.base import InvalidInputs
+from leakgauge_models.tasks.completions import Completion, CompletionOptions, Token
+from leakgauge_proto import json_bodies
+from leakgauge_service.core import Core
+from leakgauge_service.frontends.http_calls import Asked, HttpRoute, json_response
+from leakgauge_service.frontends.readiness import Readiness
+from leakgauge_service.frontends.signature import upstream_of
+from leakgauge_service.refusals import Outcome, Refusal
+
+_READ_HERE = "model", "prompt", "stream", "stream_options", "user"
+# Clients send these as they stand. With any other value they could get round the policy.
+_NEUTRAL: dict[str, object] = {
+    **{"n": 1, "best_of": 1, "frequency_penalty": 0, "presence_penalty": 0},
+    **{"logit_bias": {}, "suffix": ""},
+}
+
+
+class CompletionsFront:
+    def __init__(self, core: Core, is_ready: Readiness) -> None:
+        self._core, self._is_ready = core, is_ready
+        self._name = core.config.name or getattr(upstream_of(core.model), "name", None)
+
+    def routes(self) -> list[HttpRoute]:
+        return [
+            HttpRoute("POST", "/v1/completions", self._complete, _error),
+            HttpRoute("GET", "/v1/models", self._models, _error),
+            HttpRoute("GET", "/health", self._ready, _error),
+        ]
+
+    def _ready(self, asked: Asked) -> Response:
+        return json_response({"ready": (is_ready := self._is_ready())}, 200 if is_ready else 503)
+
+    def _models(self, asked: Asked) -> Response:
+        with self._core.call("describe", asked.headers):
+            model = {"id": self._name or "model", "object": "model", "owned_by": "leakgauge"}
+            more = {"created": 0, "max_model_len": self._core.model.spec.max_tokens}
+            return json_response({"object": "list", "data": [{**model, **more}]})
+
+    def _complete(self, asked: Asked) -> Response:
+        with self._core.call("score", asked.headers) as call:
+            fields = json_bodies.parse(asked.body())
+            if not isinstance(fields, dict):
+                raise InvalidInputs("send a JSON object with a prompt")
+            if self._name is not None and fields.get("model") not in (None, self._name):
+                raise Refusal(Outcome.NO_SUCH_MODEL, f"the model here is named {self._name}")
+            prompts, options = _prompts(fields.get("prompt")), _options(fields)
+            made = self._core.complete(call, cells.from_columns([prompts]), options)
+            starts = [0 if options.echo else len(prompt) for prompt in prompts]
+            reply = self._reply(made, starts)
+            if not fields.get("stream"):
+                return json_response(reply)
+            # One event, since nothing is sent before the request is in the log.
+            events = b"data: " + json_bodies.dump(reply) + b"\n\ndata: [DONE]\n\n"
+            return Response(events, media_type="text/event-stream")
+
+    def _reply(self, made: list[Completion], starts: list[int]) -> dict[str, Any]:
+        read, new = sum(each.prompt_tokens for each in made), sum(each.new_tokens for each in made)
+        choices = [
+            {
+                "index": index,
+                "text": each.text,
+                "logprobs": None if each.tokens is None else _logprobs(each.tokens, start),
+                "finish_reason": each.finish_reason,
+            }
+            for index, (each, start) in enumerate(zip(made, starts, strict=True))
+        ]
+        return {
+            "id": f"cmpl-{uuid.uuid4().hex}",
+            "object": "text_completion",
+            "created": int(time.time()),
+            "model": self._name or "model",
+            "choices": choices,
+            "usage": {"prompt_tokens": read, "completion_tokens": new, "total_tokens": read + new},
+        }
+
+
+def _prompts(given: Any) -> list[str]:
+    prompts = [given] if isinstance(given, str) else given
+    if not (isinstance(prompts, list) and prompts and all(isinstance(p, str) for p in prompts)):
+        raise InvalidInputs("prompt must be a text or a list of texts, and not token ids")
+    return prompts
+
+
+def _options(fields: dict[str, Any]) -> CompletionOptions:
+    given = {name: value for name, value in fields.items() if value is not None}
+    given = {name: given[name] for name in given.keys() - _READ_HERE}
+    given = {name: value for name, value in given.items() if value != _NEUTRAL.get(name)}
+    if unknown := sorted(given.keys() - CompletionOptions.model_fields):
+        raise InvalidInputs(f"{unknown[0][:40]} is not supported")
+    try:
+        return CompletionOptions.model_validate(given)
+    except ValidationError as error:
+        raise InvalidInputs(explain(error)) from None
+
+
+def _logprobs(tokens: tuple[Token, ...], start: int) -> dict[str, Any]:
+    def likeliest(token: Token) -> dict[str, float] | None:
+        # Parts of a character all read alike, and the likeliest stands for them.
+        listed = dict(reversed(token.alternatives))
+        if token.log_probability is not None:
+            listed.setdefault(token.text, token.log_probability)
+        return dict(sorted(listed.items(), key=lambda pair: -pair[1])) or None
+
+    return {
+        "tokens": [token.text for token in tokens],
+        "token_logprobs": [token.log_probability for token in tokens],
+        "top_logprobs": [*map(likeliest, tokens)],
+        "text_offset": [*accumulate((len(token.text) for token in tokens), initial=start)][:-1],
+    }
+
+
+def _error(refusal: Refusal) -> dict[str, Any]:
+    outcome = str(refusal.outcome)
+    return {"message": str(refusal), "type": outcome, "code": outcome, "param": None}
