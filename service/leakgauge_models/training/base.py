@@ -10,6 +10,7 @@ from numpy.random import Generator
 
 from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.data import Dataset, TableSchema
+from leakgauge_models.data.dataset import NO_LABEL
 from leakgauge_models.training.privacy import Privacy
 from leakgauge_models.training.recipe import Recipe
 
@@ -70,7 +71,7 @@ class Trainer(ABC):
         raise NotImplementedError
 
     def require_trainable(self, data: Dataset) -> None:
-        if len(data) < 4 or len(data.classes) < 2:
+        if len(data) < 4 or (len(data.classes) < 2 and data.classes != NO_LABEL):
             raise LeakgaugeError("Training needs at least 4 records and 2 classes.")
 
     @abstractmethod

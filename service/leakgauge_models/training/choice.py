@@ -33,6 +33,16 @@ class TrainerChoice:
     def is_tuned(self) -> bool:
         return self.preset is not None or self.epochs is not None
 
+    def fine_tuner(self, base: str, options: ModelOptions, *fitted: Any) -> Trainer:
+        """The trainer of a text model's base. `fitted` is the model and its members, if at hand."""
+        if self.named or self.preset or self.epsilon is not None:
+            raise LeakgaugeError(
+                "Of the flags on training, --base goes with --epochs or --trainer."
+            )
+        from leakgauge_models.training.fine_tuning import FineTuner
+
+        return FineTuner.of(base, options, self.epochs, *fitted)
+
     def resolve(self, options: ModelOptions, scratch: Path | None = None) -> Trainer:
         """The trainer. With a `scratch` folder, `like` may be a model in memory."""
         if self.named != 1:

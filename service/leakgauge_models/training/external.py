@@ -11,21 +11,30 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, Self
 
-import numpy as np
 from numpy.random import Generator
 
-from leakgauge_models.common import Array, digest, file_digest, read_arrays, replacing, write_arrays
+from leakgauge_models.common import (
+    Array,
+    digest,
+    file_digest,
+    joined,
+    read_arrays,
+    replacing,
+    write_arrays,
+)
 from leakgauge_models.common.errors import LeakgaugeError, describe
 from leakgauge_models.common.seeds import preserving_generators
 from leakgauge_models.common.settings import Settings
 from leakgauge_models.common.spelling import as_values
 from leakgauge_models.data import Dataset, TableSchema
+from leakgauge_models.data.schema import UNLABELLED_TEXTS
 from leakgauge_models.inputs import cells
 from leakgauge_models.inputs.layout import Layout, Pixels
 from leakgauge_models.runtimes import ModelOptions, Runtime, open_runtime, runtime_of
 from leakgauge_models.runtimes.adapter import Aligned, ModelAdapter
+from leakgauge_models.runtimes.base import TaskName
 from leakgauge_models.runtimes.user_code import import_function, is_signal
-from leakgauge_models.tasks import Classification, Model, OutputKind, Regression
+from leakgauge_models.tasks import Classification, LanguageModelling, Model, OutputKind, Regression
 from leakgauge_models.tasks.class_outputs import usual_classes
 from leakgauge_models.training.base import Step, Trained, Trainer
 from leakgauge_models.training.privacy import Privacy
@@ -35,7 +44,7 @@ from leakgauge_proto.calls import is_url
 class Reading(Settings):
     """The model options that its models need, since they do not say these of themselves."""
 
-    task: Literal["classification", "regression"] | None = None
+    task: TaskName | None = None
     classes: tuple[str, ...] | None = None
     outputs: OutputKind | None = None
     output: str | None = None
@@ -77,8 +86,9 @@ class ExternalRecipe(Settings):
         """The model that was stored beside a reference's file."""
         if not (suffix := read_arrays(file, "signals.trained")[1].get("runtime")):
             raise LeakgaugeError(
-                f"The models of {self.name} could not be stored without a pickle, so these "
-                "references cannot be searched or run on new inputs. Use a one-query method."
+                f"The models of {self.name} could not be stored without a pickle, or were too "
+                "large, so these references cannot be searched or run on new inputs. Use a "
+                "one-query method, on the records as they are."
             )
         return self.model_of(open_runtime(file.with_suffix(suffix), self.options), candidates)
 
@@ -116,11 +126,12 @@ class ExternalTrainer(Trainer):
 
     def fit(self, candidates: Dataset, rows: Array, random: Generator, step: Step) -> Trained:
         model = self.train_model(candidates, candidates.take(rows), int(random.integers(2**31)))
-        outputs = np.concatenate([model.predict(batch) for batch in candidates.batches(8192)])
+        outputs = joined([model.predict(batch) for batch in candidates.batches(8192)])
         step()
 
         def save(file: Path, arrays: Mapping[str, Array], **metadata: str) -> None:
             stored = {"runtime": _saved(model.own, file), "classes": str(len(model.spec.classes))}
+            stored |= {"task": model.own.task.name}
             write_arrays(file, arrays, columns="by name", **stored, **metadata)
 
         return Trained({"logits": outputs}, save)
@@ -140,7 +151,7 @@ class ExternalTrainer(Trainer):
             with preserving_generators(seed % 2**32), warnings.catch_warnings(action="ignore"):
                 if (model := self.train(data, layout, seed)) is None:
                     raise LeakgaugeError(f"{name} must return the model that it trains.")
-                runtime = runtime_of(model, ModelOptions())
+                runtime = runtime_of(model, self.options.of_text())
         except (Exception, SystemExit) as error:
             if isinstance(error, LeakgaugeError) or is_signal(error):
                 raise
@@ -157,12 +168,17 @@ class FunctionTrainer(ExternalTrainer):
         function = import_function(source)
         fingerprint = digest(function.file_hash, source.rpartition(":")[2])
         recipe = _recipe("trainer", source, fingerprint, [function.imports_hash], options)
-        if options.task == Regression.name:
+        if options.task in (Regression.name, LanguageModelling.name):
             recipe = recipe.changed(reading=Reading(task=options.task))
         return cls(source, recipe, options)
 
     def __str__(self) -> str:
         return f"trained by {self.recipe.name}{_with(self.changes)}"
+
+    @property
+    def schema(self) -> TableSchema | None:
+        is_language_model = self.recipe.options.task == LanguageModelling.name
+        return UNLABELLED_TEXTS if is_language_model else None
 
     @property
     def keywords(self) -> dict[str, Any]:
