@@ -19,6 +19,7 @@ def traffic(
     *,
     data: Path | str = "fashion-mnist:auxiliary",
     label: str | None = None,
+    input: str | None = None,
     queries: int | None = None,
     per_second: float = 10,
     seed: int = 0,
@@ -30,6 +31,7 @@ def traffic(
         target: An address or a target, as for `attack`.
         data: The records to send.
         label: A table's column of labels.
+        input: Its column of free text, where that is the model's whole input.
         queries: How many to send. By default every record.
         per_second: The mean pace, in queries.
         seed: Decides the order and the pauses.
@@ -37,7 +39,10 @@ def traffic(
     """
     if not per_second > 0:
         raise LeakgaugeError("--per-second must be above 0.")
-    records, random = load_data(data, TableOptions(label=label)), rng_for(seed, "traffic")
+    records, random = (
+        load_data(data, TableOptions(label=label, input=input)),
+        rng_for(seed, "traffic"),
+    )
     if queries is not None and not 1 <= queries <= len(records):
         raise LeakgaugeError(
             f"--queries must be from 1 to the {len(records):,} records of {data}: "

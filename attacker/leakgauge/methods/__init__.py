@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from leakgauge.methods import baselines
+from leakgauge.methods import baselines, tokens
 from leakgauge.methods.attack_r import AttackR
 from leakgauge.methods.base import Method
 from leakgauge.methods.by_search import BySearch
@@ -49,6 +49,9 @@ METHODS: dict[str, type[Method] | _Searching] = {
     "softmax": baselines.Softmax,
     "entropy": baselines.Entropy,
     "modified-entropy": baselines.ModifiedEntropy,
+    "min-k": tokens.MinK,
+    "base-ratio": tokens.BaseRatio,
+    "error-zone": tokens.ErrorZone,
     "imia-simba": _Searching(SimBA, "counts", ties=_BY_CONFIDENCE),
     "imia-hsja": _Searching(HopSkipJump, "counts", ties=("margin", "keep")),
     "imia-pgd": _Searching(PGD, "counts", ties=_BY_CONFIDENCE),

@@ -48,6 +48,8 @@ class Needs(NamedTuple):
     non_members: int = 0  # known ones
     task: type[Task] | None = None  # the only one that it serves
     views: int = 1  # of each record
+    base: bool = False  # the model that the target was fine-tuned from
+    numbers: bool = False  # records that can be moved by small steps, or given to a network
 
 
 class QueryCost(NamedTuple):

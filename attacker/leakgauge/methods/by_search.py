@@ -27,7 +27,7 @@ class BySearch(Method):
 
     def needs(self) -> Needs:
         references = self.calibrate or self.ties == "references"
-        return Needs(self.search.endpoint, references=references, task=Classification)
+        return Needs(self.search.endpoint, references=references, task=Classification, numbers=True)
 
     def price(self, context: AttackContext) -> QueryCost:
         return QueryCost(maximum=self.search.max_queries(math.prod(context.candidates.spec.shape)))

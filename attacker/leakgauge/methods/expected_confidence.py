@@ -22,7 +22,8 @@ def kernel_features(samples: Sequence[Dataset]) -> Callable[[Dataset], Array]:
     from sklearn.preprocessing import MinMaxScaler
 
     parts = [each.take(spread(len(each), _SAMPLE // len(samples))) for each in samples]
-    encoder = parts[0].kind.encoder(np.concatenate([part.x for part in parts]))
+    kind, every = parts[0].kind, np.concatenate([part.x for part in parts])
+    encoder = kind.sketches if kind.sketch_size else kind.encoder(every)
 
     def numbers(data: Dataset) -> Array:
         batches = (encoder(batch) if encoder else batch for batch in data.batches(256))

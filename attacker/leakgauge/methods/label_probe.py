@@ -27,7 +27,9 @@ class LabelProbe(Method):
     step_size: float = Field(default=0.002, gt=0, le=1)
 
     def needs(self) -> Needs:
-        return Needs("label", references=True, rounds=2, gradients=True, task=Classification)
+        return Needs(
+            "label", references=True, rounds=2, gradients=True, task=Classification, numbers=True
+        )
 
     @property
     def runs_references(self) -> bool:

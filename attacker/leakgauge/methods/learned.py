@@ -11,7 +11,7 @@ from leakgauge.methods.base import AttackContext, Method, Needs, Scored, Scorer
 from leakgauge.oracles.base import Oracle
 from leakgauge.references import References
 from leakgauge_models.common import Array, digest, rng_for
-from leakgauge_models.tasks import Classification, Task
+from leakgauge_models.tasks import Task
 
 if TYPE_CHECKING:
     from sklearn.ensemble import HistGradientBoostingClassifier
@@ -60,7 +60,7 @@ def features(
     deviations = np.sqrt(inside.variance), np.sqrt(outside.variance)
     above_in, above_out = observed - inside.mean, observed - outside.mean
     rmia = np.log(task.likelihood(observed) / task.likelihood(signals).mean(axis=0))
-    if isinstance(task, Classification):
+    if task.signal_rises:
         # Past either mean, LiRA's ratio may fall as φ rises.
         between = observed.clip(outside.mean, inside.mean)
         lira = gaussians.likelihood_ratio(between, signals, trained, pooled)
@@ -79,7 +79,7 @@ def _fitted(references: References, signals: Array, task: Task) -> "HistGradient
     if (trees := _fits.get(key)) is None:
         seen, member = _examples(references, signals, task)
         # A regressor's residual tells by its size, so only the two scores are known to rise.
-        rising = _RISING if isinstance(task, Classification) else 2
+        rising = _RISING if task.signal_rises else 2
         trees = HistGradientBoostingClassifier(
             max_iter=50,
             learning_rate=0.2,

@@ -20,7 +20,7 @@ class Seq(Method):
     epochs: int | None = Field(default=None, ge=1, le=1000)
 
     def needs(self) -> Needs:
-        return Needs(references=True, auxiliary=2, task=Classification)
+        return Needs(references=True, auxiliary=2, task=Classification, numbers=True)
 
     def price(self, context: AttackContext) -> QueryCost:
         return QueryCost(setup=min(self.records, len(context.auxiliary or ())))

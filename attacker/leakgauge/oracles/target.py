@@ -12,7 +12,7 @@ from leakgauge.searches.base import Search
 from leakgauge.searches.lock_step import LockStep
 from leakgauge.searches.outcomes import Outcomes
 from leakgauge.targets import BudgetedTarget, ReplyCache
-from leakgauge_models.common import Array, LeakgaugeError
+from leakgauge_models.common import Array, LeakgaugeError, joined
 from leakgauge_models.common.console import Advance
 from leakgauge_models.data import Dataset
 
@@ -27,6 +27,7 @@ class RecordCosts:
 
     queries: Array  # [N]
     decided_at: Array  # [N]: the run's query count when the record's last reply came
+    tokens: Array  # [N], at a language model
     seconds: float = 0.0
 
 
@@ -45,7 +46,7 @@ class TargetOracle(Oracle):
         self._records = records.shaped_for(description.spec, "The target")
         self._auxiliary = auxiliary and auxiliary.shaped_for(description.spec, "The target")
         super().__init__(description.spec, description.disclosure, records)
-        self.costs = RecordCosts(np.zeros(len(records), int), np.zeros(len(records), int))
+        self.costs = RecordCosts(*np.zeros((3, len(records)), int))
 
     def replies(self, rows: Array, views: int = 1) -> Array:
         def all_views(part: Array) -> Array:
@@ -60,8 +61,10 @@ class TargetOracle(Oracle):
         paid = np.bincount(np.flatnonzero(charged) // views, minlength=len(rows))
         self.costs.queries[rows] += paid
         self.costs.decided_at[rows] = before + paid.cumsum()
+        if (tokens := self.task.tokens(replies)) is not None:
+            self.costs.tokens[rows[: len(tokens)]] += tokens * charged
         whole = len(replies) // views
-        return replies[: whole * views].reshape(whole, views, self.task.width)
+        return replies[: whole * views].reshape(whole, views, replies.shape[1])
 
     def auxiliary_replies(self, auxiliary: Dataset) -> Array:
         if (key := auxiliary.fingerprint) not in self._set_up:
@@ -103,7 +106,7 @@ class TargetOracle(Oracle):
                 advance(len(part))
                 if len(parts[-1][0]) < views * len(part):
                     break
-        replies, charged = map(np.concatenate, zip(*parts, strict=True))
+        replies, charged = map(joined, zip(*parts, strict=True))
         return replies, charged
 
     @contextmanager

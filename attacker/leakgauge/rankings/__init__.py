@@ -38,13 +38,20 @@ def out_loss(references: References) -> Array:
     return mean_where(references.losses, ~references.trained)
 
 
-RANDOM = "random"
+def base_loss(references: References) -> Array:
+    """The loss under the pretrained base, which takes no fine-tuning."""
+    assert references.base is not None, "a plan checks for it"
+    return references.base.losses
+
+
+RANDOM, BASE_LOSS = "random", "base-loss"
 RANKINGS: dict[str, Callable[[References], Array] | None] = {
     "lgr": loss_gap,
     "lt-iqr": loss_trace_spread,
     "loss": mean_loss,
     "in-loss": in_loss,
     "out-loss": out_loss,
+    BASE_LOSS: base_loss,
     RANDOM: None,
 }
 

@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import Any
 
 from leakgauge.common.entry_points import entry_point
-from leakgauge.rankings import RANKINGS, ranked
+from leakgauge.rankings import BASE_LOSS, RANKINGS, ranked
 from leakgauge.references import References, Workers, build_references
+from leakgauge.references.base_model import BaseModel
 from leakgauge.references.folder import RANKING_FILE
-from leakgauge_models.common import choose, gather, write_csv
+from leakgauge_models.common import LeakgaugeError, choose, gather, write_csv
 from leakgauge_models.data import TableOptions, load_auxiliary, load_data
 from leakgauge_models.runtimes import ModelOptions
 from leakgauge_models.training import TrainerChoice
@@ -27,6 +28,7 @@ def rank(
     delta: float | None = None,
     like: Path | str | None = None,
     trainer: str | None = None,
+    base: Path | str | None = None,
     model_options: Mapping[str, Any] | None = None,
     auxiliary: Path | str | None = None,
     label: str | None = None,
@@ -52,25 +54,34 @@ def rank(
         delta: The δ that goes with it. By default 1e-5.
         like: Clone this model file, or the result of module:function.
         trainer: Train references with module:function, which is given (x, y).
-        model_options: How to load and call the model of `like` or `trainer`.
+        base: Fine-tune references from this Hugging Face text model.
+        model_options: How to load and call the model of `like`, `trainer` or `base`.
         auxiliary: Records that are not candidates, which some methods need.
         label: A table's column of labels.
         id: A table's column of ids.
-        table_options: `text`, `missing` and `decimal`, for reading tables.
+        table_options: `input`, `text`, `missing` and `decimal`, for reading tables.
         pairs: Pairs of references. By default 8, or as many as `out` has.
-        ranking: lgr, lt-iqr, loss, in-loss, out-loss or random.
+        ranking: lgr, lt-iqr, loss, in-loss, out-loss, base-loss or random.
         seed: Decides every random choice.
         workers: Processes that train. By default one a core.
         cluster: The address of a Dask scheduler to train on.
         progress: Show progress on standard error.
     """
     choose("ranking", ranking, RANKINGS)
-    chosen = gather(TrainerChoice, locals()).resolve(ModelOptions.checked(model_options or {}))
+    choice, options = gather(TrainerChoice, locals()), ModelOptions.checked(model_options or {})
+    if ranking == BASE_LOSS and base is None:
+        raise LeakgaugeError(f"The ranking {BASE_LOSS} needs --base.")
+    is_tuned = base is not None and choice.trainer is None
+    chosen = choice.fine_tuner(str(base), options) if is_tuned else choice.resolve(options)
     table, pool = TableOptions.of(label, id, table_options), Workers(workers, cluster, progress)
     candidates = load_data(data, table, chosen.schema)
     others = load_auxiliary(auxiliary, data, candidates, table)
     folder = build_references(Path(out), candidates, others, chosen, pairs, seed, pool)
-    order, scores = ranked(ranking, References.load(folder, workers=pool), len(candidates), seed)
+    models = References.load(folder, workers=pool)
+    models = models.with_base(
+        BaseModel.of(base, options, models.models[0].spec, candidates, progress)
+    )
+    order, scores = ranked(ranking, models, len(candidates), seed)
     columns = candidates.ids[order].tolist(), range(1, len(order) + 1), scores[order].tolist()
     write_csv(folder.path / RANKING_FILE, ["id", "rank", "score"], zip(*columns, strict=True))
     return folder.path

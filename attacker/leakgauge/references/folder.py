@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from leakgauge.references.designs import ComplementaryPairs, Design, Folds
-from leakgauge_models.common import Array, LeakgaugeError
+from leakgauge_models.common import Array, LeakgaugeError, joined
 from leakgauge_models.common.ownership import contains
 from leakgauge_models.common.settings import Manifest
 from leakgauge_models.common.spelling import places_among
@@ -161,6 +161,9 @@ def cached_rows(
     if len(missing) or not columns:
         fresh = compute(missing)
         columns = columns or [np.zeros((count, *new.shape[1:]), new.dtype) for new in fresh]
+        # A language model's rows are as wide as the longest text so far.
+        wholes = [joined([column, new]) for column, new in zip(columns, fresh, strict=True)]
+        columns, fresh = [each[:count] for each in wholes], [each[count:] for each in wholes]
         for column, new in zip(columns, fresh, strict=True):
             column[missing] = new
         known[missing] = True

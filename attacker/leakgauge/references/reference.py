@@ -14,9 +14,9 @@ from leakgauge.searches.label_walk import LabelWalk
 from leakgauge.searches.outcomes import Outcomes
 from leakgauge.targets import BudgetedTarget, ModelTarget
 from leakgauge.targets.padding import padded
-from leakgauge_models.common import Array, LeakgaugeError, digest, read_arrays, rng_for
+from leakgauge_models.common import Array, LeakgaugeError, digest, joined, read_arrays, rng_for
 from leakgauge_models.data import Dataset
-from leakgauge_models.tasks import Disclosure, Model
+from leakgauge_models.tasks import Disclosure, LanguageModelling, Model
 
 _VALUES_AT_ONCE = 2**20
 
@@ -38,6 +38,7 @@ class Reference(Oracle):
         self.training_seconds = seconds
         spec, metadata = folder.candidates.spec, read_arrays(self._file, "signals.trained")[1]
         spec = spec.changed(classes=()) if metadata.get("classes") == "0" else spec
+        spec = spec.changed(is_language_model=metadata.get("task") == LanguageModelling.name)
         super().__init__(spec, disclosure, folder.candidates)
         self.fingerprint = digest(folder.manifest.made_from, index)
         self.trained = self._stored("trained")  # [N]
@@ -117,6 +118,11 @@ class Reference(Oracle):
         """The outputs [N, width] for a view. Only `rows` are sure to be filled."""
         if number == 0 and self.folder is self.folder.undisguised:
             return self._stored("logits")
+        records = self.folder.undisguised.candidates, self.folder.candidates
+        if self.spec.is_language_model and (
+            (settled := self.task.outputs_of_altered(self._stored("logits"), *records)) is not None
+        ):
+            return settled
 
         def compute(missing: Array) -> tuple[Array]:
             inputs = self.folder.candidates.inputs
@@ -128,7 +134,7 @@ class Reference(Oracle):
 
     def _outputs_of(self, inputs_of: Callable[[Array], Array], rows: Array) -> Array:
         model, parts = self.load(), np.array_split(rows, len(rows) // 1024 + 1)
-        return np.concatenate([model.predict(inputs_of(part)) for part in parts])
+        return joined([model.predict(inputs_of(part)) for part in parts])
 
     def _disclose(self, outputs: Array, purpose: str) -> Array:
         random = rng_for(0, "noise", self.fingerprint, purpose)

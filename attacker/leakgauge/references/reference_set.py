@@ -5,6 +5,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from leakgauge.references.base_model import BaseModel
 from leakgauge.references.building import fit_auxiliary_model
 from leakgauge.references.folder import (
     DisguisedFolder,
@@ -29,6 +30,7 @@ class References:
     models: tuple[Reference, ...] = ()
     workers: Workers = field(default_factory=Workers)
     pairs: int = 0  # as loaded, whatever the folder has since been given or a rehearsal leaves out
+    base: BaseModel | None = None  # which is none of the models, and may be here without them
 
     @classmethod
     def load(
@@ -64,6 +66,9 @@ class References:
         folder = DisguisedFolder(self.folder, disguise, seed) if disguise else self.folder
         models = (Reference(folder, each.index, each.disclosure, repeats) for each in self.models)
         return replace(self, models=tuple(models))
+
+    def with_base(self, base: BaseModel | None) -> "References":
+        return replace(self, base=base)
 
     def without_round_of(self, model: Reference) -> "References":
         return replace(self, models=tuple(m for m in self.models if m.round != model.round))

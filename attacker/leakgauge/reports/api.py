@@ -12,6 +12,7 @@ from leakgauge.reports.page import Block, Listing, Report, write_report
 from leakgauge.reports.tables import brief_table, full_tables
 from leakgauge.results.best_run import rated
 from leakgauge.results.findings import Finding, examine
+from leakgauge.results.prices import Prices
 from leakgauge.runs.folder import Run, read_run
 from leakgauge_models.common import LeakgaugeError
 
@@ -26,6 +27,7 @@ def report(
     out: Path | str,
     truth: Path | str | None = None,
     price: float | None = None,
+    token_price: float | None = None,
 ) -> Report:
     """Puts stored runs side by side, and writes and returns the report.
 
@@ -34,25 +36,24 @@ def report(
         out: The folder to write.
         truth: A CSV file of id and member. Without it, leakage is not measured.
         price: The price of 1,000 queries.
+        token_price: The price of a million tokens, at a language model.
     """
     listed = [runs] if isinstance(runs, Run | Path | str) else runs
     paths = {path.resolve(): path for path in map(_folder_of, listed)}
     if not paths:
         raise LeakgaugeError("Give at least one run.")
-    if price is not None and not 0 <= price < 1e12:
-        raise LeakgaugeError("--price is the cost of 1,000 queries: a number from 0 up.")
-    truth_file = None if truth is None else Path(truth)
-    return compare([read_run(path) for path in paths.values()], truth_file, Path(out), price)
+    prices, truth_file = Prices(price, token_price), None if truth is None else Path(truth)
+    return compare([read_run(path) for path in paths.values()], truth_file, Path(out), prices)
 
 
 def compare(
     runs: Sequence[Run],
     truth_file: Path | None,
     out: Path,
-    price: float | None = None,
+    prices: Prices | None = None,
     summarise: Headline = headline,
 ) -> Report:
-    findings, truth = examine(runs, truth_file, price)
+    findings, truth = examine(runs, truth_file, prices or Prices())
     sentences = summarise(findings, truth)
     notes = [f"{finding.name}: {note}" for finding in findings for note in finding.notes]
     if len({finding.manifest.target.fingerprint for finding in findings}) > 1:

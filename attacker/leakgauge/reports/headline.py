@@ -44,7 +44,7 @@ def identified(finding: Finding, all_members: int) -> str:
     reused = f" and {cost.reused_replies:,} reused replies" if cost.reused_replies else ""
     return (
         f"identified {flags.members_found:,} of the {all_members:,} training records with "
-        f"{cost.queries:,} queries{reused}, and wrongly flagged {flags.false_positives:,} "
+        f"{finding.spent}{reused}, and wrongly flagged {flags.false_positives:,} "
         f"{'other' if flags.false_positives == 1 else 'others'}"
     )
 

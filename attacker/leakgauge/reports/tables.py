@@ -14,6 +14,7 @@ from leakgauge.common.quantities import percent
 from leakgauge.evaluation.intervals import Measured
 from leakgauge.evaluation.leakage import HINDSIGHT_RATES
 from leakgauge.results.findings import Finding
+from leakgauge.results.prices import amount
 from leakgauge.results.reach import Reach
 from leakgauge_models.common import printable
 
@@ -137,6 +138,7 @@ _SECTIONS: list[tuple[str, str, list[Column]]] = [
         "no query; the references' training is summed over them, and shared among runs.",
         [
             ("Queries", "run.cost.queries", count),
+            ("Tokens", "run.cost.tokens", count),
             (
                 "Set-up share",
                 "run.cost",
@@ -146,7 +148,7 @@ _SECTIONS: list[tuple[str, str, list[Column]]] = [
             ("Sent", "run.cost.bytes_sent", lambda size: f"{size / 1e6:,.1f} MB"),
             ("Querying", "run.cost.seconds", _seconds),
             ("Of that, waiting", "run.cost.seconds_waited", _seconds),
-            ("Money", "money", "{:,.2f}".format),
+            ("Money", "money", amount),
             ("Offline", "run.cost.offline_seconds", _seconds),
             ("Reference training", "manifest.references.training_seconds", _seconds),
         ],
@@ -201,7 +203,9 @@ _SECTIONS: list[tuple[str, str, list[Column]]] = [
 def brief_table(findings: Sequence[Finding]) -> Table:
     flagged: Column = ("\nflagged", "flagged_ids", lambda ids: count(len(ids)))
     blocked: list[Column] = [("blocked\nafter", "blocked_at", count)]
-    columns = [*_BRIEF, *blocked * any(finding.blocked_at for finding in findings)]
+    tokens: list[Column] = [("\ntokens", "run.cost.tokens", count)]
+    columns = [_BRIEF[0], *tokens * any(each.run.cost.tokens for each in findings), *_BRIEF[1:]]
+    columns += [*blocked * any(finding.blocked_at for finding in findings)]
     columns += _BRIEF_LEAKAGE if findings[0].leakage else [flagged]
     rows = [[finding.name, *(_cell(finding, column) for column in columns)] for finding in findings]
     return Table("", "", ["\nrun", *(column[0] for column in columns)], rows)

@@ -8,6 +8,7 @@ from typing import Any
 
 from leakgauge.common.quantities import percent
 from leakgauge.evaluation.leakage import Flags, Leakage, assess, blocked_at, first_alarm
+from leakgauge.results.prices import Prices
 from leakgauge.runs.folder import Run, RunManifest
 from leakgauge.runs.notes import remarks
 from leakgauge_models.common import Array, LeakgaugeError
@@ -19,7 +20,7 @@ from leakgauge_models.training import target_manifest
 class Finding:
     name: str
     run: Run
-    price: float | None
+    prices: Prices
     member: Array | None = None
     leakage: Leakage | None = None
 
@@ -37,7 +38,11 @@ class Finding:
 
     @property
     def money(self) -> float | None:
-        return None if self.price is None else self.price * self.run.cost.queries / 1000
+        return self.prices.money(self.run.cost.queries, self.run.cost.tokens)
+
+    @property
+    def spent(self) -> str:
+        return self.prices.in_words(self.run.cost.queries, self.run.cost.tokens)
 
     @property
     def flagged_ids(self) -> list[str] | None:
@@ -70,16 +75,16 @@ class Finding:
 
 
 def examine(
-    runs: Sequence[Run], truth_file: Path | None, price: float | None
+    runs: Sequence[Run], truth_file: Path | None, prices: Prices
 ) -> tuple[list[Finding], Mapping[str, bool] | None]:
     names = _distinct_names([run.path for run in runs])
     if truth_file is None:
-        return [Finding(name, run, price) for name, run in zip(names, runs, strict=True)], None
+        return [Finding(name, run, prices) for name, run in zip(names, runs, strict=True)], None
     truth, findings = read_membership(truth_file), []
     for name, run in zip(names, runs, strict=True):
         _require_same_target(run, truth_file)
         member = members_among(run.ids, truth, truth_file)
-        findings.append(Finding(name, run, price, member, assess(run, member, truth)))
+        findings.append(Finding(name, run, prices, member, assess(run, member, truth)))
     return findings, truth
 
 

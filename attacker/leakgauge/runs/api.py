@@ -11,6 +11,7 @@ from leakgauge.methods import make_method
 from leakgauge.methods.base import AttackContext
 from leakgauge.rankings import RANDOM
 from leakgauge.references import ReferenceFolder, References, Workers
+from leakgauge.references.base_model import BaseModel
 from leakgauge.runs.folder import JOURNAL_FILE, Run
 from leakgauge.runs.plan import Estimate, Plan, RunSettings
 from leakgauge.runs.runner import Runner
@@ -20,6 +21,7 @@ from leakgauge.targets.errors import ModelChanged
 from leakgauge.targets.remote.transports import connected
 from leakgauge_models.common import LeakgaugeError, exclusive_lock, gather, say
 from leakgauge_models.data import TableOptions, load_auxiliary, load_data
+from leakgauge_models.runtimes import ModelOptions
 
 Where = Path | str
 
@@ -51,6 +53,8 @@ def attack(
     cover: Where | None = None,
     cover_ratio: int | None = None,
     clients: int = 1,
+    base: Where | None = None,
+    trust_remote_code: bool = False,
     rehearsals: int | None = None,
     seed: int = 0,
     overwrite: bool = False,
@@ -67,7 +71,7 @@ def attack(
         auxiliary: With `data`, records that are not candidates.
         label: A table's column of labels.
         id: A table's column of ids.
-        table_options: `text`, `missing` and `decimal`, for reading tables.
+        table_options: `input`, `text`, `missing` and `decimal`, for reading tables.
         options: The method's options.
         ranking: By default lgr with references, and random without.
         ranking_references: Rank with this folder's references.
@@ -82,6 +86,8 @@ def attack(
         cover: Ordinary records to send among the probes. By default the auxiliary ones.
         cover_ratio: Cover queries for each probe. By default 9 with `cover`, and else none.
         clients: Spread the queries over this many clients.
+        base: The Hugging Face model that a text model was fine-tuned from.
+        trust_remote_code: Run the code that comes with that model.
         fpr: The false-positive rate to aim at, where no `threshold` is given.
         rehearsals: The most records to score on references, to set the threshold.
         seed: Decides every random choice.
@@ -92,7 +98,7 @@ def attack(
     settings, sources = _gathered(locals())
     busy = f"Another attack is writing {Path(out)}. Choose another --out."
     runner = Runner(progress, overwrite=overwrite, prechecked=False)
-    with connected(target) as opened:
+    with connected(target, base) as opened:
         plan = _plan(opened, settings, sources)
         with exclusive_lock(Path(out, ".lock"), busy):
             try:
@@ -131,6 +137,8 @@ def estimate(
     cover: Where | None = None,
     cover_ratio: int | None = None,
     clients: int = 1,
+    base: Where | None = None,
+    trust_remote_code: bool = False,
 ) -> Estimate:
     """Works out what `attack` would cost. The target describes itself, and is sent no query.
 
@@ -142,7 +150,7 @@ def estimate(
         auxiliary: With `data`, records that are not candidates.
         label: A table's column of labels.
         id: A table's column of ids.
-        table_options: `text`, `missing` and `decimal`, for reading tables.
+        table_options: `input`, `text`, `missing` and `decimal`, for reading tables.
         options: The method's options.
         ranking: By default lgr with references, and random without.
         ranking_references: Rank with this folder's references.
@@ -157,9 +165,11 @@ def estimate(
         cover: Ordinary records to send among the probes. By default the auxiliary ones.
         cover_ratio: Cover queries for each probe. By default 9 with `cover`, and else none.
         clients: Spread the queries over this many clients.
+        base: The Hugging Face model that a text model was fine-tuned from.
+        trust_remote_code: Run the code that comes with that model.
     """
     settings, sources = _gathered(locals())
-    with connected(target) as opened:
+    with connected(target, base) as opened:
         return _plan(opened, settings, sources).estimate()
 
 
@@ -175,6 +185,8 @@ class _Sources:
     cover: Where | None
     reuse: Where | Sequence[Where]
     table: TableOptions
+    base: Where | None
+    trust_remote_code: bool
     progress: bool = False
 
 
@@ -207,7 +219,9 @@ def _plan(target: Target, settings: RunSettings, sources: _Sources) -> Plan:
         for each in (folder, ReferenceFolder(Path(other)) if other else None)
     )
     known = load_auxiliary(sources.non_members, "", candidates, table)
-    context = AttackContext(candidates, others, scorers, settings.seed)
+    options = ModelOptions(trust_remote_code=sources.trust_remote_code)
+    base = BaseModel.of(sources.base, options, description.spec, candidates, sources.progress)
+    context = AttackContext(candidates, others, scorers.with_base(base), settings.seed)
     cover = load_auxiliary(sources.cover, "", candidates, table)
     plan, reuse = Plan(settings, context, description, rankers, known, cover=cover), sources.reuse
     plan.reuse([*map(Path, [reuse] if isinstance(reuse, Path | str) else reuse)])

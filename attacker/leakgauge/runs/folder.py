@@ -44,6 +44,7 @@ class Cost(Settings):
     seconds: float
     seconds_waited: float
     offline_seconds: float
+    tokens: int | None = None  # of the answered queries, at a language model
 
 
 class RecordCounts(Settings):
@@ -109,6 +110,7 @@ class Run:
     _decided_at: Array
     _iterations: Array | None
     _manifest: RunManifest
+    tokens: Array | None = None  # of each record's own query, at a language model
 
     @property
     def cost(self) -> Cost:
@@ -139,11 +141,13 @@ def require_free(out: Path, overwrite: bool) -> None:
 def write_run(
     out: Path, manifest: RunManifest, columns: dict[str, Array], outcomes: Outcomes | None
 ) -> Run:
-    """Stores a run. `columns` has id, score, queries and decided_at."""
+    """Stores a run. `columns` has id, score, queries, decided_at and perhaps tokens."""
     flags = manifest.threshold.flags(columns["score"])
     table = {name: columns[name].tolist() for name in ("id", "score", "queries")}
     table["flagged"] = [None] * len(table["id"]) if flags is None else flags.astype(int).tolist()
     table["decided_at"] = columns["decided_at"].tolist()
+    if "tokens" in columns:
+        table["tokens"] = columns["tokens"].tolist()
     (out / MANIFEST_FILE).unlink(missing_ok=True)
     (out / TRACES_FILE).unlink(missing_ok=True)
     if outcomes is not None:
@@ -178,6 +182,7 @@ def read_run(path: Path) -> Run:
         _decided_at=np.array(table["decided_at"], dtype=int),
         _iterations=np.array(table["iterations"], dtype=int) if "iterations" in table else None,
         _manifest=manifest,
+        tokens=np.array(table["tokens"], dtype=int) if "tokens" in table else None,
     )
 
 

@@ -11,8 +11,9 @@ from leakgauge.common.quantities import parse_size
 from leakgauge.methods import METHODS, first_options, hashed_options, make_method
 from leakgauge.methods.base import AttackContext, Method
 from leakgauge.methods.by_search import BySearch
-from leakgauge.rankings import RANDOM, RANKINGS, ranked
+from leakgauge.rankings import BASE_LOSS, RANDOM, RANKINGS, ranked
 from leakgauge.references import References
+from leakgauge.references.base_model import expected_tokens
 from leakgauge.runs.tactics import Tactics
 from leakgauge.targets import Description, ReplyCache
 from leakgauge.thresholds.calibrator import ThresholdCalibrator
@@ -47,6 +48,8 @@ class Estimate:
     least_seconds: int | None
     most_seconds: int | None
     notes: tuple[str, ...]
+    # At a language model: the most, by the base's tokenizer or else at four bytes a token.
+    tokens: int | None = None
 
 
 @dataclass
@@ -64,7 +67,8 @@ class Plan:
         settings = self.settings
         context = replace(self.context, fpr=settings.fpr, non_members=self.non_members)
         self.data_fingerprint = context.candidates.fingerprint
-        self.ranking_references = self.ranking_references or context.references
+        rankers = self.ranking_references or context.references
+        self.ranking_references = rankers.with_base(context.references.base)
         self.cover = (self.cover or context.auxiliary) if settings.cover_ratio else None
         if settings.cover_ratio and self.cover is None:
             raise LeakgaugeError(
@@ -137,6 +141,7 @@ class Plan:
             self.cache.size,
             *["paced"] * self.is_paced,
             *filter(None, [self.cover and self.cover.fingerprint]),
+            *filter(None, [(base := self.context.references.base) and base.runtime.fingerprint]),
         )
 
     def resume_as_begun(self, command: str | None) -> None:
@@ -176,7 +181,18 @@ class Plan:
         each = (-(-queries // clients) for queries in (minimum, maximum))
         waits = [rate.min_seconds(queries) if rate else None for queries in each]
         setup = stride * (price.setup + known * price.minimum)
-        return Estimate(self.count, setup, minimum, maximum, waits[0], waits[1], tuple(notes))
+        said, tokens = self.description, self._tokens(maximum)
+        if tokens and said.token_rate:
+            wait = said.token_rate.min_seconds(tokens // clients)
+            waits = [max(waits[0] or 0, wait * minimum // maximum), max(waits[1] or 0, wait)]
+        if tokens and (left := said.token_quota_remaining) is not None and left * clients < tokens:
+            notes.append(f"The quota of {left:,} tokens may leave records unscored.")
+        costs = self.count, setup, minimum, maximum, waits[0], waits[1]
+        return Estimate(*costs, tuple(notes), tokens)
+
+    def _tokens(self, queries: int) -> int | None:
+        spec, context = self.description.spec, self.context
+        return expected_tokens(spec, context.references.base, context.candidates, queries)
 
     def require_affordable(self) -> None:
         first = self.estimate().setup_queries + self.price.minimum * self.settings.stride
@@ -205,7 +221,11 @@ class Plan:
         if problems:
             working = [name for name in METHODS if self._would_work(name)]
             problems.append(f"These methods would work: {', '.join(working) or 'none'}.")
-        if self.settings.ranking != RANDOM and not self.ranking_references:
+        if self.settings.ranking == BASE_LOSS:
+            problems += [f"The ranking {BASE_LOSS} needs --base."] * (
+                not self.ranking_references.base
+            )
+        elif self.settings.ranking != RANDOM and not self.ranking_references:
             problems.append(f"The ranking {self.settings.ranking} needs --references.")
         return problems
 
@@ -230,6 +250,12 @@ class Plan:
             ),
             f"{needs.auxiliary:,} or more auxiliary records (--auxiliary), and has {auxiliary:,}": (
                 needs.auxiliary > auxiliary
+            ),
+            "the model that the target was fine-tuned from (--base)": (
+                needs.base and references.base is None
+            ),
+            f"records of numbers, not {context.candidates.kind.name}": (
+                needs.numbers and not context.candidates.kind.can_be_searched
             ),
             "images for extra views": needs.views > context.candidates.kind.views,
         }

@@ -99,6 +99,7 @@ class Runner:
         done, costs = rows[: len(scoring.scored.scores)], scoring.costs
         columns = {"queries": costs.queries[done], "decided_at": costs.decided_at[done]}
         columns |= {"id": plan.context.candidates.ids[done], "score": scoring.scored.scores}
+        columns |= {"tokens": costs.tokens[done]} if said.spec.is_language_model else {}
         exposure = _observed(plan, target, tag, follows, columns["id"])
         if follows and budgeted.queries == follows.cost.queries:
             exposure = exposure if isinstance(exposure, str) else follows.exposure or exposure

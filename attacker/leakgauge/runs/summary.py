@@ -33,6 +33,7 @@ def summarise(
     cut_off = (target.queries - target.rechecked) % settings.stride
     cost = Cost(
         queries=target.queries,
+        tokens=target.tokens if plan.description.spec.is_language_model else None,
         setup_queries=target.queries - costs.queries.sum() - cut_off,
         unfinished_queries=costs.queries[unscored].sum() + cut_off,
         unconfirmed_queries=target.unconfirmed,

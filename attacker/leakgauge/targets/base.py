@@ -17,7 +17,6 @@ from leakgauge_proto import calls
 # gradient: logits [rows, classes], and the gradient of −φ [rows, *shape].
 Reply = tuple[Array, ...]
 Pending = Callable[[], Reply]
-_BEST_REQUEST_BYTES = 2**20  # searches move the most rows a second near this size
 TRAFFIC_COUNTS = ("requests", "refusals", "bytes_sent", "bytes_received", "seconds_waited")
 _FRAMING_BYTES, _COLUMN_BYTES = 256, 24
 
@@ -63,6 +62,8 @@ class Description:
     quota_remaining: int | None = None
     enforced_rules: tuple[str, ...] = ()  # those that can block this client
     is_pinned: bool = True  # whether its fingerprint would change with its weights
+    token_rate: Rate | None = None  # its `queries` are tokens
+    token_quota_remaining: int | None = None
 
     @property
     def answers(self) -> str:
@@ -85,7 +86,7 @@ class Description:
     @property
     def _room(self) -> int:
         names = sum(len(name.encode()) + _COLUMN_BYTES for name in self.spec.columns or ())
-        return min(_BEST_REQUEST_BYTES, self.max_bytes - _FRAMING_BYTES - names)
+        return min(self.spec.kind.request_bytes, self.max_bytes - _FRAMING_BYTES - names)
 
 
 class Alarm(Settings):
@@ -106,6 +107,7 @@ class Exposure(Settings):
     alarms: tuple[Alarm, ...]
     training_record_near_matches: int | None = None  # None from a release that did not count them
     blocks: tuple[Alarm, ...] = ()  # each with the last query that was answered before it
+    tokens: int = 0  # at a language model
 
 
 def new_tag() -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from leakgauge.targets.alarm_watch import AlarmWatch
 from leakgauge.targets.base import Description, Pending, Reply, Target, Traffic
 from leakgauge.targets.errors import Blocked, QuotaSpent, Refused, ReplyLost, TargetFailed
-from leakgauge_models.common import Array
+from leakgauge_models.common import Array, joined
 from leakgauge_models.tasks import task_of
 
 # Ends of a run that are results, and not failures.
@@ -23,7 +23,8 @@ class BudgetedTarget:
         self._target = target
         self.description = description or target.describe()
         self.traffic = Traffic()
-        self.queries = 0
+        self.queries = self.tokens = 0
+        self._task = task_of(self.description.spec)
         self.unconfirmed = 0  # rows whose reply was lost; the service may have charged them
         caps = {"budget": budget, "quota": self.description.quota_remaining}
         self._cap, self.cap_name = min(
@@ -70,6 +71,7 @@ class BudgetedTarget:
                     parts.append(pending())
                     answered = len(parts[-1][0])
                     self.queries, done = self.queries + answered, done + answered
+                    self.count_tokens(parts[-1][0])
                 except ReplyLost as lost:
                     self.unconfirmed += lost.lost_rows or count
                 except TargetFailed as failure:
@@ -79,9 +81,13 @@ class BudgetedTarget:
                     self.stop(failure)
                 self._in_flight -= count
                 count, pending = send(done)
-            return tuple(np.concatenate(column) for column in zip(*parts, strict=True))
+            return tuple(joined(column) for column in zip(*parts, strict=True))
 
         return partial(finish, *send(0))
+
+    def count_tokens(self, replies: Array) -> None:
+        if (tokens := self._task.tokens(replies)) is not None:
+            self.tokens += int(tokens.sum())
 
     def charge_recheck(self, queries: int, unconfirmed: int) -> None:
         self.queries, self.rechecked = self.queries + queries, self.rechecked + queries
@@ -96,5 +102,5 @@ class BudgetedTarget:
         spec = self.description.spec
         if endpoint == "label":
             return (np.empty(0, np.int64),)
-        outputs = np.empty((0, task_of(spec).width), np.float32)
+        outputs = np.empty((0, self._task.width), np.float32)
         return (outputs,) if endpoint == "score" else (outputs, np.empty((0, *spec.shape), "f4"))

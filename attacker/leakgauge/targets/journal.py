@@ -232,6 +232,7 @@ class JournalledTarget:
             )
         self._recheck.is_done = True
         self._uncharged.append((after, asking.queries, asking.unconfirmed))
+        budgeted.tokens += asking.tokens
         if asking.failure is not None:
             budgeted.stop(asking.failure)
 

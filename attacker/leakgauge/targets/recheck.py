@@ -5,7 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from leakgauge.targets.base import Description, Reply
-from leakgauge_models.common import Array
+from leakgauge_models.common import Array, joined
+from leakgauge_models.tasks import task_of
 
 _OF_EACH_END = 8
 # Of the mean relative change. Half precision rounds a row by its batch, and stays below this.
@@ -26,9 +27,9 @@ class Recheck:
         given = inputs[: len(replies)], replies
         first, latest = self._ends.get(endpoint) or ((inputs[:0], replies[:0]),) * 2
         room = _OF_EACH_END - len(first[0])
-        x, y = (np.concatenate([old, new[:room]]) for old, new in zip(first, given, strict=True))
+        x, y = (joined([old, new[:room]]) for old, new in zip(first, given, strict=True))
         late_x, late_y = (
-            np.concatenate([old, new[room:][-_OF_EACH_END:]])[-_OF_EACH_END:]
+            joined([old, new[room:][-_OF_EACH_END:]])[-_OF_EACH_END:]
             for old, new in zip(latest, given, strict=True)
         )
         self._ends[endpoint] = (x, y), (late_x, late_y)
@@ -44,7 +45,7 @@ class Recheck:
     def finds_a_change(self, ask: Callable[[str, Array], Reply], said: Description) -> bool:
         """Asks once, and again if the replies differ, to tell a new model from a noisy one."""
         endpoint, ends = self._endpoint, self._ends[self._endpoint]
-        inputs, stored = map(np.concatenate, zip(*ends, strict=True))
+        inputs, stored = map(joined, zip(*ends, strict=True))
         (now,) = ask(endpoint, inputs)
         if (change := _change(endpoint, said, stored, now)) < 1:
             return False
@@ -62,6 +63,8 @@ def _change(endpoint: str, said: Description, before: Array, after: Array) -> fl
     if endpoint == "label":
         flips = before != after
         return float(flips[:_OF_EACH_END].sum() + flips[_OF_EACH_END:].sum() / _LATE_FLIPS)
+    if said.spec.is_language_model:
+        return float(task_of(said.spec).differences(before, after).mean() / _TOLERANCE)
     before, after = before.astype(float), after.astype(float)
     if not said.spec.classes:
         scale = before.std() + np.abs(before).mean() / 100 or 1.0

@@ -14,7 +14,7 @@ from xxhash import xxh3_128_digest
 from leakgauge.targets.base import Description
 from leakgauge.targets.budgeted import BudgetedTarget
 from leakgauge.targets.recheck import Recheck
-from leakgauge_models.common import Array, LeakgaugeError
+from leakgauge_models.common import Array, LeakgaugeError, joined, stacked
 from leakgauge_models.common.storage import FORMAT, database, read_arrays, write_arrays
 
 REPLIES_FILE = "replies.safetensors"
@@ -54,18 +54,20 @@ class ReplyCache:
         if not (self.charged or new.all()):
             old = np.flatnonzero(~new)
             self.recheck.offer(
-                "score", inputs[old], np.stack([self._stored[keys[n]][0] for n in old])
+                "score", inputs[old], stacked([self._stored[keys[n]][0] for n in old])
             )
             target.before_request()  # even if nothing is new, since its figures are of this model
         (fresh,) = target.ask("score", inputs[wanted])
         self._new.append(([keys[row] for row in wanted], fresh, time.perf_counter() - started))
         count = count if len(fresh) == len(wanted) else wanted[len(fresh)]
-        new, replies = new[:count], np.empty((count, fresh.shape[1]), np.float32)
-        replies[new] = fresh
-        for row in np.flatnonzero(~new):
-            replies[row], seconds = self._stored[keys[row]]
-            target.traffic.seconds_reused += seconds
-            self.reused += 1
+        new, replies = new[:count], fresh
+        if len(old := np.flatnonzero(~new)):
+            stored, seconds = zip(*(self._stored[keys[row]] for row in old), strict=True)
+            replies = joined([fresh, stacked(stored)])[np.argsort(np.r_[np.flatnonzero(new), old])]
+            target.traffic.seconds_reused += sum(seconds)
+            self.reused += len(old)
+            if self.charged:
+                target.count_tokens(replies[old])
         self._keys.append(b"".join(hashes[:count]))
         self._replies.append(replies)
         return replies, new | self.charged
@@ -103,7 +105,7 @@ class ReplyCache:
         (run / REPLIES_FILE).unlink(missing_ok=True)
         if self._replies:
             keys = np.frombuffer(b"".join(self._keys), np.uint8).reshape(-1, _KEY_BYTES)
-            arrays = {"keys": keys, "replies": np.concatenate(self._replies)}
+            arrays = {"keys": keys, "replies": joined(self._replies)}
             write_arrays(run / REPLIES_FILE, arrays, answers=self._answers)
 
     @contextmanager

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.metrics import roc_curve
 
 from leakgauge.methods.base import AttackContext, Method, Scorer
-from leakgauge.rankings import RANDOM, ranked
+from leakgauge.rankings import BASE_LOSS, RANDOM, ranked
 from leakgauge.references import References
 from leakgauge.references.reference import Reference
 from leakgauge.thresholds.base import Threshold, from_non_members, scores_needed
@@ -111,7 +111,7 @@ class ThresholdCalibrator:
             return "--rehearsals is 0"
         needs, references = self._method.needs(), self._context.references
         if (needs.references and references.pairs == 1) or (
-            ranking != RANDOM and rankers.pairs == 1
+            ranking not in (RANDOM, BASE_LOSS) and rankers.pairs == 1
         ):
             return "one pair leaves no reference to play the target. Add a pair"
         if references.rounds <= needs.rounds:

@@ -22,7 +22,7 @@ from leakgauge_models.common import Array, LeakgaugeError, gather
 from leakgauge_models.common.credentials import Headers
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import InputKind, ModelSpec
-from leakgauge_models.tasks import Disclosure
+from leakgauge_models.tasks import Disclosure, Task, task_of
 from leakgauge_proto import calls
 from leakgauge_proto import prediction_pb2 as wire
 from leakgauge_proto.channels import reason_and_hint
@@ -36,7 +36,8 @@ _NOT_THE_INPUTS = (
     grpc.StatusCode.FAILED_PRECONDITION,
     grpc.StatusCode.NOT_FOUND,
 )
-_FIELDS = {"score": ["probabilities"], "label": ["labels"], "gradient": ["logits", "gradient"]}
+_TOO_MANY_TOKENS = "OVER_RATE", "QUOTA_SPENT"
+_FIELDS = {"label": ["labels"], "gradient": ["logits", "gradient"]}
 _REMEDIES = {
     grpc.StatusCode.UNAVAILABLE: "Check that the service runs there, and whether it needs --tls.",
     grpc.StatusCode.UNAUTHENTICATED: "Give --api-key, or set LEAKGAUGE_API_KEY.",
@@ -100,6 +101,9 @@ class ServiceTransport:
             shown = calls.without_secrets(address)
             raise LeakgaugeError(f"The target {shown!r} is not {calls.ADDRESS_RULE}.") from None
         self._kind: InputKind
+        self._task: Task
+        self._most_rows = 2**31  # that the limits in tokens let through at once
+        self._counts_tokens = False
         self._same_model: list[tuple[str, str]] = []
         self._stub = PredictionServiceStub(self._channel)
 
@@ -130,6 +134,8 @@ class ServiceTransport:
         self._client, limits = said.client, said.limits
         self._same_model = [(calls.MODEL_HEADER, said.answers_fingerprint)]
         rate = Rate(queries=limits.rate_queries, seconds=limits.rate_seconds)
+        token_rate = Rate(queries=limits.rate_tokens, seconds=limits.rate_tokens_seconds)
+        has_token_quota = limits.HasField("token_quota_remaining")
         policy = {field.name: value for field, value in said.disclosure.ListFields()}
         described = Description(
             name=self._address,
@@ -140,6 +146,8 @@ class ServiceTransport:
                 high=tuple(said.input_high),
                 columns=tuple(said.input_columns) or None,
                 dtypes=tuple(said.input_types) or None,
+                max_tokens=said.max_tokens or None,
+                is_language_model=said.is_language_model,
             ),
             fingerprint=said.model_fingerprint,
             endpoints=tuple(said.endpoints),
@@ -151,15 +159,18 @@ class ServiceTransport:
             quota_remaining=limits.quota_remaining if limits.HasField("quota_remaining") else None,
             enforced_rules=tuple(said.enforced_rules),
             is_pinned=not said.has_upstream,
+            token_rate=token_rate if token_rate.queries else None,
+            token_quota_remaining=limits.token_quota_remaining if has_token_quota else None,
         )
-        self._kind = described.spec.kind
+        self._kind, self._task = described.spec.kind, task_of(described.spec)
+        self._counts_tokens = has_token_quota or bool(token_rate.queries)
         return described
 
     def request(
         self, endpoint: str, inputs: Array, labels: Array | None, traffic: Traffic
     ) -> Pending:
         asked = getattr(wire, f"{endpoint.title()}Request")()
-        self._kind.encode(inputs, asked)
+        self._kind.encode(inputs := inputs[: self._most_rows], asked)
         if labels is not None:
             encode(labels, into=asked.labels)
             asked.of_confidence = True
@@ -173,9 +184,16 @@ class ServiceTransport:
 
         def finish() -> Reply:
             if (error := call.exception()) is not None:
-                raise self._setback(error, traffic)
+                setback, reason = self._setback(error, traffic), reason_and_hint(error)[0]
+                if not (self._counts_tokens and reason in _TOO_MANY_TOKENS and len(inputs) > 1):
+                    raise setback
+                # Only the service can count a text's tokens, so fewer texts may still fit.
+                self._most_rows = len(inputs) // 2
+                return self.request(endpoint, inputs, labels, traffic)()
             traffic.bytes_received += len(call.result())
             said = getattr(wire, f"{endpoint.title()}Response").FromString(call.result())
+            if endpoint == "score":
+                return (self._task.decode(said),)
             dtype = wire.DTYPE_INT64 if endpoint == "label" else wire.DTYPE_FLOAT32
             return tuple(decode(getattr(said, name), dtype, name) for name in _FIELDS[endpoint])
 

@@ -3,12 +3,16 @@
 import re
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Any
 
 from leakgauge.targets import Access, Target
 from leakgauge.targets.remote.inference import InferenceTarget
 from leakgauge.targets.remote.service import RemoteTarget
 from leakgauge_models.common import LeakgaugeError, gather
+from leakgauge_proto.calls import is_url
+
+_OF_THE_BASE = {"trust_remote_code", "learning_rate"}
 
 
 def _inference_server(address: str, options: Mapping[str, Any], access: Access) -> InferenceTarget:
@@ -16,6 +20,7 @@ def _inference_server(address: str, options: Mapping[str, Any], access: Access) 
 
 
 def _service(address: str, options: Mapping[str, Any], access: Access) -> RemoteTarget:
+    options = {name: options[name] for name in options.keys() - _OF_THE_BASE}
     if options:
         raise LeakgaugeError(
             f"A leakgauge service describes its own model, so {min(options)} does not apply. "
@@ -30,12 +35,25 @@ TRANSPORTS: dict[str, Callable[..., Any]] = {"/": _inference_server, "": _servic
 
 
 def open_target(
-    address: str, access: Access, model_options: Mapping[str, Any] | None = None
+    address: str,
+    access: Access,
+    model_options: Mapping[str, Any] | None = None,
+    base: Path | str | None = None,
 ) -> AbstractContextManager[Target]:
+    """Opens an address. For a URL, the tokenizer of `base` cuts texts to the context."""
+    model_options = {**(model_options or {})}
+    if base is not None and is_url(address):
+        model_options["base"] = str(base)
     opener = next(each for pattern, each in TRANSPORTS.items() if re.search(pattern, address))
-    return opener(address, model_options or {}, access)  # type: ignore[no-any-return]
+    return opener(address, model_options, access)  # type: ignore[no-any-return]
 
 
-def connected(target: str | Target) -> AbstractContextManager[Target]:
+def connected(
+    target: str | Target, base: Path | str | None = None
+) -> AbstractContextManager[Target]:
     """Opens an address for a block. A target that is open already is its owner's to close."""
-    return open_target(target, Access()) if isinstance(target, str) else nullcontext(target)
+    return (
+        open_target(target, Access(), None, base)
+        if isinstance(target, str)
+        else nullcontext(target)
+    )

@@ -1,0 +1,121 @@
+"""The pretrained model that a text model was fine-tuned from: a reference that saw no candidate."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from leakgauge_models.common import Array, LeakgaugeError, progress_bar, rng_for, stacked
+from leakgauge_models.data import Dataset
+from leakgauge_models.inputs import ModelSpec, cells
+from leakgauge_models.runtimes import ModelOptions
+from leakgauge_models.runtimes.text import loading
+from leakgauge_models.tasks import Disclosure, LanguageModelling, Regression, task_of
+from leakgauge_models.tasks.token_scores import UNKNOWN_END, TokenScores
+
+_TEXTS_AT_ONCE, _FOLDS = 256, 5
+# Servers spell some tokens in their own ways, and a text may be cut inside a character.
+_MAY_DIFFER = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class BaseModel:
+    """It is loaded when first needed, and is run once on each text."""
+
+    source: str
+    options: ModelOptions
+    candidates: Dataset
+    progress: bool = False
+    _outputs: dict[str, Array] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls, source: Any, options: ModelOptions, spec: ModelSpec, data: Dataset, progress: bool
+    ) -> "BaseModel | None":
+        """The base, if one is given, of a target with this spec."""
+        if source is None:
+            return None
+        if data.texts is None:
+            raise LeakgaugeError("--base is for a text model here. Name its column with --input.")
+        task = LanguageModelling.name if spec.is_language_model else None
+        own = options.of_text().changed(task=task, context=spec.max_tokens)
+        return cls(str(source), own, data, progress)
+
+    @cached_property
+    def runtime(self) -> Any:
+        return loading.open_base(self.source, self.options)
+
+    @cached_property
+    def losses(self) -> Array:
+        """Each candidate's loss [N]. For a classifier, under a linear head that did not see it."""
+        outputs = self.outputs(self.candidates.texts or ())
+        if self.runtime.task is LanguageModelling:
+            return -TokenScores(outputs).means
+        return _held_out_losses(outputs, self.candidates)
+
+    def outputs(self, texts: Sequence[str]) -> Array:
+        new = sorted({*texts} - self._outputs.keys(), key=len)
+        with progress_bar("The base model", len(new), self.progress and len(new) > 64) as advance:
+            for part in (new[at:][:_TEXTS_AT_ONCE] for at in range(0, len(new), _TEXTS_AT_ONCE)):
+                found = self.runtime.predict(cells.from_columns([part]), None)
+                self._outputs.update(zip(part, found, strict=True))
+                advance(len(part))
+        return stacked([self._outputs[text] for text in texts])
+
+    def compared(
+        self, texts: Sequence[str], replies: Array, spec: ModelSpec, policy: Disclosure
+    ) -> tuple[Array, Array]:
+        """The target's log-probabilities less the base's, and a mask of those that both have.
+
+        Both are [texts, tokens]. A base that splits the texts otherwise is refused.
+        """
+        # Noise would only blur the base, but a token that is hidden must be so from both.
+        outputs, steps = self.outputs(texts), policy.changed(noise=0)
+        own = task_of(spec).disclose(outputs, steps, rng_for(0))[:, : replies.shape[1]]
+        own = np.pad(own, [(0, 0), (0, replies.shape[1] - own.shape[1])])
+        target, base = TokenScores(replies), TokenScores(own)
+        both, counts = target.scored & base.scored, TokenScores(outputs).counts
+        is_unknown = (target.ends == UNKNOWN_END) | (base.ends == UNKNOWN_END)
+        moved = (both & ~is_unknown & (target.ends != base.ends)).sum(axis=1)
+        is_ascii = np.array([*map(str.isascii, texts)], bool)
+        differs = ((target.counts != counts) & ~(target.cut | base.cut)) | (
+            is_ascii & (moved > _MAY_DIFFER * counts)
+        )
+        if differs.sum() > _MAY_DIFFER * len(texts) + (len(texts) > 2):
+            raise LeakgaugeError(
+                f"The target and its base, {self.source}, split {differs.sum():,} of "
+                f"{len(texts):,} texts into different tokens. Give the model that the target was "
+                "fine-tuned from as --base."
+            )
+        return target.filled - base.filled, both & ~differs[:, None]
+
+
+def expected_tokens(
+    spec: ModelSpec, base: BaseModel | None, records: Dataset, queries: int
+) -> int | None:
+    """The tokens in so many queries like the records, or None where the target counts none."""
+    if not spec.is_language_model:
+        return None
+    texts = records.take(slice(None, None, len(records) // 2000 + 1)).texts or []
+    counts = base.runtime.token_counts(texts) if base else [len(t.encode()) / 4 for t in texts]
+    return round(queries * float(np.clip(counts, 1, spec.max_tokens).mean()))
+
+
+def _held_out_losses(points: Array, data: Dataset) -> Array:
+    from sklearn.linear_model import LogisticRegression, Ridge
+    from sklearn.preprocessing import scale
+
+    points, losses = scale(points) / np.sqrt(points.shape[1]) * 5, np.zeros(len(data))
+    folds = rng_for(0, "base", "folds").permutation(len(data)) % _FOLDS
+    for own in (folds == fold for fold in np.unique(folds)):
+        if data.has_measured_labels:
+            labels = Regression(data.kind.spec).labels(data, "")
+            fitted = Ridge().fit(points[~own], labels[~own])
+            losses[own] = (fitted.predict(points[own]) - labels[own]) ** 2
+        elif len({*data.y[~own]}) > 1:
+            fitted = LogisticRegression(max_iter=500).fit(points[~own], data.y[~own])
+            shares = fitted.predict_proba(points[own]) * (data.y[own, None] == fitted.classes_)
+            losses[own] = -np.log(shares.sum(axis=1) + 1e-6)
+    return losses
