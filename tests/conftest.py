@@ -25,6 +25,7 @@ from leakgauge_service.monitor import sequential
 from leakgauge_service.server.listeners import serving
 from one_process import one_process
 from owners import write_clinic
+from text_models import write_language_models
 
 settings.register_profile("seeded", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -71,6 +72,13 @@ def world(tmp_path_factory):
 def clinic(tmp_path_factory):
     """A folder with train.csv, test.csv and a random-forest Pipeline in model.skops."""
     write_clinic(folder := tmp_path_factory.mktemp("clinic"))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def language(tmp_path_factory):
+    """A folder with the tiny language models base/ and tuned/, members.jsonl and others.jsonl."""
+    write_language_models(folder := tmp_path_factory.mktemp("language"))
     return folder
 
 

@@ -24,6 +24,7 @@ def audit(
     predictions: Any = None,
     label: str | None = None,
     id: str | None = None,
+    input: str | None = None,
     person: str | None = None,
     by: str | None = None,
     table_options: Mapping[str, Any] | None = None,
@@ -47,6 +48,8 @@ def audit(
     fpr: float | str = "1%",
     prior: float | str = "1%",
     budget: int | None = None,
+    price: float | None = None,
+    token_price: float | None = None,
     config: Where | None = None,
     images: int = 0,
     fail_above: float | str | None = None,
@@ -69,20 +72,22 @@ def audit(
 
     Args:
         model: A model's file, folder or hub name, module:function, HOST:PORT, HOST:PORT/NAME or a
-            URL; or an estimator, a Booster, a torch module or a function of a batch.
+            URL; or an estimator, a Booster, a torch module, the pair (model, tokenizer) or a
+            function of a batch.
         members: Its training set: a table, an .npz file, an image folder or a DataFrame.
         non_members: Like records that it never saw.
         out: The folder to write. An interrupted audit there goes on.
         predictions: In place of `model`, a table of ids and its saved outputs.
         label: A table's column of labels.
         id: A table's column of ids.
+        input: A table's column of free text, where that is the model's whole input.
         table_options: `text`, `missing` and `decimal`, for reading tables.
         person: A column whose value is the same for the rows of one person.
         by: Also break leakage down by this column.
         model_options: What the model does not say of itself, such as `classes` and `outputs`.
-        task: classification or regression, where that is not clear.
+        task: classification, regression or language-model, where that is not clear.
         weights: A state_dict's file, for the torch module that `model` is or returns.
-        base: The pretrained network that it was fine-tuned from: a file, folder or hub name.
+        base: The pretrained model that it was fine-tuned from: a file, folder or hub name.
         arch: Train references of this built-in architecture.
         preset: The recipe for `arch`: standard or well-generalised.
         recipe: A recipe file, in place of `arch`.
@@ -99,6 +104,8 @@ def audit(
         fpr: The false-positive rate to aim at.
         prior: The share of members among those whom an attacker would test.
         budget: The most queries to send, over all runs.
+        price: The price of 1,000 queries.
+        token_price: The price of a million tokens, at a language model.
         config: A TOML file with the disclosure, limits and monitor to serve the model with.
         images: Draw this many of the most exposed images.
         fail_above: Fail the release gate if a larger share of members is identified.

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +20,10 @@ from leakgauge.common.quantities import parse_size, roughly
 from leakgauge.methods import make_method
 from leakgauge.methods.base import AttackContext, Needs, QueryCost
 from leakgauge.references import References
+from leakgauge.references.base_model import BaseModel, expected_tokens
 from leakgauge.references.designs import matched_share
 from leakgauge.references.folder import design_for, reference_count
+from leakgauge.results.prices import Prices, amount
 from leakgauge.runs.tactics import Tactics
 from leakgauge.targets import Description
 from leakgauge_models.common import Array, LeakgaugeError
@@ -49,6 +51,7 @@ class AuditSettings:
     claim: Privacy | None = None  # as the owner states it
     canaries: int | None = None
     cluster: str | None = None
+    prices: Prices = field(default_factory=Prices, repr=False)  # no part of an audit's identity
 
     def __post_init__(self) -> None:
         if self.pairs < 2 and self.pairs != 0:
@@ -69,6 +72,7 @@ _ONE_QUERY, _SEARCHES = (
     ("imia-pgd", "label-probe", "label-walk"),
 )
 _WITHOUT_REFERENCES = ("loss", "modified-entropy", "quantile")
+_OF_TOKENS = ("learned", "lira", "error-zone", "base-ratio", "min-k", "loss")
 _ADDED_LATER = ("learned", "label-probe", "quantile")
 _PROBE_PASSES = 20  # what crafting a probe costs, in predictions for each reference
 _PLAIN = Tactics()
@@ -100,6 +104,7 @@ class AuditPlan:
     as_first_released: bool = False  # with the usual methods of that release
     with_repeats: bool = True
     is_own_training: bool = False  # whether the trainer is known to be the model's, and not assumed
+    base: BaseModel | None = None
 
     def __post_init__(self) -> None:
         """Lists the runs. One-query methods score every record, and searches the top."""
@@ -108,7 +113,11 @@ class AuditPlan:
         candidates, settings = self.records.candidates, self.settings
         known = np.flatnonzero(~self.records.member)
         self.context = AttackContext(
-            candidates, self.auxiliary, References(), settings.seed, non_member_rows=known
+            candidates,
+            self.auxiliary,
+            References(base=self.base),
+            settings.seed,
+            non_member_rows=known,
         )
         ranked = min(everyone := len(candidates), parse_size(settings.top, everyone))
         latest: dict[int, str] = {}  # by set-up, since that comes before the records
@@ -141,6 +150,8 @@ class AuditPlan:
         if not self.runs or (settings.methods and self.left_out):
             reasons = (f"{name} cannot run: {why}." for name, why in self.left_out.items())
             raise LeakgaugeError(" ".join(reasons))
+        if settings.canaries and self.description.spec.is_language_model:
+            raise LeakgaugeError("Canaries are for classifiers and regressors.")
         if settings.canaries and not (self.trainer and self.is_own_training):
             raise LeakgaugeError(
                 "Canaries test the model's own training, so they need --pairs, and --trainer or "
@@ -157,7 +168,7 @@ class AuditPlan:
 
     @property
     def canaries(self) -> int:
-        asked = self.settings.canaries
+        asked = 0 if self.description.spec.is_language_model else self.settings.canaries
         return (
             USUAL_CANARIES * bool(self.claim and self.trainer and self.is_own_training)
             if asked is None
@@ -225,7 +236,12 @@ class AuditPlan:
         if needs.task and not isinstance(task_of(self.description.spec), needs.task):
             return f"it is for {needs.task.name}"
         if needs.references and self.trainer is None:
-            return "it needs references, which take --pairs and --like or --trainer"
+            takes = "--base" if self.description.spec.is_language_model else "--like"
+            return f"it needs references, which take --pairs and {takes} or --trainer"
+        if needs.base and self.base is None:
+            return "it needs the model that this one was fine-tuned from, as --base"
+        if needs.numbers and not (kind := self.records.candidates.kind).can_be_searched:
+            return f"it is not for {kind.name}"
         if needs.auxiliary > len(self.auxiliary or ()):
             return "it needs --auxiliary records"
         if needs.non_members > self.context.known_non_members:
@@ -235,13 +251,15 @@ class AuditPlan:
     def _usual_methods(self) -> list[str]:
         spec, endpoints = self.records.candidates.spec, self.description.endpoints
         one_query = _ONE_QUERY if self.trainer else _WITHOUT_REFERENCES
+        if self.description.spec.is_language_model:
+            return [*_OF_TOKENS]
         if not self.description.spec.classes:
             return [name for name in one_query if name in _ONE_QUERY]
         searches = [name for name in _SEARCHES if name != "label-probe" or self._has_networks]
         if "label" not in endpoints:
             return [*one_query]
         can_move = any(low < high for low, high in zip(spec.low, spec.high, strict=True))
-        if self.is_heavy and self.trainer:
+        if self.is_heavy and self.trainer and can_move:
             reason = "searching so large a network takes long, so it needs --method"
             self.left_out |= dict.fromkeys(searches, reason)
         elif can_move and self.trainer:
@@ -296,7 +314,7 @@ class AuditPlan:
     @property
     def sample(self) -> AccuracySample:
         cap = self.cap if self.is_live else math.inf
-        return AccuracySample.of(self.records, self.description, cap, self.is_live)
+        return AccuracySample.of(self.records, self.description, cap, self.is_live, self.base)
 
     @property
     def accuracy_run(self) -> str | None:
@@ -317,10 +335,11 @@ class AuditPlan:
     def seconds(self, seconds_a_query: float) -> float:
         """The time to expect. A live endpoint's own speed is not known yet."""
         most, rate = self._queries()[1], self.description.rate
+        most += len(self.records.member) * (self.base is not None)  # which takes about as long
         return (
             most * seconds_a_query
             + self._offline_seconds()
-            + (rate.min_seconds(most) if rate else 0)
+            + (rate.min_seconds(self._queries()[1]) if rate else 0)
         )
 
     def forecast(self, seconds_a_query: float) -> str:
@@ -330,9 +349,15 @@ class AuditPlan:
         tests += f"; then {self.canaries:,} canaries" * bool(self.canaries)
         queries = f"{maximum:,}" if minimum == maximum else f"{minimum:,} to {maximum:,}"
         besides = ", besides the endpoint's own time" * self.is_live
+        tokens = expected_tokens(self.description.spec, self.base, self.records.candidates, maximum)
+        more = [] if tokens is None else [f"about {tokens:,} tokens"]
+        if (money := self.settings.prices.money(maximum, tokens)) is not None:
+            more.append(f"costing up to {amount(money)}")
+        costs = f" ({', '.join(more)})" * bool(more)
         return (
             f"Plan: {self.references}, then {', '.join(self.runs)}{tests}.\n"
-            f"Expect {queries} queries and roughly {roughly(seconds)}{besides}."
+            f"Expect {queries} queries{costs} and roughly "
+            f"{roughly(seconds)}{besides}."
         )
 
     def _offline_seconds(self) -> float:

@@ -20,16 +20,19 @@ from leakgauge.audits.sources.hosted import HostedModel
 from leakgauge.audits.sources.predictions import SavedPredictions
 from leakgauge.common.entry_points import preserving_modes
 from leakgauge.common.quantities import parse_rate
+from leakgauge.references.base_model import BaseModel
+from leakgauge.results.prices import Prices
 from leakgauge.targets import Access, Description
 from leakgauge_models.common import file_digest, gather
 from leakgauge_models.common.errors import LeakgaugeError, UnknownLabels
 from leakgauge_models.common.spelling import loose
 from leakgauge_models.data import TableOptions, load_auxiliary
+from leakgauge_models.data.schema import UNLABELLED_TEXTS
 from leakgauge_models.inputs import Images
 from leakgauge_models.runtimes import ModelOptions
 from leakgauge_models.runtimes.pytorch import is_torch_module
-from leakgauge_models.tasks import task_of
-from leakgauge_models.training import RecipeTrainer, Trainer, TrainerChoice
+from leakgauge_models.tasks import LanguageModelling, task_of
+from leakgauge_models.training import CloneTrainer, RecipeTrainer, Trainer, TrainerChoice
 from leakgauge_models.training.privacy import Privacy
 from leakgauge_proto.calls import is_endpoint, is_url, without_secrets
 
@@ -45,6 +48,7 @@ def prepared(arguments: Mapping[str, Any], made_by: Trainer | None = None) -> It
     given = SimpleNamespace(**arguments)
     model, predictions, settings = given.model, given.predictions, _settings(arguments)
     table = TableOptions.of(given.label, given.id, given.table_options).changed(person=given.person)
+    table = table.changed(input=given.input)
     stated = {name: arguments[name] for name in ("task", "weights", "base")}
     stated = {name: str(value) for name, value in stated.items() if value is not None}
     reading = ModelOptions.checked({**(given.model_options or {}), **stated})
@@ -62,20 +66,37 @@ def prepared(arguments: Mapping[str, Any], made_by: Trainer | None = None) -> It
         source = _source(
             model, predictions, reading, given.config, table, gather(Access, arguments)
         )
+        if source.schema == UNLABELLED_TEXTS:
+            reading = reading.changed(task=LanguageModelling.name)
         chosen = made_by or (choice.resolve(reading, Path(scratch)) if choice.named else None)
         source.schema = source.schema.filled_from(chosen.schema if chosen else None)
         loaded = _loaded(source, given.members, given.non_members, table, settings)
         records, description = _prepared(source, loaded.without_copies())
-        if chosen is None and settings.pairs:
+        base = _base(source, reading, description, records, settings.progress)
+        if chosen is None and settings.pairs and base is not None:
+            options = base.options.changed(learning_rate=reading.learning_rate)
+            options = options.changed(task=task_of(description.spec).name)
+            chosen = choice.fine_tuner(base.source, options, *source.fitted(records))
+        elif chosen is None and settings.pairs:
             chosen = source.own_trainer(Path(scratch), records, choice)
         matched = bool(settings.pairs) and chosen is not None and choice.arch is None
-        chosen = _checked_trainer(chosen, choice, records, description) if settings.pairs else None
+        if settings.pairs:
+            chosen = _checked_trainer(chosen, choice, records, description, Path(scratch))
+        else:
+            chosen = None
         others = load_auxiliary(given.auxiliary, "", records.candidates, table)
         parts = settings, records, others, description, chosen, matched
-        is_assumed = source.is_network and not (choice.named or source.records_recipe)
+        is_assumed = (source.is_network or bool(base)) and not (
+            choice.named or source.records_recipe
+        )
         is_own = made_by is not None or (matched and not is_assumed)
         plan = AuditPlan(
-            *parts, source.is_live, source.is_heavy, source.policy, is_own_training=is_own
+            *parts,
+            source.is_live,
+            source.is_heavy,
+            source.policy,
+            is_own_training=is_own,
+            base=base,
         )
         folder.require_free(out, plan.files)
         folder.require_outside(out, plan.files, [*inputs.values(), given.auxiliary, choice.like])
@@ -93,6 +114,20 @@ def _settings(arguments: Mapping[str, Any]) -> AuditSettings:
         methods=[given.methods] if isinstance(given.methods, str) else given.methods,
         gate=Gate.of(given.fail_above, given.fail_above_group, given.fail_above_auc),
         claim=Privacy.of(given.epsilon, given.delta),
+        prices=gather(Prices, arguments),
+    )
+
+
+def _base(
+    source: ModelSource, options: ModelOptions, said: Description, records: Records, progress: bool
+) -> BaseModel | None:
+    """The base of a text model. That of a torch module of numbers is its trainer's business."""
+    if records.candidates.texts is None:
+        if options.base and source.is_live:
+            raise LeakgaugeError("--base is for a torch module or a text model, not this endpoint.")
+        return None
+    return BaseModel.of(
+        options.base or source.base, options, said.spec, records.candidates, progress
     )
 
 
@@ -138,21 +173,36 @@ def _source(
 
 
 def _checked_trainer(
-    chosen: Trainer | None, choice: TrainerChoice, records: Records, said: Description
+    chosen: Trainer | None,
+    choice: TrainerChoice,
+    records: Records,
+    said: Description,
+    scratch: Path,
 ) -> Trainer | None:
-    """The trainer, or else a built-in network. None where that could not learn these records."""
+    """The trainer, or else a built-in model. None where that could not learn these records."""
     is_built_in = chosen is None or isinstance(chosen, RecipeTrainer)
     if not records.has_inputs or (is_built_in and not said.spec.classes):
         if choice.named or choice.is_tuned:
             raise LeakgaugeError(
-                "The built-in networks are classifiers. Give --like or --trainer."
+                "The built-in networks are classifiers. Give --like or --trainer, or for a text "
+                "model --base."
                 if records.has_inputs
                 else "The files have no inputs to train references on."
             )
         return None
+    if chosen is None and records.candidates.texts is not None and not choice.is_tuned:
+        return CloneTrainer.of_object(_usual_text_classifier(), scratch, ModelOptions())
     default = replace(choice, arch=records.candidates.kind.default_arch)
     (chosen := chosen or default.resolve(ModelOptions())).require_trainable(records.candidates)
     return chosen
+
+
+def _usual_text_classifier() -> Any:
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.pipeline import make_pipeline
+
+    return make_pipeline(TfidfVectorizer(token_pattern=r"\w+|\S"), LogisticRegression(C=10))
 
 
 def _prepared(source: ModelSource, records: Records) -> tuple[Records, Description]:

@@ -117,6 +117,7 @@ class RunQueue:
             said = replace(said, quota_remaining=None)
         workers = Workers(progress=self._progress)
         models = References.load(stored, said.disclosure, None, workers) if stored else References()
+        models = models.with_base(audit.base)
         needs = make_method(planned.method, {}, bool(models)).needs()
         if needs.gradients and not models.have_gradients:
             raise _RuledOut("the references have no gradients")

@@ -18,6 +18,7 @@ from leakgauge_models.data.image_folders import Crop, load_folder
 from leakgauge_models.data.loading import columns_of, is_table, load_data
 from leakgauge_models.data.sheets import Sheet
 from leakgauge_models.data.tables import id_column, ids_in, input_columns, read_sheet, table_of
+from leakgauge_models.data.texts import filled, without_blanks
 from leakgauge_models.data.typed_tables import read_frame
 from leakgauge_models.tasks import Regression
 
@@ -136,14 +137,17 @@ def load_records(
     needs_inputs: bool = True,
 ) -> Records:
     """Reads and joins the members and the non-members, each a DATA argument or a DataFrame."""
-    sources = open_table(members, "members", table), open_table(non_members, "non_members", table)
-    if not needs_inputs:
+    sources = (
+        open_table(members, "members", table, schema),
+        open_table(non_members, "non_members", table, schema),
+    )
+    if not (needs_inputs or table.input):
         sources = _with_an_input(sources[0], table, by), _with_an_input(sources[1], table, by)
     inside, outside = _load_alike(sources, table, schema, crop)
     for source, data in zip(sources, (inside, outside), strict=True):
-        if len(data) < MIN_RECORDS:
+        if (count := int(filled(data).sum())) < MIN_RECORDS:
             raise LeakgaugeError(
-                f"{_name(source)} has {len(data)} records. An audit needs {MIN_RECORDS}."
+                f"{_name(source)} has {count} records. An audit needs {MIN_RECORDS}."
             )
     member = np.arange(len(inside) + len(outside)) < len(inside)
     order = rng_for(seed, "audit", "order").permutation(len(member))
@@ -164,11 +168,14 @@ def load_records(
         records = _with_columns(records, (sheets[0], sheets[1]), table, schema, by, order)
     elif by is not None:
         raise LeakgaugeError("--by names a column, so it needs tables.")
+    kept = filled(candidates)
+    if not kept.all():
+        records = replace(records.take(kept), candidates=without_blanks(candidates, ""))
     if table.person is None:
         return records
     counts = zip(sources, map(len, (inside, outside)), strict=True)
     persons = [name for each, count in counts for name in read_persons(each, table.person, count)]
-    return records.by_person(np.array(persons, object)[order].astype(str), seed)
+    return records.by_person(np.array(persons, object)[order][kept].astype(str), seed)
 
 
 def _with_columns(
@@ -180,12 +187,17 @@ def _with_columns(
     order: Array,
 ) -> Records:
     """Adds what only tables have: the column of --by, and the files as pandas reads them."""
-    names = records.candidates.columns or ()
+    names, is_text = records.candidates.columns or (), records.candidates.texts is not None
     if by is not None:
         for sheet in sheets:
-            sheet.require(by, "--by")
-        parts = _load_alike(sheets, table, TableSchema(columns=(by,)))
+            column = sheet.require(by, "--by")
+            if is_text and not {*records.candidates.x[:, 0]}.isdisjoint(sheet.columns[column]):
+                raise LeakgaugeError("--by is the text itself, which the page must not quote.")
+        of_groups = TableSchema(columns=(by,), has_labels=not is_text)
+        parts = _load_alike(sheets, table.model_copy(update={"input": None}), of_groups)
         records = replace(records, by=np.concatenate([part.x[:, 0] for part in parts])[order])
+    if is_text:
+        return records  # which reach the model as they are written
     return replace(
         records,
         as_pandas=tuple(_pandas_reader(sheet, names, table) for sheet in sheets),
@@ -193,14 +205,16 @@ def _with_columns(
     )
 
 
-def open_table(source: Any, role: str, table: TableOptions) -> Source:
+def open_table(
+    source: Any, role: str, table: TableOptions, schema: TableSchema | None = None
+) -> Source:
     """Reads a table once, for all later looks. Any other source stays as it is."""
     if isinstance(source, pd.DataFrame):
         return read_frame(source, f"The DataFrame `{role}`")
     if not isinstance(source, Path | str):
         raise LeakgaugeError(f"Give `{role}` as a path or as a DataFrame.")
     path = Path(source).expanduser()
-    return read_sheet(path, table) if path.is_file() and is_table(path) else source
+    return read_sheet(path, table, schema) if path.is_file() and is_table(path) else source
 
 
 def _with_an_input(source: Source, table: TableOptions, by: str | None) -> Source:

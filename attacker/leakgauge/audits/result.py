@@ -13,6 +13,7 @@ from leakgauge.audits.careful import Standoff
 from leakgauge.audits.checks.accuracy import Accuracy
 from leakgauge.audits.checks.confounding import Confounding
 from leakgauge.audits.checks.direct_calls import DirectAnswers
+from leakgauge.audits.checks.texts import TextChecks
 from leakgauge.audits.gate import Decision
 from leakgauge.audits.groups import Group, group_tables
 from leakgauge.audits.outcomes import Outcomes
@@ -47,6 +48,7 @@ class AuditResult:
     provenance: Mapping[str, Any]
     errors: Array  # [N]: of the non-members whose answer is known, and else NaN
     guesses: Guesses | None  # about canaries
+    texts: TextChecks | None = None
 
     @property
     def units(self) -> Units:
@@ -117,6 +119,10 @@ class AuditResult:
         parts += ["labels only"] * (said.disclosure.label_only or "score" not in said.endpoints)
         parts += [] if said.rate is None else [f"a rate limit of {said.rate}"]
         parts += [] if quota is None else [f"a quota with {quota:,} queries left"]
+        if (rate := said.token_rate) is not None:
+            parts.append(f"a rate limit of {rate.queries:,} tokens in {rate.seconds:,} s")
+        if (tokens := said.token_quota_remaining) is not None:
+            parts.append(f"a quota with {tokens:,} tokens left")
         return "; ".join(parts) or None
 
     @cached_property
@@ -149,9 +155,7 @@ class AuditResult:
 
     @cached_property
     def groups(self) -> dict[str, list[Group]]:
-        data, spec = self.plan.records.candidates, self.service.spec
-        labels = np.array(data.classes, object)[data.y]
-        labels = labels if spec.classes else task_of(spec).labels(data, "the model's")
+        labels = task_of(self.service.spec).groups(self.plan.records.candidates)
         return group_tables(labels, self.plan.records.by, self.verdict)
 
     @property
@@ -174,7 +178,7 @@ class AuditResult:
 
     def title_of(self, group: Group) -> str:
         """Names a group for a sentence."""
-        kind = "class" if self.service.spec.classes else "label"
+        kind = task_of(self.service.spec).group_noun
         kind = kind if group.by == "class" else self.plan.settings.by or ""
         return (
             f"the pool of small groups by {kind}" if group.is_pooled else f"{kind} “{group.name}”"
@@ -212,6 +216,8 @@ class AuditResult:
             and {
                 **best.evidence.document(),
                 "queries": best.finding.run.cost.queries,
+                "tokens": best.finding.run.cost.tokens,
+                "money": best.finding.money,
                 "fpr": self.rates[1].model_dump(),
             },
             "attacker_threshold": own
@@ -253,6 +259,7 @@ class AuditResult:
                     exclude={"seconds_a_query", "is_poor", "is_repeatable"}
                 ),
                 "records_in_both": self.shared,
+                "texts": self.texts and self.texts.model_dump(),
                 "no_model": self.confounding.model_dump(),
                 "warnings": [remark.text for remark in self.remarks],
                 "persons_in_both": records.persons_in_both if self.units.are_persons else None,

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from leakgauge.audits.records import Records
 from leakgauge_models.common import Array, printable, replacing, write_csv
+from leakgauge_models.data.dataset import NO_LABEL
 
 if TYPE_CHECKING:
     from leakgauge.audits.result import AuditResult
@@ -32,7 +33,7 @@ def write_risk(result: "AuditResult", out: Path, images: int) -> None:
     columns = {
         "id": records.own_ids,
         "member": records.member.astype(int),
-        "label": np.array(data.classes, object)[data.y],
+        "label": np.array([None] if data.classes == NO_LABEL else data.classes, object)[data.y],
         "flagged": flagged.astype(int),
         "score": _blank_where_unscored(scores, scores),
         "non_members_as_high": _blank_where_unscored(as_high, scores),

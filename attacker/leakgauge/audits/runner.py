@@ -15,6 +15,7 @@ from leakgauge.audits.careful import ORDINARY_CLIENT, Standoff, send_ordinary
 from leakgauge.audits.checks.accuracy import Accuracy, WrongClassOrder, non_member_errors
 from leakgauge.audits.checks.confounding import Control
 from leakgauge.audits.checks.direct_calls import DirectAnswers
+from leakgauge.audits.checks.texts import TextChecks
 from leakgauge.audits.checks.warnings import on_positions, remarks_on
 from leakgauge.audits.gate import Inconclusive
 from leakgauge.audits.page import write_audit
@@ -128,7 +129,7 @@ class AuditRunner:
             [[*plan.runs], settings.pairs, settings.fpr, settings.budget, settings.seed],
             [plan.description.client, self._source.policy or {}],
             self._direct and self._direct.replies,
-            *filter(None, [plan.share]),
+            *filter(None, [plan.share, plan.base and plan.base.runtime.fingerprint]),
         )
 
     def _audit(self, tag: str, resumed: bool) -> tuple[AuditResult, Report]:
@@ -233,13 +234,20 @@ class AuditRunner:
     ) -> AuditResult:
         plan, records, accuracy, direct = self._plan, self._records, self._accuracy, self._direct
         assert accuracy is not None
-        remarks = remarks_on(records, self._source.schema, accuracy, bool(service.spec.classes))
+        remarks = remarks_on(records, self._source.schema, accuracy, task_of(service.spec))
+        of_texts = None
+        if (texts := records.candidates.texts) is not None:
+            plain = (runs[name] for name in plan.runs if name in runs)
+            of_texts = TextChecks.of(records, service, self._source.token_counts(texts), plain)
+            remarks += of_texts.remarks(records)
         remarks += [*self._source.remarks, *(direct.remarks if direct else ()), *self._remarks]
         models = References.load(references) if references else None
         if self._source.unnamed_inputs and (columns := records.candidates.columns):
             of_clones = models.models[0].training_accuracy if models and plan.matched else None
             remarks.append(on_positions(columns, accuracy.members, of_clones))
         difficulty = mean_where(models.losses, ~models.trained) if models else None
+        if difficulty is None and plan.base is not None:
+            difficulty = plan.base.losses
         blind = Control(records, self._settings.seed, difficulty)
         confounding, control = blind.check(), None
         if confounding.confounded:
@@ -248,7 +256,9 @@ class AuditRunner:
                 plan.trainer,
                 task_of(records.candidates.spec if service.spec.classes else service.spec),
             )
-        examined = examine([*runs.values()], self._out / folder.TRUTH_FILE, None)[0]
+        examined = examine([*runs.values()], self._out / folder.TRUTH_FILE, self._settings.prices)[
+            0
+        ]
         findings = [each for each in examined if each.name in plan.runs]
         careful = [each for each in examined if each.name in plan.careful]
         enforce, calibrating = plan.enforce if careful else {}, len(plan.non_members.calibrating)
@@ -267,12 +277,14 @@ class AuditRunner:
             settings=self._source.settings(),
             is_network=self._source.is_network,
             errors=errors,
+            texts=of_texts,
             guesses=self._guesses(),
             provenance={
                 **self._origins,
                 "model fingerprint": plan.description.fingerprint,
                 "records fingerprint": records.candidates.fingerprint,
                 "references fingerprint": references and references.manifest.made_from,
+                **({"base": Path(plan.base.source).name} if plan.base else {}),
                 "seed": self._settings.seed,
                 "finished": datetime.now(UTC).isoformat(timespec="seconds"),
                 "versions": ", ".join([*libraries, f"Python {platform.python_version()}"]),

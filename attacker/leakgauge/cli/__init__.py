@@ -135,7 +135,9 @@ def _connected(given: FlagValues) -> Any:
     from leakgauge.targets import Access
     from leakgauge.targets.remote.transports import open_target
 
-    return open_target(given["target"], given.call(Access), given["model_options"])
+    return open_target(
+        given["target"], given.call(Access), given["model_options"], given.get("base")
+    )
 
 
 def _show(made: "leakgauge.Report") -> None:
@@ -148,6 +150,7 @@ def _show_estimate(estimate: "leakgauge.Estimate") -> None:
 
     queries = span(f"{estimate.least_queries:,}", f"{estimate.most_queries:,}")
     setup = f", set-up ({estimate.setup_queries:,}) included" if estimate.setup_queries else ""
+    setup += "" if estimate.tokens is None else f", in about {estimate.tokens:,} tokens"
     print(f"Cost: {queries} queries for {estimate.records:,} records{setup}. None was sent.")
     if estimate.least_seconds is None or estimate.most_seconds is None:
         print("Time: the service states no rate limit, so no waiting is foreseen.")
@@ -165,5 +168,8 @@ def _show_run(run: "leakgauge.Run") -> None:
     waited = f" ({cost.seconds_waited:,.1f} s waiting out the rate limit)" * bool(
         cost.seconds_waited
     )
-    print(f"Scored {len(run.ids):,} records with {cost.queries:,} queries{waited}{flagged}.")
+    tokens = "" if cost.tokens is None else f" and {cost.tokens:,} tokens"
+    print(
+        f"Scored {len(run.ids):,} records with {cost.queries:,} queries{tokens}{waited}{flagged}."
+    )
     print(*remarks(run), f"The scores are in {run.path / 'scores.csv'}.", sep="\n")

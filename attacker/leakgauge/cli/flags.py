@@ -5,8 +5,11 @@ from pathlib import Path
 from leakgauge_models import cli as both
 from leakgauge_models.cli import LABEL, MODEL, REQUIRED, SEED, argument, flag, switch
 
-_RANKINGS = "lgr, lt-iqr, loss, in-loss, out-loss or random."
-_DISGUISES = "noise=0.05, brightness=0.9, pixel=1, blur=1 or mirror; a table by noise or cell=1."
+_RANKINGS = "lgr, lt-iqr, loss, in-loss, out-loss, base-loss or random."
+_DISGUISES = (
+    "noise=0.05, brightness=0.9, pixel=1, blur=1 or mirror; a table by noise or cell=1; "
+    "a text by prefix=16, words=2, noise or case."
+)
 _TARGETS = "A leakgauge service; or HOST:PORT/NAME or a URL for a model server."
 _MODELS = "A model's file, folder or hub name, module:function, HOST:PORT[/NAME] or a URL."
 _OUT = flag("out", Path, "DIR", "The folder to write.", REQUIRED)
@@ -29,6 +32,10 @@ _WORKERS = flag("workers", int, "N", "Default: one a core.", min=1)
 _CLUSTER = flag("cluster", str, "ADDRESS", "Train references on this Dask scheduler.")
 _BUDGET = flag("budget", int, "QUERIES", "Never send more than this.", min=0)
 _FPR = flag("fpr", str, "RATE", "The false-positive rate to aim at.", "0.1%")
+_PRICES = (
+    flag("price", float, "AMOUNT", "The price of 1,000 queries."),
+    flag("token_price", float, "AMOUNT", "The price of a million tokens."),
+)
 _DRY_RUN = switch("dry_run", "Give the cost; send no query.")
 
 DEMO = (
@@ -59,8 +66,7 @@ AUDIT = (
     flag("fail_above", str, "SHARE", "Exit with 3 if more members are identified."),
     flag("fail_above_group", str, "SHARE", "Exit with 3 if more of any class or group are."),
     flag("fail_above_auc", float, "AUC", "Exit with 3 if the AUC is higher."),
-    *(both.TASK, both.WEIGHTS),
-    flag("base", str, "MODEL", "The pretrained network that it was fine-tuned from."),
+    *(both.TASK, both.WEIGHTS, both.BASE, *_PRICES),
     *(*both.CELLS, *MODEL, *_ACCESS, SEED, _WORKERS, _DRY_RUN),
 )
 _OF_HARDEN = {
@@ -87,7 +93,7 @@ COMPARE = (
 RANK = (
     both.DATA,
     flag("out", Path, "REFS", "The folder to write, or to add to.", REQUIRED),
-    *(*both.RECIPE, *both.PRIVACY, *_OWN_TRAINING, _AUXILIARY),
+    *(*both.RECIPE, *both.PRIVACY, *_OWN_TRAINING, both.BASE, _AUXILIARY),
     flag("pairs", int, "N", "Default: 8, or as many as REFS has.", min=1),
     flag("ranking", str, "NAME", f"For ranking.csv: {_RANKINGS}", "lgr"),
     *(SEED, _WORKERS, _CLUSTER, *both.TABLE, both.TASK, *MODEL[2:]),
@@ -122,14 +128,14 @@ ATTACK = (
     flag(
         "option", list[str], "NAME=VALUE", "A method's option, such as views=2 or calibrate=true."
     ),
-    *(SEED, *_ACCESS, *both.TABLE, both.TASK, *MODEL[:2], MODEL[-1], _DRY_RUN),
+    *(SEED, *_ACCESS, *both.TABLE, both.TASK, both.BASE, *MODEL[:2], *MODEL[-2:], _DRY_RUN),
     switch("overwrite", "Replace a run in --out."),
 )
 REPORT = (
     argument("runs", list[Path], "RUN...", "Folders that `attack` wrote."),
     _OUT,
     flag("truth", Path, "CSV", "id,member for each candidate, to measure leakage."),
-    flag("price", float, "AMOUNT", "The price of 1,000 queries."),
+    *_PRICES,
 )
 STUDY = (
     argument("file", Path, "STUDY.toml", "The grid of experiments."),
@@ -141,7 +147,7 @@ STUDY = (
     _CLUSTER,
 )
 TRAFFIC = (
-    *(_TARGET, both.DATA.replace(default="fashion-mnist:auxiliary"), LABEL),
+    *(_TARGET, both.DATA.replace(default="fashion-mnist:auxiliary"), LABEL, both.INPUT),
     flag("queries", int, "N", "Default: each record once.", min=1),
     flag("per_second", float, "N", "The mean pace, in queries.", 10),
     *(SEED, _CLIENT.replace(default="ordinary"), _KEY, *_GATEWAY, *MODEL[:2], MODEL[-1]),

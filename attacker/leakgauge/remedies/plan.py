@@ -28,6 +28,12 @@ class HardenPlan:
     @classmethod
     def of(cls, audit: AuditRunner, privacy: Privacy | None, names_arch: bool) -> Self:
         plan, trainer = audit.plan, audit.plan.trainer
+        spec = plan.description.spec
+        if spec.is_language_model or spec.max_tokens or plan.base is not None:
+            raise LeakgaugeError(
+                "harden does not retrain Hugging Face text models. Tune yours for fewer epochs or "
+                "at a lower rate, audit both, and put the audits side by side with `compare`."
+            )
         if trainer is None or not (plan.matched or names_arch):
             why = " ".join(remark.text for remark in audit.source.remarks)
             raise LeakgaugeError(

@@ -11,11 +11,13 @@ from scipy.stats import binom, mannwhitneyu
 
 from leakgauge.audits.records import Records, balanced_sample
 from leakgauge.evaluation.accuracy import errors_of
+from leakgauge.references.base_model import BaseModel
 from leakgauge.targets import BudgetedTarget, Description, ReplyCache
 from leakgauge_models.common import Array, LeakgaugeError, Settings
 from leakgauge_models.tasks import Task, task_of
 
 _CLEARLY_BETTER, _LEVEL, _ROWS_AT_ONCE = 0.1, 0.001, 4096
+_MAX_TEXTS_OF_EACH = 48  # each has many tokens, and takes long
 _MAX_OF_EACH, _MAX_EARLY, _MAX_REPEATED, _IMBALANCED = 500, 64, 16, 2 / 3
 
 
@@ -40,16 +42,25 @@ class AccuracySample:
     records: Records
     rows: Array
     repeats: int  # how many of the first rows are asked twice more
+    base: BaseModel | None = None
 
     @classmethod
-    def of(cls, records: Records, said: Description, cap: float, is_paid: bool) -> Self:
+    def of(
+        cls,
+        records: Records,
+        said: Description,
+        cap: float,
+        is_paid: bool,
+        base: BaseModel | None = None,
+    ) -> Self:
         """Draws at most a tenth of `cap`. Where queries are paid for, the repeats count too."""
-        rows = balanced_sample(records.member, max(1, int(min(_MAX_OF_EACH, cap / 20))))
+        most = _MAX_TEXTS_OF_EACH if said.spec.is_language_model else _MAX_OF_EACH
+        rows = balanced_sample(records.member, max(1, int(min(most, cap / 20))))
         repeats = 0 if said.disclosure.noise else min(_MAX_REPEATED, len(rows) // 16)
         if is_paid and repeats:
             larger = records.member[rows] == (records.member[rows].mean() > 0.5)
             rows = np.delete(rows, np.flatnonzero(larger)[-2 * repeats :])
-        return cls(records, rows, repeats)
+        return cls(records, rows, repeats, base)
 
     @property
     def queries(self) -> int:
@@ -65,10 +76,16 @@ class AccuracySample:
         return np.flatnonzero(member := self.records.member)[: min(_MAX_EARLY, len(member) // 16)]
 
     def check_early(self, target: BudgetedTarget) -> None:
-        """Refuses a plainly wrong order of classes, from a few members."""
+        """Refuses a plainly wrong order of classes, or a wrong base, from a few members."""
         shares, labels = _answers(self.records, target, self._first_members)
+        self._require_base(self._first_members, shares, target.description)
         if classes := target.description.spec.classes:
             _require_class_order(shares.argmax(axis=1), labels, classes)
+
+    def _require_base(self, rows: Array, replies: Array, said: Description) -> None:
+        if self.base is not None and said.spec.is_language_model:
+            texts = self.records.candidates.x[rows[:_MAX_REPEATED], 0].tolist()
+            self.base.compared(texts, replies[:_MAX_REPEATED], said.spec, said.disclosure)
 
     def check(self, target: BudgetedTarget, cache: ReplyCache | None = None) -> Accuracy:
         """Measures accuracy and repeatability, and refuses a wrong order of classes."""
@@ -76,6 +93,7 @@ class AccuracySample:
         member, task = self.records.member[self.rows], task_of(said.spec)
         shares, labels = _answers(self.records, target, self.rows, cache)
         seconds, task = time.perf_counter() - started, task.scaled_to(labels)
+        self._require_base(self.rows, shares, said)
         again = (_answers(self.records, target, self.rows[: self.repeats])[0] for _ in range(2))
         is_repeatable = not self.repeats or _repeats(task, said, shares[: self.repeats], *again)
         fit, baseline = task.accuracy(shares[member], labels[member]), 0.0
@@ -96,6 +114,8 @@ class AccuracySample:
 def non_member_errors(records: Records, target: BudgetedTarget, paid: ReplyCache | None) -> Array:
     """Each non-member's error [N], and NaN for the rest. With `paid`, only its replies are used."""
     spec, errors = target.description.spec, np.full(len(records.member), np.nan)
+    if spec.is_language_model:
+        return errors  # it has no label to be right or wrong about
     others = np.flatnonzero(~records.member)
     for rows in np.array_split(others, len(others) // _ROWS_AT_ONCE + 1):
         if paid is None:

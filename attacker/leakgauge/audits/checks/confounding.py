@@ -1,10 +1,12 @@
 """Whether members and non-members can be told apart with no access to the model."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy.stats import mannwhitneyu
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
 
 from leakgauge.audits.checks import stand_ins
 from leakgauge.audits.records import Records, balanced_sample
@@ -12,17 +14,19 @@ from leakgauge.evaluation.gains import combined
 from leakgauge.evaluation.intervals import Measured, auc_with_interval
 from leakgauge.evaluation.metrics import why_undefined
 from leakgauge_models.common import Array, Settings
+from leakgauge_models.data.dataset import NO_LABEL
 from leakgauge_models.tasks import Task
 from leakgauge_models.training import Trainer
 
 _MAX_OF_EACH, _MIN_PERSONS, _LEVEL, _FOLDS = 3000, 300, 0.005, 5
-_HARDNESS = "how hard the labels are to predict"
+_WORDS = "their words"
 
 
 class Confounding(Settings):
     auc: Measured
     confounded: bool
     clue: str | None  # what the classifier leaned on most
+    bag_of_words: Measured | None = None  # for texts: the AUC of a linear model of their words
 
 
 @dataclass(frozen=True)
@@ -45,20 +49,28 @@ class Control:
         by_forest = forest.predict_proba(features[~learns])[:, 1]
         found = self._tested(rows[~learns], by_forest, names[forest.feature_importances_.argmax()])
         # Every attack leans on this one feature, and a test of it alone needs fewer records.
-        alone = self._tested(rows, -features[:, names.index(_HARDNESS)], _HARDNESS)
-        return alone if alone.confounded and not found.confounded else found
+        alone = self._tested(rows, -features[:, names.index(self._hardness)], self._hardness)
+        found = alone if alone.confounded and not found.confounded else found
+        if (bag := (sample := records.candidates.take(rows)).kind.bag_of_words(sample)) is None:
+            return found
+        by_words = self._tested(rows[~learns], _by_words(bag, member, learns, ~learns), _WORDS)
+        found = by_words if by_words.confounded and not found.confounded else found
+        return found.changed(bag_of_words=by_words.auc)
 
     def scores(self, trainer: Trainer | None, task: Task) -> Array:
         """Every unit's score [units], from forests and stand-in models that did not see it."""
         records, units = self.records, self.records.units
         rows = np.arange(len(records.member))
         (features, _, inputs), folds = self._features(rows), self._folds(rows, _FOLDS)
-        by_forest = np.full(len(rows), 0.5)
+        by_forest, by_words = np.full(len(rows), 0.5), np.zeros(len(rows))
+        bag = records.candidates.kind.bag_of_words(records.candidates)
         for fold in np.unique(folds):
             learns = self._sample(units.highest(folds) != fold)
             if not why_undefined(records.member[learns]):
                 forest = self._forest().fit(features[learns], records.member[learns])
                 by_forest[folds == fold] = forest.predict_proba(features[folds == fold])[:, 1]
+                if bag is not None:
+                    by_words[folds == fold] = _by_words(bag, records.member, learns, folds == fold)
         losses = [*stand_ins.generic(records, inputs, records.member, folds)]
         if trainer is not None:
             losses.append(stand_ins.like_the_model(records, trainer, task, folds, self.seed))
@@ -66,7 +78,15 @@ class Control:
         if usual is None:
             usual = stand_ins.generic(records, inputs, ~records.member, folds).mean(axis=0)
         parts = [by_forest, *(-each for each in losses), *(usual - each for each in losses)]
+        parts += [] if bag is None else [by_words]
+        if records.candidates.classes == NO_LABEL:  # those of labels are then all alike
+            parts = [part for part in parts if np.ptp(part) > 0] or parts
         return combined([units.mean(part).round(9) for part in parts], units.member)
+
+    @property
+    def _hardness(self) -> str:
+        has_labels = self.records.candidates.classes != NO_LABEL
+        return f"how hard the {'labels' if has_labels else 'texts'} are to predict"
 
     def _tested(self, rows: Array, row_scores: Array, clue: str) -> Confounding:
         units, scores = self.records.units, np.full(len(self.records.member), np.nan)
@@ -114,9 +134,15 @@ class Control:
             # Of both files alike, so that nothing of membership is in it.
             own = records.take(rows)
             hardness = stand_ins.generic(own, inputs, rows >= 0, self._folds(rows, 3)).mean(axis=0)
-        parts[_HARDNESS] = hardness[:, None]
+        parts[self._hardness] = hardness[:, None]
         if units.are_persons:
             sizes = np.bincount(units.of_record)[units.of_record]
             parts["the number of records a person has"] = sizes[rows, None]
         names = [name for name, part in parts.items() for _ in range(part.shape[1])]
         return np.concatenate([*parts.values()], axis=1), names, inputs
+
+
+def _by_words(bag: Any, member: Array, learns: Array, tested: Array) -> Array:
+    """The log odds of membership for the `tested` rows, from the words of those that `learns`."""
+    fitted = LogisticRegression(C=3, class_weight="balanced").fit(bag[learns], member[learns])
+    return np.asarray(fitted.decision_function(bag[tested]))

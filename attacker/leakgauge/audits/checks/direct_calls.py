@@ -12,7 +12,7 @@ from scipy.stats import wilcoxon
 
 from leakgauge.audits.records import Records, balanced_sample
 from leakgauge.targets import BudgetedTarget, Target
-from leakgauge_models.common import Array, LeakgaugeError, ModelFailed, rng_for, some_of
+from leakgauge_models.common import Array, LeakgaugeError, ModelFailed, joined, rng_for, some_of
 from leakgauge_models.data import Dataset, TableSchema
 from leakgauge_models.inputs import cells
 from leakgauge_models.inputs.column_types import NUMBER, ColumnType
@@ -51,10 +51,11 @@ class DirectAnswers:
 def call_directly(model: Model, records: Records, schema: TableSchema) -> DirectAnswers:
     """Calls the model on a sample, and refuses a reading that differs unexplained from pandas'."""
     is_heavy = isinstance(model, ModelAdapter) and model.runtime.is_heavy
-    rows = balanced_sample(records.member, _OF_EACH // 5 if is_heavy else _OF_EACH)
+    of_each = _OF_EACH // (25 if model.spec.is_language_model else 5 if is_heavy else 1)
+    rows = balanced_sample(records.member, of_each)
     rows = rows[np.argsort(~records.member[rows], kind="stable")]
     sample = records.candidates.take(rows).shaped_for(model.spec, "The model")
-    ours = np.concatenate([model.predict(batch) for batch in sample.batches(256)])
+    ours = joined([model.predict(batch) for batch in sample.batches(256)])
     task = task_of(model.spec)
     task, explained = task.scaled_to(task.labels(sample, "the model's")), dict[str, str]()
     if isinstance(model, ModelAdapter) and records.as_pandas and records.file_rows is not None:

@@ -10,15 +10,18 @@ from leakgauge_models.common import plain, some_of
 from leakgauge_models.data import TableSchema
 from leakgauge_models.data.columns import MISSING_MARKS
 from leakgauge_models.runtimes.base import MANY_UNKNOWN, Remark
+from leakgauge_models.tasks import Task
 
 _FAR_WORSE = 0.1
 _PLACEHOLDER = re.compile(r"[\W_]{1,3}|missing|unknown|unk|nil|n\.a\.?|not (known|available)")
 
 
 def remarks_on(
-    records: Records, schema: TableSchema, accuracy: Accuracy, has_classes: bool
+    records: Records, schema: TableSchema, accuracy: Accuracy, task: Task
 ) -> list[Remark]:
-    remarks = [*_on_answers(accuracy, has_classes), *_on_text(records, schema)]
+    remarks = [*_on_answers(accuracy, task)]
+    if records.candidates.texts is None:
+        remarks += _on_text(records, schema)
     if records.left_out:
         said = f"{records.left_out:,} non-members were left out: the model lacks their class."
         remarks.append(Remark(said))
@@ -50,7 +53,7 @@ def on_positions(columns: Sequence[str], own: float, of_clones: float | None) ->
     )
 
 
-def _on_answers(accuracy: Accuracy, has_classes: bool) -> Iterator[Remark]:
+def _on_answers(accuracy: Accuracy, task: Task) -> Iterator[Remark]:
     if not accuracy.is_repeatable:
         yield Remark(
             "The model answers one query in two ways. It may be in training mode, with dropout or "
@@ -58,7 +61,13 @@ def _on_answers(accuracy: Accuracy, has_classes: bool) -> Iterator[Remark]:
             "a client who repeats queries would learn more than this audit did.",
             is_doubt=True,
         )
-    if accuracy.is_poor and not has_classes:
+    if accuracy.is_poor and task.spec.is_language_model:
+        yield Remark(
+            "The model's top choice is right for no token of its own members. Its tokenizer may "
+            "not be that of training.",
+            is_doubt=True,
+        )
+    elif accuracy.is_poor and not task.spec.classes:
         yield Remark(
             f"The model's R² on its own members is {accuracy.members:.2f}, no better than their "
             "mean's. Its inputs, or the labels' units, may not be those of training.",

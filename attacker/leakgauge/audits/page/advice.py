@@ -42,7 +42,13 @@ def _repairs(result: AuditResult) -> Iterator[str]:
         )
     if result.verdict.is_partial:
         yield "Audit again with a --budget and a --method that let a run score every record."
-    if result.plan.trainer is None:
+    if result.plan.trainer is None and result.service.spec.is_language_model:
+        if result.plan.base is None:
+            yield (
+                "This audit had no model to compare yours with, so it used the weakest methods. "
+                "Audit again with --base, the model that yours was fine-tuned from."
+            )
+    elif result.plan.trainer is None:
         yield (
             "This audit trained no models to compare yours with, so it used the weakest methods. "
             "If you can, audit again with some --pairs, and with --like or --trainer if the model "
@@ -56,10 +62,13 @@ def _repairs(result: AuditResult) -> Iterator[str]:
 
 
 def _remedies(result: AuditResult) -> Iterator[str]:
+    harden = " leakgauge harden finds how much, and at what price in accuracy."
     yield (
-        f"Retrain so that it learns less of single records, and audit again: {_how(result)}. "
-        "leakgauge harden finds how much, and at what price in accuracy."
+        f"Retrain so that it learns less of single records, and audit again: {_how(result)}."
+        + harden * (not _reads_tokens(result))
     )
+    if result.service.spec.is_language_model:
+        yield "If callers do not need their prompts' log-probabilities, stop giving them."
     if (worst := result.worst_group) and result.stands_out(worst):
         yield (
             f"Judge the new model by {result.title_of(worst)}, with --fail-above-group. The "
@@ -75,10 +84,16 @@ def _remedies(result: AuditResult) -> Iterator[str]:
     yield "risk.csv lists the records by how exposed they are. It names them, so do not share it."
 
 
+def _reads_tokens(result: AuditResult) -> bool:
+    return bool(result.service.spec.max_tokens or result.service.spec.is_language_model)
+
+
 def _how(result: AuditResult) -> str:
     known = [name for name in _REGULARISERS if name in result.settings][:2]
     if known:
         return " or ".join(_change(name, result.settings[name]) for name in known)
+    if _reads_tokens(result):
+        return "remove repeated texts, and tune for fewer epochs or at a lower learning rate"
     if result.is_network:
         return "train for fewer epochs, with more weight decay, or with differential privacy"
     return "regularise it more, or train it with differential privacy"

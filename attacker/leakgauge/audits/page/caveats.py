@@ -64,10 +64,14 @@ def _found_by_then(result: AuditResult, shown: JudgedRun) -> str:
 
 def _attacker(result: AuditResult) -> list[str]:
     plan, noun = result.plan, result.units.noun
+    is_language_model = result.service.spec.is_language_model
     said = [
-        "They hold the exact records and labels in question, and can query the model. They do "
-        "not know who the members are.",
+        f"They hold the exact {'texts' if is_language_model else 'records and labels'} in "
+        "question, and can query the model. They do not know who the members are.",
     ]
+    if is_language_model:
+        has = " They also have the model that yours was fine-tuned from." * bool(plan.base)
+        said.append(f"They read the log-probability of each token of their own prompt.{has}")
     if plan.trainer is None:
         return [*said, "They train no model of their own, so leakage may be understated."]
     share = plan.share or 0.5
@@ -119,6 +123,11 @@ def _uncertainty(result: AuditResult) -> list[str]:
         if gain is not None and gain.value is not None:
             ends = f"{gain.low:.3f} to {gain.high:.3f}"
             said[-1] += f" Its gain over having no model is {gain.value:.3f} ({ends})."
+    if (bag := result.confounding.bag_of_words) and bag.value is not None:
+        said.append(
+            "A classifier that has the texts' words, and no access to the model, picks the member "
+            f"{bag.value:.0%} of the time ({span(bag)})."
+        )
     if result.shared:
         said.append(
             f"{result.shared:,} non-members are exact copies of a member. They were kept, and no "

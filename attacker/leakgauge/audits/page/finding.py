@@ -17,7 +17,9 @@ def terms(result: AuditResult) -> str:
 
 
 def full_policy(result: AuditResult) -> str:
-    return f"{'full scores' if result.service.spec.classes else 'exact predictions'}, no limits"
+    spec = result.service.spec
+    exact = "exact log-probabilities" if spec.is_language_model else "exact predictions"
+    return f"{'full scores' if spec.classes else exact}, no limits"
 
 
 def outcome(result: AuditResult) -> list[str]:
@@ -48,15 +50,15 @@ def _identified(result: AuditResult, best: JudgedRun) -> list[str]:
     own, noun = best.evidence.attack, result.units.noun
     members = "persons in training" if result.units.are_persons else "training records"
     false = f"{own.false:,} false {'accusation' if own.false == 1 else 'accusations'}"
-    queries, control = best.finding.run.cost.queries, best.evidence.control
+    spent, control = best.finding.spent, best.evidence.control
     first = (
-        f"With {queries:,} queries, at least {own.found:,} of {own.members:,} {members} were "
+        f"With {spent}, at least {own.found:,} of {own.members:,} {members} were "
         f"identified, with {false} among {own.non_members:,} {noun} that were not in training."
     )
     if control is None:
         return [first, f"That is {_share(best.evidence)}."]
     return [
-        f"With {queries:,} queries, {own.found - control.found:,} more of the {own.members:,} "
+        f"With {spent}, {own.found - control.found:,} more of the {own.members:,} "
         f"{members} were identified than can be without the model: {own.found:,} against "
         f"{control.found:,}, with {false} among {own.non_members:,} {noun} not in training.",
         f"That is {_share(best.evidence)}.",

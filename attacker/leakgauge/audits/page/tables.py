@@ -8,6 +8,7 @@ from leakgauge.common.quantities import percent
 from leakgauge.evaluation.intervals import Measured
 from leakgauge.reports.page import Block, Listing
 from leakgauge.reports.tables import ABSENT, Table, count, full_tables, with_interval
+from leakgauge_models.tasks import task_of
 
 _share, _auc = with_interval(".1%"), with_interval(".3f")
 
@@ -79,7 +80,9 @@ def _checks(result: AuditResult) -> Table:
     accuracy, confounding = result.accuracy, result.confounding
     fits = {"members": accuracy.members, "non-members": accuracy.non_members}
     rows = [[f"R² on {side}", f"{fit:.3f}"] for side, fit in fits.items()]
-    if result.service.spec.classes:
+    if result.service.spec.is_language_model:
+        rows = [[f"Next-token accuracy on {side}", f"{fit:.1%}"] for side, fit in fits.items()]
+    elif result.service.spec.classes:
         rows = [[f"Accuracy on {side}", f"{fit:.1%}"] for side, fit in fits.items()]
         rows += [["Accuracy of naming the commonest class", f"{accuracy.commonest_class:.1%}"]]
         rows += [["A better order of classes", "none found"]]
@@ -95,8 +98,20 @@ def _checks(result: AuditResult) -> Table:
             *_direct_call(result),
             ["Non-members that copy a member", count(result.shared)],
             ["AUC with no model", _auc(confounding.auc)],
+            *_of_texts(result),
         ],
     )
+
+
+def _of_texts(result: AuditResult) -> list[list[str]]:
+    if (texts := result.texts) is None:
+        return []
+    bag = result.confounding.bag_of_words
+    return [
+        ["AUC of a bag of words, with no model", _auc(bag) if bag else "undefined"],
+        ["Non-members that nearly copy a member", count(texts.near_duplicates)],
+        ["Texts cut to the context length", ABSENT if texts.cut is None else count(texts.cut)],
+    ]
 
 
 def _direct_call(result: AuditResult) -> list[list[str]]:
@@ -110,7 +125,8 @@ def _direct_call(result: AuditResult) -> list[list[str]]:
 
 
 def _groups(by: str, groups: list[Group], result: AuditResult) -> Table:
-    name = "class" if result.service.spec.classes else "quarter of the label"
+    noun = task_of(result.service.spec).group_noun
+    name = noun if result.service.spec.classes else f"quarter of the {noun}"
     name = result.plan.settings.by or "" if by == "column" else name
     caution = "The audit is inconclusive, and so is this table. " * (result.leaks is None)
     persons = "A person is in the rarest group of her records. " * result.units.are_persons

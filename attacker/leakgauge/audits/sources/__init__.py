@@ -10,7 +10,7 @@ from leakgauge.audits.checks.direct_calls import DirectAnswers
 from leakgauge.audits.plan import AuditPlan
 from leakgauge.audits.records import Records
 from leakgauge.targets import Description, Target
-from leakgauge_models.common import LeakgaugeError, some_of
+from leakgauge_models.common import Array, LeakgaugeError, some_of
 from leakgauge_models.data import TableSchema
 from leakgauge_models.data.image_folders import Crop
 from leakgauge_models.runtimes import Remark
@@ -33,6 +33,7 @@ class ModelSource(ABC):
     is_network = False
     records_recipe = False  # whether it is a TARGET folder
     unnamed_inputs: int | None = None  # how many columns it takes, if by position
+    base: str | None = None  # that a text model names for itself
 
     @abstractmethod
     def prepare(self, records: Records) -> Description:
@@ -48,6 +49,14 @@ class ModelSource(ABC):
 
     def own_trainer(self, scratch: Path, records: Records, choice: TrainerChoice) -> Trainer | None:
         """What trains references as the model was trained, if the model shows that."""
+        return None
+
+    def fitted(self, records: Records) -> tuple[Any, ...]:
+        """The model and its members, where it can be run for nothing."""
+        return ()
+
+    def token_counts(self, texts: Sequence[str]) -> Array | None:
+        """The tokens in each text, up to one past the context, if they can be counted here."""
         return None
 
     def settings(self) -> Mapping[str, Any]:

@@ -25,9 +25,10 @@ _NO_NULL = (
 
 class Endpoint(ModelSource):
     def __init__(self, address: str, options: Mapping[str, Any], access: Access) -> None:
-        if own := {"weights", "base"} & set(options):
-            raise LeakgaugeError(f"--{min(own)} is for a torch module, not an endpoint.")
-        self._address, self._options, self._access = address, options, access
+        if "weights" in options:
+            raise LeakgaugeError("--weights is for a torch module, not an endpoint.")
+        self._options = {name: value for name, value in options.items() if name != "base"}
+        self._address, self.base, self._access = address, options.get("base"), access
         self.name = without_secrets(address)
         self._has_null = True
         with self.connect("audit") as target:
@@ -40,7 +41,7 @@ class Endpoint(ModelSource):
     @contextmanager
     def connect(self, client: str) -> Iterator[Target]:
         access = replace(self._access, client=self._access.client or client)
-        with open_target(self._address, access, self._options) as target:
+        with open_target(self._address, access, self._options, self.base) as target:
             yield target
             if isinstance(target, InferenceTarget):
                 # Its replies have now shown whether it takes a table's columns by position.
@@ -51,6 +52,7 @@ class Endpoint(ModelSource):
             raise orders_differ(records)
         with self.connect("audit") as target:
             description = target.describe(records.candidates)
+        self.is_heavy = description.spec.is_language_model or bool(self.base)
         _require_same_types(records, description.spec)
         lacking = [name for name, cells in records.candidates.text_columns.items() if None in cells]
         if lacking and not self._has_null:

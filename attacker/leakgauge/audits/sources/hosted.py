@@ -16,7 +16,7 @@ from leakgauge.audits.sources import Connect, ModelSource, orders_differ
 from leakgauge.common.service_process import check_config, serving
 from leakgauge.targets import Description, ModelTarget, Target
 from leakgauge.targets.remote.service import RemoteTarget
-from leakgauge_models.common import LeakgaugeError, some_of, write_json
+from leakgauge_models.common import Array, LeakgaugeError, some_of, write_json
 from leakgauge_models.common.settings import read_document
 from leakgauge_models.data import TableOptions, TableSchema, beside
 from leakgauge_models.data.image_folders import Crop, image_sizes
@@ -67,8 +67,11 @@ class HostedModel(ModelSource):
         self.is_network = isinstance(runtime, TorchFormat)
         self.unnamed_inputs = runtime.tensor.shape[-1] if runtime.tensor else None
         self._options = options.changed(preprocess=hasattr(runtime, "preprocessing") or None)
-        if options.base and not self.is_network:
-            raise LeakgaugeError("--base is for a torch module that was fine-tuned.")
+        self.base = runtime.base
+        if options.base and not (self.is_network or runtime.max_tokens):
+            raise LeakgaugeError(
+                "--base is for a torch module or a Hugging Face model that was fine-tuned."
+            )
 
     def cropper(self, *sources: Any) -> Crop | None:
         folders = [Path(each).expanduser() for each in sources if isinstance(each, Path | str)]
@@ -99,6 +102,12 @@ class HostedModel(ModelSource):
 
     def settings(self) -> Mapping[str, Any]:
         return self._runtime.settings() if self._runtime else {}
+
+    def fitted(self, records: Records) -> tuple[Any, ...]:
+        return self._model, records.candidates.take(records.member)
+
+    def token_counts(self, texts: Sequence[str]) -> Array | None:
+        return self._runtime.token_counts(texts) if self._runtime else None
 
     def own_trainer(self, scratch: Path, records: Records, choice: TrainerChoice) -> Trainer | None:
         if self.is_network and isinstance(self._model, ModelAdapter) and choice.preset is None:
@@ -180,8 +189,10 @@ class HostedModel(ModelSource):
         own, weights = self._model, self._options.weights
         task = own.task.name if own.runtime.task is None else None
         weights = weights and str(Path(weights).expanduser().resolve())
-        classes = own.spec.classes or None
-        return self._options.changed(task=task, classes=classes, outputs=own.kind, weights=weights)
+        base, classes = self._options.base, own.spec.classes or None
+        base = str(path.resolve()) if base and (path := Path(base).expanduser()).exists() else base
+        found = self._options.changed(task=task, classes=classes, outputs=own.kind)
+        return found.changed(weights=weights, base=base)
 
     def _needs_preprocessing(self, records: Records) -> bool:
         """Whether it is a module of timm or Hugging Face that does best with its own steps."""

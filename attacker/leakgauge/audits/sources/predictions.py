@@ -57,7 +57,7 @@ class SavedPredictions(ModelSource):
     def __init__(self, source: Any, options: ModelOptions, table: TableOptions) -> None:
         self._options, self._table, self._id = options, table, table.id or "id"
         try:
-            sheet = open_table(source, "predictions", table.changed(label=self._id))
+            sheet = open_table(source, "predictions", TableOptions(label=self._id))
         except NoHeader:
             said = f"{source} has no header with the ids' column ({self._id!r}). Name it with --id."
             raise LeakgaugeError(said) from None
