@@ -79,7 +79,7 @@ def rank(
     folder = build_references(Path(out), candidates, others, chosen, pairs, seed, pool)
     models = References.load(folder, workers=pool)
     models = models.with_base(
-        BaseModel.of(base, options, models.models[0].spec, candidates, progress)
+        BaseModel.of(base, options, models.models[0].spec, candidates, progress, folder)
     )
     order, scores = ranked(ranking, models, len(candidates), seed)
     columns = candidates.ids[order].tolist(), range(1, len(order) + 1), scores[order].tolist()

@@ -1,21 +1,24 @@
 """The pretrained model that a text model was fine-tuned from: a reference that saw no candidate."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from leakgauge.references.folder import ReferenceFolder, read_cached, write_cached
 from leakgauge_models.common import Array, LeakgaugeError, progress_bar, rng_for, stacked
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import ModelSpec, cells
+from leakgauge_models.inputs.words import hashes_of
 from leakgauge_models.runtimes import ModelOptions
 from leakgauge_models.runtimes.text import loading
 from leakgauge_models.tasks import Disclosure, LanguageModelling, Regression, task_of
 from leakgauge_models.tasks.token_scores import UNKNOWN_END, TokenScores
 
-_TEXTS_AT_ONCE, _FOLDS = 256, 5
+_TEXTS_AT_ONCE, _WORTH_STORING, _FOLDS = 256, 64, 5
 # Servers spell some tokens in their own ways, and a text may be cut inside a character.
 _MAY_DIFFER = 0.1
 
@@ -28,11 +31,17 @@ class BaseModel:
     options: ModelOptions
     candidates: Dataset
     progress: bool = False
-    _outputs: dict[str, Array] = field(default_factory=dict)
+    folder: ReferenceFolder | None = None  # keeps its outputs for later commands
 
     @classmethod
     def of(
-        cls, source: Any, options: ModelOptions, spec: ModelSpec, data: Dataset, progress: bool
+        cls,
+        source: Any,
+        options: ModelOptions,
+        spec: ModelSpec,
+        data: Dataset,
+        progress: bool,
+        folder: ReferenceFolder | None = None,
     ) -> "BaseModel | None":
         """The base, if one is given, of a target with this spec."""
         if source is None:
@@ -41,7 +50,7 @@ class BaseModel:
             raise LeakgaugeError("--base is for a text model here. Name its column with --input.")
         task = LanguageModelling.name if spec.is_language_model else None
         own = options.of_text().changed(task=task, context=spec.max_tokens)
-        return cls(str(source), own, data, progress)
+        return cls(str(source), own, data, progress, folder)
 
     @cached_property
     def runtime(self) -> Any:
@@ -56,13 +65,31 @@ class BaseModel:
         return _held_out_losses(outputs, self.candidates)
 
     def outputs(self, texts: Sequence[str]) -> Array:
-        new = sorted({*texts} - self._outputs.keys(), key=len)
-        with progress_bar("The base model", len(new), self.progress and len(new) > 64) as advance:
+        known, keys = self._outputs, hashes_of(texts).tolist()
+        new = [t for t, key in zip(texts, keys, strict=True) if key not in known]
+        new = sorted(dict.fromkeys(new), key=len)
+        with progress_bar(
+            "The base model", len(new), self.progress and len(new) > _WORTH_STORING
+        ) as advance:
             for part in (new[at:][:_TEXTS_AT_ONCE] for at in range(0, len(new), _TEXTS_AT_ONCE)):
                 found = self.runtime.predict(cells.from_columns([part]), None)
-                self._outputs.update(zip(part, found, strict=True))
+                known.update(zip(hashes_of(part).tolist(), found, strict=True))
                 advance(len(part))
-        return stacked([self._outputs[text] for text in texts])
+        if len(new) > _WORTH_STORING and self._file:
+            stored = {"keys": np.array([*known], np.uint64), "outputs": stacked([*known.values()])}
+            write_cached(self._file, stored)
+        return stacked([known[key] for key in keys])
+
+    @cached_property
+    def _file(self) -> Path | None:
+        kind = type(self.runtime).__name__
+        return self.folder and self.folder.derived_file("base", self.runtime.fingerprint, kind)
+
+    @cached_property
+    def _outputs(self) -> dict[int, Array]:
+        """By each text's hash."""
+        stored = read_cached(self._file) if self._file else {}
+        return dict(zip(stored["keys"].tolist(), stored["outputs"], strict=True)) if stored else {}
 
     def compared(
         self, texts: Sequence[str], replies: Array, spec: ModelSpec, policy: Disclosure

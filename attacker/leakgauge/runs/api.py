@@ -220,7 +220,9 @@ def _plan(target: Target, settings: RunSettings, sources: _Sources) -> Plan:
     )
     known = load_auxiliary(sources.non_members, "", candidates, table)
     options = ModelOptions(trust_remote_code=sources.trust_remote_code)
-    base = BaseModel.of(sources.base, options, description.spec, candidates, sources.progress)
+    base = BaseModel.of(
+        sources.base, options, description.spec, candidates, sources.progress, folder
+    )
     context = AttackContext(candidates, others, scorers.with_base(base), settings.seed)
     cover = load_auxiliary(sources.cover, "", candidates, table)
     plan, reuse = Plan(settings, context, description, rankers, known, cover=cover), sources.reuse

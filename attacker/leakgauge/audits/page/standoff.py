@@ -110,9 +110,10 @@ def _calibration(result: AuditResult) -> str:
         return f"The monitor was calibrated on {count:,} non-members, which these runs left out."
     if (result.plan.policy or {}).get("monitor", {}).get("ordinary_data"):
         return "The monitor was calibrated on your monitor.ordinary_data."
+    exact = ", so it knew only exact copies of training records" * (result.texts is None)
     return (
         f"With fewer than {MIN_NON_MEMBERS} non-members, none could be spared to calibrate the "
-        "monitor, so it knew only exact copies of training records."
+        f"monitor{exact}."
     )
 
 
