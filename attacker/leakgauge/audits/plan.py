@@ -258,13 +258,15 @@ class AuditPlan:
         searches = [name for name in _SEARCHES if name != "label-probe" or self._has_networks]
         if "label" not in endpoints:
             return [*one_query]
-        can_move = any(low < high for low, high in zip(spec.low, spec.high, strict=True))
+        can_move = spec.can_move
         if self.is_heavy and self.trainer and can_move:
             reason = "searching so large a network takes long, so it needs --method"
             self.left_out |= dict.fromkeys(searches, reason)
         elif can_move and self.trainer:
             return [*one_query, *searches]
-        return [*one_query, *["correctness"] * (not can_move or "score" not in endpoints)]
+        # A text's label says no more than its scores, and would cost its tokens again.
+        is_of_use = "score" not in endpoints or not (can_move or self.records.candidates.texts)
+        return [*one_query, *["correctness"] * is_of_use]
 
     @property
     def _has_networks(self) -> bool:

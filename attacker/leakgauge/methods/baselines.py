@@ -60,6 +60,8 @@ class Correctness(Method):
 
     def prepare(self, oracle: Oracle, context: AttackContext) -> Scorer:
         def score(rows: Array) -> Scored:
+            if not context.candidates.spec.can_move:
+                return Scored(oracle.is_right_as_it_is(rows, context.candidates).astype(float))
             outcomes = oracle.search(LabelWalk(iterations=1), rows, context.seed)
             return Scored((outcomes.counts > 0).astype(float))
 

@@ -40,6 +40,10 @@ class Oracle(ABC):
     def search(self, search: Search, rows: Array, seed: int) -> Outcomes:
         """Runs a search from each of the records."""
 
+    def is_right_as_it_is(self, rows: Array, records: Dataset) -> Array:
+        """Whether Label gives each of the oracle's own `records` its label."""
+        return self.is_right(rows, records.inputs(rows))
+
     def signals(self, rows: Array, views: int = 1) -> Array:
         """The records' signals, [views, rows]."""
         replies, signal = self.replies(rows, views), self.task.signal

@@ -84,6 +84,11 @@ class Reference(Oracle):
     def is_right(self, rows: Array, inputs: Array) -> Array:
         return self.offline_oracle().is_right(rows, inputs)
 
+    def is_right_as_it_is(self, rows: Array, records: Dataset) -> Array:
+        random = rng_for(0, "noise", self.fingerprint, "label")
+        said = self.disclosure.labels(self._outputs(rows, 0), random)
+        return np.asarray(said == self.labels)[rows]
+
     def offline_oracle(self, model: Model | None = None) -> TargetOracle:
         """The model, loaded and queried in this process as if it were the target."""
         target = BudgetedTarget(ModelTarget(model or self.load(), self.disclosure))

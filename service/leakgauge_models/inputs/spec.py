@@ -50,6 +50,11 @@ class ModelSpec(Settings):
         return {name: ColumnType(dtype=dtype) for name, dtype in named if dtype}
 
     @property
+    def can_move(self) -> bool:
+        """Whether some number has a range, within which a search could move it."""
+        return any(low < high for low, high in zip(self.low, self.high, strict=True))
+
+    @property
     def kind(self) -> InputKind:
         kind = kind_for(self.shape, self.columns) or InputKind
         # An image has channels, and the range of pixels.
