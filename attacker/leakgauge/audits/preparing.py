@@ -191,18 +191,20 @@ def _checked_trainer(
             )
         return None
     if chosen is None and records.candidates.texts is not None and not choice.is_tuned:
-        return CloneTrainer.of_object(_usual_text_classifier(), scratch, ModelOptions())
+        return _usual_text_trainer(scratch)
     default = replace(choice, arch=records.candidates.kind.default_arch)
     (chosen := chosen or default.resolve(ModelOptions())).require_trainable(records.candidates)
     return chosen
 
 
-def _usual_text_classifier() -> Any:
+def _usual_text_trainer(scratch: Path) -> Trainer:
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.linear_model import LogisticRegression
     from sklearn.pipeline import make_pipeline
 
-    return make_pipeline(TfidfVectorizer(token_pattern=r"\w+|\S"), LogisticRegression(C=10))
+    usual = make_pipeline(TfidfVectorizer(token_pattern=r"\w+|\S"), LogisticRegression(C=10))
+    made = CloneTrainer.of_object(usual, scratch, ModelOptions())
+    return replace(made, recipe=made.recipe.changed(name="a logistic regression on TF-IDF"))
 
 
 def _prepared(source: ModelSource, records: Records) -> tuple[Records, Description]:

@@ -12,13 +12,13 @@ from typing import Any
 from leakgauge_models.common import LeakgaugeError, optional_module, some_of
 from leakgauge_models.common.settings import read_document
 
-CONFIG_FILE = "config.json"
+CONFIG_FILE, ADAPTER_FILE = "config.json", "adapter_config.json"
 
 
 def is_hub_model(source: str) -> bool:
     """Whether it is such a folder, or OWNER/NAME where OWNER is no folder here."""
     if (path := Path(source).expanduser()).exists():
-        return (path / CONFIG_FILE).is_file()
+        return any((path / name).is_file() for name in (CONFIG_FILE, ADAPTER_FILE))
     return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source)) and not path.parent.exists()
 
 

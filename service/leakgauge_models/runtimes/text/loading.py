@@ -13,12 +13,12 @@ from leakgauge_models.common.seeds import preserving_generators
 from leakgauge_models.common.settings import read_document
 from leakgauge_models.runtimes.base import ModelOptions
 from leakgauge_models.runtimes.pytorch import hub
+from leakgauge_models.runtimes.pytorch.hub import ADAPTER_FILE
 from leakgauge_models.tasks import LanguageModelling
 
 if TYPE_CHECKING:
     from leakgauge_models.runtimes.text.runtime import TextRuntime
 
-ADAPTER_FILE = "adapter_config.json"
 CAUSAL, CLASSIFIER, ENCODER = (
     "AutoModelForCausalLM",
     "AutoModelForSequenceClassification",
@@ -29,7 +29,7 @@ _TOKENIZER_FILES = "tokenizer.json", "tokenizer_config.json", "vocab.json", "voc
 
 def is_text_model(source: str) -> bool:
     """Whether it is an adapter, or a Hugging Face model with a vocabulary."""
-    if not (hub.is_hub_model(source) or (Path(source).expanduser() / ADAPTER_FILE).is_file()):
+    if not hub.is_hub_model(source):
         return False
     config = _document(source, hub.CONFIG_FILE)
     if config is None:
