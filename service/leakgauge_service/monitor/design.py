@@ -114,12 +114,12 @@ class Design:
             self.notes.append(f"{weakness}: {_GIVE_DATA}")
         if 3 * measured - 2 * generous > (for_block if self.noisy_test else self.honest_share):
             self.notes.append(
-                f"{measured:.1%} of monitor.ordinary_data matches a training record, so honest "
+                f"{measured:.1%} of {records.measured_on} matches a training record, so honest "
                 "clients will be taken for attackers: take out any records that the model saw, "
                 "or raise monitor.honest_share"
             )
         elif not config.honest_share and measured > 2 * _USUAL_SHARE:
             self.notes.append(
-                f"{measured:.1%} of monitor.ordinary_data matches a training record, so the alarm "
+                f"{measured:.1%} of {records.measured_on} matches a training record, so the alarm "
                 "expects that of honest clients, and comes later: take out any that the model saw"
             )

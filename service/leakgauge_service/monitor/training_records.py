@@ -37,6 +37,8 @@ class TrainingRecords:
     All but those rests on the ordinary data, and on the power of two above the training set's size.
     """
 
+    measured_on = "monitor.ordinary_data"
+
     def __init__(
         self,
         kind: InputKind,

@@ -8,6 +8,8 @@ from leakgauge_models.inputs import InputKind
 from leakgauge_models.inputs.words import SimilarTexts
 from leakgauge_service.monitor.training_records import TrainingRecords, hashed
 
+_MAX_SAMPLED = 4096
+
 
 class TrainingTexts(TrainingRecords):
     """The rule is fixed, so ordinary data only show how often an honest query meets it."""
@@ -20,14 +22,19 @@ class TrainingTexts(TrainingRecords):
         radius: float | None = None,
     ) -> None:
         rows = np.unique(hashed(kind.fingerprints(training_set.x)), return_index=True)[1]
-        self._similar = SimilarTexts(training_set.x[rows, 0].tolist())
+        self._similar = SimilarTexts(distinct := training_set.x[rows, 0].tolist())
         super().__init__(kind, training_set, ordinary)
+        if not self.ordinary_count:
+            # Short texts often match by chance. These are in the order of their hashes, so random.
+            sample, self.measured_on = distinct[:_MAX_SAMPLED], "the training set, text by text,"
+            self.measured_share = float((self._similar.matched(sample) > 1).mean())
+            self.ordinary_count = len(sample)
 
     @property
     def weakness(self) -> str | None:
-        if self.ordinary_count:
+        if self.measured_on == TrainingRecords.measured_on:
             return None
-        return "honest texts that are short or formulaic may match training texts, and raise alarms"
+        return "how often honest texts match training texts is estimated from those alone"
 
     def _near(self, coarse: Array, inputs: Array | None) -> tuple[Array, dict[int, int]] | None:
         assert inputs is not None
