@@ -4,6 +4,9 @@ import numpy as np
 import pandas as pd
 import torch
 
+from leakgauge_models.data.dataset import NO_LABEL, Dataset
+from leakgauge_models.inputs import TEXT_INPUT, cells
+
 CONTEXT = 48
 _SYLLABLES = [a + b for a in "bdfgklmnprst" for b in "aeiou"]
 WORDS = [a + b for a, b in np.random.default_rng(0).choice(_SYLLABLES, (150, 2))]
@@ -13,6 +16,11 @@ def sentences(count, seed=0, words=(9, 16), vocabulary=WORDS):
     random = np.random.default_rng(seed)
     made = (random.choice(vocabulary, random.integers(*words)) for _ in range(count))
     return [" ".join(each).capitalize() + "." for each in made]
+
+
+def dataset(texts):
+    ids = np.arange(len(texts))
+    return Dataset(cells.from_columns([texts]), 0 * ids, ids.astype(str), NO_LABEL, TEXT_INPUT)
 
 
 def labelled(count, seed=0):
