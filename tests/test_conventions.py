@@ -32,7 +32,17 @@ def test_only_inputs_asks_which_kind_a_record_is():
 
 
 @pytest.mark.parametrize(
-    "name", ["growth", "hardening", "matching", "rest", "searching", "serving", "training"]
+    "name",
+    [
+        "growth",
+        "hardening",
+        "language_models",
+        "matching",
+        "rest",
+        "searching",
+        "serving",
+        "training",
+    ],
 )
 def test_the_benchmarks_import_only_what_exists(name):
     assert importlib.import_module(f"benchmarks.{name}").__doc__

@@ -9,6 +9,7 @@ from benchmarks import (
     fine_tuning,
     growth,
     hardening,
+    language_models,
     matching,
     rest,
     searching,
@@ -22,6 +23,7 @@ PARTS = {
     "cnn": training.cnn_references,
     "serving": serving.serving,
     "rest": rest.rest,
+    "language-model": language_models.scoring,
     "training-records": matching.training_records,
     "timing": matching.timing,
     "simba": searching.simba,
@@ -44,6 +46,7 @@ parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; default: a
 parser.add_argument("--repeats", type=int, default=3)
 parser.add_argument("--cifar10", default="cifar10", metavar="DATA", help="its training split")
 parser.add_argument("--images", default="fashion-mnist", metavar="DATA", help="for dp-sgd")
+parser.add_argument("--texts", metavar="FILE.jsonl", help="for language-model; default: made up")
 parser.add_argument("--exact-only", action="store_true", help="no near matches, for searches")
 options = parser.parse_args()
 if unknown := set(options.parts) - set(PARTS):
