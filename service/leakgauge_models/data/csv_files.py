@@ -31,7 +31,8 @@ class _Header(NamedTuple):
 def read_csv(path: Path, header_names: sheets.HeaderNames) -> sheets.Sheet:
     """Reads a CSV file. Its header is the first line with one of `header_names`."""
     try:
-        with _text(unpacked := opener(path)) as text:
+        # A line break inside a free text stays as it is, since a model reads it.
+        with _text(unpacked := opener(path), "" if header_names.of_text else None) as text:
             header = _find_header(text, path, header_names)
             _require_few_separators(unpacked, path, header.separator)
             rows, lines, skipped = _read_rows(text, path, header)
@@ -49,8 +50,8 @@ def read_csv(path: Path, header_names: sheets.HeaderNames) -> sheets.Sheet:
     return sheets.Sheet(path, columns, lines, header.separator, as_pandas)
 
 
-def _text(unpacked: Callable[[], BinaryIO]) -> TextIO:
-    return io.TextIOWrapper(unpacked(), encoding="utf-8-sig")
+def _text(unpacked: Callable[[], BinaryIO], newline: str | None = None) -> TextIO:
+    return io.TextIOWrapper(unpacked(), encoding="utf-8-sig", newline=newline)
 
 
 def _read_rows(

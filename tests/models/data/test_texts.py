@@ -10,7 +10,14 @@ from leakgauge_models.data import TableOptions, TableSchema, load_data
 from leakgauge_models.data.schema import UNLABELLED_TEXTS
 from leakgauge_models.inputs import TEXT_INPUT
 
-TEXTS = ["NA", "007", ' two  spaces, "quotes"; and\na line ', "=1+1", "naïve 東京 🙂", "2024-01-31"]
+TEXTS = [
+    "NA",
+    "007",
+    ' two  spaces, "quotes"; and\r\na line ',
+    "=1+1",
+    "naïve 東京 🙂",
+    "2024-01-31",
+]
 FRAME = pd.DataFrame({"id": [*"abcdef"], "Body": TEXTS, "label": [*"xyxyxy"], "more": range(6)})
 BODY = TableOptions(input="body")
 WRITERS = {
