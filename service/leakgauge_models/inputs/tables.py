@@ -21,6 +21,7 @@ from leakgauge_models.inputs.embeddings import Embedding, FeatureEmbedding
 from leakgauge_models.inputs.layout import Layout, Port
 from leakgauge_models.inputs.numerals import read_number
 from leakgauge_models.inputs.table_encoder import TableEncoder
+from leakgauge_models.inputs.words import is_free_text, weighed_words
 from leakgauge_proto.tables import decode_table, encode_table
 
 if TYPE_CHECKING:
@@ -165,6 +166,12 @@ class Tables(InputKind):
     def features(self, data: "Dataset") -> dict[str, Array]:
         columns = zip(self._names, data.x.T[:, :, None], strict=True)
         return {f"the column {name!r}": TableEncoder.fitted(each)(each) for name, each in columns}
+
+    def bag_of_words(self, data: "Dataset") -> Any:
+        """Weighs the words of any columns of free text, which as categories would show nothing."""
+        free = [column for column in data.text_columns.values() if is_free_text(column)]
+        rows = zip(*free, strict=True)
+        return weighed_words([" ".join(filter(None, row)) for row in rows]) if free else None
 
     def encoder(self, x: Array) -> TableEncoder | None:
         return TableEncoder.fitted(x)

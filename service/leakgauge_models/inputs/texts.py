@@ -15,7 +15,7 @@ from leakgauge_models.inputs.disguises import Disguise, disguised_text
 from leakgauge_models.inputs.layout import Layout, Port
 from leakgauge_models.inputs.table_encoder import TableEncoder
 from leakgauge_models.inputs.tables import Tables
-from leakgauge_models.inputs.words import hashes_of, words_of, written_words
+from leakgauge_models.inputs.words import hashes_of, weighed_words, words_of, written_words
 
 if TYPE_CHECKING:
     from leakgauge_models.data import Dataset
@@ -112,12 +112,7 @@ class Texts(Tables):
         return {"their words": topics * sizes, "their length": lengths}
 
     def bag_of_words(self, data: "Dataset") -> Any:
-        """Weighs words, marks and runs of spaces as they are written, which a model sees too."""
-        from sklearn.feature_extraction.text import TfidfVectorizer
-
-        pattern = r"\w+|[^\w ]| {2,}|^ | $"
-        weights = TfidfVectorizer(lowercase=False, token_pattern=pattern, sublinear_tf=True)
-        return weights.fit_transform(data.x[:, 0])
+        return weighed_words(data.x[:, 0])
 
     def encoder(self, x: Array) -> TableEncoder | None:
         raise LeakgaugeError(

@@ -91,3 +91,18 @@ def _are_alike(shared: Array, shorter: Array, longer: Array) -> Array:
     may_break = np.maximum(_PAIRS_OF_TWO_WORDS, _SHARE_BROKEN * longer)
     is_whole = (shared >= longer - may_break) & (2 * shared > longer)
     return np.asarray(is_whole | ((shorter >= _MIN_PART) & (shared >= _SHARE_OF_PART * shorter)))
+
+
+def is_free_text(cells: Iterable[str | None]) -> bool:
+    """Whether most of a column's filled cells are distinct, and of several words."""
+    filled = [*filter(None, cells)]
+    return sum(len(written_words(text)) > 2 for text in {*filled}) > len(filled) / 2
+
+
+def weighed_words(texts: Iterable[str]) -> Any:
+    """A sparse matrix [texts, words] of TF-IDF. Marks, case and spaces count, as for a model."""
+    from sklearn.feature_extraction.text import TfidfVectorizer
+
+    pattern = r"\w+|[^\w ]| {2,}|^ | $"
+    weights = TfidfVectorizer(lowercase=False, token_pattern=pattern, sublinear_tf=True)
+    return weights.fit_transform(texts)
