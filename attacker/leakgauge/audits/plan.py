@@ -111,7 +111,7 @@ class AuditPlan:
         self.runs: dict[str, PlannedRun] = {}
         self.left_out: dict[str, str] = {}  # a method, and why
         candidates, settings = self.records.candidates, self.settings
-        known = np.flatnonzero(~self.records.member)
+        known, self.quota = np.flatnonzero(~self.records.member), self._quota()
         self.context = AttackContext(
             candidates,
             self.auxiliary,
@@ -236,6 +236,8 @@ class AuditPlan:
         if needs.task and not isinstance(task_of(self.description.spec), needs.task):
             return f"it is for {needs.task.name}"
         if needs.references and self.trainer is None:
+            if self.base is not None:
+                return "it needs references, which take --pairs"
             takes = "--base" if self.description.spec.is_language_model else "--like"
             return f"it needs references, which take --pairs and {takes} or --trainer"
         if needs.base and self.base is None:
@@ -301,8 +303,18 @@ class AuditPlan:
     @property
     def cap(self) -> float:
         """The most queries that the budget and the endpoint's quota allow."""
-        caps = self.settings.budget, self.description.quota_remaining
+        caps = self.settings.budget, self.quota
         return min((cap for cap in caps if cap is not None), default=math.inf)
+
+    def _quota(self) -> int | None:
+        """The queries that the endpoint's quotas leave. One in tokens counts as mean texts."""
+        quotas = [self.description.quota_remaining]
+        if (left := self.description.token_quota_remaining) is not None:
+            quotas.append(left * 1000 // (self._tokens(1000) or 1))
+        return min((quota for quota in quotas if quota is not None), default=None)
+
+    def _tokens(self, queries: int) -> int | None:
+        return expected_tokens(self.description.spec, self.base, self.records.candidates, queries)
 
     def new_queries(self, name: str) -> Array:
         """The fewest and the most queries that a run sends, beyond those that it shares."""
@@ -322,10 +334,12 @@ class AuditPlan:
     def accuracy_run(self) -> str | None:
         """The run, if any, whose replies a live audit's accuracy check can wait for."""
         spent = self.sample.queries_beside_a_run
+        # Tokens are only estimated, and a run that spent them all would leave the checks none.
+        room = self.cap if self.description.token_quota_remaining is None else self.cap / 2
         for name, run in self.runs.items() if self.is_live else ():
             spent += self.new_queries(name)[1]
             if (run.endpoint, run.top, run.price.maximum) == ("score", len(self.records.member), 1):
-                return name if spent <= self.cap else None
+                return name if spent <= room else None
         return None
 
     def _queries(self) -> list[int]:
@@ -336,13 +350,13 @@ class AuditPlan:
 
     def seconds(self, seconds_a_query: float) -> float:
         """The time to expect. A live endpoint's own speed is not known yet."""
-        most, rate = self._queries()[1], self.description.rate
-        most += len(self.records.member) * (self.base is not None)  # which takes about as long
-        return (
-            most * seconds_a_query
-            + self._offline_seconds()
-            + (rate.min_seconds(self._queries()[1]) if rate else 0)
+        most, said = self._queries()[1], self.description
+        waited = max(
+            said.rate.min_seconds(most) if said.rate else 0,
+            said.token_rate.min_seconds(self._tokens(most) or 0) if said.token_rate else 0,
         )
+        most += len(self.records.member) * (self.base is not None)  # which takes about as long
+        return most * seconds_a_query + self._offline_seconds() + waited
 
     def forecast(self, seconds_a_query: float) -> str:
         """The runs, the queries and the time to expect."""
@@ -351,10 +365,10 @@ class AuditPlan:
         tests += f"; then {self.canaries:,} canaries" * bool(self.canaries)
         queries = f"{maximum:,}" if minimum == maximum else f"{minimum:,} to {maximum:,}"
         besides = ", besides the endpoint's own time" * self.is_live
-        tokens = expected_tokens(self.description.spec, self.base, self.records.candidates, maximum)
-        more = [] if tokens is None else [f"about {tokens:,} tokens"]
+        tokens, guessed = self._tokens(maximum), " at four bytes each" * (self.base is None)
+        more = [] if tokens is None else [f"about {tokens:,} tokens{guessed}"]
         if (money := self.settings.prices.money(maximum, tokens)) is not None:
-            more.append(f"costing up to {amount(money)}")
+            more.append(f"costing {'up to' if tokens is None else 'about'} {amount(money)}")
         costs = f" ({', '.join(more)})" * bool(more)
         return (
             f"Plan: {self.references}, then {', '.join(self.runs)}{tests}.\n"

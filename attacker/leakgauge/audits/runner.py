@@ -42,6 +42,11 @@ from leakgauge_models.runtimes.base import Remark
 from leakgauge_models.tasks import task_of
 
 _LIBRARIES = ("leakgauge", "numpy", "scikit-learn", "torch", "pandas", "grpcio")
+_BASE_KNOWS = (
+    "The base model finds the members easier than the non-members, by more than their words "
+    "explain. If it has seen the members, it hides what your model learned of them. Give as --base "
+    "the model from before any tuning on them."
+)
 _RESUMED = (
     "The audit was interrupted and went on. Alarms may have come early, as a request was repeated, "
     "or late, if the service restarted and its monitor began counting again."
@@ -91,6 +96,7 @@ class AuditRunner:
                 self._plan = before
         plan = self._plan
         start = JournalHeader.of(plan.description, self._command(plan))
+        start = start._replace(quota=plan.quota)
         busy = f"Another audit is running in {out}. Choose another --out."
         with exclusive_lock(out / ".lock", busy):
             earlier = journal.interrupted(start)
@@ -104,7 +110,9 @@ class AuditRunner:
                     f"Going on with the interrupted audit in {out}, so less than that remains."
                 )
                 say(going_on, self._settings.progress)
-                plan.description = replace(plan.description, quota_remaining=earlier.quota)
+                plan.quota = earlier.quota
+                if plan.description.quota_remaining is not None:
+                    plan.description = replace(plan.description, quota_remaining=earlier.quota)
             try:
                 result, report = self._audit((earlier or start).tag[:6], earlier is not None)
             except WrongClassOrder:
@@ -250,6 +258,8 @@ class AuditRunner:
             difficulty = plan.base.losses
         blind = Control(records, self._settings.seed, difficulty)
         confounding, control = blind.check(), None
+        if plan.base is not None and confounding.beyond_words:
+            remarks.append(Remark(_BASE_KNOWS, is_doubt=True))
         if confounding.confounded:
             say("The two files differ. Measuring what that alone reveals.", self._settings.progress)
             control = blind.scores(

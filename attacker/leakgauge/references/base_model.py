@@ -82,8 +82,10 @@ class BaseModel:
 
     @cached_property
     def _file(self) -> Path | None:
+        if self.folder is None:
+            return None
         kind = type(self.runtime).__name__
-        return self.folder and self.folder.derived_file("base", self.runtime.fingerprint, kind)
+        return self.folder.derived_file("base", self.runtime.fingerprint, kind)
 
     @cached_property
     def _outputs(self) -> dict[int, Array]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from pydantic import Field
 from scipy.stats import mannwhitneyu
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
@@ -27,6 +28,8 @@ class Confounding(Settings):
     confounded: bool
     clue: str | None  # what the classifier leaned on most
     bag_of_words: Measured | None = None  # for texts: the AUC of a linear model of their words
+    # Whether members are easier to predict than their words explain.
+    beyond_words: bool = Field(default=False, exclude=True)
 
 
 @dataclass(frozen=True)
@@ -55,7 +58,9 @@ class Control:
             return found
         by_words = self._tested(rows[~learns], _by_words(bag, member, learns, ~learns), _WORDS)
         found = by_words if by_words.confounded and not found.confounded else found
-        return found.changed(bag_of_words=by_words.auc)
+        explained = by_words.confounded and (alone.auc.value or 0) <= (by_words.auc.high or 1)
+        beyond = alone.confounded and not explained
+        return found.model_copy(update={"bag_of_words": by_words.auc, "beyond_words": beyond})
 
     def scores(self, trainer: Trainer | None, task: Task) -> Array:
         """Every unit's score [units], from forests and stand-in models that did not see it."""

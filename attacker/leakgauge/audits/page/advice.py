@@ -67,7 +67,7 @@ def _remedies(result: AuditResult) -> Iterator[str]:
         f"Retrain so that it learns less of single records, and audit again: {_how(result)}."
         + harden * (not _reads_tokens(result))
     )
-    if result.service.spec.is_language_model:
+    if result.service.spec.is_language_model and not result.service.disclosure.label_only:
         yield "If callers do not need their prompts' log-probabilities, stop giving them."
     if (worst := result.worst_group) and result.stands_out(worst):
         yield (

@@ -71,7 +71,9 @@ def _attacker(result: AuditResult) -> list[str]:
     ]
     if is_language_model:
         has = " They also have the model that yours was fine-tuned from." * bool(plan.base)
-        said.append(f"They read the log-probability of each token of their own prompt.{has}")
+        label_only = result.service.disclosure.label_only
+        shown = "the top choice at" if label_only else "the log-probability of"
+        said.append(f"They read {shown} each token of their own prompt.{has}")
     if plan.trainer is None:
         return [*said, "They train no model of their own, so leakage may be understated."]
     share = plan.share or 0.5
