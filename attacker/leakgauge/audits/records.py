@@ -189,9 +189,10 @@ def _with_columns(
     """Adds what only tables have: the column of --by, and the files as pandas reads them."""
     names, is_text = records.candidates.columns or (), records.candidates.texts is not None
     if by is not None:
+        texts = {*(records.candidates.texts or ())}
         for sheet in sheets:
-            column = sheet.require(by, "--by")
-            if is_text and not {*records.candidates.x[:, 0]}.isdisjoint(sheet.columns[column]):
+            cells = [*filter(None, sheet.columns[sheet.require(by, "--by")])]
+            if sum(map(texts.__contains__, cells)) > len(cells) / 2:
                 raise LeakgaugeError("--by is the text itself, which the page must not quote.")
         of_groups = TableSchema(columns=(by,), has_labels=not is_text)
         parts = _load_alike(sheets, table.model_copy(update={"input": None}), of_groups)

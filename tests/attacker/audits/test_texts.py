@@ -92,10 +92,44 @@ def test_files_that_differ_in_their_words_are_not_taken_for_leakage(audit, langu
     assert "zyx" not in report.page.read_text()
 
 
+def test_a_base_that_has_seen_the_members_passes_no_gate(audit, language):
+    with pytest.raises(leakgauge.LeakgaugeError, match="inconclusive") as raised:
+        audit(language / "tuned", base=language / "tuned", fail_above="10%", methods="loss")
+    figures = raised.value.report.figures
+    assert figures["leakage_detected"] is None
+    assert "If it has seen the members" in figures["doubts"][0]
+
+
+def test_an_audit_allows_for_limits_in_tokens(audit, language, serve):
+    model = opened(language / "tuned")
+    slow = serve(model, limits={"token_rate": "100/hour"})
+    assert "roughly 34 hours" in audit(slow.address, dry_run=True).text
+    report = audit(serve(model, limits={"token_quota": 2500}).address, client="me", methods="loss")
+    assert 0.5 < report.figures["share_scored"] < 2500 / 3000
+
+
+def test_free_text_in_a_table_gets_the_control_too(tmp_path):
+    """The model saw neither file, but every member's text ends with its label."""
+    seen, members, others = labelled(600, 7), labelled(300, 1), labelled(300, 2)
+    model = make_pipeline(TfidfVectorizer(), LogisticRegression()).fit(seen["text"], seen["label"])
+    members["text"] = members["text"].str.rpartition(" ")[0] + " " + members["label"]
+    shares = model.predict_proba([*members["text"], *others["text"]])
+    report = leakgauge.audit(
+        predictions=pd.DataFrame(shares, columns=model.classes_).assign(id=range(600)),
+        members=members.assign(id=range(300)),
+        non_members=others.assign(id=range(300, 600)),
+        pairs=0,
+        out=tmp_path,
+    )
+    assert aucs(report)["loss"] > 0.7
+    assert report.figures["confounded"]
+    assert not report.figures["leakage_detected"]
+
+
 def test_a_completions_endpoint_gives_the_figures_of_its_model(audit, language, serve):
     service = serve(opened(language / "tuned"), http="127.0.0.1:0")
     url = f"{service.http_url}/v1/completions"
-    assert "tokens, costing up to" in audit(url, dry_run=True, token_price=1).text
+    assert "tokens, costing about" in audit(url, dry_run=True, token_price=1).text
     over_http, over_grpc = audit(url), audit(service.address)
     assert aucs(over_http) == pytest.approx(aucs(over_grpc), abs=1e-3)
     assert over_http.figures["leakage_detected"]
@@ -124,7 +158,9 @@ def test_a_vectorisers_pipeline_is_cloned_and_its_monitor_knows_disguised_texts(
     model = make_pipeline(TfidfVectorizer(ngram_range=(1, 2)), LogisticRegression(C=50))
     skops.io.dump(model.fit(members["text"], members["label"]), file := tmp_path / "model.skops")
     for name, frame in {"members": members, "others": others}.items():
-        frame.rename(columns={"text": "body"}).assign(site="a").to_csv(tmp_path / f"{name}.csv")
+        frame = frame.rename(columns={"text": "body"}).assign(site="a")
+        frame.loc[100] = ["", "cards", ""]
+        frame.to_csv(tmp_path / f"{name}.csv")
     given = {"members": tmp_path / "members.csv", "non_members": tmp_path / "others.csv"}
     audit = partial(leakgauge.audit, file, **given, input="body", pairs=2, out=tmp_path / "out")
     report = audit(by="site")
