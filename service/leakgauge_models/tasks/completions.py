@@ -47,7 +47,8 @@ class Completion:
         """The completion after a policy, with at most so many alternatives to each token."""
         if self.tokens is None:
             return self
-        most = min(most, 1 if policy.label_only else policy.top_k or most)
+        # Under noise, longer and longer lists would show the exact order.
+        most = min(most, 1 if policy.label_only or policy.noise else policy.top_k or most)
         return replace(self, tokens=tuple(_disclosed(t, policy, random, most) for t in self.tokens))
 
 

@@ -111,10 +111,11 @@ def _options(fields: dict[str, Any]) -> CompletionOptions:
 def _logprobs(tokens: tuple[Token, ...], start: int) -> dict[str, Any]:
     def likeliest(token: Token) -> dict[str, float] | None:
         # Parts of a character all read alike, and the likeliest stands for them.
-        listed = dict(reversed(token.alternatives))
-        if token.log_probability is not None:
-            listed.setdefault(token.text, token.log_probability)
-        return dict(sorted(listed.items(), key=lambda pair: -pair[1])) or None
+        listed: dict[str, float] = {}
+        for text, value in (*token.alternatives, (token.text, token.log_probability)):
+            if value is not None:
+                listed.setdefault(text, value)
+        return listed or None
 
     return {
         "tokens": [token.text for token in tokens],

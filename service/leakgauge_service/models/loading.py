@@ -10,6 +10,7 @@ from leakgauge_models.inputs import TEXT_INPUT
 from leakgauge_models.runtimes import ModelAdapter, open_runtime
 from leakgauge_models.runtimes.upstream import CompletionsRuntime, open_upstream
 from leakgauge_models.tasks import Model
+from leakgauge_models.tasks.completions import MAX_ALTERNATIVES
 from leakgauge_models.training.target_manifest import MEMBERS_FILE, is_target, model_file
 from leakgauge_proto.calls import is_url
 from leakgauge_service.config import ServiceConfig
@@ -38,7 +39,7 @@ def open_served(source: str | None, config: ServiceConfig) -> Served:
         else open_runtime(source, config.model)
     )
     if isinstance(runtime, CompletionsRuntime):
-        runtime.alternatives = config.disclosure.top_k or 1
+        runtime.alternatives = min(config.disclosure.top_k or 1, MAX_ALTERNATIVES)
     members, ordinary = _owners_data(config, config.members, runtime.schema)
     if config.table.input and not (members or ordinary or runtime.columns):
         runtime.columns = TEXT_INPUT  # which a function or an endpoint does not say of itself

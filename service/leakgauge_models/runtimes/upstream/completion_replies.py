@@ -45,11 +45,18 @@ class Reply(BaseModel):
 
 
 def _token(text: str, value: float | None, top: dict[str, float], asked: int) -> Token:
-    # A server adds the token itself to those asked for, whatever its rank.
-    listed = tuple(sorted(top.items(), key=lambda pair: -pair[1])[:asked])
+    # A server adds the token itself where it is not among those asked for. That says more than
+    # the values do, which may be rounded or noisy.
+    is_added = len(top) == asked + 1 and text in top
+    likeliest = (pair for pair in top.items() if not (is_added and pair[0] == text))
+    listed = tuple(sorted(likeliest, key=lambda pair: -pair[1])[:asked])
     if not listed:
         return Token(text, value, 1 if value is not None and value > -np.log(2) else _NOT_LISTED)
-    is_own = [name == text if value is None else of <= value + _SAME for name, of in listed]
+    # Parts of a character all read alike, and some servers spell an alternative another way.
+    is_own = [
+        name == text if value is None else abs(of - value) <= _SAME and not is_added
+        for name, of in listed
+    ]
     return Token(text, value, is_own.index(True) + 1 if any(is_own) else _NOT_LISTED, listed)
 
 
