@@ -185,8 +185,10 @@ class Core:
     def _reserve_tokens(self, call: Call, texts: list[str], new_each: int = 0) -> None:
         if self.config.limits.counts_tokens:
             counts, most = self._runtime.token_counts(texts), self.model.spec.max_tokens
-            tokens = None if counts is None else int((counts + new_each).clip(max=most).sum())
-            self.tokens.reserve(call.charge, tokens, len(texts))
+            if counts is None:
+                self.tokens.require_room(call.charge, texts, new_each)
+            else:
+                self.tokens.settle(call.charge, int((counts + new_each).clip(max=most).sum()))
 
     def _begin_watching(self, inputs: Array) -> Queries:
         inputs = self.kind.respelt(inputs, self._types)

@@ -1,12 +1,14 @@
 """Each client's limits in tokens, which may be known only once the model has read a request."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from leakgauge_service.config import Limits
 from leakgauge_service.limits.allowances import Allowances
 from leakgauge_service.refusals import Outcome, Refusal
+
+_ADDED = 2  # tokens that a tokenizer may put around a text
 
 
 @dataclass
@@ -22,19 +24,21 @@ class TokenAllowances(Allowances):
         super().__init__(config.in_tokens(), spent, replica, "tokens")
         self._not_before: dict[str, float] = {}
 
-    def reserve(self, charge: TokenCharge, tokens: int | None, rows: int) -> None:
-        """Charges the most that a request may use. If that is unknown, refuses a hopeless one."""
-        if tokens is not None:
-            self.settle(charge, tokens)
-            return
+    def require_room(self, charge: TokenCharge, texts: Sequence[str], new_each: int) -> None:
+        """Refuses a request whose tokens are unknown, unless it would fit at a token a byte."""
         # Or a client past its limit could keep the model at work, on answers that are withheld.
         if (wait := self._not_before.pop(charge.client, 0) - time.monotonic()) > 0:
             self._not_before[charge.client] = time.monotonic() + wait
             raise Refusal(
                 Outcome.RATE_LIMITED, f"the rate in tokens is met; wait {wait:.3f} s", wait
             )
-        if (left := self.quota_remaining(charge.client)) is not None and left < rows:
-            raise Refusal(Outcome.QUOTA_SPENT, f"the quota has {left} tokens left")
+        most = sum(len(text.encode()) + _ADDED + new_each for text in texts)
+        if (left := self.quota_remaining(charge.client)) is not None and left < most:
+            said = f"the quota has {left} tokens left, and this request may take {most}"
+            raise Refusal(Outcome.QUOTA_SPENT, said)
+        if (rate := self.rate(charge.client)) and most > rate.amount and len(texts) > 1:
+            said = f"up to {most} tokens may never pass a rate of {rate}; send fewer"
+            raise Refusal(Outcome.OVER_RATE, said)
 
     def settle(self, charge: TokenCharge, tokens: int) -> None:
         """Brings a charge to so many tokens, or refuses. Only the quota gets any back."""
@@ -44,7 +48,10 @@ class TokenAllowances(Allowances):
             try:
                 self.admit(charge.client, tokens - charge.tokens)
             except Refusal as refusal:
-                if refusal.retry_seconds is not None:
-                    self._not_before[charge.client] = time.monotonic() + refusal.retry_seconds
+                rate, wait = self.rate(charge.client), refusal.retry_seconds
+                if rate and refusal.outcome is Outcome.OVER_RATE:
+                    wait = rate.get_expiry()
+                if wait is not None:
+                    self._not_before[charge.client] = time.monotonic() + wait
                 raise
         charge.tokens = tokens

@@ -1,6 +1,7 @@
 """A language model's service: over gRPC, with the openai client, and before an upstream."""
 
 import time
+from functools import partial
 
 import numpy as np
 import openai
@@ -40,11 +41,15 @@ def front(request, model, serve):
     def start(**config):
         if request.param == "hosted":
             return serve(model, **HTTP, **config)
-        upstream = {"address": serve(model, **HTTP).http_url + "/v1/completions"}
-        checked = ServiceConfig.checked({"upstream": upstream, **config})
-        return serve(open_served(None, checked).model, **HTTP, **config)
+        return before(serve(model, **HTTP), serve, **config)
 
     return start
+
+
+def before(upstream, serve, base=None, **config):
+    given = {"upstream": {"address": f"{upstream.http_url}/v1/completions"}}
+    checked = ServiceConfig.checked({**given, "model": {"base": base}, **config})
+    return serve(open_served(None, checked).model, **HTTP, **config)
 
 
 def client_of(service, key="none"):
@@ -130,6 +135,14 @@ def test_a_policy_hides_the_same_on_both_fronts(policy, front, direct):
     assert tokens.is_top[0, 1:].tolist() == (ranks == 1).tolist()
 
 
+@pytest.mark.parametrize("policy", [{"noise": 2}, {"decimals": 0}, {"top_k": 30}])
+def test_the_top_choice_stays_exact_over_http(policy, front, direct):
+    url = f"{front(disclosure=policy).http_url}/v1/completions"
+    tokens, _ = asked(InferenceTarget(url), TEXTS)
+    ranks = np.concatenate([log_probabilities(*direct, text)[1] for text in TEXTS])
+    assert tokens.is_top[tokens.scored].tolist() == (ranks == 1).tolist()
+
+
 def test_noise_is_drawn_once_for_each_token_of_a_query(model, serve, direct):
     client = client_of(serve(model, **HTTP, disclosure={"noise": 0.3}))
     reply = client.completions.create(prompt=TEXTS[:1] * 40, **SCORING | {"logprobs": 20})
@@ -141,11 +154,14 @@ def test_noise_is_drawn_once_for_each_token_of_a_query(model, serve, direct):
     assert errors.std() == pytest.approx(0.3, rel=0.2)
     columns = said[0].tokens[1:], said[0].token_logprobs[1:], said[0].top_logprobs[1:]
     assert all(top[token] == value for token, value, top in zip(*columns, strict=True))
+    assert max(map(len, columns[2])) == 2  # a longer list would show the exact order
 
 
 def test_a_quota_in_tokens_is_spent_to_the_last_text_and_outlives_a_restart(
-    front, serve, direct, tmp_path
+    front, serve, direct, tmp_path, language, request
 ):
+    if "proxied" in request.node.name:
+        front = partial(front, base=str(language / "base"))
     sizes = np.cumsum([len(direct[1](text)["input_ids"]) for text in TEXTS])
     config = {"limits": {"token_quota": int(sizes[3]) + 2}, "log": tmp_path / "kept.sqlite"}
     tokens, wire = asked(RemoteTarget((service := front(**config)).address), TEXTS)
@@ -157,6 +173,16 @@ def test_a_quota_in_tokens_is_spent_to_the_last_text_and_outlives_a_restart(
         assert target.describe().token_quota_remaining == 2
     with pytest.raises(openai.RateLimitError, match="2 tokens left"):
         client_of(service).completions.create(prompt=TEXTS[0], **SCORING)
+
+
+@pytest.mark.parametrize("limits", [{"token_quota": 10}, {"token_rate": "10/hour"}])
+def test_tokens_that_cannot_be_counted_first_still_bound_an_upstreams_work(limits, model, serve):
+    client = client_of(before(upstream := serve(model, **HTTP), serve, limits=limits))
+    for prompt in (TEXTS, TEXTS[0], TEXTS[0], TEXTS):
+        with pytest.raises(openai.APIStatusError, match="tokens"):
+            client.completions.create(prompt=prompt, **SCORING)
+    rows = [e["rows"] for e in read_entries(upstream.core.log.path) if e["endpoint"] == "score"]
+    assert rows[1:] == [1] * ("token_rate" in limits)  # the first is the check at start-up
 
 
 def test_a_client_waits_out_a_rate_in_tokens(model, serve):
