@@ -6,9 +6,9 @@ from pathlib import Path
 from leakgauge.common.entry_points import entry_point
 from leakgauge.targets import BudgetedTarget, Target
 from leakgauge.targets.errors import BLOCKED, Blocked
-from leakgauge.targets.remote.transports import connected
+from leakgauge.targets.remote.transports import connected, load_for
 from leakgauge_models.common import LeakgaugeError, progress_bar, rng_for
-from leakgauge_models.data import TableOptions, load_data
+from leakgauge_models.data import Dataset, TableOptions
 
 _MEAN_ROWS = 4
 
@@ -39,17 +39,22 @@ def traffic(
     """
     if not per_second > 0:
         raise LeakgaugeError("--per-second must be above 0.")
-    records, random = (
-        load_data(data, TableOptions(label=label, input=input)),
-        rng_for(seed, "traffic"),
-    )
+    with connected(target) as opened:
+        records = load_for(opened, data, TableOptions(label=label, input=input))
+        return _send(opened, records, queries, per_second, seed, progress)
+
+
+def _send(
+    opened: Target, records: Dataset, queries: int | None, rate: float, seed: int, progress: bool
+) -> int:
+    random = rng_for(seed, "traffic")
     if queries is not None and not 1 <= queries <= len(records):
         raise LeakgaugeError(
-            f"--queries must be from 1 to the {len(records):,} records of {data}: "
+            f"--queries must be from 1 to the {len(records):,} records of --data: "
             "repeats would be near-duplicates, not ordinary traffic."
         )
     rows = random.permutation(len(records))[:queries]
-    with connected(target) as opened, progress_bar("Sending", len(rows), progress) as advance:
+    with progress_bar("Sending", len(rows), progress) as advance:
         budgeted, due = BudgetedTarget(opened, None, opened.describe(records)), time.monotonic()
         records = records.shaped_for(budgeted.description.spec, "The target")
         endpoint = "score" if "score" in budgeted.description.endpoints else "label"
@@ -58,7 +63,7 @@ def traffic(
             part = rows[budgeted.queries :][: random.geometric(1 / _MEAN_ROWS)]
             budgeted.ask(endpoint, records.inputs(part))
             advance(len(part))
-            due += random.exponential(len(part) / per_second)
+            due += random.exponential(len(part) / rate)
     if budgeted.failure is not None:
         raise budgeted.failure
     if budgeted.cap_name == "block":

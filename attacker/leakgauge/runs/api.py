@@ -18,9 +18,9 @@ from leakgauge.runs.runner import Runner
 from leakgauge.runs.tactics import USUAL_COVER_RATIO
 from leakgauge.targets import Journal, Target
 from leakgauge.targets.errors import ModelChanged
-from leakgauge.targets.remote.transports import connected
+from leakgauge.targets.remote.transports import connected, load_for
 from leakgauge_models.common import LeakgaugeError, exclusive_lock, gather, say
-from leakgauge_models.data import TableOptions, load_auxiliary, load_data
+from leakgauge_models.data import TableOptions, load_auxiliary
 from leakgauge_models.runtimes import ModelOptions
 
 Where = Path | str
@@ -208,7 +208,7 @@ def _plan(target: Target, settings: RunSettings, sources: _Sources) -> Plan:
         folder = ReferenceFolder(Path(sources.references))
         candidates, others = folder.candidates, folder.auxiliary
     elif sources.references is None and sources.data is not None:
-        candidates = load_data(sources.data, table)
+        candidates = load_for(target, sources.data, table)
         others = load_auxiliary(sources.auxiliary, sources.data, candidates, table)
     else:
         raise LeakgaugeError("Give either --references REFS or --data DATA.")

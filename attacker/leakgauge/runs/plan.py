@@ -48,7 +48,7 @@ class Estimate:
     least_seconds: int | None
     most_seconds: int | None
     notes: tuple[str, ...]
-    # At a language model: the most, by the base's tokenizer or else at four bytes a token.
+    # Expected in the most queries, by the base's tokenizer or else at four bytes a token.
     tokens: int | None = None
 
 
@@ -181,7 +181,7 @@ class Plan:
         each = (-(-queries // clients) for queries in (minimum, maximum))
         waits = [rate.min_seconds(queries) if rate else None for queries in each]
         setup = stride * (price.setup + known * price.minimum)
-        said, tokens = self.description, self._tokens(maximum)
+        said, tokens = self.description, self._tokens(maximum, known)
         if tokens and said.token_rate:
             wait = said.token_rate.min_seconds(tokens // clients)
             waits = [max(waits[0] or 0, wait * minimum // maximum), max(waits[1] or 0, wait)]
@@ -190,9 +190,23 @@ class Plan:
         costs = self.count, setup, minimum, maximum, waits[0], waits[1]
         return Estimate(*costs, tuple(notes), tokens)
 
-    def _tokens(self, queries: int) -> int | None:
-        spec, context = self.description.spec, self.context
-        return expected_tokens(spec, context.references.base, context.candidates, queries)
+    def _tokens(self, queries: int, known: int) -> int | None:
+        """The tokens in so many queries: of cover, of `known` non-members, and of the top."""
+        spec, context, settings = self.description.spec, self.context, self.settings
+        if not spec.is_language_model:
+            return None
+        probes = queries // (1 + settings.cover_ratio)
+        first = min(probes, known * settings.repeats)
+        # That ranking would have a dry run wait for the base.
+        top = slice(None) if settings.ranking == BASE_LOSS else self.selection()
+        scored = context.candidates.take(top).take(slice((probes - first) // settings.repeats))
+        parts = (
+            (self.cover, queries - probes),
+            (self.thresholds.records, first),
+            (scored, probes - first),
+        )
+        base = context.references.base
+        return sum(expected_tokens(spec, base, data, n) or 0 for data, n in parts if data)
 
     def require_affordable(self) -> None:
         first = self.estimate().setup_queries + self.price.minimum * self.settings.stride

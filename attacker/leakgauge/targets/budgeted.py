@@ -89,9 +89,9 @@ class BudgetedTarget:
         if (tokens := self._task.tokens(replies)) is not None:
             self.tokens += int(tokens.sum())
 
-    def charge_recheck(self, queries: int, unconfirmed: int) -> None:
+    def charge_recheck(self, queries: int, unconfirmed: int, tokens: int = 0) -> None:
         self.queries, self.rechecked = self.queries + queries, self.rechecked + queries
-        self.unconfirmed += unconfirmed
+        self.unconfirmed, self.tokens = self.unconfirmed + unconfirmed, self.tokens + tokens
 
     def stop(self, failure: TargetFailed) -> None:
         if self.failure is None:

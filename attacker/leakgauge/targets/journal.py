@@ -47,7 +47,8 @@ CREATE TABLE requests (
 )
 """
 # What each recheck cost, and the last request before it. Made only when there is one.
-_RECHECKS = "CREATE TABLE IF NOT EXISTS rechecks (after, queries, unconfirmed)"
+_RECHECKS = "CREATE TABLE IF NOT EXISTS rechecks (after, queries, unconfirmed, tokens DEFAULT 0)"
+_NEW_RECHECK = "INSERT INTO rechecks (after, queries, unconfirmed) VALUES (?, 0, 0)"
 _DIFFERENCES = (
     "queried another model or disclosure policy. Serve that one again",
     "had other settings, data or references. Run its command again",
@@ -206,19 +207,22 @@ class JournalledTarget:
     def _ask_again(self, budgeted: BudgetedTarget, after: int) -> None:
         said = replace(budgeted.description, quota_remaining=None)
         ahead = (after - self._position.number) * said.batch_rows  # stored, and yet to be charged
-        room = budgeted.remaining - ahead - sum(sum(each[1:]) for each in self._uncharged)
+        room = budgeted.remaining - ahead - sum(sum(each[1:3]) for each in self._uncharged)
         if room < 1:
             return
         asking = BudgetedTarget(self._target, int(min(room, 2**62)), said)
         asking.traffic = budgeted.traffic
         self._journal.execute(_RECHECKS)
-        row = self._journal.execute("INSERT INTO rechecks VALUES (?, 0, 0)", [after]).lastrowid
+        row = self._journal.execute(_NEW_RECHECK, [after]).lastrowid
 
         def store(in_flight: int) -> None:
             counts = asking.queries, asking.unconfirmed + in_flight, row
             self._journal.execute(
                 "UPDATE rechecks SET queries = ?, unconfirmed = ? WHERE rowid = ?", counts
             )
+            if asking.tokens:  # an earlier release's table has no such column, and never needs it
+                paid = asking.tokens, row
+                self._journal.execute("UPDATE rechecks SET tokens = ? WHERE rowid = ?", paid)
 
         def ask(endpoint: str, inputs: Array) -> Reply:
             store(int(min(len(inputs), asking.remaining)))
@@ -231,8 +235,7 @@ class JournalledTarget:
                 f"{said.name} now answers stored queries differently, so its model has changed."
             )
         self._recheck.is_done = True
-        self._uncharged.append((after, asking.queries, asking.unconfirmed))
-        budgeted.tokens += asking.tokens
+        self._uncharged.append((after, asking.queries, asking.unconfirmed, asking.tokens))
         if asking.failure is not None:
             budgeted.stop(asking.failure)
 

@@ -9,9 +9,8 @@ from leakgauge.audits.records import Records
 from leakgauge.audits.sources import ModelSource, orders_differ
 from leakgauge.targets import Access, Description, Target
 from leakgauge.targets.remote.inference import InferenceTarget
-from leakgauge.targets.remote.transports import open_target
+from leakgauge.targets.remote.transports import open_target, schema_of
 from leakgauge_models.common import LeakgaugeError, some_of
-from leakgauge_models.data import TableSchema
 from leakgauge_models.inputs import ModelSpec
 from leakgauge_models.inputs.column_types import DATE, DATETIME
 from leakgauge_models.runtimes import Remark
@@ -34,9 +33,7 @@ class Endpoint(ModelSource):
         with self.connect("audit") as target:
             if isinstance(target, InferenceTarget):
                 self._has_null = target._runtime.has_null
-                self.schema = target._runtime.schema
-            else:
-                self.schema = TableSchema.described(target.describe().spec)
+            self.schema = schema_of(target)
 
     @contextmanager
     def connect(self, client: str) -> Iterator[Target]:

@@ -10,6 +10,8 @@ from leakgauge.targets import Access, Target
 from leakgauge.targets.remote.inference import InferenceTarget
 from leakgauge.targets.remote.service import RemoteTarget
 from leakgauge_models.common import LeakgaugeError, gather
+from leakgauge_models.data import Dataset, TableOptions, TableSchema
+from leakgauge_models.data.loading import is_table, load_data
 from leakgauge_proto.calls import is_url
 
 _OF_THE_BASE = {"trust_remote_code", "learning_rate"}
@@ -57,3 +59,16 @@ def connected(
         if isinstance(target, str)
         else nullcontext(target)
     )
+
+
+def schema_of(target: Target) -> TableSchema:
+    """What a target says of its columns before it is shown a record."""
+    if isinstance(target, InferenceTarget):
+        return target._runtime.schema
+    return TableSchema.described(target.describe().spec)
+
+
+def load_for(target: Target, source: Path | str, table: TableOptions) -> Dataset:
+    """Loads records to send. For a model that takes a text, a table needs no --input."""
+    schema = schema_of(target) if is_table(source) and not table.input else None
+    return load_data(source, table, schema if schema and schema.is_text else None)
