@@ -74,7 +74,11 @@ def read_frame(frame: "DataFrame", name: str) -> Sheet:
     if frame.columns.nlevels > 1:
         raise LeakgaugeError(f"{name} has several levels of column names. Give it one.")
     frame = frame.rename(columns=str)
-    columns = by_name(name, [(str(n), cells_of(column)) for n, column in frame.items()], len(frame))
+    try:
+        cells = [(str(n), cells_of(column)) for n, column in frame.items()]
+    except UnicodeEncodeError as error:
+        raise LeakgaugeError(f"{name} has text that is not valid Unicode: {error}.") from None
+    columns = by_name(name, cells, len(frame))
     types = {column: ColumnType.of(frame[column]) for column in columns}
     return Sheet(name, columns, range(1, len(frame) + 1), None, lambda _: frame, types)
 

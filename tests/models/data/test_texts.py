@@ -8,6 +8,7 @@ import pytest
 from leakgauge import LeakgaugeError
 from leakgauge_models.data import TableOptions, TableSchema, load_data
 from leakgauge_models.data.schema import UNLABELLED_TEXTS
+from leakgauge_models.data.typed_tables import read_frame
 from leakgauge_models.inputs import TEXT_INPUT
 
 TEXTS = [
@@ -73,3 +74,8 @@ def test_what_is_no_text_is_refused_by_name(row, options, cause, tmp_path):
     (path := tmp_path / "a.jsonl").write_text(json.dumps(row))
     with pytest.raises(LeakgaugeError, match=cause):
         load_data(path, TableOptions(**options), UNLABELLED_TEXTS)
+
+
+def test_half_a_character_in_a_frame_is_named():
+    with pytest.raises(LeakgaugeError, match="not valid Unicode"):
+        read_frame(pd.DataFrame({"text": pd.Series(["ab \ud83d cd"], dtype=object)}), "The frame")
