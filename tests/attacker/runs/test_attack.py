@@ -15,6 +15,8 @@ from leakgauge_models.training import Recipe
 from leakgauge_service.log.query_log import read_entries
 from leakgauge_service.models.target_folder import train_target
 
+# Those that need a text model have tests of their own.
+OF_TOKENS, UNRANKED = ("min-k", "base-ratio", "error-zone"), ("random", "base-loss")
 QUICK = {
     "imia-simba": {"iterations": 60, "epsilon": 0.1},
     "imia-hsja": {"iterations": 3, "initial_probes": 20, "rho": 1.5},
@@ -45,7 +47,7 @@ def logged(service):
 @pytest.mark.parametrize(
     ("method", "options"),
     [
-        *((name, QUICK.get(name, {})) for name in METHODS),
+        *((name, QUICK.get(name, {})) for name in METHODS if name not in OF_TOKENS),
         ("lira", {"views": 3}),
         ("rmia", {"population": 200}),
         ("imia-pgd", {"iterations": 15, "calibrate": True}),
@@ -66,7 +68,7 @@ def test_each_method_finds_leakage_only_where_there_is_some(world, attack, metho
     assert measured(world.stranger) == pytest.approx(0.5, abs=0.13)
 
 
-@pytest.mark.parametrize("ranking", [name for name in RANKINGS if name != "random"])
+@pytest.mark.parametrize("ranking", [name for name in RANKINGS if name not in UNRANKED])
 def test_each_ranking_beats_random(world, attack, ranking):
     runs = [attack(ranking=name, top="20%", rehearsals=0) for name in (ranking, "random")]
     ranked, at_random = (auc(run.scores, world.member(run.ids)) for run in runs)
