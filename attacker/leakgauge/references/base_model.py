@@ -136,7 +136,8 @@ def _held_out_losses(points: Array, data: Dataset) -> Array:
     from sklearn.linear_model import LogisticRegression, Ridge
     from sklearn.preprocessing import scale
 
-    points, losses = scale(points) / np.sqrt(points.shape[1]) * 5, np.zeros(len(data))
+    points = scale(points.astype(float)) / np.sqrt(points.shape[1]) * 5
+    losses = np.zeros(len(data))
     folds = rng_for(0, "base", "folds").permutation(len(data)) % _FOLDS
     for own in (folds == fold for fold in np.unique(folds)):
         if data.has_measured_labels:
