@@ -148,6 +148,7 @@ def test_a_live_service_is_audited_within_a_budget(world, images, serve):
     assert [run["exposure"]["queries"] for run in made.figures["runs"]] == [200, 630]
 
 
+@pytest.mark.long
 def test_her_own_trainer_makes_references_that_can_be_searched(world, tmp_path, monkeypatch):
     (tmp_path / "her_trainer.py").write_text(
         "import torch\n"

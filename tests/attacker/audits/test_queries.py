@@ -90,7 +90,9 @@ def test_each_reply_is_paid_for_once_and_each_run_is_reported_as_if_alone(start,
 
 
 # In the first check, the first run, the second, the later checks and the search.
-@pytest.mark.parametrize("after", [1, 2, 6, 11, 14])
+@pytest.mark.parametrize(
+    "after", [1, 2, 6, *(pytest.param(n, marks=pytest.mark.long) for n in (11, 14))]
+)
 def test_an_interrupted_audit_pays_again_only_for_what_was_in_flight(start, given, tmp_path, after):
     whole, broken = start(), start()
     expected = leakgauge.audit(whole.address, out=tmp_path / "whole", **given).figures

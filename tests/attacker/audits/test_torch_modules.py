@@ -140,6 +140,7 @@ def signals(tmp_path_factory):
 
 
 @pytest.mark.usefixtures("in_process")
+@pytest.mark.long
 def test_a_state_dict_is_served_on_plain_arrays_and_trained_again(signals, served_scores, tmp_path):
     folder, own = signals
     source, weights = f"{folder}/net.py:build", str(folder / "last.pt")

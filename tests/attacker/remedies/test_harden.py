@@ -158,6 +158,7 @@ def test_what_cannot_be_hardened_is_refused_before_any_work(forest, tmp_path):
     assert not out.exists()
 
 
+@pytest.mark.long
 def test_an_endpoint_of_labels_alone_is_told_what_was_not_checked(serve, tmp_path):
     table = noisy_table(200)
     own = fit_first_half(KNeighborsClassifier(1), table)
