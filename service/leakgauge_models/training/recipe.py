@@ -42,8 +42,9 @@ class Recipe(Manifest):
     @model_serializer(mode="wrap")
     def _without_unused_keys(self, dump: Any) -> Any:
         """Leaves out DP-SGD's keys where it is off. Stored work is filed under a hash of this."""
+        values = dump(self)  # first, since pydantic 2.7 tries this on a union's other members
         unused = Privacy.model_fields if self.epsilon is None else ()
-        return {key: value for key, value in dump(self).items() if key not in unused}
+        return {key: value for key, value in values.items() if key not in unused}
 
     @property
     def privacy(self) -> Privacy | None:
