@@ -100,7 +100,7 @@ def test_the_openai_client_generates_and_gets_its_own_errors(front, direct):
     def create(**fields):
         return client.completions.create(**{"model": "mine", "prompt": "Bade kilo", **fields})
 
-    prompt = tokenizer("Bade kilo", return_tensors="pt")
+    prompt = tokenizer("Bade kilo", return_tensors="pt", return_token_type_ids=False)
     with torch.no_grad():
         new = module.generate(**prompt, max_new_tokens=6, do_sample=False)[0, -6:]
     greedy, expected = create(max_tokens=6, temperature=0, logprobs=1, n=1), tokenizer.decode(new)

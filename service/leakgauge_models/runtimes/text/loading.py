@@ -125,7 +125,7 @@ def text_runtime(module: Any, tokenizer: Any, options: ModelOptions) -> "TextRun
     from leakgauge_models.runtimes.text.classifier import ClassifierRuntime
     from leakgauge_models.runtimes.text.language_model import LanguageModelRuntime
 
-    inner = module.get_base_model() if hasattr(module, "peft_config") else module
+    inner = module.get_base_model() if hasattr(module, "get_base_model") else module
     name = type(inner).__name__
     if "SequenceClassification" in name:
         return ClassifierRuntime(module, tokenizer, options)
