@@ -1,32 +1,21 @@
 """What 3125eab stored is opened, resumed and reused: nothing is trained or paid for again."""
 
-import csv
-import json
 import re
 import shutil
 import sqlite3
 from contextlib import closing
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 import pytest
-from packaging.version import Version
-from typer.testing import CliRunner
 
 import leakgauge
 from helpers import strict_json
-from leakgauge_service.cli import app
 from released import examples
+from released.reading import keys, logged, models, newer_libraries, service_command, table
 
 STORED = Path(__file__).with_name("format-1")
 SERVICE = {"limits": {"max_rows": 10, "quota": 5000}, "monitor": {"training_records": "10/hour"}}
-# A library does not promise to read what a later release of it wrote.
-newer_libraries = pytest.mark.skipif(
-    Version(version("scikit-learn")) < Version("1.9")
-    or Version(version("torch")) < Version("2.14"),
-    reason="the examples hold files of scikit-learn 1.9 and torch 2.14",
-)
 
 
 @pytest.fixture(autouse=True)
@@ -39,30 +28,8 @@ def running(serve):
     return serve(Path("target"), log=Path("log/queries.sqlite"), **SERVICE)
 
 
-def service_command(*arguments):
-    done = CliRunner().invoke(app, [*map(str, arguments)], catch_exceptions=False)
-    assert done.exit_code == 0, done.output
-    return done.stdout
-
-
-def logged(path="log/queries.sqlite"):
-    return [*map(json.loads, service_command("log", path, "--format", "jsonl").splitlines())]
-
-
 def paid(client):
     return sum(entry["rows"] for entry in logged() if entry["client"] == client)
-
-
-def models(folder):
-    """A file that is written again is a new file, even with the same bytes."""
-    found = [*Path(folder).glob("**/models/*"), *Path(folder).glob("**/model.safetensors")]
-    assert found
-    return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in found}
-
-
-def table(path):
-    with Path(path).open(newline="") as file:
-        return {name: cells for name, *cells in zip(*csv.reader(file), strict=True)}
 
 
 def assert_same_scores(path, stored, score="score"):
@@ -70,16 +37,6 @@ def assert_same_scores(path, stored, score="score"):
     assert [*now][: len(before)] == [*before]
     scores = [dict(zip(t["id"], map(float, t[score]), strict=True)) for t in (now, before)]
     assert scores[0] == pytest.approx(scores[1], rel=1e-3, abs=1e-4)
-
-
-def keys(document, path=""):
-    """The path of every key, with a list's items taken together."""
-    if isinstance(document, list):
-        return {key for item in document for key in keys(item, f"{path}[]")}
-    if not isinstance(document, dict):
-        return set()
-    inner = (keys(value, f"{path}/{name}") for name, value in document.items())
-    return {f"{path}/{name}" for name in document}.union(*inner)
 
 
 def assert_keys_kept(path, stored=None):
