@@ -55,6 +55,7 @@ def audit(
     fail_above: float | str | None = None,
     fail_above_group: float | str | None = None,
     fail_above_auc: float | None = None,
+    accept_weak: bool = False,
     client: str | None = None,
     api_key: str | None = None,
     operator_key: str | None = None,
@@ -111,6 +112,7 @@ def audit(
         fail_above: Fail the release gate if a larger share of members is identified.
         fail_above_group: Fail it if a larger share of any class or group is identified.
         fail_above_auc: Fail the release gate if the AUC is higher.
+        accept_weak: Let an audit pass a gate with no references, unlike ones or a spent budget.
         client: Your name at an endpoint that has no keys.
         api_key: Your key at an endpoint.
         operator_key: A key that is used only to read exposure.

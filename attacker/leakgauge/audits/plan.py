@@ -19,6 +19,7 @@ from leakgauge.audits.risk_files import MAX_IMAGES
 from leakgauge.common.quantities import parse_size, roughly
 from leakgauge.methods import make_method
 from leakgauge.methods.base import AttackContext, Needs, QueryCost
+from leakgauge.methods.tokens import USUAL_FOR_TEXTS
 from leakgauge.references import References
 from leakgauge.references.base_model import BaseModel, expected_tokens
 from leakgauge.references.designs import matched_share
@@ -50,6 +51,7 @@ class AuditSettings:
     progress: bool
     claim: Privacy | None = None  # as the owner states it
     canaries: int | None = None
+    accept_weak: bool = False
     cluster: str | None = None
     prices: Prices = field(default_factory=Prices, repr=False)  # no part of an audit's identity
 
@@ -72,7 +74,6 @@ _ONE_QUERY, _SEARCHES = (
     ("imia-pgd", "label-probe", "label-walk"),
 )
 _WITHOUT_REFERENCES = ("loss", "modified-entropy", "quantile")
-_OF_TOKENS = ("learned", "lira", "error-zone", "base-ratio", "min-k", "loss")
 _ADDED_LATER = ("learned", "label-probe", "quantile")
 _PROBE_PASSES = 20  # what crafting a probe costs, in predictions for each reference
 _PLAIN = Tactics()
@@ -254,7 +255,7 @@ class AuditPlan:
         spec, endpoints = self.records.candidates.spec, self.description.endpoints
         one_query = _ONE_QUERY if self.trainer else _WITHOUT_REFERENCES
         if self.description.spec.is_language_model:
-            return [*_OF_TOKENS]
+            return [*USUAL_FOR_TEXTS]
         if not self.description.spec.classes:
             return [name for name in one_query if name in _ONE_QUERY]
         searches = [name for name in _SEARCHES if name != "label-probe" or self._has_networks]

@@ -66,6 +66,7 @@ AUDIT = (
     flag("fail_above", str, "SHARE", "Exit with 3 if more members are identified."),
     flag("fail_above_group", str, "SHARE", "Exit with 3 if more of any class or group are."),
     flag("fail_above_auc", float, "AUC", "Exit with 3 if the AUC is higher."),
+    switch("accept_weak", "Let a gate pass with no references, unlike ones or a spent budget."),
     *(both.TASK, both.WEIGHTS, both.BASE, *_PRICES),
     *(*both.CELLS, *MODEL, *_ACCESS, SEED, _WORKERS, _DRY_RUN),
 )

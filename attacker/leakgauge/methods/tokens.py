@@ -11,6 +11,8 @@ from leakgauge_models.common import Array
 from leakgauge_models.tasks import LanguageModelling
 from leakgauge_models.tasks.token_scores import HIDDEN, TokenScores, mean_over
 
+# What an audit of a language model runs, where it has what each needs.
+USUAL_FOR_TEXTS = ("learned", "lira", "error-zone", "base-ratio", "min-k", "loss")
 _FIRST_TEXTS = 16  # asked apart, so that a wrong base is refused before the rest are paid for
 _ROUNDING = 1e-4  # how far two runs of one float32 model may differ
 _TIE_BREAK = 1e-6

@@ -2,21 +2,8 @@
 
 from collections.abc import Iterator
 
+from leakgauge.audits.page.retraining import how_to_retrain, reads_tokens
 from leakgauge.audits.result import AuditResult
-
-# Settings that hold a model back from learning single records, the most direct first.
-_REGULARISERS = {
-    "min_samples_leaf": "raise",
-    "min_data_in_leaf": "raise",
-    "min_child_samples": "raise",
-    "min_child_weight": "raise",
-    "n_neighbors": "raise",
-    "num_leaves": "lower",
-    "max_samples": "lower",
-    "max_depth": "lower",
-    "C": "lower",
-    "alpha": "raise",
-}
 
 
 def next_steps(result: AuditResult) -> list[str]:
@@ -64,8 +51,8 @@ def _repairs(result: AuditResult) -> Iterator[str]:
 def _remedies(result: AuditResult) -> Iterator[str]:
     harden = " leakgauge harden finds how much, and at what price in accuracy."
     yield (
-        f"Retrain so that it learns less of single records, and audit again: {_how(result)}."
-        + harden * (not _reads_tokens(result))
+        f"Retrain so that it learns less of single records, and audit again: {how_to_retrain(result)}."
+        + harden * (not reads_tokens(result))
     )
     if result.service.spec.is_language_model and not result.service.disclosure.label_only:
         yield "If callers do not need their prompts' log-probabilities, stop giving them."
@@ -82,25 +69,3 @@ def _remedies(result: AuditResult) -> Iterator[str]:
         f"quota slows an attacker, and does not stop one{early}."
     )
     yield "risk.csv lists the records by how exposed they are. It names them, so do not share it."
-
-
-def _reads_tokens(result: AuditResult) -> bool:
-    return bool(result.service.spec.max_tokens or result.service.spec.is_language_model)
-
-
-def _how(result: AuditResult) -> str:
-    known = [name for name in _REGULARISERS if name in result.settings][:2]
-    if known:
-        return " or ".join(_change(name, result.settings[name]) for name in known)
-    if _reads_tokens(result):
-        return "remove repeated texts, and tune for fewer epochs or at a lower learning rate"
-    if result.is_network:
-        return "train for fewer epochs, with more weight decay, or with differential privacy"
-    return "regularise it more, or train it with differential privacy"
-
-
-def _change(name: str, now: object) -> str:
-    if now is None or now == -1:
-        return f"set a low {name}"
-    shown = f"{now:g}" if isinstance(now, float) else str(now)[:20]
-    return f"{_REGULARISERS[name]} {name} (now {shown})"
