@@ -1,5 +1,7 @@
 """Audits whose truth is known: tables that no model saw, and scores of a known strength."""
 
+import json
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,10 +10,14 @@ from scipy.special import expit
 from scipy.stats import norm
 
 from leakgauge.audits.groups import group_tables
+from leakgauge.audits.outcomes import Outcomes
 from leakgauge.audits.persons import Units
 from leakgauge.audits.verdict import Evidence, JudgedRun, Verdict
+from leakgauge.comparisons.steps import Step
+from leakgauge.comparisons.stored import Figures, StoredAudit
 from leakgauge.evaluation import changes
 from leakgauge.evaluation.conformal import Identified
+from leakgauge.evaluation.intervals import TAIL, auc_with_interval
 
 AIM, RUNS = 0.01, 4
 # Members, non-members, the rarer class's share, and rows for each.
@@ -79,11 +85,68 @@ def rate_of_changes(trials, size, rise, alike, paired):
     for _ in range(trials):
         first, other = random.normal(size=(2, 2 * size))
         second = alike * first + (1 - alike**2) ** 0.5 * other + rise * member
-        old, new = (
-            Identified(each + 1.2 * member, member, 0.01, 0.025 / 3) for each in (first, second)
-        )
+        old, new = (Identified(each + 1.2 * member, member, AIM) for each in (first, second))
         names = np.arange(2 * size)
-        correlation = changes.correlation_of_shares((old, names), (new, names)) if paired else 0
-        change = changes.difference(old.tpr, new.tpr, correlation)
+        later = names if paired else names + len(names)
+        change = changes.of_shares((old, names), (new, later), TAIL / 3)
         found += not change.low <= 0 <= change.high
     return found / trials
+
+
+def audit_of_scores(scores, member, labels, classes, folder=None, **more):
+    """What an audit with one run would store, in `folder` too if one is given."""
+
+    def share(rows):
+        own = Identified(scores[rows], member[rows], AIM)
+        return {"run": "lira", "aim": own.aim, "tpr": own.tpr.model_dump()}
+
+    groups = [{"name": n, "own_threshold": share(labels == i)} for i, n in enumerate(classes)]
+    document = {
+        "leakage_detected": True,
+        "confounded": False,
+        "members": int(member.sum()),
+        "non_members": int((~member).sum()),
+        "finding": share(labels >= 0),
+        "upper_bound": None,
+        "aim": AIM,
+        "auc": auc_with_interval(scores, member).model_dump(),
+        "groups": {"class": groups},
+        "checks": {"accuracy": {"non_members": 1}},
+        "references": {"matched": True, "count": 16},
+        "runs": [{"name": "lira"}],
+        "provenance": {},
+    } | more
+    units, errors = np.arange(len(member)), np.where(member, np.nan, 0)
+    names = np.stack([units, units]).astype(np.uint64)
+    by_unit = member, names, scores, scores, labels[None], scores[None]
+    outcomes = Outcomes(tuple(classes), units, labels, errors, *by_unit, units[:1])
+    if folder is not None:
+        outcomes.write(folder, {})
+        (folder / "report.json").write_text(json.dumps(document))
+    return StoredAudit("audit", folder or Path(), document, Figures.checked(document), outcomes)
+
+
+def steps_with_a_rare_class(trials, size, alike, shifts, levels=None):
+    """Comparisons of `size` members and as many non-members, 64 of each in a rare class.
+
+    Members score 1.2 higher, and those of the rare class higher by each model's `shifts`. Scores
+    are rounded to `levels` a standard deviation, if that is given, so that many tie.
+    """
+    random, member = np.random.default_rng(0), np.arange(2 * size) < size
+    labels = 1 * (np.arange(2 * size) % size < 64)
+    for _ in range(trials):
+        first, other = random.normal(size=(2, 2 * size))
+        audits = []
+        for noise, shift in zip(
+            (first, alike * first + (1 - alike**2) ** 0.5 * other), shifts, strict=True
+        ):
+            scores = noise + member * np.where(labels, shift, 1.2)
+            scores = np.round(levels * scores) if levels else scores
+            audits.append(audit_of_scores(scores, member, labels, ["usual", "rare"]))
+        yield Step(*audits)
+
+
+def rate_of_any_change(*design, **more):
+    """How often any figure of leakage is said to have changed."""
+    steps = steps_with_a_rare_class(*design, **more)
+    return np.mean([any(c.direction in ("rose", "fell") for c in each.leakage) for each in steps])

@@ -12,7 +12,7 @@ from helpers import command
 from leakgauge_models.data import load_data
 from leakgauge_models.data.membership import members_among, read_membership
 from owners import fit_first_half, halves, rare_class_table, saved
-from simulations import rate_of_changes
+from simulations import rate_of_any_change, rate_of_changes, steps_with_a_rare_class
 
 
 def _figures(folder):
@@ -78,5 +78,14 @@ def comparisons(folder, options):
         print(
             f"{size:,} a side, correlation {alike}: false changes {false:.1%}; a rise is found "
             f"{found[0]:.0%} of the time paired, and {found[1]:.0%} unpaired",
+            flush=True,
+        )
+    for alike, levels in (0, None), (0.9, None), (0.5, 1):
+        false = rate_of_any_change(500, 500, alike, (1.7, 1.7), levels=levels)
+        steps = steps_with_a_rare_class(100, 500, alike, (1.7, 6), levels)
+        found = sum(step.leakage[-1].direction == "rose" for step in steps)
+        print(
+            f"With a rare class, correlation {alike}, {'tied' if levels else 'distinct'} scores: "
+            f"any false change {false:.1%}; its rise is found {found}% of the time",
             flush=True,
         )

@@ -9,13 +9,15 @@ from pathlib import Path
 from leakgauge.audits.gate import Inconclusive
 from leakgauge.common.entry_points import entry_point
 from leakgauge.comparisons import wording
-from leakgauge.comparisons.steps import Step
+from leakgauge.comparisons.obstacles import Obstacle, obstacles
+from leakgauge.comparisons.steps import TOO_FEW, Step
 from leakgauge.comparisons.stored import FIGURES_FILE, PAGE_FILE, StoredAudit
 from leakgauge.reports.page import Block, Listing, Report, write_report
 from leakgauge.reports.tables import ABSENT, Table, count
 from leakgauge_models.common import LeakgaugeError
 
 MAX_AUDITS = 50
+_MOST_IN_HEADLINE = 5  # figures that are worse, besides the main two
 _CHANCE = (
     "“Chance” is the luck of which records were tested. Two trainings by one recipe can differ by "
     "more than that, most of all on few records."
@@ -39,13 +41,9 @@ def compare(
     audits = [*map(StoredAudit.read, paths, _names(paths))]
     steps = [Step(*pair, len(audits) - 1) for pair in pairwise(audits)]
     failures = [wording.sentence(each) for step in steps for each in step.rises]
-    undecided = None if failures else next((o for s in steps for o in wording.obstacles(s)), None)
-    headline = [said for step in steps for said in _headline(step)]
-    if fail_on_rise:
-        outcome = (
-            f"cannot be judged: {undecided}" if undecided else "failed" if failures else "passed"
-        )
-        headline.append(f"The release gate {outcome}.")
+    undecided = None if failures else next((o for s in steps for o in obstacles(s)), None)
+    gate = [_gate(steps, failures, undecided)] if fail_on_rise else []
+    findings = [paragraph for step in steps for paragraph in _headline(step)]
     tables = [
         table
         for step in steps
@@ -53,18 +51,21 @@ def compare(
     ]
     notes = [*dict.fromkeys(map(wording.pairing, steps)), _CHANCE]
     blocks: list[Block] = [_overview(audits), *tables, Listing("Notes", notes)]
-    figures = {
+    figures: dict[str, object] = {
         "audits": [{"name": each.name, "provenance": each.figures.provenance} for each in audits],
         "steps": [document(step) for step in steps],
         "leakage_rose": None if undecided else bool(failures),
-        "gate_failures": ([f"not judged: {undecided}"] if undecided else failures)
-        if fail_on_rise
-        else None,
+        "gate_failures": None,
     }
-    said = [*(each.as_text() for each in tables), *(textwrap.fill(each, 96) for each in headline)]
-    made = write_report(Path(out), "Audits compared", headline, blocks, figures, "\n\n".join(said))
+    if fail_on_rise:
+        figures["gate_failures"] = [f"not judged: {undecided.reason}"] if undecided else failures
+    printed = [textwrap.fill(each, 96) for each in gate]
+    printed += [each.as_text() for each in tables]
+    printed += [textwrap.fill(each, 96) for each in findings]
+    headline, text = [*gate, *findings], "\n\n".join(printed)
+    made = write_report(Path(out), "Audits compared", headline, blocks, figures, text)
     if fail_on_rise and undecided:
-        raise Inconclusive(f"The release gate cannot be judged: {undecided}.", made)
+        raise Inconclusive(gate[0], made)
     return made
 
 
@@ -75,19 +76,44 @@ def document(step: Step) -> dict[str, object]:
         "paired": step.paired,
         "leakage": [each.document() for each in step.leakage],
         "accuracy": [each.document() for each in step.accuracy],
+        "weakness_accepted": _is_accepted(step.after),
         "cautions": wording.cautions(step),
     }
 
 
+def _gate(steps: Sequence[Step], failures: Sequence[str], undecided: Obstacle | None) -> str:
+    if undecided:
+        return f"The release gate cannot be judged: {undecided.reason}. {undecided.remedy}"
+    if failures:
+        return "The release gate failed: leakage rose by more than chance."
+    sentences = ["The release gate passed."]
+    if weak := [step.after for step in steps if _is_accepted(step.after)]:
+        sentences = ["The release gate passed on a weak audit, which --accept-weak accepted."]
+        sentences += [f"{each.name} may miss a rise. {' '.join(each.weaknesses)}" for each in weak]
+    if unsure := [each for step in steps for each in step.leakage if each.direction == TOO_FEW]:
+        loosest = max(unsure, key=lambda each: each.change.high or 0)
+        sentences.append(
+            f"For {len(unsure):,} of the figures of leakage there are {TOO_FEW}. The change in "
+            f"{wording.title(loosest)} is {wording.with_range(loosest.measure, loosest.change)}."
+        )
+    return " ".join(sentences)
+
+
+def _is_accepted(audit: StoredAudit) -> bool:
+    return bool(audit.weaknesses) and audit.figures.weakness_accepted
+
+
 def _headline(step: Step) -> list[str]:
     main = [step.leakage[0], step.accuracy[0]]
-    others = [each for each in [*step.leakage, *step.accuracy] if each not in main]
-    worse = [*(each for each in step.rises if each in others)]
-    worse += [each for each in step.accuracy if each in others and each.direction == "fell"]
-    said = [wording.sentence(each) for each in [*main, *worse[:5]]]
-    said += [f"{len(worse) - 5} more figures are worse, in the tables."] * (len(worse) > 5)
+    rises = sorted(step.rises, key=lambda each: each.change.value or 0, reverse=True)
+    falls = [each for each in step.accuracy if each.direction == "fell"]
+    worse = [each for each in [*rises, *falls] if each not in main]
+    sentences = [wording.sentence(each) for each in [*main, *worse[:_MOST_IN_HEADLINE]]]
+    if rest := worse[_MOST_IN_HEADLINE:]:
+        sentences.append(f"{len(rest)} more figures are worse, in the tables.")
+    sentences += [*wording.unnamed_group(step.before), *wording.unnamed_group(step.after)]
     return [
-        f"From {step.before.name} to {step.after.name}: {' '.join(said)}",
+        f"From {step.before.name} to {step.after.name}: {' '.join(sentences)}",
         *wording.cautions(step),
     ]
 

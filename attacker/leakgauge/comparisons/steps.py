@@ -1,7 +1,7 @@
 """The changes from one audit to the next."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -9,6 +9,8 @@ import numpy as np
 
 from leakgauge.audits.groups import POOLED
 from leakgauge.audits.outcomes import Outcomes
+from leakgauge.audits.page.numbers import rate
+from leakgauge.comparisons.group_names import NumberedGroups, groups_by_whole_name
 from leakgauge.comparisons.stored import Share, StoredAudit
 from leakgauge.evaluation import changes
 from leakgauge.evaluation.accuracy import ACCURACY, R_SQUARED, Mean
@@ -18,7 +20,9 @@ from leakgauge_models.common import Array, LeakgaugeError
 
 IDENTIFIED, AUC = "members identified", "AUC"
 _UNKNOWN = Measured(reason="it was not recorded")
-_OTHER_AIMS = Measured(reason="the audits aimed at different false-positive rates")
+WITHIN_CHANCE, TOO_FEW = "within chance", "too few records to tell"
+# Ten points of a share make a severity high. A test that cannot rule that out has shown little.
+_LARGE_CHANGE = 0.1
 
 
 class Change(NamedTuple):
@@ -29,19 +33,24 @@ class Change(NamedTuple):
     after: Measured
     change: Measured
     aim: float | None = None  # of a share identified
+    at_other_aim: tuple[str, ...] = ()  # the audits whose own pages give it at another one
 
     @property
     def direction(self) -> str | None:
-        """ "rose", "fell" or "within chance"; or None where that cannot be told."""
+        """One of "rose", "fell", WITHIN_CHANCE and TOO_FEW; or None where it was not tested."""
         low, high = self.change.low, self.change.high
         if low is None or high is None:
             return None
-        return "rose" if low > 0 else "fell" if high < 0 else "within chance"
+        if low > 0:
+            return "rose"
+        if high < 0:
+            return "fell"
+        return TOO_FEW if max(-low, high) > _LARGE_CHANGE else WITHIN_CHANCE
 
     def document(self) -> dict[str, Any]:
         named = self._asdict().items()
         dumped = {k: v.model_dump() if isinstance(v, Measured) else v for k, v in named}
-        return dumped | {"direction": self.direction}
+        return dumped | {"at_other_aim": [*self.at_other_aim], "direction": self.direction}
 
 
 @dataclass(frozen=True)
@@ -82,6 +91,10 @@ class Step:
         return [(first, first.names[kind]), (second, second.names[kind])]
 
     @cached_property
+    def _groups(self) -> tuple[NumberedGroups, NumberedGroups]:
+        return groups_by_whole_name(*self._both), groups_by_whole_name(self.after, self.before)
+
+    @cached_property
     def paired(self) -> int:
         """How many units both have, as a member in both or in neither."""
         names = [each for _, each in self._outcomes]
@@ -97,9 +110,7 @@ class Step:
 
     def is_small(self, name: str) -> bool:
         """Whether an audit has pooled the class with others."""
-        return any(
-            name not in {g.name for g in a.figures.groups.get("class", ())} for a in self._both
-        )
+        return any(name not in groups.get("class", {}) for groups in self._groups)
 
     @cached_property
     def accuracy(self) -> list[Change]:
@@ -135,9 +146,10 @@ class Step:
 
     def _overall(self, tail: float) -> Change:
         if not self._outcomes:
-            return _of_recorded(None, None, self.before.share, self.after.share)
+            return self._of_recorded(None, None, self.before.share, self.after.share)
         sides = [(each.scores, each.member, names) for each, names in self._outcomes]
-        return self._of_scores(None, None, sides, tail)
+        recorded = [each.figures.finding for each in self._both]
+        return self._of_scores(None, None, sides, recorded, tail)
 
     def _auc(self, tail: float) -> Change:
         old, new = (Measured(**each.figures.auc.model_dump()) for each in self._both)
@@ -151,66 +163,109 @@ class Step:
         return _of_means(AUC, None, first, second, tail)._replace(before=old, after=new)
 
     def _shared_groups(self) -> Iterator[tuple[str, str]]:
-        old, new = (each.figures.groups for each in self._both)
-        later = _judged(self.after)
-        for by, name in (each for each in _judged(self.before) if each in later):
+        old, new = self._groups
+        later = _judged(new)
+        for by, name in (each for each in _judged(old) if each in later):
             # A pool holds other groups wherever the rest differ.
-            if name != POOLED or {each.name for each in old[by]} == {each.name for each in new[by]}:
+            if name != POOLED or old[by].keys() == new[by].keys():
                 yield by, name
 
     @property
     def unmatched_groups(self) -> int:
         """How many groups were judged in an audit, and have no match in the other."""
-        return len({*_judged(self.before), *_judged(self.after)} - {*self._shared_groups()})
+        old, new = map(_judged, self._groups)
+        return len({*old, *new} - {*self._shared_groups()})
+
+    @property
+    def worst_groups(self) -> list[Change | None]:
+        """The change of each audit's own worst group, if it has one that was compared."""
+        compared = dict(zip(self._shared_groups(), self.leakage[2:], strict=True))
+        found = []
+        for audit, groups in zip(self._both, self._groups, strict=True):
+            worst = audit.figures.worst_group
+            own = (
+                change
+                for (by, name), change in compared.items()
+                if worst and (worst.by, worst.name) == (by, groups[by][name].group.name)
+            )
+            found.append(next(own, None))
+        return found
 
     def _group(self, by: str, name: str, tail: float) -> Change:
-        tables = [each.figures.groups for each in self._both]
-        numbers = [[group.name for group in each[by]].index(name) for each in tables]
+        recorded = [groups[by][name].group.own_threshold for groups in self._groups]
         if not self._outcomes:
-            old, new = (each[by][n].own_threshold for each, n in zip(tables, numbers, strict=True))
-            return _of_recorded(by, name, old, new)
+            return self._of_recorded(by, name, *recorded)
         sides = []
-        for (own, names), table, number in zip(self._outcomes, tables, numbers, strict=True):
-            rows = own.groups[kind := [*table].index(by)] == number
+        for (own, names), groups in zip(self._outcomes, self._groups, strict=True):
+            rows = own.groups[kind := [*groups].index(by)] == groups[by][name].number
             sides.append((own.group_scores[kind, rows], own.member[rows], names[rows]))
-        return self._of_scores(by, name, sides, tail)
+        return self._of_scores(by, name, sides, recorded, tail)
 
     def _of_scores(
-        self, by: str | None, name: str | None, sides: list[tuple[Array, Array, Array]], tail: float
+        self,
+        by: str | None,
+        name: str | None,
+        sides: list[tuple[Array, Array, Array]],
+        recorded: Sequence[Share | None],
+        tail: float,
     ) -> Change:
         """From each audit's scores, membership and names, at the lowest aim that both can hold."""
-        asked = max(each.figures.aim or 0 for each in self._both)
-        aim = max(supported_aim(asked, int((~member).sum())) for _, member, _ in sides)
-        old, new = (
-            (Identified(scores, member, aim, tail), names) for scores, member, names in sides
-        )
-        change = changes.difference(old[0].tpr, new[0].tpr, changes.correlation_of_shares(old, new))
-        # As on each audit's own page, these allow for the runs and groups that it looked at.
-        looks = (len(a.figures.runs) * (len(_judged(a)) if by else 1) for a in self._both)
-        shown = (
-            Identified(s[0], s[1], aim, TAIL / n).tpr for s, n in zip(sides, looks, strict=True)
-        )
-        return Change(IDENTIFIED, by, name, next(shown), next(shown), change, aim)
+        aims = [
+            supported_aim(audit.figures.aim or 0, int((~member).sum()))
+            for audit, (_, member, _) in zip(self._both, sides, strict=True)
+        ]
+        aim = max(aims)
+        shares = [(Identified(scores, member, aim), names) for scores, member, names in sides]
+        shown, moved = [], []
+        for number, audit in enumerate(self._both):
+            own, stated = shares[number][0], recorded[number]
+            if aims[number] != aim:
+                moved.append(audit.name)
+            if stated and aims[number] == aim and stated.tpr.value == own.share:
+                shown.append(stated.tpr)
+                continue
+            # As on the audit's own page, this allows for the runs and groups that it looked at.
+            looks = len(audit.figures.runs) * (len(_judged(self._groups[number])) if by else 1)
+            shown.append(replace(own, tail=TAIL / looks).tpr)
+        change = changes.of_shares(shares[0], shares[1], tail)
+        return Change(IDENTIFIED, by, name, shown[0], shown[1], change, aim, tuple(moved))
+
+    def _of_recorded(
+        self, by: str | None, name: str | None, old: Share | None, new: Share | None
+    ) -> Change:
+        """From report.json, whose intervals already allow for each audit's runs and groups."""
+        before, after = (each.tpr if each else _UNKNOWN for each in (old, new))
+        if reason := self._why_not_comparable(old, new):
+            return Change(IDENTIFIED, by, name, before, after, Measured(reason=reason))
+        change = changes.difference(before, after)
+        return Change(IDENTIFIED, by, name, before, after, change, old.aim if old else None)
+
+    def _why_not_comparable(self, old: Share | None, new: Share | None) -> str | None:
+        early = [each.name for each in self._both if each.has_attackers_threshold]
+        if len(early) == 1 or (early and not (old and new)):
+            return (
+                f"{early[0]} was made by an earlier release, which set its threshold on the "
+                "reference models and not on the known non-members"
+            )
+        if old and new and old.aim and new.aim and old.aim != new.aim:
+            rates = f"{rate(old.aim)} and {rate(new.aim)}"
+            return f"the audits held different false-positive rates, {rates}"
+        return None
 
 
-def _judged(audit: StoredAudit) -> list[tuple[str, str]]:
-    tables = audit.figures.groups.items()
-    return [(by, each.name) for by, groups in tables for each in groups if each.own_threshold]
+def _judged(groups: NumberedGroups) -> list[tuple[str, str]]:
+    return [
+        (by, name)
+        for by, named in groups.items()
+        for name, each in named.items()
+        if each.group.own_threshold
+    ]
 
 
 def _of_means(measure: str, name: str | None, old: Mean, new: Mean, tail: float) -> Change:
     correlation = changes.correlation_of_means(old, new)
     change = changes.difference(old.measured(tail), new.measured(tail), correlation)
     return Change(measure, name and "class", name, old.measured(), new.measured(), change)
-
-
-def _of_recorded(by: str | None, name: str | None, old: Share | None, new: Share | None) -> Change:
-    """From report.json, whose intervals already allow for each audit's runs and groups."""
-    before, after = (each.tpr if each else _UNKNOWN for each in (old, new))
-    change = changes.difference(before, after)
-    if old and new and old.aim != new.aim:
-        return Change(IDENTIFIED, by, name, before, after, _OTHER_AIMS)
-    return Change(IDENTIFIED, by, name, before, after, change, old.aim if old else None)
 
 
 def _recorded_accuracy(audit: StoredAudit) -> dict[tuple[str, str | None], Measured]:

@@ -27,14 +27,24 @@ class Share(_Part):
     aim: float | None = None
 
 
+class _Finding(Share):
+    run: str | None = None
+    beats_chance: bool = True  # earlier releases wrote null for one that did not
+
+
 class _Bound(_Part):
     share: float
     aim: float
 
 
-class _Group(_Part):
+class Group(_Part):
     name: str
     own_threshold: Share | None = None
+
+
+class _WorstGroup(_Part):
+    by: str
+    name: str
 
 
 class _Auc(Measured):
@@ -68,9 +78,9 @@ class Figures(_Part):
     confounded: bool
     members: int
     non_members: int
-    finding: Share | None
+    finding: _Finding | None
     auc: _Auc
-    groups: dict[str, list[_Group]]
+    groups: dict[str, list[Group]]
     checks: _Checks
     references: _References
     runs: list[_Run]
@@ -84,6 +94,10 @@ class Figures(_Part):
     doubts: list[str] = Field(default_factory=list)
     share_scored: float = 1.0
     aim: float | None = None
+    worst_group: _WorstGroup | None = None
+    unnamed_group_is_worst: bool = False
+    weaknesses: list[str] | None = None
+    weakness_accepted: bool = False
 
 
 @dataclass(frozen=True)
@@ -117,10 +131,39 @@ class StoredAudit:
         )
 
     @property
+    def detection(self) -> _Finding | None:
+        """The finding, if it beat chance."""
+        finding = self.figures.finding
+        return finding if finding and finding.beats_chance else None
+
+    @property
+    def has_attackers_threshold(self) -> bool:
+        """Whether it is from a release that set thresholds on references, not on non-members."""
+        return self.figures.aim is None and "upper_bound" not in self.document
+
+    @property
+    def weaknesses(self) -> list[str]:
+        """Why the audit could have missed leakage, with remedies. Empty for a strong one."""
+        figures = self.figures
+        if figures.weaknesses is not None:
+            return figures.weaknesses
+        found = []
+        if figures.references.count == 0:
+            found.append(
+                "It trained no references. Give --pairs 2 or more, and --like or --trainer if the "
+                "model does not show how it was trained."
+            )
+        elif not figures.references.matched:
+            found.append("It had no references trained as the model was. Give --like or --trainer.")
+        if figures.share_scored < 1:
+            found.append("It did not score every record. Raise --budget, or leave it out.")
+        return found
+
+    @property
     def share(self) -> Share | None:
         """The share identified. Where none beat chance, it is what guessing gives, or more."""
         if (bound := self.figures.upper_bound) is None:
-            return self.figures.finding
+            return self.detection
         return Share(
             tpr=Measured(value=min(bound.aim, bound.share), low=0, high=bound.share), aim=bound.aim
         )

@@ -1,23 +1,32 @@
 """Changes between audits, as sentences and tables."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Sequence
 
 from leakgauge.audits.groups import POOLED
 from leakgauge.audits.page.numbers import rate
-from leakgauge.comparisons.steps import AUC, Change, Step
+from leakgauge.comparisons.group_names import shortened
+from leakgauge.comparisons.obstacles import obstacles
+from leakgauge.comparisons.steps import AUC, TOO_FEW, WITHIN_CHANCE, Change, Step
+from leakgauge.comparisons.stored import StoredAudit
 from leakgauge.evaluation.accuracy import R_SQUARED
 from leakgauge.evaluation.intervals import Measured
 from leakgauge.reports.tables import ABSENT, Table, with_interval
 
+_ROUNDING = 1e-9
+
 
 def group_title(by: str | None, name: str | None) -> str:
     kind = "group" if by == "column" else by
-    return f"the pool of small groups by {by}" if name == POOLED else f"{kind} “{name}”"
+    if name == POOLED:
+        return f"the pool of small groups by {by}"
+    return f"{kind} “{shortened(name or '')}”"
 
 
 def title(change: Change) -> str:
-    where = f" in {group_title(change.by, change.group)}" * (change.group is not None)
-    return f"{change.measure}{where}"
+    if change.group is None:
+        return change.measure
+    return f"{change.measure} in {group_title(change.by, change.group)}"
 
 
 def figure(measure: str, value: float | None) -> str:
@@ -30,38 +39,47 @@ def amount(measure: str, value: float, sign: str = "") -> str:
 
 
 def with_range(measure: str, change: Measured) -> str:
+    """A change with its range, which is rounded outwards as an audit's ranges are."""
     if change.value is None:
         return ABSENT
-    said = amount(measure, change.value, "+")
+    text = amount(measure, change.value, "+")
     if change.low is None or change.high is None:
-        return said
-    low, high = (amount(measure, end, "+").split()[0] for end in (change.low, change.high))
-    return f"{said} ({low} to {high})"
+        return text
+    ends = _rounded_down(change.low), -_rounded_down(-change.high) + 0.0  # never "-0.0"
+    low, high = (amount(measure, end, "+").split()[0] for end in ends)
+    return f"{text} ({low} to {high})"
 
 
 def sentence(change: Change) -> str:
     old, new = (figure(change.measure, each.value) for each in (change.before, change.after))
     name, by = title(change), with_range(change.measure, change.change)
-    name = f"{name[0].upper()}{name[1:]}{f' at a {rate(change.aim)} FPR' if change.aim else ''}"
+    name = f"{name[0].upper()}{name[1:]}"
+    if change.aim:
+        name += f" at a {rate(change.aim)} FPR{_other_aim(change)}"
     if change.direction is None:
         return f"{name} went from {old} to {new}. That was not tested: {change.change.reason}."
-    if change.direction == "within chance":
+    if change.direction == WITHIN_CHANCE:
         return f"{name} went from {old} to {new}, which is within chance: {by}."
+    if change.direction == TOO_FEW:
+        return f"{name} went from {old} to {new}, with {TOO_FEW} a change from chance: {by}."
     return f"{name} {change.direction} from {old} to {new}, by more than chance: {by}."
 
 
 def table(heading: str, caption: str, names: Sequence[str], found: Sequence[Change]) -> Table:
+    header = ["", *names, "Change", "Verdict"]
     rows = [
         [
             title(each),
             *(with_interval(_form(each.measure))(side) for side in (each.before, each.after)),
             with_range(each.measure, each.change),
             each.direction or "not tested",
-            *([rate(each.aim) if each.aim else ABSENT] if any(c.aim for c in found) else []),
         ]
         for each in found
     ]
-    header = ["", *names, "Change", "Verdict", *["At an FPR of"] * any(each.aim for each in found)]
+    if any(each.aim for each in found):
+        header.append("At an FPR of")
+        for row, each in zip(rows, found, strict=True):
+            row.append(f"{rate(each.aim)}{_other_aim(each)}" if each.aim else ABSENT)
     return Table(heading, caption, header, rows)
 
 
@@ -69,7 +87,8 @@ def tables(step: Step, suffix: str = "") -> list[Table]:
     names = step.before.name, step.after.name
     leakage = (
         "Each share is at a threshold set against that group's own non-members, by the run that "
-        "identified most. Changes have 95% ranges, which allow for the number of them."
+        "identified most. Changes have 95% ranges, which allow for the number of them. A range "
+        "ends at 0 where only a permutation test tells the change from chance."
     )
     accuracy = (
         "On the non-members. A class's accuracy is the share of its records that get their class, "
@@ -85,64 +104,74 @@ def pairing(step: Step) -> str:
     noun = step.before.figures.unit
     if bare := [each.name for each in (step.before, step.after) if each.outcomes is None]:
         return (
-            f"No {noun} were paired, since there is only a report.json for {' and '.join(bare)}. "
-            "With each audit's whole folder, smaller changes can be told from chance."
+            f"No {noun} were paired, since there is no outcomes.safetensors for "
+            f"{' and '.join(bare)}. With the whole folder of an audit by this release, smaller "
+            "changes can be told from chance."
         )
     if step.has_same_records:
         return f"All {step.paired:,} {noun} are in both audits, and were paired."
     return f"{step.paired:,} {noun} are in both audits, on the same side, and were paired."
 
 
-def obstacles(step: Step) -> Iterator[str]:
-    """Why the lack of a rise would show nothing."""
-    old, new = step.before.figures, step.after.figures
-    for each in (step.before, step.after):
-        if each.figures.leakage_detected is None:
-            yield f"{each.name} is inconclusive"
-    if new.doubts:
-        yield f"the model of {step.after.name} may have been misread"
-    if (old.confounded or new.confounded) and not step.has_same_records:
-        yield "an audit is confounded, and the two are of different records"
-    if (reason := step.leakage[0].change.reason) is not None:
-        yield f"the shares identified cannot be compared, as {reason}"
-    lacking = {run.name for run in old.runs} - {run.name for run in new.runs}
-    is_weaker = (
-        (new.references.count or 0) < 0.75 * (old.references.count or 0)
-        or old.references.matched > new.references.matched
-        or new.share_scored < old.share_scored
-        or (step.before.document.get("finding") or {}).get("run") in lacking
-    )
-    if is_weaker:
-        yield f"{step.after.name} is a weaker audit, in its references, methods or budget"
-    if new.members < old.members / 2 or new.non_members < old.non_members / 2:
-        yield f"{step.after.name} has under half as many members or non-members"
-    if old.groups.keys() - new.groups.keys():
-        yield f"{step.after.name} lacks the --by of {step.before.name}"
+def unnamed_group(audit: StoredAudit) -> list[str]:
+    if not audit.figures.unnamed_group_is_worst:
+        return []
+    return [f"In {audit.name}, a group too small to name is far more exposed than any named here."]
 
 
 def cautions(step: Step) -> list[str]:
+    """Why a rise could be hidden, and how the audits differ apart from their models."""
+    hidden = [f"A rise may be hidden: {each.reason}. {each.remedy}" for each in obstacles(step)]
+    return [*hidden, *differences(step)]
+
+
+def differences(step: Step) -> list[str]:
     """How the audits differ, apart from their models."""
     old, new = step.before.figures, step.after.figures
-    said = [f"A rise may be hidden: {reason}." for reason in obstacles(step)]
+    found = []
     if old.policy and new.policy and old.policy != new.policy:
-        said.append(f"The policy changed too, from “{old.policy}” to “{new.policy}”.")
-    if step.unmatched_groups:
-        said.append(
+        found.append(f"The policy changed too, from “{old.policy}” to “{new.policy}”.")
+    if step.before.has_attackers_threshold or step.after.has_attackers_threshold:
+        found.append(
+            "An earlier release's share is at the attacker's own threshold, and not at a fixed "
+            "FPR. It judged no group against its own non-members, so no group was compared."
+        )
+    elif step.unmatched_groups:
+        found.append(
             f"Groups with no match in the other audit were not compared: {step.unmatched_groups}."
         )
-    runs = [{run.name for run in each.runs} for each in (old, new)]
-    if runs[0] != runs[1] or (old.references, old.share_scored) != (
-        new.references,
-        new.share_scored,
-    ):
-        said.append(
+    if _differ_in_strength(step):
+        found.append(
             "The audits differ in methods, references or budget, which can move the figures."
         )
     if (old.confounded or new.confounded) and step.has_same_records:
-        said.append(
+        found.append(
             "The files are confounded, so both shares include what their difference reveals."
         )
-    return said
+    return found
+
+
+def _differ_in_strength(step: Step) -> bool:
+    old, new = step.before.figures, step.after.figures
+    # An earlier release did not record the count.
+    counts = {old.references.count, new.references.count} - {None}
+    return (
+        {run.name for run in old.runs} != {run.name for run in new.runs}
+        or len(counts) > 1
+        or old.references.matched != new.references.matched
+        or old.share_scored != new.share_scored
+    )
+
+
+def _other_aim(change: Change) -> str:
+    if not change.at_other_aim:
+        return ""
+    return f" (the page of {' and '.join(change.at_other_aim)} has a lower one)"
+
+
+def _rounded_down(value: float) -> float:
+    """To three decimals, which is a tenth of a point."""
+    return math.floor(1000 * value + _ROUNDING) / 1000
 
 
 def _form(measure: str) -> str:

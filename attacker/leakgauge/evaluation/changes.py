@@ -1,10 +1,12 @@
 """How much a figure changed between two models, allowing for the units that both were judged on."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 from scipy.stats import pearsonr, rankdata
 
+from leakgauge.evaluation import swaps
 from leakgauge.evaluation.accuracy import Mean
 from leakgauge.evaluation.conformal import Identified
 from leakgauge.evaluation.intervals import Measured
@@ -12,6 +14,7 @@ from leakgauge.evaluation.metrics import auc
 from leakgauge_models.common import Array, rng_for
 
 _RESAMPLES = 200
+_JUST_OVER_ZERO = 1e-9
 
 
 def difference(before: Measured, after: Measured, correlation: float = 0.0) -> Measured:
@@ -27,6 +30,27 @@ def difference(before: Measured, after: Measured, correlation: float = 0.0) -> M
 
     low, high = reach(new[0] - new[1], old[2] - old[0]), reach(new[2] - new[0], old[0] - old[1])
     return Measured(value=value, low=value - low, high=value + high)
+
+
+def of_shares(
+    first: tuple[Identified, Array], second: tuple[Identified, Array], tail: float
+) -> Measured:
+    """The change in a share identified. Each is given with its units' names, and both have one aim.
+
+    Its interval leaves out 0 only for a change that is more than chance. Newcombe's interval alone
+    is too wide for that where few non-members set the thresholds, so a permutation test can cut it
+    at 0. Each of the two has half of `tail`.
+    """
+    if np.array_equal(first[1], second[1]) and np.array_equal(first[0].filled, second[0].filled):
+        return Measured(value=0, low=0, high=0)  # as far as these units show, it is one model
+    old, new = (replace(own, tail=tail / 2).tpr for own, _ in (first, second))
+    change = difference(old, new, correlation_of_shares(first, second))
+    assert change.value is not None and change.low is not None and change.high is not None
+    if not change.low <= 0 <= change.high or swaps.p_value(first, second, tail / 2) > tail / 2:
+        return change
+    if change.value > 0:
+        return change.changed(low=_JUST_OVER_ZERO)
+    return change.changed(high=-_JUST_OVER_ZERO)
 
 
 def correlation_of_means(first: Mean, second: Mean) -> float:

@@ -1,6 +1,7 @@
 """Real audits of a tame model and of one that memorises, side by side."""
 
 import json
+import math
 import shutil
 
 import pytest
@@ -78,6 +79,7 @@ def test_records_are_paired_by_their_contents_and_shares_taken_at_one_aim(audits
     made = compare(audits, "leaky", "fewer", fail_on_rise=True).figures
     assert made["steps"][0]["paired"] == 1000 and made["gate_failures"] == []
     assert made["steps"][0]["leakage"][0]["aim"] == 0.02
+    assert "at a 2% FPR (the page of leaky has a lower one)" in made["headline"][1]
 
 
 def test_shared_reports_alone_are_compared_with_wider_ranges(audits, tmp_path):
@@ -90,12 +92,12 @@ def test_shared_reports_alone_are_compared_with_wider_ranges(audits, tmp_path):
         each["group"] for each in whole["accuracy"]
     ]
     assert alone["accuracy"][0]["change"]["low"] < whole["accuracy"][0]["change"]["low"] - 0.01
-    with pytest.raises(LeakgaugeError, match="different false-positive rates"):
+    with pytest.raises(LeakgaugeError, match=r"different false-positive rates, 1% and 2%.*--fpr"):
         compare(tmp_path, "leaky.json", "fewer.json", fail_on_rise=True)
 
 
 def test_a_weaker_audit_cannot_pass_the_gate(audits):
-    with pytest.raises(LeakgaugeError, match="weak is a weaker audit"):
+    with pytest.raises(LeakgaugeError, match="weak is a weak audit"):
         compare(audits, "tame", "weak", fail_on_rise=True)
     assert strict_json(audits / "out/report.json")["gate_failures"][0].startswith("not judged")
 
@@ -103,7 +105,7 @@ def test_a_weaker_audit_cannot_pass_the_gate(audits):
 @pytest.mark.parametrize(
     ("earlier", "later", "said"),
     [
-        ({"share_scored": 0.5}, {"share_scored": 0.1}, "weaker audit"),
+        ({}, {"references": {"matched": True, "count": 2}}, "weaker audit"),
         ({}, {"members": 30}, "under half as many"),
         ({"groups": {"column": []}}, {}, "lacks the --by"),
         ({}, {"doubts": ["?"]}, "misread"),
@@ -128,6 +130,32 @@ def test_a_class_that_an_audit_pools_is_not_named(audits, tmp_path):
 def test_an_audit_of_the_first_release_opens(tmp_path):
     made = leakgauge.compare([ROOT / "tests/released/format-1/audit"] * 2, out=tmp_path).figures
     assert made["steps"][0]["leakage"][0]["after"]["value"] == 0.225
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_such_an_audit_is_said_to_have_another_threshold_and_to_need_making_again(order, tmp_path):
+    early = shutil.copytree(ROOT / "tests/released/format-1/audit", tmp_path / "early")
+    both = [early, ROOT / "tests/released/format-1-further/audit"][::order]
+    with pytest.raises(LeakgaugeError) as raised:
+        leakgauge.compare(both, out=tmp_path / "out", fail_on_rise=True)
+    for text in (str(raised.value), " ".join(raised.value.report.figures["headline"])):
+        assert "early was made by an earlier release, which set its threshold on the ref" in text
+        assert "Audit the model of early again with this release" in text
+        assert "different false-positive rates" not in text and "weaker" not in text
+    assert "only a report.json" not in raised.value.report.page.read_text()
+
+
+def test_the_sentences_and_tables_have_the_audits_own_figures(audits):
+    made = compare(audits, "tame", "leaky")
+    audit, (step,) = strict_json(audits / "leaky/report.json"), made.figures["steps"]
+    own = [audit["finding"], *(each["own_threshold"] for each in audit["groups"]["class"])]
+    shares = [each for each in step["leakage"] if each["aim"]]
+    assert [(each["after"], each["aim"]) for each in shares] == [(o["tpr"], o["aim"]) for o in own]
+    for each in shares:
+        value, low, high = (100 * each["change"][key] for key in ("value", "low", "high"))
+        ends = f"{math.floor(10 * low) / 10:+.1f} to {math.ceil(10 * high) / 10:+.1f}"
+        # Once in its sentence, and once in the table.
+        assert made.page.read_text().count(f"{value:+.1f} points ({ends})") == 2
 
 
 def test_bad_input_is_named_and_no_audit_is_replaced(audits, tmp_path):

@@ -1,14 +1,17 @@
 """Accuracies and paired changes, against scikit-learn, a published example and simulation."""
 
+from itertools import product
+
 import numpy as np
 import pytest
-from scipy.stats import binomtest
+from scipy.stats import binomtest, rankdata
 from sklearn import metrics
 
-from leakgauge.evaluation import changes
+from leakgauge.evaluation import changes, swaps
 from leakgauge.evaluation.accuracy import accuracies, by_class
+from leakgauge.evaluation.conformal import Identified
 from leakgauge.evaluation.intervals import Measured, delong_variance
-from simulations import rate_of_changes
+from simulations import rate_of_any_change, rate_of_changes
 
 UNITS = np.arange(300)
 
@@ -75,3 +78,38 @@ def test_pairing_finds_a_rise_more_often_and_none_where_there_is_none():
     assert rate_of_changes(30, 1000, rise=0, alike=0.9, paired=True) <= 0.05
     paired, apart = (rate_of_changes(20, 1000, 0.45, 0.98, each) for each in (True, False))
     assert paired >= 0.7 and paired > apart + 0.2
+
+
+def test_the_permutation_test_is_the_one_that_lists_every_swap():
+    member, names = np.arange(10) < 5, np.arange(10)
+    first = np.array([9, 6, 4, 2, 1, 8, 7, 5, 3, 0.0])
+    second = np.exp([9, 8, 7, 6, 3, 0, 1, 5, 2, 4])
+    ranks = np.stack([rankdata(first), rankdata(second)])
+
+    def change(swapped):
+        old, new = ranks[swapped, names], ranks[1 - swapped, names]
+        return (new[:5] > new[5:].max()).sum() - (old[:5] > old[5:].max()).sum()
+
+    every = [change(np.array(each)) for each in product((0, 1), repeat=10)]
+    exact = np.mean(np.array(every) >= every[0])
+    old, new = ((Identified(each, member, 0.01), names) for each in (first, second))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(swaps, "_ENOUGH_AS_EXTREME", 2000)
+        assert swaps.p_value(old, new, 0.01) == pytest.approx(exact, rel=0.1)
+        assert swaps.p_value(new, old, 0.01) == pytest.approx(exact, rel=0.1)
+    assert every[0] == 3 and 0.01 < exact < 0.2
+
+
+def test_one_non_member_who_moves_the_threshold_is_no_change():
+    member, names = np.arange(128) < 64, np.arange(128)
+    second = np.r_[100 + np.arange(64.0), np.arange(64.0)]
+    first = np.r_[second[:-1], 146.5]
+    old, new = ((Identified(each, member, 0.01), names) for each in (first, second))
+    change = changes.of_shares(old, new, 0.025)
+    # McNemar's test would see 47 members flagged by the second alone, and none by the first.
+    assert (old[0].found, new[0].found) == (17, 64) and change.low < 0 < change.high
+
+
+@pytest.mark.parametrize("levels", [None, 1])
+def test_few_comparisons_of_like_models_find_any_change(levels):
+    assert rate_of_any_change(60, 150, 0.5, (2.5, 2.5), levels=levels) <= 0.05
