@@ -83,7 +83,8 @@ def harden(
     """Retrains a model so that it leaks less, and writes it with a report, which it returns.
 
     It takes what `audit` takes, and audits the model before and after. The release gates and the
-    canaries are for the new model. The report's `gate_failures` is empty if that can be released.
+    canaries are for the new model. The report's `gate_failures` is empty if that met every limit
+    that was set; its `severity` says how much it still leaks.
 
     Args:
         model: A model's file, folder or hub name, module:function, HOST:PORT, HOST:PORT/NAME or a

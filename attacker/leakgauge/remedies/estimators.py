@@ -12,7 +12,8 @@ from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.data import Dataset
 from leakgauge_models.runtimes import Runtime
 from leakgauge_models.runtimes.boosters.base import ROUNDS, BoosterRuntime
-from leakgauge_models.runtimes.estimators.learners import Learner, learners_of
+from leakgauge_models.runtimes.estimators.clones import without_early_stopping
+from leakgauge_models.runtimes.estimators.learners import Learner, learners_of, settled
 from leakgauge_models.runtimes.estimators.runtime import EstimatorRuntime
 
 Settings = dict[str, Any]
@@ -49,7 +50,13 @@ def ladders_for(runtime: Runtime, members: Dataset, has_classes: bool) -> list[L
 
 def _learners(runtime: Runtime) -> list[Learner]:
     if isinstance(runtime, EstimatorRuntime):
-        return learners_of(runtime.estimator)
+        learners = learners_of(runtime.estimator)
+        # "Fewer rounds" are fewer than early stopping kept, and not than it was allowed.
+        kept = without_early_stopping(settled(runtime.estimator))
+        own = {key.rpartition("__")[2]: value for key, value in kept.items()}
+        if own:
+            learners[0].estimator.set_params(**own)
+        return learners
     return [Learner("", runtime, [])]
 
 

@@ -1,42 +1,105 @@
 """The chosen settings, as the owner would put them in her training code."""
 
 import json
+import textwrap
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from leakgauge_models.runtimes.boosters.base import ROUNDS, BoosterRuntime
+from leakgauge.remedies import clone_settings
+from leakgauge_models.runtimes.boosters.base import ROUNDS
+from leakgauge_models.runtimes.boosters.lightgbm_models import LightGBMRuntime
+from leakgauge_models.runtimes.boosters.xgboost_models import XGBoostRuntime
 from leakgauge_models.runtimes.estimators import clones
-from leakgauge_models.runtimes.estimators.learners import has_search
+from leakgauge_models.runtimes.estimators.learners import has_search, settled
 from leakgauge_models.training import CloneTrainer, RecipeTrainer, Trainer
 from leakgauge_models.training.external import FunctionTrainer
 
+_WIDTH = 92
+_NO_WEIGHTS = "Train without weights on records, as the new model was."
+_NO_STOPPING = "# Then fit without eval_set or a callback for early stopping."
 
-def code_for(trainer: Trainer, settings: Mapping[str, Any]) -> tuple[str, str]:
-    """What to say of the settings, and their code."""
+
+class Instructions(NamedTuple):
+    caption: str
+    code: str
+    settings: dict[str, Any]  # all in which the new model's training differs from the owner's
+
+
+def code_for(trainer: Trainer, chosen: Mapping[str, Any]) -> Instructions:
+    """How to train the model that `trainer` does, which has the `chosen` settings."""
     if isinstance(trainer, RecipeTrainer):
         recipe = trainer.recipe.model_dump(exclude={"format"})
-        said = "Save this as recipe.json, for leakgauge-service train --recipe."
-        return said, json.dumps(recipe, indent=2)
+        caption = "Save this as recipe.json, for leakgauge-service train --recipe."
+        return Instructions(caption, json.dumps(recipe, indent=2), {**chosen})
     if isinstance(trainer, FunctionTrainer):
         function = trainer.recipe.name.rpartition(":")[2]
-        return "Call your function so.", f"model = {function}(x, y, {_keywords(settings)})"
+        code = _call(f"model = {function}", chosen, "x", "y")
+        return Instructions("Call your function so.", code, {**chosen})
     if not isinstance(trainer, CloneTrainer):
-        return _of_module(trainer)
-    if isinstance(runtime := trainer.load(), BoosterRuntime):
-        own, rounds = {k: v for k, v in settings.items() if k != ROUNDS}, runtime.training()[1]
-        said = "Add these to your parameters, and train for these rounds without early stopping."
-        return said, f"params.update({_keywords(own)})\n{ROUNDS} = {rounds}  # or n_estimators"
-    estimator = runtime.estimator  # type: ignore[attr-defined]
-    said = "Set these before fit."
+        return _of_module(trainer, chosen)
+    runtime: Any = trainer.load()
+    if isinstance(runtime, XGBoostRuntime):
+        return _of_xgboost(runtime)
+    if isinstance(runtime, LightGBMRuntime):
+        return _of_lightgbm(runtime)
+    return _of_estimator(runtime.estimator, chosen)
+
+
+def _of_xgboost(runtime: XGBoostRuntime) -> Instructions:
+    settings = clone_settings.of_xgboost(runtime)
+    if clone_settings.is_xgboost_estimator(runtime):
+        code = _call("model.set_params", settings)
+        return Instructions(f"Set these before fit. {_NO_WEIGHTS}", code, settings)
+    params = {key: value for key, value in settings.items() if key != ROUNDS}
+    lines = [
+        _call("params.update", params),
+        f"model = xgboost.train(params, train_set, {ROUNDS}={settings[ROUNDS]})",
+    ]
+    caption = f"Put this in place of your call of xgboost.train. {_NO_WEIGHTS}"
+    return Instructions(caption, "\n".join(lines), settings)
+
+
+def _of_lightgbm(runtime: LightGBMRuntime) -> Instructions:
+    settings = clone_settings.of_lightgbm(runtime)
+    caption = (
+        "Put this in place of your call of lightgbm.train. With one of its scikit-learn "
+        "estimators, give the same settings to set_params, and fit without early stopping or "
+        f"class_weight. {_NO_WEIGHTS}"
+    )
+    code = f"{_call('params.update', settings)}\nmodel = lightgbm.train(params, train_set)"
+    return Instructions(caption, code, settings)
+
+
+def _of_estimator(estimator: Any, chosen: Mapping[str, Any]) -> Instructions:
+    settings = clone_settings.of_estimator(estimator, chosen)
+    sentences, lines = ["Set these before fit."], []
     if has_search(estimator):
-        said += " They are for the estimator that your search chose, in place of the search."
+        sentences.append("They include what your search chose, and take the place of the search.")
+        lines.append(_without_search(estimator))
     if clones.keeps_calibration(estimator):
-        said += " They are for the model beneath your calibration, which the new one lacks."
-    return said, f"model.set_params({_keywords(settings)})"
+        sentences.append(
+            "They are for the model beneath your calibration, which the new one lacks."
+        )
+    elif clones.has_fitted_parts(estimator):
+        sentences.append("Fit its frozen or prefit parts on the same records too.")
+    lines.append(_call("model.set_params", settings))
+    if clones.without_early_stopping(settled(estimator)):
+        lines.append(_NO_STOPPING)
+    return Instructions(" ".join([*sentences, _NO_WEIGHTS]), "\n".join(lines), settings)
 
 
-def _of_module(trainer: Any) -> tuple[str, str]:
-    said = (
+def _without_search(model: Any, name: str = "model") -> str:
+    """A line that puts the estimator inside a search in the search's place."""
+    if hasattr(model, "best_estimator_"):
+        return f"{name} = {name}.estimator"
+    step, last = model.steps[-1]
+    if hasattr(last, "best_estimator_"):
+        return f"{name}.steps[-1] = ({step!r}, {name}[-1].estimator)"
+    return _without_search(last, f"{name}[-1]")
+
+
+def _of_module(trainer: Any, chosen: Mapping[str, Any]) -> Instructions:
+    caption = (
         "Your own recipe is not known, so this is the whole of the one that was used, with "
         f"{trainer.origin or 'random weights'} as its start and no augmentation."
     )
@@ -61,10 +124,24 @@ def _of_module(trainer: Any) -> tuple[str, str]:
         "# Step it after every batch.",
         "scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs * len(loader))",
     ]
-    return said, "\n".join(lines)
+    settings = {
+        "optimiser": "sgd" if privacy else "adamw",
+        "schedule": "cosine",
+        "epochs": trainer.epochs,
+        "batch_size": trainer.batch_size,
+        "learning_rate": rate,
+        "weight_decay": 0 if privacy else trainer.weight_decay,
+    }
+    return Instructions(caption, "\n".join(lines), settings | {**chosen})
 
 
-def _keywords(settings: Mapping[str, Any]) -> str:
-    if all(map(str.isidentifier, settings)):
-        return ", ".join(f"{name}={value!r}" for name, value in settings.items())
-    return f"**{dict(settings)!r}"
+def _call(function: str, settings: Mapping[str, Any], *positional: str) -> str:
+    """A call with the settings as keywords, on one line if that is short enough."""
+    arguments = [f"{name}={value!r}" for name, value in settings.items()]
+    if not all(map(str.isidentifier, settings)):
+        arguments = [f"**{dict(settings)!r}"]
+    arguments = [*positional, *arguments]
+    if len(line := f"{function}({', '.join(arguments)})") <= _WIDTH:
+        return line
+    listed = textwrap.indent("".join(f"{each},\n" for each in arguments), "    ")
+    return f"{function}(\n{listed})"

@@ -7,16 +7,17 @@ from pathlib import Path
 from leakgauge.audits.page import guarantee
 from leakgauge.audits.page.numbers import rate, up
 from leakgauge.comparisons import wording
+from leakgauge.comparisons.obstacles import obstacles
 from leakgauge.comparisons.wording import amount, figure
 from leakgauge.evaluation.accuracy import ACCURACY, R_SQUARED
+from leakgauge.remedies import verdict
 from leakgauge.remedies.estimates import UNCHANGED
 from leakgauge.remedies.folder import OPTIONS_FILE
-from leakgauge.remedies.instructions import code_for
 from leakgauge.remedies.options import Option
 from leakgauge.remedies.result import TOLERATED, HardenResult
 from leakgauge.reports import plots
 from leakgauge.reports.page import Block, Code, Listing, Report, write_report
-from leakgauge.reports.tables import Table, count
+from leakgauge.reports.tables import Table, count, with_interval
 from leakgauge_models.common import some_of, write_csv
 from leakgauge_models.training import CloneTrainer
 
@@ -24,14 +25,18 @@ _USUALLY_TOLERATED = 10
 
 
 def write_page(result: HardenResult, out: Path) -> Report:
-    headline = [*(_success(result) if result.step else _failure(result)), *_on_guarantee(result)]
-    headline += [*_doubts(result)]
+    first = [*verdict.paragraphs(result)]
+    rest = [*(_outcome(result) if result.step else _failure(result)), *_on_guarantee(result)]
+    rest += _doubts(result)
     code = []
-    if result.shown:
+    if instructions := result.instructions:
         title = (
             "Settings for your training code" if result.step else "The nearest option's settings"
         )
-        code = [Code(title, *code_for(result.trainer, result.shown.settings))]
+        caption = instructions.caption
+        if copies := result.plan.audit.plan.records.copies:
+            caption += f" Leave out the {copies:,} rows that repeat another."
+        code = [Code(title, caption, instructions.code)]
     compared = wording.tables(result.step) if result.step else []
     blocks: list[Block] = [_picture(result), *code, *compared, _quotas(result), _options(result)]
     blocks.append(Listing("What this rests on", [*_method(result)]))
@@ -40,13 +45,14 @@ def write_page(result: HardenResult, out: Path) -> Report:
         for o in result.search.tried
     )
     write_csv(out / OPTIONS_FILE, ["name", "accuracy", "identified", "chosen"], rows)
-    said = [each.as_text() for each in compared or [_options(result)]]
-    said += [textwrap.fill(each, 96) for each in headline]
-    said += [
+    printed = [textwrap.fill(each, 96) for each in first]
+    printed += [each.as_text() for each in compared or [_options(result)]]
+    printed += [textwrap.fill(each, 96) for each in rest]
+    printed += [
         f"{textwrap.fill(each.caption, 96)}\n{textwrap.indent(each.text, '    ')}" for each in code
     ]
-    title = f"Hardening {result.plan.audit.source.name}"
-    return write_report(out, title, headline, blocks, result.document(), "\n\n".join(said))
+    title, text = f"Hardening {result.plan.audit.source.name}", "\n\n".join(printed)
+    return write_report(out, title, [*first, *rest], blocks, result.document(), text)
 
 
 def _main_measure(result: HardenResult) -> str:
@@ -70,18 +76,12 @@ def _price(result: HardenResult, option: Option) -> str:
     return f"{amount(name, drops[name].value)} of {name}"
 
 
-def _success(result: HardenResult) -> Iterator[str]:
+def _outcome(result: HardenResult) -> Iterator[str]:
     assert result.step and result.after and result.shown
     yield f"{result.model_file} was trained with {result.shown.name}, and audited afresh."
-    said = [wording.sentence(result.step.leakage[0])]
-    if worst := result.worst_groups():
-        old, new = worst
-        said.append(
-            f"The worst group was {wording.group_title(old.by, old.group)}, with "
-            f"{old.before.value:.1%} identified. Now it is {wording.group_title(new.by, new.group)}"
-            f", with {new.after.value:.1%} (at most {up(new.after.high)})."
-        )
-    yield " ".join(said)
+    overall = result.step.leakage[0]
+    rises = [each for each in result.step.rises if each is not overall]
+    yield " ".join([*map(wording.sentence, [overall, *rises]), *_worst_groups(result)])
     said = [wording.sentence(each) for each in result.accuracies]
     if not result.past_limit:
         said.append(f"That is within the limit of {_limit(result)}.")
@@ -107,17 +107,36 @@ def _success(result: HardenResult) -> Iterator[str]:
         said.append(wording.sentence(most))
     yield " ".join(said)
     yield _quota(result)
-    if result.failures:
-        yield f"Do not release it yet: {'; '.join(result.failures)}."
+
+
+def _worst_groups(result: HardenResult) -> Iterator[str]:
+    assert result.step and result.after
+    for when, audit, worst in zip(
+        ("Before", "After"), (result.before, result.after), result.step.worst_groups, strict=True
+    ):
+        lead = f"{when}, the worst group is"
+        if audit.figures.unnamed_group_is_worst:
+            yield f"{when}, a group too small to name is far more exposed than any named here."
+            lead = "Next comes"
+        if worst is not None:
+            share = worst.before if audit is result.before else worst.after
+            yield (
+                f"{lead} {wording.group_title(worst.by, worst.group)}, with "
+                f"{with_interval('.1%')(share)} identified at a {rate(worst.aim or 0)} FPR."
+            )
+        elif result.step.leakage[2:] and not audit.figures.worst_group:
+            yield f"{when}, no named group beat chance on its own."
 
 
 def _quota(result: HardenResult) -> str:
     assert result.after is not None
+    if result.obstacle:
+        return "The new model's audit does not show what quota is needed."
     if (quota := result.quotas(result.after)[_USUALLY_TOLERATED]) is None:
         if _is_cut_short(result):
             return "The audit's queries were capped, so it does not show what quota is needed."
         return f"No run identified more than {_USUALLY_TOLERATED} members, even with no quota."
-    luck = " They are no more than guessing would flag." * (not result.after.figures.finding)
+    luck = "" if result.after.detection else " They are no more than guessing would flag."
     return (
         f"A quota of {quota:,} queries for each client (serve --quota {quota}) holds these attacks "
         f"to {_USUALLY_TOLERATED} members.{luck} One query is still enough to test one person."
@@ -169,7 +188,14 @@ def _doubts(result: HardenResult) -> Iterator[str]:
     old = result.before.figures
     if old.leakage_detected is False:
         yield "The first audit detected no leakage, so there may have been nothing to mend."
-    yield from wording.cautions(result.step) if result.step else ()
+    if result.before.weaknesses and not result.obstacle and not result.weakness_accepted:
+        yield "The first audit is weak, so your own model may leak far more than it shows."
+    if result.step:
+        if result.obstacle is None:  # which the top of the page has named
+            yield from (f"A rise may be hidden: {each.reason}." for each in obstacles(result.step))
+        yield from wording.differences(result.step)
+    elif old.unnamed_group_is_worst:
+        yield "A group too small to name is far more exposed than any named here."
     if result.removed_model:
         yield "The model of an earlier run into this folder was removed."
     if min(each.figures.share_scored for each in filter(None, (result.before, result.after))) < 1:
@@ -218,14 +244,15 @@ def _options(result: HardenResult) -> Table:
         "Estimates from the search, by a quick attack that finds fewer members than an audit. They "
         "compare with one another. One near the limit is taken only if none has room to spare."
     )
-    header = ["", "Option", *measures, "Identified", "In the\nworst group", "Models", ""]
+    shares = "Identified\nin the search", "In its\nworst group"
+    header = ["", "Option", *measures, *shares, "Models", ""]
     return Table("Every option that was tried", caption, header, rows, labels=2)
 
 
 def _quotas(result: HardenResult) -> Table:
     audits = [each for each in (result.before, result.after) if each]
     quotas = [result.quotas(each) for each in audits]
-    absent = "not known" if _is_cut_short(result) else "none needed"
+    absent = "not known" if result.obstacle or _is_cut_short(result) else "none needed"
     rows = [
         [count(n), *(absent if each[n] is None else count(each[n]) for each in quotas)]
         for n in TOLERATED

@@ -1,5 +1,6 @@
 """All that `harden` found, for the page and for report.json."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,16 +8,19 @@ from typing import Any
 
 from leakgauge.audits.canaries import Guarantee
 from leakgauge.comparisons.api import document
+from leakgauge.comparisons.obstacles import Obstacle
 from leakgauge.comparisons.steps import Change, Step
 from leakgauge.comparisons.stored import StoredAudit
-from leakgauge.comparisons.wording import amount
+from leakgauge.comparisons.wording import amount, title
 from leakgauge.remedies.estimates import UNCHANGED
+from leakgauge.remedies.instructions import Instructions, code_for
 from leakgauge.remedies.options import Option
 from leakgauge.remedies.plan import HardenPlan
 from leakgauge.remedies.search import Search
 from leakgauge_models.training import Trainer
 
 TOLERATED = (1, 10, 100, 1000)
+_NOT_JUDGED = "not judged: "
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,36 @@ class HardenResult:
     def trainer(self) -> Trainer:
         return self.plan.trainer.with_settings((self.shown or UNCHANGED).settings)
 
+    @cached_property
+    def instructions(self) -> Instructions | None:
+        return code_for(self.trainer, self.shown.settings) if self.shown else None
+
+    @property
+    def severities(self) -> tuple[str | None, str | None]:
+        """Before, and after if a model was written."""
+        return self.before.figures.severity, self.after.figures.severity if self.after else None
+
+    @property
+    def weakness_accepted(self) -> bool:
+        return bool(self.after and self.after.weaknesses and self.after.figures.weakness_accepted)
+
+    @property
+    def obstacle(self) -> Obstacle | None:
+        """Why the new model's audit cannot vouch for it, whether or not a gate was set."""
+        if self.after is None:
+            return None
+        figures, mend = self.after.figures, "Mend that, and run harden again."
+        if figures.doubts:
+            remedy = f"{' '.join(figures.doubts)} {mend}"
+            return Obstacle("the new model may have been misread in its audit", remedy)
+        if figures.leakage_detected is None:
+            remedy = f"The top of after/index.html says why. {mend}"
+            return Obstacle("the new model's audit is inconclusive", remedy)
+        if self.after.weaknesses and not figures.weakness_accepted:
+            remedy = f"{' '.join(self.after.weaknesses)} To accept that, give --accept-weak."
+            return Obstacle("the new model's audit is weak", remedy)
+        return None
+
     @property
     def guarantee(self) -> Guarantee | None:
         stored = self.after and self.after.document["guarantee"]
@@ -58,26 +92,40 @@ class HardenResult:
     @property
     def failures(self) -> list[str]:
         """Why a pipeline should not take the model."""
+        if self.obstacle:
+            return [*self.shortfalls, f"{_NOT_JUDGED}{self.obstacle.reason}"]
+        return [*self.shortfalls, *(each for each in self._of_gates if _is_not_judged(each))]
+
+    @property
+    def shortfalls(self) -> list[str]:
+        """The failures that were shown, as against what could not be judged."""
         if self.after is None:
             return ["no option fits the limit on accuracy and leaks less"]
         limit = self.search.limit
-        said = [
+        found = [
             f"{each.measure} fell by more than {amount(each.measure, limit)}"
             for each in self.past_limit
         ]
         if self.plan.privacy and not (self.shown and self.search.is_private(self.shown)):
-            said.append(f"it was not trained to {self.plan.privacy}")
-        said += [f"leakage rose: {each.measure}" for each in (self.step.rises if self.step else ())]
+            found.append(f"it was not trained to {self.plan.privacy}")
+        found += [f"leakage rose: {title(each)}" for each in (self.step.rises if self.step else ())]
         if (checked := self.guarantee) and checked.violated:
-            said.append(f"the claimed ε = {checked.claimed_epsilon:g} does not hold")
-        return [*dict.fromkeys([*said, *(self.after.document["gate_failures"] or ())])]
+            found.append(f"the claimed ε = {checked.claimed_epsilon:g} does not hold")
+        found += [each for each in self._of_gates if not _is_not_judged(each)]
+        return [*dict.fromkeys(found)]
+
+    @property
+    def _of_gates(self) -> list[str]:
+        return [*(self.after.document["gate_failures"] or ())] if self.after else []
 
     def worst_groups(self) -> tuple[Change, Change] | None:
-        """The group with the largest share identified before, and that with the largest after."""
+        """Each audit's worst named group. Where none beat chance, that with the largest share."""
         if self.step is None or not (groups := self.step.leakage[2:]):
             return None
-        return max(groups, key=lambda c: c.before.value or 0), max(
-            groups, key=lambda c: c.after.value or 0
+        old, new = self.step.worst_groups
+        return (
+            old or max(groups, key=lambda each: each.before.value or 0),
+            new or max(groups, key=lambda each: each.after.value or 0),
         )
 
     def quotas(self, audit: StoredAudit) -> dict[int, int | None]:
@@ -100,17 +148,26 @@ class HardenResult:
 
     def document(self) -> dict[str, Any]:
         search, worst = self.search, self.worst_groups()
+        written = self.instructions if search.chosen else None
         return {
+            "severity": dict(zip(("before", "after"), self.severities, strict=True)),
+            "weakness_accepted": self.weakness_accepted,
             "max_accuracy_drop": search.limit,
             "model": self.model_file,
             "chosen": search.chosen and search.chosen.name,
             "nearest": self.shown.name if self.shown and not search.chosen else None,
-            "settings": search.chosen and {**search.chosen.settings},
+            "settings": written and {key: _storable(v) for key, v in written.settings.items()},
+            "code": written and written.code,
             "within_limit": self.step and not self.past_limit,
             "gate_failures": self.failures,
             "guarantee": self.guarantee and self.guarantee.model_dump(),
             "comparison": self.step and document(self.step),
             "worst_group": worst and {"before": worst[0].document(), "after": worst[1].document()},
+            "unnamed_group_is_worst": {
+                each.name: each.figures.unnamed_group_is_worst
+                for each in (self.before, self.after)
+                if each
+            },
             "quotas": {each.name: self.quotas(each) for each in (self.before, self.after) if each},
             "options": [
                 {
@@ -128,3 +185,16 @@ class HardenResult:
             "missed_limit": {option.name: drops for option, drops in search.misses.items()},
             "not_trained": {option.name: reason for option, reason in search.failures.items()},
         }
+
+
+def _is_not_judged(failure: str) -> bool:
+    return failure.startswith(_NOT_JUDGED)
+
+
+def _storable(setting: Any) -> Any:
+    """The setting, or its repr where JSON cannot hold it, as for an estimator from a search."""
+    try:
+        json.dumps(setting, allow_nan=False)
+    except (TypeError, ValueError):
+        return repr(setting)
+    return setting

@@ -1,7 +1,7 @@
 """Carries out a plan to harden a model: audit, search, train, audit again, and write."""
 
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -53,11 +53,11 @@ class HardenRunner:
         with exclusive_lock(out / ".lock", f"Another command is writing {out}. Wait for it."):
             self.folder.begin()
             before, removed = self._first_audit(), False
-            search, after, undecided = self._searched(self._new_search(before)), None, None
+            search, after = self._searched(self._new_search(before)), None
             if search.chosen is None:
                 removed = self.folder.remove_model()
             else:
-                search, undecided = self._train_and_audit(search)
+                search = self._train_and_audit(search)
                 after = StoredAudit.read(out / AFTER, AFTER)
             result = HardenResult(
                 self.plan, search, before, after, self.folder.model.name if after else None, removed
@@ -65,8 +65,10 @@ class HardenRunner:
             report = write_page(result, out)
             if self._audit.is_live:  # it may have other weights next time
                 self.folder.note_audit(None)
-        if undecided:
-            raise Inconclusive(undecided, report)
+        # A weak or doubted audit can still show a failure. It only cannot show a success.
+        if result.failures and not result.shortfalls:
+            remedy = result.obstacle.remedy if result.obstacle else f"See {report.page}."
+            raise Inconclusive(f"The result was {result.failures[0]}. {remedy}", report)
         return report
 
     def _first_audit(self) -> StoredAudit:
@@ -102,8 +104,8 @@ class HardenRunner:
             search.run(run)
         return search
 
-    def _train_and_audit(self, search: Search) -> tuple[Search, str | None]:
-        """Gives the search that chose the model, and why a gate could not be judged, if so.
+    def _train_and_audit(self, search: Search) -> Search:
+        """Gives the search that chose the model.
 
         A model that misses the limit makes way for a milder one, if there is any.
         """
@@ -122,11 +124,9 @@ class HardenRunner:
                         search = milder
                         continue
                 say("Auditing the new model.", self._settings.progress)
-                try:
+                with suppress(Inconclusive):  # its report says so, and harden's own will
                     audit.run()
-                except Inconclusive as error:
-                    return search, str(error)
-                return search, None
+                return search
 
     def _trained(self, chosen: Option) -> AbstractContextManager[AuditRunner]:
         """Writes the option's model unless that is done, and prepares the audit of its file."""
