@@ -45,6 +45,19 @@ def tokenizer(size=500):
     )
 
 
+def tokenizer_that_adds(template):
+    """A tokenizer that puts special tokens round each text, as in "<s> $A </s>"."""
+    import tokenizers
+
+    own = tokenizer(498)
+    own.add_special_tokens({"bos_token": "<s>", "sep_token": "</s>"})
+    added = [(name, own.convert_tokens_to_ids(name)) for name in ("<s>", "</s>")]
+    own.backend_tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+        single=template, special_tokens=added
+    )
+    return own
+
+
 def language_model(size=500):
     import transformers
 

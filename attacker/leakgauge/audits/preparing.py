@@ -73,6 +73,7 @@ def prepared(arguments: Mapping[str, Any], made_by: Trainer | None = None) -> It
         loaded = _loaded(source, given.members, given.non_members, table, settings)
         records, description = _prepared(source, loaded.without_copies())
         base = _base(source, reading, description, records, settings.progress)
+        source.remarks += tuple(source.precision_remarks(records, base))
         if chosen is None and settings.pairs and base is not None:
             options = base.options.changed(learning_rate=reading.learning_rate)
             options = options.changed(task=task_of(description.spec).name)
@@ -126,9 +127,8 @@ def _base(
         if options.base and source.is_live:
             raise LeakgaugeError("--base is for a torch module or a text model, not this endpoint.")
         return None
-    return BaseModel.of(
-        options.base or source.base, options, said.spec, records.candidates, progress
-    )
+    name, alike = options.base or source.base, source.base_options(options)
+    return BaseModel.of(name, alike, said.spec, records.candidates, progress)
 
 
 def _loaded(
@@ -146,6 +146,8 @@ def _loaded(
     # A group, such as a protected attribute, may have been kept out of training.
     if len(columns) > len(inputs_alone) == source.unnamed_inputs:
         loaded = load(source.schema.changed(columns=inputs_alone))
+    if source.learn_columns(loaded):
+        loaded = load(source.schema)
     if settings.images:
         loaded.candidates.kind.require(Images, _ONLY_IMAGES)
     return loaded

@@ -1,7 +1,7 @@
 """The pretrained model that a text model was fine-tuned from: a reference that saw no candidate."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from leakgauge_models.inputs.words import hashes_of
 from leakgauge_models.runtimes import ModelOptions
 from leakgauge_models.runtimes.text import loading
 from leakgauge_models.tasks import Disclosure, LanguageModelling, Regression, task_of
-from leakgauge_models.tasks.token_scores import UNKNOWN_END, TokenScores
+from leakgauge_models.tasks.token_scores import HIDDEN, UNKNOWN_END, TokenScores
 
 _TEXTS_AT_ONCE, _WORTH_STORING, _FOLDS = 256, 64, 5
 # Servers spell some tokens in their own ways, and a text may be cut inside a character.
@@ -85,6 +85,8 @@ class BaseModel:
         if self.folder is None:
             return None
         kind = type(self.runtime).__name__
+        if self.runtime.writes_special_tokens(self.candidates.texts or ()):
+            kind += ", with special tokens as written"
         return self.folder.derived_file("base", self.runtime.fingerprint, kind)
 
     @cached_property
@@ -92,6 +94,24 @@ class BaseModel:
         """By each text's hash."""
         stored = read_cached(self._file) if self._file else {}
         return dict(zip(stored["keys"].tolist(), stored["outputs"], strict=True)) if stored else {}
+
+    def rounding(self, texts: Sequence[str]) -> float:
+        """How far half precision moves a token's log-probability from float32's, on average."""
+        is_half = self.runtime.precision.arithmetic != "float32"
+        options = self.options.changed(
+            dtype="float32" if is_half else "bfloat16",
+            rounded_to=self.runtime.precision.weights,
+        )
+        twin = replace(self, options=options, progress=False, folder=None)
+        own, other = (TokenScores(each.outputs(texts)) for each in (self, twin))
+        return float(np.abs(own.filled - other.filled)[own.scored].mean())
+
+    def token_ids(self, texts: Sequence[str], width: int, filler: int) -> Array:
+        """The texts' tokens as [texts, width], in the places where `compared` has their gains."""
+        ids = np.full((len(texts), width), filler)
+        for row, text in zip(ids, self.runtime.tokenizer(texts), strict=True):
+            row[: len(text.ids)] = text.ids[:width]
+        return ids
 
     def compared(
         self, texts: Sequence[str], replies: Array, spec: ModelSpec, policy: Disclosure
@@ -118,6 +138,8 @@ class BaseModel:
                 f"{len(texts):,} texts into different tokens. Give the model that the target was "
                 "fine-tuned from as --base."
             )
+        # A server that does not echo the BOS token gives no value for the token after it.
+        both[:, 1:2] &= target.log_probabilities[:, 1:2] != HIDDEN
         return target.filled - base.filled, both & ~differs[:, None]
 
 

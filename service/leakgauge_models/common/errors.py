@@ -65,6 +65,22 @@ class InputsRefused(ModelFailed):
     """The inputs are at fault, and not the model."""
 
 
+class MultiLabel(ModelFailed):
+    """A model gives several labels a record. Read as classes, they would hide what it learned."""
+
+    def __init__(self, message: str, public: str = "the model is multi-label") -> None:
+        super().__init__(message, public)
+
+    @classmethod
+    def since(cls, evidence: str, otherwise: str = "") -> "MultiLabel":
+        """The refusal. `otherwise` is what to do if the evidence misleads."""
+        message = (
+            f"{evidence} leakgauge audits models that choose one class, and no multi-label model. "
+            f"{otherwise}"
+        )
+        return cls(message.strip())
+
+
 class NoSuchModel(ModelFailed):
     """An upstream lacks the model, or the version that was asked for."""
 

@@ -39,6 +39,8 @@ class ModelAdapter:
         self, runtime: Runtime, options: ModelOptions, sample: Dataset | None, probe: bool = True
     ) -> None:
         self.runtime, self.kind = runtime, options.outputs or runtime.outputs
+        if sample is not None:
+            runtime.learn_columns(sample)
         port = runtime.tensor
         if options.shape:
             port = Port("", port.dtype if port else np.dtype(np.float32), (-1, *options.shape))
@@ -78,6 +80,8 @@ class ModelAdapter:
         self.fingerprint = digest(
             runtime.fingerprint, options.of_pixels().model_dump(), classes, answers
         )
+        if is_text and runtime.writes_special_tokens(self.example[:, 0].tolist()):
+            self.fingerprint = digest(self.fingerprint, "special tokens as written")
         self.endpoints = ("label",) if self.kind == "labels" else self.task.endpoints
         if runtime.differentiable and self.kind != "labels" and classes:
             with suppress(ModelFailed):

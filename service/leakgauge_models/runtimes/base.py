@@ -25,6 +25,7 @@ def _labels(value: Any) -> Any:
 
 
 TaskName = Literal["classification", "regression", "language-model"]
+FloatType = Literal["float32", "bfloat16", "float16"]
 
 
 class ModelOptions(Pixels):
@@ -38,6 +39,8 @@ class ModelOptions(Pixels):
     allow_pickle: bool = False
     trust_remote_code: bool = False
     context: int | None = Field(default=None, ge=2, le=2**20)  # the most tokens read of a text
+    dtype: Annotated[FloatType, AnyCase] | None = None  # in which a text model computes
+    rounded_to: Annotated[FloatType, AnyCase] | None = None  # a text model's weights, once loaded
     learning_rate: float | None = Field(default=None, gt=0, le=1)  # to fine-tune references at
     name: str | None = None  # at a /v1/completions endpoint
     array: bool | None = None  # it takes plain numbers, though in the shape of images
@@ -55,7 +58,11 @@ class ModelOptions(Pixels):
         """The options that a model's base and its references share with it."""
         task = self.task if self.task == LanguageModelling.name else None
         return ModelOptions(
-            task=task, context=self.context, trust_remote_code=self.trust_remote_code
+            task=task,
+            context=self.context,
+            trust_remote_code=self.trust_remote_code,
+            dtype=self.dtype,
+            rounded_to=self.rounded_to,
         )
 
     def of_pixels(self) -> Pixels:
@@ -121,6 +128,13 @@ class Runtime(ModelFormat, ABC):
         """The tokens in each text, up to one past `max_tokens`. None if it cannot count them."""
         return None
 
+    def writes_special_tokens(self, texts: Sequence[str]) -> bool:
+        """Whether any text spells a token that its tokenizer would add, and so is not added."""
+        return False
+
+    def learn_columns(self, data: Dataset) -> None:
+        """Sets `columns`, if calls on these records show that it takes them by name after all."""
+
     def take_classes(self, classes: Sequence[str]) -> None:
         """Notes the classes in column order, for outputs that come by name."""
 
@@ -164,6 +178,9 @@ class Runtime(ModelFormat, ABC):
         """Calls it as its owner would, on a table that pandas has read."""
         columns = [cells_of(column) for _, column in frame.items()]
         return self.predict(cells.from_columns(columns), dict.fromkeys(frame.columns))
+
+    def require_read_rightly(self, members: Array) -> None:
+        """Refuses a model that these members show to answer otherwise than it is read."""
 
     def remarks(self, members: Array, columns: Columns) -> list[Remark]:
         """Signs that it is not being called as its owner calls it, from some of its members."""

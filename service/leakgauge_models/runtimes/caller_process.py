@@ -78,6 +78,9 @@ class CallerProcessRuntime(Runtime):
     def token_counts(self, texts: Sequence[str]) -> Any:
         return self._call("token_counts", texts)
 
+    def writes_special_tokens(self, texts: Sequence[str]) -> bool:
+        return bool(self._call("writes_special_tokens", texts))
+
     def gradients(self, *arguments: Any) -> Any:
         return self._call("gradients", *arguments)
 

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from leakgauge_models.common import Array
+from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import Columns, cells
 from leakgauge_models.runtimes.base import ModelOptions, Runtime
+from leakgauge_models.runtimes.column_names import recorded_order, sample_frame
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -24,6 +26,10 @@ class CallableRuntime(Runtime):
     def wrap(cls, model: Any, options: ModelOptions) -> Runtime | None:
         function = getattr(model, "predict_proba", model)
         return cls(function) if callable(function) else None
+
+    def learn_columns(self, data: Dataset) -> None:
+        if not self.columns and (frame := sample_frame(data)) is not None:
+            self.columns = recorded_order(self._model, self._call, frame)
 
     def deployable(self, clone: Any) -> Any:
         return clone._model

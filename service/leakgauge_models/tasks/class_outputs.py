@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from leakgauge_models.common import Array
-from leakgauge_models.common.errors import ModelFailed, UnknownLabels, some_of
+from leakgauge_models.common.errors import ModelFailed, MultiLabel, UnknownLabels, some_of
 from leakgauge_models.common.spelling import all_whole, in_order, label_text
 
 OutputKind = Literal["probabilities", "logits", "labels"]
@@ -15,6 +15,8 @@ MIN_PROBABILITY = 1e-46
 _SUM_TOLERANCE, _VALUES_TO_DOUBT, _ROWS_TO_DOUBT = 0.03, 64, 10
 # Outputs that leave [0, 1] by less than this are too like probabilities to be taken as logits.
 _NEAR_MISS = 0.05
+# The logits of a barely trained network can all lie in [0, 1], but differ little between rows.
+_VARIES = 0.1
 
 
 def kind_of(raw: Array, declared: OutputKind | None) -> OutputKind:
@@ -30,6 +32,8 @@ def kind_of(raw: Array, declared: OutputKind | None) -> OutputKind:
             "Give --outputs probabilities.",
             "the model's outputs are not the logits declared",
         )
+    if _are_separate_probabilities(raw):
+        raise _not_one_class()
     if declared is not None:
         return declared
     if exactly:
@@ -40,10 +44,7 @@ def kind_of(raw: Array, declared: OutputKind | None) -> OutputKind:
             f"{raw.max():.6g}. Say which they are: --outputs probabilities or --outputs logits."
         )
     if raw.size >= _VALUES_TO_DOUBT and _within_unit_range(raw, _NEAR_MISS):
-        raise ModelFailed(
-            "The outputs lie in [0, 1], but rows do not sum to 1. leakgauge audits models that "
-            "choose one class. If these are logits, give --outputs logits."
-        )
+        raise _not_one_class()
     if len(raw) >= _ROWS_TO_DOUBT and _are_shares_of_a_total(raw):
         raise ModelFailed(
             f"Each row of the outputs sums to {raw[0].sum():.4g}, as percentages or votes do. Have "
@@ -75,9 +76,11 @@ def to_logits(raw: Array, kind: OutputKind, classes: Sequence[str]) -> Array:
         finite = np.where(np.isneginf(values), np.log(MIN_PROBABILITY), values)
         return np.column_stack([0 * finite, finite]) if raw.shape[1] == 1 else finite
     if not _are_probabilities(values, _NEAR_MISS):
+        if _within_unit_range(values, _NEAR_MISS):
+            raise _not_one_class()
         raise ModelFailed(
-            "The outputs were taken as probabilities, but they leave [0, 1] or a row does not "
-            "sum to 1. If they are logits, give --outputs logits.",
+            "The outputs were taken as probabilities, but they leave [0, 1]. If they are the "
+            "logits of a model that chooses one class, give --outputs logits.",
             "the model's outputs are not the probabilities expected",
         )
     values = values.clip(0, 1)
@@ -115,6 +118,21 @@ def _rounding(raw: Array) -> float:
 
 def _are_probabilities(values: Array, slack: float) -> bool:
     return _within_unit_range(values, slack) and (values.shape[1] == 1 or _rows_sum_to_one(values))
+
+
+def _are_separate_probabilities(raw: Array) -> bool:
+    """Whether each output is the probability of a label of its own, as after a sigmoid."""
+    if len(raw) < _ROWS_TO_DOUBT or raw.shape[1] == 1 or _rows_sum_to_one(raw):
+        return False
+    varies = np.ptp(raw.astype(np.float64), axis=0).max() > _VARIES
+    return bool(varies) and _within_unit_range(raw, _rounding(raw))
+
+
+def _not_one_class() -> MultiLabel:
+    return MultiLabel.since(
+        "The outputs lie in [0, 1], but rows do not sum to 1, as a multi-label model's do not.",
+        "If it does choose one class, have it give probabilities that sum to 1.",
+    )
 
 
 def _are_shares_of_a_total(values: Array) -> bool:

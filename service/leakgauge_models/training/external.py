@@ -40,6 +40,8 @@ from leakgauge_models.training.base import Step, Trained, Trainer
 from leakgauge_models.training.privacy import Privacy
 from leakgauge_proto.calls import is_url
 
+_WITHOUT_CLONES = "Give your training code with --trainer, or audit with --pairs 0."
+
 
 class Reading(Settings):
     """The model options that its models need, since they do not say these of themselves."""
@@ -156,6 +158,8 @@ class ExternalTrainer(Trainer):
             if isinstance(error, LeakgaugeError) or is_signal(error):
                 raise
             said = f"Training a reference with {name} failed: {describe(error)}"
+            if isinstance(self, CloneTrainer):
+                said = f"{said.rstrip('.')}. {_WITHOUT_CLONES}"
             raise LeakgaugeError(said) from None
         return self.recipe.model_of(runtime, candidates)
 
@@ -222,7 +226,7 @@ class CloneTrainer(ExternalTrainer):
         except Exception as error:
             raise LeakgaugeError(
                 f"This estimator cannot be cloned to train references: {describe(error)} "
-                "Give a trainer."
+                f"{_WITHOUT_CLONES}"
             ) from None
         parts = [file_digest(path)] * bool(runtime.clone_note)
         recipe = _recipe("like", name, settings, parts, options, runtime)
@@ -258,9 +262,10 @@ class CloneTrainer(ExternalTrainer):
         return data.labelled_as(original.classes, "the model's") if original.classes else data
 
     def train(self, data: Dataset, layout: Layout, seed: int) -> Any:
-        data = self.as_fitted(data)
-        spec = data.kind.spec.changed(columns=data.columns and self.load().columns)
-        return self.load().fit_clone(data.shaped_for(spec, self.recipe.name), layout, seed)
+        data, original = self.as_fitted(data), self.load()
+        original.learn_columns(data)
+        spec = data.kind.spec.changed(columns=data.columns and original.columns)
+        return original.fit_clone(data.shaped_for(spec, self.recipe.name), layout, seed)
 
 
 def _with(changes: Mapping[str, Any]) -> str:

@@ -15,7 +15,9 @@ from leakgauge_models.data.schema import UNLABELLED_TEXTS
 from leakgauge_models.inputs import TEXT_INPUT, Layout
 from leakgauge_models.runtimes import ModelAdapter, ModelOptions
 from leakgauge_models.runtimes.text import loading
+from leakgauge_models.runtimes.text.merging import can_merge, merged_if_same
 from leakgauge_models.runtimes.text.runtime import TextRuntime
+from leakgauge_models.runtimes.text.special_tokens import SpecialTokens
 from leakgauge_models.tasks import LanguageModelling, Regression
 from leakgauge_models.training.external import ExternalRecipe, ExternalTrainer, Reading
 from leakgauge_models.training.loop import has_bfloat16
@@ -37,6 +39,7 @@ class FineTuner(ExternalTrainer):
     epochs: int
     goal: float | None  # the training loss at which to stop. None where the epochs are fixed
     lora: Mapping[str, Any] | None
+    special_tokens: SpecialTokens
 
     @classmethod
     def of(
@@ -59,15 +62,20 @@ class FineTuner(ExternalTrainer):
         rate = options.learning_rate or (3e-4 if lora else 1e-4 if is_causal else 5e-5)
         goal = float(f"{_loss(model, members):.3g}") if model and members and not epochs else None
         epochs = epochs or (_MAX_EPOCHS if goal is not None else 1 if is_causal else 3)
+        start = loading.open_base(base, options.changed(task=task))
+        depends_on = digest(rate, epochs, goal, lora)
+        if model and _stays_unmerged(model.runtime):
+            depends_on = digest(depends_on, "unmerged")
         recipe = ExternalRecipe(
             kind="like",
             name=Path(base).name,
-            fingerprint=loading.open_base(base, options.changed(task=task)).fingerprint,
+            fingerprint=start.fingerprint,
             pixels=options.of_pixels(),
-            depends_on=digest(rate, epochs, goal, lora),
+            depends_on=depends_on,
             reading=Reading(task=task),
         )
-        return cls(base, recipe, options.of_text().changed(task=task), rate, epochs, goal, lora)
+        own = options.of_text().changed(task=task)
+        return cls(base, recipe, own, rate, epochs, goal, lora, start.tokenizer.special)
 
     def __str__(self) -> str:
         return f"fine-tuned from {self.recipe.name}"
@@ -90,6 +98,12 @@ class FineTuner(ExternalTrainer):
             f"of {self.learning_rate:g}, in batches of {self._batch_size}, {length}. --epochs and "
             "--model-option learning-rate change those."
         ]
+
+    def recipe_for(self, candidates: Dataset) -> ExternalRecipe:
+        recipe = super().recipe_for(candidates)
+        if not self.special_tokens.are_in(candidates.texts or ()):
+            return recipe
+        return recipe.changed(depends_on=digest(recipe.depends_on, "special tokens as written"))
 
     def load(self) -> None:
         """Loads nothing: each reference needs a base of its own."""
@@ -120,7 +134,7 @@ class FineTuner(ExternalTrainer):
                 _loss(model, data) <= self.goal + _NEAR_ENOUGH * max(1, self.goal)
             ):
                 break
-        module = module.merge_and_unload() if self.lora else module
+        module = merged_if_same(module) if self.lora else module
         return module.eval(), runtime.tokenizer.own
 
     @property
@@ -165,6 +179,11 @@ class FineTuner(ExternalTrainer):
             with torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device)):
                 loss = runtime.training_loss(texts[part].tolist(), labels[part])
             (loss / total).backward()
+
+
+def _stays_unmerged(runtime: Any) -> bool:
+    module = getattr(runtime, "module", None)
+    return bool(getattr(module, "peft_config", None)) and not can_merge(module)
 
 
 def _loss(model: ModelAdapter, data: Dataset) -> float:

@@ -71,7 +71,7 @@ def test_an_encoder_behind_another_step_is_checked(tmp_path):
     encoding = make_column_transformer((steps, ["zip"]), remainder="passthrough")
     model = fit_first_half(make_pipeline(encoding, LogisticRegression(C=1000)), table)
     given = {"out": tmp_path / "out", "fail_above_auc": 0.6, **halves(table, tmp_path), **QUICK}
-    with pytest.raises(LeakgaugeError, match="may have been misread"):
+    with pytest.raises(LeakgaugeError, match="inconclusive"):
         leakgauge.audit(model, **given)
     said = " ".join(strict_json(tmp_path / "out/report.json")["checks"]["warnings"])
     assert "150 of 150 members, an encoder" in said and "leading zeros" in said

@@ -1,6 +1,7 @@
 """Proof that the audit is of the owner's model, on her records as she would read them.
 
-A sample is put to the model directly, as pandas reads the files, and then to the service.
+A sample is put to the model directly, as pandas reads the files, and then to the service. A text
+model is called through its own library, one text at a time.
 """
 
 from dataclasses import dataclass
@@ -66,7 +67,9 @@ def call_directly(model: Model, records: Records, schema: TableSchema) -> Direct
             explained |= readings.explain(are_members=part is member)
     remarks = []
     if isinstance(model, ModelAdapter):
-        remarks = model.remarks(sample.take(records.member[rows]).inputs())
+        members = sample.take(records.member[rows]).inputs()
+        model.runtime.require_read_rightly(members)
+        remarks = model.remarks(members)
     return DirectAnswers(sample, task, _replies(task, ours), explained, remarks)
 
 

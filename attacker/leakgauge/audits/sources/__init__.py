@@ -1,7 +1,7 @@
 """The model under audit: a live endpoint, or a model that the audit serves itself."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
@@ -9,11 +9,12 @@ from typing import Any
 from leakgauge.audits.checks.direct_calls import DirectAnswers
 from leakgauge.audits.plan import AuditPlan
 from leakgauge.audits.records import Records
+from leakgauge.references.base_model import BaseModel
 from leakgauge.targets import Description, Target
 from leakgauge_models.common import Array, LeakgaugeError, some_of
 from leakgauge_models.data import TableSchema
 from leakgauge_models.data.image_folders import Crop
-from leakgauge_models.runtimes import Remark
+from leakgauge_models.runtimes import ModelOptions, Remark
 from leakgauge_models.training import Trainer, TrainerChoice
 
 # Opens the target for the client of this name.
@@ -47,6 +48,10 @@ class ModelSource(ABC):
         """The model's own way to bring the images of these DATA arguments to one size."""
         return None
 
+    def learn_columns(self, records: Records) -> bool:
+        """Whether the model turns out to take these columns by name. `schema` then lists them."""
+        return False
+
     def own_trainer(self, scratch: Path, records: Records, choice: TrainerChoice) -> Trainer | None:
         """What trains references as the model was trained, if the model shows that."""
         return None
@@ -58,6 +63,14 @@ class ModelSource(ABC):
     def token_counts(self, texts: Sequence[str]) -> Array | None:
         """The tokens in each text, up to one past the context, if they can be counted here."""
         return None
+
+    def base_options(self, options: ModelOptions) -> ModelOptions:
+        """The options with which a text model's base computes as the model does."""
+        return options
+
+    def precision_remarks(self, records: Records, base: BaseModel | None) -> Iterable[Remark]:
+        """Remarks on the type in which a text model runs, and on what its rounding may hide."""
+        return ()
 
     def settings(self) -> Mapping[str, Any]:
         """The settings of its training, where the model records them."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from leakgauge.audits.records import Records
 from leakgauge.audits.sources import ModelSource, orders_differ
+from leakgauge.references.base_model import BaseModel
 from leakgauge.targets import Access, Description, Target
 from leakgauge.targets.remote.inference import InferenceTarget
 from leakgauge.targets.remote.transports import open_target, schema_of
@@ -16,6 +17,8 @@ from leakgauge_models.inputs.column_types import DATE, DATETIME
 from leakgauge_models.runtimes import Remark
 from leakgauge_proto.calls import without_secrets
 
+_OF_THE_BASE = "base", "dtype", "rounded_to"
+_UNKNOWN_TYPE = "The endpoint does not say in which type it runs: give --model-option dtype=TYPE."
 _NO_NULL = (
     "The server's protocol has no null, so the missing cells of {} were sent as empty text. If the "
     "model was trained on missing cells there, it has not met these records, and looks safer."
@@ -26,7 +29,7 @@ class Endpoint(ModelSource):
     def __init__(self, address: str, options: Mapping[str, Any], access: Access) -> None:
         if "weights" in options:
             raise LeakgaugeError("--weights is for a torch module, not an endpoint.")
-        self._options = {name: value for name, value in options.items() if name != "base"}
+        self._options = {name: value for name, value in options.items() if name not in _OF_THE_BASE}
         self._address, self.base, self._access = address, options.get("base"), access
         self.name = without_secrets(address)
         self._has_null = True
@@ -61,6 +64,12 @@ class Endpoint(ModelSource):
                 "`leakgauge attack`, or audit the model's file with [enforce] in --config."
             )
         return description
+
+    def precision_remarks(self, records: Records, base: BaseModel | None) -> Iterator[Remark]:
+        if base is None:
+            return
+        text = f"The base ran in {base.runtime.precision.arithmetic}."
+        yield Remark(text if base.options.dtype else f"{text} {_UNKNOWN_TYPE}")
 
 
 def _require_same_types(records: Records, spec: ModelSpec) -> None:

@@ -10,10 +10,12 @@ import numpy as np
 
 from leakgauge.audits.checks.direct_calls import DirectAnswers, call_directly
 from leakgauge.audits.checks.model_options import require_best_options, suits_preprocessing
+from leakgauge.audits.checks.texts import ROUNDING_TEXTS, on_precision, on_rounding
 from leakgauge.audits.plan import AuditPlan
 from leakgauge.audits.records import Records
 from leakgauge.audits.sources import Connect, ModelSource, orders_differ
 from leakgauge.common.service_process import check_config, serving
+from leakgauge.references.base_model import BaseModel
 from leakgauge.targets import Description, ModelTarget, Target
 from leakgauge.targets.remote.service import RemoteTarget
 from leakgauge_models.common import Array, LeakgaugeError, some_of, write_json
@@ -84,6 +86,15 @@ class HostedModel(ModelSource):
         runtime.are_cropped, self._options = True, self._options.changed(cropped=True)
         return runtime.preprocessing.crop  # type: ignore[no-any-return]
 
+    def learn_columns(self, records: Records) -> bool:
+        if self._runtime is None or self._runtime.columns:
+            return False
+        self._runtime.learn_columns(records.candidates)
+        if not self._runtime.columns:
+            return False
+        self.schema, self.unnamed_inputs = self.schema.changed(columns=self._runtime.columns), None
+        return True
+
     def prepare(self, records: Records) -> Description:
         if records.other_order and not self._ignores_order(records):
             raise orders_differ(records)
@@ -108,6 +119,21 @@ class HostedModel(ModelSource):
 
     def token_counts(self, texts: Sequence[str]) -> Array | None:
         return self._runtime.token_counts(texts) if self._runtime else None
+
+    def base_options(self, options: ModelOptions) -> ModelOptions:
+        if (precision := getattr(self._runtime, "precision", None)) is None:
+            return options
+        rounded_to = None if precision.weights == "float32" else precision.weights
+        return options.changed(dtype=precision.arithmetic, rounded_to=rounded_to)
+
+    def precision_remarks(self, records: Records, base: BaseModel | None) -> Iterator[Remark]:
+        if (precision := getattr(self._runtime, "precision", None)) is None:
+            return
+        yield on_precision(precision, base)
+        if base and self._model.spec.is_language_model and precision.arithmetic != "float32":
+            outputs = self._model.predict(records.candidates.x[:ROUNDING_TEXTS])
+            described = ModelTarget(self._model).describe()
+            yield from on_rounding(base, described, np.arange(len(outputs)), outputs)
 
     def own_trainer(self, scratch: Path, records: Records, choice: TrainerChoice) -> Trainer | None:
         if self.is_network and isinstance(self._model, ModelAdapter) and choice.preset is None:

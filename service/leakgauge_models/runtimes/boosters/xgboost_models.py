@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from leakgauge_models.common import Array, InputsRefused, digest, optional_module, some_of
+from leakgauge_models.common.errors import MultiLabel
 from leakgauge_models.data import TableSchema
 from leakgauge_models.inputs import Columns
 from leakgauge_models.runtimes.base import ModelOptions, Remark, Runtime
@@ -22,6 +23,7 @@ from leakgauge_models.runtimes.boosters.xgboost_settings import (
     record_settings,
     recover,
     stated_settings,
+    target_count,
 )
 from leakgauge_models.runtimes.estimators.fitted_columns import as_category, xgboost_categories
 
@@ -55,6 +57,8 @@ class XGBoostRuntime(BoosterRuntime):
             kind = "probabilities"
         if objective == "multi:softmax" and options.outputs == "labels":
             kind = "labels"
+        if kind and (labels := target_count(booster)) > 1:
+            raise MultiLabel.since(f"The model was trained on {labels} labels a record.")
         self.describe(booster.feature_names, booster.num_features(), int(stated["num_class"]), kind)
         self._categories = xgboost_categories(booster)
 

@@ -44,6 +44,11 @@ def stated_settings(booster: Any) -> dict[str, Any]:
     }
 
 
+def target_count(booster: Any) -> int:
+    """How many columns its labels had in training."""
+    return int(json.loads(booster.save_config())["learner"]["learner_model_param"]["num_target"])
+
+
 def record_settings(booster: Any, settings: dict[str, Any]) -> None:
     """Stores the settings that a file would lose, so that its clones can train as it did."""
     booster.set_attr(**{_RECORD: json.dumps({k: settings[k] for k in _KEPT if k in settings})})

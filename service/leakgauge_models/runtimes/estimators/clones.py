@@ -10,7 +10,11 @@ from typing import Any
 import numpy as np
 
 from leakgauge_models.common import Array, digest
-from leakgauge_models.runtimes.estimators.fitted_columns import first_steps, is_lightgbm
+from leakgauge_models.runtimes.estimators.fitted_columns import (
+    first_steps,
+    is_catboost,
+    is_lightgbm,
+)
 
 _SEEDS = {"random_state", "seed", "random_seed"}
 _STOPPING = ("early_stopping_round", "early_stopping_rounds", "early_stopping", "n_iter_no_change")
@@ -134,12 +138,14 @@ def _keep_selected_columns(template: Any, fitted: Any) -> None:
 
 
 def _fit_arguments(original: Any) -> dict[str, Any]:
-    """The arguments for fit(): LightGBM is told of its categorical columns there."""
+    """The arguments for fit(): LightGBM and CatBoost are told of categorical columns there."""
     if hasattr(original, "steps"):
         name, last = original.steps[-1]
         # Earlier steps may make other columns of other records.
         alone = [*first_steps(original)] == [last]
         return {f"{name}__{key}": value for key, value in _fit_arguments(last).items() if alone}
+    if is_catboost(original) and original.is_fitted() and original.get_cat_feature_indices():
+        return {"cat_features": original.get_cat_feature_indices()}
     places = original.booster_.params.get("categorical_column") if is_lightgbm(original) else None
     return {"categorical_feature": places} if places else {}
 

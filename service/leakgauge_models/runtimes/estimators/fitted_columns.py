@@ -50,15 +50,17 @@ class FittedColumns:
         return frame
 
 
-def first_steps(step: Any) -> Iterator[Any]:
+def first_steps(step: Any, past_imputers: bool = True) -> Iterator[Any]:
     """The fitted estimators that are given the model's own input columns."""
     if type(step).__name__ == "FrozenEstimator":
         inner = [step.estimator]
     elif hasattr(step, "best_estimator_"):
         inner = [step.best_estimator_]
     elif hasattr(step, "steps"):
-        parts = (part for _, part in step.steps if part not in (None, "passthrough"))
-        inner = [part for part in parts if type(part).__name__ != "SimpleImputer"][:1]
+        parts = [part for _, part in step.steps if part not in (None, "passthrough")]
+        if past_imputers:
+            parts = [part for part in parts if type(part).__name__ != "SimpleImputer"]
+        inner = parts[:1]
     elif hasattr(step, "calibrated_classifiers_"):
         inner = [each.estimator for each in step.calibrated_classifiers_]
     elif hasattr(step, "named_estimators_") or type(step).__name__.startswith("OneVsRest"):
@@ -71,7 +73,7 @@ def first_steps(step: Any) -> Iterator[Any]:
         yield step
         return
     for each in inner:
-        yield from first_steps(each)
+        yield from first_steps(each, past_imputers)
 
 
 def reads_text(estimator: Any) -> bool:
@@ -89,11 +91,28 @@ def is_lightgbm(step: Any) -> bool:
     return hasattr(getattr(step, "booster_", None), "pandas_categorical")
 
 
+def is_catboost(step: Any) -> bool:
+    return hasattr(step, "get_cat_feature_indices")
+
+
 def _names(estimator: Any, readers: Sequence[Any]) -> tuple[str, ...] | None:
-    names = tuple(map(str, getattr(estimator, "feature_names_in_", ())))
+    """The model's own names for its columns, or else those on which its first steps agree."""
+    names = _recorded_names(estimator)
+    if not names:
+        # A step behind an imputer may have names that the imputer made up.
+        of_steps = {*map(_recorded_names, first_steps(estimator, past_imputers=False))} - {()}
+        names = of_steps.pop() if len(of_steps) == 1 else ()
     if any(map(is_lightgbm, readers)) and not lightgbm_names([*names]):
         return None
     return names or None
+
+
+def _recorded_names(step: Any) -> tuple[str, ...]:
+    if not is_catboost(step):
+        return tuple(map(str, getattr(step, "feature_names_in_", ())))
+    names = tuple(step.feature_names_ or ())
+    # CatBoost numbers the columns of a bare array.
+    return () if names == tuple(map(str, range(len(names)))) else names
 
 
 def lightgbm_names(names: list[str]) -> list[str] | None:

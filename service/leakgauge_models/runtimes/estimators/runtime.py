@@ -12,11 +12,16 @@ from leakgauge_models.common import Array, as_values, label_text
 from leakgauge_models.common.errors import InputsRefused, describe
 from leakgauge_models.data import Dataset, TableSchema
 from leakgauge_models.inputs import TEXT_INPUT, Columns, Layout, Port, cells
+from leakgauge_models.runtimes import column_names
 from leakgauge_models.runtimes.base import MANY_UNKNOWN, ModelOptions, Remark, Runtime
 from leakgauge_models.runtimes.estimators import clones
 from leakgauge_models.runtimes.estimators.fitted_columns import FittedColumns, reads_text
 from leakgauge_models.runtimes.estimators.inner_encoders import count_unknown
 from leakgauge_models.runtimes.estimators.learners import settled
+from leakgauge_models.runtimes.estimators.multi_label import (
+    require_one_label,
+    require_one_prediction,
+)
 from leakgauge_models.runtimes.estimators.skops_files import load_skops, save_skops
 from leakgauge_models.tasks import Classification, OutputKind, Regression, Task
 
@@ -39,6 +44,8 @@ class EstimatorRuntime(Runtime):
 
     def __init__(self, estimator: Any, outputs: OutputKind | None = None) -> None:
         self.estimator, self.task = estimator, _task_of(estimator)
+        require_one_label(_last_step(estimator))
+        self._is_checked = self.task is Regression
         offered = [kind for kind, method in _METHODS.items() if hasattr(estimator, method)]
         self.outputs = outputs if outputs in offered else offered[0]
         if self.task is Regression:
@@ -61,6 +68,15 @@ class EstimatorRuntime(Runtime):
     def wrap(cls, model: Any, options: ModelOptions) -> Runtime | None:
         is_estimator = hasattr(model, "get_params") and hasattr(model, "predict")
         return cls(model, options.outputs) if is_estimator else None
+
+    def learn_columns(self, data: Dataset) -> None:
+        if self.columns or (frame := column_names.sample_frame(data)) is None:
+            return
+        self.columns = column_names.recorded_order(self.estimator, self._call, frame)
+        if not self.columns and column_names.answers_by_name(self._call, frame):
+            self.columns = tuple(frame.columns)
+        if self.columns:
+            self.inputs = ()
 
     def save(self, path: Path, example: Array) -> None:
         save_skops(self.estimator, path)
@@ -102,7 +118,11 @@ class EstimatorRuntime(Runtime):
 
     def predict(self, inputs: Array, columns: Columns) -> Array:
         try:
-            return self._call(self._own_inputs(inputs, columns))
+            given = self._own_inputs(inputs, columns)
+            if not self._is_checked:
+                require_one_prediction(self.estimator, given)
+                self._is_checked = True
+            return self._call(given)
         except (ValueError, TypeError, AttributeError, OverflowError) as error:
             is_table = bool(columns) and not cells.is_text_input(columns)
             may_be_types = is_table and type(error).__name__ != "NotFittedError"
@@ -110,7 +130,11 @@ class EstimatorRuntime(Runtime):
             raise InputsRefused(said.strip(), "the model cannot take these inputs") from None
 
     def predict_frame(self, frame: "DataFrame") -> Array:
-        return self._call(frame if self.columns else frame.to_numpy())
+        if self.columns:
+            return self._call(frame)
+        # It gets the names all the same, in case we are wrong that it takes columns by position.
+        answer = column_names.answer_or_none(self._call, frame)
+        return self._call(frame.to_numpy()) if answer is None else answer
 
     def remarks(self, members: Array, columns: Columns) -> list[Remark]:
         given = self._own_inputs(members, columns)

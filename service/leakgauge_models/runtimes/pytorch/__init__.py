@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from leakgauge_models.common.errors import MultiLabel
 from leakgauge_models.runtimes.base import ModelFormat, ModelOptions, Runtime
 
 
@@ -25,6 +26,7 @@ class TorchFormat(ModelFormat):
         from leakgauge_models.runtimes.pytorch import preprocessing, state_dicts
         from leakgauge_models.runtimes.pytorch.runtime import TorchRuntime
 
+        require_single_label(getattr(getattr(model, "config", None), "problem_type", None))
         module = state_dicts.loaded(model, Path(options.weights)) if options.weights else model
         # An exported program refuses: it was fixed in its mode when it was made.
         with suppress(NotImplementedError):
@@ -35,6 +37,12 @@ class TorchFormat(ModelFormat):
             runtime = TorchRuntime(module, options.output)
         runtime.unloaded = model if options.weights else None
         return runtime
+
+
+def require_single_label(problem_type: str | None) -> None:
+    """Refuses a model of transformers whose configuration says that it is multi-label."""
+    if problem_type == "multi_label_classification":
+        raise MultiLabel.since("The model's configuration says that it gives several labels.")
 
 
 def is_torch_module(model: Any) -> bool:

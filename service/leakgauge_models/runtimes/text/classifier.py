@@ -7,19 +7,34 @@ from typing import Any
 import numpy as np
 import torch
 
-from leakgauge_models.common import Array, LeakgaugeError, label_text
-from leakgauge_models.inputs import Columns
-from leakgauge_models.runtimes.base import ModelOptions
+from leakgauge_models.common import Array, label_text
+from leakgauge_models.common.errors import MultiLabel
+from leakgauge_models.inputs import Columns, cells
+from leakgauge_models.runtimes.base import ModelOptions, Remark
+from leakgauge_models.runtimes.pytorch import require_single_label
 from leakgauge_models.runtimes.text.runtime import TextRuntime
 from leakgauge_models.tasks import Classification, Regression
+from leakgauge_models.tasks.label_counts import look_multi_label, look_single_label
+
+_MULTI_LABEL_SIGN = (
+    "The model does not record whether it is multi-label, and it answers as such a model does: "
+    "many members get several labels, or none."
+)
+_NO_SIGN = (
+    "The model does not record whether it is multi-label, and its answers do not rule that out. "
+    "It was read as choosing one class."
+)
+_IF_SINGLE_LABEL = (
+    "If it was trained to choose one class, set model.config.problem_type to "
+    '"single_label_classification", and save that beside it with model.config.save_pretrained().'
+)
 
 
 class ClassifierRuntime(TextRuntime):
     def __init__(self, module: Any, tokenizer: Any, options: ModelOptions) -> None:
         super().__init__(module, tokenizer, options)
         config = module.config
-        if config.problem_type == "multi_label_classification":
-            raise LeakgaugeError("The model gives several labels a text, and an audit takes one.")
+        require_single_label(config.problem_type)
         self.width = config.num_labels
         if config.num_labels > 1:
             self.task, self.outputs = Classification, "logits"
@@ -39,6 +54,27 @@ class ClassifierRuntime(TextRuntime):
             with self.running():
                 logits[rows] = self._logits(texts[rows].tolist()).numpy(force=True)
         return logits
+
+    def direct_differences(self, texts: Sequence[str]) -> Array:
+        ours, theirs = self.predict(cells.from_columns([texts]), None), []
+        for text in texts:
+            with self.running():
+                theirs.append(self._logits([text])[0].numpy(force=True))
+        return np.asarray(np.abs(ours - theirs).max(axis=1) / max(1, np.abs(ours).max()))
+
+    def require_read_rightly(self, members: Array) -> None:
+        super().require_read_rightly(members)
+        if self._may_be_multi_label and look_multi_label(self.predict(members, None)):
+            raise MultiLabel.since(_MULTI_LABEL_SIGN, _IF_SINGLE_LABEL)
+
+    def remarks(self, members: Array, columns: Columns) -> list[Remark]:
+        if not self._may_be_multi_label or look_single_label(self.predict(members, None)):
+            return []
+        return [Remark(f"{_NO_SIGN} {_IF_SINGLE_LABEL}", is_doubt=True)]
+
+    @property
+    def _may_be_multi_label(self) -> bool:
+        return self.task is Classification and self.module.config.problem_type is None
 
     def training_loss(self, texts: Sequence[str], labels: Array) -> torch.Tensor:
         wanted = torch.tensor(labels, device=(logits := self._logits(texts)).device)

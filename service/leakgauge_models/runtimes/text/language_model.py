@@ -10,14 +10,16 @@ from torch import Tensor
 from leakgauge_models.common import Array, InputsRefused, stacked
 from leakgauge_models.data import TableSchema
 from leakgauge_models.data.schema import UNLABELLED_TEXTS
-from leakgauge_models.inputs import Columns
+from leakgauge_models.inputs import Columns, cells
+from leakgauge_models.runtimes.base import Remark
 from leakgauge_models.runtimes.text.runtime import TextRuntime
 from leakgauge_models.tasks import LanguageModelling
 from leakgauge_models.tasks.completions import Completion, CompletionOptions, Token
-from leakgauge_models.tasks.token_scores import row_of
+from leakgauge_models.tasks.token_scores import HIDDEN, TokenScores, mean_over, row_of
 
 T = TypeVar("T")
 _LOGITS_A_BATCH, _IGNORED = 2**25, -100  # 128 MiB as float32
+_CLEAR_GAIN, _MOST_TEXTS = 0.05, 0.8  # in nats a token, and the share of texts that gain
 
 
 class LanguageModelRuntime(TextRuntime):
@@ -36,6 +38,38 @@ class LanguageModelRuntime(TextRuntime):
         scores = self._read([text.ids for text in texts], _scores)
         pairs = zip(texts, scores, strict=True)
         return stacked([row_of(text.ends, *own, text.cut) for text, own in pairs])
+
+    def direct_differences(self, texts: Sequence[str]) -> Array:
+        ours, differences = TokenScores(self.predict(cells.from_columns([texts]), None)).means, []
+        for text, mean in zip(self.tokenizer(texts), ours, strict=True):
+            if len(text.ids) > 1:
+                ids, mask = self._padded([text.ids])
+                with self.running():
+                    logits = self.module(input_ids=ids, attention_mask=mask).logits
+                # Counted from the end, since some adapters put virtual tokens before the text.
+                own = logits[0, -len(text.ids) : -1].float()
+                loss = torch.nn.functional.cross_entropy(own, ids[0, 1:])
+                differences.append(abs(float(loss) + mean))
+        return np.array(differences)
+
+    def remarks(self, members: Array, columns: Columns) -> list[Remark]:
+        special = self.tokenizer.special
+        texts = [*filter(special.start, members[:, 0])]
+        if not texts:
+            return []
+        once = TokenScores(self.predict(cells.from_columns([texts]), None))
+        doubled = [f"{special.first}{text}" for text in texts]
+        twice = TokenScores(self.predict(cells.from_columns([doubled]), None))
+        # The second of the two is not one of the text's own tokens.
+        own_tokens = twice.scored & (np.arange(twice.ranks.shape[1]) > 1)
+        gains = mean_over(twice.filled, own_tokens, HIDDEN) - once.means
+        if gains.mean() < _CLEAR_GAIN or (gains > 0).mean() < _MOST_TEXTS:
+            return []
+        text = (
+            f"The texts start with {special.first}, so no second one was added, but the model fits "
+            "its members better with two. If training added one, write it twice in both files."
+        )
+        return [Remark(text, is_doubt=True)]
 
     def training_loss(self, texts: Sequence[str], labels: Array) -> Tensor:
         ids, mask = self._padded([text.ids for text in self.tokenizer(texts)])

@@ -8,11 +8,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from leakgauge_models.common import LeakgaugeError, describe, optional_module, some_of
+from leakgauge_models.common import LeakgaugeError, describe, digest, optional_module, some_of
 from leakgauge_models.common.seeds import preserving_generators
 from leakgauge_models.common.settings import read_document
 from leakgauge_models.runtimes.base import ModelOptions
-from leakgauge_models.runtimes.pytorch import hub
+from leakgauge_models.runtimes.pytorch import hub, require_single_label
 from leakgauge_models.runtimes.pytorch.hub import ADAPTER_FILE
 from leakgauge_models.tasks import LanguageModelling
 
@@ -25,6 +25,7 @@ CAUSAL, CLASSIFIER, ENCODER = (
     "AutoModel",
 )
 _TOKENIZER_FILES = "tokenizer.json", "tokenizer_config.json", "vocab.json", "vocab.txt"
+_STRENGTH_SETTINGS = "lora_alpha", "alpha_pattern", "use_rslora", "alora_invocation_tokens"
 
 
 def is_text_model(source: str) -> bool:
@@ -84,9 +85,14 @@ def head_of(source: str, options: ModelOptions) -> str:
 
 
 def load_module(source: str, head: str, options: ModelOptions, **settings: Any) -> tuple[Any, Any]:
-    """Loads a module, in float32 unless there is a GPU. Also gives the weights that it lacked."""
+    """Loads a module, and gives the weights that it lacked too.
+
+    It computes in `options.dtype`, or else in float32, or on a GPU in its own type.
+    """
     transformers = optional_module("transformers", "text")
     import torch
+
+    from leakgauge_models.runtimes.text.precision import round_weights
 
     config = _document(source, hub.CONFIG_FILE) or {}
     # A kernel that is named as OWNER/NAME would be fetched from the hub, and run.
@@ -94,14 +100,17 @@ def load_module(source: str, head: str, options: ModelOptions, **settings: Any) 
     is_unknown = config.get("model_type") not in transformers.CONFIG_MAPPING
     _require_trust(source, has_kernel or (is_unknown and "auto_map" in config), options)
     has_gpu = torch.cuda.is_available()
+    usual_type = "auto" if has_gpu else torch.float32
     with _loading(source):
         module, report = getattr(transformers, head).from_pretrained(
             _expanded(source),
             trust_remote_code=options.trust_remote_code,
             output_loading_info=True,
-            dtype="auto" if has_gpu else torch.float32,
+            dtype=getattr(torch, options.dtype) if options.dtype else usual_type,
             **settings,
         )
+    if options.rounded_to:
+        round_weights(module, options.rounded_to)
     return module.to("cuda" if has_gpu else "cpu"), report["missing_keys"]
 
 
@@ -136,6 +145,9 @@ def text_runtime(module: Any, tokenizer: Any, options: ModelOptions) -> "TextRun
 
 def _open_adapter(source: str, adapter: Mapping[str, Any], options: ModelOptions) -> "TextRuntime":
     peft = optional_module("peft", "text")
+    from leakgauge_models.runtimes.text.merging import merged_if_same
+    from leakgauge_models.runtimes.text.precision import Precision
+
     if (kind := adapter.get("peft_type")) != "LORA":
         raise LeakgaugeError(f"{source} is a {kind} adapter, not LoRA. Merge it into its base.")
     _require_trust(source, bool(adapter.get("megatron_config")), options)
@@ -150,6 +162,11 @@ def _open_adapter(source: str, adapter: Mapping[str, Any], options: ModelOptions
     if classifies := adapter.get("task_type") == "SEQ_CLS":
         heads = [w for name, w in weights.items() if w.dim() == 2 and _is_head(name)]
         settings = {"num_labels": len(heads[-1]), "ignore_mismatched_sizes": True} if heads else {}
+        # An adapter does not record its problem type, but a configuration beside it does.
+        beside = _document(source, hub.CONFIG_FILE) or {}
+        require_single_label(beside.get("problem_type"))
+        if beside.get("problem_type"):
+            settings["problem_type"] = beside["problem_type"]
     module, missing = load_module(base, CLASSIFIER if classifies else CAUSAL, options, **settings)
     if unsaved := [key for key in missing if not any(name.endswith(key) for name in weights)]:
         raise LeakgaugeError(f"Neither {source} nor {base} has weights for {some_of(unsaved)}.")
@@ -161,8 +178,14 @@ def _open_adapter(source: str, adapter: Mapping[str, Any], options: ModelOptions
     # peft only warns of weights that found no layer, and the model would then be its base.
     if not any(w.any() for name, w in adapted.named_parameters() if "lora_B" in name):
         raise LeakgaugeError(f"The adapter {source} changes nothing in {base}. Check --base.")
-    runtime = text_runtime(adapted.merge_and_unload(), tokenizer, options)
-    runtime.base, runtime.adapter = base, adapter
+    precision = Precision.of(adapted)
+    runtime = text_runtime(merged_if_same(adapted), tokenizer, options)
+    # Merging gives the weights more digits than the base's had.
+    runtime.base, runtime.adapter, runtime.precision = base, adapter, precision
+    if runtime.module is adapted:
+        # Its weights alone do not show how strongly they are applied.
+        strength = {key: adapter.get(key) for key in _STRENGTH_SETTINGS}
+        runtime.fingerprint = digest(runtime.fingerprint, strength)
     return runtime
 
 

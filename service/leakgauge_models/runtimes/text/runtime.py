@@ -14,7 +14,12 @@ from leakgauge_models.common import Array, LeakgaugeError, digest
 from leakgauge_models.inputs import TEXT_INPUT
 from leakgauge_models.runtimes.base import ModelOptions, Runtime
 from leakgauge_models.runtimes.text import TextFormat
+from leakgauge_models.runtimes.text.precision import Precision
 from leakgauge_models.runtimes.text.tokenizing import Tokenizer
+
+_DIRECT_TEXTS = 4
+# How far a loss or a logit may differ between a text alone and in a padded batch.
+_ROUNDING = {"float32": 0.005, "bfloat16": 0.25, "float16": 0.25}
 
 
 class TextRuntime(TextFormat, Runtime):
@@ -34,6 +39,7 @@ class TextRuntime(TextFormat, Runtime):
         if adapters := getattr(module, "peft_config", None):
             self.adapter = next(iter(adapters.values())).to_dict()
             self.base = self.base or self.adapter["base_model_name_or_path"]
+        self.precision = Precision.of(module)
         self.fingerprint = digest(_hash_of(module), self.tokenizer.fingerprint)
         self._rows_a_batch, self._lock = options.batch or 2**31, threading.Lock()
 
@@ -52,6 +58,23 @@ class TextRuntime(TextFormat, Runtime):
 
     def token_counts(self, texts: Sequence[str]) -> Array:
         return self.tokenizer.counts(texts)
+
+    def writes_special_tokens(self, texts: Sequence[str]) -> bool:
+        return self.tokenizer.special.are_in(texts)
+
+    def direct_differences(self, texts: Sequence[str]) -> Array:
+        """How far our answer for each text is from its library's, given that text alone."""
+        raise NotImplementedError
+
+    def require_read_rightly(self, members: Array) -> None:
+        worst = self.direct_differences(members[:_DIRECT_TEXTS, 0].tolist()).max(initial=0)
+        is_quantised, arithmetic = self.precision.is_quantised, self.precision.arithmetic
+        if worst > _ROUNDING["bfloat16" if is_quantised else arithmetic]:
+            raise LeakgaugeError(
+                f"The model's answers differ by {worst:.2g} between leakgauge's batches and a "
+                "direct call on one text. If padding changes them, give --model-option batch=1. "
+                "An adapter that adds virtual tokens cannot be audited as a language model."
+            )
 
     def save(self, path: Path, example: Array) -> None:
         from leakgauge_models.runtimes.text.stored import save_stored

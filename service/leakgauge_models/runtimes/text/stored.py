@@ -1,5 +1,6 @@
 """A small text model with its configuration and tokenizer, as one safetensors file with no code."""
 
+import copy
 import json
 from pathlib import Path
 from typing import Any
@@ -22,9 +23,12 @@ def save_stored(runtime: TextRuntime, path: Path) -> None:
     size = sum(weight.nbytes for weight in module.parameters())
     if size > MAX_BYTES or not type(module).__module__.startswith("transformers.models."):
         raise ValueError("this model is not stored")
+    config, head = copy.deepcopy(module.config), module.get_output_embeddings()
+    if head is not None and head.weight is not module.get_input_embeddings().weight:
+        config.tie_word_embeddings = False  # as after an adapter that trained a copy of the head
     described = {
         "head": loading.CAUSAL if runtime.task is LanguageModelling else loading.CLASSIFIER,
-        "config": module.config.to_json_string(use_diff=False),
+        "config": config.to_json_string(use_diff=False),
         "tokenizer": own.backend_tokenizer.to_str(),
         "padding": json.dumps({"pad_token": own.pad_token, "padding_side": own.padding_side}),
         "context": str(runtime.max_tokens),

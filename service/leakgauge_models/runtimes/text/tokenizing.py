@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from leakgauge_models.common import Array, InputsRefused, digest
+from leakgauge_models.runtimes.text.special_tokens import SpecialTokens
 from leakgauge_models.tasks.token_scores import UNKNOWN_END
 
 USUAL_CONTEXT = 2048  # one text's logits then take 400 MB, for 50,000 entries
+Fields = dict[str, list[Any]]  # of one text: its ids, and other lists with a value for each token
 
 
 class Tokenized(NamedTuple):
@@ -29,6 +31,7 @@ class Tokenizer:
         # A copy and a lock, since each call sets the tokenizer's own truncation.
         self.own, self._lock = copy.deepcopy(own), threading.Lock()
         self.own.truncation_side = "right"
+        self.special = SpecialTokens.of(self.own)
 
     @property
     def fingerprint(self) -> str:
@@ -37,34 +40,54 @@ class Tokenizer:
 
     def __call__(self, texts: Sequence[str]) -> list[Tokenized]:
         """Tokenizes each text as the model's own library would, and cuts it to the context."""
-        most, found = self.max_tokens, self._encoded(texts, self.own.is_fast)
-        spans = found.get("offset_mapping") or [None] * len(texts)
-        if not all(found["input_ids"]):
-            raise InputsRefused("A text has no token that the model knows.", "a text has no tokens")
-        return [
-            Tokenized(ids[:most], _ends(own, len(ids))[:most], len(ids) > most)
-            for ids, own in zip(found["input_ids"], spans, strict=True)
-        ]
+        most, found = self.max_tokens, []
+        for each in self._encoded(texts, most + 1, self.own.is_fast):
+            if not (ids := each["input_ids"]):
+                raise InputsRefused(
+                    "A text has no token that the model knows.", "a text has no tokens"
+                )
+            ends = _ends(each.get("offset_mapping"), len(ids))
+            found.append(Tokenized(ids[:most], ends[:most], len(ids) > most))
+        return found
 
     def counts(self, texts: Sequence[str]) -> Array:
         """The tokens in each text, up to one past the context."""
-        return np.array([*map(len, self._encoded(texts, False)["input_ids"])])
+        encoded = self._encoded(texts, self.max_tokens + 1)
+        return np.array([len(each["input_ids"]) for each in encoded])
 
     def padded(self, texts: Sequence[str]) -> Any:
         """A batch of tensors, as a classifier takes it."""
-        with self._lock:
-            options = {"truncation": True, "max_length": self.max_tokens, "return_tensors": "pt"}
-            return self.own([*texts], padding=len(texts) > 1, **options)
+        encoded = self._encoded(texts, self.max_tokens)
+        return self.own.pad(encoded, padding=len(texts) > 1, return_tensors="pt")
 
     def decoded(self, ids: Sequence[int], skip_special: bool = False) -> str:
         with self._lock:
             options = {"skip_special_tokens": skip_special, "clean_up_tokenization_spaces": False}
             return str(self.own.decode(ids, **options))
 
-    def _encoded(self, texts: Sequence[str], with_offsets: bool) -> Any:
-        with self._lock:
-            options = {"max_length": self.max_tokens + 1, "return_offsets_mapping": with_offsets}
-            return self.own([*texts], truncation=True, **options)
+    def _encoded(self, texts: Sequence[str], most: int, with_offsets: bool = False) -> list[Fields]:
+        """Each text's tokens. A special token that the text spells out is not added again."""
+        options = {"truncation": True, "max_length": most, "return_offsets_mapping": with_offsets}
+        # A template that writes the first token writes all of them.
+        is_whole = [*map(self.special.start, texts)]
+        found: dict[int, Fields] = {}
+        for whole in {*is_whole}:
+            rows = [row for row, each in enumerate(is_whole) if each == whole]
+            with self._lock:
+                batch = self.own([texts[r] for r in rows], add_special_tokens=not whole, **options)
+            for place, row in enumerate(rows):
+                found[row] = {name: values[place] for name, values in batch.items()}
+                if not whole and self.special.end(texts[row]):
+                    found[row] = _with_one_end(found[row], self.special.count_after)
+        return [found[row] for row in range(len(texts))]
+
+
+def _with_one_end(fields: Fields, added: int) -> Fields:
+    """Drops the tokens that were added after a text's own last, unless that was cut off."""
+    ids = fields["input_ids"]
+    if len(ids) <= added or ids[-added - 1] != ids[-1]:
+        return fields
+    return {name: values[:-added] for name, values in fields.items()}
 
 
 def _ends(spans: Sequence[tuple[int, int]] | None, count: int) -> Array:

@@ -1,0 +1,51 @@
+"""The types of number in which a text model's weights are kept, and in which it computes."""
+
+from collections import Counter
+from typing import Any, NamedTuple
+
+import torch
+
+from leakgauge_models.runtimes.base import FloatType
+
+_HALVES: tuple[FloatType, ...] = "bfloat16", "float16"
+_VALUES_TO_TEST = 4096
+
+
+class Precision(NamedTuple):
+    arithmetic: FloatType
+    weights: FloatType  # the narrowest that holds them. A model in float32 may be saved from less
+    is_quantised: bool
+
+    @classmethod
+    def of(cls, module: Any) -> "Precision":
+        """That of most of its weights. An adapter's are left out, as they are kept apart."""
+        computed, held = Counter[FloatType](), Counter[FloatType]()
+        for name, weight in module.named_parameters():
+            if weight.is_floating_point() and weight.dim() > 1 and "lora_" not in name:
+                own = (each for each in _HALVES if weight.dtype == getattr(torch, each))
+                computed[next(own, "float32")] += weight.numel()
+                held[_narrowest(weight)] += weight.numel()
+        return cls(_commonest(computed), _commonest(held), is_quantised(module))
+
+
+def is_quantised(module: Any) -> bool:
+    has_integers = not all(each.is_floating_point() for each in module.parameters())
+    return has_integers or getattr(module.config, "quantization_config", None) is not None
+
+
+def round_weights(module: Any, to: FloatType) -> None:
+    """Rounds the weights in place, as loading them in that type would. Their type stays."""
+    with torch.no_grad():
+        for weight in module.parameters():
+            if weight.is_floating_point():
+                weight.data = weight.to(getattr(torch, to)).to(weight.dtype)
+
+
+def _narrowest(weight: torch.Tensor) -> FloatType:
+    values = weight.detach().reshape(-1)[:: weight.numel() // _VALUES_TO_TEST + 1].float()
+    exact = (each for each in _HALVES if values.to(getattr(torch, each)).float().equal(values))
+    return next(exact, "float32")
+
+
+def _commonest(counts: Counter[FloatType]) -> FloatType:
+    return counts.most_common(1)[0][0] if counts else "float32"

@@ -1,0 +1,33 @@
+"""What members' logits [rows, outputs] show of whether a classifier gives one label or several.
+
+A softmax ignores what a row's logits have in common, so training leaves their sum about even, and
+the highest above 0. With a sigmoid for each label, the sum moves with the number of labels, and a
+row may have none.
+"""
+
+import numpy as np
+
+from leakgauge_models.common import Array
+
+_SURE = 1.0  # a logit
+_MANY_ROWS = 0.1
+# The variance of the sum over the sum of the variances: 1 for independent labels, 0 for classes.
+_VARIES, _MAY_VARY = 1 / 2, 1 / 3
+
+
+def look_multi_label(logits: Array) -> bool:
+    """Whether they are sure of no label, or of several, in many rows."""
+    top, second = np.sort(logits, axis=1)[:, :-3:-1].T
+    has_none = top < -_SURE
+    has_several = (second > np.maximum(_SURE, top / 2)) & _sum_varies(logits, _VARIES)
+    return bool((has_none | has_several).mean() >= _MANY_ROWS)
+
+
+def look_single_label(logits: Array) -> bool:
+    """Whether they have the marks of a softmax. A barely trained head has neither look."""
+    has_none = logits.max(axis=1) < 0
+    return bool(has_none.mean() < _MANY_ROWS) and not _sum_varies(logits, _MAY_VARY)
+
+
+def _sum_varies(logits: Array, share: float) -> bool:
+    return bool(logits.sum(axis=1).var() > share * logits.var(axis=0).sum())
