@@ -29,7 +29,9 @@ class Handler(BaseHTTPRequestHandler):
     protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
 
     def do_GET(self):
-        self.reply({}, 404)
+        if self.server.owner and self.path == "/v1/models":
+            return self.reply({"data": [{"id": "m", "owned_by": self.server.owner}]})
+        return self.reply({}, 404)
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
@@ -62,12 +64,16 @@ def predictions(request, body):
 
 
 @contextmanager
-def scripted(answer=predictions, tls=None):
-    """Yields a server. `answer(request, body)` gives a document, or replies by itself."""
+def scripted(answer=predictions, tls=None, owner=None):
+    """Yields a server. `answer(request, body)` gives a document, or replies by itself.
+
+    With an `owner`, it lists one model of that owner's at /v1/models.
+    """
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True)
         server.answer, server.seen, server.answered, server.weights = answer, [], 0, WEIGHTS
+        server.owner = owner
         server.base = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
         server.url = f"{server.base}/v1/models/m:predict"
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()

@@ -36,7 +36,7 @@ class Choice(BaseModel):
 
 class Usage(BaseModel):
     prompt_tokens: int = Field(ge=0, lt=2**31)
-    completion_tokens: int = Field(default=0, ge=0, lt=2**31)
+    completion_tokens: int | None = Field(default=None, ge=0, lt=2**31)
 
 
 class Reply(BaseModel):

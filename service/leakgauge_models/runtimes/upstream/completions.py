@@ -1,6 +1,7 @@
 """A language model behind an OpenAI-compatible /v1/completions endpoint."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from pydantic import ValidationError
@@ -14,6 +15,7 @@ from leakgauge_models.inputs import TEXT_INPUT, Columns
 from leakgauge_models.runtimes.base import ModelOptions
 from leakgauge_models.runtimes.upstream.base import Answer, RemoteRuntime, server_failure
 from leakgauge_models.runtimes.upstream.completion_replies import Choice, Reply, row_for
+from leakgauge_models.runtimes.upstream.echoes import BadEcho, Echo, PromptTokens, prompt_tokens
 from leakgauge_models.tasks import LanguageModelling
 from leakgauge_models.tasks.completions import Completion, CompletionOptions, Token
 from leakgauge_proto import json_bodies
@@ -28,6 +30,8 @@ NEEDS_ECHO = (
 )
 _IF_TOO_LONG = " If a text is longer than the model's context, give --base, so that it can be cut."
 _JSON = {"content-type": "application/json"}
+# Whom a server lists as the owner of its models, which is how it can be told.
+_VLLM, _LLAMA_CPP_PYTHON = "vllm", "me"
 
 
 class CompletionsRuntime(RemoteRuntime):
@@ -43,11 +47,17 @@ class CompletionsRuntime(RemoteRuntime):
         super().__init__(url, options)
         self.client, self.base = HttpClient(url, credentials), options.base
         self._models_path = self.client.path.rstrip("/").removesuffix("completions") + "models"
-        self.name, positions = self._chosen(self.client.document(self._models_path) or {})
+        self.name, positions, owner = self._chosen(self.client.document(self._models_path) or {})
         self.was_reached, self.is_leakgauge = True, self.client.is_leakgauge
         self._tokenizer = _tokenizer(options, positions)
         self.max_tokens = self._tokenizer.max_tokens if self._tokenizer else None
         self.fingerprint = digest(self.endpoint, self.name, self.max_tokens)
+        # The values of max_tokens to try. Some servers refuse 0, and some take it for no limit.
+        self._new_tokens = [0, 1] if self.is_leakgauge or owner == _VLLM else [1, 0]
+        self._added_start = ""  # a special token that the server adds, once a prompt has had it too
+        if owner == _LLAMA_CPP_PYTHON:
+            self._new_tokens, self.row_limit = [1], 1
+            self.fingerprint = digest(self.fingerprint, owner)
 
     @property
     def schema(self) -> TableSchema:
@@ -64,47 +74,73 @@ class CompletionsRuntime(RemoteRuntime):
         return self._tokenizer.counts(texts) if self._tokenizer else None
 
     def answers(self, inputs: Array, columns: Columns, every: bool = False) -> dict[str, Answer]:
-        texts, count = inputs[:, 0].tolist(), self.alternatives
+        texts = inputs[:, 0].tolist()
         prompts = self._cut(texts)
-
-        def send(new_tokens: int) -> Reply:
-            asked = {"max_tokens": new_tokens, "echo": True, "logprobs": count, "temperature": 0}
-            return self._post(prompts, asked)
-
-        try:
-            # Some servers must generate a token.
-            reply = self._in_its_form([0, 1], send)
-        except InputsRefused as refusal:
-            hint = f" {NEEDS_ECHO}" * (self._form is None) + _IF_TOO_LONG * (not self._tokenizer)
-            refusal.args = (f"{refusal}{hint}",)
-            raise
-        echoed = [self._tokens(choice, count) for choice in reply.choices]
-        extra = sum(map(len, echoed)) - reply.usage.prompt_tokens if reply.usage else None
-        new = self._form if extra is None else int(extra == len(echoed))
-        if any(len(each) <= new or each[0].log_probability is not None for each in echoed):
-            raise self._failure(f"did not score the prompt. {NEEDS_ECHO}")
-        scored = [token for each in echoed for token in each[1:]]
-        if scored and all(t.log_probability is None and not t.alternatives for t in scored):
-            raise self._failure(f"gave no log-probabilities. {NEEDS_ECHO}")
+        found = self._scored([prompt.removeprefix(self._added_start) for prompt in prompts])
+        doubled = max(map(PromptTokens.doubled_start, found, prompts))
+        if doubled and not self._added_start:
+            # From now on the prompts go without it, and the server's own takes its place.
+            self._added_start = doubled
+            return self.answers(inputs, columns)
         rows = [
-            row_for(prompt, tokens[: len(tokens) - new], prompt != text)
-            for prompt, text, tokens in zip(prompts, texts, echoed, strict=True)
+            row_for(prompt, own.with_unechoed, prompt != text)
+            for prompt, text, own in zip(prompts, texts, found, strict=True)
         ]
         return {self.output: Answer(stacked(rows))}
 
     def complete(self, prompt: list[str], options: CompletionOptions) -> list[Completion]:
         """Sends each prompt alone, since a reply counts the tokens of all its prompts together."""
-        asked, made = options.model_dump(exclude_none=True, exclude={"stop"}), []
-        for each in prompt:
-            reply = self._post([each], asked | ({"stop": options.stop} if options.stop else {}))
-            (choice,), usage = reply.choices, reply.usage
-            if usage is None:
-                raise self._failure("did not say how many tokens it used.")
-            tokens = None if options.logprobs is None else self._tokens(choice, options.logprobs)
-            reason = "length" if choice.finish_reason == "length" else "stop"
-            counts = usage.prompt_tokens, usage.completion_tokens
-            made.append(Completion(choice.text, *counts, reason, tokens))
-        return made
+        if options.max_tokens:
+            return [self._completed(each, options) for each in prompt]
+
+        def without_generating(each: str, new_tokens: int) -> Completion:
+            made = self._completed(each, options.changed(max_tokens=new_tokens))
+            if not made.new_tokens:
+                return made
+            tokens = made.tokens and made.tokens[: -made.new_tokens]
+            return Completion(each if options.echo else "", made.prompt_tokens, 0, "length", tokens)
+
+        return [
+            self._in_its_form(self._new_tokens, partial(without_generating, each))
+            for each in prompt
+        ]
+
+    def _completed(self, prompt: str, options: CompletionOptions) -> Completion:
+        asked = options.model_dump(exclude_none=True, exclude={"stop"})
+        reply = self._post([prompt], asked | ({"stop": options.stop} if options.stop else {}))
+        (choice,), usage = reply.choices, reply.usage
+        if usage is None:
+            raise self._failure("did not say how many tokens it used.")
+        tokens = None if options.logprobs is None else self._tokens(choice, options.logprobs)
+        reason = "length" if choice.finish_reason == "length" else "stop"
+        counts = usage.prompt_tokens, usage.completion_tokens or 0
+        return Completion(choice.text, *counts, reason, tokens)
+
+    def _scored(self, prompts: list[str]) -> list[PromptTokens]:
+        """Has the server score the prompts, and keeps only their own tokens."""
+        fields = {"echo": True, "logprobs": self.alternatives, "temperature": 0}
+
+        def send(new_tokens: int) -> Reply:
+            return self._post(prompts, {"max_tokens": new_tokens, **fields})
+
+        try:
+            reply = self._in_its_form(self._new_tokens, send)
+        except InputsRefused as refusal:
+            hint = f" {NEEDS_ECHO}" * (self._form is None) + _IF_TOO_LONG * (not self._tokenizer)
+            refusal.args = (f"{refusal}{hint}",)
+            raise
+        echoes = [
+            Echo(prompt, choice.text, self._tokens(choice, self.alternatives))
+            for prompt, choice in zip(prompts, reply.choices, strict=True)
+        ]
+        try:
+            found = prompt_tokens(echoes, reply.usage, self._form)
+        except BadEcho as fault:
+            raise self._failure(f"{fault} {NEEDS_ECHO}") from None
+        scored = [token for each in found for token in each.tokens[1:]]
+        if scored and all(t.log_probability is None and not t.alternatives for t in scored):
+            raise self._failure(f"gave no log-probabilities. {NEEDS_ECHO}")
+        return found
 
     def _cut(self, texts: list[str]) -> list[str]:
         if self._tokenizer is None:
@@ -142,8 +178,8 @@ class CompletionsRuntime(RemoteRuntime):
     def _failure(self, said: str) -> ModelFailed:
         return server_failure(ModelFailed, f"{self.endpoint} {said}")
 
-    def _chosen(self, listing: Mapping[str, Any]) -> tuple[str, int | None]:
-        """The model's name, and its context length if the server states one."""
+    def _chosen(self, listing: Mapping[str, Any]) -> tuple[str, int | None, Any]:
+        """The model's name, and its context length and its owner if the server states them."""
         listed = listing.get("data") if isinstance(listing.get("data"), list) else ()
         models = {str(each.get("id")): each for each in listed or () if isinstance(each, dict)}
         name = self._options.name or (next(iter(models)) if len(models) == 1 else None)
@@ -155,7 +191,9 @@ class CompletionsRuntime(RemoteRuntime):
         length = own.get("max_model_len") or models.get(str(own.get("parent")), {}).get(
             "max_model_len"
         )
-        return name, length if isinstance(length, int) and length > 2 else None
+        # llama-cpp-python answers to any name.
+        owner = next((each.get("owned_by") for each in (own, *models.values()) if each), None)
+        return name, length if isinstance(length, int) and length > 2 else None, owner
 
 
 def _tokenizer(options: ModelOptions, positions: int | None) -> "Tokenizer | None":
