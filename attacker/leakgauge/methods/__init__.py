@@ -52,6 +52,7 @@ METHODS: dict[str, type[Method] | _Searching] = {
     "min-k": tokens.MinK,
     "base-ratio": tokens.BaseRatio,
     "error-zone": tokens.ErrorZone,
+    "trained-part": tokens.TrainedPart,
     "imia-simba": _Searching(SimBA, "counts", ties=_BY_CONFIDENCE),
     "imia-hsja": _Searching(HopSkipJump, "counts", ties=("margin", "keep")),
     "imia-pgd": _Searching(PGD, "counts", ties=_BY_CONFIDENCE),

@@ -1,21 +1,24 @@
 """Methods for a language model that train nothing: one query a text, and perhaps the base model."""
 
 from abc import abstractmethod
+from typing import NamedTuple
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from leakgauge.methods.base import AttackContext, Method, Needs, Scored, Scorer
+from leakgauge.methods.text_parts import NO_TOKEN, PartFinder
 from leakgauge.oracles.base import Oracle
-from leakgauge_models.common import Array
+from leakgauge_models.common import Array, joined
 from leakgauge_models.tasks import LanguageModelling
 from leakgauge_models.tasks.token_scores import HIDDEN, TokenScores, mean_over
 
 # What an audit of a language model runs, where it has what each needs.
-USUAL_FOR_TEXTS = ("learned", "lira", "error-zone", "base-ratio", "min-k", "loss")
+USUAL_FOR_TEXTS = ("learned", "lira", "error-zone", "base-ratio", "trained-part", "min-k", "loss")
 _FIRST_TEXTS = 16  # asked apart, so that a wrong base is refused before the rest are paid for
 _ROUNDING = 1e-4  # how far two runs of one float32 model may differ
 _TIE_BREAK = 1e-6
+_LEAST_LOSS = 0.01  # in nats a token: added to both losses, so that their ratio stays finite
 
 
 class MinK(Method):
@@ -30,6 +33,28 @@ class MinK(Method):
         return lambda rows: Scored(min_k(TokenScores(oracle.replies(rows)[:, 0]), self.k))
 
 
+class _Comparison(NamedTuple):
+    """The target's replies to the leading texts, beside the base's. Arrays are [texts, tokens]."""
+
+    texts: list[str]
+    tokens: TokenScores
+    gains: Array  # the target's log-probabilities less the base's
+    scored: Array
+
+
+def _compare(oracle: Oracle, context: AttackContext, rows: Array) -> _Comparison:
+    base, all_texts = context.references.base, context.candidates.x[:, 0]
+    assert base is not None, "needs are checked before a method runs"
+    replies = oracle.replies(rows[:_FIRST_TEXTS])[:, 0]
+    if len(replies) == _FIRST_TEXTS < len(rows):
+        first = all_texts[rows[:_FIRST_TEXTS]].tolist()
+        base.compared(first, replies, oracle.spec, oracle.disclosure)
+        replies = joined([replies, oracle.replies(rows[_FIRST_TEXTS:])[:, 0]])
+    texts = all_texts[rows[: len(replies)]].tolist()
+    gains, scored = base.compared(texts, replies, oracle.spec, oracle.disclosure)
+    return _Comparison(texts, TokenScores(replies), gains * (np.abs(gains) > _ROUNDING), scored)
+
+
 class _AgainstBase(Method):
     def needs(self) -> Needs:
         return Needs(task=LanguageModelling, base=True)
@@ -39,21 +64,9 @@ class _AgainstBase(Method):
         """Scores texts from the target's log-probabilities less the base's, [texts, tokens]."""
 
     def prepare(self, oracle: Oracle, context: AttackContext) -> Scorer:
-        base, texts = context.references.base, context.candidates.x[:, 0]
-        assert base is not None, "needs are checked before a method runs"
-
-        def of_part(rows: Array) -> Array:
-            replies = oracle.replies(rows)[:, 0]
-            answered = texts[rows[: len(replies)]].tolist()
-            gains, scored = base.compared(answered, replies, oracle.spec, oracle.disclosure)
-            return self.formula(
-                gains * (np.abs(gains) > _ROUNDING), scored, TokenScores(replies).is_top
-            )
-
         def score(rows: Array) -> Scored:
-            first = of_part(rows[:_FIRST_TEXTS])
-            rest = rows[_FIRST_TEXTS:] if len(first) == _FIRST_TEXTS else rows[:0]
-            return Scored(np.concatenate([first, of_part(rest)]) if len(rest) else first)
+            found = _compare(oracle, context, rows)
+            return Scored(self.formula(found.gains, found.scored, found.tokens.is_top))
 
         return score
 
@@ -75,6 +88,36 @@ class ErrorZone(_AgainstBase):
         # A text that is predicted whole is the most memorised.
         shares[scored.any(axis=1) & ~errors.any(axis=1)] = 2
         return np.asarray(shares + _TIE_BREAK * np.arcsinh(mean_over(gains, scored, 0)))
+
+
+class TrainedPart(Method):
+    """Scores ln(base's loss / target's loss), over the part of a text that tuning trained on.
+
+    The first texts that it scores show which part that is, and all later ones keep to it.
+    """
+
+    # By the kind of oracle, so that the non-members which set a threshold on the target are scored
+    # on the same part as the candidates.
+    _finders: dict[type[Oracle], PartFinder] = PrivateAttr(default_factory=dict)
+
+    def needs(self) -> Needs:
+        return Needs(task=LanguageModelling, base=True)
+
+    def prepare(self, oracle: Oracle, context: AttackContext) -> Scorer:
+        base, finder = context.references.base, self._finders.setdefault(type(oracle), PartFinder())
+        assert base is not None, "needs are checked before a method runs"
+
+        def score(rows: Array) -> Scored:
+            texts, tokens, gains, scored = _compare(oracle, context, rows)
+            if not texts:
+                return Scored(np.empty(0))
+            ids = base.token_ids(texts, gains.shape[1], NO_TOKEN)
+            trained = finder.mask(ids, gains, scored)
+            loss = _LEAST_LOSS - mean_over(tokens.filled, trained, 0)
+            base_loss = np.maximum(loss + mean_over(gains, trained, 0), _LEAST_LOSS)
+            return Scored(np.log(base_loss / loss))
+
+        return score
 
 
 def min_k(tokens: TokenScores, share: float) -> Array:
