@@ -172,6 +172,11 @@ def test_a_name_that_means_something_else_is_not_advised(model):
     assert advice(settings_of(model)) == GENERAL
 
 
+def test_nor_are_such_names_in_an_estimator_of_the_owners_own():
+    own = {"min_samples_leaf": None, "hidden_layer_sizes": (4,), "booster": object()}
+    assert advice(own) == GENERAL
+
+
 @pytest.mark.parametrize("change", [{"epochs": 3}, {"decay": 20}])
 def test_the_advice_for_a_network_reduces_leakage(change):
     def trained(epochs=40, decay=0.01):

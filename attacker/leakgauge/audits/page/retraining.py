@@ -51,15 +51,15 @@ def _changes(own: Settings) -> Iterator[Change | str]:
     """The most direct first. There are none for an estimator that is not known."""
     if "subsample_for_bin" in own or "bin_construct_sample_cnt" in own:
         return _of_lightgbm(own)
-    if "booster" in own:
+    if {"booster", "objective", "reg_lambda"} <= own.keys():
         return _of_xgboost(own)
-    if "min_samples_leaf" in own:
+    if _number(own.get("min_samples_leaf")):
         return _of_trees(own)
     if "bootstrap_features" in own and "max_samples" in own:
         return _smaller_samples(own)
-    if "n_neighbors" in own and "weights" in own:
+    if _number(own.get("n_neighbors")) and "weights" in own:
         return _of_neighbours(own)
-    if "hidden_layer_sizes" in own:
+    if "hidden_layer_sizes" in own and _number(own.get("alpha")) is not None:
         return iter([Change("alpha", own["alpha"], max(10, 3 * own["alpha"]))])
     if "fit_intercept" in own:
         return _of_linear_model(own)
@@ -67,9 +67,10 @@ def _changes(own: Settings) -> Iterator[Change | str]:
 
 
 def _of_lightgbm(own: Settings) -> Iterator[Change]:
-    name = next(name for name in _LIGHTGBM_LEAF if own.get(name) is not None)
-    yield Change(name, own[name], max(50, 3 * own[name]))
-    yield from _shallower(own, own["num_leaves"])
+    name = next((name for name in _LIGHTGBM_LEAF if own.get(name) is not None), _LIGHTGBM_LEAF[0])
+    leaf = _number(own.get(name))
+    yield Change(name, leaf, max(50, 3 * (leaf or 0)))
+    yield from _shallower(own, _number(own.get("num_leaves")))
 
 
 def _of_xgboost(own: Settings) -> Iterator[Change | str]:
@@ -90,7 +91,7 @@ def _of_trees(own: Settings) -> Iterator[Change]:
         yield Change("min_samples_leaf", leaf, max(20, 3 * leaf))
     elif leaf < 0.15:  # a share of the records
         yield Change("min_samples_leaf", leaf, max(0.05, 3 * leaf))
-    if own.get("bootstrap"):  # without it, max_samples is refused
+    if own.get("bootstrap") and "max_samples" in own:  # which is refused without bootstrap
         yield from _smaller_samples(own)
     yield from _shallower(own, own.get("max_leaf_nodes"))
 
@@ -99,7 +100,7 @@ def _smaller_samples(own: Settings) -> Iterator[Change]:
     now = own["max_samples"]
     if now is None or isinstance(now, float):
         yield Change("max_samples", now, (now or 1) / 5)
-    elif now >= 10:  # a count of records
+    elif (_number(now) or 0) >= 10:  # a count of records
         yield Change("max_samples", now, now // 5)
 
 
@@ -123,12 +124,15 @@ def _of_neighbours(own: Settings) -> Iterator[Change]:
 def _of_linear_model(own: Settings) -> Iterator[Change | str]:
     # A stronger L2 penalty mostly rescales a linear model's outputs. An attacker with reference
     # models then identifies as many members, or more. What helps is fewer weights.
-    is_l1 = "selection" in own and own.get("l1_ratio", 1) > 0
-    if is_l1 and "alpha" in own:
+    is_l1 = "selection" in own and own.get("l1_ratio") != 0
+    if is_l1 and _number(own.get("alpha")) is not None:
         yield Change("alpha", own["alpha"], max(0.1, 10 * own["alpha"]))
     yield "fit it on fewer columns, keeping those that predict best"
 
 
 def _number(value: Any) -> float | None:
-    """An XGBoost Booster states its settings as text."""
-    return None if value is None else float(value)
+    """A setting as a number, if it is one. An XGBoost Booster states its own as text."""
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        return None
