@@ -1,4 +1,4 @@
-"""The names of groups: whole where two audits are matched, and shortened only for display."""
+"""The groups of two audits by their whole names, which earlier releases cut short."""
 
 from typing import NamedTuple
 
@@ -30,13 +30,6 @@ def groups_by_whole_name(audit: StoredAudit, other: StoredAudit) -> NumberedGrou
                 name = _made_whole(name, known, theirs)
             found[by][name] = NumberedGroup(number, group)
     return found
-
-
-def shortened(name: str) -> str:
-    """Keeps both ends of a long name, since long names often begin alike."""
-    if len(name) <= _CUT_AT:
-        return name
-    return f"{name[:49]}…{name[-30:]}"
 
 
 def _known_names(audit: StoredAudit, by: str) -> set[str]:

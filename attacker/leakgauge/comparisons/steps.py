@@ -10,6 +10,7 @@ import numpy as np
 from leakgauge.audits.groups import POOLED
 from leakgauge.audits.outcomes import Outcomes
 from leakgauge.audits.page.numbers import rate
+from leakgauge.common.names import shortened
 from leakgauge.comparisons.group_names import NumberedGroups, groups_by_whole_name
 from leakgauge.comparisons.stored import Share, StoredAudit
 from leakgauge.evaluation import changes
@@ -34,6 +35,7 @@ class Change(NamedTuple):
     change: Measured
     aim: float | None = None  # of a share identified
     at_other_aim: tuple[str, ...] = ()  # the audits whose own pages give it at another one
+    short_name: str | None = None  # of the group, for display
 
     @property
     def direction(self) -> str | None:
@@ -48,7 +50,7 @@ class Change(NamedTuple):
         return TOO_FEW if max(-low, high) > _LARGE_CHANGE else WITHIN_CHANCE
 
     def document(self) -> dict[str, Any]:
-        named = self._asdict().items()
+        named = ((key, value) for key, value in self._asdict().items() if key != "short_name")
         dumped = {k: v.model_dump() if isinstance(v, Measured) else v for k, v in named}
         return dumped | {"at_other_aim": [*self.at_other_aim], "direction": self.direction}
 
@@ -115,6 +117,9 @@ class Step:
     @cached_property
     def accuracy(self) -> list[Change]:
         """Overall, and then by class."""
+        return _with_short_names(self._accuracy())
+
+    def _accuracy(self) -> list[Change]:
         found = [outcomes.accuracies(names) for outcomes, names in self._outcomes]
         if found and all(overall for overall, _ in found):
             old, new = found
@@ -138,7 +143,7 @@ class Step:
         shares = [self._group(*each, tail / len(groups)) for each in groups]
         if self.before.figures.task == "regression":
             shares = [c._replace(by="label") if c.by == "class" else c for c in shares]
-        return [self._overall(tail), self._auc(tail), *shares]
+        return _with_short_names([self._overall(tail), self._auc(tail), *shares])
 
     @property
     def rises(self) -> list[Change]:
@@ -251,6 +256,14 @@ class Step:
             rates = f"{rate(old.aim)} and {rate(new.aim)}"
             return f"the audits held different false-positive rates, {rates}"
         return None
+
+
+def _with_short_names(found: list[Change]) -> list[Change]:
+    made = []
+    for change in found:
+        others = [each.group for each in found if each.group and each.by == change.by]
+        made.append(change._replace(short_name=change.group and shortened(change.group, others)))
+    return made
 
 
 def _judged(groups: NumberedGroups) -> list[tuple[str, str]]:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from leakgauge.audits.groups import POOLED
 from leakgauge.audits.page.numbers import rate
-from leakgauge.comparisons.group_names import shortened
 from leakgauge.comparisons.obstacles import obstacles
 from leakgauge.comparisons.steps import AUC, TOO_FEW, WITHIN_CHANCE, Change, Step
 from leakgauge.comparisons.stored import StoredAudit
@@ -16,17 +15,16 @@ from leakgauge.reports.tables import ABSENT, Table, with_interval
 _ROUNDING = 1e-9
 
 
-def group_title(by: str | None, name: str | None) -> str:
-    kind = "group" if by == "column" else by
-    if name == POOLED:
-        return f"the pool of small groups by {by}"
-    return f"{kind} “{shortened(name or '')}”"
+def group_title(change: Change) -> str:
+    if change.group == POOLED:
+        return f"the pool of small groups by {change.by}"
+    return f"{'group' if change.by == 'column' else change.by} “{change.short_name}”"
 
 
 def title(change: Change) -> str:
     if change.group is None:
         return change.measure
-    return f"{change.measure} in {group_title(change.by, change.group)}"
+    return f"{change.measure} in {group_title(change)}"
 
 
 def figure(measure: str, value: float | None) -> str:

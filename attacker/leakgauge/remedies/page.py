@@ -114,14 +114,14 @@ def _worst_groups(result: HardenResult) -> Iterator[str]:
     for when, audit, worst in zip(
         ("Before", "After"), (result.before, result.after), result.step.worst_groups, strict=True
     ):
-        lead = f"{when}, the worst group is"
+        lead = f"{when}, the worst of the groups that beat chance on their own is"
         if audit.figures.unnamed_group_is_worst:
             yield f"{when}, a group too small to name is far more exposed than any named here."
-            lead = "Next comes"
+            lead = "Of the named groups that beat chance on their own, the most exposed is"
         if worst is not None:
             share = worst.before if audit is result.before else worst.after
             yield (
-                f"{lead} {wording.group_title(worst.by, worst.group)}, with "
+                f"{lead} {wording.group_title(worst)}, with "
                 f"{with_interval('.1%')(share)} identified at a {rate(worst.aim or 0)} FPR."
             )
         elif result.step.leakage[2:] and not audit.figures.worst_group:

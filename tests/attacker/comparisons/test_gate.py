@@ -108,7 +108,7 @@ def test_a_name_that_an_earlier_release_cut_is_matched(order, compared):
     made = compared(*[cut, whole][::order], shifts=(1.8, 4.9))
     rare = made.figures["steps"][0]["leakage"][-1]
     assert (rare["group"], rare["direction"]) == (f"{LONG} and more", "rose")
-    assert LONG not in made.text and "x and more”" in made.text
+    assert LONG not in made.text and "…" in made.text
 
 
 @pytest.mark.parametrize("names", [[f"{LONG} a", f"{LONG} b"], [LONG, f"{LONG} b"]])

@@ -94,7 +94,7 @@ def test_an_accepted_weakness_passes_and_is_named_at_the_top(hardened):
 def test_no_named_group_is_called_the_worst_where_a_smaller_one_is(hardened):
     ran, figures = hardened(before={"unnamed_group_is_worst": True})
     assert "Before, a group too small to name is far more exposed" in words(ran)
-    assert "Before, the worst group" not in words(ran) and "The worst group was" not in words(ran)
+    assert "Before, the worst" not in words(ran) and "The worst group was" not in words(ran)
     assert figures["unnamed_group_is_worst"] == {"before": True, "after": False}
 
 
