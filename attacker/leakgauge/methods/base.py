@@ -97,7 +97,7 @@ class Method(Settings):
 
     @property
     def rounds_to_hold_aim(self) -> int:
-        """The rounds of references below which a rehearsed threshold is too low."""
+        """The rounds of references below which a rehearsed threshold would be too low."""
         return 0
 
     @property

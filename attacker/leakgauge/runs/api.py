@@ -225,6 +225,9 @@ def _plan(target: Target, settings: RunSettings, sources: _Sources) -> Plan:
     )
     context = AttackContext(candidates, others, scorers.with_base(base), settings.seed)
     cover = load_auxiliary(sources.cover, "", candidates, table)
-    plan, reuse = Plan(settings, context, description, rankers, known, cover=cover), sources.reuse
+    plan = Plan(
+        settings, context, description, rankers, known, cover=cover, confirms_threshold=True
+    )
+    reuse = sources.reuse
     plan.reuse([*map(Path, [reuse] if isinstance(reuse, Path | str) else reuse)])
     return plan

@@ -62,6 +62,8 @@ class Plan:
     notes: list[str] = field(default_factory=list)
     rows: Array | None = None  # in place of the top of the ranking
     cover: Dataset | None = None  # by default, the auxiliary records
+    # An audit or a study has the truth, and reports the rate that a threshold really gave.
+    confirms_threshold: bool = False
 
     def __post_init__(self) -> None:
         settings = self.settings
@@ -87,14 +89,10 @@ class Plan:
         self.count = min(asked, len(context.candidates))
         if asked > self.count:
             self.notes.append(f"--top {asked:,} is capped at the {self.count:,} candidates.")
-        is_rehearsed = isinstance(self.thresholds, Rehearsed) and self.thresholds.can_set
-        if (
-            is_rehearsed
-            and self.method.needs().rounds < references.rounds < self.method.rounds_to_hold_aim
-        ):
+        if isinstance(self.thresholds, Rehearsed) and self.thresholds.has_too_few_rounds:
             self.notes.append(
-                f"With so few references, the real false-positive rate of {settings.method} at "
-                "their threshold may be several times the aim. Raise --pairs."
+                f"With so few references, a threshold for {settings.method} could flag several "
+                "times the aim. Raise --pairs."
             )
         if problems := [*self._mismatches(), *self._unmet_needs(), *self._threshold_problems()]:
             raise LeakgaugeError(" ".join(problems))

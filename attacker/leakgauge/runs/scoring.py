@@ -37,6 +37,9 @@ def score_rows(plan: Plan, wire: BudgetedTarget, rows: Array, progress: bool) ->
     if is_cut and threshold_for and scoring.threshold.value is None:
         # Too few were scored to set one, but the client could keep that of its whole plan.
         scoring = scoring._replace(threshold=threshold_for(plan.count))
+    if plan.confirms_threshold:
+        confirmed = plan.thresholds.confirmed(scoring.threshold, scoring.scored.scores)
+        scoring = scoring._replace(threshold=confirmed)
     scoring.costs.queries *= settings.stride
     scoring.costs.decided_at *= settings.stride
     return scoring

@@ -11,11 +11,12 @@ from leakgauge.rankings import BASE_LOSS, RANDOM, ranked
 from leakgauge.references import References
 from leakgauge.references.reference import Reference
 from leakgauge.thresholds.base import Threshold, from_non_members, scores_needed
+from leakgauge.thresholds.mixture import is_mixture
 from leakgauge_models.common import Array, rng_for
 
 # A search is rehearsed on at most this many records, and fewer where each is very costly.
 _SEARCH_RECORDS, _SEARCH_QUERIES = 2000, 5_000_000
-_ACCURACY_RECORDS = 20_000
+_ACCURACY_RECORDS, _FIT_RECORDS = 20_000, 300
 
 
 class _StandIn:
@@ -83,6 +84,21 @@ class ThresholdCalibrator:
             )
         scores = self._pooled(ranking, rankers, places, maximum, members=False)
         return from_non_members(scores, fpr, "references", remedy)
+
+    @property
+    def has_too_few_rounds(self) -> bool:
+        """Whether it can set a threshold, but only one that would not hold its aim."""
+        method, rounds = self._method, self._context.references.rounds
+        return self.has_work and method.needs().rounds < rounds < method.rounds_to_hold_aim
+
+    def explains(self, scores: Array, ranking: str, rankers: References) -> bool:
+        """Whether the target's scores of the top records look like those that references get."""
+        places, maximum = slice(len(scores)), None
+        if self._method.runs_references:
+            maximum = min(_FIT_RECORDS, self._max_records(0.5) or _FIT_RECORDS)
+        outside = self._pooled(ranking, rankers, places, maximum, members=False)
+        inside = self._pooled(ranking, rankers, places, maximum, members=True)
+        return is_mixture(scores, inside, outside)
 
     def balancing_threshold(self, ranking: str, rankers: References, places: slice) -> Threshold:
         """Sets the threshold with the best balanced accuracy on the references."""

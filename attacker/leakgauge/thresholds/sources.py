@@ -15,6 +15,15 @@ from leakgauge_models.data import Dataset
 ThresholdFor = Callable[[int], Threshold]
 # Has the target score records that are not candidates, as set-up.
 ScoreOthers = Callable[[Dataset], Array]
+_TOO_FEW = (
+    "with so few references, this method's would flag more non-members than the aim allows. Raise "
+    "--pairs, or use lira"
+)
+_UNLIKE = (
+    "the target's scores are unlike those of the references, so a threshold that is set on them "
+    "could flag far more non-members than the aim allows. Train references as the target was "
+    "trained, or give --threshold"
+)
 
 
 class ThresholdSource(ABC):
@@ -24,6 +33,10 @@ class ThresholdSource(ABC):
     @abstractmethod
     def prepare(self, score: ScoreOthers, expected: int) -> ThresholdFor:
         """Does the work that comes before the run, which should score `expected` records."""
+
+    def confirmed(self, threshold: Threshold, scores: Array) -> Threshold:
+        """The threshold, or none if the target's scores show that it would not hold its aim."""
+        return threshold
 
 
 @dataclass
@@ -57,8 +70,19 @@ class Rehearsed(ThresholdSource):
         self, calibrator: ThresholdCalibrator, ranking: str, rankers: References, fpr: float
     ) -> None:
         self._threshold = partial(calibrator.threshold, ranking, rankers, fpr=fpr)
-        self.can_set = calibrator.has_work
+        self._explains = partial(calibrator.explains, ranking=ranking, rankers=rankers)
+        self.can_set, self._fpr = calibrator.has_work, fpr
+        self.has_too_few_rounds = calibrator.has_too_few_rounds
 
     def prepare(self, score: ScoreOthers, expected: int) -> ThresholdFor:
         self._threshold(slice(expected))  # now, so that a fault in the references costs no query
         return lambda count: self._threshold(slice(count))
+
+    def confirmed(self, threshold: Threshold, scores: Array) -> Threshold:
+        flags = threshold.flags(scores)
+        if flags is not None and self.has_too_few_rounds:
+            return Threshold(sample=threshold.sample, reason=_TOO_FEW)
+        # So few flags cannot be far past the aim, even if all of them are wrong.
+        if flags is None or flags.sum() <= self._fpr * len(scores) or self._explains(scores):
+            return threshold
+        return Threshold(sample=threshold.sample, reason=_UNLIKE)

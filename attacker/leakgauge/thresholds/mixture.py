@@ -1,0 +1,33 @@
+"""Whether a target's scores are those of members and non-members, as its references know them."""
+
+import numpy as np
+
+from leakgauge_models.common import Array
+
+_KOLMOGOROV = 1.63  # the distance, times √n, that 1% of samples exceed
+_ALLOWED = 0.1  # besides, since a reference plays the target with one round fewer to score it
+_SHARES_OF_MEMBERS = np.linspace(0, 1, 101)
+_LEVELS = np.linspace(0, 1, 201)
+
+
+def distance_from_mixture(scores: Array, inside: Array, outside: Array) -> float:
+    """Kolmogorov's distance from `scores` to the nearest mixture of the two other samples.
+
+    The share of members is not known, so every share is tried.
+    """
+    cuts = np.quantile(np.r_[scores, inside, outside], _LEVELS, method="nearest")
+    own, of_members, of_others = (
+        np.searchsorted(np.sort(sample), cuts, side="right") / len(sample)
+        for sample in (scores, inside, outside)
+    )
+    shares = _SHARES_OF_MEMBERS[:, None]
+    mixtures = shares * of_members + (1 - shares) * of_others
+    return float(np.abs(mixtures - own).max(axis=1).min())
+
+
+def is_mixture(scores: Array, inside: Array, outside: Array) -> bool:
+    """Whether chance explains that distance. With a sample empty, nothing speaks against it."""
+    if not (len(scores) and len(inside) and len(outside)):
+        return True
+    chance = _KOLMOGOROV * np.sqrt(1 / len(scores) + 1 / (len(inside) + len(outside)))
+    return bool(distance_from_mixture(scores, inside, outside) <= chance + _ALLOWED)
