@@ -14,20 +14,20 @@ class MoreRecords(Settings):
 
 
 class UpperBound(Settings):
-    share: float  # of members that any of the runs identifies, with 97.5% confidence
+    share: float  # of members that any of the runs identifies: the top of their ranges
     aim: float
     tightened_by: MoreRecords | None
 
 
 def upper_bound(verdict: Verdict) -> UpperBound:
-    """The highest of the runs' bounds, which holds whenever the strongest run's does."""
-    share = max(run.evidence.attack.at_most() for run in verdict.runs)
+    """The highest of the runs' bounds, as the page's table of runs has them."""
+    share = max(run.evidence.attack.tpr.high or 1.0 for run in verdict.runs)
     own = verdict.widest.evidence.attack
     # A training set seldom grows, so non-members alone are tried first.
     sizes = [(own.members, own.non_members * factor) for factor in _FACTORS[:5]]
     sizes += [(own.members * factor, own.non_members * factor) for factor in _FACTORS]
     for members, others in sizes if share > own.asked and not verdict.is_partial else ():
-        bound = bound_without_leakage(members, others, supported_aim(own.asked, others))
+        bound = bound_without_leakage(members, others, supported_aim(own.asked, others), own.tail)
         if bound <= (own.asked + share) / 2:
             more = {"members": members - own.members, "non_members": others - own.non_members}
             return UpperBound(

@@ -12,6 +12,8 @@ from leakgauge_models.common import LeakgaugeError
 if TYPE_CHECKING:
     from leakgauge.audits.result import AuditResult
 
+_TO_ACCEPT = "To let such an audit pass, give --accept-weak."
+
 
 class Inconclusive(LeakgaugeError):
     """The report was written, and cannot answer what was asked of it."""
@@ -24,11 +26,20 @@ class Inconclusive(LeakgaugeError):
 class Decision(NamedTuple):
     exceeded: list[str]
     undecided: str | None = None  # why the gate can be neither passed nor failed
+    details: str = ""  # whole sentences on that reason, with the remedy
+    accepted: tuple[str, ...] = ()  # the weaknesses that it passed in spite of
+
+    @property
+    def explanation(self) -> str:
+        """Why the gate is undecided, with the details."""
+        return f"{self.undecided}. {self.details}".strip()
 
     @property
     def failures(self) -> list[str]:
         """The reasons why the gate is not passed. Empty only for a pass."""
-        return [f"not judged: {self.undecided}"] if self.undecided else self.exceeded
+        if self.undecided:
+            return [f"not judged: {self.explanation.removesuffix('.')}"]
+        return self.exceeded
 
 
 @dataclass(frozen=True)
@@ -54,13 +65,21 @@ class Gate:
         # A doubt or a drift can only have hidden leakage, so it stops a pass and not a failure.
         if exceeded := [*self._exceeded(result)]:
             return Decision(exceeded)
-        return Decision([], next(self._obstacles(result), None))
+        if result.doubts:
+            obstacle: str | None = "the model may have been misread, which would hide leakage"
+            if result.is_at_odds_with_references:
+                obstacle = "the model disagrees with its references, so leakage may be hidden"
+            return Decision([], obstacle, " ".join(result.doubts))
+        if obstacle := next(self._obstacles(result), None):
+            return Decision([], obstacle)
+        weaknesses = (*result.weaknesses, *self._failed_by_references(result))
+        if weaknesses and not result.plan.settings.accept_weak:
+            return Decision([], "the audit is too weak", " ".join([*weaknesses, _TO_ACCEPT]))
+        return Decision([], accepted=weaknesses)
 
     def _obstacles(self, result: "AuditResult") -> Iterator[str]:
         """Why an audit that exceeded no limit may still not pass."""
         verdict, own = result.verdict, result.verdict.widest.evidence.attack
-        if result.doubts:
-            yield "the model may have been misread, which would hide leakage"
         if verdict.scored_too_few:
             yield "too few records were scored"
         if result.leaks is None or not self._has_room(result):
@@ -71,6 +90,25 @@ class Gate:
             yield f"{own.non_members:,} non-members are too few to test {percent(self.share)}"
         if verdict.is_partial and self._auc_exceeded(result):
             yield "the AUC is above its limit, but only top-ranked records were scored"
+
+    def _failed_by_references(self, result: "AuditResult") -> Iterator[str]:
+        """Whether models like it exceed a limit, so that luck or a slight fault explains a pass."""
+        rehearsal, aim = result.rehearsal, result.plan.settings.fpr
+        if rehearsal is None or result.weaknesses:
+            return
+        limits: list[tuple[float | None, float]] = []
+        if self.auc is not None:
+            limits.append((rehearsal.usual_auc(), self.auc))
+        if self.share is not None:
+            limits.append((rehearsal.usual_share(aim), self.share))
+        if self.group_share is not None:
+            masks = [None, *(group.mask for group in result.judged_groups)]
+            limits += [(rehearsal.usual_share(aim, mask), self.group_share) for mask in masks]
+        if any(usual is not None and usual > limit for usual, limit in limits):
+            yield (
+                "References that were trained like the model exceed the limit on average, so the "
+                "model may be under it only by luck. More non-members would tell."
+            )
 
     def _exceeded(self, result: "AuditResult") -> Iterator[str]:
         if (checked := result.guarantee) and checked.violated:
@@ -83,6 +121,13 @@ class Gate:
         worst, limit = result.worst_group, self.group_share
         if limit is not None and worst and worst.best and worst.best.share > limit:
             yield _over(worst.best, f"the members of {result.title_of(worst)}", limit)
+        if limit is not None and any(
+            group.share > max(limit, result.worst_named_share) for group in result.unnamed_groups
+        ):
+            yield (
+                f"more than {percent(limit)} of the members of a group too small to name were "
+                "identified"
+            )
         if not result.verdict.is_partial and (said := self._auc_exceeded(result)):
             yield said
 
@@ -106,5 +151,11 @@ class Gate:
 
 
 def _over(evidence: Evidence, whose: str, limit: float) -> str:
-    beyond = " beyond those found without the model" * (evidence.control is not None)
-    return f"{evidence.share:.2%} of {whose} were identified{beyond}, above {percent(limit)}"
+    found = evidence.attack.found
+    beyond = ""
+    if evidence.control is not None:
+        found, beyond = found - evidence.control.found, " beyond those found without the model"
+    return (
+        f"{evidence.share:.1%} of {whose} were identified{beyond} ({found:,} of "
+        f"{evidence.attack.members:,}), above {percent(limit)}"
+    )

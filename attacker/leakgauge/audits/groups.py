@@ -9,6 +9,7 @@ from typing import Any
 import networkx
 import numpy as np
 
+from leakgauge.audits.persons import Units
 from leakgauge.audits.verdict import Evidence, Verdict
 from leakgauge.evaluation.intervals import Measured, auc_with_interval, proportion
 from leakgauge.evaluation.metrics import why_undefined
@@ -45,41 +46,58 @@ class Group:
     @cached_property
     def at_most(self) -> float:
         """An upper bound on the share of its members that any of the runs identifies."""
-        return max((each.attack.at_most() for each in self.evidence), default=1.0)
+        return max((each.attack.tpr.high or 1.0 for each in self.evidence), default=1.0)
 
-    def document(self, flagged: Array) -> dict[str, Any]:
-        """Its figures, with those at the headline's flags [units]."""
-        own = flagged[self.mask]
-        found, members = int(own[self.member].sum()), int(self.member.sum())
+    def flags(self, of_finding: Array) -> Array:
+        """Whom it flags among its own units. One with no threshold of its own has the finding's."""
+        return self.best.attack.flagged if self.best else np.asarray(of_finding[self.mask])
+
+    def document(self, of_finding: Array) -> dict[str, Any]:
+        """Its figures at its own threshold, and at the finding's flags [units]."""
+        counts, members = self._counts(self.flags(of_finding)), int(self.member.sum())
+        share = proportion(counts["identified"], members, "the group has no member")
         return {
             "name": self.name,
             "members": members,
-            "identified": found,
-            "share_identified": proportion(found, members, "the group has no member").model_dump(),
             "non_members": len(self.member) - members,
-            "wrongly_flagged": int(own[~self.member].sum()),
+            **counts,
+            "share_identified": (self.best.attack.tpr if self.best else share).model_dump(),
             "auc": self.auc.model_dump(),
             "own_threshold": self.best and self.best.document() | {"beats_chance": self.leaks},
+            "at_finding_threshold": self._counts(of_finding[self.mask]),
+        }
+
+    def _counts(self, flags: Array) -> dict[str, int]:
+        return {
+            "identified": int(flags[self.member].sum()),
+            "wrongly_flagged": int(flags[~self.member].sum()),
         }
 
 
-def group_tables(labels: Array, column: Array | None, verdict: Verdict) -> dict[str, list[Group]]:
-    """Breaks leakage down by label and by `column`, each [N], with no line about a few people.
+def true_groups(labels: Array, column: Array | None, units: Units) -> dict[str, Array]:
+    """Each unit's group by label and by `column`, which are [N], before any is pooled.
 
     A person is in the rarest group that any of her records is in.
     """
-    member, unit = verdict.units.member, verdict.units.of_record
-    names = {"class": pool_small(rarest_of_each(unit, group_names(labels)), member)}
+    values = {"class": labels} if column is None else {"class": labels, "column": column}
+    return {by: rarest_of_each(units.of_record, group_names(each)) for by, each in values.items()}
+
+
+def group_tables(labels: Array, column: Array | None, verdict: Verdict) -> dict[str, list[Group]]:
+    """Breaks leakage down by label and by `column`, each [N], with no line about a few people."""
+    member, true = verdict.units.member, true_groups(labels, column, verdict.units)
+    names = {by: pool_small(each, member) for by, each in true.items()}
     if column is not None:
-        own = pool_small(rarest_of_each(unit, group_names(column)), member)
-        names["column"] = pool_against(own, names["class"], member)
+        names["column"] = pool_against(names["column"], names["class"], member)
     # The totals are published anyway, but a table would add a line about them.
     if _too_few(member):
         return {by: [] for by in names}
     masks = {by: {name: each == name for name in _in_order(each)} for by, each in names.items()}
-    judged = sum(_can_judge(mask, member) for each in masks.values() for mask in each.values())
+    tests = sum(_can_judge(mask, member) for each in masks.values() for mask in each.values())
+    if any(POOLED in each for each in masks.values()):
+        tests += 1  # which the groups inside the pools share
     return {
-        by: [_group(by, name, mask, verdict, judged) for name, mask in each.items()]
+        by: [_group(by, name, mask, verdict, tests) for name, mask in each.items()]
         for by, each in masks.items()
     }
 
@@ -150,14 +168,26 @@ def _group(by: str, name: str, mask: Array, verdict: Verdict, groups: int) -> Gr
 def group_names(values: Array) -> Array:
     """Names each value's group. Many distinct numbers become quarters, without their extremes."""
     if not isinstance(values[0], float):
-        return np.array([_MISSING if text is None else text[:80] for text in values])
+        return np.array([_name_of_text(text) for text in values], object)
     numbers = values.astype(float)
     present = numbers[~np.isnan(numbers)]
     if len(np.unique(present)) <= _MAX_NUMBERS:
-        names = np.array([f"{number:.10g}" for number in numbers])
+        names = np.array([_name_of_number(number) for number in numbers])
     else:
         edges = np.unique([float(f"{q:.4g}") for q in np.quantile(present, [0.25, 0.5, 0.75])])
         spans = [f"up to {edges[0]:g}", *(f"over {a:g}, up to {b:g}" for a, b in pairwise(edges))]
         spans = [f"{n}: {span}" for n, span in enumerate([*spans, f"over {edges[-1]:g}"], start=1)]
         names = np.array(spans)[np.searchsorted(edges, numbers)]
     return np.where(np.isnan(numbers), _MISSING, names)
+
+
+def _name_of_text(text: str | None) -> str:
+    if text is None:
+        return _MISSING
+    return f'"{text}"' if text in (POOLED, _MISSING) else text
+
+
+def _name_of_number(number: float) -> str:
+    """Writes it briefly, unless that would give two numbers one name."""
+    brief = f"{number:.10g}"
+    return brief if float(brief) == number else repr(float(number)).removesuffix(".0")

@@ -168,6 +168,11 @@ class AuditPlan:
         return self.settings.claim or (self.trainer.privacy if self.trainer else None)
 
     @property
+    def knows_recipe(self) -> bool:
+        """Whether the references train just as the model did, with no setting guessed."""
+        return self.is_own_training
+
+    @property
     def canaries(self) -> int:
         asked = 0 if self.description.spec.is_language_model else self.settings.canaries
         return (

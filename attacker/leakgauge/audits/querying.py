@@ -19,7 +19,7 @@ from leakgauge.targets.errors import Blocked, ModelChanged, TargetFailed
 from leakgauge.targets.recheck import Recheck
 from leakgauge_models.common import LeakgaugeError, say
 
-_SPENT = "the budget or the quota was spent"
+BUDGET_SPENT, _QUOTA_SPENT = "the budget was spent", "the quota was spent"
 
 
 class RunQueue:
@@ -44,8 +44,12 @@ class RunQueue:
         said = None
         if planned.borrows:
             lender = self.runs.get(planned.borrows)
-            if lender is None or lender.unscored:
-                left_out[name] = _SPENT
+            if lender is None:
+                left_out[name] = left_out[planned.borrows]
+                return
+            if lender.unscored:
+                by_budget = lender._manifest.stopped_by == "budget"
+                left_out[name] = BUDGET_SPENT if by_budget else _QUOTA_SPENT
                 return
             allowed = None
         try:
@@ -137,7 +141,7 @@ class RunQueue:
             if earlier._manifest.settings.method == planned.method:
                 needed = _charged(earlier) + 1  # or it would only repeat that run
         if plan.allowance is not None and plan.allowance < needed and not is_begun:
-            raise _RuledOut(_SPENT)
+            raise _RuledOut(BUDGET_SPENT if plan.allowance == budget else _QUOTA_SPENT)
         runner = Runner(self._progress, resumable=audit.is_live, recheck=self._recheck)
         return runner.run(plan, to, out, follows)
 

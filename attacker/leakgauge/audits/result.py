@@ -5,23 +5,26 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from leakgauge.audits.bounds import UpperBound, upper_bound
 from leakgauge.audits.canaries import Guarantee, delta_of
 from leakgauge.audits.careful import Standoff
+from leakgauge.audits.checks import causes
 from leakgauge.audits.checks.accuracy import Accuracy
+from leakgauge.audits.checks.agreement import Agreement
 from leakgauge.audits.checks.confounding import Confounding
 from leakgauge.audits.checks.direct_calls import DirectAnswers
+from leakgauge.audits.checks.rehearsal import Rehearsal
 from leakgauge.audits.checks.texts import TextChecks
 from leakgauge.audits.gate import Decision
-from leakgauge.audits.groups import Group, group_tables
+from leakgauge.audits.groups import Group, group_tables, true_groups
 from leakgauge.audits.outcomes import Outcomes
 from leakgauge.audits.persons import Units
 from leakgauge.audits.plan import AuditPlan
-from leakgauge.audits.severity import severity_of
+from leakgauge.audits.severity import HIGH_EXCESS, named_excess, severity_by_share
+from leakgauge.audits.unnamed_groups import UnnamedGroup, leaking_unnamed_groups
 from leakgauge.audits.verdict import JudgedRun, Verdict
-from leakgauge.common.quantities import percent
+from leakgauge.audits.weaknesses import weaknesses_of
+from leakgauge.common.names import shortened
 from leakgauge.evaluation.intervals import Measured, empirical_epsilon, precision_at, proportion
 from leakgauge.evaluation.one_run import Guesses
 from leakgauge.results.best_run import RatedRun, best_run
@@ -38,6 +41,9 @@ class AuditResult:
     verdict: Verdict
     standoff: Standoff
     accuracy: Accuracy
+    agreement: Agreement | None  # with references, where those should be like the model
+    rehearsal: Rehearsal | None  # of those references, under the policy that was tested
+    takes_columns_by_position: bool
     confounding: Confounding
     shared: int
     remarks: Sequence[Remark]
@@ -62,9 +68,26 @@ class AuditResult:
     def non_members(self) -> int:
         return len(self.units.member) - self.members
 
-    @property
+    @cached_property
+    def is_at_odds_with_references(self) -> bool:
+        """Whether the model differs from its references by more than their recipe explains."""
+        if self.agreement is None or self.is_swapped:
+            return False
+        return self.agreement.disagrees if self.plan.knows_recipe else self.agreement.disagrees_far
+
+    @cached_property
     def doubts(self) -> list[str]:
-        return [remark.text for remark in self.remarks if remark.is_doubt]
+        """What may have hidden leakage."""
+        doubts = [remark.text for remark in self.remarks if remark.is_doubt]
+        if self.agreement is None or not self.is_at_odds_with_references:
+            return doubts
+        data, spec = self.plan.records.candidates, self.service.spec
+        cause = causes.likely_cause(self.agreement, data, spec, self.takes_columns_by_position)
+        return [f"{causes.difference(self.agreement)} {cause}", *doubts]
+
+    @cached_property
+    def weaknesses(self) -> list[str]:
+        return [*weaknesses_of(self)]
 
     @property
     def is_swapped(self) -> bool:
@@ -75,7 +98,7 @@ class AuditResult:
         """Whether leakage was found, or None where the audit is inconclusive."""
         if self.is_swapped:
             return None
-        if self.verdict.leaks or self.leaking_groups:
+        if self.verdict.leaks or self.leaking_groups or self.unnamed_groups:
             return True
         may_be_hidden = self.verdict.drift_may_hide_leakage or self.verdict.scored_too_few
         return None if self.doubts or may_be_hidden else False
@@ -93,7 +116,9 @@ class AuditResult:
     @cached_property
     def bound(self) -> UpperBound | None:
         """For an audit that is conclusive, and identified nobody."""
-        return None if self.best or self.leaks is None else upper_bound(self.verdict)
+        if self.best or self.leaks is None or self.doubts:
+            return None
+        return upper_bound(self.verdict)
 
     @cached_property
     def rehearsed(self) -> list[RatedRun]:
@@ -155,8 +180,38 @@ class AuditResult:
 
     @cached_property
     def groups(self) -> dict[str, list[Group]]:
-        labels = task_of(self.service.spec).groups(self.plan.records.candidates)
-        return group_tables(labels, self.plan.records.by, self.verdict)
+        return group_tables(self._labels, self.plan.records.by, self.verdict)
+
+    @cached_property
+    def unnamed_groups(self) -> list[UnnamedGroup]:
+        """The true groups that leak, of those that the tables pool."""
+        if self.is_swapped:
+            return []
+        true = true_groups(self._labels, self.plan.records.by, self.units)
+        return leaking_unnamed_groups(true, self.groups, self.verdict)
+
+    @property
+    def worst_named_share(self) -> float:
+        worst = self.worst_group
+        return worst.best.share if worst and worst.best else 0
+
+    @cached_property
+    def unnamed_group_is_worst(self) -> bool:
+        """Whether a group that the tables pool is far more exposed than all that they show."""
+        overall = self.best.evidence.share if self.best else 0
+        shown, severity = max(overall, self.worst_named_share), named_excess(self)
+        return any(
+            group.share >= shown + HIGH_EXCESS
+            or (
+                group.excess > severity
+                and severity_by_share(group.excess) != severity_by_share(severity)
+            )
+            for group in self.unnamed_groups
+        )
+
+    @cached_property
+    def _labels(self) -> Array:
+        return task_of(self.service.spec).groups(self.plan.records.candidates)
 
     @property
     def judged_groups(self) -> list[Group]:
@@ -180,101 +235,13 @@ class AuditResult:
         """Names a group for a sentence."""
         kind = task_of(self.service.spec).group_noun
         kind = kind if group.by == "class" else self.plan.settings.by or ""
-        return (
-            f"the pool of small groups by {kind}" if group.is_pooled else f"{kind} “{group.name}”"
-        )
+        if group.is_pooled:
+            return f"the pool of small groups by {kind}"
+        return f"{kind} “{self.short_name(group)}”"
+
+    def short_name(self, group: Group) -> str:
+        return shortened(group.name, [each.name for each in self.groups[group.by]])
 
     @cached_property
     def outcomes(self) -> Outcomes:
         return Outcomes.of(self)
-
-    def _accuracies(self) -> dict[str, Any]:
-        """On the non-members. Only the classes that have a line in `groups` have one here."""
-        overall, classes = self.outcomes.accuracies(np.arange(len(self.units.member)))
-        shown = {group.name for group in self.groups["class"]}
-        return {
-            "overall": {name: each.measured().model_dump() for name, each in overall.items()},
-            "classes": {n: c.measured().model_dump() for n, c in classes.items() if n in shown},
-        }
-
-    def document(self) -> dict[str, Any]:
-        """The figures for report.json. They have no record's id, so they can be shared."""
-        best, widest, worst = self.best, self.verdict.widest, self.worst_group
-        plan, records, own = self.plan, self.plan.records, self.attackers_best
-        runs = [run.finding.document() for run in self.verdict.runs]
-        return {
-            "leakage_detected": self.leaks,
-            "confounded": self.confounding.confounded,
-            "gate_failures": None if self.decision is None else self.decision.failures,
-            "policy": self.policy or "full scores",
-            "severity": severity_of(self),
-            "task": task_of(self.service.spec).name,
-            "unit": self.units.noun,
-            "members": self.members,
-            "non_members": self.non_members,
-            "finding": best
-            and {
-                **best.evidence.document(),
-                "queries": best.finding.run.cost.queries,
-                "tokens": best.finding.run.cost.tokens,
-                "money": best.finding.money,
-                "fpr": self.rates[1].model_dump(),
-            },
-            "attacker_threshold": own
-            and {
-                "run": own.finding.name,
-                "queries": own.finding.run.cost.queries,
-                "identified": own.found,
-                "false_accusations": own.false,
-                "tpr": own.tpr.model_dump(),
-                "fpr": own.fpr.model_dump(),
-            },
-            "careful_attacker": self.standoff.document(),
-            "upper_bound": self.bound and self.bound.model_dump(),
-            "worst_group": worst
-            and {
-                "by": worst.by,
-                "groups_looked_at": len(self.judged_groups),
-                **worst.document(self.flagged),
-            },
-            "auc": {
-                "run": widest.finding.name,
-                **widest.auc.model_dump(),
-                "without_the_model": (blind := self.verdict.control_auc) and blind.model_dump(),
-                "gain": widest.auc_gain and widest.auc_gain.model_dump(),
-            },
-            "epsilon": self.epsilon,
-            "aim": widest.evidence.attack.asked,
-            "doubts": self.doubts,
-            "share_scored": float(np.mean(~np.isnan(widest.record_scores))),
-            "guarantee": self.guarantee and self.guarantee.model_dump(),
-            "accuracy": self._accuracies(),
-            "precision": {percent(at): each.model_dump() for at, each in self.precisions.items()},
-            "groups": {
-                by: [group.document(self.flagged) for group in each]
-                for by, each in self.groups.items()
-            },
-            "checks": {
-                "accuracy": self.accuracy.model_dump(
-                    exclude={"seconds_a_query", "is_poor", "is_repeatable"}
-                ),
-                "records_in_both": self.shared,
-                "texts": self.texts and self.texts.model_dump(),
-                "no_model": self.confounding.model_dump(),
-                "warnings": [remark.text for remark in self.remarks],
-                "persons_in_both": records.persons_in_both if self.units.are_persons else None,
-                "records_left_out": records.left_out + records.copies + records.rows_of_those,
-                "direct_call": self.direct
-                and {"records": len(self.direct.sample), "explained": self.direct.explained},
-            },
-            "references": {
-                "made_by": plan.references,
-                "matched": plan.matched,
-                "count": plan.count,
-                "share": (plan.share or 0.5) if plan.trainer else None,
-                "assumed": plan.trainer.assumptions if plan.trainer else [],
-            },
-            "not_run": {**self.plan.left_out},
-            "provenance": {**self.provenance},
-            "runs": [{key: run[key] for key in run if key != "flagged_ids"} for run in runs],
-        }

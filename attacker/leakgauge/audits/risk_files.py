@@ -8,6 +8,7 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
+from leakgauge.audits.groups import group_names
 from leakgauge.audits.records import Records
 from leakgauge_models.common import Array, printable, replacing, write_csv
 from leakgauge_models.data.dataset import NO_LABEL
@@ -20,16 +21,20 @@ MAX_IMAGES, _ACROSS = 200, 8
 
 
 def write_risk(result: "AuditResult", out: Path, images: int) -> None:
-    """Writes a row for each record. Where persons are counted, its flags are its person's."""
+    """Writes a row for each record, with its person's figures where persons are counted.
+
+    `flagged`, `score` and `non_members_as_high` are all of the finding's run.
+    """
     records, unit = result.plan.records, result.units.of_record
-    scores, data = result.verdict.widest.record_scores, records.candidates
-    in_group = np.zeros(len(result.flagged), bool)
-    for group in result.leaking_groups:
-        in_group[group.mask] |= group.best.attack.flagged if group.best else False
-    flagged, in_group = result.flagged[unit], in_group[unit]
-    order = np.lexsort((-np.nan_to_num(scores, nan=-np.inf), ~in_group, ~flagged))
-    outside = np.sort(scores[~records.member & ~np.isnan(scores)])
-    as_high = (len(outside) - np.searchsorted(outside, scores)) / max(1, len(outside))
+    data, shown = records.candidates, result.verdict.shown.evidence.attack
+    flagged, scores = result.flagged[unit], shown.scores[unit]
+    outside = np.sort(shown.filled[~shown.member])
+    as_high = (len(outside) - np.searchsorted(outside, scores)) / len(outside)
+    in_class, in_column = (_flagged_in_groups(result, by)[unit] for by in ("class", "column"))
+    in_group = in_class | in_column
+    # Records that the finding's run left unscored follow in the order of the widest run.
+    by_widest = result.verdict.widest.evidence.attack.filled[unit]
+    order = np.lexsort((-by_widest, -shown.filled[unit], ~in_group, ~flagged))
     columns = {
         "id": records.own_ids,
         "member": records.member.astype(int),
@@ -41,10 +46,26 @@ def write_risk(result: "AuditResult", out: Path, images: int) -> None:
     }
     if records.own_persons is not None:
         columns["person"] = records.own_persons
+    if records.by is not None:
+        columns["by"] = group_names(records.by)
+        columns["flagged_in_class"] = in_class.astype(int)
+        columns["flagged_in_by"] = in_column.astype(int)
     rows = zip(*(column[order].tolist() for column in columns.values()), strict=True)
     write_csv(out / RISK_FILE, [*columns], rows)
     if images:
         _draw(records, order[records.member[order]][:images], out / IMAGES_FILE)
+
+
+def _flagged_in_groups(result: "AuditResult", by: str) -> Array:
+    """Whom the groups of one kind flag at their own thresholds, where those beat chance."""
+    flagged = np.zeros(len(result.flagged), bool)
+    for group in result.leaking_groups:
+        if group.by == by:
+            flagged[group.mask] = group.flags(result.flagged)
+    for unnamed in result.unnamed_groups:
+        if unnamed.by == by:
+            flagged[unnamed.rows] |= unnamed.flagged
+    return flagged
 
 
 def _blank_where_unscored(values: Array, scores: Array) -> Array:

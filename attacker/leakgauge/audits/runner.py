@@ -1,52 +1,37 @@
 """Carries out an audit's plan: check, train, query, evaluate and write."""
 
 import math
-import platform
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
-from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
 
+import numpy as np
+
 from leakgauge.audits import folder
-from leakgauge.audits.canaries import delta_of, guess_canaries
-from leakgauge.audits.careful import ORDINARY_CLIENT, Standoff, send_ordinary
+from leakgauge.audits.careful import ORDINARY_CLIENT, send_ordinary
 from leakgauge.audits.checks.accuracy import Accuracy, WrongClassOrder, non_member_errors
-from leakgauge.audits.checks.confounding import Control
+from leakgauge.audits.checks.answers import Answers
 from leakgauge.audits.checks.direct_calls import DirectAnswers
-from leakgauge.audits.checks.texts import TextChecks
-from leakgauge.audits.checks.warnings import on_positions, remarks_on
+from leakgauge.audits.evaluating import Checked, Evaluator
 from leakgauge.audits.gate import Inconclusive
 from leakgauge.audits.page import write_audit
 from leakgauge.audits.plan import AuditPlan
 from leakgauge.audits.querying import RunQueue
-from leakgauge.audits.records import count_shared
 from leakgauge.audits.result import AuditResult
 from leakgauge.audits.risk_files import write_risk
 from leakgauge.audits.sources import Connect, ModelSource
-from leakgauge.audits.verdict import judge
-from leakgauge.evaluation.one_run import Guesses
-from leakgauge.references import ReferenceFolder, References, Workers, build_references, mean_where
+from leakgauge.references import ReferenceFolder, Workers, build_references
 from leakgauge.reports.page import Report
-from leakgauge.results.findings import examine
 from leakgauge.runs.folder import Run
 from leakgauge.targets import BudgetedTarget, Journal, JournalHeader, ReplyCache
-from leakgauge.targets.base import Description, Exposure, new_tag
+from leakgauge.targets.base import Exposure, new_tag
 from leakgauge.targets.errors import ModelChanged
 from leakgauge.targets.recheck import Recheck
-from leakgauge.targets.reply_cache import REPLIES_FILE
 from leakgauge_models.common import Array, LeakgaugeError, digest, exclusive_lock, say
 from leakgauge_models.data.membership import write_membership
 from leakgauge_models.runtimes.base import Remark
-from leakgauge_models.tasks import task_of
 
-_LIBRARIES = ("leakgauge", "numpy", "scikit-learn", "torch", "pandas", "grpcio")
-_BASE_KNOWS = (
-    "The base model finds the members easier than the non-members, by more than their words "
-    "explain. If it has seen the members, it hides what your model learned of them. Give as --base "
-    "the model from before any tuning on them."
-)
 _RESUMED = (
     "The audit was interrupted and went on. Alarms may have come early, as a request was repeated, "
     "or late, if the service restarted and its monitor began counting again."
@@ -60,11 +45,12 @@ class AuditRunner:
         self._records, self._settings, self._out = plan.records, plan.settings, plan.settings.out
         self._journal = Journal(self._out / folder.CHECKS_JOURNAL)
         self._accuracy: Accuracy | None = None
+        self._sampled: Answers | None = None  # those that accuracy was measured on
         self._remarks: list[Remark] = []
         self._direct: DirectAnswers | None = None
         if not source.is_live:
             with source.connect("checks") as target:
-                self._accuracy = plan.sample.check(BudgetedTarget(target))
+                self._accuracy, self._sampled = plan.sample.check(BudgetedTarget(target))
             if self._accuracy.is_repeatable:
                 self._direct = source.call_directly(plan.records)
 
@@ -157,7 +143,7 @@ class AuditRunner:
             if plan.accuracy_run:
                 plan.sample.check_early(checks)
             elif plan.is_live:
-                self._accuracy = plan.sample.check(checks)
+                self._accuracy, self._sampled = plan.sample.check(checks)
             stack.enter_context(folder.replacing_results(out, plan.files))
             write_membership(out / folder.TRUTH_FILE, records.candidates.ids, records.member)
             # Served first, so that a fault in the service costs no training.
@@ -171,7 +157,10 @@ class AuditRunner:
             if resumed and plan.is_live:
                 service = plan.description  # with the quota that it had then
                 self._remarks.append(Remark(_RESUMED))
-            result = self._evaluate(runs, references, service, ordinary, self._errors(runs, checks))
+            assert self._accuracy is not None and self._sampled is not None
+            checked = Checked(self._accuracy, self._sampled, self._direct, self._remarks)
+            evaluator = Evaluator(self._source, plan, checked, self._origins)
+            result = evaluator.evaluate(runs, references, service, ordinary)
             result.outcomes.write(out, result.provenance)
             write_risk(result, out, self._settings.images)
             return result, write_audit(result, out)
@@ -199,7 +188,7 @@ class AuditRunner:
             if name == plan.accuracy_run:
                 run = made.runs.get(name)
                 cache = ReplyCache(checks.description).read_run(run.path) if run else None
-                self._accuracy = sample.check(checks, cache)
+                self._accuracy, self._sampled = sample.check(checks, cache)
         if not made.runs.keys() & plan.runs:
             raise LeakgaugeError(f"Nothing was run: {plan.left_out[[*plan.runs][-1]]}.")
         return made.runs
@@ -213,93 +202,9 @@ class AuditRunner:
     def model_errors(self) -> Array:
         """The errors on the non-members [N] of a model that costs nothing to query."""
         with self._source.connect("checks") as target:
-            return non_member_errors(self._records, BudgetedTarget(target), None)
-
-    def _errors(self, runs: Mapping[str, Run], checks: BudgetedTarget) -> Array:
-        """The model's errors on the non-members. An endpoint is not asked again for them."""
-        if not self._plan.is_live:
-            return self.model_errors()
-        paid = ReplyCache(checks.description)
-        for run in (each for each in runs.values() if (each.path / REPLIES_FILE).exists()):
-            paid.read_run(run.path)
-        return non_member_errors(self._records, checks, paid)
-
-    def _guesses(self) -> Guesses | None:
-        plan, settings = self._plan, self._settings
-        if plan.trainer is None or not plan.canaries:
-            return None
-        say(f"Training with {plan.canaries:,} canaries.", settings.progress)
-        given = plan.trainer, self._records, bool(plan.description.spec.classes), plan.canaries
-        return guess_canaries(*given, delta_of(plan.claim), settings.seed)
-
-    def _evaluate(
-        self,
-        runs: Mapping[str, Run],
-        references: ReferenceFolder | None,
-        service: Description,
-        ordinary: Exposure | None,
-        errors: Array,
-    ) -> AuditResult:
-        plan, records, accuracy, direct = self._plan, self._records, self._accuracy, self._direct
-        assert accuracy is not None
-        remarks = remarks_on(records, self._source.schema, accuracy, task_of(service.spec))
-        of_texts = None
-        if (texts := records.candidates.texts) is not None:
-            plain = (runs[name] for name in plan.runs if name in runs)
-            of_texts = TextChecks.of(records, service, self._source.token_counts(texts), plain)
-            remarks += of_texts.remarks(records)
-        remarks += [*self._source.remarks, *(direct.remarks if direct else ()), *self._remarks]
-        models = References.load(references) if references else None
-        if self._source.unnamed_inputs and (columns := records.candidates.columns):
-            of_clones = models.models[0].training_accuracy if models and plan.matched else None
-            remarks.append(on_positions(columns, accuracy.members, of_clones))
-        difficulty = mean_where(models.losses, ~models.trained) if models else None
-        if difficulty is None and plan.base is not None:
-            difficulty = plan.base.losses
-        blind = Control(records, self._settings.seed, difficulty)
-        confounding, control = blind.check(), None
-        if plan.base is not None and confounding.beyond_words:
-            remarks.append(Remark(_BASE_KNOWS, is_doubt=True))
-        if confounding.confounded:
-            say("The two files differ. Measuring what that alone reveals.", self._settings.progress)
-            control = blind.scores(
-                plan.trainer,
-                task_of(records.candidates.spec if service.spec.classes else service.spec),
-            )
-        examined = examine([*runs.values()], self._out / folder.TRUTH_FILE, self._settings.prices)[
-            0
-        ]
-        findings = [each for each in examined if each.name in plan.runs]
-        careful = [each for each in examined if each.name in plan.careful]
-        enforce, calibrating = plan.enforce if careful else {}, len(plan.non_members.calibrating)
-        libraries = [f"{name} {version(name)}" for name in _LIBRARIES]
-        return AuditResult(
-            model=self._source.name,
-            plan=plan,
-            verdict=judge(findings, records, self._settings.fpr, control),
-            standoff=Standoff(careful or findings, bool(careful), enforce, calibrating, ordinary),
-            accuracy=accuracy,
-            confounding=confounding,
-            shared=count_shared(records),
-            remarks=remarks,
-            direct=direct,
-            service=service,
-            settings=self._source.settings(),
-            is_network=self._source.is_network,
-            errors=errors,
-            texts=of_texts,
-            guesses=self._guesses(),
-            provenance={
-                **self._origins,
-                "model fingerprint": plan.description.fingerprint,
-                "records fingerprint": records.candidates.fingerprint,
-                "references fingerprint": references and references.manifest.made_from,
-                **({"base": Path(plan.base.source).name} if plan.base else {}),
-                "seed": self._settings.seed,
-                "finished": datetime.now(UTC).isoformat(timespec="seconds"),
-                "versions": ", ".join([*libraries, f"Python {platform.python_version()}"]),
-            },
-        )
+            rows = np.flatnonzero(~self._records.member)
+            answers = Answers.asked(self._records, BudgetedTarget(target), rows)
+        return non_member_errors(self._records, self._plan.description.spec, answers)
 
 
 def _limit(quota: int | None) -> float:
@@ -313,6 +218,6 @@ def _require_conclusive(result: AuditResult, report: Report) -> None:
             "audit is inconclusive. Check whether --members and --non-members are swapped.",
             report,
         )
-    if result.decision is not None and (reason := result.decision.undecided):
-        said = f"The release gate cannot be judged, so the audit is inconclusive: {reason}."
-        raise Inconclusive(f"{said} See {report.page}.", report)
+    if (decision := result.decision) is not None and decision.undecided:
+        lead = "The release gate cannot be judged, so the audit is inconclusive"
+        raise Inconclusive(f"{lead}: {decision.explanation} See {report.page}.", report)

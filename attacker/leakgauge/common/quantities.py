@@ -1,5 +1,6 @@
 """Shares and sizes, as people type them."""
 
+import math
 import re
 
 from leakgauge_models.common import LeakgaugeError
@@ -34,6 +35,23 @@ def parse_size(size: str | int | None, total: int, flag: str = "--top") -> int:
 def percent(rate: float) -> str:
     """Formats a nominal rate, with no needless digit: 0.1%."""
     return f"{100 * rate:.10g}%"
+
+
+def rounded_down(bound: float, form: str) -> str:
+    """Formats a lower bound as ".1%" or ".3f" would, but never so that it claims more."""
+    steps = _steps_in_one(form)
+    return format(math.floor(steps * bound + 1e-9) / steps, form)
+
+
+def rounded_up(bound: float, form: str) -> str:
+    """Formats an upper bound likewise."""
+    steps = _steps_in_one(form)
+    return format(math.ceil(steps * bound - 1e-9) / steps, form)
+
+
+def _steps_in_one(form: str) -> int:
+    decimals = int(form[1:-1])
+    return int(10 ** (decimals + 2 if form.endswith("%") else decimals))
 
 
 def parse_share(share: str | float, flag: str) -> float:

@@ -105,10 +105,10 @@ class Identified:
         return np.asarray(len(inside) - np.searchsorted(inside, outside, side="right"))
 
 
-def bound_without_leakage(members: int, non_members: int, aim: float) -> float:
+def bound_without_leakage(members: int, non_members: int, aim: float, tail: float = TAIL) -> float:
     """The upper bound to expect from so many units, if the scores tell nothing."""
     above = members * np.arange(1, non_members + 1) / (non_members + 1)
-    return _highest_share(above, members, aim, TAIL)
+    return _highest_share(above, members, aim, tail)
 
 
 # Both groups are resampled, in closed form. J ~ Binomial(non-members, aim) of the non-members lie

@@ -48,10 +48,6 @@ class Reference(Oracle):
         """Every candidate's exact loss [N], for rankings, which know no target's policy."""
         return self.task.exact_loss(self._stored("logits"), self.labels)
 
-    @property
-    def training_accuracy(self) -> float:
-        return self.task.accuracy(self._stored("logits")[self.trained], self.labels[self.trained])
-
     @cached_property
     def loss_spreads(self) -> Array:
         """The interquartile range of each record's loss by epoch [N], and 0 where it is OUT."""

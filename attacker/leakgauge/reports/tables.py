@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from leakgauge.common.quantities import percent
+from leakgauge.common.quantities import percent, rounded_down, rounded_up
 from leakgauge.evaluation.intervals import Measured
 from leakgauge.evaluation.leakage import HINDSIGHT_RATES
 from leakgauge.results.findings import Finding
@@ -54,8 +54,8 @@ def with_interval(form: str) -> Callable[[Measured], str]:
             return "undefined"
         if measured.low is None or measured.high is None:
             return format(measured.value, form)
-        low, high = format(measured.low, form).rstrip("%"), format(measured.high, form).rstrip("%")
-        return f"{measured.value:{form}} ({low}–{high})"
+        low, high = rounded_down(measured.low, form), rounded_up(measured.high, form)
+        return f"{measured.value:{form}} ({low.rstrip('%')}–{high.rstrip('%')})"
 
     return show
 
@@ -200,15 +200,21 @@ _SECTIONS: list[tuple[str, str, list[Column]]] = [
 ]
 
 
-def brief_table(findings: Sequence[Finding]) -> Table:
-    flagged: Column = ("\nflagged", "flagged_ids", lambda ids: count(len(ids)))
-    blocked: list[Column] = [("blocked\nafter", "blocked_at", count)]
-    tokens: list[Column] = [("\ntokens", "run.cost.tokens", count)]
-    columns = [_BRIEF[0], *tokens * any(each.run.cost.tokens for each in findings), *_BRIEF[1:]]
-    columns += [*blocked * any(finding.blocked_at for finding in findings)]
-    columns += _BRIEF_LEAKAGE if findings[0].leakage else [flagged]
+def cost_table(findings: Sequence[Finding], more: Sequence[Column] = ()) -> Table:
+    """Each run's cost and exposure, for a terminal, and then the `more` columns."""
+    columns = [*_BRIEF]
+    if any(finding.run.cost.tokens for finding in findings):
+        columns.insert(1, ("\ntokens", "run.cost.tokens", count))
+    if any(finding.blocked_at for finding in findings):
+        columns.append(("blocked\nafter", "blocked_at", count))
+    columns += more
     rows = [[finding.name, *(_cell(finding, column) for column in columns)] for finding in findings]
     return Table("", "", ["\nrun", *(column[0] for column in columns)], rows)
+
+
+def brief_table(findings: Sequence[Finding]) -> Table:
+    flagged: Column = ("\nflagged", "flagged_ids", lambda ids: count(len(ids)))
+    return cost_table(findings, _BRIEF_LEAKAGE if findings[0].leakage else [flagged])
 
 
 def full_tables(findings: Sequence[Finding]) -> list[Table]:

@@ -9,6 +9,7 @@ from sklearn.tree import DecisionTreeClassifier
 import leakgauge
 from helpers import strict_json
 from leakgauge.audits.checks.confounding import Control
+from leakgauge.audits.gate import Inconclusive
 from leakgauge.audits.records import Records
 from leakgauge.evaluation.intervals import empirical_epsilon, precision_at, proportion
 from leakgauge_models.common import rng_for
@@ -58,7 +59,8 @@ def test_an_onnx_image_model(world, images, tmp_path):
     assert [*made.figures["not_run"]] == ["imia-pgd"] and len(made.figures["runs"]) == 8
     assert (images["out"] / "most-exposed.png").read_bytes().startswith(b"\x89PNG")
     by_class = made.figures["groups"]["class"]
-    assert sum(each["identified"] for each in by_class) == made.figures["finding"]["identified"]
+    at_finding = [each["at_finding_threshold"]["identified"] for each in by_class]
+    assert sum(at_finding) == made.figures["finding"]["identified"]
 
 
 def test_a_wrong_pixel_range_and_a_wrong_class_order_are_refused(world, images, tmp_path):
@@ -74,10 +76,11 @@ def test_a_wrong_pixel_range_and_a_wrong_class_order_are_refused(world, images, 
 
 
 @pytest.mark.usefixtures("in_process")
-def test_a_model_that_never_saw_the_records_shows_no_detectable_leakage(world, images):
-    made = leakgauge.audit(world.stranger, pairs=3, fail_above="0%", fail_above_auc=0.5, **images)
-    assert "no detectable leakage" in made.figures["headline"][0]
-    assert (made.figures["finding"], made.figures["gate_failures"]) == (None, [])
+def test_a_model_that_never_saw_the_records_shows_no_leakage_and_earns_no_pass(world, images):
+    with pytest.raises(Inconclusive, match="fits its own members clearly worse") as refused:
+        leakgauge.audit(world.stranger, pairs=3, fail_above="0%", fail_above_auc=0.5, **images)
+    made = refused.value.report
+    assert made.figures["leakage_detected"] is None and not made.figures["finding"]["beats_chance"]
     assert len(made.figures["runs"]) == 9 and made.figures["epsilon"] == 0
     assert "safe" not in made.text
 

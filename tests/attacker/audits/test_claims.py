@@ -84,9 +84,8 @@ def test_drift_alone_is_no_leakage(tmp_path, settings):
     figures = strict_json(tmp_path / "report.json")
     assert figures["confounded"] and figures["auc"]["value"] > 0.7
     assert abs(figures["auc"]["gain"]["value"]) < 0.03
-    assert (
-        not figures["leakage_detected"] and (figures["finding"], figures["epsilon"]) == (None,) * 2
-    )
+    assert not figures["leakage_detected"] and not figures["finding"]["beats_chance"]
+    assert figures["epsilon"] is None
     assert figures["gate_failures"] and "model leaks" not in (tmp_path / "index.html").read_text()
 
 
@@ -108,7 +107,7 @@ def test_the_aim_holds_where_the_attackers_threshold_is_far_past_it(tmp_path):
     settings = {"like": LogisticRegression(C=1e-3), "pairs": 3, "methods": ["loss"]}
     made = leakgauge.audit(TREE, out=tmp_path / "out", **settings, **halves(TABLE))
     assert made.figures["runs"][-1]["leakage"]["flags"]["fpr"]["value"] > 0.5
-    assert made.figures["finding"] is made.figures["attacker_threshold"] is None
+    assert made.figures["finding"]["identified"] == 0 and made.figures["attacker_threshold"] is None
     assert "were identified" not in made.figures["headline"][0] and "far past" in made.text
     truth = tmp_path / "out/membership.csv"
     alone = leakgauge.report([tmp_path / "out/runs/loss"], truth=truth, out=tmp_path / "alone")

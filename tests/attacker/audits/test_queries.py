@@ -177,7 +177,7 @@ def test_quantile_costs_an_endpoint_no_query_of_its_own(start, given, tmp_path):
     assert live["leakage"]["auc"] == served["leakage"]["auc"]
     assert live["exposure"] is None and served["exposure"]["queries"] == 160
     cut = leakgauge.audit(start().address, budget=100, out=tmp_path / "cut", **given).figures
-    assert cut["not_run"] == {"quantile": "the budget or the quota was spent"}
+    assert cut["not_run"] == {"quantile": "the budget was spent"}
 
 
 def test_an_audit_begun_with_fewer_usual_methods_goes_on_with_those(

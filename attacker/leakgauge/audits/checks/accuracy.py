@@ -9,14 +9,16 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 from scipy.stats import binom, mannwhitneyu
 
+from leakgauge.audits.checks.answers import Answers
 from leakgauge.audits.records import Records, balanced_sample
 from leakgauge.evaluation.accuracy import errors_of
 from leakgauge.references.base_model import BaseModel
 from leakgauge.targets import BudgetedTarget, Description, ReplyCache
 from leakgauge_models.common import Array, LeakgaugeError, Settings
+from leakgauge_models.inputs import ModelSpec
 from leakgauge_models.tasks import Task, task_of
 
-_CLEARLY_BETTER, _LEVEL, _ROWS_AT_ONCE = 0.1, 0.001, 4096
+_CLEARLY_BETTER, _LEVEL = 0.1, 0.001
 _MAX_TEXTS_OF_EACH = 48  # each has many tokens, and takes long
 _MAX_OF_EACH, _MAX_EARLY, _MAX_REPEATED, _IMBALANCED = 500, 64, 16, 2 / 3
 
@@ -77,8 +79,9 @@ class AccuracySample:
 
     def check_early(self, target: BudgetedTarget) -> None:
         """Refuses a plainly wrong order of classes, or a wrong base, from a few members."""
-        shares, labels = _answers(self.records, target, self._first_members)
-        self._require_base(self._first_members, shares, target.description)
+        rows, shares, _ = Answers.asked(self.records, target, self._first_members)
+        labels = _labels(self.records, target.description.spec, rows)
+        self._require_base(rows, shares, target.description)
         if classes := target.description.spec.classes:
             _require_class_order(shares.argmax(axis=1), labels, classes)
 
@@ -87,20 +90,24 @@ class AccuracySample:
             texts = self.records.candidates.x[rows[:_MAX_REPEATED], 0].tolist()
             self.base.compared(texts, replies[:_MAX_REPEATED], said.spec, said.disclosure)
 
-    def check(self, target: BudgetedTarget, cache: ReplyCache | None = None) -> Accuracy:
+    def check(
+        self, target: BudgetedTarget, cache: ReplyCache | None = None
+    ) -> tuple[Accuracy, Answers]:
         """Measures accuracy and repeatability, and refuses a wrong order of classes."""
         started, said = time.perf_counter(), target.description
         member, task = self.records.member[self.rows], task_of(said.spec)
-        shares, labels = _answers(self.records, target, self.rows, cache)
+        answers = Answers.asked(self.records, target, self.rows, cache)
+        shares, labels = answers.replies, _labels(self.records, said.spec, self.rows)
         seconds, task = time.perf_counter() - started, task.scaled_to(labels)
         self._require_base(self.rows, shares, said)
-        again = (_answers(self.records, target, self.rows[: self.repeats])[0] for _ in range(2))
+        repeated = self.rows[: self.repeats]
+        again = (Answers.asked(self.records, target, repeated).replies for _ in range(2))
         is_repeatable = not self.repeats or _repeats(task, said, shares[: self.repeats], *again)
         fit, baseline = task.accuracy(shares[member], labels[member]), 0.0
         if classes := said.spec.classes:
             _require_class_order(shares[member].argmax(axis=1), labels[member], classes)
             baseline = np.bincount(labels[member]).max() / member.sum()
-        return Accuracy(
+        accuracy = Accuracy(
             members=fit,
             non_members=task.accuracy(shares[~member], labels[~member]),
             commonest_class=baseline,
@@ -109,40 +116,23 @@ class AccuracySample:
             is_poor=_is_poor(shares[member], labels[member]) if classes else fit <= 0,
             is_repeatable=is_repeatable,
         )
+        return accuracy, answers
 
 
-def non_member_errors(records: Records, target: BudgetedTarget, paid: ReplyCache | None) -> Array:
-    """Each non-member's error [N], and NaN for the rest. With `paid`, only its replies are used."""
-    spec, errors = target.description.spec, np.full(len(records.member), np.nan)
+def non_member_errors(records: Records, spec: ModelSpec, answers: Answers) -> Array:
+    """The error [N] of each non-member that has an answer, and NaN for the rest."""
+    errors = np.full(len(records.member), np.nan)
     if spec.is_language_model:
         return errors  # it has no label to be right or wrong about
-    others = np.flatnonzero(~records.member)
-    for rows in np.array_split(others, len(others) // _ROWS_AT_ONCE + 1):
-        if paid is None:
-            replies, labels = _answers(records, target, rows)
-        else:
-            data = records.candidates.take(rows).shaped_for(spec, "The model")
-            known, found = paid.stored(data.inputs())
-            rows, labels = rows[known], task_of(spec).labels(data, "the model's")[known]
-            replies = np.reshape(found, (len(rows), task_of(spec).width))
-        errors[rows] = errors_of(replies, labels, bool(spec.classes))
+    others = ~records.member[answers.rows]
+    rows = answers.rows[others]
+    labels = _labels(records, spec, rows)
+    errors[rows] = errors_of(answers.replies[others], labels, bool(spec.classes))
     return errors
 
 
-def _answers(
-    records: Records, target: BudgetedTarget, rows: Array, cache: ReplyCache | None = None
-) -> tuple[Array, Array]:
-    """The rows' replies [rows, width] and labels. A predicted label is a probability of 1."""
-    spec, endpoints = target.description.spec, target.description.endpoints
-    sample = records.candidates.take(rows).shaped_for(spec, "The model")
-    labels, inputs = task_of(spec).labels(sample, "the model's"), sample.inputs()
-    if "score" not in endpoints:
-        shares = np.eye(len(spec.classes))[target.ask("label", inputs)[0]]
-    else:
-        shares = (cache.score(target, inputs, 1) if cache else target.ask("score", inputs))[0]
-    if len(shares) < len(rows):
-        raise target.failure or LeakgaugeError("The quota ran out during the checks.")
-    return shares, labels
+def _labels(records: Records, spec: ModelSpec, rows: Array) -> Array:
+    return task_of(spec).labels(records.candidates.take(rows), "the model's")
 
 
 def _repeats(task: Task, said: Description, in_batch: Array, first: Array, second: Array) -> bool:

@@ -12,7 +12,6 @@ from leakgauge_models.data.columns import MISSING_MARKS
 from leakgauge_models.runtimes.base import MANY_UNKNOWN, Remark
 from leakgauge_models.tasks import Task
 
-_FAR_WORSE = 0.1
 _PLACEHOLDER = re.compile(r"[\W_]{1,3}|missing|unknown|unk|nil|n\.a\.?|not (known|available)")
 
 
@@ -41,16 +40,10 @@ def remarks_on(
     return [*remarks, *map(Remark, dict.fromkeys(records.candidates.notes))]
 
 
-def on_positions(columns: Sequence[str], own: float, of_clones: float | None) -> Remark:
-    """For a model that takes columns by position, from its accuracy on members and its clones'."""
-    said = f"The model names no columns, so it got them in this order: {some_of(columns, 12)}."
-    if of_clones is None or own > of_clones - _FAR_WORSE:
-        return Remark(said)
-    return Remark(
-        f"{said} It fits its members far worse ({own:.2f}) than its copies fit theirs "
-        f"({of_clones:.2f}), so that may not be the order of training.",
-        is_doubt=True,
-    )
+def on_positions(columns: Sequence[str]) -> Remark:
+    """For a model that takes columns by position."""
+    order = some_of(columns, 12)
+    return Remark(f"The model names no columns, so it got them in this order: {order}.")
 
 
 def _on_answers(accuracy: Accuracy, task: Task) -> Iterator[Remark]:

@@ -3,20 +3,21 @@
 import textwrap
 from pathlib import Path
 
+from leakgauge.audits.document import document
 from leakgauge.audits.page import advice, caveats, finding
 from leakgauge.audits.page.pictures import pictures
-from leakgauge.audits.page.tables import research_blocks
+from leakgauge.audits.page.tables import research_blocks, terminal_table
 from leakgauge.audits.result import AuditResult
 from leakgauge.audits.severity import RULE, severity_of
 from leakgauge.reports.page import Layout, Report, write_report
-from leakgauge.reports.tables import brief_table
 
 
 def write_audit(result: AuditResult, out: Path) -> Report:
     outcome, group = finding.outcome(result), finding.worst_group(result)
     warnings, severity = finding.warnings(result), severity_of(result)
     policy = [f"The policy that was tested: {result.policy}."] * bool(result.policy)
-    headline = [*outcome, *group, *policy, *warnings]
+    weakness = finding.weakness(result)
+    headline = [*outcome, *weakness, *group, *policy, *warnings]
     sections = {"What to do next": advice.next_steps(result), **caveats.sections(result)}
     first_page = {
         "model": result.model,
@@ -25,21 +26,21 @@ def write_audit(result: AuditResult, out: Path) -> Report:
         "severity": severity,
         "rule": RULE,
         "terms": finding.terms(result),
+        "weakness": weakness,
         "outcome": outcome,
         "group": group,
         "warnings": warnings,
         "pictures": pictures(result),
         "sections": sections,
     }
-    said = [f"Severity: {severity}.", *headline]
+    said = [f"Severity: {severity}.", *weakness, *outcome, *group, *policy, *warnings]
     said += [f"{t}{':' * (t[-1] != '?')} {' '.join(each)}" for t, each in sections.items()]
-    runs = brief_table([run.finding for run in result.verdict.runs]).as_text()
-    runs = (
-        f"Each run at the attacker's own threshold, by record, among those that it scored:\n{runs}"
-    )
-    text = "\n\n".join([runs, *(textwrap.fill(paragraph, 96) for paragraph in said)])
+    table = terminal_table(result)
+    runs = f"{table.caption}\n{table.as_text()}"
+    paragraphs = (textwrap.fill(paragraph, 96, break_on_hyphens=False) for paragraph in said)
+    text = "\n\n".join([runs, *paragraphs])
     figures, title = (
-        {"summary": sections, **result.document()},
+        {"summary": sections, **document(result)},
         f"Membership audit of {result.model}",
     )
     layout = Layout(__name__, "audit.html.jinja", first_page)

@@ -10,7 +10,7 @@ def next_steps(result: AuditResult) -> list[str]:
     said = [*_repairs(result)]
     if result.leaks:
         said += _remedies(result)
-    elif result.leaks is not None:
+    elif result.leaks is not None and not result.weaknesses:
         said.append("Audit again whenever the model or its training set changes.")
     return said
 
@@ -27,36 +27,29 @@ def _repairs(result: AuditResult) -> Iterator[str]:
             "Audit again with non-members drawn at random from the same pool as the members, and "
             f"prepared in the same way.{persons * (not result.units.are_persons)}"
         )
-    if result.verdict.is_partial:
-        yield "Audit again with a --budget and a --method that let a run score every record."
-    if result.plan.trainer is None and result.service.spec.is_language_model:
-        if result.plan.base is None:
-            yield (
-                "This audit had no model to compare yours with, so it used the weakest methods. "
-                "Audit again with --base, the model that yours was fine-tuned from."
-            )
-    elif result.plan.trainer is None:
+    if result.weaknesses:
+        yield "Make the audit stronger, as the top of this page says, and run it again."
+    elif result.verdict.is_partial:
         yield (
-            "This audit trained no models to compare yours with, so it used the weakest methods. "
-            "If you can, audit again with some --pairs, and with --like or --trainer if the model "
-            "cannot be cloned."
-        )
-    elif not result.plan.matched:
-        yield (
-            "The models that this audit trained for comparison are unlike yours. Audit again with "
-            "--trainer or --like."
+            "To see all that the model itself leaks, let a run score every record. A quota rules "
+            "that out, and so does a --method that only searches."
         )
 
 
 def _remedies(result: AuditResult) -> Iterator[str]:
-    harden = " leakgauge harden finds how much, and at what price in accuracy."
-    yield (
-        f"Retrain so that it learns less of single records, and audit again: {how_to_retrain(result)}."
-        + harden * (not reads_tokens(result))
-    )
+    how = how_to_retrain(result)
+    retrain = f"Retrain so that it learns less of single records, and audit again: {how}."
+    if not reads_tokens(result):
+        retrain += " leakgauge harden finds how much, and at what price in accuracy."
+    yield retrain
     if result.service.spec.is_language_model and not result.service.disclosure.label_only:
         yield "If callers do not need their prompts' log-probabilities, stop giving them."
-    if (worst := result.worst_group) and result.stands_out(worst):
+    if result.unnamed_group_is_worst:
+        yield (
+            "Find the small group that is most exposed among the rows of risk.csv that are flagged "
+            "in a group, and judge the new model with --fail-above-group."
+        )
+    elif (worst := result.worst_group) and result.stands_out(worst):
         yield (
             f"Judge the new model by {result.title_of(worst)}, with --fail-above-group. The "
             "overall figure can fall while a group stays exposed."

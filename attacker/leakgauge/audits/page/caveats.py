@@ -3,7 +3,7 @@
 import numpy as np
 
 from leakgauge.audits.page import standoff
-from leakgauge.audits.page.numbers import down, rate, span, up
+from leakgauge.audits.page.numbers import auc_gain, down, rate, span, up
 from leakgauge.audits.result import AuditResult
 from leakgauge.audits.verdict import JudgedRun
 from leakgauge.common.quantities import percent
@@ -119,16 +119,15 @@ def _uncertainty(result: AuditResult) -> list[str]:
         among = " from the top-ranked records that it scored" * verdict.is_partial
         said.append(
             f"Given a member and a non-member{among}, the run {verdict.widest.finding.name} picks "
-            f"the member {auc.value:.0%} of the time ({span(auc)}); guessing gives 50%. That share "
+            f"the member {auc.value:.1%} of the time ({span(auc)}); guessing gives 50%. That share "
             "is called the AUC."
         )
         if gain is not None and gain.value is not None:
-            ends = f"{gain.low:.3f} to {gain.high:.3f}"
-            said[-1] += f" Its gain over having no model is {gain.value:.3f} ({ends})."
+            said[-1] += f" Its gain over having no model is {auc_gain(gain)}."
     if (bag := result.confounding.bag_of_words) and bag.value is not None:
         said.append(
             "A classifier that has the texts' words, and no access to the model, picks the member "
-            f"{bag.value:.0%} of the time ({span(bag)})."
+            f"{bag.value:.1%} of the time ({span(bag)})."
         )
     if result.shared:
         said.append(
@@ -145,7 +144,8 @@ def _own_threshold(result: AuditResult) -> list[str]:
     if (own := result.attackers_best) is not None:
         return [
             f"{lead} the run {own.finding.name} identified {own.found:,} training records, and "
-            f"wrongly flagged {own.false:,}, or {own.fpr.value:.1%} for an aim of {aim}."
+            f"wrongly flagged {own.false:,}, or {own.fpr.value:.1%} of all non-members, for an "
+            f"aim of {aim}."
         ]
     if overshot := [run for run in result.rehearsed if run.overshot]:
         rates = ", ".join(f"{run.finding.name} {run.fpr.value:.1%}" for run in overshot)

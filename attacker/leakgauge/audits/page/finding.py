@@ -3,6 +3,7 @@
 from leakgauge.audits.page import guarantee
 from leakgauge.audits.page.numbers import rate, span, up
 from leakgauge.audits.result import AuditResult
+from leakgauge.audits.severity import severity_of
 from leakgauge.audits.verdict import Evidence, JudgedRun
 from leakgauge.common.quantities import percent
 
@@ -26,14 +27,18 @@ def outcome(result: AuditResult) -> list[str]:
     """The finding in one sentence, and then what qualifies it."""
     if result.leaks is None:
         return [_inconclusive(result)]
+    if severity_of(result) == "inconclusive":
+        found = _identified(result, result.best) if result.best else []
+        lead = "This audit is inconclusive. It found some leakage, but there may be far more."
+        return [lead, *found, *_limits(result), *_drift(result)]
     if (best := result.best) is not None:
         return [*_identified(result, best), *_limits(result), *_drift(result)]
     if not result.leaks:
         beyond = " beyond the difference between the two files" * result.confounding.confounded
-        first = (
-            f"There was no detectable leakage{beyond}. That does not show that the model is "
-            "private."
-        )
+        caution = "That does not show that the model is private."
+        if result.weaknesses:
+            caution = "But this audit is weak, and could have missed much."
+        first = f"There was no detectable leakage{beyond}. {caution}"
     elif not result.verdict.leaks:
         first = "The model leaks within a group, though no method singled out members overall."
     else:
@@ -75,7 +80,8 @@ def _share(evidence: Evidence) -> str:
 
 def _bound(result: AuditResult) -> list[str]:
     bound, noun = result.bound, result.units.noun
-    assert bound is not None
+    if bound is None:
+        return []
     said = (
         f"These methods identify at most {up(bound.share)} of members, with false accusations "
         f"held to {rate(bound.aim)} of non-members. Guessing would flag {rate(bound.aim)}."
@@ -124,7 +130,7 @@ def _difference(result: AuditResult) -> str:
     auc = result.verdict.control_auc or result.confounding.auc
     return (
         "Members and non-members can be told apart with no access to the model "
-        f"({auc.value:.0%} of pairs; guessing gives 50%), chiefly by {result.confounding.clue}."
+        f"({auc.value:.1%} of pairs; guessing gives 50%), chiefly by {result.confounding.clue}."
     )
 
 
@@ -143,30 +149,46 @@ def _inconclusive(result: AuditResult) -> str:
             "reveals."
         )
     return (
-        "This audit is inconclusive. No method beat chance, but the model may have been "
-        "misread, and a misread model shows less leakage than it has."
+        "This audit is inconclusive. No method beat chance, but a model shows less leakage than "
+        "it has when it is misread, or when it has seen the non-members."
     )
 
 
 def worst_group(result: AuditResult) -> list[str]:
     if result.leaks is None:
         return []
-    if not (groups := result.judged_groups):
-        return ["No class or group was judged: that takes 20 members and 20 non-members in it."]
-    looked = f"the {len(groups):,} groups looked at" if groups[1:] else "the one group looked at"
-    pooled = " Small groups were pooled, which can hide one of them." * any(
-        group.is_pooled for group in groups
+    if not result.unnamed_group_is_worst:
+        return _worst_named_group(result)
+    unnamed = (
+        "A group too small to name is far more exposed than any figure here shows. It counts for "
+        "the severity and the gates, and risk.csv has its records."
     )
+    return [unnamed, *_worst_named_group(result)]
+
+
+def _worst_named_group(result: AuditResult) -> list[str]:
+    if not (groups := result.judged_groups):
+        return [
+            "No class or group has figures of its own: that takes 20 members and 20 non-members "
+            "in it."
+        ]
+    looked = f"the {len(groups):,} groups looked at" if groups[1:] else "the one group looked at"
+    pooled = ""
+    if any(group.is_pooled for group in groups):
+        pooled = " Small groups are pooled here, and each was also tested alone."
     if (worst := result.worst_group) is None or worst.best is None:
         loosest = max(groups, key=lambda group: group.at_most)
-        return [
-            f"Of {looked}, none beat chance on its own. That leaves up to {up(loosest.at_most)} "
-            f"possible in {result.title_of(loosest)}.{pooled}"
-        ]
+        lead = f"Of {looked}, none beat chance on its own."
+        if result.doubts:
+            return [lead]
+        possible = f"up to {up(loosest.at_most)} possible in {result.title_of(loosest)}"
+        return [f"{lead} That leaves {possible}.{pooled}"]
     own, control = worst.best.attack, worst.best.control
     blind = f" ({control.found:,} without the model)" if control else ""
     lead = "The worst group is"
-    if not result.stands_out(worst):
+    if result.unnamed_group_is_worst:
+        lead = "Of the groups that can be named, the most exposed is"
+    elif not result.stands_out(worst):
         lead = "Of the groups that beat chance on their own, the worst is"
     return [
         f"{lead} {result.title_of(worst)}: {own.found:,} of its {own.members:,} "
@@ -175,15 +197,29 @@ def worst_group(result: AuditResult) -> list[str]:
     ]
 
 
+def weakness(result: AuditResult) -> list[str]:
+    """What goes above the finding: that the audit is weak, and whether that was accepted."""
+    if result.decision is not None and result.decision.accepted:
+        reasons = " ".join(result.decision.accepted)
+        return [f"This audit is weak, and passed its gate only by --accept-weak. {reasons}"]
+    if result.weaknesses:
+        reasons = " ".join(result.weaknesses)
+        return [f"This audit is weak, so the model may leak more than it shows. {reasons}"]
+    return []
+
+
 def warnings(result: AuditResult) -> list[str]:
     """What must be read with the finding: doubts, a guarantee, and the release gate."""
     said, decision = guarantee.sentences(result.guarantee), result.decision
     if result.doubts:
         said.append(f"Leakage may be understated. {' '.join(result.doubts)}")
     if decision is not None and decision.undecided:
-        said.append(
-            f"The release gate is not passed, as it cannot be judged: {decision.undecided}."
-        )
+        reason = decision.explanation
+        if result.doubts:
+            reason = f"{decision.undecided}."  # the details stand just above
+        elif result.weaknesses and decision.details:
+            reason = f"{decision.undecided}. --accept-weak would let it pass."
+        said.append(f"The release gate is not passed, as it cannot be judged: {reason}")
     elif decision is not None and decision.exceeded:
         said.append(f"The release gate failed: {'; '.join(decision.exceeded)}.")
     elif decision is not None:

@@ -1,16 +1,15 @@
 """Shares in a sentence. Bounds are rounded outwards, so that they claim no more than was shown."""
 
-import math
-
+from leakgauge.common.quantities import rounded_down, rounded_up
 from leakgauge.evaluation.intervals import Measured
 
 
 def down(share: float | None) -> str:
-    return f"{math.floor(1000 * (share or 0) + 1e-9) / 10:g}%"
+    return rounded_down(share or 0, ".1%")
 
 
 def up(share: float | None) -> str:
-    return f"{math.ceil(1000 * (share or 0) - 1e-9) / 10:g}%"
+    return rounded_up(share or 0, ".1%")
 
 
 def span(share: Measured) -> str:
@@ -20,10 +19,13 @@ def span(share: Measured) -> str:
 def rate(aim: float) -> str:
     """A false-positive rate: as it was asked for, or rounded up where few records decide it."""
     asked = f"{100 * aim:.10g}"
-    return (
-        f"{asked}%"
-        if len(asked.lstrip("0.")) <= 3
-        else up(aim)
-        if aim > 0.01
-        else f"{100 * aim:.2g}%"
-    )
+    if len(asked.lstrip("0.")) <= 3:
+        return f"{asked}%"
+    return up(aim) if aim > 0.01 else f"{100 * aim:.2g}%"
+
+
+def auc_gain(gain: Measured) -> str:
+    if gain.value is None:
+        return "undefined"
+    low, high = rounded_down(gain.low or 0, ".3f"), rounded_up(gain.high or 0, ".3f")
+    return f"{gain.value:.3f} ({low} to {high})"

@@ -16,7 +16,7 @@ def in_brief(result: AuditResult) -> str:
         f"{reach.identified:,} in {reach.queries:,} queries {_until(reach, event)}"
         for event, reach in _bests(standoff).items()
     )
-    return f" A careful attacker identified {', and '.join(said)}."
+    return f" At a threshold of its own, a careful attacker identified {', and '.join(said)}."
 
 
 def paragraphs(result: AuditResult) -> list[str]:
@@ -90,7 +90,8 @@ def _best(result: AuditResult, reach: Reach, event: str) -> str:
     return (
         f"The best attacker ({reach.attacker}: {how}) identified "
         f"{reach.identified:,} training records {_until(reach, event)}, in {reach.queries:,} "
-        f"queries, and wrongly flagged {reach.false_accusations:,}."
+        f"queries, and wrongly flagged {reach.false_accusations:,}. That is at the attacker's own "
+        "threshold."
     )
 
 

@@ -1,16 +1,26 @@
 """The research tables of an audit's page."""
 
+from dataclasses import replace
+
+from leakgauge.audits.checks.agreement import COMPARED_AT_FPR
 from leakgauge.audits.groups import SMALLEST_GROUP, Group
 from leakgauge.audits.page import standoff
-from leakgauge.audits.page.numbers import rate, span
+from leakgauge.audits.page.numbers import auc_gain, rate, span
 from leakgauge.audits.result import AuditResult
+from leakgauge.audits.severity import severity_of
+from leakgauge.audits.verdict import JudgedRun
 from leakgauge.common.quantities import percent
-from leakgauge.evaluation.intervals import Measured
 from leakgauge.reports.page import Block, Listing
-from leakgauge.reports.tables import ABSENT, Table, count, full_tables, with_interval
+from leakgauge.reports.tables import ABSENT, Table, cost_table, count, full_tables, with_interval
 from leakgauge_models.tasks import task_of
 
 _share, _auc = with_interval(".1%"), with_interval(".3f")
+_COMPARED = {
+    "member_error": "Error on its members",
+    "member_misses": "Share of its members that it gets badly wrong",
+    "non_member_error": "Error on non-members",
+    "identified": f"Share of its members that LiRA flags at a {percent(COMPARED_AT_FPR)} FPR",
+}
 
 
 def research_blocks(result: AuditResult) -> list[Block]:
@@ -22,11 +32,67 @@ def research_blocks(result: AuditResult) -> list[Block]:
         *standoff.tables(result),
         *_meaning(result),
         _checks(result),
-        *full_tables(findings),
+        *_agreement(result),
+        *map(_labelled, full_tables(findings)),
     ]
     blocks += [Listing("Notes", notes)] if notes else []
     known = {name: value for name, value in result.provenance.items() if value is not None}
     return [*blocks, Listing("Provenance", [f"{name}: {value}" for name, value in known.items()])]
+
+
+def terminal_table(result: AuditResult) -> Table:
+    """Each run's cost and exposure, with what the page's table of runs says that it found."""
+    runs = result.verdict.runs
+    costs = cost_table([run.finding for run in runs])
+    header = ["LEAKAGE\nidentified", "wrongly\nflagged", "\nAUC (95%)", "beats\nchance"]
+    rows = []
+    for run, row in zip(runs, costs.rows, strict=True):
+        own = run.evidence.attack
+        rows.append([*row, count(own.found), count(own.false), _auc(run.auc), _beats_chance(run)])
+    aim = rate(runs[0].evidence.attack.aim)
+    caption = f"Each run, with false accusations held to {aim} of non-members:"
+    return Table("", caption, [*costs.header, *header], rows)
+
+
+def _labelled(table: Table) -> Table:
+    """Marks a table of `report` whose counts are at another threshold than the finding's."""
+    if table.title == "Leakage":
+        # The table of runs has each AUC already, with a range that allows for their number.
+        kept = [number for number, name in enumerate(table.header) if name != "AUC"]
+        return Table(
+            "Leakage at the attacker's own threshold",
+            "An attacker who knows no non-member sets a threshold on the references. These counts "
+            "are at that threshold, and not the finding's. They are by record, among those that "
+            "each run scored. Brackets are 95% intervals, each for one run on its own.",
+            [table.header[number] for number in kept],
+            [[row[number] for number in kept] for row in table.rows],
+        )
+    if table.title in ("Runs", "Exposure"):
+        note = "Records flagged and members found are at the attacker's own threshold."
+        return replace(table, caption=f"{table.caption} {note}")
+    return table
+
+
+def _beats_chance(run: JudgedRun) -> str:
+    if run.evidence.beats_chance:
+        return "yes"
+    return "by AUC" if run.separates else "no"
+
+
+def _agreement(result: AuditResult) -> list[Table]:
+    if (agreement := result.agreement) is None:
+        return []
+    rows = [
+        [_COMPARED[name], *(f"{value:.3f}" for value in comparison), "no" if disagrees else "yes"]
+        for name, (comparison, disagrees) in agreement.comparisons.items()
+    ]
+    caption = (
+        "Each reference played the model, to show what a sound audit should see. An error is a "
+        "mean loss on a scale from 0 to 1. A difference counts if it is more than allowed, and "
+        "hides leakage: a worse fit to members, a better fit to non-members, or fewer flagged."
+    )
+    header = ["", "Model", "References", "Difference\nallowed", "Agrees"]
+    return [Table("The model beside its references", caption, header, rows)]
 
 
 def _runs(result: AuditResult) -> Table:
@@ -44,8 +110,8 @@ def _runs(result: AuditResult) -> Table:
                 *map(count, (run.finding.run.cost.queries, own.found, own.false)),
                 _share(own.tpr),
                 _auc(run.auc),
-                *([_gain(run.evidence.gain), _gain(run.auc_gain)] if gains else []),
-                "yes" if run.evidence.beats_chance else "by AUC" if run.separates else "no",
+                *(_gains(run) if gains else []),
+                _beats_chance(run),
             ]
             for run in verdict.runs
             if (own := run.evidence.attack)
@@ -53,8 +119,12 @@ def _runs(result: AuditResult) -> Table:
     )
 
 
-def _gain(gain: Measured | None) -> str:
-    return ABSENT if gain is None or gain.value is None else f"{gain.value:+.1%} ({span(gain)})"
+def _gains(run: JudgedRun) -> list[str]:
+    share, auc = run.evidence.gain, run.auc_gain
+    return [
+        ABSENT if share is None or share.value is None else f"{share.value:.1%} ({span(share)})",
+        ABSENT if auc is None else auc_gain(auc),
+    ]
 
 
 def _meaning(result: AuditResult) -> list[Block]:
@@ -77,7 +147,7 @@ def _meaning(result: AuditResult) -> list[Block]:
 
 
 def _checks(result: AuditResult) -> Table:
-    accuracy, confounding = result.accuracy, result.confounding
+    accuracy, confounding, blind = result.accuracy, result.confounding, result.verdict.control_auc
     fits = {"members": accuracy.members, "non-members": accuracy.non_members}
     rows = [[f"R² on {side}", f"{fit:.3f}"] for side, fit in fits.items()]
     if result.service.spec.is_language_model:
@@ -90,14 +160,15 @@ def _checks(result: AuditResult) -> Table:
         "Checks",
         f"Accuracy is from a sample. The checks took {accuracy.queries:,} queries, which no run's "
         "cost includes. "
-        "An AUC near 0.5 with no model means that no difference between the files was found.",
+        "An AUC near 0.5 in the test of the files means that no difference was found.",
         ["Check", "Result"],
         [
             *rows,
             ["The same answer when asked again", "yes" if accuracy.is_repeatable else "no"],
             *_direct_call(result),
             ["Non-members that copy a member", count(result.shared)],
-            ["AUC with no model", _auc(confounding.auc)],
+            ["AUC of the test for a difference between the files", _auc(confounding.auc)],
+            *([["AUC with no model", _auc(blind)]] if blind else []),
             *_of_texts(result),
         ],
     )
@@ -128,7 +199,9 @@ def _groups(by: str, groups: list[Group], result: AuditResult) -> Table:
     noun = task_of(result.service.spec).group_noun
     name = noun if result.service.spec.classes else f"quarter of the {noun}"
     name = result.plan.settings.by or "" if by == "column" else name
-    caution = "The audit is inconclusive, and so is this table. " * (result.leaks is None)
+    caution = ""
+    if severity_of(result) == "inconclusive":
+        caution = "The audit is inconclusive, and so is this table. "
     persons = "A person is in the rarest group of her records. " * result.units.are_persons
     return Table(
         f"Leakage by {name}",
@@ -151,13 +224,14 @@ def _groups(by: str, groups: list[Group], result: AuditResult) -> Table:
 
 
 def _group_row(group: Group, result: AuditResult) -> list[str]:
-    flagged, own = result.flagged[group.mask], [ABSENT] * 4
+    flagged = result.flagged[group.mask]
+    own = [count(flagged[group.member].sum()), ABSENT, ABSENT, ABSENT]
     if (best := group.best) is not None:
         own = [count(best.attack.found), _share(best.attack.tpr), rate(best.attack.aim)]
         own.append("yes" if group.leaks else "no")
     sides = group.member, ~group.member
     return [
-        group.name,
+        result.short_name(group),
         *(count(side.sum()) for side in sides),
         *own,
         _auc(group.auc),

@@ -1,0 +1,17 @@
+"""Long names of classes and groups, as a page shows them."""
+
+from collections.abc import Iterable
+
+_LONGEST, _START, _END = 80, 50, 25
+
+
+def shortened(name: str, among: Iterable[str] = ()) -> str:
+    """Leaves out the middle of a long name, unless another name would then look the same."""
+    brief = _without_middle(name)
+    if any(other != name and _without_middle(other) == brief for other in among):
+        return name
+    return brief
+
+
+def _without_middle(name: str) -> str:
+    return name if len(name) <= _LONGEST else f"{name[:_START]} … {name[-_END:]}"

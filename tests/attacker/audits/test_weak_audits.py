@@ -1,0 +1,82 @@
+"""A weak audit can fail a gate, and passes one only by --accept-weak."""
+
+import pytest
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from typer.testing import CliRunner
+
+from audited import audited
+from leakgauge.audits.gate import Inconclusive
+from leakgauge.cli import app
+from owners import fit_first_half, halves, noisy_table, saved
+
+pytestmark = pytest.mark.usefixtures("in_process")
+TABLE = noisy_table(noise=2)
+FOREST = fit_first_half(RandomForestClassifier(20, random_state=0), TABLE)
+QUICK = {"pairs": 2, "methods": ["lira"], **halves(TABLE)}
+WEAK = {
+    "trained no references": {"pairs": 0, "methods": None},
+    "not trained as the model was": {"arch": "mlp", "epochs": 5},
+    "unlike the model": {"like": LogisticRegression()},
+    "cut short by --budget": {"budget": 150},
+    "Leave out --method": {"methods": ["correctness"], "pairs": 4},
+}
+
+
+@pytest.mark.parametrize("reason", WEAK)
+def test_a_weak_audit_passes_only_if_that_is_accepted_and_then_says_so_first(tmp_path, reason):
+    given = {"fail_above": "90%", **QUICK, **WEAK[reason]}
+    refused = audited(FOREST, tmp_path, **given)
+    (failure,) = refused.figures["gate_failures"]
+    assert failure.startswith("not judged") and reason in failure and "--accept-weak" in failure
+    assert reason in refused.figures["weaknesses"][0]
+
+    accepted = audited(FOREST, tmp_path, accept_weak=True, **given)
+    assert accepted.passed and accepted.figures["weakness_accepted"]
+    notice = "This audit is weak, and passed its gate only by --accept-weak."
+    assert accepted.page.index(notice) < accepted.page.index(reason) < accepted.page.index("Sever")
+    assert notice in accepted.terminal
+
+
+def test_a_weak_audit_can_fail(tmp_path):
+    made = audited(FOREST, tmp_path, **QUICK | {"budget": 300, "fail_above": "3%"})
+    assert made.figures["weaknesses"]
+    assert "of members were identified" in made.figures["gate_failures"][0]
+
+
+def test_a_weak_audit_that_finds_nothing_says_that_it_is_weak_with_no_gate_too(tmp_path):
+    model = fit_first_half(LogisticRegression(), TABLE)
+    made = audited(model, tmp_path, pairs=0, **halves(TABLE))
+    assert made.figures["severity"] == "not detected" and made.figures["gate_failures"] is None
+    assert "this audit is weak" in made.figures["headline"][0]
+    assert made.page.index("This audit is weak") < made.page.index("Severity")
+
+
+def test_a_budget_that_cuts_nothing_short_is_no_weakness(tmp_path):
+    made = audited(FOREST, tmp_path, budget=600, fail_above="90%", **QUICK)
+    assert made.passed and "is weak" not in made.page
+
+
+def test_a_quota_is_the_policy_under_test_and_no_weakness(tmp_path):
+    (config := tmp_path / "service.toml").write_text("[limits]\nquota = 60")
+    made = audited(FOREST, tmp_path, config=config, budget=5000, fail_above="15%", **QUICK)
+    assert made.passed and made.figures["share_scored"] == 0.1
+    assert made.figures["weaknesses"] == []
+
+
+def test_a_model_under_a_limit_that_its_references_exceed_does_not_pass(tmp_path):
+    """Twenty of the non-members were trained on, which is too few for a doubt."""
+    model = RandomForestClassifier(20, random_state=0)
+    model.fit(TABLE[:320].drop(columns="label"), TABLE["label"][:320])
+    made = audited(model, tmp_path, **QUICK | {"pairs": 4, "fail_above": "20%"})
+    assert made.figures["finding"]["tpr"]["value"] < 0.2 and not made.figures["doubts"]
+    assert "exceed the limit on average" in made.figures["gate_failures"][0]
+    assert "exceed the limit on average" in made.page
+
+
+def test_the_command_line_takes_the_flag(tmp_path):
+    members, others = halves(TABLE, tmp_path).values()
+    words = ["audit", saved(FOREST, tmp_path / "m.skops"), "--members", members, "--non-members"]
+    words += [others, "--pairs", 0, "--fail-above", "90%", "--out", tmp_path / "out"]
+    assert isinstance(CliRunner().invoke(app, [*map(str, words)]).exception, Inconclusive)
+    assert CliRunner().invoke(app, [*map(str, words), "--accept-weak"]).exit_code == 0
