@@ -38,6 +38,7 @@ def test_only_inputs_asks_which_kind_a_record_is():
         "hardening",
         "language_models",
         "matching",
+        "misread",
         "rest",
         "searching",
         "serving",

@@ -11,6 +11,7 @@ from benchmarks import (
     hardening,
     language_models,
     matching,
+    misread,
     rest,
     searching,
     serving,
@@ -32,6 +33,7 @@ PARTS = {
     "tables": growth.tables,
     "memory": growth.service_memory,
     "calibration": audits.calibration,
+    "misread": misread.misread_audits,
     "matched": audits.matched_references,
     "resnet18": fine_tuning.resnet18,
     "audit-time": audits.audit_time,
@@ -47,6 +49,7 @@ parser.add_argument("--repeats", type=int, default=3)
 parser.add_argument("--cifar10", default="cifar10", metavar="DATA", help="its training split")
 parser.add_argument("--images", default="fashion-mnist", metavar="DATA", help="for dp-sgd")
 parser.add_argument("--texts", metavar="FILE.jsonl", help="for language-model; default: made up")
+parser.add_argument("--tables", type=Path, metavar="DIR", help="the real tables, for misread")
 parser.add_argument("--exact-only", action="store_true", help="no near matches, for searches")
 options = parser.parse_args()
 if unknown := set(options.parts) - set(PARTS):
