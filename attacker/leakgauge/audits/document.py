@@ -118,6 +118,7 @@ def _finding(result: AuditResult) -> dict[str, Any]:
     if result.bound is not None:
         share = Measured(value=0, low=0, high=result.bound.share)
     return finding | {
+        "run": None,
         "identified": 0,
         "false_accusations": 0,
         "tpr": share.model_dump(),

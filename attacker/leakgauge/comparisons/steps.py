@@ -230,7 +230,7 @@ class Step:
                 shown.append(stated.tpr)
                 continue
             # As on the audit's own page, this allows for the runs and groups that it looked at.
-            looks = len(audit.figures.runs) * (len(_judged(self._groups[number])) if by else 1)
+            looks = len(audit.figures.runs) * (_group_tests(self._groups[number]) if by else 1)
             shown.append(replace(own, tail=TAIL / looks).tpr)
         change = changes.of_shares(shares[0], shares[1], tail)
         return Change(IDENTIFIED, by, name, shown[0], shown[1], change, aim, tuple(moved))
@@ -264,6 +264,12 @@ def _with_short_names(found: list[Change]) -> list[Change]:
         others = [each.group for each in found if each.group and each.by == change.by]
         made.append(change._replace(short_name=change.group and shortened(change.group, others)))
     return made
+
+
+def _group_tests(groups: NumberedGroups) -> int:
+    """How many an audit allows for. The groups inside its pools count as one more."""
+    has_pool = any(POOLED in names for names in groups.values())
+    return len(_judged(groups)) + (1 if has_pool else 0)
 
 
 def _judged(groups: NumberedGroups) -> list[tuple[str, str]]:

@@ -134,9 +134,9 @@ def test_the_finding_is_always_there_and_is_its_runs(made):
     flagged = risk.groupby("member")["flagged"].sum()
     assert (flagged[1], flagged[0]) == (finding["identified"], finding["false_accusations"])
     assert (figures["members"], figures["non_members"]) == (*risk["member"].value_counts()[[1, 0]],)
-    assert (row[finding["run"]]["Beats chance"] == "yes") == finding["beats_chance"]
+    assert any(each["Beats chance"] == "yes" for each in row.values()) == finding["beats_chance"]
     if not finding["beats_chance"]:
-        assert finding["identified"] == finding["tpr"]["value"] == 0
+        assert finding["identified"] == finding["tpr"]["value"] == 0 and finding["run"] is None
         return
     assert row[finding["run"]]["Share"] == in_a_table(finding["tpr"])
     share = finding["gain"] or finding["tpr"]
@@ -157,7 +157,8 @@ def test_a_row_of_risk_csv_tells_one_story(made):
     if finding["beats_chance"]:
         assert scores[flagged].min() >= scores[~flagged].max()
         assert risk["non_members_as_high"][flagged].max() <= finding["aim"]
-    (run,) = (each for each in made.figures["runs"] if each["name"] == finding["run"])
+    name = finding["run"] or made.figures["auc"]["run"]
+    (run,) = (each for each in made.figures["runs"] if each["name"] == name)
     auc = roc_auc_score(risk["member"][known], risk["score"][known])
     assert auc == pytest.approx(run["at_finding_threshold"]["auc"]["value"])
 

@@ -15,7 +15,6 @@ from sklearn.tree import DecisionTreeClassifier
 
 import leakgauge
 from helpers import strict_json
-from leakgauge.audits.gate import Inconclusive
 from leakgauge.remedies.instructions import code_for
 from owners import halves, noisy_table, saved
 from remedy_steps import planned, written
@@ -161,10 +160,7 @@ def test_the_report_has_the_rounds_of_the_written_model(tmp_path, in_process):
     own = stopping_xgboost(early_stopping_rounds=3, max_bin=16)
     file = saved(own.fit(X, Y, eval_set=[VALID], verbose=False), tmp_path / "own.joblib")
     quick = {"pairs": 2, "methods": ["rmia"], "max_accuracy_drop": "20%", **PICKLE}
-    try:
-        made = leakgauge.harden(file, out=tmp_path / "safe", **halves(TABLE), **quick)
-    except Inconclusive as error:  # the settings must be right whatever the audit makes of them
-        made = error.report
+    made = leakgauge.harden(file, out=tmp_path / "safe", **halves(TABLE), **quick)
     figures, new = strict_json(tmp_path / "safe/report.json"), tmp_path / "safe/model.joblib"
     pasted = clone(own).set_params(**figures["settings"])
     assert_same(pasted.fit(X, Y, eval_set=[VALID], verbose=False), joblib.load(new))

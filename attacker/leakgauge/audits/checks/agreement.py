@@ -24,7 +24,8 @@ _TRIFLING_ERROR, _TRIFLING_SHARE = 0.01, 0.01
 _TRIFLING_PART = 0.05  # of what training does to a record's error
 # What a recipe that was guessed does not explain: a part of what training does, and a least error.
 _FAR_PART, _FAR_ERROR = 0.5, 0.05
-_RARE_MISS, _MANY_MISSES = 0.01, 0.03  # shares of the members
+_RARE_MISS, _MANY_MISSES = 0.01, 0.02  # shares of the members
+_BADLY = 1.5  # times a loss that is rare among the references
 
 
 class Comparison(NamedTuple):
@@ -174,13 +175,14 @@ def _compare_errors(
 
 
 def _compare_misses(model: Play, references: Sequence[Play]) -> Comparison:
-    """Compares how often a loss on a member is one that references rarely have on theirs.
+    """Compares how often a loss on a member is well past those that references have on theirs.
 
     References whose recipe is guessed train until their mean loss is the model's. A misread model
     then differs from them by being sure of itself and wrong.
     """
     of_references = [play.loss[play.member] for play in references]
-    bad = max(0.5, np.quantile(np.concatenate(of_references), 1 - _RARE_MISS))
+    # The factor matters for a tightly regularised model, whose losses are all nearly the same.
+    bad = _BADLY * max(1.0, np.quantile(np.concatenate(of_references), 1 - _RARE_MISS))
     shares = [float(np.mean(losses > bad)) for losses in of_references]
     sampling = np.sqrt(_RARE_MISS / model.member.sum())
     return Comparison(

@@ -23,8 +23,8 @@ class Play(NamedTuple):
     """One model, seen against the references of other rounds. Each array is [units]."""
 
     member: Array
-    loss: Array  # on a scale from 0 to 1, where the references' usual OUT loss is a half
-    error: Array  # that, times the unit's weight
+    loss: Array  # as a multiple of the references' usual loss on records that they never saw
+    error: Array  # its loss on a scale from 0 to 1, times the unit's weight
     error_if_in: Array  # the same, as a mean of the references that trained on the unit
     error_if_out: Array
     scores: Array  # LiRA's
@@ -90,25 +90,23 @@ class Rehearsal:
         known = self._signals[others].clip(-limit, limit)
         pooled = gaussians.pool(known, trained)
         scores = gaussians.likelihood_ratio(signals.clip(-limit, limit), known, trained, pooled)
-        if_in = mean_where(self._losses[others], trained)
-        if_out = mean_where(self._losses[others], ~trained)
+        if_in = mean_where(self._errors[others], trained)
+        if_out = mean_where(self._errors[others], ~trained)
         # Records that training changes most show a misreading best, such as those of a rare class.
         weights = (if_out - if_in).clip(min=0) + _TINY
         weights /= weights.mean()
-        loss = self._scaled_loss(signals)
+        loss = self._loss(signals)
         return Play(
             member=self._by_unit(member) > 0,
             loss=self._by_unit(loss),
-            error=self._by_unit(weights * loss),
+            error=self._by_unit(weights * _bounded(loss)),
             error_if_in=self._by_unit(weights * if_in),
             error_if_out=self._by_unit(weights * if_out),
             scores=self._by_unit(scores),
         )
 
-    def _scaled_loss(self, signals: Array) -> Array:
-        """Puts losses on a scale from 0 to 1, so that no few records decide a mean."""
-        losses = self.references.models[0].task.loss(signals)
-        return np.asarray(losses / (losses + self._usual_loss))
+    def _loss(self, signals: Array) -> Array:
+        return np.asarray(self.references.models[0].task.loss(signals) / self._usual_loss)
 
     def _by_unit(self, values: Array) -> Array:
         by_record = np.full(len(self.units.of_record), np.nan)
@@ -128,10 +126,15 @@ class Rehearsal:
         return np.asarray(self.references.trained[:, self.rows])
 
     @cached_property
-    def _losses(self) -> Array:
-        return self._scaled_loss(self._signals)
+    def _errors(self) -> Array:
+        return _bounded(self._loss(self._signals))
 
     @cached_property
     def _usual_loss(self) -> float:
         losses = self.references.models[0].task.loss(self._signals[~self._trained])
         return max(float(losses.clip(max=_HIGHEST_USUAL_LOSS).mean()), _TINY)
+
+
+def _bounded(losses: Array) -> Array:
+    """Puts losses on a scale from 0 to 1, so that no few records decide a mean."""
+    return np.asarray(losses / (losses + 1))
