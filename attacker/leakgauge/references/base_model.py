@@ -97,12 +97,12 @@ class BaseModel:
 
     def rounding(self, texts: Sequence[str]) -> float:
         """How far half precision moves a token's log-probability from float32's, on average."""
-        is_half = self.runtime.precision.arithmetic != "float32"
-        options = self.options.changed(
-            dtype="float32" if is_half else "bfloat16",
-            rounded_to=self.runtime.precision.weights,
-        )
+        from leakgauge_models.runtimes.text.precision import imitate_bfloat16
+
+        options = self.options.changed(dtype="float32", rounded_to=self.runtime.precision.weights)
         twin = replace(self, options=options, progress=False, folder=None)
+        if self.runtime.precision.arithmetic == "float32":
+            imitate_bfloat16(twin.runtime.module)
         own, other = (TokenScores(each.outputs(texts)) for each in (self, twin))
         return float(np.abs(own.filled - other.filled)[own.scored].mean())
 

@@ -12,22 +12,26 @@ from leakgauge_models.common import Array
 _SURE = 1.0  # a logit
 _MANY_ROWS = 0.1
 # The variance of the sum over the sum of the variances: 1 for independent labels, 0 for classes.
-_VARIES, _MAY_VARY = 1 / 2, 1 / 3
+_VARIES = 1 / 3
+# With more classes than this, Adam can move all of a softmax's logits down together.
+_FEW_OUTPUTS = 8
 
 
 def look_multi_label(logits: Array) -> bool:
     """Whether they are sure of no label, or of several, in many rows."""
+    if logits.shape[1] > _FEW_OUTPUTS:
+        return False
     top, second = np.sort(logits, axis=1)[:, :-3:-1].T
     has_none = top < -_SURE
-    has_several = (second > np.maximum(_SURE, top / 2)) & _sum_varies(logits, _VARIES)
+    has_several = (second > np.maximum(_SURE, top / 2)) & _sum_varies(logits)
     return bool((has_none | has_several).mean() >= _MANY_ROWS)
 
 
 def look_single_label(logits: Array) -> bool:
-    """Whether they have the marks of a softmax. A barely trained head has neither look."""
+    """Whether they have the marks of a softmax. Some heads have neither look."""
     has_none = logits.max(axis=1) < 0
-    return bool(has_none.mean() < _MANY_ROWS) and not _sum_varies(logits, _MAY_VARY)
+    return bool(has_none.mean() < _MANY_ROWS) and not _sum_varies(logits)
 
 
-def _sum_varies(logits: Array, share: float) -> bool:
-    return bool(logits.sum(axis=1).var() > share * logits.var(axis=0).sum())
+def _sum_varies(logits: Array) -> bool:
+    return bool(logits.sum(axis=1).var() > _VARIES * logits.var(axis=0).sum())

@@ -89,6 +89,15 @@ def test_a_module_whose_configuration_says_so():
         opened(module, shape=4)
 
 
+def test_many_classes_whose_logits_sank_together_are_not_taken_for_labels():
+    from leakgauge_models.tasks.label_counts import look_multi_label
+
+    random = np.random.default_rng(0)
+    logits = random.normal(size=(100, 77)) + random.normal(-5, 1, size=(100, 1))
+    assert not look_multi_label(logits)
+    assert look_multi_label(logits[:, :5])
+
+
 def tuned_adapter(folder, labels):
     """Saves an adapter as peft does, with no trace of its problem type, and gives its config."""
     import peft

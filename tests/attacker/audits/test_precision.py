@@ -2,13 +2,17 @@
 
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 
 import leakgauge
 from helpers import opened
+from leakgauge.references.base_model import BaseModel
 from leakgauge.runs.folder import read_run
-from text_models import loaded, saved, sentences, tuned
+from leakgauge.targets import ModelTarget
+from leakgauge_models.runtimes import ModelOptions
+from text_models import dataset, loaded, saved, sentences, tuned
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -69,3 +73,17 @@ def test_an_endpoints_type_can_be_stated(audit, language, serve):
     assert "does not say in which type" in audit(service.address).page.read_text()
     report = audit(service.address, model_options={"dtype": "bfloat16"})
     assert abs(scores(report)).mean() < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("name", "stated", "doubts"), [("base", None, 1), ("base", "float32", 0), ("tuned", None, 0)]
+)
+def test_replies_of_an_unknown_type_are_doubted_where_they_are_near_the_base(
+    language, name, stated, doubts
+):
+    from leakgauge.audits.checks.texts import on_rounding
+
+    model, data = opened(language / name, dtype="bfloat16"), dataset(sentences(20, 1))
+    base = BaseModel.of(language / "base", ModelOptions(dtype=stated), model.spec, data, False)
+    found = on_rounding(base, ModelTarget(model).describe(), np.arange(20), model.predict(data.x))
+    assert ["rounding could hide" in each.text for each in found] == [True] * doubts

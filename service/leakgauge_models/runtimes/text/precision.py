@@ -41,6 +41,18 @@ def round_weights(module: Any, to: FloatType) -> None:
                 weight.data = weight.to(getattr(torch, to)).to(weight.dtype)
 
 
+def imitate_bfloat16(module: Any) -> None:
+    """Has a float32 module round as it would in bfloat16, which most CPUs run far more slowly."""
+
+    def rounded(layer: Any, inputs: Any, output: Any) -> Any:
+        is_float = isinstance(output, torch.Tensor) and output.is_floating_point()
+        return output.bfloat16().to(output.dtype) if is_float else output
+
+    round_weights(module, "bfloat16")
+    for layer in module.modules():
+        layer.register_forward_hook(rounded)
+
+
 def _narrowest(weight: torch.Tensor) -> FloatType:
     values = weight.detach().reshape(-1)[:: weight.numel() // _VALUES_TO_TEST + 1].float()
     exact = (each for each in _HALVES if values.to(getattr(torch, each)).float().equal(values))
