@@ -31,6 +31,7 @@ from misreadings import outcomes
 from one_process import one_process
 
 OF_EACH, GATES = 1000, (0.02, 0.05, 0.1, 0.2)
+FIRST_SEED = 10  # the checks were designed on other seeds
 FILES = {
     "adult": "adult.csv",
     "wine": "winequality-white.csv",
@@ -95,7 +96,7 @@ def misread_audits(folder, options):
         raise LeakgaugeError("Give --tables DIR.")
     cases = [
         (name, kind, seed)
-        for seed, name in product(range(options.repeats), FILES)
+        for seed, name in product(range(FIRST_SEED, FIRST_SEED + options.repeats), FILES)
         for kind in (REGRESSORS if name == "alcohol" else CLASSIFIERS)
     ]
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:

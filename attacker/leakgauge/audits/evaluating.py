@@ -2,6 +2,7 @@
 
 import platform
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -15,10 +16,11 @@ from leakgauge.audits.careful import Standoff
 from leakgauge.audits.checks.accuracy import Accuracy, non_member_errors
 from leakgauge.audits.checks.agreement import Agreement
 from leakgauge.audits.checks.answers import Answers, policy_of
+from leakgauge.audits.checks.audited_references import AuditedReferences
 from leakgauge.audits.checks.confounding import Control
 from leakgauge.audits.checks.direct_calls import DirectAnswers
 from leakgauge.audits.checks.rehearsal import Rehearsal
-from leakgauge.audits.checks.texts import TextChecks
+from leakgauge.audits.checks.texts import TextChecks, on_rounding
 from leakgauge.audits.checks.warnings import on_positions, remarks_on
 from leakgauge.audits.plan import AuditPlan
 from leakgauge.audits.records import count_shared
@@ -84,6 +86,8 @@ class Evaluator:
         if by_position:
             remarks.append(on_positions(records.candidates.columns or ()))
         answers, errors = self._answers(runs, service)
+        if plan.is_live:  # a model that the audit serves has had this check already
+            remarks += on_rounding(plan.base, service, answers.rows, answers.replies)
         difficulty = mean_where(models.losses, ~models.trained) if models else None
         if difficulty is None and plan.base is not None:
             difficulty = plan.base.losses
@@ -111,7 +115,7 @@ class Evaluator:
             standoff=Standoff(careful or findings, bool(careful), enforce, calibrating, ordinary),
             accuracy=accuracy,
             agreement=self._agreement(references, answers),
-            rehearsal=self._rehearsal(references, service, verdict),
+            audited_references=self._audited_references(references, service, verdict),
             takes_columns_by_position=by_position,
             confounding=confounding,
             shared=count_shared(records),
@@ -165,15 +169,15 @@ class Evaluator:
         rehearsal = Rehearsal(models, self._records.units, answers.rows)
         return Agreement.of(rehearsal, answers.signals(self._records, self._plan.description.spec))
 
-    def _rehearsal(
+    def _audited_references(
         self, references: ReferenceFolder | None, service: Description, verdict: Verdict
-    ) -> Rehearsal | None:
+    ) -> AuditedReferences | None:
         """The references under the policy that was tested, unless its quota decided the result."""
         has_quota = (service.quota_remaining, service.token_quota_remaining) != (None, None)
         if references is None or not self._plan.matched or (has_quota and verdict.is_partial):
             return None
         models = References.load(references, policy_of(service))
-        return Rehearsal(models, self._records.units, np.arange(len(self._records.member)))
+        return AuditedReferences(replace(self._plan.context, references=models), verdict)
 
     def _guesses(self) -> Guesses | None:
         plan, settings = self._plan, self._settings

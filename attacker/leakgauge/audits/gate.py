@@ -93,21 +93,21 @@ class Gate:
 
     def _failed_by_references(self, result: "AuditResult") -> Iterator[str]:
         """Whether models like it exceed a limit, so that luck or a slight fault explains a pass."""
-        rehearsal, aim = result.rehearsal, result.plan.settings.fpr
-        if rehearsal is None or result.weaknesses:
+        references = result.audited_references
+        if references is None or result.weaknesses:
             return
-        limits: list[tuple[float | None, float]] = []
+        usual_and_limit = []
         if self.auc is not None:
-            limits.append((rehearsal.usual_auc(), self.auc))
+            usual_and_limit.append((references.usual_auc(), self.auc))
         if self.share is not None:
-            limits.append((rehearsal.usual_share(aim), self.share))
+            usual_and_limit.append((references.usual_share(), self.share))
         if self.group_share is not None:
-            masks = [None, *(group.mask for group in result.judged_groups)]
-            limits += [(rehearsal.usual_share(aim, mask), self.group_share) for mask in masks]
-        if any(usual is not None and usual > limit for usual, limit in limits):
+            for mask in [None, *(group.mask for group in result.judged_groups)]:
+                usual_and_limit.append((references.usual_share(mask), self.group_share))
+        if any(usual > limit for usual, limit in usual_and_limit):
             yield (
-                "References that were trained like the model exceed the limit on average, so the "
-                "model may be under it only by luck. More non-members would tell."
+                "Most of its references, which were trained like the model, would fail this gate. "
+                "So the model may be under the limit only by luck. More non-members would tell."
             )
 
     def _exceeded(self, result: "AuditResult") -> Iterator[str]:

@@ -30,7 +30,7 @@ from leakgauge.targets import Description
 from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.data import Dataset
 from leakgauge_models.tasks import Disclosure, task_of
-from leakgauge_models.training import RecipeTrainer, Trainer
+from leakgauge_models.training import CloneTrainer, RecipeTrainer, Trainer
 from leakgauge_models.training.privacy import Privacy
 
 
@@ -170,6 +170,8 @@ class AuditPlan:
     @property
     def knows_recipe(self) -> bool:
         """Whether the references train just as the model did, with no setting guessed."""
+        if isinstance(self.trainer, CloneTrainer) and self.trainer.load().clones_guess_settings:
+            return False
         return self.is_own_training
 
     @property

@@ -11,9 +11,9 @@ from leakgauge.audits.careful import Standoff
 from leakgauge.audits.checks import causes
 from leakgauge.audits.checks.accuracy import Accuracy
 from leakgauge.audits.checks.agreement import Agreement
+from leakgauge.audits.checks.audited_references import AuditedReferences
 from leakgauge.audits.checks.confounding import Confounding
 from leakgauge.audits.checks.direct_calls import DirectAnswers
-from leakgauge.audits.checks.rehearsal import Rehearsal
 from leakgauge.audits.checks.texts import TextChecks
 from leakgauge.audits.gate import Decision
 from leakgauge.audits.groups import Group, group_tables, true_groups
@@ -42,7 +42,7 @@ class AuditResult:
     standoff: Standoff
     accuracy: Accuracy
     agreement: Agreement | None  # with references, where those should be like the model
-    rehearsal: Rehearsal | None  # of those references, under the policy that was tested
+    audited_references: AuditedReferences | None
     takes_columns_by_position: bool
     confounding: Confounding
     shared: int

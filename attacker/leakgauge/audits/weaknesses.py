@@ -65,12 +65,12 @@ def _was_cut_short(result: "AuditResult") -> bool:
 def _methods_miss_members(result: "AuditResult") -> bool:
     """Whether --method left out the references, which would have shown more."""
     plan = result.plan
-    if not plan.settings.methods or result.rehearsal is None:
+    if not plan.settings.methods or result.audited_references is None:
         return False
     for run in result.verdict.runs:
         method = make_method(run.finding.manifest.settings.method, {}, has_references=True)
         if method.needs().references and not method.runs_references:
             return False
-    expected = result.rehearsal.usual_share(plan.settings.fpr)
+    expected = result.audited_references.usual_share()
     found = max(run.evidence.attack.share for run in result.verdict.runs)
-    return expected is not None and expected - found > _MISSED_SHARE
+    return expected - found > _MISSED_SHARE

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from leakgauge.references.folder import ReferenceFolder, read_cached, write_cached
-from leakgauge_models.common import Array, LeakgaugeError, progress_bar, rng_for, stacked
+from leakgauge_models.common import Array, LeakgaugeError, joined, progress_bar, rng_for, stacked
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import ModelSpec, cells
 from leakgauge_models.inputs.words import hashes_of
@@ -103,7 +103,9 @@ class BaseModel:
         twin = replace(self, options=options, progress=False, folder=None)
         if self.runtime.precision.arithmetic == "float32":
             imitate_bfloat16(twin.runtime.module)
-        own, other = (TokenScores(each.outputs(texts)) for each in (self, twin))
+        # Rows are as wide as the longest text that they were first run with.
+        outputs = joined([self.outputs(texts), twin.outputs(texts)])
+        own, other = map(TokenScores, np.split(outputs, 2))
         return float(np.abs(own.filled - other.filled)[own.scored].mean())
 
     def token_ids(self, texts: Sequence[str], width: int, filler: int) -> Array:

@@ -162,6 +162,11 @@ class Runtime(ModelFormat, ABC):
         """What its clones take for granted, since the model does not record it."""
         return []
 
+    @property
+    def clones_guess_settings(self) -> bool:
+        """Whether it has lost settings of its training, so that its clones take defaults."""
+        return False
+
     def settings(self) -> dict[str, Any]:
         """The settings of its training, by its library's names, where it has them."""
         return {}

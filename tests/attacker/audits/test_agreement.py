@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+import xgboost
 from sklearn.datasets import load_diabetes
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.linear_model import LogisticRegression
@@ -145,6 +146,16 @@ def test_a_model_that_leaks_more_than_its_references_is_not_doubted(tmp_path):
     given = {"like": LogisticRegression(), **halves(TABLE), **QUICK}
     figures = audited(fit_first_half(forest(), TABLE), tmp_path, **given).figures
     assert figures["doubts"] == [] and figures["leakage_detected"]
+
+
+def test_a_file_that_has_lost_its_settings_makes_a_weak_audit_and_no_doubt(tmp_path):
+    table = noisy_table(2000)
+    model = xgboost.XGBClassifier(subsample=0.5, reg_alpha=0.5, max_depth=4, n_jobs=1)
+    fit_first_half(model, table).save_model(file := tmp_path / "model.ubj")
+    given = {**halves(table), **QUICK, "pairs": 4, "fail_above": "50%"}
+    made = audited(file, tmp_path / "out", **given)
+    assert made.figures["doubts"] == [] and not made.passed
+    assert "recipe had to be guessed" in made.figures["weaknesses"][0]
 
 
 def real_table(is_regression):

@@ -16,7 +16,8 @@ from leakgauge_service.log.query_log import read_entries
 from leakgauge_service.models.target_folder import train_target
 
 # Those that need a text model have tests of their own.
-OF_TOKENS, UNRANKED = ("min-k", "base-ratio", "error-zone"), ("random", "base-loss")
+OF_TOKENS = ("min-k", "base-ratio", "error-zone", "trained-part")
+UNRANKED = ("random", "base-loss")
 QUICK = {
     "imia-simba": {"iterations": 60, "epsilon": 0.1},
     "imia-hsja": {"iterations": 3, "initial_probes": 20, "rho": 1.5},

@@ -46,6 +46,8 @@ def _misreading(data: Dataset, spec: ModelSpec, by_position: bool) -> str:
         suspects.append("an offset such as exposure")
     if data.texts is not None:
         suspects.append("a prompt template, cleaning or a tokenizer that differs from training's")
+        if spec.is_language_model:
+            suspects.append("tuning on only a part of each text, such as its answer")
     elif data.columns:
         suspects.append("a scaler or an encoder that is kept apart from the model")
         suspects.append("columns that are swapped or in other units")

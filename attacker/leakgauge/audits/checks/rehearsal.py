@@ -8,8 +8,6 @@ from typing import NamedTuple
 import numpy as np
 
 from leakgauge.audits.persons import Units
-from leakgauge.evaluation.conformal import Identified, supported_aim
-from leakgauge.evaluation.metrics import auc, why_undefined
 from leakgauge.methods import gaussians
 from leakgauge.references import References, mean_where
 from leakgauge_models.common import Array
@@ -50,35 +48,6 @@ class Rehearsal:
         """Plays the model, from its signals [rows], once without each round."""
         member = self.units.member[self.units.of_record[self.rows]]
         return [self._play(signals, member, others) for others in self._without_each_round()]
-
-    def usual_share(self, aim: float, among: Array | None = None) -> float | None:
-        """The mean share of a reference's members that is identified, in a mask of the units.
-
-        It is None unless that is clearly more than guessing gives.
-        """
-        chosen = slice(None) if among is None else among[self._present]
-        found = [
-            Identified(play.scores[chosen], play.member[chosen], aim)
-            for play in self.of_references
-            if not why_undefined(play.member[chosen])
-        ]
-        if not found:
-            return None
-        chance = supported_aim(aim, found[0].non_members)
-        # Under guessing, both the members and the threshold are drawn by luck.
-        noise = np.sqrt(chance / found[0].members + chance / found[0].non_members)
-        share = float(np.mean([each.share for each in found]))
-        return share if share > chance + noise else None
-
-    def usual_auc(self) -> float | None:
-        """The references' mean AUC, or None unless that is clearly more than guessing gives."""
-        plays = [play for play in self.of_references if not why_undefined(play.member)]
-        if not plays:
-            return None
-        member = plays[0].member
-        noise = np.sqrt((1 / member.sum() + 1 / (~member).sum()) / 12)
-        mean = float(np.mean([auc(play.scores, play.member) for play in plays]))
-        return mean if mean > 0.5 + 2 * noise else None
 
     def _without_each_round(self) -> Iterator[Array]:
         rounds = np.array([model.round for model in self.references.models])

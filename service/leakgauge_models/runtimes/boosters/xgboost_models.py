@@ -96,6 +96,10 @@ class XGBoostRuntime(BoosterRuntime):
     def clone_assumptions(self) -> list[str]:
         return self._recovered.assumptions
 
+    @property
+    def clones_guess_settings(self) -> bool:
+        return self._recovered.is_guessed
+
     def settings(self) -> dict[str, Any]:
         return self._recovered.settings
 

@@ -19,6 +19,7 @@ _MAX_TREES = 300
 class Recovered(NamedTuple):
     settings: dict[str, Any]
     assumptions: list[str]
+    is_guessed: bool = False  # whether some settings are defaults, for want of a record
 
 
 def stated_settings(booster: Any) -> dict[str, Any]:
@@ -75,7 +76,7 @@ def recover(booster: Any) -> Recovered:
         f"The model lacks {', '.join(lacking)}, any monotone or interaction constraints "
         "and any weights, so defaults were used."
     ]
-    return Recovered(stated | shown, said)
+    return Recovered(stated | shown, said, is_guessed=True)
 
 
 def _shown_by(trees: list[dict[str, Any]]) -> dict[str, Any]:

@@ -41,6 +41,10 @@ def fit_clone(
             changes[key] = None  # or they would fill the owner's cache
         elif name == "verbose" and isinstance(value, int) and value > 0:
             changes[key] = type(value)(0)  # LightGBM refuses False, and is quietest at -1
+        elif is_catboost(value):
+            changes[f"{key}__allow_writing_files"] = False
+    if is_catboost(clone):
+        changes["allow_writing_files"] = False  # or each leaves its logs in the working folder
     with redirect_stdout(io.StringIO()):
         fitted = clone.set_params(**changes | {**settings})
         fitted = fitted.fit(x, labels, **_fit_arguments(original))
