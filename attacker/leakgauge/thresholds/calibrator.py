@@ -98,7 +98,7 @@ class ThresholdCalibrator:
             maximum = min(_FIT_RECORDS, self._max_records(0.5) or _FIT_RECORDS)
         outside = self._pooled(ranking, rankers, places, maximum, members=False)
         inside = self._pooled(ranking, rankers, places, maximum, members=True)
-        return is_mixture(scores, inside, outside)
+        return is_mixture(scores, inside, outside, self._context.references.rounds)
 
     def balancing_threshold(self, ranking: str, rankers: References, places: slice) -> Threshold:
         """Sets the threshold with the best balanced accuracy on the references."""

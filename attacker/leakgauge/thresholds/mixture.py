@@ -5,7 +5,9 @@ import numpy as np
 from leakgauge_models.common import Array
 
 _KOLMOGOROV = 1.63  # the distance, times √n, that 1% of samples exceed
-_ALLOWED = 0.1  # besides, since a reference plays the target with one round fewer to score it
+# Allowed besides, since a reference plays the target with one round fewer to score it. That
+# matters most where only one is left.
+_ALLOWED, _ALLOWED_WITH_TWO_ROUNDS = 0.1, 0.15
 _SHARES_OF_MEMBERS = np.linspace(0, 1, 101)
 _LEVELS = np.linspace(0, 1, 201)
 
@@ -25,9 +27,10 @@ def distance_from_mixture(scores: Array, inside: Array, outside: Array) -> float
     return float(np.abs(mixtures - own).max(axis=1).min())
 
 
-def is_mixture(scores: Array, inside: Array, outside: Array) -> bool:
+def is_mixture(scores: Array, inside: Array, outside: Array, rounds: int) -> bool:
     """Whether chance explains that distance. With a sample empty, nothing speaks against it."""
     if not (len(scores) and len(inside) and len(outside)):
         return True
     chance = _KOLMOGOROV * np.sqrt(1 / len(scores) + 1 / (len(inside) + len(outside)))
-    return bool(distance_from_mixture(scores, inside, outside) <= chance + _ALLOWED)
+    allowed = _ALLOWED_WITH_TWO_ROUNDS if rounds == 2 else _ALLOWED
+    return bool(distance_from_mixture(scores, inside, outside) <= chance + allowed)

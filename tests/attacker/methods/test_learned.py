@@ -54,5 +54,5 @@ def test_too_few_pairs_are_named(world, tmp_path, in_process):
     with pytest.raises(leakgauge.LeakgaugeError, match="learned needs 2 or more pairs"):
         attack(1)
     assert "Raise --pairs" in attack(2)._manifest.threshold.reason
-    assert "may be several times the aim" in attack(3)._manifest.notes[0]
+    assert "could flag several times the aim" in attack(3)._manifest.notes[0]
     assert not attack(4)._manifest.notes

@@ -24,7 +24,8 @@ def test_any_share_of_members_is_a_mixture_and_a_shift_is_none(share):
     random = np.random.default_rng(0)
     outside, inside, noise = random.normal([[0], [4], [0]], size=(3, 1000))
     scores = noise + 4 * (random.random(1000) < share)
-    assert is_mixture(scores, inside, outside) and not is_mixture(scores + 2, inside, outside)
+    assert is_mixture(scores, inside, outside, rounds=8)
+    assert not is_mixture(scores + 2, inside, outside, rounds=8)
 
 
 def attack(world, out, **given):
