@@ -12,6 +12,11 @@ from leakgauge_models.common import LeakgaugeError
 if TYPE_CHECKING:
     from leakgauge.audits.result import AuditResult
 
+_FAILED_BY_REFERENCES = (
+    "Most of its references, which were trained like the model, would fail this gate. The model "
+    "may seem better because it has seen some of the non-members, because it is slightly misread, "
+    "or by luck. Check the files, and audit again with more non-members."
+)
 _TO_ACCEPT = "To let such an audit pass, give --accept-weak."
 
 
@@ -72,10 +77,12 @@ class Gate:
             return Decision([], obstacle, " ".join(result.doubts))
         if obstacle := next(self._obstacles(result), None):
             return Decision([], obstacle)
-        weaknesses = (*result.weaknesses, *self._failed_by_references(result))
-        if weaknesses and not result.plan.settings.accept_weak:
-            return Decision([], "the audit is too weak", " ".join([*weaknesses, _TO_ACCEPT]))
-        return Decision([], accepted=weaknesses)
+        reason, details = "the audit is too weak", tuple(result.weaknesses)
+        if not details and self._is_failed_by_references(result):
+            reason, details = "models like this one exceed the limit", (_FAILED_BY_REFERENCES,)
+        if details and not result.plan.settings.accept_weak:
+            return Decision([], reason, " ".join([*details, _TO_ACCEPT]))
+        return Decision([], accepted=details)
 
     def _obstacles(self, result: "AuditResult") -> Iterator[str]:
         """Why an audit that exceeded no limit may still not pass."""
@@ -91,11 +98,11 @@ class Gate:
         if verdict.is_partial and self._auc_exceeded(result):
             yield "the AUC is above its limit, but only top-ranked records were scored"
 
-    def _failed_by_references(self, result: "AuditResult") -> Iterator[str]:
+    def _is_failed_by_references(self, result: "AuditResult") -> bool:
         """Whether models like it exceed a limit, so that luck or a slight fault explains a pass."""
         references = result.audited_references
-        if references is None or result.weaknesses:
-            return
+        if references is None:
+            return False
         usual_and_limit = []
         if self.auc is not None:
             usual_and_limit.append((references.usual_auc(), self.auc))
@@ -104,11 +111,7 @@ class Gate:
         if self.group_share is not None:
             for mask in [None, *(group.mask for group in result.judged_groups)]:
                 usual_and_limit.append((references.usual_share(mask), self.group_share))
-        if any(usual > limit for usual, limit in usual_and_limit):
-            yield (
-                "Most of its references, which were trained like the model, would fail this gate. "
-                "So the model may be under the limit only by luck. More non-members would tell."
-            )
+        return any(usual > limit for usual, limit in usual_and_limit)
 
     def _exceeded(self, result: "AuditResult") -> Iterator[str]:
         if (checked := result.guarantee) and checked.violated:

@@ -73,7 +73,10 @@ class AuditResult:
         """Whether the model differs from its references by more than their recipe explains."""
         if self.agreement is None or self.is_swapped:
             return False
-        return self.agreement.disagrees if self.plan.knows_recipe else self.agreement.disagrees_far
+        # A guessed recipe excuses a small difference, but not enough to say that nothing leaks.
+        if self.plan.knows_recipe or not self.verdict.leaks:
+            return self.agreement.disagrees
+        return self.agreement.disagrees_far
 
     @cached_property
     def doubts(self) -> list[str]:

@@ -219,5 +219,5 @@ def _require_conclusive(result: AuditResult, report: Report) -> None:
             report,
         )
     if (decision := result.decision) is not None and decision.undecided:
-        lead = "The release gate cannot be judged, so the audit is inconclusive"
+        lead = "The release gate cannot be judged, so its result is inconclusive"
         raise Inconclusive(f"{lead}: {decision.explanation} See {report.page}.", report)

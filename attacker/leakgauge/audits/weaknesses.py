@@ -43,8 +43,9 @@ def _of_references(result: "AuditResult") -> Iterator[str]:
         return  # the audit is inconclusive, which says more
     elif agreement.disagrees:
         yield (
-            f"{causes.difference(agreement)} Their recipe had to be guessed, which may explain "
-            "that. Give your own training with --trainer."
+            f"{causes.difference(agreement)} Check that it never saw the non-members, and that the "
+            "files hold the records as it was given them. The references' recipe had to be "
+            "guessed, which may also explain it: give your own training with --trainer."
         )
     # Files that differ in kind widen the gap between members and non-members for any model.
     elif agreement.memorises_far_more and not result.confounding.confounded:

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from leakgauge.comparisons.steps import Step
+from leakgauge.comparisons.steps import TOO_FEW, Change, Step
 from leakgauge.comparisons.stored import StoredAudit
 
 _SAME_FLAGS = "Make both audits with the same flags."
 _SEVERITIES = ("not detected", "low", "moderate", "high")
+# A rise that could not be told from chance still stops a pass if it seems this large.
+_LARGE_RISE, _LARGE_RISE_TO_HIGH = 0.2, 0.1
 
 
 class Obstacle(NamedTuple):
@@ -25,6 +27,22 @@ def obstacles(step: Step) -> Iterator[Obstacle]:
             f"the severity is higher in {step.after.name}, for a group too small to compare",
             "Judge that group with `leakgauge audit --fail-above-group`.",
         )
+    if (rise := _large_untested_rise(step)) is not None:
+        yield Obstacle(
+            f"a figure of leakage went from {rise.before.value:.1%} to {rise.after.value:.1%}, "
+            f"with {TOO_FEW} that from chance",
+            "Audit both models with more non-members, or set a limit with `leakgauge audit "
+            "--fail-above-group`.",
+        )
+
+
+def _large_untested_rise(step: Step) -> Change | None:
+    old, new = step.before.figures, step.after.figures
+    became_high = new.severity == "high" and old.severity != "high"
+    least = _LARGE_RISE_TO_HIGH if became_high else _LARGE_RISE
+    untested = (each for each in step.leakage if each.direction == TOO_FEW)
+    largest = max(untested, key=lambda each: each.change.value or 0, default=None)
+    return largest if largest and (largest.change.value or 0) >= least else None
 
 
 def _of_soundness(step: Step) -> Iterator[Obstacle]:

@@ -158,6 +158,14 @@ def test_a_file_that_has_lost_its_settings_makes_a_weak_audit_and_no_doubt(tmp_p
     assert "recipe had to be guessed" in made.figures["weaknesses"][0]
 
 
+def test_a_guessed_recipe_does_not_excuse_a_refit_that_shows_nothing(tmp_path):
+    table = noisy_table(3000, noise=0.5)
+    model = xgboost.XGBClassifier(n_estimators=25, max_depth=4, n_jobs=1)
+    model.fit(table.drop(columns="label"), table["label"]).save_model(tmp_path / "model.ubj")
+    given = {**halves(table), **QUICK, "pairs": 4, "accept_weak": True}
+    assert_inconclusive(audited(tmp_path / "model.ubj", tmp_path / "out", **given), "seen some")
+
+
 def real_table(is_regression):
     table, progression = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
     return table.assign(label=progression if is_regression else (progression > 140).astype(int))

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
+from xgboost import XGBClassifier
 
 from audited import audited
 from leakgauge.audits.groups import POOLED, group_names
@@ -74,6 +75,15 @@ def test_a_class_too_small_to_name_decides_severity_and_gates(tmp_path, non_memb
     assert "The worst group is" not in made.page
     assert "rare" not in made.page + made.terminal + str(made.figures)
     assert made.risk.query("label == 'rare' and member == 1")["flagged_in_group"].sum() >= 15
+
+
+def test_report_json_does_not_name_a_tiny_class_that_was_given_with_classes(tmp_path):
+    table, classes = with_rare_class(8, 8), ["common", "usual", "rare"]
+    model = fit_first_half(
+        XGBClassifier(n_estimators=5), table.assign(label=table["label"].map(classes.index))
+    )
+    made = audited(model, tmp_path, model_options={"classes": classes}, **halves(table), **QUICK)
+    assert made.figures["runs"][0]["references"] and "rare" not in str(made.figures)
 
 
 def test_a_stray_record_does_not_dilute_the_group_that_it_is_pooled_with(tmp_path):

@@ -1,5 +1,7 @@
 """What fails, passes or stops the gate, on audits whose scores are made up."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from scipy.stats import norm
@@ -53,6 +55,24 @@ def test_a_test_without_power_does_not_say_within_chance(compared):
         "too few records to tell. The change in members identified in"
         in made.figures["headline"][0]
     )
+
+
+@pytest.mark.parametrize(
+    ("highest", "severity", "passes"),
+    [(3.6, "high", False), (2.75, "high", True), (2.75, "moderate", False)],
+)
+def test_a_large_rise_that_cannot_be_told_from_chance_is_no_pass(
+    tmp_path, highest, severity, passes
+):
+    """The earlier threshold was set by one non-member who scored unusually high."""
+    later, earlier = scores(2.6), scores(2.6)
+    earlier[SIZE + RARE - 1] = highest
+    both = [tmp_path / "old", tmp_path / "new"]
+    for made, folder, word in zip((earlier, later), both, (severity, "high"), strict=True):
+        audit_of_scores(made, MEMBER, LABELS, classes=["a", "b"], folder=folder, severity=word)
+    with nullcontext() if passes else pytest.raises(LeakgaugeError, match="too few records"):
+        made = leakgauge.compare(both, out=tmp_path / "out", fail_on_rise=True)
+        assert made.figures["gate_failures"] == []
 
 
 WEAK = {

@@ -173,6 +173,6 @@ def _require_class_order(predicted: Array, labels: Array, classes: tuple[str, ..
     if best >= max(0.5, accuracy + 2 * _CLEARLY_BETTER) and by_luck < math.log(_LEVEL):
         raise WrongClassOrder(
             f"The model is {accuracy:.0%} accurate on the members, and would be {best:.0%} "
-            "with its classes in another order. Check the labels, or give "
-            f"--classes {','.join(classes[meaning] for meaning in meanings)}"
+            "with its classes in another order. Check the labels and the order of the columns. If "
+            f"those are right, give --classes {','.join(classes[meaning] for meaning in meanings)}"
         )

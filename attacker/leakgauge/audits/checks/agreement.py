@@ -84,8 +84,9 @@ class Agreement:
     @property
     def seems_to_know_non_members(self) -> bool:
         """Whether that is its main difference. A misreading can lower some errors there too."""
-        is_larger = -self._non_member_excess > self._member_excess
-        return self.fits_non_members_better and is_larger and not self.member_misses.is_higher
+        # A refit also raises the error on members, who then have a smaller part in training.
+        is_large = -self._non_member_excess > self._member_excess / 2
+        return self.fits_non_members_better and is_large and not self.member_misses.is_higher
 
     @property
     def identifies_fewer(self) -> bool:

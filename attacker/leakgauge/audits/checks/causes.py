@@ -33,10 +33,8 @@ def likely_cause(agreement: Agreement, data: Dataset, spec: ModelSpec, by_positi
         return f"{_SEEN} {_UNLIKE}"
     if agreement.fits_members_worse:
         return f"The files probably differ from what it was trained on. {misread} {_UNLIKE}"
-    return (
-        "It may have seen some of the non-members, or the files may differ from what it was "
-        f"trained on. {misread} {_UNLIKE}"
-    )
+    seen = "It may have seen some of the non-members, or it may be misread."
+    return f"{seen} {misread} {_UNLIKE}"
 
 
 def _misreading(data: Dataset, spec: ModelSpec, by_position: bool) -> str:
@@ -58,6 +56,7 @@ def _misreading(data: Dataset, spec: ModelSpec, by_position: bool) -> str:
     if spec.classes:
         suspects.append("labels that were recoded or have changed")
     return (
-        f"Look for {'; '.join(suspects)}; or members that were held out of training. Give the "
-        "model with all its steps, or the records as it was given them."
+        f"Look for {'; '.join(suspects)}. Check too that no row is in the wrong file, such as a "
+        "validation row among the members, or a non-member that it was trained on. Give the model "
+        "with all its steps, and the records as it was given them."
     )
