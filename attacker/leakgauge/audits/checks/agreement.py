@@ -82,11 +82,15 @@ class Agreement:
         return self.non_member_error.is_lower and self._non_member_excess < self._member_excess
 
     @property
-    def seems_to_know_non_members(self) -> bool:
-        """Whether that is its main difference. A misreading can lower some errors there too."""
+    def looks_refitted(self) -> bool:
+        """Whether its errors lean as a refit's do. A misreading can lower some of them too."""
         # A refit also raises the error on members, who then have a smaller part in training.
-        is_large = -self._non_member_excess > self._member_excess / 2
-        return self.fits_non_members_better and is_large and not self.member_misses.is_higher
+        leans = -self._non_member_excess > self._member_excess / 2
+        return leans and not self.member_misses.is_higher
+
+    @property
+    def seems_to_know_non_members(self) -> bool:
+        return self.fits_non_members_better and self.looks_refitted
 
     @property
     def identifies_fewer(self) -> bool:

@@ -31,7 +31,7 @@ def likely_cause(agreement: Agreement, data: Dataset, spec: ModelSpec, by_positi
     misread = _misreading(data, spec, by_position)
     if agreement.seems_to_know_non_members:
         return f"{_SEEN} {_UNLIKE}"
-    if agreement.fits_members_worse:
+    if agreement.fits_members_worse and not agreement.looks_refitted:
         return f"The files probably differ from what it was trained on. {misread} {_UNLIKE}"
     seen = "It may have seen some of the non-members, or it may be misread."
     return f"{seen} {misread} {_UNLIKE}"
