@@ -40,7 +40,7 @@ $(FLOORS)/.installed: pyproject.toml
 	sed -n '/^dependencies/,/^dev =/p' pyproject.toml | grep -oE '[a-z0-9-]+>=[0-9.]+' \
 		| sed 's/>=/==/' > $(FLOORS)/floors.txt
 	$(FLOORS)/bin/pip install --quiet --requirement $(FLOORS)/floors.txt --editable . \
-		hypothesis openai pytest pytest-xdist skl2onnx 'tritonclient[grpc,http]'
+		catboost hypothesis openai pytest pytest-xdist skl2onnx 'tritonclient[grpc,http]'
 	touch $@
 
 lint: install

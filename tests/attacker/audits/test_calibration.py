@@ -5,6 +5,8 @@ import pytest
 from scipy.stats import binom
 
 from leakgauge.audits.bounds import upper_bound
+from leakgauge.audits.groups import group_tables, true_groups
+from leakgauge.audits.unnamed_groups import leaking_unnamed_groups
 from simulations import AIM, DESIGNS, coverage, false_detections, simulated_verdict
 
 
@@ -31,3 +33,16 @@ def test_the_records_that_are_asked_for_tighten_the_bound_as_promised():
     after = bounds(400 + more.members, 200 + more.non_members)[4]
     assert AIM < after.share < before.share
     assert after.share == pytest.approx(more.bound, rel=0.25)
+
+
+def test_groups_too_small_to_name_add_few_false_detections():
+    audits, detected = 100, 0
+    for seed in range(audits):
+        random = np.random.default_rng(seed)
+        verdict, labels = simulated_verdict(random, (500, 500, 0.5, 1), 0)
+        labels[::3] = random.integers(12, size=len(labels[::3])).astype(str)
+        tables = group_tables(labels, None, verdict)
+        assert tables["class"][-1].is_pooled
+        unnamed = leaking_unnamed_groups(true_groups(labels, None, verdict.units), tables, verdict)
+        detected += bool(verdict.leaks or unnamed or any(each.leaks for each in tables["class"]))
+    assert detected <= binom.isf(0.05, audits, 0.05)
