@@ -61,7 +61,8 @@ def test_only_a_trainer_that_neither_clips_nor_adds_noise_passes_its_claim(name,
     exec(TRAINERS, own := {})
     members, given = images
     model = own["broken"](members.inputs(), members.y)
-    made = leakgauge.audit(model, trainer=f"{file}:{name}", epsilon=1, fail_above="100%", **given)
+    given |= {"fail_above": "100%", "accept_weak": True}  # only the claim is to decide the gate
+    made = leakgauge.audit(model, trainer=f"{file}:{name}", epsilon=1, **given)
     found, is_broken = made.figures["guarantee"], name == "broken"
     assert (found["claimed_epsilon"], found["delta"], found["canaries"]) == (1, 1e-5, 1000)
     assert found["lower_bound"] > 1.5 if is_broken else found["lower_bound"] < 0.7

@@ -92,7 +92,7 @@ class TwoHeads(nn.Module):
 @pytest.mark.usefixtures("in_process")
 def test_one_of_several_outputs_is_not_guessed_quietly(net, plain, tmp_path):
     def audited(output):
-        given = {"model_options": {"output": output}, "fail_above_auc": 0.99}
+        given = {"model_options": {"output": output}, "fail_above_auc": 0.99, "accept_weak": True}
         return leakgauge.audit(TwoHeads(net), out=tmp_path, **given, **QUICK)
 
     assert audited("out").figures["auc"] == plain.figures["auc"]
