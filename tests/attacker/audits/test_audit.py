@@ -181,10 +181,10 @@ def test_her_own_trainer_makes_references_that_can_be_searched(world, tmp_path, 
 @pytest.mark.usefixtures("in_process")
 def test_a_tree_whose_outputs_are_0_or_1_gives_finite_scores_without_saturating(tmp_path):
     table = PATIENTS.drop(columns=["sex", "note"])
-    tree = DecisionTreeClassifier().fit(features(table[::2]), table["outcome"][::2])
+    tree = DecisionTreeClassifier(random_state=0).fit(features(table[::2]), table["outcome"][::2])
     given = {**TABLE, "methods": ["lira"], "pairs": 6}
     made = leakgauge.audit(tree, members=table[::2], non_members=table[1::2], out=tmp_path, **given)
-    scores = read_scores(tmp_path / "risk.csv")
+    scores = read_scores(tmp_path / "runs/lira/scores.csv")
     assert np.isfinite(scores).all() and scores.nunique() > 6
     assert (
         strict_json(tmp_path / "report.json")["auc"]["low"] > 0.6
