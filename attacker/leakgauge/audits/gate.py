@@ -71,10 +71,10 @@ class Gate:
         if exceeded := [*self._exceeded(result)]:
             return Decision(exceeded)
         if result.doubts:
-            obstacle: str | None = "the model may have been misread, which would hide leakage"
+            reason = "the model may have been misread, which would hide leakage"
             if result.is_at_odds_with_references:
-                obstacle = "the model disagrees with its references, so leakage may be hidden"
-            return Decision([], obstacle, " ".join(result.doubts))
+                reason = "the model disagrees with its references, so leakage may be hidden"
+            return Decision([], reason, " ".join(result.doubts))
         if obstacle := next(self._obstacles(result), None):
             return Decision([], obstacle)
         reason, details = "the audit is too weak", tuple(result.weaknesses)

@@ -157,10 +157,11 @@ class ExternalTrainer(Trainer):
         except (Exception, SystemExit) as error:
             if isinstance(error, LeakgaugeError) or is_signal(error):
                 raise
-            said = f"Training a reference with {name} failed: {describe(error)}"
+            message = f"Training a reference with {name} failed: {describe(error)}"
             if isinstance(self, CloneTrainer):
-                said = f"{said.rstrip('.')}. {_WITHOUT_CLONES}"
-            raise LeakgaugeError(said) from None
+                sentence = message.rstrip(".")  # a library's error may or may not end in a stop
+                message = f"{sentence}. {_WITHOUT_CLONES}"
+            raise LeakgaugeError(message) from None
         return self.recipe.model_of(runtime, candidates)
 
 

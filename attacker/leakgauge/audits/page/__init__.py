@@ -33,15 +33,22 @@ def write_audit(result: AuditResult, out: Path) -> Report:
         "pictures": pictures(result),
         "sections": sections,
     }
-    said = [f"Severity: {severity}.", *weakness, *outcome, *group, *policy, *warnings]
-    said += [f"{t}{':' * (t[-1] != '?')} {' '.join(each)}" for t, each in sections.items()]
-    table = terminal_table(result)
-    runs = f"{table.caption}\n{table.as_text()}"
-    paragraphs = (textwrap.fill(paragraph, 96, break_on_hyphens=False) for paragraph in said)
-    text = "\n\n".join([runs, *paragraphs])
+    summary = [f"Severity: {severity}.", *weakness, *outcome, *group, *policy, *warnings]
+    text = _terminal_text(result, summary, sections)
     figures, title = (
         {"summary": sections, **document(result)},
         f"Membership audit of {result.model}",
     )
     layout = Layout(__name__, "audit.html.jinja", first_page)
     return write_report(out, title, headline, research_blocks(result), figures, text, layout)
+
+
+def _terminal_text(result: AuditResult, summary: list[str], sections: dict[str, list[str]]) -> str:
+    """The table of runs, and then the page's words as paragraphs."""
+    paragraphs = [*summary]
+    for heading, sentences in sections.items():
+        lead = heading if heading.endswith("?") else f"{heading}:"
+        paragraphs.append(" ".join([lead, *sentences]))
+    table = terminal_table(result)
+    wrapped = (textwrap.fill(paragraph, 96, break_on_hyphens=False) for paragraph in paragraphs)
+    return "\n\n".join([f"{table.caption}\n{table.as_text()}", *wrapped])
