@@ -1,4 +1,4 @@
-# The default secrets are public examples. Set your own before serving anything private.
+# It needs four secrets, from the environment or from deploy/.env. See docs/monitoring.md.
 name: leakgauge
 
 x-leakgauge: &leakgauge
@@ -16,9 +16,10 @@ x-client: &client
       condition: service_healthy
 
 x-secrets:
-  auditor: &auditor-key ${LEAKGAUGE_AUDITOR_KEY:-example-auditor-key}
-  ordinary: &ordinary-key ${LEAKGAUGE_ORDINARY_KEY:-example-ordinary-key}
-  metrics: &metrics-token ${LEAKGAUGE_METRICS_TOKEN:-example-metrics-token}
+  auditor: &auditor-key ${LEAKGAUGE_AUDITOR_KEY:?make the secrets with sh deploy/make-secrets.sh}
+  ordinary: &ordinary-key ${LEAKGAUGE_ORDINARY_KEY:?make the secrets with sh deploy/make-secrets.sh}
+  metrics: &metrics-token ${LEAKGAUGE_METRICS_TOKEN:?make the secrets with sh deploy/make-secrets.sh}
+  grafana: &grafana-password ${LEAKGAUGE_GRAFANA_PASSWORD:?make the secrets with sh deploy/make-secrets.sh}
 
 services:
   service:
@@ -42,6 +43,13 @@ services:
 
   prometheus:
     image: prom/prometheus:v3.5.0
+    # Its data tells who is a member, and on Linux any user can reach a container's own address.
+    # So it listens only on the loopback of Grafana's network, and Grafana asks for a login.
+    network_mode: service:grafana
+    command:
+      - --config.file=/etc/prometheus/prometheus.yml
+      - --storage.tsdb.path=/prometheus
+      - --web.listen-address=127.0.0.1:9090
     # Never read. A changed environment makes Compose replace the container; a config does not.
     environment:
       LEAKGAUGE_METRICS_TOKEN: *metrics-token
@@ -51,16 +59,13 @@ services:
     configs:
       - source: metrics-token
         target: /etc/prometheus/metrics-token
-    ports: ["127.0.0.1:9090:9090"]
 
   grafana:
     image: grafana/grafana:12.1.0
     environment:
-      PROMETHEUS_URL: http://prometheus:9090
+      PROMETHEUS_URL: http://127.0.0.1:9090
       DASHBOARDS: /etc/grafana/dashboards
-      GF_AUTH_ANONYMOUS_ENABLED: "true"
-      GF_AUTH_BASIC_ENABLED: "false"
-      GF_AUTH_DISABLE_LOGIN_FORM: "true"
+      GF_SECURITY_ADMIN_PASSWORD: *grafana-password
       GF_ANALYTICS_REPORTING_ENABLED: "false"
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/exposure.json
     volumes:

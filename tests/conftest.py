@@ -38,6 +38,12 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: item.path.parent.name not in ("e2e", "audits", "studies"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def secrets_kept_apart(tmp_path_factory):
+    """Keeps the services' secrets out of the home folder."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
 @dataclass
 class World:
     folder: Path

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
+from leakgauge_models.common.token_files import find_token
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import ModelSpec
 from leakgauge_models.runtimes import ModelAdapter, ModelOptions, open_runtime, runtime_of
@@ -69,9 +70,15 @@ def fetch(url, **headers):
         return reply.read().decode()
 
 
+def scrape(metrics_url):
+    """The metrics as the service's own user sees them."""
+    token = find_token(metrics_url.split("/")[2])
+    return fetch(metrics_url, authorization=f"Bearer {token}")
+
+
 def counter(metrics_url, name, **labels):
     """Summed over the series that have these labels."""
-    lines = re.findall(rf"^{name}{{(.*)}} (\S+)$", fetch(metrics_url), re.MULTILINE)
+    lines = re.findall(rf"^{name}{{(.*)}} (\S+)$", scrape(metrics_url), re.MULTILINE)
     wanted = [f'{key}="{value}"' for key, value in labels.items()]
     return sum(float(value) for found, value in lines if all(each in found for each in wanted))
 

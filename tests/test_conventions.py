@@ -43,6 +43,7 @@ def test_only_inputs_asks_which_kind_a_record_is():
         "searching",
         "serving",
         "training",
+        "worst_requests",
     ],
 )
 def test_the_benchmarks_import_only_what_exists(name):

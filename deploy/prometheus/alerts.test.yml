@@ -123,3 +123,46 @@ tests:
         exp_alerts:
           - exp_labels: { severity: critical, job: leakgauge }
             exp_annotations: { summary: "The service cannot be scraped, so no alarm would be seen" }
+
+  - name: nor is a service that no job scrapes
+    interval: 1m
+    input_series:
+      - series: up{job="another"}
+        values: 1x3
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: LeakgaugeUnwatched
+        exp_alerts:
+          - exp_labels: { severity: critical, job: leakgauge }
+            exp_annotations: { summary: "The service cannot be scraped, so no alarm would be seen" }
+
+  - name: nor is a scrape without the operator's secret
+    interval: 1m
+    input_series:
+      - series: up{job="leakgauge"}
+        values: 1x6
+      - series: leakgauge_membership_visible{job="leakgauge"}
+        values: 1 1 1 0 0 0 1
+    alert_rule_test:
+      - { eval_time: 2m, alertname: LeakgaugeAlarmsHidden, exp_alerts: [] }
+      - { eval_time: 5m, alertname: LeakgaugeUnwatched, exp_alerts: [] }
+      - eval_time: 5m
+        alertname: LeakgaugeAlarmsHidden
+        exp_alerts:
+          - exp_labels: { severity: critical, job: leakgauge }
+            exp_annotations:
+              summary: "The scrape lacks the operator's secret, so no alarm or block would be seen"
+      - { eval_time: 6m, alertname: LeakgaugeAlarmsHidden, exp_alerts: [] }
+
+  - name: a quota of tokens alerts only once it is spent
+    interval: 1m
+    input_series:
+      - series: leakgauge_token_quota_remaining{client="probe"}
+        values: 100 1 0
+    alert_rule_test:
+      - { eval_time: 1m, alertname: LeakgaugeTokenQuotaSpent, exp_alerts: [] }
+      - eval_time: 2m
+        alertname: LeakgaugeTokenQuotaSpent
+        exp_alerts:
+          - exp_labels: { severity: info, client: probe }
+            exp_annotations: { summary: probe has spent its quota of tokens }

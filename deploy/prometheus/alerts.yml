@@ -30,6 +30,12 @@ groups:
         annotations:
           summary: "{{ $labels.client }} has spent its quota"
 
+      - alert: LeakgaugeTokenQuotaSpent
+        expr: leakgauge_token_quota_remaining == 0
+        labels: { severity: info }
+        annotations:
+          summary: "{{ $labels.client }} has spent its quota of tokens"
+
       - alert: LeakgaugeRefusals
         expr: sum by (client) (rate(leakgauge_requests_total{outcome!="ok"}[5m])) > 0.5
         for: 5m
@@ -37,9 +43,18 @@ groups:
         annotations:
           summary: "{{ $labels.client }} keeps being refused"
 
+      # The service is down, it refuses the scrape's token, or no job scrapes it.
       - alert: LeakgaugeUnwatched
-        expr: up{job="leakgauge"} == 0
+        expr: up{job="leakgauge"} == 0 or absent(up{job="leakgauge"})
         for: 1m
         labels: { severity: critical }
         annotations:
           summary: "The service cannot be scraped, so no alarm would be seen"
+
+      # Such a scrape succeeds, and lacks all that reveals membership.
+      - alert: LeakgaugeAlarmsHidden
+        expr: leakgauge_membership_visible == 0
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: "The scrape lacks the operator's secret, so no alarm or block would be seen"

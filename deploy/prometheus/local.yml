@@ -1,4 +1,5 @@
-# For a service on this machine, with its default addresses.
+# For a service on this machine, with its default addresses. It has no secret, so it gets only the
+# counters of traffic, which need no password. For matches, alarms and blocks, run local.sh.
 global:
   scrape_interval: 2s
   evaluation_interval: 2s

@@ -14,6 +14,7 @@ from leakgauge_proto.tensors import MalformedTensor
 
 LENGTH_HEADER, BINARY_EXTENSION = "inference-header-content-length", "binary_tensor_data"
 _LARGE_BYTES, _MAX_KEYS = 2**14, 8
+_VALUES_AT_ONCE = 2**12
 _SIZE = "binary_data_size"
 _FORM = "{} must be a list of tensors, each with a name, a datatype, a shape and data"
 
@@ -81,12 +82,18 @@ def write_inference(
         else:
             values = arrays[tensor.name].ravel()
             is_narrow = shortest and values.dtype.kind == "f"
-            each["data"] = (values.astype(str).astype(float) if is_narrow else values).tolist()
+            each["data"] = _shortest(values) if is_narrow else values.tolist()
     head = json_bodies.dump(_with_parameters(message, document))
     if not after:
         return head, {"content-type": "application/json"}
     headers = {"content-type": "application/octet-stream", LENGTH_HEADER: str(len(head))}
     return b"".join([head, *after]), headers
+
+
+def _shortest(values: npt.NDArray[Any]) -> list[float]:
+    """Each number with no more digits than its type needs. In parts, since text takes much room."""
+    parts = np.array_split(values, len(values) // _VALUES_AT_ONCE + 1)
+    return [value for part in parts for value in part.astype(str).astype(float).tolist()]
 
 
 def as_document(message: Any) -> dict[str, Any]:

@@ -30,6 +30,7 @@ class PredictionServiceStub:
 
     Request metadata, all optional where the service has no keys:
     authorization       "Bearer KEY". The key names the client and grants its scopes.
+    Where no key has the scope operator, the service's own secret grants it.
     x-leakgauge-client  The caller's name, where the service has no keys.
     x-leakgauge-run     A tag that groups requests in the log and in Exposure.
     x-leakgauge-model   An answers_fingerprint. If it is not the current one, the call is refused.
@@ -86,6 +87,7 @@ class PredictionServiceServicer:
 
     Request metadata, all optional where the service has no keys:
     authorization       "Bearer KEY". The key names the client and grants its scopes.
+    Where no key has the scope operator, the service's own secret grants it.
     x-leakgauge-client  The caller's name, where the service has no keys.
     x-leakgauge-run     A tag that groups requests in the log and in Exposure.
     x-leakgauge-model   An answers_fingerprint. If it is not the current one, the call is refused.
@@ -194,6 +196,7 @@ class PredictionService:
 
     Request metadata, all optional where the service has no keys:
     authorization       "Bearer KEY". The key names the client and grants its scopes.
+    Where no key has the scope operator, the service's own secret grants it.
     x-leakgauge-client  The caller's name, where the service has no keys.
     x-leakgauge-run     A tag that groups requests in the log and in Exposure.
     x-leakgauge-model   An answers_fingerprint. If it is not the current one, the call is refused.

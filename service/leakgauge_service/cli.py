@@ -28,6 +28,7 @@ class LogFormat(StrEnum):
     CSV = "csv"
 
 
+_ENCODING = flag("encoding", str, "NAME", "Of a text file with no byte-order mark. Default: UTF-8.")
 _SOURCES = "A folder that `train` wrote; a model's file, folder or name; or module:function."
 
 
@@ -38,7 +39,7 @@ _SOURCES = "A folder that `train` wrote; a model's file, folder or name; or modu
     *(*flags.RECIPE, *flags.PRIVACY, flags.SEED),
     flag("membership", Path, "CSV", "Train on these members, not on a random half."),
     switch("overwrite", "Replace a target in --out."),
-    *flags.TABLE,
+    *(*flags.TABLE, _ENCODING),
 )
 def train(given: FlagValues) -> None:
     """Train a target on a random half of the data, and record which half."""
@@ -46,7 +47,7 @@ def train(given: FlagValues) -> None:
     from leakgauge_models.training import resolve_recipe
 
     recipe = given.call(resolve_recipe)
-    table = TableOptions.of(given["label"], given["id"], given["table_options"])
+    table = TableOptions.of(given["label"], given["id"], given["table_options"], given["encoding"])
 
     from leakgauge_service.models.target_folder import train_target
 
@@ -72,7 +73,7 @@ def train(given: FlagValues) -> None:
     flag("retention_days", float, "DAYS", "Remove older log entries. Default: keep all."),
     flag("endpoints", str, "LIST", "Which of score,label,gradient are open."),
     flag("members", str, "DATA", "The model's training set, for the monitor."),
-    *(*flags.TABLE, *flags.MODEL, flags.TASK, flags.WEIGHTS, flags.BASE),
+    *(*flags.TABLE, _ENCODING, *flags.MODEL, flags.TASK, flags.WEIGHTS, flags.BASE),
     switch("stop_with_stdin", "", hidden=True),
 )
 def serve(given: FlagValues) -> None:
@@ -86,11 +87,12 @@ def serve(given: FlagValues) -> None:
     limits |= {"rate": given["rate_limit"], "token_rate": given["token_rate_limit"]}
     headers = {**base.upstream.headers, **Credentials(headers=given["headers"]).all_headers()}
     plain = "listen", "http", "metrics", "log", "retention_days", "members"
+    table = {name: given[name] for name in ("label", "id", "encoding")}
     config = base.changed(
         **{name: given[name] for name in plain},
         limits=base.limits.changed(**limits),
         endpoints=None if endpoints is None else endpoints.lower().replace(",", " ").split(),
-        table=base.table.changed(label=given["label"], id=given["id"], **given["table_options"]),
+        table=base.table.changed(**table, **given["table_options"]),
         model=base.model.changed(**given["model_options"]).changed(base=given["base"]),
         upstream=base.upstream.changed(address=given["upstream"], headers=headers),
     )
@@ -126,10 +128,13 @@ def log(given: FlagValues) -> None:
     print_log(given["file"], given["format"], sys.stdout)
 
 
+_TOKEN_HELP = "Its metrics_token. Default: the secret that your own service keeps."
+
+
 @command(
     app,
     flag("metrics", str, "HOST:PORT", "The service's metrics address.", "127.0.0.1:9464"),
-    flag("token", str, "TOKEN", "Its metrics_token.", envvar="LEAKGAUGE_METRICS_TOKEN"),
+    flag("token", str, "TOKEN", _TOKEN_HELP, envvar="LEAKGAUGE_METRICS_TOKEN"),
     switch("once", "Print one view and exit."),
 )
 def watch(given: FlagValues) -> None:

@@ -17,9 +17,9 @@ from leakgauge_proto import calls
 
 Endpoint = Annotated[Literal["score", "label", "gradient"], AnyCase]
 Scope = Annotated[Literal["score", "label", "white-box", "operator"], AnyCase]
-OPERATOR_CALLS = ("exposure", "blocks", "lift")
+OPERATOR, OPERATOR_CALLS = "operator", ("exposure", "blocks", "lift")
 SCOPE_OF = {"score": "score", "label": "label", "gradient": "white-box"}
-SCOPE_OF |= dict.fromkeys(OPERATOR_CALLS, "operator")
+SCOPE_OF |= dict.fromkeys(OPERATOR_CALLS, OPERATOR)
 # Redis's moving window keeps an entry for each query in it.
 _MAX_IN_A_WINDOW = 10_000_000
 
@@ -99,6 +99,9 @@ T = TypeVar("T", bound=ClientLimits)
 class Limits(ClientLimits):
     max_rows: int = Field(default=4096, ge=1, le=2**20)
     max_bytes: int = Field(default=4 * 2**20, ge=1024, le=2**29)
+    max_values: int = Field(default=2**20, ge=1, le=2**30)  # in a reply
+    max_tokens: int = Field(default=2**16, ge=1, le=2**30)  # read and generated, for one request
+    max_seconds: float = Field(default=600, gt=0, le=86_400)
     max_calls: int = Field(default=32, ge=1, le=64)  # in progress at once, for each client
     redis: Annotated[SecretStr, BeforeValidator(_redis_url)] | None = None
     clients: dict[str, ClientLimits] = Field(default_factory=dict)
@@ -117,6 +120,12 @@ class Limits(ClientLimits):
 
         clients = {name: moved(own) for name, own in self.clients.items()}
         return moved(self).model_copy(update={"clients": clients})
+
+    @property
+    def has_allowances(self) -> bool:
+        """Whether any client has a rate or a quota."""
+        every = self, *self.clients.values()
+        return self.counts_tokens or any(each.rate or each.quota is not None for each in every)
 
     @property
     def counts_tokens(self) -> bool:
@@ -202,6 +211,7 @@ class ServiceConfig(Settings):
     endpoints: frozenset[Endpoint] | None = None
     threads: int | None = Field(default=None, ge=1, le=1024)
     keys: tuple[Key, ...] = ()
+    private: bool = False  # without keys, whether every call needs the operator's secret
     tls: Tls | None = None
     limits: Limits = Limits()
     disclosure: Disclosure = Disclosure()

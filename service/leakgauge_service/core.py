@@ -1,52 +1,37 @@
 """The one path of every request: authenticate, validate, admit, predict, watch, disclose, log."""
 
 import logging
-import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from contextlib import contextmanager
 from typing import Any
+from weakref import WeakValueDictionary
 
 import numpy as np
 
-from leakgauge_models.common import Array, InputsRefused, LeakgaugeError, ModelFailed, digest
-from leakgauge_models.common.errors import ModelAway, ModelSlow, NoSuchModel, TooManyRows
+from leakgauge_models.common import Array, LeakgaugeError, digest
+from leakgauge_models.common.jobs import stop_if_unwanted
+from leakgauge_models.inputs import cells
 from leakgauge_models.inputs.base import InvalidInputs
 from leakgauge_models.tasks import Gradients, Model, task_of
 from leakgauge_models.tasks.class_outputs import log_of
 from leakgauge_models.tasks.completions import MAX_ALTERNATIVES, Completion, CompletionOptions
 from leakgauge_proto import calls
-from leakgauge_proto.tensors import MalformedTensor
 from leakgauge_service.config import OPERATOR_CALLS, SCOPE_OF, ServiceConfig
-from leakgauge_service.limits.access import Access, Caller
+from leakgauge_service.ledger import Call, Ledger
+from leakgauge_service.limits.access import Access
 from leakgauge_service.limits.allowances import Allowances
-from leakgauge_service.limits.tokens import TokenAllowances, TokenCharge
+from leakgauge_service.limits.tokens import TokenAllowances
+from leakgauge_service.limits.work import VALUES_A_NAMED_SCORE, WorkLimits
 from leakgauge_service.log.query_log import FINGERPRINT_BYTES, Entry, QueryLog
 from leakgauge_service.monitor import Design, Monitor
 from leakgauge_service.monitor.metrics import Metrics
 from leakgauge_service.monitor.rules import Queries, blocked
-from leakgauge_service.refusals import Outcome, Refusal
+from leakgauge_service.predictor import Prediction, Predictor, require_finite
+from leakgauge_service.refusals import Outcome, Refusal, refusal_for
 
 logger = logging.getLogger(__name__)
-_FAILURES = {
-    InputsRefused: Outcome.INVALID,
-    NoSuchModel: Outcome.NO_SUCH_MODEL,
-    TooManyRows: Outcome.TOO_LARGE,
-    ModelAway: Outcome.UPSTREAM_AWAY,
-    ModelSlow: Outcome.UPSTREAM_SLOW,
-}
-
-
-@dataclass
-class Call:
-    caller: Caller
-    entry: Entry
-    charge: TokenCharge
-    admitted: int = 0  # rows
-    can_be_cut: bool = True  # whether its reply may have fewer rows than were sent
-    held: ExitStack = field(default_factory=ExitStack)  # until the request is logged
 
 
 class Core:
@@ -54,24 +39,33 @@ class Core:
 
     def __init__(self, model: Model, config: ServiceConfig, log: QueryLog, design: Design) -> None:
         self.model, self.config, self.log = model, config, log
-        self.allowances = Allowances(config.limits, log.queries_by_client(), log.identity)
+        queries = log.queries_by_client()
+        self.allowances = Allowances(config.limits, queries, log.identity)
         self.monitor = Monitor(design, log, self.allowances.redis)
         self.answers_fingerprint = digest(model.fingerprint, config.disclosure.model_dump())
         self.endpoints = config.open_endpoints & set(model.endpoints)
         if lacking := (config.endpoints or frozenset()) - self.endpoints:
             raise LeakgaugeError(f"This model cannot answer {min(lacking)}. Leave it out.")
         self.metrics = Metrics([key.client for key in config.keys], self.endpoints)
-        self._access = Access(config.keys, config.limits.max_calls)
+        self.access = Access(config)
         self.kind, self.task = model.spec.kind, task_of(model.spec)
         self.task.require_policy(config.disclosure)
         if config.limits.counts_tokens and not model.spec.is_language_model:
             raise LeakgaugeError("Limits in tokens are for a language model. Limit its queries.")
         spent = log.tokens_by_client() if config.limits.counts_tokens else {}
         self.tokens = TokenAllowances(config.limits, spent, log.identity)
+        for client in queries:  # so that a spent quota still shows after a restart
+            self.metrics.show_quotas(client, *self._quotas_of(client))
+        self.ledger = Ledger(
+            log, self.allowances, self.tokens, self.monitor, config.limits.max_seconds
+        )
+        self.work = WorkLimits(config.limits, self.task.width)
+        self.predictor = Predictor(model, config.disclosure)
         self._runtime: Any = getattr(model, "runtime", None)
         self._types = getattr(model, "column_types", None) or model.spec.column_types
         self._noise = np.random.default_rng()
-        self._turns = [threading.Lock() for _ in range(256)]
+        self._lock = threading.Lock()
+        self._turns = WeakValueDictionary[str, threading.Lock]()
 
     @contextmanager
     def call(
@@ -82,43 +76,34 @@ class Core:
         A front that learns the endpoint from the message leaves it unsettled, and calls `settle`.
         """
         entry, started = Entry(endpoint, time.time()), time.perf_counter()
-        call, refusal, in_order = None, None, ExitStack()
+        call, refusal = None, None
         try:
-            caller = self._access.identify(headers)
-            entry.client, entry.run = caller.client, caller.run
-            call = Call(caller, entry, TokenCharge(caller.client), held=in_order)
+            call = self.ledger.begin(self.access.identify(headers), entry)
             if settled:
                 self.settle(call, endpoint)
             if headers.get(calls.MODEL_HEADER) not in (None, self.answers_fingerprint):
                 raise Refusal(Outcome.OTHER_MODEL, "another model or policy is served here now")
-            with self._access.in_progress(caller):
+            with self.access.in_progress(call.caller):
                 yield call
-        except Refusal as raised:
-            refusal = raised
-        except (MalformedTensor, InvalidInputs) as error:
-            refusal = Refusal(Outcome.INVALID, str(error))
-        except ModelFailed as error:
-            logger.error("A %s request failed. %s", entry.endpoint, error)
-            known = (outcome for kind, outcome in _FAILURES.items() if isinstance(error, kind))
-            refusal = Refusal(next(known, Outcome.MODEL_FAILED), error.public, error.retry_seconds)
-        except Exception:
-            logger.exception("A %s request failed", endpoint)
-            refusal = Refusal(Outcome.MODEL_FAILED, "the service failed on this request")
-        with in_order:
-            refusal = self._record(entry, refusal)
-        if call is not None and (unused := call.admitted - (0 if refusal else entry.rows)) > 0:
-            self.allowances.refund(entry.client, unused)
-        if call is not None:
-            self.tokens.settle(call.charge, entry.tokens)
-        remaining = (each.last_known_quota(entry.client) for each in (self.allowances, self.tokens))
-        self.metrics.record(entry, time.perf_counter() - started, *remaining)
+        except Exception as error:
+            refusal = refusal_for(error, entry.endpoint)
+        if call is None:
+            refusal = self.ledger.record(entry, refusal)
+        else:
+            refusal = self.ledger.end(call, refusal)
+        self.metrics.record(entry, time.perf_counter() - started, *self._quotas_of(entry.client))
         if refusal is not None:
             raise refusal
+
+    def can_answer(self) -> bool:
+        """Whether what a request needs beside the model is there: the log, and any Redis."""
+        needs_redis = self.config.limits.has_allowances or self.monitor.design.blocking
+        return self.ledger.can_record() and (not needs_redis or self.allowances.is_reachable())
 
     def client_of(self, headers: Mapping[str, str]) -> str:
         """The name that a request would be logged under, or "" if it has no valid key."""
         try:
-            return self._access.identify(headers).client
+            return self.access.identify(headers).client
         except Refusal:
             return ""
 
@@ -129,31 +114,35 @@ class Core:
     def require_open(self, call: Call, endpoint: str) -> None:
         if endpoint not in {*self.endpoints, "describe", *OPERATOR_CALLS}:
             raise Refusal(Outcome.CLOSED, f"the {endpoint} endpoint is switched off")
-        if not call.caller.may_call(endpoint):
-            raise Refusal(Outcome.FORBIDDEN, f"this key lacks the {SCOPE_OF[endpoint]} scope")
+        if call.caller.may_call(endpoint):
+            return
+        if not self.config.keys:
+            raise Refusal(Outcome.FORBIDDEN, "this call needs the operator's secret")
+        raise Refusal(Outcome.FORBIDDEN, f"this key lacks the {SCOPE_OF[endpoint]} scope")
 
     def score(self, call: Call, inputs: Array) -> Array:
-        return self.task.disclose(self._predict(call, inputs), self.config.disclosure, self._noise)
+        outputs = self._predict(call, inputs, with_labels=False).outputs
+        return self.task.disclose(outputs, self.config.disclosure, self._noise)
 
-    def label(self, call: Call, inputs: Array) -> Array:
-        return self.config.disclosure.labels(self._predict(call, inputs), self._noise)
-
-    def label_and_logits(self, call: Call, inputs: Array) -> tuple[Array, Array]:
-        """What Label gives, and the model's logits or, under a policy, the logarithms of Score."""
+    def classify(self, call: Call, inputs: Array, with_labels: bool = True) -> Prediction:
+        """Gives labels, and the model's logits or, under a policy, the logarithms of Score."""
         policy = self.config.disclosure
+        prediction = self._predict(call, inputs, with_labels)
         # One draw of noise serves both, or a query would show two.
-        logits = policy.noisy(self._predict(call, inputs), self._noise)
-        return logits.argmax(axis=1), logits if policy.is_full else log_of(policy.shares(logits))
+        logits = policy.noisy(prediction.outputs, self._noise)
+        labels = prediction.own_labels or {"": logits.argmax(axis=1)}
+        return Prediction(logits if policy.is_full else log_of(policy.shares(logits)), labels)
 
     def complete(self, call: Call, inputs: Array, asked: CompletionOptions) -> list[Completion]:
         """Has a language model score or continue each text, for one query each."""
         inputs, policy = self._admit(call, inputs), self.config.disclosure
         texts, call.can_be_cut = inputs[:, 0].tolist(), False
-        self._reserve_tokens(call, texts, asked.max_tokens)
-        queries, most = self._begin_watching(inputs), asked.logprobs
+        most = asked.logprobs
         # An upstream shows a token's rank, which a policy goes by, only among its alternatives.
         needed = None if most is None else max(1, min(policy.top_k or most, MAX_ALTERNATIVES))
-        made: list[Completion] = self._runtime.complete(texts, asked.changed(logprobs=needed))
+        self._admit_texts(call, texts, asked := asked.changed(logprobs=needed))
+        queries = self._begin_watching(call, inputs)
+        made: list[Completion] = self._runtime.complete(texts, asked)
         self._watch(
             call, queries, np.array([each.prompt_tokens + each.new_tokens for each in made])
         )
@@ -161,9 +150,10 @@ class Core:
 
     def gradient(self, call: Call, inputs: Array, labels: Array, of_confidence: bool) -> Gradients:
         inputs = self._admit(call, inputs, labels)
-        queries = self._begin_watching(inputs)
+        self.work.wait_for_values(inputs.size + len(inputs) * self.task.width)
+        queries = self._begin_watching(call, inputs)
         gradients = self.model.gradients(inputs, labels, of_confidence)
-        _require_finite(gradients.logits)
+        require_finite(gradients.logits)
         rows = self._watch(call, queries)
         return Gradients(**{name: array[:rows] for name, array in vars(gradients).items()})
 
@@ -174,25 +164,57 @@ class Core:
             self.metrics.show_blocked(self.monitor.blocks())
         return lifted
 
-    def _predict(self, call: Call, inputs: Array) -> Array:
+    def _predict(self, call: Call, inputs: Array, with_labels: bool) -> Prediction:
         inputs = self._admit(call, inputs)
         if self.model.spec.is_language_model:
-            self._reserve_tokens(call, inputs[:, 0].tolist())
-        queries = self._begin_watching(inputs)
-        outputs = _require_finite(self.model.predict(inputs))
-        return outputs[: self._watch(call, queries, self.task.tokens(outputs))]
+            self._admit_texts(call, inputs[:, 0].tolist())
+        else:
+            self.work.wait_for_values(self._values_of(call))
+        queries = self._begin_watching(call, inputs)
+        prediction = self.predictor.predict(inputs, with_labels)
+        rows = self._watch(call, queries, self.task.tokens(prediction.outputs))
+        return prediction.first_rows(rows)
 
-    def _reserve_tokens(self, call: Call, texts: list[str], new_each: int = 0) -> None:
-        if self.config.limits.counts_tokens:
-            counts, most = self._runtime.token_counts(texts), self.model.spec.max_tokens
-            if counts is None:
-                self.tokens.require_room(call.charge, texts, new_each)
-            else:
-                self.tokens.settle(call.charge, int((counts + new_each).clip(max=most).sum()))
+    def _admit_texts(
+        self, call: Call, texts: list[str], asked: CompletionOptions | None = None
+    ) -> None:
+        """Checks and charges a language model's tokens, before the model reads any."""
+        new_each = asked.max_tokens if asked else 0
+        self.tokens.require_left(call.charge, len(texts))
+        context = self.model.spec.max_tokens
+        tokens, is_exact = self.work.counted_tokens(
+            self._runtime.token_counts, texts, new_each, context
+        )
+        if asked is None:
+            values = len(texts) * max(tokens)  # shorter texts' scores are filled out
+        elif asked.logprobs is None:
+            values = 0
+        else:
+            scored = sum(tokens) if asked.echo else min(sum(tokens), len(texts) * new_each)
+            values = scored * (1 + asked.logprobs) * VALUES_A_NAMED_SCORE
+            self.work.require_values(values, "send fewer prompts, or ask for fewer logprobs")
+        if is_exact:
+            self.tokens.settle(call.charge, sum(tokens))
+        else:
+            self.tokens.require_room(call.charge, texts, new_each)
+        call.expected_tokens = sum(tokens)
+        self.work.wait_for_tokens(sum(tokens))
+        self.work.wait_for_values(values)
 
-    def _begin_watching(self, inputs: Array) -> Queries:
+    def _values_of(self, call: Call) -> int:
+        """The size of a classifier's or a regressor's reply."""
+        return call.entry.rows * max(self.task.width, call.named_scores * VALUES_A_NAMED_SCORE)
+
+    def _begin_watching(self, call: Call, inputs: Array) -> Queries:
+        stop_if_unwanted()
         inputs = self.kind.respelt(inputs, self._types)
-        return self.monitor.begin(self.kind.fingerprints(inputs), inputs)
+        fingerprints = self.kind.fingerprints(inputs)
+        if self._runtime is not None and (texts := self.kind.texts(inputs)) is not None:
+            inputs = cells.from_columns([self._runtime.texts_as_read(texts)])
+        queries = self.monitor.begin(fingerprints, inputs)
+        # Or a caller who keeps leaving could pile up matching that nobody waits for.
+        call.held.callback(queries.wait)
+        return queries
 
     def _watch(self, call: Call, queries: Queries, tokens: Array | None = None) -> int:
         """Shows the monitor a request, and gives how many of its rows come before any block."""
@@ -209,18 +231,26 @@ class Core:
         entry.tokens = 0 if tokens is None else int(tokens[: entry.rows].sum())
         return entry.rows
 
+    def _quotas_of(self, client: str) -> tuple[int | None, int | None]:
+        """The queries and the tokens that a client has left."""
+        return self.allowances.last_known_quota(client), self.tokens.last_known_quota(client)
+
     def _turn_of(self, client: str) -> "threading.Lock":
-        return self._turns[hash(client) % len(self._turns)]
+        with self._lock:
+            return self._turns.setdefault(client, threading.Lock())
 
     def _admit(self, call: Call, inputs: Array, labels: Array | None = None) -> Array:
-        spec, max_rows = self.model.spec, self.config.limits.max_rows
+        spec = self.model.spec
         call.entry.rows = rows = len(inputs)
         self.monitor.require_unblocked(call.caller.client)
         if inputs.shape[1:] != spec.shape:
             wanted = ", ".join(map(str, ("rows", *spec.shape)))
             raise InvalidInputs(f"inputs must have shape [{wanted}], not {[*inputs.shape]}")
-        if rows > max_rows:
-            raise Refusal(Outcome.TOO_LARGE, f"a request may have {max_rows} rows, not {rows}")
+        self.work.require_rows(rows)
+        if call.named_scores:
+            self.work.require_values(
+                self._values_of(call), "send fewer rows, or ask for fewer classes"
+            )
         inputs = self.kind.validated(inputs)
         if labels is not None and labels.shape != (rows,):
             raise InvalidInputs("labels must have shape [rows], one for each input")
@@ -229,22 +259,3 @@ class Core:
         self.allowances.admit(call.caller.client, len(inputs))
         call.admitted = rows
         return inputs
-
-    def _record(self, entry: Entry, refusal: Refusal | None) -> Refusal | None:
-        """Logs a request, or gives a refusal: nothing is answered unless it is in the log."""
-        entry.outcome = Outcome.OK if refusal is None else refusal.outcome
-        entry.tokens *= refusal is None
-        try:
-            self.log.append(entry)
-        except sqlite3.Error as error:
-            logger.error("Cannot write %s: %s", self.log.path, error)
-            entry.outcome, entry.block, entry.tokens = Outcome.LOG_FAILED, "", 0
-            self.monitor.roll_back(entry)
-            return Refusal(Outcome.LOG_FAILED, "the query log cannot be written")
-        return refusal
-
-
-def _require_finite(logits: Array) -> Array:
-    if not np.isfinite(logits).all():
-        raise Refusal(Outcome.MODEL_FAILED, "the model has no finite output for these inputs")
-    return logits

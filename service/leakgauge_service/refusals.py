@@ -1,6 +1,16 @@
 """Why a request was not answered. The outcome is what the log and the counters record."""
 
+import logging
+import traceback
 from enum import StrEnum
+
+from leakgauge_models.common import InputsRefused, ModelFailed
+from leakgauge_models.common.errors import ModelAway, ModelSlow, NoSuchModel, TooManyRows
+from leakgauge_models.common.jobs import Abandoned, Stopping, TimedOut, current_job
+from leakgauge_models.inputs.base import InvalidInputs
+from leakgauge_proto.tensors import MalformedTensor
+
+logger = logging.getLogger(__name__)
 
 
 class Outcome(StrEnum):
@@ -23,6 +33,23 @@ class Outcome(StrEnum):
     UPSTREAM_AWAY = "upstream_away"
     UPSTREAM_SLOW = "upstream_slow"
     LOG_FAILED = "log_failed"
+    ABANDONED = "abandoned"
+    TIMED_OUT = "timed_out"
+    STOPPING = "stopping"
+
+
+# Work was done for these, so they count against quotas.
+CHARGED = Outcome.OK, Outcome.ABANDONED, Outcome.TIMED_OUT
+_FAILURES = {
+    Stopping: Outcome.STOPPING,
+    TimedOut: Outcome.TIMED_OUT,
+    Abandoned: Outcome.ABANDONED,
+    InputsRefused: Outcome.INVALID,
+    NoSuchModel: Outcome.NO_SUCH_MODEL,
+    TooManyRows: Outcome.TOO_LARGE,
+    ModelAway: Outcome.UPSTREAM_AWAY,
+    ModelSlow: Outcome.UPSTREAM_SLOW,
+}
 
 
 class Refusal(Exception):
@@ -31,3 +58,34 @@ class Refusal(Exception):
     def __init__(self, outcome: Outcome, message: str, retry_seconds: float | None = None) -> None:
         super().__init__(message)
         self.outcome, self.retry_seconds = outcome, retry_seconds
+
+
+def refusal_for(error: Exception, endpoint: str) -> Refusal:
+    """What the caller is told of an error. The operator is told too, where it is not the caller's.
+
+    Neither gets the error's own text: a model or an upstream may repeat a whole record in that.
+    """
+    if isinstance(error, Refusal):
+        return error
+    if isinstance(error, MalformedTensor | InvalidInputs):
+        return Refusal(Outcome.INVALID, str(error))
+    if not isinstance(error, ModelFailed):
+        trace = "".join(traceback.format_tb(error.__traceback__)).rstrip()
+        logger.error("A %s request failed, with %s at:\n%s", endpoint, type(error).__name__, trace)
+        return Refusal(Outcome.MODEL_FAILED, "the service failed on this request")
+    if isinstance(error, ModelSlow) and current_job().is_due:
+        error = TimedOut()  # the upstream was given the caller's deadline, and is not at fault
+    if not isinstance(error, Abandoned):
+        logger.error("A %s request failed: %s%s.", endpoint, error.public, _safe_cause(error))
+    known = (outcome for kind, outcome in _FAILURES.items() if isinstance(error, kind))
+    return Refusal(next(known, Outcome.MODEL_FAILED), error.public, error.retry_seconds)
+
+
+def _safe_cause(error: ModelFailed) -> str:
+    """An upstream's status, or the type of a model's own error and the place that raised it."""
+    if status := getattr(error, "status", None):
+        return f" (it gave {status})"
+    if (cause := error.__context__) is None or cause.__traceback__ is None:
+        return ""
+    place = traceback.extract_tb(cause.__traceback__)[-1]
+    return f" ({type(cause).__name__} at {place.filename}:{place.lineno})"

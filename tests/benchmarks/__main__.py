@@ -16,6 +16,7 @@ from benchmarks import (
     searching,
     serving,
     training,
+    worst_requests,
 )
 from leakgauge import LeakgaugeError
 
@@ -25,6 +26,7 @@ PARTS = {
     "serving": serving.serving,
     "rest": rest.rest,
     "language-model": language_models.scoring,
+    "worst-requests": worst_requests.worst_requests,
     "training-records": matching.training_records,
     "timing": matching.timing,
     "simba": searching.simba,
@@ -51,6 +53,7 @@ parser.add_argument("--images", default="fashion-mnist", metavar="DATA", help="f
 parser.add_argument("--texts", metavar="FILE.jsonl", help="for language-model; default: made up")
 parser.add_argument("--tables", type=Path, metavar="DIR", help="the real tables, for misread")
 parser.add_argument("--exact-only", action="store_true", help="no near matches, for searches")
+parser.add_argument("--only", default="", metavar="TEXT", help="the worst requests named so")
 options = parser.parse_args()
 if unknown := set(options.parts) - set(PARTS):
     parser.error(f"there is no part {min(unknown)}")

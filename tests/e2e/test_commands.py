@@ -30,7 +30,7 @@ def test_train_serve_attack_watch_and_report(world, tmp_path):
         assert counter(metrics, "leakgauge_queries_total", client="probe") == 250
         view = command("leakgauge-service", "watch", "--once", "--metrics", metrics.split("/")[2])
         rows = {line.split()[0]: line.split() for line in view.stdout.splitlines() if line.strip()}
-        assert (rows["probe"][1], rows["probe"][-1]) == ("250", "training-records")
+        assert rows["probe"][1:3] == ["training-records", "250"]
         assert (rows["ordinary"][1], rows["ordinary"][-1]) == ("40", "0")
         second = command("leakgauge-service", "serve", target, "--listen", address, check=False)
         assert "in use" in second.stderr

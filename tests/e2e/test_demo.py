@@ -8,6 +8,7 @@ import pytest
 
 from e2e.processes import eventually, started, working_in
 from helpers import BIN, command, strict_json
+from privacy import open_to_others
 
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 # CI names an environment that has the built wheel, and no extra.
@@ -22,6 +23,8 @@ def test_the_demo_meets_its_figures(tmp_path):
         (out / name).write_text("earlier")
     printed = command(INSTALLED / "leakgauge", "demo", cwd=tmp_path).stdout
     assert (out / "runs/mine/run.json").read_text() == "earlier"
+    planted = {".leakgauge-demo", "runs/mine", "runs/mine/run.json", "runs", "runs/lgr-top"}
+    assert set(open_to_others(out)) <= planted
     runs = {run["name"]: run for run in strict_json(out / "report.json")["runs"]}
     auc = {name: run["leakage"]["auc"]["value"] for name, run in runs.items()}
     assert auc["lgr-top"] >= 0.95 and auc["random-top"] == pytest.approx(0.70, abs=0.04)

@@ -32,6 +32,7 @@ def test_a_first_audit_from_the_shell_and_from_python(tmp_path):
 
 
 def test_settings_are_valid(tmp_path, monkeypatch):
+    monkeypatch.setenv("PARTNER_KEY", "a-key-of-16-characters")
     (file := tmp_path / "example.toml").write_text(*blocks("docs/service.md", "toml"))
     assert ServiceConfig.from_file(file).limits.of("partner").quota == 500
     file.write_text(*blocks("docs/blocking.md", "toml"))
@@ -47,6 +48,7 @@ def test_settings_are_valid(tmp_path, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", page.read_text()):
-        text = (page.parent / path if path else page).read_text().lower().replace("`", "")
+        text = (page.parent / path if path else page).read_text().lower()
+        text = re.sub("[`']", "", text)  # which an anchor leaves out
         headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
         assert not anchor or anchor in [heading.replace(" ", "-") for heading in headings]

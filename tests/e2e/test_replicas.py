@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 
 import grpc
+import httpx
 import pytest
 import redis
 
@@ -29,6 +30,20 @@ def redis_server(port, folder):
     with started("redis-server", "--port", port, *flags, cwd=folder, stdout=subprocess.DEVNULL):
         eventually(answers)
         yield url
+
+
+def test_a_service_is_not_ready_while_the_redis_of_its_quotas_is_away(world, serve, tmp_path):
+    def status(service):
+        return httpx.get(f"{service.http_url}/v2/health/ready").status_code
+
+    port = free_port()
+    with redis_server(port, tmp_path) as url:
+        limited = serve(world.target, http="127.0.0.1:0", limits={"redis": url, "quota": 10})
+        unlimited = serve(world.target, http="127.0.0.1:0", limits={"redis": url})
+        assert status(limited) == 200
+    assert (status(limited), status(unlimited)) == (503, 200)
+    with redis_server(port, tmp_path):
+        assert status(limited) == 200
 
 
 def test_replicas_share_limits_and_outlive_redis(world, tmp_path):

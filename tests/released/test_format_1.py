@@ -87,10 +87,12 @@ def test_finished_runs_give_the_same_report():
     made = leakgauge.report(
         [*examples.FINISHED], truth="target/membership.csv", out="report", price=1
     )
-    assert_keys_kept("report/report.json")
-    stored = strict_json(STORED / "report/report.json")["runs"]
-    for now, before in zip(made.figures["runs"], stored, strict=True):
-        assert now["flagged_ids"] == before["flagged_ids"]
+    stored = strict_json(STORED / "report/report.json")
+    assert keys(stored) - keys(strict_json("report/report.json")) == {"/runs[]/flagged_ids"}
+    flagged = [*zip(*table("report/flagged.csv").values(), strict=True)]
+    for now, before in zip(made.figures["runs"], stored["runs"], strict=True):
+        ids = [record for run, record in flagged if run == now["name"]]
+        assert ids == (before["flagged_ids"] or [])
         assert before["cost"].items() <= now["cost"].items()
         assert now["leakage"]["auc"] == pytest.approx(before["leakage"]["auc"])
 

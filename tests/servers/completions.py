@@ -47,6 +47,29 @@ def vllm(module, tokenizer):
     return answer
 
 
+def sglang(module, tokenizer):
+    """Answers as vLLM does, but refuses a prompt within 6 tokens of its context length."""
+
+    def answer(request, body):
+        if max(len(tokenizer(prompt)["input_ids"]) for prompt in body["prompt"]) >= CONTEXT - 6:
+            return request.reply({"message": "Input length exceeds the maximum"}, 400)
+        return vllm(module, tokenizer)(request, body)
+
+    return answer
+
+
+def llama_cpp(request, body):
+    """Fails on `echo`."""
+    return request.reply({"error": {"code": 500, "message": "Only no echo is supported"}}, 500)
+
+
+def later_llama_cpp(request, body):
+    """Ignores `echo`, and counts the tokens of one prompt alone."""
+    logprobs = {"content": [{"token": " a", "logprob": -1.0}]}
+    choices = [{"index": n, "text": " a", "logprobs": logprobs} for n in range(len(body["prompt"]))]
+    return {"choices": choices, "usage": {"prompt_tokens": 2, "completion_tokens": 1}}
+
+
 def _continued(module, ids, count):
     """The ids with `count` more, and the log-probabilities after each but the last."""
     whole = [*ids]

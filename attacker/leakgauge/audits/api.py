@@ -28,6 +28,7 @@ def audit(
     person: str | None = None,
     by: str | None = None,
     table_options: Mapping[str, Any] | None = None,
+    encoding: str | None = None,
     model_options: Mapping[str, Any] | None = None,
     task: str | None = None,
     weights: Where | None = None,
@@ -83,6 +84,7 @@ def audit(
         id: A table's column of ids.
         input: A table's column of free text, where that is the model's whole input.
         table_options: `text`, `missing` and `decimal`, for reading tables.
+        encoding: That of text files with no byte-order mark, such as windows-1252.
         person: A column whose value is the same for the rows of one person.
         by: Also break leakage down by this column.
         model_options: What the model does not say of itself, such as `classes` and `outputs`.
@@ -122,7 +124,7 @@ def audit(
         client_certificate: Connect with TLS, showing this certificate.
         client_key: Its key, where that is in another file.
         seed: Decides every random choice.
-        workers: Processes that train references. By default one a core.
+        workers: Processes that train references. By default one a core, or one a GPU.
         dry_run: Write nothing, and give the forecast as the report's text.
         progress: Show progress on standard error.
     """

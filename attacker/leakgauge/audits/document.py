@@ -79,7 +79,7 @@ def document(result: AuditResult) -> dict[str, Any]:
             and {"records": len(result.direct.sample), "explained": result.direct.explained},
         },
         "references": {
-            "made_by": plan.references,
+            "made_by": result.references,
             "matched": plan.matched,
             "count": plan.count,
             "share": (plan.share or 0.5) if plan.trainer else None,
@@ -130,13 +130,5 @@ def _finding(result: AuditResult) -> dict[str, Any]:
 def _run(run: JudgedRun) -> dict[str, Any]:
     """A run as `report` gives it, at the attacker's own threshold; and as the audit judges it."""
     figures = run.finding.document()
-    del figures["flagged_ids"]
-    # A recipe may list every class, and so name one that is too small for the page.
-    for references in filter(None, (figures["references"], figures["ranking_references"])):
-        recipe = references["recipe"]
-        if recipe.get("reading"):
-            recipe["reading"]["classes"] = None
-        if recipe.get("meanings"):
-            recipe["meanings"] = []
     judged = {"beats_chance": run.evidence.beats_chance, "auc": run.auc.model_dump()}
     return figures | {"at_finding_threshold": run.evidence.document() | judged}

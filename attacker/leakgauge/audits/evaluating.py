@@ -86,6 +86,8 @@ class Evaluator:
         if by_position:
             remarks.append(on_positions(records.candidates.columns or ()))
         answers, errors = self._answers(runs, service)
+        if (of_decisions := self._source.decision_errors(self._records)) is not None:
+            errors = of_decisions
         if plan.is_live:  # a model that the audit serves has had this check already
             remarks += on_rounding(plan.base, service, answers.rows, answers.replies)
         difficulty = mean_where(models.losses, ~models.trained) if models else None

@@ -60,6 +60,15 @@ def require_outside(out: Path, planned: set[Path], inputs: Iterable[object]) -> 
             )
 
 
+def private_files(out: Path) -> list[Path]:
+    """All that an audit has written in its folder, apart from the report."""
+    written = _written(out) - {*map(Path, REPORT_FILES)}
+    if CHECKS_JOURNAL in written:
+        written.update(database_files(CHECKS_JOURNAL))
+    names = [Path(_MARKER), Path(".lock"), Path(REFERENCES, ".lock"), *written]
+    return [*(out / name for name in names), *stored_files(out / REFERENCES)]
+
+
 def mark_runs_stale(out: Path) -> None:
     """Notes that the runs in the folder are not those of the audit that now begins."""
     if CHECKS_JOURNAL in (written := _written(out)):
@@ -71,7 +80,8 @@ def replacing_results(out: Path, planned: set[Path]) -> Iterator[None]:
     """Removes an earlier audit's results, so that one which fails leaves no stale verdict."""
     # The runs and the service's log of an audit that is going on again stay.
     require_free(out, planned)
-    stay = (RUNS, SERVICE, CHECKS_JOURNAL.name) * (CHECKS_JOURNAL in (written := _written(out)))
+    written = _written(out)
+    stay = (RUNS, SERVICE, CHECKS_JOURNAL.name) if CHECKS_JOURNAL in written else ()
     remove_files((out / file for file in written if file.parts[0] not in stay), out)
     _record(out, listed := {*planned, CHECKS_JOURNAL})
     try:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from loky import cpu_count
 
 from leakgauge.audits import careful, folder
 from leakgauge.audits.canaries import MAX_CANARIES, MIN_CANARIES, USUAL_CANARIES
@@ -24,6 +23,7 @@ from leakgauge.references import References
 from leakgauge.references.base_model import BaseModel, expected_tokens
 from leakgauge.references.designs import matched_share
 from leakgauge.references.folder import design_for, reference_count
+from leakgauge.references.workers import Workers
 from leakgauge.results.prices import Prices, amount
 from leakgauge.runs.tactics import Tactics
 from leakgauge.targets import Description
@@ -397,7 +397,8 @@ class AuditPlan:
 
     @property
     def workers(self) -> int:
-        return int(self.settings.workers or cpu_count())
+        uses_gpu = self.trainer is not None and self.trainer.uses_gpu
+        return Workers(self.settings.workers, uses_gpu=uses_gpu).at_once
 
     def seconds_to_train(self, trainer: Trainer) -> tuple[float, float]:
         """The time of one reference, and of one prediction. Also shows a trainer's fault early."""

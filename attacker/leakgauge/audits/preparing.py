@@ -25,7 +25,7 @@ from leakgauge.results.prices import Prices
 from leakgauge.targets import Access, Description
 from leakgauge_models.common import file_digest, gather
 from leakgauge_models.common.errors import LeakgaugeError, UnknownLabels
-from leakgauge_models.common.spelling import loose
+from leakgauge_models.common.spelling import loose, plain
 from leakgauge_models.data import TableOptions, load_auxiliary
 from leakgauge_models.data.schema import UNLABELLED_TEXTS
 from leakgauge_models.inputs import Images
@@ -47,8 +47,8 @@ def prepared(arguments: Mapping[str, Any], made_by: Trainer | None = None) -> It
     """
     given = SimpleNamespace(**arguments)
     model, predictions, settings = given.model, given.predictions, _settings(arguments)
-    table = TableOptions.of(given.label, given.id, given.table_options).changed(person=given.person)
-    table = table.changed(input=given.input)
+    table = TableOptions.of(given.label, given.id, given.table_options, given.encoding)
+    table = table.changed(person=given.person, input=given.input)
     stated = {name: arguments[name] for name in ("task", "weights", "base")}
     stated = {name: str(value) for name, value in stated.items() if value is not None}
     reading = ModelOptions.checked({**(given.model_options or {}), **stated})
@@ -72,6 +72,10 @@ def prepared(arguments: Mapping[str, Any], made_by: Trainer | None = None) -> It
         source.schema = source.schema.filled_from(chosen.schema if chosen else None)
         loaded = _loaded(source, given.members, given.non_members, table, settings)
         records, description = _prepared(source, loaded.without_copies())
+        if _took_a_class_for_missing(records, description):
+            source.schema = source.schema.changed(classes=description.spec.classes)
+            loaded = _loaded(source, given.members, given.non_members, table, settings)
+            records, description = _prepared(source, loaded.without_copies())
         base = _base(source, reading, description, records, settings.progress)
         source.remarks += tuple(source.precision_remarks(records, base))
         if chosen is None and settings.pairs and base is not None:
@@ -151,6 +155,12 @@ def _loaded(
     if settings.images:
         loaded.candidates.kind.require(Images, _ONLY_IMAGES)
     return loaded
+
+
+def _took_a_class_for_missing(records: Records, description: Description) -> bool:
+    """Whether rows were left out for a label, such as "nan", that is one of the model's classes."""
+    marks = {plain(mark) for left_out in records.other_rows for mark in left_out.marks}
+    return not marks.isdisjoint(map(plain, description.spec.classes))
 
 
 def _source(

@@ -16,6 +16,7 @@ from leakgauge_models.common.spelling import all_whole, in_order, loose
 from leakgauge_models.data import Dataset, TableOptions, TableSchema
 from leakgauge_models.data.image_folders import Crop, load_folder
 from leakgauge_models.data.loading import columns_of, is_table, load_data
+from leakgauge_models.data.record_rows import LeftOut, record_rows
 from leakgauge_models.data.sheets import Sheet
 from leakgauge_models.data.tables import id_column, ids_in, input_columns, read_sheet, table_of
 from leakgauge_models.data.texts import filled, without_blanks
@@ -48,6 +49,8 @@ class Records:
     own_persons: Array | None = None  # [N], as in the owner's files
     persons_in_both: int = 0  # they count as members, and their other rows are left out
     rows_of_those: int = 0
+    # The rows that are no records, in the members' file and in the non-members'.
+    other_rows: tuple[LeftOut, LeftOut] = (LeftOut(), LeftOut())
 
     @cached_property
     def units(self) -> Units:
@@ -137,10 +140,9 @@ def load_records(
     needs_inputs: bool = True,
 ) -> Records:
     """Reads and joins the members and the non-members, each a DATA argument or a DataFrame."""
-    sources = (
-        open_table(members, "members", table, schema),
-        open_table(non_members, "non_members", table, schema),
-    )
+    first, first_left_out = _open_records(members, "members", table, schema)
+    second, second_left_out = _open_records(non_members, "non_members", table, schema)
+    sources = first, second
     if not (needs_inputs or table.input):
         sources = _with_an_input(sources[0], table, by), _with_an_input(sources[1], table, by)
     inside, outside = _load_alike(sources, table, schema, crop)
@@ -162,8 +164,9 @@ def load_records(
         ids = np.char.add(np.where(member, "members/", "non-members/"), own_ids)
     sheets = [source for source in sources if isinstance(source, Sheet)]
     candidates = replace(_joined(inside, outside, sort=bool(sheets)), ids=ids).take(order)
-    file_rows = np.r_[: len(inside), : len(outside)][order]
+    file_rows = np.concatenate([*map(_places, sources, (inside, outside))])[order]
     records = Records(candidates, member[order], own_ids[order], None, file_rows)
+    records = replace(records, other_rows=(first_left_out, second_left_out))
     if len(sheets) == len(sources):
         records = _with_columns(records, (sheets[0], sheets[1]), table, schema, by, order)
     elif by is not None:
@@ -216,6 +219,21 @@ def open_table(
         raise LeakgaugeError(f"Give `{role}` as a path or as a DataFrame.")
     path = Path(source).expanduser()
     return read_sheet(path, table, schema) if path.is_file() and is_table(path) else source
+
+
+def _open_records(
+    source: Any, role: str, table: TableOptions, schema: TableSchema
+) -> tuple[Source, LeftOut]:
+    """Opens a source, and leaves out those of a table's rows that are no records."""
+    opened = open_table(source, role, table, schema)
+    if isinstance(opened, Sheet):
+        return record_rows(opened, table, schema)
+    return opened, LeftOut()
+
+
+def _places(source: Source, data: Dataset) -> Array:
+    """Each record's row [N] in its own file, from 0."""
+    return np.array(source.places) if isinstance(source, Sheet) else np.arange(len(data))
 
 
 def _with_an_input(source: Source, table: TableOptions, by: str | None) -> Source:
@@ -289,7 +307,7 @@ def _other_order(
 def _ids_are_local(source: Source, data: Dataset) -> bool:
     """Whether the ids are row numbers or paths, which mean something in one file only."""
     is_file = isinstance(source, Sheet) or Path(source).is_file()
-    return not is_file or bool((data.ids == np.arange(len(data)).astype(str)).all())
+    return not is_file or bool((data.ids == _places(source, data).astype(str)).all())
 
 
 def count_shared(records: Records) -> int:

@@ -1,7 +1,7 @@
 """All that an audit found, for the page and for report.json."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +14,9 @@ from leakgauge.audits.checks.agreement import Agreement
 from leakgauge.audits.checks.audited_references import AuditedReferences
 from leakgauge.audits.checks.confounding import Confounding
 from leakgauge.audits.checks.direct_calls import DirectAnswers
+from leakgauge.audits.checks.overlap import overlap_doubt
 from leakgauge.audits.checks.texts import TextChecks
+from leakgauge.audits.class_weights import without_class_weights
 from leakgauge.audits.gate import Decision
 from leakgauge.audits.groups import Group, group_tables, true_groups
 from leakgauge.audits.outcomes import Outcomes
@@ -32,6 +34,7 @@ from leakgauge.targets import Description
 from leakgauge_models.common import Array
 from leakgauge_models.runtimes import Remark
 from leakgauge_models.tasks import task_of
+from leakgauge_models.training import CloneTrainer
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,15 @@ class AuditResult:
     def non_members(self) -> int:
         return len(self.units.member) - self.members
 
+    @property
+    def references(self) -> str:
+        """How the references were made, without any weights on classes that `harden` gave them."""
+        trainer = self.plan.trainer
+        if not isinstance(trainer, CloneTrainer):
+            return self.plan.references
+        shown = replace(trainer, changes=without_class_weights(trainer.changes))
+        return f"{self.plan.count} references {shown}"
+
     @cached_property
     def is_at_odds_with_references(self) -> bool:
         """Whether the model differs from its references by more than their recipe explains."""
@@ -82,6 +94,8 @@ class AuditResult:
     def doubts(self) -> list[str]:
         """What may have hidden leakage."""
         doubts = [remark.text for remark in self.remarks if remark.is_doubt]
+        if overlap := overlap_doubt(self.plan.records, self.shared, self.plan.settings.fpr):
+            doubts.append(overlap)
         if self.agreement is None or not self.is_at_odds_with_references:
             return doubts
         data, spec = self.plan.records.candidates, self.service.spec

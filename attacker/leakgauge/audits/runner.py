@@ -29,6 +29,7 @@ from leakgauge.targets.base import Exposure, new_tag
 from leakgauge.targets.errors import ModelChanged
 from leakgauge.targets.recheck import Recheck
 from leakgauge_models.common import Array, LeakgaugeError, digest, exclusive_lock, say
+from leakgauge_models.common.ownership import keep_private
 from leakgauge_models.data.membership import write_membership
 from leakgauge_models.runtimes.base import Remark
 
@@ -85,6 +86,7 @@ class AuditRunner:
         start = start._replace(quota=plan.quota)
         busy = f"Another audit is running in {out}. Choose another --out."
         with exclusive_lock(out / ".lock", busy):
+            keep_private(folder.private_files(out), out)
             earlier = journal.interrupted(start)
             # The checks were sized to the quota, so a raised one makes this another audit.
             if earlier is None or _limit(start.quota) > _limit(earlier.quota):
@@ -201,6 +203,8 @@ class AuditRunner:
 
     def model_errors(self) -> Array:
         """The errors on the non-members [N] of a model that costs nothing to query."""
+        if (errors := self._source.decision_errors(self._records)) is not None:
+            return errors
         with self._source.connect("checks") as target:
             rows = np.flatnonzero(~self._records.member)
             answers = Answers.asked(self._records, BudgetedTarget(target), rows)

@@ -28,13 +28,16 @@ _OWN_TRAINING = (
     flag("like", str, "MODEL", "Make references by cloning this estimator or Booster."),
     flag("trainer", str, "module:function", "Make references with function(x, y)."),
 )
-_WORKERS = flag("workers", int, "N", "Default: one a core.", min=1)
+_WORKERS = flag("workers", int, "N", "Default: one a core, or one a GPU.", min=1)
 _CLUSTER = flag("cluster", str, "ADDRESS", "Train references on this Dask scheduler.")
 _BUDGET = flag("budget", int, "QUERIES", "Never send more than this.", min=0)
 _FPR = flag("fpr", str, "RATE", "The false-positive rate to aim at.", "0.1%")
 _PRICES = (
     flag("price", float, "AMOUNT", "The price of 1,000 queries."),
     flag("token_price", float, "AMOUNT", "The price of a million tokens."),
+)
+_ENCODING = flag(
+    "encoding", str, "NAME", "For a text file with no byte-order mark. Default: UTF-8."
 )
 _DRY_RUN = switch("dry_run", "Give the cost; send no query.")
 
@@ -68,7 +71,7 @@ AUDIT = (
     flag("fail_above_auc", float, "AUC", "Exit with 3 if the AUC is higher."),
     switch("accept_weak", "Let a gate pass with no references, unlike ones or a spent budget."),
     *(both.TASK, both.WEIGHTS, both.BASE, *_PRICES),
-    *(*both.CELLS, *MODEL, *_ACCESS, SEED, _WORKERS, _DRY_RUN),
+    *(*both.CELLS, _ENCODING, *MODEL, *_ACCESS, SEED, _WORKERS, _DRY_RUN),
 )
 _OF_HARDEN = {
     "epsilon": flag("epsilon", float, "E", "For a network: also try DP-SGD, to this ε."),
@@ -97,7 +100,7 @@ RANK = (
     *(*both.RECIPE, *both.PRIVACY, *_OWN_TRAINING, both.BASE, _AUXILIARY),
     flag("pairs", int, "N", "Default: 8, or as many as REFS has.", min=1),
     flag("ranking", str, "NAME", f"For ranking.csv: {_RANKINGS}", "lgr"),
-    *(SEED, _WORKERS, _CLUSTER, *both.TABLE, both.TASK, *MODEL[2:]),
+    *(SEED, _WORKERS, _CLUSTER, *both.TABLE, _ENCODING, both.TASK, *MODEL[2:]),
 )
 ATTACK = (
     _TARGET,
@@ -129,13 +132,15 @@ ATTACK = (
     flag(
         "option", list[str], "NAME=VALUE", "A method's option, such as views=2 or calibrate=true."
     ),
-    *(SEED, *_ACCESS, *both.TABLE, both.TASK, both.BASE, *MODEL[:2], *MODEL[-2:], _DRY_RUN),
+    *(SEED, *_ACCESS, *both.TABLE, _ENCODING),
+    *(both.TASK, both.BASE, *MODEL[:2], *MODEL[-2:], _DRY_RUN),
     switch("overwrite", "Replace a run in --out."),
 )
 REPORT = (
     argument("runs", list[Path], "RUN...", "Folders that `attack` wrote."),
     _OUT,
     flag("truth", Path, "CSV", "id,member for each candidate, to measure leakage."),
+    _ENCODING,
     *_PRICES,
 )
 STUDY = (
@@ -149,6 +154,7 @@ STUDY = (
 )
 TRAFFIC = (
     *(_TARGET, both.DATA.replace(default="fashion-mnist:auxiliary"), LABEL, both.INPUT),
+    _ENCODING,
     flag("queries", int, "N", "Default: each record once.", min=1),
     flag("per_second", float, "N", "The mean pace, in queries.", 10),
     *(SEED, _CLIENT.replace(default="ordinary"), _KEY, *_GATEWAY, *MODEL[:2], MODEL[-1]),

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from leakgauge_models.common import LeakgaugeError
-from leakgauge_models.common.storage import writing
+from leakgauge_models.common.storage import touch_private, writing
+from leakgauge_models.common.token_files import find_token
+from leakgauge_proto.channels import bearer
 
 _COMMAND = [sys.executable, "-P", "-m", "leakgauge_service"]
 _STOP_SECONDS = 40
@@ -21,6 +23,11 @@ class Service:
     metrics_url: str
     process: subprocess.Popen[str]
 
+    @property
+    def headers(self) -> dict[str, str]:
+        """What admits a client to a private service: the secret that it keeps for its user."""
+        return dict(bearer(find_token(self.address)))
+
 
 @contextmanager
 def _child(
@@ -28,6 +35,7 @@ def _child(
 ) -> Iterator[subprocess.Popen[str]]:
     """Runs leakgauge-service for the block, in a session that Ctrl-C does not reach."""
     with writing(messages):
+        touch_private(messages)
         errors = messages.open("w")
     with (
         errors,

@@ -12,7 +12,7 @@ from leakgauge.comparisons import wording
 from leakgauge.comparisons.obstacles import Obstacle, obstacles
 from leakgauge.comparisons.steps import TOO_FEW, Step
 from leakgauge.comparisons.stored import FIGURES_FILE, PAGE_FILE, StoredAudit
-from leakgauge.reports.page import Block, Listing, Report, write_report
+from leakgauge.reports.page import Block, Listing, Report, sole_writer, write_report
 from leakgauge.reports.tables import ABSENT, Table, count
 from leakgauge_models.common import LeakgaugeError
 
@@ -63,7 +63,8 @@ def compare(
     printed += [each.as_text() for each in tables]
     printed += [textwrap.fill(each, 96) for each in findings]
     headline, text = [*gate, *findings], "\n\n".join(printed)
-    made = write_report(Path(out), "Audits compared", headline, blocks, figures, text)
+    with sole_writer(Path(out)):
+        made = write_report(Path(out), "Audits compared", headline, blocks, figures, text)
     if fail_on_rise and undecided:
         raise Inconclusive(gate[0], made)
     return made

@@ -65,7 +65,6 @@ class Step:
     before: StoredAudit
     after: StoredAudit
     steps: int = 1
-    every_class: bool = False  # also those that are too small for a line in an audit
 
     def __post_init__(self) -> None:
         for what, remedy in (
@@ -107,9 +106,6 @@ class Step:
         sizes = [each.figures.members + each.figures.non_members for each in self._both]
         return self.paired == max(sizes)
 
-    def may_name(self, name: str) -> bool:
-        return self.every_class or not self.is_small(name)
-
     def is_small(self, name: str) -> bool:
         """Whether an audit has pooled the class with others."""
         return any(name not in groups.get("class", {}) for groups in self._groups)
@@ -124,7 +120,7 @@ class Step:
         if found and all(overall for overall, _ in found):
             old, new = found
             made = [_of_means(name, None, old[0][name], new[0][name], TAIL) for name in old[0]]
-            shared = [name for name in old[1] if name in new[1] and self.may_name(name)]
+            shared = [name for name in old[1] if name in new[1] and not self.is_small(name)]
             return made + [
                 _of_means(ACCURACY, name, old[1][name], new[1][name], TAIL / len(shared))
                 for name in shared

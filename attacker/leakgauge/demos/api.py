@@ -18,7 +18,7 @@ from leakgauge.runs.api import attack
 from leakgauge.runs.folder import JOURNAL_FILE, RUN_FILES
 from leakgauge.targets.remote.service import RemoteTarget
 from leakgauge_models.common import LeakgaugeError, say
-from leakgauge_models.common.ownership import database_files, remove_files
+from leakgauge_models.common.ownership import database_files, keep_private, remove_files
 from leakgauge_models.common.storage import exclusive_lock, require_folder, write_text
 from leakgauge_models.training.target_manifest import MANIFEST_FILE, TARGET_FILES, TargetManifest
 
@@ -70,8 +70,9 @@ def running_demo(
     if not (out / _MARKER).exists() and out.exists() and any(out.iterdir()):
         raise LeakgaugeError(f"{out} holds files that the demo did not make. Choose another --out.")
     with exclusive_lock(out / ".lock", f"Another demo is running in {out}. Choose another --out."):
-        (out / _MARKER).touch()
+        write_text(out / _MARKER, "")
         require_replaceable(out, None)
+        keep_private(_earlier_files(out), out)  # for the folders that stay
         remove_files(_earlier_files(out), out)
         say("[1/2] Training a target on a secret half of 10,000 Fashion-MNIST images,", progress)
         say("      and references that rank the images offline", progress)

@@ -20,6 +20,7 @@ def traffic(
     data: Path | str = "fashion-mnist:auxiliary",
     label: str | None = None,
     input: str | None = None,
+    encoding: str | None = None,
     queries: int | None = None,
     per_second: float = 10,
     seed: int = 0,
@@ -32,6 +33,7 @@ def traffic(
         data: The records to send.
         label: A table's column of labels.
         input: Its column of free text, where that is the model's whole input.
+        encoding: That of a text file with no byte-order mark, such as windows-1252.
         queries: How many to send. By default every record.
         per_second: The mean pace, in queries.
         seed: Decides the order and the pauses.
@@ -39,8 +41,9 @@ def traffic(
     """
     if not per_second > 0:
         raise LeakgaugeError("--per-second must be above 0.")
+    table = TableOptions().changed(label=label, input=input, encoding=encoding)
     with connected(target) as opened:
-        records = load_for(opened, data, TableOptions(label=label, input=input))
+        records = load_for(opened, data, table)
         return _send(opened, records, queries, per_second, seed, progress)
 
 

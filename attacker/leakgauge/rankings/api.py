@@ -34,6 +34,7 @@ def rank(
     label: str | None = None,
     id: str | None = None,
     table_options: Mapping[str, Any] | None = None,
+    encoding: str | None = None,
     pairs: int | None = None,
     ranking: str = "lgr",
     seed: int = 0,
@@ -60,10 +61,11 @@ def rank(
         label: A table's column of labels.
         id: A table's column of ids.
         table_options: `input`, `text`, `missing` and `decimal`, for reading tables.
+        encoding: That of text files with no byte-order mark, such as windows-1252.
         pairs: Pairs of references. By default 8, or as many as `out` has.
         ranking: lgr, lt-iqr, loss, in-loss, out-loss, base-loss or random.
         seed: Decides every random choice.
-        workers: Processes that train. By default one a core.
+        workers: Processes that train. By default one a core, or one a GPU.
         cluster: The address of a Dask scheduler to train on.
         progress: Show progress on standard error.
     """
@@ -73,7 +75,8 @@ def rank(
         raise LeakgaugeError(f"The ranking {BASE_LOSS} needs --base.")
     is_tuned = base is not None and choice.trainer is None
     chosen = choice.fine_tuner(str(base), options) if is_tuned else choice.resolve(options)
-    table, pool = TableOptions.of(label, id, table_options), Workers(workers, cluster, progress)
+    table = TableOptions.of(label, id, table_options, encoding)
+    pool = Workers(workers, cluster, progress)
     candidates = load_data(data, table, chosen.schema)
     others = load_auxiliary(auxiliary, data, candidates, table)
     folder = build_references(Path(out), candidates, others, chosen, pairs, seed, pool)

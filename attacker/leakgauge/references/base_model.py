@@ -15,6 +15,7 @@ from leakgauge_models.inputs import ModelSpec, cells
 from leakgauge_models.inputs.words import hashes_of
 from leakgauge_models.runtimes import ModelOptions
 from leakgauge_models.runtimes.text import loading
+from leakgauge_models.runtimes.text.vocabulary import BaseOptions, wanted_tokens
 from leakgauge_models.tasks import Disclosure, LanguageModelling, Regression, task_of
 from leakgauge_models.tasks.token_scores import HIDDEN, UNKNOWN_END, TokenScores
 
@@ -50,7 +51,10 @@ class BaseModel:
             raise LeakgaugeError("--base is for a text model here. Name its column with --input.")
         task = LanguageModelling.name if spec.is_language_model else None
         own = options.of_text().changed(task=task, context=spec.max_tokens)
-        return cls(str(source), own, data, progress, folder)
+        # A token that no text has, such as one for padding, leaves the base as it is.
+        whole = "\n".join(data.texts).casefold()
+        used = [token for token in wanted_tokens(own) if token.content.casefold() in whole]
+        return cls(str(source), BaseOptions.with_tokens(own, used), data, progress, folder)
 
     @cached_property
     def runtime(self) -> Any:
@@ -138,10 +142,14 @@ class BaseModel:
             raise LeakgaugeError(
                 f"The target and its base, {self.source}, split {differs.sum():,} of "
                 f"{len(texts):,} texts into different tokens. Give the model that the target was "
-                "fine-tuned from as --base."
+                "fine-tuned from as --base. If tuning added tokens, give a copy of that model "
+                "that is saved with the target's tokenizer."
             )
         # A server that does not echo the BOS token gives no value for the token after it.
         both[:, 1:2] &= target.log_probabilities[:, 1:2] != HIDDEN
+        if new_tokens := [*self.runtime.new_tokens]:
+            # The base cannot predict these, so their large gains would drown those of the words.
+            both &= ~np.isin(self.token_ids(texts, both.shape[1], -1), new_tokens)
         return target.filled - base.filled, both & ~differs[:, None]
 
 

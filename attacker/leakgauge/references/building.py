@@ -1,6 +1,7 @@
 """Trains the references that a REFS folder lacks. The `fit_` functions run in workers."""
 
 import time
+from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from leakgauge.references.folder import MANIFEST_FILE, ReferenceFolder, Referenc
 from leakgauge.references.local_pool import tick
 from leakgauge.references.workers import Workers
 from leakgauge_models.common import LeakgaugeError, rng_for, say
-from leakgauge_models.common.ownership import remove_files, require_absent
+from leakgauge_models.common.ownership import keep_private, remove_files, require_absent
 from leakgauge_models.common.storage import digest, exclusive_lock, write_arrays
 from leakgauge_models.data import Dataset
 from leakgauge_models.tasks import task_of
@@ -58,6 +59,7 @@ def build_references(
             stored = ReferencesManifest.read(out / MANIFEST_FILE)
             _require_same(stored, wanted, out)
             wanted = stored.changed(pairs=pairs, auxiliary_fingerprint=wanted.auxiliary_fingerprint)
+        keep_private(files.stored_files(out), out)
         wanted.write(out / MANIFEST_FILE)
         # Copies, so that the folder still works when the originals move or change.
         candidates.save(out / files.CANDIDATES_FILE)
@@ -98,6 +100,7 @@ def _train_missing(folder: ReferenceFolder, trainer: Trainer, workers: Workers) 
     kept = f" ({count - len(missing)} more are already done)" if len(missing) < count else ""
     say(f"Training {len(missing)} references{kept}.", progress)
     tasks = [partial(fit_reference, trainer, index) for index in missing]
+    workers = replace(workers, uses_gpu=trainer.uses_gpu)
     workers.run("References", folder.path, tasks, trainer.steps, trainer.files)
 
 

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from leakgauge.references.folder import AUXILIARY_FILE, CANDIDATES_FILE, LIKE_FOLDER, MANIFEST_FILE
 from leakgauge.references.local_pool import Pool
 from leakgauge_models.common import LeakgaugeError, optional_module, say
+from leakgauge_models.common.storage import write_bytes
 
 if TYPE_CHECKING:
     import distributed
@@ -35,8 +36,7 @@ class _Copy(distributed.WorkerPlugin):
         folder.mkdir(mode=0o700)
         while self._files:
             name, content = self._files.popitem()
-            (folder / name).parent.mkdir(exist_ok=True)
-            (folder / name).write_bytes(content)
+            write_bytes(folder / name, content)
 
     def teardown(self, worker: Any) -> None:
         shutil.rmtree(Path(worker.local_directory, self.name), ignore_errors=True)

@@ -181,5 +181,5 @@ def read_cached(file: Path) -> dict[str, Array]:
 
 def write_cached(file: Path, arrays: dict[str, Array]) -> None:
     # A read-only folder costs time on the next run; it should not cost this run's queries.
-    with suppress(OSError):
+    with suppress(LeakgaugeError):
         write_arrays(file, arrays)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import loky
 from loky.backend import get_context
 
+from leakgauge.references import gpus
 from leakgauge_models.common import LeakgaugeError
 
 _ticks: Any = None
@@ -31,18 +32,26 @@ class Pool(NamedTuple):
 
 
 @contextmanager
-def local_pool(folder: Path, most_tasks: int, workers: int | None) -> Iterator[Pool]:
-    """Starts new processes on this machine, for at most so many tasks at a time."""
+def local_pool(folder: Path, most_tasks: int, workers: int | list[str] | None) -> Iterator[Pool]:
+    """Starts new processes on this machine, for at most so many tasks at a time.
+
+    `workers` is their number, or the GPUs that get one each. By default there is one a core.
+    """
     # Spawned, since forking is unsafe once gRPC has started. loky does that without importing the
     # caller's script again.
     cores = loky.cpu_count()
-    count = min(workers or cores, most_tasks)
-    threads = str(1 if workers else max(1, cores // count))
-    ticks, gpus = get_context("loky").Queue(), _gpu_orders(count)
+    if isinstance(workers, list):
+        count = min(len(workers), most_tasks)
+        seen = workers[:count]
+    else:
+        count = min(workers or cores, most_tasks)
+        seen = gpus.in_turn(count)
+    threads = str(1 if isinstance(workers, int) else max(1, cores // count))
+    ticks, shares = get_context("loky").Queue(), _queue_of(seen)
     executor = loky.ProcessPoolExecutor(
         count,
         initializer=_start_worker,
-        initargs=(ticks, os.getpid(), gpus),
+        initargs=(ticks, os.getpid(), shares),
         env=dict.fromkeys(_THREADS, threads) | _MALLOC,
     )
 
@@ -75,28 +84,24 @@ def tick() -> None:
         _ticks.put(1)
 
 
-def _start_worker(ticks: Any, parent: int, gpus: Any) -> None:
+def _start_worker(ticks: Any, parent: int, shares: Any) -> None:
     global _ticks
-    if gpus is not None:
+    if shares is not None:
         with suppress(queue.Empty):  # for a worker that replaces another
-            os.environ["CUDA_VISIBLE_DEVICES"] = gpus.get(timeout=5)
+            os.environ[gpus.VISIBLE] = shares.get(timeout=5)
     _ticks = ticks
     ticks.cancel_join_thread()
     threading.Thread(target=_exit_with, args=[parent], daemon=True).start()
 
 
-def _gpu_orders(workers: int) -> Any:
-    """Where there are several GPUs, a queue with an order of them for each worker."""
-    # Each worker's "cuda" is then another GPU, and a user's trainer still sees them all.
-    # Counted without torch, which this process may never need.
-    present = ",".join(str(n) for n, _ in enumerate(Path("/dev").glob("nvidia[0-9]*")))
-    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", present).split(",")
-    if len(gpus) < 2:
+def _queue_of(seen: list[str]) -> Any:
+    """A queue from which each worker takes the GPUs that it is to see. None if there are none."""
+    if not seen:
         return None
-    orders = get_context("loky").Queue()
-    for first in (worker % len(gpus) for worker in range(workers)):
-        orders.put(",".join(gpus[first:] + gpus[:first]))
-    return orders
+    shares = get_context("loky").Queue()
+    for each in seen:
+        shares.put(each)
+    return shares
 
 
 def _exit_with(parent: int) -> None:

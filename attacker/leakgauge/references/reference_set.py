@@ -120,7 +120,8 @@ class References:
         files = [*map(self.folder.auxiliary_model_file, range(self.pairs))][:_MAX_AUXILIARY_MODELS]
         if missing := [n for n, file in enumerate(files) if not read_cached(file)]:
             tasks = [partial(fit_auxiliary_model, recipe, n) for n in missing]
-            self.workers.run("Models of the auxiliary data", self.folder.path, tasks, recipe.epochs)
+            workers = replace(self.workers, uses_gpu=True)
+            workers.run("Models of the auxiliary data", self.folder.path, tasks, recipe.epochs)
         return np.stack([read_cached(file)["losses"] for file in files])
 
 

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import loky
+
+from leakgauge.references.gpus import usable_gpus
 from leakgauge.references.local_pool import Pool, local_pool
 from leakgauge_models.common import progress_bar, replacing
 from leakgauge_models.common.registry import REGISTERED
@@ -21,6 +24,12 @@ class Workers:
     count: int | None = None
     cluster: str | None = None
     progress: bool = False
+    uses_gpu: bool = False  # whether the tasks do. Without a `count`, there is then one a GPU
+
+    @property
+    def at_once(self) -> int:
+        """How many tasks this machine would run at a time."""
+        return self.count or len(self._gpus()) or int(loky.cpu_count())
 
     def run(
         self,
@@ -38,13 +47,16 @@ class Workers:
     def started(self, folder: Path, most_tasks: int, files: Sequence[Path]) -> Iterator[RunTasks]:
         """Keeps the workers for several batches of tasks."""
         if self.cluster is None:
-            place = local_pool(folder.resolve(), most_tasks, self.count)
+            place = local_pool(folder.resolve(), most_tasks, self.count or self._gpus() or None)
         else:
             from leakgauge.references.cluster import cluster_pool
 
             place = cluster_pool(self.cluster, folder, files, self.progress)
         with place as pool:
             yield partial(self._finish, pool, folder)
+
+    def _gpus(self) -> list[str]:
+        return usable_gpus() if self.uses_gpu else []
 
     def _finish(
         self, pool: Pool, folder: Path, title: str, tasks: Sequence[WorkerTask], ticks: int

@@ -64,9 +64,9 @@ class Estimator:
         outputs = self.trials.outputs(option, count)
         trained = np.stack([*map(self.trials.trained, range(count))])
         if count not in self._unchanged:
-            self._unchanged[count] = self._errors(self.trials.outputs(UNCHANGED, count), trained)
+            self._unchanged[count] = self._errors(UNCHANGED, trained)
         before = self._measures(self._unchanged[count], self._member)
-        after = self._measures(self._errors(outputs, trained), self._member)
+        after = self._measures(self._errors(option, trained), self._member)
         own, clones = self._owners(self._unchanged[count]) or (before, before)
         drops = {
             name: Drop(
@@ -88,10 +88,9 @@ class Estimator:
             return None
         return self._measures(self.audited.errors, known), self._measures(unchanged, known)
 
-    def _errors(self, outputs: Array, trained: Array) -> Array:
+    def _errors(self, option: Option, trained: Array) -> Array:
         """Each record's mean error [N] in the models that did not train on it."""
-        labels, has_classes = self._labels, bool(self.audited.classes)
-        errors = np.stack([accuracy.errors_of(each, labels, has_classes) for each in outputs])
+        errors = self.trials.errors(option, len(trained), self._labels, bool(self.audited.classes))
         return np.asarray((errors * ~trained).sum(axis=0) / (~trained).sum(axis=0))
 
     def _measures(self, errors: Array, rows: Array) -> dict[str, Mean]:

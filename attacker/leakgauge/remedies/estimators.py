@@ -24,6 +24,7 @@ _SHORTER = (0.05, 0.1, 0.2, 0.35, 0.6)  # of the rounds or epochs
 _LEAF_SETTINGS = ("min_samples_leaf", "min_data_in_leaf", "min_child_samples")
 _ROUND_SETTINGS = (ROUNDS, "n_estimators", "max_iter")
 _RARE = 0.7  # of an even share
+_WEIGHTINGS = {0.5: "strong", 0.25: "mild", 0: ""}  # by the power of a class's share
 
 
 def ladders_for(runtime: Runtime, members: Dataset, has_classes: bool) -> list[Ladder]:
@@ -44,7 +45,7 @@ def ladders_for(runtime: Runtime, members: Dataset, has_classes: bool) -> list[L
         for power in (0.5, 0.25, 0)[:: 1 if number == 0 else 2] if is_uneven else (0,):
             weights = [_weights(each, shares, power) if power else {} for each in learners]
             if not power or any(weights):
-                ladders.append(_joined(learners, together, weights))
+                ladders.append(_joined(learners, together, weights, _WEIGHTINGS[power]))
     return ladders
 
 
@@ -67,7 +68,10 @@ def _settings_of(learner: Any) -> Settings:
 
 
 def _joined(
-    learners: Sequence[Learner], ladders: Sequence[Sequence[Settings]], weights: Sequence[Settings]
+    learners: Sequence[Learner],
+    ladders: Sequence[Sequence[Settings]],
+    weights: Sequence[Settings],
+    weighting: str,
 ) -> Ladder:
     return [
         Option(
@@ -75,7 +79,8 @@ def _joined(
                 learner.prefix + key: value
                 for learner, rung, weight in zip(learners, rungs, weights, strict=True)
                 for key, value in (rung | weight).items()
-            }
+            },
+            weighting,
         )
         for rungs in zip_longest(*ladders, fillvalue={})
     ]

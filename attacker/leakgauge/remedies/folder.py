@@ -9,16 +9,19 @@ from pydantic import Field
 
 from leakgauge.audits import folder as audit_folder
 from leakgauge.comparisons.stored import FIGURES_FILE
+from leakgauge.references.folder import CANDIDATES_FILE
+from leakgauge.remedies import trials
 from leakgauge.reports.page import REPORT_FILES
 from leakgauge_models.common import LeakgaugeError, file_digest
-from leakgauge_models.common.ownership import remove_files, require_absent
+from leakgauge_models.common.ownership import contains, keep_private, remove_files, require_absent
 from leakgauge_models.common.settings import Manifest
-from leakgauge_models.common.storage import require_folder, writing
+from leakgauge_models.common.storage import make_private, require_folder, writing
 from leakgauge_models.runtimes.saving import MODEL_STEM
 
 BEFORE, AFTER, TRIALS, OPTIONS_FILE = "before", "after", "trials", "options.csv"
 _MARKER, _WRITER = ".leakgauge-harden.json", "`leakgauge harden`"
-_RESULTS = (*REPORT_FILES, OPTIONS_FILE)
+RETRAINING_FILE = "retraining.json"
+_RESULTS = (*REPORT_FILES, OPTIONS_FILE, RETRAINING_FILE)
 
 
 class _Marker(Manifest):
@@ -36,6 +39,8 @@ class HardenFolder:
             self._marker = _Marker.read(path / _MARKER)
         else:
             require_absent((path / name for name in (*_RESULTS, TRIALS, BEFORE, AFTER)), _WRITER)
+        if not contains(path / RETRAINING_FILE, b'\n  "not_trained": '):
+            require_absent([path / RETRAINING_FILE], _WRITER)
         ours = self._model_files()
         found = [*path.glob(f"{MODEL_STEM}.*"), *(path / name for name in self._marker.model_files)]
         found += [] if any(file.parent != path for file in ours) else [path / MODEL_STEM]
@@ -54,6 +59,7 @@ class HardenFolder:
         """Removes earlier results, so that a search which fails leaves no stale ones."""
         self._note()
         remove_files((self.path / name for name in _RESULTS), self.path)
+        keep_private(self._kept_files(), self.path)
 
     def has_audit(self, identity: str) -> bool:
         return (
@@ -92,8 +98,19 @@ class HardenFolder:
             require_absent((self.path / name for name in files), _WRITER)
             self._note(trained=identity, model_files={n: file_digest(f) for n, f in files.items()})
             for name, file in files.items():
+                make_private(file)  # a library wrote it, and only the scratch folder hid it
                 with writing(self.path / name):
                     file.replace(self.path / name)
+
+    def _kept_files(self) -> list[Path]:
+        """The private files of an earlier run, which this one may use as they are."""
+        return [
+            *self._model_files(),
+            *audit_folder.private_files(self.path / BEFORE),
+            *audit_folder.private_files(self.path / AFTER),
+            *trials.stored_files(self.path / TRIALS),
+            self.path / TRIALS / CANDIDATES_FILE,
+        ]
 
     def _model_files(self) -> list[Path]:
         """The files of the model that are still as they were written."""

@@ -2,7 +2,7 @@
 
 import json
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from leakgauge.remedies import clone_settings
@@ -12,11 +12,14 @@ from leakgauge_models.runtimes.boosters.xgboost_models import XGBoostRuntime
 from leakgauge_models.runtimes.estimators import clones
 from leakgauge_models.runtimes.estimators.learners import has_search, settled
 from leakgauge_models.training import CloneTrainer, RecipeTrainer, Trainer
-from leakgauge_models.training.external import FunctionTrainer
+from leakgauge_models.training.function_trainer import FunctionTrainer
 
 _WIDTH = 92
 _NO_WEIGHTS = "Train without weights on records, as the new model was."
 _NO_STOPPING = "# Then fit without eval_set or a callback for early stopping."
+
+# Gives the settings as they are to be printed.
+Shown = Callable[[Mapping[str, Any]], dict[str, Any]]
 
 
 class Instructions(NamedTuple):
@@ -25,7 +28,7 @@ class Instructions(NamedTuple):
     settings: dict[str, Any]  # all in which the new model's training differs from the owner's
 
 
-def code_for(trainer: Trainer, chosen: Mapping[str, Any]) -> Instructions:
+def code_for(trainer: Trainer, chosen: Mapping[str, Any], shown: Shown = dict) -> Instructions:
     """How to train the model that `trainer` does, which has the `chosen` settings."""
     if isinstance(trainer, RecipeTrainer):
         recipe = trainer.recipe.model_dump(exclude={"format"})
@@ -39,14 +42,14 @@ def code_for(trainer: Trainer, chosen: Mapping[str, Any]) -> Instructions:
         return _of_module(trainer, chosen)
     runtime: Any = trainer.load()
     if isinstance(runtime, XGBoostRuntime):
-        return _of_xgboost(runtime)
+        return _of_xgboost(runtime, shown)
     if isinstance(runtime, LightGBMRuntime):
-        return _of_lightgbm(runtime)
-    return _of_estimator(runtime.estimator, chosen)
+        return _of_lightgbm(runtime, shown)
+    return _of_estimator(runtime.estimator, chosen, shown)
 
 
-def _of_xgboost(runtime: XGBoostRuntime) -> Instructions:
-    settings = clone_settings.of_xgboost(runtime)
+def _of_xgboost(runtime: XGBoostRuntime, shown: Shown) -> Instructions:
+    settings = shown(clone_settings.of_xgboost(runtime))
     if clone_settings.is_xgboost_estimator(runtime):
         code = _call("model.set_params", settings)
         return Instructions(f"Set these before fit. {_NO_WEIGHTS}", code, settings)
@@ -59,8 +62,8 @@ def _of_xgboost(runtime: XGBoostRuntime) -> Instructions:
     return Instructions(caption, "\n".join(lines), settings)
 
 
-def _of_lightgbm(runtime: LightGBMRuntime) -> Instructions:
-    settings = clone_settings.of_lightgbm(runtime)
+def _of_lightgbm(runtime: LightGBMRuntime, shown: Shown) -> Instructions:
+    settings = shown(clone_settings.of_lightgbm(runtime))
     caption = (
         "Put this in place of your call of lightgbm.train. With one of its scikit-learn "
         "estimators, give the same settings to set_params, and fit without early stopping or "
@@ -70,8 +73,8 @@ def _of_lightgbm(runtime: LightGBMRuntime) -> Instructions:
     return Instructions(caption, code, settings)
 
 
-def _of_estimator(estimator: Any, chosen: Mapping[str, Any]) -> Instructions:
-    settings = clone_settings.of_estimator(estimator, chosen)
+def _of_estimator(estimator: Any, chosen: Mapping[str, Any], shown: Shown) -> Instructions:
+    settings = shown(clone_settings.of_estimator(estimator, chosen))
     sentences, lines = ["Set these before fit."], []
     if has_search(estimator):
         sentences.append("They include what your search chose, and take the place of the search.")
@@ -114,6 +117,8 @@ def _of_module(trainer: Any, chosen: Mapping[str, Any]) -> Instructions:
     else:
         lines += [
             f"optimizer = torch.optim.SGD(model.parameters(), lr={rate})",
+            "# The guarantee needs noise that nobody can repeat, so set no seed. Opacus's own",
+            "# generator is not a cryptographic one, unless you give it secure_mode=True.",
             "model, optimizer, loader = opacus.PrivacyEngine().make_private_with_epsilon(",
             "    module=model, optimizer=optimizer, data_loader=loader, epochs=epochs,",
             f"    target_epsilon={privacy.epsilon}, target_delta={privacy.delta}, "

@@ -5,7 +5,7 @@ from typing import Any
 from leakgauge.remedies.options import Ladder, Option, rounded
 from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.training import Recipe
-from leakgauge_models.training.external import FunctionTrainer
+from leakgauge_models.training.function_trainer import FunctionTrainer
 from leakgauge_models.training.privacy import USUAL_DELTA, Privacy, private_settings
 
 _EPOCHS = (1, 2, 3, 5, 8, 12, 20, 30, 50, 80, 120, 200, 300)

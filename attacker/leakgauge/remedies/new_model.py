@@ -1,6 +1,7 @@
 """Trains the chosen option on the members, and saves it as the owner's model is saved."""
 
 import secrets
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,8 @@ from leakgauge_models.common import rng_for
 from leakgauge_models.runtimes.pickles import PickleFormat
 from leakgauge_models.runtimes.saving import MODEL_STEM, is_weights, save_like
 from leakgauge_models.training import RecipeTrainer, Trainer
-from leakgauge_models.training.external import ExternalTrainer, FunctionTrainer
+from leakgauge_models.training.external import ExternalTrainer
+from leakgauge_models.training.function_trainer import FunctionTrainer
 
 
 def write_model(trainer: Trainer, records: Records, like: Any, seed: int, folder: Path) -> None:
@@ -21,10 +23,10 @@ def write_model(trainer: Trainer, records: Records, like: Any, seed: int, folder
         write_target(candidates, member, trainer.recipe, seed, folder / MODEL_STEM, False)
         return
     assert isinstance(trainer, ExternalTrainer)
-    # DP-SGD's noise protects nobody from an attacker who can guess its seed. A function may
-    # add such noise of its own.
-    is_secret = trainer.privacy or isinstance(trainer, FunctionTrainer)
-    own = secrets.randbits(128) if is_secret else int(rng_for(seed, "harden").integers(2**31))
+    own = int(rng_for(seed, "harden").integers(2**31))
+    # A function may add noise of its own, though it does not take `epsilon`.
+    if trainer.privacy or isinstance(trainer, FunctionTrainer):
+        trainer, own = replace(trainer, is_secret=True), secrets.randbits(31)
     model = trainer.train_model(candidates, candidates.take(member), own).own
     if isinstance(trainer, FunctionTrainer):
         made = model.runtime.deployable(model.runtime)

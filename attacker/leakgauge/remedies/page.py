@@ -1,9 +1,11 @@
-"""The page of `harden`, its text for the terminal, and options.csv."""
+"""The page of `harden`, its text for the terminal, and the files beside it."""
 
+import json
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
+from leakgauge.audits.class_weights import WITHHELD
 from leakgauge.audits.page import guarantee
 from leakgauge.audits.page.numbers import rate, up
 from leakgauge.comparisons import wording
@@ -12,13 +14,14 @@ from leakgauge.comparisons.wording import amount, figure
 from leakgauge.evaluation.accuracy import ACCURACY, R_SQUARED
 from leakgauge.remedies import verdict
 from leakgauge.remedies.estimates import UNCHANGED
-from leakgauge.remedies.folder import OPTIONS_FILE
+from leakgauge.remedies.folder import OPTIONS_FILE, RETRAINING_FILE
 from leakgauge.remedies.options import Option
 from leakgauge.remedies.result import TOLERATED, HardenResult
 from leakgauge.reports import plots
 from leakgauge.reports.page import Block, Code, Listing, Report, write_report
 from leakgauge.reports.tables import Table, count, with_interval
-from leakgauge_models.common import some_of, write_csv
+from leakgauge_models.common.escaping import csv_text
+from leakgauge_models.common.storage import TextFile
 from leakgauge_models.training import CloneTrainer
 
 _USUALLY_TOLERATED = 10
@@ -36,15 +39,15 @@ def write_page(result: HardenResult, out: Path) -> Report:
         caption = instructions.caption
         if copies := result.plan.audit.plan.records.copies:
             caption += f" Leave out the {copies:,} rows that repeat another."
+        if any(value is WITHHELD for value in instructions.settings.values()):
+            caption += (
+                " The weights on classes would show a class of few people, so the whole code is "
+                f"only in {RETRAINING_FILE}, which is private."
+            )
         code = [Code(title, caption, instructions.code)]
     compared = wording.tables(result.step) if result.step else []
     blocks: list[Block] = [_picture(result), *code, *compared, _quotas(result), _options(result)]
     blocks.append(Listing("What this rests on", [*_method(result)]))
-    rows = (
-        (o.name, *(round(v, 4) for v in _position(result, o)), int(o is result.search.chosen))
-        for o in result.search.tried
-    )
-    write_csv(out / OPTIONS_FILE, ["name", "accuracy", "identified", "chosen"], rows)
     printed = [textwrap.fill(each, 96) for each in first]
     printed += [each.as_text() for each in compared or [_options(result)]]
     printed += [textwrap.fill(each, 96) for each in rest]
@@ -52,7 +55,20 @@ def write_page(result: HardenResult, out: Path) -> Report:
         f"{textwrap.fill(each.caption, 96)}\n{textwrap.indent(each.text, '    ')}" for each in code
     ]
     title, text = f"Hardening {result.plan.audit.source.name}", "\n\n".join(printed)
-    return write_report(out, title, [*first, *rest], blocks, result.document(), text)
+    headline, beside = [*first, *rest], _files_beside(result, out)
+    return write_report(out, title, headline, blocks, result.document(), text, beside=beside)
+
+
+def _files_beside(result: HardenResult, out: Path) -> list[TextFile]:
+    rows = (
+        (o.name, *(round(v, 4) for v in _position(result, o)), int(o is result.search.chosen))
+        for o in result.search.tried
+    )
+    options = csv_text(["name", "accuracy", "identified", "chosen"], rows)
+    return [
+        TextFile(out / OPTIONS_FILE, options, shareable=True),
+        TextFile(out / RETRAINING_FILE, json.dumps(result.private_document(), indent=2) + "\n"),
+    ]
 
 
 def _main_measure(result: HardenResult) -> str:
@@ -181,7 +197,7 @@ def _on_guarantee(result: HardenResult) -> Iterator[str]:
             f"--max-accuracy-drop {up(search.estimates[best].drop)}."
         )
     else:
-        yield f"{lead}DP-SGD failed to train: {[*search.failures.values()][-1]}"
+        yield f"{lead}DP-SGD failed to train. {RETRAINING_FILE} says why."
 
 
 def _doubts(result: HardenResult) -> Iterator[str]:
@@ -202,11 +218,6 @@ def _doubts(result: HardenResult) -> Iterator[str]:
         yield "An audit could not score every record, so the model may leak far more."
     if result.after and isinstance(result.trainer, CloneTrainer) and result.trainer.assumptions:
         yield f"The new model has only what yours records. {result.trainer.assumptions[-1]}"
-    if result.after and result.trainer.privacy and (copied := result.trainer.copied_tensors):
-        yield (
-            f"The guarantee does not cover {some_of(copied, 8)}, which training does not set, and "
-            "which were copied from your model. Check that they hold nothing of its records."
-        )
     if old.doubts:
         yield f"The first audit may understate leakage. {' '.join(old.doubts)}"
 
@@ -277,24 +288,14 @@ def _method(result: HardenResult) -> Iterator[str]:
         else "The audit is in before/index.html."
     )
     yield from trainer.assumptions
-    if (step := result.step) and any(c.group and step.is_small(c.group) for c in step.accuracy):
-        yield (
-            "This page gives the accuracy of classes that are too small for a line in an audit, "
-            "and a class's weight shows its size. Weigh that before you share it."
-        )
     if plan.records.copies:
         yield f"{plan.records.copies:,} rows that repeat another were left out, of training too."
     if result.after and trainer.privacy:
-        yield (
-            "The guarantee is for one record, not for one person's several. It does not cover the "
-            "choice of settings, which was made on these records; anything that was fixed before "
-            "training, such as pretrained weights; or a built-in network's scales and categories "
-            "for a table, which come from both files."
-        )
+        yield guarantee.scope()
     elif result.after:
         yield (
             "These settings add no guarantee. They reduce what these attacks find, and an unusual "
             "record can stay far more exposed than its group."
         )
-    for option, reason in result.search.failures.items():
-        yield f"{option.name} could not be trained. {reason}"
+    for option in result.search.failures:
+        yield f"{option.name} could not be trained. {RETRAINING_FILE} says why."

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
+from leakgauge.audits.records import Records
 from leakgauge.audits.runner import AuditRunner
 from leakgauge.common.quantities import roughly
 from leakgauge.references.folder import design_for
@@ -12,7 +13,7 @@ from leakgauge.remedies.options import Ladder
 from leakgauge.remedies.search import FINALISTS, model_counts
 from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.training import CloneTrainer, RecipeTrainer, Trainer
-from leakgauge_models.training.external import FunctionTrainer
+from leakgauge_models.training.function_trainer import FunctionTrainer
 from leakgauge_models.training.privacy import Privacy
 
 _CLIMBED = 0.6  # the share of a ladder that is tried, as a rule
@@ -42,10 +43,7 @@ class HardenPlan:
                 "builds a torch module with --weights, or your training function with --trainer."
             )
         ladders = [each for each in _ladders(audit, trainer, privacy) if each]
-        for ladder in ladders if privacy else ():
-            if (changed := trainer.with_settings(ladder[0].settings)).privacy:
-                changed.require_trainable(plan.records.candidates)
-                break
+        _require_guarantee_holds(trainer, ladders, plan.records)
         return cls(audit, trainer, ladders, privacy)
 
     def forecast(self) -> str:
@@ -67,6 +65,16 @@ class HardenPlan:
             f"best on {many}; then train the new model and audit it.\n"
             f"Expect roughly {roughly(audit + trials / plan.workers + last)}.{paid}"
         )
+
+
+def _require_guarantee_holds(trainer: Trainer, ladders: list[Ladder], records: Records) -> None:
+    """Refuses, before any work, a DP-SGD that cannot run or would not cover the written model."""
+    private = [each[0].settings for each in ladders if "epsilon" in each[0].settings]
+    if private:
+        trainer = trainer.with_settings(private[0])
+    trainer.require_releasable(records.candidates, records.member)
+    if private:
+        trainer.require_trainable(records.candidates)
 
 
 def _ladders(audit: AuditRunner, trainer: Trainer, privacy: Privacy | None) -> list[Ladder]:

@@ -1,22 +1,25 @@
 """All that `harden` found, for the page and for report.json."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from leakgauge.audits.canaries import Guarantee
+from leakgauge.audits.class_weights import without_class_weights
 from leakgauge.comparisons.api import document
 from leakgauge.comparisons.obstacles import Obstacle
 from leakgauge.comparisons.steps import Change, Step
 from leakgauge.comparisons.stored import StoredAudit
 from leakgauge.comparisons.wording import amount, title
 from leakgauge.remedies.estimates import UNCHANGED
+from leakgauge.remedies.folder import RETRAINING_FILE
 from leakgauge.remedies.instructions import Instructions, code_for
 from leakgauge.remedies.options import Option
 from leakgauge.remedies.plan import HardenPlan
 from leakgauge.remedies.search import Search
+from leakgauge_models.common.storage import FORMAT
 from leakgauge_models.training import Trainer
 
 TOLERATED = (1, 10, 100, 1000)
@@ -34,7 +37,7 @@ class HardenResult:
 
     @cached_property
     def step(self) -> Step | None:
-        return Step(self.before, self.after, every_class=True) if self.after else None
+        return Step(self.before, self.after) if self.after else None
 
     @cached_property
     def shown(self) -> Option | None:
@@ -47,7 +50,18 @@ class HardenResult:
 
     @cached_property
     def instructions(self) -> Instructions | None:
-        return code_for(self.trainer, self.shown.settings) if self.shown else None
+        """Those that may be shared. `private_document` has them in full."""
+        return code_for(self.trainer, self.shown.settings, self._shareable) if self.shown else None
+
+    @cached_property
+    def _has_small_class(self) -> bool:
+        """Whether the first audit gave some class no line of its own."""
+        assert self.before.outcomes is not None
+        named = {group.name for group in self.before.figures.groups["class"]}
+        return not named.issuperset(self.before.outcomes.classes)
+
+    def _shareable(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        return without_class_weights(settings) if self._has_small_class else {**settings}
 
     @property
     def severities(self) -> tuple[str | None, str | None]:
@@ -147,6 +161,7 @@ class HardenResult:
         return "fits" if search.fits_well(option) else "near the limit"
 
     def document(self) -> dict[str, Any]:
+        """The figures for report.json. As in an audit's, none is of a small group."""
         search, worst = self.search, self.worst_groups()
         written = self.instructions if search.chosen else None
         return {
@@ -156,7 +171,7 @@ class HardenResult:
             "model": self.model_file,
             "chosen": search.chosen and search.chosen.name,
             "nearest": self.shown.name if self.shown and not search.chosen else None,
-            "settings": written and {key: _storable(v) for key, v in written.settings.items()},
+            "settings": written and _as_json(written.settings),
             "code": written and written.code,
             "within_limit": self.step and not self.past_limit,
             "gate_failures": self.failures,
@@ -172,7 +187,7 @@ class HardenResult:
             "options": [
                 {
                     "name": option.name,
-                    "settings": {**option.settings},
+                    "settings": _as_json(self._shareable(option.settings)),
                     "status": self.status(option),
                     "models": (own := search.estimates[option]).models,
                     "identified": own.identified,
@@ -183,12 +198,27 @@ class HardenResult:
                 for option in search.tried
             ],
             "missed_limit": {option.name: drops for option, drops in search.misses.items()},
-            "not_trained": {option.name: reason for option, reason in search.failures.items()},
+            "not_trained": {each.name: f"See {RETRAINING_FILE}." for each in search.failures},
+        }
+
+    def private_document(self) -> dict[str, Any]:
+        """The settings in full, and why options failed: a library's error may quote a record."""
+        whole = code_for(self.trainer, self.shown.settings) if self.shown else None
+        return {
+            "format": FORMAT,
+            "option": self.shown and self.shown.name,
+            "settings": whole and _as_json(whole.settings),
+            "code": whole and whole.code,
+            "not_trained": {option.name: why for option, why in self.search.failures.items()},
         }
 
 
 def _is_not_judged(failure: str) -> bool:
     return failure.startswith(_NOT_JUDGED)
+
+
+def _as_json(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: _storable(value) for key, value in settings.items()}
 
 
 def _storable(setting: Any) -> Any:

@@ -98,7 +98,8 @@ class HardenRunner:
 
     def _searched(self, search: Search) -> Search:
         settings, most = self._settings, self._most_models * (len(self.plan.ladders) + 1)
-        workers = Workers(settings.workers, settings.cluster, settings.progress)
+        uses_gpu = self.plan.trainer.uses_gpu
+        workers = Workers(settings.workers, settings.cluster, settings.progress, uses_gpu)
         say("Trying remedies.", settings.progress)
         with workers.started(self.folder.path / TRIALS, most, self.plan.trainer.files) as run:
             search.run(run)
@@ -135,6 +136,9 @@ class HardenRunner:
         like = given["model"] if given["like"] is None else given["like"]
         recipe = trainer.recipe_for(records.candidates).model_dump()
         identity = digest(records.candidates.fingerprint, records.member, recipe, settings.seed)
+        if trainer.adds_noise:
+            # A stored model that lacks these has a weaker guarantee, so it is trained again.
+            identity = digest(identity, "secret noise and public scales")
         if not self.folder.has_model(identity):
             say(f"Training the new model, with {chosen.name}.", settings.progress)
             with self.folder.new_model(identity) as scratch:

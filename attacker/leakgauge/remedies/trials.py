@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from leakgauge.evaluation.accuracy import errors_of
 from leakgauge.references.designs import Design
 from leakgauge.references.folder import CANDIDATES_FILE, LIKE_FOLDER, read_cached
 from leakgauge.references.local_pool import tick
@@ -48,6 +49,18 @@ class Trials:
     def outputs(self, option: Option, count: int) -> Array:
         """Its first models' outputs, [count, N, width]."""
         return np.stack([read_cached(self._file(option, n))["outputs"] for n in range(count)])
+
+    def errors(self, option: Option, count: int, labels: Array, has_classes: bool) -> Array:
+        """Its first models' errors [count, N]. A model's own decisions count, where it has any."""
+        stored = (read_cached(self._file(option, n)) for n in range(count))
+        return np.stack(
+            [
+                (each["decisions"] != labels).astype(float)
+                if "decisions" in each
+                else errors_of(each["outputs"], labels, has_classes)
+                for each in stored
+            ]
+        )
 
     def train(self, counts: Mapping[Option, int], run: RunTasks) -> None:
         """Trains those of each option's first models that the folder lacks."""
@@ -96,9 +109,12 @@ def _fit(
     candidates, trainer = _candidates(folder, records), trainer.with_copies(folder / LIKE_FOLDER)
     rows, random = design.trained(index, candidates, seed), rng_for(seed, "weights", index)
     try:
-        outputs = trainer.fit(candidates, rows, random, lambda: None).signals["logits"]
+        trained = trainer.fit(candidates, rows, random, lambda: None)
+        arrays = {"outputs": trained.signals["logits"].astype(np.float32)}
+        if (decisions := trained.decisions()) is not None:
+            arrays["decisions"] = decisions
     except LeakgaugeError as error:
         write_arrays(folder / "outputs" / name, {}, failure=str(error))
     else:
-        write_arrays(folder / "outputs" / name, {"outputs": outputs.astype(np.float32)})
+        write_arrays(folder / "outputs" / name, arrays)
     tick()

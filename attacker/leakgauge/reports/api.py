@@ -7,8 +7,9 @@ from pathlib import Path
 from leakgauge.common.entry_points import entry_point
 from leakgauge.evaluation.leakage import first_alarm, found_at
 from leakgauge.reports import plots
+from leakgauge.reports.flagged import FLAGGED_FILE, flagged_file
 from leakgauge.reports.headline import headline
-from leakgauge.reports.page import Block, Listing, Report, write_report
+from leakgauge.reports.page import Block, Listing, Report, sole_writer, write_report
 from leakgauge.reports.tables import brief_table, full_tables
 from leakgauge.results.best_run import rated
 from leakgauge.results.findings import Finding, examine
@@ -16,7 +17,6 @@ from leakgauge.results.prices import Prices
 from leakgauge.runs.folder import Run, read_run
 from leakgauge_models.common import LeakgaugeError
 
-_MAX_IDS_SHOWN = 1000
 Headline = Callable[[Sequence[Finding], Mapping[str, bool] | None], list[str]]
 
 
@@ -26,15 +26,19 @@ def report(
     *,
     out: Path | str,
     truth: Path | str | None = None,
+    encoding: str | None = None,
     price: float | None = None,
     token_price: float | None = None,
 ) -> Report:
     """Puts stored runs side by side, and writes and returns the report.
 
+    The report names no record. The ids that each run flagged go in flagged.csv, which is private.
+
     Args:
         runs: Runs, or their folders.
         out: The folder to write.
         truth: A CSV file of id and member. Without it, leakage is not measured.
+        encoding: That file's, if it has no byte-order mark, such as windows-1252.
         price: The price of 1,000 queries.
         token_price: The price of a million tokens, at a language model.
     """
@@ -43,7 +47,9 @@ def report(
     if not paths:
         raise LeakgaugeError("Give at least one run.")
     prices, truth_file = Prices(price, token_price), None if truth is None else Path(truth)
-    return compare([read_run(path) for path in paths.values()], truth_file, Path(out), prices)
+    stored = [read_run(path) for path in paths.values()]
+    with sole_writer(Path(out)):
+        return compare(stored, truth_file, Path(out), prices, encoding=encoding)
 
 
 def compare(
@@ -52,18 +58,19 @@ def compare(
     out: Path,
     prices: Prices | None = None,
     summarise: Headline = headline,
+    encoding: str | None = None,
 ) -> Report:
-    findings, truth = examine(runs, truth_file, prices or Prices())
+    """Writes the report on these runs. The caller holds the lock on `out`."""
+    findings, truth = examine(runs, truth_file, prices or Prices(), encoding)
     sentences = summarise(findings, truth)
     notes = [f"{finding.name}: {note}" for finding in findings for note in finding.notes]
     if len({finding.manifest.target.fingerprint for finding in findings}) > 1:
         notes.insert(0, "These runs queried different models.")
+    if any(finding.flagged for finding in findings):
+        notes.append(f"The flagged records' ids are in {FLAGGED_FILE}. Do not share that file.")
     drawn = plots_of(findings)
     listed = [Listing("Notes", notes)] if notes else []
     blocks: list[Block] = [*drawn[:1], *full_tables(findings), *listed, *drawn[1:]]
-    blocks += [
-        _flagged(finding.name, finding.flagged_ids) for finding in findings if finding.flagged_ids
-    ]
     detected = any(run.shows_leakage for run in rated(findings))
     figures = {
         "leakage_detected": None if truth is None else detected,
@@ -71,17 +78,12 @@ def compare(
     }
     paragraphs = [textwrap.fill(text, 96) for text in [*notes, " ".join(sentences)]]
     text = "\n\n".join([brief_table(findings).as_text(), *paragraphs])
-    return write_report(out, "Query cost, exposure and leakage", sentences, blocks, figures, text)
+    title, private = "Query cost, exposure and leakage", [flagged_file(findings, out)]
+    return write_report(out, title, sentences, blocks, figures, text, beside=private)
 
 
 def _folder_of(run: Run | Path | str) -> Path:
     return run.path if isinstance(run, Run) else Path(run)
-
-
-def _flagged(name: str, ids: list[str]) -> Listing:
-    rest = len(ids) - _MAX_IDS_SHOWN
-    shown = [*ids[:_MAX_IDS_SHOWN], *([f"and {rest:,} more in report.json"] if rest > 0 else [])]
-    return Listing(f"The {len(ids):,} records that {name} flagged", shown, folded=True)
 
 
 def plots_of(findings: Sequence[Finding]) -> list[plots.Plot]:

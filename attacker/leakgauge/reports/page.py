@@ -1,6 +1,8 @@
 """One self-contained HTML page, with the same figures as JSON beside it."""
 
+import json
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
@@ -12,7 +14,7 @@ from leakgauge.reports.plots import Plot
 from leakgauge.reports.tables import Table
 from leakgauge_models.common import printable
 from leakgauge_models.common.ownership import contains, require_absent
-from leakgauge_models.common.storage import FORMAT, write_json, write_text
+from leakgauge_models.common.storage import FORMAT, TextFile, exclusive_lock, write_together
 
 REPORT_FILES = ("index.html", "report.json")
 # A key that only this command's report.json has.
@@ -28,7 +30,6 @@ _KINDS = {
 class Listing:
     title: str
     items: list[str]
-    folded: bool = False
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,12 @@ def write_report(
     figures: Mapping[str, Any],
     text: str,
     layout: Layout | None = None,
+    beside: Sequence[TextFile] = (),
 ) -> Report:
+    """Writes the page, report.json and the files `beside` them: all, or none if one fails.
+
+    The page and report.json are for sharing, so they must name no record and no small group.
+    """
     layout = layout or Layout()
     require_replaceable(out, next((key for key in _KINDS if key in figures), None))
     release = version("leakgauge")
@@ -78,9 +84,19 @@ def write_report(
     page = templates.get_template(layout.template).render(
         title=title, headline=headline, blocks=kinds, release=release, **layout.values
     )
-    write_json(out / "report.json", document)
-    write_text(out / "index.html", printable(page))
+    as_json = json.dumps(document, indent=2, allow_nan=False) + "\n"
+    shareable = [
+        TextFile(out / "index.html", printable(page), shareable=True),
+        TextFile(out / "report.json", as_json, shareable=True),
+    ]
+    write_together([*beside, *shareable])
     return Report(out / "index.html", document, printable(text))
+
+
+def sole_writer(out: Path) -> AbstractContextManager[None]:
+    """Holds the folder's lock, which a running audit or any other command holds too."""
+    busy = f"Another command is writing {out}. Wait for it, or choose another --out."
+    return exclusive_lock(out / ".lock", busy)
 
 
 def require_replaceable(out: Path, kind: str | None) -> None:

@@ -112,7 +112,7 @@ _SECTIONS: list[tuple[str, str, list[Column]]] = [
             ("Tactics", "manifest.settings.in_words", lambda words: words or ABSENT),
             ("Candidates", "manifest.records.candidates", count),
             ("Scored", "manifest.records.scored", count),
-            ("Flagged", "flagged_ids", lambda ids: count(len(ids))),
+            ("Flagged", "flagged", count),
             ("Threshold", "manifest", lambda manifest: _threshold(manifest)),
             ("References", "manifest.references", lambda made: count(made.count or 2 * made.pairs)),
             ("Service reveals", "manifest.target.disclosure", str),
@@ -213,7 +213,7 @@ def cost_table(findings: Sequence[Finding], more: Sequence[Column] = ()) -> Tabl
 
 
 def brief_table(findings: Sequence[Finding]) -> Table:
-    flagged: Column = ("\nflagged", "flagged_ids", lambda ids: count(len(ids)))
+    flagged: Column = ("\nflagged", "flagged", count)
     return cost_table(findings, _BRIEF_LEAKAGE if findings[0].leakage else [flagged])
 
 

@@ -45,8 +45,9 @@ class Finding:
         return self.prices.in_words(self.run.cost.queries, self.run.cost.tokens)
 
     @property
-    def flagged_ids(self) -> list[str] | None:
-        return None if self.run.flagged is None else self.run.ids[self.run.flagged].tolist()
+    def flagged(self) -> int | None:
+        """How many records the run flagged, or None if it had no threshold."""
+        return None if self.run.flagged is None else int(self.run.flagged.sum())
 
     @property
     def notes(self) -> list[str]:
@@ -60,8 +61,11 @@ class Finding:
         return notes
 
     def document(self) -> dict[str, Any]:
+        """The run's figures for a report.json. They name no record and no class."""
         stored = self.manifest.model_dump(mode="json", exclude={"format", "scores_fingerprint"})
         stored["cost"]["money"] = self.money
+        for references in filter(None, (stored["references"], stored["ranking_references"])):
+            _remove_classes(references["recipe"])
         return {
             "name": self.name,
             **stored,
@@ -70,17 +74,25 @@ class Finding:
             "leakage": self.leakage and self.leakage.model_dump(mode="json"),
             "leakage_missing": None if self.leakage else "no truth was given",
             "notes": self.notes,
-            "flagged_ids": self.flagged_ids,
+            "flagged": self.flagged,
         }
 
 
+def _remove_classes(recipe: dict[str, Any]) -> None:
+    """A recipe may list every class, and so name one that has only a few people."""
+    if recipe.get("reading"):
+        recipe["reading"]["classes"] = None
+    if recipe.get("meanings"):
+        recipe["meanings"] = []
+
+
 def examine(
-    runs: Sequence[Run], truth_file: Path | None, prices: Prices
+    runs: Sequence[Run], truth_file: Path | None, prices: Prices, encoding: str | None = None
 ) -> tuple[list[Finding], Mapping[str, bool] | None]:
     names = _distinct_names([run.path for run in runs])
     if truth_file is None:
         return [Finding(name, run, prices) for name, run in zip(names, runs, strict=True)], None
-    truth, findings = read_membership(truth_file), []
+    truth, findings = read_membership(truth_file, encoding), []
     for name, run in zip(names, runs, strict=True):
         _require_same_target(run, truth_file)
         member = members_among(run.ids, truth, truth_file)

@@ -38,6 +38,7 @@ def attack(
     label: str | None = None,
     id: str | None = None,
     table_options: Mapping[str, Any] | None = None,
+    encoding: str | None = None,
     options: Mapping[str, Any] | None = None,
     ranking: str | None = None,
     ranking_references: Where | None = None,
@@ -72,6 +73,7 @@ def attack(
         label: A table's column of labels.
         id: A table's column of ids.
         table_options: `input`, `text`, `missing` and `decimal`, for reading tables.
+        encoding: That of text files with no byte-order mark, such as windows-1252.
         options: The method's options.
         ranking: By default lgr with references, and random without.
         ranking_references: Rank with this folder's references.
@@ -123,6 +125,7 @@ def estimate(
     label: str | None = None,
     id: str | None = None,
     table_options: Mapping[str, Any] | None = None,
+    encoding: str | None = None,
     options: Mapping[str, Any] | None = None,
     ranking: str | None = None,
     ranking_references: Where | None = None,
@@ -151,6 +154,7 @@ def estimate(
         label: A table's column of labels.
         id: A table's column of ids.
         table_options: `input`, `text`, `missing` and `decimal`, for reading tables.
+        encoding: That of text files with no byte-order mark, such as windows-1252.
         options: The method's options.
         ranking: By default lgr with references, and random without.
         ranking_references: Rank with this folder's references.
@@ -195,7 +199,7 @@ def _gathered(given: Mapping[str, Any]) -> tuple[RunSettings, _Sources]:
     values |= {"options": given["options"] or {}, "ranking": given["ranking"] or RANDOM}
     if given["cover_ratio"] is None:
         values["cover_ratio"] = 0 if given["cover"] is None else USUAL_COVER_RATIO
-    table = TableOptions.of(given["label"], given["id"], given["table_options"])
+    table = TableOptions.of(given["label"], given["id"], given["table_options"], given["encoding"])
     return RunSettings.checked(values), gather(_Sources, given, table=table)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from leakgauge.runs.folder import JOURNAL_FILE, Cost, Run, require_free, write_run
+from leakgauge.runs.folder import JOURNAL_FILE, RUN_FILES, Cost, Run, require_free, write_run
 from leakgauge.runs.plan import Plan
 from leakgauge.runs.scoring import score_rows
 from leakgauge.runs.summary import summarise
@@ -21,6 +21,7 @@ from leakgauge.targets.errors import BLOCKED, Blocked, NotObserved
 from leakgauge.targets.journal import JournalledTarget
 from leakgauge.targets.recheck import Recheck
 from leakgauge_models.common import Array, say
+from leakgauge_models.common.ownership import keep_private
 
 _TURNS = 4  # that each of several clients gets, at the least
 
@@ -55,6 +56,7 @@ class Runner:
             return self._execute(plan, [target, *others], out, start.tag, follows)
         if (earlier := journal.interrupted(start, self.overwrite)) is not None:
             say(f"Going on with the interrupted run in {out}.", self.progress)
+            keep_private((out / name for name in RUN_FILES), out)
             start, plan.description = earlier, replace(said, quota_remaining=earlier.quota)
         else:
             if not self.prechecked:

@@ -10,17 +10,18 @@ import numpy as np
 
 from leakgauge.common.entry_points import entry_point
 from leakgauge.references import Workers
-from leakgauge.reports.page import Block, Report, require_replaceable, write_report
+from leakgauge.reports.page import Block, Report, write_report
 from leakgauge.reports.tables import Table
 from leakgauge.studies.artifacts import Artifacts
 from leakgauge.studies.best_attacker import best_attackers
 from leakgauge.studies.cell_results import CellResult, Selection
 from leakgauge.studies.figures import ExperimentTables, figures_of
-from leakgauge.studies.file import NONE, Experiment
+from leakgauge.studies.file import NONE, Experiment, Study
+from leakgauge.studies.folder import RUNS, WORK, holding_folders
 from leakgauge.studies.jobs import Job, Jobs
 from leakgauge.studies.measures import Uses, is_live, parse_measure
 from leakgauge.studies.reading import read_study
-from leakgauge_models.common import Array, exclusive_lock, say
+from leakgauge_models.common import Array, say
 
 _HEADLINE = (
     "Each cell is charged the queries that it would cost alone, set-up included, even where "
@@ -56,32 +57,32 @@ def study(
     titles = [only] if isinstance(only, str) else only or ()
     sources = (None if source is None else str(source) for source in (data, auxiliary))
     grid, out = read_study(Path(file), titles, *sources), Path(out)
-    require_replaceable(out, "study")
-    artifacts = Artifacts(
-        grid, Path(work or out / "work").resolve(), Workers(None, cluster, progress)
-    )
-    busy = f"Another study is using {artifacts.work}. Wait for it, or choose another --work."
-    with exclusive_lock(artifacts.work / ".lock", busy):
-        jobs = Jobs(artifacts, out / "runs")
-        cells = partial(_cells, artifacts, jobs)
-        jobs.run_all(_wanted(result for each in grid.experiments for result in cells(each)))
-        blocks: list[Block] = []
-        documents = []
-        for experiment in grid.experiments:
-            say(f"Evaluating {experiment.title}.", progress)
-            shown, figures = ExperimentTables(grid, experiment), figures_of(cells(experiment))
-            document: dict[str, Any] = {"title": experiment.title, "caption": shown.caption()}
-            documents.append(document | {"figures": [figure.document() for figure in figures]})
-            blocks += [shown.table(figures)] if figures else []
-            blocks += shown.drawings(figures, partial(cells, experiment))
-            if experiment.best_attacker:
-                table, documents[-1]["best_attackers"] = best_attackers(
-                    grid, experiment, cells(experiment)
-                )
-                blocks.append(table)
-            if experiment.tolerated is not None:
-                table, documents[-1]["quotas"] = shown.quotas(cells(experiment))
-                blocks.append(table)
+    shared = Path(work or out / WORK).resolve()
+    with holding_folders(out, shared):
+        return _carry_out(grid, Artifacts(grid, shared, Workers(None, cluster, progress)), out)
+
+
+def _carry_out(grid: Study, artifacts: Artifacts, out: Path) -> Report:
+    jobs = Jobs(artifacts, out / RUNS)
+    cells = partial(_cells, artifacts, jobs)
+    jobs.run_all(_wanted(result for each in grid.experiments for result in cells(each)))
+    blocks: list[Block] = []
+    documents = []
+    for experiment in grid.experiments:
+        say(f"Evaluating {experiment.title}.", artifacts.progress)
+        shown, figures = ExperimentTables(grid, experiment), figures_of(cells(experiment))
+        document: dict[str, Any] = {"title": experiment.title, "caption": shown.caption()}
+        documents.append(document | {"figures": [figure.document() for figure in figures]})
+        blocks += [shown.table(figures)] if figures else []
+        blocks += shown.drawings(figures, partial(cells, experiment))
+        if experiment.best_attacker:
+            table, documents[-1]["best_attackers"] = best_attackers(
+                grid, experiment, cells(experiment)
+            )
+            blocks.append(table)
+        if experiment.tolerated is not None:
+            table, documents[-1]["quotas"] = shown.quotas(cells(experiment))
+            blocks.append(table)
     text = "\n\n".join(
         f"{block.title}\n{textwrap.fill(block.caption, 96)}\n\n{block.as_text()}"
         for block in blocks

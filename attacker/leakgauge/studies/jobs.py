@@ -186,6 +186,7 @@ class Jobs:
             **self._guards(group),
             "table": self._study.table.model_dump(exclude={"id"}),
             "log": "queries.sqlite",
+            "private": True,
         }
         write_json(files / "service.json", {**config, "threads": cpu_count()})
         target = artifacts.target(first.target, first.seed).folder
@@ -194,7 +195,9 @@ class Jobs:
                 # Jobs that differ only in what their method ignores, such as pairs, are one run.
                 if (run := finished_run(each.out)) is None:
                     say(f"Running {each.out.name}.", artifacts.progress)
-                    with RemoteTarget(service.address, client=each.client) as remote:
+                    with RemoteTarget(
+                        service.address, client=each.client, headers=service.headers
+                    ) as remote:
                         run = self._run(each, known, remote)
                 self.runs[each.job] = run
 

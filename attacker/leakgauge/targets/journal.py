@@ -33,7 +33,7 @@ from leakgauge.targets.budgeted import BudgetedTarget
 from leakgauge.targets.errors import ModelChanged, QuotaSpent, Refused, ReplyLost, TargetFailed
 from leakgauge.targets.recheck import Recheck
 from leakgauge_models.common import Array, LeakgaugeError
-from leakgauge_models.common.ownership import database_files, remove_files
+from leakgauge_models.common.ownership import database_files, keep_private, remove_files
 from leakgauge_models.common.storage import FORMAT, database, replacing
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import InputKind
@@ -121,6 +121,7 @@ class Journal:
     def _opened(self) -> Iterator[sqlite3.Connection]:
         with database(self.path, _REMEDY) as journal:
             journal.execute("SELECT 1 FROM start")  # another program's database is left as it is
+            keep_private(database_files(self.path), self.path.parent)
             journal.execute("PRAGMA journal_mode = WAL")
             yield journal
 

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 T = TypeVar("T")
+_LONGEST_NAME, _LONGEST_ERROR = 60, 300
 
 
 class LeakgaugeError(Exception):
@@ -23,16 +24,32 @@ def choose(kind: str, name: str, registry: Mapping[str, T]) -> T:
     return registry[name]
 
 
+def abridged(text: str, longest: int) -> str:
+    """Shortens a text after its last whole word that fits, and marks the gap with an ellipsis."""
+    if len(text) <= longest:
+        return text
+    whole_words = text[: longest + 1].rpartition(" ")[0].rstrip()
+    if whole_words:
+        return f"{whole_words} …"
+    return f"{text[:longest]}…"  # one very long word, such as a hash
+
+
 def some_of(names: Iterable[object], maximum: int = 3) -> str:
     """Quotes the first few names, so that a message stays short however many there are."""
     listed = [str(name) for name in names]
-    shown = ", ".join(repr(name[:60]) for name in listed[:maximum])
+    shown = ", ".join(repr(abridged(name, _LONGEST_NAME)) for name in listed[:maximum])
     return shown if len(listed) <= maximum else f"{shown} and {len(listed) - maximum:,} more"
 
 
 def describe(error: BaseException) -> str:
     """One line on an error in a user's code or model."""
-    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+    line = " ".join(str(error).split())
+    return f"{type(error).__name__}: {abridged(line, _LONGEST_ERROR)}"
+
+
+def as_sentence(text: str) -> str:
+    """Ends a text with a full stop, which a library's message may or may not have."""
+    return text if text.endswith((".", "?", "!", "…")) else f"{text}."
 
 
 def explain(error: ValidationError) -> str:

@@ -1,6 +1,7 @@
 """Users' text in a form that a terminal, a page or a spreadsheet shows, and does not obey."""
 
 import csv
+import io
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -45,6 +46,11 @@ def print_csv(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[objec
     writer.writerow(header)
     for row in rows:
         writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in row)
+
+
+def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    print_csv(buffer := io.StringIO(), header, rows)
+    return buffer.getvalue()
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -1,11 +1,11 @@
-"""No command deletes or replaces a file that it did not write."""
+"""No command deletes or replaces a file that it did not write, or changes its mode."""
 
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from leakgauge_models.common.errors import LeakgaugeError
-from leakgauge_models.common.storage import require_folder
+from leakgauge_models.common.storage import make_private, require_folder
 
 
 def require_absent(paths: Iterable[Path], writer: str) -> None:
@@ -35,6 +35,17 @@ def remove_files(paths: Iterable[Path], root: Path) -> None:
                 break
             with suppress(OSError):
                 folder.rmdir()
+
+
+def keep_private(paths: Iterable[Path], root: Path) -> None:
+    """Closes these files to other users, with the folders below `root` that hold them.
+
+    Earlier releases wrote them by the umask. `root` may be the user's own, so it keeps its mode.
+    """
+    files = [path for path in paths if path.is_file()]
+    folders = {folder for file in files for folder in file.parents if root in folder.parents}
+    for path in (*folders, *files):
+        make_private(path)
 
 
 def database_files(path: Path) -> list[Path]:

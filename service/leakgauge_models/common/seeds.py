@@ -3,6 +3,7 @@
 import hashlib
 import json
 import random
+import secrets
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -10,6 +11,10 @@ from contextlib import contextmanager, nullcontext
 import numpy as np
 
 from leakgauge_models.common.arrays import Array
+from leakgauge_models.common.errors import LeakgaugeError
+
+_TWISTER_WORDS = 624  # of 32 bits, in the state of a Mersenne Twister
+_TORCH_HEADER_WORDS = 3  # torch stores each word in 64 bits, after its seed and its position
 
 
 def rng_for(seed: int, *purpose: str | int) -> np.random.Generator:
@@ -41,3 +46,31 @@ def preserving_generators(seed: int | None = None) -> Iterator[None]:
     finally:
         random.setstate(python_state)
         np.random.set_state(numpy_state)
+
+
+@contextmanager
+def secret_generators() -> Iterator[None]:
+    """Fills the global generators' whole state from the system, and puts them back afterwards.
+
+    A secret seed would not do: torch and numpy keep 32 bits of one, and all of those can be tried.
+    """
+    import torch
+
+    with preserving_generators():
+        random.seed(secrets.randbits(32 * _TWISTER_WORDS))
+        np.random.seed(_secret_words())
+        torch.manual_seed(seed := secrets.randbits(64))  # a GPU's generator takes no more
+        state = torch.get_rng_state()
+        words = state.numpy().view(np.uint64)[_TORCH_HEADER_WORDS:][:_TWISTER_WORDS]
+        if words[0] != seed % 2**32:
+            raise LeakgaugeError(
+                f"leakgauge cannot give the generator of torch {torch.__version__} a secret state. "
+                "Install an earlier torch, or a later leakgauge."
+            )
+        words[:] = _secret_words()
+        torch.set_rng_state(state)
+        yield
+
+
+def _secret_words() -> Array:
+    return np.frombuffer(secrets.token_bytes(4 * _TWISTER_WORDS), np.uint32)

@@ -1,13 +1,18 @@
-"""Files that are whole or absent, never half written."""
+"""Files that are whole or absent, never half written, and private unless they are for sharing.
+
+A private file or folder is closed to other users from the moment that it is made. The process's
+umask is never changed, since the caller's other threads write files too.
+"""
 
 import hashlib
 import json
 import os
 import sqlite3
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+import stat
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import TextIO
+from typing import NamedTuple, TextIO
 
 import numpy as np
 from filelock import FileLock, Timeout
@@ -18,6 +23,8 @@ from leakgauge_models.common.arrays import Array
 from leakgauge_models.common.errors import LeakgaugeError
 
 FORMAT = 1
+_PRIVATE_FILE, _PRIVATE_FOLDER = 0o600, 0o700
+_SHAREABLE_FILE = 0o666  # less what the umask takes away
 
 
 def require_known_format(found: object, path: Path) -> None:
@@ -34,43 +41,120 @@ def require_folder(path: Path) -> None:
         raise LeakgaugeError(f"{taken[0]} is a file, and a folder is needed. Choose another path.")
 
 
+def make_private(path: Path) -> None:
+    """Closes an existing file or folder to other users. What a link points to is left as it is."""
+    # Some file systems have no modes, and a file may be missing or belong to someone else.
+    with suppress(OSError):
+        mode = path.lstat().st_mode
+        if not stat.S_ISLNK(mode) and mode & (stat.S_IRWXG | stat.S_IRWXO):
+            path.chmod(mode & stat.S_IRWXU)
+
+
+def touch_private(path: Path) -> None:
+    """Makes sure of a private file, for a writer that would itself follow the umask."""
+    os.close(os.open(path, os.O_CREAT | os.O_WRONLY, _PRIVATE_FILE))
+    make_private(path)
+
+
+def _make_folders(path: Path) -> None:
+    """Makes a private folder, with any parents that it lacks. One that exists keeps its mode."""
+    require_folder(path)
+    missing = [each for each in (path, *path.parents) if not each.exists()]
+    for folder in reversed(missing):
+        folder.mkdir(_PRIVATE_FOLDER, exist_ok=True)
+
+
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
     """Makes the file's folder, and names the file if the block fails to write it."""
     try:
-        require_folder(path.parent)
-        path.parent.mkdir(parents=True, exist_ok=True)
+        _make_folders(path.parent)
         yield
     except OSError as error:
         raise LeakgaugeError(f"Cannot write {path}: {error.strerror or error}.") from None
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yields a scratch path that becomes `path` only if the block succeeds."""
+def _scratch_for(path: Path, mode: int) -> Iterator[Path]:
+    """Yields a new, empty file beside `path`, and removes it unless the block has moved it."""
     scratch = path.with_name(f".{os.getpid()}.{path.name}")
     with writing(path):
+        # One that a killed process left may have another mode, or be open in someone's hands.
+        scratch.unlink(missing_ok=True)
         try:
+            scratch.touch(mode, exist_ok=False)
             yield scratch
-            scratch.replace(path)
         finally:
             scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a private scratch file that becomes `path` only if the block succeeds."""
+    with _scratch_for(path, _PRIVATE_FILE) as scratch:
+        yield scratch
+        make_private(scratch)  # a library may have put a file of its own in that one's place
+        scratch.replace(path)
+
+
+class TextFile(NamedTuple):
+    path: Path
+    text: str
+    shareable: bool = False  # whether the umask decides who may read it
+
+
+def write_together(files: Sequence[TextFile]) -> None:
+    """Writes all of the files or none. After a failure, those that they replace are as before."""
+    with ExitStack() as stack:
+        scratches = {}
+        for file in files:
+            mode = _SHAREABLE_FILE if file.shareable else _PRIVATE_FILE
+            scratches[file.path] = stack.enter_context(_scratch_for(file.path, mode))
+            scratches[file.path].write_text(file.text, encoding="utf-8", newline="")
+        _move_together(scratches)
+
+
+def _move_together(scratches: Mapping[Path, Path]) -> None:
+    """Moves each scratch file to its path, and undoes every move if one fails."""
+    earlier = {
+        path: path.with_name(f".{os.getpid()}.earlier.{path.name}")
+        for path in scratches
+        if path.is_file()
+    }
+    with ExitStack() as undo:
+        for path, aside in earlier.items():
+            with writing(path):
+                path.replace(aside)
+            undo.callback(aside.rename, path)
+        for path, scratch in scratches.items():
+            with writing(path):
+                scratch.replace(path)
+            undo.callback(path.unlink)
+        undo.pop_all()
+    for aside in earlier.values():
+        aside.unlink()
 
 
 @contextmanager
 def exclusive_lock(lock_file: Path, remedy: str) -> Iterator[None]:
     with writing(lock_file):
         try:
-            held = FileLock(lock_file, thread_local=False).acquire(blocking=False)
+            lock = FileLock(lock_file, mode=_PRIVATE_FILE, thread_local=False)
+            held = lock.acquire(blocking=False)
         except Timeout:
             raise LeakgaugeError(remedy) from None
     with held:
+        make_private(lock_file)
         yield
 
 
 @contextmanager
 def database(path: Path, remedy: str) -> Iterator[sqlite3.Connection]:
     """Opens one of our SQLite files, with no transaction begun, and names it in any error."""
+    with writing(path):
+        # SQLite gives its side files the mode of the database.
+        if not path.exists():
+            touch_private(path)
     try:
         with closing(sqlite3.connect(path, isolation_level=None)) as opened:
             require_known_format(
@@ -101,6 +185,11 @@ def read_text(path: Path, max_bytes: int) -> str:
         return file.read()
 
 
+def write_bytes(path: Path, content: bytes) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
+
+
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
@@ -112,8 +201,7 @@ def write_json(path: Path, document: object) -> None:
 
 def write_arrays(path: Path, arrays: Mapping[str, Array], **metadata: str) -> None:
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    with replacing(path) as scratch:
-        scratch.write_bytes(save(contiguous, {"format": str(FORMAT), **metadata}))
+    write_bytes(path, save(contiguous, {"format": str(FORMAT), **metadata}))
 
 
 def read_arrays(path: Path, prefix: str = "") -> tuple[dict[str, Array], dict[str, str]]:

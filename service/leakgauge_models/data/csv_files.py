@@ -4,54 +4,67 @@ import csv
 import io
 import warnings
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, NamedTuple, TextIO
+from typing import TYPE_CHECKING, NamedTuple, TextIO
 
 import numpy as np
 
-from leakgauge_models.common import LeakgaugeError, some_of
+from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.common.spelling import loose
 from leakgauge_models.data import sheets
 from leakgauge_models.data.compressed import opener
+from leakgauge_models.data.decoding import decoded
+from leakgauge_models.data.headers import HeaderNames, NoHeader, require_no_record
 from leakgauge_models.data.schema import TableOptions
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-_HEADER_WITHIN_LINES, _SEPARATORS, _BLOCK_BYTES = 50, ",;\t|", 2**22
+_HEADER_WITHIN_LINES, _SEPARATORS, _BLOCK_CHARACTERS = 50, ",;\t|", 2**21
+_OpenText = Callable[[], AbstractContextManager[TextIO]]
 
 
 class _Header(NamedTuple):
     line: int
     separator: str
     cells: list[str]
+    line_above: str  # the last that is not blank
+
+    def row_above(self) -> dict[str, str]:
+        """The cells of the line above, by the name under each."""
+        above = next(csv.reader([self.line_above], delimiter=self.separator), [])
+        return {name.strip(): cell.strip() for name, cell in zip(self.cells, above, strict=False)}
 
 
-def read_csv(path: Path, header_names: sheets.HeaderNames) -> sheets.Sheet:
+def read_csv(path: Path, header_names: HeaderNames, encoding: str | None) -> sheets.Sheet:
     """Reads a CSV file. Its header is the first line with one of `header_names`."""
+
+    def open_text() -> AbstractContextManager[TextIO]:
+        return decoded(unpacked(), path, encoding)
+
     try:
-        # A line break inside a free text stays as it is, since a model reads it.
-        with _text(unpacked := opener(path), "" if header_names.of_text else None) as text:
+        unpacked = opener(path)
+        with unpacked() as file:
+            size = file.seek(0, io.SEEK_END)
+        with open_text() as text:
             header = _find_header(text, path, header_names)
-            _require_few_separators(unpacked, path, header.separator)
+            if size > sheets.MAX_CELLS:
+                _require_few_separators(open_text, path, header.separator)
             rows, lines, skipped = _read_rows(text, path, header)
     except csv.Error as error:
         hint = " Texts so long need JSON Lines or Parquet." * ("field limit" in str(error))
         raise LeakgaugeError(f"{path} is not valid CSV: {error}. Check its quotes.{hint}") from None
     except OSError as error:
         raise LeakgaugeError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise LeakgaugeError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    pairs = zip(map(str.strip, header.cells), zip(*rows, strict=False), strict=False)
     # A column with no name is an index, or the trace of a trailing separator.
-    named = zip(map(str.strip, header.cells), zip(*rows, strict=False), strict=False)
-    columns = sheets.by_name(path, [(name, cells) for name, cells in named if name], len(rows))
-    as_pandas = partial(_read_with_pandas, unpacked, header, skipped)
+    named = [(name, cells) for name, cells in pairs if name]
+    require_no_record(path, header.line, header_names, named, header.row_above())
+    columns = sheets.by_name(path, named, len(rows))
+    as_pandas = partial(_read_with_pandas, open_text, header, skipped)
     return sheets.Sheet(path, columns, lines, header.separator, as_pandas)
-
-
-def _text(unpacked: Callable[[], BinaryIO], newline: str | None = None) -> TextIO:
-    return io.TextIOWrapper(unpacked(), encoding="utf-8-sig", newline=newline)
 
 
 def _read_rows(
@@ -68,35 +81,34 @@ def _read_rows(
         if "".join([*row[len(names) :], *names[len(row) :]]).strip():
             raise LeakgaugeError(
                 f"{path}, row {lines[-1]}: it has {len(row)} cells, and the header "
-                f"{len(names)}. Is a separator unquoted, or the file cut short?"
+                f"{len(names)}. Is a separator unquoted, the file cut short, or this row a note?"
             )
         rows.append(row)
         sheets.require_size(len(rows) * len(names), path)
     return rows, lines, skipped
 
 
-def _find_header(text: TextIO, path: Path, names: sheets.HeaderNames) -> _Header:
+def _find_header(text: TextIO, path: Path, names: HeaderNames) -> _Header:
     widest: list[str] = []
+    line_above = ""
     for number in range(1, _HEADER_WITHIN_LINES + 1):
         line = text.readline()
         for separator in _SEPARATORS:
             cells = next(csv.reader([line], delimiter=separator), [])
             filled = [cell for cell in cells if cell.strip()]
             if names.are_in(filled):
-                return _Header(number, separator, cells)
+                return _Header(number, separator, cells, line_above)
             widest = filled if len(filled) > max(1, len(widest)) else widest
-    first = some_of(widest, 12) or "no two columns"
-    raise sheets.NoHeader(path, names, f"The first row has {first}.")
+        if line.strip(_SEPARATORS + " \r\n"):
+            line_above = line
+    raise NoHeader.since_none_has(names, path, widest)
 
 
-def _require_few_separators(unpacked: Callable[[], BinaryIO], path: Path, separator: str) -> None:
-    """Counts cells in the file's bytes, so that too many are refused before they are parsed."""
+def _require_few_separators(open_text: _OpenText, path: Path, separator: str) -> None:
+    """Counts cells block by block, so that too many are refused before they are parsed."""
     cells, quoted = 0, False
-    with unpacked() as file:
-        if file.seek(0, io.SEEK_END) <= sheets.MAX_CELLS:
-            return
-        file.seek(0)
-        while block := file.read(_BLOCK_BYTES):
+    with open_text() as text:
+        while block := text.read(_BLOCK_CHARACTERS).encode():
             codes = np.frombuffer(block, np.uint8)
             ends = (codes == ord(separator)) | (codes == ord("\n"))
             if quoted or b'"' in block:
@@ -108,7 +120,7 @@ def _require_few_separators(unpacked: Callable[[], BinaryIO], path: Path, separa
 
 
 def _read_with_pandas(
-    unpacked: Callable[[], BinaryIO], header: _Header, skipped: list[int], options: TableOptions
+    open_text: _OpenText, header: _Header, skipped: list[int], options: TableOptions
 ) -> "DataFrame":
     """Reads the file with pandas' defaults, but for its layout and the options given."""
     import pandas as pd
@@ -116,7 +128,7 @@ def _read_with_pandas(
     names = {place: name.strip() for place, name in enumerate(header.cells) if name.strip()}
     text = {place for place, name in names.items() if loose(name) in map(loose, options.text)}
     blanks = {"", *options.missing}
-    with _text(unpacked) as file, warnings.catch_warnings(action="ignore"):
+    with open_text() as file, warnings.catch_warnings(action="ignore"):
         for _ in range(header.line):
             file.readline()
         frame = pd.read_csv(

@@ -104,7 +104,7 @@ class Dataset:
             raise UnknownLabels(
                 f"The labels {some_of(unknown)} are not among {owner} classes: {some_of(classes)}. "
                 "Spell them as in training, list them in the model's order with --classes, or "
-                "remove those records."
+                "remove those records. If one stands for no label, give it with --missing."
             )
         return np.asarray(np.array([column.get(name, -1) for name in self.classes])[self.y])
 

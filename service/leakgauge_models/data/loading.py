@@ -1,9 +1,10 @@
 """What a DATA argument means."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
-from leakgauge_models.common import LeakgaugeError
+from leakgauge_models.common import LeakgaugeError, say
 from leakgauge_models.common.errors import UnknownLabels
 from leakgauge_models.data import tables
 from leakgauge_models.data.arrays import holds_arrays, load_npz
@@ -11,6 +12,7 @@ from leakgauge_models.data.compressed import COMPRESSIONS
 from leakgauge_models.data.dataset import NO_LABEL, Dataset
 from leakgauge_models.data.image_folders import load_folder
 from leakgauge_models.data.named import NAMED
+from leakgauge_models.data.record_rows import record_rows
 from leakgauge_models.data.schema import TableOptions, TableSchema
 from leakgauge_models.data.texts import without_blanks
 
@@ -26,11 +28,9 @@ def load_data(
     if path.is_dir():
         return load_folder(path)
     if path.is_file() and is_table(path):
-        table = table or TableOptions()
-        sheet = tables.read_sheet(path, table, schema)
-        return without_blanks(tables.table_of(sheet, table, schema or TableSchema()), path)
+        return _load_table(path, table or TableOptions(), schema or TableSchema())
     if path.is_file() and path.suffix.lower() in (".xls", ".xlsb", ".ods", ".numbers"):
-        raise LeakgaugeError(f"{path} is a workbook. Save it as .xlsx, or as CSV in UTF-8.")
+        raise LeakgaugeError(f"{path} is a workbook. Save it as .xlsx, or as CSV.")
     if path.is_file() and (path.suffix.lower() == ".npz" or holds_arrays(path)):
         return load_npz(path)
     if path.is_file():
@@ -47,6 +47,18 @@ def load_data(
     )
 
 
+def _load_table(path: Path, table: TableOptions, schema: TableSchema) -> Dataset:
+    """Reads a table's records, and says on standard error what was left out or guessed."""
+    sheet, left_out = record_rows(tables.read_sheet(path, table, schema), table, schema)
+    data = without_blanks(tables.table_of(sheet, table, schema), path)
+    on_rows = left_out.notes(path.name)
+    for note in on_rows:
+        say(note)
+    for note in data.notes:
+        say(f"{path.name}: {note}")
+    return replace(data, notes=(*on_rows, *data.notes))
+
+
 def is_table(source: Path | str) -> bool:
     return tables.suffix_of(Path(source)) in tables.SUFFIXES
 
@@ -60,6 +72,7 @@ def columns_of(data: Dataset, model: TableSchema | None = None) -> TableSchema:
         columns=data.columns,
         text=tuple(data.text_columns),
         has_labels=data.classes != NO_LABEL,
+        classes=data.classes,
         categories=model.categories,
         types={**model.types, **types},
     )

@@ -1,18 +1,18 @@
 """The truth: who was in the training set. Only the owner's side and evaluation import this."""
 
 import csv
-import io
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 
 from leakgauge_models.common import Array, LeakgaugeError, some_of
 from leakgauge_models.common.escaping import from_text, write_csv
-from leakgauge_models.common.storage import read_text
+from leakgauge_models.data.compressed import opener
+from leakgauge_models.data.decoding import decoded
 from leakgauge_models.inputs.numerals import read_number
 
-MAX_BYTES = 512 * 2**20
 _HEADER_WITHIN_LINES = 50
 _WORDS = {"1": True, "yes": True, "y": True, "0": False, "no": False, "n": False}
 
@@ -21,9 +21,10 @@ def write_membership(path: Path, ids: Array, member: Array) -> None:
     write_csv(path, ["id", "member"], zip(ids.tolist(), member.astype(int).tolist(), strict=True))
 
 
-def read_membership(path: Path) -> dict[str, bool]:
+def read_membership(path: Path, encoding: str | None = None) -> dict[str, bool]:
+    """Each id's membership. `encoding` is for a file with no byte-order mark."""
     truth: dict[str, bool] = {}
-    for line, record, cell in _cells(path):
+    for line, record, cell in _read(path, encoding):
         if not record:
             raise LeakgaugeError(f"{path}, line {line}: the id is empty.")
         if (member := _meaning(cell)) is None:
@@ -57,27 +58,33 @@ def _meaning(cell: str) -> bool | None:
     return bool(*numbers) if numbers else None
 
 
-def _cells(path: Path) -> Iterator[tuple[int, str, str]]:
-    """(line number, id, member) for each filled row below the header."""
-    text = io.StringIO(read_text(path, MAX_BYTES))
+def _read(path: Path, encoding: str | None) -> list[tuple[int, str, str]]:
     try:
-        header_line, separator, header = _find_header(text, path)
-        columns = header.index("id"), header.index("member")
-        reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
-        for row in reader:
-            cells = [cell.strip() for cell in row]
-            if not any(cells) or [cell.lower() for cell in cells] == header:
-                continue
-            line = header_line + reader.line_num
-            if any(cells[len(header) :]):
-                raise LeakgaugeError(f"{path}, line {line}: more cells than the header has.")
-            record, member = (cells[column] if column < len(cells) else "" for column in columns)
-            yield line, from_text(record), member
+        with decoded(opener(path)(), path, encoding) as text:
+            return [*_cells(text, path)]
     except csv.Error as error:
         raise LeakgaugeError(f"{path} is not valid CSV: {error}.") from None
+    except OSError as error:
+        raise LeakgaugeError(f"Cannot read {path}: {error.strerror}.") from None
 
 
-def _find_header(text: io.StringIO, path: Path) -> tuple[int, str, list[str]]:
+def _cells(text: TextIO, path: Path) -> Iterator[tuple[int, str, str]]:
+    """(line number, id, member) for each filled row below the header."""
+    header_line, separator, header = _find_header(text, path)
+    columns = header.index("id"), header.index("member")
+    reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
+    for row in reader:
+        cells = [cell.strip() for cell in row]
+        if not any(cells) or [cell.lower() for cell in cells] == header:
+            continue
+        line = header_line + reader.line_num
+        if any(cells[len(header) :]):
+            raise LeakgaugeError(f"{path}, line {line}: more cells than the header has.")
+        record, member = (cells[column] if column < len(cells) else "" for column in columns)
+        yield line, from_text(record), member
+
+
+def _find_header(text: TextIO, path: Path) -> tuple[int, str, list[str]]:
     """Finds the first line that names both columns. Gives its number, separator and names."""
     for number in range(1, _HEADER_WITHIN_LINES + 1):
         line = text.readline()

@@ -4,10 +4,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from leakgauge_models.common import label_text, plain
 from leakgauge_models.common.settings import OneOrMore, Settings
+from leakgauge_models.data.decoding import known_encoding
 from leakgauge_models.inputs import TEXT_INPUT, ModelSpec
 from leakgauge_models.inputs.column_types import DATE, DATETIME, TEXT, ColumnType
 
@@ -25,10 +26,18 @@ class TableOptions(Settings):
     text: _Texts = ()  # columns that are text, although they look like numbers
     missing: _Texts = ()  # further spellings of a missing cell
     decimal: Literal[".", ","] | None = None
+    # Of a text file that has no byte-order mark. By default UTF-8.
+    encoding: Annotated[str, AfterValidator(known_encoding)] | None = None
 
     @classmethod
-    def of(cls, label: str | None, id: str | None, others: Mapping[str, Any] | None) -> Self:
-        return cls.checked(others or {}).changed(label=label, id=id)
+    def of(
+        cls,
+        label: str | None,
+        id: str | None,
+        others: Mapping[str, Any] | None,
+        encoding: str | None = None,
+    ) -> Self:
+        return cls.checked(others or {}).changed(label=label, id=id, encoding=encoding)
 
 
 class TableSchema(Settings):
@@ -37,6 +46,7 @@ class TableSchema(Settings):
     columns: tuple[str, ...] | None = None
     text: tuple[str, ...] = ()
     has_labels: bool = True  # a language model's texts need none
+    classes: tuple[str, ...] = ()  # labels that are not missing, though they may look so
     categories: Mapping[str, frozenset[str]] = Field(default_factory=dict)  # as cells
     learned: tuple[str, ...] = ()  # columns whose categories are all that training had
     types: Mapping[str, ColumnType] = Field(default_factory=dict)

@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -19,38 +19,37 @@ if TYPE_CHECKING:
 MAX_CELLS = 100_000_000
 
 
-class NoHeader(LeakgaugeError):
-    """No row names the column by which a header is known."""
-
-    def __init__(self, path: object, header: "HeaderNames", besides: str = "") -> None:
-        what, flag = ("text", "--input") if header.of_text else ("label", "--label")
-        super().__init__(
-            f"{path} has no header with the {what}'s column ({some_of(header.names, 4)}). "
-            f"Name it with {flag}. {besides}".strip()
-        )
-
-
-class HeaderNames(NamedTuple):
-    """The names by which a header is known."""
-
-    names: Sequence[str]
-    of_text: bool = False  # a file of texts may have that one column
-
-    def are_in(self, cells: Sequence[str]) -> bool:
-        """Whether a row's filled cells are the header."""
-        has_name = not {*map(plain, self.names)}.isdisjoint(map(plain, cells))
-        return has_name and (len(cells) > 1 or self.of_text)
-
-
 @dataclass(frozen=True)
 class Sheet:
     source: object  # a file, or what to call a table in memory
     columns: dict[str, Any]  # strings, or a numeric array where the source stores types
     row_numbers: Sequence[int]
     separator: str | None  # None where the source stores types
-    # The same rows and columns, as pandas reads them.
+    # The same columns and all of the source's rows, as pandas reads them.
     as_pandas: Callable[[TableOptions], "DataFrame"]
     types: Mapping[str, ColumnType] = field(default_factory=dict)
+    mixed: frozenset[str] = frozenset()  # columns in which the source stores numbers and text
+    taken: Sequence[int] | None = None  # the source's rows that it has, where that is not all
+
+    def __len__(self) -> int:
+        return len(self.row_numbers)
+
+    @property
+    def places(self) -> Sequence[int]:
+        """Each row's place among all of the source's rows, from 0."""
+        return range(len(self)) if self.taken is None else self.taken
+
+    def take(self, rows: Sequence[int]) -> "Sheet":
+        """Some of the rows, which keep their numbers and places."""
+
+        def part(cells: Any) -> Any:
+            if isinstance(cells, np.ndarray):
+                return cells[np.asarray(rows)]
+            return [cells[row] for row in rows]
+
+        columns = {name: part(cells) for name, cells in self.columns.items()}
+        numbers, places = part(self.row_numbers), part(self.places)
+        return replace(self, columns=columns, row_numbers=numbers, taken=places)
 
     def find(self, name: str) -> str | None:
         """The column that `name` means, whatever its letter case."""
@@ -70,6 +69,8 @@ class Sheet:
 
     def is_written(self, column: str) -> bool:
         """Whether its cells are text that may stand for numbers, as in a CSV file."""
+        if column in self.mixed:
+            return True
         return bool(self.separator) and not isinstance(self.columns[column], np.ndarray)
 
     def fault(self, column: str, row: int, problem: str) -> LeakgaugeError:

@@ -1,18 +1,19 @@
 """A table as labelled records."""
 
 import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from leakgauge_models.common import LeakgaugeError, some_of
-from leakgauge_models.common.spelling import in_order, label_text, plain
+from leakgauge_models.common.spelling import in_order, label_text
 from leakgauge_models.data.columns import ColumnRequest, typed_columns
 from leakgauge_models.data.compressed import COMPRESSIONS
 from leakgauge_models.data.csv_files import read_csv
-from leakgauge_models.data.dataset import MANY_LABELS, NO_LABEL, Dataset
+from leakgauge_models.data.dataset import NO_LABEL, Dataset
+from leakgauge_models.data.headers import HeaderNames
+from leakgauge_models.data.labels import label_column, labels_in
 from leakgauge_models.data.schema import (
     INPUT_NAMES,
     LABEL_NAMES,
@@ -20,11 +21,11 @@ from leakgauge_models.data.schema import (
     TableSchema,
     model_types,
 )
-from leakgauge_models.data.sheets import HeaderNames, Sheet
+from leakgauge_models.data.sheets import Sheet
 from leakgauge_models.data.texts import text_column, texts_in
 from leakgauge_models.data.typed_tables import read_feather, read_json_lines, read_parquet
 from leakgauge_models.data.workbooks import read_workbook
-from leakgauge_models.inputs import TEXT_INPUT, cells, numerals
+from leakgauge_models.inputs import TEXT_INPUT, cells
 from leakgauge_models.inputs.column_types import NUMBER, TEXT, ColumnType
 
 _DELIMITED, _JSON_LINES = (".csv", ".tsv", ".txt"), (".jsonl", ".ndjson")
@@ -32,10 +33,8 @@ _WORKBOOKS = (".xlsx", ".xlsm")
 _TYPED = {
     **dict.fromkeys([".parquet", ".pq"], read_parquet),
     **dict.fromkeys([".feather", ".arrow"], read_feather),
-    **dict.fromkeys(_JSON_LINES, read_json_lines),
 }
-SUFFIXES = {*_DELIMITED, *_WORKBOOKS, *_TYPED}
-_NO_LABEL = {"", "nan", "#n/a"}
+SUFFIXES = {*_DELIMITED, *_JSON_LINES, *_WORKBOOKS, *_TYPED}
 _LONGEST_ID = 256
 _LEADING_ZERO = re.compile(r"\n0\d")
 
@@ -47,22 +46,32 @@ def suffix_of(path: Path) -> str:
 
 
 def read_sheet(path: Path, options: TableOptions, schema: TableSchema | None = None) -> Sheet:
+    if not path.stat().st_size:
+        raise LeakgaugeError(f"{path} is empty.")
     if (suffix := suffix_of(path)) in _TYPED:
         return _TYPED[suffix](path)
-    read = read_workbook if suffix in _WORKBOOKS else read_csv
+    if suffix in _JSON_LINES:
+        return read_json_lines(path, options.encoding)
     if options.input or (schema and not schema.has_labels):
-        return read(path, HeaderNames([options.input] if options.input else INPUT_NAMES, True))
-    return read(path, HeaderNames([options.label] if options.label else LABEL_NAMES))
+        names = HeaderNames([options.input] if options.input else INPUT_NAMES, of_text=True)
+    else:
+        names = HeaderNames([options.label] if options.label else LABEL_NAMES)
+    if suffix in _WORKBOOKS:
+        return read_workbook(path, names)
+    return read_csv(path, names, options.encoding)
 
 
 def table_of(sheet: Sheet, options: TableOptions, schema: TableSchema) -> Dataset:
-    """Makes records of the schema's columns, or else of all but the label and the id."""
-    label, ids = _label_column(sheet, options, schema), id_column(sheet, options)
+    """Makes records of the schema's columns, or else of all but the label and the id.
+
+    Every row becomes one, so give it the sheet that `record_rows` gives.
+    """
+    label, ids = label_column(sheet, options, schema), id_column(sheet, options)
     is_text = bool(options.input) or schema.is_text
     names = TEXT_INPUT if is_text else schema.columns or input_columns(sheet, options)
     if not names:
         raise LeakgaugeError(f"{sheet.source} has no column besides its label and id.")
-    labels = _labels(sheet, label, options) if label else [*NO_LABEL] * len(sheet.row_numbers)
+    labels = labels_in(sheet, label, options) if label else [*NO_LABEL] * len(sheet)
     classes = in_order(labels)
     index = {name: number for number, name in enumerate(classes)}
     asked = [] if is_text else _asked(sheet, names, options, schema)
@@ -86,7 +95,9 @@ def _on_lost_zeros(
 ) -> Iterator[str]:
     for each, found in zip(asked, types, strict=False):
         is_guessed = sheet.is_written(each.name) and each.kind is None and found.kind == NUMBER
-        if is_guessed and _LEADING_ZERO.search("\n".join(["", *sheet.columns[each.name]])):
+        if not is_guessed:
+            continue
+        if _LEADING_ZERO.search("\n".join(["", *filter(None, sheet.columns[each.name])])):
             yield (
                 f"In the column {each.name!r}, digits with leading zeros were read as numbers. "
                 "If training read them as text, name the column with --text."
@@ -95,7 +106,7 @@ def _on_lost_zeros(
 
 def input_columns(sheet: Sheet, options: TableOptions) -> tuple[str, ...]:
     person = options.person and sheet.find(options.person)
-    others = _label_column(sheet, options, TableSchema()), id_column(sheet, options), person
+    others = label_column(sheet, options, TableSchema()), id_column(sheet, options), person
     return tuple(name for name in sheet.columns if name not in others)
 
 
@@ -123,52 +134,9 @@ def id_column(sheet: Sheet, options: TableOptions) -> str | None:
     return None if options.person and found == sheet.find(options.person) else found
 
 
-def _label_column(sheet: Sheet, options: TableOptions, schema: TableSchema) -> str | None:
-    if not schema.has_labels:
-        return None
-    if options.label:
-        return sheet.require(options.label, "--label")
-    usual = [name for name in sheet.columns if plain(name) in LABEL_NAMES]
-    if options.input and not usual and not schema.is_text:
-        return None  # the model is not known yet, and may be a language model
-    if len(usual) != 1:
-        raise LeakgaugeError(
-            f"Name the label's column in {sheet.source} with --label. "
-            f"It has {some_of(sheet.columns, 12)}."
-        )
-    return usual[0]
-
-
-def _labels(sheet: Sheet, column: str, options: TableOptions) -> list[str]:
-    labels = ["" if cell is None else label_text(cell) for cell in sheet.columns[column]]
-    spellings: dict[str, str] = {}
-    for label in dict.fromkeys(labels):
-        if label.lower() in _NO_LABEL:
-            raise sheet.fault(column, labels.index(label), "the label is missing.")
-        if (first := spellings.setdefault(plain(label), label)) != label:
-            alike = unicodedata.normalize("NFC", label) == unicodedata.normalize("NFC", first)
-            spelling = "written with another form of its accents" if alike else some_of([first])
-            problem = f"the label {some_of([label])} is {spelling} elsewhere. Use one."
-            raise sheet.fault(column, labels.index(label), problem)
-    written = (
-        {*sheet.columns[column]}
-        if sheet.is_written(column) and len(spellings) > MANY_LABELS
-        else ()
-    )
-    if _are_measurements({cell.strip() for cell in written if isinstance(cell, str)}):
-        asked = ColumnRequest(column, ColumnType(dtype="float64"), False, frozenset())
-        return [*map(label_text, typed_columns(sheet, [asked], options)[0][0])]
-    return labels
-
-
-def _are_measurements(texts: set[str]) -> bool:
-    """Whether these are numbers, with a comma that takes the file's settings to read."""
-    return any("," in text for text in texts) and bool(numerals.decimal_marks(texts))
-
-
 def ids_in(sheet: Sheet, column: str | None) -> list[str]:
     if column is None:
-        return [str(row) for row in range(len(sheet.row_numbers))]
+        return [str(place) for place in sheet.places]
     given, rows = sheet.columns[column], dict[str, int]()
     for row, cell in enumerate(given):
         name = label_text(cell) if isinstance(given, np.ndarray) else (cell or "").strip()

@@ -50,7 +50,8 @@ def texts_in(sheet: Sheet, column: str) -> list[str]:
 
 def _require_strings(sheet: Sheet, column: str) -> None:
     """Refuses a chat's messages, token ids or bytes, whose printed form no model was given."""
-    for row, cell in enumerate(sheet.as_pandas(TableOptions())[column]):
+    cells = sheet.as_pandas(TableOptions())[column].iloc[[*sheet.places]]
+    for row, cell in enumerate(cells):
         if isinstance(cell, list | dict | bytes | np.ndarray):
             problem = "this is not text. Give each record as the one string that the model read."
             raise sheet.fault(column, row, problem)

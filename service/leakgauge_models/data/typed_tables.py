@@ -1,6 +1,8 @@
 """Tables that store their columns' types, as Sheets: Parquet, Feather, JSON Lines, DataFrames."""
 
 import io
+import json
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +10,7 @@ import numpy as np
 
 from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.data.compressed import opener
+from leakgauge_models.data.decoding import decoded
 from leakgauge_models.data.sheets import Sheet, by_name, require_size
 from leakgauge_models.inputs import ColumnType
 
@@ -54,18 +57,45 @@ def read_feather(path: Path) -> Sheet:
     return read_frame(frame.reset_index(named) if named else frame, str(path))
 
 
-def read_json_lines(path: Path) -> Sheet:
-    """Reads a JSON object from each line. Text stays text, whatever it looks like."""
+def read_json_lines(path: Path, encoding: str | None) -> Sheet:
+    """Reads a JSON object from each line. A column of text stays text, whatever it looks like."""
     import pandas as pd
 
     try:
-        with io.TextIOWrapper(opener(path)(), encoding="utf-8-sig") as text:
-            frame = pd.read_json(text, lines=True, precise_float=True, dtype=False)
-    except (OSError, ValueError, TypeError, AttributeError) as error:
+        with decoded(opener(path)(), path, encoding) as text:
+            lines = text.readlines()
+    except OSError as error:
+        raise LeakgaugeError(f"Cannot read {path}: {error.strerror}.") from None
+    content = "\n".join(line.strip() for line in lines)
+    try:
+        frame = pd.read_json(io.StringIO(content), lines=True, precise_float=True, dtype=False)
+    except (ValueError, TypeError, AttributeError) as error:
+        fault = _first_bad_line(lines) or error
         raise LeakgaugeError(
-            f"{path} is not JSON Lines, with one object on each line, in UTF-8: {error}."
+            f"{path} is not JSON Lines, with one object on each line: {fault}."
         ) from None
-    return read_frame(frame, str(path))
+    # One "n/a" among numbers must not make text of them all.
+    mixed = frozenset(str(name) for name, column in frame.items() if _is_mixed(column))
+    return replace(read_frame(frame, str(path)), mixed=mixed)
+
+
+def _first_bad_line(lines: list[str]) -> str | None:
+    """Says which line is no JSON object, which pandas does not."""
+    for number, line in enumerate(lines, start=1):
+        if line.lstrip().startswith("["):
+            return f"line {number} starts an array"
+        try:
+            if line.strip() and not isinstance(json.loads(line), dict):
+                return f"line {number} is no object"
+        except (ValueError, RecursionError):
+            return f"line {number} is no whole object"
+    return None
+
+
+def _is_mixed(column: "Series[Any]") -> bool:
+    """Whether it holds both numbers and text."""
+    types = {*map(type, column.dropna())} if column.dtype == object else set()
+    return str in types and not types.isdisjoint({int, float})
 
 
 def read_frame(frame: "DataFrame", name: str) -> Sheet:

@@ -2,14 +2,16 @@
 
 import warnings
 import zipfile
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from leakgauge_models.common import LeakgaugeError, describe, optional_module, plain, some_of
 from leakgauge_models.data.compressed import MAX_BYTES
+from leakgauge_models.data.headers import HeaderNames, NoHeader, require_no_record
 from leakgauge_models.data.schema import TableOptions
-from leakgauge_models.data.sheets import HeaderNames, NoHeader, Sheet
+from leakgauge_models.data.sheets import Sheet
 from leakgauge_models.data.typed_tables import read_frame
 
 if TYPE_CHECKING:
@@ -20,20 +22,23 @@ _HEADER_WITHIN_ROWS = 50
 
 def read_workbook(path: Path, header_names: HeaderNames) -> Sheet:
     """Reads the one sheet that has a header with one of `header_names`."""
+    sheets = _read(path)
     found = {
         name: (cells, row)
-        for name, cells in _read(path).items()
+        for name, cells in sheets.items()
         if (row := _header_row(cells, header_names)) is not None
     }
     if len(found) > 1:
         raise LeakgaugeError(f"{path} has records in the sheets {some_of(found)}. Keep one.")
     if not found:
-        raise NoHeader(path, header_names)
+        raise NoHeader.since_none_has(header_names, path, _widest_row(sheets.values()))
     ((cells, row),) = found.values()
     header, body = cells.iloc[row].dropna(), cells.iloc[row + 1 :]
     body = body[header.index].dropna(how="all")
     body = body[(body != header).any(axis=1)]
     frame = body.set_axis([str(name).strip() for name in header], axis=1).infer_objects()
+    named = [(str(name), column.tolist()) for name, column in frame.items()]
+    require_no_record(path, row + 1, header_names, named, _row_above(cells, row))
 
     def as_pandas(options: TableOptions) -> "DataFrame":
         import pandas as pd
@@ -73,7 +78,25 @@ def _read(path: Path) -> dict[str, "DataFrame"]:
 
 
 def _header_row(cells: "DataFrame", names: HeaderNames) -> int | None:
-    for row in range(min(len(cells), _HEADER_WITHIN_ROWS)):
-        if names.are_in([*map(str, cells.iloc[row].dropna())]):
+    for row, filled in enumerate(_first_rows(cells)):
+        if names.are_in(filled):
             return row
     return None
+
+
+def _row_above(cells: "DataFrame", header_row: int) -> dict[str, str]:
+    """The cells of the last filled row over the header, by the name under each."""
+    above = cells.iloc[:header_row].dropna(how="all")
+    if above.empty:
+        return {}
+    names, filled = cells.iloc[header_row], above.iloc[-1].dropna()
+    return {str(names[place]).strip(): str(filled[place]).strip() for place in filled.index}
+
+
+def _widest_row(sheets: Iterable["DataFrame"]) -> list[str]:
+    return max((row for cells in sheets for row in _first_rows(cells)), key=len, default=[])
+
+
+def _first_rows(cells: "DataFrame") -> list[list[str]]:
+    """The filled cells of each row that may be the header."""
+    return [[*map(str, row.dropna())] for _, row in cells[:_HEADER_WITHIN_ROWS].iterrows()]

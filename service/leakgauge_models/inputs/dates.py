@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
+from leakgauge_models.common import some_of
 from leakgauge_models.inputs.column_types import DATE, ColumnType
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ class BadDate(ValueError):
     """A text that is no date, or that may be two. The message says which, and what to do."""
 
     def __init__(self, text: str, problem: str) -> None:
-        super().__init__(f"{text[:60]!r} {problem}")
+        super().__init__(f"{some_of([text])} {problem}")
         self.text = text
 
 
@@ -67,7 +68,7 @@ def _possible_orders(texts: Collection[str]) -> list[bool]:
     pairs = {text: found for text in sorted(texts) if (found := _DAY_AND_MONTH.match(text))}
     day_first, month_first = ([t for t, pair in pairs.items() if int(pair[n]) > 12] for n in (1, 2))
     if day_first and month_first:
-        raise BadDate(month_first[0], f"has the month first, and {day_first[0][:60]!r} the day.")
+        raise BadDate(month_first[0], f"has the month first, and {some_of(day_first[:1])} the day.")
     return [bool(day_first)] if day_first or month_first or not pairs else [False, True]
 
 

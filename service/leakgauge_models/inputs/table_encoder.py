@@ -10,6 +10,11 @@ from leakgauge_models.inputs import cells
 _MAX_LEVELS = 64
 
 
+def coarse_step(deviation: float) -> float:
+    """A power of two near a quarter of the deviation. Rounding to it costs a network little."""
+    return float(2.0 ** round(np.log2(deviation / 4))) if deviation > 0 else 1.0
+
+
 class _Column(Settings):
     levels: tuple[str, ...] | None = None  # the commonest texts; None for numbers
     # Large values, such as timestamps, would lose their differences in float32 if not centred.
@@ -29,6 +34,24 @@ class TableEncoder(Settings):
             return _Column(median=np.median(present) if present else 0.0)
 
         return cls(columns=tuple(map(column, rows.T, cells.text_columns(rows))))
+
+    def coarsened(self, rows: Array, min_count: int) -> "TableEncoder":
+        """The encoder with less of the `rows` that it was fitted on.
+
+        It keeps only texts that `min_count` rows have, in alphabetical order, and rounds medians.
+        """
+        columns = []
+        for column, values in zip(self.columns, rows.T, strict=True):
+            if column.levels is None:
+                present = [value for value in values if value == value]
+                step = coarse_step(float(np.std(present)) if present else 0.0)
+                columns.append(_Column(median=step * round(column.median / step)))
+            else:
+                counts = Counter(text or "" for text in values)
+                common = sorted(text for text in column.levels if counts[text] >= min_count)
+                # A column with no such text still needs one mark, which is that for a missing cell.
+                columns.append(_Column(levels=tuple(common or [""])))
+        return TableEncoder(columns=tuple(columns))
 
     @property
     def dtypes(self) -> tuple[str, ...]:

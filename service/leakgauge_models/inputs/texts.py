@@ -87,7 +87,8 @@ class Texts(Tables):
         points = np.zeros((len(inputs), _SKETCH_BITS), np.float32)
         for point, text in zip(points, inputs[:, 0], strict=True):
             bits = np.unpackbits(hashes_of({*words_of(text)}).view(np.uint8))
-            point += (bits.reshape(-1, _SKETCH_BITS) - 0.5).sum(axis=0)
+            by_word = bits.reshape(-1, _SKETCH_BITS)
+            point += by_word.sum(axis=0) - len(by_word) / 2
         return np.asarray(points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1))
 
     def embed(self, sketches: Array, centre: Array) -> Array:

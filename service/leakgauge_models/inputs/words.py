@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -19,15 +20,24 @@ _AS_WRITTEN = re.compile(rf"\s*(?:[{_UNSPACED}]|[^\s{_UNSPACED}]+)")
 _PAIRS_OF_TWO_WORDS, _SHARE_BROKEN = 4, 0.2
 _MIN_PART, _SHARE_OF_PART = 12, 0.75
 _PAIRS_AT_ONCE = 2**22
+_MAX_LETTERS = 4  # that one character is spelled out as
 
 
 def words_of(text: str) -> list[str]:
     """Its words and numbers, without letter case, accents, punctuation and invisible characters."""
     folded = text.casefold()
     if not folded.isascii():
-        parts = unicodedata.normalize("NFKD", folded)
-        folded = "".join(c for c in parts if unicodedata.category(c) not in ("Mn", "Mc", "Cf"))
+        folded = folded.translate({ord(each): _plain(each) for each in set(folded)})
     return _WORD.findall(folded) or text.split()
+
+
+@lru_cache(maxsize=2**16)
+def _plain(character: str) -> str:
+    """The letters that a character stands for, without accents. An invisible one has none."""
+    parts = unicodedata.normalize("NFKD", character)
+    letters = "".join(c for c in parts if unicodedata.category(c) not in ("Mn", "Mc", "Cf"))
+    # A few characters stand for a whole phrase, and would make a text up to 18 times as long.
+    return letters if len(letters) <= _MAX_LETTERS else character
 
 
 def written_words(text: str) -> list[str]:
@@ -36,7 +46,7 @@ def written_words(text: str) -> list[str]:
 
 
 def hashes_of(parts: Iterable[str]) -> Array:
-    return np.array([xxh3_64_intdigest(part.encode()) for part in parts], np.uint64)
+    return np.fromiter((xxh3_64_intdigest(part.encode()) for part in parts), np.uint64)
 
 
 class SimilarTexts:
@@ -83,8 +93,8 @@ class SimilarTexts:
 def _keys(text: str) -> Array:
     """A hash of all its letters, and then one for each distinct pair of adjacent words."""
     words = words_of(text)
-    pairs = {f"{first} {second}" for first, second in pairwise(["", *words, ""])}
-    return hashes_of(["".join(words), *pairs])
+    pairs = hashes_of(f"{first} {second}" for first, second in pairwise(["", *words, ""]))
+    return np.concatenate([hashes_of(["".join(words)]), np.unique(pairs)])
 
 
 def _are_alike(shared: Array, shorter: Array, longer: Array) -> Array:

@@ -13,6 +13,7 @@ from leakgauge_models.common import Array, digest, read_arrays, write_arrays
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import ModelSpec, cells
 from leakgauge_models.inputs.table_encoder import TableEncoder
+from leakgauge_models.networks import devices
 from leakgauge_models.networks.architectures import ARCHITECTURES, use_group_norm
 from leakgauge_models.tasks import Gradients
 from leakgauge_proto.calls import ENDPOINTS
@@ -66,7 +67,7 @@ class Network:
         if group_norm:
             use_group_norm(body)
         self.module = Standardised(body, shape, self.convolutional).eval()
-        self.device = torch.device("cpu")
+        self.device = devices.CPU
         self.rows_a_pass = max(1, _VALUES_A_PASS // int(np.prod(shape)))
 
     @cached_property
@@ -77,11 +78,8 @@ class Network:
 
     def accelerate(self) -> "Network":
         """Moves to a GPU where there is one."""
-        if torch.cuda.is_available():
-            # TF32 would round away the tiny steps that searches take.
-            torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
-            self.device = torch.device("cuda")
-            self.module.to(self.device)
+        self.device = devices.usual_device()
+        self.module.to(self.device)
         return self
 
     def encoded(self, inputs: Array) -> Array:

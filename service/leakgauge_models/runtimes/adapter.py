@@ -1,6 +1,6 @@
 """A runtime as a Model: inputs in one layout, and outputs in the form of its task."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from leakgauge_models.common import Array, digest, joined, label_text, rng_for
 from leakgauge_models.common.errors import LeakgaugeError, ModelFailed, describe
+from leakgauge_models.common.jobs import stop_if_unwanted
 from leakgauge_models.common.spelling import all_whole
 from leakgauge_models.data import Dataset
 from leakgauge_models.data.schema import choose_type, model_types
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 Names = tuple[str, ...] | None
 _PROBE_ROWS, _PROBE_TEXTS, _VALUES_A_PASS = 32, 4, 2**19
+_ROWS_A_TURN = 256
 
 
 class ModelAdapter:
@@ -54,6 +56,7 @@ class ModelAdapter:
         self._fixed_rows = first[0] if first and first[0] > 0 else None
         usual_rows = runtime.max_rows or _VALUES_A_PASS // int(np.prod(shape)) + 1
         rows = self._fixed_rows or options.batch or usual_rows
+        self._is_batch_stated = bool(self._fixed_rows or options.batch)
         self.rows_a_pass = min(rows, runtime.row_limit or rows)
         self.spec = ModelSpec.bare(shape, TEXT_INPUT if is_text else names, is_array).changed(
             max_tokens=runtime.max_tokens, is_language_model=runtime.task is LanguageModelling
@@ -62,9 +65,9 @@ class ModelAdapter:
         # Made-up numbers would not do for a column of text or of categories.
         probe = probe and (sample is not None or not runtime.columns or not runtime.classes)
         runtime.take_classes(options.classes or (sample.classes if sample else ()))
-        raw = self._run(self.example) if probe else None
+        raw = self._run(self.example)[0] if probe else None
         task = _task_of(runtime, options, raw, sample)
-        self._kind_checked = raw is not None
+        self.raw_width = None if raw is None else raw.shape[1]  # of the first outputs
         if raw is not None:
             with _explained():
                 self.kind = task.output_kind(raw, self.kind)
@@ -89,7 +92,12 @@ class ModelAdapter:
                 self.endpoints += ("gradient",)
 
     def predict(self, inputs: Array) -> Array:
-        return self.task.outputs(self._raw(inputs), self.kind)
+        return self.task.outputs(self._checked(self._run(inputs)[0]), self.kind)
+
+    def predict_with(self, inputs: Array, names: Sequence[str]) -> tuple[Array, list[Array]]:
+        """Gives what `predict` does, and these other outputs of the same prediction."""
+        raw, *others = self._run(inputs, names)
+        return self.task.outputs(self._checked(raw), self.kind), others
 
     def gradients(self, inputs: Array, labels: Array, of_confidence: bool) -> Gradients:
         def run(part: Array, wanted: Array) -> tuple[Array, ...]:
@@ -100,6 +108,12 @@ class ModelAdapter:
             native = self.layout.to_native(as_matrix(inputs, self.column_types))
             logits, loss, gradient = self._in_passes(run, native, labels)
         return Gradients(logits, loss, self.layout.gradient_from_native(gradient))
+
+    def share_between_clients(self) -> None:
+        """Prepares it for a service, where one client's long request must let others through."""
+        self.runtime.share_between_clients()
+        if self.runtime.runs_alone and not self._is_batch_stated:
+            self.rows_a_pass = min(self.rows_a_pass, _ROWS_A_TURN)
 
     def native(self, inputs: Array) -> tuple[Array, Columns]:
         return self.layout.to_native(inputs), self.column_types
@@ -119,11 +133,15 @@ class ModelAdapter:
         return self.task.outputs(raw, self.kind)
 
     def remarks(self, members: Array) -> list[Remark]:
-        """The runtime's remarks. These checks ask more than an audit needs, so they may fail."""
+        """The runtime's remarks. A check that fails is a doubt, since it might have raised one."""
         try:
             return self.runtime.remarks(*self.native(members))
         except Exception as error:
-            return [Remark(f"Some checks of the model failed to run: {type(error).__name__}.")]
+            text = (
+                "The checks that the model gets the inputs of its training failed to run: "
+                f"{type(error).__name__}. Make sure that it can score all of its members."
+            )
+            return [Remark(text, is_doubt=True)]
 
     def _published_dtypes(self) -> tuple[str, ...] | None:
         """The columns' types for Describe. An upstream's are unknown: it gets cells as sent."""
@@ -132,29 +150,38 @@ class ModelAdapter:
         types = self.column_types.values()
         return tuple("" if t is None else "str" if t.long_integers else t.dtype for t in types)
 
-    def _raw(self, inputs: Array) -> Array:
-        """Runs the runtime, [rows, width]. The first batch settles its kind of output."""
-        raw = self._run(inputs)
-        if not self._kind_checked:
+    def _checked(self, raw: Array) -> Array:
+        """The first raw outputs settle their kind, and a classifier's later ones must be alike."""
+        if self.raw_width is None:
             with _explained():
-                self.kind, self._kind_checked = self.task.output_kind(raw, self.kind), True
+                self.kind = self.task.output_kind(raw, self.kind)
+            self.raw_width = raw.shape[1]
+        if self.spec.classes and raw.shape[1] != self.raw_width:
+            change = f"{raw.shape[1]} values a row, where it gave {self.raw_width} before"
+            raise ModelFailed(f"The model gave {change}.", f"the model gave {change}")
         return raw
 
-    def _run(self, inputs: Array) -> Array:
-        def run(part: Array) -> tuple[Array]:
-            output = self.runtime.predict(part, self.column_types)
-            if output.shape[:1] != (len(part),):
-                raise ModelFailed(f"The model gave shape {output.shape} for {len(part)} rows.")
-            return (output.reshape(len(part), -1),)
+    def _run(self, inputs: Array, others: Sequence[str] = ()) -> list[Array]:
+        """Gives the runtime's raw outputs and then the `others`, each as [rows, width]."""
+
+        def run(part: Array) -> tuple[Array, ...]:
+            if others:
+                outputs = self.runtime.predict_with(part, self.column_types, others)
+            else:
+                outputs = [self.runtime.predict(part, self.column_types)]
+            for output in outputs:
+                if output.shape[:1] != (len(part),):
+                    raise ModelFailed(f"The model gave shape {output.shape} for {len(part)} rows.")
+            return tuple(output.reshape(len(part), -1) for output in outputs)
 
         with _explained():
-            (raw,) = self._in_passes(run, self.native(inputs)[0])
-        return raw
+            return self._in_passes(run, self.native(inputs)[0])
 
     def _in_passes(self, run: Callable[..., tuple[Array, ...]], *arrays: Array) -> list[Array]:
         """Runs in batches. One of a fixed size is filled with copies of the last row."""
         count, parts = len(arrays[0]), []
         for start in range(0, count, self.rows_a_pass):
+            stop_if_unwanted()
             rows = np.arange(
                 start, start + (self._fixed_rows or min(self.rows_a_pass, count - start))
             )
@@ -265,6 +292,11 @@ class Aligned:
     def gradients(self, inputs: Array, labels: Array, of_confidence: bool) -> Gradients:
         answer = self.own.gradients(inputs, self._places[labels].clip(min=0), of_confidence)
         return Gradients(self._reordered(answer.logits), answer.loss, answer.gradient)
+
+    def columns_of_own(self, own_columns: Array) -> Array:
+        """The candidates' columns for these of the model's. A class that they lack gets -1."""
+        column_of = {own: column for column, own in enumerate(self._places.tolist())}
+        return np.array([column_of.get(own, -1) for own in own_columns.tolist()])
 
     def _reordered(self, logits: Array) -> Array:
         never = logits.max(axis=1, keepdims=True) + np.log(MIN_PROBABILITY)

@@ -43,6 +43,7 @@ class ModelOptions(Pixels):
     rounded_to: Annotated[FloatType, AnyCase] | None = None  # a text model's weights, once loaded
     learning_rate: float | None = Field(default=None, gt=0, le=1)  # to fine-tune references at
     name: str | None = None  # at a /v1/completions endpoint
+    columns: Annotated[tuple[str, ...] | None, CommaSeparated] = None  # that a server takes
     array: bool | None = None  # it takes plain numbers, though in the shape of images
     weights: str | None = None  # a file with the module's state_dict
     base: str | None = None  # the pretrained model that it was fine-tuned from
@@ -114,6 +115,7 @@ class Runtime(ModelFormat, ABC):
     max_rows: int | None = None  # at once, where a row takes far more memory than its input
     row_limit: int | None = None  # the most that its server takes
     is_remote = False
+    runs_alone = False  # whether one call to it must end before another begins
     is_heavy = False  # too slow for an audit to search by default
     can_clone = False
     max_tokens: int | None = None  # past which a text is cut
@@ -123,6 +125,22 @@ class Runtime(ModelFormat, ABC):
     @abstractmethod
     def predict(self, inputs: Array, columns: Columns) -> Array:
         """Gives the raw outputs. `inputs` are cells where there are `columns`."""
+
+    def other_outputs(self, inputs: Array, columns: Columns) -> dict[str, Array]:
+        """Its outputs beside the one that is read, by name. Some may hold labels of its own."""
+        return {}
+
+    def predict_with(self, inputs: Array, columns: Columns, names: Sequence[str]) -> list[Array]:
+        """Gives the raw outputs, and then each of these other outputs."""
+        others = self.other_outputs(inputs, columns)
+        return [self.predict(inputs, columns), *(others[name] for name in names)]
+
+    def share_between_clients(self) -> None:
+        """Has a long call pause now and then for other callers, if it can."""
+
+    def texts_as_read(self, texts: Sequence[str]) -> list[str]:
+        """The texts, of which a very long one may lose an end that the model never reads."""
+        return [*texts]
 
     def token_counts(self, texts: Sequence[str]) -> Array | None:
         """The tokens in each text, up to one past `max_tokens`. None if it cannot count them."""

@@ -75,6 +75,12 @@ class CallerProcessRuntime(Runtime):
         outputs: Array = self._call("predict", inputs, columns)
         return outputs
 
+    def other_outputs(self, inputs: Array, columns: Columns) -> Any:
+        return self._call("other_outputs", inputs, columns)
+
+    def predict_with(self, inputs: Array, columns: Columns, names: Sequence[str]) -> Any:
+        return self._call("predict_with", inputs, columns, names)
+
     def token_counts(self, texts: Sequence[str]) -> Any:
         return self._call("token_counts", texts)
 

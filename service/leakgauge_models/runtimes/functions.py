@@ -1,12 +1,14 @@
 """A model that is a user's own Python function."""
 
-import threading
+import inspect
+import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from leakgauge_models.common import Array
+from leakgauge_models.common import Array, LeakgaugeError, some_of
+from leakgauge_models.common.sharing import Turns
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import Columns, cells
 from leakgauge_models.runtimes.base import ModelOptions, Runtime
@@ -15,17 +17,59 @@ from leakgauge_models.runtimes.column_names import recorded_order, sample_frame
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+T = TypeVar("T")
+# How torch names the two types, in its errors for a float32 layer that is given float64.
+_DOUBLE, _FLOAT = re.compile("double|float64", re.I), re.compile(r"float(?!64)", re.I)
+
+
+def required_inputs(function: Callable[..., Any]) -> list[str]:
+    """The parameters that have no default. Empty if it does not show them."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    single = (
+        each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+    )
+    return [each.name for each in single if each.default is each.empty]
+
+
+def in_either_precision(call: Callable[[Any], T], given: Any) -> T:
+    """Calls it on an array or a DataFrame, and again in float32 if torch refuses float64."""
+    try:
+        return call(given)
+    except (RuntimeError, ValueError) as error:
+        is_of_types = _DOUBLE.search(str(error)) and _FLOAT.search(str(error))
+        if not is_of_types or isinstance(given, list):
+            raise
+    return call(as_float32(given))
+
+
+def as_float32(given: "Array | DataFrame") -> "Array | DataFrame":
+    if isinstance(given, np.ndarray):
+        return given.astype(np.float32)
+    return given.astype(dict.fromkeys(given.select_dtypes("number"), np.float32))
+
 
 class CallableRuntime(Runtime):
     """A model that is called on a DataFrame or an array."""
 
+    runs_alone = True  # since it may not be safe in two threads
+
     def __init__(self, model: Callable[[Any], Any]) -> None:
-        self._model, self._lock = model, threading.Lock()
+        self._model, self._turns = model, Turns()
 
     @classmethod
     def wrap(cls, model: Any, options: ModelOptions) -> Runtime | None:
         function = getattr(model, "predict_proba", model)
-        return cls(function) if callable(function) else None
+        if not callable(function):
+            return None
+        if len(names := required_inputs(function)) > 1:
+            raise LeakgaugeError(
+                f"The model has several inputs: {some_of(names)}. Wrap it in a function that takes "
+                "one batch, splits that into these inputs, and calls yours."
+            )
+        return cls(function)
 
     def learn_columns(self, data: Dataset) -> None:
         if not self.columns and (frame := sample_frame(data)) is not None:
@@ -41,7 +85,7 @@ class CallableRuntime(Runtime):
         return self._call(frame.reset_index(drop=True))
 
     def _call(self, given: Any) -> Array:
-        with self._lock:
-            output = self._model(given)
+        with self._turns.taken():
+            output = in_either_precision(self._model, given)
         # A torch tensor may carry a gradient, or be on a GPU.
         return np.asarray(output.numpy(force=True) if hasattr(output, "detach") else output)

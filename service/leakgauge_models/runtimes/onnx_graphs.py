@@ -38,6 +38,9 @@ class OnnxRuntime(Runtime):
         self._output = self.take_ports(
             [*map(_port, inputs)], [*map(_port, outputs)], options.output
         )
+        # Only these can hold labels: whole numbers or text, one a row.
+        ports = [port for port in map(_port, outputs) if port.name != self._output]
+        self._others = [port.name for port in ports if port.dtype.kind != "f" and port.is_single]
         self._trees = _trees_that_vote(path)
         text = super().schema.text
         self._categories = categories_of(_graph(path), text) if text else {}
@@ -47,17 +50,22 @@ class OnnxRuntime(Runtime):
         return super().schema.changed(categories=self._categories)
 
     def predict(self, inputs: Array, columns: Columns) -> Array:
-        (output,) = self._session.run([self._output], self.feeds(inputs, columns))
+        return self.predict_with(inputs, columns, ())[0]
+
+    def other_outputs(self, inputs: Array, columns: Columns) -> dict[str, Array]:
+        _, *others = self.predict_with(inputs, columns, self._others)
+        return dict(zip(self._others, others, strict=True))
+
+    def predict_with(self, inputs: Array, columns: Columns, names: Sequence[str]) -> list[Array]:
+        output, *others = self._session.run([self._output, *names], self.feeds(inputs, columns))
         if isinstance(output, list):
             # Converted scikit-learn models give each row as a map from label to probability.
             self.classes = tuple(map(label_text, output[0]))
             output = [[*row.values()] for row in output]
         output = np.asarray(output)
-        return (
-            _whole_votes(output, self._trees)
-            if self._trees and output.dtype.kind == "f"
-            else output
-        )
+        if self._trees and output.dtype.kind == "f":
+            output = _whole_votes(output, self._trees)
+        return [output, *others]
 
 
 def _graph(path: Path) -> Any:

@@ -27,6 +27,7 @@ class UserFunction(NamedTuple):
     call: Callable[..., Any]
     file_hash: str
     imports_hash: str  # of the user's own files that its file imports, or "" if there are none
+    libraries: frozenset[str]  # the top-level packages that all those files import
 
 
 def is_function(source: str) -> bool:
@@ -60,7 +61,11 @@ def import_function(source: str) -> UserFunction:
             if each in sys.modules:
                 _imported.setdefault(sys.modules[each], file_digest(path))
         others = sorted({file_digest(path) for path in own.values() if path != file})
-        return UserFunction(function, file_digest(file), digest(others) if others else "")
+        imported = (name for each in own.items() for name in _imports(*each))
+        libraries = frozenset(name.partition(".")[0] for name in imported)
+        return UserFunction(
+            function, file_digest(file), digest(others) if others else "", libraries
+        )
     except Exception as error:
         raise LeakgaugeError(f"Cannot import {source}: {describe(error)}") from None
     except SystemExit as error:

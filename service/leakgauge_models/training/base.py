@@ -15,7 +15,7 @@ from leakgauge_models.training.privacy import Privacy
 from leakgauge_models.training.recipe import Recipe
 
 if TYPE_CHECKING:
-    from leakgauge_models.training.external import ExternalRecipe
+    from leakgauge_models.training.external_recipe import ExternalRecipe
 
 Step = Callable[[], None]
 
@@ -23,6 +23,8 @@ Step = Callable[[], None]
 class Trained(NamedTuple):
     signals: dict[str, Array]  # "logits" [N, width] for every candidate, and perhaps more
     save: Callable[..., None]  # (file, arrays, **metadata): stores the model with those
+    # Gives every candidate's label [N], where the model may have a threshold of its own.
+    decisions: Callable[[], Array | None] = lambda: None
 
 
 @dataclass(frozen=True)
@@ -47,9 +49,19 @@ class Trainer(ABC):
         return 1
 
     @property
+    def uses_gpu(self) -> bool:
+        """Whether it trains on a GPU, where there is one."""
+        return True
+
+    @property
     def privacy(self) -> Privacy | None:
         """The guarantee that its training gives, if it is known to give one."""
         return None
+
+    @property
+    def adds_noise(self) -> bool:
+        """Whether it trains by DP-SGD."""
+        return self.privacy is not None
 
     @property
     def copied_tensors(self) -> list[str]:
@@ -73,6 +85,10 @@ class Trainer(ABC):
     def require_trainable(self, data: Dataset) -> None:
         if len(data) < 4 or (len(data.classes) < 2 and data.classes != NO_LABEL):
             raise LeakgaugeError("Training needs at least 4 records and 2 classes.")
+
+    def require_releasable(self, candidates: Dataset, member: Array) -> None:
+        """Refuses where its guarantee would not cover a model that is trained on these members."""
+        return
 
     @abstractmethod
     def recipe_for(self, candidates: Dataset) -> "Recipe | ExternalRecipe":

@@ -14,6 +14,7 @@ from leakgauge_models.data.dataset import MANY_LABELS
 from leakgauge_models.inputs import Images
 from leakgauge_models.training.base import Step, Trained, Trainer
 from leakgauge_models.training.privacy import Privacy
+from leakgauge_models.training.public_facts import require_public_facts
 from leakgauge_models.training.recipe import Recipe
 
 
@@ -52,6 +53,10 @@ class RecipeTrainer(Trainer):
         if recipe.arch == "densenet121" and min(data.spec.shape[1:]) < 8:
             raise LeakgaugeError("densenet121 needs images of at least 8×8.")
 
+    def require_releasable(self, candidates: Dataset, member: Array) -> None:
+        if self.privacy:
+            require_public_facts(candidates, member)
+
     def recipe_for(self, candidates: Dataset) -> Recipe:
         return self.recipe
 
@@ -65,7 +70,8 @@ class RecipeTrainer(Trainer):
             losses.append(epoch.losses(data.y))
             step()
 
-        network = train(self.recipe, candidates.spec, data, random, after_epoch, None, candidates)
+        public = candidates.take(~rows) if self.privacy else None
+        network = train(self.recipe, candidates.spec, data, random, after_epoch, public=public)
         signals = {"logits": network.logits_of(candidates), "epoch_losses": np.array(losses, "f4")}
         return Trained(signals, network.save)
 

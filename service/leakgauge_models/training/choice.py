@@ -9,7 +9,8 @@ from leakgauge_models.common import LeakgaugeError, gather
 from leakgauge_models.runtimes import ModelOptions
 from leakgauge_models.training.base import Trainer
 from leakgauge_models.training.built_in import RecipeTrainer
-from leakgauge_models.training.external import CloneTrainer, FunctionTrainer
+from leakgauge_models.training.clone_trainer import CloneTrainer
+from leakgauge_models.training.function_trainer import FunctionTrainer
 from leakgauge_models.training.recipe import resolve_recipe
 
 

@@ -1,4 +1,4 @@
-"""DP-SGD (Abadi et al., 2016), with Opacus's clipping, noise and accountant."""
+"""DP-SGD (Abadi et al., 2016), with Opacus's clipping and accountant."""
 
 import math
 import warnings
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from leakgauge_models.common import LeakgaugeError, describe, optional_module
+from leakgauge_models.training.noise import Noise
 from leakgauge_models.training.privacy import Privacy
 
 # Gives a module's inputs and the labels for these rows.
@@ -66,7 +67,7 @@ def noise_multiplier(privacy: Privacy, batches: int, epochs: int) -> float:
 
 
 class PrivateTraining:
-    """Trains a module in place. Whoever can rebuild `random` can take the noise out again."""
+    """Trains a module in place, with batches and noise that are drawn from `noise`."""
 
     def __init__(
         self,
@@ -79,31 +80,35 @@ class PrivateTraining:
         records: int,
         batch_size: int,
         epochs: int,
-        random: np.random.Generator,
+        noise: Noise,
     ) -> None:
         if unfit := unfit_layers(module):
             raise LeakgaugeError(f"DP-SGD cannot take these layers. {'. '.join(unfit)}.")
-        self._module, self._batches, self._random = _WithLoss(module, losses), batches, random
+        self._module, self._batches, self._noise = _WithLoss(module, losses), batches, noise
         self._records, self._steps = records, steps_an_epoch(records, batch_size)
         self._weights = {k: w for k, w in self._module.named_parameters() if w.requires_grad}
-        self._noise = torch.Generator(next(module.parameters()).device)
+        batch_mean = records / self._steps
+        multiplier = noise_multiplier(privacy, self._steps, epochs)
+        self._deviation = multiplier * privacy.max_grad_norm / batch_mean
         self._ghost = self._ghost_clipping(privacy.max_grad_norm)
         kinds = optional_module("opacus.optimizers", "opacus")
         kind = kinds.DPOptimizerFastGradientClipping if self._ghost else kinds.DPOptimizer
+        # Opacus would draw its noise from a generator of torch, and none of those is secure.
         self._optimiser = kind(
             optimiser,
-            noise_multiplier=noise_multiplier(privacy, self._steps, epochs),
+            noise_multiplier=0.0,
             max_grad_norm=privacy.max_grad_norm,
-            expected_batch_size=records / self._steps,
-            generator=self._noise,
+            expected_batch_size=batch_mean,
         )
+        self._optimiser.attach_step_hook(self._add_noise)
 
     def epoch(self, rates: Iterator[float]) -> None:
         """Takes an epoch's steps. Each record joins each batch by its own lot."""
         for _ in range(self._steps):
-            rows = np.flatnonzero(self._random.random(self._records) < 1 / self._steps)
-            # Seeded anew, since torch's generator keeps only 32 bits of a seed.
-            self._noise.manual_seed(int(self._random.integers(2**63)))
+            lots = self._noise.uniform(self._records)
+            rows = np.flatnonzero(lots < 1 / self._steps)
+            # Dropout and augmentation go by a record's place in its batch, so that is by lot too.
+            rows = rows[np.argsort(lots[rows])]
             self._optimiser.param_groups[0]["lr"] = next(rates)
             with warnings.catch_warnings(action="ignore"):
                 (self._ghost_step if self._ghost else self._step)(torch.tensor(rows))
@@ -115,6 +120,13 @@ class PrivateTraining:
         for weight in self._weights.values():
             weight.grad = None
             vars(weight).clear()
+
+    def _add_noise(self, optimiser: Any) -> None:
+        """Adds noise to the mean of the clipped gradients, just before each update."""
+        for weight in optimiser.params:
+            noisy = weight.grad + self._deviation * self._noise.normal(weight)
+            # A fused optimiser reads a gradient in its weight's memory order, whatever its own is.
+            weight.grad = torch.empty_like(weight).copy_(noisy)
 
     def _step(self, rows: Tensor) -> None:
         size = _GRADIENTS_AT_ONCE // sum(each.numel() for each in self._weights.values())

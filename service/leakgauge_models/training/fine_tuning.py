@@ -14,12 +14,14 @@ from leakgauge_models.data import Dataset, TableSchema
 from leakgauge_models.data.schema import UNLABELLED_TEXTS
 from leakgauge_models.inputs import TEXT_INPUT, Layout
 from leakgauge_models.runtimes import ModelAdapter, ModelOptions
-from leakgauge_models.runtimes.text import loading
+from leakgauge_models.runtimes.text import loading, multimodal, vocabulary
 from leakgauge_models.runtimes.text.merging import can_merge, merged_if_same
+from leakgauge_models.runtimes.text.precision import is_quantised
 from leakgauge_models.runtimes.text.runtime import TextRuntime
 from leakgauge_models.runtimes.text.special_tokens import SpecialTokens
 from leakgauge_models.tasks import LanguageModelling, Regression
-from leakgauge_models.training.external import ExternalRecipe, ExternalTrainer, Reading
+from leakgauge_models.training.external import ExternalTrainer
+from leakgauge_models.training.external_recipe import ExternalRecipe, Reading
 from leakgauge_models.training.loop import has_bfloat16
 
 _CHECKED_TEXTS, _TRIAL_TEXTS, _MAX_EPOCHS = 96, 16, 10
@@ -40,6 +42,7 @@ class FineTuner(ExternalTrainer):
     goal: float | None  # the training loss at which to stop. None where the epochs are fixed
     lora: Mapping[str, Any] | None
     special_tokens: SpecialTokens
+    text_only: bool  # whether the adapter is on the language model alone, of a multimodal base
 
     @classmethod
     def of(
@@ -75,7 +78,8 @@ class FineTuner(ExternalTrainer):
             reading=Reading(task=task),
         )
         own = options.of_text().changed(task=task)
-        return cls(base, recipe, own, rate, epochs, goal, lora, start.tokenizer.special)
+        text_only = bool(lora and model and _lacks_other_modalities(model.runtime))
+        return cls(base, recipe, own, rate, epochs, goal, lora, start.tokenizer.special, text_only)
 
     def __str__(self) -> str:
         return f"fine-tuned from {self.recipe.name}"
@@ -154,8 +158,9 @@ class FineTuner(ExternalTrainer):
             head = {"num_labels": len(data.classes), "id2label": dict(enumerate(data.classes))}
         head |= {"ignore_mismatched_sizes": True} if head else {}
         kind = loading.CAUSAL if self._is_causal else loading.CLASSIFIER
-        module, _ = loading.load_module(self.source, kind, self.options, **head)
+        module, _ = loading.load_module(self.source, kind, self.options, self.text_only, **head)
         tokenizer = loading.tokenizer_of([self.source], self.options)
+        vocabulary.add_tokens(module, tokenizer, self.options)
         if self.lora:
             peft, task = (
                 optional_module("peft", "text"),
@@ -163,6 +168,8 @@ class FineTuner(ExternalTrainer):
             )
             module = peft.get_peft_model(module, peft.LoraConfig(task_type=task, **self.lora))
         else:
+            # Quantised weights have no gradient.
+            module = module.dequantize() if is_quantised(module) else module
             module.float()  # half precision would round most of AdamW's steps away
         return loading.text_runtime(module, tokenizer, self.options)
 
@@ -179,6 +186,12 @@ class FineTuner(ExternalTrainer):
             with torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device)):
                 loss = runtime.training_loss(texts[part].tolist(), labels[part])
             (loss / total).backward()
+
+
+def _lacks_other_modalities(runtime: Any) -> bool:
+    module: Any = getattr(runtime, "module", None)
+    inner = module.get_base_model() if hasattr(module, "get_base_model") else module
+    return not multimodal.is_multimodal(inner)
 
 
 def _stays_unmerged(runtime: Any) -> bool:

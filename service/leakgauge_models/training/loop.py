@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +15,8 @@ from leakgauge_models.inputs import ModelSpec
 from leakgauge_models.networks.network import Network, threads_for
 from leakgauge_models.training.augment import augment
 from leakgauge_models.training.dp_sgd import PrivateTraining, steps_an_epoch
+from leakgauge_models.training.noise import Noise, SeededNoise
+from leakgauge_models.training.public_facts import Scales, encoded
 from leakgauge_models.training.recipe import Recipe
 from leakgauge_models.training.steps import (
     autograd_step,
@@ -44,20 +45,20 @@ def train(
     random: np.random.Generator,
     after_epoch: Callable[[Epoch], None] = lambda _: None,
     soft_labels: Array | None = None,
-    candidates: Dataset | None = None,
+    public: Dataset | None = None,
+    noise: Noise | None = None,
 ) -> Network:
     """Fits a new network to `data`'s labels, or to `soft_labels` [rows, classes] instead.
 
-    Under DP-SGD, a table's encoding and scales are those of all the `candidates`, so that they do
-    not show which of them are in `data`.
+    DP-SGD takes the inputs' scales from the `public` records, and draws from `noise`. A network
+    that is to be released needs both. Without them, `data` and `random` take their places.
     """
     privacy, seed = recipe.privacy, int(random.integers(2**62))
-    described = candidates if privacy and candidates is not None else data
-    network = Network(recipe.arch, spec, seed, data.kind.encoder(described.x), bool(privacy))
-    data = _encoded(data, network)
+    scales = Scales.coarse(data if public is None else public) if privacy else Scales.exact(data)
+    network = Network(recipe.arch, spec, seed, scales.encoder, bool(privacy))
+    data = encoded(data, scales.encoder)
     shuffler = torch.Generator().manual_seed(int(random.integers(2**62)))
-    scales = _private_scales(_encoded(described, network)) if privacy else data.statistics()
-    for buffer, value in zip(("mean", "deviation"), scales, strict=True):
+    for buffer, value in ("mean", scales.mean), ("deviation", scales.deviation):
         network.module.get_buffer(buffer).view(-1).copy_(torch.tensor(value))
     module, device = network.accelerate().module, network.device
     wanted = torch.tensor(data.y if soft_labels is None else soft_labels, device=device)
@@ -115,7 +116,7 @@ def train(
             records=len(data),
             batch_size=recipe.batch_size,
             epochs=recipe.epochs,
-            random=random,
+            noise=noise or SeededNoise(random),
         )
     elif (recipe.arch, recipe.optimiser) == ("mlp", "adam") and soft_labels is None:
         step = mlp_adam_step(recipe, module)
@@ -132,16 +133,6 @@ def train(
     if privacy:
         private.finish()
     return network
-
-
-def _encoded(data: Dataset, network: Network) -> Dataset:
-    return replace(data, x=network.encoded(data.x), columns=None, types=None)
-
-
-def _private_scales(data: Dataset) -> tuple[Array, Array]:
-    """Mean and deviation for DP-SGD. They owe nothing to the records where the range is known."""
-    low, high = map(np.array, data.kind.bounds)
-    return ((low + high) / 2, (high - low) / 4) if len(low) else data.statistics()
 
 
 def _rows_of(inputs: Tensor, rows: Tensor) -> Tensor:

@@ -14,16 +14,26 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from leakgauge_models.common import Array, LeakgaugeError, describe, digest, rng_for
+from leakgauge_models.common import Array, LeakgaugeError, describe, digest, rng_for, some_of
 from leakgauge_models.common.seeds import preserving_generators
+from leakgauge_models.common.storage import touch_private
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import Layout, as_matrix
+from leakgauge_models.networks import devices
 from leakgauge_models.runtimes import ModelAdapter, ModelOptions, open_runtime
 from leakgauge_models.runtimes.pytorch.runtime import TorchRuntime, unwrapped
 from leakgauge_models.training.dp_sgd import PrivateTraining, steps_an_epoch
-from leakgauge_models.training.external import ExternalRecipe, ExternalTrainer, Reading, pickled
+from leakgauge_models.training.external import ExternalTrainer, pickled
+from leakgauge_models.training.external_recipe import ExternalRecipe, Reading
 from leakgauge_models.training.loop import has_bfloat16
-from leakgauge_models.training.starting_weights import Start, find_start, not_restarted, restart
+from leakgauge_models.training.noise import SecretNoise, SeededNoise
+from leakgauge_models.training.starting_weights import (
+    Start,
+    find_start,
+    forget,
+    of_unknown_origin,
+    restart,
+)
 from leakgauge_models.training.steps import learning_rates
 
 _BATCH, _CHECKED_ROWS, _TRIAL_ROWS = 64, 500, 128
@@ -67,7 +77,8 @@ class ModuleTrainer(ExternalTrainer):
             with preserving_generators(1):
                 built.append(unwrapped(_opened(str(given), options, object()).unloaded))
         start = find_start(unwrapped(runtime.module), options.base, built, name)
-        torch.save(start._asdict(), start_file := folder / "start.pt")
+        touch_private(start_file := folder / "start.pt")
+        torch.save(start._asdict(), start_file)
         goal = None if epochs else float(f"{_loss(model, members):.3g}")
         epochs = epochs or _cap(runtime, start, members)
         schedule = start.origin, _rate_for(runtime, start), epochs, goal
@@ -86,7 +97,8 @@ class ModuleTrainer(ExternalTrainer):
             made = cls(source, recipe, options, start_file, *schedule)
             replace(made, epochs=1).train_model(few := members.take(slice(4)), few, 0)
         except Exception as error:
-            raise NotCopyable(describe(error).removeprefix("LeakgaugeError: ")) from None
+            reason = str(error) if isinstance(error, LeakgaugeError) else describe(error)
+            raise NotCopyable(reason) from None
         return made
 
     def __str__(self) -> str:
@@ -99,9 +111,22 @@ class ModuleTrainer(ExternalTrainer):
 
     @property
     def copied_tensors(self) -> list[str]:
-        start, runtime = Start(**torch.load(self.start_file, weights_only=True)), self.load()
-        built = runtime.unloaded and unwrapped(runtime.unloaded)
-        return not_restarted(unwrapped(runtime.module), start, built)
+        runtime = self.load()
+        if self.privacy and runtime.unloaded is not None:
+            return []
+        return of_unknown_origin(unwrapped(runtime.module), self._start)
+
+    def require_releasable(self, candidates: Dataset, member: Array) -> None:
+        if self.privacy and (copied := self.copied_tensors):
+            raise LeakgaugeError(
+                f"DP-SGD does not train {some_of(copied, 8)}. Copied from your model, they could "
+                "give its members away whatever ε is. Give MODEL as a function that builds the "
+                "module, with these set from public or non-member data, and give your weights "
+                "with --weights. If they are pretrained, give their source with --base."
+            )
+
+    def _advice(self, data: Dataset) -> list[str]:
+        return ["Give your training code with --trainer."]
 
     def with_copies(self, folder: Path) -> Self:
         if not (start := folder / self.start_file.name).is_file():
@@ -147,10 +172,16 @@ class ModuleTrainer(ExternalTrainer):
                 f"most {self.epochs:,} epochs"
             )
         start = self.origin or "random weights (if yours was fine-tuned, give --base)"
-        return [
+        sentences = [
             f"A torch module does not record its recipe. References started from {start}, and "
             f"were trained by {self.how}, with no augmentation, {length}."
         ]
+        if self.privacy and self.load().unloaded is not None:
+            sentences.append(
+                "Buffers and frozen weights, such as the inputs' scales, are those of the base or "
+                "of the module as it is built, and not those in --weights."
+            )
+        return sentences
 
     def load(self) -> TorchRuntime:
         runtime: TorchRuntime = _opened(self.source, self.options, self.recipe)
@@ -169,12 +200,17 @@ class ModuleTrainer(ExternalTrainer):
 
     def train(self, data: Dataset, layout: Layout, seed: int) -> Any:
         runtime = copy.copy(original := self.load())
-        runtime.module = module = copy.deepcopy(unwrapped(original.module))
-        if torch.cuda.is_available():
-            module.to(device := torch.device("cuda"))
-            runtime.device = device
+        runtime.module = copy.deepcopy(unwrapped(original.module))
         model = ModelAdapter(runtime, self.options, data)
-        restart(module, start := Start(**torch.load(self.start_file, weights_only=True)))
+        runtime.move_if_same(*model.native(model.one_pass_of_examples()))
+        start = self._start
+        if self.privacy and original.unloaded is not None:
+            built, start = _as_built(unwrapped(original.unloaded), start)
+            runtime.module = devices.move(built, runtime.device)
+        module = runtime.module
+        if self.privacy:
+            forget(module)
+        restart(module, start)
         data = data.shaped_for(model.spec, self.recipe.name)
         labels = torch.tensor(model.task.labels(data, "the model's"), device=runtime.device)
         _set_mode(module, start, is_training=True)
@@ -187,6 +223,10 @@ class ModuleTrainer(ExternalTrainer):
                 if self.goal is not None and _loss(model, data) <= self.goal:
                     break
         return runtime
+
+    @property
+    def _start(self) -> Start:
+        return Start(**torch.load(self.start_file, weights_only=True))
 
     def _rates(self, batches: int) -> Iterator[float]:
         schedule = "cosine" if self.changes else "constant"
@@ -226,11 +266,19 @@ class ModuleTrainer(ExternalTrainer):
             records=len(data),
             batch_size=self.batch_size,
             epochs=self.epochs,
-            random=rng_for(seed, "noise"),
+            noise=SecretNoise() if self.is_secret else SeededNoise(rng_for(seed, "noise")),
         )
         rates = self._rates(steps_an_epoch(len(data), self.batch_size))
         yield lambda: training.epoch(rates)
         training.finish()
+
+
+def _as_built(built: nn.Module, start: Start) -> tuple[nn.Module, Start]:
+    """A copy of the module that has never held the owner's weights, and a start without them."""
+    if start.is_from_model:
+        state = built.state_dict()
+        start = start._replace(state={name: state[name] for name in start.state})
+    return copy.deepcopy(built), start
 
 
 def _batch(model: Any, inputs: Array) -> Tensor:

@@ -1,6 +1,7 @@
 """The weights that the owner's torch module started from, as far as they can be known."""
 
 import math
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -14,12 +15,15 @@ from leakgauge_models.runtimes.pytorch.state_dicts import State, named_as, read_
 
 # The cosine between fine-tuned weights and their base's is near 1, and between strangers near 0.
 _RELATED = 0.3
+_SHIFT = re.compile("bias|beta|shift|offset")
+_MODEL_LIBRARIES = "timm", "torchvision", "transformers"
 
 
 class Start(NamedTuple):
     state: State  # the rest is drawn at random
     frozen: list[str]  # tensors that her training left as they were
     origin: str | None  # in words, or None for random weights
+    is_from_model: bool = False  # then `state` is copied from the trained model, and not public
 
 
 def find_start(trained: nn.Module, base: str | None, built: list[nn.Module], name: str) -> Start:
@@ -83,7 +87,7 @@ def _from_frozen_parts(trained: nn.Module) -> Start:
     # A module that is frozen whole was made ready for inference, which says nothing of training.
     if len(frozen) in (0, len(named)):
         return Start({}, [], None)
-    return Start(frozen, [*frozen], "its frozen weights, and random ones elsewhere")
+    return Start(frozen, [*frozen], "its frozen weights, and random ones elsewhere", True)
 
 
 def restart(module: nn.Module, start: Start) -> None:
@@ -100,16 +104,31 @@ def restart(module: nn.Module, start: Start) -> None:
     module.load_state_dict(start.state, strict=False)
 
 
-def not_restarted(trained: nn.Module, start: Start, built: nn.Module | None) -> list[str]:
-    """The buffers that `restart` leaves, unless the module has them when it is `built` anew."""
-    fresh = dict(built.named_buffers()) if built is not None else {}
-    return [
-        name
-        for place, layer in trained.named_modules()
-        for name, value in layer.named_buffers(place, recurse=False)
-        if not hasattr(layer, "reset_running_stats")
-        and not (name in start.state or _same(value, fresh.get(name)))
-    ]
+def forget(module: nn.Module) -> None:
+    """Overwrites every weight without reading it. `restart` alone keeps a bit of some."""
+    with torch.no_grad():
+        for name, weight in module.named_parameters():
+            if weight.dim() > 1:
+                _draw(weight)
+            else:
+                weight.fill_(0 if _SHIFT.search(name.rpartition(".")[2]) else 1)
+
+
+def of_unknown_origin(trained: nn.Module, start: Start) -> list[str]:
+    """The tensors that a restarted module would keep, and that no base has."""
+    names = [*start.state] if start.is_from_model else []
+    stored = trained.state_dict().keys()
+    for place, layer in trained.named_modules():
+        if hasattr(layer, "reset_running_stats"):
+            continue
+        plain = [name for name, value in vars(layer).items() if torch.is_tensor(value)]
+        for own in [*dict(layer.named_buffers(recurse=False)), *plain]:
+            name = f"{place}.{own}" if place else own
+            # What such a layer does not store, its constructor works out from its shape.
+            is_of_library = type(layer).__module__.partition(".")[0] in _MODEL_LIBRARIES
+            if name not in start.state and (name in stored or not is_of_library):
+                names.append(name)
+    return names
 
 
 def _draw(weight: Tensor) -> None:

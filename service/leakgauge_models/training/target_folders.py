@@ -1,6 +1,6 @@
 """Trains a built-in network to be served, and writes its TARGET folder."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import numpy as np
@@ -8,15 +8,20 @@ import numpy as np
 from leakgauge_models.common import Array, digest, progress_bar, rng_for
 from leakgauge_models.data import Dataset
 from leakgauge_models.data.membership import write_membership
+from leakgauge_models.networks.network import Network
 from leakgauge_models.tasks import task_of
 from leakgauge_models.training import target_manifest as files
-from leakgauge_models.training.loop import train
+from leakgauge_models.training.loop import Epoch, train
+from leakgauge_models.training.noise import SecretNoise
+from leakgauge_models.training.public_facts import public_spec, require_public_facts
 from leakgauge_models.training.recipe import Recipe
 from leakgauge_models.training.target_manifest import MANIFEST_FILE, TargetManifest
 
 
 def made_from(candidates: Dataset, member: Array, recipe: Recipe, seed: int) -> str:
-    return digest(candidates.fingerprint, recipe.model_dump(), seed, member)
+    made = digest(candidates.fingerprint, recipe.model_dump(), seed, member)
+    # A stored target that lacks these has a weaker guarantee, and must not pass for the same.
+    return digest(made, "secret noise and public scales") if recipe.privacy else made
 
 
 def write_target(
@@ -28,12 +33,9 @@ def write_target(
     progress: bool,
     to_write: Collection[str] = files.TARGET_FILES,
 ) -> TargetManifest:
-    # DP-SGD's noise protects nobody from an attacker who can guess its seed.
-    random = np.random.default_rng() if recipe.privacy else rng_for(seed, "target", "weights")
     members = candidates.take(member)
     with progress_bar("Training the target", recipe.epochs, progress) as advance:
-        given = recipe, candidates.spec, members, random
-        network = train(*given, lambda _: advance(1), candidates=candidates)
+        network = _trained(candidates, member, recipe, seed, lambda _: advance(1))
     outputs, task = network.logits_of(candidates), task_of(network.spec)
 
     def accuracy(rows: Array) -> float:
@@ -59,3 +61,20 @@ def write_target(
         write_membership(out / files.TRUTH_FILE, candidates.ids, member)
     manifest.write(out / MANIFEST_FILE)
     return manifest
+
+
+def _trained(
+    candidates: Dataset,
+    member: Array,
+    recipe: Recipe,
+    seed: int,
+    after_epoch: Callable[[Epoch], None],
+) -> Network:
+    members = candidates.take(member)
+    if recipe.privacy is None:
+        random = rng_for(seed, "target", "weights")
+        return train(recipe, candidates.spec, members, random, after_epoch)
+    require_public_facts(candidates, member)
+    public, random = candidates.take(~member), np.random.default_rng()
+    spec = public_spec(public)
+    return train(recipe, spec, members, random, after_epoch, public=public, noise=SecretNoise())

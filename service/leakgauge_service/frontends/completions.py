@@ -17,7 +17,8 @@ from leakgauge_models.inputs.base import InvalidInputs
 from leakgauge_models.tasks.completions import Completion, CompletionOptions, Token
 from leakgauge_proto import json_bodies
 from leakgauge_service.core import Core
-from leakgauge_service.frontends.http_calls import Asked, HttpRoute, json_response
+from leakgauge_service.frontends.http_calls import HttpRoute, json_response
+from leakgauge_service.frontends.http_requests import Asked
 from leakgauge_service.frontends.readiness import Readiness
 from leakgauge_service.frontends.signature import upstream_of
 from leakgauge_service.refusals import Outcome, Refusal

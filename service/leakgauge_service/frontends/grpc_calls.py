@@ -9,9 +9,10 @@ import grpc
 from google.protobuf.message import DecodeError
 from google.rpc import error_details_pb2, status_pb2
 
-from leakgauge_models.runtimes.upstream.base import seconds_left
+from leakgauge_models.common.jobs import Job, working_on
 from leakgauge_proto import calls
 from leakgauge_service.frontends.keyless_calls import OpenCalls
+from leakgauge_service.limits.work import WorkLimits
 from leakgauge_service.refusals import Outcome, Refusal
 
 _STATUS = {
@@ -33,6 +34,9 @@ _STATUS = {
     Outcome.UPSTREAM_AWAY: grpc.StatusCode.UNAVAILABLE,
     Outcome.UPSTREAM_SLOW: grpc.StatusCode.DEADLINE_EXCEEDED,
     Outcome.LOG_FAILED: grpc.StatusCode.UNAVAILABLE,
+    Outcome.STOPPING: grpc.StatusCode.UNAVAILABLE,
+    Outcome.ABANDONED: grpc.StatusCode.CANCELLED,
+    Outcome.TIMED_OUT: grpc.StatusCode.DEADLINE_EXCEEDED,
 }
 Body = Iterator[bytes]
 Headers = Mapping[str, str]
@@ -49,15 +53,18 @@ def service_handler(
     def handler(method: Method, limit: OpenCalls | None) -> "grpc.RpcMethodHandler[bytes, bytes]":
         def handle(body: Body, context: grpc.ServicerContext) -> bytes:
             sent = context.invocation_metadata()
-            deadline = seconds_left.set(context.time_remaining)
+            job = Job(has_left=lambda: not context.is_active())
+            job.end_within(context.time_remaining())
             try:
-                with limit.holding(context) if limit else nullcontext():
+                with working_on(job), limit.holding(context) if limit else nullcontext():
                     reply = method(body, {key: text for key, text in sent if isinstance(text, str)})
+                return bytes(reply.SerializeToString())
             except Refusal as refusal:
                 _abort(context, refusal)
             finally:
-                seconds_left.reset(deadline)  # or the call is a cycle, and outlives its reply
-            return bytes(reply.SerializeToString())
+                # The callback comes once the reply has gone out.
+                if not context.add_callback(job.held.close):
+                    job.held.close()
 
         return grpc.stream_unary_rpc_method_handler(handle)
 
@@ -65,15 +72,16 @@ def service_handler(
     return grpc.method_handlers_generic_handler(service, handlers)
 
 
-def receive(body: Body, request_type: Any, max_bytes: int) -> Any:
+def receive(body: Body, request_type: Any, limits: WorkLimits) -> Any:
     try:
         message = next(body)
     except (StopIteration, grpc.RpcError):
         raise Refusal(Outcome.UNREADABLE, "no whole message arrived") from None
-    if len(message) > max_bytes:
+    if len(message) > limits.max_bytes:
         raise Refusal(
-            Outcome.TOO_LARGE, f"a request may have {max_bytes} bytes, not {len(message)}"
+            Outcome.TOO_LARGE, f"a request may have {limits.max_bytes} bytes, not {len(message)}"
         )
+    limits.wait_for_bytes(len(message))
     try:
         return request_type.FromString(message)
     except DecodeError:

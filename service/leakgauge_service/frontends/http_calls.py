@@ -1,23 +1,29 @@
-"""What the HTTP fronts do with a request: read its body, and turn a refusal into a status."""
+"""What the HTTP fronts do with a request: run its handler, and send a reply or a refusal."""
 
 import asyncio
 import math
-import zlib
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import CancelledError, Executor
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from concurrent.futures import Executor, Future
+from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
+from leakgauge_models.common.jobs import Job, working_on
 from leakgauge_proto import calls, json_bodies
+from leakgauge_service.frontends.http_requests import Asked
+from leakgauge_service.limits.work import WorkLimits
 from leakgauge_service.refusals import Outcome, Refusal
 
-BODY_SECONDS, _MAX_READ_AHEAD = 30, 16
+_MAX_READ_AHEAD = 16
+_REPLY_SECONDS, _PART_BYTES = 60, 2**16
 STATUS = {
     **dict.fromkeys((Outcome.INVALID, Outcome.UNREADABLE, Outcome.OTHER_MODEL), 400),
     Outcome.UNAUTHENTICATED: 401,
@@ -26,60 +32,10 @@ STATUS = {
     **dict.fromkeys((Outcome.TOO_LARGE, Outcome.OVER_RATE), 413),
     **dict.fromkeys((Outcome.RATE_LIMITED, Outcome.QUOTA_SPENT, Outcome.TOO_MANY_CALLS), 429),
     Outcome.MODEL_FAILED: 500,
-    **dict.fromkeys((Outcome.LIMITS_AWAY, Outcome.LOG_FAILED), 503),
+    **dict.fromkeys((Outcome.LIMITS_AWAY, Outcome.LOG_FAILED, Outcome.STOPPING), 503),
     **dict.fromkeys((Outcome.UPSTREAM_AWAY, Outcome.UPSTREAM_SLOW), 503),
+    **dict.fromkeys((Outcome.ABANDONED, Outcome.TIMED_OUT), 504),
 }
-
-
-class Asked:
-    """A request, as a handler's thread sees it. A caller with no key has no body read."""
-
-    def __init__(self, request: Request, max_bytes: int) -> None:
-        self.headers, self.names = dict(request.headers.items()), request.path_params
-        self._request, self._max_bytes, self._loop = request, max_bytes, asyncio.get_running_loop()
-        self._early: bytes | Refusal | None = None
-
-    async def read_ahead(self) -> None:
-        self._early = await self._read()
-
-    def body(self) -> bytes:
-        if (body := self._early) is None:
-            reading = asyncio.run_coroutine_threadsafe(self._read(), self._loop)
-            try:
-                body = reading.result(BODY_SECONDS + 1)
-            except (CancelledError, TimeoutError):
-                body = Refusal(Outcome.UNREADABLE, "the service is stopping")
-        if isinstance(body, Refusal):
-            raise body
-        encoding = self.headers.get("content-encoding", "identity").lower()
-        if encoding not in ("identity", "gzip", "deflate"):
-            raise Refusal(Outcome.INVALID, "a body may be packed with gzip or deflate only")
-        if encoding == "identity":
-            return body
-        try:
-            body = zlib.decompressobj(zlib.MAX_WBITS | 32).decompress(body, self._max_bytes + 1)
-        except zlib.error:
-            raise Refusal(Outcome.INVALID, f"the body is not packed with {encoding}") from None
-        self._require_within(len(body))
-        return body
-
-    async def _read(self) -> bytes | Refusal:
-        parts, size = [], 0
-        try:
-            self._require_within(int(self.headers.get("content-length", 0)))
-            async with asyncio.timeout(BODY_SECONDS):
-                async for part in self._request.stream():
-                    self._require_within(size := size + len(part))
-                    parts.append(part)
-        except (ClientDisconnect, TimeoutError):
-            return Refusal(Outcome.UNREADABLE, f"no whole body arrived in {BODY_SECONDS} s")
-        except Refusal as refusal:
-            return refusal
-        return b"".join(parts)
-
-    def _require_within(self, size: int) -> None:
-        if size > self._max_bytes:
-            raise Refusal(Outcome.TOO_LARGE, f"a request may have {self._max_bytes} bytes")
 
 
 class HttpRoute(NamedTuple):
@@ -102,7 +58,7 @@ def with_prefix(routes: Sequence[HttpRoute], prefix: str) -> list[HttpRoute]:
 def application(
     routes: Sequence[HttpRoute],
     threads: Executor,
-    max_bytes: int,
+    limits: WorkLimits,
     identify: Callable[[Request], str],
 ) -> Starlette:
     """Serves these routes and no other. `identify` names a request's client, if it has a key."""
@@ -111,18 +67,21 @@ def application(
     def served(route: HttpRoute) -> Route:
         def handle(asked: Asked) -> Response:
             try:
-                return route.handle(asked)
+                with working_on(asked.job):
+                    return route.handle(asked)
             except Refusal as refusal:
                 return _refused(refusal, route.error(refusal))
 
-        async def endpoint(request: Request) -> Response:
-            asked, loop = Asked(request, max_bytes), asyncio.get_running_loop()
+        async def endpoint(request: Request) -> ASGIApp:
+            asked = Asked(request, limits)
             # Reading here saves two changes of thread. Further bodies wait for the core's limits.
             if identify(request) and route.method == "POST" and not ahead.locked():
                 async with ahead:
                     await asked.read_ahead()
-                    return await loop.run_in_executor(threads, handle, asked)
-            return await loop.run_in_executor(threads, handle, asked)
+                    response = await _while_wanted(asked, threads.submit(handle, asked))
+            else:
+                response = await _while_wanted(asked, threads.submit(handle, asked))
+            return partial(_send, response, asked.job)
 
         return Route(route.path, endpoint, methods=[route.method])
 
@@ -133,6 +92,40 @@ def application(
     app = Starlette(routes=[*map(served, routes)], exception_handlers={HTTPException: unknown})
     app.router.redirect_slashes = False
     return app
+
+
+async def _while_wanted(asked: Asked, work: Future[Response]) -> Response:
+    """Waits for a handler, and tells it if its caller leaves meanwhile."""
+    watching = asyncio.create_task(asked.notice_leaving())
+    try:
+        return await asyncio.wrap_future(work)
+    except BaseException:
+        asked.give_up()
+        work.add_done_callback(lambda _: asked.job.held.close())
+        raise
+    finally:
+        watching.cancel()
+
+
+async def _send(response: Response, job: Job, scope: Scope, receive: Receive, send: Send) -> None:
+    """Sends a reply, and then frees its job's room.
+
+    A large one goes in parts, each once the last is out. Otherwise the replies that a caller never
+    reads would pile up in memory.
+    """
+    with job.held:
+        if len(body := response.body) > _PART_BYTES:
+
+            async def parts() -> AsyncIterator[bytes | memoryview]:
+                for start in range(0, len(body), _PART_BYTES):
+                    yield body[start : start + _PART_BYTES]
+
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_REPLY_SECONDS):
+                    streamed = StreamingResponse(parts(), response.status_code, response.headers)
+                    await streamed.stream_response(send)
+        else:
+            await response(scope, receive, send)
 
 
 def _refused(refusal: Refusal, error: Any) -> Response:

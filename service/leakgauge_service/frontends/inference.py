@@ -10,22 +10,24 @@ from leakgauge_models.common import Array
 from leakgauge_models.runtimes.upstream.base import model_version
 from leakgauge_proto import inference, inference_json
 from leakgauge_proto.inference import message
-from leakgauge_service.core import Call, Core
+from leakgauge_service.core import Core
 from leakgauge_service.frontends.outputs import answer, choose_outputs, may_see
 from leakgauge_service.frontends.readiness import Readiness
 from leakgauge_service.frontends.signature import Output, signature_of
+from leakgauge_service.ledger import Call
 from leakgauge_service.refusals import Outcome, Refusal
 
 Headers = Mapping[str, str]
 Receive = Callable[[], Any]  # reads the request's message, once its caller is known
 _EXTENSIONS = "classification", "model_configuration", inference_json.BINARY_EXTENSION
+_SPARE_TENSORS = 64  # beyond one for each column
 _UNSUPPORTED = "shared_memory_region", "sequence_id"
 
 
 class InferenceService:
     def __init__(self, core: Core, is_ready: Readiness) -> None:
         self.core, self.is_ready = core, is_ready
-        self.signature = signature_of(core.model, core.config.name)
+        self.signature = signature_of(core)
 
     def is_model_ready(self, name: str, version: str) -> bool:
         asked = version if self.signature.upstream else ""
@@ -48,8 +50,7 @@ class InferenceService:
             theirs = upstream.config if upstream else None
             if theirs is None or theirs.max_batch_size:
                 is_fixed = any(each.shape[:1] != [-1] for each in said.inputs)
-                max_rows = self.core.config.limits.max_rows
-                config.max_batch_size = 0 if is_fixed else max_rows
+                config.max_batch_size = 0 if is_fixed else self.core.work.max_rows
             for listed, tensors in ((config.input, said.inputs), (config.output, said.outputs)):
                 for each in tensors:
                     data_type = f"TYPE_{each.datatype.replace('BYTES', 'STRING')}"
@@ -65,10 +66,12 @@ class InferenceService:
         with core.call("score", headers, settled=False) as call:
             request = receive()
             self._require_name(request.model_name)
+            self._require_few_tensors(request)
             _require_supported(request)
             names = [each.name for each in request.outputs]
             outputs = choose_outputs(core, call, signature.outputs, names)
             counts = {each.name: self._class_count(each) for each in request.outputs}
+            call.named_scores = sum(min(count, core.task.width) for count in counts.values())
             tensors = inference.read_tensors(request.inputs, request.raw_input_contents)
             if not signature.has_rows:
                 tensors = {name: array[None] for name, array in tensors.items()}
@@ -123,6 +126,11 @@ class InferenceService:
             for row, columns in zip(flat, order.tolist(), strict=True)
         ]
         return np.array(texts, object)
+
+    def _require_few_tensors(self, request: Any) -> None:
+        most = len(self.core.model.spec.columns or ()) + _SPARE_TENSORS
+        if max(len(request.inputs), len(request.outputs)) > most:
+            raise Refusal(Outcome.INVALID, "the request has more tensors than the model")
 
     def _require_name(self, name: str) -> None:
         if self.signature.name not in (None, name):

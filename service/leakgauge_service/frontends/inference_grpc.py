@@ -27,7 +27,7 @@ def inference_handlers(
     service: InferenceService, keyless: OpenCalls
 ) -> list[grpc.GenericRpcHandler]:
     def read(body: Body, name: str) -> Any:
-        return receive(body, message(name), service.core.config.limits.max_bytes)
+        return receive(body, message(name), service.core.work)
 
     def keyed(method: Callable[..., Any], name: str) -> Method:
         return lambda body, headers: method(headers, partial(read, body, name))

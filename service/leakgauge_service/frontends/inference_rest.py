@@ -8,7 +8,8 @@ from starlette.responses import Response
 
 from leakgauge_proto import inference, inference_json
 from leakgauge_proto.inference import message
-from leakgauge_service.frontends.http_calls import Asked, HttpRoute, json_response, with_prefix
+from leakgauge_service.frontends.http_calls import HttpRoute, json_response, with_prefix
+from leakgauge_service.frontends.http_requests import Asked
 from leakgauge_service.frontends.inference import InferenceService
 
 

@@ -16,7 +16,8 @@ from leakgauge_models.runtimes.upstream.dialects import MLFLOW, PLAIN, PREDICT
 from leakgauge_models.runtimes.upstream.json_paths import ROWS, JsonPath
 from leakgauge_proto import json_bodies
 from leakgauge_service.core import Core
-from leakgauge_service.frontends.http_calls import Asked, HttpRoute, json_response, with_prefix
+from leakgauge_service.frontends.http_calls import HttpRoute, json_response, with_prefix
+from leakgauge_service.frontends.http_requests import Asked
 from leakgauge_service.frontends.json_rows import RowReader
 from leakgauge_service.frontends.outputs import answer, choose_outputs
 from leakgauge_service.frontends.readiness import Readiness
@@ -33,11 +34,8 @@ class JsonFront:
         self, core: Core, model: ModelAdapter, upstream: JsonRuntime, is_ready: Readiness
     ) -> None:
         self._core, self._upstream, self._is_ready = core, upstream, is_ready
-        self._dialect, self._reader = (
-            upstream.dialect,
-            RowReader(model, core.config.limits.max_rows),
-        )
-        self._outputs = upstream_outputs(model, upstream)
+        self._dialect, self._reader = upstream.dialect, RowReader(model, core.work)
+        self._outputs = upstream_outputs(core, model, upstream)
         if upstream.reader.is_reordered:
             raise LeakgaugeError(
                 "The upstream lists its scores in another order than the classes, so its clients "
@@ -69,6 +67,7 @@ class JsonFront:
         with core.call("score", asked.headers, settled=False) as call:
             outputs = choose_outputs(core, call, self._outputs, ())
             inputs, by_column = self._read(asked)
+            call.named_scores = len(upstream.reader.class_keys)
             fields: dict[JsonPath, Any] = {}
             for each, values in zip(outputs, answer(core, call, outputs, inputs), strict=True):
                 path, rows = upstream.paths[each.port.name], values.tolist()

@@ -1,5 +1,6 @@
 """Reads the rows of a JSON or CSV request, in the forms that model servers take."""
 
+import csv
 import io
 import math
 from collections.abc import Sequence
@@ -13,12 +14,18 @@ from leakgauge_models.inputs.base import InvalidInputs
 from leakgauge_models.inputs.column_types import NUMBER, ColumnType
 from leakgauge_models.runtimes import ModelAdapter
 from leakgauge_proto import json_bodies
-from leakgauge_service.refusals import Outcome, Refusal
+from leakgauge_service.limits.work import WorkLimits
+
+_NOT_CSV = "the body is not CSV in UTF-8, with a header"
+# The csv module's own limit is 128 KiB. Here a cell is bounded by the body's size.
+csv.field_size_limit(2**29)
 
 
 class RowReader:
-    def __init__(self, model: ModelAdapter, max_rows: int) -> None:
-        self._model, self._types, self._max_rows = model, model.column_types or {}, max_rows
+    def __init__(self, model: ModelAdapter, limits: WorkLimits) -> None:
+        self._model, self._types, self._limits = model, model.column_types or {}, limits
+        # A client may send columns that the model does not take, such as an id.
+        self._max_columns = 2 * math.prod(model.spec.shape) + 64
 
     def read(self, given: Any) -> Array:
         """Reads a list of rows, each a list or an object; or an object of columns."""
@@ -32,8 +39,12 @@ class RowReader:
             rows = self._counted([row for each in rows for row in self._counted(each)])
         if not all(isinstance(row, dict) for row in rows):
             return self.read_frame(None, rows)
-        names = [name for name in self._types or rows[0] if any(name in row for row in rows)]
-        if len(names) * len(rows) > 2**24:
+        if not self._types and len(rows[0]) > self._max_columns:
+            raise InvalidInputs("a row has too many keys")
+        present = {name for row in rows for name in row}
+        names = [name for name in self._types or rows[0] if name in present]
+        # Rows may leave out missing cells, so a small body could stand for a huge table.
+        if len(names) * len(rows) > self._limits.max_bytes // 2:
             raise InvalidInputs("the rows do not have the same keys")
         columns = {name: [row.get(name) for row in rows] for name in names}
         return self._from_columns(columns)
@@ -57,19 +68,42 @@ class RowReader:
     def read_csv(self, body: bytes) -> Array:
         import pandas as pd
 
-        if body.partition(b"\n")[0].count(b",") > 2 * math.prod(self._model.spec.shape) + 64:
-            raise InvalidInputs("the CSV has too many columns")
         text = {
             name: "str" for name, known in self._types.items() if known and known.kind != NUMBER
         }
-        limits: dict[str, Any] = {"dtype": text, "nrows": self._max_rows + 1, "index_col": False}
+        checked = self._checked_csv(body)
         try:
-            frame = pd.read_csv(io.BytesIO(body), **limits)
+            frame = pd.read_csv(checked, dtype=text, index_col=False)
         except ValueError:
-            raise InvalidInputs("the body is not CSV in UTF-8, with a header") from None
+            raise InvalidInputs(_NOT_CSV) from None
         return self.read_frame([*frame.columns], frame.to_numpy(object).tolist())
 
+    def _checked_csv(self, body: bytes) -> io.StringIO:
+        """Checks each line's width, and writes the CSV anew, so that pandas reads just those."""
+        writer = csv.writer(checked := io.StringIO())
+        try:
+            lines = filter(None, csv.reader(io.StringIO(body.decode("utf-8-sig"), newline="")))
+            if len(header := next(lines, [])) > self._max_columns:
+                raise InvalidInputs("the CSV has too many columns")
+            writer.writerow(header)
+            for number, line in enumerate(lines, 1):
+                self._limits.require_rows(number)
+                if len(line) == len(header) + 1 and not line[-1]:
+                    line.pop()  # some programs end each line with a comma
+                if len(line) != len(header):
+                    raise InvalidInputs(
+                        f"the CSV's row {number} has {len(line)} cells, and its header "
+                        f"{len(header)}"
+                    )
+                writer.writerow(line)
+        except (UnicodeDecodeError, csv.Error):
+            raise InvalidInputs(_NOT_CSV) from None
+        checked.seek(0)
+        return checked
+
     def _from_columns(self, columns: dict[str, Any]) -> Array:
+        if len(columns) > self._max_columns:
+            raise InvalidInputs("there are too many columns")
         if len({len(self._counted(column)) for column in columns.values()}) > 1:
             raise InvalidInputs("the columns differ in length")
         if not self._types:
@@ -78,7 +112,10 @@ class RowReader:
         if lacking := [name for name in self._types if name not in columns]:
             if len(columns) == 1 < len(self._types) and len(lacking) == len(self._types):
                 return self.read_frame(None, *columns.values())  # one tensor, under its name
-            raise InvalidInputs(f"the model takes the columns {some_of(lacking)}, too")
+            raise InvalidInputs(
+                f"the model takes the columns {some_of(lacking)}, too. If it does not, its "
+                "operator can list those that it takes: --model-option columns=NAME,NAME"
+            )
         return cells.from_columns([_cells(columns[n], known) for n, known in self._types.items()])
 
     def _from_array(self, rows: Sequence[Any]) -> Array:
@@ -88,9 +125,7 @@ class RowReader:
     def _counted(self, rows: Any) -> list[Any]:
         if not isinstance(rows, list) or not rows:
             raise InvalidInputs("send a list of one or more rows")
-        if len(rows) > self._max_rows:
-            said = f"a request may have {self._max_rows} rows"
-            raise Refusal(Outcome.TOO_LARGE, said)
+        self._limits.require_rows(len(rows))
         return rows
 
 

@@ -1,6 +1,5 @@
-"""/metrics over HTTP, behind a bearer token where one is set."""
+"""/metrics over HTTP. The metrics that reveal membership need the operator's secret."""
 
-import hmac
 import socket
 import threading
 from collections.abc import Iterable, Iterator
@@ -8,12 +7,12 @@ from contextlib import contextmanager
 from wsgiref.simple_server import WSGIRequestHandler, make_server
 from wsgiref.types import StartResponse, WSGIEnvironment
 
-from prometheus_client import CollectorRegistry, make_wsgi_app
+from prometheus_client import make_wsgi_app
 from prometheus_client.exposition import ThreadingWSGIServer
-from pydantic import SecretStr
 
 from leakgauge_models.common import LeakgaugeError
 from leakgauge_proto import calls
+from leakgauge_service.core import Core
 
 
 class _QuietHandler(WSGIRequestHandler):
@@ -24,19 +23,22 @@ class _QuietHandler(WSGIRequestHandler):
 
 
 @contextmanager
-def serving_metrics(
-    registry: CollectorRegistry, address: str, token: SecretStr | None
-) -> Iterator[str]:
+def serving_metrics(core: Core) -> Iterator[str]:
     """Serves /metrics for the block, and yields the address that was bound."""
-    exposition = make_wsgi_app(registry)
-    wanted = None if token is None else f"Bearer {token.get_secret_value()}".encode()
+    address = core.config.metrics
+    every_metric = make_wsgi_app(core.metrics.registry)
+    public_metrics = make_wsgi_app(core.metrics.public_registry)
 
     def guarded(request: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
-        given = request.get("HTTP_AUTHORIZATION", "").encode()
-        if wanted is not None and not hmac.compare_digest(given, wanted):
+        authorization = request.get("HTTP_AUTHORIZATION", "")
+        body: Iterable[bytes]
+        if core.access.may_scrape(authorization):
+            body = every_metric(request, start)
+        elif not authorization and core.config.metrics_token is None:
+            body = public_metrics(request, start)
+        else:
             start("401 Unauthorized", [("WWW-Authenticate", "Bearer")])
-            return [b"A metrics token is needed.\n"]
-        body: Iterable[bytes] = exposition(request, start)
+            body = [b"The operator's secret is needed.\n"]
         return body
 
     host, port = calls.split_address(address)

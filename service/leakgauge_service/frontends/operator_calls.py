@@ -8,6 +8,8 @@ from typing import Any
 import grpc
 
 from leakgauge_models.common import LeakgaugeError, printable
+from leakgauge_models.common.errors import abridged
+from leakgauge_models.common.token_files import find_token
 from leakgauge_proto import calls
 from leakgauge_proto import prediction_pb2 as wire
 from leakgauge_proto.channels import bearer, open_channel
@@ -40,7 +42,8 @@ class Operator:
 
     def _call(self, name: str, request: Any) -> Any:
         try:
-            headers = [(calls.CLIENT_HEADER, "operator"), *bearer(self.operator_key)]
+            key = self.operator_key or find_token(self.target)
+            headers = [(calls.CLIENT_HEADER, "operator"), *bearer(key)]
             with open_channel(self.target, self.tls, self.ca_certificate) as channel:
                 method = getattr(PredictionServiceStub(channel), name)
                 return method(request, _DEADLINE_SECONDS, headers)
@@ -48,6 +51,6 @@ class Operator:
             raise LeakgaugeError(f"Check --target and --operator-key: {error}.") from None
         except grpc.RpcError as error:
             raise LeakgaugeError(
-                f"{self.target} gave {error.code().name}: {(error.details() or '')[:200]}. "
+                f"{self.target} gave {error.code().name}: {abridged(error.details() or '', 200)}. "
                 "Check --target, --operator-key and --tls."
             ) from None

@@ -7,8 +7,10 @@ from scipy.special import softmax
 
 from leakgauge_models.common import Array
 from leakgauge_models.common.spelling import all_whole, as_values
-from leakgauge_service.core import Call, Core
+from leakgauge_service.core import Core
 from leakgauge_service.frontends.signature import Output, Outputs
+from leakgauge_service.ledger import Call
+from leakgauge_service.predictor import Prediction
 from leakgauge_service.refusals import Outcome, Refusal
 
 
@@ -34,17 +36,18 @@ def answer(core: Core, call: Call, outputs: Sequence[Output], inputs: Array) -> 
     """Each output's values, in its own type and shape."""
     call.can_be_cut = False  # these clients count on an answer for every row
     if outputs[0].kind is None:
-        labels, logits = np.empty(0), core.score(call, inputs)
-    elif call.entry.endpoint == "label":
-        labels, logits = core.label(call, inputs), np.empty(0)
+        prediction = Prediction(core.score(call, inputs), {})
     else:
-        labels, logits = core.label_and_logits(call, inputs)
-    return [
-        (_labels(core, each, labels) if each.kind == "labels" else _scores(core, each, logits))
-        .astype(each.port.dtype)
-        .reshape(len(inputs), *each.port.shape[1:])
-        for each in outputs
-    ]
+        prediction = core.classify(call, inputs, any(each.kind == "labels" for each in outputs))
+    answers = []
+    for output in outputs:
+        name, dtype, shape = output.port
+        if output.kind == "labels":
+            values = _labels(core, output, prediction.labels(name))
+        else:
+            values = _scores(core, output, prediction.outputs)
+        answers.append(values.astype(dtype).reshape(len(inputs), *shape[1:]))
+    return answers
 
 
 def _labels(core: Core, output: Output, columns: Array) -> Array:

@@ -10,28 +10,30 @@ from google.protobuf.message import Message
 from leakgauge_proto import calls
 from leakgauge_proto import prediction_pb2 as wire
 from leakgauge_proto.tensors import decode, encode
-from leakgauge_service.core import Call, Core
+from leakgauge_service.core import Core
 from leakgauge_service.frontends.grpc_calls import Body, Headers, receive, service_handler
 from leakgauge_service.frontends.signature import upstream_of
+from leakgauge_service.ledger import Call
 from leakgauge_service.log.reading import exposure_of
 
 
 def _describe(core: Core, call: Call, _: wire.DescribeRequest) -> Message:
     spec, client = core.model.spec, call.caller.client
     rate, token_rate = core.allowances.rate(client), core.tokens.rate(client)
+    low, high = core.kind.bounds  # and not the range of the data, whose ends are records' values
     open_to_caller = filter(call.caller.may_call, core.endpoints)
     return wire.DescribeResponse(
         input_shape=spec.shape,
         input_dtype=wire.DTYPE_FLOAT32,
-        input_low=spec.low,
-        input_high=spec.high,
+        input_low=low,
+        input_high=high,
         input_columns=spec.columns,
         input_types=spec.dtypes,
         classes=spec.classes,
         endpoints=sorted(open_to_caller, key=calls.ENDPOINTS.index),
         disclosure=wire.Disclosure(**core.config.disclosure.model_dump()),
         limits=wire.Limits(
-            max_rows=core.config.limits.max_rows,
+            max_rows=core.work.max_rows,
             max_bytes=core.config.limits.max_bytes,
             rate_queries=rate.amount if rate else 0,
             rate_seconds=rate.get_expiry() if rate else 0,
@@ -57,7 +59,7 @@ def _score(core: Core, call: Call, request: wire.ScoreRequest) -> Message:
 
 
 def _label(core: Core, call: Call, request: wire.LabelRequest) -> Message:
-    labels = core.label(call, core.kind.decode(request))
+    labels = core.classify(call, core.kind.decode(request)).labels()
     return wire.LabelResponse(labels=encode(labels), blocked=bool(call.entry.block))
 
 
@@ -103,4 +105,4 @@ def prediction_handler(core: Core) -> grpc.GenericRpcHandler:
 def _handle(core: Core, name: str, body: Body, headers: Headers) -> Message:
     request_type, answer = _METHODS[name]
     with core.call(name.lower(), headers) as call:
-        return answer(core, call, receive(body, request_type, core.config.limits.max_bytes))
+        return answer(core, call, receive(body, request_type, core.work))

@@ -1,7 +1,5 @@
 """The inputs and outputs that a model shows to other servers' clients: its upstream's, if any."""
 
-import logging
-import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -9,17 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from leakgauge_models.common import Array, ModelFailed, as_values, label_text
+from leakgauge_models.common import ModelFailed, as_values
 from leakgauge_models.common.errors import TooManyRows
 from leakgauge_models.inputs import Layout, Port
 from leakgauge_models.runtimes import ModelAdapter
 from leakgauge_models.runtimes.upstream import RemoteRuntime, UpstreamRuntime
 from leakgauge_models.tasks import Model, OutputKind
-
-logger = logging.getLogger(__name__)
-_LABEL_NAME = re.compile(
-    r"(.*\.)?((output_|pred(icted)?_)?(labels?|class(es)?(_ids?)?)|predict(ions?)?)", re.IGNORECASE
-)
+from leakgauge_service.core import Core
 
 
 @dataclass(frozen=True)
@@ -56,11 +50,12 @@ def upstream_of(model: Model) -> RemoteRuntime | None:
     return runtime if isinstance(runtime, RemoteRuntime) else None
 
 
-def signature_of(model: Model, name: str | None) -> Signature:
+def signature_of(core: Core) -> Signature:
+    model, name = core.model, core.config.name
     spec, own = model.spec, model if isinstance(model, ModelAdapter) else None
     layout = own.layout if own else Layout(spec.shape, spec.shape)
     if own and isinstance(upstream := own.runtime, UpstreamRuntime):
-        outputs, is_triton = upstream_outputs(own, upstream), upstream.config is not None
+        outputs, is_triton = upstream_outputs(core, own, upstream), upstream.config is not None
         shown = name or upstream.name, layout, upstream.inputs, outputs, upstream
         names = _class_names(own, upstream) if is_triton and not upstream.is_leakgauge else {}
         return Signature(*shown, upstream.has_rows, is_triton, names)
@@ -73,7 +68,7 @@ def signature_of(model: Model, name: str | None) -> Signature:
     return Signature(name, layout, spec.kind.ports(layout), Outputs(by_name, [*by_name]))
 
 
-def upstream_outputs(model: ModelAdapter, upstream: RemoteRuntime) -> Outputs:
+def upstream_outputs(core: Core, model: ModelAdapter, upstream: RemoteRuntime) -> Outputs:
     """Finds an upstream's outputs of scores and of labels, from test predictions."""
     # Any other output, such as an embedding, is withheld: no disclosure policy could cover it.
     outputs: dict[str, Output] = {}
@@ -85,15 +80,15 @@ def upstream_outputs(model: ModelAdapter, upstream: RemoteRuntime) -> Outputs:
         except TooManyRows:
             if len(example := example[: len(example) // 2]) == 0:
                 raise
-    predicted = model.predict(example).argmax(axis=1)
     for name, answer in (replies[1] | replies[0]).items():
         port = Port(name, answer.values.dtype, (-1, *answer.values.shape[1:]))
         # Any other parameter might speak of the test prediction's records.
         kept = {key: value for key, value in answer.parameters.items() if key == "content_type"}
         if name == upstream.output:
             outputs[name] = Output(port, model.kind, answer.datatype, kept)
-        elif form := _as_labels(port, answer.values, predicted, model.spec.classes):
-            outputs[name] = Output(port, "labels", answer.datatype, kept, form == "numbers")
+        elif spelling := core.predictor.label_spellings.get(name):
+            is_numbered = spelling != model.spec.classes
+            outputs[name] = Output(port, "labels", answer.datatype, kept, is_numbered)
     return Outputs(outputs, [name for name in replies[1] if name in outputs] or [upstream.output])
 
 
@@ -106,28 +101,3 @@ def _class_names(model: ModelAdapter, upstream: UpstreamRuntime) -> dict[int, st
         parts = [str(text).split(":", 2) for text in texts]
         return {int(each[1]): f":{each[2]}" for each in parts if len(each) == 3}
     return {}
-
-
-def _as_labels(port: Port, array: Array, predicted: Array, classes: Sequence[str]) -> str | None:
-    """Whether an output gives the predicted classes as "names" or "numbers", if at all."""
-    # A leaf's number looks like a class's, so it must bear a label's name or prove to be one.
-    if not port.is_single or not classes or array.shape[:1] != predicted.shape:
-        return None
-    given = np.array([*map(label_text, array.ravel())])
-    forms = {"names": np.array(classes), "numbers": np.arange(len(classes)).astype(str)}
-    agreement = {
-        form: (given == values[predicted]).mean()
-        for form, values in forms.items()
-        if np.isin(given, values).all()
-    }
-    best = max(agreement, key=agreement.__getitem__, default=None)
-    proven = best is not None and agreement[best] == 1 and len(set(predicted)) > 1
-    if best is None or not (proven or _LABEL_NAME.fullmatch(port.name)):
-        return None
-    if agreement[best] < 1:
-        logger.warning(
-            "The upstream's %s is not always the class with the highest score, as with a threshold "
-            "of its own. Callers of this service get that class, so some will get another label.",
-            port.name,
-        )
-    return best

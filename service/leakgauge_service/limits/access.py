@@ -1,16 +1,18 @@
 """Who is calling, and what they may do."""
 
 import hashlib
+import secrets
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from leakgauge_proto import calls
-from leakgauge_service.config import SCOPE_OF, Key
+from leakgauge_service.config import OPERATOR, SCOPE_OF, ServiceConfig
 from leakgauge_service.refusals import Outcome, Refusal
 
 _RETRY_SECONDS = 0.05
+_ALL_SCOPES = frozenset(SCOPE_OF.values())
 
 
 @dataclass(frozen=True)
@@ -24,27 +26,46 @@ class Caller:
 
 
 class Access:
-    def __init__(self, keys: Sequence[Key], max_calls: int) -> None:
+    """Checks keys, and the operator's secret.
+
+    `secret` is made anew for each service. It stands in for a key with the operator scope, and for
+    the token of /metrics, where the configuration lacks them.
+    """
+
+    def __init__(self, config: ServiceConfig) -> None:
         # Looked up by hash, so that timing says nothing of a key's characters.
-        self._keys = {_hash(key.key.get_secret_value()): key for key in keys}
-        self._max_calls, self._lock = max_calls, threading.Lock()
+        self._keys = {_hash(key.key.get_secret_value()): key for key in config.keys}
+        self._max_calls, self._lock = config.limits.max_calls, threading.Lock()
         self._calls: dict[str, int] = {}
+        self._is_private = config.private
+        self.secret = secrets.token_urlsafe(32)
+        self._operators = {known for known, key in self._keys.items() if OPERATOR in key.scopes}
+        self.has_operator_key = bool(self._operators)
+        if not self.has_operator_key:
+            self._operators.add(_hash(self.secret))
+        token = config.metrics_token.get_secret_value() if config.metrics_token else self.secret
+        self._scrapers = {*self._operators, _hash(token)}
 
     def identify(self, headers: Mapping[str, str]) -> Caller:
+        shown = _hash_of_bearer(headers.get(calls.KEY_HEADER, ""))
+        client = headers.get(calls.CLIENT_HEADER, "anonymous")
         scopes: frozenset[str]
-        if self._keys:
-            scheme, _, secret = headers.get(calls.KEY_HEADER, "").partition(" ")
-            key = self._keys.get(_hash(secret)) if scheme.lower() == "bearer" else None
-            if key is None:
-                raise Refusal(Outcome.UNAUTHENTICATED, "a valid API key is needed")
+        if (key := self._keys.get(shown)) is not None:
             client, scopes = key.client, key.scopes
+        elif shown in self._operators:
+            scopes = frozenset({OPERATOR}) if self._keys else _ALL_SCOPES
+        elif self._keys or self._is_private:
+            raise Refusal(Outcome.UNAUTHENTICATED, "a valid API key is needed")
         else:
-            client = headers.get(calls.CLIENT_HEADER, "anonymous")
-            scopes = frozenset(SCOPE_OF.values())
+            scopes = _ALL_SCOPES - {OPERATOR}
         run = headers.get(calls.RUN_HEADER, "")
         if not calls.is_name(client) or (run and not calls.is_name(run)):
             raise Refusal(Outcome.INVALID, f"a client or run name is {calls.NAME_RULE}")
         return Caller(client, run, scopes)
+
+    def may_scrape(self, authorization: str) -> bool:
+        """Whether this header may read the metrics that reveal membership."""
+        return _hash_of_bearer(authorization) in self._scrapers
 
     @contextmanager
     def in_progress(self, caller: Caller) -> Iterator[None]:
@@ -64,3 +85,8 @@ class Access:
 
 def _hash(secret: str) -> bytes:
     return hashlib.sha256(secret.encode()).digest()
+
+
+def _hash_of_bearer(authorization: str) -> bytes:
+    scheme, _, secret = authorization.partition(" ")
+    return _hash(secret if scheme.lower() == "bearer" else "")

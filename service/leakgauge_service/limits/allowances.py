@@ -69,6 +69,15 @@ class Allowances:
             with suppress(Refusal):
                 self.quota_remaining(client)
 
+    def is_reachable(self) -> bool:
+        """Whether the counts can be read now, which they cannot while their Redis is away."""
+        try:
+            with self._counts.reached():
+                self._counts.report_all({})
+        except Refusal:
+            return False
+        return True
+
     def report_all(self) -> None:
         """Puts right a Redis that has lost its data, or that a crash left ahead of the log."""
         with self._turn():

@@ -24,6 +24,11 @@ class TokenAllowances(Allowances):
         super().__init__(config.in_tokens(), spent, replica, "tokens")
         self._not_before: dict[str, float] = {}
 
+    def require_left(self, charge: TokenCharge, least: int) -> None:
+        """Refuses a request that cannot fit the quota, before its tokens are counted."""
+        if (left := self.quota_remaining(charge.client)) is not None and left < least:
+            raise Refusal(Outcome.QUOTA_SPENT, f"the quota has {left} tokens left")
+
     def require_room(self, charge: TokenCharge, texts: Sequence[str], new_each: int) -> None:
         """Refuses a request whose tokens are unknown, unless it would fit at a token a byte."""
         # Or a client past its limit could keep the model at work, on answers that are withheld.

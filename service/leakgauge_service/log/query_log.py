@@ -18,7 +18,7 @@ from xxhash import xxh3_128_digest
 
 from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.common.storage import FORMAT, exclusive_lock, require_known_format
-from leakgauge_service.refusals import Outcome
+from leakgauge_service.refusals import CHARGED, Outcome
 
 FINGERPRINT_BYTES = 8
 _APPLICATION_ID = int.from_bytes(b"lkgg")
@@ -65,9 +65,10 @@ _ADDED = {
     "block": ("TEXT NOT NULL DEFAULT ''", "''"),
     "tokens": ("INTEGER NOT NULL DEFAULT 0", "0"),
 }
+_IS_CHARGED = f"outcome IN {tuple(outcome.value for outcome in CHARGED)}"
 _FORGET = [
-    """INSERT INTO forgotten SELECT client, SUM(rows) FROM requests NOT INDEXED
-       WHERE id <= ? AND outcome = 'ok' GROUP BY client
+    f"""INSERT INTO forgotten SELECT client, SUM(rows) FROM requests NOT INDEXED
+       WHERE id <= ? AND {_IS_CHARGED} GROUP BY client
        ON CONFLICT (client) DO UPDATE SET queries = queries + excluded.queries""",
     """INSERT INTO forgotten_tokens SELECT client, SUM(tokens) FROM requests NOT INDEXED
        WHERE id <= ? AND tokens > 0 GROUP BY client
@@ -75,9 +76,9 @@ _FORGET = [
     "DELETE FROM alarms WHERE request <= ?",
     "DELETE FROM requests WHERE id <= ?",
 ]
-_SPENT = """
+_SPENT = f"""
 SELECT client, SUM(queries) FROM (
-    SELECT client, rows AS queries FROM requests WHERE outcome = 'ok'
+    SELECT client, rows AS queries FROM requests WHERE {_IS_CHARGED}
     UNION ALL SELECT client, queries FROM forgotten
 ) GROUP BY client
 """
@@ -106,7 +107,7 @@ class Entry:
     alarms: dict[str, int] = field(default_factory=dict)  # rule to the row that raised it, from 1
     training_record_near_matches: int = 0
     block: str = ""  # the rule that blocked the client at this request's end, or "lifted CLIENT"
-    tokens: int = 0  # of an answered request to a language model
+    tokens: int = 0  # that a request to a language model was charged
     counts: dict[str, str] = field(default_factory=dict)  # the monitor's, by client
     first_matches: list[int] = field(default_factory=list)
 
@@ -146,6 +147,15 @@ class QueryLog:
             self._database.executemany("REPLACE INTO counts VALUES (?, ?)", entry.counts.items())
             matched = [(entry.client, record, entry.time) for record in entry.first_matches]
             self._database.executemany("REPLACE INTO matched VALUES (?, ?, ?)", matched)
+
+    def can_be_written(self) -> bool:
+        """Tries a write that changes nothing."""
+        try:
+            with self._lock, self._database:
+                self._database.execute(f"PRAGMA user_version = {FORMAT}")
+        except sqlite3.Error:
+            return False
+        return True
 
     def counts_of(self, client: str) -> tuple[str | None, set[int]]:
         """The monitor's counts for a client, and the records that it has matched."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from leakgauge_models.common import LeakgaugeError
+from leakgauge_models.common.errors import InputsRefused, UpstreamError
 from leakgauge_models.data import Dataset, TableSchema
 from leakgauge_models.data.loading import columns_of, load_data
 from leakgauge_models.inputs import TEXT_INPUT
@@ -16,6 +17,10 @@ from leakgauge_proto.calls import is_url
 from leakgauge_service.config import ServiceConfig
 
 LOG_FILE = "queries.sqlite"
+_IF_MORE_COLUMNS = (
+    "If --members has columns that the model does not take, list those that it does: "
+    "--model-option columns=NAME,NAME."
+)
 
 
 @dataclass(frozen=True)
@@ -43,7 +48,12 @@ def open_served(source: str | None, config: ServiceConfig) -> Served:
     members, ordinary = _owners_data(config, config.members, runtime.schema)
     if config.table.input and not (members or ordinary or runtime.columns):
         runtime.columns = TEXT_INPUT  # which a function or an endpoint does not say of itself
-    model = ModelAdapter(runtime, config.model, members or ordinary)
+    try:
+        model = ModelAdapter(runtime, config.model, members or ordinary)
+    except (InputsRefused, UpstreamError) as refusal:
+        if runtime.is_remote and not runtime.columns and members and members.columns:
+            refusal.args = (f"{refusal} {_IF_MORE_COLUMNS}",)
+        raise
     return Served(model, members, ordinary, config.log or Path(LOG_FILE))
 
 

@@ -1,11 +1,14 @@
 """A TARGET's network as the service runs it."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 
 from leakgauge_models.common import Array
+from leakgauge_models.common.jobs import stop_if_unwanted
 from leakgauge_models.networks.network import Network
+from leakgauge_models.tasks import Gradients
 
 
 class ServedNetwork(Network):
@@ -13,7 +16,8 @@ class ServedNetwork(Network):
 
     def predict(self, inputs: Array) -> Array:
         if self.arch != "mlp" or self.device.type != "cpu":
-            return super().predict(inputs)
+            predict = super().predict
+            return np.concatenate([predict(inputs[rows]) for rows in self._passes(inputs)])
         mean, deviation, w1, b1, w2, b2 = self._arrays
         # An overflow gives a logit that is not finite, which the core refuses.
         with np.errstate(all="ignore"):
@@ -22,6 +26,24 @@ class ServedNetwork(Network):
             hidden = standard.reshape(len(inputs), -1) @ w1 + b1
             logits: Array = np.maximum(hidden, 0) @ w2 + b2
         return logits
+
+    def gradients(self, inputs: Array, labels: Array, of_confidence: bool) -> Gradients:
+        differentiate = super().gradients
+        parts = [
+            differentiate(inputs[rows], labels[rows], of_confidence)
+            for rows in self._passes(inputs)
+        ]
+        return Gradients(
+            np.concatenate([part.logits for part in parts]),
+            np.concatenate([part.loss for part in parts]),
+            np.concatenate([part.gradient for part in parts]),
+        )
+
+    def _passes(self, inputs: Array) -> Iterator[slice]:
+        """The rows of each pass, for as long as the caller waits."""
+        for start in range(0, max(1, len(inputs)), self.rows_a_pass):
+            stop_if_unwanted()
+            yield slice(start, start + self.rows_a_pass)
 
     @cached_property
     def _arrays(self) -> list[Array]:

@@ -4,9 +4,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from leakgauge_models.common import LeakgaugeError
-from leakgauge_models.common.ownership import contains, require_absent
+from leakgauge_models.common.ownership import contains, keep_private, require_absent
 from leakgauge_models.common.seeds import random_half, rng_for
-from leakgauge_models.common.storage import read_arrays, writing
+from leakgauge_models.common.storage import exclusive_lock, read_arrays
 from leakgauge_models.data import TableOptions, load_data
 from leakgauge_models.data.membership import members_among, read_membership
 from leakgauge_models.training import Recipe, RecipeTrainer
@@ -31,20 +31,24 @@ def train_target(
     if membership is None:
         member = random_half(len(candidates), rng_for(seed, "target", "split"))
     else:
-        member = members_among(candidates.ids, read_membership(membership), membership)
+        truth = read_membership(membership, table.encoding if table else None)
+        member = members_among(candidates.ids, truth, membership)
         if member.sum() < 2:
             raise LeakgaugeError(f"{membership} has fewer than 2 members to train on.")
     to_write = _files_to_write(
         out, recipe, dict(zip(candidates.ids.tolist(), member.tolist(), strict=True))
     )
-    if (out / MANIFEST_FILE).exists() and not overwrite:
+    busy = f"Another command is writing {out}. Wait for it, or choose another --out."
+    with exclusive_lock(out / ".lock", busy):
+        if overwrite or not (out / MANIFEST_FILE).exists():
+            return write_target(candidates, member, recipe, seed, out, progress, to_write)
         stored = TargetManifest.read(out / MANIFEST_FILE)
-        if stored.made_from == made_from(candidates, member, recipe, seed):
-            return stored
-        raise LeakgaugeError(f"{out} holds another target. Choose another --out, or --overwrite.")
-    with writing(out / files.MODEL_FILE):
-        pass  # so that a folder which cannot be made costs no training
-    return write_target(candidates, member, recipe, seed, out, progress, to_write)
+        if stored.made_from != made_from(candidates, member, recipe, seed):
+            raise LeakgaugeError(
+                f"{out} holds another target. Choose another --out, or --overwrite."
+            )
+        keep_private((out / name for name in files.TARGET_FILES), out)
+        return stored
 
 
 def _files_to_write(out: Path, recipe: Recipe, truth: dict[str, bool]) -> set[str]:

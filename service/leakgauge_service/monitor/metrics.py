@@ -3,11 +3,13 @@
 import logging
 import threading
 from collections import deque
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
 
 from leakgauge_service.log.query_log import Entry
 from leakgauge_service.monitor.count_store import ALL_CLIENTS
@@ -18,12 +20,31 @@ logger = logging.getLogger(__name__)
 MAX_CLIENT_LABELS = 100
 # No client can take these names.
 OTHER, UNIDENTIFIED = "_other", "_unidentified"
+_VISIBLE = "leakgauge_membership_visible", "1 if this scrape shows matches, alarms and blocks."
+
+
+class _PublicView(Collector):
+    """The metrics that owe nothing to membership, for a scrape without the operator's secret."""
+
+    def __init__(self, collectors: Sequence[Collector]) -> None:
+        self._collectors = collectors
+
+    def collect(self) -> Iterator[Metric]:
+        yield GaugeMetricFamily(*_VISIBLE, value=0)
+        for collector in self._collectors:
+            for metric in collector.collect():
+                metric.samples = [
+                    sample
+                    for sample in metric.samples
+                    if sample.labels.get("outcome") != Outcome.BLOCKED
+                ]
+                yield metric
 
 
 class Metrics:
     def __init__(self, known_clients: Iterable[str], endpoints: Iterable[str]) -> None:
         self.registry = CollectorRegistry()
-        ProcessCollector(registry=self.registry)
+        process = ProcessCollector(registry=self.registry)
         self._unannounced: deque[tuple[str, str]] = deque()
         self.registry.register(self)  # first, so that a scrape has every alarm so far
 
@@ -60,6 +81,12 @@ class Metrics:
             registry=self.registry,
             buckets=[0.0005 * 2**power for power in range(15)],
         )
+        self._visible = Gauge(*_VISIBLE, registry=self.registry)
+        self._visible.set(1)
+        # A metric is secret unless it is listed here.
+        public = [process, self._queries, self._tokens, self._requests, self._seconds]
+        self.public_registry = CollectorRegistry()
+        self.public_registry.register(_PublicView([*public, self._quota, self._token_quota]))
         self._series = cache(lambda metric, *labels: metric.labels(*labels))
         self._clients = set(known_clients)
         self._max_clients = len(self._clients) + MAX_CLIENT_LABELS
@@ -78,9 +105,7 @@ class Metrics:
     ) -> None:
         client, series = self._label(entry.client), self._series
         series(self._requests, client, entry.endpoint, entry.outcome).inc()
-        for gauge, left in ((self._quota, quota_remaining), (self._token_quota, tokens_remaining)):
-            if left is not None and client == entry.client:
-                series(gauge, client).set(left)
+        self.show_quotas(entry.client, quota_remaining, tokens_remaining)
         if entry.tokens:
             series(self._tokens, client).inc(entry.tokens)
         if entry.outcome is Outcome.OK and entry.rows:
@@ -95,6 +120,11 @@ class Metrics:
             series(self._blocks, client, entry.block).inc()
             series(self._blocked, client).set(1)
             logger.warning("Block: %s, by the %s rule", entry.client, entry.block)
+
+    def show_quotas(self, client: str, queries: int | None, tokens: int | None) -> None:
+        for gauge, left in ((self._quota, queries), (self._token_quota, tokens)):
+            if left is not None and self._label(client) == client:
+                self._series(gauge, client).set(left)
 
     def announce_alarms(self) -> None:
         with suppress(IndexError):

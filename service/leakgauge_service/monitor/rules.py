@@ -41,6 +41,7 @@ class Queries(NamedTuple):
     fingerprints: Array
     points: Callable[[], Array]
     matches: Callable[[], Matches]
+    wait: Callable[[], object] = bool  # for any work that goes on in the background
 
 
 @dataclass
@@ -84,7 +85,8 @@ class Monitor:
                 points.set_exception(error)
             return records.match(fingerprints, inputs)
 
-        return Queries(fingerprints, points.result, self._threads.submit(work).result)
+        matching = self._threads.submit(work)
+        return Queries(fingerprints, points.result, matching.result, matching.exception)
 
     def observe(self, entry: Entry, queries: Queries) -> dict[str, Sequence[int]]:
         """Writes counts, alarms and any block into `entry`, with the rows that may be answered.

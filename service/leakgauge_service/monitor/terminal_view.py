@@ -15,9 +15,17 @@ from rich.table import Table
 from rich.text import Text
 
 from leakgauge_models.common import LeakgaugeError
+from leakgauge_models.common.token_files import find_token
 from leakgauge_proto import calls
 
 _REFRESH_SECONDS = 1.0
+_HIDDEN = "Matches, alarms and blocks are hidden. Run this as the service's user, or give --token."
+_FULL_WIDTH = 120
+_NARROW_COLUMNS = "queries", "refused", "quota\nleft", "near-\ndups", "near\nmatches"
+_WIDE_COLUMNS = (
+    *calls.ENDPOINTS,
+    *("a second", "refused", "quota\nleft", "near-\ndups", "train\nhits", "near\nmatches"),
+)
 Scrape = dict[str, list[Sample]]  # by metric name
 
 
@@ -25,15 +33,17 @@ def watch_metrics(address: str, token: str | None, once: bool) -> None:
     console = Console()
     now = _scrape(address, token)
     if once:
-        Console(width=max(console.width, 120)).print(_view(now, now, 1))
+        wide = Console(width=max(console.width, _FULL_WIDTH))
+        wide.print(_view(now, now, 1, wide.width))
         return
-    with Live(_view(now, now, 1), console=console, auto_refresh=False) as live:
+    with Live(_view(now, now, 1, console.width), console=console, auto_refresh=False) as live:
         while True:
             before, started = now, time.monotonic()
             time.sleep(_REFRESH_SECONDS)
             try:
                 now = _scrape(address, token)
-                live.update(_view(now, before, time.monotonic() - started), refresh=True)
+                view = _view(now, before, time.monotonic() - started, console.width)
+                live.update(view, refresh=True)
             except LeakgaugeError as error:
                 live.update(Text(f"{error} Still trying."), refresh=True)
 
@@ -41,6 +51,8 @@ def watch_metrics(address: str, token: str | None, once: bool) -> None:
 def _scrape(address: str, token: str | None) -> Scrape:
     try:
         proxies: dict[str, str] | None = {} if calls.is_loopback(address) else None
+        # Looked for at each scrape, since a service that restarts makes a new one.
+        token = token or find_token(address)
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         request = urllib.request.Request(f"http://{address}/metrics", headers=headers)
         opener = urllib.request.build_opener(urllib.request.ProxyHandler(proxies))
@@ -56,45 +68,63 @@ def _scrape(address: str, token: str | None) -> Scrape:
     return scrape
 
 
-def _view(now: Scrape, before: Scrape, seconds: float) -> Table:
+def _view(now: Scrape, before: Scrape, seconds: float, width: int) -> Table:
+    caveat = "No alarm does not mean no leakage." if _shows_membership(now) else _HIDDEN
     table = Table(
         box=box.SIMPLE_HEAD,
         padding=(0, 0, 0, 1),
-        caption=Text(f"{_latencies(now)}No alarm does not mean no leakage."),
+        caption=Text(f"{_latencies(now)}Counts are since the service started. {caveat}"),
         caption_justify="left",
     )
-    table.add_column("client", no_wrap=True)
-    others = "a second", "refused", "quota\nleft", "near-\ndups", "train\nhits", "near\nmatches"
-    for name in (*calls.ENDPOINTS, *others):
-        table.add_column(name, justify="right", no_wrap=True)
-    table.add_column("alarms", style="bold red")
-    samples = [*now["requests_total"], *now["alarms_total"], *now["blocked"]]
+    # Alarms come first and are never cut, so that no terminal is too narrow to show one.
+    table.add_column("client", overflow="fold")
+    table.add_column("alarms", style="bold red", no_wrap=True, min_width=len("training-records"))
+    columns = _WIDE_COLUMNS if width >= _FULL_WIDTH else _NARROW_COLUMNS
+    for name in columns:
+        table.add_column(name, justify="right")
+    samples = [
+        *now["requests_total"],
+        *now["alarms_total"],
+        *now["blocked"],
+        *now["quota_remaining"],
+    ]
     for client in sorted({sample.labels["client"] for sample in samples}):
-        table.add_row(*map(Text, _row(client, now, before, seconds)))
+        cells = _cells(client, now, before, seconds)
+        table.add_row(Text(client), *(Text(cells[name]) for name in ("alarms", *columns)))
     return table
 
 
-def _row(client: str, now: Scrape, before: Scrape, seconds: float) -> list[str]:
+def _cells(client: str, now: Scrape, before: Scrape, seconds: float) -> dict[str, str]:
+    """One client's figures, by the heading of their column."""
+
     def total(scrape: Scrape, name: str, **labels: str) -> float:
         return sum(sample.value for sample in _having(scrape[name], client=client, **labels))
 
     queries = total(now, "queries_total")
+    refused = total(now, "requests_total") - total(now, "requests_total", outcome="ok")
     has_quota = bool(_having(now["quota_remaining"], client=client))
+    traffic = {
+        **{name: f"{total(now, 'queries_total', endpoint=name):,.0f}" for name in calls.ENDPOINTS},
+        "queries": f"{queries:,.0f}",
+        "a second": f"{max(0, queries - total(before, 'queries_total')) / seconds:,.0f}",
+        "refused": f"{refused:,.0f}",
+        "quota\nleft": f"{total(now, 'quota_remaining'):,.0f}" if has_quota else "–",
+    }
     alarms = _having(now["alarms_total"], client=client)
-    return [
-        client,
-        *(f"{total(now, 'queries_total', endpoint=name):,.0f}" for name in calls.ENDPOINTS),
-        f"{max(0, queries - total(before, 'queries_total')) / seconds:,.0f}",
-        f"{total(now, 'requests_total') - total(now, 'requests_total', outcome='ok'):,.0f}",
-        f"{total(now, 'quota_remaining'):,.0f}" if has_quota else "–",
-        f"{total(now, 'near_duplicate_queries_total') / (queries or 1):.1%}",
-        f"{total(now, 'training_record_hits_total'):,.0f}",
-        f"{total(now, 'training_record_near_matches_total'):,.0f}",
-        "\n".join(
-            ["BLOCKED"] * bool(total(now, "blocked"))
-            + sorted(alarm.labels["rule"] for alarm in alarms if alarm.value)
-        ),
-    ]
+    events = sorted(alarm.labels["rule"] for alarm in alarms if alarm.value)
+    if total(now, "blocked"):
+        events.insert(0, "BLOCKED")
+    secret = {
+        "near-\ndups": f"{total(now, 'near_duplicate_queries_total') / (queries or 1):.1%}",
+        "train\nhits": f"{total(now, 'training_record_hits_total'):,.0f}",
+        "near\nmatches": f"{total(now, 'training_record_near_matches_total'):,.0f}",
+        "alarms": "\n".join(events),
+    }
+    return traffic | (secret if _shows_membership(now) else dict.fromkeys(secret, "?"))
+
+
+def _shows_membership(scrape: Scrape) -> bool:
+    return all(sample.value for sample in scrape["membership_visible"])
 
 
 def _latencies(scrape: Scrape) -> str:

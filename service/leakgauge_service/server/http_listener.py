@@ -47,7 +47,7 @@ def serving_http(
             return client
 
         config = uvicorn.Config(
-            application(routes, threads, core.config.limits.max_bytes, identify),
+            application(routes, threads, core.work, identify),
             loop="asyncio",  # which accepts through our listener
             http="h11",  # which caps the size of headers
             ws="none",

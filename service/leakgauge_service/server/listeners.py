@@ -27,13 +27,14 @@ from leakgauge_service.frontends.inference_grpc import inference_handlers
 from leakgauge_service.frontends.metrics import serving_metrics
 from leakgauge_service.frontends.prediction import prediction_handler
 from leakgauge_service.frontends.readiness import Readiness
-from leakgauge_service.frontends.signature import upstream_of
 from leakgauge_service.log.query_log import open_log
 from leakgauge_service.monitor import Design
 from leakgauge_service.refusals import Refusal
+from leakgauge_service.server.operator_secret import linked_for_prometheus, secret_kept
 from leakgauge_service.server.threads import HANDLER_THREADS, HandlerThreads
 
 DRAIN_SECONDS = 30
+_STOP_SECONDS = DRAIN_SECONDS + 2  # so that a call whose work is stopped can still be told so
 _CALLS_A_CONNECTION, _MAX_CALLS_WAITING = 16, 2048
 
 
@@ -43,6 +44,7 @@ class Running:
     metrics_url: str
     core: Core
     http_url: str | None = None
+    secret_file: Path | None = None  # where it keeps the operator's secret, if it made one
 
 
 @contextmanager
@@ -60,17 +62,32 @@ def serving(
         core = Core(model, config, stack.enter_context(open_log(log)), design)
         stack.enter_context(housekeeping(core))
         has_protocol = isinstance(core.task, Classification | Regression)
-        is_ready = Readiness(upstream_of(model))
+        is_ready = Readiness(core)
         service = InferenceService(core, is_ready) if has_protocol else None
         http = stack.enter_context(ExitStack())  # so that it ends last, having drained beside gRPC
         address, url = stack.enter_context(_serving_grpc(core, service)), None
         if config.http is not None:
             from leakgauge_service.server.http_listener import serving_http
 
-            url, stop = http.enter_context(serving_http(core, is_ready, service, DRAIN_SECONDS))
+            url, stop = http.enter_context(serving_http(core, is_ready, service, _STOP_SECONDS))
             stack.callback(stop)
-        scraped = serving_metrics(core.metrics.registry, config.metrics, config.metrics_token)
-        yield Running(address, f"http://{stack.enter_context(scraped)}/metrics", core, url)
+        metrics = stack.enter_context(serving_metrics(core))
+        secret_file = stack.enter_context(_secret_shared(core, address, metrics))
+        stack.callback(core.ledger.end_calls_within, DRAIN_SECONDS)
+        yield Running(address, f"http://{metrics}/metrics", core, url, secret_file)
+
+
+@contextmanager
+def _secret_shared(core: Core, address: str, metrics: str) -> Iterator[Path | None]:
+    """Keeps the operator's secret for each address that has none configured. Yields a file."""
+    for_calls = None if core.access.has_operator_key else core.access.secret
+    for_metrics = None if core.config.metrics_token else core.access.secret
+    with (
+        secret_kept(address, for_calls) as calls_file,
+        secret_kept(metrics, for_metrics) as metrics_file,
+        linked_for_prometheus(metrics, metrics_file),
+    ):
+        yield metrics_file or calls_file
 
 
 def _test_prediction(model: Model, config: ServiceConfig) -> None:
@@ -115,7 +132,7 @@ def _serving_grpc(core: Core, inference: InferenceService | None) -> Iterator[st
             yield calls.with_port(core.config.listen, port)
         finally:
             health_service.enter_graceful_shutdown()
-            server.stop(DRAIN_SECONDS).wait()
+            server.stop(_STOP_SECONDS).wait()
 
 
 def _bind(server: grpc.Server, config: ServiceConfig) -> int:

@@ -1,8 +1,10 @@
 """The service as a process: it serves a model until it is told to stop."""
 
+import ctypes
 import gc
 import logging
 import os
+import platform
 import signal
 import sys
 import threading
@@ -14,13 +16,18 @@ from threadpoolctl import threadpool_limits
 
 from leakgauge_models.tasks import Model
 from leakgauge_service.config import ServiceConfig
+from leakgauge_service.core import Core
 from leakgauge_service.models.loading import open_served
-from leakgauge_service.server.listeners import Running, serving
+from leakgauge_service.server.listeners import DRAIN_SECONDS, Running, serving
+
+_EXIT_SECONDS = DRAIN_SECONDS + 3
+_M_ARENA_MAX = -8  # from malloc.h
 
 
 def host(source: str | None, config: ServiceConfig, stop_with_stdin: bool) -> None:
     logging.basicConfig(format="%(asctime)s %(message)s")
     announcements = _take_output()
+    _share_freed_memory()
     served, stop = open_served(source, config), threading.Event()
     _budget_threads(served.model, config)
     gc.freeze()  # or each full collection, and the exit, would walk all that the libraries loaded
@@ -33,6 +40,15 @@ def host(source: str | None, config: ServiceConfig, stop_with_stdin: bool) -> No
         # Polled: a signal may be delivered to one of gRPC's threads, which wakes no waiter here.
         while not stop.wait(0.2):
             pass
+        last_resort = threading.Timer(_EXIT_SECONDS, _exit_at_once, [running.core])
+        last_resort.daemon = True
+        last_resort.start()
+
+
+def _exit_at_once(core: Core) -> None:
+    """Ends a process that a model holds up, in a call that nothing can interrupt."""
+    core.ledger.log_unfinished_calls()
+    os._exit(0)
 
 
 def _take_output() -> TextIO:
@@ -41,6 +57,12 @@ def _take_output() -> TextIO:
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     sys.stdout = sys.stderr
     return kept
+
+
+def _share_freed_memory() -> None:
+    """Has all threads use one heap. With glibc's heap for each, every thread keeps its own peak."""
+    if platform.libc_ver()[0] == "glibc" and "MALLOC_ARENA_MAX" not in os.environ:
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
 
 
 def _budget_threads(model: Model, config: ServiceConfig) -> None:
@@ -71,6 +93,8 @@ def _announcement(running: Running) -> str:
         f"Log      {running.core.log.path}",
         f"Alarms   {rules or 'no rule is on'}",
     ]
+    if running.secret_file:
+        lines.append(f"Secret   {running.secret_file}")
     if (records := design.records) and records.radius:
         lines.append(
             f"Matches  within a radius of {records.radius:.2f}, as {records.measured_share:.2%} of "
@@ -79,6 +103,8 @@ def _announcement(running: Running) -> str:
     if design.blocking:
         lines.append(f"Blocks   {'; '.join(design.blocking)}")
     lines += [f"Note     {note}" for note in design.notes]
+    if config.disclosure.noise and running.core.predictor.label_spellings:
+        lines.append("Note     under noise a label is the highest noisy score, not the model's own")
     if design.blocking and not config.keys:
         lines.append("Note     without [[keys]], a blocked caller can take another name")
     if config.tls is None and not config.is_local:

@@ -117,6 +117,26 @@ def test_an_estimator_that_gives_only_scores_is_audited(tmp_path):
     assert "failed to run: NotImplementedError" in warning
 
 
+def test_an_estimator_that_gives_only_scores_has_its_encoders_checked():
+    x, y = np.tile([[1.0], [2.0]], (20, 1)), np.tile([0, 1], 20)
+    model = make_pipeline(
+        FunctionTransformer(np.negative), OneHotEncoder(handle_unknown="ignore"), ScoresOnly()
+    ).fit(x, y)
+    adapter = opened(model, records(x))
+    assert [remark.is_doubt for remark in adapter.remarks(x)] == [False]
+    doubt, _ = adapter.remarks(x + 10)
+    assert doubt.is_doubt and "40 of 40 members" in doubt.text
+
+
+def test_checks_that_fail_to_run_are_a_doubt():
+    x, y = np.tile([[1.0], [2.0]], (20, 1)), np.tile([0, 1], 20)
+    refusing = make_pipeline(
+        FunctionTransformer(np.negative), OneHotEncoder(), LogisticRegression()
+    )
+    (remark,) = opened(refusing.fit(x, y), records(x)).remarks(x + 10)
+    assert remark.is_doubt and "failed to run: ValueError" in remark.text
+
+
 def test_percentages_are_not_taken_for_logits():
     x = TABLE.to_numpy("f4")[:, :-1]
     with pytest.raises(LeakgaugeError, match="sums to 100"):

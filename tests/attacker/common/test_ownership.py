@@ -67,6 +67,7 @@ def commands(world, tmp_path):
         ("rank", "candidates.npz"),
         ("report", "index.html"),
         ("report", "report.json"),
+        ("report", "flagged.csv"),
         ("study", "index.html"),
         ("train", "membership.csv"),
         ("train", "recipe.json"),

@@ -1,3 +1,4 @@
+import json
 import re
 from dataclasses import replace
 
@@ -44,9 +45,38 @@ def test_without_the_truth(attack, tmp_path):
     report = leakgauge.report([run], out=tmp_path / "out")
     (shown,) = report.figures["runs"]
     assert shown["leakage"] is None and report.figures["leakage_detected"] is None
-    assert shown["flagged_ids"] == run.ids[run.flagged].tolist()
-    assert ", ".join(shown["flagged_ids"]) in report.page.read_text()
+    assert shown["flagged"] == run.flagged.sum() > 0
     assert "Exposure was not observed" in report.text
+
+
+@pytest.mark.parametrize("with_truth", [False, True])
+def test_ids_are_only_in_a_private_file(world, attack, tmp_path, with_truth):
+    ids = np.array([f"patient-{number}" for number in range(6)])
+    replace(world.candidates.take(slice(6)), ids=ids).save(tmp_path / "named.npz")
+    write_membership(truth := tmp_path / "truth.csv", ids, np.arange(6) < 3)
+    run = attack(method="loss", data=tmp_path / "named.npz", threshold=-1e9)
+    report = leakgauge.report([run], truth=truth if with_truth else None, out=tmp_path / "out")
+    shared = report.page.read_text() + (tmp_path / "out/report.json").read_text() + report.text
+    assert "patient-" not in shared and "flagged.csv" in report.text
+    private = tmp_path / "out/flagged.csv"
+    assert private.read_text().split() == ["run,id", *(f"run,{each}" for each in run.ids)]
+    assert private.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_recipes_classes_are_not_shown(attack, tmp_path):
+    manifest = attack().path / "run.json"
+    stored = strict_json(manifest)
+    stored["references"]["recipe"] = {
+        "kind": "like",
+        "name": "model.skops",
+        "fingerprint": "0",
+        "pixels": {},
+        "meanings": [["0", "common"], ["1", "kuru"]],
+        "reading": {"classes": ["common", "kuru"]},
+    }
+    manifest.write_text(json.dumps(stored))
+    leakgauge.report([manifest.parent], out=tmp_path / "out")
+    assert "kuru" not in (tmp_path / "out/report.json").read_text()
 
 
 def test_a_model_that_saw_no_candidate_shows_no_leakage(world, attack, tmp_path):
@@ -77,7 +107,8 @@ def test_users_text_stays_text(world, attack, tmp_path):
     report = leakgauge.report([run], truth=tmp_path / "odd.csv", out=tmp_path / "out")
     assert sorted(run.ids) == sorted(ids) and "'=1+1," in (run.path / "scores.csv").read_text()
     page = report.page.read_text()
-    assert "<script>" not in page and "<b>" not in page and "&lt;script&gt;" in page
+    assert "<script>" not in page and "<b>" not in page and "&lt;b&gt;" in page
+    assert ",'=1+1\n" in (tmp_path / "out/flagged.csv").read_text()
     assert "[bold]" in report.text
 
 
@@ -97,3 +128,12 @@ def test_the_best_run_is_one_that_kept_its_aim(world, attack, tmp_path):
     first, second = (run["leakage"]["flags"] for run in figures["runs"])
     assert first["members_found"] < second["members_found"] and 0.12 < second["fpr"]["low"] < 0.2
     assert figures["headline"][0].startswith("The run careful identified")
+
+
+def test_the_truth_may_be_in_another_encoding(world, attack, tmp_path):
+    (truth := tmp_path / "truth.csv").write_text(f"Café\n{world.truth.read_text()}", "cp1252")
+    run = attack()
+    with pytest.raises(LeakgaugeError, match="--encoding windows-1252"):
+        leakgauge.report([run], truth=truth, out=tmp_path / "out")
+    report = leakgauge.report([run], truth=truth, encoding="windows-1252", out=tmp_path / "out")
+    assert report.figures["runs"][0]["leakage"] is not None

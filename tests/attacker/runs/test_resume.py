@@ -15,15 +15,18 @@ UNWATCHED = {"near_duplicates": False, "training_records": False}
 class Interrupted(leakgauge.RemoteTarget):
     """Ctrl-C comes once the service has answered `after` requests, with that reply unread."""
 
-    after = 0
+    after, in_flight = 0, frozenset()
 
     def request(self, *asked):
-        pending = self.latest = super().request(*asked)
+        pending = super().request(*asked)
+        self.in_flight |= {pending}
 
         def finish():
+            self.in_flight -= {pending}
             reply, self.after = pending(), self.after - 1
             if self.after == 0:
-                self.latest()  # or closing the channel might cancel it before it is charged
+                for other in self.in_flight:
+                    other()  # or closing the channel might cancel it before it is charged
                 raise KeyboardInterrupt
             return reply
 

@@ -13,9 +13,9 @@ from leakgauge_models.runtimes import ModelOptions
 from leakgauge_models.runtimes.upstream.completions import CompletionsRuntime
 from leakgauge_models.tasks.completions import CompletionOptions
 from leakgauge_models.tasks.token_scores import TokenScores
-from servers.completions import llama_cpp_python, vllm
-from servers.scripted import scripted
-from text_models import dataset, log_probabilities, saved, sentences
+from servers.completions import later_llama_cpp, llama_cpp, llama_cpp_python, sglang, vllm
+from servers.scripted import Handler, scripted
+from text_models import CONTEXT, dataset, log_probabilities, saved, sentences
 
 TEXTS = sentences(3, 1, (4, 8))
 
@@ -117,3 +117,83 @@ def test_the_base_lines_up_with_a_server_that_echoes_no_bos_token(model, tmp_pat
     with scripted(llama_cpp_python(*model), owner="me") as server:
         run = leakgauge.attack(f"{server.base}/v1/completions", method="base-ratio", **given)
     assert np.array_equal(run.scores, np.zeros(len(TEXTS)))
+
+
+def test_a_second_end_token_that_a_server_adds_is_not_scored(model):
+    own = text_models.tokenizer_that_adds("$A </s>")
+    with scripted(vllm(model[0], own), owner="vllm") as server:
+        for texts in (TEXTS, [f"{text}</s>" for text in TEXTS]):
+            require_own_tokens(scored(server, texts), (model[0], own))
+
+
+@pytest.mark.parametrize("has_base", [True, False])
+def test_a_request_has_few_tokens_and_each_text_is_sent_once(model, tmp_path, has_base):
+    texts = sentences(64, 2, (18, 24))
+    options = {"base": str(saved(tmp_path, *model))} if has_base else {}
+    with scripted(vllm(*model), owner="vllm") as server:
+        assert len(scored(server, texts, **options).counts) == len(texts)
+    requests = [body["prompt"] for _, _, body in server.seen]
+    assert [prompt for prompts in requests for prompt in prompts] == texts
+    assert max(sum(map(len, model[1](prompts)["input_ids"])) for prompts in requests) <= 1024
+    assert len(requests) <= 16
+
+
+def test_a_proxy_splits_a_request_of_many_tokens(model):
+    texts = sentences(64, 2, (18, 24))
+    with scripted(vllm(*model), owner="vllm") as server:
+        runtime = CompletionsRuntime(f"{server.base}/v1/completions", ModelOptions(), Credentials())
+        assert len(runtime.predict(dataset(texts).x, None)) == len(texts)
+        runtime.close()
+    assert max(len("".join(body["prompt"])) for _, _, body in server.seen) <= 1024
+
+
+@pytest.mark.parametrize("lists_length", [True, False])
+def test_a_long_text_is_cut_to_what_sglang_takes(model, tmp_path, monkeypatch, lists_length):
+    own = text_models.tokenizer_that_adds("<s> $A")
+    listed = {"id": "m", "owned_by": "sglang"}
+    if lists_length:
+        listed["max_model_len"] = CONTEXT
+    else:
+        own.model_max_length = CONTEXT
+    monkeypatch.setattr(Handler, "do_GET", lambda request: request.reply({"data": [listed]}))
+    with scripted(sglang(*model)) as server:
+        tokens = scored(server, sentences(2, 3, (80, 90)), base=str(saved(tmp_path, model[0], own)))
+    assert tokens.counts.tolist() == [CONTEXT - 7] * 2
+
+
+@pytest.mark.parametrize("owner", ["llamacpp", None])
+def test_llama_cpps_failure_on_echo_is_explained(owner):
+    with (
+        scripted(llama_cpp, owner=owner) as server,
+        pytest.raises(LeakgaugeError, match=r"llama\.cpp's server and chat endpoints do not"),
+    ):
+        scored(server, TEXTS)
+
+
+def test_a_server_that_ignores_echo_is_not_blamed_on_the_batch():
+    with (
+        scripted(later_llama_cpp, owner="llamacpp") as server,
+        pytest.raises(LeakgaugeError, match="did not score the prompt"),
+    ):
+        scored(server, TEXTS)
+
+
+def test_a_malformed_reply_is_named_without_its_tokens(model):
+    def answer(request, body):
+        reply = vllm(*model)(request, body)
+        reply["choices"][0]["logprobs"]["top_logprobs"][1] = {"Zebedee": None}
+        return reply
+
+    with scripted(answer) as server, pytest.raises(LeakgaugeError, match="top_logprobs") as refusal:
+        scored(server, TEXTS)
+    assert "Zebedee" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("status", [400, 500])
+def test_a_servers_error_that_repeats_the_prompt_is_not_relayed(status):
+    def answer(request, body):
+        return request.reply({"error": f"cannot score {body['prompt'][0]}"}, status)
+
+    with scripted(answer) as server, pytest.raises(LeakgaugeError, match=str(status)) as refusal:
+        scored(server, ["Zebedee Quux has gout."])
+    assert not any(word in str(refusal.value) for word in ("Zebedee", "Quux", "gout"))

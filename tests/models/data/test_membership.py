@@ -42,7 +42,7 @@ def test_files_as_people_save_them(read, text):
         ("id,member\na,b,1\n", "more cells"),
         ("a,1\n", "no header"),
         ("id,member\n", "no records"),
-        ("id,member\né,1\n".encode("utf-16"), "not UTF-8"),
+        ("id,member\né,1\n".encode("cp1252"), "not UTF-8"),
     ],
 )
 def test_a_bad_file_names_its_fault(read, content, cause):

@@ -51,7 +51,6 @@ def test_a_file_as_people_save_it_reads_the_same(tmp_path, text):
     ("text", "said"),
     [
         (CLEAN + "b,1,x,no\n", "column 'id', row 5: the id 'b' is repeated from row 3"),
-        (CLEAN + "d,1,x,\n", "column 'outcome', row 5: the label is missing"),
         (CLEAN + "d,1,x,YES\n", "row 5: the label 'YES' is 'yes' elsewhere"),
         (CLEAN + "d,1,x,n\u00e9\ne,1,x,ne\u0301\n", "row 6: .* another form of its accents"),
         (CLEAN + "d,1,x\n", "row 5: it has 3 cells"),

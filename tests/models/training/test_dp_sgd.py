@@ -5,6 +5,7 @@ import json
 
 import numpy as np
 import pytest
+import scipy.stats
 import torch
 from opacus.accountants import PRVAccountant
 from opacus.layers import DPLSTM
@@ -14,13 +15,11 @@ from leakgauge import LeakgaugeError
 from leakgauge.studies.artifacts import recipe_of
 from leakgauge.studies.file import StudyModel
 from leakgauge_models.common import rng_for
-from leakgauge_models.data import load_data
 from leakgauge_models.networks.network import Network
 from leakgauge_models.training import Recipe, dp_sgd, resolve_recipe
 from leakgauge_models.training.loop import train
+from leakgauge_models.training.noise import SecretNoise, SeededNoise
 from leakgauge_models.training.privacy import Privacy
-from leakgauge_service.models.target_folder import train_target
-from owners import noisy_table
 
 
 class Tied(nn.Module):
@@ -62,7 +61,7 @@ def exported():
     return torch.export.export(stack(), (torch.zeros(3, 4),), dynamic_shapes=free).module()
 
 
-def one_epoch(module, x, y, privacy, batch_size):
+def one_epoch(module, x, y, privacy, batch_size, noise=None):
     training = dp_sgd.PrivateTraining(
         module,
         lambda inputs, labels: nn.functional.cross_entropy(
@@ -74,7 +73,7 @@ def one_epoch(module, x, y, privacy, batch_size):
         records=len(x),
         batch_size=batch_size,
         epochs=1,
-        random=rng_for(0),
+        noise=noise or SeededNoise(rng_for(0)),
     )
     training.epoch(itertools.repeat(1.0))
     training.finish()
@@ -102,13 +101,18 @@ def test_a_step_is_the_mean_of_the_clipped_gradients(build, monkeypatch):
     assert build is exported or not any(part._forward_hooks for part in module.modules())
 
 
+@pytest.mark.parametrize("is_secret", [False, True])
 @pytest.mark.parametrize("layer", [nn.Identity, nn.Softsign])
 @pytest.mark.parametrize("batch_size", [1, 5])
-def test_every_step_adds_the_accountants_noise_also_to_an_empty_batch(layer, batch_size):
+def test_every_step_adds_the_accountants_noise_also_to_an_empty_batch(
+    layer, batch_size, is_secret, monkeypatch
+):
+    monkeypatch.setattr("os.urandom", rng_for(0).bytes)
+    noise = SecretNoise() if is_secret else None
     module = nn.Sequential(nn.Linear(4000, 2, bias=False), layer())
     before, steps = flat(module.parameters()), 20 // batch_size
     privacy = Privacy(epsilon=1, max_grad_norm=3)
-    one_epoch(module, torch.zeros(20, 4000), torch.arange(20) % 2, privacy, batch_size)
+    one_epoch(module, torch.zeros(20, 4000), torch.arange(20) % 2, privacy, batch_size, noise)
     deviation = 3 * dp_sgd.noise_multiplier(privacy, steps, 1) * steps**0.5 / batch_size
     assert (flat(module.parameters()) - before).std() == pytest.approx(deviation, rel=0.03)
 
@@ -150,12 +154,11 @@ def test_a_private_network_has_group_norm_and_no_statistics_of_its_images(world,
     assert buffers == {"mean": 0.5, "deviation": 0.25}
 
 
-def test_a_private_targets_scales_hide_its_members_and_its_noise_has_no_seed(tmp_path):
-    noisy_table(100).to_csv(data := tmp_path / "table.csv", index=False)
-    recipe, made = resolve_recipe("mlp", epochs=1, epsilon=1), []
-    for name, seed in ("a", 0), ("b", 0), ("c", 1):
-        train_target(str(data), recipe, tmp_path / name, seed)
-        made.append(Network.load(tmp_path / name / "model.safetensors"))
-    assert len(load_data(data)) == 100 and made[0].fingerprint != made[1].fingerprint
-    assert made[0].encoder == made[2].encoder
-    assert made[0].module.deviation.equal(made[2].module.deviation)
+def test_the_systems_bytes_become_uniform_and_normal_numbers(monkeypatch):
+    monkeypatch.setattr("os.urandom", rng_for(0).bytes)
+    noise, like = SecretNoise(), torch.empty(200, 100)
+    assert scipy.stats.kstest(noise.uniform(20_000), "uniform").pvalue > 0.01
+    assert scipy.stats.kstest(noise.normal(like).flatten(), "norm").pvalue > 0.01
+    for byte in b"\x00", b"\xff":
+        monkeypatch.setattr("os.urandom", lambda count, byte=byte: byte * count)
+        assert 8 < noise.normal(like).abs().max() < 9

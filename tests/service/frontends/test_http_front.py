@@ -23,7 +23,7 @@ from e2e.processes import eventually
 from helpers import Linear, counter, records
 from leakgauge_proto import inference, inference_json, json_bodies
 from leakgauge_proto.tensors import MalformedTensor
-from leakgauge_service.frontends import http_calls
+from leakgauge_service.frontends import http_calls, http_requests
 from leakgauge_service.log.query_log import read_entries
 from leakgauge_service.refusals import Outcome
 from leakgauge_service.server import connections
@@ -286,7 +286,7 @@ def test_connections_with_no_key_do_not_stop_a_client_that_has_one(
 
 def test_a_silent_stranger_and_a_stalled_body_are_ended(front, monkeypatch):
     monkeypatch.setattr(connections, "STRANGER_SECONDS", 2)
-    monkeypatch.setattr(http_calls, "BODY_SECONDS", 0.1)
+    monkeypatch.setattr(http_requests, "BODY_SECONDS", 0.1)
     running = front()
     with connect(running) as silent, connect(running) as stalled:
         stalled.sendall(head(99) + b"{")

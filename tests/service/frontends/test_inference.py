@@ -154,7 +154,7 @@ def test_an_upstream_that_is_rude_terse_slow_or_down(serve):
     address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}/m"
     server.start()
     model = ModelAdapter(UpstreamRuntime(address, ModelOptions()), ModelOptions(), None)
-    running = serve(model, limits={"quota": 6})
+    running = serve(model, limits={"quota": 9})
     reply = infer(running.address, client_timeout=20)
     assert reply.as_numpy("logit").tolist() == [2, -1, -0.25] and 0 < upstream.deadline <= 21
     assert reply.as_numpy("embedding") is None
@@ -165,12 +165,13 @@ def test_an_upstream_that_is_rude_terse_slow_or_down(serve):
     ]:
         with pytest.raises(InferenceServerException, match=said):
             infer(running.address, client_timeout=2 if upstream.mood == "slow" else 20)
-    eventually(lambda: [*read_entries(running.core.log.path)][-1]["outcome"] == "upstream_slow")
+    eventually(lambda: [*read_entries(running.core.log.path)][-1]["outcome"] == "timed_out")
     upstream.woken.set()
     server.stop(0).wait()
     with pytest.raises(InferenceServerException, match=r"UNAVAILABLE. the upstream cannot be"):
         infer(running.address)
     with leakgauge.RemoteTarget(running.address) as remote:
+        # The answered request is charged, and so is the one whose caller did not wait.
         assert remote.describe().quota_remaining == 3
 
 

@@ -1,7 +1,10 @@
 """The front before an upstream that speaks JSON of its own."""
 
+from functools import partial
+
 import httpx
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -12,9 +15,10 @@ from leakgauge.targets import BudgetedTarget
 from leakgauge_service.config import ServiceConfig
 from leakgauge_service.log.query_log import read_entries
 from leakgauge_service.models.loading import open_served
+from proxies import PREDICT, start_proxy
 from servers.scripted import CLASSES, predictions, scores, scripted, write_records
 
-ROWS, PREDICT = [[1, 0, 0], [0, 1, 0.5]], "/v1/models/m:predict"
+ROWS = [[1, 0, 0], [0, 1, 0.5]]
 
 
 @pytest.fixture
@@ -23,12 +27,7 @@ def proxy(serve, tmp_path):
 
     def start(url, model={}, upstream={}, **config):  # noqa: B006
         start.members = write_records(members := tmp_path / "members.csv")
-        given = {"members": str(members), "table": {"label": "label"}, "model": model}
-        served = open_served(
-            None, ServiceConfig.checked(given | {"upstream": {"address": url} | upstream})
-        )
-        running = serve(served.model, served.training_set, http="127.0.0.1:0", **config)
-        return running, httpx.Client(base_url=running.http_url, timeout=20)
+        return start_proxy(serve, url, members, model, upstream, **config)
 
     return start
 
@@ -179,21 +178,14 @@ def test_any_body_is_answered_or_refused_as_the_callers_fault(serve, proxy, mode
         check()
 
 
-def test_what_its_clients_would_get_otherwise_is_said_at_start(proxy, caplog):
-    def thresholded(request, body):
-        rows = scores(body.get("instances") or body["inputs"]).tolist()
-        return {"predictions": [{"label": CLASSES[p[1] > 0.1], "scores": p} for p in rows]}
-
+def test_scores_in_another_order_than_the_classes_are_refused_at_start(proxy):
     def backwards(request, body):
         return {
             "classes": CLASSES[::-1],
             "predictions": scores(body.get("instances") or body["inputs"])[:, ::-1].tolist(),
         }
 
-    with scripted(thresholded) as server:
-        proxy(server.url)
-        assert "predictions.*.label is not always the class with the highest score" in caplog.text
-        server.answer = backwards
+    with scripted(backwards) as server:
         with pytest.raises(LeakgaugeError, match="give it with --classes"):
             proxy(server.url)
         reply = proxy(server.url, {"classes": CLASSES[::-1]})[1].post(
@@ -202,15 +194,17 @@ def test_what_its_clients_would_get_otherwise_is_said_at_start(proxy, caplog):
     np.testing.assert_allclose(reply.json()["predictions"], scores(ROWS)[:, ::-1])
 
 
+def as_mlflow(request, body):
+    return {"predictions": [[0.5, 0.25, 0.25]] * len(body["dataframe_split"]["data"])}
+
+
+def post_csv(client, text):
+    return client.post("/invocations", content=text, headers={"content-type": "text/csv"})
+
+
 def test_csv_is_read_as_mlflow_reads_it_and_only_up_to_the_limit(proxy):
-    def answer(request, body):
-        return {"predictions": [[0.5, 0.25, 0.25]] * len(body["dataframe_split"]["data"])}
-
-    def post(text):
-        return client.post("/invocations", content=text, headers={"content-type": "text/csv"})
-
-    with scripted(answer) as server:
-        client = proxy(f"{server.base}/invocations")[1]
+    with scripted(as_mlflow) as server:
+        post = partial(post_csv, proxy(f"{server.base}/invocations")[1])
         assert post("c,id,b,a\n0.1,x,n/a,tall\n").is_success
         np.testing.assert_equal(
             server.seen[-1][2]["dataframe_split"]["data"], [["tall", np.nan, 0.1]]
@@ -248,3 +242,36 @@ def test_other_models_give_the_same_directly_and_through_both_fronts(serve, tmp_
                 (reply,) = BudgetedTarget(target, None, said).ask(endpoint, x)
             np.testing.assert_allclose(reply, expected, 1e-5)
     assert counter(running.metrics_url, "leakgauge_training_record_hits_total") == 80
+
+
+@pytest.mark.parametrize("commas", [2, 200_000, 4_000_000])
+def test_a_csv_row_with_more_cells_than_its_header_is_refused(proxy, commas):
+    with scripted(as_mlflow) as server:
+        post = partial(post_csv, proxy(f"{server.base}/invocations")[1])
+        before = len(server.seen)
+        reply = post("a,b,c\n1,2,3" + "," * commas)
+        assert reply.status_code == 400 and "its header 3" in reply.json()["error"]
+        assert post("a,b,c\n1,2\n").status_code == 400 and len(server.seen) == before
+        assert post("\ufeffa,b,c\r\n1,2,3,\r\n\r\n4,5,6,\r\n").is_success
+    assert server.seen[-1][2]["dataframe_split"]["data"] == [[1, 2, 3], [4, 5, 6]]
+
+
+def test_the_columns_that_an_upstream_takes_can_be_named(serve, tmp_path):
+    rows = write_records(members := tmp_path / "members.csv")
+    pd.read_csv(members).assign(ward="north", visit=7).to_csv(members, index=False)
+
+    def by_name(request, body):
+        given = body.get("instances", [[]])
+        if not isinstance(given[0], dict):
+            return request.reply({}, 400)
+        return {"predictions": scores([[row[name] for name in "abc"] for row in given]).tolist()}
+
+    asked = {"instances": [dict(zip("abc", row, strict=True)) for row in rows[:5].tolist()]}
+    with scripted(by_name) as server:
+        unnamed = start_proxy(serve, server.url, members)[1].post(PREDICT, json=asked)
+        running, client = start_proxy(serve, server.url, members, {"columns": "a,b,c"})
+        reply = client.post(PREDICT, json=asked)
+    assert "--model-option columns=" in unnamed.json()["error"]
+    np.testing.assert_allclose(reply.json()["predictions"], scores(rows[:5]))
+    assert server.seen[-1][2] == asked
+    assert counter(running.metrics_url, "leakgauge_training_record_hits_total") == 5

@@ -53,7 +53,9 @@ def answered(reply):
 
 
 def operate(service, *words, key="the-example-key-of-owner"):
-    flags = ["--target", service.address, "--operator-key", key]
+    flags = ["--target", service.address]
+    if service.core.config.keys:
+        flags += ["--operator-key", key]
     return CliRunner().invoke(app, [*words, *flags], catch_exceptions=False).stdout
 
 

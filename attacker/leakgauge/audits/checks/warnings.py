@@ -13,6 +13,7 @@ from leakgauge_models.runtimes.base import MANY_UNKNOWN, Remark
 from leakgauge_models.tasks import Task
 
 _PLACEHOLDER = re.compile(r"[\W_]{1,3}|missing|unknown|unk|nil|n\.a\.?|not (known|available)")
+_MANY_UNLABELLED = 0.2
 
 
 def remarks_on(
@@ -21,6 +22,7 @@ def remarks_on(
     remarks = [*_on_answers(accuracy, task)]
     if records.candidates.texts is None:
         remarks += _on_text(records, schema)
+    remarks += _on_other_rows(records)
     if records.left_out:
         said = f"{records.left_out:,} non-members were left out: the model lacks their class."
         remarks.append(Remark(said))
@@ -44,6 +46,20 @@ def on_positions(columns: Sequence[str]) -> Remark:
     """For a model that takes columns by position."""
     order = some_of(columns, 12)
     return Remark(f"The model names no columns, so it got them in this order: {order}.")
+
+
+def _on_other_rows(records: Records) -> Iterator[Remark]:
+    of_members, of_non_members = records.other_rows
+    yield from map(Remark, of_members.notes("the members' table"))
+    yield from map(Remark, of_non_members.notes("the non-members' table"))
+    share = of_members.unlabelled / (of_members.unlabelled + records.member.sum())
+    if share > _MANY_UNLABELLED:
+        yield Remark(
+            f"{share:.0%} of the members have no label, so they were not audited. If training gave "
+            "them one, such as 0 for an empty cell, write it in both files. If training left them "
+            "out, remove them.",
+            is_doubt=True,
+        )
 
 
 def _on_answers(accuracy: Accuracy, task: Task) -> Iterator[Remark]:

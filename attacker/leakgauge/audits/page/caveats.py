@@ -79,7 +79,7 @@ def _attacker(result: AuditResult) -> list[str]:
     share = plan.share or 0.5
     said.append(
         "They also train references: models of their own, which show how a record scores when it "
-        f"is in training and when it is not. Here those were {plan.references}, each trained on "
+        f"is in training and when it is not. Here those were {result.references}, each trained on "
         f"{share:.0%} of the {noun}."
     )
     if abs(share - plan.own_share) > _SHARES_DIFFER:

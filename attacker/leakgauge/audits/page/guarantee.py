@@ -36,3 +36,14 @@ def sentences(guarantee: Guarantee | None) -> list[str]:
 
 def _at_least(bound: float) -> str:
     return f"ε ≥ {math.floor(100 * bound) / 100:.2f}"
+
+
+def scope() -> str:
+    """What the ε of a model that harden wrote does and does not cover."""
+    return (
+        "The guarantee is for adding or removing one member, and is weaker for a person with "
+        "several records. It covers the model's file. It takes as public the non-members, the "
+        "number of members, the columns and classes, your code, and any pretrained base. It does "
+        "not cover the choice among the options above, or the figures in this report, which were "
+        "worked out from the members with no noise."
+    )

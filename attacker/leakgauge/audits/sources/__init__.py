@@ -76,6 +76,10 @@ class ModelSource(ABC):
         """The settings of its training, where the model records them."""
         return {}
 
+    def decision_errors(self, records: Records) -> Array | None:
+        """Each non-member's error [N] by the model's own labels, if it has such and is at hand."""
+        return None
+
     def call_directly(self, records: Records) -> DirectAnswers | None:
         """Gets the model's own answers, or None where there is only its endpoint."""
         return None

@@ -27,7 +27,9 @@ from leakgauge_models.inputs.layout import Pixels
 from leakgauge_models.runtimes import ModelAdapter, ModelOptions, Remark, Runtime, caller_process
 from leakgauge_models.runtimes.formats import open_runtime, runtime_of
 from leakgauge_models.runtimes.functions import CallableRuntime
+from leakgauge_models.runtimes.own_labels import own_decisions
 from leakgauge_models.runtimes.pytorch import TorchFormat
+from leakgauge_models.runtimes.text.vocabulary import BaseOptions, added_tokens_of
 from leakgauge_models.tasks import Disclosure, Model, task_of
 from leakgauge_models.training import CloneTrainer, Recipe, RecipeTrainer, Trainer, TrainerChoice
 from leakgauge_models.training.target_manifest import RECIPE_FILE, is_target, model_file
@@ -124,7 +126,9 @@ class HostedModel(ModelSource):
         if (precision := getattr(self._runtime, "precision", None)) is None:
             return options
         rounded_to = None if precision.weights == "float32" else precision.weights
-        return options.changed(dtype=precision.arithmetic, rounded_to=rounded_to)
+        alike = options.changed(dtype=precision.arithmetic, rounded_to=rounded_to)
+        runtime: Any = self._runtime
+        return BaseOptions.with_tokens(alike, added_tokens_of(runtime.tokenizer.own))
 
     def precision_remarks(self, records: Records, base: BaseModel | None) -> Iterator[Remark]:
         if (precision := getattr(self._runtime, "precision", None)) is None:
@@ -155,6 +159,15 @@ class HostedModel(ModelSource):
         if self._source is None:
             return CloneTrainer.of_object(self._given, scratch, self._settled_options)
         return CloneTrainer.of(self._source, self._settled_options)
+
+    def decision_errors(self, records: Records) -> Array | None:
+        spec, others = self._model.spec, records.candidates.take(~records.member)
+        decisions = own_decisions(self._model, others.shaped_for(spec, "The model"))
+        if decisions is None:
+            return None
+        errors = np.full(len(records.member), np.nan)
+        errors[~records.member] = decisions != task_of(spec).labels(others, "the model's")
+        return errors
 
     def call_directly(self, records: Records) -> DirectAnswers | None:
         return call_directly(self._model, records, self.schema)
@@ -196,6 +209,7 @@ class HostedModel(ModelSource):
         table = self._table.model_dump(exclude={"id", "person"})
         model = self._settled_options.model_dump(exclude=None if self._source else {"weights"})
         config = {"log": "queries.sqlite", "table": table, "model": model, **tables}
+        config["private"] = True  # or any user of the machine could query the model meanwhile
         write_json(file := folder / "service.json", config)
         source, messages = self._source or caller_process.SOURCE, folder / "service.log"
         caller: AbstractContextManager[dict[str, str]] = nullcontext({})
@@ -205,7 +219,9 @@ class HostedModel(ModelSource):
             caller as names,
             serving(source, messages, "--config", file, environment=names) as service,
         ):
-            yield lambda client: RemoteTarget(service.address, client=client)
+            yield lambda client: RemoteTarget(
+                service.address, client=client, headers=service.headers
+            )
 
     @property
     def _settled_options(self) -> ModelOptions:

@@ -15,7 +15,8 @@ from leakgauge_models.common import Array, LeakgaugeError, ModelFailed, digest, 
 from leakgauge_models.data import Dataset, TableOptions, TableSchema
 from leakgauge_models.data.columns import ColumnRequest, typed_columns
 from leakgauge_models.data.dataset import BY_ID
-from leakgauge_models.data.sheets import NoHeader, Sheet
+from leakgauge_models.data.headers import NoHeader
+from leakgauge_models.data.sheets import Sheet
 from leakgauge_models.data.tables import ids_in
 from leakgauge_models.inputs import ColumnType, ModelSpec
 from leakgauge_models.runtimes import ModelOptions
@@ -52,20 +53,23 @@ class SavedPredictions(ModelSource):
     """A table with the id column and one for each class, or one named prediction."""
 
     is_live = needs_inputs = False
-    schema = TableSchema()
 
     def __init__(self, source: Any, options: ModelOptions, table: TableOptions) -> None:
         self._options, self._table, self._id = options, table, table.id or "id"
+        by_id = TableOptions(label=self._id, encoding=table.encoding)
         try:
-            sheet = open_table(source, "predictions", TableOptions(label=self._id))
+            sheet = open_table(source, "predictions", by_id)
         except NoHeader:
-            said = f"{source} has no header with the ids' column ({self._id!r}). Name it with --id."
-            raise LeakgaugeError(said) from None
+            raise LeakgaugeError(
+                f"{source} has no header with the ids' column ({self._id!r}). Name it with --id. "
+                "If the file has no header at all, add one."
+            ) from None
         if not isinstance(sheet, Sheet):
             raise LeakgaugeError(
                 f"No table at {source}. Give --predictions a CSV file or the like."
             )
         self._sheet = sheet
+        self.schema = TableSchema(classes=options.classes or tuple(sheet.columns))
         self.name = Path(source).name if isinstance(source, Path | str) else "saved predictions"
 
     def prepare(self, records: Records) -> Description:

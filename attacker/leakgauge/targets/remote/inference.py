@@ -126,7 +126,9 @@ class ServerTransport:
                 if len(sent) == 1 or not (is_large or error.reason == "quota_spent"):
                     raise self._setback(error, len(sent)) from None
                 most = len(sent) // 2
-                self._rows = most if is_large else self._rows
+                # A request that was too large to send says nothing of the next one's rows.
+                if is_large and error.is_refusal:
+                    self._rows = most
         self._limited = self._lost = 0
         if endpoint == "label":
             return (_FULL.labels(outputs, _NO_NOISE),)

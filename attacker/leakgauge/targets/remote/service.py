@@ -20,6 +20,8 @@ from leakgauge.targets.remote.retry import (
 )
 from leakgauge_models.common import Array, LeakgaugeError, gather
 from leakgauge_models.common.credentials import Headers
+from leakgauge_models.common.errors import abridged
+from leakgauge_models.common.token_files import find_token
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import InputKind, ModelSpec
 from leakgauge_models.tasks import Disclosure, Task, task_of
@@ -92,9 +94,6 @@ class ServiceTransport:
         self._address, self._access = address, access
         self._client = access.client or "anonymous"
         self._headers = self._headers_of(self._client, access.api_key)
-        self._operator_headers = self._headers_of(
-            self._client, access.operator_key or access.api_key
-        )
         try:
             self._channel = access.channel(address)
         except ValueError:
@@ -185,7 +184,8 @@ class ServiceTransport:
         def finish() -> Reply:
             if (error := call.exception()) is not None:
                 setback, reason = self._setback(error, traffic), reason_and_hint(error)[0]
-                if not (self._counts_tokens and reason in _TOO_MANY_TOKENS and len(inputs) > 1):
+                is_over_limit = self._counts_tokens and reason in _TOO_MANY_TOKENS
+                if len(inputs) == 1 or not (is_over_limit or reason == "TOO_LARGE"):
                     raise setback
                 # Only the service can count a text's tokens, so fewer texts may still fit.
                 self._most_rows = len(inputs) // 2
@@ -207,13 +207,17 @@ class ServiceTransport:
 
     def exposure(self, run: str) -> Exposure:
         asked = wire.ExposureRequest(client=self._client, run=run)
+        # Looked for each time, since a service that restarts makes a new secret.
+        key = self._access.operator_key or find_token(self._address) or self._access.api_key
         try:
-            said = self._stub.Exposure(asked, _DEADLINE_SECONDS, self._operator_headers)
+            said = self._stub.Exposure(
+                asked, _DEADLINE_SECONDS, self._headers_of(self._client, key)
+            )
         except grpc.RpcError as error:
             denied = grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.UNAUTHENTICATED
             if error.code() in denied:
                 raise NotObserved(
-                    "it takes a key with the operator scope (--operator-key)"
+                    "it takes the operator's secret, or a key with that scope (--operator-key)"
                 ) from None
             raise NotObserved(f"the service did not answer ({error.code().name})") from None
         fields = {name: getattr(said, name) for name in Exposure.model_fields}
@@ -237,8 +241,10 @@ class ServiceTransport:
         return self._failure(error) if wait is None else RateLimited(wait)
 
     def _failure(self, error: grpc.RpcError) -> TargetFailed:
-        cause = f"{self._address} gave {error.code().name}: {(error.details() or '')[:200]}."
-        kind = Refused if reason_and_hint(error)[0] else TargetFailed
+        details = abridged(error.details() or "", 200)
+        cause = f"{self._address} gave {error.code().name}: {details}."
+        is_charged = reason_and_hint(error)[0] in ("", "TIMED_OUT")
+        kind = TargetFailed if is_charged else Refused
         failure = kind(f"{cause} {_REMEDIES.get(error.code(), '')}".strip())
         failure.is_outage = error.code() in _NOT_THE_INPUTS
         return failure

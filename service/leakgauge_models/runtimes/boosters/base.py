@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from leakgauge_models.common import Array, LeakgaugeError, digest
+from leakgauge_models.common import Array, LeakgaugeError, digest, some_of
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import Columns, Layout, Port, as_matrix, cells
 from leakgauge_models.runtimes.base import Runtime
@@ -75,6 +75,6 @@ def rounds_to_use(asked: int | None, usual: int, trained: int) -> int:
 
 def unknown_objective(objective: object) -> LeakgaugeError:
     return LeakgaugeError(
-        f"The objective {str(objective)[:60]!r} is not one of classification or regression that "
+        f"The objective {some_of([objective])} is not one of classification or regression that "
         "leakgauge reads. Give module:function, returning a function of a batch, and --trainer."
     )

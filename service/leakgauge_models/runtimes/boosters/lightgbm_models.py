@@ -9,6 +9,7 @@ import numpy as np
 
 from leakgauge_models.common import Array, LeakgaugeError, digest, optional_module
 from leakgauge_models.common.ownership import contains
+from leakgauge_models.common.storage import write_bytes
 from leakgauge_models.data import TableSchema
 from leakgauge_models.runtimes.base import ModelOptions, Runtime
 from leakgauge_models.runtimes.boosters.base import BoosterRuntime, rounds_to_use, unknown_objective
@@ -30,7 +31,7 @@ class LightGBMRuntime(BoosterRuntime):
         self._booster, text = booster, booster.model_to_string(num_iteration=-1)
         # A file spells every setting one way, whichever aliases the training used.
         with TemporaryDirectory() as scratch:
-            (file := Path(scratch) / "model.txt").write_bytes(text.encode())
+            write_bytes(file := Path(scratch) / "model.txt", text.encode())
             self._stated = type(booster)(model_file=file).params
         self.fingerprint, objective = digest(text), str(self._stated.get("objective"))
         if objective not in _CLASSIFYING and not objective.startswith(_REGRESSING):

@@ -9,12 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from leakgauge_models.common import Array, digest
+from leakgauge_models.common import Array, LeakgaugeError, digest
 from leakgauge_models.runtimes.estimators.fitted_columns import (
     first_steps,
     is_catboost,
     is_lightgbm,
 )
+from leakgauge_models.runtimes.functions import in_either_precision
+from leakgauge_models.runtimes.pytorch import is_torch_module
 
 _SEEDS = {"random_state", "seed", "random_seed"}
 _STOPPING = ("early_stopping_round", "early_stopping_rounds", "early_stopping", "n_iter_no_change")
@@ -46,9 +48,29 @@ def fit_clone(
     if is_catboost(clone):
         changes["allow_writing_files"] = False  # or each leaves its logs in the working folder
     with redirect_stdout(io.StringIO()):
-        fitted = clone.set_params(**changes | {**settings})
-        fitted = fitted.fit(x, labels, **_fit_arguments(original))
+        clone.set_params(**changes | {**settings})
+        fitted = _fitted(clone, original, x, labels)
     return fitted if settings else _calibrated_as(original, fitted)
+
+
+def _fitted(clone: Any, original: Any, x: Any, labels: Array) -> Any:
+    parameters = clone.get_params().values()
+    if any(is_torch_module(each) and [*each.parameters()] for each in parameters):
+        raise LeakgaugeError(
+            "The estimator was given its torch network as an instance, so a clone would start "
+            "from weights that have seen the members. Give it the network's class, as --like; or "
+            "give your training code with --trainer, or audit with --pairs 0."
+        )
+
+    def fit(given: Any) -> Any:
+        wanted = labels
+        if given is not x and labels.dtype == np.float64:
+            # A network that takes float32 takes it for measurements too, in its outputs' shape.
+            shape = np.shape(original.predict(given[:2]))[1:]
+            wanted = labels.astype(np.float32).reshape(-1, *shape)
+        return clone.fit(given, wanted, **_fit_arguments(original))
+
+    return in_either_precision(fit, x)
 
 
 def with_own_jobs(clone: Any, original: Any) -> Any:

@@ -10,7 +10,9 @@ import numpy as np
 from leakgauge_models.common import Array
 
 
-def count_unknown(estimator: Any, x: Any, checked: Iterable[Array] = ()) -> list[tuple[str, int]]:
+def count_unknown(
+    estimator: Any, x: Any, checked: Iterable[Array] = (), method: str = "predict"
+) -> list[tuple[str, int]]:
     """Counts, for each encoded column, the rows of `x` whose value no encoder of it learned."""
     # Columns whose categories are one of the arrays `checked` are left out.
     from joblib import parallel_config
@@ -32,7 +34,7 @@ def count_unknown(estimator: Any, x: Any, checked: Iterable[Array] = ()) -> list
         for encoder in _learned_encoders(estimator, set()):
             encoder.transform = partial(transform, encoder)
             restoring.callback(delattr, encoder, "transform")
-        estimator.predict(x)
+        getattr(estimator, method)(x)
     return [(name, int(rows.sum())) for name, rows in unknown.values() if rows.any()]
 
 

@@ -1,7 +1,7 @@
 """A scikit-learn estimator or Pipeline."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -33,6 +33,18 @@ _METHODS: dict[OutputKind, str] = {
     "logits": "decision_function",
     "labels": "predict",
 }
+# In these modules, predict() is the class with the highest score, so it need not be called as well.
+_WITHOUT_THRESHOLDS = (
+    "sklearn.ensemble._forest",
+    "sklearn.ensemble._gb",
+    "sklearn.ensemble._hist_gradient_boosting",
+    "sklearn.linear_model",
+    "sklearn.naive_bayes",
+    "sklearn.neural_network",
+    "sklearn.tree",
+    "lightgbm.sklearn",
+    "xgboost.sklearn",
+)
 _TYPES_HINT = (
     "If it was trained on digits as text, name those columns with --text. If on dates or "
     "categories, give Parquet files, which keep types."
@@ -129,6 +141,20 @@ class EstimatorRuntime(Runtime):
             said = f"The model failed: {describe(error)} {_TYPES_HINT * may_be_types}"
             raise InputsRefused(said.strip(), "the model cannot take these inputs") from None
 
+    def other_outputs(self, inputs: Array, columns: Columns) -> dict[str, Array]:
+        if self.outputs == "labels" or _predicts_highest_score(self.estimator):
+            return {}
+        try:
+            labels = self.estimator.predict(self._own_inputs(inputs, columns))
+        except NotImplementedError:
+            return {}
+        return {"predict": np.asarray(labels)}
+
+    def predict_with(self, inputs: Array, columns: Columns, names: Sequence[str]) -> list[Array]:
+        # The scores come first, since `predict` tells bad inputs from a failure of the model.
+        scores = self.predict(inputs, columns)
+        return [scores, *self.other_outputs(inputs, columns).values()]
+
     def predict_frame(self, frame: "DataFrame") -> Array:
         if self.columns:
             return self._call(frame)
@@ -141,7 +167,8 @@ class EstimatorRuntime(Runtime):
         return [*self._on_encoders(given), *self._on_decisions(given)]
 
     def _on_encoders(self, given: Any) -> Iterator[Remark]:
-        for column, count in count_unknown(self.estimator, given, self._fitted.listed):
+        method = _METHODS[self.outputs or "labels"]
+        for column, count in count_unknown(self.estimator, given, self._fitted.listed, method):
             if count >= MANY_UNKNOWN * len(given):
                 yield Remark(
                     f"For {count:,} of {len(given):,} members, an encoder inside the model gets "
@@ -154,13 +181,20 @@ class EstimatorRuntime(Runtime):
     def _on_decisions(self, given: Any) -> Iterator[Remark]:
         if self.outputs == "labels" or not self.classes or self.task is Regression:
             return
-        scores, predicted = self._call(given), np.ravel(self.estimator.predict(given))
+        try:
+            predicted = np.ravel(self.estimator.predict(given))
+        except Exception as error:
+            # The audit reads scores, so this is no reason to doubt it.
+            yield Remark(f"The model's predict() failed to run: {type(error).__name__}.")
+            return
+        scores = self._call(given)
         highest = (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
         count = (np.asarray(self.estimator.classes_)[highest] != predicted).sum()
         if count > len(given) / 100:
             yield Remark(
                 f"For {count:,} of {len(given):,} members, the model's predict() is not its "
-                "highest score. Accuracy and labels here go by the highest score."
+                "highest score. This audit's accuracy goes by the highest score. Attacks that see "
+                "only labels, harden's limit and compare all go by predict()."
             )
 
     def _own_inputs(self, inputs: Array, columns: Columns, named: bool = False) -> Any:
@@ -181,6 +215,13 @@ def _scoring_each_class(estimator: Any) -> Any:
         estimator = copy.deepcopy(estimator)
         _last_step(estimator).decision_function_shape = "ovr"
     return estimator
+
+
+def _predicts_highest_score(estimator: Any) -> bool:
+    module = type(estimator).__module__
+    if module == "sklearn.pipeline":
+        return _predicts_highest_score(estimator.steps[-1][1])
+    return module.startswith(_WITHOUT_THRESHOLDS)
 
 
 def _last_step(step: Any) -> Any:

@@ -5,8 +5,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from leakgauge_models.common.errors import MultiLabel
+from leakgauge_models.common.errors import LeakgaugeError, MultiLabel, some_of
 from leakgauge_models.runtimes.base import ModelFormat, ModelOptions, Runtime
+from leakgauge_models.runtimes.functions import required_inputs
+
+WRAP_INPUTS = (
+    "Wrap it in a module whose forward takes one tensor, splits that into these inputs, and calls "
+    "yours."
+)
 
 
 class TorchFormat(ModelFormat):
@@ -20,12 +26,17 @@ class TorchFormat(ModelFormat):
 
     @classmethod
     def wrap(cls, model: Any, options: ModelOptions) -> Runtime | None:
-        """Wraps a module, and puts it in eval mode."""
-        if not is_torch_module(model):
-            return None
-        from leakgauge_models.runtimes.pytorch import preprocessing, state_dicts
-        from leakgauge_models.runtimes.pytorch.runtime import TorchRuntime
+        """Wraps a module, and puts it in eval mode. Or wraps an estimator that holds one."""
+        from leakgauge_models.runtimes.pytorch import wrappers
 
+        if not is_torch_module(model):
+            is_wrapper = wrappers.wraps_network(model)
+            return wrappers.WrappedNetworkRuntime(model, options.outputs) if is_wrapper else None
+        from leakgauge_models.runtimes.pytorch import preprocessing, state_dicts
+        from leakgauge_models.runtimes.pytorch.runtime import TorchRuntime, unwrapped
+
+        if len(names := required_inputs(unwrapped(model).forward)) > 1:
+            raise LeakgaugeError(f"The module has several inputs: {some_of(names)}. {WRAP_INPUTS}")
         require_single_label(getattr(getattr(model, "config", None), "problem_type", None))
         module = state_dicts.loaded(model, Path(options.weights)) if options.weights else model
         # An exported program refuses: it was fixed in its mode when it was made.

@@ -1,4 +1,4 @@
-"""A .pt2 file of torch.export, loaded on the CPU from the parts that are known to hold no code."""
+"""A .pt2 file of torch.export, loaded from the parts that are known to hold no code."""
 
 import ast
 import io
@@ -19,6 +19,7 @@ import torch
 from leakgauge_models.common import Array, LeakgaugeError, some_of
 from leakgauge_models.inputs import Port
 from leakgauge_models.runtimes.base import ModelOptions
+from leakgauge_models.runtimes.pytorch import WRAP_INPUTS
 from leakgauge_models.runtimes.pytorch.runtime import TorchRuntime, unwrapped
 
 _MAX_BYTES = 8 * 2**30
@@ -60,11 +61,13 @@ def load_exported(path: Path, options: ModelOptions) -> TorchRuntime:
         ) from None
     names = program.graph_signature.user_inputs
     if len(names) != 1:
-        raise LeakgaugeError(f"{path} takes {len(names)} inputs. Export it with one tensor.")
+        raise LeakgaugeError(f"{path} takes {len(names)} inputs. {WRAP_INPUTS} Then export that.")
     example = next(node for node in program.graph.nodes if node.name == names[0]).meta["val"]
     shape = tuple(size if isinstance(size, int) else -1 for size in example.shape)
     dtype = np.dtype(str(example.dtype).removeprefix("torch.").replace("bfloat16", "float32"))
-    return TorchRuntime(module, options.output, Port("input", dtype, shape), example.dtype)
+    runtime = TorchRuntime(module, options.output, Port("input", dtype, shape), example.dtype)
+    runtime.may_move = True
+    return runtime
 
 
 def save_exported(runtime: TorchRuntime, example: Array, path: Path) -> None:

@@ -1,22 +1,26 @@
 """A torch module, run on the device that it is on."""
 
+import copy
 from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from leakgauge_models.common import Array, ModelFailed, digest, some_of
 from leakgauge_models.inputs import Columns, Port, as_matrix
+from leakgauge_models.networks import devices
 from leakgauge_models.networks.network import differentiate
 from leakgauge_models.runtimes.base import Remark, Runtime
 from leakgauge_models.runtimes.pytorch import TorchFormat
 from leakgauge_models.tasks import OutputKind
 
 _MIN_PROBABILITY, _MANY_WEIGHTS = 1e-37, 5_000_000
+_SAME_ON_A_GPU = 1e-3  # of the largest output
 
 
 class TorchRuntime(TorchFormat, Runtime):
@@ -30,8 +34,9 @@ class TorchRuntime(TorchFormat, Runtime):
         self.module, self._output, self.inputs = module, output, [port] if port else []
         floats = (each.dtype for each in module.parameters() if each.is_floating_point())
         self.dtype = dtype or next(floats, torch.float32)
-        devices = (each.device for each in chain(module.parameters(), module.buffers()))
-        self.device = next(devices, torch.device("cpu"))
+        places = (each.device for each in chain(module.parameters(), module.buffers()))
+        self.device = next(places, devices.CPU)
+        self.may_move = False  # to a GPU, at its first batch. A caller's own module never does
         self.differentiable = self.dtype.is_floating_point
         self.fingerprint = digest(*_weights(module))
         self.is_heavy = sum(map(_size, module.parameters())) > _MANY_WEIGHTS
@@ -53,7 +58,25 @@ class TorchRuntime(TorchFormat, Runtime):
                 output = self._forward(batch)
             finally:
                 self._may_take_integers = False
-        return (output.float() if output.dtype == torch.bfloat16 else output).numpy(force=True)
+        outputs = (output.float() if output.dtype == torch.bfloat16 else output).numpy(force=True)
+        if self.may_move:
+            self.may_move = False
+            self.move_if_same(inputs, columns)
+        return outputs
+
+    def move_if_same(self, inputs: Array, columns: Columns) -> None:
+        """Moves to the GPU, if there is one and a copy there answers these inputs alike."""
+        device = devices.usual_device()
+        if device == devices.CPU or self.device != devices.CPU:
+            return
+        expected, moved = self.predict(inputs, columns).astype(float), copy.copy(self)
+        try:
+            moved.module, moved.device = devices.move(copy.deepcopy(self.module), device), device
+            difference = np.abs(moved.predict(inputs, columns) - expected).max()
+        except Exception:  # such as a tensor that its code makes on the CPU, or too little memory
+            return
+        if difference <= _SAME_ON_A_GPU * max(1, np.abs(expected).max()):
+            self.module, self.device = moved.module, device
 
     def save(self, path: Path, example: Array) -> None:
         from leakgauge_models.runtimes.pytorch.exported_programs import save_exported
@@ -61,7 +84,9 @@ class TorchRuntime(TorchFormat, Runtime):
         save_exported(self, example, path)
 
     def deployable(self, clone: Any) -> Any:
-        return clone.module.cpu()
+        if clone.device != devices.CPU:
+            clone.module, clone.device = devices.move(clone.module, devices.CPU), devices.CPU
+        return clone.module
 
     def remarks(self, members: Array, columns: Columns) -> list[Remark]:
         if len(self._rivals) < 2:

@@ -50,16 +50,17 @@ class ClassifierRuntime(TextRuntime):
 
     def predict(self, inputs: Array, columns: Columns) -> Array:
         texts, logits = inputs[:, 0], np.empty((len(inputs), self.width or 1), np.float32)
-        for rows in self.batches(self.token_counts(texts.tolist())):
-            with self.running():
-                logits[rows] = self._logits(texts[rows].tolist()).numpy(force=True)
+        for rows in self.batches(counts := self.token_counts(texts.tolist())):
+            given = self.tokenizer.padded(texts[rows].tolist())  # while others use the module
+            with self.running(counts[rows].sum()):
+                logits[rows] = self._logits(given).numpy(force=True)
         return logits
 
     def direct_differences(self, texts: Sequence[str]) -> Array:
         ours, theirs = self.predict(cells.from_columns([texts]), None), []
         for text in texts:
             with self.running():
-                theirs.append(self._logits([text])[0].numpy(force=True))
+                theirs.append(self._logits(self.tokenizer.padded([text]))[0].numpy(force=True))
         return np.asarray(np.abs(ours - theirs).max(axis=1) / max(1, np.abs(ours).max()))
 
     def require_read_rightly(self, members: Array) -> None:
@@ -77,13 +78,14 @@ class ClassifierRuntime(TextRuntime):
         return self.task is Classification and self.module.config.problem_type is None
 
     def training_loss(self, texts: Sequence[str], labels: Array) -> torch.Tensor:
-        wanted = torch.tensor(labels, device=(logits := self._logits(texts)).device)
+        logits = self._logits(self.tokenizer.padded(texts))
+        wanted = torch.tensor(labels, device=logits.device)
         if self.width == 1:
             return ((logits[:, 0] - wanted.float()) ** 2).sum()
         return torch.nn.functional.cross_entropy(logits, wanted, reduction="sum")
 
-    def _logits(self, texts: Sequence[str]) -> torch.Tensor:
-        given = self.tokenizer.padded(texts).to(self.module.device)
+    def _logits(self, tokens: Any) -> torch.Tensor:
+        given = tokens.to(self.module.device)
         # Zeros are the default of the models that take them, and the others refuse them.
         if "token_type_ids" in given and not given["token_type_ids"].any():
             del given["token_type_ids"]

@@ -1,6 +1,7 @@
 """A causal language model of transformers: it scores tokens, and continues texts."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -8,22 +9,31 @@ import torch
 from torch import Tensor
 
 from leakgauge_models.common import Array, InputsRefused, stacked
+from leakgauge_models.common.sharing import Room
 from leakgauge_models.data import TableSchema
 from leakgauge_models.data.schema import UNLABELLED_TEXTS
 from leakgauge_models.inputs import Columns, cells
-from leakgauge_models.runtimes.base import Remark
+from leakgauge_models.runtimes.base import ModelOptions, Remark
+from leakgauge_models.runtimes.text.generation import Generated, generate
+from leakgauge_models.runtimes.text.last_layer import states_before
 from leakgauge_models.runtimes.text.runtime import TextRuntime
 from leakgauge_models.tasks import LanguageModelling
 from leakgauge_models.tasks.completions import Completion, CompletionOptions, Token
 from leakgauge_models.tasks.token_scores import HIDDEN, TokenScores, mean_over, row_of
 
 T = TypeVar("T")
+LogitsAt = Callable[[slice], Tensor]  # gives one text's logits at these places
 _LOGITS_A_BATCH, _IGNORED = 2**25, -100  # 128 MiB as float32
+_PLACES_AT_ONCE, _LONG_TEXT = 128, 256  # tokens
 _CLEAR_GAIN, _MOST_TEXTS = 0.05, 0.8  # in nats a token, and the share of texts that gain
 
 
 class LanguageModelRuntime(TextRuntime):
     task = LanguageModelling
+
+    def __init__(self, module: Any, tokenizer: Any, options: ModelOptions) -> None:
+        super().__init__(module, tokenizer, options)
+        self._room_to_generate, self._can_put_off_logits = Room(self.max_tokens), True
 
     @property
     def schema(self) -> TableSchema:
@@ -35,7 +45,9 @@ class LanguageModelRuntime(TextRuntime):
 
     def predict(self, inputs: Array, columns: Columns) -> Array:
         texts = self.tokenizer(inputs[:, 0].tolist())
-        scores = self._read([text.ids for text in texts], _scores)
+        scores = self._read(
+            [text.ids for text in texts], lambda _, logits, ids: self._scores(logits, ids)
+        )
         pairs = zip(texts, scores, strict=True)
         return stacked([row_of(text.ends, *own, text.cut) for text, own in pairs])
 
@@ -86,37 +98,54 @@ class LanguageModelRuntime(TextRuntime):
             said = f"the prompt and max_tokens may be {self.max_tokens} tokens together"
             raise InputsRefused(f"Too long: {said}.", said)
         made = [self._generated(each.ids, options) for each in prompts]
-        wholes = [each.ids + ids for each, (ids, *_) in zip(prompts, made, strict=True)]
         tokens: Sequence[tuple[Token, ...] | None] = [None] * len(prompt)
         if (count := options.logprobs) is not None:
-            tokens = self._read(wholes, lambda logits, ids: self._tokens(logits, ids, count))
+            wholes = [own.ids + new.ids for own, new in zip(prompts, made, strict=True)]
+            starts = [0 if options.echo else len(own.ids) for own in prompts]
+            tokens = self._read(
+                wholes, lambda row, logits, ids: self._tokens(logits, ids, starts[row], count)
+            )
         return [
             Completion(
-                given * options.echo + text,
+                given + new.text if options.echo else new.text,
                 len(own.ids),
-                len(ids),
-                reason,
-                scored and scored[0 if options.echo else len(own.ids) :],
+                len(new.ids),
+                new.finish_reason,
+                scored,
             )
-            for given, own, (ids, text, reason), scored in zip(
-                prompt, prompts, made, tokens, strict=True
-            )
+            for given, own, new, scored in zip(prompt, prompts, made, tokens, strict=True)
         ]
 
-    def _read(self, texts: Sequence[list[int]], read: Callable[[Tensor, Tensor], T]) -> list[T]:
-        """Runs texts in batches, and keeps only what `read` makes of each one's logits and ids."""
+    def _generated(self, prompt: list[int], options: CompletionOptions) -> Generated:
+        # A text that is being continued holds a cache of its tokens, also while it waits.
+        with self._room_to_generate.taken(len(prompt) + options.max_tokens):
+            return generate(self, prompt, options)
+
+    def _read(
+        self, texts: Sequence[list[int]], read: Callable[[int, LogitsAt, Tensor], T]
+    ) -> list[T]:
+        """Runs texts in batches, and keeps only what `read` makes of each row, logits and ids."""
 
         def of_batch(rows: Array) -> Iterator[tuple[int, T]]:
             ids, mask = self._padded([texts[row] for row in rows])
-            for row, logits, own in zip(rows, self._logits(ids, mask), ids, strict=True):
-                count = len(texts[row])
-                yield row, read(logits[: count - 1].float(), own[:count])
+            for row, logits_at, own in zip(rows, self._logits_by_row(ids, mask), ids, strict=True):
+                yield row, read(row, logits_at, own[: len(texts[row])])
 
         found: dict[int, T] = {}
-        for rows in self.batches(np.array([*map(len, texts)])):
-            with self.running():
+        for rows in self.batches(lengths := np.array([*map(len, texts)])):
+            with self.running(lengths[rows].sum()):
                 found.update(of_batch(rows))
         return [found[row] for row in range(len(texts))]
+
+    def _logits_by_row(self, ids: Tensor, mask: Tensor) -> list[LogitsAt]:
+        """Runs a batch. Long texts' logits are made only as they are read, if the model allows."""
+        last_layer = self.module.get_output_embeddings()
+        if self._can_put_off_logits and last_layer is not None and ids.shape[1] > _LONG_TEXT:
+            states = states_before(last_layer, lambda: self._logits(ids, mask))
+            if states is not None:
+                return [partial(_applied, last_layer, row) for row in states]
+            self._can_put_off_logits = False
+        return [row.__getitem__ for row in self._logits(ids, mask)]
 
     def _padded(self, texts: Sequence[list[int]]) -> tuple[Tensor, Tensor]:
         """Pads on the right, where it changes no earlier token. Gives the ids, and their mask."""
@@ -127,56 +156,50 @@ class LanguageModelRuntime(TextRuntime):
         logits: Tensor = self.module(input_ids=ids, attention_mask=mask, use_cache=False).logits
         return logits
 
-    def _tokens(self, logits: Tensor, ids: Tensor, alternatives: int) -> tuple[Token, ...]:
-        best = logits.log_softmax(-1).topk(min(alternatives, logits.shape[-1]))
-        names = {n: self.tokenizer.decoded([n]) for n in {*ids.tolist(), *best[1].ravel().tolist()}}
-        values, ranks = (each[1:].tolist() for each in _scores(logits, ids))
-        columns = ids[1:].tolist(), values, ranks, best.indices.tolist(), best.values.tolist()
-        return Token(names[int(ids[0])]), *(
-            Token(names[own], value, rank, tuple(zip(map(names.__getitem__, top), of, strict=True)))
-            for own, value, rank, top, of in zip(*columns, strict=True)
-        )
+    def _parts(
+        self, logits_at: LogitsAt, ids: Tensor, first: int = 1
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """Some tokens at a time from the `first` on, each after the logits that predict it.
 
-    def _generated(
-        self, prompt: list[int], options: CompletionOptions
-    ) -> tuple[list[int], str, str]:
-        """The new tokens, their text, and why it ends."""
-        if not options.max_tokens:
-            return [], "", "length"
-        # A token's leading space shows only beside the one before it.
-        skipped = len(self.tokenizer.decoded(prompt[-4:], skip_special=True))
+        Work on all of a text's logits at once would take several times their own memory.
+        """
+        for start in range(first, len(ids), _PLACES_AT_ONCE):
+            self.turns.pause()
+            end = min(len(ids), start + _PLACES_AT_ONCE)
+            yield logits_at(slice(start - 1, end - 1)).float(), ids[start:end]
 
-        def text_of(ids: Tensor) -> str:
-            return self.tokenizer.decoded(ids[0, len(prompt[:-4]) :].tolist(), True)[skipped:]
+    def _scores(self, logits_at: LogitsAt, ids: Tensor) -> tuple[Array, Array]:
+        """Each token's log-probability and rank. The first, which nothing predicts, gets zeros."""
+        values, ranks = [0.0], [0]
+        for part in self._parts(logits_at, ids):
+            more_values, more_ranks = _values_and_ranks(*part)
+            values += more_values
+            ranks += more_ranks
+        return np.array(values), np.array(ranks)
 
-        def has_stopped(ids: Tensor, *_: Any, **__: Any) -> Tensor:
-            stopped = any(stop in text_of(ids) for stop in options.stop)
-            return torch.tensor([stopped], device=ids.device)
-
-        sampling = {"temperature": options.temperature, "top_p": options.top_p, "top_k": 0}
-        ids, mask = self._padded([prompt])
-        with self.running(), torch.random.fork_rng():
-            torch.seed() if options.seed is None else torch.manual_seed(options.seed)
-            ids = self.module.generate(
-                input_ids=ids,
-                attention_mask=mask,
-                max_new_tokens=options.max_tokens,
-                stopping_criteria=[has_stopped],
-                pad_token_id=0,
-                do_sample=(samples := options.temperature > 1e-5),
-                **sampling if samples else {},
-            )
-        new, text = ids[0, len(prompt) :].tolist(), text_of(ids)
-        end = min((text.index(stop) for stop in options.stop if stop in text), default=None)
-        return (
-            new,
-            text[:end],
-            "length" if end is None and len(new) == options.max_tokens else "stop",
-        )
+    def _tokens(
+        self, logits_at: LogitsAt, ids: Tensor, start: int, alternatives: int
+    ) -> tuple[Token, ...]:
+        """A text's tokens from `start` on, each with its score and its likeliest alternatives."""
+        tokens = [Token(self.tokenizer.decoded(ids[:1].tolist()))] if start == 0 else []
+        for logits, some_ids in self._parts(logits_at, ids, max(1, start)):
+            best = logits.log_softmax(-1).topk(min(alternatives, logits.shape[-1]))
+            names = self.tokenizer.names([*{*some_ids.tolist(), *best.indices.ravel().tolist()}])
+            values, ranks = _values_and_ranks(logits, some_ids)
+            columns = some_ids.tolist(), values, ranks, best.indices.tolist(), best.values.tolist()
+            for own, value, rank, top_ids, top_values in zip(*columns, strict=True):
+                likeliest = zip((names[each] for each in top_ids), top_values, strict=True)
+                tokens.append(Token(names[own], value, rank, tuple(likeliest)))
+        return tuple(tokens)
 
 
-def _scores(logits: Tensor, ids: Tensor) -> tuple[Array, Array]:
-    """Each token's log-probability and rank, from the logits before it. The first gets zeros."""
-    own = logits.gather(-1, ids[1:, None])
+def _applied(last_layer: Any, states: Tensor, places: slice) -> Tensor:
+    logits: Tensor = last_layer(states[places])
+    return logits
+
+
+def _values_and_ranks(logits: Tensor, ids: Tensor) -> tuple[list[float], list[int]]:
+    """Each token's log-probability and rank, from logits [tokens, vocabulary] and ids [tokens]."""
+    own = logits.gather(-1, ids[:, None])
     values, ranks = own[:, 0] - logits.logsumexp(-1), (logits > own).count_nonzero(-1) + 1
-    return np.r_[0, values.numpy(force=True)], np.r_[0, ranks.numpy(force=True)]
+    return values.tolist(), ranks.tolist()

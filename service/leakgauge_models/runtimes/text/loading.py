@@ -4,7 +4,7 @@ Code that comes with a model is run only under `trust_remote_code`.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ from leakgauge_models.common.settings import read_document
 from leakgauge_models.runtimes.base import ModelOptions
 from leakgauge_models.runtimes.pytorch import hub, require_single_label
 from leakgauge_models.runtimes.pytorch.hub import ADAPTER_FILE
+from leakgauge_models.runtimes.text import multimodal, vocabulary
 from leakgauge_models.tasks import LanguageModelling
 
 if TYPE_CHECKING:
@@ -45,16 +46,28 @@ def open_text_model(source: str, options: ModelOptions) -> "TextRuntime":
         raise LeakgaugeError("--weights is not for a text model. Save it with save_pretrained().")
     if (adapter := _document(source, ADAPTER_FILE)) is not None:
         return _open_adapter(source, adapter, options)
+    module = _trained_module(source, options)
+    runtime = text_runtime(module, tokenizer_of([source, options.base], options), options)
+    runtime.base = options.base or _named_base(source, module)
+    return runtime
+
+
+def _trained_module(source: str, options: ModelOptions) -> Any:
     module, missing = load_module(source, head_of(source, options), options)
     if missing:
         raise LeakgaugeError(
             f"{source} has no weights for {some_of(sorted(missing))}. Give a causal language "
             "model, or a model that was trained to classify."
         )
-    runtime = text_runtime(module, tokenizer_of([source, options.base], options), options)
-    named = (name for name in hub.possible_bases(module) if name != _expanded(source))
-    runtime.base = options.base or next(named, None)
-    return runtime
+    return module
+
+
+def _named_base(source: str, module: Any) -> str | None:
+    names = [name for name in hub.possible_bases(module) if name != _expanded(source)]
+    if not Path(source).expanduser().exists():
+        # Its card may name a base that is gated or gone, and cannot be edited.
+        names = [name for name in names if hub.file_of(name, hub.CONFIG_FILE)]
+    return names[0] if names else None
 
 
 def open_base(source: str, options: ModelOptions) -> "TextRuntime":
@@ -62,14 +75,22 @@ def open_base(source: str, options: ModelOptions) -> "TextRuntime":
     from leakgauge_models.runtimes.text.encoder import EncoderRuntime
 
     head, options = head_of(source, options), options.of_text()
-    if options.task == LanguageModelling.name:
-        if head != CAUSAL:
-            raise LeakgaugeError(f"--base {source} is not a causal language model.")
+    is_causal = options.task == LanguageModelling.name
+    if is_causal and head != CAUSAL:
+        raise LeakgaugeError(f"--base {source} is not a causal language model.")
+    if is_causal and _document(source, ADAPTER_FILE) is not None:
         return open_text_model(source, options)
-    # Weights that it lacks, such as a pooler's, are drawn alike, so that its fingerprint holds.
-    with preserving_generators(0):
-        module, _ = load_module(source, ENCODER, options)
-    return EncoderRuntime(module, tokenizer_of([source], options), options)
+    if is_causal:
+        module = _trained_module(source, options)
+    else:
+        # Weights that it lacks, such as a pooler's, are drawn alike, so that its fingerprint holds.
+        with preserving_generators(0):
+            module, _ = load_module(source, ENCODER, options)
+    tokenizer = tokenizer_of([source], options)
+    new_tokens = vocabulary.add_tokens(module, tokenizer, options)
+    runtime = (text_runtime if is_causal else EncoderRuntime)(module, tokenizer, options)
+    runtime.new_tokens = new_tokens
+    return runtime
 
 
 def head_of(source: str, options: ModelOptions) -> str:
@@ -81,17 +102,27 @@ def head_of(source: str, options: ModelOptions) -> str:
         return CLASSIFIER
     is_causal = "CausalLM" in names or "LMHead" in names or CAUSAL in config.get("auto_map", ())
     is_stated = options.task == LanguageModelling.name and not names
-    return CAUSAL if is_causal or is_stated else ENCODER
+    return CAUSAL if is_causal or is_stated or multimodal.loader_of(config) else ENCODER
 
 
-def load_module(source: str, head: str, options: ModelOptions, **settings: Any) -> tuple[Any, Any]:
+def loader_for(head: str, config: dict[str, Any]) -> Any:
+    """The class of transformers that loads a model of this configuration with this head."""
+    name = (multimodal.loader_of(config) or head) if head == CAUSAL else head
+    return getattr(optional_module("transformers", "text"), name)
+
+
+def load_module(
+    source: str, head: str, options: ModelOptions, text_only: bool = False, **settings: Any
+) -> tuple[Any, Any]:
     """Loads a module, and gives the weights that it lacked too.
 
-    It computes in `options.dtype`, or else in float32, or on a GPU in its own type.
+    It computes in `options.dtype`, or else in float32, or on a GPU in its own type. With
+    `text_only`, a multimodal model is loaded as AutoModelForCausalLM loads it.
     """
     transformers = optional_module("transformers", "text")
     import torch
 
+    from leakgauge_models.networks import devices
     from leakgauge_models.runtimes.text.precision import round_weights
 
     config = _document(source, hub.CONFIG_FILE) or {}
@@ -99,10 +130,14 @@ def load_module(source: str, head: str, options: ModelOptions, **settings: Any) 
     has_kernel = any("implementation" in key and "/" in str(config[key]) for key in config)
     is_unknown = config.get("model_type") not in transformers.CONFIG_MAPPING
     _require_trust(source, has_kernel or (is_unknown and "auto_map" in config), options)
-    has_gpu = torch.cuda.is_available()
-    usual_type = "auto" if has_gpu else torch.float32
+    device = devices.usual_device()
+    usual_type = torch.float32 if device == devices.CPU else "auto"
+    # Quantised weights are put on their device as they load, and some cannot be moved afterwards.
+    if is_quantised := bool(config.get("quantization_config")):
+        settings["device_map"] = {"": device}
+    loader = getattr(transformers, head) if text_only else loader_for(head, config)
     with _loading(source):
-        module, report = getattr(transformers, head).from_pretrained(
+        module, report = loader.from_pretrained(
             _expanded(source),
             trust_remote_code=options.trust_remote_code,
             output_loading_info=True,
@@ -111,7 +146,7 @@ def load_module(source: str, head: str, options: ModelOptions, **settings: Any) 
         )
     if options.rounded_to:
         round_weights(module, options.rounded_to)
-    return module.to("cuda" if has_gpu else "cpu"), report["missing_keys"]
+    return module if is_quantised else module.to(device), report["missing_keys"]
 
 
 def tokenizer_of(sources: Sequence[str | None], options: ModelOptions) -> Any:
@@ -119,7 +154,7 @@ def tokenizer_of(sources: Sequence[str | None], options: ModelOptions) -> Any:
     transformers = optional_module("transformers", "text")
     for source in filter(None, sources):
         # Without its files, transformers may make an empty tokenizer of the model's type.
-        if any(_file(source, name) for name in _TOKENIZER_FILES):
+        if _has_tokenizer(source):
             with _loading(source):
                 return transformers.AutoTokenizer.from_pretrained(
                     _expanded(source), trust_remote_code=options.trust_remote_code
@@ -139,6 +174,9 @@ def text_runtime(module: Any, tokenizer: Any, options: ModelOptions) -> "TextRun
     if "SequenceClassification" in name:
         return ClassifierRuntime(module, tokenizer, options)
     if "CausalLM" in name or "LMHead" in name:
+        return LanguageModelRuntime(module, tokenizer, options)
+    if multimodal.is_multimodal(inner):
+        multimodal.require_causal(inner)
         return LanguageModelRuntime(module, tokenizer, options)
     raise LeakgaugeError(f"A {name} is neither a causal language model nor a sequence classifier.")
 
@@ -167,17 +205,29 @@ def _open_adapter(source: str, adapter: Mapping[str, Any], options: ModelOptions
         require_single_label(beside.get("problem_type"))
         if beside.get("problem_type"):
             settings["problem_type"] = beside["problem_type"]
-    module, missing = load_module(base, CLASSIFIER if classifies else CAUSAL, options, **settings)
+    # Its weights are named for the class that it was trained on, and fit no other.
+    text_only = not any(".language_model." in name for name in weights)
+    head = CLASSIFIER if classifies else CAUSAL
+    module, missing = load_module(base, head, options, text_only, **settings)
     if unsaved := [key for key in missing if not any(name.endswith(key) for name in weights)]:
         raise LeakgaugeError(f"Neither {source} nor {base} has weights for {some_of(unsaved)}.")
     tokenizer = tokenizer_of([source, base], options)
-    if len(tokenizer) > module.get_input_embeddings().num_embeddings:
-        module.resize_token_embeddings(len(tokenizer))
+    if rows := vocabulary.rows_in_adapter(module, weights):
+        vocabulary.resize(module, rows)
+    elif len(tokenizer) > vocabulary.embedding_rows(module) and _is_grown(tokenizer, base, options):
+        vocabulary.resize(module, len(tokenizer))
     with _loading(source):
         adapted = peft.PeftModel.from_pretrained(module, _expanded(source))
     # peft only warns of weights that found no layer, and the model would then be its base.
     if not any(w.any() for name, w in adapted.named_parameters() if "lora_B" in name):
         raise LeakgaugeError(f"The adapter {source} changes nothing in {base}. Check --base.")
+    layers = {name for name, _ in adapted.named_modules()}
+    places = dict.fromkeys(name.partition(".lora_")[0] for name in weights if ".lora_" in name)
+    if unplaced := [name for name in places if name not in layers]:
+        raise LeakgaugeError(
+            f"The adapter {source} has weights for {some_of(unplaced, 1)}, which {base} lacks. "
+            "Check --base."
+        )
     precision = Precision.of(adapted)
     runtime = text_runtime(merged_if_same(adapted), tokenizer, options)
     # Merging gives the weights more digits than the base's had.
@@ -187,6 +237,15 @@ def _open_adapter(source: str, adapter: Mapping[str, Any], options: ModelOptions
         strength = {key: adapter.get(key) for key in _STRENGTH_SETTINGS}
         runtime.fingerprint = digest(runtime.fingerprint, strength)
     return runtime
+
+
+def _is_grown(tokenizer: Any, base: str, options: ModelOptions) -> bool:
+    """Whether tuning added tokens. Some bases have more tokens than embeddings to begin with."""
+    return not _has_tokenizer(base) or len(tokenizer) > len(tokenizer_of([base], options))
+
+
+def _has_tokenizer(source: str) -> bool:
+    return any(hub.file_of(source, name) for name in _TOKENIZER_FILES)
 
 
 def _is_head(weight: str) -> bool:
@@ -221,14 +280,4 @@ def _expanded(source: str) -> str:
 
 
 def _document(source: str, name: str) -> dict[str, Any] | None:
-    return None if (file := _file(source, name)) is None else read_document(file)
-
-
-def _file(source: str, name: str) -> Path | None:
-    """A model's file, from its folder or the hub. None where it has no such file."""
-    if (folder := Path(source).expanduser()).exists():
-        return folder / name if (folder / name).is_file() else None
-    client = optional_module("huggingface_hub", "text")
-    with suppress(Exception):
-        return Path(client.hf_hub_download(source, name))
-    return None
+    return None if (file := hub.file_of(source, name)) is None else read_document(file)

@@ -1,8 +1,7 @@
 """What text models of transformers share: a tokenizer, a context length, and batches by length."""
 
-import threading
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ import torch
 from xxhash import xxh3_128
 
 from leakgauge_models.common import Array, LeakgaugeError, digest
+from leakgauge_models.common.sharing import Turns
 from leakgauge_models.inputs import TEXT_INPUT
 from leakgauge_models.runtimes.base import ModelOptions, Runtime
 from leakgauge_models.runtimes.text import TextFormat
@@ -18,6 +18,7 @@ from leakgauge_models.runtimes.text.precision import Precision
 from leakgauge_models.runtimes.text.tokenizing import Tokenizer
 
 _DIRECT_TEXTS = 4
+_SMALL_BATCH_TOKENS = 128
 # How far a loss or a logit may differ between a text alone and in a padded batch.
 _ROUNDING = {"float32": 0.005, "bfloat16": 0.25, "float16": 0.25}
 
@@ -25,6 +26,7 @@ _ROUNDING = {"float32": 0.005, "bfloat16": 0.25, "float16": 0.25}
 class TextRuntime(TextFormat, Runtime):
     columns, is_heavy = TEXT_INPUT, True
     adapter: Mapping[str, Any] | None = None  # LoRA's settings, if it was tuned so
+    new_tokens: Collection[int] = ()  # of a base: those that it was given, and never trained on
     max_tokens: int
 
     def __init__(self, module: Any, tokenizer: Any, options: ModelOptions) -> None:
@@ -41,7 +43,8 @@ class TextRuntime(TextFormat, Runtime):
             self.base = self.base or self.adapter["base_model_name_or_path"]
         self.precision = Precision.of(module)
         self.fingerprint = digest(_hash_of(module), self.tokenizer.fingerprint)
-        self._rows_a_batch, self._lock = options.batch or 2**31, threading.Lock()
+        self._rows_a_batch = options.batch or 2**31
+        self.turns, self._large_batches, self._is_shared = Turns(), Turns(), False
 
     @property
     def tokens_a_batch(self) -> int:
@@ -58,6 +61,19 @@ class TextRuntime(TextFormat, Runtime):
 
     def token_counts(self, texts: Sequence[str]) -> Array:
         return self.tokenizer.counts(texts)
+
+    def texts_as_read(self, texts: Sequence[str]) -> list[str]:
+        return [*map(self.tokenizer.start_of, texts)]
+
+    def share_between_clients(self) -> None:
+        """Has a pass through the module pause before each layer, for others or to be stopped."""
+        if self._is_shared:
+            return
+        self._is_shared = True
+        self.module.eval()
+        stacks = [each for each in self.module.modules() if isinstance(each, torch.nn.ModuleList)]
+        for layer in (layer for stack in stacks for layer in stack):
+            layer.register_forward_pre_hook(lambda *_: self.turns.pause())
 
     def writes_special_tokens(self, texts: Sequence[str]) -> bool:
         return self.tokenizer.special.are_in(texts)
@@ -94,9 +110,16 @@ class TextRuntime(TextFormat, Runtime):
             start += len(rows)
 
     @contextmanager
-    def running(self) -> Iterator[None]:
-        """Runs the module for one caller at a time, so that only one batch's logits are held."""
-        with self._lock, torch.inference_mode():
+    def running(self, tokens: int = 0) -> Iterator[None]:
+        """Runs the module for one caller at a time, on a batch of so many tokens.
+
+        A pass may pause for a small one. Large ones do not overlap, so as to bound the memory.
+        """
+        with ExitStack() as stack:
+            if tokens > _SMALL_BATCH_TOKENS:
+                stack.enter_context(self._large_batches.taken())
+            stack.enter_context(self.turns.taken())
+            stack.enter_context(torch.inference_mode())
             was_training = self.module.training
             self.module.eval()
             try:

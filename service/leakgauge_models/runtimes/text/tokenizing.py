@@ -1,17 +1,21 @@
 """A tokenizer of transformers, with a context length."""
 
 import copy
-import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from leakgauge_models.common import Array, InputsRefused, digest
+from leakgauge_models.common.sharing import Turns
 from leakgauge_models.runtimes.text.special_tokens import SpecialTokens
 from leakgauge_models.tasks.token_scores import UNKNOWN_END
 
 USUAL_CONTEXT = 2048  # one text's logits then take 400 MB, for 50,000 entries
+_CHARACTERS_AT_ONCE = 2**15
+_CHARACTERS_A_TOKEN = 8  # more than ordinary text has
+_MARGIN_TOKENS = 128  # cutting a text changes only the tokens of its last word
 Fields = dict[str, list[Any]]  # of one text: its ids, and other lists with a value for each token
 
 
@@ -29,7 +33,9 @@ class Tokenizer:
         )
         self.max_tokens: int = min(limit for limit in limits if limit and limit > 0)
         # A copy and a lock, since each call sets the tokenizer's own truncation.
-        self.own, self._lock = copy.deepcopy(own), threading.Lock()
+        self.own, self._turns = copy.deepcopy(own), Turns()
+        self._for_long_texts: Any = None
+        self._long_turns = Turns()
         self.own.truncation_side = "right"
         self.special = SpecialTokens.of(self.own)
 
@@ -61,25 +67,75 @@ class Tokenizer:
         return self.own.pad(encoded, padding=len(texts) > 1, return_tensors="pt")
 
     def decoded(self, ids: Sequence[int], skip_special: bool = False) -> str:
-        with self._lock:
+        with self._turns.taken():
             options = {"skip_special_tokens": skip_special, "clean_up_tokenization_spaces": False}
             return str(self.own.decode(ids, **options))
 
+    def names(self, ids: Sequence[int]) -> dict[int, str]:
+        """Each of these tokens' text, alone."""
+        with self._turns.taken():
+            texts = self.own.batch_decode([[n] for n in ids], clean_up_tokenization_spaces=False)
+        return dict(zip(ids, texts, strict=True))
+
+    def start_of(self, text: str) -> str:
+        """As much of a text as fills the context, and a margin. The rest would only cost time."""
+        enough = self.max_tokens + _MARGIN_TOKENS
+        length = enough * _CHARACTERS_A_TOKEN
+        while length < len(text):
+            with self._taken_for(length) as own:
+                ids = own(text[:length], truncation=True, max_length=enough)["input_ids"]
+            if len(ids) == enough:
+                return text[:length]
+            length *= 2
+        return text
+
+    @contextmanager
+    def _taken_for(self, characters: int) -> Iterator[Any]:
+        """Yields the tokenizer. A very long text gets a second copy, and so holds up no other."""
+        if characters <= _CHARACTERS_AT_ONCE:
+            with self._turns.taken():
+                yield self.own
+            return
+        with self._long_turns.taken():
+            if self._for_long_texts is None:
+                with self._turns.taken():
+                    self._for_long_texts = copy.deepcopy(self.own)
+            yield self._for_long_texts
+
     def _encoded(self, texts: Sequence[str], most: int, with_offsets: bool = False) -> list[Fields]:
         """Each text's tokens. A special token that the text spells out is not added again."""
+        groups = _in_groups([*map(self.start_of, texts)])
+        return [each for group in groups for each in self._encoded_group(group, most, with_offsets)]
+
+    def _encoded_group(self, texts: Sequence[str], most: int, with_offsets: bool) -> list[Fields]:
         options = {"truncation": True, "max_length": most, "return_offsets_mapping": with_offsets}
         # A template that writes the first token writes all of them.
         is_whole = [*map(self.special.start, texts)]
         found: dict[int, Fields] = {}
         for whole in {*is_whole}:
             rows = [row for row, each in enumerate(is_whole) if each == whole]
-            with self._lock:
-                batch = self.own([texts[r] for r in rows], add_special_tokens=not whole, **options)
+            some = [texts[row] for row in rows]
+            with self._taken_for(sum(map(len, some))) as own:
+                batch = own(some, add_special_tokens=not whole, **options)
             for place, row in enumerate(rows):
                 found[row] = {name: values[place] for name, values in batch.items()}
                 if not whole and self.special.end(texts[row]):
                     found[row] = _with_one_end(found[row], self.special.count_after)
         return [found[row] for row in range(len(texts))]
+
+
+def _in_groups(texts: Sequence[str]) -> Iterator[list[str]]:
+    """Runs of texts that are quick to tokenize, so that other callers get their turn between."""
+    group: list[str] = []
+    characters = 0
+    for text in texts:
+        if group and characters + len(text) > _CHARACTERS_AT_ONCE:
+            yield group
+            group, characters = [], 0
+        group.append(text)
+        characters += len(text)
+    if group:
+        yield group
 
 
 def _with_one_end(fields: Fields, added: int) -> Fields:

@@ -1,6 +1,5 @@
 """What all models on another server share: deadlines, versions, splitting and a request's form."""
 
-import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ import numpy as np
 
 from leakgauge_models.common import Array, InputsRefused, ModelFailed, errors, joined
 from leakgauge_models.common.errors import TooManyRows, UpstreamError
+from leakgauge_models.common.jobs import current_job
 from leakgauge_models.inputs import Columns
 from leakgauge_models.runtimes.base import ModelOptions, Runtime
 from leakgauge_proto.calls import without_secrets
@@ -19,8 +19,6 @@ from leakgauge_proto.calls import without_secrets
 Form = TypeVar("Form")
 Result = TypeVar("Result")
 USUAL_SECONDS, METADATA_SECONDS, READY_SECONDS = 60.0, 20.0, 2.0
-# Set by a service to its caller's own deadline.
-seconds_left: ContextVar[Callable[[], float]] = ContextVar("seconds_left")
 # Told of each prediction's request: the bytes sent, those received, and whether it was refused.
 OnExchange = Callable[[int, int, bool], None]
 _PUBLIC: dict[type[ModelFailed], str] = {
@@ -76,6 +74,7 @@ class RemoteRuntime(Runtime):
         self.on_exchange: OnExchange = lambda sent, received, refused: None
         self._options = options
         self._form: Any = None
+        self.columns = self.columns or options.columns
 
     @abstractmethod
     def answers(self, inputs: Array, columns: Columns, every: bool = False) -> dict[str, Answer]:
@@ -88,20 +87,36 @@ class RemoteRuntime(Runtime):
     @abstractmethod
     def close(self) -> None: ...
 
+    def answers_with(
+        self, inputs: Array, columns: Columns, names: Sequence[str]
+    ) -> dict[str, Answer]:
+        """Sends one request. Gives `output` and these other outputs by name, and perhaps more."""
+        return self.answers(inputs, columns, every=bool(names))
+
+    def other_outputs(self, inputs: Array, columns: Columns) -> dict[str, Array]:
+        # A request that names an output may get others than a usual one does.
+        named, usual = (self.answers(inputs, columns, every) for every in (False, True))
+        return {name: each.values for name, each in (usual | named).items() if name != self.output}
+
     def predict(self, inputs: Array, columns: Columns) -> Array:
+        return self.predict_with(inputs, columns, ())[0]
+
+    def predict_with(self, inputs: Array, columns: Columns, names: Sequence[str]) -> list[Array]:
         try:
-            answers = self.answers(inputs, columns)
+            answers = self.answers_with(inputs, columns, names)
         except TooManyRows:
             if len(inputs) == 1 or not self.splits:
                 raise
-            return joined([self.predict(h, columns) for h in np.array_split(inputs, 2)])
-        return answers[self.output].values
+            halves = [self.predict_with(half, columns, names) for half in np.array_split(inputs, 2)]
+            return [joined(parts) for parts in zip(*halves, strict=True)]
+        if lacking := [name for name in names if name not in answers]:
+            raise server_failure(ModelFailed, f"{self.endpoint} no longer gives {lacking[0]}.")
+        return [answers[name].values for name in (self.output, *names)]
 
     @property
     def _seconds(self) -> float:
         """How long the next reply may take."""
-        own = self._options.timeout or USUAL_SECONDS
-        return min(own, seconds_left.get(lambda: own)())
+        return min(self._options.timeout or USUAL_SECONDS, current_job().seconds_left)
 
     def _in_its_form(self, forms: Sequence[Form], send: Callable[[Form], Result]) -> Result:
         """Sends in each form until the server takes one, and keeps to that one from then on."""
@@ -120,14 +135,3 @@ def server_failure(kind: type[ModelFailed], message: str, **facts: Any) -> Model
     failure = kind(message, _PUBLIC.get(kind, "the upstream failed"))
     vars(failure).update(facts)
     return failure
-
-
-def excerpt(said: str, secrets: Sequence[str]) -> str:
-    """The start of a server's own words, without any secret that they repeat."""
-    for secret in sorted(secrets, key=len, reverse=True):
-        said = said.replace(secret, "***") if len(secret) > 3 else said
-    return " ".join(said[:2000].split())[:200].rstrip(".")
-
-
-def secrets_in(headers: Mapping[str, str]) -> list[str]:
-    return [word for value in headers.values() for word in (value, *re.split("[ ;,=]", value))]

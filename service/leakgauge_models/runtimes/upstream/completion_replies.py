@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, ValidationError
 
 from leakgauge_models.common import Array
 from leakgauge_models.tasks.completions import Token
@@ -12,6 +12,7 @@ from leakgauge_models.tasks.token_scores import HIDDEN, UNKNOWN_END, row_of
 _SAME = 1e-6
 _FLOOR = -100.0  # vLLM writes -9999 for minus infinity, which would swamp a mean
 _NOT_LISTED = 2**20  # the rank of a token that is known only not to be among the likeliest
+_DEEPEST_FIELD = 4  # as in choices.0.logprobs.top_logprobs
 _Value = Annotated[float, Field(allow_inf_nan=False)]
 
 
@@ -42,6 +43,15 @@ class Usage(BaseModel):
 class Reply(BaseModel):
     choices: list[Choice]
     usage: Usage | None = None
+
+
+def faults_in(error: ValidationError) -> str:
+    """Names a reply's bad fields. It names no alternative's key, which is a word of a record."""
+    faults = []
+    for problem in error.errors()[:5]:
+        path = ".".join(map(str, problem["loc"][:_DEEPEST_FIELD]))
+        faults.append(f"{path}: {problem['msg']}" if path else problem["msg"])
+    return "; ".join(dict.fromkeys(faults))
 
 
 def _token(text: str, value: float | None, top: dict[str, float], asked: int) -> Token:

@@ -8,13 +8,13 @@ from pydantic import ValidationError
 
 from leakgauge_models.common import Array, InputsRefused, ModelFailed, digest, some_of, stacked
 from leakgauge_models.common.credentials import Credentials
-from leakgauge_models.common.errors import LeakgaugeError, explain
+from leakgauge_models.common.errors import LeakgaugeError, TooManyRows, UpstreamError
 from leakgauge_models.data import TableSchema
 from leakgauge_models.data.schema import UNLABELLED_TEXTS
 from leakgauge_models.inputs import TEXT_INPUT, Columns
 from leakgauge_models.runtimes.base import ModelOptions
 from leakgauge_models.runtimes.upstream.base import Answer, RemoteRuntime, server_failure
-from leakgauge_models.runtimes.upstream.completion_replies import Choice, Reply, row_for
+from leakgauge_models.runtimes.upstream.completion_replies import Choice, Reply, faults_in, row_for
 from leakgauge_models.runtimes.upstream.echoes import BadEcho, Echo, PromptTokens, prompt_tokens
 from leakgauge_models.tasks import LanguageModelling
 from leakgauge_models.tasks.completions import Completion, CompletionOptions, Token
@@ -31,7 +31,11 @@ NEEDS_ECHO = (
 _IF_TOO_LONG = " If a text is longer than the model's context, give --base, so that it can be cut."
 _JSON = {"content-type": "application/json"}
 # Whom a server lists as the owner of its models, which is how it can be told.
-_VLLM, _LLAMA_CPP_PYTHON = "vllm", "me"
+_VLLM, _SGLANG, _LLAMA_CPP, _LLAMA_CPP_PYTHON = "vllm", "sglang", "llamacpp", "me"
+# To score prompts, vLLM holds a row of logits for each of their tokens, in memory that it has not
+# set aside, and it stops if that runs out. These tokens take 0.6 GB at 150,000 logits a row.
+MAX_REQUEST_TOKENS = 1024
+_SGLANG_SPARE_TOKENS = 7  # it refuses a prompt within 6 tokens of its context length
 
 
 class CompletionsRuntime(RemoteRuntime):
@@ -49,7 +53,8 @@ class CompletionsRuntime(RemoteRuntime):
         self._models_path = self.client.path.rstrip("/").removesuffix("completions") + "models"
         self.name, positions, owner = self._chosen(self.client.document(self._models_path) or {})
         self.was_reached, self.is_leakgauge = True, self.client.is_leakgauge
-        self._tokenizer = _tokenizer(options, positions)
+        self._tokenizer = _tokenizer(options, positions, owner)
+        self._is_llama_cpp = owner == _LLAMA_CPP
         self.max_tokens = self._tokenizer.max_tokens if self._tokenizer else None
         self.fingerprint = digest(self.endpoint, self.name, self.max_tokens)
         # The values of max_tokens to try. Some servers refuse 0, and some take it for no limit.
@@ -76,6 +81,7 @@ class CompletionsRuntime(RemoteRuntime):
     def answers(self, inputs: Array, columns: Columns, every: bool = False) -> dict[str, Answer]:
         texts = inputs[:, 0].tolist()
         prompts = self._cut(texts)
+        self._require_few_tokens(prompts)
         found = self._scored([prompt.removeprefix(self._added_start) for prompt in prompts])
         doubled = max(map(PromptTokens.doubled_start, found, prompts))
         if doubled and not self._added_start:
@@ -83,7 +89,7 @@ class CompletionsRuntime(RemoteRuntime):
             self._added_start = doubled
             return self.answers(inputs, columns)
         rows = [
-            row_for(prompt, own.with_unechoed, prompt != text)
+            row_for(prompt, own.with_one_end(prompt).with_unechoed, prompt != text)
             for prompt, text, own in zip(prompts, texts, found, strict=True)
         ]
         return {self.output: Answer(stacked(rows))}
@@ -125,9 +131,8 @@ class CompletionsRuntime(RemoteRuntime):
 
         try:
             reply = self._in_its_form(self._new_tokens, send)
-        except InputsRefused as refusal:
-            hint = f" {NEEDS_ECHO}" * (self._form is None) + _IF_TOO_LONG * (not self._tokenizer)
-            refusal.args = (f"{refusal}{hint}",)
+        except (InputsRefused, UpstreamError) as refusal:
+            refusal.args = (self._explanation(refusal),)
             raise
         echoes = [
             Echo(prompt, choice.text, self._tokens(choice, self.alternatives))
@@ -141,6 +146,32 @@ class CompletionsRuntime(RemoteRuntime):
         if scored and all(t.log_probability is None and not t.alternatives for t in scored):
             raise self._failure(f"gave no log-probabilities. {NEEDS_ECHO}")
         return found
+
+    def _explanation(self, refusal: ModelFailed) -> str:
+        """Why a server may have failed to score prompts."""
+        has_scored = self._form is not None
+        if self._is_llama_cpp and not has_scored:
+            return f"{self.endpoint} is llama.cpp's server, which refuses echo. {NEEDS_ECHO}"
+        explanation = str(refusal)
+        if not has_scored:
+            explanation += f" {NEEDS_ECHO}"
+        if isinstance(refusal, InputsRefused) and self._tokenizer is None:
+            explanation += _IF_TOO_LONG
+        return explanation
+
+    def _require_few_tokens(self, prompts: list[str]) -> None:
+        """Has the caller split the request, so that it can count each part that is answered."""
+        if len(prompts) == 1 or self.is_leakgauge:  # which sizes its own batches
+            return
+        if self._tokenizer:
+            tokens = int(self._tokenizer.counts(prompts).sum())
+        else:
+            tokens = sum(len(prompt.encode()) for prompt in prompts)  # a token has a byte or more
+        if tokens > MAX_REQUEST_TOKENS:
+            raise server_failure(
+                TooManyRows,
+                f"{self.endpoint} is sent at most {MAX_REQUEST_TOKENS:,} tokens at once.",
+            )
 
     def _cut(self, texts: list[str]) -> list[str]:
         if self._tokenizer is None:
@@ -163,7 +194,7 @@ class CompletionsRuntime(RemoteRuntime):
         except MalformedTensor as error:
             raise self._failure(f"gave a malformed reply: {error}.") from None
         except ValidationError as error:
-            raise self._failure(f"gave a malformed reply: {explain(error)}.") from None
+            raise self._failure(f"gave a malformed reply: {faults_in(error)}.") from None
         reply.choices.sort(key=lambda choice: choice.index)
         if [choice.index for choice in reply.choices] != [*range(len(prompts))]:
             raise self._failure(f"gave {len(reply.choices)} choices for {len(prompts)} prompts.")
@@ -196,7 +227,7 @@ class CompletionsRuntime(RemoteRuntime):
         return name, length if isinstance(length, int) and length > 2 else None, owner
 
 
-def _tokenizer(options: ModelOptions, positions: int | None) -> "Tokenizer | None":
+def _tokenizer(options: ModelOptions, positions: int | None, owner: object) -> "Tokenizer | None":
     if options.base is None:
         if options.context:
             raise LeakgaugeError("Cutting texts to a context needs a tokenizer. Give --base.")
@@ -204,7 +235,10 @@ def _tokenizer(options: ModelOptions, positions: int | None) -> "Tokenizer | Non
     from leakgauge_models.runtimes.text.loading import tokenizer_of
     from leakgauge_models.runtimes.text.tokenizing import Tokenizer
 
+    own = tokenizer_of([options.base], options)
+    if owner == _SGLANG:
+        # Its older releases list no length.
+        room = (positions or own.model_max_length) - _SGLANG_SPARE_TOKENS
+        return Tokenizer(own, options.context, room)
     # A server keeps room for one new token.
-    return Tokenizer(
-        tokenizer_of([options.base], options), options.context, positions and positions - 1
-    )
+    return Tokenizer(own, options.context, positions and positions - 1)

@@ -35,6 +35,15 @@ class PromptTokens(NamedTuple):
         echoed = _leading([token.text for token in self.tokens], special)
         return special if max(echoed, self.unechoed) > written else ""
 
+    def with_one_end(self, prompt: str) -> "PromptTokens":
+        """Drops a special token that the server added after the same one, which ends the prompt."""
+        last = self.tokens[-1].text
+        if not _SPECIAL.fullmatch(last):
+            return self
+        written = _leading(re.split(f"({re.escape(last)})", prompt)[::-1], last)
+        echoed = _leading([token.text for token in reversed(self.tokens)], last)
+        return self._replace(tokens=self.tokens[:-1]) if 0 < written < echoed else self
+
     @property
     def with_unechoed(self) -> tuple[Token, ...]:
         return (Token(""),) * self.unechoed + self.tokens
@@ -42,6 +51,8 @@ class PromptTokens(NamedTuple):
 
 def prompt_tokens(echoes: Sequence[Echo], usage: Usage | None, asked: int) -> list[PromptTokens]:
     """Drops the generated tokens from each echo. `asked` is the request's `max_tokens`."""
+    if not all(echo.tokens for echo in echoes):
+        raise BadEcho("did not score the prompt.")
     counts = _generated_counts(echoes, usage, asked)
     kept = [max(0, len(echo.tokens) - count) for echo, count in zip(echoes, counts, strict=True)]
     if 0 in kept or any(echo.tokens[0].log_probability is not None for echo in echoes):
@@ -80,7 +91,7 @@ def _generated_counts(echoes: Sequence[Echo], usage: Usage | None, asked: int) -
 def _spelled_count(echo: Echo) -> int:
     """How many of the last tokens it takes to spell what follows the prompt."""
     new = echo.text.removeprefix(echo.prompt)
-    if not new and echo.tokens:
+    if not new:
         # An end-of-text token adds nothing to the text.
         last = echo.tokens[-1].text
         return int(bool(_SPECIAL.fullmatch(last)) and not echo.prompt.endswith(last))

@@ -8,6 +8,7 @@ import ssl
 import threading
 import time
 from collections.abc import Mapping
+from concurrent.futures import wait
 from contextlib import suppress
 from datetime import UTC
 from email.utils import parsedate_to_datetime
@@ -19,14 +20,14 @@ import httpx
 
 from leakgauge_models.common import InputsRefused, LeakgaugeError, ModelFailed, errors
 from leakgauge_models.common.credentials import Credentials
+from leakgauge_models.common.jobs import CHECK_SECONDS, stop_if_unwanted
 from leakgauge_models.runtimes.upstream.base import (
     METADATA_SECONDS,
     READY_SECONDS,
     OnExchange,
-    excerpt,
-    secrets_in,
     server_failure,
 )
+from leakgauge_models.runtimes.upstream.error_texts import excerpt, secrets_in
 from leakgauge_proto import calls, json_bodies
 from leakgauge_proto.tensors import MalformedTensor
 
@@ -98,7 +99,7 @@ class HttpClient:
             if not failure.is_refusal:
                 tell(len(body), 0, False)
             raise
-        refused = None if reply.status < 300 else self._failure(reply)
+        refused = None if reply.status < 300 else self._failure(reply, body)
         tell(len(body), len(reply.body), refused is not None and refused.is_refusal)
         if refused is not None:
             raise refused
@@ -113,11 +114,11 @@ class HttpClient:
             failure = self._failure(reply)
             if (
                 not tries_left
-                or (wait := failure.retry_seconds) is None
-                or wait > METADATA_SECONDS * 3
+                or (seconds := failure.retry_seconds) is None
+                or seconds > METADATA_SECONDS * 3
             ):
                 raise failure
-            time.sleep(wait)
+            time.sleep(seconds)
         with suppress(MalformedTensor):
             if reply.status < 300 and isinstance(found := json_bodies.parse(reply.body), dict):
                 return found
@@ -142,12 +143,17 @@ class HttpClient:
         exchange = self._exchange(method, url, seconds, body, headers)
         call = asyncio.run_coroutine_threadsafe(exchange, self._loop)
         try:
+            # Leaving here closes the connection, which tells the server to stop too.
+            while not wait([call], CHECK_SECONDS).done:
+                stop_if_unwanted()
             return call.result()
         except TimeoutError:
             said = f"{self._name} gave no whole reply in {seconds:.3g} s."
             raise server_failure(errors.ModelSlow, said) from None
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
-            cause = excerpt(_deepest(error), self._secrets)
+            # An error of the protocol quotes what the server sent.
+            quoted = body if isinstance(error, httpx.RemoteProtocolError) else b""
+            cause = excerpt(_deepest(error), self._secrets, quoted)
             if isinstance(error, _NEVER_SENT):
                 said = f"Cannot connect to {self._name}: {cause}."
                 raise server_failure(errors.ModelAway, said, is_refusal=True) from None
@@ -188,14 +194,17 @@ class HttpClient:
                 break  # which ends the connection: after a crash, uvicorn drops it unannounced
         return bytes(body)
 
-    def _failure(self, reply: Reply) -> ModelFailed:
-        words = excerpt(reply.body[: 2**16].decode(errors="replace"), self._secrets)
+    def _failure(self, reply: Reply, request: bytes = b"") -> ModelFailed:
+        # A leakgauge service's refusals repeat no input.
+        quoted = b"" if calls.OUTCOME_HEADER in reply.headers else request
+        words = excerpt(reply.body[: 2**16].decode(errors="replace"), self._secrets, quoted)
         remedy = " Check --api-key or --header." * (reply.status in (401, 403))
         # Gateways give these, and codes of their own from 520, once they have passed a request on.
         is_lost = reply.status in (502, 504) or reply.status >= 520
         return server_failure(
             _FAILURES.get(reply.status, errors.ReplyBroken if is_lost else ModelFailed),
             f"{self._name} gave {reply.status}{f': {words}' * bool(words)}.{remedy}",
+            status=reply.status,
             is_refusal=not is_lost,
             reason=reply.headers.get(calls.OUTCOME_HEADER, ""),
             retry_seconds=_retry_after(reply.headers) if reply.status in (429, 503) else None,

@@ -90,6 +90,15 @@ class UpstreamRuntime(RemoteRuntime):
             self.output = choose_output(ports, named if named in found else None, self.outputs).name
         return found
 
+    def answers_with(
+        self, inputs: Array, columns: Columns, names: Sequence[str]
+    ) -> dict[str, Answer]:
+        if not names:
+            return self.answers(inputs, columns)
+        takes_names = bool(self._form[1])
+        wanted = [self.output, *names] if takes_names else []
+        return self.read(self.infer(self.request(inputs, columns, wanted)))
+
     def request(
         self,
         inputs: Array,

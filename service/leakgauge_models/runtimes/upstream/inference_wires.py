@@ -11,15 +11,15 @@ from google.protobuf.message import DecodeError
 
 from leakgauge_models.common import InputsRefused, LeakgaugeError, ModelFailed, errors
 from leakgauge_models.common.credentials import Credentials
+from leakgauge_models.common.jobs import CHECK_SECONDS, stop_if_unwanted
 from leakgauge_models.runtimes.upstream.base import (
     METADATA_SECONDS,
     READY_SECONDS,
     OnExchange,
-    excerpt,
-    secrets_in,
     server_failure,
 )
 from leakgauge_models.runtimes.upstream.dialects import answers_as_ready, inference_route
+from leakgauge_models.runtimes.upstream.error_texts import excerpt, secrets_in
 from leakgauge_proto import calls, inference, inference_json
 from leakgauge_proto.channels import reason_and_hint
 from leakgauge_proto.inference import message
@@ -93,15 +93,15 @@ class GrpcWire:
 
     def _call(self, name: str, request: Any, seconds: float, reply_type: str = "") -> Any:
         method: Any = self._channel.unary_unary(f"/{inference.SERVICE}/{name}")
+        call = method.future(sent := request.SerializeToString(), seconds, self._headers)
         try:
-            reply = method(request.SerializeToString(), seconds, self._headers)
-            return message(reply_type or f"{name}Response").FromString(reply)
+            return message(reply_type or f"{name}Response").FromString(_reply_to(call))
         except DecodeError:
             raise server_failure(ModelFailed, f"{self._endpoint} gave a malformed reply.") from None
         except grpc.RpcError as error:
-            raise self._failure(error) from None
+            raise self._failure(error, sent if name == "ModelInfer" else b"") from None
 
-    def _failure(self, error: grpc.RpcError) -> ModelFailed:
+    def _failure(self, error: grpc.RpcError, request: bytes) -> ModelFailed:
         kind, (reason, wait) = _FAILURES.get(error.code(), ModelFailed), reason_and_hint(error)
         if kind is errors.ReplyBroken and reason:
             kind = errors.ModelAway
@@ -109,14 +109,26 @@ class GrpcWire:
             kind = errors.ModelBusy
         elif reason in ("TOO_LARGE", "OVER_RATE"):
             kind = errors.TooManyRows
-        said = excerpt(error.details() or "", secrets_in(dict(self._headers)))
+        said = excerpt(error.details() or "", secrets_in(dict(self._headers)), request)
         return server_failure(
             kind,
             f"{self._endpoint} gave {error.code().name}: {said}.",
+            status=error.code().name,
             is_refusal=bool(reason) or kind not in (errors.ReplyBroken, errors.ModelSlow),
             reason=reason.lower(),
             retry_seconds=wait,
         )
+
+
+def _reply_to(call: Any) -> Any:
+    """Waits for a call's reply, and cancels the call if nobody wants that any more."""
+    try:
+        while True:
+            with suppress(grpc.FutureTimeoutError):
+                return call.result(CHECK_SECONDS)
+            stop_if_unwanted()
+    finally:
+        call.cancel()
 
 
 class RestWire:

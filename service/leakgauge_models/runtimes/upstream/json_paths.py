@@ -4,13 +4,17 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from leakgauge_models.common import LeakgaugeError
+
 JsonPath = tuple[str | int | None, ...]
 ROWS = None  # the step into each item of the list that has an item for each row
-_MAX_DEPTH = 8
+_MAX_DEPTH, _MAX_CHARACTERS = 8, 200
 
 
 def parse_path(text: str) -> JsonPath:
     """Reads keys and indices between dots or brackets. A lone dot is the whole document."""
+    if len(text) > _MAX_CHARACTERS:
+        raise LeakgaugeError(f"A path into JSON may have {_MAX_CHARACTERS} characters.")
     steps = re.findall(r"\[\]|[^.\[\]]+", text.strip().removeprefix("$"))
     return tuple(ROWS if s in ("*", "[]") else int(s) if s.isdecimal() else s for s in steps)
 

@@ -11,7 +11,6 @@ from leakgauge_models.common import Array, ModelFailed, label_text, some_of
 from leakgauge_models.common.spelling import places_among
 from leakgauge_models.inputs import Port
 from leakgauge_models.runtimes.base import ModelOptions, choose_output
-from leakgauge_models.runtimes.upstream.base import server_failure
 from leakgauge_models.runtimes.upstream.json_paths import (
     ROWS,
     JsonPath,
@@ -24,6 +23,7 @@ from leakgauge_proto import json_bodies
 from leakgauge_proto.tensors import MalformedTensor
 
 _CLASS_NAMES = re.compile(r"(all_)?(class(es)?|labels?)(_?names?)?|names?", re.IGNORECASE)
+_CHANGED = "the upstream's reply has another form than at the start"
 _UNREADABLE = LookupError, MalformedTensor, TypeError
 
 
@@ -160,7 +160,7 @@ class ReplyReader:
         return None
 
     def _failure(self, said: str) -> ModelFailed:
-        return server_failure(ModelFailed, f"The reply of {self._endpoint} {said}")
+        return ModelFailed(f"The reply of {self._endpoint} {said}", _CHANGED)
 
 
 def _first(reply: Any, path: JsonPath) -> Any:

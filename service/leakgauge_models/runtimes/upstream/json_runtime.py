@@ -63,7 +63,7 @@ class JsonRuntime(RemoteRuntime):
         found, self.output = {self.reader.path: values}, path_text(self.reader.path)
         if every:
             found.update(self.reader.others(reply, len(inputs)))
-            self.paths = {path_text(path): path for path in found}
+            self.paths = self.paths or {path_text(path): path for path in found}
         return {path_text(path): Answer(each) for path, each in found.items()}
 
     def answers_by_column(self, inputs: Array, columns: Columns) -> bool:

@@ -1,0 +1,109 @@
+"""Training with the owner's own function."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from leakgauge_models.common import (
+    Array,
+    digest,
+)
+from leakgauge_models.common.errors import LeakgaugeError
+from leakgauge_models.common.spelling import as_values
+from leakgauge_models.data import Dataset, TableSchema
+from leakgauge_models.data.schema import UNLABELLED_TEXTS
+from leakgauge_models.inputs import cells
+from leakgauge_models.inputs.layout import Layout
+from leakgauge_models.runtimes import ModelOptions
+from leakgauge_models.runtimes.user_code import import_function
+from leakgauge_models.tasks import LanguageModelling, Regression
+from leakgauge_models.training.external import ExternalTrainer, changes_in_words
+from leakgauge_models.training.external_recipe import Reading, make_recipe
+
+_WITHOUT_SEEDS = (
+    "Whoever guesses a seed can take DP-SGD's noise out again. So the model that is written is "
+    "trained with seed=None, if the function takes `seed`, and must then seed no generator."
+)
+_TRIAL_RECORDS = 1000
+_GPU_LIBRARIES = {"torch", "lightning", "pytorch_lightning", "transformers", "timm", "keras"}
+_GPU_LIBRARIES |= {"tensorflow", "jax"}
+
+
+class FunctionTrainer(ExternalTrainer):
+    """Calls the owner's function(x, y), with `seed` too if it takes one."""
+
+    @classmethod
+    def of(cls, source: str, options: ModelOptions) -> Self:
+        function = import_function(source)
+        fingerprint = digest(function.file_hash, source.rpartition(":")[2])
+        recipe = make_recipe("trainer", source, fingerprint, [function.imports_hash], options)
+        if options.task in (Regression.name, LanguageModelling.name):
+            recipe = recipe.changed(reading=Reading(task=options.task))
+        return cls(source, recipe, options)
+
+    def __str__(self) -> str:
+        return f"trained by {self.recipe.name}{changes_in_words(self.changes)}"
+
+    @property
+    def schema(self) -> TableSchema | None:
+        is_language_model = self.recipe.options.task == LanguageModelling.name
+        return UNLABELLED_TEXTS if is_language_model else None
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """The function's parameters that have defaults, with those."""
+        named = inspect.signature(self.load()).parameters.values()
+        return {each.name: each.default for each in named if each.default is not each.empty}
+
+    @property
+    def uses_gpu(self) -> bool:
+        return bool(import_function(self.source).libraries & _GPU_LIBRARIES)
+
+    @property
+    def adds_noise(self) -> bool:
+        """Whether it trains by DP-SGD, as asked or by its own default."""
+        return super().adds_noise or isinstance(self.keywords.get("epsilon"), int | float)
+
+    def require_releasable(self, candidates: Dataset, member: Array) -> None:
+        """Trains twice on some members, and refuses if the noise does not differ."""
+        if not self.adds_noise:
+            return
+        secret, members = replace(self, is_secret=True), candidates.take(member)
+        sample = members.take(slice(None, None, len(members) // _TRIAL_RECORDS + 1))
+        first, second = (
+            secret.train_model(candidates, sample, 0).predict(sample.inputs()) for _ in range(2)
+        )
+        if np.array_equal(first, second):
+            raise LeakgaugeError(
+                f"{self.recipe.name} takes `epsilon`, and trained the same model twice, so it adds "
+                f"no noise or fixes its seed. {_WITHOUT_SEEDS} If its `epsilon` is not that of "
+                "differential privacy, rename it."
+            )
+
+    def load(self) -> Callable[..., Any]:
+        return import_function(self.source).call
+
+    def train(self, data: Dataset, layout: Layout, seed: int) -> Any:
+        x = cells.as_argument(layout.to_native(data.inputs()), data.column_types)
+        y, call, keywords = as_values(data.classes)[data.y], self.load(), {**self.changes}
+        if "seed" in inspect.signature(call).parameters:
+            keywords["seed"] = None if self._goes_unseeded else seed % 2**31
+        if not self._goes_unseeded:
+            return call(x, y, **keywords)
+        import torch
+
+        before = torch.initial_seed()
+        model = call(x, y, **keywords)
+        if torch.initial_seed() != before:
+            raise LeakgaugeError(f"{self.recipe.name} seeds torch's generator. {_WITHOUT_SEEDS}")
+        return model
+
+    @property
+    def _goes_unseeded(self) -> bool:
+        return self.is_secret and self.adds_noise
+
+    def _advice(self, data: Dataset) -> list[str]:
+        return [_WITHOUT_SEEDS] if self._goes_unseeded else super()._advice(data)

@@ -1,0 +1,75 @@
+"""Bounds on the work and the reply of one request, and on what a client has in progress."""
+
+from collections.abc import Callable, Sequence
+
+from leakgauge_models.common import Array
+from leakgauge_models.common.jobs import current_job
+from leakgauge_models.common.sharing import Room
+from leakgauge_service.config import Limits
+from leakgauge_service.refusals import Outcome, Refusal
+
+# A score that comes with a text, such as a token or a class's name, takes this many numbers' room.
+VALUES_A_NAMED_SCORE = 4
+_BYTES_A_TOKEN = 4  # in ordinary text
+_TEXTS_COUNTED_AT_ONCE = 32
+CountTokens = Callable[[Sequence[str]], Array | None]
+
+
+class WorkLimits:
+    """Refuses a request that is too large. One that fits waits for its client's earlier ones.
+
+    A request takes its room in one order (bytes, tokens, values), so no two wait for each other.
+    It keeps it until its reply has gone out, so a caller who does not read stalls only itself.
+    """
+
+    def __init__(self, limits: Limits, values_a_row: int) -> None:
+        self._limits, self.max_bytes = limits, limits.max_bytes
+        self.max_rows = min(limits.max_rows, max(1, limits.max_values // values_a_row))
+        self._for_bytes = Room(limits.max_bytes)
+        self._for_tokens = Room(limits.max_tokens)
+        self._for_values = Room(limits.max_values)
+
+    def require_rows(self, rows: int) -> None:
+        if rows > self.max_rows:
+            raise Refusal(Outcome.TOO_LARGE, f"a request may have {self.max_rows} rows")
+
+    def require_values(self, values: int, remedy: str) -> None:
+        if values > (most := self._limits.max_values):
+            raise Refusal(
+                Outcome.TOO_LARGE,
+                f"a reply may have {most} values (limits.max_values), and this one would count as "
+                f"{values}; {remedy}",
+            )
+
+    def counted_tokens(
+        self, count: CountTokens, texts: Sequence[str], new_each: int, context: int | None
+    ) -> tuple[list[int], bool]:
+        """Each text's tokens with its new ones, and whether those are exact and no estimate.
+
+        It counts a few texts at a time, so as to refuse too many before it has read them all.
+        """
+        tokens: list[int] = []
+        is_exact, most = True, self._limits.max_tokens
+        for start in range(0, len(texts), _TEXTS_COUNTED_AT_ONCE):
+            some = texts[start : start + _TEXTS_COUNTED_AT_ONCE]
+            if (counts := count(some)) is None:
+                tokens += [len(text.encode()) // _BYTES_A_TOKEN + 1 + new_each for text in some]
+                is_exact = False
+            else:
+                tokens += (counts + new_each).clip(max=context or most + 1).tolist()
+            if sum(tokens) > most:
+                raise Refusal(
+                    Outcome.TOO_LARGE,
+                    f"a request may have {most} tokens (limits.max_tokens), counting each prompt "
+                    "and its max_tokens; send fewer at once",
+                )
+        return tokens, is_exact
+
+    def wait_for_bytes(self, count: int) -> None:
+        current_job().held.enter_context(self._for_bytes.taken(count))
+
+    def wait_for_tokens(self, count: int) -> None:
+        current_job().held.enter_context(self._for_tokens.taken(count))
+
+    def wait_for_values(self, count: int) -> None:
+        current_job().held.enter_context(self._for_values.taken(count))
