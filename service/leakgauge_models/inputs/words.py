@@ -94,7 +94,14 @@ def _keys(text: str) -> Array:
     """A hash of all its letters, and then one for each distinct pair of adjacent words."""
     words = words_of(text)
     pairs = hashes_of(f"{first} {second}" for first, second in pairwise(["", *words, ""]))
-    return np.concatenate([hashes_of(["".join(words)]), np.unique(pairs)])
+    return np.concatenate([hashes_of(["".join(words)]), _distinct(pairs)])
+
+
+def _distinct(hashes: Array) -> Array:
+    """Each of one or more hashes once, in order. np.unique is far slower for a long text's."""
+    ordered = np.sort(hashes)
+    is_new = np.concatenate([[True], ordered[1:] != ordered[:-1]])
+    return np.asarray(ordered[is_new])
 
 
 def _are_alike(shared: Array, shorter: Array, longer: Array) -> Array:

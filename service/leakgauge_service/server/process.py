@@ -22,6 +22,8 @@ from leakgauge_service.server.listeners import DRAIN_SECONDS, Running, serving
 
 _EXIT_SECONDS = DRAIN_SECONDS + 3
 _M_ARENA_MAX = -8  # from malloc.h
+_SWITCH_SECONDS = 0.0005
+_OBJECTS_BETWEEN_COLLECTIONS = 10_000
 
 
 def host(source: str | None, config: ServiceConfig, stop_with_stdin: bool) -> None:
@@ -30,7 +32,7 @@ def host(source: str | None, config: ServiceConfig, stop_with_stdin: bool) -> No
     _share_freed_memory()
     served, stop = open_served(source, config), threading.Event()
     _budget_threads(served.model, config)
-    gc.freeze()  # or each full collection, and the exit, would walk all that the libraries loaded
+    _keep_the_interpreter_responsive()
     with serving(served.model, config, served.log, served.training_set, served.ordinary) as running:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: stop.set())
@@ -49,6 +51,17 @@ def _exit_at_once(core: Core) -> None:
     """Ends a process that a model holds up, in a call that nothing can interrupt."""
     core.ledger.log_unfinished_calls()
     os._exit(0)
+
+
+def _keep_the_interpreter_responsive() -> None:
+    """Shortens the time for which a large request keeps Python's global lock from a small one."""
+    # A request gives up the lock at many calls of NumPy, SQLite and the socket. Beside a busy
+    # thread it waits one interval to get it back each time, and the default is 5 ms.
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    # Nothing else runs while JSON is parsed. By default, the garbage collector takes over half of
+    # that time for a body of many small lists.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    gc.freeze()  # or each full collection, and the exit, would walk all that the libraries loaded
 
 
 def _take_output() -> TextIO:
