@@ -28,7 +28,9 @@ class CloneTrainer(ExternalTrainer):
     @classmethod
     def of(cls, source: str, options: ModelOptions) -> Self:
         runtime = _original(source, options, object())
-        parts = ["retrains fitted parts"] * bool(runtime.clone_note)
+        parts = []
+        if runtime.clone_note:
+            parts.append("retrains fitted parts")
         if not Path(source).expanduser().exists():
             # A function may return another estimator tomorrow, from a file that has not changed.
             parts += [import_function(source).imports_hash, runtime.settings_hash()]
@@ -47,7 +49,9 @@ class CloneTrainer(ExternalTrainer):
                 "This estimator cannot be cloned to train references: "
                 f"{as_sentence(describe(error))} {_WITHOUT_CLONES}"
             ) from None
-        parts = [file_digest(path)] * bool(runtime.clone_note)
+        parts = []
+        if runtime.clone_note:
+            parts.append(file_digest(path))
         recipe = make_recipe("like", name, settings, parts, options, runtime)
         return cls(str(path), recipe, options.changed(allow_pickle=True))
 

@@ -210,7 +210,7 @@ class ServiceTransport:
         # Looked for each time, since a service that restarts makes a new secret.
         key = self._access.operator_key or find_token(self._address) or self._access.api_key
         try:
-            said = self._stub.Exposure(
+            reply = self._stub.Exposure(
                 asked, _DEADLINE_SECONDS, self._headers_of(self._client, key)
             )
         except grpc.RpcError as error:
@@ -220,12 +220,12 @@ class ServiceTransport:
                     "it takes the operator's secret, or a key with that scope (--operator-key)"
                 ) from None
             raise NotObserved(f"the service did not answer ({error.code().name})") from None
-        fields = {name: getattr(said, name) for name in Exposure.model_fields}
+        fields = {name: getattr(reply, name) for name in Exposure.model_fields}
         for name in ("alarms", "blocks"):
             fields[name] = [Alarm.model_validate(a, from_attributes=True) for a in fields[name]]
-        if not said.HasField("training_record_near_matches"):
+        if not reply.HasField("training_record_near_matches"):
             del fields["training_record_near_matches"]  # which this service does not count
-        return Exposure(**{**fields, "rules": tuple(said.rules)})
+        return Exposure(**{**fields, "rules": tuple(reply.rules)})
 
     def _setback(self, error: grpc.RpcError, traffic: Traffic) -> Exception:
         """What a failed call means for a run: a wait, or its end."""

@@ -109,10 +109,10 @@ class GrpcWire:
             kind = errors.ModelBusy
         elif reason in ("TOO_LARGE", "OVER_RATE"):
             kind = errors.TooManyRows
-        said = excerpt(error.details() or "", secrets_in(dict(self._headers)), request)
+        details = excerpt(error.details() or "", secrets_in(dict(self._headers)), request)
         return server_failure(
             kind,
-            f"{self._endpoint} gave {error.code().name}: {said}.",
+            f"{self._endpoint} gave {error.code().name}: {details}.",
             status=error.code().name,
             is_refusal=bool(reason) or kind not in (errors.ReplyBroken, errors.ModelSlow),
             reason=reason.lower(),
