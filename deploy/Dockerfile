@@ -8,6 +8,7 @@ ENV PATH=/opt/conda/bin:$PATH
 
 COPY pyproject.toml README.md /source/
 COPY attacker /source/attacker
+COPY models /source/models
 COPY proto /source/proto
 COPY service /source/service
 # Add others, such as xgboost or transformers, with --build-arg.

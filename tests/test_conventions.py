@@ -26,7 +26,11 @@ def test_harden_takes_what_audit_takes():
 
 
 def test_only_inputs_asks_which_kind_a_record_is():
-    files = [*ROOT.glob("attacker/**/*.py"), *ROOT.glob("service/**/*.py")]
+    files = [
+        *ROOT.glob("attacker/**/*.py"),
+        *ROOT.glob("models/**/*.py"),
+        *ROOT.glob("service/**/*.py"),
+    ]
     asking = {file.parent.name for file in files if re.search(ASKS_THE_KIND, file.read_text())}
     assert asking == {"inputs"}
 
