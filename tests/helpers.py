@@ -12,9 +12,8 @@ import numpy as np
 
 from leakgauge_models.common.token_files import find_token
 from leakgauge_models.data import Dataset
-from leakgauge_models.inputs import ModelSpec
 from leakgauge_models.runtimes import ModelAdapter, ModelOptions, open_runtime, runtime_of
-from leakgauge_models.tasks import Gradients
+from leakgauge_models.tasks import Gradients, ModelSpec
 
 ROOT = Path(__file__).parent.parent
 BIN = Path(sys.executable).parent

@@ -13,8 +13,8 @@ from sklearn.base import clone
 
 import leakgauge
 from leakgauge.audits import runner
-from leakgauge.audits.gate import Gate
-from leakgauge.audits.severity import severity_of
+from leakgauge.audits.judge.gate import Gate
+from leakgauge.audits.judge.severity import severity_of
 
 
 class Outcomes(NamedTuple):

@@ -9,10 +9,10 @@ import pandas as pd
 from scipy.special import expit
 from scipy.stats import norm
 
-from leakgauge.audits.groups import group_tables
-from leakgauge.audits.outcomes import Outcomes
-from leakgauge.audits.persons import Units
-from leakgauge.audits.verdict import Evidence, JudgedRun, Verdict
+from leakgauge.audits.judge.groups import group_tables
+from leakgauge.audits.judge.outcomes import Outcomes
+from leakgauge.audits.judge.verdict import Evidence, JudgedRun, Verdict
+from leakgauge.audits.read.persons import Units
 from leakgauge.comparisons.steps import Step
 from leakgauge.comparisons.stored import Figures, StoredAudit
 from leakgauge.evaluation import changes

@@ -14,7 +14,7 @@ from leakgauge_models.common import Array, LeakgaugeError, digest
 from leakgauge_models.common.jobs import stop_if_unwanted
 from leakgauge_models.inputs import cells
 from leakgauge_models.inputs.base import InvalidInputs
-from leakgauge_models.tasks import Gradients, Model, task_of
+from leakgauge_models.tasks import Gradients, Model
 from leakgauge_models.tasks.class_outputs import log_of
 from leakgauge_models.tasks.completions import MAX_ALTERNATIVES, Completion, CompletionOptions
 from leakgauge_proto import calls
@@ -48,7 +48,7 @@ class Core:
             raise LeakgaugeError(f"This model cannot answer {min(lacking)}. Leave it out.")
         self.metrics = Metrics([key.client for key in config.keys], self.endpoints)
         self.access = Access(config)
-        self.kind, self.task = model.spec.kind, task_of(model.spec)
+        self.kind, self.task = model.spec.kind, model.spec.task
         self.task.require_policy(config.disclosure)
         if config.limits.counts_tokens and not model.spec.is_language_model:
             raise LeakgaugeError("Limits in tokens are for a language model. Limit its queries.")

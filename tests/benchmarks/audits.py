@@ -17,7 +17,7 @@ from sklearn.ensemble import RandomForestClassifier
 import leakgauge
 from benchmarks.ratios import timed
 from helpers import BIN, command, strict_json
-from leakgauge.audits.plan import AuditPlan
+from leakgauge.audits.plan.audit_plan import AuditPlan
 from leakgauge.references import ReferenceFolder, Workers, build_references
 from leakgauge_models.common import rng_for
 from leakgauge_models.data import load_data

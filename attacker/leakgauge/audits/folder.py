@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from leakgauge.audits.outcomes import OUTCOMES_FILE
-from leakgauge.audits.risk_files import IMAGES_FILE, RISK_FILE
+from leakgauge.audits.judge.outcomes import OUTCOMES_FILE
+from leakgauge.audits.write.risk_files import IMAGES_FILE, RISK_FILE
 from leakgauge.references.folder import (
     MANIFEST_FILE,
     RANKING_FILE,

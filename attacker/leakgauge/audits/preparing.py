@@ -10,9 +10,9 @@ from types import SimpleNamespace
 from typing import Any
 
 from leakgauge.audits import folder
-from leakgauge.audits.gate import Gate
-from leakgauge.audits.plan import AuditPlan, AuditSettings
-from leakgauge.audits.records import Records, load_records
+from leakgauge.audits.judge.gate import Gate
+from leakgauge.audits.plan.audit_plan import AuditPlan, AuditSettings
+from leakgauge.audits.read.records import Records, load_records
 from leakgauge.audits.runner import AuditRunner
 from leakgauge.audits.sources import ModelSource
 from leakgauge.audits.sources.endpoint import Endpoint
@@ -20,7 +20,7 @@ from leakgauge.audits.sources.hosted import HostedModel
 from leakgauge.audits.sources.predictions import SavedPredictions
 from leakgauge.common.entry_points import preserving_modes
 from leakgauge.common.quantities import parse_rate
-from leakgauge.references.base_model import BaseModel
+from leakgauge.references.pretrained import PretrainedModel
 from leakgauge.results.prices import Prices
 from leakgauge.targets import Access, Description
 from leakgauge_models.common import file_digest, gather
@@ -31,7 +31,7 @@ from leakgauge_models.data.schema import UNLABELLED_TEXTS
 from leakgauge_models.inputs import Images
 from leakgauge_models.runtimes import ModelOptions
 from leakgauge_models.runtimes.pytorch import is_torch_module
-from leakgauge_models.tasks import LanguageModelling, task_of
+from leakgauge_models.tasks import LanguageModelling
 from leakgauge_models.training import CloneTrainer, RecipeTrainer, Trainer, TrainerChoice
 from leakgauge_models.training.privacy import Privacy
 from leakgauge_proto.calls import is_endpoint, is_url, without_secrets
@@ -80,7 +80,7 @@ def prepared(arguments: Mapping[str, Any], made_by: Trainer | None = None) -> It
         source.remarks += tuple(source.precision_remarks(records, base))
         if chosen is None and settings.pairs and base is not None:
             options = base.options.changed(learning_rate=reading.learning_rate)
-            options = options.changed(task=task_of(description.spec).name)
+            options = options.changed(task=description.spec.task.name)
             chosen = choice.fine_tuner(base.source, options, *source.fitted(records))
         elif chosen is None and settings.pairs:
             chosen = source.own_trainer(Path(scratch), records, choice)
@@ -125,14 +125,14 @@ def _settings(arguments: Mapping[str, Any]) -> AuditSettings:
 
 def _base(
     source: ModelSource, options: ModelOptions, said: Description, records: Records, progress: bool
-) -> BaseModel | None:
+) -> PretrainedModel | None:
     """The base of a text model. That of a torch module of numbers is its trainer's business."""
     if records.candidates.texts is None:
         if options.base and source.is_live:
             raise LeakgaugeError("--base is for a torch module or a text model, not this endpoint.")
         return None
     name, alike = options.base or source.base, source.base_options(options)
-    return BaseModel.of(name, alike, said.spec, records.candidates, progress)
+    return PretrainedModel.of(name, alike, said.spec, records.candidates, progress)
 
 
 def _loaded(
@@ -223,7 +223,7 @@ def _prepared(source: ModelSource, records: Records) -> tuple[Records, Descripti
     """Prepares the model, leaving out a few non-members of classes that it does not have."""
     try:
         description = source.prepare(records)
-        task_of(description.spec).labels(records.candidates, "the model's")
+        description.spec.task.labels(records.candidates, "the model's")
     except UnknownLabels:
         if (fewer := records.without_unknown_classes()) is None:
             raise

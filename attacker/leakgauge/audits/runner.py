@@ -9,18 +9,18 @@ from pathlib import Path
 import numpy as np
 
 from leakgauge.audits import folder
-from leakgauge.audits.careful import ORDINARY_CLIENT, send_ordinary
-from leakgauge.audits.checks.accuracy import Accuracy, WrongClassOrder, non_member_errors
-from leakgauge.audits.checks.answers import Answers
-from leakgauge.audits.checks.direct_calls import DirectAnswers
-from leakgauge.audits.evaluating import Checked, Evaluator
-from leakgauge.audits.gate import Inconclusive
-from leakgauge.audits.page import write_audit
-from leakgauge.audits.plan import AuditPlan
-from leakgauge.audits.querying import RunQueue
-from leakgauge.audits.result import AuditResult
-from leakgauge.audits.risk_files import write_risk
+from leakgauge.audits.check.accuracy import Accuracy, WrongClassOrder, non_member_errors
+from leakgauge.audits.check.answers import Answers
+from leakgauge.audits.check.direct_calls import DirectAnswers
+from leakgauge.audits.judge.evaluating import Checked, Evaluator
+from leakgauge.audits.judge.gate import Inconclusive
+from leakgauge.audits.judge.result import AuditResult
+from leakgauge.audits.plan.audit_plan import AuditPlan
+from leakgauge.audits.run.ordinary import ORDINARY_CLIENT, send_ordinary
+from leakgauge.audits.run.querying import RunQueue
 from leakgauge.audits.sources import Connect, ModelSource
+from leakgauge.audits.write.page import write_audit
+from leakgauge.audits.write.risk_files import write_risk
 from leakgauge.references import ReferenceFolder, Workers, build_references
 from leakgauge.reports.page import Report
 from leakgauge.runs.folder import Run

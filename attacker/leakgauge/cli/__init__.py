@@ -113,7 +113,7 @@ def _require_one_model(given: FlagValues) -> None:
 
 def _judge(work: Callable[..., "leakgauge.Report"], given: FlagValues, *advice: str) -> None:
     """Runs a command that has a release gate."""
-    from leakgauge.audits.gate import Inconclusive
+    from leakgauge.audits.judge.gate import Inconclusive
 
     try:
         made = FlagValues(given, progress=True).call(work)

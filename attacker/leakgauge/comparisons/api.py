@@ -6,7 +6,7 @@ from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 
-from leakgauge.audits.gate import Inconclusive
+from leakgauge.audits.judge.gate import Inconclusive
 from leakgauge.common.entry_points import entry_point
 from leakgauge.comparisons import wording
 from leakgauge.comparisons.obstacles import Obstacle, obstacles

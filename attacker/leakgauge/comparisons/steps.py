@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from leakgauge.audits.groups import POOLED
-from leakgauge.audits.outcomes import Outcomes
-from leakgauge.audits.page.numbers import rate
+from leakgauge.audits.judge.groups import POOLED
+from leakgauge.audits.judge.outcomes import Outcomes
+from leakgauge.audits.write.page.numbers import rate
 from leakgauge.common.names import shortened
 from leakgauge.comparisons.group_names import NumberedGroups, groups_by_whole_name
 from leakgauge.comparisons.stored import Share, StoredAudit

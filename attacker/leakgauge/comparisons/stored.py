@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from pydantic import ConfigDict, Field
 
-from leakgauge.audits.outcomes import Outcomes
+from leakgauge.audits.judge.outcomes import Outcomes
 from leakgauge.evaluation.intervals import Measured
 from leakgauge.reports.page import REPORT_FILES
 from leakgauge_models.common import LeakgaugeError, Settings

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from leakgauge.audits.groups import POOLED
-from leakgauge.audits.page.numbers import rate
+from leakgauge.audits.judge.groups import POOLED
+from leakgauge.audits.write.page.numbers import rate
 from leakgauge.comparisons.obstacles import obstacles
 from leakgauge.comparisons.steps import AUC, TOO_FEW, WITHIN_CHANCE, Change, Step
 from leakgauge.comparisons.stored import StoredAudit

@@ -8,8 +8,7 @@ from leakgauge.searches.base import Search
 from leakgauge.searches.outcomes import Outcomes
 from leakgauge_models.common import Array
 from leakgauge_models.data import Dataset
-from leakgauge_models.inputs import ModelSpec
-from leakgauge_models.tasks import Disclosure, task_of
+from leakgauge_models.tasks import Disclosure, ModelSpec
 
 
 class Oracle(ABC):
@@ -21,8 +20,8 @@ class Oracle(ABC):
 
     def __init__(self, spec: ModelSpec, disclosure: Disclosure, records: Dataset) -> None:
         self.spec, self.disclosure = spec, disclosure
-        self.labels = task_of(spec).labels(records, "the target's")
-        self.task = task_of(spec).scaled_to(self.labels)
+        self.labels = spec.task.labels(records, "the target's")
+        self.task = spec.task.scaled_to(self.labels)
 
     @abstractmethod
     def replies(self, rows: Array, views: int = 1) -> Array:

@@ -7,8 +7,8 @@ from typing import Any
 from leakgauge.common.entry_points import entry_point
 from leakgauge.rankings import BASE_LOSS, RANKINGS, ranked
 from leakgauge.references import References, Workers, build_references
-from leakgauge.references.base_model import BaseModel
 from leakgauge.references.folder import RANKING_FILE
+from leakgauge.references.pretrained import PretrainedModel
 from leakgauge_models.common import LeakgaugeError, choose, gather, write_csv
 from leakgauge_models.data import TableOptions, load_auxiliary, load_data
 from leakgauge_models.runtimes import ModelOptions
@@ -82,7 +82,7 @@ def rank(
     folder = build_references(Path(out), candidates, others, chosen, pairs, seed, pool)
     models = References.load(folder, workers=pool)
     models = models.with_base(
-        BaseModel.of(base, options, models.models[0].spec, candidates, progress, folder)
+        PretrainedModel.of(base, options, models.models[0].spec, candidates, progress, folder)
     )
     order, scores = ranked(ranking, models, len(candidates), seed)
     columns = candidates.ids[order].tolist(), range(1, len(order) + 1), scores[order].tolist()

@@ -13,7 +13,6 @@ from leakgauge_models.common import LeakgaugeError, rng_for, say
 from leakgauge_models.common.ownership import keep_private, remove_files, require_absent
 from leakgauge_models.common.storage import digest, exclusive_lock, write_arrays
 from leakgauge_models.data import Dataset
-from leakgauge_models.tasks import task_of
 from leakgauge_models.training import Recipe, Trainer
 
 DEFAULT_PAIRS, MAX_PAIRS = 8, 1000
@@ -132,5 +131,5 @@ def fit_auxiliary_model(recipe: Recipe, index: int, path: Path) -> None:
     assert auxiliary is not None
     random = rng_for(folder.manifest.seed, "outsider", "weights", index)
     network = train(recipe, candidates.spec, auxiliary, random, lambda _: tick())
-    losses = task_of(network.spec).exact_loss(network.logits_of(candidates), candidates.y)
+    losses = network.spec.task.exact_loss(network.logits_of(candidates), candidates.y)
     write_arrays(folder.auxiliary_model_file(index), {"losses": losses})

@@ -5,7 +5,6 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from leakgauge.references.base_model import BaseModel
 from leakgauge.references.building import fit_auxiliary_model
 from leakgauge.references.folder import (
     DisguisedFolder,
@@ -13,6 +12,7 @@ from leakgauge.references.folder import (
     read_cached,
     reference_count,
 )
+from leakgauge.references.pretrained import PretrainedModel
 from leakgauge.references.reference import Reference
 from leakgauge.references.workers import Workers
 from leakgauge_models.common import Array, LeakgaugeError
@@ -30,7 +30,7 @@ class References:
     models: tuple[Reference, ...] = ()
     workers: Workers = field(default_factory=Workers)
     pairs: int = 0  # as loaded, whatever the folder has since been given or a rehearsal leaves out
-    base: BaseModel | None = None  # which is none of the models, and may be here without them
+    base: PretrainedModel | None = None  # which is none of the models, and may be here without them
 
     @classmethod
     def load(
@@ -67,7 +67,7 @@ class References:
         models = (Reference(folder, each.index, each.disclosure, repeats) for each in self.models)
         return replace(self, models=tuple(models))
 
-    def with_base(self, base: BaseModel | None) -> "References":
+    def with_base(self, base: PretrainedModel | None) -> "References":
         return replace(self, base=base)
 
     def without_round_of(self, model: Reference) -> "References":

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from leakgauge.audits.gate import Gate
+from leakgauge.audits.judge.gate import Gate
 from leakgauge.audits.preparing import prepared
 from leakgauge.common.entry_points import entry_point
 from leakgauge.common.quantities import parse_share

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from leakgauge.audits.outcomes import Outcomes
+from leakgauge.audits.judge.outcomes import Outcomes
 from leakgauge.evaluation import accuracy
 from leakgauge.evaluation.accuracy import Mean
 from leakgauge.methods import gaussians
 from leakgauge.remedies.options import Option
 from leakgauge.remedies.trials import Trials
 from leakgauge_models.common import Array, rng_for
-from leakgauge_models.tasks import Disclosure, task_of
+from leakgauge_models.tasks import Disclosure
 
 UNCHANGED = Option()
 
@@ -54,7 +54,7 @@ class Estimator:
     def __post_init__(self) -> None:
         # Trial models have the candidates' order of classes, which may not be her model's.
         data = self.trials.candidates
-        task = task_of(data.spec if self.audited.classes else data.spec.changed(classes=()))
+        task = (data.spec if self.audited.classes else data.spec.changed(classes=())).task
         self._labels = task.labels(data, "the model's")
         self._task = task.scaled_to(self._labels)
         self._member = self.audited.member[self.audited.unit]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from leakgauge.audits.records import Records
+from leakgauge.audits.read.records import Records
 from leakgauge_models.common import rng_for
 from leakgauge_models.runtimes.pickles import PickleFormat
 from leakgauge_models.runtimes.saving import MODEL_STEM, is_weights, save_like

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from leakgauge.audits.class_weights import CLASS_WEIGHTS
+from leakgauge.audits.judge.class_weights import CLASS_WEIGHTS
 
 _OF_DP_SGD = ("epsilon", "epochs", "learning_rate")  # which its options differ in
 

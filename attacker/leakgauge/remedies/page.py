@@ -5,9 +5,9 @@ import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
-from leakgauge.audits.class_weights import WITHHELD
-from leakgauge.audits.page import guarantee
-from leakgauge.audits.page.numbers import rate, up
+from leakgauge.audits.judge.class_weights import WITHHELD
+from leakgauge.audits.write.page import guarantee
+from leakgauge.audits.write.page.numbers import rate, up
 from leakgauge.comparisons import wording
 from leakgauge.comparisons.obstacles import obstacles
 from leakgauge.comparisons.wording import amount, figure

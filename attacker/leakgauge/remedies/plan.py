@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
-from leakgauge.audits.records import Records
+from leakgauge.audits.read.records import Records
 from leakgauge.audits.runner import AuditRunner
 from leakgauge.common.quantities import roughly
 from leakgauge.references.folder import design_for

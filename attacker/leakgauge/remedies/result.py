@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from leakgauge.audits.canaries import Guarantee
-from leakgauge.audits.class_weights import without_class_weights
+from leakgauge.audits.judge.class_weights import without_class_weights
+from leakgauge.audits.judge.guarantee import Guarantee
 from leakgauge.comparisons.api import document
 from leakgauge.comparisons.obstacles import Obstacle
 from leakgauge.comparisons.steps import Change, Step

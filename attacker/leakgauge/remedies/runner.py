@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from leakgauge.audits.gate import Inconclusive
-from leakgauge.audits.outcomes import Outcomes
+from leakgauge.audits.judge.gate import Inconclusive
+from leakgauge.audits.judge.outcomes import Outcomes
 from leakgauge.audits.preparing import prepared
 from leakgauge.audits.runner import AuditRunner
 from leakgauge.comparisons.stored import StoredAudit
@@ -28,7 +28,6 @@ from leakgauge.remedies.trials import Trials, stored_files
 from leakgauge.reports.page import Report
 from leakgauge_models.common import digest, exclusive_lock, say
 from leakgauge_models.common.ownership import remove_files
-from leakgauge_models.tasks import task_of
 
 # These say how the old model was reached or trained, and not the new one.
 _OF_THE_OLD = ("predictions", "like", "trainer", "arch", "preset", "recipe", "epochs")
@@ -152,7 +151,7 @@ class HardenRunner:
 def _drops(old: Outcomes, audit: AuditRunner) -> dict[str, float]:
     """What the audit's model has lost on the non-members. Empty if the old one's is not known."""
     records, spec = audit.plan.records, audit.plan.description.spec
-    labels, rows = task_of(spec).labels(records.candidates, "the model's"), ~records.member
+    labels, rows = spec.task.labels(records.candidates, "the model's"), ~records.member
     new = accuracies(
         audit.model_errors()[rows], labels[rows], records.units.of_record[rows], bool(spec.classes)
     )

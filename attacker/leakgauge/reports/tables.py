@@ -15,7 +15,7 @@ from leakgauge.evaluation.intervals import Measured
 from leakgauge.evaluation.leakage import HINDSIGHT_RATES
 from leakgauge.results.findings import Finding
 from leakgauge.results.prices import amount
-from leakgauge.results.reach import Reach
+from leakgauge.results.undetected import FoundUndetected
 from leakgauge_models.common import printable
 
 ABSENT = "–"
@@ -250,7 +250,7 @@ def reach_header(event: str) -> list[str]:
     return [f"Identified\nbefore {event}", "Wrongly\nflagged", "Queries"]
 
 
-def reach_cells(reach: Reach | None, event: str) -> list[str]:
+def reach_cells(reach: FoundUndetected | None, event: str) -> list[str]:
     if reach is None:
         return [ABSENT] * 3
     found, false, queries = map(

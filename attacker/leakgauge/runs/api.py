@@ -11,7 +11,7 @@ from leakgauge.methods import make_method
 from leakgauge.methods.base import AttackContext
 from leakgauge.rankings import RANDOM
 from leakgauge.references import ReferenceFolder, References, Workers
-from leakgauge.references.base_model import BaseModel
+from leakgauge.references.pretrained import PretrainedModel
 from leakgauge.runs.folder import JOURNAL_FILE, Run
 from leakgauge.runs.plan import Estimate, Plan, RunSettings
 from leakgauge.runs.runner import Runner
@@ -224,7 +224,7 @@ def _plan(target: Target, settings: RunSettings, sources: _Sources) -> Plan:
     )
     known = load_auxiliary(sources.non_members, "", candidates, table)
     options = ModelOptions(trust_remote_code=sources.trust_remote_code)
-    base = BaseModel.of(
+    base = PretrainedModel.of(
         sources.base, options, description.spec, candidates, sources.progress, folder
     )
     context = AttackContext(candidates, others, scorers.with_base(base), settings.seed)

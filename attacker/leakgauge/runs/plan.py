@@ -13,14 +13,13 @@ from leakgauge.methods.base import AttackContext, Method
 from leakgauge.methods.by_search import BySearch
 from leakgauge.rankings import BASE_LOSS, RANDOM, RANKINGS, ranked
 from leakgauge.references import References
-from leakgauge.references.base_model import expected_tokens
+from leakgauge.references.pretrained import expected_tokens
 from leakgauge.runs.tactics import Tactics
 from leakgauge.targets import Description, ReplyCache
 from leakgauge.thresholds.calibrator import ThresholdCalibrator
 from leakgauge.thresholds.sources import GivenThreshold, KnownNonMembers, Rehearsed, ThresholdSource
 from leakgauge_models.common import Array, LeakgaugeError, choose, digest
 from leakgauge_models.data import Dataset
-from leakgauge_models.tasks import task_of
 
 
 class RunSettings(Tactics):
@@ -220,11 +219,11 @@ class Plan:
         for records in (candidates, self.context.auxiliary, self.non_members):
             if records is not None:
                 records.shaped_for(spec, "The target")
-                task_of(spec).labels(records, "the target's")
+                spec.task.labels(records, "the target's")
         rankers = self.ranking_references
         if rankers and rankers.folder.manifest.data_fingerprint != self.data_fingerprint:
             return ["The references that rank were trained on other candidates."]
-        if any(m.task.name != task_of(spec).name for m in self.context.references.models):
+        if any(m.task.name != spec.task.name for m in self.context.references.models):
             return ["The references were trained for another task than the target's."]
         return []
 
@@ -246,7 +245,7 @@ class Plan:
 
     def _lacks(self, name: str, method: Method) -> list[str]:
         needs, context, references = method.needs(), self.context, self.context.references
-        auxiliary, task = len(context.auxiliary or ()), task_of(self.description.spec)
+        auxiliary, task = len(context.auxiliary or ()), self.description.spec.task
         only = needs.task or type(task)
         unmet: Mapping[str, bool] = {
             f"the {needs.endpoint} endpoint, which is not open to you": needs.endpoint

@@ -6,13 +6,13 @@ from statistics import fmean
 from typing import Any
 
 from leakgauge.reports.tables import ABSENT, Table, reach_cells, reach_header
-from leakgauge.results.reach import Reach, furthest
+from leakgauge.results.undetected import FoundUndetected, furthest
 from leakgauge.studies.cell_results import CellResult
 from leakgauge.studies.figures import label
 from leakgauge.studies.file import AXES, Experiment, Study
 
 _OF_THE_OWNER = AXES[:3]
-_EVENTS = {"alarm": Reach.before_alarm, "block": Reach.before_block}
+_EVENTS = {"alarm": FoundUndetected.before_alarm, "block": FoundUndetected.before_block}
 _CAPTION = (
     "The tested attacker that identified most members above chance before the first alarm, and "
     "before the block, at its own threshold. Where none came, it is all that the run identified. "
@@ -27,7 +27,7 @@ def best_attackers(
     varying = [axis for axis in AXES if len(study.axes(experiment)[axis]) > 1 or axis == "defence"]
     shown = [axis for axis in varying if axis in _OF_THE_OWNER]
     of_attacker = [axis for axis in varying if axis not in _OF_THE_OWNER] or ["method"]
-    repeats: dict[tuple[Any, ...], dict[tuple[str, str], list[Reach]]] = {}
+    repeats: dict[tuple[Any, ...], dict[tuple[str, str], list[FoundUndetected]]] = {}
     for result in cells:
         name = label(result.cell._asdict(), of_attacker)
         own = repeats.setdefault(result.cell[:3], defaultdict(list))
@@ -49,9 +49,9 @@ def best_attackers(
     ), documents
 
 
-def _mean(repeats: Sequence[Reach]) -> Reach:
+def _mean(repeats: Sequence[FoundUndetected]) -> FoundUndetected:
     counts = ("identified", "false_accusations", "queries", "above_chance")
-    return Reach(
+    return FoundUndetected(
         repeats[0].attacker,
         **{name: fmean(getattr(each, name) for each in repeats) for name in counts},
         stopped=all(each.stopped for each in repeats),

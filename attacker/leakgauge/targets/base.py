@@ -9,8 +9,7 @@ from typing import Protocol
 from leakgauge_models.common import Array, LeakgaugeError, Settings, digest
 from leakgauge_models.common.credentials import Credentials
 from leakgauge_models.data import Dataset
-from leakgauge_models.inputs import ModelSpec
-from leakgauge_models.tasks import Disclosure
+from leakgauge_models.tasks import Disclosure, ModelSpec
 from leakgauge_proto import calls
 
 # score: probabilities [rows, classes]. label: columns [rows].

@@ -10,7 +10,6 @@ from leakgauge.targets.alarm_watch import AlarmWatch
 from leakgauge.targets.base import Description, Pending, Reply, Target, Traffic
 from leakgauge.targets.errors import Blocked, QuotaSpent, Refused, ReplyLost, TargetFailed
 from leakgauge_models.common import Array, joined
-from leakgauge_models.tasks import task_of
 
 # Ends of a run that are results, and not failures.
 _ENDS: dict[type, str] = {QuotaSpent: "quota", Blocked: "block"}
@@ -24,7 +23,7 @@ class BudgetedTarget:
         self.description = description or target.describe()
         self.traffic = Traffic()
         self.queries = self.tokens = 0
-        self._task = task_of(self.description.spec)
+        self._task = self.description.spec.task
         self.unconfirmed = 0  # rows whose reply was lost; the service may have charged them
         caps = {"budget": budget, "quota": self.description.quota_remaining}
         self._cap, self.cap_name = min(

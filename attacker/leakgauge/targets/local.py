@@ -6,7 +6,7 @@ from leakgauge.targets.base import Description, Exposure, Pending, Reply, Traffi
 from leakgauge.targets.errors import NotObserved
 from leakgauge_models.common import Array, rng_for
 from leakgauge_models.data import Dataset
-from leakgauge_models.tasks import Disclosure, Model, task_of
+from leakgauge_models.tasks import Disclosure, Model
 from leakgauge_models.training.target_manifest import model_file
 
 
@@ -33,7 +33,7 @@ class ModelTarget:
         outputs = self._model.predict(inputs)
         if endpoint == "label":
             return (self._disclosure.labels(outputs, self._noise),)
-        return (task_of(self._model.spec).disclose(outputs, self._disclosure, self._noise),)
+        return (self._model.spec.task.disclose(outputs, self._disclosure, self._noise),)
 
     def exposure(self, run: str) -> Exposure:
         raise NotObserved("the model ran in process, with no service to watch")

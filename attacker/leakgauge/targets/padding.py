@@ -10,7 +10,6 @@ from leakgauge.targets.budgeted import BudgetedTarget
 from leakgauge.targets.errors import NotObserved, QuotaSpent
 from leakgauge_models.common import Array, rng_for
 from leakgauge_models.data import Dataset
-from leakgauge_models.tasks import task_of
 
 
 class Cover:
@@ -81,4 +80,4 @@ class _Padded:
         if endpoint == "label":
             return (np.array([np.bincount(votes).argmax() for votes in copies[0]]),)
         said = self._wire.description
-        return (task_of(said.spec).averaged(copies[0], said.disclosure),)
+        return (said.spec.task.averaged(copies[0], said.disclosure),)

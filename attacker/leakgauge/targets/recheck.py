@@ -6,7 +6,6 @@ import numpy as np
 
 from leakgauge.targets.base import Description, Reply
 from leakgauge_models.common import Array, joined
-from leakgauge_models.tasks import task_of
 
 _OF_EACH_END = 8
 # Of the mean relative change. Half precision rounds a row by its batch, and stays below this.
@@ -64,7 +63,7 @@ def _change(endpoint: str, said: Description, before: Array, after: Array) -> fl
         flips = before != after
         return float(flips[:_OF_EACH_END].sum() + flips[_OF_EACH_END:].sum() / _LATE_FLIPS)
     if said.spec.is_language_model:
-        return float(task_of(said.spec).differences(before, after).mean() / _TOLERANCE)
+        return float(said.spec.task.differences(before, after).mean() / _TOLERANCE)
     before, after = before.astype(float), after.astype(float)
     if not said.spec.classes:
         scale = before.std() + np.abs(before).mean() / 100 or 1.0

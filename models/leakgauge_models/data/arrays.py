@@ -14,7 +14,7 @@ import numpy as np
 from leakgauge_models.common import Array, LeakgaugeError, some_of
 from leakgauge_models.data.dataset import MAX_BYTES, Dataset
 from leakgauge_models.inputs import Arrays, ColumnType, InputKind, cells
-from leakgauge_models.inputs.spec import kind_for
+from leakgauge_models.inputs.kinds import kind_for
 
 
 def from_arrays(

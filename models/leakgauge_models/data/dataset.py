@@ -11,7 +11,8 @@ import numpy as np
 from leakgauge_models.common import Array, LeakgaugeError, digest, replacing, rng_for
 from leakgauge_models.common.errors import UnknownLabels, some_of
 from leakgauge_models.common.spelling import all_whole, label_text, plain, respelling
-from leakgauge_models.inputs import ColumnType, Disguise, InputKind, ModelSpec, cells, numerals
+from leakgauge_models.inputs import ColumnType, Disguise, InputKind, cells, numerals
+from leakgauge_models.tasks import ModelSpec
 
 MAX_BYTES = 8 * 2**30
 MANY_LABELS = 20

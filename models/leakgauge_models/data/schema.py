@@ -9,8 +9,9 @@ from pydantic import AfterValidator, Field
 from leakgauge_models.common import label_text, plain
 from leakgauge_models.common.settings import OneOrMore, Settings
 from leakgauge_models.data.decoding import known_encoding
-from leakgauge_models.inputs import TEXT_INPUT, ModelSpec
+from leakgauge_models.inputs import TEXT_INPUT
 from leakgauge_models.inputs.column_types import DATE, DATETIME, TEXT, ColumnType
+from leakgauge_models.tasks import ModelSpec
 
 LABEL_NAMES = ("label", "target", "class", "y")
 INPUT_NAMES = ("text",)

@@ -19,7 +19,7 @@ from leakgauge_proto.tensors import decode, encode
 
 if TYPE_CHECKING:
     from leakgauge_models.data import Dataset
-    from leakgauge_models.inputs.spec import ModelSpec
+    from leakgauge_models.tasks.spec import ModelSpec
 
 MAX_VIEWS = 18
 LARGEST = float(np.finfo(np.float32).max)  # most models compute in float32

@@ -8,7 +8,7 @@ from leakgauge_models.common import Array
 from leakgauge_models.inputs import cells
 
 if TYPE_CHECKING:
-    from leakgauge_models.inputs.spec import ModelSpec
+    from leakgauge_models.tasks.spec import ModelSpec
 
 
 class UnitSpace:

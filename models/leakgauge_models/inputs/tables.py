@@ -26,7 +26,7 @@ from leakgauge_proto.tables import decode_table, encode_table
 
 if TYPE_CHECKING:
     from leakgauge_models.data import Dataset
-    from leakgauge_models.inputs.spec import ModelSpec
+    from leakgauge_models.tasks.spec import ModelSpec
 
 _ISO_START = re.compile(r"\d{4}-\d\d-\d\d.{0,30}$")
 

@@ -19,7 +19,7 @@ from leakgauge_models.inputs.words import hashes_of, weighed_words, words_of, wr
 
 if TYPE_CHECKING:
     from leakgauge_models.data import Dataset
-    from leakgauge_models.inputs.spec import ModelSpec
+    from leakgauge_models.tasks.spec import ModelSpec
 
 MAX_CHARACTERS = 1_000_000
 _SKETCH_BITS, _TOPICS = 64, 32

@@ -11,11 +11,11 @@ from torch import Tensor, nn
 
 from leakgauge_models.common import Array, digest, read_arrays, write_arrays
 from leakgauge_models.data import Dataset
-from leakgauge_models.inputs import ModelSpec, cells
+from leakgauge_models.inputs import cells
 from leakgauge_models.inputs.table_encoder import TableEncoder
 from leakgauge_models.networks import devices
 from leakgauge_models.networks.architectures import ARCHITECTURES, use_group_norm
-from leakgauge_models.tasks import Gradients
+from leakgauge_models.tasks import Gradients, ModelSpec
 from leakgauge_proto.calls import ENDPOINTS
 
 _WEIGHTS = "weights."

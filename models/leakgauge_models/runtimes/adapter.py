@@ -12,7 +12,7 @@ from leakgauge_models.common.jobs import stop_if_unwanted
 from leakgauge_models.common.spelling import all_whole
 from leakgauge_models.data import Dataset
 from leakgauge_models.data.schema import choose_type, model_types
-from leakgauge_models.inputs import TEXT_INPUT, Columns, ModelSpec, as_matrix, cells
+from leakgauge_models.inputs import TEXT_INPUT, Columns, as_matrix, cells
 from leakgauge_models.inputs.column_types import TEXT, ColumnType
 from leakgauge_models.inputs.layout import Layout, Port, wire_shape
 from leakgauge_models.runtimes.base import ModelOptions, Remark, Runtime
@@ -20,9 +20,9 @@ from leakgauge_models.tasks import (
     Classification,
     Gradients,
     LanguageModelling,
+    ModelSpec,
     Regression,
     Task,
-    task_of,
 )
 from leakgauge_models.tasks.class_outputs import MIN_PROBABILITY
 
@@ -284,7 +284,7 @@ class Aligned:
 
     def predict(self, inputs: Array) -> Array:
         if not len(inputs):
-            return np.empty((0, task_of(self.spec).width))
+            return np.empty((0, self.spec.task.width))
         own_form = cells.rearranged(inputs, self.spec.columns, self.own.spec.columns)
         outputs = self.own.predict(own_form)
         return self._reordered(outputs) if self.spec.classes else outputs

@@ -5,5 +5,6 @@ from leakgauge_models.tasks.class_outputs import OutputKind
 from leakgauge_models.tasks.classification import Classification
 from leakgauge_models.tasks.disclosure import Disclosure
 from leakgauge_models.tasks.language_modelling import LanguageModelling
-from leakgauge_models.tasks.model import TASKS, Gradients, Model, task_of
+from leakgauge_models.tasks.model import Gradients, Model
 from leakgauge_models.tasks.regression import Regression
+from leakgauge_models.tasks.spec import TASKS, ModelSpec

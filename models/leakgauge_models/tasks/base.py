@@ -1,18 +1,22 @@
 """The interface of a task."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
 from leakgauge_models.common import Array
-from leakgauge_models.data import Dataset
-from leakgauge_models.inputs import ModelSpec
 from leakgauge_models.tasks.class_outputs import OutputKind
 from leakgauge_models.tasks.disclosure import Disclosure
 from leakgauge_proto import prediction_pb2 as wire
 from leakgauge_proto.tensors import decode, encode
+
+if TYPE_CHECKING:
+    from leakgauge_models.data import Dataset
+    from leakgauge_models.tasks.spec import ModelSpec
 
 
 class Task(ABC):
@@ -76,7 +80,7 @@ class Task(ABC):
     def decode(self, response: Any) -> Array:
         return decode(response.probabilities, wire.DTYPE_FLOAT32, "probabilities")
 
-    def scaled_to(self, labels: Array) -> "Task":
+    def scaled_to(self, labels: Array) -> Task:
         """The task with its signals in a unit that suits these labels."""
         return self
 

@@ -1,15 +1,20 @@
 """Single-label classification. Outputs are logits, replies probabilities, and the signal is φ."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from leakgauge_models.common import Array, LeakgaugeError
-from leakgauge_models.data import Dataset
-from leakgauge_models.inputs import ModelSpec
 from leakgauge_models.tasks.base import Task
 from leakgauge_models.tasks.class_outputs import OutputKind, kind_of, to_logits, usual_classes
 from leakgauge_models.tasks.disclosure import Disclosure
+
+if TYPE_CHECKING:
+    from leakgauge_models.data import Dataset
+    from leakgauge_models.tasks.spec import ModelSpec
 
 
 def confidence(probabilities: Array, labels: Array, floor: float) -> Array:

@@ -1,19 +1,23 @@
 """Causal language modelling. Replies are TokenScores, and the signal is their mean."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from leakgauge_models.common import Array, LeakgaugeError, ModelFailed, stacked
-from leakgauge_models.data import Dataset
-from leakgauge_models.inputs import ModelSpec
 from leakgauge_models.inputs.words import written_words
 from leakgauge_models.tasks.base import Task
 from leakgauge_models.tasks.class_outputs import OutputKind
 from leakgauge_models.tasks.disclosure import Disclosure
 from leakgauge_models.tasks.token_scores import UNKNOWN_END, TokenScores, of_prefixes, row_of
 from leakgauge_proto.tensors import MalformedTensor
+
+if TYPE_CHECKING:
+    from leakgauge_models.data import Dataset
+    from leakgauge_models.tasks.spec import ModelSpec
 
 _VERY_FAR = 4  # between two mean log-probabilities
 

@@ -4,12 +4,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from leakgauge_models.common import Array
-from leakgauge_models.common.registry import Registry
-from leakgauge_models.inputs import ModelSpec
-from leakgauge_models.tasks.base import Task
-from leakgauge_models.tasks.classification import Classification
-from leakgauge_models.tasks.language_modelling import LanguageModelling
-from leakgauge_models.tasks.regression import Regression
+from leakgauge_models.tasks.spec import ModelSpec
 
 
 @dataclass(frozen=True)
@@ -35,11 +30,3 @@ class Model(Protocol):
 
     def gradients(self, inputs: Array, labels: Array, of_confidence: bool) -> Gradients:
         """The input gradient of the loss or, with `of_confidence`, of −φ."""
-
-
-TASKS = Registry[type[Task]]([LanguageModelling, Classification, Regression])
-
-
-def task_of(spec: ModelSpec) -> Task:
-    """The first task that claims a model with this spec."""
-    return next(task for task in TASKS if task.claims(spec))(spec)

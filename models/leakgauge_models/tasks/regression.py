@@ -1,13 +1,20 @@
 """Regression of one number. Outputs and replies are predictions, and the signal is the residual."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from leakgauge_models.common import Array, LeakgaugeError, ModelFailed, some_of
-from leakgauge_models.data import Dataset
-from leakgauge_models.inputs import ModelSpec, numerals
+from leakgauge_models.inputs import numerals
 from leakgauge_models.tasks.base import Task
 from leakgauge_models.tasks.class_outputs import OutputKind
 from leakgauge_models.tasks.disclosure import Disclosure
+
+if TYPE_CHECKING:
+    from leakgauge_models.data import Dataset
+    from leakgauge_models.tasks.spec import ModelSpec
 
 _GREATEST_EXPONENT = 700  # past it, a likelihood would round to 0
 
@@ -32,7 +39,7 @@ class Regression(Task):
         numbers = numerals.read_numbers(data.classes, max(marks))
         return np.asarray(np.array([numbers[name] for name in data.classes], float)[data.y])
 
-    def scaled_to(self, labels: Array) -> "Regression":
+    def scaled_to(self, labels: Array) -> Regression:
         scaled = type(self)(self.spec)
         scaled.unit = float(labels.std()) or 1.0
         return scaled

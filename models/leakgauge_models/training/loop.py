@@ -11,8 +11,8 @@ from torch import Tensor
 
 from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.data import Dataset
-from leakgauge_models.inputs import ModelSpec
 from leakgauge_models.networks.network import Network, threads_for
+from leakgauge_models.tasks import ModelSpec
 from leakgauge_models.training.augment import augment
 from leakgauge_models.training.dp_sgd import PrivateTraining, steps_an_epoch
 from leakgauge_models.training.noise import Noise, SeededNoise

@@ -11,8 +11,9 @@ import numpy as np
 
 from leakgauge_models.common import Array, LeakgaugeError, some_of
 from leakgauge_models.data import Dataset
-from leakgauge_models.inputs import ModelSpec, cells
+from leakgauge_models.inputs import cells
 from leakgauge_models.inputs.table_encoder import TableEncoder, coarse_step
+from leakgauge_models.tasks import ModelSpec
 
 MIN_NON_MEMBERS, MIN_WITH_CATEGORY, MIN_IN_CLASS = 10, 5, 20
 _OUTLYING = 0.01  # the share of values that a range leaves out at each end

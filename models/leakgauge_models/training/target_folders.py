@@ -9,7 +9,6 @@ from leakgauge_models.common import Array, digest, progress_bar, rng_for
 from leakgauge_models.data import Dataset
 from leakgauge_models.data.membership import write_membership
 from leakgauge_models.networks.network import Network
-from leakgauge_models.tasks import task_of
 from leakgauge_models.training import target_manifest as files
 from leakgauge_models.training.loop import Epoch, train
 from leakgauge_models.training.noise import SecretNoise
@@ -36,7 +35,7 @@ def write_target(
     members = candidates.take(member)
     with progress_bar("Training the target", recipe.epochs, progress) as advance:
         network = _trained(candidates, member, recipe, seed, lambda _: advance(1))
-    outputs, task = network.logits_of(candidates), task_of(network.spec)
+    outputs, task = network.logits_of(candidates), network.spec.task
 
     def accuracy(rows: Array) -> float:
         return task.accuracy(outputs[rows], candidates.y[rows])

@@ -6,7 +6,7 @@ import limits
 
 from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.data import Dataset
-from leakgauge_models.inputs import ModelSpec
+from leakgauge_models.tasks import ModelSpec
 from leakgauge_service.config import Enforcement, MonitorConfig
 from leakgauge_service.monitor.near_duplicates import Projection, calibrate
 from leakgauge_service.monitor.sequential import NoisyTest, ShareTest

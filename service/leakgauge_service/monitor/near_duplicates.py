@@ -6,7 +6,7 @@ import numpy as np
 
 from leakgauge_models.common import Array, rng_for
 from leakgauge_models.data import Dataset
-from leakgauge_models.inputs import ModelSpec
+from leakgauge_models.tasks import ModelSpec
 from leakgauge_service.monitor.tails import distance_for
 
 DIMENSIONS = 32

@@ -17,7 +17,7 @@ from grpc_health.v1 import health, health_pb2
 from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.data import Dataset
 from leakgauge_models.runtimes import ModelAdapter
-from leakgauge_models.tasks import Classification, Model, Regression, task_of
+from leakgauge_models.tasks import Classification, Model, Regression
 from leakgauge_proto import calls
 from leakgauge_service.config import ServiceConfig
 from leakgauge_service.core import Core
@@ -97,7 +97,7 @@ def _test_prediction(model: Model, config: ServiceConfig) -> None:
         return  # tried when it was opened, on inputs that suit it
     row = np.broadcast_to(np.array(model.spec.low, np.float32), (1, *model.spec.shape))
     logits = model.predict(row)
-    if logits.shape != (1, task_of(model.spec).width) or not np.isfinite(logits).all():
+    if logits.shape != (1, model.spec.task.width) or not np.isfinite(logits).all():
         raise LeakgaugeError("The model failed a test prediction. Train it again.")
 
 

@@ -8,9 +8,9 @@ from sklearn.tree import DecisionTreeClassifier
 
 import leakgauge
 from helpers import strict_json
-from leakgauge.audits.checks.confounding import Control
-from leakgauge.audits.gate import Inconclusive
-from leakgauge.audits.records import Records
+from leakgauge.audits.check.confounding import Control
+from leakgauge.audits.judge.gate import Inconclusive
+from leakgauge.audits.read.records import Records
 from leakgauge.evaluation.intervals import empirical_epsilon, precision_at, proportion
 from leakgauge_models.common import rng_for
 from leakgauge_models.data import Dataset, TableOptions

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.stats import binom
 
-from leakgauge.audits.bounds import upper_bound
-from leakgauge.audits.groups import group_tables, true_groups
-from leakgauge.audits.unnamed_groups import leaking_unnamed_groups
+from leakgauge.audits.judge.bounds import upper_bound
+from leakgauge.audits.judge.groups import group_tables, true_groups
+from leakgauge.audits.judge.unnamed_groups import leaking_unnamed_groups
 from simulations import AIM, DESIGNS, coverage, false_detections, simulated_verdict
 
 

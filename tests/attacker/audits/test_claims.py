@@ -19,9 +19,9 @@ from torch import nn
 import leakgauge
 from helpers import strict_json
 from leakgauge import LeakgaugeError
-from leakgauge.audits import groups
-from leakgauge.audits.gate import Inconclusive
-from leakgauge.audits.records import load_records
+from leakgauge.audits.judge import groups
+from leakgauge.audits.judge.gate import Inconclusive
+from leakgauge.audits.read.records import load_records
 from leakgauge_models.data import TableOptions, TableSchema
 from owners import fit_first_half, halves, noisy_table
 

@@ -185,7 +185,7 @@ def test_an_audit_begun_with_fewer_usual_methods_goes_on_with_those(
 ):
     whole, broken = start(), start()
     with monkeypatch.context() as patch:
-        patch.setattr("leakgauge.audits.plan._ONE_QUERY", ("lira", "rmia", "loss"))
+        patch.setattr("leakgauge.audits.plan.audit_plan._ONE_QUERY", ("lira", "rmia", "loss"))
         leakgauge.audit(whole.address, out=tmp_path / "whole", **given)
         with interrupted(6):
             leakgauge.audit(broken.address, out=tmp_path / "out", **given)

@@ -20,7 +20,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.semi_supervised import LabelSpreading
 
 import leakgauge
-from leakgauge.audits.page import advice as steps
+from leakgauge.audits.write.page import advice as steps
 from leakgauge_models.runtimes import ModelOptions, runtime_of
 from owners import fit_first_half, halves, noisy_table
 

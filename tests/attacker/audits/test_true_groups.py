@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 from xgboost import XGBClassifier
 
 from audited import audited
-from leakgauge.audits.groups import POOLED, group_names
+from leakgauge.audits.judge.groups import POOLED, group_names
 from leakgauge.common.names import shortened
 from owners import fit_first_half, halves, noisy_table
 

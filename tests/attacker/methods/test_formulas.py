@@ -20,9 +20,8 @@ from leakgauge.rankings import ranked
 from leakgauge.references.reference import Reference
 from leakgauge.thresholds.base import Threshold, from_non_members
 from leakgauge_models.common import rng_for
-from leakgauge_models.inputs import ModelSpec
 from leakgauge_models.inputs.base import MAX_VIEWS
-from leakgauge_models.tasks import classification
+from leakgauge_models.tasks import ModelSpec, classification
 
 FLOOR, FIRST = 1e-45, np.array([0])
 TRAINED = np.array([[True], [False], [False], [True]])

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.data import TableOptions, TableSchema, load_data, sheets
-from leakgauge_models.inputs import ModelSpec, cells
+from leakgauge_models.inputs import cells
+from leakgauge_models.tasks import ModelSpec
 from leakgauge_proto.tables import decode_table, encode_table
 from owners import features, patients
 

@@ -5,10 +5,9 @@ import torch
 from leakgauge import LeakgaugeError
 from leakgauge_models.common import rng_for
 from leakgauge_models.data import load_data
-from leakgauge_models.inputs import ModelSpec
 from leakgauge_models.networks.architectures import ARCHITECTURES
 from leakgauge_models.networks.network import Network
-from leakgauge_models.tasks import Disclosure
+from leakgauge_models.tasks import Disclosure, ModelSpec
 from leakgauge_models.training.augment import augment
 from leakgauge_models.training.loop import train
 from leakgauge_models.training.recipe import PRESETS, Recipe, resolve_recipe

@@ -7,7 +7,6 @@ from torch.optim.lr_scheduler import CosineAnnealingLR, OneCycleLR
 from leakgauge_models.common import rng_for
 from leakgauge_models.data import load_data
 from leakgauge_models.networks.architectures import mlp
-from leakgauge_models.tasks import task_of
 from leakgauge_models.training import Recipe
 from leakgauge_models.training.loop import train
 from leakgauge_models.training.steps import autograd_step, learning_rates, mlp_adam_step
@@ -54,6 +53,4 @@ def test_an_epoch_gives_each_row_the_logits_of_its_own_step():
     assert len(epochs) == 2
     for epoch in epochs:
         assert epoch.seen == pytest.approx(network.logits_of(data), abs=0.02)
-        assert epoch.losses(data.y) == pytest.approx(
-            task_of(data.spec).exact_loss(epoch.seen, data.y)
-        )
+        assert epoch.losses(data.y) == pytest.approx(data.spec.task.exact_loss(epoch.seen, data.y))

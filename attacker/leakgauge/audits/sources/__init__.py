@@ -6,10 +6,10 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
-from leakgauge.audits.checks.direct_calls import DirectAnswers
-from leakgauge.audits.plan import AuditPlan
-from leakgauge.audits.records import Records
-from leakgauge.references.base_model import BaseModel
+from leakgauge.audits.check.direct_calls import DirectAnswers
+from leakgauge.audits.plan.audit_plan import AuditPlan
+from leakgauge.audits.read.records import Records
+from leakgauge.references.pretrained import PretrainedModel
 from leakgauge.targets import Description, Target
 from leakgauge_models.common import Array, LeakgaugeError, some_of
 from leakgauge_models.data import TableSchema
@@ -68,7 +68,7 @@ class ModelSource(ABC):
         """The options with which a text model's base computes as the model does."""
         return options
 
-    def precision_remarks(self, records: Records, base: BaseModel | None) -> Iterable[Remark]:
+    def precision_remarks(self, records: Records, base: PretrainedModel | None) -> Iterable[Remark]:
         """Remarks on the type in which a text model runs, and on what its rounding may hide."""
         return ()
 

@@ -5,16 +5,16 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from leakgauge.audits.records import Records
+from leakgauge.audits.read.records import Records
 from leakgauge.audits.sources import ModelSource, orders_differ
-from leakgauge.references.base_model import BaseModel
+from leakgauge.references.pretrained import PretrainedModel
 from leakgauge.targets import Access, Description, Target
 from leakgauge.targets.remote.inference import InferenceTarget
 from leakgauge.targets.remote.transports import open_target, schema_of
 from leakgauge_models.common import LeakgaugeError, some_of
-from leakgauge_models.inputs import ModelSpec
 from leakgauge_models.inputs.column_types import DATE, DATETIME
 from leakgauge_models.runtimes import Remark
+from leakgauge_models.tasks import ModelSpec
 from leakgauge_proto.calls import without_secrets
 
 _OF_THE_BASE = "base", "dtype", "rounded_to"
@@ -65,7 +65,7 @@ class Endpoint(ModelSource):
             )
         return description
 
-    def precision_remarks(self, records: Records, base: BaseModel | None) -> Iterator[Remark]:
+    def precision_remarks(self, records: Records, base: PretrainedModel | None) -> Iterator[Remark]:
         if base is None:
             return
         text = f"The base ran in {base.runtime.precision.arithmetic}."

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from leakgauge.audits.checks.direct_calls import DirectAnswers, call_directly
-from leakgauge.audits.checks.model_options import require_best_options, suits_preprocessing
-from leakgauge.audits.checks.texts import ROUNDING_TEXTS, on_precision, on_rounding
-from leakgauge.audits.plan import AuditPlan
-from leakgauge.audits.records import Records
+from leakgauge.audits.check.direct_calls import DirectAnswers, call_directly
+from leakgauge.audits.check.model_options import require_best_options, suits_preprocessing
+from leakgauge.audits.check.texts import ROUNDING_TEXTS, on_precision, on_rounding
+from leakgauge.audits.plan.audit_plan import AuditPlan
+from leakgauge.audits.read.records import Records
 from leakgauge.audits.sources import Connect, ModelSource, orders_differ
 from leakgauge.common.service_process import check_config, serving
-from leakgauge.references.base_model import BaseModel
+from leakgauge.references.pretrained import PretrainedModel
 from leakgauge.targets import Description, ModelTarget, Target
 from leakgauge.targets.remote.service import RemoteTarget
 from leakgauge_models.common import Array, LeakgaugeError, some_of, write_json
@@ -30,7 +30,7 @@ from leakgauge_models.runtimes.functions import CallableRuntime
 from leakgauge_models.runtimes.own_labels import own_decisions
 from leakgauge_models.runtimes.pytorch import TorchFormat
 from leakgauge_models.runtimes.text.vocabulary import BaseOptions, added_tokens_of
-from leakgauge_models.tasks import Disclosure, Model, task_of
+from leakgauge_models.tasks import Disclosure, Model
 from leakgauge_models.training import CloneTrainer, Recipe, RecipeTrainer, Trainer, TrainerChoice
 from leakgauge_models.training.target_manifest import RECIPE_FILE, is_target, model_file
 
@@ -105,7 +105,7 @@ class HostedModel(ModelSource):
         if self._runtime is not None:
             self._model = own = ModelAdapter(self._runtime, self._options, records.candidates)
             require_best_options(own, self._options, records)
-        task_of(self._model.spec).require_policy(Disclosure(**self.policy.get("disclosure", {})))
+        self._model.spec.task.require_policy(Disclosure(**self.policy.get("disclosure", {})))
         return ModelTarget(self._model).describe()
 
     @contextmanager
@@ -130,7 +130,7 @@ class HostedModel(ModelSource):
         runtime: Any = self._runtime
         return BaseOptions.with_tokens(alike, added_tokens_of(runtime.tokenizer.own))
 
-    def precision_remarks(self, records: Records, base: BaseModel | None) -> Iterator[Remark]:
+    def precision_remarks(self, records: Records, base: PretrainedModel | None) -> Iterator[Remark]:
         if (precision := getattr(self._runtime, "precision", None)) is None:
             return
         yield on_precision(precision, base)
@@ -166,7 +166,7 @@ class HostedModel(ModelSource):
         if decisions is None:
             return None
         errors = np.full(len(records.member), np.nan)
-        errors[~records.member] = decisions != task_of(spec).labels(others, "the model's")
+        errors[~records.member] = decisions != spec.task.labels(others, "the model's")
         return errors
 
     def call_directly(self, records: Records) -> DirectAnswers | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from leakgauge.audits.records import Records, open_table
+from leakgauge.audits.read.records import Records, open_table
 from leakgauge.audits.sources import ModelSource
 from leakgauge.targets import Description, Exposure, ModelTarget, Target
 from leakgauge.targets.errors import NotObserved
@@ -18,9 +18,9 @@ from leakgauge_models.data.dataset import BY_ID
 from leakgauge_models.data.headers import NoHeader
 from leakgauge_models.data.sheets import Sheet
 from leakgauge_models.data.tables import ids_in
-from leakgauge_models.inputs import ColumnType, ModelSpec
+from leakgauge_models.inputs import ColumnType
 from leakgauge_models.runtimes import ModelOptions
-from leakgauge_models.tasks import Disclosure, Gradients, OutputKind, Regression, task_of
+from leakgauge_models.tasks import Disclosure, Gradients, ModelSpec, OutputKind, Regression
 
 _LONE_COLUMN = "prediction"
 
@@ -32,7 +32,7 @@ class _SavedModel:
 
     def __init__(self, ids: Array, raw: Array, classes: tuple[str, ...], kind: OutputKind | None):
         self.spec = ModelSpec(shape=(1,), classes=classes, columns=BY_ID)
-        task = task_of(self.spec)
+        task = self.spec.task
         self._outputs = task.outputs(raw, task.output_kind(raw, kind))
         self._rows = {name: row for row, name in enumerate(ids.tolist())}
         self.fingerprint = digest(self._outputs, classes)

@@ -23,8 +23,8 @@ from leakgauge_models.common.credentials import Headers
 from leakgauge_models.common.errors import abridged
 from leakgauge_models.common.token_files import find_token
 from leakgauge_models.data import Dataset
-from leakgauge_models.inputs import InputKind, ModelSpec
-from leakgauge_models.tasks import Disclosure, Task, task_of
+from leakgauge_models.inputs import InputKind
+from leakgauge_models.tasks import Disclosure, ModelSpec, Task
 from leakgauge_proto import calls
 from leakgauge_proto import prediction_pb2 as wire
 from leakgauge_proto.channels import reason_and_hint
@@ -161,7 +161,7 @@ class ServiceTransport:
             token_rate=token_rate if token_rate.queries else None,
             token_quota_remaining=limits.token_quota_remaining if has_token_quota else None,
         )
-        self._kind, self._task = described.spec.kind, task_of(described.spec)
+        self._kind, self._task = described.spec.kind, described.spec.task
         self._counts_tokens = has_token_quota or bool(token_rate.queries)
         return described
 

@@ -1,1 +1,0 @@
-"""Checks that the model is read rightly, and that the two files are alike."""

@@ -1,0 +1,1 @@
+"""The fifth stage of an audit: from finished runs to a verdict."""

@@ -1,0 +1,77 @@
+"""Why an audit may have been too weak to see a leak. Such an audit passes no gate."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from leakgauge.audits.check import causes
+from leakgauge.audits.run.querying import BUDGET_SPENT
+from leakgauge.methods import make_method
+
+if TYPE_CHECKING:
+    from leakgauge.audits.judge.result import AuditResult
+
+_MISSED_SHARE = 0.02  # of members, by which chosen methods may trail one that uses references
+
+
+def weaknesses_of(result: "AuditResult") -> Iterator[str]:
+    """Gives a sentence or two for each weakness, with its remedy."""
+    yield from _of_references(result)
+    if _was_cut_short(result):
+        yield "It was cut short by --budget. Raise that, or leave it out."
+    elif _methods_miss_members(result):
+        yield (
+            "The methods that --method chose identify fewer members than its references show that "
+            "an attacker could. Leave out --method."
+        )
+
+
+def _of_references(result: "AuditResult") -> Iterator[str]:
+    plan, agreement = result.plan, result.agreement
+    ways_to_train = "--like or --trainer"
+    if result.service.spec.is_language_model or result.service.spec.max_tokens:
+        ways_to_train = "--base or --trainer"
+    if plan.trainer is None:
+        yield (
+            "It trained no references, which are models to compare yours with. Give --pairs 2 or "
+            f"more, and {ways_to_train} if the model does not show how it was trained."
+        )
+    elif not plan.matched:
+        yield f"Its references are not trained as the model was. Give {ways_to_train}."
+    elif agreement is None:
+        yield "It had too few of the model's answers to check them against the references."
+    elif result.is_at_odds_with_references or result.is_swapped:
+        return  # the audit is inconclusive, which says more
+    elif agreement.disagrees:
+        yield (
+            f"{causes.difference(agreement)} Check that it never saw the non-members, and that the "
+            "files hold the records as it was given them. The references' recipe had to be "
+            "guessed, which may also explain it: give your own training with --trainer."
+        )
+    # Files that differ in kind widen the gap between members and non-members for any model.
+    elif agreement.memorises_far_more and not result.confounding.confounded:
+        yield (
+            "Its references are unlike the model, which fits its own members far more closely than "
+            "they fit theirs. Give your own training with --trainer, or a closer --like."
+        )
+
+
+def _was_cut_short(result: "AuditResult") -> bool:
+    """Whether --budget ended or ruled out a run. The runs that test the monitor do not count."""
+    plan = result.plan
+    if any(plan.left_out.get(name) == BUDGET_SPENT for name in plan.runs):
+        return True
+    return any(run.finding.manifest.stopped_by == "budget" for run in result.verdict.runs)
+
+
+def _methods_miss_members(result: "AuditResult") -> bool:
+    """Whether --method left out the references, which would have shown more."""
+    plan = result.plan
+    if not plan.settings.methods or result.audited_references is None:
+        return False
+    for run in result.verdict.runs:
+        method = make_method(run.finding.manifest.settings.method, {}, has_references=True)
+        if method.needs().references and not method.runs_references:
+            return False
+    expected = result.audited_references.usual_share()
+    found = max(run.evidence.attack.share for run in result.verdict.runs)
+    return expected - found > _MISSED_SHARE

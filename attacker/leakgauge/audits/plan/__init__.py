@@ -1,0 +1,1 @@
+"""The third stage of an audit: choosing its runs, before any result is seen."""

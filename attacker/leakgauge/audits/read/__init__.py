@@ -1,0 +1,1 @@
+"""The first stage of an audit: reading the owner's records."""

@@ -1,0 +1,1 @@
+"""The fourth stage of an audit: querying the model."""

@@ -1,0 +1,1 @@
+"""The last stage of an audit: its page and its files."""

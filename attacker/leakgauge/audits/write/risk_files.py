@@ -1,0 +1,86 @@
+"""Risk by record. These files name people, so they stay apart from the page."""
+
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+from leakgauge.audits.judge.groups import group_names
+from leakgauge.audits.read.records import Records
+from leakgauge_models.common import Array, printable, replacing, write_csv
+from leakgauge_models.data.dataset import NO_LABEL
+
+if TYPE_CHECKING:
+    from leakgauge.audits.judge.result import AuditResult
+
+RISK_FILE, IMAGES_FILE = "risk.csv", "most-exposed.png"
+MAX_IMAGES, _ACROSS = 200, 8
+
+
+def write_risk(result: "AuditResult", out: Path, images: int) -> None:
+    """Writes a row for each record, with its person's figures where persons are counted.
+
+    `flagged`, `score` and `non_members_as_high` are all of the finding's run.
+    """
+    records, unit = result.plan.records, result.units.of_record
+    data, shown = records.candidates, result.verdict.shown.evidence.attack
+    flagged, scores = result.flagged[unit], shown.scores[unit]
+    outside = np.sort(shown.filled[~shown.member])
+    as_high = (len(outside) - np.searchsorted(outside, scores)) / len(outside)
+    in_class, in_column = (_flagged_in_groups(result, by)[unit] for by in ("class", "column"))
+    in_group = in_class | in_column
+    # Records that the finding's run left unscored follow in the order of the widest run.
+    by_widest = result.verdict.widest.evidence.attack.filled[unit]
+    order = np.lexsort((-by_widest, -shown.filled[unit], ~in_group, ~flagged))
+    columns = {
+        "id": records.own_ids,
+        "member": records.member.astype(int),
+        "label": np.array([None] if data.classes == NO_LABEL else data.classes, object)[data.y],
+        "flagged": flagged.astype(int),
+        "score": _blank_where_unscored(scores, scores),
+        "non_members_as_high": _blank_where_unscored(as_high, scores),
+        "flagged_in_group": in_group.astype(int),
+    }
+    if records.own_persons is not None:
+        columns["person"] = records.own_persons
+    if records.by is not None:
+        columns["by"] = group_names(records.by)
+        columns["flagged_in_class"] = in_class.astype(int)
+        columns["flagged_in_by"] = in_column.astype(int)
+    rows = zip(*(column[order].tolist() for column in columns.values()), strict=True)
+    write_csv(out / RISK_FILE, [*columns], rows)
+    if images:
+        _draw(records, order[records.member[order]][:images], out / IMAGES_FILE)
+
+
+def _flagged_in_groups(result: "AuditResult", by: str) -> Array:
+    """Whom the groups of one kind flag at their own thresholds, where those beat chance."""
+    flagged = np.zeros(len(result.flagged), bool)
+    for group in result.leaking_groups:
+        if group.by == by:
+            flagged[group.mask] = group.flags(result.flagged)
+    for unnamed in result.unnamed_groups:
+        if unnamed.by == by:
+            flagged[unnamed.rows] |= unnamed.flagged
+    return flagged
+
+
+def _blank_where_unscored(values: Array, scores: Array) -> Array:
+    return np.where(np.isnan(scores), None, values)  # type: ignore[call-overload, no-any-return]
+
+
+def _draw(records: Records, rows: Array, path: Path) -> None:
+    data, lines = records.candidates, math.ceil(len(rows) / _ACROSS)
+    with matplotlib.rc_context({"text.parse_math": False}), replacing(path) as scratch:
+        figure = Figure(figsize=(1.4 * _ACROSS, 1.7 * lines), layout="constrained")
+        for place, (row, image) in enumerate(zip(rows, data.inputs(rows), strict=True), start=1):
+            axes = figure.add_subplot(lines, _ACROSS, place)
+            shown = image.transpose(1, 2, 0) if len(image) in (3, 4) else image[0]
+            axes.imshow(shown, cmap="gray", vmin=0, vmax=1)
+            caption = f"{records.own_ids[row][-22:]}\n{data.classes[data.y[row]][:22]}"
+            axes.set_title(printable(caption), fontsize=7)
+            axes.set_axis_off()
+        figure.savefig(scratch, format="png", dpi=110)

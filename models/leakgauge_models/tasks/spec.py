@@ -1,0 +1,62 @@
+"""What a model takes and gives, and so which input kind and which task it has."""
+
+from pydantic import Field
+
+from leakgauge_models.common import Settings
+from leakgauge_models.common.registry import Registry
+from leakgauge_models.inputs import Arrays, ColumnType, Images, InputKind
+from leakgauge_models.inputs.kinds import kind_for
+from leakgauge_models.tasks.base import Task
+from leakgauge_models.tasks.classification import Classification
+from leakgauge_models.tasks.language_modelling import LanguageModelling
+from leakgauge_models.tasks.regression import Regression
+
+TASKS = Registry[type[Task]]([LanguageModelling, Classification, Regression])
+
+
+class ModelSpec(Settings):
+    """The shape of one input, and the classes of the output. Not every task has classes."""
+
+    shape: tuple[int, ...]
+    classes: tuple[str, ...]
+    # One value for all inputs, or one for each feature; none where the range is not stated.
+    low: tuple[float, ...] = (0.0,)
+    high: tuple[float, ...] = (1.0,)
+    columns: tuple[str, ...] | None = None  # where inputs are cells, which may be text or missing
+    # Each column's ColumnType.dtype, or "" where it is not known. Left out of files and hashes.
+    dtypes: tuple[str, ...] | None = Field(default=None, exclude=True)
+    # Of a model that reads tokens, and left out in the same way:
+    max_tokens: int | None = Field(default=None, exclude=True)  # past which a text is cut
+    is_language_model: bool = Field(default=False, exclude=True)
+
+    @classmethod
+    def bare(
+        cls, shape: tuple[int, ...], columns: tuple[str, ...] | None, is_array: bool
+    ) -> "ModelSpec":
+        """A spec with no classes, and with the range that its kind has whatever the data."""
+        spec = cls(shape=shape, classes=(), columns=columns)
+        low, high = Arrays.bounds if is_array else spec.kind.bounds
+        return spec.changed(low=low, high=high)
+
+    @property
+    def column_types(self) -> dict[str, ColumnType]:
+        """The types of those columns whose type is known."""
+        named = zip(self.columns or (), self.dtypes or (), strict=False)
+        return {name: ColumnType(dtype=dtype) for name, dtype in named if dtype}
+
+    @property
+    def can_move(self) -> bool:
+        """Whether some number has a range, within which a search could move it."""
+        return any(low < high for low, high in zip(self.low, self.high, strict=True))
+
+    @property
+    def kind(self) -> InputKind:
+        kind = kind_for(self.shape, self.columns) or InputKind
+        # An image has channels, and the range of pixels.
+        has_pixels = len(self.shape) == 3 and (self.low, self.high) == Images.bounds
+        return (Arrays if kind is Images and not has_pixels else kind)(self)
+
+    @property
+    def task(self) -> Task:
+        """The first task that claims a model with this spec."""
+        return next(task for task in TASKS if task.claims(self))(self)
