@@ -5,8 +5,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from leakgauge.audits.judge.outcomes import OUTCOMES_FILE
-from leakgauge.audits.write.risk_files import IMAGES_FILE, RISK_FILE
 from leakgauge.references.folder import (
     MANIFEST_FILE,
     RANKING_FILE,
@@ -21,8 +19,15 @@ from leakgauge_models.common.settings import read_document
 from leakgauge_models.common.storage import read_text, require_folder, write_text
 from leakgauge_models.training import ExternalRecipe, Recipe
 
-TRUTH_FILE, REFERENCES, RUNS, SERVICE = "membership.csv", "references", "runs", "service"
-_MARKER, _FILES = ".leakgauge-audit", (*REPORT_FILES, RISK_FILE, OUTCOMES_FILE, TRUTH_FILE)
+TRUTH_FILE = "membership.csv"
+RISK_FILE = "risk.csv"
+OUTCOMES_FILE = "outcomes.safetensors"
+IMAGES_FILE = "most-exposed.png"
+REFERENCES = "references"
+RUNS = "runs"
+SERVICE = "service"
+_MARKER = ".leakgauge-audit"
+_FILES = (*REPORT_FILES, RISK_FILE, OUTCOMES_FILE, TRUTH_FILE)
 # It exists while an audit is unfinished. The marker lists it once the runs are that audit's.
 CHECKS_JOURNAL = Path("checks.sqlite")
 _RUN_FILES = (*map(Path, run_folder.RUN_FILES), *database_files(Path(run_folder.JOURNAL_FILE)))
@@ -37,16 +42,19 @@ def require_ours(out: Path) -> None:
 
 
 def files_of(runs: Iterable[str], images: bool, served: bool) -> set[Path]:
-    """What an audit may write in its folder, apart from references."""
-    service = [*map(Path, _SERVICE_FILES), *database_files(Path("queries.sqlite"))]
-    return {
-        *map(Path, [*_FILES, *[IMAGES_FILE] * images]),
-        *(SERVICE / file for file in service if served),
-        *(Path(RUNS, run, name) for run in runs for name in _RUN_FILES),
-    }
+    """Lists what an audit may write in its folder, apart from references."""
+    files = {Path(name) for name in _FILES}
+    files.update(Path(RUNS, run, name) for run in runs for name in _RUN_FILES)
+    if images:
+        files.add(Path(IMAGES_FILE))
+    if served:
+        files.update(Path(SERVICE, name) for name in _SERVICE_FILES)
+        files.update(database_files(Path(SERVICE, "queries.sqlite")))
+    return files
 
 
 def require_free(out: Path, planned: set[Path]) -> None:
+    """Refuses a folder in which the audit would replace a file that it did not write."""
     require_absent((out / file for file in sorted(planned - _written(out))), "an audit")
 
 
@@ -61,7 +69,7 @@ def require_outside(out: Path, planned: set[Path], inputs: Iterable[object]) -> 
 
 
 def private_files(out: Path) -> list[Path]:
-    """All that an audit has written in its folder, apart from the report."""
+    """Lists all that an audit has written in its folder, apart from the report."""
     written = _written(out) - {*map(Path, REPORT_FILES)}
     if CHECKS_JOURNAL in written:
         written.update(database_files(CHECKS_JOURNAL))
@@ -83,7 +91,8 @@ def replacing_results(out: Path, planned: set[Path]) -> Iterator[None]:
     written = _written(out)
     stay = (RUNS, SERVICE, CHECKS_JOURNAL.name) if CHECKS_JOURNAL in written else ()
     remove_files((out / file for file in written if file.parts[0] not in stay), out)
-    _record(out, listed := {*planned, CHECKS_JOURNAL})
+    listed = {*planned, CHECKS_JOURNAL}
+    _record(out, listed)
     try:
         yield
         listed.remove(CHECKS_JOURNAL)
@@ -104,6 +113,7 @@ def _record(out: Path, files: Iterable[Path]) -> None:
 
 
 def _written(out: Path) -> set[Path]:
+    """Reads the marker's list of the files that an audit wrote."""
     if not (out / _MARKER).exists():
         return set()
     with suppress(ValueError, TypeError):
@@ -113,17 +123,17 @@ def _written(out: Path) -> set[Path]:
     runs = [
         path.parent.name
         for path in out.glob(f"{RUNS}/*/{run_folder.MANIFEST_FILE}")
-        if _by_audit(path)
+        if _was_run_by_audit(path)
     ]
     return files_of(runs, images=True, served=True)
 
 
-def _by_audit(manifest: Path) -> bool:
+def _was_run_by_audit(manifest: Path) -> bool:
     with suppress(LeakgaugeError, KeyError, TypeError):
-        run, name = read_document(manifest), manifest.parent.name
-        is_step = name.removesuffix("-top") == run["settings"]["method"]
+        method = read_document(manifest)["settings"]["method"]
+        is_named_as_method = manifest.parent.name.removesuffix("-top") == method
         # Only `attack` takes a lock in a run's folder.
-        return bool(is_step and not manifest.with_name(".lock").exists())
+        return bool(is_named_as_method and not manifest.with_name(".lock").exists())
     return False
 
 
@@ -134,14 +144,17 @@ def drop_stale_references(
     seed: int,
     share: float | None,
 ) -> None:
-    if (out / REFERENCES / MANIFEST_FILE).exists():
-        made = ReferencesManifest.read(out / REFERENCES / MANIFEST_FILE)
-        same_data = (made.data_fingerprint, made.seed, made.share) == (
-            data_fingerprint,
-            seed,
-            share,
-        )
-        if not (same_data and recipe.matches(made.recipe)):
-            # Only `rank` writes a ranking, so these are its references too.
-            require_absent([out / REFERENCES / RANKING_FILE], "an audit")
-            remove_files(stored_files(out / REFERENCES), out)
+    """Removes an earlier audit's references, unless this audit would train the same ones."""
+    if not (out / REFERENCES / MANIFEST_FILE).exists():
+        return
+    stored = ReferencesManifest.read(out / REFERENCES / MANIFEST_FILE)
+    are_the_same = (
+        stored.data_fingerprint == data_fingerprint
+        and stored.seed == seed
+        and stored.share == share
+        and recipe.matches(stored.recipe)
+    )
+    if not are_the_same:
+        # Only `rank` writes a ranking, so these are its references too.
+        require_absent([out / REFERENCES / RANKING_FILE], "an audit")
+        remove_files(stored_files(out / REFERENCES), out)

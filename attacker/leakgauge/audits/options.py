@@ -1,0 +1,142 @@
+"""What an audit was asked to do. `audit` and `harden` build these from their arguments."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from leakgauge.common.quantities import parse_share
+from leakgauge.results.prices import Prices
+from leakgauge.targets import Access
+from leakgauge_models.common import LeakgaugeError
+from leakgauge_models.data import TableOptions
+from leakgauge_models.runtimes import ModelOptions
+from leakgauge_models.training import TrainerChoice
+from leakgauge_models.training.privacy import Privacy
+
+MIN_BUDGET = 20
+MIN_CANARIES = 20
+MAX_CANARIES = 100_000
+MAX_IMAGES = 200
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelChoice:
+    """The model to audit, and how to open or reach it."""
+
+    model: Any  # a file, a name, an address or an object
+    predictions: Any  # a table of its saved outputs, in place of the model
+    options: ModelOptions
+    config: Path | str | None  # a file with the settings of the service that the audit starts
+    access: Access  # for a live endpoint
+
+    def __post_init__(self) -> None:
+        if (self.model is None) == (self.predictions is None):
+            raise LeakgaugeError("Give one of MODEL and --predictions.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataChoice:
+    """The owner's records, each set as a path or a DataFrame, and how to read them."""
+
+    members: Any
+    non_members: Any
+    auxiliary: Path | str | None
+    table: TableOptions
+
+
+@dataclass(frozen=True)
+class GateLimits:
+    """The most leakage with which a model passes the release gate. None sets no limit."""
+
+    share: float | None = None  # of all the members, who are identified
+    group_share: float | None = None  # of the members of any one class or group
+    auc: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.auc is not None and not 0.5 <= self.auc <= 1:
+            raise LeakgaugeError("--fail-above-auc is from 0.5 to 1.")
+
+    @classmethod
+    def parse(
+        cls, share: float | str | None, group_share: float | str | None, auc: float | None
+    ) -> Self:
+        """Reads the limits as a user gives them, such as 0.05 or "5%"."""
+        return cls(
+            None if share is None else parse_share(share, "--fail-above"),
+            None if group_share is None else parse_share(group_share, "--fail-above-group"),
+            auc,
+        )
+
+    @property
+    def are_set(self) -> bool:
+        return self != GateLimits()
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditOptions:
+    """All the options of one audit. No field has a default, so mypy finds one that is left out."""
+
+    model: ModelChoice
+    data: DataChoice
+    out: Path
+
+    training: TrainerChoice  # of the references
+    pairs: int
+
+    methods: tuple[str, ...]  # empty for the usual ones
+    top: int | str
+    fpr: float
+    budget: int | None
+
+    claim: Privacy | None  # the differential privacy that the owner claims for the model
+    canaries: int | None  # None leaves their number to the audit
+
+    gate: GateLimits
+    accept_weak: bool
+
+    by: str | None
+    prior: float
+    prices: Prices
+    images: int
+
+    seed: int
+    workers: int | None
+    cluster: str | None
+    dry_run: bool
+    progress: bool
+
+    def __post_init__(self) -> None:
+        if self.pairs < 2 and self.pairs != 0:
+            raise LeakgaugeError(
+                "An audit needs 2 or more --pairs (one plays the model in rehearsal), "
+                "or 0 for none."
+            )
+        if not 0 <= self.images <= MAX_IMAGES:
+            raise LeakgaugeError(f"--images is at most {MAX_IMAGES}.")
+        if self.canaries and not MIN_CANARIES <= self.canaries <= MAX_CANARIES:
+            raise LeakgaugeError(f"--canaries is from {MIN_CANARIES} to {MAX_CANARIES:,}, or 0.")
+        if self.budget is not None and self.budget < MIN_BUDGET:
+            raise LeakgaugeError(f"An audit needs a --budget of {MIN_BUDGET} queries or more.")
+
+
+def method_names(methods: Sequence[str] | None) -> tuple[str, ...]:
+    """Gives each of the named methods once, in order. One name may come without a list."""
+    if isinstance(methods, str):
+        return (methods,)
+    return tuple(dict.fromkeys(methods or ()))
+
+
+def model_options_with(
+    model_options: Mapping[str, Any] | None,
+    *,
+    task: str | None,
+    weights: Path | str | None,
+    base: Path | str | None,
+) -> ModelOptions:
+    """Checks `model_options` together with the three that are arguments of their own."""
+    merged = dict(model_options or {})
+    for name, value in (("task", task), ("weights", weights), ("base", base)):
+        if value is not None:
+            merged[name] = str(value)
+    return ModelOptions.checked(merged)
