@@ -7,12 +7,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 _HOMES = {
+    "AuditReport": "leakgauge.audits.write.audit_report",
+    "ComparisonReport": "leakgauge.comparisons.comparison_report",
     "Estimate": "leakgauge.runs.plan",
+    "HardenReport": "leakgauge.remedies.harden_report",
+    "Inconclusive": "leakgauge.reports.report",
     "InferenceTarget": "leakgauge.targets.remote.inference",
     "LeakgaugeError": "leakgauge_models.common.errors",
     "LocalTarget": "leakgauge.targets.local",
     "RemoteTarget": "leakgauge.targets.remote.service",
-    "Report": "leakgauge.reports.page",
+    "Report": "leakgauge.reports.report",
     "Run": "leakgauge.runs.folder",
     "attack": "leakgauge.runs.api",
     "audit": "leakgauge.audits.api",
@@ -26,7 +30,11 @@ _HOMES = {
     "traffic": "leakgauge.demos.traffic",
 }
 __all__ = [
+    "AuditReport",
+    "ComparisonReport",
     "Estimate",
+    "HardenReport",
+    "Inconclusive",
     "InferenceTarget",
     "LeakgaugeError",
     "LocalTarget",
@@ -47,13 +55,16 @@ __all__ = [
 
 if TYPE_CHECKING:
     from leakgauge.audits.api import audit
+    from leakgauge.audits.write.audit_report import AuditReport
     from leakgauge.comparisons.api import compare
+    from leakgauge.comparisons.comparison_report import ComparisonReport
     from leakgauge.demos.api import demo
     from leakgauge.demos.traffic import traffic
     from leakgauge.rankings.api import rank
     from leakgauge.remedies.api import harden
+    from leakgauge.remedies.harden_report import HardenReport
     from leakgauge.reports.api import report
-    from leakgauge.reports.page import Report
+    from leakgauge.reports.report import Inconclusive, Report
     from leakgauge.runs.api import attack, estimate
     from leakgauge.runs.folder import Run
     from leakgauge.runs.plan import Estimate

@@ -1,18 +1,20 @@
 """leakgauge.compare."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from os import PathLike
 from pathlib import Path
 
-from leakgauge.audits.judge.gate import Inconclusive
+from leakgauge.audits.write.page import guarantee
 from leakgauge.common.entry_points import entry_point
 from leakgauge.comparisons import wording
+from leakgauge.comparisons.comparison_report import ComparisonReport
 from leakgauge.comparisons.obstacles import Obstacle, obstacles
-from leakgauge.comparisons.steps import TOO_FEW, Step
+from leakgauge.comparisons.steps import TOO_FEW, Change, Step
 from leakgauge.comparisons.stored import FIGURES_FILE, PAGE_FILE, StoredAudit
-from leakgauge.reports.page import Block, Listing, Report, sole_writer, write_report
+from leakgauge.reports.page import Block, Listing, sole_writer, write_report
+from leakgauge.reports.report import Inconclusive, Report, as_summary
 from leakgauge.reports.tables import ABSENT, Table, count
 from leakgauge_models.common import LeakgaugeError
 
@@ -27,7 +29,7 @@ _CHANCE = (
 @entry_point
 def compare(
     reports: Sequence[Path | str | Report], *, out: Path | str, fail_on_rise: bool = False
-) -> Report:
+) -> ComparisonReport:
     """Compares each audit with the one before it, and writes and returns the report.
 
     Args:
@@ -43,7 +45,7 @@ def compare(
     failures = [wording.sentence(each) for step in steps for each in step.rises]
     undecided = None if failures else next((o for s in steps for o in obstacles(s)), None)
     gate = [_gate(steps, failures, undecided)] if fail_on_rise else []
-    findings = [paragraph for step in steps for paragraph in _headline(step)]
+    findings = [paragraph for step in steps for paragraph in _headline(step, wording.sentence)]
     tables = [
         table
         for step in steps
@@ -63,11 +65,47 @@ def compare(
     printed += [each.as_text() for each in tables]
     printed += [textwrap.fill(each, 96) for each in findings]
     headline, text = [*gate, *findings], "\n\n".join(printed)
+    summary = _summary(steps, gate)
     with sole_writer(Path(out)):
-        made = write_report(Path(out), "Audits compared", headline, blocks, figures, text)
+        written = write_report(
+            Path(out), "Audits compared", headline, blocks, figures, text, summary=summary
+        )
+    gate_failures = written.figures["gate_failures"]
+    report = ComparisonReport(
+        page=written.page,
+        figures=written.figures,
+        text=written.text,
+        summary=written.summary,
+        severity=audits[-1].figures.severity,
+        leakage_rose=written.figures["leakage_rose"],
+        passed=not gate_failures if fail_on_rise else None,
+        gate_failures=list(gate_failures or ()),
+        rises=failures,
+        cautions=[caution for step in steps for caution in wording.cautions(step)],
+    )
     if fail_on_rise and undecided:
-        raise Inconclusive(gate[0], made)
-    return made
+        raise Inconclusive(gate[0], report)
+    return report
+
+
+def _summary(steps: Sequence[Step], gate: Sequence[str]) -> str:
+    """The short text that the command prints: no tables, but every caveat."""
+    last = steps[-1].after
+    statements = list(gate)
+    for step in steps:
+        statements += _headline(step, wording.brief_sentence)
+    remains = wording.what_remains(last)
+    if last.figures.severity is not None:
+        remains.insert(0, f"The severity of {last.name} is “{last.figures.severity}”.")
+    statements.append(" ".join(remains))
+    if _is_accepted(last) and not any(last.weaknesses[0] in text for text in gate):
+        statements.append(f"{last.name} is a weak audit. {' '.join(last.weaknesses)}")
+    if last.figures.share_scored < 1:
+        statements.append(f"{last.name} did not score every record, so its model may leak more.")
+    if last.figures.doubts:
+        statements.append(f"Leakage may be understated. {' '.join(last.figures.doubts)}")
+    statements += guarantee.sentences(last.guarantee)
+    return as_summary(statements)
 
 
 def document(step: Step) -> dict[str, object]:
@@ -104,12 +142,12 @@ def _is_accepted(audit: StoredAudit) -> bool:
     return bool(audit.weaknesses) and audit.figures.weakness_accepted
 
 
-def _headline(step: Step) -> list[str]:
+def _headline(step: Step, describe: Callable[[Change], str]) -> list[str]:
     main = [step.leakage[0], step.accuracy[0]]
     rises = sorted(step.rises, key=lambda each: each.change.value or 0, reverse=True)
     falls = [each for each in step.accuracy if each.direction == "fell"]
     worse = [each for each in [*rises, *falls] if each not in main]
-    sentences = [wording.sentence(each) for each in [*main, *worse[:_MOST_IN_HEADLINE]]]
+    sentences = [describe(each) for each in [*main, *worse[:_MOST_IN_HEADLINE]]]
     if rest := worse[_MOST_IN_HEADLINE:]:
         sentences.append(f"{len(rest)} more figures are worse, in the tables.")
     sentences += [*wording.unnamed_group(step.before), *wording.unnamed_group(step.after)]

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from pydantic import ConfigDict, Field
 
+from leakgauge.audits.judge.guarantee import Guarantee
 from leakgauge.audits.judge.outcomes import Outcomes
 from leakgauge.evaluation.intervals import Measured
 from leakgauge.reports.page import REPORT_FILES
@@ -29,6 +30,7 @@ class Share(_Part):
 
 class _Finding(Share):
     run: str | None = None
+    identified: int | None = None
     beats_chance: bool = True  # earlier releases wrote null for one that did not
 
 
@@ -42,9 +44,8 @@ class Group(_Part):
     own_threshold: Share | None = None
 
 
-class _WorstGroup(_Part):
+class _WorstGroup(Group):
     by: str
-    name: str
 
 
 class _Auc(Measured):
@@ -135,6 +136,18 @@ class StoredAudit:
         """The finding, if it beat chance."""
         finding = self.figures.finding
         return finding if finding and finding.beats_chance else None
+
+    @property
+    def identified(self) -> int | None:
+        """How many members it identified, or None where an inconclusive audit found nobody."""
+        if self.detection is not None:
+            return self.detection.identified
+        return None if self.figures.upper_bound is None else 0
+
+    @property
+    def guarantee(self) -> Guarantee | None:
+        stored = self.document.get("guarantee")
+        return Guarantee.checked(stored, self.folder / FIGURES_FILE) if stored else None
 
     @property
     def has_attackers_threshold(self) -> bool:

@@ -4,9 +4,10 @@ import math
 from collections.abc import Sequence
 
 from leakgauge.audits.judge.groups import POOLED
-from leakgauge.audits.write.page.numbers import rate
+from leakgauge.audits.write.page.numbers import rate, up
+from leakgauge.common.names import shortened
 from leakgauge.comparisons.obstacles import obstacles
-from leakgauge.comparisons.steps import AUC, TOO_FEW, WITHIN_CHANCE, Change, Step
+from leakgauge.comparisons.steps import AUC, IDENTIFIED, TOO_FEW, WITHIN_CHANCE, Change, Step
 from leakgauge.comparisons.stored import StoredAudit
 from leakgauge.evaluation.accuracy import R_SQUARED
 from leakgauge.evaluation.intervals import Measured
@@ -61,6 +62,49 @@ def sentence(change: Change) -> str:
     if change.direction == TOO_FEW:
         return f"{name} went from {old} to {new}, with {TOO_FEW} a change from chance: {by}."
     return f"{name} {change.direction} from {old} to {new}, by more than chance: {by}."
+
+
+def brief_sentence(change: Change) -> str:
+    """Says what changed for a summary, which leaves the range to the page."""
+    old, new = (figure(change.measure, side.value) for side in (change.before, change.after))
+    name = title(change)
+    name = f"{name[0].upper()}{name[1:]}"
+    if change.aim:
+        name += f" at a {rate(change.aim)} false-positive rate"
+    if change.direction == WITHIN_CHANCE:
+        return f"{name} went from {old} to {new}, which is within chance."
+    if change.direction in ("rose", "fell"):
+        return f"{name} {change.direction} from {old} to {new}."
+    return sentence(change)  # one that could not be tested needs its reason, or its range
+
+
+def what_remains(audit: StoredAudit) -> list[str]:
+    """What the last audit of a comparison still found, or could not rule out."""
+    figures, sentences = audit.figures, []
+    if (bound := figures.upper_bound) is not None:
+        sentences.append(
+            f"In the latest audit, these methods identify at most {up(bound.share)} of members."
+        )
+    if figures.unnamed_group_is_worst:
+        sentences.append(
+            "In the latest audit, a group too small to name is far more exposed than any figure "
+            "here shows."
+        )
+    worst = figures.worst_group
+    if worst is not None and worst.own_threshold is not None:
+        name = shortened(worst.name, [group.name for group in figures.groups[worst.by]])
+        sentences.append(
+            f"The most exposed named group is now “{name}”, with "
+            f"{figure(IDENTIFIED, worst.own_threshold.tpr.value)} of its members identified."
+        )
+    if figures.confounded:
+        sentences.append(
+            "Members and non-members can be told apart without the model, so it may leak more or "
+            "less than these shares suggest."
+        )
+    if figures.policy not in (None, "full scores"):
+        sentences.append(f"The policy that was tested: {figures.policy}.")
+    return sentences
 
 
 def table(heading: str, caption: str, names: Sequence[str], found: Sequence[Change]) -> Table:

@@ -2,7 +2,7 @@
 
 import json
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from leakgauge.audits.judge.class_weights import WITHHELD
@@ -10,15 +10,18 @@ from leakgauge.audits.write.page import guarantee
 from leakgauge.audits.write.page.numbers import rate, up
 from leakgauge.comparisons import wording
 from leakgauge.comparisons.obstacles import obstacles
+from leakgauge.comparisons.steps import Change
 from leakgauge.comparisons.wording import amount, figure
 from leakgauge.evaluation.accuracy import ACCURACY, R_SQUARED
 from leakgauge.remedies import verdict
 from leakgauge.remedies.estimates import UNCHANGED
 from leakgauge.remedies.folder import OPTIONS_FILE, RETRAINING_FILE
+from leakgauge.remedies.harden_report import HardenReport
 from leakgauge.remedies.options import Option
 from leakgauge.remedies.result import TOLERATED, HardenResult
 from leakgauge.reports import plots
-from leakgauge.reports.page import Block, Code, Listing, Report, write_report
+from leakgauge.reports.page import Block, Code, Listing, write_report
+from leakgauge.reports.report import Report, as_summary
 from leakgauge.reports.tables import Table, count, with_interval
 from leakgauge_models.common.escaping import csv_text
 from leakgauge_models.common.storage import TextFile
@@ -27,7 +30,7 @@ from leakgauge_models.training import CloneTrainer
 _USUALLY_TOLERATED = 10
 
 
-def write_page(result: HardenResult, out: Path) -> Report:
+def write_page(result: HardenResult, out: Path) -> HardenReport:
     first = [*verdict.paragraphs(result)]
     rest = [*(_outcome(result) if result.step else _failure(result)), *_on_guarantee(result)]
     rest += _doubts(result)
@@ -56,7 +59,52 @@ def write_page(result: HardenResult, out: Path) -> Report:
     ]
     title, text = f"Hardening {result.plan.audit.source.name}", "\n\n".join(printed)
     headline, beside = [*first, *rest], _files_beside(result, out)
-    return write_report(out, title, headline, blocks, result.document(), text, beside=beside)
+    figures, summary = result.document(), _summary(result)
+    written = write_report(
+        out, title, headline, blocks, figures, text, beside=beside, summary=summary
+    )
+    return _typed(written, result, out)
+
+
+def _typed(written: Report, result: HardenResult, out: Path) -> HardenReport:
+    latest = result.after or result.before
+    drops = [-c.change.value for c in result.accuracies if c.change.value is not None]
+    return HardenReport(
+        page=written.page,
+        figures=written.figures,
+        text=written.text,
+        summary=written.summary,
+        severity=latest.figures.severity or "inconclusive",
+        severity_before=result.before.figures.severity or "inconclusive",
+        passed=not result.failures,
+        gate_failures=result.failures,
+        model=None if result.model_file is None else out / result.model_file,
+        settings=written.figures["settings"],
+        identified=latest.identified,
+        identified_before=result.before.identified,
+        members=latest.figures.members,
+        accuracy_drop=max(drops, default=None),
+        doubts=list(latest.figures.doubts),
+        weaknesses=list(latest.weaknesses),
+    )
+
+
+def _summary(result: HardenResult) -> str:
+    """The short text that the command prints: no tables and no code, but every caveat."""
+    found = _outcome_in_brief(result) if result.step else _failure(result)
+    return as_summary(
+        [*verdict.paragraphs(result), *found, *_on_guarantee(result), *_doubts(result)]
+    )
+
+
+def _outcome_in_brief(result: HardenResult) -> Iterator[str]:
+    assert result.step and result.after and result.shown
+    yield f"{result.model_file} was trained with {result.shown.name}, and audited afresh."
+    overall = result.step.leakage[0]
+    rises = [change for change in result.step.rises if change is not overall]
+    yield " ".join(wording.brief_sentence(change) for change in [overall, *rises])
+    yield " ".join(wording.what_remains(result.after))
+    yield " ".join(_on_accuracy(result, wording.brief_sentence))
 
 
 def _files_beside(result: HardenResult, out: Path) -> list[TextFile]:
@@ -98,7 +146,13 @@ def _outcome(result: HardenResult) -> Iterator[str]:
     overall = result.step.leakage[0]
     rises = [each for each in result.step.rises if each is not overall]
     yield " ".join([*map(wording.sentence, [overall, *rises]), *_worst_groups(result)])
-    said = [wording.sentence(each) for each in result.accuracies]
+    yield " ".join(_on_accuracy(result, wording.sentence))
+    yield _quota(result)
+
+
+def _on_accuracy(result: HardenResult, describe: Callable[[Change], str]) -> list[str]:
+    assert result.step
+    said = [describe(each) for each in result.accuracies]
     if not result.past_limit:
         said.append(f"That is within the limit of {_limit(result)}.")
     if [each.measure for each in result.accuracies] == [ACCURACY]:
@@ -120,9 +174,8 @@ def _outcome(result: HardenResult) -> Iterator[str]:
         )
     classes = [each for each in result.step.accuracy if each.group is not None]
     if classes and (most := min(classes, key=lambda c: c.change.value or 0)).direction == "fell":
-        said.append(wording.sentence(most))
-    yield " ".join(said)
-    yield _quota(result)
+        said.append(describe(most))
+    return said
 
 
 def _worst_groups(result: HardenResult) -> Iterator[str]:

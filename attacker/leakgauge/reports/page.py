@@ -11,12 +11,13 @@ from typing import Any
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from leakgauge.reports.plots import Plot
+from leakgauge.reports.report import REPORT_FILES as REPORT_FILES
+from leakgauge.reports.report import Report as Report
 from leakgauge.reports.tables import Table
 from leakgauge_models.common import printable
 from leakgauge_models.common.ownership import contains, require_absent
 from leakgauge_models.common.storage import FORMAT, TextFile, exclusive_lock, write_together
 
-REPORT_FILES = ("index.html", "report.json")
 # A key that only this command's report.json has.
 _KINDS = {
     "provenance": "an audit",
@@ -51,15 +52,6 @@ class Layout:
 Block = Table | Plot | Listing | Code
 
 
-@dataclass(frozen=True)
-class Report:
-    """A written report. `figures` is what report.json holds, and `text` what is printed."""
-
-    page: Path
-    figures: dict[str, Any]
-    text: str
-
-
 def write_report(
     out: Path,
     title: str,
@@ -69,6 +61,7 @@ def write_report(
     text: str,
     layout: Layout | None = None,
     beside: Sequence[TextFile] = (),
+    summary: str | None = None,
 ) -> Report:
     """Writes the page, report.json and the files `beside` them: all, or none if one fails.
 
@@ -90,7 +83,7 @@ def write_report(
         TextFile(out / "report.json", as_json, shareable=True),
     ]
     write_together([*beside, *shareable])
-    return Report(out / "index.html", document, printable(text))
+    return Report(out / "index.html", document, printable(text), printable(summary or text))
 
 
 def sole_writer(out: Path) -> AbstractContextManager[None]:

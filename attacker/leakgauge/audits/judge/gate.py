@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from leakgauge.audits.judge.verdict import Evidence
 from leakgauge.common.quantities import parse_share, percent
-from leakgauge.reports.page import Report
-from leakgauge_models.common import LeakgaugeError
+from leakgauge.reports.report import Inconclusive as Inconclusive
 
 if TYPE_CHECKING:
     from leakgauge.audits.judge.result import AuditResult
@@ -18,14 +17,6 @@ _FAILED_BY_REFERENCES = (
     "or by luck. Check the files, and audit again with more non-members."
 )
 _TO_ACCEPT = "To let such an audit pass, give --accept-weak."
-
-
-class Inconclusive(LeakgaugeError):
-    """The report was written, and cannot answer what was asked of it."""
-
-    def __init__(self, message: str, report: Report | None = None) -> None:
-        super().__init__(message)
-        self.report = report
 
 
 class Decision(NamedTuple):

@@ -5,17 +5,19 @@ from pathlib import Path
 
 from leakgauge.audits.judge.result import AuditResult
 from leakgauge.audits.judge.severity import RULE, severity_of
+from leakgauge.audits.write.audit_report import AuditReport
 from leakgauge.audits.write.document import document
 from leakgauge.audits.write.page import advice, caveats, finding
 from leakgauge.audits.write.page.pictures import pictures
+from leakgauge.audits.write.page.summary import summary_of
 from leakgauge.audits.write.page.tables import research_blocks, terminal_table
-from leakgauge.reports.page import Layout, Report, write_report
+from leakgauge.reports.page import Layout, write_report
 
 
-def write_audit(result: AuditResult, out: Path) -> Report:
+def write_audit(result: AuditResult, out: Path) -> AuditReport:
     outcome, group = finding.outcome(result), finding.worst_group(result)
     warnings, severity = finding.warnings(result), severity_of(result)
-    policy = [f"The policy that was tested: {result.policy}."] * bool(result.policy)
+    policy = finding.tested_policy(result)
     weakness = finding.weakness(result)
     headline = [*outcome, *weakness, *group, *policy, *warnings]
     sections = {"What to do next": advice.next_steps(result), **caveats.sections(result)}
@@ -40,7 +42,11 @@ def write_audit(result: AuditResult, out: Path) -> Report:
         f"Membership audit of {result.model}",
     )
     layout = Layout(__name__, "audit.html.jinja", first_page)
-    return write_report(out, title, headline, research_blocks(result), figures, text, layout)
+    blocks = research_blocks(result)
+    written = write_report(
+        out, title, headline, blocks, figures, text, layout, summary=summary_of(result)
+    )
+    return AuditReport.of(written)
 
 
 def _terminal_text(result: AuditResult, summary: list[str], sections: dict[str, list[str]]) -> str:

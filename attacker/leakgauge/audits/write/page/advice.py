@@ -18,7 +18,7 @@ def next_steps(result: AuditResult) -> list[str]:
 def _repairs(result: AuditResult) -> Iterator[str]:
     """What would make the audit itself sounder."""
     if result.doubts:
-        yield "Mend what is named at the top of this page, and audit again."
+        yield "Mend what is named above, and audit again."
     if result.is_swapped:
         yield "Check which file the model was trained on, and audit again."
     if result.confounding.confounded:
@@ -28,7 +28,7 @@ def _repairs(result: AuditResult) -> Iterator[str]:
             f"prepared in the same way.{persons * (not result.units.are_persons)}"
         )
     if result.weaknesses:
-        yield "Make the audit stronger, as the top of this page says, and run it again."
+        yield "Make the audit stronger, as described above, and run it again."
     elif result.verdict.is_partial:
         yield (
             "To see all that the model itself leaks, let a run score every record. A quota rules "

@@ -1,5 +1,7 @@
 """What stands behind an audit's finding, in plain words."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from leakgauge.audits.judge.result import AuditResult
@@ -10,6 +12,7 @@ from leakgauge.common.quantities import percent
 from leakgauge.evaluation.leakage import first_alarm
 
 _SHARES_DIFFER = 0.03
+ALARM_HASTENED = "The audit's earlier queries under the same name may have hastened it."
 
 
 def sections(result: AuditResult) -> dict[str, list[str]]:
@@ -37,14 +40,14 @@ def _monitor(result: AuditResult) -> list[str]:
             f"{first_alarm(shown.finding.run):,}{_found_by_then(result, shown)}."
         )
     if exposure.earlier_queries and exposure.alarms:
-        said += " The audit's earlier queries under the same name may have hastened it."
-    said += monitor_test.in_brief(result) or _quietest(result)
+        said += f" {ALARM_HASTENED}"
+    said += monitor_test.in_brief(result) or quiet_run(result)
     if not result.plan.is_live:
         said += " The monitor ran for this audit only: your own deployment may have none."
     return [said]
 
 
-def _quietest(result: AuditResult) -> str:
+def quiet_run(result: AuditResult) -> str:
     for run in (run for run in result.verdict.runs if run.evidence.beats_chance):
         exposure, own = run.finding.run.exposure, run.evidence.attack
         if run is not result.verdict.shown and exposure and exposure.rules and not exposure.alarms:
@@ -91,11 +94,32 @@ def _attacker(result: AuditResult) -> list[str]:
     if not plan.matched:
         said.append("The references are not matched to yours, so leakage may be understated.")
     if assumed := plan.trainer.assumptions:
-        said.append(
-            f"{' '.join(assumed)} If your training differed, leakage may be understated: give it "
-            "with --trainer."
-        )
+        said.append(_assumed(assumed))
     return said
+
+
+def _assumed(assumptions: Sequence[str]) -> str:
+    return (
+        f"{' '.join(assumptions)} If your training differed, leakage may be understated: give it "
+        "with --trainer."
+    )
+
+
+def _copies(result: AuditResult) -> str:
+    return (
+        f"{result.shared:,} non-members are exact copies of a member. They were kept, and no "
+        "method can tell them apart, so leakage may be understated."
+    )
+
+
+def understatements(result: AuditResult) -> list[str]:
+    """Why leakage may be understated, apart from the doubts and weaknesses at the page's top."""
+    trainer, reasons = result.plan.trainer, []
+    if trainer is not None and trainer.assumptions:
+        reasons.append(_assumed(trainer.assumptions))
+    if result.shared:
+        reasons.append(_copies(result))
+    return reasons
 
 
 def _uncertainty(result: AuditResult) -> list[str]:
@@ -130,10 +154,7 @@ def _uncertainty(result: AuditResult) -> list[str]:
             f"{bag.value:.1%} of the time ({span(bag)})."
         )
     if result.shared:
-        said.append(
-            f"{result.shared:,} non-members are exact copies of a member. They were kept, and no "
-            "method can tell them apart, so leakage may be understated."
-        )
+        said.append(_copies(result))
     return [*said, *(remark.text for remark in result.remarks if not remark.is_doubt)]
 
 

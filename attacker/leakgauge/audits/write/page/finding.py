@@ -7,6 +7,11 @@ from leakgauge.audits.write.page import guarantee
 from leakgauge.audits.write.page.numbers import rate, span, up
 from leakgauge.common.quantities import percent
 
+UNNAMED_GROUP = (
+    "A group too small to name is far more exposed than any figure here shows. It counts for the "
+    "severity and the gates, and risk.csv has its records."
+)
+
 
 def terms(result: AuditResult) -> str:
     one = "person whose records were" if result.units.are_persons else "record that was"
@@ -23,6 +28,11 @@ def full_policy(result: AuditResult) -> str:
     return f"{'full scores' if spec.classes else exact}, no limits"
 
 
+def tested_policy(result: AuditResult) -> list[str]:
+    """Names the limits that the model was served with, since the result holds only under them."""
+    return [f"The policy that was tested: {result.policy}."] if result.policy else []
+
+
 def outcome(result: AuditResult) -> list[str]:
     """The finding in one sentence, and then what qualifies it."""
     if result.leaks is None:
@@ -30,9 +40,9 @@ def outcome(result: AuditResult) -> list[str]:
     if severity_of(result) == "inconclusive":
         found = _identified(result, result.best) if result.best else []
         lead = "This audit is inconclusive. It found some leakage, but there may be far more."
-        return [lead, *found, *_limits(result), *_drift(result)]
+        return [lead, *found, *limits(result), *_drift(result)]
     if (best := result.best) is not None:
-        return [*_identified(result, best), *_limits(result), *_drift(result)]
+        return [*_identified(result, best), *limits(result), *_drift(result)]
     if not result.leaks:
         beyond = " beyond the difference between the two files" * result.confounding.confounded
         caution = "That does not show that the model is private."
@@ -48,7 +58,7 @@ def outcome(result: AuditResult) -> list[str]:
             f"{'The model leaks: members' if is_clear else 'Members'} score higher than "
             f"non-members{beyond}. But no method singled out enough of them to beat chance."
         )
-    return [first, *_bound(result), *_limits(result), *_drift(result)]
+    return [first, *_bound(result), *limits(result), *_drift(result)]
 
 
 def _identified(result: AuditResult, best: JudgedRun) -> list[str]:
@@ -97,7 +107,7 @@ def _bound(result: AuditResult) -> list[str]:
     ]
 
 
-def _limits(result: AuditResult) -> list[str]:
+def limits(result: AuditResult) -> list[str]:
     """What a want of non-members, or of queries, did to the figures."""
     said, own = [], result.verdict.shown.evidence.attack
     if own.aim != own.asked:
@@ -108,11 +118,11 @@ def _limits(result: AuditResult) -> list[str]:
     elif result.best and (own.tpr.low or 0) <= own.aim:
         said.append("That beats chance, but more non-members would narrow the range.")
     if result.verdict.is_partial:
-        said.append(f"{_scored(result)}, so the model may leak far more.")
+        said.append(f"{records_scored(result)}, so the model may leak far more.")
     return said
 
 
-def _scored(result: AuditResult) -> str:
+def records_scored(result: AuditResult) -> str:
     scored, records = len(result.verdict.widest.finding.run.ids), len(result.plan.records.member)
     return f"No run scored more than {scored:,} of the {records:,} records"
 
@@ -120,13 +130,13 @@ def _scored(result: AuditResult) -> str:
 def _drift(result: AuditResult) -> list[str]:
     if not result.confounding.confounded:
         return []
-    said = f"{_difference(result)} Only an attack's gain over that counts here."
+    said = f"{difference_of_files(result)} Only an attack's gain over that counts here."
     if result.leaks and not result.plan.matched:
         return [f"{said} No model like yours was trained, so the gain may be that difference too."]
     return [f"{said} The model may leak more than the gain shows."]
 
 
-def _difference(result: AuditResult) -> str:
+def difference_of_files(result: AuditResult) -> str:
     auc = result.verdict.control_auc or result.confounding.auc
     return (
         "Members and non-members can be told apart with no access to the model "
@@ -141,11 +151,11 @@ def _inconclusive(result: AuditResult) -> str:
             "members do: the two files may be swapped, or differ in kind."
         )
     if result.verdict.scored_too_few:
-        return f"This audit is inconclusive. {_scored(result)}, which is too few to judge."
+        return f"This audit is inconclusive. {records_scored(result)}, which is too few to judge."
     if result.verdict.drift_may_hide_leakage:
         return (
-            f"This audit is inconclusive, because it is confounded. {_difference(result)} No "
-            "method clearly did better than that, but the difference may hide what the model "
+            f"This audit is inconclusive, because it is confounded. {difference_of_files(result)} "
+            "No method clearly did better than that, but the difference may hide what the model "
             "reveals."
         )
     return (
@@ -158,15 +168,11 @@ def worst_group(result: AuditResult) -> list[str]:
     if result.leaks is None:
         return []
     if not result.unnamed_group_is_worst:
-        return _worst_named_group(result)
-    unnamed = (
-        "A group too small to name is far more exposed than any figure here shows. It counts for "
-        "the severity and the gates, and risk.csv has its records."
-    )
-    return [unnamed, *_worst_named_group(result)]
+        return worst_named_group(result)
+    return [UNNAMED_GROUP, *worst_named_group(result)]
 
 
-def _worst_named_group(result: AuditResult) -> list[str]:
+def worst_named_group(result: AuditResult) -> list[str]:
     if not (groups := result.judged_groups):
         return [
             "No class or group has figures of its own: that takes 20 members and 20 non-members "

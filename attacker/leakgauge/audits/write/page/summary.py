@@ -1,0 +1,113 @@
+"""The short verdict that `leakgauge audit` prints.
+
+It leaves out the page's detail, but nothing that qualifies the result. Those caveats are the very
+sentences that the page has, so that the two cannot drift apart.
+"""
+
+from leakgauge.audits.judge.result import AuditResult
+from leakgauge.audits.judge.severity import severity_of
+from leakgauge.audits.judge.verdict import JudgedRun
+from leakgauge.audits.write.page import advice, caveats, finding, monitor_test
+from leakgauge.audits.write.page.numbers import rate
+from leakgauge.evaluation.leakage import first_alarm
+from leakgauge.reports.report import as_summary
+
+
+def summary_of(result: AuditResult) -> str:
+    """Gives the severity, what was found, every caveat, the gate's result and the next step."""
+    return as_summary(
+        [
+            f"Severity: {severity_of(result)}.",
+            *finding.weakness(result),
+            " ".join(_outcome(result)),
+            " ".join(_worst_group(result)),
+            *finding.tested_policy(result),
+            _monitor(result),
+            *(f"Note: {note}" for note in _notes(result)),
+            *finding.warnings(result),
+            _next_step(result),
+        ]
+    )
+
+
+def _outcome(result: AuditResult) -> list[str]:
+    if result.leaks is None:
+        return [*finding.outcome(result), *_other_obstacles(result)]
+    is_plain = severity_of(result) != "inconclusive" and not result.confounding.confounded
+    if result.best is not None and is_plain:
+        return [_identified(result, result.best), *finding.limits(result)]
+    return finding.outcome(result)
+
+
+def _identified(result: AuditResult, best: JudgedRun) -> str:
+    attack = best.evidence.attack
+    members = "persons in the training set" if result.units.are_persons else "training records"
+    return (
+        f"With {best.finding.spent}, an attacker identified at least {attack.found:,} of the "
+        f"{attack.members:,} {members} ({attack.share:.1%}). It wrongly flagged {attack.false:,} "
+        f"of {attack.non_members:,} other {result.units.noun}, with the false-positive rate held "
+        f"to {rate(attack.aim)}."
+    )
+
+
+def _other_obstacles(result: AuditResult) -> list[str]:
+    """What else stands in the way of an inconclusive audit, whose first sentence has one cause."""
+    first_sentence = finding.outcome(result)[0]
+    obstacles = []
+    if result.confounding.confounded:
+        obstacles.append(finding.difference_of_files(result))
+    if result.verdict.is_partial:
+        obstacles.append(f"{finding.records_scored(result)}.")
+    return [text for text in obstacles if text.removesuffix(".") not in first_sentence]
+
+
+def _worst_group(result: AuditResult) -> list[str]:
+    if result.leaks is None:
+        return []
+    sentences = [finding.UNNAMED_GROUP] if result.unnamed_group_is_worst else []
+    worst = result.worst_group
+    if worst is None or worst.best is None:
+        # With a low figure overall, the reader needs to know how much a group could still leak.
+        if severity_of(result) != "high":
+            sentences += finding.worst_named_group(result)
+        return sentences
+    if result.stands_out(worst):
+        attack, control = worst.best.attack, worst.best.control
+        named = "named " if result.unnamed_group_is_worst else ""
+        blind = "" if control is None else f", against {control.found:,} without the model"
+        sentences.append(
+            f"The most exposed {named}group is {result.title_of(worst)}: {attack.found:,} of its "
+            f"{attack.members:,} members ({attack.share:.1%}) were identified{blind}."
+        )
+    return sentences
+
+
+def _monitor(result: AuditResult) -> str:
+    run = result.verdict.shown.finding.run
+    if run.exposure is None:
+        return "Whether a monitor would notice was not observed."
+    monitor = "The service's monitor"
+    if not result.plan.is_live:
+        monitor = "leakgauge's monitor, which ran for this audit only,"
+    if not run.exposure.alarms:
+        silence = "raised no alarm" if run.exposure.rules else "had no alarm rule on"
+        return f"{monitor} {silence}."
+    sentences = [f"{monitor} raised an alarm at query {first_alarm(run):,}."]
+    if run.exposure.earlier_queries:
+        sentences.append(caveats.ALARM_HASTENED)
+    if evasion := monitor_test.in_brief(result) or caveats.quiet_run(result):
+        sentences.append(evasion.strip())
+    return " ".join(sentences)
+
+
+def _notes(result: AuditResult) -> list[str]:
+    """The warnings that fall short of a doubt, which the page has further down."""
+    notes = [remark.text for remark in result.remarks if not remark.is_doubt]
+    if severity_of(result) == "high":
+        return notes  # no understatement could make it worse
+    return [*notes, *caveats.understatements(result)]
+
+
+def _next_step(result: AuditResult) -> str:
+    steps = advice.next_steps(result)
+    return f"Next: {steps[0]}" if steps else ""

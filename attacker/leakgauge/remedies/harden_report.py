@@ -1,0 +1,67 @@
+"""What `leakgauge.harden` returns."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from leakgauge.reports.report import DRY_RUN, NOT_JUDGED, PAGE_FILE, Report
+
+
+@dataclass(frozen=True, kw_only=True)
+class HardenReport(Report):
+    """The report of `harden`, with its main figures as fields. `figures` has all the others.
+
+    Attributes:
+        severity: The severity of the new model's audit. If no model was written, it is that of the
+            model as it is. A dry run has "not audited".
+        severity_before: The severity of the model as it was given.
+        passed: Whether a model was written that met every limit, in an audit that could judge it.
+            With no gate on leakage, a model can pass and still leak badly, so read `severity` too.
+        gate_failures: Why it did not pass. It is empty if it did.
+        model: The new model's file or folder, or None if none was written.
+        settings: The training settings in which the new model differs, or None if none was written.
+        identified: How many members the new model's audit identified, as in an `AuditReport`. If no
+            model was written, it is `identified_before`.
+        identified_before: How many the first audit identified.
+        members: How many members were tested.
+        accuracy_drop: The most that the new model lost on the non-members, in accuracy, balanced
+            accuracy or R². It is negative for a gain, and None if it was not measured.
+        doubts: What may have hidden leakage in the audit that `severity` is from.
+        weaknesses: Why that audit may have been too weak to see a leak.
+    """
+
+    severity: str
+    severity_before: str
+    passed: bool
+    gate_failures: list[str]
+    model: Path | None
+    settings: dict[str, Any] | None
+    identified: int | None
+    identified_before: int | None
+    members: int | None
+    accuracy_drop: float | None
+    doubts: list[str]
+    weaknesses: list[str]
+
+    @classmethod
+    def of_dry_run(cls, out: Path, forecast: str) -> Self:
+        """Makes the result of a dry run, in which no field can be read as a success."""
+        nothing_audited = "This was a dry run, so nothing was audited."
+        return cls(
+            page=out / PAGE_FILE,
+            figures={},
+            text=forecast,
+            summary=forecast,
+            severity="not audited",
+            severity_before="not audited",
+            passed=False,
+            gate_failures=[NOT_JUDGED + DRY_RUN],
+            model=None,
+            settings=None,
+            identified=None,
+            identified_before=None,
+            members=None,
+            accuracy_drop=None,
+            doubts=[nothing_audited],
+            weaknesses=[nothing_audited],
+        )
