@@ -28,6 +28,7 @@ class Regression(Task):
     """The signal is the residual."""
 
     name = "regression"
+    predicts_numbers = True
 
     @classmethod
     def claims(cls, spec):

@@ -12,7 +12,7 @@ from leakgauge_models.common import Array, LeakgaugeError, digest, replacing, rn
 from leakgauge_models.common.errors import UnknownLabels, some_of
 from leakgauge_models.common.spelling import all_whole, label_text, plain, respelling
 from leakgauge_models.inputs import ColumnType, Disguise, InputKind, cells, numerals
-from leakgauge_models.tasks import ModelSpec
+from leakgauge_models.tasks import ModelSpec, Regression
 
 MAX_BYTES = 8 * 2**30
 MANY_LABELS = 20
@@ -47,6 +47,11 @@ class Dataset:
         """Whether the labels are numbers with fractions, or too many numbers to be classes."""
         many = len(self.classes) > (MANY_LABELS if all_whole(self.classes) else 2)
         return many and bool(numerals.decimal_marks(self.classes))
+
+    @property
+    def label_numbers(self) -> Array:
+        """Each label [N] as a number: itself where it is a measurement, or else its class's."""
+        return Regression.training_labels(self) if self.has_measured_labels else self.y
 
     @property
     def text_columns(self) -> dict[str, Array]:

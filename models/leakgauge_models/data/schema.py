@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field
 from leakgauge_models.common import label_text, plain
 from leakgauge_models.common.settings import OneOrMore, Settings
 from leakgauge_models.data.decoding import known_encoding
-from leakgauge_models.inputs import TEXT_INPUT
+from leakgauge_models.inputs import TEXT_INPUT, InputKind, kind_of_columns
 from leakgauge_models.inputs.column_types import DATE, DATETIME, TEXT, ColumnType
 from leakgauge_models.tasks import ModelSpec
 
@@ -56,6 +56,11 @@ class TableSchema(Settings):
     categorical: tuple[str, ...] = ()
 
     @property
+    def kind(self) -> type[InputKind]:
+        """The kind of records that have these columns."""
+        return kind_of_columns(self.columns)
+
+    @property
     def is_text(self) -> bool:
         return self.columns == TEXT_INPUT
 
@@ -65,7 +70,7 @@ class TableSchema(Settings):
         known = spec.column_types
         text = tuple(name for name, each in known.items() if each.kind == TEXT)
         dates = {name: each for name, each in known.items() if each.kind in (DATETIME, DATE)}
-        has_labels = not spec.is_language_model
+        has_labels = spec.task.needs_labels
         return cls(columns=spec.columns, text=text, types=dates, has_labels=has_labels)
 
     def filled_from(self, twin: "TableSchema | None") -> "TableSchema":

@@ -6,5 +6,5 @@ from leakgauge_models.inputs.cells import TEXT_INPUT, Columns, as_matrix
 from leakgauge_models.inputs.column_types import ColumnType
 from leakgauge_models.inputs.disguises import Disguise
 from leakgauge_models.inputs.images import Images
-from leakgauge_models.inputs.kinds import INPUT_KINDS
+from leakgauge_models.inputs.kinds import INPUT_KINDS, kind_of_columns
 from leakgauge_models.inputs.layout import Layout, Port

@@ -45,6 +45,14 @@ class InputKind:
     can_be_searched = True  # whether a record can be moved by small steps
     request_bytes = 2**20  # searches move the most rows a second near this size
     sketch_size: int | None = None  # where `sketches` are not a record's own numbers
+    is_one_value = False  # a record is one bare value, and no row of named columns
+    is_compared_by_words = False  # near copies share the words of `texts`, and have no distance
+    is_costly_to_send = False  # a record is not sent again only to learn its label
+    needs_labels = True  # a file of such records must have a column of labels
+    suits_built_in_networks = True  # otherwise the usual references are models of their words
+    takes_pretrained_base = False  # --base names a pretrained model that can read the records
+    # Ways in which the files may differ from what training was given.
+    misreadings: tuple[str, ...] = ("inputs that training scaled, normalised or resized",)
 
     def __init__(self, spec: "ModelSpec") -> None:
         self.spec = spec

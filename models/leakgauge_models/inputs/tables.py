@@ -34,6 +34,11 @@ _ISO_START = re.compile(r"\d{4}-\d\d-\d\d.{0,30}$")
 class Tables(InputKind):
     dtype = object
 
+    misreadings: tuple[str, ...] = (
+        "a scaler or an encoder that is kept apart from the model",
+        "columns that are swapped or in other units",
+    )
+
     @classmethod
     def claims(cls, shape: tuple[int, ...], columns: tuple[str, ...] | None) -> bool:
         return bool(columns)

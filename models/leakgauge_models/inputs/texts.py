@@ -30,6 +30,13 @@ class Texts(Tables):
     can_be_searched = False
     request_bytes = 2**15  # a language model reads about this much in the time of one deadline
     sketch_size = _SKETCH_BITS
+    is_one_value = True
+    is_compared_by_words = True
+    is_costly_to_send = True
+    needs_labels = False
+    suits_built_in_networks = False
+    takes_pretrained_base = True
+    misreadings = ("a prompt template, cleaning or a tokenizer that differs from training's",)
 
     @classmethod
     def claims(cls, shape: tuple[int, ...], columns: tuple[str, ...] | None) -> bool:

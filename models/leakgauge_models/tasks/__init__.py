@@ -6,5 +6,6 @@ from leakgauge_models.tasks.classification import Classification
 from leakgauge_models.tasks.disclosure import Disclosure
 from leakgauge_models.tasks.language_modelling import LanguageModelling
 from leakgauge_models.tasks.model import Gradients, Model
+from leakgauge_models.tasks.registry import TASKS, announced_task_name, task_named
 from leakgauge_models.tasks.regression import Regression
-from leakgauge_models.tasks.spec import TASKS, ModelSpec
+from leakgauge_models.tasks.spec import ModelSpec

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 
 from leakgauge_models.common import Array
 from leakgauge_models.tasks.class_outputs import OutputKind
 from leakgauge_models.tasks.disclosure import Disclosure
+from leakgauge_models.tasks.traits import ACCURACY, Quality, UsualMethods, Words
 from leakgauge_proto import prediction_pb2 as wire
 from leakgauge_proto.tensors import decode, encode
 
@@ -28,18 +29,34 @@ class Task(ABC):
     """
 
     name: ClassVar[str]
+    words: ClassVar[Words] = Words()
+    usual_methods: ClassVar[UsualMethods] = UsualMethods()
     endpoints: ClassVar[tuple[str, ...]] = ("score",)
-    measure: ClassVar[str] = "accuracy"  # what `accuracy` is called
-    group_noun: ClassVar[str] = "label"  # what `groups` gives
-    signal_rises: ClassVar[bool] = False  # whether training on a record only raises its signal
+    # The standard protocol by which a service offers it, beside leakgauge's own.
+    protocol: ClassVar[Literal["inference", "completions"] | None] = None
+    # The key of `qualities` that `accuracy` also measures.
+    main_quality: ClassVar[str] = ACCURACY
+
+    # What the outputs hold. Code that reads them by itself asks for the form that it needs.
+    scores_classes: ClassVar[bool] = False  # a column for each class of the spec
+    scores_tokens: ClassVar[bool] = False  # rows that `TokenScores` reads, as a causal model gives
+    predicts_numbers: ClassVar[bool] = False  # a number in the label's own unit
+
+    signal_rises: ClassVar[bool] = False  # training on a record only raises its signal
+    needs_labels: ClassVar[bool] = True  # a file of records must have a column of labels
+    counts_tokens: ClassVar[bool] = False  # queries are paid for and limited by the token
+    is_slow: ClassVar[bool] = False  # any such model takes long, so it is asked sparingly
+    takes_canaries: ClassVar[bool] = True  # made-up records with labels can test its training
+    suits_built_in_networks: ClassVar[bool] = False  # they can learn it, and so be references
 
     def __init__(self, spec: ModelSpec) -> None:
-        self.spec, self.width = spec, len(spec.classes) or 1
+        self.spec = spec
+        self.width = len(spec.classes) or 1
 
     @classmethod
-    @abstractmethod
     def claims(cls, spec: ModelSpec) -> bool:
-        """Whether a model with this spec has this task."""
+        """Whether a spec that names no task has this one. Most tasks have to be named."""
+        return False
 
     @abstractmethod
     def labels(self, data: Dataset, owner: str) -> Array:
@@ -60,6 +77,58 @@ class Task(ABC):
     @abstractmethod
     def accuracy(self, outputs: Array, labels: Array) -> float:
         """How well the model predicts these records, where 1 is perfect."""
+
+    @property
+    def group_noun(self) -> str:
+        return self.words.group_noun
+
+    @classmethod
+    def errors(cls, outputs: Array, labels: Array) -> Array:
+        """Each record's error [rows], from outputs or replies. NaN if the task has none."""
+        return np.full(len(outputs), np.nan)
+
+    @classmethod
+    def qualities(cls, errors: Array, labels: Array) -> dict[str, Quality]:
+        """The measures that a model is held to, with the main one first.
+
+        The `errors` are those of one model, or their mean over several.
+        """
+        return {}
+
+    @classmethod
+    def training_labels(cls, data: Dataset) -> Array:
+        """The labels [N] that a new model of these records is fitted to."""
+        return data.y
+
+    @classmethod
+    def repeats_against(cls, noise: float) -> int:
+        """How many repeats of a query average a policy's noise away."""
+        return 16  # the noise is in units that are not known
+
+    def mean_change(self, before: Array, after: Array, policy: Disclosure) -> float:
+        """How far the replies to the same records moved, as a share of their size."""
+        before, after = before.astype(float), after.astype(float)
+        scale = before.std() + np.abs(before).mean() / 100 or 1.0
+        return float(np.abs(before - after).mean() / scale)
+
+    def fingerprinted(self, outputs: Array) -> Array | None:
+        """The part of a few outputs that is the same in every process, to tell the model by."""
+        return outputs.round(3)
+
+    @classmethod
+    def require_can_be_stated(cls) -> None:
+        """Refuses --task for a model whose format does not declare the task, if it has to."""
+        return
+
+    @classmethod
+    def announce(cls, description: Any) -> None:
+        """Marks a DescribeResponse with this task, if the other fields do not show it."""
+        return
+
+    @classmethod
+    def is_announced(cls, description: Any) -> bool:
+        """Whether `announce` has marked this DescribeResponse."""
+        return False
 
     def groups(self, data: Dataset) -> Array:
         """What an audit breaks leakage down by, [N]: names, or numbers to put in quarters."""

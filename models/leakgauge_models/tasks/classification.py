@@ -11,6 +11,7 @@ from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.tasks.base import Task
 from leakgauge_models.tasks.class_outputs import OutputKind, kind_of, to_logits, usual_classes
 from leakgauge_models.tasks.disclosure import Disclosure
+from leakgauge_models.tasks.traits import ACCURACY, BALANCED, Quality, UsualMethods, Words
 
 if TYPE_CHECKING:
     from leakgauge_models.data import Dataset
@@ -73,8 +74,27 @@ def _split(outputs: Array, labels: Array, blank: float) -> tuple[Array, Array]:
 
 
 class Classification(Task):
-    name, endpoints = "classification", ("score", "label")
-    group_noun, signal_rises = "class", True
+    name = "classification"
+    words = Words(
+        group_noun="class",
+        group_title="class",
+        full_replies="full scores",
+        poor_fit=(
+            "The model is only {accuracy:.0%} accurate on its own members, and tells their "
+            "classes apart no better than guessing. Its inputs may be in the wrong form."
+        ),
+        last_misreadings=("labels that were recoded or have changed",),
+    )
+    usual_methods = UsualMethods(
+        without_references=("loss", "modified-entropy", "quantile"),
+        searches=("imia-pgd", "label-probe", "label-walk"),
+        instead_of_searches=("correctness",),
+    )
+    endpoints = ("score", "label")
+    protocol = "inference"
+    scores_classes = True
+    signal_rises = True
+    suits_built_in_networks = True
 
     @classmethod
     def claims(cls, spec: ModelSpec) -> bool:
@@ -108,6 +128,33 @@ class Classification(Task):
 
     def accuracy(self, outputs: Array, labels: Array) -> float:
         return float((outputs.argmax(axis=1) == labels).mean())
+
+    @classmethod
+    def errors(cls, outputs: Array, labels: Array) -> Array:
+        """Gives 1 for a wrong class, and 0 for the right one."""
+        return np.asarray(outputs.argmax(axis=1) != labels, float)
+
+    @classmethod
+    def qualities(cls, errors: Array, labels: Array) -> dict[str, Quality]:
+        _, class_of, counts = np.unique(labels, return_inverse=True, return_counts=True)
+        missed = np.bincount(class_of, errors) / counts  # [classes]
+        parts = (errors.mean() - errors) / len(errors)
+        balanced_parts = (missed[class_of] - errors) / (counts[class_of] * len(counts))
+        return {
+            ACCURACY: Quality(float(1 - errors.mean()), parts, is_share=True),
+            BALANCED: Quality(float(1 - missed.mean()), balanced_parts, is_share=True),
+        }
+
+    @classmethod
+    def repeats_against(cls, noise: float) -> int:
+        """Gives enough to bring the noise on logits down to about 0.5."""
+        return int(np.clip(np.ceil(4 * noise**2), 4, 64))
+
+    def mean_change(self, before: Array, after: Array, policy: Disclosure) -> float:
+        """Compares the logarithms, which show a change in a small probability too."""
+        old = np.log(np.maximum(before.astype(float), policy.floor))
+        new = np.log(np.maximum(after.astype(float), policy.floor))
+        return float((np.abs(old - new) / (1 - np.maximum(old, new))).mean())
 
     def exact_loss(self, outputs: Array, labels: Array) -> Array:
         return loss_from_confidence(confidence_from_logits(outputs, labels))

@@ -13,6 +13,7 @@ from leakgauge_models.tasks.base import Task
 from leakgauge_models.tasks.class_outputs import OutputKind
 from leakgauge_models.tasks.disclosure import Disclosure
 from leakgauge_models.tasks.token_scores import UNKNOWN_END, TokenScores, of_prefixes, row_of
+from leakgauge_models.tasks.traits import UsualMethods, Words
 from leakgauge_proto.tensors import MalformedTensor
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from leakgauge_models.tasks.spec import ModelSpec
 
 _VERY_FAR = 4  # between two mean log-probabilities
+_METHODS = ("learned", "lira", "error-zone", "base-ratio", "trained-part", "min-k", "loss")
 
 
 def disclosed(
@@ -33,12 +35,52 @@ def disclosed(
 
 
 class LanguageModelling(Task):
-    name, measure, group_noun = "language-model", "next-token accuracy", "length in words"
+    name = "language-model"
+    words = Words(
+        measure_title="Next-token accuracy",
+        group_noun="length in words",
+        group_title="quarter of the length in words",
+        records="texts",
+        full_replies="exact log-probabilities",
+        training_flag="--base",
+        attacker_reads="the log-probability of each token of their own prompt",
+        attacker_reads_of_labels="the top choice at each token of their own prompt",
+        withholding_advice=(
+            "If callers do not need their prompts' log-probabilities, stop giving them."
+        ),
+        poor_fit=(
+            "The model's top choice is right for no token of its own members. Its tokenizer may "
+            "not be that of training."
+        ),
+        last_misreadings=("tuning on only a part of each text, such as its answer",),
+    )
+    usual_methods = UsualMethods(with_references=_METHODS, without_references=_METHODS)
+    protocol = "completions"
+    scores_tokens = True
     signal_rises = True
+    needs_labels = False
+    counts_tokens = True
+    is_slow = True
+    takes_canaries = False
 
     @classmethod
     def claims(cls, spec: ModelSpec) -> bool:
         return spec.is_language_model
+
+    @classmethod
+    def require_can_be_stated(cls) -> None:
+        raise LeakgaugeError(
+            "A language model is a Hugging Face folder or name, the pair (model, tokenizer), or "
+            "the URL of a /v1/completions endpoint."
+        )
+
+    @classmethod
+    def announce(cls, description: Any) -> None:
+        description.is_language_model = True
+
+    @classmethod
+    def is_announced(cls, description: Any) -> bool:
+        return bool(description.is_language_model)
 
     def labels(self, data: Dataset, owner: str) -> Array:
         """Gives zeros: a text is its own label."""
@@ -76,6 +118,13 @@ class LanguageModelling(Task):
 
     def differences(self, first: Array, second: Array) -> Array:
         return np.asarray(np.abs(TokenScores(first).means - TokenScores(second).means) / _VERY_FAR)
+
+    def mean_change(self, before: Array, after: Array, policy: Disclosure) -> float:
+        return float(self.differences(before, after).mean())
+
+    def fingerprinted(self, outputs: Array) -> Array | None:
+        """Gives none: among so many numbers, some would round otherwise in another process."""
+        return None
 
     def tokens(self, replies: Array) -> Array:
         return TokenScores(replies).counts

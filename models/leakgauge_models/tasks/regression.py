@@ -11,6 +11,7 @@ from leakgauge_models.inputs import numerals
 from leakgauge_models.tasks.base import Task
 from leakgauge_models.tasks.class_outputs import OutputKind
 from leakgauge_models.tasks.disclosure import Disclosure
+from leakgauge_models.tasks.traits import R_SQUARED, Quality, Words
 
 if TYPE_CHECKING:
     from leakgauge_models.data import Dataset
@@ -22,13 +23,33 @@ _GREATEST_EXPONENT = 700  # past it, a likelihood would round to 0
 class Regression(Task):
     """Residuals are in standard deviations of the labels, so that no method needs their units."""
 
-    name, measure, unit = "regression", "R²", 1.0
+    name = "regression"
+    words = Words(
+        measure_title=R_SQUARED,
+        measure_format=".3f",
+        poor_fit=(
+            "The model's R² on its own members is {accuracy:.2f}, no better than their mean's. "
+            "Its inputs, or the labels' units, may not be those of training."
+        ),
+        first_misreadings=(
+            "a label that was transformed, as by a logarithm, or is in other units",
+            "an offset such as exposure",
+        ),
+    )
+    protocol = "inference"
+    main_quality = R_SQUARED
+    predicts_numbers = True
+    unit = 1.0  # of residuals, until `scaled_to` sets it
 
     @classmethod
     def claims(cls, spec: ModelSpec) -> bool:
         return not spec.classes
 
     def labels(self, data: Dataset, owner: str) -> Array:
+        return self.training_labels(data)
+
+    @classmethod
+    def training_labels(cls, data: Dataset) -> Array:
         marks = numerals.decimal_marks(data.classes)
         if not marks:
             texts = [name for name in data.classes if numerals.read_number(name, ".") is None]
@@ -66,6 +87,19 @@ class Regression(Task):
 
     def accuracy(self, outputs: Array, labels: Array) -> float:
         return float(1 - np.mean((labels - outputs[:, 0]) ** 2) / (labels.var() or 1.0))
+
+    @classmethod
+    def errors(cls, outputs: Array, labels: Array) -> Array:
+        """Gives the squared residuals."""
+        return np.asarray((outputs[:, 0] - labels) ** 2, float)
+
+    @classmethod
+    def qualities(cls, errors: Array, labels: Array) -> dict[str, Quality]:
+        spreads = (labels - labels.mean()) ** 2
+        total = spreads.sum() or len(labels)
+        unexplained = errors.sum() / total
+        parts = (unexplained * spreads - errors) / total
+        return {R_SQUARED: Quality(float(1 - unexplained), parts, is_share=False)}
 
     def differences(self, first: Array, second: Array) -> Array:
         # A float32 keeps seven digits, however little the labels vary.

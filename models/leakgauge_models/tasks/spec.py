@@ -1,17 +1,14 @@
 """What a model takes and gives, and so which input kind and which task it has."""
 
-from pydantic import Field
+from typing import Any
+
+from pydantic import Field, model_validator
 
 from leakgauge_models.common import Settings
-from leakgauge_models.common.registry import Registry
 from leakgauge_models.inputs import Arrays, ColumnType, Images, InputKind
 from leakgauge_models.inputs.kinds import kind_for
 from leakgauge_models.tasks.base import Task
-from leakgauge_models.tasks.classification import Classification
-from leakgauge_models.tasks.language_modelling import LanguageModelling
-from leakgauge_models.tasks.regression import Regression
-
-TASKS = Registry[type[Task]]([LanguageModelling, Classification, Regression])
+from leakgauge_models.tasks.registry import TASKS, task_named
 
 
 class ModelSpec(Settings):
@@ -28,6 +25,16 @@ class ModelSpec(Settings):
     # Of a model that reads tokens, and left out in the same way:
     max_tokens: int | None = Field(default=None, exclude=True)  # past which a text is cut
     is_language_model: bool = Field(default=False, exclude=True)
+    # The task, where the other fields do not show it. Also left out of files and hashes.
+    task_name: str | None = Field(default=None, exclude=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _agree_on_the_task(cls, values: Any) -> Any:
+        """Fills in either way to name a language model from the other."""
+        if values.get("is_language_model") or values.get("task_name") == "language-model":
+            return {**values, "is_language_model": True, "task_name": "language-model"}
+        return values
 
     @classmethod
     def bare(
@@ -58,5 +65,23 @@ class ModelSpec(Settings):
 
     @property
     def task(self) -> Task:
-        """The first task that claims a model with this spec."""
+        """The task that the spec names, or else the one that claims a model like this."""
+        if self.task_name is not None:
+            return task_named(self.task_name)(self)
         return next(task for task in TASKS if task.claims(self))(self)
+
+    @property
+    def reads_tokens(self) -> bool:
+        """Whether the model cuts its input into tokens, as one that was pretrained on text does."""
+        return bool(self.max_tokens) or self.task.counts_tokens
+
+    def with_task(self, task: Task | type[Task]) -> "ModelSpec":
+        """The spec of a model with the same inputs and this task, and classes if it has any."""
+        classes = self.classes if task.scores_classes else ()
+        unnamed = self.model_copy(
+            update={"classes": classes, "task_name": None, "is_language_model": False}
+        )
+        # A task is named only where it must be, so that two specs of one model are equal.
+        if unnamed.task.name == task.name:
+            return unnamed
+        return unnamed.changed(task_name=task.name)
