@@ -81,7 +81,7 @@ class ModelAdapter:
         # Among so many numbers, some would round otherwise in another process.
         answers = None if self.spec.is_language_model else answers
         self.fingerprint = digest(
-            runtime.fingerprint, options.of_pixels().model_dump(), classes, answers
+            runtime.fingerprint, options.pixel_settings().model_dump(), classes, answers
         )
         if is_text and runtime.writes_special_tokens(self.example[:, 0].tolist()):
             self.fingerprint = digest(self.fingerprint, "special tokens as written")
@@ -273,7 +273,7 @@ class Aligned:
     def __init__(self, own: ModelAdapter, spec: ModelSpec, meanings: Mapping[str, str]) -> None:
         """Lines it up. `meanings` has the label that each of its own codes stands for."""
         no_classes = spec.changed(classes=(), is_language_model=own.spec.is_language_model)
-        self.own, self.spec = own, spec if own.spec.classes else no_classes
+        self.adapter, self.spec = own, spec if own.spec.classes else no_classes
         self.fingerprint, self.endpoints = own.fingerprint, own.endpoints
         classes = [meanings.get(name, name) for name in own.spec.classes]
         place = {label_text(name).casefold(): n for n, name in enumerate(classes)}
@@ -282,15 +282,19 @@ class Aligned:
             [place.get(name, place.get(label_text(name).casefold(), -1)) for name in spec.classes]
         )
 
+    @property
+    def own(self) -> ModelAdapter:
+        return self.adapter
+
     def predict(self, inputs: Array) -> Array:
         if not len(inputs):
             return np.empty((0, self.spec.task.width))
-        own_form = cells.rearranged(inputs, self.spec.columns, self.own.spec.columns)
-        outputs = self.own.predict(own_form)
+        own_form = cells.rearranged(inputs, self.spec.columns, self.adapter.spec.columns)
+        outputs = self.adapter.predict(own_form)
         return self._reordered(outputs) if self.spec.classes else outputs
 
     def gradients(self, inputs: Array, labels: Array, of_confidence: bool) -> Gradients:
-        answer = self.own.gradients(inputs, self._places[labels].clip(min=0), of_confidence)
+        answer = self.adapter.gradients(inputs, self._places[labels].clip(min=0), of_confidence)
         return Gradients(self._reordered(answer.logits), answer.loss, answer.gradient)
 
     def columns_of_own(self, own_columns: Array) -> Array:

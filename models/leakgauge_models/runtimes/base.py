@@ -55,7 +55,7 @@ class ModelOptions(Pixels):
     rows: Annotated[Literal["lists", "objects"], AnyCase] | None = None  # a table's, in JSON
     timeout: float | None = Field(default=None, gt=0, le=86_400)  # seconds, for a server's reply
 
-    def of_text(self) -> "ModelOptions":
+    def shared_with_base(self) -> "ModelOptions":
         """The options that a model's base and its references share with it."""
         task = self.task if self.task == LanguageModelling.name else None
         return ModelOptions(
@@ -66,7 +66,16 @@ class ModelOptions(Pixels):
             rounded_to=self.rounded_to,
         )
 
+    def of_text(self) -> "ModelOptions":
+        return self.shared_with_base()
+
     def of_pixels(self) -> Pixels:
+        return self.pixel_settings()
+
+    def wanted_tokens(self) -> tuple[Any, ...]:
+        return getattr(self, "added_tokens", ())
+
+    def pixel_settings(self) -> Pixels:
         return Pixels(**{name: getattr(self, name) for name in Pixels.model_fields})
 
 
@@ -115,6 +124,7 @@ class Runtime(ModelFormat, ABC):
     max_rows: int | None = None  # at once, where a row takes far more memory than its input
     row_limit: int | None = None  # the most that its server takes
     is_remote = False
+    is_torch_network = False
     runs_alone = False  # whether one call to it must end before another begins
     is_heavy = False  # too slow for an audit to search by default
     can_clone = False

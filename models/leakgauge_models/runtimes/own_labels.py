@@ -57,7 +57,7 @@ class OwnLabels:
 
 def own_decisions(model: Model, data: Dataset) -> Array | None:
     """The model's own label for each record, as a column [N]. None if it gives only scores."""
-    own = model.own if isinstance(model, Aligned) else model
+    own = model.adapter if isinstance(model, Aligned) else model
     if not isinstance(own, ModelAdapter) or not (labels := OwnLabels(own)).spellings:
         return None
     main, batches = next(iter(labels.spellings)), data.batches(_ROWS_AT_ONCE)

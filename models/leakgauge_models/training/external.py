@@ -78,8 +78,11 @@ class ExternalTrainer(Trainer):
         step()
 
         def save(file: Path, arrays: Mapping[str, Array], **metadata: str) -> None:
-            stored = {"runtime": _saved(model.own, file), "classes": str(len(model.spec.classes))}
-            stored |= {"task": model.own.task.name}
+            stored = {
+                "runtime": _saved(model.adapter, file),
+                "classes": str(len(model.spec.classes)),
+            }
+            stored |= {"task": model.adapter.task.name}
             write_arrays(file, arrays, columns="by name", **stored, **metadata)
 
         return Trained({"logits": outputs}, save, lambda: own_decisions(model, candidates))
@@ -100,7 +103,7 @@ class ExternalTrainer(Trainer):
             with generators, warnings.catch_warnings(action="ignore"):
                 if (model := self.train(data, layout, seed)) is None:
                     raise LeakgaugeError(f"{name} must return the model that it trains.")
-                runtime = runtime_of(model, self.options.of_text())
+                runtime = runtime_of(model, self.options.shared_with_base())
         except (Exception, SystemExit) as error:
             if isinstance(error, LeakgaugeError) or is_signal(error):
                 raise

@@ -88,7 +88,7 @@ def make_recipe(
         kind=kind,
         name=Path(source).name,
         fingerprint=fingerprint,
-        pixels=options.of_pixels(),
+        pixels=options.pixel_settings(),
         depends_on=digest(parts) if any(parts) else "",
         meanings=tuple(zip(codes, given, strict=True)) if renamed else (),
         reading=Reading(task="classification", classes=options.classes) if is_numbered else None,

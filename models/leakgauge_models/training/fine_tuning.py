@@ -73,11 +73,11 @@ class FineTuner(ExternalTrainer):
             kind="like",
             name=Path(base).name,
             fingerprint=start.fingerprint,
-            pixels=options.of_pixels(),
+            pixels=options.pixel_settings(),
             depends_on=depends_on,
             reading=Reading(task=task),
         )
-        own = options.of_text().changed(task=task)
+        own = options.shared_with_base().changed(task=task)
         text_only = bool(lora and model and _lacks_other_modalities(model.runtime))
         return cls(base, recipe, own, rate, epochs, goal, lora, start.tokenizer.special, text_only)
 
@@ -139,7 +139,7 @@ class FineTuner(ExternalTrainer):
             ):
                 break
         module = merged_if_same(module) if self.lora else module
-        return module.eval(), runtime.tokenizer.own
+        return module.eval(), runtime.tokenizer.inner
 
     @property
     def _is_causal(self) -> bool:

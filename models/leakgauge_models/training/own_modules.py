@@ -87,7 +87,7 @@ class ModuleTrainer(ExternalTrainer):
             kind="like",
             name=name,
             fingerprint=runtime.fingerprint,
-            pixels=options.of_pixels(),
+            pixels=options.pixel_settings(),
             depends_on=digest(schedule, options.preprocess, options.cropped, *fixed),
             reading=Reading(**options.model_dump(include=set(Reading.model_fields))),
         )

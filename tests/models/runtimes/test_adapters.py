@@ -68,7 +68,7 @@ def test_a_reference_is_the_adapter_that_it_trained(language, tmp_path):
     model, data = opened(saved(tmp_path / "adapter", adapted)), dataset(TEXTS)
     options = ModelOptions(learning_rate=0.05)
     reference = FineTuner.of(str(language / "base"), options, 5, model).train_model(data, data, 0)
-    embeddings = reference.own.runtime.module.get_input_embeddings().weight
+    embeddings = reference.adapter.runtime.module.get_input_embeddings().weight
     assert embeddings.equal(loaded(language / "base")[0].get_input_embeddings().weight)
     before = TokenScores(opened(language / "base").predict(data.x)).means
     assert (TokenScores(reference.predict(data.x)).means > before + 0.2).all()

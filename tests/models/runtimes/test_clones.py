@@ -30,7 +30,7 @@ def reference_like(model, folder):
     file = saved(model.fit(X, Y), folder / "m.joblib")
     others = records(OTHER_X, (OTHER_Y == "b").astype(int))
     trainer = CloneTrainer.of(str(file), ModelOptions(allow_pickle=True))
-    return trainer.train_model(others, others, 0).own.runtime.estimator
+    return trainer.train_model(others, others, 0).adapter.runtime.estimator
 
 
 @pytest.mark.parametrize(
@@ -64,6 +64,6 @@ def test_lightgbm_is_cloned_quietly(verbose, tmp_path, capfd):
     trainer = CloneTrainer.of(str(file), ModelOptions(allow_pickle=True))
     capfd.readouterr()
     others = records(OTHER_X, (OTHER_Y == "b").astype(int))
-    reference = trainer.train_model(others, others, 0).own.runtime.estimator
+    reference = trainer.train_model(others, others, 0).adapter.runtime.estimator
     assert capfd.readouterr() == ("", "")
     assert (reference.predict(OTHER_X) == OTHER_Y).mean() > 0.9

@@ -42,7 +42,7 @@ def require_tunable(base, model):
     reference = FineTuner.of(str(base), options, 4, model).train_model(data, data, 0)
     before = TokenScores(opened(base).predict(data.x)).means
     assert TokenScores(reference.predict(data.x)).means.mean() > before.mean() + 0.01
-    return reference.own
+    return reference.adapter
 
 
 @pytest.mark.parametrize(

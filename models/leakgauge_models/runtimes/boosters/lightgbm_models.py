@@ -28,7 +28,7 @@ class LightGBMRuntime(BoosterRuntime):
     suffixes, saved_suffix = (".txt",), ".txt"
 
     def __init__(self, booster: Any, options: ModelOptions) -> None:
-        self._booster, text = booster, booster.model_to_string(num_iteration=-1)
+        self.booster, text = booster, booster.model_to_string(num_iteration=-1)
         # A file spells every setting one way, whichever aliases the training used.
         with TemporaryDirectory() as scratch:
             write_bytes(file := Path(scratch) / "model.txt", text.encode())
@@ -59,14 +59,18 @@ class LightGBMRuntime(BoosterRuntime):
         return cls(model, options) if is_booster else None
 
     def save(self, path: Path, example: Array) -> None:
-        self._booster.save_model(path)
+        self.booster.save_model(path)
+
+    @property
+    def _booster(self) -> Any:
+        return self.booster
 
     @property
     def schema(self) -> TableSchema:
         names = self.columns or ()
         return TableSchema(
             columns=self.columns,
-            unnamed_categories=[*map(as_category, self._booster.pandas_categorical or ())],
+            unnamed_categories=[*map(as_category, self.booster.pandas_categorical or ())],
             categorical=[names[place] for place in self._categorical if names],
         )
 
@@ -79,7 +83,7 @@ class LightGBMRuntime(BoosterRuntime):
         return kept | {"verbosity": -1, "metric": "none"}
 
     def call(self, given: Any) -> Array:
-        return np.asarray(self._booster.predict(given, num_iteration=self.rounds))
+        return np.asarray(self.booster.predict(given, num_iteration=self.rounds))
 
     def fit(self, given: Any, labels: Array, seed: int) -> BoosterRuntime:
         lightgbm = optional_module("lightgbm", "lightgbm")
@@ -88,7 +92,7 @@ class LightGBMRuntime(BoosterRuntime):
         return type(self)(lightgbm.train(settings | {"seed": seed}, data, rounds), ModelOptions())
 
     def deployable(self, clone: Any) -> Any:
-        return clone._booster
+        return clone.booster
 
     @property
     def _categorical(self) -> list[int]:

@@ -38,13 +38,13 @@ _CLASSIFYING = {
 
 class XGBoostRuntime(BoosterRuntime):
     suffixes, saved_suffix = (".json", ".ubj"), ".ubj"
-    _estimator: Any = None  # that held the Booster
+    estimator: Any = None  # that held the Booster
 
     def __init__(
         self, booster: Any, options: ModelOptions, stops_early: bool, missing: float = np.nan
     ) -> None:
         """With `stops_early` it predicts with its best round, as the estimators do."""
-        self._booster, self._missing, self._is_asked = booster, missing, bool(options.rounds)
+        self.booster, self._missing, self._is_asked = booster, missing, bool(options.rounds)
         stated = stated_settings(booster)
         objective, trained = stated["objective"], booster.num_boosted_rounds()
         if objective not in _CLASSIFYING and not objective.startswith(("reg:", "count:")):
@@ -79,13 +79,21 @@ class XGBoostRuntime(BoosterRuntime):
         if not (is_plain and model.__sklearn_is_fitted__()):
             return None
         made = cls(model.get_booster(), options, True, model.missing)
-        made._estimator = model
+        made.estimator = model
         return made
 
     def save(self, path: Path, example: Array) -> None:
         if not np.isnan(self._missing):
             raise NotImplementedError("a file does not record which value is missing")
-        path.write_bytes(self._booster.save_raw("ubj"))
+        path.write_bytes(self.booster.save_raw("ubj"))
+
+    @property
+    def _booster(self) -> Any:
+        return self.booster
+
+    @property
+    def _estimator(self) -> Any:
+        return self.estimator
 
     @property
     def schema(self) -> TableSchema:
@@ -116,9 +124,9 @@ class XGBoostRuntime(BoosterRuntime):
 
     def call(self, given: Any) -> Array:
         # A linear model has no rounds to choose among, and refuses any range.
-        rounds = self.rounds * (self.rounds < self._booster.num_boosted_rounds())
+        rounds = self.rounds * (self.rounds < self.booster.num_boosted_rounds())
         asked = {"iteration_range": (0, rounds), "output_margin": self.outputs == "logits"}
-        return np.asarray(self._booster.predict(self._matrix(given), **asked))
+        return np.asarray(self.booster.predict(self._matrix(given), **asked))
 
     def fit(self, given: Any, labels: Array, seed: int) -> BoosterRuntime:
         settings, rounds = self.training()
@@ -128,22 +136,22 @@ class XGBoostRuntime(BoosterRuntime):
         return type(self)(booster, options, False, self._missing)
 
     def deployable(self, clone: Any) -> Any:
-        booster = clone._booster.copy()
-        booster.set_attr(scikit_learn=self._booster.attr("scikit_learn"))
+        booster = clone.booster.copy()
+        booster.set_attr(scikit_learn=self.booster.attr("scikit_learn"))
         record_settings(booster, self.training()[0])
-        if self._estimator is None:
+        if self.estimator is None:
             return booster
-        own = self._estimator.get_params() | {"early_stopping_rounds": None, "callbacks": None}
-        (made := type(self._estimator)(**own)).load_model(booster.save_raw())
+        own = self.estimator.get_params() | {"early_stopping_rounds": None, "callbacks": None}
+        (made := type(self.estimator)(**own)).load_model(booster.save_raw())
         changes = {key: value for key, value in self.changes.items() if key != ROUNDS}
         return made.set_params(**changes, n_estimators=clone.rounds)
 
     @cached_property
     def _recovered(self) -> Recovered:
-        return recover(self._booster)
+        return recover(self.booster)
 
     def _matrix(self, given: Any, labels: Array | None = None) -> Any:
-        types = self._booster.feature_types
+        types = self.booster.feature_types
         if not isinstance(given, np.ndarray):
             given = self._with_own_categories(given)
         return optional_module("xgboost", "xgboost").DMatrix(
@@ -154,7 +162,7 @@ class XGBoostRuntime(BoosterRuntime):
         """Makes a missing cell of a category that it never met, which XGBoost would refuse."""
         import pandas as pd
 
-        kinds = dict(zip(frame, self._booster.feature_types or (), strict=False))
+        kinds = dict(zip(frame, self.booster.feature_types or (), strict=False))
         plain = [name for name in frame if not isinstance(frame[name].dtype, pd.CategoricalDtype)]
         numeric = pd.api.types.is_numeric_dtype
         if bare := [n for n in plain if kinds.get(n) == "c" and not numeric(frame[n])]:

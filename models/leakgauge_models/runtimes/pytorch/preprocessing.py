@@ -119,7 +119,7 @@ class PreprocessedRuntime(TorchRuntime):
         own = unwrapped(module)
         if not records_preprocessing(own):
             raise LeakgaugeError("preprocess is for image classifiers of timm and Hugging Face.")
-        if options.of_pixels() != ModelOptions().of_pixels():
+        if options.pixel_settings() != ModelOptions().pixel_settings():
             raise LeakgaugeError(
                 "This model has its own preprocessing. Leave out pixels, mean, deviation and "
                 "channels-last, or give --model-option preprocess=false."

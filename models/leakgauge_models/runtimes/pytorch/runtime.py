@@ -24,6 +24,8 @@ _SAME_ON_A_GPU = 1e-3  # of the largest output
 
 
 class TorchRuntime(TorchFormat, Runtime):
+    is_torch_network = True
+
     def __init__(
         self,
         module: nn.Module,

@@ -45,7 +45,7 @@ class ClassifierRuntime(TextRuntime):
 
     @property
     def can_pad(self) -> bool:
-        own, known = self.tokenizer.own, getattr(self.module.config, "pad_token_id", None)
+        own, known = self.tokenizer.inner, getattr(self.module.config, "pad_token_id", None)
         return known is not None and own.pad_token_id == known and own.padding_side == "right"
 
     def predict(self, inputs: Array, columns: Columns) -> Array:

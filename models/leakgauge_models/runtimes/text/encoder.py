@@ -10,7 +10,7 @@ from leakgauge_models.runtimes.text.runtime import TextRuntime
 class EncoderRuntime(TextRuntime):
     @property
     def can_pad(self) -> bool:
-        own = self.tokenizer.own
+        own = self.tokenizer.inner
         return own.pad_token_id is not None and own.padding_side == "right"
 
     def predict(self, inputs: Array, columns: Columns) -> Array:

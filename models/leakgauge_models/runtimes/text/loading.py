@@ -74,7 +74,7 @@ def open_base(source: str, options: ModelOptions) -> "TextRuntime":
     """Loads a base: as a language model for that task, and for any other with no head."""
     from leakgauge_models.runtimes.text.encoder import EncoderRuntime
 
-    head, options = head_of(source, options), options.of_text()
+    head, options = head_of(source, options), options.shared_with_base()
     is_causal = options.task == LanguageModelling.name
     if is_causal and head != CAUSAL:
         raise LeakgaugeError(f"--base {source} is not a causal language model.")

@@ -20,7 +20,7 @@ MAX_BYTES = 2**27  # an audit has sixteen such files
 
 def save_stored(runtime: TextRuntime, path: Path) -> None:
     """Writes the model, or raises ValueError where it is too large or could not be loaded."""
-    module, own = runtime.module, runtime.tokenizer.own
+    module, own = runtime.module, runtime.tokenizer.inner
     size = sum(weight.nbytes for weight in module.parameters())
     is_plain = type(module).__module__.startswith("transformers.models.")
     if size > MAX_BYTES or not is_plain or runtime.precision.is_quantised:

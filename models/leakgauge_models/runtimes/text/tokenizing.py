@@ -33,21 +33,29 @@ class Tokenizer:
         )
         self.max_tokens: int = min(limit for limit in limits if limit and limit > 0)
         # A copy and a lock, since each call sets the tokenizer's own truncation.
-        self.own, self._turns = copy.deepcopy(own), Turns()
+        self.inner, self._turns = copy.deepcopy(own), Turns()
         self._for_long_texts: Any = None
         self._long_turns = Turns()
-        self.own.truncation_side = "right"
-        self.special = SpecialTokens.of(self.own)
+        self.inner.truncation_side = "right"
+        self.special = SpecialTokens.of(self.inner)
+
+    @property
+    def own(self) -> Any:
+        return self.inner
+
+    @own.setter
+    def own(self, inner: Any) -> None:
+        self.inner = inner
 
     @property
     def fingerprint(self) -> str:
         sample = self(["A test: naïve  tokens, 123.\n"])[0].ids
-        return digest(sample, len(self.own), self.max_tokens)
+        return digest(sample, len(self.inner), self.max_tokens)
 
     def __call__(self, texts: Sequence[str]) -> list[Tokenized]:
         """Tokenizes each text as the model's own library would, and cuts it to the context."""
         most, found = self.max_tokens, []
-        for each in self._encoded(texts, most + 1, self.own.is_fast):
+        for each in self._encoded(texts, most + 1, self.inner.is_fast):
             if not (ids := each["input_ids"]):
                 raise InputsRefused(
                     "A text has no token that the model knows.", "a text has no tokens"
@@ -64,17 +72,17 @@ class Tokenizer:
     def padded(self, texts: Sequence[str]) -> Any:
         """A batch of tensors, as a classifier takes it."""
         encoded = self._encoded(texts, self.max_tokens)
-        return self.own.pad(encoded, padding=len(texts) > 1, return_tensors="pt")
+        return self.inner.pad(encoded, padding=len(texts) > 1, return_tensors="pt")
 
     def decoded(self, ids: Sequence[int], skip_special: bool = False) -> str:
         with self._turns.taken():
             options = {"skip_special_tokens": skip_special, "clean_up_tokenization_spaces": False}
-            return str(self.own.decode(ids, **options))
+            return str(self.inner.decode(ids, **options))
 
     def names(self, ids: Sequence[int]) -> dict[int, str]:
         """Each of these tokens' text, alone."""
         with self._turns.taken():
-            texts = self.own.batch_decode([[n] for n in ids], clean_up_tokenization_spaces=False)
+            texts = self.inner.batch_decode([[n] for n in ids], clean_up_tokenization_spaces=False)
         return dict(zip(ids, texts, strict=True))
 
     def start_of(self, text: str) -> str:
@@ -94,12 +102,12 @@ class Tokenizer:
         """Yields the tokenizer. A very long text gets a second copy, and so holds up no other."""
         if characters <= _CHARACTERS_AT_ONCE:
             with self._turns.taken():
-                yield self.own
+                yield self.inner
             return
         with self._long_turns.taken():
             if self._for_long_texts is None:
                 with self._turns.taken():
-                    self._for_long_texts = copy.deepcopy(self.own)
+                    self._for_long_texts = copy.deepcopy(self.inner)
             yield self._for_long_texts
 
     def _encoded(self, texts: Sequence[str], most: int, with_offsets: bool = False) -> list[Fields]:

@@ -28,8 +28,8 @@ class BaseOptions(ModelOptions):
     def with_tokens(cls, options: ModelOptions, tokens: Sequence[AddedToken]) -> Self:
         return cls(**{**vars(options), "added_tokens": tokens})
 
-    def of_text(self) -> Self:
-        return self.with_tokens(super().of_text(), self.added_tokens)
+    def shared_with_base(self) -> Self:
+        return self.with_tokens(super().shared_with_base(), self.added_tokens)
 
 
 def added_tokens_of(tokenizer: Any) -> list[AddedToken]:
