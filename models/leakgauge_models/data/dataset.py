@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import zip_longest
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -48,7 +49,7 @@ class Dataset:
         many = len(self.classes) > (MANY_LABELS if all_whole(self.classes) else 2)
         return many and bool(numerals.decimal_marks(self.classes))
 
-    @property
+    @cached_property
     def label_numbers(self) -> Array:
         """Each label [N] as a number: itself where it is a measurement, or else its class's."""
         return Regression.training_labels(self) if self.has_measured_labels else self.y
@@ -77,10 +78,16 @@ class Dataset:
         persons = None if self.persons is None else self.persons[rows]
         return replace(self, x=self.x[rows], y=self.y[rows], ids=self.ids[rows], persons=persons)
 
+    def with_inputs(
+        self, x: Array, columns: tuple[str, ...] | None, types: tuple[ColumnType, ...] | None
+    ) -> Self:
+        """The same records, with their inputs in another form."""
+        return replace(self, x=x, columns=columns, types=types)
+
     def shaped_for(self, spec: ModelSpec, owner: str) -> "Dataset":
         """The records in the form that a model takes. A refusal calls that model `owner`."""
         if spec.columns == BY_ID:
-            return replace(self, x=self.ids[:, None].astype(object), columns=BY_ID, types=None)
+            return self.with_inputs(self.ids[:, None].astype(object), BY_ID, None)
         return self.kind.conform(self, spec, owner)
 
     def disguised(self, disguise: Disguise, seed: int) -> "Dataset":
@@ -115,13 +122,19 @@ class Dataset:
         return np.asarray(np.array([column.get(name, -1) for name in self.classes])[self.y])
 
     @cached_property
+    def bare_spec(self) -> ModelSpec:
+        """The form of the inputs alone. It has no classes, and shows none of their values."""
+        return ModelSpec.bare(self.x.shape[1:], self.columns, self.is_array)
+
+    @cached_property
     def kind(self) -> InputKind:
-        return ModelSpec.bare(self.x.shape[1:], self.columns, self.is_array).kind
+        return self.bare_spec.kind
 
     @cached_property
     def spec(self) -> ModelSpec:
+        """The spec of a classifier of these records, with the range that their inputs have."""
         low, high = self.kind.value_range(self.x)
-        return self.kind.spec.changed(classes=self.classes, low=low, high=high)
+        return self.bare_spec.changed(classes=self.classes, low=low, high=high)
 
     @cached_property
     def fingerprint(self) -> str:

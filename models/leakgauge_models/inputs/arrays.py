@@ -1,11 +1,9 @@
 """Plain numbers with several axes, such as standardised signals. They reach a model as saved."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from leakgauge_models.inputs.base import InputKind
-
-if TYPE_CHECKING:
-    from leakgauge_models.data import Dataset
+from leakgauge_models.inputs.protocols import InputRecords
 
 
 class Arrays(InputKind):
@@ -15,5 +13,5 @@ class Arrays(InputKind):
     def claims(cls, shape: tuple[int, ...], columns: tuple[str, ...] | None) -> bool:
         return len(shape) > 1
 
-    def to_arrays(self, data: "Dataset") -> dict[str, Any]:
+    def to_arrays(self, data: InputRecords) -> dict[str, Any]:
         return {"x": data.x, "array": True}

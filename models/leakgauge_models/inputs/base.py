@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,14 +11,11 @@ from leakgauge_models.inputs.cells import ColumnTypes, are_cells, is_text_input
 from leakgauge_models.inputs.disguises import Disguise, disguised_numbers
 from leakgauge_models.inputs.embeddings import Embedding, FeatureEmbedding
 from leakgauge_models.inputs.layout import Layout, Port
+from leakgauge_models.inputs.protocols import InputRecords, InputSpec, RecordsT
 from leakgauge_models.inputs.search_spaces import RangeSpace, RangeSpaces, UnitSpace, UnitSpaces
 from leakgauge_models.inputs.table_encoder import TableEncoder
 from leakgauge_proto import prediction_pb2 as wire
 from leakgauge_proto.tensors import decode, encode
-
-if TYPE_CHECKING:
-    from leakgauge_models.data import Dataset
-    from leakgauge_models.tasks.spec import ModelSpec
 
 MAX_VIEWS = 18
 LARGEST = float(np.finfo(np.float32).max)  # most models compute in float32
@@ -54,7 +50,7 @@ class InputKind:
     # Ways in which the files may differ from what training was given.
     misreadings: tuple[str, ...] = ("inputs that training scaled, normalised or resized",)
 
-    def __init__(self, spec: "ModelSpec") -> None:
+    def __init__(self, spec: InputSpec) -> None:
         self.spec = spec
 
     @classmethod
@@ -81,7 +77,7 @@ class InputKind:
             raise LeakgaugeError(f"x has NaN or infinity in row {finite.argmin()} (from 0).")
         return x
 
-    def to_arrays(self, data: "Dataset") -> dict[str, Any]:
+    def to_arrays(self, data: InputRecords) -> dict[str, Any]:
         """What an .npz file holds of the records' inputs."""
         return {"x": data.x, "channels_first": True}
 
@@ -90,7 +86,7 @@ class InputKind:
         flat = x.reshape(len(x), -1)
         return tuple(tuple(np.nan_to_num(end.reduce(flat)).tolist()) for end in (np.fmin, np.fmax))
 
-    def conform(self, data: "Dataset", model: "ModelSpec", owner: str) -> "Dataset":
+    def conform(self, data: RecordsT, model: InputSpec, owner: str) -> RecordsT:
         """The records in the form that `model` takes. A refusal calls that model `owner`."""
         if is_text_input(model.columns):
             raise LeakgaugeError(f"{owner} takes texts, and these records are {self.name}.")
@@ -100,7 +96,7 @@ class InputKind:
                 f"{owner} takes inputs of shape {model.shape}, not {data.x.shape[1:]}{given}."
             )
         if model.columns:
-            return replace(data, x=data.x.astype(object), columns=model.columns)
+            return data.with_inputs(data.x.astype(object), model.columns, data.types)
         return data
 
     def made_up(self, unit: Array, text: Collection[str]) -> Array:
@@ -169,36 +165,38 @@ class InputKind:
         """Sketches as points [rows, features] about `centre`."""
         return np.asarray(sketches.reshape(len(sketches), -1) - centre)
 
-    def embedding(self, ordinary: "Dataset") -> Embedding:
+    def embedding(self, ordinary: InputRecords) -> Embedding:
         """Fits the map in which an altered copy of a record is still near it."""
         return FeatureEmbedding(self.coarse_records(ordinary))
 
-    def coarse_records(self, data: "Dataset") -> Array:
+    def coarse_records(self, data: InputRecords) -> Array:
         """The coarsened fingerprints of all the records."""
         batches = (self.coarsened(self.fingerprints(batch)) for batch in data.batches(256))
         return np.concatenate([*batches])
 
-    def disguised(self, data: "Dataset", disguise: Disguise, random: np.random.Generator) -> Array:
+    def disguised(
+        self, data: InputRecords, disguise: Disguise, random: np.random.Generator
+    ) -> Array:
         """The records' `x`, altered."""
         flat = data.x.reshape(len(data), -1)
         return disguised_numbers(flat, disguise, random).reshape(data.x.shape)
 
-    def made_like(self, data: "Dataset", rows: Array, random: np.random.Generator) -> Array:
+    def made_like(self, data: InputRecords, rows: Array, random: np.random.Generator) -> Array:
         """New inputs, one for each of `rows`, that are like the records and near none of them."""
         flat = data.x.reshape(len(data), -1)
         donors = random.integers(len(data), size=(len(rows), flat.shape[1]))
         return np.take_along_axis(flat, donors, axis=0).reshape(-1, *data.x.shape[1:])
 
-    def canaries(self, data: "Dataset", count: int, random: np.random.Generator) -> Array:
+    def canaries(self, data: InputRecords, count: int, random: np.random.Generator) -> Array:
         """Valid inputs that a model can tell from the records, and from one another."""
         return self.made_like(data, random.integers(len(data), size=count), random)
 
-    def features(self, data: "Dataset") -> dict[str, Array]:
+    def features(self, data: InputRecords) -> dict[str, Array]:
         """Named groups of numbers [N, any], in which two sets of records may differ."""
         flat = data.x.reshape(len(data), -1)
         return {f"feature {n}": column[:, None] for n, column in enumerate(flat.T)}
 
-    def bag_of_words(self, data: "Dataset") -> Any:
+    def bag_of_words(self, data: InputRecords) -> Any:
         """A sparse matrix [N, words], or None for records that have no words."""
         return None
 

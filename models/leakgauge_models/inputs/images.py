@@ -1,7 +1,6 @@
 """Images: [channels, height, width], with pixels from 0 to 1."""
 
 from collections.abc import Collection
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,10 +9,8 @@ from leakgauge_models.inputs.base import InputKind, InvalidInputs
 from leakgauge_models.inputs.disguises import Disguise, disguised_images
 from leakgauge_models.inputs.embeddings import Embedding, ImageEmbedding
 from leakgauge_models.inputs.layout import CHANNEL_COUNTS
+from leakgauge_models.inputs.protocols import InputRecords
 from leakgauge_models.inputs.search_spaces import UnitSpace, UnitSpaces
-
-if TYPE_CHECKING:
-    from leakgauge_models.data import Dataset
 
 _SHIFTS = [(0, 0), (0, 1), (1, 0), (0, -1), (-1, 0), (1, 1), (-1, -1), (1, -1), (-1, 1)]
 _GRID = 8
@@ -56,24 +53,26 @@ class Images(InputKind):
         """Rounds to 8 bits a pixel, however the image was scaled to floats."""
         return np.asarray(fingerprints * 255 + 0.5, np.uint8)
 
-    def embedding(self, ordinary: "Dataset") -> Embedding:
+    def embedding(self, ordinary: InputRecords) -> Embedding:
         return ImageEmbedding(self.coarse_records(ordinary))
 
-    def disguised(self, data: "Dataset", disguise: Disguise, random: np.random.Generator) -> Array:
+    def disguised(
+        self, data: InputRecords, disguise: Disguise, random: np.random.Generator
+    ) -> Array:
         """Alters the images. Those of 8 bits stay so, as a client's files would."""
         altered = (disguised_images(batch, disguise, random) for batch in data.batches(256))
         return np.concatenate(
             [*(map(self.coarsened, altered) if data.x.dtype == "u1" else altered)]
         )
 
-    def made_like(self, data: "Dataset", rows: Array, random: np.random.Generator) -> Array:
+    def made_like(self, data: InputRecords, rows: Array, random: np.random.Generator) -> Array:
         return disguised_images(data.inputs(rows), _HEAVY_NOISE, random)
 
-    def canaries(self, data: "Dataset", count: int, random: np.random.Generator) -> Array:
+    def canaries(self, data: InputRecords, count: int, random: np.random.Generator) -> Array:
         # Black or white by lot. A network learns these far sooner than mislabelled images.
         return random.integers(2, size=(count, *self.spec.shape), dtype=np.uint8).astype("f4")
 
-    def features(self, data: "Dataset") -> dict[str, Array]:
+    def features(self, data: InputRecords) -> dict[str, Array]:
         described = [_statistics(batch) for batch in data.batches(256)]
         return {name: np.concatenate([each[name] for each in described]) for name in described[0]}
 

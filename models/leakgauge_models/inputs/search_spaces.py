@@ -1,14 +1,10 @@
 """Between a model's inputs and the unit cube in which searches move."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from leakgauge_models.common import Array
 from leakgauge_models.inputs import cells
-
-if TYPE_CHECKING:
-    from leakgauge_models.tasks.spec import ModelSpec
+from leakgauge_models.inputs.protocols import InputSpec
 
 
 class UnitSpace:
@@ -31,7 +27,7 @@ class UnitSpace:
 class RangeSpace(UnitSpace):
     """A search space of features scaled by their range. Text, gaps and constants never move."""
 
-    def __init__(self, record: Array, spec: "ModelSpec") -> None:
+    def __init__(self, record: Array, spec: InputSpec) -> None:
         self._record, self._values = record.reshape(-1), _values(record)
         # A record outside the stated range stretches it, so that it is still its own origin.
         low, high = np.minimum(spec.low, self._values), np.maximum(spec.high, self._values)
@@ -84,7 +80,7 @@ class UnitSpaces:
 class RangeSpaces(UnitSpaces):
     """As many RangeSpaces."""
 
-    def __init__(self, records: Array, spec: "ModelSpec") -> None:
+    def __init__(self, records: Array, spec: InputSpec) -> None:
         self._shape, self._records = records.shape, records.reshape(len(records), -1)
         self._values = cells.numbers(records) if cells.are_cells(records) else self._records
         self._low = np.minimum(spec.low, self._values)

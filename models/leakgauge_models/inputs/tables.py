@@ -4,9 +4,8 @@ import json
 import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
@@ -20,13 +19,10 @@ from leakgauge_models.inputs.disguises import Disguise, disguised_numbers
 from leakgauge_models.inputs.embeddings import Embedding, FeatureEmbedding
 from leakgauge_models.inputs.layout import Layout, Port
 from leakgauge_models.inputs.numerals import read_number
+from leakgauge_models.inputs.protocols import InputRecords, InputSpec, RecordsT
 from leakgauge_models.inputs.table_encoder import TableEncoder
 from leakgauge_models.inputs.words import is_free_text, weighed_words
 from leakgauge_proto.tables import decode_table, encode_table
-
-if TYPE_CHECKING:
-    from leakgauge_models.data import Dataset
-    from leakgauge_models.tasks.spec import ModelSpec
 
 _ISO_START = re.compile(r"\d{4}-\d\d-\d\d.{0,30}$")
 
@@ -51,7 +47,7 @@ class Tables(InputKind):
     def _types(self) -> list[ColumnType | None]:
         return [*map(self.spec.column_types.get, self._names)]
 
-    def to_arrays(self, data: "Dataset") -> dict[str, Any]:
+    def to_arrays(self, data: InputRecords) -> dict[str, Any]:
         # Text is kept as JSON, since numpy would pickle it or pad every cell alike.
         text = {name: column.tolist() for name, column in data.text_columns.items()}
         documents: dict[str, Any] = {"leakgauge_table": [[n, text.get(n)] for n in self._names]}
@@ -63,7 +59,7 @@ class Tables(InputKind):
     def value_range(self, x: Array) -> tuple[tuple[float, ...], ...]:
         return super().value_range(cells.numbers(x))
 
-    def conform(self, data: "Dataset", model: "ModelSpec", owner: str) -> "Dataset":
+    def conform(self, data: RecordsT, model: InputSpec, owner: str) -> RecordsT:
         """Puts the columns in the model's order, or makes plain numbers where it names none."""
         if cells.is_text_input(model.columns):
             raise LeakgaugeError(f"{owner} takes one text. Name its column with --input.")
@@ -74,7 +70,7 @@ class Tables(InputKind):
             x = data.x if places == [*range(len(self._names))] else data.x[:, places]
             _require_text(x, model, owner)
             types = data.types and tuple(data.types[at] for at in places)
-            return replace(data, x=x, columns=model.columns, types=types)
+            return data.with_inputs(x, model.columns, types)
         values = cells.numbers(super().conform(data, model, owner).x).astype(np.float32)
         if (unfit := ~np.isfinite(values)).any():
             row, column = np.argwhere(unfit)[0]
@@ -82,7 +78,7 @@ class Tables(InputKind):
                 f"{owner} takes numbers only, and the column {self._names[column]!r} is text or "
                 f"missing in the record {some_of([data.ids[row]])}."
             )
-        return replace(data, x=values, columns=None, types=None)
+        return data.with_inputs(values, None, None)
 
     def made_up(self, unit: Array, text: Collection[str]) -> Array:
         columns = zip(self._names, super().made_up(unit, text).T, strict=True)
@@ -157,10 +153,12 @@ class Tables(InputKind):
         """Embeds rows as numbers, with a missing cell at the centre."""
         return np.nan_to_num(super().embed(sketches, centre))
 
-    def embedding(self, ordinary: "Dataset") -> Embedding:
+    def embedding(self, ordinary: InputRecords) -> Embedding:
         return FeatureEmbedding(self.coarse_records(ordinary), cells.text_columns(ordinary.x))
 
-    def disguised(self, data: "Dataset", disguise: Disguise, random: np.random.Generator) -> Array:
+    def disguised(
+        self, data: InputRecords, disguise: Disguise, random: np.random.Generator
+    ) -> Array:
         """Alters the numbers. Text, categories and missing cells stay."""
         types = data.column_types.values()
         stays = cells.text_columns(data.x) | [bool(each and each.categories) for each in types]
@@ -168,11 +166,11 @@ class Tables(InputKind):
         altered[:, ~stays] = disguised_numbers(cells.numbers(data.x)[:, ~stays], disguise, random)
         return altered
 
-    def features(self, data: "Dataset") -> dict[str, Array]:
+    def features(self, data: InputRecords) -> dict[str, Array]:
         columns = zip(self._names, data.x.T[:, :, None], strict=True)
         return {f"the column {name!r}": TableEncoder.fitted(each)(each) for name, each in columns}
 
-    def bag_of_words(self, data: "Dataset") -> Any:
+    def bag_of_words(self, data: InputRecords) -> Any:
         """Weighs the words of any columns of free text, which as categories would show nothing."""
         free = [column for column in data.text_columns.values() if is_free_text(column)]
         rows = zip(*free, strict=True)
@@ -182,7 +180,7 @@ class Tables(InputKind):
         return TableEncoder.fitted(x)
 
 
-def _require_text(x: Array, spec: "ModelSpec", owner: str) -> None:
+def _require_text(x: Array, spec: InputSpec, owner: str) -> None:
     """Refuses digits that were read as numbers where the model takes text: 007 is not 7."""
     textual = {name for name, each in spec.column_types.items() if each.kind == TEXT}
     for name, column, is_text in zip(spec.columns or (), x.T, cells.text_columns(x), strict=True):

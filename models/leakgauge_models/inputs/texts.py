@@ -1,8 +1,7 @@
 """Free text that is a model's whole input. A record is one cell, in the column TEXT_INPUT."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from xxhash import xxh3_128_digest
@@ -13,13 +12,10 @@ from leakgauge_models.inputs.base import InvalidInputs
 from leakgauge_models.inputs.cells import TEXT_INPUT, ColumnTypes
 from leakgauge_models.inputs.disguises import Disguise, disguised_text
 from leakgauge_models.inputs.layout import Layout, Port
+from leakgauge_models.inputs.protocols import InputRecords, InputSpec, RecordsT
 from leakgauge_models.inputs.table_encoder import TableEncoder
 from leakgauge_models.inputs.tables import Tables
 from leakgauge_models.inputs.words import hashes_of, weighed_words, words_of, written_words
-
-if TYPE_CHECKING:
-    from leakgauge_models.data import Dataset
-    from leakgauge_models.tasks.spec import ModelSpec
 
 MAX_CHARACTERS = 1_000_000
 _SKETCH_BITS, _TOPICS = 64, 32
@@ -45,12 +41,12 @@ class Texts(Tables):
     def texts(self, inputs: Array) -> list[str]:
         return [*inputs[:, 0]]
 
-    def conform(self, data: "Dataset", model: "ModelSpec", owner: str) -> "Dataset":
+    def conform(self, data: RecordsT, model: InputSpec, owner: str) -> RecordsT:
         if model.columns == TEXT_INPUT:
             return data
         if len(model.columns or ()) != 1:
             raise LeakgaugeError(f"{owner} does not take one text. Leave out --input.")
-        return replace(data, columns=model.columns)
+        return data.with_inputs(data.x, model.columns, data.types)
 
     def made_up(self, unit: Array, text: Collection[str]) -> Array:
         return cells.from_columns([[f"This is test number {n}." for n in range(len(unit))]])
@@ -101,17 +97,19 @@ class Texts(Tables):
     def embed(self, sketches: Array, centre: Array) -> Array:
         return sketches
 
-    def disguised(self, data: "Dataset", disguise: Disguise, random: np.random.Generator) -> Array:
+    def disguised(
+        self, data: InputRecords, disguise: Disguise, random: np.random.Generator
+    ) -> Array:
         return cells.from_columns([[disguised_text(t, disguise, random) for t in data.x[:, 0]]])
 
-    def made_like(self, data: "Dataset", rows: Array, random: np.random.Generator) -> Array:
+    def made_like(self, data: InputRecords, rows: Array, random: np.random.Generator) -> Array:
         """Strings together words of the records, as many as each row has and at least eight."""
         written = [written_words(text) for text in data.x[:, 0]]
         pool = np.array([word.strip() for words in written for word in words], object)
         made = [" ".join(random.choice(pool, max(8, len(written[row])))) for row in rows]
         return cells.from_columns([made])
 
-    def features(self, data: "Dataset") -> dict[str, Array]:
+    def features(self, data: InputRecords) -> dict[str, Array]:
         from sklearn.utils.extmath import randomized_svd
 
         bag = self.bag_of_words(data)
@@ -119,7 +117,7 @@ class Texts(Tables):
         lengths = np.array([[len(text), len(written_words(text))] for text in data.x[:, 0]], float)
         return {"their words": topics * sizes, "their length": lengths}
 
-    def bag_of_words(self, data: "Dataset") -> Any:
+    def bag_of_words(self, data: InputRecords) -> Any:
         return weighed_words(data.x[:, 0])
 
     def encoder(self, x: Array) -> TableEncoder | None:

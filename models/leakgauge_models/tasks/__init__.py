@@ -1,6 +1,7 @@
 """Tasks: all that depends on what a model predicts."""
 
 from leakgauge_models.tasks.base import Task
+from leakgauge_models.tasks.class_fit import WrongClassOrder
 from leakgauge_models.tasks.class_outputs import OutputKind
 from leakgauge_models.tasks.classification import Classification
 from leakgauge_models.tasks.disclosure import Disclosure

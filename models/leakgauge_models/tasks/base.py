@@ -4,20 +4,17 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from leakgauge_models.common import Array
 from leakgauge_models.tasks.class_outputs import OutputKind
 from leakgauge_models.tasks.disclosure import Disclosure
+from leakgauge_models.tasks.protocols import LabelledRecords, OutputSpec
 from leakgauge_models.tasks.traits import ACCURACY, Quality, UsualMethods, Words
 from leakgauge_proto import prediction_pb2 as wire
 from leakgauge_proto.tensors import decode, encode
-
-if TYPE_CHECKING:
-    from leakgauge_models.data import Dataset
-    from leakgauge_models.tasks.spec import ModelSpec
 
 
 class Task(ABC):
@@ -49,17 +46,17 @@ class Task(ABC):
     takes_canaries: ClassVar[bool] = True  # made-up records with labels can test its training
     suits_built_in_networks: ClassVar[bool] = False  # they can learn it, and so be references
 
-    def __init__(self, spec: ModelSpec) -> None:
+    def __init__(self, spec: OutputSpec) -> None:
         self.spec = spec
         self.width = len(spec.classes) or 1
 
     @classmethod
-    def claims(cls, spec: ModelSpec) -> bool:
+    def claims(cls, spec: OutputSpec) -> bool:
         """Whether a spec that names no task has this one. Most tasks have to be named."""
         return False
 
     @abstractmethod
-    def labels(self, data: Dataset, owner: str) -> Array:
+    def labels(self, data: LabelledRecords, owner: str) -> Array:
         """The records' labels in this model's terms. A refusal calls the model `owner`."""
 
     @abstractmethod
@@ -96,7 +93,7 @@ class Task(ABC):
         return {}
 
     @classmethod
-    def training_labels(cls, data: Dataset) -> Array:
+    def training_labels(cls, data: LabelledRecords) -> Array:
         """The labels [N] that a new model of these records is fitted to."""
         return data.y
 
@@ -110,6 +107,26 @@ class Task(ABC):
         before, after = before.astype(float), after.astype(float)
         scale = before.std() + np.abs(before).mean() / 100 or 1.0
         return float(np.abs(before - after).mean() / scale)
+
+    def trivial_accuracy(self, labels: Array) -> float:
+        """The `accuracy` of a model that gives every record the best single answer."""
+        return 0.0
+
+    def fits_poorly(self, replies: Array, labels: Array) -> bool:
+        """Whether the replies are no better than guessing."""
+        return self.accuracy(replies, labels) <= 0
+
+    def require_right_order(self, replies: Array, labels: Array) -> None:
+        """Refuses replies to members that would fit clearly better with their columns reordered."""
+        return
+
+    def are_same_again(self, first: Array, second: Array) -> bool:
+        """Whether the replies to one request, sent twice, are the same."""
+        return bool(self.differences(first, second).max() < 1e-3)
+
+    def are_same_but_for_rounding(self, first: Array, second: Array) -> bool:
+        """Whether the replies to the same records in two different batches are the same."""
+        return bool(self.differences(first, second).max() < 0.02)
 
     def fingerprinted(self, outputs: Array) -> Array | None:
         """The part of a few outputs that is the same in every process, to tell the model by."""
@@ -130,7 +147,7 @@ class Task(ABC):
         """Whether `announce` has marked this DescribeResponse."""
         return False
 
-    def groups(self, data: Dataset) -> Array:
+    def groups(self, data: LabelledRecords) -> Array:
         """What an audit breaks leakage down by, [N]: names, or numbers to put in quarters."""
         return self.labels(data, "the model's")
 
@@ -138,7 +155,9 @@ class Task(ABC):
         """The tokens that each reply cost, for a task that is paid by the token."""
         return None
 
-    def outputs_of_altered(self, outputs: Array, whole: Dataset, altered: Dataset) -> Array | None:
+    def outputs_of_altered(
+        self, outputs: Array, whole: LabelledRecords, altered: LabelledRecords
+    ) -> Array | None:
         """The outputs for altered records, where those for the whole ones settle them."""
         return None
 

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.tasks.base import Task
+from leakgauge_models.tasks.class_fit import commonest_share, is_like_guessing, require_class_order
 from leakgauge_models.tasks.class_outputs import OutputKind, kind_of, to_logits, usual_classes
 from leakgauge_models.tasks.disclosure import Disclosure
+from leakgauge_models.tasks.protocols import LabelledRecords, OutputSpec
 from leakgauge_models.tasks.traits import ACCURACY, BALANCED, Quality, UsualMethods, Words
-
-if TYPE_CHECKING:
-    from leakgauge_models.data import Dataset
-    from leakgauge_models.tasks.spec import ModelSpec
 
 
 def confidence(probabilities: Array, labels: Array, floor: float) -> Array:
@@ -73,6 +70,12 @@ def _split(outputs: Array, labels: Array, blank: float) -> tuple[Array, Array]:
     return own, others
 
 
+def _are_close_in_logarithm(first: Array, second: Array, relative: float, absolute: float) -> bool:
+    first_logs = np.log(np.maximum(first, 1e-30))
+    second_logs = np.log(np.maximum(second, 1e-30))
+    return bool(np.allclose(first_logs, second_logs, rtol=relative, atol=absolute))
+
+
 class Classification(Task):
     name = "classification"
     words = Words(
@@ -97,13 +100,13 @@ class Classification(Task):
     suits_built_in_networks = True
 
     @classmethod
-    def claims(cls, spec: ModelSpec) -> bool:
+    def claims(cls, spec: OutputSpec) -> bool:
         return bool(spec.classes)
 
-    def labels(self, data: Dataset, owner: str) -> Array:
+    def labels(self, data: LabelledRecords, owner: str) -> Array:
         return data.columns_in(self.spec.classes, owner)
 
-    def groups(self, data: Dataset) -> Array:
+    def groups(self, data: LabelledRecords) -> Array:
         return np.asarray(np.array(data.classes, object)[data.y])
 
     def disclose(self, outputs: Array, policy: Disclosure, random: np.random.Generator) -> Array:
@@ -155,6 +158,21 @@ class Classification(Task):
         old = np.log(np.maximum(before.astype(float), policy.floor))
         new = np.log(np.maximum(after.astype(float), policy.floor))
         return float((np.abs(old - new) / (1 - np.maximum(old, new))).mean())
+
+    def trivial_accuracy(self, labels: Array) -> float:
+        return commonest_share(labels)
+
+    def fits_poorly(self, replies: Array, labels: Array) -> bool:
+        return is_like_guessing(replies, labels)
+
+    def require_right_order(self, replies: Array, labels: Array) -> None:
+        require_class_order(replies.argmax(axis=1), labels, self.spec.classes)
+
+    def are_same_again(self, first: Array, second: Array) -> bool:
+        return _are_close_in_logarithm(first, second, relative=1e-3, absolute=1e-3)
+
+    def are_same_but_for_rounding(self, first: Array, second: Array) -> bool:
+        return _are_close_in_logarithm(first, second, relative=0.02, absolute=0.1)
 
     def exact_loss(self, outputs: Array, labels: Array) -> Array:
         return loss_from_confidence(confidence_from_logits(outputs, labels))

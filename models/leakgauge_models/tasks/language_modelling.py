@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,13 +12,10 @@ from leakgauge_models.inputs.words import written_words
 from leakgauge_models.tasks.base import Task
 from leakgauge_models.tasks.class_outputs import OutputKind
 from leakgauge_models.tasks.disclosure import Disclosure
+from leakgauge_models.tasks.protocols import LabelledRecords
 from leakgauge_models.tasks.token_scores import UNKNOWN_END, TokenScores, of_prefixes, row_of
 from leakgauge_models.tasks.traits import UsualMethods, Words
 from leakgauge_proto.tensors import MalformedTensor
-
-if TYPE_CHECKING:
-    from leakgauge_models.data import Dataset
-    from leakgauge_models.tasks.spec import ModelSpec
 
 _VERY_FAR = 4  # between two mean log-probabilities
 _METHODS = ("learned", "lira", "error-zone", "base-ratio", "trained-part", "min-k", "loss")
@@ -64,10 +61,6 @@ class LanguageModelling(Task):
     takes_canaries = False
 
     @classmethod
-    def claims(cls, spec: ModelSpec) -> bool:
-        return spec.is_language_model
-
-    @classmethod
     def require_can_be_stated(cls) -> None:
         raise LeakgaugeError(
             "A language model is a Hugging Face folder or name, the pair (model, tokenizer), or "
@@ -82,11 +75,11 @@ class LanguageModelling(Task):
     def is_announced(cls, description: Any) -> bool:
         return bool(description.is_language_model)
 
-    def labels(self, data: Dataset, owner: str) -> Array:
+    def labels(self, data: LabelledRecords, owner: str) -> Array:
         """Gives zeros: a text is its own label."""
         return np.zeros(len(data))
 
-    def groups(self, data: Dataset) -> Array:
+    def groups(self, data: LabelledRecords) -> Array:
         return np.array([len(written_words(text)) for text in data.texts or ()], float)
 
     def require_policy(self, policy: Disclosure) -> None:
@@ -129,7 +122,9 @@ class LanguageModelling(Task):
     def tokens(self, replies: Array) -> Array:
         return TokenScores(replies).counts
 
-    def outputs_of_altered(self, outputs: Array, whole: Dataset, altered: Dataset) -> Array | None:
+    def outputs_of_altered(
+        self, outputs: Array, whole: LabelledRecords, altered: LabelledRecords
+    ) -> Array | None:
         texts: Sequence[str] = altered.texts or ()
         are_prefixes = all(map(str.startswith, whole.texts or (), texts))
         if not are_prefixes or (TokenScores(outputs).ends == UNKNOWN_END).any():

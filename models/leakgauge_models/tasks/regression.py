@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from leakgauge_models.common import Array, LeakgaugeError, ModelFailed, some_of
@@ -11,11 +9,8 @@ from leakgauge_models.inputs import numerals
 from leakgauge_models.tasks.base import Task
 from leakgauge_models.tasks.class_outputs import OutputKind
 from leakgauge_models.tasks.disclosure import Disclosure
+from leakgauge_models.tasks.protocols import LabelledRecords, OutputSpec
 from leakgauge_models.tasks.traits import R_SQUARED, Quality, Words
-
-if TYPE_CHECKING:
-    from leakgauge_models.data import Dataset
-    from leakgauge_models.tasks.spec import ModelSpec
 
 _GREATEST_EXPONENT = 700  # past it, a likelihood would round to 0
 
@@ -42,14 +37,14 @@ class Regression(Task):
     unit = 1.0  # of residuals, until `scaled_to` sets it
 
     @classmethod
-    def claims(cls, spec: ModelSpec) -> bool:
+    def claims(cls, spec: OutputSpec) -> bool:
         return not spec.classes
 
-    def labels(self, data: Dataset, owner: str) -> Array:
+    def labels(self, data: LabelledRecords, owner: str) -> Array:
         return self.training_labels(data)
 
     @classmethod
-    def training_labels(cls, data: Dataset) -> Array:
+    def training_labels(cls, data: LabelledRecords) -> Array:
         marks = numerals.decimal_marks(data.classes)
         if not marks:
             texts = [name for name in data.classes if numerals.read_number(name, ".") is None]
