@@ -81,11 +81,13 @@ def test_an_endpoints_type_can_be_stated(audit, language, serve):
 def test_replies_of_an_unknown_type_are_doubted_where_they_are_near_the_base(
     language, name, stated, doubts
 ):
-    from leakgauge.audits.check.texts import on_rounding
+    from leakgauge.audits.check.precision import rounding_remarks
 
     model, data = opened(language / name, dtype="bfloat16"), dataset(sentences(20, 1))
     base = PretrainedModel.of(
         language / "base", ModelOptions(dtype=stated), model.spec, data, False
     )
-    found = on_rounding(base, ModelTarget(model).describe(), np.arange(20), model.predict(data.x))
+    found = rounding_remarks(
+        base, ModelTarget(model).describe(), np.arange(20), model.predict(data.x)
+    )
     assert ["rounding could hide" in each.text for each in found] == [True] * doubts

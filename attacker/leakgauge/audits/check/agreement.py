@@ -18,13 +18,19 @@ from leakgauge_models.common import Array
 COMPARED_AT_FPR = 0.05
 _MIN_UNITS = 5  # of members, and of non-members
 # The standard deviations that make a difference clear. Few references show their spread poorly.
-_CLEAR, _CLEAR_WITH_FEW, _FEW_REFERENCES = 3.0, 4.0, 8
+_CLEAR = 3.0
+_CLEAR_WITH_FEW = 4.0
+_FEW_REFERENCES = 8
 # On many records even a trifle is clear, so these are allowed too.
-_TRIFLING_ERROR, _TRIFLING_SHARE = 0.01, 0.01
+_TRIFLING_ERROR = 0.01
+_TRIFLING_SHARE = 0.01
 _TRIFLING_PART = 0.05  # of what training does to a record's error
 # What a recipe that was guessed does not explain: a part of what training does, and a least error.
-_FAR_PART, _FAR_ERROR = 0.5, 0.05
-_RARE_MISS, _MANY_MISSES = 0.01, 0.02  # shares of the members
+_FAR_PART = 0.5
+_FAR_ERROR = 0.05
+# Shares of the members.
+_RARE_MISS = 0.01
+_MANY_MISSES = 0.02
 _BADLY = 1.5  # times a loss that is rare among the references
 
 
@@ -57,19 +63,19 @@ class Agreement:
     @classmethod
     def of(cls, rehearsal: Rehearsal, signals: Array) -> Self | None:
         """Compares the model that gave these signals. None where the records are too few."""
-        model = rehearsal.of_model(signals)
-        references = [*filter(_has_both_sides, rehearsal.of_references)]
+        model = rehearsal.model_plays(signals)
+        references = [play for play in rehearsal.reference_plays if _has_both_sides(play)]
         if not _has_both_sides(model[0]) or len(references) < 2:
             return None
         effects = [(play.error_if_out - play.error)[play.member].mean() for play in references]
         effect = max(0.0, float(np.mean(effects)))
         trifle = max(_TRIFLING_ERROR, _TRIFLING_PART * effect)
         return cls(
-            _compare_errors(model, references, _on_members, trifle),
-            _compare_misses(model[0], references),
-            _compare_errors(model, references, _on_non_members, trifle),
-            _compare_identified(model, references),
-            effect,
+            member_error=_compare_errors(model, references, _member_errors, trifle),
+            member_misses=_compare_misses(model[0], references),
+            non_member_error=_compare_errors(model, references, _non_member_errors, trifle),
+            identified=_compare_identified(model, references),
+            effect_of_training=effect,
         )
 
     @property
@@ -152,12 +158,12 @@ def _has_both_sides(play: Play) -> bool:
     return bool(min(play.member.sum(), (~play.member).sum()) >= _MIN_UNITS)
 
 
-def _on_members(play: Play) -> tuple[Array, Array]:
+def _member_errors(play: Play) -> tuple[Array, Array]:
     """The errors on its members, and what is expected on them."""
     return play.error[play.member], play.error_if_in[play.member]
 
 
-def _on_non_members(play: Play) -> tuple[Array, Array]:
+def _non_member_errors(play: Play) -> tuple[Array, Array]:
     return play.error[~play.member], play.error_if_out[~play.member]
 
 
@@ -170,8 +176,8 @@ def _compare_errors(
     """Pairs each unit's error with that of the references which had it on the same side."""
     errors, expected = np.mean([side(play) for play in model], axis=0)
     excesses = [np.subtract(*side(play)) for play in references]
-    means = [each.mean() for each in excesses]
-    sampling = np.mean([each.std() for each in excesses]) / np.sqrt(len(errors))
+    means = [excess.mean() for excess in excesses]
+    sampling = np.mean([excess.std() for excess in excesses]) / np.sqrt(len(errors))
     return Comparison(
         float(errors.mean()),
         float(expected.mean() + np.mean(means)),
@@ -185,10 +191,10 @@ def _compare_misses(model: Play, references: Sequence[Play]) -> Comparison:
     References whose recipe is guessed train until their mean loss is the model's. A misread model
     then differs from them by being sure of itself and wrong.
     """
-    of_references = [play.loss[play.member] for play in references]
+    member_losses = [play.loss[play.member] for play in references]
     # The factor matters for a tightly regularised model, whose losses are all nearly the same.
-    bad = _BADLY * max(1.0, np.quantile(np.concatenate(of_references), 1 - _RARE_MISS))
-    shares = [float(np.mean(losses > bad)) for losses in of_references]
+    bad = _BADLY * max(1.0, np.quantile(np.concatenate(member_losses), 1 - _RARE_MISS))
+    shares = [float(np.mean(losses > bad)) for losses in member_losses]
     sampling = np.sqrt(_RARE_MISS / model.member.sum())
     return Comparison(
         float(np.mean(model.loss[model.member] > bad)),
@@ -201,19 +207,19 @@ def _compare_identified(model: Sequence[Play], references: Sequence[Play]) -> Co
     def share(play: Play) -> float:
         return Identified(play.scores, play.member, COMPARED_AT_FPR).share
 
-    shares = [*map(share, references)]
+    shares = [share(play) for play in references]
     usual = float(np.mean(shares))
     # Both the members and the non-members that set the threshold are samples.
     member = model[0].member
     sampling = np.sqrt(usual * (1 - usual) / member.sum() + COMPARED_AT_FPR / (~member).sum())
     return Comparison(
-        float(np.mean([*map(share, model)])),
+        float(np.mean([share(play) for play in model])),
         usual,
         max(_clear_difference(shares, sampling), _TRIFLING_SHARE),
     )
 
 
-def _clear_difference(of_references: Sequence[float], sampling: float) -> float:
+def _clear_difference(reference_figures: Sequence[float], sampling: float) -> float:
     """The least difference from the references' mean that chance does not explain."""
-    deviations = _CLEAR if len(of_references) >= _FEW_REFERENCES else _CLEAR_WITH_FEW
-    return deviations * max(float(np.std(of_references, ddof=1)), float(sampling))
+    deviations = _CLEAR if len(reference_figures) >= _FEW_REFERENCES else _CLEAR_WITH_FEW
+    return deviations * max(float(np.std(reference_figures, ddof=1)), float(sampling))

@@ -34,10 +34,7 @@ class Answers(NamedTuple):
     @classmethod
     def paid_for(cls, records: Records, description: Description, runs: Iterable[Run]) -> Self:
         """Collects the replies that these runs stored. Nothing is asked."""
-        cache = ReplyCache(description)
-        for run in runs:
-            if (run.path / REPLIES_FILE).exists():
-                cache.read_run(run.path)
+        cache = stored_replies(description, runs)
         candidates = records.candidates.shaped_for(description.spec, "The model")
         known, replies = [], []
         for batch in candidates.batches(_ROWS_AT_ONCE):
@@ -53,6 +50,15 @@ class Answers(NamedTuple):
         return spec.task.scaled_to(labels).signal(self.replies, labels[self.rows], self.policy)
 
 
+def stored_replies(description: Description, runs: Iterable[Run]) -> ReplyCache:
+    """Reads the replies that these runs paid for into one cache."""
+    cache = ReplyCache(description)
+    for run in runs:
+        if (run.path / REPLIES_FILE).exists():
+            cache.read_run(run.path)
+    return cache
+
+
 def policy_of(description: Description) -> Disclosure:
     """What a model's replies reveal. One with no Score endpoint reveals labels only."""
     if "score" in description.endpoints:
@@ -66,7 +72,7 @@ def _replies(
     spec = target.description.spec
     inputs = records.candidates.take(rows).shaped_for(spec, "The model").inputs()
     if "score" not in target.description.endpoints:
-        replies = np.eye(len(spec.classes))[target.ask("label", inputs)[0]]
+        replies = np.eye(spec.task.width)[target.ask("label", inputs)[0]]
     elif cache is not None:
         replies = cache.score(target, inputs, 1)[0]
     else:

@@ -28,33 +28,22 @@ def difference(agreement: Agreement) -> str:
 
 def likely_cause(agreement: Agreement, data: Dataset, spec: ModelSpec, by_position: bool) -> str:
     """Names what most often brings such a difference about, and the remedy."""
-    misread = _misreading(data, spec, by_position)
+    misreading = _misreading(data, spec, by_position)
     if agreement.seems_to_know_non_members:
         return f"{_SEEN} {_UNLIKE}"
     if agreement.fits_members_worse and not agreement.looks_refitted:
-        return f"The files probably differ from what it was trained on. {misread} {_UNLIKE}"
+        return f"The files probably differ from what it was trained on. {misreading} {_UNLIKE}"
     seen = "It may have seen some of the non-members, or it may be misread."
-    return f"{seen} {misread} {_UNLIKE}"
+    return f"{seen} {misreading} {_UNLIKE}"
 
 
 def _misreading(data: Dataset, spec: ModelSpec, by_position: bool) -> str:
-    suspects = []
-    if not spec.classes and not spec.is_language_model:
-        suspects.append("a label that was transformed, as by a logarithm, or is in other units")
-        suspects.append("an offset such as exposure")
-    if data.texts is not None:
-        suspects.append("a prompt template, cleaning or a tokenizer that differs from training's")
-        if spec.is_language_model:
-            suspects.append("tuning on only a part of each text, such as its answer")
-    elif data.columns:
-        suspects.append("a scaler or an encoder that is kept apart from the model")
-        suspects.append("columns that are swapped or in other units")
-    else:
-        suspects.append("inputs that training scaled, normalised or resized")
+    """Lists the ways in which the files may differ from what training was given."""
+    words = spec.task.words
+    suspects = [*words.first_misreadings, *data.kind.misreadings]
     if by_position:
         suspects.append("an order of columns that may not be the order of training")
-    if spec.classes:
-        suspects.append("labels that were recoded or have changed")
+    suspects += words.last_misreadings
     return (
         f"Look for {'; '.join(suspects)}. Check too that no row is in the wrong file, such as a "
         "validation row among the members, or a non-member that it was trained on. Give the model "

@@ -1,7 +1,7 @@
 """Whether members and non-members can be told apart with no access to the model."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import Field
@@ -9,7 +9,7 @@ from scipy.stats import mannwhitneyu
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 
-from leakgauge.audits.check import stand_ins
+from leakgauge.audits.check.stand_ins import losses_of_generic_models, losses_of_like_models
 from leakgauge.audits.read.records import Records, balanced_sample
 from leakgauge.evaluation.gains import combined
 from leakgauge.evaluation.intervals import Measured, auc_with_interval
@@ -19,17 +19,30 @@ from leakgauge_models.data.dataset import NO_LABEL
 from leakgauge_models.tasks import Task
 from leakgauge_models.training import Trainer
 
-_MAX_OF_EACH, _MIN_PERSONS, _LEVEL, _FOLDS = 3000, 300, 0.005, 5
+_MAX_RECORDS_A_SIDE = 3000
+_MIN_UNITS_A_SIDE = 300
+_LEVEL = 0.005
+_FOLDS = 5
 _WORDS = "their words"
 
 
 class Confounding(Settings):
+    """Whether the two files differ by more than chance, and in what."""
+
     auc: Measured
     confounded: bool
     clue: str | None  # what the classifier leaned on most
     bag_of_words: Measured | None = None  # for texts: the AUC of a linear model of their words
     # Whether members are easier to predict than their words explain.
     beyond_words: bool = Field(default=False, exclude=True)
+
+
+class _Features(NamedTuple):
+    """What the control knows of some records."""
+
+    values: Array  # [rows, features]
+    names: list[str]  # [features]
+    of_inputs: Array  # [rows, fewer]: those that owe nothing to the labels
 
 
 @dataclass(frozen=True)
@@ -42,62 +55,97 @@ class Control:
 
     def check(self) -> Confounding:
         """Tests whether a forest, fitted on half of a sample, tells members in the other half."""
-        records, units = self.records, self.records.units
-        rows = self._sample(np.ones(len(units.member), bool))
-        features, names, _ = self._features(rows)
-        member, learns = records.member[rows], self._folds(rows, 2) == 0
-        if reason := why_undefined(member[learns]) or why_undefined(member[~learns]):
+        rows = self._sample(np.ones(len(self.records.units.member), bool))
+        features = self._features(rows)
+        member = self.records.member[rows]
+        training = self._folds(rows, 2) == 0
+        held_out = ~training
+        if reason := why_undefined(member[training]) or why_undefined(member[held_out]):
             return Confounding(auc=Measured(reason=reason), confounded=False, clue=None)
-        forest = self._forest().fit(features[learns], member[learns])
-        by_forest = forest.predict_proba(features[~learns])[:, 1]
-        found = self._tested(rows[~learns], by_forest, names[forest.feature_importances_.argmax()])
+
+        forest = self._forest().fit(features.values[training], member[training])
+        forest_scores = forest.predict_proba(features.values[held_out])[:, 1]
+        strongest = features.names[forest.feature_importances_.argmax()]
+        by_forest = self._test(rows[held_out], forest_scores, strongest)
         # Every attack leans on this one feature, and a test of it alone needs fewer records.
-        alone = self._tested(rows, -features[:, names.index(self._hardness)], self._hardness)
-        found = alone if alone.confounded and not found.confounded else found
-        if (bag := (sample := records.candidates.take(rows)).kind.bag_of_words(sample)) is None:
-            return found
-        by_words = self._tested(rows[~learns], _by_words(bag, member, learns, ~learns), _WORDS)
-        found = by_words if by_words.confounded and not found.confounded else found
-        explained = by_words.confounded and (alone.auc.value or 0) <= (by_words.auc.high or 1)
-        beyond = alone.confounded and not explained
-        return found.model_copy(update={"bag_of_words": by_words.auc, "beyond_words": beyond})
+        hardness = features.values[:, features.names.index(self._hardness_name)]
+        by_hardness = self._test(rows, -hardness, self._hardness_name)
+
+        sample = self.records.candidates.take(rows)
+        bag = sample.kind.bag_of_words(sample)
+        if bag is None:
+            return _first_confounded(by_forest, by_hardness)
+        word_scores = _scores_by_words(bag, member, training, held_out)
+        by_words = self._test(rows[held_out], word_scores, _WORDS)
+        hardness_auc = by_hardness.auc.value or 0
+        words_explain = by_words.confounded and hardness_auc <= (by_words.auc.high or 1)
+        beyond_words = by_hardness.confounded and not words_explain
+        found = _first_confounded(by_forest, by_hardness, by_words)
+        return found.model_copy(update={"bag_of_words": by_words.auc, "beyond_words": beyond_words})
 
     def scores(self, trainer: Trainer | None, task: Task) -> Array:
         """Every unit's score [units], from forests and stand-in models that did not see it."""
-        records, units = self.records, self.records.units
+        records = self.records
         rows = np.arange(len(records.member))
-        (features, _, inputs), folds = self._features(rows), self._folds(rows, _FOLDS)
-        by_forest, by_words = np.full(len(rows), 0.5), np.zeros(len(rows))
+        features = self._features(rows)
+        folds = self._folds(rows, _FOLDS)
         bag = records.candidates.kind.bag_of_words(records.candidates)
-        for fold in np.unique(folds):
-            learns = self._sample(units.highest(folds) != fold)
-            if not why_undefined(records.member[learns]):
-                forest = self._forest().fit(features[learns], records.member[learns])
-                by_forest[folds == fold] = forest.predict_proba(features[folds == fold])[:, 1]
-                if bag is not None:
-                    by_words[folds == fold] = _by_words(bag, records.member, learns, folds == fold)
-        losses = [*stand_ins.generic(records, inputs, records.member, folds)]
-        if trainer is not None:
-            losses.append(stand_ins.like_the_model(records, trainer, task, folds, self.seed))
-        usual = self.difficulty
-        if usual is None:
-            usual = stand_ins.generic(records, inputs, ~records.member, folds).mean(axis=0)
-        parts = [by_forest, *(-each for each in losses), *(usual - each for each in losses)]
-        parts += [] if bag is None else [by_words]
-        if records.candidates.classes == NO_LABEL:  # those of labels are then all alike
+        by_forest, by_words = self._held_out_scores(features.values, bag, folds)
+        parts = [by_forest, *self._scores_by_loss(trainer, task, features.of_inputs, folds)]
+        if bag is not None:
+            parts.append(by_words)
+        if not self._has_labels:  # the scores by loss are then all alike
             parts = [part for part in parts if np.ptp(part) > 0] or parts
-        return combined([units.mean(part).round(9) for part in parts], units.member)
+        return combined([records.units.mean(part).round(9) for part in parts], records.units.member)
+
+    def _held_out_scores(self, features: Array, bag: Any, folds: Array) -> tuple[Array, Array]:
+        """Each record's score [N] by a forest, and by its words, from the other folds."""
+        member = self.records.member
+        by_forest = np.full(len(member), 0.5)
+        by_words = np.zeros(len(member))
+        for fold in np.unique(folds):
+            held_out = folds == fold
+            training = self._sample(self.records.units.highest(folds) != fold)
+            if why_undefined(member[training]):
+                continue
+            forest = self._forest().fit(features[training], member[training])
+            by_forest[held_out] = forest.predict_proba(features[held_out])[:, 1]
+            if bag is not None:
+                by_words[held_out] = _scores_by_words(bag, member, training, held_out)
+        return by_forest, by_words
+
+    def _scores_by_loss(
+        self, trainer: Trainer | None, task: Task, inputs: Array, folds: Array
+    ) -> list[Array]:
+        """Scores [N] from each stand-in's loss: as it is, and beside the record's difficulty."""
+        records = self.records
+        losses = list(losses_of_generic_models(records, inputs, records.member, folds))
+        if trainer is not None:
+            losses.append(losses_of_like_models(records, trainer, task, folds, self.seed))
+        difficulty = self.difficulty
+        if difficulty is None:
+            by_non_members = losses_of_generic_models(records, inputs, ~records.member, folds)
+            difficulty = by_non_members.mean(axis=0)
+        return [-loss for loss in losses] + [difficulty - loss for loss in losses]
 
     @property
-    def _hardness(self) -> str:
-        has_labels = self.records.candidates.classes != NO_LABEL
-        return f"how hard the {'labels' if has_labels else 'texts'} are to predict"
+    def _has_labels(self) -> bool:
+        return self.records.candidates.classes != NO_LABEL
 
-    def _tested(self, rows: Array, row_scores: Array, clue: str) -> Confounding:
-        units, scores = self.records.units, np.full(len(self.records.member), np.nan)
-        scores[rows] = row_scores
-        scores = units.mean(scores).round(9)
-        scores, member = scores[~np.isnan(scores)], units.member[~np.isnan(scores)]
+    @property
+    def _hardness_name(self) -> str:
+        predicted = "labels" if self._has_labels else "texts"
+        return f"how hard the {predicted} are to predict"
+
+    def _test(self, rows: Array, row_scores: Array, clue: str) -> Confounding:
+        """Tests whether the members among these rows score higher, by Mann-Whitney on units."""
+        units = self.records.units
+        record_scores = np.full(len(self.records.member), np.nan)
+        record_scores[rows] = row_scores
+        unit_scores = units.mean(record_scores).round(9)
+        is_scored = ~np.isnan(unit_scores)
+        scores = unit_scores[is_scored]
+        member = units.member[is_scored]
         confounded = bool(
             np.ptp(scores) > 0
             and mannwhitneyu(scores[member], scores[~member], alternative="greater").pvalue < _LEVEL
@@ -113,8 +161,9 @@ class Control:
     def _sample(self, allowed: Array) -> Array:
         """The rows of a sample of the allowed units."""
         units = self.records.units
-        of_each = max(_MIN_PERSONS, _MAX_OF_EACH * len(units.member) // len(units.of_record))
-        chosen = np.flatnonzero(allowed)[balanced_sample(units.member[allowed], of_each)]
+        units_a_side = _MAX_RECORDS_A_SIDE * len(units.member) // len(units.of_record)
+        places = balanced_sample(units.member[allowed], max(_MIN_UNITS_A_SIDE, units_a_side))
+        chosen = np.flatnonzero(allowed)[places]
         return np.flatnonzero(np.isin(units.of_record, chosen))
 
     def _folds(self, rows: Array, count: int) -> Array:
@@ -124,30 +173,43 @@ class Control:
             marks = np.array([hash(row.tobytes()) for row in data.kind.fingerprints(data.x[rows])])
         else:
             marks = data.persons[rows]
-        _, first, kind = np.unique(marks, return_index=True, return_inverse=True)
-        return np.asarray(np.argsort(np.argsort(first))[kind] % count)
+        _, first_rows, group_of_row = np.unique(marks, return_index=True, return_inverse=True)
+        order_of_appearance = np.argsort(np.argsort(first_rows))
+        return np.asarray(order_of_appearance[group_of_row] % count)
 
-    def _features(self, rows: Array) -> tuple[Array, list[str], Array]:
-        """The forest's features and their names, and those of the inputs alone."""
-        records, units = self.records, self.records.units
-        sample = records.candidates.take(rows)
-        parts = {"the label": records.label_numbers[rows, None], **sample.kind.features(sample)}
-        inputs = np.concatenate([*parts.values()][1:], axis=1)
-        if self.difficulty is not None:
-            hardness = self.difficulty[rows].clip(max=1e30)
-        else:
-            # Of both files alike, so that nothing of membership is in it.
-            own = records.take(rows)
-            hardness = stand_ins.generic(own, inputs, rows >= 0, self._folds(rows, 3)).mean(axis=0)
-        parts[self._hardness] = hardness[:, None]
+    def _features(self, rows: Array) -> _Features:
+        units = self.records.units
+        sample = self.records.candidates.take(rows)
+        input_parts = sample.kind.features(sample)
+        inputs = np.concatenate(list(input_parts.values()), axis=1)
+        parts = {
+            "the label": sample.label_numbers[:, None],
+            **input_parts,
+            self._hardness_name: self._hardness(rows, inputs)[:, None],
+        }
         if units.are_persons:
             sizes = np.bincount(units.of_record)[units.of_record]
             parts["the number of records a person has"] = sizes[rows, None]
         names = [name for name, part in parts.items() for _ in range(part.shape[1])]
-        return np.concatenate([*parts.values()], axis=1), names, inputs
+        return _Features(np.concatenate(list(parts.values()), axis=1), names, inputs)
+
+    def _hardness(self, rows: Array, inputs: Array) -> Array:
+        """Each row's loss under models that never saw it."""
+        if self.difficulty is not None:
+            return np.asarray(self.difficulty[rows].clip(max=1e30))
+        # They learn from both files alike, so that nothing of membership is in it.
+        every_row = np.ones(len(rows), bool)
+        sample = self.records.take(rows)
+        losses = losses_of_generic_models(sample, inputs, every_row, self._folds(rows, 3))
+        return np.asarray(losses.mean(axis=0))
 
 
-def _by_words(bag: Any, member: Array, learns: Array, tested: Array) -> Array:
-    """The log odds of membership for the `tested` rows, from the words of those that `learns`."""
-    fitted = LogisticRegression(C=3, class_weight="balanced").fit(bag[learns], member[learns])
-    return np.asarray(fitted.decision_function(bag[tested]))
+def _first_confounded(*tests: Confounding) -> Confounding:
+    """The first test that found a difference, or else the first of all."""
+    return next((test for test in tests if test.confounded), tests[0])
+
+
+def _scores_by_words(bag: Any, member: Array, training: Array, held_out: Array) -> Array:
+    """The log odds of membership for the `held_out` rows, from the `training` rows' words."""
+    model = LogisticRegression(C=3, class_weight="balanced").fit(bag[training], member[training])
+    return np.asarray(model.decision_function(bag[held_out]))

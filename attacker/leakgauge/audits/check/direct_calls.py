@@ -1,4 +1,4 @@
-"""Proof that the audit is of the owner's model, on her records as she would read them.
+"""Proof that the audit is of the owner's model, on the records as their owner would read them.
 
 A sample is put to the model directly, as pandas reads the files, and then to the service. A text
 model is called through its own library, one text at a time.
@@ -20,13 +20,21 @@ from leakgauge_models.inputs.column_types import NUMBER, ColumnType
 from leakgauge_models.runtimes import ModelAdapter, Remark
 from leakgauge_models.tasks import Disclosure, Model, Task
 
-_OF_EACH, _LEVEL = 500, 0.01
+# The most members that a sample has, and the most non-members.
+_MAX_A_SIDE = 500
+_MAX_A_SIDE_IF_HEAVY = 100
+_MAX_A_SIDE_IF_SLOW = 20
+_MAX_COLUMNS_TRIED = 50
+_LEVEL = 0.01
+_SAME = 1e-4
 # Between processes, threads and batches may round a half-precision model apart.
-_SAME, _SAME_WHEN_SERVED = 1e-4, 0.02
+_SAME_WHEN_SERVED = 0.02
 
 
 @dataclass(frozen=True)
 class DirectAnswers:
+    """What the model answered on a sample when it was called with no service between."""
+
     sample: Dataset
     task: Task
     replies: Array  # [rows, width]: what the service must answer
@@ -41,7 +49,8 @@ class DirectAnswers:
         if budgeted.failure is not None:
             raise budgeted.failure
         served = reply if has_scores else np.eye(self.task.width)[reply]
-        if count := (self.task.differences(served, self.replies) > _SAME_WHEN_SERVED).sum():
+        count = (self.task.differences(served, self.replies) > _SAME_WHEN_SERVED).sum()
+        if count:
             raise LeakgaugeError(
                 f"On {count:,} of {len(served):,} records, the model answers otherwise when it is "
                 "served than when it is called directly. It is loaded once for each: check that "
@@ -51,26 +60,35 @@ class DirectAnswers:
 
 def call_directly(model: Model, records: Records, schema: TableSchema) -> DirectAnswers:
     """Calls the model on a sample, and refuses a reading that differs unexplained from pandas'."""
-    is_heavy = isinstance(model, ModelAdapter) and model.runtime.is_heavy
-    of_each = _OF_EACH // (25 if model.spec.is_language_model else 5 if is_heavy else 1)
-    rows = balanced_sample(records.member, of_each)
-    rows = rows[np.argsort(~records.member[rows], kind="stable")]
+    rows = balanced_sample(records.member, _sample_size(model))
+    rows = rows[np.argsort(~records.member[rows], kind="stable")]  # members first
     sample = records.candidates.take(rows).shaped_for(model.spec, "The model")
-    ours = joined([model.predict(batch) for batch in sample.batches(256)])
-    task = model.spec.task
-    task, explained = task.scaled_to(task.labels(sample, "the model's")), dict[str, str]()
-    if isinstance(model, ModelAdapter) and records.as_pandas and records.file_rows is not None:
-        member = records.member[rows]
-        for read, part in zip(records.as_pandas, (member, ~member), strict=True):
-            frame = read().iloc[records.file_rows[rows[part]]].reset_index(drop=True)
-            readings = _Readings(model, task, frame, sample.take(part), ours[part], schema)
-            explained |= readings.explain(are_members=part is member)
-    remarks = []
-    if isinstance(model, ModelAdapter):
-        members = sample.take(records.member[rows]).inputs()
-        model.runtime.require_read_rightly(members)
-        remarks = model.remarks(members)
-    return DirectAnswers(sample, task, _replies(task, ours), explained, remarks)
+    outputs = joined([model.predict(batch) for batch in sample.batches(256)])
+    task = model.spec.task.scaled_to(model.spec.task.labels(sample, "the model's"))
+    if not isinstance(model, ModelAdapter):
+        return DirectAnswers(sample, task, _replies(task, outputs), explained={}, remarks=[])
+
+    member = records.member[rows]
+    explained: dict[str, str] = {}
+    if records.as_pandas and records.file_rows is not None:
+        for read_file, are_members in zip(records.as_pandas, (True, False), strict=True):
+            part = member == are_members
+            frame = read_file().iloc[records.file_rows[rows[part]]].reset_index(drop=True)
+            readings = _Readings(model, task, frame, sample.take(part), outputs[part], schema)
+            explained |= readings.explain(are_members)
+    members = sample.take(member).inputs()
+    model.runtime.require_read_rightly(members)
+    remarks = model.remarks(members)
+    return DirectAnswers(sample, task, _replies(task, outputs), explained, remarks)
+
+
+def _sample_size(model: Model) -> int:
+    """How many members to call the model on, and how many non-members."""
+    if model.spec.task.is_slow:
+        return _MAX_A_SIDE_IF_SLOW
+    if isinstance(model, ModelAdapter) and model.runtime.is_heavy:
+        return _MAX_A_SIDE_IF_HEAVY
+    return _MAX_A_SIDE
 
 
 @dataclass(frozen=True)
@@ -85,6 +103,7 @@ class _Readings:
     schema: TableSchema
 
     def explain(self, are_members: bool) -> dict[str, str]:
+        """Says why each column that matters is read otherwise than by pandas, or refuses."""
         theirs = self._answers(self.frame)
         if theirs is not None and not self._differs(theirs).any():
             return {}
@@ -97,7 +116,9 @@ class _Readings:
                 "and no column explains that. Give it as module:function, with its own reading."
             )
         # Those that matter: the answers change when this one alone is left as pandas has it.
-        culprits = [name for name in changed[:50] if self._matters(ours, name)] or changed
+        culprits = [name for name in changed[:_MAX_COLUMNS_TRIED] if self._matters(ours, name)]
+        if not culprits:
+            culprits = changed
         if theirs is not None and are_members:
             self._require_ours_fits(theirs, culprits)
         return {name: self._reason(name, ours[name]) for name in culprits}
@@ -109,8 +130,9 @@ class _Readings:
             return None
 
     def _differs(self, outputs: Array) -> Array:
-        replies = (_replies(self.task, each) for each in (outputs, self.outputs))
-        return self.task.differences(*replies) > _SAME
+        """A mask [rows] of the outputs that differ from those of our reading."""
+        ours = _replies(self.task, self.outputs)
+        return self.task.differences(_replies(self.task, outputs), ours) > _SAME
 
     def _matters(self, ours: pd.DataFrame, name: str) -> bool:
         answers = self._answers(ours.assign(**{name: self.frame[name]}))
@@ -119,18 +141,17 @@ class _Readings:
     def _require_ours_fits(self, theirs: Array, columns: list[str]) -> None:
         """Refuses unless the members fit our reading better, or the model remembers it."""
         labels = self.task.labels(self.sample, "the model's")
-        own, other = (self.task.exact_loss(each, labels) for each in (self.outputs, theirs))
-        gains = (other - own)[self._differs(theirs)]
-        ours_better, theirs_better = (
-            gains.any() and wilcoxon(gains, alternative=side).pvalue < _LEVEL
-            for side in ("greater", "less")
-        )
-        if ours_better or (all(map(self._is_remembered, columns)) and not theirs_better):
+        our_losses = self.task.exact_loss(self.outputs, labels)
+        their_losses = self.task.exact_loss(theirs, labels)
+        gains = (their_losses - our_losses)[self._differs(theirs)]
+        if _are_clearly_positive(gains):
+            return
+        if all(map(self._is_remembered, columns)) and not _are_clearly_positive(-gains):
             return
         marks = {
             cell
             for name in columns
-            for cell in self.sample.x[self.frame[name].isna(), [*self.frame].index(name)]
+            for cell in self.sample.x[self.frame[name].isna(), list(self.frame).index(name)]
             if isinstance(cell, str)
         }
         remedy = "Save the table as Parquet, as the model was given it."
@@ -145,24 +166,28 @@ class _Readings:
         )
 
     def _is_remembered(self, name: str) -> bool:
+        """Whether the model itself records how training read this column."""
+        schema = self.schema
         known = (self.model.column_types or {})[name]
-        listed = self.schema.unnamed_categories and known and known.categories is not None
-        return bool(listed) or name in {
-            *self.schema.text,
-            *self.schema.categories,
-            *self.schema.types,
-        }
+        if schema.unnamed_categories and known is not None and known.categories is not None:
+            return True
+        return name in schema.text or name in schema.categories or name in schema.types
 
-    def _reason(self, name: str, ours: "pd.Series[Any]") -> str:
-        own, theirs = ColumnType.of(ours), ColumnType.of(self.frame[name])
-        if own.categories is not None and theirs.categories is None:
+    def _reason(self, name: str, our_column: "pd.Series[Any]") -> str:
+        ours = ColumnType.of(our_column)
+        theirs = ColumnType.of(self.frame[name])
+        if ours.categories is not None and theirs.categories is None:
             change = "as a pandas category"
-        elif own.kind != theirs.kind or (own.kind == NUMBER and own.dtype != theirs.dtype):
-            change = f"as {own.dtype}, and not {theirs.dtype}"
+        elif ours.kind != theirs.kind or (ours.kind == NUMBER and ours.dtype != theirs.dtype):
+            change = f"as {ours.dtype}, and not {theirs.dtype}"
         else:
             change = "with other spellings, categories or missing cells than pandas gives it"
         why = "the model was trained so" if self._is_remembered(name) else "that suits the members"
         return f"{change}, since {why}"
+
+
+def _are_clearly_positive(gains: Array) -> bool:
+    return bool(gains.any() and wilcoxon(gains, alternative="greater").pvalue < _LEVEL)
 
 
 def _replies(task: Task, outputs: Array) -> Array:

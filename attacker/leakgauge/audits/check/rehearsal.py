@@ -37,14 +37,15 @@ class Rehearsal:
     rows: Array
 
     @cached_property
-    def of_references(self) -> list[Play]:
+    def reference_plays(self) -> list[Play]:
+        """Plays each reference of the first rounds against those of the other rounds."""
         plays = []
         for others in self._without_each_round():
             for number in np.flatnonzero(~others):
                 plays.append(self._play(self._signals[number], self._trained[number], others))
         return plays
 
-    def of_model(self, signals: Array) -> list[Play]:
+    def model_plays(self, signals: Array) -> list[Play]:
         """Plays the model, from its signals [rows], once without each round."""
         member = self.units.member[self.units.of_record[self.rows]]
         return [self._play(signals, member, others) for others in self._without_each_round()]
@@ -55,7 +56,9 @@ class Rehearsal:
             yield rounds != number
 
     def _play(self, signals: Array, member: Array, others: Array) -> Play:
-        limit, trained = self.references.signal_limit, self._trained[others]
+        """Attacks a model with these signals and members, with the references in mask `others`."""
+        limit = self.references.signal_limit
+        trained = self._trained[others]
         known = self._signals[others].clip(-limit, limit)
         pooled = gaussians.pool(known, trained)
         scores = gaussians.likelihood_ratio(signals.clip(-limit, limit), known, trained, pooled)

@@ -19,40 +19,57 @@ from leakgauge_models.common import Array, rng_for
 from leakgauge_models.tasks import Task
 from leakgauge_models.training import Trainer
 
-_MAX_LEARNT, _LEAST_SHARE = 3000, 1e-3
+_MAX_TRAINING_ROWS = 3000
+_LEAST_PROBABILITY = 1e-3  # which bounds the loss of a label that a model never met
 
 
-def like_the_model(
+def losses_of_like_models(
     records: Records, trainer: Trainer, task: Task, folds: Array, seed: int
 ) -> Array:
     """Each record's loss [N] under a model of the trainer's, of the members in other folds."""
-    data, losses = records.candidates, np.zeros(len(folds))
+    data = records.candidates
     labels = task.labels(data, "the model's")
+    losses = np.zeros(len(folds))
     for fold in np.unique(folds):
-        own, random = folds == fold, rng_for(seed, "audit", "stand-in", int(fold))
-        outputs = trainer.fit(data, records.member & ~own, random, lambda: None).signals["logits"]
-        losses[own] = task.scaled_to(labels).exact_loss(outputs[own], labels[own])
+        held_out = folds == fold
+        random = rng_for(seed, "audit", "stand-in", int(fold))
+        trained = trainer.fit(data, records.member & ~held_out, random, lambda: None)
+        outputs = trained.signals["logits"]
+        losses[held_out] = task.scaled_to(labels).exact_loss(outputs[held_out], labels[held_out])
     return losses
 
 
-def generic(records: Records, features: Array, learns: Array, folds: Array) -> Array:
-    """Losses [2, N] under a linear model and a forest, of the `learns` rows in other folds."""
-    labels, losses = records.label_numbers, np.zeros((2, len(folds)))
+def losses_of_generic_models(
+    records: Records, features: Array, may_train: Array, folds: Array
+) -> Array:
+    """Losses [2, N] under a linear model and a forest, of the `may_train` rows in other folds."""
+    labels = records.candidates.label_numbers
     is_measured = records.candidates.has_measured_labels
+    models = _generic_models(is_measured)
+    losses = np.zeros((len(models), len(folds)))
+    for fold in np.unique(folds):
+        held_out = folds == fold
+        training = np.flatnonzero(may_train & ~held_out)[:_MAX_TRAINING_ROWS]
+        if len(set(labels[training])) < 2:
+            continue
+        for number, model in enumerate(models):
+            with warnings.catch_warnings(action="ignore"):
+                model.fit(features[training], labels[training])
+            if is_measured:
+                residuals = model.predict(features[held_out]) - labels[held_out]
+                losses[number, held_out] = (residuals / labels.std()) ** 2
+            else:
+                is_label = labels[held_out, None] == model.classes_
+                likelihoods = (model.predict_proba(features[held_out]) * is_label).sum(axis=1)
+                losses[number, held_out] = -np.log(likelihoods + _LEAST_PROBABILITY)
+    return losses
+
+
+def _generic_models(is_measured: bool) -> list[Any]:
+    """A linear model and a forest, of measurements or else of classes."""
     linear = Ridge() if is_measured else LogisticRegression()
-    forest: Any = RandomForestRegressor if is_measured else RandomForestClassifier
-    models = (
+    forest = RandomForestRegressor if is_measured else RandomForestClassifier
+    return [
         make_pipeline(SimpleImputer(keep_empty_features=True), StandardScaler(), linear),
         forest(40, min_samples_leaf=3, max_features="sqrt", random_state=0),
-    )
-    for fold in np.unique(folds):
-        own, rows = folds == fold, np.flatnonzero(learns & (folds != fold))[:_MAX_LEARNT]
-        for loss, model in zip(losses, models, strict=True) if len({*labels[rows]}) > 1 else ():
-            with warnings.catch_warnings(action="ignore"):
-                model.fit(features[rows], labels[rows])
-            if is_measured:
-                loss[own] = ((model.predict(features[own]) - labels[own]) / labels.std()) ** 2
-            else:
-                shares = model.predict_proba(features[own]) * (labels[own, None] == model.classes_)
-                loss[own] = -np.log(shares.sum(axis=1) + _LEAST_SHARE)
-    return losses
+    ]
