@@ -8,7 +8,7 @@ import pandas as pd
 
 import leakgauge
 from helpers import strict_json
-from leakgauge.audits.judge.gate import Inconclusive
+from leakgauge import Inconclusive
 
 
 @dataclass

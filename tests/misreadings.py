@@ -13,8 +13,8 @@ from sklearn.base import clone
 
 import leakgauge
 from leakgauge.audits import runner
-from leakgauge.audits.judge.gate import Gate
-from leakgauge.audits.judge.severity import severity_of
+from leakgauge.audits.judge.gate import decide
+from leakgauge.audits.options import GateLimits
 
 
 class Outcomes(NamedTuple):
@@ -32,11 +32,11 @@ def outcomes(recipe, members, non_members, limits, trained_on, **given):
             return Outcomes("refused", dict.fromkeys(limits, "refused"))
     result, gates = writing.call_args.args[0], {}
     for limit in limits:
-        decision = Gate(limit, None, None).decide(result)
+        decision = decide(GateLimits(share=limit), result)
         gates[limit] = "failed" if decision.exceeded else "passed"
         if decision.undecided:
             gates[limit] = "not judged"
-    return Outcomes(severity_of(result), gates)
+    return Outcomes(result.severity, gates)
 
 
 def _measured(table):

@@ -10,13 +10,13 @@ from scipy.special import expit
 from scipy.stats import norm
 
 from leakgauge.audits.judge.groups import group_tables
-from leakgauge.audits.judge.outcomes import Outcomes
+from leakgauge.audits.judge.outcomes import AuditOutcomes
 from leakgauge.audits.judge.verdict import Evidence, JudgedRun, Verdict
 from leakgauge.audits.read.persons import Units
-from leakgauge.comparisons.steps import Step
+from leakgauge.comparisons.comparison import Comparison
 from leakgauge.comparisons.stored import Figures, StoredAudit
 from leakgauge.evaluation import changes
-from leakgauge.evaluation.conformal import Identified
+from leakgauge.evaluation.conformal import Identified, NamedShare
 from leakgauge.evaluation.intervals import TAIL, auc_with_interval
 
 AIM, RUNS = 0.01, 4
@@ -88,7 +88,7 @@ def rate_of_changes(trials, size, rise, alike, paired):
         old, new = (Identified(each + 1.2 * member, member, AIM) for each in (first, second))
         names = np.arange(2 * size)
         later = names if paired else names + len(names)
-        change = changes.of_shares((old, names), (new, later), TAIL / 3)
+        change = changes.of_shares(NamedShare(old, names), NamedShare(new, later), TAIL / 3)
         found += not change.low <= 0 <= change.high
     return found / trials
 
@@ -119,7 +119,7 @@ def audit_of_scores(scores, member, labels, classes, folder=None, **more):
     units, errors = np.arange(len(member)), np.where(member, np.nan, 0)
     names = np.stack([units, units]).astype(np.uint64)
     by_unit = member, names, scores, scores, labels[None], scores[None]
-    outcomes = Outcomes(tuple(classes), units, labels, errors, *by_unit, units[:1])
+    outcomes = AuditOutcomes(tuple(classes), units, labels, errors, *by_unit, units[:1])
     if folder is not None:
         outcomes.write(folder, {})
         (folder / "report.json").write_text(json.dumps(document))
@@ -143,7 +143,7 @@ def steps_with_a_rare_class(trials, size, alike, shifts, levels=None):
             scores = noise + member * np.where(labels, shift, 1.2)
             scores = np.round(levels * scores) if levels else scores
             audits.append(audit_of_scores(scores, member, labels, ["usual", "rare"]))
-        yield Step(*audits)
+        yield Comparison(*audits)
 
 
 def rate_of_any_change(*design, **more):

@@ -2,14 +2,14 @@
 
 from typing import NamedTuple
 
-from leakgauge.comparisons.stored import Group, StoredAudit
+from leakgauge.comparisons.stored import StoredAudit, StoredGroup
 
 _CUT_AT = 80  # the characters of a name that earlier releases kept
 
 
 class NumberedGroup(NamedTuple):
     number: int  # its place in its table, by which the audit's outcomes know it
-    group: Group
+    group: StoredGroup
 
 
 # By "class" or "column", and then by name.

@@ -7,14 +7,14 @@ from typing import Any, Self
 from pydantic import ConfigDict, Field
 
 from leakgauge.audits.judge.guarantee import Guarantee
-from leakgauge.audits.judge.outcomes import Outcomes
+from leakgauge.audits.judge.outcomes import AuditOutcomes
 from leakgauge.evaluation.intervals import Measured
-from leakgauge.reports.page import REPORT_FILES
+from leakgauge.reports.report import FIGURES_FILE as FIGURES_FILE
+from leakgauge.reports.report import PAGE_FILE
 from leakgauge_models.common import LeakgaugeError, Settings
 from leakgauge_models.common.settings import read_document
 from leakgauge_models.common.storage import FORMAT, require_known_format
-
-PAGE_FILE, FIGURES_FILE = REPORT_FILES
+from leakgauge_models.tasks import Task, task_named
 
 
 class _Part(Settings):
@@ -24,6 +24,8 @@ class _Part(Settings):
 
 
 class Share(_Part):
+    """A share of members identified, and the false-positive rate that it was held to."""
+
     tpr: Measured
     aim: float | None = None
 
@@ -39,12 +41,12 @@ class _Bound(_Part):
     aim: float
 
 
-class Group(_Part):
+class StoredGroup(_Part):
     name: str
     own_threshold: Share | None = None
 
 
-class _WorstGroup(Group):
+class _WorstGroup(StoredGroup):
     by: str
 
 
@@ -75,13 +77,15 @@ class _Run(_Part):
 
 
 class Figures(_Part):
+    """What a comparison reads of an audit's report.json."""
+
     leakage_detected: bool | None
     confounded: bool
     members: int
     non_members: int
     finding: _Finding | None
     auc: _Auc
-    groups: dict[str, list[Group]]
+    groups: dict[str, list[StoredGroup]]
     checks: _Checks
     references: _References
     runs: list[_Run]
@@ -107,29 +111,38 @@ class StoredAudit:
     folder: Path
     document: dict[str, Any]
     figures: Figures
-    outcomes: Outcomes | None
+    outcomes: AuditOutcomes | None
 
     @classmethod
-    def read(cls, given: Path, name: str) -> Self:
+    def read(cls, path: Path, name: str) -> Self:
         """Reads an audit's folder, its page or its report.json."""
-        file = given / FIGURES_FILE if given.is_dir() else given
-        file = file.with_name(FIGURES_FILE) if file.name == PAGE_FILE else file
+        file = path
+        if path.is_dir():
+            file = path / FIGURES_FILE
+        elif path.name == PAGE_FILE:
+            file = path.with_name(FIGURES_FILE)
         if not file.is_file() or file.suffix.lower() != ".json":
-            raise LeakgaugeError(
-                f"No audit at {given}. Give an audit's folder, or its report.json."
-            )
+            raise LeakgaugeError(f"No audit at {path}. Give an audit's folder, or its report.json.")
         document = read_document(file)
         require_known_format(document.get("format", FORMAT), file)
         if "options" in document:
             raise LeakgaugeError(
-                f"{given} is from `leakgauge harden`. Give its folder before/ or after/."
+                f"{path} is from `leakgauge harden`. Give its folder before/ or after/."
             )
         if "provenance" not in document:
             raise LeakgaugeError(f"{file} is not the report of an audit.")
         figures = Figures.checked(document, file)
-        return cls(
-            name, file.parent, document, figures, Outcomes.read(file.parent, figures.provenance)
-        )
+        outcomes = AuditOutcomes.read(file.parent, figures.provenance)
+        return cls(name, file.parent, document, figures, outcomes)
+
+    @property
+    def task(self) -> type[Task]:
+        return task_named(self.figures.task)
+
+    @property
+    def is_accepted_as_weak(self) -> bool:
+        """Whether the audit is weak, and was made with --accept-weak."""
+        return bool(self.weaknesses) and self.figures.weakness_accepted
 
     @property
     def detection(self) -> _Finding | None:
@@ -175,8 +188,8 @@ class StoredAudit:
     @property
     def share(self) -> Share | None:
         """The share identified. Where none beat chance, it is what guessing gives, or more."""
-        if (bound := self.figures.upper_bound) is None:
+        bound = self.figures.upper_bound
+        if bound is None:
             return self.detection
-        return Share(
-            tpr=Measured(value=min(bound.aim, bound.share), low=0, high=bound.share), aim=bound.aim
-        )
+        guessed = min(bound.aim, bound.share)
+        return Share(tpr=Measured(value=guessed, low=0, high=bound.share), aim=bound.aim)

@@ -6,23 +6,36 @@ from collections.abc import Sequence
 from leakgauge.audits.judge.groups import POOLED
 from leakgauge.audits.write.page.numbers import rate, up
 from leakgauge.common.names import shortened
+from leakgauge.comparisons.comparison import Comparison
+from leakgauge.comparisons.figure_change import (
+    AUC,
+    FELL,
+    IDENTIFIED,
+    ROSE,
+    TOO_FEW,
+    WITHIN_CHANCE,
+    FigureChange,
+)
 from leakgauge.comparisons.obstacles import obstacles
-from leakgauge.comparisons.steps import AUC, IDENTIFIED, TOO_FEW, WITHIN_CHANCE, Change, Step
 from leakgauge.comparisons.stored import StoredAudit
-from leakgauge.evaluation.accuracy import R_SQUARED
 from leakgauge.evaluation.intervals import Measured
 from leakgauge.reports.tables import ABSENT, Table, with_interval
+from leakgauge_models.tasks.traits import R_SQUARED
 
 _ROUNDING = 1e-9
 
 
-def group_title(change: Change) -> str:
-    if change.group == POOLED:
-        return f"the pool of small groups by {change.by}"
-    return f"{'group' if change.by == 'column' else change.by} “{change.short_name}”"
+def group_title(change: FigureChange) -> str:
+    return _group_title(change.by, change.group, change.short_name)
 
 
-def title(change: Change) -> str:
+def _group_title(by: str | None, name: str | None, short_name: str | None) -> str:
+    if name == POOLED:
+        return f"the pool of small groups by {by}"
+    return f"{'group' if by == 'column' else by} “{short_name}”"
+
+
+def title(change: FigureChange) -> str:
     if change.group is None:
         return change.measure
     return f"{change.measure} in {group_title(change)}"
@@ -33,70 +46,78 @@ def figure(measure: str, value: float | None) -> str:
 
 
 def amount(measure: str, value: float, sign: str = "") -> str:
-    """A difference of two figures."""
-    return f"{value:{sign}.3f}" if _form(measure) == ".3f" else f"{100 * value:{sign}.1f} points"
+    """Writes a difference of two figures, which for a share is in percentage points."""
+    if measure in (AUC, R_SQUARED):
+        return f"{value:{sign}.3f}"
+    return f"{100 * value:{sign}.1f} points"
 
 
 def with_range(measure: str, change: Measured) -> str:
-    """A change with its range, which is rounded outwards as an audit's ranges are."""
+    """Writes a change with its range, which is rounded outwards as an audit's ranges are."""
     if change.value is None:
         return ABSENT
     text = amount(measure, change.value, "+")
     if change.low is None or change.high is None:
         return text
-    ends = _rounded_down(change.low), -_rounded_down(-change.high) + 0.0  # never "-0.0"
-    low, high = (amount(measure, end, "+").split()[0] for end in ends)
-    return f"{text} ({low} to {high})"
+    low = _rounded_down(change.low)
+    high = -_rounded_down(-change.high) + 0.0  # the sum turns -0.0 into 0.0
+    ends = (amount(measure, end, "+").removesuffix(" points") for end in (low, high))
+    return f"{text} ({' to '.join(ends)})"
 
 
-def sentence(change: Change) -> str:
-    old, new = (figure(change.measure, each.value) for each in (change.before, change.after))
-    name, by = title(change), with_range(change.measure, change.change)
-    name = f"{name[0].upper()}{name[1:]}"
-    if change.aim:
-        name += f" at a {rate(change.aim)} FPR{_other_aim(change)}"
+def sentence(change: FigureChange) -> str:
+    """Says how a figure moved, and whether chance can explain that."""
+    subject, from_to = _subject(change), _from_to(change)
+    size = with_range(change.measure, change.change)
     if change.direction is None:
-        return f"{name} went from {old} to {new}. That was not tested: {change.change.reason}."
+        return f"{subject} went {from_to}. That was not tested: {change.change.reason}."
     if change.direction == WITHIN_CHANCE:
-        return f"{name} went from {old} to {new}, which is within chance: {by}."
+        return f"{subject} went {from_to}, which is within chance: {size}."
     if change.direction == TOO_FEW:
-        return f"{name} went from {old} to {new}, with {TOO_FEW} a change from chance: {by}."
-    return f"{name} {change.direction} from {old} to {new}, by more than chance: {by}."
+        return f"{subject} went {from_to}, with {TOO_FEW} a change from chance: {size}."
+    return f"{subject} {change.direction} {from_to}, by more than chance: {size}."
 
 
-def brief_sentence(change: Change) -> str:
-    """Says what changed for a summary, which leaves the range to the page."""
-    old, new = (figure(change.measure, side.value) for side in (change.before, change.after))
-    name = title(change)
-    name = f"{name[0].upper()}{name[1:]}"
-    if change.aim:
-        name += f" at a {rate(change.aim)} false-positive rate"
+def brief_sentence(change: FigureChange) -> str:
+    """Says the same for a summary, with the range only where the change could be large."""
     if change.direction == WITHIN_CHANCE:
-        return f"{name} went from {old} to {new}, which is within chance."
-    if change.direction in ("rose", "fell"):
-        return f"{name} {change.direction} from {old} to {new}."
-    return sentence(change)  # one that could not be tested needs its reason, or its range
+        return f"{_subject(change)} went {_from_to(change)}, which is within chance."
+    if change.direction in (ROSE, FELL):
+        return f"{_subject(change)} {change.direction} {_from_to(change)}."
+    return sentence(change)
+
+
+def _subject(change: FigureChange) -> str:
+    name = title(change)
+    subject = name[0].upper() + name[1:]
+    if change.aim:
+        subject += f" at a {rate(change.aim)} false-positive rate{_other_aim(change)}"
+    return subject
+
+
+def _from_to(change: FigureChange) -> str:
+    old = figure(change.measure, change.before.value)
+    new = figure(change.measure, change.after.value)
+    return f"from {old} to {new}"
 
 
 def what_remains(audit: StoredAudit) -> list[str]:
-    """What the last audit of a comparison still found, or could not rule out."""
-    figures, sentences = audit.figures, []
-    if (bound := figures.upper_bound) is not None:
+    """Says what the last audit of a comparison still found, or could not rule out."""
+    figures = audit.figures
+    sentences = []
+    if figures.upper_bound is not None:
         sentences.append(
-            f"In the latest audit, these methods identify at most {up(bound.share)} of members."
+            f"These methods now identify at most {up(figures.upper_bound.share)} of members."
         )
     if figures.unnamed_group_is_worst:
-        sentences.append(
-            "In the latest audit, a group too small to name is far more exposed than any figure "
-            "here shows."
-        )
+        sentences.append("A group too small to name is far more exposed than any figure shows.")
     worst = figures.worst_group
     if worst is not None and worst.own_threshold is not None:
-        name = shortened(worst.name, [group.name for group in figures.groups[worst.by]])
-        sentences.append(
-            f"The most exposed named group is now “{name}”, with "
-            f"{figure(IDENTIFIED, worst.own_threshold.tpr.value)} of its members identified."
-        )
+        names = [group.name for group in figures.groups.get(worst.by, ())]
+        by = audit.task.words.group_noun if worst.by == "class" else worst.by
+        group = _group_title(by, worst.name, shortened(worst.name, names))
+        share = figure(IDENTIFIED, worst.own_threshold.tpr.value)
+        sentences.append(f"In {group}, {share} of members are now identified.")
     if figures.confounded:
         sentences.append(
             "Members and non-members can be told apart without the model, so it may leak more or "
@@ -107,52 +128,63 @@ def what_remains(audit: StoredAudit) -> list[str]:
     return sentences
 
 
-def table(heading: str, caption: str, names: Sequence[str], found: Sequence[Change]) -> Table:
-    header = ["", *names, "Change", "Verdict"]
-    rows = [
-        [
-            title(each),
-            *(with_interval(_form(each.measure))(side) for side in (each.before, each.after)),
-            with_range(each.measure, each.change),
-            each.direction or "not tested",
-        ]
-        for each in found
+def tables(comparison: Comparison, suffix: str = "") -> list[Table]:
+    """Gives the table of leakage and that of accuracy, with `suffix` after each title."""
+    names = [audit.name for audit in comparison.audits]
+    on_leakage = (
+        "Each share is that of the run that identified most, at a threshold set against the "
+        "group's own non-members. A change has a 95% range, which allows for how many changes are "
+        "tested. A range that ends at 0 is of a change that only a second, exact test (a "
+        "permutation test) tells from chance."
+    )
+    on_accuracy = (
+        "These are measured on the non-members. A class's accuracy is the share of its records "
+        "that the model puts in their class, and balanced accuracy is the mean of those."
+    )
+    return [
+        _table(f"Leakage{suffix}", on_leakage, names, comparison.leakage),
+        _table(f"Accuracy{suffix}", on_accuracy, names, comparison.accuracy),
     ]
-    if any(each.aim for each in found):
+
+
+def _table(
+    heading: str, caption: str, names: Sequence[str], changes: Sequence[FigureChange]
+) -> Table:
+    has_aims = any(change.aim for change in changes)
+    header = ["", *names, "Change", "Verdict"]
+    if has_aims:
         header.append("At an FPR of")
-        for row, each in zip(rows, found, strict=True):
-            row.append(f"{rate(each.aim)}{_other_aim(each)}" if each.aim else ABSENT)
+    rows = []
+    for change in changes:
+        show = with_interval(_form(change.measure))
+        row = [
+            title(change),
+            show(change.before),
+            show(change.after),
+            with_range(change.measure, change.change),
+            change.direction or "not tested",
+        ]
+        if has_aims:
+            row.append(f"{rate(change.aim)}{_other_aim(change)}" if change.aim else ABSENT)
+        rows.append(row)
     return Table(heading, caption, header, rows)
 
 
-def tables(step: Step, suffix: str = "") -> list[Table]:
-    names = step.before.name, step.after.name
-    leakage = (
-        "Each share is at a threshold set against that group's own non-members, by the run that "
-        "identified most. Changes have 95% ranges, which allow for the number of them. A range "
-        "ends at 0 where only a permutation test tells the change from chance."
-    )
-    accuracy = (
-        "On the non-members. A class's accuracy is the share of its records that get their class, "
-        "and balanced accuracy is the mean of those."
-    )
-    return [
-        table(f"Leakage{suffix}", leakage, names, step.leakage),
-        table(f"Accuracy{suffix}", accuracy, names, step.accuracy),
-    ]
-
-
-def pairing(step: Step) -> str:
-    noun = step.before.figures.unit
-    if bare := [each.name for each in (step.before, step.after) if each.outcomes is None]:
+def pairing(comparison: Comparison) -> str:
+    """Says how many records both audits have. Pairing those lets a test see smaller changes."""
+    noun = comparison.before.figures.unit
+    if lacking := [audit.name for audit in comparison.audits if audit.outcomes is None]:
         return (
             f"No {noun} were paired, since there is no outcomes.safetensors for "
-            f"{' and '.join(bare)}. With the whole folder of an audit by this release, smaller "
+            f"{' and '.join(lacking)}. With the whole folder of an audit by this release, smaller "
             "changes can be told from chance."
         )
-    if step.has_same_records:
-        return f"All {step.paired:,} {noun} are in both audits, and were paired."
-    return f"{step.paired:,} {noun} are in both audits, on the same side, and were paired."
+    if comparison.has_same_records:
+        return f"All {comparison.paired:,} {noun} are in both audits, and were paired."
+    return (
+        f"{comparison.paired:,} {noun} are members in both audits, or non-members in both, and "
+        "were paired."
+    )
 
 
 def unnamed_group(audit: StoredAudit) -> list[str]:
@@ -161,40 +193,43 @@ def unnamed_group(audit: StoredAudit) -> list[str]:
     return [f"In {audit.name}, a group too small to name is far more exposed than any named here."]
 
 
-def cautions(step: Step) -> list[str]:
-    """Why a rise could be hidden, and how the audits differ apart from their models."""
-    hidden = [f"A rise may be hidden: {each.reason}. {each.remedy}" for each in obstacles(step)]
-    return [*hidden, *differences(step)]
+def cautions(comparison: Comparison) -> list[str]:
+    """Says why a rise could be hidden, and how the audits differ apart from their models."""
+    hidden = [
+        f"A rise may be hidden: {obstacle.reason}. {obstacle.remedy}"
+        for obstacle in obstacles(comparison)
+    ]
+    return [*hidden, *differences(comparison)]
 
 
-def differences(step: Step) -> list[str]:
-    """How the audits differ, apart from their models."""
-    old, new = step.before.figures, step.after.figures
+def differences(comparison: Comparison) -> list[str]:
+    """Says how the audits differ, apart from their models."""
+    old, new = comparison.before.figures, comparison.after.figures
     found = []
     if old.policy and new.policy and old.policy != new.policy:
         found.append(f"The policy changed too, from “{old.policy}” to “{new.policy}”.")
-    if step.before.has_attackers_threshold or step.after.has_attackers_threshold:
+    if any(audit.has_attackers_threshold for audit in comparison.audits):
         found.append(
             "An earlier release's share is at the attacker's own threshold, and not at a fixed "
-            "FPR. It judged no group against its own non-members, so no group was compared."
+            "false-positive rate. It judged no group against its own non-members, so no group was "
+            "compared."
         )
-    elif step.unmatched_groups:
-        found.append(
-            f"Groups with no match in the other audit were not compared: {step.unmatched_groups}."
-        )
-    if _differ_in_strength(step):
+    elif unmatched := comparison.unmatched_groups:
+        found.append(f"Groups with no match in the other audit were not compared: {unmatched}.")
+    if _differ_in_strength(comparison):
         found.append(
             "The audits differ in methods, references or budget, which can move the figures."
         )
-    if (old.confounded or new.confounded) and step.has_same_records:
+    if (old.confounded or new.confounded) and comparison.has_same_records:
         found.append(
-            "The files are confounded, so both shares include what their difference reveals."
+            "The result is confounded: members and non-members differ in ways that show without "
+            "the model. Both shares include what that difference reveals."
         )
     return found
 
 
-def _differ_in_strength(step: Step) -> bool:
-    old, new = step.before.figures, step.after.figures
+def _differ_in_strength(comparison: Comparison) -> bool:
+    old, new = comparison.before.figures, comparison.after.figures
     # An earlier release did not record the count.
     counts = {old.references.count, new.references.count} - {None}
     return (
@@ -205,14 +240,14 @@ def _differ_in_strength(step: Step) -> bool:
     )
 
 
-def _other_aim(change: Change) -> str:
+def _other_aim(change: FigureChange) -> str:
     if not change.at_other_aim:
         return ""
     return f" (the page of {' and '.join(change.at_other_aim)} has a lower one)"
 
 
 def _rounded_down(value: float) -> float:
-    """To three decimals, which is a tenth of a point."""
+    """Rounds to three decimals, which is a tenth of a point."""
     return math.floor(1000 * value + _ROUNDING) / 1000
 
 

@@ -1,19 +1,18 @@
-"""Accuracy, balanced accuracy and R², with what each record adds to their sampling error.
+"""How well a model predicts, with what each person or record adds to the sampling error.
 
-Arguments are [records]. An error is 1 for a wrong class and 0 for the right one, or a regressor's
-squared residual; or the mean of those over several models.
+Arguments are [records]. Errors are those of `Task.errors`, or their mean over several models.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from scipy.stats import beta, norm
 
 from leakgauge.evaluation.intervals import TAIL, Measured
 from leakgauge_models.common import Array
-
-ACCURACY, BALANCED, R_SQUARED = "accuracy", "balanced accuracy", "R²"
+from leakgauge_models.tasks import Task, task_named
 
 
 @dataclass(frozen=True)
@@ -26,51 +25,51 @@ class Mean:
     is_share: bool = True
 
     @classmethod
-    def of(cls, value: float, units: Array, parts: Array, is_share: bool = True) -> "Mean":
-        """Adds up the parts of each unit's records."""
-        names, place = np.unique(units, return_inverse=True)
-        return cls(float(value), names, np.bincount(place, parts), is_share)
+    def of(cls, value: float, units: Array, parts: Array, is_share: bool = True) -> Self:
+        """Makes one from a part for each record, by adding up those of each unit's records."""
+        names, unit_of_record = np.unique(units, return_inverse=True)
+        return cls(float(value), names, np.bincount(unit_of_record, parts), is_share)
 
     def measured(self, tail: float = TAIL) -> Measured:
-        """With a normal interval, or for a share Clopper-Pearson's at its effective sample size."""
-        value, variance = self.value, float(self.parts @ self.parts)
+        """Adds an interval: Clopper and Pearson's for a share, and otherwise a normal one."""
+        value = self.value
+        variance = float(self.parts @ self.parts)
         if not self.is_share:
-            reach = norm.isf(tail) * variance**0.5
-            return Measured(value=value, low=value - reach, high=value + reach)
-        size = float(len(self.units))
-        size = min(size, value * (1 - value) / variance) if variance > 1e-20 else size
-        hits, misses = value * size, (1 - value) * size
+            margin = norm.isf(tail) * variance**0.5
+            return Measured(value=value, low=value - margin, high=value + margin)
+        # A person's records are alike, so they count for fewer independent ones.
+        effective_size = float(len(self.units))
+        if variance > 1e-20:
+            effective_size = min(effective_size, value * (1 - value) / variance)
+        hits = value * effective_size
+        misses = (1 - value) * effective_size
         low = beta.ppf(tail, hits, misses + 1) if hits > 1e-9 else 0.0
         high = beta.isf(tail, hits + 1, misses) if misses > 1e-9 else 1.0
         return Measured(value=value, low=low, high=high)
 
 
 def errors_of(outputs: Array, labels: Array, has_classes: bool) -> Array:
-    """From outputs or replies [records, width]."""
-    wrong = outputs.argmax(axis=1) != labels if has_classes else (outputs[:, 0] - labels) ** 2
-    return np.asarray(wrong, float)
+    return task_named("classification" if has_classes else "regression").errors(outputs, labels)
 
 
-def accuracies(errors: Array, labels: Array, units: Array, has_classes: bool) -> dict[str, Mean]:
-    """The measures that a task is held to, with its main one first."""
-    if not has_classes:
-        spreads = (labels - labels.mean()) ** 2
-        left = errors.sum() / (total := spreads.sum() or len(labels))
-        return {R_SQUARED: Mean.of(1 - left, units, (left * spreads - errors) / total, False)}
-    _, place, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    missed = np.bincount(place, errors) / counts
-    parts = (missed[place] - errors) / (counts[place] * len(counts))
+def accuracies(
+    errors: Array, labels: Array, units: Array, task: Task | type[Task] | bool
+) -> dict[str, Mean]:
+    """Gives the measures that the task holds a model to, with its main one first."""
+    if isinstance(task, bool):
+        task = task_named("classification" if task else "regression")
     return {
-        ACCURACY: _share_right(errors, units),
-        BALANCED: Mean.of(1 - missed.mean(), units, parts),
+        name: Mean.of(quality.value, units, quality.parts, quality.is_share)
+        for name, quality in task.qualities(errors, labels).items()
     }
 
 
 def by_class(errors: Array, labels: Array, units: Array, classes: Sequence[str]) -> dict[str, Mean]:
-    """The share of each class's records that get their class."""
-    rows = {classes[int(label)]: labels == label for label in np.unique(labels)}
-    return {name: _share_right(errors[own], units[own]) for name, own in rows.items()}
-
-
-def _share_right(errors: Array, units: Array) -> Mean:
-    return Mean.of(1 - errors.mean(), units, (errors.mean() - errors) / len(errors))
+    """Gives the share of each class's records that the model puts in their class."""
+    shares = {}
+    for label in np.unique(labels):
+        rows = labels == label
+        wrong = errors[rows]
+        parts = (wrong.mean() - wrong) / len(wrong)
+        shares[classes[int(label)]] = Mean.of(1 - wrong.mean(), units[rows], parts)
+    return shares

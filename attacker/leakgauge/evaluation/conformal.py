@@ -7,6 +7,7 @@ is never flagged.
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
@@ -16,13 +17,17 @@ from scipy.stats import binom, hypergeom
 from leakgauge.evaluation.intervals import TAIL, Measured
 from leakgauge_models.common import Array
 
-_ROUNDING, _NEGLIGIBLE = 1e-9, 1e-10
+_ROUNDING = 1e-9
+_NEGLIGIBLE = 1e-10  # a chance so small that sums leave it out
 # Edges of the bins in which a uniform chance is summed, from 1 down to next to nothing.
 _CHANCES = np.r_[0.8 ** np.arange(100), 0]
 
 
 def p_values(scores: Array, member: Array) -> Array:
-    """(1 + the other non-members that score at least as high) / (1 + the other non-members)."""
+    """Gives each unit's conformal p-value: how usual its score would be for a non-member.
+
+    That is (1 + the other non-members that score at least as high) / (1 + the other non-members).
+    """
     filled = np.nan_to_num(scores, nan=-np.inf)
     outside = np.sort(filled[~member])
     as_high = len(outside) - np.searchsorted(outside, filled)
@@ -41,7 +46,7 @@ class Identified:
 
     scores: Array
     member: Array
-    asked: float
+    asked: float  # the false-positive rate, which too few non-members may not be able to hold
     tail: float = TAIL
 
     @cached_property
@@ -98,11 +103,16 @@ class Identified:
     @cached_property
     def _above(self) -> Array:
         """How many members outscore the highest non-member, the second highest, and so on."""
-        inside, outside = (
-            np.sort(self.filled[self.member]),
-            np.sort(self.filled[~self.member])[::-1],
-        )
+        inside = np.sort(self.filled[self.member])
+        outside = np.sort(self.filled[~self.member])[::-1]
         return np.asarray(len(inside) - np.searchsorted(inside, outside, side="right"))
+
+
+class NamedShare(NamedTuple):
+    """Who was identified in one model, with names by which its units pair with another model's."""
+
+    identified: Identified
+    names: Array  # [units]
 
 
 def bound_without_leakage(members: int, non_members: int, aim: float, tail: float = TAIL) -> float:
@@ -124,7 +134,8 @@ def _highest_share(above: Array, members: int, aim: float, tail: float) -> float
 
 def _lowest_share(above: Array, members: int, aim: float, tail: float) -> float:
     counts, weights = _counts_above_threshold(len(above), aim)
-    found, scales = above[np.maximum(counts - 1, 0)], np.ones(len(counts))
+    found = above[np.maximum(counts - 1, 0)]
+    scales = np.ones(len(counts))
     if counts[0] == 0:
         # Even the highest non-member's score has a true rate f above the aim. Keeping aim / f of
         # its flags, by lot, holds the aim.
@@ -136,15 +147,18 @@ def _lowest_share(above: Array, members: int, aim: float, tail: float) -> float:
 
 
 def _counts_above_threshold(non_members: int, aim: float) -> tuple[Array, Array]:
-    ends = binom.ppf(_NEGLIGIBLE, non_members, aim), binom.isf(_NEGLIGIBLE, non_members, aim)
-    counts = np.arange(int(ends[0]), int(ends[1]) + 1)
+    """Gives the values that J can take, and the chance of each."""
+    fewest = int(binom.ppf(_NEGLIGIBLE, non_members, aim))
+    most = int(binom.isf(_NEGLIGIBLE, non_members, aim))
+    counts = np.arange(fewest, most + 1)
     return counts, binom.pmf(counts, non_members, aim)
 
 
 def _quantile(hits: Array, total: int, weights: Array, scales: Array, tail: float) -> float:
     """A low quantile of a mixture of scale × Beta(hits, total − hits + 1), which is 0 at no hit."""
     some = hits > 0
-    if (left := tail - weights[~some].sum()) <= 0:
+    left = tail - weights[~some].sum()
+    if left <= 0:
         return 0.0
     hits, weights, scales = hits[some], weights[some], scales[some]
 

@@ -18,11 +18,13 @@ from leakgauge_models.common import Array
 
 def auc_gain(scores: Array, control: Array, member: Array, tail: float) -> Measured:
     """The difference of two AUCs on the same units, with DeLong's paired interval."""
-    if (reason := why_undefined(member)) or min(member.sum(), (~member).sum()) < 2:
-        return Measured(reason=reason or "too few records were scored")
+    if reason := why_undefined(member):
+        return Measured(reason=reason)
+    if min(member.sum(), (~member).sum()) < 2:
+        return Measured(reason="too few records were scored")
     value = auc(scores, member) - auc(control, member)
-    reach = norm.isf(tail) * math.sqrt(delong_variance(scores, member, less=control))
-    return Measured(value=value, low=value - reach, high=value + reach)
+    margin = norm.isf(tail) * math.sqrt(delong_variance(scores, member, less=control))
+    return Measured(value=value, low=value - margin, high=value + margin)
 
 
 def share_gain(share: Measured, control: Measured) -> Measured:
@@ -33,5 +35,5 @@ def share_gain(share: Measured, control: Measured) -> Measured:
 
 def combined(scores: Sequence[Array], member: Array) -> Array:
     """The best weighted sum of the scores, each taken by its rank."""
-    ranks = norm.ppf(np.column_stack([rankdata(each) / (len(each) + 1) for each in scores]))
+    ranks = norm.ppf(np.column_stack([rankdata(row) / (len(row) + 1) for row in scores]))
     return np.asarray(ranks @ LogisticRegression().fit(ranks, member).coef_[0].clip(min=0))

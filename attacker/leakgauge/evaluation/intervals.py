@@ -9,7 +9,7 @@ from scipy.stats import beta, norm, rankdata
 from leakgauge.evaluation.metrics import auc, why_undefined
 from leakgauge_models.common import Array, Settings
 
-TAIL = 0.025
+TAIL = 0.025  # the chance that a 95% interval misses on one side
 
 
 class Measured(Settings):
@@ -34,15 +34,17 @@ def auc_with_interval(scores: Array, member: Array, tail: float = TAIL) -> Measu
     """The AUC with DeLong's interval, taken on the logit scale so that it stays within [0, 1]."""
     if reason := why_undefined(member):
         return Measured(reason=reason)
-    value, fewer = auc(scores, member), int(min(member.sum(), (~member).sum()))
+    value = auc(scores, member)
+    fewer = int(min(member.sum(), (~member).sum()))
     variance = delong_variance(scores, member) if fewer > 1 else 0.0
     if variance < 1e-20:
         # Perfect separation, or all ties. `fewer` independent pairs all fell the same way,
         # which bounds the share of pairs that could fall otherwise.
         slack = 1 - tail ** (1 / fewer)
         return Measured(value=value, low=value * (1 - slack), high=value + (1 - value) * slack)
-    reach = norm.isf(tail) * math.sqrt(variance) / (value * (1 - value))
-    return Measured(value=value, low=expit(logit(value) - reach), high=expit(logit(value) + reach))
+    margin = norm.isf(tail) * math.sqrt(variance) / (value * (1 - value))
+    centre = logit(value)
+    return Measured(value=value, low=expit(centre - margin), high=expit(centre + margin))
 
 
 def delong_variance(scores: Array, member: Array, less: Array | None = None) -> float:
@@ -60,16 +62,19 @@ def delong_variance(scores: Array, member: Array, less: Array | None = None) -> 
 
 def empirical_epsilon(tpr: Measured, fpr: Measured, delta: float = 0.0) -> float:
     """The least ε of differential privacy that the rates' intervals leave possible."""
-    low, high = tpr.low or 0.0, fpr.high or 1.0
-    ratios = (low - delta) / high, (1 - high - delta) / (1 - low)
-    return math.log(max(1.0, *ratios))
+    lowest_tpr = tpr.low or 0.0
+    highest_fpr = fpr.high or 1.0
+    among_flagged = (lowest_tpr - delta) / highest_fpr
+    among_cleared = (1 - highest_fpr - delta) / (1 - lowest_tpr)
+    return math.log(max(1.0, among_flagged, among_cleared))
 
 
 def precision_at(prior: float, tpr: Measured, fpr: Measured) -> Measured:
     """The share of flagged records that are members, where `prior` of those tested are."""
 
     def precision(true_rate: float | None, false_rate: float | None) -> float:
-        right, wrong = prior * (true_rate or 0), (1 - prior) * (false_rate or 0)
+        right = prior * (true_rate or 0)
+        wrong = (1 - prior) * (false_rate or 0)
         return right / (right + wrong) if right else 0.0
 
     if not (tpr.value or fpr.value):

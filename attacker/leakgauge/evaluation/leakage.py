@@ -1,4 +1,4 @@
-"""What one run learned."""
+"""What one run learned, measured against the true membership of the records that it scored."""
 
 from collections.abc import Mapping
 
@@ -38,6 +38,8 @@ class PaperProtocol(Settings):
 
 
 class Leakage(Settings):
+    """All that is measured of one run, once the truth is known."""
+
     protocol: str = "deployed"
     members: int
     non_members: int
@@ -48,6 +50,7 @@ class Leakage(Settings):
 
 
 def assess(run: Run, member: Array, truth: Mapping[str, bool]) -> Leakage:
+    """Measures a run. `member` is [its scored records], and `truth` has every candidate."""
     p_value = 1.0
     if not metrics.why_undefined(member) and np.ptp(run.scores) > 0:
         p_value = mannwhitneyu(
@@ -66,11 +69,19 @@ def assess(run: Run, member: Array, truth: Mapping[str, bool]) -> Leakage:
 
 def found_at(run: Run, member: Array) -> Array:
     """The query number at which each correctly flagged member was decided, in order."""
-    return np.sort(run._decided_at[member & (False if run.flagged is None else run.flagged)])
+    return np.sort(run._decided_at[member & flagged_by(run)])
+
+
+def flagged_by(run: Run) -> Array:
+    """Which of its records a run flagged. One that had no threshold flagged none."""
+    return np.zeros(len(run.ids), bool) if run.flagged is None else run.flagged
 
 
 def first_alarm(run: Run) -> int | None:
-    return run.exposure.alarms[0].query_number if run.exposure and run.exposure.alarms else None
+    """The number of the query that raised the run's first alarm, if any did."""
+    if run.exposure is None or not run.exposure.alarms:
+        return None
+    return run.exposure.alarms[0].query_number
 
 
 def blocked_at(run: Run) -> int | None:
@@ -83,8 +94,10 @@ def blocked_at(run: Run) -> int | None:
 def _flags(run: Run, member: Array, all_members: int) -> Flags | None:
     if run.flagged is None:
         return None
-    found, false = int((run.flagged & member).sum()), int((run.flagged & ~member).sum())
-    members, others = int(member.sum()), int((~member).sum())
+    found = int((run.flagged & member).sum())
+    false = int((run.flagged & ~member).sum())
+    members = int(member.sum())
+    others = int((~member).sum())
     watched = run.exposure is not None and bool(run.exposure.rules)
     before = (found_at(run, member) < (first_alarm(run) or np.inf)).sum()
     table = [[found, members - found], [false, others - false]]
@@ -102,17 +115,17 @@ def _flags(run: Run, member: Array, all_members: int) -> Flags | None:
 
 def _in_hindsight(scores: Array, member: Array) -> PaperProtocol:
     """Measures as papers do. Accuracy and TPR get no interval: these records set the threshold."""
-    each = len(member) // 2
+    pairs = len(member) // 2
     undefined = Measured(reason="the selection lacks a member or a non-member")
 
     def tpr(rate: float) -> Measured:
-        if each * rate < 1 - 1e-9:
-            return Measured(reason=f"{each:,} non-members are too few to show {percent(rate)}")
+        if pairs * rate < 1 - 1e-9:
+            return Measured(reason=f"{pairs:,} non-members are too few to show {percent(rate)}")
         return Measured(value=metrics.tpr_at(scores, member, rate))
 
     return PaperProtocol(
         records=len(member),
-        auc=auc_with_interval(scores, member) if each else undefined,
-        accuracy=Measured(value=metrics.best_accuracy(scores, member)) if each else undefined,
+        auc=auc_with_interval(scores, member) if pairs else undefined,
+        accuracy=Measured(value=metrics.best_accuracy(scores, member)) if pairs else undefined,
         tpr_at_fpr={percent(rate): tpr(rate) for rate in HINDSIGHT_RATES},
     )

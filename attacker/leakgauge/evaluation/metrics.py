@@ -14,12 +14,20 @@ from sklearn.metrics import roc_auc_score, roc_curve
 
 from leakgauge_models.common import Array
 
+# How records are selected to be measured: the top of the ranking as it is, or as papers do, with
+# equally many members and non-members from it.
+DEPLOYED = "deployed"
+PAPER = "paper"
+
 
 def why_undefined(member: Array) -> str | None:
+    """Says why these records can have no AUC or rates, or gives None if they can."""
     if not len(member):
         return "no record was scored"
-    if member.all() or not member.any():
-        return f"the selection has no {'non-member' if member.all() else 'member'}"
+    if member.all():
+        return "the selection has no non-member"
+    if not member.any():
+        return "the selection has no member"
     return None
 
 
@@ -58,23 +66,25 @@ def balanced_accuracy(flagged: Array, member: Array) -> float:
     return float(flagged[member].mean() + 1 - flagged[~member].mean()) / 2
 
 
-DEPLOYED, PAPER = "deployed", "paper"
-
-
 def balanced_order(member: Array) -> Array:
     """Places that alternate member and non-member: the first k are the paper's selection of k."""
-    members, others = np.flatnonzero(member), np.flatnonzero(~member)
+    members = np.flatnonzero(member)
+    others = np.flatnonzero(~member)
     pairs = min(len(members), len(others))
     return np.column_stack([members[:pairs], others[:pairs]]).reshape(-1)
 
 
 def coverage(sizes: Iterable[int], measure: Callable[[int], float | None], goal: float) -> int:
-    """TAPC: the largest of `sizes` at which `measure` reaches `goal`, else 0."""
+    """The paper's TAPC: the largest of `sizes` at which `measure` reaches `goal`, or else 0."""
     return next((k for k in sorted(sizes, reverse=True) if (measure(k) or 0) >= goal), 0)
 
 
 def min_size_in_hindsight(scores: Array, member: Array, fpr: float, wanted: int) -> int | None:
-    """MQB: the least even k whose first k hold `wanted` true positives at an FPR within `fpr`."""
+    """The paper's MQB, or minimum query budget.
+
+    It is the least even k for which the first k records hold `wanted` true positives, at a
+    false-positive rate within `fpr`.
+    """
     inside: list[float] = []
     outside: list[float] = []
     for size, (score, is_member) in enumerate(zip(scores.tolist(), member, strict=True), start=1):

@@ -9,12 +9,15 @@ from scipy.stats import binom
 
 from leakgauge_models.common import Array
 
-LEVEL, _MAX_EPSILON = 0.05, 30.0
+LEVEL = 0.05  # the chance that a bound is too high
+_MAX_EPSILON = 30.0
 # Fixed beforehand: the shares of the canaries to guess at.
 _GUESSED = (0.05, 0.1, 0.25, 0.5, 1.0)
 
 
 class Guesses(NamedTuple):
+    """How many guesses were made about canaries, and the lower bound on ε that they give."""
+
     made: int
     right: int
     bound: float
@@ -25,9 +28,8 @@ def p_value(canaries: int, guesses: int, right: int, epsilon: float, delta: floa
     short = np.arange(1, right + 1)
     chances = binom.pmf(right - short, guesses, expit(epsilon))
     slope = (chances.cumsum() / short).max(initial=0)
-    return min(
-        1.0, float(binom.sf(right - 1, guesses, expit(epsilon)) + 2 * canaries * delta * slope)
-    )
+    without_delta = binom.sf(right - 1, guesses, expit(epsilon))
+    return min(1.0, float(without_delta + 2 * canaries * delta * slope))
 
 
 def lower_bound(
@@ -44,10 +46,16 @@ def lower_bound(
 def best_guesses(scores: Array, included: Array, delta: float) -> Guesses:
     """Guesses "in" for the highest scores and "out" for as many of the lowest.
 
-    Several numbers of guesses are tried, and share the 5% chance of a bound that is too high.
+    The test is run with several numbers of guesses. A Bonferroni correction keeps the confidence
+    in the best of their bounds at 95%.
     """
-    count, ordered = len(scores), included[np.argsort(scores, kind="stable")]
-    sides = sorted({max(1, int(share * count / 2)) for share in _GUESSED})
-    tried = [(2 * n, int(ordered[-n:].sum() + (~ordered[:n]).sum())) for n in sides]
-    found = [Guesses(*each, lower_bound(count, *each, delta, LEVEL / len(sides))) for each in tried]
-    return max(found, key=lambda each: (each.bound, each.made))
+    canaries = len(scores)
+    by_score = included[np.argsort(scores, kind="stable")]
+    counts_a_side = sorted({max(1, int(share * canaries / 2)) for share in _GUESSED})
+    level = LEVEL / len(counts_a_side)
+    tries = []
+    for count in counts_a_side:
+        right = int(by_score[-count:].sum() + (~by_score[:count]).sum())
+        bound = lower_bound(canaries, 2 * count, right, delta, level)
+        tries.append(Guesses(2 * count, right, bound))
+    return max(tries, key=lambda guesses: (guesses.bound, guesses.made))

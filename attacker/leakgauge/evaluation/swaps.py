@@ -14,12 +14,15 @@ from typing import Self
 import numpy as np
 from numpy.random import Generator
 
-from leakgauge.evaluation.conformal import Identified
+from leakgauge.evaluation.conformal import NamedShare
 from leakgauge_models.common import Array, rng_for
 
 # With so many permutations as extreme as the data, the p-value is known well enough to stop.
 _ENOUGH_AS_EXTREME = 20
-_MAX_PERMUTATIONS, _BATCH, _MAX_CELLS = 200_000, 200, 1_000_000
+_MAX_PERMUTATIONS = 200_000
+# Permutations are drawn in batches of at most this many, and of at most this many standings.
+_BATCH = 200
+_MAX_CELLS = 1_000_000
 _ROUNDING = 1e-9
 
 
@@ -33,9 +36,12 @@ class _Side:
 
     @classmethod
     def of(cls, first: Array, first_names: Array, second: Array, second_names: Array) -> Self:
-        _, own, other = np.intersect1d(first_names, second_names, True, return_indices=True)
-        unpaired = np.r_[np.delete(first, own), np.delete(second, other)]
-        return cls(np.stack([first[own], second[other]]), unpaired, len(first) - len(own))
+        _, in_first, in_second = np.intersect1d(
+            first_names, second_names, assume_unique=True, return_indices=True
+        )
+        paired = np.stack([first[in_first], second[in_second]])
+        unpaired = np.r_[np.delete(first, in_first), np.delete(second, in_second)]
+        return cls(paired, unpaired, len(first) - len(in_first))
 
     def permuted(self, random: Generator, count: int) -> tuple[Array, Array]:
         """Each model's standings [count, units]: pairs are swapped, and the rest dealt anew."""
@@ -48,21 +54,20 @@ class _Side:
         )
 
 
-def p_value(
-    first: tuple[Identified, Array], second: tuple[Identified, Array], tail: float
-) -> float:
+def p_value(first: NamedShare, second: NamedShare, tail: float) -> float:
     """The chance of a change as far in the same direction, were the two models interchangeable.
 
-    Each share is given with its units' names, and both have one aim. Permutations are drawn until
-    the p-value can be told from `tail`, by Besag and Clifford's rule, which keeps it valid.
+    Both shares must have the same aim. Permutations are drawn until the p-value can be told from
+    `tail`, by Besag and Clifford's rule, which keeps it valid.
     """
-    direction = np.sign(second[0].share - first[0].share)
-    first, second = _with_standings(first, second)
-    observed = direction * (second[0].share - first[0].share)
+    direction = np.sign(second.identified.share - first.identified.share)
+    old, new = _with_standings(first, second)
+    observed = direction * (new.identified.share - old.identified.share)
     if observed <= 0:
         return 1.0
-    most, as_extreme = min(_MAX_PERMUTATIONS, math.ceil(_ENOUGH_AS_EXTREME / tail)), 0
-    for drawn, change in enumerate(islice(_permuted_changes(first, second), most), start=1):
+    most = min(_MAX_PERMUTATIONS, math.ceil(_ENOUGH_AS_EXTREME / tail))
+    as_extreme = 0
+    for drawn, change in enumerate(islice(_permuted_changes(old, new), most), start=1):
         if direction * change >= observed - _ROUNDING:
             as_extreme += 1
         if as_extreme == _ENOUGH_AS_EXTREME:
@@ -70,38 +75,42 @@ def p_value(
     return (as_extreme + 1) / (most + 1)
 
 
-def _with_standings(*shares: tuple[Identified, Array]) -> list[tuple[Identified, Array]]:
+def _with_standings(*shares: NamedShare) -> list[NamedShare]:
     """Replaces each model's scores, which have a scale of their own, by its units' standings.
 
     A standing is a rank from 0 to 1, in which members and non-members weigh a half each. Ties are
     broken by lot, since two models' tied scores would not tie with each other once exchanged.
     """
-    names = np.unique(np.concatenate([units for _, units in shares]))
-    lots, made = rng_for(0, "ties").random(len(names)), []
-    for own, units in shares:
-        order = np.lexsort((lots[np.searchsorted(names, units)], own.filled))
-        weights = np.where(own.member, 0.5 / own.members, 0.5 / own.non_members)[order]
+    all_names = np.unique(np.concatenate([share.names for share in shares]))
+    lots = rng_for(0, "ties").random(len(all_names))
+    ranked = []
+    for identified, names in shares:
+        order = np.lexsort((lots[np.searchsorted(all_names, names)], identified.filled))
+        member = identified.member[order]
+        weights = np.where(member, 0.5 / identified.members, 0.5 / identified.non_members)
         standings = np.empty(len(order))
         standings[order] = weights.cumsum() - weights / 2
-        made.append((replace(own, scores=standings), units))
-    return made
+        ranked.append(NamedShare(replace(identified, scores=standings), names))
+    return ranked
 
 
-def _permuted_changes(
-    first: tuple[Identified, Array], second: tuple[Identified, Array]
-) -> Iterator[float]:
-    (old, old_names), (new, new_names) = first, second
-    before, after = old.scores, new.scores
-    members, others = (
-        _Side.of(before[rows], old_names[rows], after[later], new_names[later])
-        for rows, later in ((old.member, new.member), (~old.member, ~new.member))
-    )
+def _permuted_changes(first: NamedShare, second: NamedShare) -> Iterator[float]:
+    """Gives the change in the share identified under one permutation after another."""
+    old, new = first.identified, second.identified
+
+    def side(old_rows: Array, new_rows: Array) -> _Side:
+        old_names, new_names = first.names[old_rows], second.names[new_rows]
+        return _Side.of(old.scores[old_rows], old_names, new.scores[new_rows], new_names)
+
+    members = side(old.member, new.member)
+    others = side(~old.member, ~new.member)
     random = rng_for(0, "swaps")
-    count = int(np.clip(_MAX_CELLS // (len(before) + len(after)), 1, _BATCH))
+    count = int(np.clip(_MAX_CELLS // (len(old.scores) + len(new.scores)), 1, _BATCH))
     while True:
-        inside, outside = members.permuted(random, count), others.permuted(random, count)
-        old_shares = _shares(inside[0], outside[0], old.aim)
-        yield from _shares(inside[1], outside[1], new.aim) - old_shares
+        old_members, new_members = members.permuted(random, count)
+        old_others, new_others = others.permuted(random, count)
+        old_shares = _shares(old_members, old_others, old.aim)
+        yield from _shares(new_members, new_others, new.aim) - old_shares
 
 
 def _shares(members: Array, non_members: Array, aim: float) -> Array:

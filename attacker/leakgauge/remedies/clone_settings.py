@@ -20,10 +20,26 @@ from leakgauge_models.runtimes.estimators.learners import settled
 Settings = dict[str, Any]
 # What shapes an XGBoost model, and is lost when it is saved to a file.
 _LOST_BY_XGBOOST = (
-    *("learning_rate", "max_depth", "max_leaves", "min_child_weight", "gamma", "max_delta_step"),
-    *("reg_lambda", "reg_alpha", "subsample", "colsample_bytree", "colsample_bylevel"),
-    *("colsample_bynode", "grow_policy", "tree_method", "max_bin", "max_cat_to_onehot"),
-    *("max_cat_threshold", "rate_drop", "skip_drop", "one_drop"),
+    "learning_rate",
+    "max_depth",
+    "max_leaves",
+    "min_child_weight",
+    "gamma",
+    "max_delta_step",
+    "reg_lambda",
+    "reg_alpha",
+    "subsample",
+    "colsample_bytree",
+    "colsample_bylevel",
+    "colsample_bynode",
+    "grow_policy",
+    "tree_method",
+    "max_bin",
+    "max_cat_to_onehot",
+    "max_cat_threshold",
+    "rate_drop",
+    "skip_drop",
+    "one_drop",
 )
 _CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
 
@@ -35,14 +51,15 @@ def of_estimator(estimator: Any, chosen: Mapping[str, Any]) -> Settings:
     for key, value in clones.unfitted(original).get_params().items():
         if key.rpartition("__")[2] == "early_stopping_rounds" and value is not None:
             stopping[key] = None
-    return _searched(estimator) | stopping | {**chosen}
+    return _searched(estimator) | stopping | dict(chosen)
 
 
 def of_lightgbm(runtime: LightGBMRuntime) -> Settings:
     """For the parameters of `lightgbm.train`. Its file records all the others."""
     changes = {key: value for key, value in runtime.changes.items() if key != ROUNDS}
+    _, rounds = runtime.training()
     # These are the main names, which win over any alias in the owner's parameters.
-    return changes | {"num_iterations": runtime.training()[1], "early_stopping_round": 0}
+    return changes | {"num_iterations": rounds, "early_stopping_round": 0}
 
 
 def of_xgboost(runtime: XGBoostRuntime) -> Settings:
@@ -53,7 +70,7 @@ def of_xgboost(runtime: XGBoostRuntime) -> Settings:
         lost = {key: _as_number(_plain(used[key])) for key in _LOST_BY_XGBOOST if key in used}
         settings = lost | dict.fromkeys(_CONSTRAINTS) | settings
     # A clone estimates its own intercept.
-    if getattr(runtime._estimator, "base_score", "unknown") is not None:
+    if getattr(runtime.estimator, "base_score", "unknown") is not None:
         settings["base_score"] = None
     if not is_xgboost_estimator(runtime):
         return settings | {ROUNDS: rounds}
@@ -65,12 +82,12 @@ def of_xgboost(runtime: XGBoostRuntime) -> Settings:
 
 def is_xgboost_estimator(runtime: XGBoostRuntime) -> bool:
     """Whether it is an XGBClassifier or the like, or a file that one saved."""
-    return runtime._estimator is not None or runtime._booster.attr("scikit_learn") is not None
+    return runtime.estimator is not None or runtime.booster.attr("scikit_learn") is not None
 
 
 def _has_lost_its_settings(runtime: XGBoostRuntime) -> bool:
     """Whether it states no more than its file would, so that clones go by what its trees show."""
-    booster = runtime._booster
+    booster = runtime.booster
     return stated_settings(booster) == stated_settings(type(booster)(model_file=booster.save_raw()))
 
 

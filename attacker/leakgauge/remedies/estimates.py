@@ -3,83 +3,94 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from leakgauge.audits.judge.outcomes import Outcomes
-from leakgauge.evaluation import accuracy
-from leakgauge.evaluation.accuracy import Mean
+from leakgauge.audits.judge.outcomes import AuditOutcomes
+from leakgauge.evaluation.accuracy import Mean, accuracies
 from leakgauge.methods import gaussians
 from leakgauge.remedies.options import Option
 from leakgauge.remedies.trials import Trials
 from leakgauge_models.common import Array, rng_for
-from leakgauge_models.tasks import Disclosure
+from leakgauge_models.tasks import Disclosure, Task, task_named
 
 UNCHANGED = Option()
 
 
 class Drop(NamedTuple):
+    """How far a measure of accuracy is expected to fall from that of the owner's model."""
+
     value: float
     deviation: float  # its standard error
 
 
 @dataclass(frozen=True)
-class Estimate:
-    models: int
-    identified: float
+class OptionEstimate:
+    models: int  # the trial models that it rests on
+    identified: float  # the share of members
     worst_group: float  # the share identified there
     accuracies: dict[str, float]  # to expect on the non-members
-    drops: dict[str, Drop]  # from the owner's model
+    drops: dict[str, Drop]
 
     @property
     def drop(self) -> float:
-        return max(each.value for each in self.drops.values())
+        """The largest drop in any measure."""
+        return max(drop.value for drop in self.drops.values())
 
-    def worse_by(self, amounts: Mapping[str, float]) -> "Estimate":
+    def worse_by(self, amounts: Mapping[str, float]) -> Self:
         """The estimate with some measures lower by these amounts."""
-        drops = {n: d._replace(value=d.value + amounts.get(n, 0)) for n, d in self.drops.items()}
+        drops = {
+            name: Drop(drop.value + amounts.get(name, 0), drop.deviation)
+            for name, drop in self.drops.items()
+        }
         lower = {name: value - amounts.get(name, 0) for name, value in self.accuracies.items()}
         return replace(self, accuracies=lower, drops=drops)
 
 
-@dataclass
-class Estimator:
-    """No option's accuracy on the non-members is looked at: those are kept for the final check."""
+class Assessor:
+    """Estimates each option from its trial models.
 
-    trials: Trials
-    audited: Outcomes  # of the owner's model
-    aim: float
+    No option's accuracy on the non-members is looked at: those are kept for the final check.
+    """
 
-    def __post_init__(self) -> None:
+    def __init__(
+        self, trials: Trials, audited: AuditOutcomes, aim: float, task: Task | None = None
+    ) -> None:
+        """`audited` and `task` are those of the owner's model, and `aim` a false-positive rate."""
+        self.trials = trials
+        self.audited = audited
+        self.aim = aim
         # Trial models have the candidates' order of classes, which may not be her model's.
-        data = self.trials.candidates
-        task = (data.spec if self.audited.classes else data.spec.changed(classes=())).task
-        self._labels = task.labels(data, "the model's")
-        self._task = task.scaled_to(self._labels)
-        self._member = self.audited.member[self.audited.unit]
-        self._unchanged: dict[int, Array] = {}
+        trial_task = trials.candidates.spec.with_task(
+            task or task_named("classification" if audited.classes else "regression")
+        ).task
+        self._labels = trial_task.labels(trials.candidates, "the model's")
+        self._task = trial_task.scaled_to(self._labels)
+        self._member = audited.member[audited.unit]  # by record
+        self._unchanged_errors: dict[int, Array] = {}  # by the number of models
 
-    def estimate(self, option: Option, count: int) -> Estimate:
-        outputs = self.trials.outputs(option, count)
-        trained = np.stack([*map(self.trials.trained, range(count))])
-        if count not in self._unchanged:
-            self._unchanged[count] = self._errors(UNCHANGED, trained)
-        before = self._measures(self._unchanged[count], self._member)
+    def estimate(self, option: Option, count: int) -> OptionEstimate:
+        """Estimates an option from its first `count` trial models."""
+        trained = np.stack([self.trials.trained(index) for index in range(count)])
+        if count not in self._unchanged_errors:
+            self._unchanged_errors[count] = self._errors(UNCHANGED, trained)
+        unchanged = self._unchanged_errors[count]
+        before = self._measures(unchanged, self._member)
         after = self._measures(self._errors(option, trained), self._member)
-        own, clones = self._owners(self._unchanged[count]) or (before, before)
-        drops = {
-            name: Drop(
-                (own[name].value - clones[name].value) + (old.value - after[name].value),
-                float(np.linalg.norm(old.parts - after[name].parts)),
-            )
-            for name, old in before.items()
-        }
-        expected = {name: own[name].value - drop.value for name, drop in drops.items()}
-        return Estimate(count, *self._leakage(outputs, trained), expected, drops)
+        owners, clones = self._on_non_members(unchanged) or (before, before)
+        drops = {}
+        for name in before:
+            lost_by_cloning = owners[name].value - clones[name].value
+            lost_by_option = before[name].value - after[name].value
+            deviation = float(np.linalg.norm(before[name].parts - after[name].parts))
+            drops[name] = Drop(lost_by_cloning + lost_by_option, deviation)
+        expected = {name: owners[name].value - drop.value for name, drop in drops.items()}
+        identified, worst_group = self._leakage(self.trials.outputs(option, count), trained)
+        return OptionEstimate(count, identified, worst_group, expected, drops)
 
-    def _owners(self, unchanged: Array) -> tuple[dict[str, Mean], dict[str, Mean]] | None:
-        """Her model's measures and its unchanged clones', on the same non-members.
+    def _on_non_members(self, unchanged: Array) -> tuple[dict[str, Mean], dict[str, Mean]] | None:
+        """Measures the owner's model and its unchanged clones on the same non-members.
 
         The limit is on a drop from her own model, which clones may not equal.
         """
@@ -90,48 +101,65 @@ class Estimator:
 
     def _errors(self, option: Option, trained: Array) -> Array:
         """Each record's mean error [N] in the models that did not train on it."""
-        errors = self.trials.errors(option, len(trained), self._labels, bool(self.audited.classes))
+        errors = self.trials.errors(option, len(trained), self._labels, self._task)
         return np.asarray((errors * ~trained).sum(axis=0) / (~trained).sum(axis=0))
 
     def _measures(self, errors: Array, rows: Array) -> dict[str, Mean]:
-        given = errors[rows], self._labels[rows], self.audited.unit[rows]
-        return accuracy.accuracies(*given, bool(self.audited.classes))
+        return accuracies(errors[rows], self._labels[rows], self.audited.unit[rows], self._task)
 
     def _leakage(self, outputs: Array, trained: Array) -> tuple[float, float]:
-        """The share identified overall and in the worst group, by the better of RMIA and LiRA.
+        """The share identified overall and in the worst group, by the better of RMIA and LiRA."""
+        rmia, lira, member = self._attack(self._signals(outputs), trained)
+        shares = [
+            max(_share(scores[:, units], member[:, units], self.aim) for scores in (rmia, lira))
+            for units in self._groups
+        ]
+        return shares[0], max(shares)
+
+    def _signals(self, outputs: Array) -> Array:
+        """Each trial model's signal on each record, [models, N]."""
+        task, exact = self._task, Disclosure()
+        replies = (task.disclose(of_model, exact, rng_for(0)) for of_model in outputs)
+        signals = np.stack([task.signal(reply, self._labels, exact) for reply in replies])
+        limit = task.signal_limit(signals, exact)
+        return np.asarray(signals.clip(-limit, limit))
+
+    def _attack(self, signals: Array, trained: Array) -> tuple[Array, Array, Array]:
+        """Gives RMIA's scores, LiRA's scores and the true membership, each [attacks, units].
 
         Each model is attacked with each other round as its references. So more models make the
         figure steadier and the attack no stronger, and all options' figures compare.
         """
-        task, exact, size = self._task, Disclosure(), self.trials.design.round_size
-        replies = (task.disclose(each, exact, rng_for(0)) for each in outputs)
-        signals = np.stack([task.signal(each, self._labels, exact) for each in replies])
-        signals = signals.clip(-(limit := task.signal_limit(signals, exact)), limit)
+        size, likelihood = self.trials.design.round_size, self._task.likelihood
         rmia, lira, member = [], [], []
         for start in range(0, len(signals) - size + 1, size):
-            known = signals[start : start + size], trained[start : start + size]
-            pooled, usual = gaussians.pool(*known), task.likelihood(known[0]).mean(axis=0)
-            for index in (n for n in range(len(signals)) if not start <= n < start + size):
-                rmia.append(self._by_unit(task.likelihood(signals[index]) / usual))
-                lira.append(
-                    self._by_unit(gaussians.likelihood_ratio(signals[index], *known, pooled))
-                )
+            references = signals[start : start + size]
+            in_references = trained[start : start + size]
+            pooled = gaussians.pool(references, in_references)
+            usual = likelihood(references).mean(axis=0)
+            for index, signal in enumerate(signals):
+                if start <= index < start + size:
+                    continue
+                ratio = gaussians.likelihood_ratio(signal, references, in_references, pooled)
+                rmia.append(self._by_unit(likelihood(signal) / usual))
+                lira.append(self._by_unit(ratio))
                 member.append(self._by_unit(trained[index]) > 0)
-        attacks, inside = (np.stack(rmia), np.stack(lira)), np.stack(member)
-        overall, *shares = (
-            max(_share(scores[:, units], inside[:, units], self.aim) for scores in attacks)
-            for units in self._groups
-        )
-        return overall, max([overall, *shares])
+        return np.stack(rmia), np.stack(lira), np.stack(member)
 
     def _by_unit(self, values: Array) -> Array:
+        """Averages a value [N] over each unit's records."""
         return np.asarray(np.bincount(self.audited.unit, values) / np.bincount(self.audited.unit))
 
     @cached_property
     def _groups(self) -> list[Array]:
         """All the units, and then those of each of the audit's groups."""
-        found = [np.flatnonzero(own == n) for own in self.audited.groups for n in np.unique(own)]
-        return [np.arange(len(self.audited.member)), *found]
+        groups = [np.arange(len(self.audited.member))]
+        for group_of_unit in self.audited.groups:
+            groups += [np.flatnonzero(group_of_unit == n) for n in np.unique(group_of_unit)]
+        return groups
+
+
+Estimator = Assessor
 
 
 def _share(scores: Array, member: Array, aim: float) -> float:
@@ -142,7 +170,8 @@ def _share(scores: Array, member: Array, aim: float) -> float:
     if member.all() or not member.any():
         return 0.0
     threshold = np.quantile(scores[~member], 1 - aim)
-    above, tied = scores > threshold, scores == threshold
+    above = scores > threshold
+    tied = scores == threshold
     room = max(0, aim - above[~member].mean())
     chance = room / max(room, tied[~member].mean()) if room else 0
     return float(above[member].mean() + chance * tied[member].mean())

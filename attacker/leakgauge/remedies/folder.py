@@ -8,19 +8,22 @@ from tempfile import TemporaryDirectory
 from pydantic import Field
 
 from leakgauge.audits import folder as audit_folder
-from leakgauge.comparisons.stored import FIGURES_FILE
 from leakgauge.references.folder import CANDIDATES_FILE
 from leakgauge.remedies import trials
-from leakgauge.reports.page import REPORT_FILES
+from leakgauge.reports.report import FIGURES_FILE, REPORT_FILES
 from leakgauge_models.common import LeakgaugeError, file_digest
 from leakgauge_models.common.ownership import contains, keep_private, remove_files, require_absent
 from leakgauge_models.common.settings import Manifest
 from leakgauge_models.common.storage import make_private, require_folder, writing
 from leakgauge_models.runtimes.saving import MODEL_STEM
 
-BEFORE, AFTER, TRIALS, OPTIONS_FILE = "before", "after", "trials", "options.csv"
-_MARKER, _WRITER = ".leakgauge-harden.json", "`leakgauge harden`"
+BEFORE = "before"
+AFTER = "after"
+TRIALS = "trials"
+OPTIONS_FILE = "options.csv"
 RETRAINING_FILE = "retraining.json"
+_MARKER = ".leakgauge-harden.json"
+_WRITER = "`leakgauge harden`"
 _RESULTS = (*REPORT_FILES, OPTIONS_FILE, RETRAINING_FILE)
 
 
@@ -34,7 +37,8 @@ class HardenFolder:
     def __init__(self, path: Path, inputs: Iterable[object]) -> None:
         """Refuses a folder in which a file of the user's would be replaced."""
         require_folder(path)
-        self.path, self._marker = path, _Marker()
+        self.path = path
+        self._marker = _Marker()
         if (path / _MARKER).exists():
             self._marker = _Marker.read(path / _MARKER)
         else:
@@ -42,17 +46,31 @@ class HardenFolder:
         if not contains(path / RETRAINING_FILE, b'\n  "not_trained": '):
             require_absent([path / RETRAINING_FILE], _WRITER)
         ours = self._model_files()
-        found = [*path.glob(f"{MODEL_STEM}.*"), *(path / name for name in self._marker.model_files)]
-        found += [] if any(file.parent != path for file in ours) else [path / MODEL_STEM]
+        self._require_no_other_model(ours)
+        self._require_outside(inputs, [*ours, *(path / name for name in _RESULTS)])
+
+    def _require_no_other_model(self, ours: list[Path]) -> None:
+        """Refuses a file under the new model's name that harden did not write, or has changed."""
+        found = list(self.path.glob(f"{MODEL_STEM}.*"))
+        found += [self.path / name for name in self._marker.model_files]
+        is_our_folder = any(file.parent != self.path for file in ours)
+        if not is_our_folder:
+            found.append(self.path / MODEL_STEM)
         require_absent((file for file in found if file not in ours), _WRITER)
-        replaced = [file.resolve() for file in (*ours, *(path / name for name in _RESULTS))]
-        for given in (Path(each).expanduser() for each in inputs if isinstance(each, Path | str)):
-            own = given.resolve()
-            if any(
-                own == file or (own.name == MODEL_STEM and own in file.parents) for file in replaced
-            ):
+
+    @staticmethod
+    def _require_outside(inputs: Iterable[object], replaced: list[Path]) -> None:
+        """Refuses an input that is among the `replaced` files, or is the model's folder."""
+        files = [file.resolve() for file in replaced]
+        for source in inputs:
+            if not isinstance(source, Path | str):
+                continue
+            path = Path(source).expanduser()
+            real = path.resolve()
+            is_model_folder = real.name == MODEL_STEM and any(real in f.parents for f in files)
+            if real in files or is_model_folder:
                 raise LeakgaugeError(
-                    f"{given} is an input, and would be replaced. Choose another --out."
+                    f"{path} is an input, and would be replaced. Choose another --out."
                 )
 
     def begin(self) -> None:
@@ -62,25 +80,29 @@ class HardenFolder:
         keep_private(self._kept_files(), self.path)
 
     def has_audit(self, identity: str) -> bool:
-        return (
-            self.path / BEFORE / FIGURES_FILE
-        ).is_file() and self._marker.audited == self._audit(identity)
+        """Whether before/ holds the finished audit with this identity."""
+        if not (self.path / BEFORE / FIGURES_FILE).is_file():
+            return False
+        return self._marker.audited == self._audit(identity)
 
     def note_audit(self, identity: str | None) -> None:
         self._note(audited="" if identity is None else self._audit(identity))
 
     def has_model(self, identity: str) -> bool:
-        whole = len(self._model_files()) == len(self._marker.model_files) > 0
-        return whole and self._marker.trained == identity
+        """Whether the folder holds all the files of the model with this identity."""
+        listed = self._marker.model_files
+        is_whole = bool(listed) and len(self._model_files()) == len(listed)
+        return is_whole and self._marker.trained == identity
 
     @property
     def model(self) -> Path:
-        """The file or the folder."""
+        """The path of the written model, which is a file or a folder."""
         return self.path / Path(next(iter(self._marker.model_files))).parts[0]
 
     def remove_model(self) -> bool:
         """Removes an earlier model, with the results of its audit. Gives whether there was one."""
-        remove_files(files := self._model_files(), self.path)
+        files = self._model_files()
+        remove_files(files, self.path)
         self._note(trained="", model_files={})
         if (self.path / AFTER).exists():
             audit_folder.remove_results(self.path / AFTER)
@@ -90,13 +112,14 @@ class HardenFolder:
     def new_model(self, identity: str) -> Iterator[Path]:
         """Yields a scratch folder, whose files become the model once all are written."""
         self.remove_model()
-        with TemporaryDirectory(prefix=".model-", dir=self.path) as name:
-            yield (scratch := Path(name))
-            files = {
-                f.relative_to(scratch).as_posix(): f for f in scratch.rglob("*") if f.is_file()
-            }
+        with TemporaryDirectory(prefix=".model-", dir=self.path) as folder:
+            scratch = Path(folder)
+            yield scratch
+            written = (file for file in scratch.rglob("*") if file.is_file())
+            files = {file.relative_to(scratch).as_posix(): file for file in written}
             require_absent((self.path / name for name in files), _WRITER)
-            self._note(trained=identity, model_files={n: file_digest(f) for n, f in files.items()})
+            hashes = {name: file_digest(file) for name, file in files.items()}
+            self._note(trained=identity, model_files=hashes)
             for name, file in files.items():
                 make_private(file)  # a library wrote it, and only the scratch folder hid it
                 with writing(self.path / name):
@@ -114,13 +137,13 @@ class HardenFolder:
 
     def _model_files(self) -> list[Path]:
         """The files of the model that are still as they were written."""
-        listed = self._marker.model_files.items()
-        inside = (
-            (self.path / n, made)
-            for n, made in listed
-            if n.startswith(MODEL_STEM) and ".." not in n
-        )
-        return [file for file, made in inside if file.is_file() and file_digest(file) == made]
+        files = []
+        for name, written_hash in self._marker.model_files.items():
+            file = self.path / name
+            is_inside = name.startswith(MODEL_STEM) and ".." not in name
+            if is_inside and file.is_file() and file_digest(file) == written_hash:
+                files.append(file)
+        return files
 
     def _audit(self, identity: str) -> str:
         return identity + file_digest(self.path / BEFORE / FIGURES_FILE)

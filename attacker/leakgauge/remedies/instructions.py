@@ -33,11 +33,11 @@ def code_for(trainer: Trainer, chosen: Mapping[str, Any], shown: Shown = dict) -
     if isinstance(trainer, RecipeTrainer):
         recipe = trainer.recipe.model_dump(exclude={"format"})
         caption = "Save this as recipe.json, for leakgauge-service train --recipe."
-        return Instructions(caption, json.dumps(recipe, indent=2), {**chosen})
+        return Instructions(caption, json.dumps(recipe, indent=2), dict(chosen))
     if isinstance(trainer, FunctionTrainer):
         function = trainer.recipe.name.rpartition(":")[2]
         code = _call(f"model = {function}", chosen, "x", "y")
-        return Instructions("Call your function so.", code, {**chosen})
+        return Instructions("Call your function like this.", code, dict(chosen))
     if not isinstance(trainer, CloneTrainer):
         return _of_module(trainer, chosen)
     runtime: Any = trainer.load()
@@ -75,7 +75,8 @@ def _of_lightgbm(runtime: LightGBMRuntime, shown: Shown) -> Instructions:
 
 def _of_estimator(estimator: Any, chosen: Mapping[str, Any], shown: Shown) -> Instructions:
     settings = shown(clone_settings.of_estimator(estimator, chosen))
-    sentences, lines = ["Set these before fit."], []
+    sentences = ["Set these before fit."]
+    lines = []
     if has_search(estimator):
         sentences.append("They include what your search chose, and take the place of the search.")
         lines.append(_without_search(estimator))
@@ -103,10 +104,11 @@ def _without_search(model: Any, name: str = "model") -> str:
 
 def _of_module(trainer: Any, chosen: Mapping[str, Any]) -> Instructions:
     caption = (
-        "Your own recipe is not known, so this is the whole of the one that was used, with "
-        f"{trainer.origin or 'random weights'} as its start and no augmentation."
+        "Your own recipe is not known, so this is the whole recipe that was used. It starts from "
+        f"{trainer.origin or 'random weights'}, and has no augmentation."
     )
-    rate, privacy = trainer.learning_rate, trainer.privacy
+    rate = trainer.learning_rate
+    privacy = trainer.privacy
     lines = [
         f"epochs = {trainer.epochs}",
         f"loader = DataLoader(records, batch_size={trainer.batch_size}, shuffle=True)",
@@ -137,7 +139,7 @@ def _of_module(trainer: Any, chosen: Mapping[str, Any]) -> Instructions:
         "learning_rate": rate,
         "weight_decay": 0 if privacy else trainer.weight_decay,
     }
-    return Instructions(caption, "\n".join(lines), settings | {**chosen})
+    return Instructions(caption, "\n".join(lines), settings | dict(chosen))
 
 
 def _call(function: str, settings: Mapping[str, Any], *positional: str) -> str:
@@ -146,7 +148,8 @@ def _call(function: str, settings: Mapping[str, Any], *positional: str) -> str:
     if not all(map(str.isidentifier, settings)):
         arguments = [f"**{dict(settings)!r}"]
     arguments = [*positional, *arguments]
-    if len(line := f"{function}({', '.join(arguments)})") <= _WIDTH:
+    line = f"{function}({', '.join(arguments)})"
+    if len(line) <= _WIDTH:
         return line
-    listed = textwrap.indent("".join(f"{each},\n" for each in arguments), "    ")
+    listed = textwrap.indent("".join(f"{argument},\n" for argument in arguments), "    ")
     return f"{function}(\n{listed})"

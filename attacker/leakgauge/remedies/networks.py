@@ -14,41 +14,49 @@ _NO_AUGMENTATION = {"flip": False, "shift": 0, "cutout": 0}
 
 
 def of_recipe(recipe: Recipe, privacy: Privacy | None, records: int) -> list[Ladder]:
+    """The remedies for a built-in network."""
     _require_no_weaker(privacy, recipe.epsilon)
     is_adam = recipe.optimiser == "adam"
     ladders = _regularised(recipe.epochs, recipe.weight_decay, recipe.learning_rate, is_adam)
-    needed = {k: v for k, v in (_PLAIN_SGD | _NO_AUGMENTATION).items() if getattr(recipe, k) != v}
+    needed = {
+        name: value
+        for name, value in (_PLAIN_SGD | _NO_AUGMENTATION).items()
+        if getattr(recipe, name) != value
+    }
     return [*ladders, *_private(privacy, records, needed, (1, 0.4))]
 
 
 def of_module(epochs: int, rate: float, privacy: Privacy | None, records: int) -> list[Ladder]:
-    """`epochs` is the most that its references train for."""
+    """The remedies for a torch module. `epochs` is the most that its references train for."""
     # Nothing is known of its scale, and one that is only fine-tuned takes far smaller steps.
     private = _private(privacy, records, {}, (1, 0.3, 0.1))
-    return [*_regularised(epochs, 0.01, rate, True), *private]
+    return [*_regularised(epochs, 0.01, rate, is_adam=True), *private]
 
 
 def of_function(trainer: FunctionTrainer, privacy: Privacy | None) -> list[Ladder]:
     """Remedies through the parameters of the owner's own training function."""
-    own, ladders = trainer.keywords, []
-    if isinstance(epochs := own.get("epochs"), int):
-        ladders.append([Option({"epochs": each}) for each in _EPOCHS if each < epochs])
-    if isinstance(decay := own.get("weight_decay"), int | float):
+    defaults = trainer.keywords
+    epochs = defaults.get("epochs")
+    decay = defaults.get("weight_decay")
+    ladders = []
+    if isinstance(epochs, int):
+        ladders.append(_fewer_epochs(epochs))
+    if isinstance(decay, int | float):
         # Its optimiser is not known, and SGD takes far less than AdamW.
         decays = (3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001)
-        ladders.append([Option({"weight_decay": each}) for each in decays if each > decay])
-    if privacy and "epsilon" not in own:
+        ladders.append([Option({"weight_decay": value}) for value in decays if value > decay])
+    if privacy and "epsilon" not in defaults:
         raise LeakgaugeError(
             f"With --epsilon, {trainer.recipe.name} must take `epsilon`, with a default, and train "
             "by DP-SGD to it. To test an ε that it already claims, use `leakgauge audit --epsilon`."
         )
-    if privacy and "delta" not in own and privacy.delta != USUAL_DELTA:
+    if privacy and "delta" not in defaults and privacy.delta != USUAL_DELTA:
         raise LeakgaugeError(
             f"With --delta, {trainer.recipe.name} must take `delta`, with a default."
         )
     if privacy:
-        _require_no_weaker(privacy, own["epsilon"])
-        ladders.append([Option(privacy.model_dump(include={"epsilon", "delta"} & {*own}))])
+        _require_no_weaker(privacy, defaults["epsilon"])
+        ladders.append([Option(privacy.model_dump(include={"epsilon", "delta"} & set(defaults)))])
     if not any(ladders):
         raise LeakgaugeError(
             f"{trainer.recipe.name} has nothing to vary. Give it parameters named epochs or "
@@ -57,38 +65,41 @@ def of_function(trainer: FunctionTrainer, privacy: Privacy | None) -> list[Ladde
     return ladders
 
 
-def _require_no_weaker(asked: Privacy | None, own: object) -> None:
-    if asked and isinstance(own, int | float) and asked.epsilon > own:
+def _require_no_weaker(asked: Privacy | None, current: object) -> None:
+    if asked and isinstance(current, int | float) and asked.epsilon > current:
         raise LeakgaugeError(
-            f"The model is already trained to ε = {own:g}, and --epsilon {asked.epsilon:g} would "
-            "weaken that. Give a lower one, or none to keep it."
+            f"The model is already trained to ε = {current:g}, and --epsilon {asked.epsilon:g} "
+            "would weaken that. Give a lower one, or none to keep it."
         )
 
 
+def _fewer_epochs(epochs: int) -> Ladder:
+    return [Option({"epochs": count}) for count in _EPOCHS if count < epochs]
+
+
 def _regularised(epochs: int, decay: float, rate: float, is_adam: bool) -> list[Ladder]:
-    fewer = [each for each in _EPOCHS if each < epochs]
-    # AdamW's decay acts through the rate.
-    of_adam = [rounded(each * 0.003 / rate) for each in (10, 3, 1, 0.3, 0.1)]
-    decays = of_adam if is_adam else [0.05, 0.02, 0.01, 0.005, 0.002]
-    stronger, middle = [each for each in decays if each > decay], min(epochs, 20)
-    return [
-        [Option({"epochs": each}) for each in fewer],
-        [Option({"weight_decay": each, "epochs": middle}) for each in stronger],
+    """A ladder of fewer epochs, and one of more weight decay."""
+    decays = [0.05, 0.02, 0.01, 0.005, 0.002]
+    if is_adam:  # AdamW's decay acts through the rate
+        decays = [rounded(factor * 0.003 / rate) for factor in (10, 3, 1, 0.3, 0.1)]
+    more_decay = [
+        Option({"weight_decay": value, "epochs": min(epochs, 20)})
+        for value in decays
+        if value > decay
     ]
+    return [_fewer_epochs(epochs), more_decay]
 
 
 def _private(
-    privacy: Privacy | None, records: int, needed: dict[str, Any], rates: tuple[float, ...]
+    privacy: Privacy | None, records: int, needed: dict[str, Any], rate_factors: tuple[float, ...]
 ) -> list[Ladder]:
     """A ladder for each learning rate. At one ε, a shorter training leaks less to these attacks."""
     if privacy is None:
         return []
     usual = privacy.model_dump() | private_settings(privacy.epsilon, records) | needed
-    epochs, rate = usual["epochs"], usual["learning_rate"]
-    return [
-        [
-            Option(usual | {"epochs": n * epochs, "learning_rate": rounded(each * rate / n**0.25)})
-            for n in (1, 2, 5)
-        ]
-        for each in rates
-    ]
+
+    def option(rate_factor: float, times_as_long: int) -> Option:
+        rate = rounded(rate_factor * usual["learning_rate"] / times_as_long**0.25)
+        return Option(usual | {"epochs": times_as_long * usual["epochs"], "learning_rate": rate})
+
+    return [[option(factor, times) for times in (1, 2, 5)] for factor in rate_factors]

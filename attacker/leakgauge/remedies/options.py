@@ -11,6 +11,8 @@ _OF_DP_SGD = ("epsilon", "epochs", "learning_rate")  # which its options differ 
 
 @dataclass(frozen=True, eq=False)
 class Option:
+    """One remedy: some settings to train the model with."""
+
     settings: Mapping[str, Any] = field(default_factory=dict)  # that differ from the model's own
     # A word for its weights on classes. Their values would show how few records a class has.
     weighting: str = ""
@@ -19,7 +21,8 @@ class Option:
     def name(self) -> str:
         shown = {key.rpartition("__")[2]: value for key, value in self.settings.items()}
         if "epsilon" in shown:
-            return f"DP-SGD, {', '.join(_short(k, shown[k]) for k in _OF_DP_SGD if k in shown)}"
+            parts = [_short(name, shown[name]) for name in _OF_DP_SGD if name in shown]
+            return f"DP-SGD, {', '.join(parts)}"
         parts = [
             f"{self.weighting} {name}".strip() if name in CLASS_WEIGHTS else _short(name, value)
             for name, value in shown.items()
@@ -36,4 +39,5 @@ def _short(name: str, value: Any) -> str:
 
 
 def rounded(value: float) -> float:
+    """Rounds to two significant digits, as a person would choose a setting."""
     return float(f"{value:.2g}")

@@ -9,10 +9,9 @@ from leakgauge.audits.judge.class_weights import WITHHELD
 from leakgauge.audits.write.page import guarantee
 from leakgauge.audits.write.page.numbers import rate, up
 from leakgauge.comparisons import wording
+from leakgauge.comparisons.figure_change import FigureChange
 from leakgauge.comparisons.obstacles import obstacles
-from leakgauge.comparisons.steps import Change
 from leakgauge.comparisons.wording import amount, figure
-from leakgauge.evaluation.accuracy import ACCURACY, R_SQUARED
 from leakgauge.remedies import verdict
 from leakgauge.remedies.estimates import UNCHANGED
 from leakgauge.remedies.folder import OPTIONS_FILE, RETRAINING_FILE
@@ -25,6 +24,7 @@ from leakgauge.reports.report import Report, as_summary
 from leakgauge.reports.tables import Table, count, with_interval
 from leakgauge_models.common.escaping import csv_text
 from leakgauge_models.common.storage import TextFile
+from leakgauge_models.tasks.traits import ACCURACY, R_SQUARED
 from leakgauge_models.training import CloneTrainer
 
 _USUALLY_TOLERATED = 10
@@ -32,12 +32,14 @@ _USUALLY_TOLERATED = 10
 
 def write_page(result: HardenResult, out: Path) -> HardenReport:
     first = [*verdict.paragraphs(result)]
-    rest = [*(_outcome(result) if result.step else _failure(result)), *_on_guarantee(result)]
+    rest = [*(_outcome(result) if result.comparison else _failure(result)), *_on_guarantee(result)]
     rest += _doubts(result)
     code = []
     if instructions := result.instructions:
         title = (
-            "Settings for your training code" if result.step else "The nearest option's settings"
+            "Settings for your training code"
+            if result.comparison
+            else "The nearest option's settings"
         )
         caption = instructions.caption
         if copies := result.plan.audit.plan.records.copies:
@@ -48,7 +50,7 @@ def write_page(result: HardenResult, out: Path) -> HardenReport:
                 f"only in {RETRAINING_FILE}, which is private."
             )
         code = [Code(title, caption, instructions.code)]
-    compared = wording.tables(result.step) if result.step else []
+    compared = wording.tables(result.comparison) if result.comparison else []
     blocks: list[Block] = [_picture(result), *code, *compared, _quotas(result), _options(result)]
     blocks.append(Listing("What this rests on", [*_method(result)]))
     printed = [textwrap.fill(each, 96) for each in first]
@@ -91,17 +93,17 @@ def _typed(written: Report, result: HardenResult, out: Path) -> HardenReport:
 
 def _summary(result: HardenResult) -> str:
     """The short text that the command prints: no tables and no code, but every caveat."""
-    found = _outcome_in_brief(result) if result.step else _failure(result)
+    found = _outcome_in_brief(result) if result.comparison else _failure(result)
     return as_summary(
         [*verdict.paragraphs(result), *found, *_on_guarantee(result), *_doubts(result)]
     )
 
 
 def _outcome_in_brief(result: HardenResult) -> Iterator[str]:
-    assert result.step and result.after and result.shown
+    assert result.comparison and result.after and result.shown
     yield f"{result.model_file} was trained with {result.shown.name}, and audited afresh."
-    overall = result.step.leakage[0]
-    rises = [change for change in result.step.rises if change is not overall]
+    overall = result.comparison.leakage[0]
+    rises = [change for change in result.comparison.rises if change is not overall]
     yield " ".join(wording.brief_sentence(change) for change in [overall, *rises])
     yield " ".join(wording.what_remains(result.after))
     yield " ".join(_on_accuracy(result, wording.brief_sentence))
@@ -141,17 +143,17 @@ def _price(result: HardenResult, option: Option) -> str:
 
 
 def _outcome(result: HardenResult) -> Iterator[str]:
-    assert result.step and result.after and result.shown
+    assert result.comparison and result.after and result.shown
     yield f"{result.model_file} was trained with {result.shown.name}, and audited afresh."
-    overall = result.step.leakage[0]
-    rises = [each for each in result.step.rises if each is not overall]
+    overall = result.comparison.leakage[0]
+    rises = [each for each in result.comparison.rises if each is not overall]
     yield " ".join([*map(wording.sentence, [overall, *rises]), *_worst_groups(result)])
     yield " ".join(_on_accuracy(result, wording.sentence))
     yield _quota(result)
 
 
-def _on_accuracy(result: HardenResult, describe: Callable[[Change], str]) -> list[str]:
-    assert result.step
+def _on_accuracy(result: HardenResult, describe: Callable[[FigureChange], str]) -> list[str]:
+    assert result.comparison
     said = [describe(each) for each in result.accuracies]
     if not result.past_limit:
         said.append(f"That is within the limit of {_limit(result)}.")
@@ -172,16 +174,19 @@ def _on_accuracy(result: HardenResult, describe: Callable[[Change], str]) -> lis
             f"It replaces a model with {option.name}, which lost {amount(name, drops[name])} of "
             f"{name} on the same non-members. So its own accuracy there is a little flattered."
         )
-    classes = [each for each in result.step.accuracy if each.group is not None]
+    classes = [each for each in result.comparison.accuracy if each.group is not None]
     if classes and (most := min(classes, key=lambda c: c.change.value or 0)).direction == "fell":
         said.append(describe(most))
     return said
 
 
 def _worst_groups(result: HardenResult) -> Iterator[str]:
-    assert result.step and result.after
+    assert result.comparison and result.after
     for when, audit, worst in zip(
-        ("Before", "After"), (result.before, result.after), result.step.worst_groups, strict=True
+        ("Before", "After"),
+        (result.before, result.after),
+        result.comparison.worst_groups,
+        strict=True,
     ):
         lead = f"{when}, the worst of the groups that beat chance on their own is"
         if audit.figures.unnamed_group_is_worst:
@@ -193,7 +198,7 @@ def _worst_groups(result: HardenResult) -> Iterator[str]:
                 f"{lead} {wording.group_title(worst)}, with "
                 f"{with_interval('.1%')(share)} identified at a {rate(worst.aim or 0)} FPR."
             )
-        elif result.step.leakage[2:] and not audit.figures.worst_group:
+        elif result.comparison.leakage[2:] and not audit.figures.worst_group:
             yield f"{when}, no named group beat chance on its own."
 
 
@@ -259,10 +264,12 @@ def _doubts(result: HardenResult) -> Iterator[str]:
         yield "The first audit detected no leakage, so there may have been nothing to mend."
     if result.before.weaknesses and not result.obstacle and not result.weakness_accepted:
         yield "The first audit is weak, so your own model may leak far more than it shows."
-    if result.step:
+    if result.comparison:
         if result.obstacle is None:  # which the top of the page has named
-            yield from (f"A rise may be hidden: {each.reason}." for each in obstacles(result.step))
-        yield from wording.differences(result.step)
+            yield from (
+                f"A rise may be hidden: {each.reason}." for each in obstacles(result.comparison)
+            )
+        yield from wording.differences(result.comparison)
     elif old.unnamed_group_is_worst:
         yield "A group too small to name is far more exposed than any named here."
     if result.removed_model:
@@ -277,7 +284,7 @@ def _doubts(result: HardenResult) -> Iterator[str]:
 
 def _picture(result: HardenResult) -> plots.Plot:
     search, measure = result.search, _main_measure(result)
-    aim = rate(search.estimator.aim)
+    aim = rate(search.assessor.aim)
     plot = plots.Plot(
         f"{measure[0].upper()}{measure[1:]} against members identified",
         "Each point is an option, as the search estimated it. Numbers are those of the table "
@@ -318,7 +325,7 @@ def _quotas(result: HardenResult) -> Table:
     quotas = [result.quotas(each) for each in audits]
     absent = "not known" if result.obstacle or _is_cut_short(result) else "none needed"
     rows = [
-        [count(n), *(absent if each[n] is None else count(each[n]) for each in quotas)]
+        [count(n), *(absent if each[n] is None else count(each[n] or 0) for each in quotas)]
         for n in TOLERATED
     ]
     caption = (

@@ -8,9 +8,10 @@ from typing import Any
 
 from leakgauge.audits.judge.class_weights import without_class_weights
 from leakgauge.audits.judge.guarantee import Guarantee
-from leakgauge.comparisons.api import document
+from leakgauge.comparisons.comparison import Comparison
+from leakgauge.comparisons.figure_change import FigureChange
 from leakgauge.comparisons.obstacles import Obstacle
-from leakgauge.comparisons.steps import Change, Step
+from leakgauge.comparisons.series import comparison_document
 from leakgauge.comparisons.stored import StoredAudit
 from leakgauge.comparisons.wording import amount, title
 from leakgauge.remedies.estimates import UNCHANGED
@@ -18,7 +19,7 @@ from leakgauge.remedies.folder import RETRAINING_FILE
 from leakgauge.remedies.instructions import Instructions, code_for
 from leakgauge.remedies.options import Option
 from leakgauge.remedies.plan import HardenPlan
-from leakgauge.remedies.search import Search
+from leakgauge.remedies.search import RemedySearch
 from leakgauge_models.common.storage import FORMAT
 from leakgauge_models.training import Trainer
 
@@ -29,15 +30,15 @@ _NOT_JUDGED = "not judged: "
 @dataclass(frozen=True)
 class HardenResult:
     plan: HardenPlan
-    search: Search
+    search: RemedySearch
     before: StoredAudit
     after: StoredAudit | None  # of the written model, if an option fitted
     model_file: str | None
     removed_model: bool  # an earlier one, which nothing replaces
 
     @cached_property
-    def step(self) -> Step | None:
-        return Step(self.before, self.after) if self.after else None
+    def comparison(self) -> Comparison | None:
+        return Comparison(self.before, self.after) if self.after else None
 
     @cached_property
     def shown(self) -> Option | None:
@@ -95,11 +96,15 @@ class HardenResult:
         return Guarantee(**stored) if stored else None
 
     @property
-    def accuracies(self) -> Sequence[Change]:
-        return [each for each in self.step.accuracy if each.group is None] if self.step else []
+    def accuracies(self) -> Sequence[FigureChange]:
+        return (
+            [each for each in self.comparison.accuracy if each.group is None]
+            if self.comparison
+            else []
+        )
 
     @property
-    def past_limit(self) -> list[Change]:
+    def past_limit(self) -> list[FigureChange]:
         """The measures whose drop, in the final audit, is larger than the limit."""
         return [c for c in self.accuracies if -(c.change.value or 0) > self.search.limit + 1e-9]
 
@@ -122,7 +127,10 @@ class HardenResult:
         ]
         if self.plan.privacy and not (self.shown and self.search.is_private(self.shown)):
             found.append(f"it was not trained to {self.plan.privacy}")
-        found += [f"leakage rose: {title(each)}" for each in (self.step.rises if self.step else ())]
+        found += [
+            f"leakage rose: {title(each)}"
+            for each in (self.comparison.rises if self.comparison else ())
+        ]
         if (checked := self.guarantee) and checked.violated:
             found.append(f"the claimed ε = {checked.claimed_epsilon:g} does not hold")
         found += [each for each in self._of_gates if not _is_not_judged(each)]
@@ -132,11 +140,11 @@ class HardenResult:
     def _of_gates(self) -> list[str]:
         return [*(self.after.document["gate_failures"] or ())] if self.after else []
 
-    def worst_groups(self) -> tuple[Change, Change] | None:
+    def worst_groups(self) -> tuple[FigureChange, FigureChange] | None:
         """Each audit's worst named group. Where none beat chance, that with the largest share."""
-        if self.step is None or not (groups := self.step.leakage[2:]):
+        if self.comparison is None or not (groups := self.comparison.leakage[2:]):
             return None
-        old, new = self.step.worst_groups
+        old, new = self.comparison.worst_groups
         return (
             old or max(groups, key=lambda each: each.before.value or 0),
             new or max(groups, key=lambda each: each.after.value or 0),
@@ -173,10 +181,10 @@ class HardenResult:
             "nearest": self.shown.name if self.shown and not search.chosen else None,
             "settings": written and _as_json(written.settings),
             "code": written and written.code,
-            "within_limit": self.step and not self.past_limit,
+            "within_limit": self.comparison and not self.past_limit,
             "gate_failures": self.failures,
             "guarantee": self.guarantee and self.guarantee.model_dump(),
-            "comparison": self.step and document(self.step),
+            "comparison": self.comparison and comparison_document(self.comparison),
             "worst_group": worst and {"before": worst[0].document(), "after": worst[1].document()},
             "unnamed_group_is_worst": {
                 each.name: each.figures.unnamed_group_is_worst

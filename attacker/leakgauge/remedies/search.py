@@ -1,10 +1,11 @@
 """Climbs each ladder of remedies until an option keeps the model's accuracy, and picks the best."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 from leakgauge.references.workers import RunTasks
-from leakgauge.remedies.estimates import UNCHANGED, Estimate, Estimator
+from leakgauge.remedies.estimates import UNCHANGED, Assessor, OptionEstimate
 from leakgauge.remedies.options import Ladder, Option
 from leakgauge_models.common import LeakgaugeError, say
 
@@ -19,37 +20,50 @@ def model_counts(round_size: int) -> tuple[int, int]:
 
 
 @dataclass
-class Search:
-    estimator: Estimator
+class RemedySearch:
+    """The options that have been tried so far, and the choice among them."""
+
+    assessor: Assessor
     ladders: Sequence[Ladder]
-    limit: float
+    limit: float  # the most accuracy to give up
     progress: bool
-    estimates: dict[Option, Estimate] = field(default_factory=dict)
-    misses: dict[Option, dict[str, float]] = field(default_factory=dict)  # their measured drops
+    estimates: dict[Option, OptionEstimate] = field(default_factory=dict)
+    # The options whose real model lost more than the limit, with what it lost.
+    misses: dict[Option, dict[str, float]] = field(default_factory=dict)
     allowances: dict[str, float] = field(default_factory=dict)  # added to each option's drops
     is_cautious: bool = False  # then it takes the option that loses least, and not that leaks least
 
-    def run(self, run: RunTasks) -> None:
-        trials = self.estimator.trials
-        few, many = model_counts(trials.design.round_size)
+    @property
+    def estimator(self) -> Assessor:
+        return self.assessor
+
+    def run(self, run_tasks: RunTasks) -> None:
+        """Tries the ladders' options on a few models each, and then the finalists on more."""
+        few, many = model_counts(self.assessor.trials.design.round_size)
         wanted = {UNCHANGED: many} | dict.fromkeys(self._next_rungs(), few)
         while wanted:
-            trials.train(wanted, run)
-            if UNCHANGED in trials.failures:
-                raise LeakgaugeError(trials.failures[UNCHANGED])
-            for option, count in wanted.items():
-                self.estimates.pop(option, None)
-                if option not in trials.failures:
-                    allowed = {} if option is UNCHANGED else self.allowances
-                    self.estimates[option] = self.estimator.estimate(option, count).worse_by(
-                        allowed
-                    )
-            tried = len(self.estimates) + len(self.failures) - 1
-            say(f"Tried {tried} options.", self.progress and few in wanted.values())
-            unsure = (each for each in self._finalists() if self.estimates[each].models < many)
-            wanted = dict.fromkeys(self._next_rungs(), few) or dict.fromkeys(unsure, many)
+            self._try(wanted, run_tasks)
+            if few in wanted.values():
+                tried = len(self.estimates) + len(self.failures) - 1
+                say(f"Tried {tried} options.", self.progress)
+            if rungs := self._next_rungs():
+                wanted = dict.fromkeys(rungs, few)
+            else:
+                unsure = [o for o in self._finalists() if self.estimates[o].models < many]
+                wanted = dict.fromkeys(unsure, many)
 
-    def after_miss(self, drops: dict[str, float]) -> "Search":
+    def _try(self, counts: Mapping[Option, int], run_tasks: RunTasks) -> None:
+        """Trains so many trial models of each option, and estimates it afresh from them."""
+        self.assessor.trials.train(counts, run_tasks)
+        if UNCHANGED in self.failures:
+            raise LeakgaugeError(self.failures[UNCHANGED])
+        for option, count in counts.items():
+            self.estimates.pop(option, None)
+            if option not in self.failures:
+                allowances = {} if option is UNCHANGED else self.allowances
+                self.estimates[option] = self.assessor.estimate(option, count).worse_by(allowances)
+
+    def after_miss(self, drops: dict[str, float]) -> Self:
         """The search to go on with, once the chosen option's model has lost this much.
 
         What made one option look too good is mostly the luck of the records, which all share.
@@ -57,35 +71,43 @@ class Search:
         missed = self.chosen
         assert missed is not None
         expected = self.estimates[missed].drops
-        more = {n: drop - expected[n].value for n, drop in drops.items() if drop > self.limit}
+        surprises = {
+            name: drop - expected[name].value for name, drop in drops.items() if drop > self.limit
+        }
         return replace(
             self,
-            estimates={o: each.worse_by(more) for o, each in self.estimates.items()},
+            estimates={
+                option: estimate.worse_by(surprises) for option, estimate in self.estimates.items()
+            },
             misses={**self.misses, missed: drops},
-            allowances={n: self.allowances.get(n, 0) + more.get(n, 0) for n in drops},
+            allowances={
+                name: self.allowances.get(name, 0) + surprises.get(name, 0) for name in drops
+            },
         )
 
-    def cautious(self, drops: dict[str, float]) -> "Search":
+    def cautious(self, drops: dict[str, float]) -> Self:
         """The search to go on with where no option would fit after such a miss."""
         return replace(
             self,
-            estimates={**self.estimates},
+            estimates=dict(self.estimates),
             misses=self.after_miss(drops).misses,
             is_cautious=True,
         )
 
     @property
     def failures(self) -> dict[Option, str]:
-        return self.estimator.trials.failures
+        """The options that could not be trained, with the reason."""
+        return self.assessor.trials.failures
 
     @property
     def tried(self) -> list[Option]:
-        """In the order of the ladders."""
-        every = [UNCHANGED, *(option for ladder in self.ladders for option in ladder)]
-        return [option for option in every if option in self.estimates]
+        """The options that have an estimate, in the order of the ladders."""
+        options = [UNCHANGED, *(option for ladder in self.ladders for option in ladder)]
+        return [option for option in options if option in self.estimates]
 
     @property
     def chosen(self) -> Option | None:
+        """The best option that fits the limit and leaks less, if there is any."""
         return next(iter(self._eligible()), None)
 
     @property
@@ -104,46 +126,60 @@ class Search:
         return self.estimates[option].worst_group < self.estimates[UNCHANGED].worst_group
 
     def fits(self, option: Option) -> bool:
+        """Whether it should keep within the limit on accuracy."""
         return self.estimates[option].drop <= self.limit and option not in self.misses
 
     def fits_well(self, option: Option) -> bool:
-        drops = self.estimates[option].drops.values()
+        """Whether it should do so with room to spare."""
         return all(
-            d.value + min(_MARGIN * d.deviation, self.limit / 2) <= self.limit for d in drops
+            drop.value + min(_MARGIN * drop.deviation, self.limit / 2) <= self.limit
+            for drop in self.estimates[option].drops.values()
         )
 
     def _eligible(self) -> list[Option]:
-        """Best first: a guarantee, then room to spare, then the worst group's leakage."""
+        """The options that help and fit, best first."""
+        eligible = (option for option in self.tried if self.helps(option) and self.fits(option))
+        return sorted(eligible, key=self._rank)
 
-        def merit(option: Option) -> tuple[float, ...]:
-            own, is_tight = self.estimates[option], not self.fits_well(option)
-            if self.is_cautious:
-                return not self.is_private(option), own.drop
-            if self.is_private(option):
-                # So near to chance, the epochs tell more of leakage than its estimate does.
-                return 0, is_tight, option.settings.get("epochs", 0), own.drop
-            return 1, is_tight, own.worst_group, own.drop
-
-        return sorted((o for o in self.tried if self.helps(o) and self.fits(o)), key=merit)
+    def _rank(self, option: Option) -> tuple[float, ...]:
+        """Sorts a guarantee first, then room to spare, and then the worst group's leakage."""
+        estimate = self.estimates[option]
+        lacks_guarantee = not self.is_private(option)
+        if self.is_cautious:
+            return lacks_guarantee, estimate.drop
+        is_tight = not self.fits_well(option)
+        leakage = estimate.worst_group
+        if self.is_private(option):
+            # So near to chance, the epochs tell more of leakage than its estimate does.
+            leakage = option.settings.get("epochs", 0)
+        return lacks_guarantee, is_tight, leakage, estimate.drop
 
     def _by_drop(self) -> list[Option]:
-        return sorted(filter(self.helps, self.tried), key=lambda each: self.estimates[each].drop)
+        helping = (option for option in self.tried if self.helps(option))
+        return sorted(helping, key=lambda option: self.estimates[option].drop)
 
     def _finalists(self) -> list[Option]:
-        private = [*filter(self.is_private, self._by_drop())]
-        return [*(self._eligible() or self._by_drop())[:FINALISTS], *private[:1]]
+        best = self._eligible() or self._by_drop()
+        private = [option for option in self._by_drop() if self.is_private(option)]
+        return best[:FINALISTS] + private[:1]
 
     def _next_rungs(self) -> list[Option]:
         """Each ladder's next option, unless a stronger one of it fits, or is already beaten."""
-        fitting = [each for each in self._eligible() if self.fits_well(each)]
-        best = min((self.estimates[each].worst_group for each in fitting), default=1.0)
+        fitting = [option for option in self._eligible() if self.fits_well(option)]
+        least_leakage = min((self.estimates[option].worst_group for option in fitting), default=1.0)
         rungs = []
         for ladder in self.ladders:
-            known = [each for each in ladder if each in self.estimates]
-            is_done = any(each in fitting for each in known)
-            is_beaten = bool(known) and self.estimates[known[-1]].worst_group > best
+            tried = [option for option in ladder if option in self.estimates]
+            if any(option in fitting for option in tried):
+                continue
             if self.is_private(ladder[0]):
-                is_beaten = any(map(self.is_private, fitting))
-            if not (is_done or is_beaten):
-                rungs += [o for o in ladder if o not in known and o not in self.failures][:1]
+                is_beaten = any(self.is_private(option) for option in fitting)
+            else:
+                is_beaten = bool(tried) and self.estimates[tried[-1]].worst_group > least_leakage
+            untried = [o for o in ladder if o not in tried and o not in self.failures]
+            if untried and not is_beaten:
+                rungs.append(untried[0])
         return rungs
+
+
+Search = RemedySearch

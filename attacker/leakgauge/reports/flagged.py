@@ -14,7 +14,8 @@ _HEADER = ("run", "id")
 
 def flagged_file(findings: Sequence[Finding], out: Path) -> TextFile:
     """The private file with a row for each run and record that it flagged, best ranked first."""
-    path, header = out / FLAGGED_FILE, csv_text(_HEADER, []).encode()
+    path = out / FLAGGED_FILE
+    header = csv_text(_HEADER, []).encode()
     if not contains(path, header, within=len(header)):
         require_absent([path], "`leakgauge report`")
     rows = [

@@ -8,20 +8,22 @@ from leakgauge.results.findings import Finding
 
 
 def headline(findings: Sequence[Finding], truth: Mapping[str, bool] | None) -> list[str]:
-    runs = len(findings)
+    """Gives the sentences that open a report."""
     if truth is None:
         return ["Leakage was not measured, as no --truth was given: flagged records are unchecked."]
-    hindsight = f" It is the best of {runs} runs, picked after the fact." if runs > 1 else ""
-    if best := best_run(judged := rated(findings)):
-        found = identified(best.finding, sum(truth.values()))
-        return [f"The run {best.finding.name} {found}.{hindsight}", noticed(best.finding)]
-    if beat_chance := [run.finding for run in judged if run.flags_beat_chance]:
+    runs = rated(findings)
+    if best := best_run(runs):
+        first = f"The run {best.finding.name} {identified(best.finding, sum(truth.values()))}."
+        if len(findings) > 1:
+            first += f" It is the best of {len(findings)} runs, picked after the fact."
+        return [first, noticed(best.finding)]
+    if overshot := [run.finding.name for run in runs if run.flags_beat_chance]:
         return [
-            f"The model leaks, but {', '.join(f.name for f in beat_chance)} went far past the "
-            "false-positive rate that was asked for. What was flagged is no count of members "
-            "identified."
+            f"The model leaks, but {', '.join(overshot)} went far past the false-positive rate "
+            "that was asked for. So many were flagged wrongly that the flags do not count as "
+            "members identified."
         ]
-    if separating := [run.finding.name for run in judged if run.shows_leakage]:
+    if separating := [run.finding.name for run in runs if run.shows_leakage]:
         return [
             f"The model leaks: members score higher than non-members in {', '.join(separating)}. "
             "No run flagged enough of them to beat chance at its own threshold."
@@ -40,7 +42,9 @@ def flags_of(finding: Finding) -> Flags:
 
 
 def identified(finding: Finding, all_members: int) -> str:
-    flags, cost = flags_of(finding), finding.run.cost
+    """Says what a run identified and at what cost, as a clause that follows its name."""
+    flags = flags_of(finding)
+    cost = finding.run.cost
     reused = f" and {cost.reused_replies:,} reused replies" if cost.reused_replies else ""
     return (
         f"identified {flags.members_found:,} of the {all_members:,} training records with "
@@ -50,6 +54,7 @@ def identified(finding: Finding, all_members: int) -> str:
 
 
 def noticed(finding: Finding) -> str:
+    """Says whether the service raised an alarm about a run, and whether it blocked it."""
     if finding.blocked_at is None:
         return _alarm(finding)
     return f"{_alarm(finding)} It blocked the run after {finding.blocked_at:,} queries."

@@ -11,6 +11,7 @@ from typing import Any
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from leakgauge.reports.plots import Plot
+from leakgauge.reports.report import FIGURES_FILE, PAGE_FILE
 from leakgauge.reports.report import REPORT_FILES as REPORT_FILES
 from leakgauge.reports.report import Report as Report
 from leakgauge.reports.tables import Table
@@ -18,8 +19,8 @@ from leakgauge_models.common import printable
 from leakgauge_models.common.ownership import contains, require_absent
 from leakgauge_models.common.storage import FORMAT, TextFile, exclusive_lock, write_together
 
-# A key that only this command's report.json has.
-_KINDS = {
+# What wrote a report, by a key that only its report.json has. `leakgauge report` has none.
+_WRITERS = {
     "provenance": "an audit",
     "study": "a study",
     "options": "`leakgauge harden`",
@@ -41,11 +42,11 @@ class Code:
 
 
 @dataclass(frozen=True)
-class Layout:
-    """A template that extends page.html.jinja, the package that has it, and its own values."""
+class Template:
+    """A page's Jinja template, which is or extends page.html.jinja, and the values it needs."""
 
     package: str = "leakgauge.reports"
-    template: str = "page.html.jinja"
+    file: str = "page.html.jinja"
     values: Mapping[str, Any] = field(default_factory=dict)
 
 
@@ -59,31 +60,39 @@ def write_report(
     blocks: Sequence[Block],
     figures: Mapping[str, Any],
     text: str,
-    layout: Layout | None = None,
-    beside: Sequence[TextFile] = (),
+    *,
     summary: str | None = None,
+    template: Template | None = None,
+    beside: Sequence[TextFile] = (),
 ) -> Report:
     """Writes the page, report.json and the files `beside` them: all, or none if one fails.
 
     The page and report.json are for sharing, so they must name no record and no small group.
+    A report with no shorter form has its `text` as its summary.
     """
-    layout = layout or Layout()
-    require_replaceable(out, next((key for key in _KINDS if key in figures), None))
+    require_replaceable(out, next((key for key in _WRITERS if key in figures), None))
     release = version("leakgauge")
-    document = {"format": FORMAT, "leakgauge": release, "headline": [*headline], **figures}
-    loader = ChoiceLoader([PackageLoader(each, ".") for each in (layout.package, __package__)])
-    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
-    kinds = [(type(block).__name__, block) for block in blocks]
-    page = templates.get_template(layout.template).render(
-        title=title, headline=headline, blocks=kinds, release=release, **layout.values
+    document = {"format": FORMAT, "leakgauge": release, "headline": list(headline), **figures}
+    html = _render(
+        template or Template(),
+        title=title,
+        headline=headline,
+        blocks=[(type(block).__name__, block) for block in blocks],
+        release=release,
     )
     as_json = json.dumps(document, indent=2, allow_nan=False) + "\n"
     shareable = [
-        TextFile(out / "index.html", printable(page), shareable=True),
-        TextFile(out / "report.json", as_json, shareable=True),
+        TextFile(out / PAGE_FILE, printable(html), shareable=True),
+        TextFile(out / FIGURES_FILE, as_json, shareable=True),
     ]
     write_together([*beside, *shareable])
-    return Report(out / "index.html", document, printable(text), printable(summary or text))
+    return Report(out / PAGE_FILE, document, printable(text), printable(summary or text))
+
+
+def _render(template: Template, **values: object) -> str:
+    loaders = [PackageLoader(package, ".") for package in (template.package, __package__)]
+    jinja = Environment(loader=ChoiceLoader(loaders), autoescape=True, undefined=StrictUndefined)
+    return jinja.get_template(template.file).render(**values, **template.values)
 
 
 def sole_writer(out: Path) -> AbstractContextManager[None]:
@@ -93,10 +102,14 @@ def sole_writer(out: Path) -> AbstractContextManager[None]:
 
 
 def require_replaceable(out: Path, kind: str | None) -> None:
-    """Refuses unless a report in `out` is ours, and of this kind: a key of _KINDS, or None."""
-    page, figures = (out / name for name in REPORT_FILES)
+    """Refuses unless any report in `out` is ours, and of this kind: a key of _WRITERS, or None."""
+    page = out / PAGE_FILE
+    figures = out / FIGURES_FILE
     is_ours = contains(figures, b'\n  "leakgauge": "', 64)
-    marked = (key for key in _KINDS if contains(figures, f'\n  "{key}": '.encode()))
-    foreign = [] if is_ours and next(marked, None) == kind else [figures]
-    foreign += [] if contains(page, b"Made by leakgauge") else [page]
-    require_absent(foreign, _KINDS.get(kind or "", "`leakgauge report`"))
+    kinds_found = (key for key in _WRITERS if contains(figures, f'\n  "{key}": '.encode()))
+    foreign = []
+    if not is_ours or next(kinds_found, None) != kind:
+        foreign.append(figures)
+    if not contains(page, b"Made by leakgauge"):
+        foreign.append(page)
+    require_absent(foreign, "`leakgauge report`" if kind is None else _WRITERS[kind])

@@ -31,10 +31,30 @@ _STYLE: Any = {
 }
 _COUNTS = FuncFormatter(lambda value, _: f"{value:,.10g}")
 _SHARES = FuncFormatter(lambda value, _: f"{100 * value:g}%")
+_ALARM: dict[str, Any] = {
+    "markersize": 9,
+    "markeredgecolor": "black",
+    "clip_on": False,
+    "zorder": 5,
+}
+_MAX_NUMBERED = 15  # past that, options that do not fit go unnumbered
+_OTHER_STATUS: dict[str, Any] = {"s": 22, "color": "#999999", "marker": "x"}
+_STATUSES: dict[str, dict[str, Any]] = {
+    "as it is": {"s": 50, "color": _COLOURS[1], "marker": "s"},
+    "chosen": {"s": 170, "color": _COLOURS[2], "marker": "*", "zorder": 4},
+    "fits": {"s": 28, "color": _COLOURS[0]},
+    "near the limit": {"s": 28, "facecolors": "none", "edgecolors": _COLOURS[0]},
+    "leaks no less": {"s": 22, "color": "#999999"},
+}
+_BELOW = {"loc": "outside lower center", "ncols": 2, "columnspacing": 1, "handlelength": 1.2}
+_NO_METADATA = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+_MAX_SCATTERED = 2000
 
 
 @dataclass
 class Plot:
+    """A figure's title and caption. The functions below draw into it, and return it."""
+
     title: str
     caption: str
     svg: bytes = b""
@@ -59,8 +79,11 @@ def found_against_queries(plot: Plot, runs: Mapping[str, Progress | None]) -> Pl
         for number, (name, run) in enumerate(runs.items()):
             if run is None:
                 continue
-            found, style = len(run.found_at), _line(number)
-            x, y = np.r_[1, run.found_at, run.queries].clip(1), np.r_[0 : found + 1, found]
+            found = len(run.found_at)
+            style = _line(number)
+            # The line starts at the first query, steps up at each member, and ends at the last.
+            x = np.r_[1, run.found_at, run.queries].clip(1)
+            y = np.r_[0 : found + 1, found]
             (legend[name],) = axes.step(x, y, where="post", **style)
             axes.plot(x[-1], y[-1], "o", color=style["color"], markersize=4, clip_on=False)
             if run.first_alarm is not None:
@@ -77,14 +100,6 @@ def found_against_queries(plot: Plot, runs: Mapping[str, Progress | None]) -> Pl
     return plot
 
 
-_ALARM: dict[str, Any] = {
-    "markersize": 9,
-    "markeredgecolor": "black",
-    "clip_on": False,
-    "zorder": 5,
-}
-
-
 def roc_curves(
     plot: Plot,
     runs: Mapping[str, tuple[Array, Array]],
@@ -98,8 +113,10 @@ def roc_curves(
                 continue
             fpr, tpr = metrics.roc(scores, member)
             resolution = 1 / (~member).sum()
-            minimum, start = min(minimum, resolution), np.searchsorted(fpr, resolution * 1.001) - 1
-            x, y = np.maximum(fpr[start:], resolution), np.maximum(tpr[start:], 1e-9)
+            minimum = min(minimum, resolution)
+            start = np.searchsorted(fpr, resolution * 1.001) - 1
+            x = np.maximum(fpr[start:], resolution)
+            y = np.maximum(tpr[start:], 1e-9)
             (legend[name],) = axes.step(x, y, where="post", **_line(number))
         (legend["chance"],) = axes.plot([minimum, 1], [minimum, 1], color="#999999", linewidth=0.8)
         axes.set(xscale="log", yscale="log", xlim=(minimum, 1), ylim=(minimum, 1.1))
@@ -110,10 +127,10 @@ def roc_curves(
 
 def histogram(plot: Plot, values: Array, member: Array, meaning: str) -> Plot:
     with _drawing(plot, meaning, "Records") as (axes, legend):
-        whole = np.ptp(values) < 60 and (values % 1 == 0).all()
-        edges = np.arange(values.min() - 0.5, values.max() + 1) if whole else 40
-        edges = np.histogram_bin_edges(values, edges)
-        for colour, name, group in zip(_COLOURS, *_groups(member), strict=False):
+        are_few_integers = np.ptp(values) < 60 and (values % 1 == 0).all()
+        bins = np.arange(values.min() - 0.5, values.max() + 1) if are_few_integers else 40
+        edges = np.histogram_bin_edges(values, bins)
+        for name, group, colour in _sides(member):
             heights, _ = np.histogram(values[group], edges)
             legend[name] = axes.stairs(heights, edges, fill=True, alpha=0.55, color=colour)
         axes.set_yscale("log")
@@ -122,10 +139,10 @@ def histogram(plot: Plot, values: Array, member: Array, meaning: str) -> Plot:
 
 
 def scatter(plot: Plot, columns: Mapping[str, Array], member: Array) -> Plot:
-    """Draws two named columns, for the first 2,000 records only, to keep the page small."""
-    x, y = (column[:2000] for column in columns.values())
+    """Draws two named columns, for the first records only, to keep the page small."""
+    x, y = (column[:_MAX_SCATTERED] for column in columns.values())
     with _drawing(plot, *columns) as (axes, legend):
-        for colour, name, group in zip(_COLOURS, *_groups(member[:2000]), strict=False):
+        for name, group, colour in _sides(member[:_MAX_SCATTERED]):
             legend[name] = axes.scatter(x[group], y[group], 9, colour, alpha=0.5, linewidths=0)
     return plot
 
@@ -146,9 +163,8 @@ def trade_off(
     """Draws numbered points of accuracy, leakage and status, and the lowest accuracy allowed."""
     with _drawing(plot, *labels) as (axes, legend):
         for number, (x, y, status) in enumerate(points, start=1):
-            style: dict[str, Any] = {"zorder": 3, "clip_on": False} | _STATUSES.get(
-                status, _OTHER_STATUS
-            )
+            style: dict[str, Any] = {"zorder": 3, "clip_on": False}
+            style |= _STATUSES.get(status, _OTHER_STATUS)
             legend[status] = axes.scatter(x, y, **style)
             if status in _STATUSES or len(points) <= _MAX_NUMBERED:
                 axes.annotate(str(number), (x, y), (4, 4), textcoords="offset points", fontsize=7)
@@ -160,19 +176,9 @@ def trade_off(
     return plot
 
 
-_MAX_NUMBERED = 15  # past that, options that do not fit go unnumbered
-_OTHER_STATUS: dict[str, Any] = {"s": 22, "color": "#999999", "marker": "x"}
-_STATUSES: dict[str, dict[str, Any]] = {
-    "as it is": {"s": 50, "color": _COLOURS[1], "marker": "s"},
-    "chosen": {"s": 170, "color": _COLOURS[2], "marker": "*", "zorder": 4},
-    "fits": {"s": 28, "color": _COLOURS[0]},
-    "near the limit": {"s": 28, "facecolors": "none", "edgecolors": _COLOURS[0]},
-    "leaks no less": {"s": 22, "color": "#999999"},
-}
-
-
-def _groups(member: Array) -> tuple[list[str], list[Array]]:
-    return ["members", "non-members"], [member, ~member]
+def _sides(member: Array) -> list[tuple[str, Array, str]]:
+    """Gives the name, the mask and the colour of the members, and then of the non-members."""
+    return [("members", member, _COLOURS[0]), ("non-members", ~member, _COLOURS[1])]
 
 
 def _line(number: int) -> dict[str, Any]:
@@ -182,6 +188,7 @@ def _line(number: int) -> dict[str, Any]:
 
 @contextmanager
 def _drawing(plot: Plot, x_label: str, y_label: str) -> Iterator[tuple[Axes, dict[str, Any]]]:
+    """Yields axes to draw on and a legend to fill by name, and then stores the plot's SVG."""
     with matplotlib.rc_context(_STYLE):
         figure = Figure(figsize=(4.2, 3.1) if plot.is_compact else (8, 3.8), layout="constrained")
         axes = figure.subplots()
@@ -192,9 +199,6 @@ def _drawing(plot: Plot, x_label: str, y_label: str) -> Iterator[tuple[Axes, dic
         names = [name if len(name) <= room else f"…{name[1 - room :]}" for name in legend]
         place: Any = _BELOW if plot.is_compact else {"loc": "outside right upper"}
         figure.legend(legend.values(), names, frameon=False, **place)
-        figure.savefig(buffer := io.BytesIO(), format="svg", metadata=_NO_METADATA)
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format="svg", metadata=_NO_METADATA)
     plot.svg = buffer.getvalue()
-
-
-_BELOW = {"loc": "outside lower center", "ncols": 2, "columnspacing": 1, "handlelength": 1.2}
-_NO_METADATA = dict.fromkeys(["Creator", "Date", "Format", "Type"])

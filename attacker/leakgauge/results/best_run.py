@@ -16,7 +16,8 @@ _FAR_PAST = 2  # times the false-positive rate that was aimed at
 class RatedRun:
     """A run's flags as rates among some members and non-members.
 
-    The 5% of each interval and test is shared among `runs`, as the best is picked after the fact.
+    The best run is picked after the fact, so intervals and tests have a Bonferroni correction for
+    the number of `runs`.
     """
 
     finding: Finding
@@ -26,11 +27,13 @@ class RatedRun:
 
     @property
     def found(self) -> int:
-        return flags.members_found if (flags := self.finding.flags) else 0
+        flags = self.finding.flags
+        return flags.members_found if flags else 0
 
     @property
     def false(self) -> int:
-        return flags.false_positives if (flags := self.finding.flags) else 0
+        flags = self.finding.flags
+        return flags.false_positives if flags else 0
 
     @cached_property
     def tpr(self) -> Measured:
@@ -56,15 +59,20 @@ class RatedRun:
         return self.is_past_aim(_FAR_PAST)
 
     @property
+    def _level(self) -> float:
+        """The level of each test. Every run has two: one of its flags, and one of its AUC."""
+        return _SIGNIFICANCE / (2 * self.runs)
+
+    @property
     def flags_beat_chance(self) -> bool:
         flags = self.finding.flags
-        return flags is not None and flags.p_value < _SIGNIFICANCE / (2 * self.runs)
+        return flags is not None and flags.p_value < self._level
 
     @property
     def shows_leakage(self) -> bool:
         """Whether its flags or its AUC beat chance."""
-        leakage, level = self.finding.leakage, _SIGNIFICANCE / (2 * self.runs)
-        return self.flags_beat_chance or (leakage is not None and leakage.auc_p_value < level)
+        leakage = self.finding.leakage
+        return self.flags_beat_chance or (leakage is not None and leakage.auc_p_value < self._level)
 
     @property
     def identifies(self) -> bool:
@@ -89,5 +97,8 @@ def best_run(runs: Sequence[Rated]) -> Rated | None:
 
 def rated(findings: Sequence[Finding]) -> list[RatedRun]:
     """Rates each run among the records that it scored. Empty without the truth."""
-    judged = [(finding, finding.leakage) for finding in findings if finding.leakage]
-    return [RatedRun(f, each.members, each.non_members, len(findings)) for f, each in judged]
+    return [
+        RatedRun(finding, finding.leakage.members, finding.leakage.non_members, len(findings))
+        for finding in findings
+        if finding.leakage is not None
+    ]

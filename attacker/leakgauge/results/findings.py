@@ -18,6 +18,8 @@ from leakgauge_models.training import target_manifest
 
 @dataclass(frozen=True)
 class Finding:
+    """A run with its name and prices, and with its leakage if the truth is known."""
+
     name: str
     run: Run
     prices: Prices
@@ -51,7 +53,8 @@ class Finding:
 
     @property
     def notes(self) -> list[str]:
-        notes, asked = remarks(self.run), self.manifest.settings.fpr
+        notes = remarks(self.run)
+        asked = self.manifest.settings.fpr
         flags = self.flags
         if flags and self.manifest.threshold.source != "given" and (flags.fpr.low or 0) > asked:
             notes.append(
@@ -64,14 +67,15 @@ class Finding:
         """The run's figures for a report.json. They name no record and no class."""
         stored = self.manifest.model_dump(mode="json", exclude={"format", "scores_fingerprint"})
         stored["cost"]["money"] = self.money
-        for references in filter(None, (stored["references"], stored["ranking_references"])):
-            _remove_classes(references["recipe"])
+        for key in ("references", "ranking_references"):
+            if stored[key]:
+                _remove_classes(stored[key]["recipe"])
         return {
             "name": self.name,
             **stored,
             "first_alarm": first_alarm(self.run),
             "blocked_at": self.blocked_at,
-            "leakage": self.leakage and self.leakage.model_dump(mode="json"),
+            "leakage": self.leakage.model_dump(mode="json") if self.leakage else None,
             "leakage_missing": None if self.leakage else "no truth was given",
             "notes": self.notes,
             "flagged": self.flagged,
@@ -89,10 +93,12 @@ def _remove_classes(recipe: dict[str, Any]) -> None:
 def examine(
     runs: Sequence[Run], truth_file: Path | None, prices: Prices, encoding: str | None = None
 ) -> tuple[list[Finding], Mapping[str, bool] | None]:
+    """Gives a finding for each run, and the true membership of each id if there is a file of it."""
     names = _distinct_names([run.path for run in runs])
     if truth_file is None:
         return [Finding(name, run, prices) for name, run in zip(names, runs, strict=True)], None
-    truth, findings = read_membership(truth_file, encoding), []
+    truth = read_membership(truth_file, encoding)
+    findings = []
     for name, run in zip(names, runs, strict=True):
         _require_same_target(run, truth_file)
         member = members_among(run.ids, truth, truth_file)
@@ -101,8 +107,12 @@ def examine(
 
 
 def _distinct_names(paths: Sequence[Path]) -> list[str]:
-    counts = Counter(path.resolve().name for path in paths)
-    return [p.resolve().name if counts[p.resolve().name] == 1 else str(p) for p in paths]
+    """Names each run by its folder, or by its path where two folders have one name."""
+    names = [path.resolve().name for path in paths]
+    counts = Counter(names)
+    return [
+        name if counts[name] == 1 else str(path) for name, path in zip(names, paths, strict=True)
+    ]
 
 
 def _require_same_target(run: Run, truth_file: Path) -> None:

@@ -28,15 +28,20 @@ class Prices:
         return sum(parts) if parts else None
 
     def in_words(self, queries: int, tokens: int | None) -> str:
-        """Such as "600 queries (38,400 tokens, costing 0.077)"."""
+        """Says what was spent, such as "600 queries (38,400 tokens, costing 0.077)"."""
         money = self.money(queries, tokens)
-        more = [] if tokens is None else [f"{tokens:,} tokens"]
-        more += [] if money is None else [f"costing {amount(money)}"]
-        return f"{queries:,} queries" + f" ({', '.join(more)})" * bool(more)
+        details = []
+        if tokens is not None:
+            details.append(f"{tokens:,} tokens")
+        if money is not None:
+            details.append(f"costing {amount(money)}")
+        if not details:
+            return f"{queries:,} queries"
+        return f"{queries:,} queries ({', '.join(details)})"
 
 
 def amount(money: float) -> str:
-    """With cents, or with two digits where it is less than those show."""
+    """Writes money with cents, or with two significant digits if it is under 0.1."""
     if money >= 0.1 or not money:
         return f"{money:,.2f}"
     return np.format_float_positional(money, 2, fractional=False)

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from leakgauge.evaluation.leakage import blocked_at, first_alarm
+from leakgauge.evaluation.leakage import blocked_at, first_alarm, flagged_by
 from leakgauge.runs.folder import Run
 from leakgauge_models.common import Array
 
@@ -16,35 +16,47 @@ class FoundUndetected:
     """What a run had flagged at its own threshold when it was stopped, or else at its end."""
 
     attacker: str
+    # The counts are floats because a study takes their mean over seeds.
     identified: float
     false_accusations: float
     queries: float
     stopped: bool
-    above_chance: (
-        float  # those identified, less what guessing at its false-positive rate would give
-    )
+    # Those identified, less what guessing at its false-positive rate would give.
+    above_chance: float
 
     @classmethod
     def before_alarm(cls, name: str, run: Run, member: Array) -> Self:
         alarm = first_alarm(run)
-        return cls._until(name, run, member, alarm, run._decided_at < (alarm or np.inf))
+        in_time = run._decided_at < (alarm or np.inf)
+        return cls._until(name, run, member, alarm, in_time)
 
     @classmethod
     def before_block(cls, name: str, run: Run, member: Array) -> Self:
-        return cls._until(name, run, member, blocked_at(run), np.ones(len(member), bool))
+        in_time = np.ones(len(member), bool)  # a run scores nothing once it is blocked
+        return cls._until(name, run, member, blocked_at(run), in_time)
 
     @classmethod
-    def _until(cls, name: str, run: Run, member: Array, end: int | None, seen: Array) -> Self:
-        flagged = seen & (False if run.flagged is None else run.flagged)
-        found, false = (int((flagged & side).sum()) for side in (member, ~member))
-        by_chance = false * int((seen & member).sum()) / max(1, int((seen & ~member).sum()))
-        excess = round(found - by_chance, 1)
-        return cls(name, found, false, end or run.cost.queries, end is not None, excess)
+    def _until(
+        cls, name: str, run: Run, member: Array, stopped_at: int | None, in_time: Array
+    ) -> Self:
+        """Counts among the records `in_time`, which were decided before the run was stopped."""
+        flagged = in_time & flagged_by(run)
+        found = int((flagged & member).sum())
+        false = int((flagged & ~member).sum())
+        by_chance = false * int((in_time & member).sum()) / max(1, int((in_time & ~member).sum()))
+        return cls(
+            attacker=name,
+            identified=found,
+            false_accusations=false,
+            queries=stopped_at or run.cost.queries,
+            stopped=stopped_at is not None,
+            above_chance=round(found - by_chance, 1),
+        )
 
     def document(self) -> dict[str, object]:
         return dict(vars(self))
 
 
-def furthest(reaches: Iterable[FoundUndetected]) -> FoundUndetected | None:
-    """The one that got furthest above chance, and then the cheapest."""
-    return max(reaches, key=lambda each: (each.above_chance, -each.queries), default=None)
+def furthest(attempts: Iterable[FoundUndetected]) -> FoundUndetected | None:
+    """Picks the attempt that got furthest above chance, and of equals the cheapest."""
+    return max(attempts, key=lambda attempt: (attempt.above_chance, -attempt.queries), default=None)

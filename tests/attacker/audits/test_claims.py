@@ -18,9 +18,8 @@ from torch import nn
 
 import leakgauge
 from helpers import strict_json
-from leakgauge import LeakgaugeError
+from leakgauge import Inconclusive, LeakgaugeError
 from leakgauge.audits.judge import groups
-from leakgauge.audits.judge.gate import Inconclusive
 from leakgauge.audits.read.records import load_records
 from leakgauge_models.data import TableOptions, TableSchema
 from owners import fit_first_half, halves, noisy_table

@@ -6,7 +6,7 @@ from sklearn.linear_model import LogisticRegression
 from typer.testing import CliRunner
 
 from audited import audited
-from leakgauge.audits.judge.gate import Inconclusive
+from leakgauge import Inconclusive
 from leakgauge.cli import app
 from owners import fit_first_half, halves, noisy_table, saved
 

@@ -79,7 +79,7 @@ def test_records_are_paired_by_their_contents_and_shares_taken_at_one_aim(audits
     made = compare(audits, "leaky", "fewer", fail_on_rise=True).figures
     assert made["steps"][0]["paired"] == 1000 and made["gate_failures"] == []
     assert made["steps"][0]["leakage"][0]["aim"] == 0.02
-    assert "at a 2% FPR (the page of leaky has a lower one)" in made["headline"][1]
+    assert "at a 2% false-positive rate (the page of leaky has a lower one)" in made["headline"][1]
 
 
 def test_shared_reports_alone_are_compared_with_wider_ranges(audits, tmp_path):

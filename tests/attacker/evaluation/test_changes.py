@@ -9,8 +9,9 @@ from sklearn import metrics
 
 from leakgauge.evaluation import changes, swaps
 from leakgauge.evaluation.accuracy import accuracies, by_class
-from leakgauge.evaluation.conformal import Identified
+from leakgauge.evaluation.conformal import Identified, NamedShare
 from leakgauge.evaluation.intervals import Measured, delong_variance
+from leakgauge_models.tasks import Classification, Regression
 from simulations import rate_of_any_change, rate_of_changes
 
 UNITS = np.arange(300)
@@ -20,7 +21,7 @@ def test_measures_are_scikit_learns():
     random = np.random.default_rng(0)
     labels = random.choice(3, 300, p=[0.7, 0.25, 0.05])
     said = np.where(random.random(300) < 0.7, labels, 0)
-    found = accuracies(1.0 * (said != labels), labels, UNITS, True)
+    found = accuracies(1.0 * (said != labels), labels, UNITS, Classification)
     assert found["balanced accuracy"].value == pytest.approx(
         metrics.balanced_accuracy_score(labels, said)
     )
@@ -33,12 +34,13 @@ def test_measures_are_scikit_learns():
     ]
     assert recalls == pytest.approx(metrics.recall_score(labels, said, average=None))
     numbers = said + random.normal(size=300)
-    (fit,) = accuracies((numbers - said) ** 2, numbers, UNITS, False).values()
+    (fit,) = accuracies((numbers - said) ** 2, numbers, UNITS, Regression).values()
     assert fit.value == pytest.approx(metrics.r2_score(numbers, said))
 
 
 @pytest.mark.parametrize("has_classes", [True, False])
 def test_the_parts_give_the_spread_that_new_samples_show(has_classes):
+    task = Classification if has_classes else Regression
     random, found = np.random.default_rng(0), []
     for _ in range(300):
         # Each person has three records, which are alike.
@@ -47,7 +49,7 @@ def test_the_parts_give_the_spread_that_new_samples_show(has_classes):
             1.0 * (random.random(100) < 0.1 + labels / 3) if has_classes else random.random(100)
         )
         given = (np.repeat(each, 3) for each in (errors, labels, UNITS[:100]))
-        found.append([*accuracies(*given, has_classes).values()][-1])
+        found.append([*accuracies(*given, task).values()][-1])
     stated = np.mean([np.linalg.norm(each.parts) for each in found])
     assert stated == pytest.approx(np.std([each.value for each in found]), rel=0.2)
 
@@ -92,7 +94,7 @@ def test_the_permutation_test_is_the_one_that_lists_every_swap():
 
     every = [change(np.array(each)) for each in product((0, 1), repeat=10)]
     exact = np.mean(np.array(every) >= every[0])
-    old, new = ((Identified(each, member, 0.01), names) for each in (first, second))
+    old, new = (NamedShare(Identified(each, member, 0.01), names) for each in (first, second))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(swaps, "_ENOUGH_AS_EXTREME", 2000)
         assert swaps.p_value(old, new, 0.01) == pytest.approx(exact, rel=0.1)
@@ -104,7 +106,7 @@ def test_one_non_member_who_moves_the_threshold_is_no_change():
     member, names = np.arange(128) < 64, np.arange(128)
     second = np.r_[100 + np.arange(64.0), np.arange(64.0)]
     first = np.r_[second[:-1], 146.5]
-    old, new = ((Identified(each, member, 0.01), names) for each in (first, second))
+    old, new = (NamedShare(Identified(each, member, 0.01), names) for each in (first, second))
     change = changes.of_shares(old, new, 0.025)
     # McNemar's test would see 47 members flagged by the second alone, and none by the first.
     assert (old[0].found, new[0].found) == (17, 64) and change.low < 0 < change.high

@@ -1,15 +1,15 @@
 """The release gate: limits on leakage, which an audit passes, fails or cannot judge."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from leakgauge.audits.judge.measurements import Measurements
 from leakgauge.audits.judge.verdict import Evidence
-from leakgauge.common.quantities import parse_share, percent
+from leakgauge.audits.judge.weaknesses import weaknesses_of
+from leakgauge.audits.options import GateLimits
+from leakgauge.common.quantities import percent
+from leakgauge.reports.report import NOT_JUDGED
 from leakgauge.reports.report import Inconclusive as Inconclusive
-
-if TYPE_CHECKING:
-    from leakgauge.audits.judge.result import AuditResult
 
 _FAILED_BY_REFERENCES = (
     "Most of its references, which were trained like the model, would fail this gate. The model "
@@ -20,7 +20,9 @@ _TO_ACCEPT = "To let such an audit pass, give --accept-weak."
 
 
 class Decision(NamedTuple):
-    exceeded: list[str]
+    """A gate fails if a limit is `exceeded`, and passes if it is not `undecided` either."""
+
+    exceeded: list[str]  # a clause for each limit
     undecided: str | None = None  # why the gate can be neither passed nor failed
     details: str = ""  # whole sentences on that reason, with the remedy
     accepted: tuple[str, ...] = ()  # the weaknesses that it passed in spite of
@@ -34,122 +36,137 @@ class Decision(NamedTuple):
     def failures(self) -> list[str]:
         """The reasons why the gate is not passed. Empty only for a pass."""
         if self.undecided:
-            return [f"not judged: {self.explanation.removesuffix('.')}"]
+            return [NOT_JUDGED + self.explanation.removesuffix(".")]
         return self.exceeded
 
 
-@dataclass(frozen=True)
-class Gate:
-    share: float | None
-    group_share: float | None
-    auc: float | None
+def decide(limits: GateLimits, result: Measurements) -> Decision | None:
+    """Judges the limits, or gives None if none was set. Chance leakage fails nothing."""
+    if not limits.are_set:
+        return None
+    if result.is_swapped:
+        return Decision([], "the two files may be swapped")
+    # A doubt or a drift can only have hidden leakage, so it stops a pass and not a failure.
+    if exceeded := list(_exceeded(limits, result)):
+        return Decision(exceeded)
+    if result.doubts:
+        reason = "the model may have been misread, which would hide leakage"
+        if result.is_at_odds_with_references:
+            reason = "the model disagrees with its references, so leakage may be hidden"
+        return Decision([], reason, " ".join(result.doubts))
+    if obstacle := _obstacle(limits, result):
+        return Decision([], obstacle)
+    if weaknesses := weaknesses_of(result):
+        return _unless_accepted(result, "the audit is too weak", weaknesses)
+    if _is_failed_by_references(limits, result):
+        reason = "models like this one exceed the limit"
+        return _unless_accepted(result, reason, [_FAILED_BY_REFERENCES])
+    return Decision([])
 
-    @classmethod
-    def of(cls, share: float | str | None, group: float | str | None, auc: float | None) -> "Gate":
-        return cls(
-            None if share is None else parse_share(share, "--fail-above"),
-            None if group is None else parse_share(group, "--fail-above-group"),
-            auc,
+
+def _unless_accepted(result: Measurements, reason: str, weaknesses: list[str]) -> Decision:
+    """Leaves the gate undecided for these weaknesses, unless the owner has accepted them."""
+    if result.plan.settings.accept_weak:
+        return Decision([], accepted=tuple(weaknesses))
+    return Decision([], reason, " ".join([*weaknesses, _TO_ACCEPT]))
+
+
+def _exceeded(limits: GateLimits, result: Measurements) -> Iterator[str]:
+    """Gives a clause for each limit that the model is shown to exceed."""
+    guarantee = result.guarantee
+    if guarantee is not None and guarantee.violated:
+        yield f"the claimed ε = {guarantee.claimed_epsilon:g} does not hold"
+    # Where all members together pass the limit for a group, some group does.
+    on_shares = [limit for limit in (limits.share, limits.group_share) if limit is not None]
+    if result.best and on_shares and result.overall_share > min(on_shares):
+        yield _over(result.best.evidence, "members", min(on_shares))
+    if limits.group_share is not None:
+        yield from _exceeded_in_groups(limits.group_share, result)
+    if not result.verdict.is_partial and (clause := _auc_exceeded(limits, result)):
+        yield clause
+
+
+def _exceeded_in_groups(limit: float, result: Measurements) -> Iterator[str]:
+    worst = result.worst_group
+    if worst and worst.best and worst.best.share > limit:
+        yield _over(worst.best, f"the members of {result.title_of(worst)}", limit)
+    if any(group.share > max(limit, result.worst_named_share) for group in result.unnamed_groups):
+        yield (
+            f"more than {percent(limit)} of the members of a group too small to name were "
+            "identified"
         )
 
-    def decide(self, result: "AuditResult") -> Decision | None:
-        """Judges the limits, or gives None if none was set. Chance leakage fails nothing."""
-        if self == Gate(None, None, None):
-            return None
-        if result.is_swapped:
-            return Decision([], "the two files may be swapped")
-        # A doubt or a drift can only have hidden leakage, so it stops a pass and not a failure.
-        if exceeded := [*self._exceeded(result)]:
-            return Decision(exceeded)
-        if result.doubts:
-            reason = "the model may have been misread, which would hide leakage"
-            if result.is_at_odds_with_references:
-                reason = "the model disagrees with its references, so leakage may be hidden"
-            return Decision([], reason, " ".join(result.doubts))
-        if obstacle := next(self._obstacles(result), None):
-            return Decision([], obstacle)
-        reason, details = "the audit is too weak", tuple(result.weaknesses)
-        if not details and self._is_failed_by_references(result):
-            reason, details = "models like this one exceed the limit", (_FAILED_BY_REFERENCES,)
-        if details and not result.plan.settings.accept_weak:
-            return Decision([], reason, " ".join([*details, _TO_ACCEPT]))
-        return Decision([], accepted=details)
 
-    def _obstacles(self, result: "AuditResult") -> Iterator[str]:
-        """Why an audit that exceeded no limit may still not pass."""
-        verdict, own = result.verdict, result.verdict.widest.evidence.attack
-        if verdict.scored_too_few:
-            yield "too few records were scored"
-        if result.leaks is None or not self._has_room(result):
-            yield "the result is confounded by a difference between the two files"
-        if self.group_share is not None and not result.judged_groups:
-            yield "no class or group has 20 members and 20 non-members of its own"
-        if self.share is not None and own.aim > max(own.asked, self.share):
-            yield f"{own.non_members:,} non-members are too few to test {percent(self.share)}"
-        if verdict.is_partial and self._auc_exceeded(result):
-            yield "the AUC is above its limit, but only top-ranked records were scored"
-
-    def _is_failed_by_references(self, result: "AuditResult") -> bool:
-        """Whether models like it exceed a limit, so that luck or a slight fault explains a pass."""
-        references = result.audited_references
-        if references is None:
-            return False
-        usual_and_limit = []
-        if self.auc is not None:
-            usual_and_limit.append((references.usual_auc(), self.auc))
-        if self.share is not None:
-            usual_and_limit.append((references.usual_share(), self.share))
-        if self.group_share is not None:
-            for mask in [None, *(group.mask for group in result.judged_groups)]:
-                usual_and_limit.append((references.usual_share(mask), self.group_share))
-        return any(usual > limit for usual, limit in usual_and_limit)
-
-    def _exceeded(self, result: "AuditResult") -> Iterator[str]:
-        if (checked := result.guarantee) and checked.violated:
-            yield f"the claimed ε = {checked.claimed_epsilon:g} does not hold"
-        best = result.best
-        limits = [limit for limit in (self.share, self.group_share) if limit is not None]
-        # Where all members together pass the limit for a group, some group does.
-        if best and limits and best.evidence.share > min(limits):
-            yield _over(best.evidence, "members", min(limits))
-        worst, limit = result.worst_group, self.group_share
-        if limit is not None and worst and worst.best and worst.best.share > limit:
-            yield _over(worst.best, f"the members of {result.title_of(worst)}", limit)
-        if limit is not None and any(
-            group.share > max(limit, result.worst_named_share) for group in result.unnamed_groups
-        ):
-            yield (
-                f"more than {percent(limit)} of the members of a group too small to name were "
-                "identified"
-            )
-        if not result.verdict.is_partial and (said := self._auc_exceeded(result)):
-            yield said
-
-    def _auc_exceeded(self, result: "AuditResult") -> str | None:
-        if self.auc is None or not result.leaks:
-            return None
-        if (gain := result.verdict.widest.auc_gain) is None:
-            auc = result.verdict.widest.auc.value or 0
-            return f"the AUC is {auc:.3f}, above {self.auc:g}" if auc > self.auc else None
-        if (gain.value or 0) <= (limit := self.auc - 0.5):
-            return None
-        return f"the AUC gains {gain.value:.3f} from the model, above {limit:.3g}"
-
-    def _has_room(self, result: "AuditResult") -> bool:
-        """Whether the control leaves room for a gain that would pass each limit."""
-        control, auc = result.verdict.widest.evidence.control, result.verdict.control_auc
-        if control is None or auc is None:
-            return True
-        shares = [control.share + limit for limit in (self.share, self.group_share) if limit]
-        return max([*shares, (auc.value or 0) + (self.auc or 0.5) - 0.5]) < 1
+def _auc_exceeded(limits: GateLimits, result: Measurements) -> str | None:
+    if limits.auc is None or not result.leaks:
+        return None
+    widest = result.verdict.widest
+    if widest.auc_gain is None:
+        auc = widest.auc.value or 0
+        return f"the AUC is {auc:.3f}, above {limits.auc:g}" if auc > limits.auc else None
+    gain = widest.auc_gain.value or 0
+    allowed = limits.auc - 0.5
+    if gain <= allowed:
+        return None
+    return f"the AUC gains {gain:.3f} from the model, above {allowed:.3g}"
 
 
 def _over(evidence: Evidence, whose: str, limit: float) -> str:
     found = evidence.attack.found
     beyond = ""
     if evidence.control is not None:
-        found, beyond = found - evidence.control.found, " beyond those found without the model"
+        found -= evidence.control.found
+        beyond = " beyond those found without the model"
     return (
         f"{evidence.share:.1%} of {whose} were identified{beyond} ({found:,} of "
         f"{evidence.attack.members:,}), above {percent(limit)}"
     )
+
+
+def _obstacle(limits: GateLimits, result: Measurements) -> str | None:
+    """Says why an audit that exceeded no limit may still not pass, if there is a reason."""
+    verdict = result.verdict
+    attack = verdict.widest.evidence.attack
+    if verdict.scored_too_few:
+        return "too few records were scored"
+    if result.leaks is None or not _has_room(limits, result):
+        return "the result is confounded by a difference between the two files"
+    if limits.group_share is not None and not result.judged_groups:
+        return "no class or group has 20 members and 20 non-members of its own"
+    if limits.share is not None and attack.aim > max(attack.asked, limits.share):
+        return f"{attack.non_members:,} non-members are too few to test {percent(limits.share)}"
+    if verdict.is_partial and _auc_exceeded(limits, result):
+        return "the AUC is above its limit, but only top-ranked records were scored"
+    return None
+
+
+def _has_room(limits: GateLimits, result: Measurements) -> bool:
+    """Whether an attack could exceed each limit at all, on top of what is found with no model."""
+    control = result.verdict.widest.evidence.control
+    control_auc = result.verdict.control_auc
+    if control is None or control_auc is None:
+        return True
+    needed = [control.share + limit for limit in (limits.share, limits.group_share) if limit]
+    needed.append((control_auc.value or 0) + (limits.auc or 0.5) - 0.5)
+    return max(needed) < 1
+
+
+def _is_failed_by_references(limits: GateLimits, result: Measurements) -> bool:
+    """Whether models like it exceed a limit, so that luck or a slight fault explains a pass."""
+    references = result.audited_references
+    if references is None:
+        return False
+    if limits.auc is not None and references.usual_auc() > limits.auc:
+        return True
+    if limits.share is not None and references.usual_share() > limits.share:
+        return True
+    if limits.group_share is None:
+        return False
+    everyone_and_groups = [None, *(group.mask for group in result.judged_groups)]
+    return any(references.usual_share(mask) > limits.group_share for mask in everyone_and_groups)
+
+
+class Gate(GateLimits):
+    @classmethod
+    def of(cls, share: float | str | None, group: float | str | None, auc: float | None) -> "Gate":
+        return cls.parse(share, group, auc)

@@ -1,31 +1,32 @@
 """What an audit found for each record, stored so that two audits can be paired."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from xxhash import xxh3_64_intdigest
 
+from leakgauge.audits.folder import OUTCOMES_FILE
+from leakgauge.audits.judge.measurements import Measurements
+from leakgauge.audits.judge.verdict import JudgedRun
+from leakgauge.audits.read.records import Records
 from leakgauge.evaluation import accuracy
 from leakgauge.evaluation.accuracy import Mean
 from leakgauge_models.common import Array, digest, read_arrays, write_arrays
+from leakgauge_models.tasks import Task, task_named
 
-if TYPE_CHECKING:
-    from leakgauge.audits.judge.result import AuditResult
-
-OUTCOMES_FILE = "outcomes.safetensors"
 _MAX_FOUND = 100_000
 
 
 @dataclass(frozen=True)
-class Outcomes:
-    """Like risk.csv, it shows who the members are."""
+class AuditOutcomes:
+    """An audit's result by record. Like risk.csv, it shows who the members are."""
 
-    classes: tuple[str, ...]  # none for a regressor
+    classes: tuple[str, ...]  # of the model, if its task has any
     # By record, [N]:
     unit: Array
     labels: Array
@@ -40,69 +41,99 @@ class Outcomes:
     group_scores: Array  # of the run that identified most in that group
     found_at: Array  # the fewest queries in which any run identified 1 member, 2 members, …
 
-    @classmethod
-    def of(cls, result: "AuditResult") -> Self:
-        verdict, spec, units = result.verdict, result.service.spec, result.units
-        groups = np.full((len(result.groups), len(units.member)), -1)
-        group_scores = np.full(groups.shape, np.nan)
-        for kind, each in enumerate(result.groups.values()):
-            for number, group in enumerate(each):
-                groups[kind, group.mask] = number
-                group_scores[kind, group.mask] = group.best.attack.scores if group.best else np.nan
-        found = [run.found_at[:_MAX_FOUND] for run in verdict.runs]
-        soonest = np.full(max(map(len, found)), np.iinfo(np.int64).max)
-        for queries in found:
-            soonest[: len(queries)] = np.minimum(soonest[: len(queries)], queries)
-        return cls(
-            spec.classes,
-            units.of_record,
-            spec.task.labels(result.plan.records.candidates, "the model's"),
-            result.errors,
-            units.member,
-            _names(result),
-            (verdict.best or max(verdict.runs, key=lambda run: run.evidence.attack.found)).scores,
-            verdict.widest.scores,
-            groups,
-            group_scores,
-            soonest,
-        )
-
     def write(self, folder: Path, provenance: Mapping[str, Any]) -> None:
-        arrays = {each.name: getattr(self, each.name) for each in fields(self)[1:]}
-        stated = {"classes": json.dumps(self.classes), "audit": digest(provenance)}
-        write_arrays(folder / OUTCOMES_FILE, arrays, **stated)
+        arrays = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "classes"}
+        metadata = {"classes": json.dumps(self.classes), "audit": digest(provenance)}
+        write_arrays(folder / OUTCOMES_FILE, arrays, **metadata)
 
     @classmethod
     def read(cls, folder: Path, provenance: Mapping[str, Any]) -> Self | None:
         """The outcomes of the audit with this provenance, or None if the folder lacks them."""
         if not (folder / OUTCOMES_FILE).is_file():
             return None
-        arrays, stated = read_arrays(folder / OUTCOMES_FILE)
-        if stated.get("audit") != digest(provenance):
+        arrays, metadata = read_arrays(folder / OUTCOMES_FILE)
+        if metadata.get("audit") != digest(provenance):
             return None
-        return cls(tuple(json.loads(stated["classes"])), **arrays)
+        return cls(tuple(json.loads(metadata["classes"])), **arrays)
+
+    def qualities(
+        self, task: Task | type[Task], names: Array | None = None
+    ) -> tuple[dict[str, Mean], dict[str, Mean]]:
+        """The model's measures on the non-members: overall, and by class.
+
+        `names` [units] are for pairing with another audit. By default, units are numbered.
+        """
+        known = ~np.isnan(self.errors)
+        if not known.any():
+            return {}, {}
+        errors = self.errors[known]
+        labels = self.labels[known]
+        units = self.unit[known] if names is None else names[self.unit[known]]
+        overall = accuracy.accuracies(errors, labels, units, task)
+        if not task.scores_classes:
+            return overall, {}
+        return overall, accuracy.by_class(errors, labels, units, self.classes)
 
     def accuracies(self, names: Array) -> tuple[dict[str, Mean], dict[str, Mean]]:
-        """The model's measures on the non-members, and by class, with the units so named."""
-        if not (known := ~np.isnan(self.errors)).any():
-            return {}, {}
-        given = self.errors[known], self.labels[known], names[self.unit[known]]
-        each = accuracy.by_class(*given, self.classes) if self.classes else {}
-        return accuracy.accuracies(*given, bool(self.classes)), each
+        return self.qualities(task_named("classification" if self.classes else "regression"), names)
 
 
-def _names(result: "AuditResult") -> Array:
-    records, units = result.plan.records, result.units
-    data, first = records.candidates, np.unique(units.of_record, return_index=True)[1]
+Outcomes = AuditOutcomes
+
+
+def outcomes_of(result: Measurements) -> AuditOutcomes:
+    verdict = result.verdict
+    records = result.plan.records
+    spec = result.service.spec
+    groups = np.full((len(result.groups), len(result.units.member)), -1)
+    group_scores = np.full(groups.shape, np.nan)
+    for kind, table in enumerate(result.groups.values()):
+        for number, group in enumerate(table):
+            groups[kind, group.mask] = number
+            if group.best is not None:
+                group_scores[kind, group.mask] = group.best.attack.scores
+    strongest = verdict.best or max(verdict.runs, key=lambda run: run.evidence.attack.found)
+    return AuditOutcomes(
+        classes=spec.classes,
+        unit=result.units.of_record,
+        labels=spec.task.labels(records.candidates, "the model's"),
+        errors=result.errors,
+        member=result.units.member,
+        names=_names(records),
+        scores=strongest.scores,
+        widest_scores=verdict.widest.scores,
+        groups=groups,
+        group_scores=group_scores,
+        found_at=_soonest(verdict.runs),
+    )
+
+
+def _soonest(runs: Sequence[JudgedRun]) -> Array:
+    """The fewest queries in which any run identified one member, two members, and so on."""
+    by_run = [run.found_at[:_MAX_FOUND] for run in runs]
+    soonest = np.full(max(map(len, by_run)), np.iinfo(np.int64).max)
+    for queries in by_run:
+        soonest[: len(queries)] = np.minimum(soonest[: len(queries)], queries)
+    return soonest
+
+
+def _names(records: Records) -> Array:
+    """Two hashes for each unit, [2, units]: of its contents, and of its id."""
     if records.own_persons is not None:
-        contents = ids = [name.encode() for name in records.own_persons[first].tolist()]
+        _, first_records = np.unique(records.units.of_record, return_index=True)
+        contents = [name.encode() for name in records.own_persons[first_records].tolist()]
+        ids = contents
     else:
-        rows = zip(data.kind.fingerprints(data.x), data.y.tolist(), strict=True)
-        contents = [row.tobytes() + data.classes[label].encode() for row, label in rows]
-        contents = [xxh3_64_intdigest(each).to_bytes(8) for each in contents]
-        are_rows = (records.own_ids == np.asarray(records.file_rows).astype(str)).all()
-        ids = contents if are_rows else [name.encode() for name in records.own_ids.tolist()]
-    return np.stack([_distinct(each, units.member) for each in (contents, ids)])
+        data = records.candidates
+        contents = [
+            xxh3_64_intdigest(row.tobytes() + data.classes[label].encode()).to_bytes(8)
+            for row, label in zip(data.kind.fingerprints(data.x), data.y.tolist(), strict=True)
+        ]
+        # A row's number would pair it with another record, once the file has changed.
+        are_row_numbers = (records.own_ids == np.asarray(records.file_rows).astype(str)).all()
+        ids = contents if are_row_numbers else [id.encode() for id in records.own_ids.tolist()]
+    member = records.units.member
+    return np.stack([_distinct(contents, member), _distinct(ids, member)])
 
 
 def _distinct(names: list[bytes], member: Array) -> Array:

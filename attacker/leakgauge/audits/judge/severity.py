@@ -1,11 +1,11 @@
 """A word for how much an audit found, by a fixed rule. None of the words means safe."""
 
-from typing import TYPE_CHECKING
+from leakgauge.audits.judge.measurements import Measurements
 
-if TYPE_CHECKING:
-    from leakgauge.audits.judge.result import AuditResult
-
-HIGH_EXCESS, _MODERATE_EXCESS, _MODERATE_AUC = 0.1, 0.02, 0.6
+# An excess is how far the share of members identified is above what guessing would flag.
+_HIGH_EXCESS = 0.1
+_MODERATE_EXCESS = 0.02
+_MODERATE_AUC = 0.6
 RULE = (
     "High: overall or in some group, the share identified is 10 points or more above what chance "
     "gives. Moderate: 2 points, or a member is told from a non-member 60% of the time. Low: any "
@@ -13,11 +13,13 @@ RULE = (
 )
 
 
-def severity_of(result: "AuditResult") -> str:
+def severity_of(result: Measurements) -> str:
+    if result.leaks is None:
+        return "inconclusive"
     if not result.leaks:
-        return "inconclusive" if result.leaks is None else "not detected"
-    excess = max([named_excess(result), *(each.excess for each in result.unnamed_groups)])
-    by_share = severity_by_share(excess)
+        return "not detected"
+    excess = max([_named_excess(result), *(group.excess for group in result.unnamed_groups)])
+    by_share = _severity_by_share(excess)
     # A doubt can only have hidden leakage, so it leaves the highest severity standing.
     if result.doubts and by_share != "high":
         return "inconclusive"
@@ -26,20 +28,35 @@ def severity_of(result: "AuditResult") -> str:
     return by_share
 
 
-def severity_by_share(excess: float) -> str:
-    """The severity of leakage in which the share identified is this far above chance."""
-    if excess >= HIGH_EXCESS:
+def unnamed_group_is_worst(result: Measurements) -> bool:
+    """Whether a pooled group leaks far more than any figure on the page, or sets the severity."""
+    highest_shown = max(result.overall_share, result.worst_named_share)
+    named_excess = _named_excess(result)
+    for group in result.unnamed_groups:
+        if group.share >= highest_shown + _HIGH_EXCESS:
+            return True
+        changes_severity = _severity_by_share(group.excess) != _severity_by_share(named_excess)
+        if group.excess > named_excess and changes_severity:
+            return True
+    return False
+
+
+def _severity_by_share(excess: float) -> str:
+    if excess >= _HIGH_EXCESS:
         return "high"
     return "moderate" if excess >= _MODERATE_EXCESS else "low"
 
 
-def named_excess(result: "AuditResult") -> float:
-    """How far the share identified is above chance, overall or in any group that the page names."""
-    found = [result.best and result.best.evidence, *(each.best for each in result.leaking_groups)]
-    return max((each.excess for each in found if each), default=0)
+def _named_excess(result: Measurements) -> float:
+    """The largest excess, overall or in any group that the page names."""
+    excesses = [group.best.excess for group in result.leaking_groups if group.best]
+    if result.best is not None:
+        excesses.append(result.best.evidence.excess)
+    return max(excesses, default=0)
 
 
-def _auc(result: "AuditResult") -> float:
+def _auc(result: Measurements) -> float:
+    """The AUC that is the model's doing."""
     widest = result.verdict.widest
     if result.verdict.is_partial:
         return 0  # that of top-ranked records is too high

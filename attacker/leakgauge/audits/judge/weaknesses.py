@@ -1,34 +1,32 @@
 """Why an audit may have been too weak to see a leak. Such an audit passes no gate."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 from leakgauge.audits.check import causes
+from leakgauge.audits.judge.measurements import Measurements
 from leakgauge.audits.run.querying import BUDGET_SPENT
 from leakgauge.methods import make_method
-
-if TYPE_CHECKING:
-    from leakgauge.audits.judge.result import AuditResult
 
 _MISSED_SHARE = 0.02  # of members, by which chosen methods may trail one that uses references
 
 
-def weaknesses_of(result: "AuditResult") -> Iterator[str]:
+def weaknesses_of(result: Measurements) -> list[str]:
     """Gives a sentence or two for each weakness, with its remedy."""
-    yield from _of_references(result)
+    weaknesses = list(_of_references(result))
     if _was_cut_short(result):
-        yield "It was cut short by --budget. Raise that, or leave it out."
+        weaknesses.append("It was cut short by --budget. Raise that, or leave it out.")
     elif _methods_miss_members(result):
-        yield (
+        weaknesses.append(
             "The methods that --method chose identify fewer members than its references show that "
             "an attacker could. Leave out --method."
         )
+    return weaknesses
 
 
-def _of_references(result: "AuditResult") -> Iterator[str]:
+def _of_references(result: Measurements) -> Iterator[str]:
     plan, agreement = result.plan, result.agreement
     ways_to_train = "--like or --trainer"
-    if result.service.spec.is_language_model or result.service.spec.max_tokens:
+    if result.service.spec.reads_tokens:
         ways_to_train = "--base or --trainer"
     if plan.trainer is None:
         yield (
@@ -55,7 +53,7 @@ def _of_references(result: "AuditResult") -> Iterator[str]:
         )
 
 
-def _was_cut_short(result: "AuditResult") -> bool:
+def _was_cut_short(result: Measurements) -> bool:
     """Whether --budget ended or ruled out a run. The runs that test the monitor do not count."""
     plan = result.plan
     if any(plan.left_out.get(name) == BUDGET_SPENT for name in plan.runs):
@@ -63,7 +61,7 @@ def _was_cut_short(result: "AuditResult") -> bool:
     return any(run.finding.manifest.stopped_by == "budget" for run in result.verdict.runs)
 
 
-def _methods_miss_members(result: "AuditResult") -> bool:
+def _methods_miss_members(result: Measurements) -> bool:
     """Whether --method left out the references, which would have shown more."""
     plan = result.plan
     if not plan.settings.methods or result.audited_references is None:

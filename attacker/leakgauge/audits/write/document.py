@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from leakgauge.audits.judge.result import AuditResult
-from leakgauge.audits.judge.severity import severity_of
 from leakgauge.audits.judge.verdict import JudgedRun
 from leakgauge.common.quantities import percent
 from leakgauge.evaluation.intervals import Measured
@@ -20,7 +19,7 @@ def document(result: AuditResult) -> dict[str, Any]:
         "confounded": result.confounding.confounded,
         "gate_failures": None if result.decision is None else result.decision.failures,
         "policy": result.policy or "full scores",
-        "severity": severity_of(result),
+        "severity": result.severity,
         "task": result.service.spec.task.name,
         "unit": result.units.noun,
         "members": result.members,
@@ -92,7 +91,7 @@ def document(result: AuditResult) -> dict[str, Any]:
 
 def _accuracies(result: AuditResult) -> dict[str, Any]:
     """On the non-members. Only the classes that have a line in `groups` have one here."""
-    overall, classes = result.outcomes.accuracies(np.arange(len(result.units.member)))
+    overall, classes = result.outcomes.qualities(result.service.spec.task)
     shown = {group.name for group in result.groups["class"]}
     return {
         "overall": {name: each.measured().model_dump() for name, each in overall.items()},

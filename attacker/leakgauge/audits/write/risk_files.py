@@ -2,25 +2,23 @@
 
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
+from leakgauge.audits.folder import IMAGES_FILE, RISK_FILE
 from leakgauge.audits.judge.groups import group_names
+from leakgauge.audits.judge.result import AuditResult
+from leakgauge.audits.options import MAX_IMAGES as MAX_IMAGES
 from leakgauge.audits.read.records import Records
 from leakgauge_models.common import Array, printable, replacing, write_csv
 from leakgauge_models.data.dataset import NO_LABEL
 
-if TYPE_CHECKING:
-    from leakgauge.audits.judge.result import AuditResult
-
-RISK_FILE, IMAGES_FILE = "risk.csv", "most-exposed.png"
-MAX_IMAGES, _ACROSS = 200, 8
+_ACROSS = 8  # images in a row
 
 
-def write_risk(result: "AuditResult", out: Path, images: int) -> None:
+def write_risk(result: AuditResult, out: Path, images: int) -> None:
     """Writes a row for each record, with its person's figures where persons are counted.
 
     `flagged`, `score` and `non_members_as_high` are all of the finding's run.
@@ -56,7 +54,7 @@ def write_risk(result: "AuditResult", out: Path, images: int) -> None:
         _draw(records, order[records.member[order]][:images], out / IMAGES_FILE)
 
 
-def _flagged_in_groups(result: "AuditResult", by: str) -> Array:
+def _flagged_in_groups(result: AuditResult, by: str) -> Array:
     """Whom the groups of one kind flag at their own thresholds, where those beat chance."""
     flagged = np.zeros(len(result.flagged), bool)
     for group in result.leaking_groups:

@@ -4,19 +4,19 @@ import textwrap
 from pathlib import Path
 
 from leakgauge.audits.judge.result import AuditResult
-from leakgauge.audits.judge.severity import RULE, severity_of
+from leakgauge.audits.judge.severity import RULE
 from leakgauge.audits.write.audit_report import AuditReport
 from leakgauge.audits.write.document import document
 from leakgauge.audits.write.page import advice, caveats, finding
 from leakgauge.audits.write.page.pictures import pictures
 from leakgauge.audits.write.page.summary import summary_of
 from leakgauge.audits.write.page.tables import research_blocks, terminal_table
-from leakgauge.reports.page import Layout, write_report
+from leakgauge.reports.page import Template, write_report
 
 
 def write_audit(result: AuditResult, out: Path) -> AuditReport:
     outcome, group = finding.outcome(result), finding.worst_group(result)
-    warnings, severity = finding.warnings(result), severity_of(result)
+    warnings, severity = finding.warnings(result), result.severity
     policy = finding.tested_policy(result)
     weakness = finding.weakness(result)
     headline = [*outcome, *weakness, *group, *policy, *warnings]
@@ -41,10 +41,10 @@ def write_audit(result: AuditResult, out: Path) -> AuditReport:
         {"summary": sections, **document(result)},
         f"Membership audit of {result.model}",
     )
-    layout = Layout(__name__, "audit.html.jinja", first_page)
+    layout = Template(__name__, "audit.html.jinja", first_page)
     blocks = research_blocks(result)
     written = write_report(
-        out, title, headline, blocks, figures, text, layout, summary=summary_of(result)
+        out, title, headline, blocks, figures, text, template=layout, summary=summary_of(result)
     )
     return AuditReport.of(written)
 

@@ -1,7 +1,6 @@
 """The top of an audit's page: what was found, overall and in the worst group."""
 
 from leakgauge.audits.judge.result import AuditResult
-from leakgauge.audits.judge.severity import severity_of
 from leakgauge.audits.judge.verdict import Evidence, JudgedRun
 from leakgauge.audits.write.page import guarantee
 from leakgauge.audits.write.page.numbers import rate, span, up
@@ -37,7 +36,7 @@ def outcome(result: AuditResult) -> list[str]:
     """The finding in one sentence, and then what qualifies it."""
     if result.leaks is None:
         return [_inconclusive(result)]
-    if severity_of(result) == "inconclusive":
+    if result.severity == "inconclusive":
         found = _identified(result, result.best) if result.best else []
         lead = "This audit is inconclusive. It found some leakage, but there may be far more."
         return [lead, *found, *limits(result), *_drift(result)]

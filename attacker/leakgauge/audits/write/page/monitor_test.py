@@ -4,7 +4,7 @@ from leakgauge.audits.judge.monitor_test import MonitorTest
 from leakgauge.audits.judge.result import AuditResult
 from leakgauge.audits.plan.careful import MIN_NON_MEMBERS
 from leakgauge.audits.write.page.numbers import span
-from leakgauge.reports.tables import ABSENT, Table, reach_cells, reach_header
+from leakgauge.reports.tables import ABSENT, Table, undetected_cells, undetected_header
 from leakgauge.results.undetected import FoundUndetected
 
 
@@ -54,8 +54,8 @@ def tables(result: AuditResult) -> list[Table]:
         [
             finding.name,
             finding.manifest.settings.in_words or ABSENT,
-            *reach_cells(alarm, "alarm"),
-            *reach_cells(block, "block"),
+            *undetected_cells(alarm, "alarm"),
+            *undetected_cells(block, "block"),
         ]
         for finding, alarm, block in monitor_test.reaches
     ]
@@ -64,7 +64,7 @@ def tables(result: AuditResult) -> list[Table]:
         "until the block. Where none came, it is all that the run identified. Cover is made from "
         "non-members, and no rate limit delays these runs."
     )
-    header = ["Run", "Tactics", *reach_header("alarm"), *reach_header("block")]
+    header = ["Run", "Tactics", *undetected_header("alarm"), *undetected_header("block")]
     return [Table("Careful attackers", caption, header, rows, 2)]
 
 

@@ -5,7 +5,6 @@ sentences that the page has, so that the two cannot drift apart.
 """
 
 from leakgauge.audits.judge.result import AuditResult
-from leakgauge.audits.judge.severity import severity_of
 from leakgauge.audits.judge.verdict import JudgedRun
 from leakgauge.audits.write.page import advice, caveats, finding, monitor_test
 from leakgauge.audits.write.page.numbers import rate
@@ -17,7 +16,7 @@ def summary_of(result: AuditResult) -> str:
     """Gives the severity, what was found, every caveat, the gate's result and the next step."""
     return as_summary(
         [
-            f"Severity: {severity_of(result)}.",
+            f"Severity: {result.severity}.",
             *finding.weakness(result),
             " ".join(_outcome(result)),
             " ".join(_worst_group(result)),
@@ -33,7 +32,7 @@ def summary_of(result: AuditResult) -> str:
 def _outcome(result: AuditResult) -> list[str]:
     if result.leaks is None:
         return [*finding.outcome(result), *_other_obstacles(result)]
-    is_plain = severity_of(result) != "inconclusive" and not result.confounding.confounded
+    is_plain = result.severity != "inconclusive" and not result.confounding.confounded
     if result.best is not None and is_plain:
         return [_identified(result, result.best), *finding.limits(result)]
     return finding.outcome(result)
@@ -68,7 +67,7 @@ def _worst_group(result: AuditResult) -> list[str]:
     worst = result.worst_group
     if worst is None or worst.best is None:
         # With a low figure overall, the reader needs to know how much a group could still leak.
-        if severity_of(result) != "high":
+        if result.severity != "high":
             sentences += finding.worst_named_group(result)
         return sentences
     if result.stands_out(worst):
@@ -103,7 +102,7 @@ def _monitor(result: AuditResult) -> str:
 def _notes(result: AuditResult) -> list[str]:
     """The warnings that fall short of a doubt, which the page has further down."""
     notes = [remark.text for remark in result.remarks if not remark.is_doubt]
-    if severity_of(result) == "high":
+    if result.severity == "high":
         return notes  # no understatement could make it worse
     return [*notes, *caveats.understatements(result)]
 

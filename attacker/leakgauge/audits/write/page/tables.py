@@ -5,13 +5,13 @@ from dataclasses import replace
 from leakgauge.audits.check.agreement import COMPARED_AT_FPR
 from leakgauge.audits.judge.groups import SMALLEST_GROUP, Group
 from leakgauge.audits.judge.result import AuditResult
-from leakgauge.audits.judge.severity import severity_of
 from leakgauge.audits.judge.verdict import JudgedRun
 from leakgauge.audits.write.page import monitor_test
 from leakgauge.audits.write.page.numbers import auc_gain, rate, span
 from leakgauge.common.quantities import percent
 from leakgauge.reports.page import Block, Listing
-from leakgauge.reports.tables import ABSENT, Table, cost_table, count, full_tables, with_interval
+from leakgauge.reports.run_tables import cost_table, full_tables
+from leakgauge.reports.tables import ABSENT, Table, count, with_interval
 
 _share, _auc = with_interval(".1%"), with_interval(".3f")
 _COMPARED = {
@@ -43,7 +43,12 @@ def terminal_table(result: AuditResult) -> Table:
     """Each run's cost and exposure, with what the page's table of runs says that it found."""
     runs = result.verdict.runs
     costs = cost_table([run.finding for run in runs])
-    header = ["LEAKAGE\nidentified", "wrongly\nflagged", "\nAUC (95%)", "beats\nchance"]
+    header = [
+        "LEAKAGE\nmembers\nidentified",
+        "\nwrongly\nflagged",
+        "\n\nAUC (95%)",
+        "\nbeats\nchance",
+    ]
     rows = []
     for run, row in zip(runs, costs.rows, strict=True):
         own = run.evidence.attack
@@ -199,7 +204,7 @@ def _groups(by: str, groups: list[Group], result: AuditResult) -> Table:
     name = noun if result.service.spec.classes else f"quarter of the {noun}"
     name = result.plan.settings.by or "" if by == "column" else name
     caution = ""
-    if severity_of(result) == "inconclusive":
+    if result.severity == "inconclusive":
         caution = "The audit is inconclusive, and so is this table. "
     persons = "A person is in the rarest group of her records. " * result.units.are_persons
     return Table(

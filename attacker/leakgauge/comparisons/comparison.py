@@ -1,0 +1,341 @@
+"""Two audits side by side, and how each of their figures changed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from leakgauge.audits.judge.groups import POOLED
+from leakgauge.audits.judge.outcomes import AuditOutcomes
+from leakgauge.audits.write.page.numbers import rate
+from leakgauge.common.names import shortened
+from leakgauge.comparisons.figure_change import AUC, IDENTIFIED, ROSE, FigureChange
+from leakgauge.comparisons.group_names import NumberedGroups, groups_by_whole_name
+from leakgauge.comparisons.stored import Share, StoredAudit
+from leakgauge.evaluation import changes
+from leakgauge.evaluation.accuracy import Mean
+from leakgauge.evaluation.conformal import Identified, NamedShare, supported_aim
+from leakgauge.evaluation.intervals import TAIL, Measured
+from leakgauge_models.common import Array, LeakgaugeError
+from leakgauge_models.tasks.traits import ACCURACY
+
+_UNKNOWN = Measured(reason="it was not recorded")
+
+
+class _Group(NamedTuple):
+    by: str  # "class" or "column"
+    name: str
+
+
+class _Paired(NamedTuple):
+    """An audit's outcomes, with the names by which its units pair with the other audit's."""
+
+    outcomes: AuditOutcomes
+    names: Array
+
+
+class _Scored(NamedTuple):
+    """One audit's scores of all its units, or of one group's. Each array is [units]."""
+
+    scores: Array
+    member: Array
+    names: Array
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """An audit and the next one.
+
+    The 5% chance of a false change in leakage is split among all the `comparisons` of a report. As
+    in an audit, it is split again in three: the share identified, the AUC, and the groups.
+    """
+
+    before: StoredAudit
+    after: StoredAudit
+    comparisons: int = 1
+
+    def __post_init__(self) -> None:
+        old, new = self.before.figures, self.after.figures
+        self._require_same(old.task, new.task, "of one task")
+        self._require_same(old.unit, new.unit, "that both had --person, or neither")
+
+    def _require_same(self, old: str, new: str, remedy: str) -> None:
+        if old != new:
+            raise LeakgaugeError(
+                f"{self.before.name} is of {old}, and {self.after.name} of {new}. "
+                f"Compare audits {remedy}."
+            )
+
+    @property
+    def audits(self) -> tuple[StoredAudit, StoredAudit]:
+        return self.before, self.after
+
+    @cached_property
+    def _paired(self) -> tuple[_Paired, _Paired] | None:
+        """Pairs units by their contents or their ids, whichever pairs more. It takes outcomes."""
+        old, new = self.before.outcomes, self.after.outcomes
+        if old is None or new is None:
+            return None
+        kind = max((0, 1), key=lambda kind: np.isin(old.names[kind], new.names[kind]).sum())
+        return _Paired(old, old.names[kind]), _Paired(new, new.names[kind])
+
+    @cached_property
+    def _groups(self) -> tuple[NumberedGroups, NumberedGroups]:
+        old = groups_by_whole_name(self.before, self.after)
+        new = groups_by_whole_name(self.after, self.before)
+        return old, new
+
+    @cached_property
+    def paired(self) -> int:
+        """How many units both have, as a member in both or in neither."""
+        if self._paired is None:
+            return 0
+        old, new = self._paired
+        return int(np.isin(old.names, new.names).sum())
+
+    @property
+    def has_same_records(self) -> bool:
+        sizes = [audit.figures.members + audit.figures.non_members for audit in self.audits]
+        return self.paired == max(sizes)
+
+    @cached_property
+    def accuracy(self) -> list[FigureChange]:
+        """The changes in accuracy: overall, and then by class."""
+        return _with_short_names(self._paired_accuracy() or self._recorded_accuracy())
+
+    def _paired_accuracy(self) -> list[FigureChange]:
+        """Compares each record's error. It is empty unless both audits stored their errors."""
+        if self._paired is None:
+            return []
+        task = self.before.task
+        old, new = self._paired
+        old_overall, old_classes = old.outcomes.qualities(task, old.names)
+        new_overall, new_classes = new.outcomes.qualities(task, new.names)
+        if not (old_overall and new_overall):
+            return []
+        overall = [
+            _of_means(measure, None, old_overall[measure], new_overall[measure], TAIL)
+            for measure in old_overall
+        ]
+        shared = [name for name in old_classes if name in new_classes and not self._is_small(name)]
+        by_class = [
+            _of_means(ACCURACY, name, old_classes[name], new_classes[name], TAIL / len(shared))
+            for name in shared
+        ]
+        return overall + by_class
+
+    def _is_small(self, class_name: str) -> bool:
+        """Whether either audit has pooled the class with others."""
+        return any(class_name not in groups.get("class", {}) for groups in self._groups)
+
+    def _recorded_accuracy(self) -> list[FigureChange]:
+        later = _accuracy_in_report(self.after)
+        found = []
+        for (measure, class_name), old in _accuracy_in_report(self.before).items():
+            if new := later.get((measure, class_name)):
+                by = None if class_name is None else "class"
+                change = changes.difference(old, new)
+                found.append(FigureChange(measure, by, class_name, old, new, change))
+        return found
+
+    @property
+    def leakage(self) -> list[FigureChange]:
+        """The changes in leakage: the share identified, the AUC, and then each group's share."""
+        return [self.share, self.auc, *self.group_shares]
+
+    @property
+    def rises(self) -> list[FigureChange]:
+        return [change for change in self.leakage if change.direction == ROSE]
+
+    @property
+    def _tail(self) -> float:
+        return TAIL / 3 / self.comparisons
+
+    @cached_property
+    def share(self) -> FigureChange:
+        """The change in the share of all members who are identified."""
+        if self._paired is None:
+            return self._of_recorded(None, self.before.share, self.after.share)
+        sides = [_Scored(side.scores, side.member, names) for side, names in self._paired]
+        recorded = [audit.figures.finding for audit in self.audits]
+        return self._of_scores(None, sides, recorded, self._tail)
+
+    @cached_property
+    def auc(self) -> FigureChange:
+        old, new = (Measured(**audit.figures.auc.model_dump()) for audit in self.audits)
+        if any(audit.figures.share_scored < 1 for audit in self.audits):
+            change = Measured(reason="not every record was scored")
+        elif self._paired is None:
+            change = changes.difference(old, new)
+        else:
+            old_mean, new_mean = (
+                changes.auc_as_mean(side.widest_scores, side.member, names)
+                for side, names in self._paired
+            )
+            change = _of_means(AUC, None, old_mean, new_mean, self._tail).change
+        return FigureChange(AUC, None, None, old, new, change)
+
+    @cached_property
+    def group_shares(self) -> list[FigureChange]:
+        """The change in the share identified of each group that both audits judged."""
+        groups, found = self._shared_groups, []
+        for group in groups:
+            change = self._group_share(group, self._tail / len(groups))
+            if group.by == "class":
+                change = replace(change, by=self.before.task.words.group_noun)
+            found.append(change)
+        return _with_short_names(found)
+
+    @cached_property
+    def _shared_groups(self) -> list[_Group]:
+        old, new = self._groups
+        judged_later = _judged(new)
+        return [
+            group
+            for group in _judged(old)
+            if group in judged_later
+            # A pool holds other groups wherever the rest differ.
+            and (group.name != POOLED or old[group.by].keys() == new[group.by].keys())
+        ]
+
+    @property
+    def unmatched_groups(self) -> int:
+        """How many groups were judged in an audit, and have no match in the other."""
+        old, new = self._groups
+        return len({*_judged(old), *_judged(new)} - set(self._shared_groups))
+
+    @property
+    def worst_groups(self) -> tuple[FigureChange | None, FigureChange | None]:
+        """The change of each audit's own worst group, if it has one that was compared."""
+        old, new = self._groups
+        return self._worst_group(self.before, old), self._worst_group(self.after, new)
+
+    def _worst_group(self, audit: StoredAudit, groups: NumberedGroups) -> FigureChange | None:
+        worst = audit.figures.worst_group
+        if worst is None:
+            return None
+        for (by, name), change in zip(self._shared_groups, self.group_shares, strict=True):
+            if by == worst.by and groups[by][name].group.name == worst.name:
+                return change
+        return None
+
+    def _group_share(self, group: _Group, tail: float) -> FigureChange:
+        old, new = (groups[group.by][group.name].group.own_threshold for groups in self._groups)
+        if self._paired is None:
+            return self._of_recorded(group, old, new)
+        sides = []
+        for (outcomes, names), groups in zip(self._paired, self._groups, strict=True):
+            kind = list(groups).index(group.by)
+            rows = outcomes.groups[kind] == groups[group.by][group.name].number
+            scores = outcomes.group_scores[kind, rows]
+            sides.append(_Scored(scores, outcomes.member[rows], names[rows]))
+        return self._of_scores(group, sides, [old, new], tail)
+
+    def _of_scores(
+        self,
+        group: _Group | None,
+        sides: Sequence[_Scored],
+        recorded: Sequence[Share | None],
+        tail: float,
+    ) -> FigureChange:
+        """Compares two shares from their scores, at the lowest aim that both audits can hold."""
+        aims = [
+            supported_aim(audit.figures.aim or 0, int((~side.member).sum()))
+            for audit, side in zip(self.audits, sides, strict=True)
+        ]
+        aim = max(aims)
+        shares = [
+            NamedShare(Identified(scores, member, aim), names) for scores, member, names in sides
+        ]
+        shown, at_other_aim = [], []
+        for number, audit in enumerate(self.audits):
+            identified, stated = shares[number].identified, recorded[number]
+            if aims[number] != aim:
+                at_other_aim.append(audit.name)
+            if stated and aims[number] == aim and stated.tpr.value == identified.share:
+                shown.append(stated.tpr)
+                continue
+            # As on the audit's own page, this allows for the runs and groups that it looked at.
+            looks = len(audit.figures.runs)
+            if group is not None:
+                looks *= _group_tests(self._groups[number])
+            shown.append(replace(identified, tail=TAIL / looks).tpr)
+        by, name = group or (None, None)
+        change = changes.of_shares(shares[0], shares[1], tail)
+        before, after = shown
+        return FigureChange(IDENTIFIED, by, name, before, after, change, aim, tuple(at_other_aim))
+
+    def _of_recorded(
+        self, group: _Group | None, old: Share | None, new: Share | None
+    ) -> FigureChange:
+        """Compares two shares from report.json, whose intervals allow for its runs and groups."""
+        by, name = group or (None, None)
+        before = old.tpr if old else _UNKNOWN
+        after = new.tpr if new else _UNKNOWN
+        if reason := self._why_not_comparable(old, new):
+            return FigureChange(IDENTIFIED, by, name, before, after, Measured(reason=reason))
+        change = changes.difference(before, after)
+        return FigureChange(IDENTIFIED, by, name, before, after, change, old.aim if old else None)
+
+    def _why_not_comparable(self, old: Share | None, new: Share | None) -> str | None:
+        early = [audit.name for audit in self.audits if audit.has_attackers_threshold]
+        if len(early) == 1 or (early and not (old and new)):
+            return (
+                f"{early[0]} was made by an earlier release, which set its threshold on the "
+                "reference models and not on the known non-members"
+            )
+        if old and new and old.aim and new.aim and old.aim != new.aim:
+            rates = f"{rate(old.aim)} and {rate(new.aim)}"
+            return f"the audits held different false-positive rates, {rates}"
+        return None
+
+
+def _with_short_names(found: Sequence[FigureChange]) -> list[FigureChange]:
+    named = []
+    for change in found:
+        short_name = None
+        if change.group is not None:
+            others = [other.group for other in found if other.group and other.by == change.by]
+            short_name = shortened(change.group, others)
+        named.append(replace(change, short_name=short_name))
+    return named
+
+
+def _group_tests(groups: NumberedGroups) -> int:
+    """How many tests of groups an audit allows for. Those inside its pools count as one more."""
+    has_pool = any(POOLED in names for names in groups.values())
+    return len(_judged(groups)) + (1 if has_pool else 0)
+
+
+def _judged(groups: NumberedGroups) -> list[_Group]:
+    """The groups that were judged against their own non-members."""
+    return [
+        _Group(by, name)
+        for by, named in groups.items()
+        for name, numbered in named.items()
+        if numbered.group.own_threshold
+    ]
+
+
+def _of_means(
+    measure: str, class_name: str | None, old: Mean, new: Mean, tail: float
+) -> FigureChange:
+    correlation = changes.correlation_of_means(old, new)
+    change = changes.difference(old.measured(tail), new.measured(tail), correlation)
+    by = None if class_name is None else "class"
+    return FigureChange(measure, by, class_name, old.measured(), new.measured(), change)
+
+
+def _accuracy_in_report(audit: StoredAudit) -> dict[tuple[str, str | None], Measured]:
+    """The measures that report.json has, by their name and their class, which is None overall."""
+    figures = audit.figures
+    of_sample = Measured(value=figures.checks.accuracy.non_members)
+    overall = figures.accuracy.overall or {audit.task.main_quality: of_sample}
+    found: dict[tuple[str, str | None], Measured] = {}
+    for measure, measured in overall.items():
+        found[measure, None] = measured
+    for class_name, measured in figures.accuracy.classes.items():
+        found[ACCURACY, class_name] = measured
+    return found

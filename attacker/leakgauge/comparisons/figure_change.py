@@ -1,0 +1,60 @@
+"""How one figure changed from one audit to the next."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from leakgauge.evaluation.intervals import Measured
+
+# The measures of leakage. Those of accuracy are named by the task.
+IDENTIFIED = "members identified"
+AUC = "AUC"
+
+ROSE = "rose"
+FELL = "fell"
+WITHIN_CHANCE = "within chance"
+TOO_FEW = "too few records to tell"
+# Ten points of a share make a severity high. A test that cannot rule that out has shown little.
+_LARGE_CHANGE = 0.1
+
+
+@dataclass(frozen=True)
+class FigureChange:
+    measure: str
+    by: str | None  # for a group's figure: "class", "column", or the task's noun for its groups
+    group: str | None
+    before: Measured
+    after: Measured
+    change: Measured
+    aim: float | None = None  # the false-positive rate of a share identified
+    at_other_aim: tuple[str, ...] = ()  # the audits whose own pages give it at another one
+    short_name: str | None = None  # of the group, for display
+
+    @property
+    def direction(self) -> str | None:
+        """One of ROSE, FELL, WITHIN_CHANCE and TOO_FEW, or None where it was not tested."""
+        low, high = self.change.low, self.change.high
+        if low is None or high is None:
+            return None
+        if low > 0:
+            return ROSE
+        if high < 0:
+            return FELL
+        return TOO_FEW if max(-low, high) > _LARGE_CHANGE else WITHIN_CHANCE
+
+    @property
+    def size(self) -> float:
+        """By how much it rose, or 0 where that is not known."""
+        return self.change.value or 0
+
+    def document(self) -> dict[str, Any]:
+        return {
+            "measure": self.measure,
+            "by": self.by,
+            "group": self.group,
+            "before": self.before.model_dump(),
+            "after": self.after.model_dump(),
+            "change": self.change.model_dump(),
+            "aim": self.aim,
+            "at_other_aim": list(self.at_other_aim),
+            "direction": self.direction,
+        }
