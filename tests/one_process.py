@@ -22,7 +22,7 @@ from leakgauge_service.server import listeners
 def one_process():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("leakgauge.references.workers.local_pool", _pool)
-        patch.setattr("leakgauge.audits.sources.hosted.serving", serving_in_process)
+        patch.setattr("leakgauge.audits.sources.own_service.serving", serving_in_process)
         yield
 
 

@@ -1,35 +1,40 @@
 """The steps of harden without its search, which is most of its time."""
 
 from contextlib import contextmanager
+from unittest.mock import patch
 
 import leakgauge
 from leakgauge.audits.preparing import prepared
-from leakgauge.remedies.new_model import arguments_for, write_model
+from leakgauge.remedies.audit_options import for_new_model, for_old_model
+from leakgauge.remedies.new_model import write_model
 from leakgauge.remedies.plan import HardenPlan
-from leakgauge_models.training.privacy import Privacy
 
-DEFAULTS = leakgauge.harden.__wrapped__.__kwdefaults__
+
+def harden_options(**arguments):
+    """The options and the goal that `harden` makes of these arguments."""
+    with patch("leakgauge.remedies.api.run_harden", lambda *made: made):
+        return leakgauge.harden(**arguments)
 
 
 @contextmanager
 def planned(model, files, out, epsilon=None, **more):
-    given = DEFAULTS | files | {"model": model, "out": out / "before", **more}
-    with prepared(given) as audit:
-        yield HardenPlan.of(audit, Privacy.of(epsilon, None), False), given
+    options, goal = harden_options(
+        **files | {"model": model, "out": out, "epsilon": epsilon, **more}
+    )
+    with prepared(for_old_model(options)) as audit:
+        yield HardenPlan.of(audit, goal.privacy), options
 
 
-def written(plan, given, option):
-    trainer, folder = plan.trainer.with_settings(option.settings), given["out"].parent / "new"
+def written(plan, options, option):
+    trainer, folder = plan.trainer.with_settings(option.settings), options.out / "new"
     folder.mkdir(exist_ok=True)
-    write_model(trainer, plan.audit.plan.records, given["model"], 0, folder)
+    write_model(trainer, plan.audit.setup.records, options.model.model, 0, folder)
     (path,) = folder.iterdir()
     return path
 
 
-def rewritten(plan, given, option):
+def rewritten(plan, options, option):
     """The new model's path, once an audit has opened it and checked it."""
-    path, trainer = written(plan, given, option), plan.trainer.with_settings(option.settings)
-    with prepared(
-        given | arguments_for(path, trainer, given["model"]) | {"trainer": None}, trainer
-    ):
+    path, trainer = written(plan, options, option), plan.trainer.with_settings(option.settings)
+    with prepared(for_new_model(options, path, trainer), trainer):
         return path

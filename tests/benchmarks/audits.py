@@ -17,7 +17,7 @@ from sklearn.ensemble import RandomForestClassifier
 import leakgauge
 from benchmarks.ratios import timed
 from helpers import BIN, command, strict_json
-from leakgauge.audits.plan.audit_plan import AuditPlan
+from leakgauge.audits.plan.references import ReferencePlan
 from leakgauge.references import ReferenceFolder, Workers, build_references
 from leakgauge_models.common import rng_for
 from leakgauge_models.data import load_data
@@ -78,8 +78,8 @@ def matched_references(folder, options):
         members = images.take(order[:8000])
         network = train(recipe, images.spec, members, rng_for(seed), lambda _: None)
         given = {"arch": "mlp", "pairs": 5, "methods": ["lira", "rmia"], "seed": seed, **files}
-        for design, share in (("matched", AuditPlan.share), ("halves", None)):
-            with patch.object(AuditPlan, "share", share):
+        for design, share in (("matched", ReferencePlan.share), ("halves", None)):
+            with patch.object(ReferencePlan, "share", share):
                 made = leakgauge.audit(network.module, out=here / design, **given).figures
             finding, own = made["finding"], made["attacker_threshold"]
             print(

@@ -81,7 +81,7 @@ def test_a_study_trains_its_references_there(world, cluster, tmp_path, monkeypat
 @pytest.mark.long
 def test_a_module_in_memory_is_hardened_there(cluster, tmp_path, monkeypatch):
     monkeypatch.delattr("leakgauge.references.workers.local_pool")
-    monkeypatch.setattr("leakgauge.audits.sources.hosted.serving", serving_in_process)
+    monkeypatch.setattr("leakgauge.audits.sources.own_service.serving", serving_in_process)
     (module := torch.nn.Linear(6, 2)).weight.data = torch.eye(2, 6).flip(0)
     given = {"pairs": 2, "methods": ["loss"], "epochs": 3, "max_accuracy_drop": "90%"}
     made = leakgauge.harden(

@@ -1,15 +1,30 @@
-"""leakgauge.audit."""
+"""The public function `leakgauge.audit`."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from leakgauge.audits.options import (
+    AuditOptions,
+    DataChoice,
+    GateLimits,
+    ModelChoice,
+    method_names,
+    model_options_with,
+)
+from leakgauge.audits.plan.forecast import forecast
 from leakgauge.audits.preparing import prepared
+from leakgauge.audits.write.audit_report import AuditReport
 from leakgauge.common.entry_points import entry_point
+from leakgauge.common.quantities import parse_rate
 from leakgauge.references.building import DEFAULT_PAIRS
-from leakgauge.reports.page import Report
+from leakgauge.results.prices import Prices
+from leakgauge.targets import Access
 from leakgauge_models.common import say
 from leakgauge_models.common.credentials import Headers
+from leakgauge_models.data import TableOptions
+from leakgauge_models.training import TrainerChoice
+from leakgauge_models.training.privacy import Privacy
 
 Where = Path | str
 
@@ -67,9 +82,10 @@ def audit(
     client_key: Where | None = None,
     seed: int = 0,
     workers: int | None = None,
+    cluster: str | None = None,
     dry_run: bool = False,
     progress: bool = False,
-) -> Report:
+) -> AuditReport:
     """Audits a model on its members and non-members, and writes and returns the report.
 
     Args:
@@ -125,12 +141,67 @@ def audit(
         client_key: Its key, where that is in another file.
         seed: Decides every random choice.
         workers: Processes that train references. By default one a core, or one a GPU.
+        cluster: Train references on this Dask scheduler.
         dry_run: Write nothing, and give the forecast as the report's text.
         progress: Show progress on standard error.
     """
-    with prepared({**locals()}) as runner:
-        forecast = runner.plan.forecast(runner.seconds_a_query)
-        if dry_run:
-            return Report(Path(out) / "index.html", {}, forecast)
-        say(forecast, progress)
+    options = AuditOptions(
+        model=ModelChoice(
+            model=model,
+            predictions=predictions,
+            options=model_options_with(model_options, task=task, weights=weights, base=base),
+            config=config,
+            access=Access(
+                client=client,
+                api_key=api_key,
+                operator_key=operator_key,
+                tls=tls,
+                ca_certificate=ca_certificate,
+                headers=headers,
+                client_certificate=client_certificate,
+                client_key=client_key,
+            ),
+        ),
+        data=DataChoice(
+            members=members,
+            non_members=non_members,
+            auxiliary=auxiliary,
+            table=TableOptions.of(label, id, table_options, encoding).changed(
+                person=person, input=input
+            ),
+        ),
+        out=Path(out),
+        # A claim of ε changes no reference. If it were false, they would not match the model.
+        training=TrainerChoice(
+            arch=arch, preset=preset, recipe=recipe, epochs=epochs, like=like, trainer=trainer
+        ),
+        pairs=pairs,
+        methods=method_names(methods),
+        top=top,
+        fpr=parse_rate(fpr),
+        budget=budget,
+        claim=Privacy.of(epsilon, delta),
+        canaries=canaries,
+        gate=GateLimits.parse(fail_above, fail_above_group, fail_above_auc),
+        accept_weak=accept_weak,
+        by=by,
+        prior=parse_rate(prior, "--prior"),
+        prices=Prices(price, token_price),
+        images=images,
+        seed=seed,
+        workers=workers,
+        cluster=cluster,
+        dry_run=dry_run,
+        progress=progress,
+    )
+    return run_audit(options)
+
+
+def run_audit(options: AuditOptions) -> AuditReport:
+    """Plans the audit, and carries it out unless this is a dry run."""
+    with prepared(options) as runner:
+        expected = forecast(runner.setup, runner.plan, runner.seconds_a_query)
+        if options.dry_run:
+            return AuditReport.of_dry_run(options.out, expected)
+        say(expected, options.progress)
         return runner.run()

@@ -11,7 +11,7 @@ from leakgauge.references.folder import (
     ReferencesManifest,
     stored_files,
 )
-from leakgauge.reports.page import REPORT_FILES
+from leakgauge.reports.report import REPORT_FILES
 from leakgauge.runs import folder as run_folder
 from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.common.ownership import database_files, remove_files, require_absent

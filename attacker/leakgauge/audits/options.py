@@ -119,6 +119,23 @@ class AuditOptions:
         if self.budget is not None and self.budget < MIN_BUDGET:
             raise LeakgaugeError(f"An audit needs a --budget of {MIN_BUDGET} queries or more.")
 
+    @property
+    def files(self) -> list[object]:
+        """Every option that may name a file of the owner's, which must never be replaced."""
+        model, data, training = self.model, self.data, self.training
+        return [
+            model.model,
+            model.predictions,
+            model.options.weights,
+            model.options.base,
+            model.config,
+            data.members,
+            data.non_members,
+            data.auxiliary,
+            training.like,
+            training.recipe,
+        ]
+
 
 def method_names(methods: Sequence[str] | None) -> tuple[str, ...]:
     """Gives each of the named methods once, in order. One name may come without a list."""

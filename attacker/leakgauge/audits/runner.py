@@ -1,37 +1,40 @@
-"""Carries out an audit's plan: check, train, query, evaluate and write."""
+"""Carries out an audit's plan: check the model, train references, query, judge and write."""
 
-import math
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from leakgauge.audits import folder
-from leakgauge.audits.check.accuracy import Accuracy, WrongClassOrder, non_member_errors
+from leakgauge.audits.check.accuracy import Accuracy, non_member_errors
 from leakgauge.audits.check.answers import Answers
 from leakgauge.audits.check.direct_calls import DirectAnswers
 from leakgauge.audits.judge.evaluating import Checked, Evaluator
-from leakgauge.audits.judge.gate import Inconclusive
 from leakgauge.audits.judge.result import AuditResult
-from leakgauge.audits.plan.audit_plan import AuditPlan
+from leakgauge.audits.plan.budget import accuracy_sample, run_for_accuracy
+from leakgauge.audits.plan.careful import block_settings, split_non_members
+from leakgauge.audits.plan.runs import AuditPlan
+from leakgauge.audits.plan.setup import AuditSetup
+from leakgauge.audits.run.clients import ClientNames
 from leakgauge.audits.run.ordinary import ORDINARY_CLIENT, send_ordinary
 from leakgauge.audits.run.querying import RunQueue
-from leakgauge.audits.sources import Connect, ModelSource
+from leakgauge.audits.run.resuming import Start, command_hash, start_or_resume
+from leakgauge.audits.run.training import train_references
+from leakgauge.audits.sources import MonitorSetup
+from leakgauge.audits.write.audit_report import AuditReport
 from leakgauge.audits.write.page import write_audit
 from leakgauge.audits.write.risk_files import write_risk
-from leakgauge.references import ReferenceFolder, Workers, build_references
-from leakgauge.reports.page import Report
-from leakgauge.runs.folder import Run
-from leakgauge.targets import BudgetedTarget, Journal, JournalHeader, ReplyCache
-from leakgauge.targets.base import Exposure, new_tag
+from leakgauge.reports.report import Inconclusive
+from leakgauge.targets import BudgetedTarget, Exposure, Journal, ReplyCache
 from leakgauge.targets.errors import ModelChanged
 from leakgauge.targets.recheck import Recheck
-from leakgauge_models.common import Array, LeakgaugeError, digest, exclusive_lock, say
+from leakgauge_models.common import Array, LeakgaugeError, digest, exclusive_lock
 from leakgauge_models.common.ownership import keep_private
 from leakgauge_models.data.membership import write_membership
-from leakgauge_models.runtimes.base import Remark
+from leakgauge_models.runtimes import Remark
+from leakgauge_models.tasks import WrongClassOrder
 
 _RESUMED = (
     "The audit was interrupted and went on. Alarms may have come early, as a request was repeated, "
@@ -39,70 +42,61 @@ _RESUMED = (
 )
 
 
+def planned_files(setup: AuditSetup, plan: AuditPlan) -> set[Path]:
+    """Lists what the audit may write in its folder, apart from references."""
+    return folder.files_of(plan.all_runs, bool(setup.options.images), served=not setup.is_live)
+
+
 class AuditRunner:
-    def __init__(self, source: ModelSource, plan: AuditPlan, origins: Mapping[str, str]) -> None:
-        """Checks a model that costs nothing to query at once, before anything is written."""
-        self._source, self._plan, self._origins = source, plan, origins
-        self._records, self._settings, self._out = plan.records, plan.settings, plan.settings.out
-        self._journal = Journal(self._out / folder.CHECKS_JOURNAL)
+    """An audit that is planned and ready to run."""
+
+    def __init__(self, setup: AuditSetup, plan: AuditPlan, origins: Mapping[str, str]) -> None:
+        """Checks a model that costs nothing to query at once, before anything is written.
+
+        `origins` names the model and the two files, for the page.
+        """
+        self.setup = setup
+        self.plan = plan
+        self._origins = origins
+        self._journal = Journal(setup.options.out / folder.CHECKS_JOURNAL)
         self._accuracy: Accuracy | None = None
-        self._sampled: Answers | None = None  # those that accuracy was measured on
-        self._remarks: list[Remark] = []
+        self._sampled: Answers | None = None  # the answers that accuracy was measured on
         self._direct: DirectAnswers | None = None
-        if not source.is_live:
-            with source.connect("checks") as target:
-                self._accuracy, self._sampled = plan.sample.check(BudgetedTarget(target))
+        if not setup.is_live:
+            with setup.source.connect("checks") as target:
+                self._accuracy, self._sampled = accuracy_sample(setup).check(BudgetedTarget(target))
             if self._accuracy.is_repeatable:
-                self._direct = source.call_directly(plan.records)
-
-    @property
-    def plan(self) -> AuditPlan:
-        return self._plan
-
-    @property
-    def source(self) -> ModelSource:
-        return self._source
+                self._direct = setup.source.call_directly(setup.records)
 
     @property
     def identity(self) -> str:
-        """A hash of all that decides the report."""
-        said = replace(self._settings, out=Path(), workers=None, progress=False, cluster=None)
-        return digest(self._command(self._plan), self._plan.description.fingerprint, repr(said))
+        """A hash of all that decides the report, apart from the prices on it."""
+        setup, options = self.setup, self.setup.options
+        judging = options.gate, options.accept_weak, options.claim, options.canaries
+        showing = options.by, options.prior, options.images
+        return digest(
+            command_hash(setup, self._own_answers),
+            list(self.plan.all_runs),
+            setup.description.fingerprint,
+            repr(judging),
+            showing,
+        )
 
     @property
     def seconds_a_query(self) -> float:
+        """The model's time for one record, or 0 for an endpoint that has not been asked yet."""
         return self._accuracy.seconds_a_query if self._accuracy else 0.0
 
-    def run(self) -> Report:
+    def run(self) -> AuditReport:
         """Writes the report, going on from where the same audit was interrupted."""
-        out, journal = self._out, self._journal
-        # An audit that an earlier release began goes on with the runs that it planned.
-        for is_first in (True, False):
-            before = replace(self._plan, as_first_released=is_first, with_repeats=False)
-            if journal.command == self._command(before):
-                self._plan = before
-        plan = self._plan
-        start = JournalHeader.of(plan.description, self._command(plan))
-        start = start._replace(quota=plan.quota)
+        out, journal = self.setup.options.out, self._journal
         busy = f"Another audit is running in {out}. Choose another --out."
         with exclusive_lock(out / ".lock", busy):
             keep_private(folder.private_files(out), out)
-            earlier = journal.interrupted(start)
-            # The checks were sized to the quota, so a raised one makes this another audit.
-            if earlier is None or _limit(start.quota) > _limit(earlier.quota):
-                earlier = None
-                folder.mark_runs_stale(out)
-                journal.create(start)
-            else:
-                going_on = (
-                    f"Going on with the interrupted audit in {out}, so less than that remains."
-                )
-                say(going_on, self._settings.progress)
-                plan.quota = earlier.quota
-                if plan.description.quota_remaining is not None:
-                    plan.description = replace(plan.description, quota_remaining=earlier.quota)
+            start = start_or_resume(journal, self.setup, self.plan, self._own_answers)
+            self.setup, self.plan = start.setup, start.plan
             try:
-                result, report = self._audit((earlier or start).tag[:6], earlier is not None)
+                result, report = self._carry_out(start)
             except WrongClassOrder:
                 journal.remove()  # its replies would be refused again, whatever was mended
                 raise
@@ -113,115 +107,114 @@ class AuditRunner:
         _require_conclusive(result, report)
         return report
 
-    def _command(self, plan: AuditPlan) -> str:
-        """A hash of all that decides the runs. A model in memory is known by its answers."""
-        settings = self._settings
-        recipe = plan.trainer and plan.trainer.recipe_for(self._records.candidates)
-        return digest(
-            [self._records.candidates.fingerprint, plan.auxiliary and plan.auxiliary.fingerprint],
-            self._records.member,
-            recipe and recipe.model_dump(exclude={"reading"}),
-            {name: run.top for name, run in plan.runs.items()},
-            [[*plan.runs], settings.pairs, settings.fpr, settings.budget, settings.seed],
-            [plan.description.client, self._source.policy or {}],
-            self._direct and self._direct.replies,
-            *filter(None, [plan.share, plan.base and plan.base.runtime.fingerprint]),
-        )
-
-    def _audit(self, tag: str, resumed: bool) -> tuple[AuditResult, Report]:
-        plan, records, out = self._plan, self._records, self._out
-        again = f"-{new_tag()[:6]}" * resumed
-
-        def client(run: str) -> str:
-            """Names a run's client. Each is a new one, as a stranger would be."""
-            return f"audit-{tag}-{run}" if plan.is_live else run + again
-
-        with ExitStack() as stack:
-            target = stack.enter_context(self._source.connect(client("checks")))
-            target.describe(records.candidates)  # which a connection needs before a query
-            recheck, kind = Recheck(), plan.description.spec.kind
-            journalled = stack.enter_context(self._journal.wrap(target, kind, recheck))
-            journalled.guard(checks := BudgetedTarget(journalled, None, plan.description))
-            if plan.accuracy_run:
-                plan.sample.check_early(checks)
-            elif plan.is_live:
-                self._accuracy, self._sampled = plan.sample.check(checks)
-            stack.enter_context(folder.replacing_results(out, plan.files))
-            write_membership(out / folder.TRUTH_FILE, records.candidates.ids, records.member)
-            # Served first, so that a fault in the service costs no training.
-            careful = [*map(client, [*plan.careful, ORDINARY_CLIENT])] if plan.careful else []
-            with self._source.served(plan, out / folder.SERVICE, self._direct, careful) as connect:
-                references = self._train()
-                with connect(client(next(iter(plan.runs)))) as first:
-                    service = first.describe(records.candidates)
-                runs = self._query(RunQueue(plan, connect, client, recheck), references, checks)
-                ordinary = self._send_ordinary(connect, careful[-1]) if careful else None
-            if resumed and plan.is_live:
-                service = plan.description  # with the quota that it had then
-                self._remarks.append(Remark(_RESUMED))
-            assert self._accuracy is not None and self._sampled is not None
-            checked = Checked(self._accuracy, self._sampled, self._direct, self._remarks)
-            evaluator = Evaluator(self._source, plan, checked, self._origins)
-            result = evaluator.evaluate(runs, references, service, ordinary)
-            result.outcomes.write(out, result.provenance)
-            write_risk(result, out, self._settings.images)
-            return result, write_audit(result, out)
-
-    def _train(self) -> ReferenceFolder | None:
-        plan, settings, candidates = self._plan, self._settings, self._records.candidates
-        if plan.trainer is None:
-            return None
-        recipe, seed = plan.trainer.recipe_for(candidates), settings.seed
-        folder.drop_stale_references(self._out, candidates.fingerprint, recipe, seed, plan.share)
-        workers = Workers(settings.workers, settings.cluster, settings.progress)
-        given = candidates, plan.auxiliary, plan.trainer, settings.pairs
-        made = build_references(self._out / folder.REFERENCES, *given, seed, workers, plan.share)
-        made.keep_models()  # searches and disguises each run them all
-        return made
-
-    def _query(
-        self, made: RunQueue, references: ReferenceFolder | None, checks: BudgetedTarget
-    ) -> dict[str, Run]:
-        plan, budget, sample = self._plan, self._settings.budget, self._plan.sample
-        for name in plan.runs | plan.careful:
-            reserved = sample.queries_beside_a_run if plan.accuracy_run else 0
-            spent = max(reserved + checks.rechecked, checks.queries + checks.unconfirmed)
-            made.make(name, references, None if budget is None else budget - spent)
-            if name == plan.accuracy_run:
-                run = made.runs.get(name)
-                cache = ReplyCache(checks.description).read_run(run.path) if run else None
-                self._accuracy, self._sampled = sample.check(checks, cache)
-        if not made.runs.keys() & plan.runs:
-            raise LeakgaugeError(f"Nothing was run: {plan.left_out[[*plan.runs][-1]]}.")
-        return made.runs
-
-    def _send_ordinary(self, connect: Connect, client: str) -> Exposure:
-        with connect(client) as target:
-            return send_ordinary(
-                target, self._records.candidates.take(self._plan.non_members.judging)
-            )
-
     def model_errors(self) -> Array:
-        """The errors on the non-members [N] of a model that costs nothing to query."""
-        if (errors := self._source.decision_errors(self._records)) is not None:
+        """Gives the errors on the non-members [N] of a model that costs nothing to query."""
+        source, records = self.setup.source, self.setup.records
+        errors = source.decision_errors(records)
+        if errors is not None:
             return errors
-        with self._source.connect("checks") as target:
-            rows = np.flatnonzero(~self._records.member)
-            answers = Answers.asked(self._records, BudgetedTarget(target), rows)
-        return non_member_errors(self._records, self._plan.description.spec, answers)
+        with source.connect("checks") as target:
+            rows = np.flatnonzero(~records.member)
+            answers = Answers.asked(records, BudgetedTarget(target), rows)
+        return non_member_errors(records, self.setup.description.spec, answers)
+
+    @property
+    def _own_answers(self) -> Array | None:
+        return self._direct.replies if self._direct else None
+
+    def _carry_out(self, start: Start) -> tuple[AuditResult, AuditReport]:
+        setup, out, records = self.setup, self.setup.options.out, self.setup.records
+        clients, recheck = ClientNames(start), Recheck()
+        with self._checking_client(clients.of("checks"), recheck) as checks:
+            self._check_endpoint(checks)
+            with folder.replacing_results(out, planned_files(setup, self.plan)):
+                write_membership(out / folder.TRUTH_FILE, records.candidates.ids, records.member)
+                result = self._query_and_judge(start, clients, checks, recheck)
+                result.outcomes.write(out, result.provenance)
+                write_risk(result, out, setup.options.images)
+                return result, write_audit(result, out)
+
+    @contextmanager
+    def _checking_client(self, name: str, recheck: Recheck) -> Iterator[BudgetedTarget]:
+        """Connects for the checks' queries, which the journal keeps."""
+        setup = self.setup
+        with setup.source.connect(name) as target:
+            target.describe(setup.records.candidates)  # which a connection needs before a query
+            with self._journal.wrap(target, setup.description.spec.kind, recheck) as journalled:
+                checks = BudgetedTarget(journalled, None, setup.description)
+                journalled.guard(checks)
+                yield checks
+
+    def _check_endpoint(self, checks: BudgetedTarget) -> None:
+        """Checks a live endpoint's accuracy, or the part that cannot wait for a run's replies."""
+        sample = accuracy_sample(self.setup)
+        if run_for_accuracy(self.setup, self.plan):
+            sample.check_early(checks)
+        elif self.setup.is_live:
+            self._accuracy, self._sampled = sample.check(checks)
+
+    def _query_and_judge(
+        self, start: Start, clients: ClientNames, checks: BudgetedTarget, recheck: Recheck
+    ) -> AuditResult:
+        setup, plan, candidates = self.setup, self.plan, self.setup.records.candidates
+        non_members = split_non_members(setup)
+        testers = [*plan.careful, ORDINARY_CLIENT] if plan.careful else []
+        monitor = MonitorSetup(
+            calibrating=non_members.calibrating,
+            block=block_settings(setup),
+            blockable_clients=[clients.of(name) for name in testers],
+        )
+        service_folder = setup.options.out / folder.SERVICE
+        # The model is served first, so that a fault in the service costs no training.
+        with setup.source.served(setup.records, service_folder, self._direct, monitor) as connect:
+            references = train_references(setup)
+            with connect(clients.of(next(iter(plan.runs)))) as target:
+                service = target.describe(candidates)
+            queue = RunQueue(setup, plan, references, connect, clients.of, recheck)
+            self._make_runs(queue, checks)
+            ordinary: Exposure | None = None
+            if plan.careful:
+                with connect(clients.of(ORDINARY_CLIENT)) as target:
+                    ordinary = send_ordinary(target, candidates.take(non_members.judging))
+
+        remarks = []
+        if start.is_resumed and setup.is_live:
+            service = setup.description  # with the quota that it had at the start
+            remarks.append(Remark(_RESUMED))
+        assert self._accuracy is not None and self._sampled is not None
+        checked = Checked(self._accuracy, self._sampled, self._direct, remarks)
+        as_made = replace(plan, left_out=queue.left_out)
+        evaluator = Evaluator(setup, as_made, checked, self._origins)
+        return evaluator.evaluate(queue.runs, references, service, ordinary)
+
+    def _make_runs(self, queue: RunQueue, checks: BudgetedTarget) -> None:
+        """Makes each run with what the checks leave of the budget."""
+        budget, sample = self.setup.options.budget, accuracy_sample(self.setup)
+        accuracy_run = run_for_accuracy(self.setup, self.plan)
+        reserved = sample.queries_beside_a_run if accuracy_run else 0
+        for name in self.plan.all_runs:
+            for_checks = max(reserved + checks.rechecked, checks.queries + checks.unconfirmed)
+            queue.make(name, None if budget is None else budget - for_checks)
+            if name == accuracy_run:
+                run = queue.runs.get(name)
+                replies = ReplyCache(checks.description).read_run(run.path) if run else None
+                self._accuracy, self._sampled = sample.check(checks, replies)
+        if not any(name in queue.runs for name in self.plan.runs):
+            last = list(self.plan.runs)[-1]
+            raise LeakgaugeError(f"Nothing was run: {queue.left_out[last]}.")
 
 
-def _limit(quota: int | None) -> float:
-    return math.inf if quota is None else quota
-
-
-def _require_conclusive(result: AuditResult, report: Report) -> None:
+def _require_conclusive(result: AuditResult, report: AuditReport) -> None:
     if result.is_swapped:
         raise Inconclusive(
             "The non-members look more like training records than the members do, so this "
             "audit is inconclusive. Check whether --members and --non-members are swapped.",
             report,
         )
-    if (decision := result.decision) is not None and decision.undecided:
-        lead = "The release gate cannot be judged, so its result is inconclusive"
-        raise Inconclusive(f"{lead}: {decision.explanation} See {report.page}.", report)
+    decision = result.decision
+    if decision is not None and decision.undecided:
+        raise Inconclusive(
+            "The release gate cannot be judged, so its result is inconclusive: "
+            f"{decision.explanation} See {report.page}.",
+            report,
+        )

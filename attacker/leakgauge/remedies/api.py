@@ -1,26 +1,35 @@
-"""leakgauge.harden."""
+"""The public function `leakgauge.harden`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from leakgauge.audits.judge.gate import Gate
+from leakgauge.audits.options import (
+    AuditOptions,
+    DataChoice,
+    GateLimits,
+    ModelChoice,
+    method_names,
+    model_options_with,
+)
 from leakgauge.audits.preparing import prepared
 from leakgauge.common.entry_points import entry_point
-from leakgauge.common.quantities import parse_share
+from leakgauge.common.quantities import parse_rate, parse_share
 from leakgauge.references.building import DEFAULT_PAIRS
-from leakgauge.remedies.folder import BEFORE, HardenFolder
-from leakgauge.remedies.plan import HardenPlan
+from leakgauge.remedies.audit_options import for_old_model
+from leakgauge.remedies.folder import HardenFolder
+from leakgauge.remedies.harden_report import HardenReport
+from leakgauge.remedies.plan import HardenGoal, HardenPlan
 from leakgauge.remedies.runner import HardenRunner
-from leakgauge.reports.page import Report
+from leakgauge.results.prices import Prices
+from leakgauge.targets import Access
 from leakgauge_models.common import LeakgaugeError, say
 from leakgauge_models.common.credentials import Headers
+from leakgauge_models.data import TableOptions
+from leakgauge_models.training import TrainerChoice
 from leakgauge_models.training.privacy import Privacy
 
 Where = Path | str
-# These are for the new model alone.
-_OF_THE_NEW = ("epsilon", "delta", "fail_above", "fail_above_group", "fail_above_auc")
 
 
 @entry_point
@@ -80,7 +89,7 @@ def harden(
     cluster: str | None = None,
     dry_run: bool = False,
     progress: bool = False,
-) -> Report:
+) -> HardenReport:
     """Retrains a model so that it leaks less, and writes it with a report, which it returns.
 
     It takes what `audit` takes, and audits the model before and after. The release gates and the
@@ -145,34 +154,70 @@ def harden(
         dry_run: Write nothing, and give the forecast as the report's text.
         progress: Show progress on standard error.
     """
-    given = {**locals()}
-    limit, privacy = (
-        parse_share(max_accuracy_drop, "--max-accuracy-drop"),
-        Privacy.of(epsilon, delta),
+    options = AuditOptions(
+        model=ModelChoice(
+            model=model,
+            predictions=predictions,
+            options=model_options_with(model_options, task=task, weights=weights, base=base),
+            config=config,
+            access=Access(
+                client=client,
+                api_key=api_key,
+                operator_key=operator_key,
+                tls=tls,
+                ca_certificate=ca_certificate,
+                headers=headers,
+                client_certificate=client_certificate,
+                client_key=client_key,
+            ),
+        ),
+        data=DataChoice(
+            members=members,
+            non_members=non_members,
+            auxiliary=auxiliary,
+            table=TableOptions.of(label, id, table_options, encoding).changed(
+                person=person, input=input
+            ),
+        ),
+        out=Path(out),
+        training=TrainerChoice(
+            arch=arch, preset=preset, recipe=recipe, epochs=epochs, like=like, trainer=trainer
+        ),
+        pairs=pairs,
+        methods=method_names(methods),
+        top=top,
+        fpr=parse_rate(fpr),
+        budget=budget,
+        claim=None,
+        canaries=canaries,
+        gate=GateLimits.parse(fail_above, fail_above_group, fail_above_auc),
+        accept_weak=accept_weak,
+        by=by,
+        prior=parse_rate(prior, "--prior"),
+        prices=Prices(price, token_price),
+        images=images,
+        seed=seed,
+        workers=workers,
+        cluster=cluster,
+        dry_run=dry_run,
+        progress=progress,
     )
-    Gate.of(fail_above, fail_above_group, fail_above_auc)
-    if not pairs:
+    goal = HardenGoal(
+        max_accuracy_drop=parse_share(max_accuracy_drop, "--max-accuracy-drop"),
+        privacy=Privacy.of(epsilon, delta),
+    )
+    return run_harden(options, goal)
+
+
+def run_harden(options: AuditOptions, goal: HardenGoal) -> HardenReport:
+    """Plans the work, and carries it out unless this is a dry run."""
+    if not options.pairs:
         raise LeakgaugeError("harden trains references, so it needs 2 or more --pairs.")
-    inputs = (
-        model,
-        predictions,
-        members,
-        non_members,
-        like,
-        weights,
-        base,
-        recipe,
-        auxiliary,
-        config,
-    )
-    folder = HardenFolder(Path(out), inputs)
-    with prepared(
-        given | dict.fromkeys(_OF_THE_NEW) | {"out": folder.path / BEFORE, "canaries": 0}
-    ) as audit:
-        replace(audit.plan.settings, canaries=canaries)  # refuses a bad count before any work
-        plan = HardenPlan.of(audit, privacy, arch is not None)
-        forecast = plan.forecast()
-        if dry_run:
-            return Report(folder.path / "index.html", {}, forecast)
-        say(forecast, progress)
-        return HardenRunner(plan, folder, limit, given).run()
+    folder = HardenFolder(options.out, options.files)
+    with prepared(for_old_model(options)) as audit:
+        plan = HardenPlan.of(audit, goal.privacy)
+        expected = plan.forecast()
+        if options.dry_run:
+            return HardenReport.of_dry_run(options.out, expected)
+        say(expected, options.progress)
+        return HardenRunner(plan, folder, goal.max_accuracy_drop, options).run()

@@ -42,7 +42,7 @@ def write_page(result: HardenResult, out: Path) -> HardenReport:
             else "The nearest option's settings"
         )
         caption = instructions.caption
-        if copies := result.plan.audit.plan.records.copies:
+        if copies := result.plan.audit.setup.records.copies:
             caption += f" Leave out the {copies:,} rows that repeat another."
         if any(value is WITHHELD for value in instructions.settings.values()):
             caption += (
@@ -59,7 +59,7 @@ def write_page(result: HardenResult, out: Path) -> HardenReport:
     printed += [
         f"{textwrap.fill(each.caption, 96)}\n{textwrap.indent(each.text, '    ')}" for each in code
     ]
-    title, text = f"Hardening {result.plan.audit.source.name}", "\n\n".join(printed)
+    title, text = f"Hardening {result.plan.audit.setup.source.name}", "\n\n".join(printed)
     headline, beside = [*first, *rest], _files_beside(result, out)
     figures, summary = result.document(), _summary(result)
     written = write_report(
@@ -220,7 +220,7 @@ def _quota(result: HardenResult) -> str:
 def _is_cut_short(result: HardenResult) -> bool:
     audits = filter(None, (result.before, result.after))
     is_partial = any(each.figures.share_scored < 1 for each in audits)
-    return is_partial or result.plan.audit.plan.settings.budget is not None
+    return is_partial or result.plan.audit.setup.options.budget is not None
 
 
 def _failure(result: HardenResult) -> Iterator[str]:
@@ -336,7 +336,7 @@ def _quotas(result: HardenResult) -> Table:
 
 
 def _method(result: HardenResult) -> Iterator[str]:
-    plan, trainer = result.plan.audit.plan, result.trainer
+    setup, trainer = result.plan.audit.setup, result.trainer
     yield (
         "The search judged each option's accuracy on members that its trial models had not "
         "trained on. The figures before and after are of the non-members, and of a new model that "
@@ -348,8 +348,8 @@ def _method(result: HardenResult) -> Iterator[str]:
         else "The audit is in before/index.html."
     )
     yield from trainer.assumptions
-    if plan.records.copies:
-        yield f"{plan.records.copies:,} rows that repeat another were left out, of training too."
+    if setup.records.copies:
+        yield f"{setup.records.copies:,} rows that repeat another were left out, of training too."
     if result.after and trainer.privacy:
         yield guarantee.scope()
     elif result.after:

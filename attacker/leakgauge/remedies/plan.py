@@ -4,6 +4,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
+from leakgauge.audits.plan.forecast import (
+    expected_seconds,
+    forecast,
+    parallel_workers,
+    reference_times,
+)
+from leakgauge.audits.plan.setup import AuditSetup
 from leakgauge.audits.read.records import Records
 from leakgauge.audits.runner import AuditRunner
 from leakgauge.common.quantities import roughly
@@ -19,6 +26,14 @@ from leakgauge_models.training.privacy import Privacy
 _CLIMBED = 0.6  # the share of a ladder that is tried, as a rule
 
 
+@dataclass(frozen=True, kw_only=True)
+class HardenGoal:
+    """What `harden` is asked for, beyond the options of its audits."""
+
+    max_accuracy_drop: float
+    privacy: Privacy | None  # to reach by DP-SGD
+
+
 @dataclass(frozen=True)
 class HardenPlan:
     audit: AuditRunner  # of the model as it is
@@ -27,49 +42,64 @@ class HardenPlan:
     privacy: Privacy | None
 
     @classmethod
-    def of(cls, audit: AuditRunner, privacy: Privacy | None, names_arch: bool) -> Self:
-        plan, trainer = audit.plan, audit.plan.trainer
-        spec = plan.description.spec
-        if spec.is_language_model or spec.max_tokens or plan.base is not None:
+    def of(cls, audit: AuditRunner, privacy: Privacy | None) -> Self:
+        """Chooses the remedies, or refuses a model that cannot be trained again."""
+        setup, trainer = audit.setup, audit.setup.references.trainer
+        if setup.description.spec.reads_tokens or setup.base is not None:
             raise LeakgaugeError(
                 "harden does not retrain Hugging Face text models. Tune yours for fewer epochs or "
                 "at a lower rate, audit both, and put the audits side by side with `compare`."
             )
-        if trainer is None or not (plan.matched or names_arch):
-            why = " ".join(remark.text for remark in audit.source.remarks)
-            raise LeakgaugeError(
-                f"harden must train the model again, and {audit.source.name} does not show how. "
-                f"{why + ' ' if why else ''}Give the estimator with --like, the function that "
-                "builds a torch module with --weights, or your training function with --trainer."
-            )
-        ladders = [each for each in _ladders(audit, trainer, privacy) if each]
-        _require_guarantee_holds(trainer, ladders, plan.records)
+        names_arch = setup.options.training.arch is not None
+        if trainer is None or not (setup.references.matched or names_arch):
+            sentences = [
+                f"harden must train the model again, and {setup.source.name} does not show how.",
+                *(remark.text for remark in setup.source.remarks),
+                "Give the estimator with --like, the function that builds a torch module with "
+                "--weights, or your training function with --trainer.",
+            ]
+            raise LeakgaugeError(" ".join(sentences))
+        ladders = [ladder for ladder in _ladders(setup, trainer, privacy) if ladder]
+        _require_guarantee_holds(trainer, ladders, setup.records)
         return cls(audit, trainer, ladders, privacy)
 
     def forecast(self) -> str:
-        plan = self.audit.plan
-        few, many = model_counts(design_for(plan.share).round_size)
-        unchanged, trials, slowest = plan.seconds_to_train(self.trainer)[0], 0.0, 0.0
+        """Says what will be tried, and how long that should take."""
+        setup = self.audit.setup
+        few, many = model_counts(design_for(setup.references.share).round_size)
+        options = sum(len(ladder) for ladder in self.ladders)
+        lines = [
+            f"Plan: audit the model; try up to {options} options on {few} models each, and the "
+            f"best on {many}; then train the new model and audit it.",
+            f"Expect roughly {roughly(self._seconds(few, many))}.",
+        ]
+        if setup.is_live:
+            lines.append(f"The first audit: {forecast(setup, self.audit.plan, 0)}")
+        return "\n".join(lines)
+
+    def _seconds(self, few: int, many: int) -> float:
+        """Estimates the time, where each option is tried on `few` models and the best on `many`."""
+        setup = self.audit.setup
+        unchanged = reference_times(setup, self.trainer).training
+        trials = slowest = 0.0
         for ladder in self.ladders:
             with suppress(LeakgaugeError):  # an option that cannot be trained is only left out
-                middle = self.trainer.with_settings(ladder[len(ladder) // 3].settings)
-                slowest = max(slowest, one := plan.seconds_to_train(middle)[0])
-                trials += one * few * max(1, _CLIMBED * len(ladder))
+                typical = self.trainer.with_settings(ladder[len(ladder) // 3].settings)
+                one_model = reference_times(setup, typical).training
+                slowest = max(slowest, one_model)
+                trials += one_model * few * max(1, _CLIMBED * len(ladder))
         trials += unchanged * many + slowest * (many - few) * FINALISTS
-        audit = plan.seconds(self.audit.seconds_a_query)
-        last = audit + max(0, slowest - unchanged) * plan.count / plan.workers + slowest
-        options = sum(map(len, self.ladders))
-        paid = f"\nThe first audit: {plan.forecast(0)}" if plan.is_live else ""
-        return (
-            f"Plan: audit the model; try up to {options} options on {few} models each, and the "
-            f"best on {many}; then train the new model and audit it.\n"
-            f"Expect roughly {roughly(audit + trials / plan.workers + last)}.{paid}"
-        )
+
+        workers = parallel_workers(setup)
+        first_audit = expected_seconds(setup, self.audit.plan, self.audit.seconds_a_query)
+        slower_references = max(0, slowest - unchanged) * setup.references.count / workers
+        second_audit = first_audit + slower_references
+        return first_audit + trials / workers + slowest + second_audit
 
 
 def _require_guarantee_holds(trainer: Trainer, ladders: list[Ladder], records: Records) -> None:
     """Refuses, before any work, a DP-SGD that cannot run or would not cover the written model."""
-    private = [each[0].settings for each in ladders if "epsilon" in each[0].settings]
+    private = [ladder[0].settings for ladder in ladders if "epsilon" in ladder[0].settings]
     if private:
         trainer = trainer.with_settings(private[0])
     trainer.require_releasable(records.candidates, records.member)
@@ -77,8 +107,9 @@ def _require_guarantee_holds(trainer: Trainer, ladders: list[Ladder], records: R
         trainer.require_trainable(records.candidates)
 
 
-def _ladders(audit: AuditRunner, trainer: Trainer, privacy: Privacy | None) -> list[Ladder]:
-    records = audit.plan.records
+def _ladders(setup: AuditSetup, trainer: Trainer, privacy: Privacy | None) -> list[Ladder]:
+    """Lists the remedies for this trainer, each as settings from the mildest to the strongest."""
+    records = setup.records
     members = records.candidates.take(records.member)
     if isinstance(trainer, RecipeTrainer):
         return networks.of_recipe(trainer.recipe, privacy, len(members))
@@ -92,6 +123,7 @@ def _ladders(audit: AuditRunner, trainer: Trainer, privacy: Privacy | None) -> l
             "--epsilon is for DP-SGD, which trains a torch module or a built-in network. Leave it "
             "out, and the model's own settings are tried."
         )
-    has_classes = bool(audit.plan.description.spec.classes)
-    own = trainer.as_fitted(members) if has_classes else members
-    return estimators.ladders_for(trainer.load(), own, has_classes)
+    task = setup.description.spec.task
+    if task.scores_classes:
+        members = trainer.as_fitted(members)
+    return estimators.ladders_for(trainer.load(), members, task)

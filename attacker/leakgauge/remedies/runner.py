@@ -1,68 +1,63 @@
 """Carries out a plan to harden a model: audit, search, train, audit again, and write."""
 
-from collections.abc import Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any
 
-import numpy as np
-
-from leakgauge.audits.judge.gate import Inconclusive
-from leakgauge.audits.judge.outcomes import Outcomes
+from leakgauge.audits.judge.outcomes import AuditOutcomes
+from leakgauge.audits.options import AuditOptions
+from leakgauge.audits.plan.setup import AuditSetup
 from leakgauge.audits.preparing import prepared
 from leakgauge.audits.runner import AuditRunner
 from leakgauge.comparisons.stored import StoredAudit
 from leakgauge.evaluation.accuracy import accuracies
 from leakgauge.references import Workers
 from leakgauge.references.folder import CANDIDATES_FILE, design_for
-from leakgauge.remedies.estimates import UNCHANGED, Estimator
+from leakgauge.remedies.audit_options import copied_model, for_new_model
+from leakgauge.remedies.estimates import UNCHANGED, Assessor
 from leakgauge.remedies.folder import AFTER, BEFORE, TRIALS, HardenFolder
-from leakgauge.remedies.new_model import arguments_for, write_model
+from leakgauge.remedies.harden_report import HardenReport
+from leakgauge.remedies.new_model import write_model
 from leakgauge.remedies.options import Option
 from leakgauge.remedies.page import write_page
 from leakgauge.remedies.plan import HardenPlan
 from leakgauge.remedies.result import HardenResult
-from leakgauge.remedies.search import Search, model_counts
+from leakgauge.remedies.search import RemedySearch, model_counts
 from leakgauge.remedies.trials import Trials, stored_files
-from leakgauge.reports.page import Report
+from leakgauge.reports.report import Inconclusive
 from leakgauge_models.common import digest, exclusive_lock, say
 from leakgauge_models.common.ownership import remove_files
 
-# These say how the old model was reached or trained, and not the new one.
-_OF_THE_OLD = ("predictions", "like", "trainer", "arch", "preset", "recipe", "epochs")
 # Each lets the non-members steer the choice a little.
 _MAX_MISSES = 2
+_ROUNDING = 1e-9
 
 
-@dataclass
+@dataclass(frozen=True)
 class HardenRunner:
     plan: HardenPlan
     folder: HardenFolder
-    limit: float
-    arguments: Mapping[str, Any]  # of `harden`
+    max_accuracy_drop: float
+    options: AuditOptions  # as `harden` was given them
 
-    def __post_init__(self) -> None:
-        self._audit = self.plan.audit.plan
-        self._settings = self._audit.settings
-
-    def run(self) -> Report:
+    def run(self) -> HardenReport:
         """Writes the report, going on from where the same work was interrupted."""
         out = self.folder.path
         with exclusive_lock(out / ".lock", f"Another command is writing {out}. Wait for it."):
             self.folder.begin()
-            before, removed = self._first_audit(), False
-            search, after = self._searched(self._new_search(before)), None
+            before = self._first_audit()
+            search = self._searched(self._new_search(before))
+            after = model_name = None
+            removed_old_model = False
             if search.chosen is None:
-                removed = self.folder.remove_model()
+                removed_old_model = self.folder.remove_model()
             else:
                 search = self._train_and_audit(search)
                 after = StoredAudit.read(out / AFTER, AFTER)
-            result = HardenResult(
-                self.plan, search, before, after, self.folder.model.name if after else None, removed
-            )
+                model_name = self.folder.model.name
+            result = HardenResult(self.plan, search, before, after, model_name, removed_old_model)
             report = write_page(result, out)
-            if self._audit.is_live:  # it may have other weights next time
+            if self._setup.is_live:  # it may have other weights next time
                 self.folder.note_audit(None)
         # A weak or doubted audit can still show a failure. It only cannot show a success.
         if result.failures and not result.shortfalls:
@@ -70,90 +65,97 @@ class HardenRunner:
             raise Inconclusive(f"The result was {result.failures[0]}. {remedy}", report)
         return report
 
+    @property
+    def _setup(self) -> AuditSetup:
+        return self.plan.audit.setup
+
+    @property
+    def _most_models(self) -> int:
+        """The number of trial models on which the best options are judged."""
+        _, many = model_counts(design_for(self._setup.references.share).round_size)
+        return many
+
+    def _say(self, message: str) -> None:
+        say(message, self.options.progress)
+
     def _first_audit(self) -> StoredAudit:
-        audit, progress = self.plan.audit, self._settings.progress
+        audit = self.plan.audit
         if self.folder.has_audit(audit.identity):
-            say("The model's audit is already done.", progress)
+            self._say("The model's audit is already done.")
         else:
-            say("Auditing the model as it is.", progress)
+            self._say("Auditing the model as it is.")
             audit.run()
             self.folder.note_audit(audit.identity)
         return StoredAudit.read(self.folder.path / BEFORE, BEFORE)
 
-    def _new_search(self, before: StoredAudit) -> Search:
-        settings, candidates = self._settings, self._audit.records.candidates
-        path, design = self.folder.path / TRIALS, design_for(self._audit.share)
+    def _new_search(self, before: StoredAudit) -> RemedySearch:
+        setup, options, path = self._setup, self.options, self.folder.path / TRIALS
+        candidates, design = setup.records.candidates, design_for(setup.references.share)
         candidates.save(path / CANDIDATES_FILE)
-        trials = Trials(path, candidates, self.plan.trainer, design, settings.seed)
-        ours = trials.files_of([UNCHANGED, *chain(*self.plan.ladders)], self._most_models)
-        remove_files({*stored_files(path)} - ours, path)
+        trials = Trials(path, candidates, self.plan.trainer, design, options.seed)
+        needed = trials.files_of([UNCHANGED, *chain(*self.plan.ladders)], self._most_models)
+        remove_files(set(stored_files(path)) - needed, path)
         assert before.outcomes is not None
-        estimator = Estimator(trials, before.outcomes, settings.fpr)
-        return Search(estimator, self.plan.ladders, self.limit, settings.progress)
+        assessor = Assessor(trials, before.outcomes, options.fpr, setup.description.spec.task)
+        return RemedySearch(assessor, self.plan.ladders, self.max_accuracy_drop, options.progress)
 
-    @property
-    def _most_models(self) -> int:
-        return model_counts(design_for(self._audit.share).round_size)[1]
-
-    def _searched(self, search: Search) -> Search:
-        settings, most = self._settings, self._most_models * (len(self.plan.ladders) + 1)
-        uses_gpu = self.plan.trainer.uses_gpu
-        workers = Workers(settings.workers, settings.cluster, settings.progress, uses_gpu)
-        say("Trying remedies.", settings.progress)
-        with workers.started(self.folder.path / TRIALS, most, self.plan.trainer.files) as run:
-            search.run(run)
+    def _searched(self, search: RemedySearch) -> RemedySearch:
+        options, trainer = self.options, self.plan.trainer
+        workers = Workers(options.workers, options.cluster, options.progress, trainer.uses_gpu)
+        most_tasks = self._most_models * (len(self.plan.ladders) + 1)
+        self._say("Trying remedies.")
+        with workers.started(self.folder.path / TRIALS, most_tasks, trainer.files) as run_tasks:
+            search.run(run_tasks)
         return search
 
-    def _train_and_audit(self, search: Search) -> Search:
-        """Gives the search that chose the model.
+    def _train_and_audit(self, search: RemedySearch) -> RemedySearch:
+        """Trains the chosen model and audits it. Gives the search that chose it.
 
-        A model that misses the limit makes way for a milder one, if there is any.
+        A model that misses the limit on accuracy makes way for a milder one, if there is any.
         """
         while True:
             assert search.chosen is not None
             with self._trained(search.chosen) as audit:
-                drops = _drops(search.estimator.audited, audit)
-                if (
-                    max(drops.values(), default=0) > self.limit + 1e-9
-                    and len(search.misses) < _MAX_MISSES
-                ):
-                    say("That model lost more accuracy than the limit.", self._settings.progress)
-                    milder = self._searched(search.after_miss(drops))
-                    milder = milder if milder.chosen else self._searched(search.cautious(drops))
-                    if milder.chosen:
-                        search = milder
-                        continue
-                say("Auditing the new model.", self._settings.progress)
-                with suppress(Inconclusive):  # its report says so, and harden's own will
-                    audit.run()
-                return search
+                milder = self._milder_search(search, _drops(search.assessor.audited, audit))
+                if milder is None:
+                    self._say("Auditing the new model.")
+                    with suppress(Inconclusive):  # its report says so, and harden's own will
+                        audit.run()
+                    return search
+            search = milder
+
+    def _milder_search(self, search: RemedySearch, drops: dict[str, float]) -> RemedySearch | None:
+        """Searches again after a model that lost too much. Gives None if the model should stay."""
+        is_within_limit = max(drops.values(), default=0) <= self.max_accuracy_drop + _ROUNDING
+        if is_within_limit or len(search.misses) >= _MAX_MISSES:
+            return None
+        self._say("That model lost more accuracy than the limit.")
+        milder = self._searched(search.after_miss(drops))
+        if not milder.chosen:
+            milder = self._searched(search.cautious(drops))
+        return milder if milder.chosen else None
 
     def _trained(self, chosen: Option) -> AbstractContextManager[AuditRunner]:
         """Writes the option's model unless that is done, and prepares the audit of its file."""
-        given, records, settings = self.arguments, self._audit.records, self._settings
+        options, records = self.options, self._setup.records
         trainer = self.plan.trainer.with_settings(chosen.settings)
-        like = given["model"] if given["like"] is None else given["like"]
         recipe = trainer.recipe_for(records.candidates).model_dump()
-        identity = digest(records.candidates.fingerprint, records.member, recipe, settings.seed)
+        identity = digest(records.candidates.fingerprint, records.member, recipe, options.seed)
         if trainer.adds_noise:
             # A stored model that lacks these has a weaker guarantee, so it is trained again.
             identity = digest(identity, "secret noise and public scales")
         if not self.folder.has_model(identity):
-            say(f"Training the new model, with {chosen.name}.", settings.progress)
+            self._say(f"Training the new model, with {chosen.name}.")
             with self.folder.new_model(identity) as scratch:
-                write_model(trainer, records, like, settings.seed, scratch)
-        new = dict.fromkeys([*_OF_THE_OLD, "epsilon", "delta"]) | {"out": self.folder.path / AFTER}
-        return prepared(
-            {**given, **new, **arguments_for(self.folder.model, trainer, like)}, trainer
-        )
+                write_model(trainer, records, copied_model(options), options.seed, scratch)
+        return prepared(for_new_model(options, self.folder.model, trainer), made_by=trainer)
 
 
-def _drops(old: Outcomes, audit: AuditRunner) -> dict[str, float]:
-    """What the audit's model has lost on the non-members. Empty if the old one's is not known."""
-    records, spec = audit.plan.records, audit.plan.description.spec
-    labels, rows = spec.task.labels(records.candidates, "the model's"), ~records.member
-    new = accuracies(
-        audit.model_errors()[rows], labels[rows], records.units.of_record[rows], bool(spec.classes)
-    )
-    before = old.accuracies(np.arange(len(old.member)))[0]
-    return {name: each.value - new[name].value for name, each in before.items()}
+def _drops(old: AuditOutcomes, audit: AuditRunner) -> dict[str, float]:
+    """Gives what the audit's model has lost on the non-members. Empty if the old is not known."""
+    records, task = audit.setup.records, audit.setup.description.spec.task
+    rows = ~records.member
+    labels = task.labels(records.candidates, "the model's")
+    new = accuracies(audit.model_errors()[rows], labels[rows], records.units.of_record[rows], task)
+    before, _ = old.qualities(task)
+    return {name: mean.value - new[name].value for name, mean in before.items()}

@@ -67,8 +67,14 @@ class JournalHeader(NamedTuple):
     quota: int | None
 
     @classmethod
-    def of(cls, said: Description, command: str, tag: str | None = None) -> "JournalHeader":
-        return cls(said.answers, command, said.batch_rows, tag or new_tag(), said.quota_remaining)
+    def of(cls, description: Description, command: str, tag: str | None = None) -> "JournalHeader":
+        return cls(
+            description.answers,
+            command,
+            description.batch_rows,
+            tag or new_tag(),
+            description.quota_remaining,
+        )
 
 
 @dataclass(frozen=True)
@@ -100,11 +106,31 @@ class Journal:
         with self._opened() as journal:
             return str(journal.execute("SELECT command FROM start").fetchone()[0])
 
-    def create(self, start: JournalHeader) -> None:
+    @property
+    def plan(self) -> str | None:
+        """The plan that was stored with the work, if there is one."""
+        with self._opened() as journal:
+            if not _has_table(journal, "plan"):
+                return None
+            row = journal.execute("SELECT json FROM plan").fetchone()
+        return None if row is None else str(row[0])
+
+    def create(self, start: JournalHeader, plan: str | None = None) -> None:
+        """Begins a new journal. Work that is made of several runs stores their `plan` too."""
         self.remove()
         with replacing(self.path) as scratch, database(scratch, _REMEDY) as journal:
             journal.executescript(_SCHEMA)
             journal.execute("INSERT INTO start VALUES (?, ?, ?, ?, ?)", start)
+            if plan is not None:
+                _store_plan(journal, plan)
+
+    def add_plan(self, command: str, plan: str) -> None:
+        """Stores a plan in a journal that has none, with the hash of the command that made it."""
+        with self._opened() as journal:
+            journal.execute("BEGIN")
+            _store_plan(journal, plan)
+            journal.execute("UPDATE start SET command = ?", [command])
+            journal.execute("COMMIT")
 
     def remove(self) -> None:
         remove_files(database_files(self.path), self.path.parent)
@@ -126,6 +152,13 @@ class Journal:
             yield journal
 
 
+class _RecheckCost(NamedTuple):
+    after: int  # the number of the last request before the recheck
+    queries: int
+    unconfirmed: int
+    tokens: int = 0
+
+
 @dataclass
 class _Position:
     """The number of the latest request, which a run's several clients share."""
@@ -141,18 +174,25 @@ class JournalledTarget:
     def __init__(
         self, target: Target, journal: sqlite3.Connection, kind: InputKind, recheck: Recheck
     ) -> None:
-        self._target, self._journal, self._kind, self._recheck = target, journal, kind, recheck
-        has_rechecks = journal.execute("SELECT 1 FROM sqlite_schema WHERE name = 'rechecks'")
-        self._uncharged = [*journal.execute("SELECT * FROM rechecks")] if [*has_rechecks] else []
+        self._target = target
+        self._journal = journal
+        self._kind = kind
+        self._recheck = recheck
+        self._uncharged: list[_RecheckCost] = []
+        if _has_table(journal, "rechecks"):
+            rows = journal.execute("SELECT * FROM rechecks")
+            self._uncharged = [_RecheckCost(*row) for row in rows]
         # A refused request leaves a gap, which may lie before one that was answered.
         self._stored = {number for (number,) in journal.execute("SELECT number FROM requests")}
-        self._position, self._answered = _Position(), 0.0
+        self._position = _Position()
+        self._last_answered = 0.0
         self._refused_until = 0  # among several clients, a gap is where one dropped out
 
     def beside(self, target: Target) -> "JournalledTarget":
         """Puts one of a run's several clients behind the same journal."""
         other = copy(self)
-        other._target, other._refused_until = target, max(self._stored, default=0)
+        other._target = target
+        other._refused_until = max(self._stored, default=0)
         return other
 
     def guard(self, budgeted: BudgetedTarget) -> None:
@@ -169,10 +209,8 @@ class JournalledTarget:
     def request(
         self, endpoint: str, inputs: Array, labels: Array | None, traffic: Traffic
     ) -> Pending:
-        number, digest = (
-            self._position.next(),
-            xxh3_128_digest(self._kind.fingerprints(inputs).data),
-        )
+        number = self._position.next()
+        digest = xxh3_128_digest(self._kind.fingerprints(inputs).data)
         if number in self._stored:
             return self._replay(
                 number, digest, traffic, partial(self._recheck.offer, endpoint, inputs)
@@ -183,7 +221,8 @@ class JournalledTarget:
         self._journal.execute(
             "INSERT INTO requests VALUES (?, ?, ?, NULL, NULL)", (number, digest, _counts(traffic))
         )
-        sent, pending = time.perf_counter(), self._target.request(endpoint, inputs, labels, traffic)
+        sent = time.perf_counter()
+        pending = self._target.request(endpoint, inputs, labels, traffic)
         return partial(self._record, number, pending, sent, traffic)
 
     def remembered(self, question: Callable[[], bool]) -> bool:
@@ -201,29 +240,30 @@ class JournalledTarget:
         if self._recheck.is_due and number not in self._stored and number > self._refused_until:
             self._ask_again(budgeted, max(number - 1, *self._stored, 0))
         # Charged at the same place in every replay, or the budget would size requests otherwise.
-        for each in [each for each in self._uncharged if each[0] < number]:
-            self._uncharged.remove(each)
-            budgeted.charge_recheck(*each[1:])
+        due = [cost for cost in self._uncharged if cost.after < number]
+        for cost in due:
+            self._uncharged.remove(cost)
+            budgeted.charge_recheck(cost.queries, cost.unconfirmed, cost.tokens)
 
     def _ask_again(self, budgeted: BudgetedTarget, after: int) -> None:
-        said = replace(budgeted.description, quota_remaining=None)
-        ahead = (after - self._position.number) * said.batch_rows  # stored, and yet to be charged
-        room = budgeted.remaining - ahead - sum(sum(each[1:3]) for each in self._uncharged)
+        """Sends some stored queries again, to see whether the model still answers the same."""
+        description = replace(budgeted.description, quota_remaining=None)
+        # Queries that are stored, and yet to be charged.
+        ahead = (after - self._position.number) * description.batch_rows
+        uncharged = sum(cost.queries + cost.unconfirmed for cost in self._uncharged)
+        room = budgeted.remaining - ahead - uncharged
         if room < 1:
             return
-        asking = BudgetedTarget(self._target, int(min(room, 2**62)), said)
+        asking = BudgetedTarget(self._target, int(min(room, 2**62)), description)
         asking.traffic = budgeted.traffic
         self._journal.execute(_RECHECKS)
         row = self._journal.execute(_NEW_RECHECK, [after]).lastrowid
 
         def store(in_flight: int) -> None:
-            counts = asking.queries, asking.unconfirmed + in_flight, row
             self._journal.execute(
-                "UPDATE rechecks SET queries = ?, unconfirmed = ? WHERE rowid = ?", counts
+                "UPDATE rechecks SET queries = ?, unconfirmed = ?, tokens = ? WHERE rowid = ?",
+                (asking.queries, asking.unconfirmed + in_flight, asking.tokens, row),
             )
-            if asking.tokens:  # an earlier release's table has no such column, and never needs it
-                paid = asking.tokens, row
-                self._journal.execute("UPDATE rechecks SET tokens = ? WHERE rowid = ?", paid)
 
         def ask(endpoint: str, inputs: Array) -> Reply:
             store(int(min(len(inputs), asking.remaining)))
@@ -231,12 +271,15 @@ class JournalledTarget:
             store(0)
             return reply
 
-        if self._recheck.finds_a_change(ask, said) and asking.failure is None:
+        if self._recheck.finds_a_change(ask, description) and asking.failure is None:
             raise ModelChanged(
-                f"{said.name} now answers stored queries differently, so its model has changed."
+                f"{description.name} now answers stored queries differently, "
+                "so its model has changed."
             )
         self._recheck.is_done = True
-        self._uncharged.append((after, asking.queries, asking.unconfirmed, asking.tokens))
+        self._uncharged.append(
+            _RecheckCost(after, asking.queries, asking.unconfirmed, asking.tokens)
+        )
         if asking.failure is not None:
             budgeted.stop(asking.failure)
 
@@ -254,11 +297,11 @@ class JournalledTarget:
                 )
             raise
         # Time that two requests spent in flight together counts once.
-        before, self._answered = self._answered, time.perf_counter()
+        before, self._last_answered = self._last_answered, time.perf_counter()
         parts = save({str(place): np.ascontiguousarray(part) for place, part in enumerate(reply)})
         self._journal.execute(
             "UPDATE requests SET traffic = ?, reply = ?, seconds = ? WHERE number = ?",
-            (_counts(traffic), parts, self._answered - max(sent, before), number),
+            (_counts(traffic), parts, self._last_answered - max(sent, before), number),
         )
         return reply
 
@@ -272,11 +315,13 @@ class JournalledTarget:
         # The counts are those of when the reply came or, if it was lost, of before it was sent.
         then = json.loads(counts)
         lost_rows = then.pop("lost_rows", None)
-        then["requests"] += reply is None and lost_rows is None
+        if reply is None and lost_rows is None:
+            then["requests"] += 1  # it was in flight at the crash
         parts = () if reply is None else tuple(part for _, part in sorted(load(reply).items()))
         if parts and not self._recheck.is_done:
             offer(parts[0])
-        vars(traffic).update({name: max(getattr(traffic, name), then[name]) for name in then})
+        for name, count in then.items():
+            setattr(traffic, name, max(getattr(traffic, name), count))
 
         def finish() -> Reply:
             if reply is None:
@@ -285,6 +330,16 @@ class JournalledTarget:
             return parts
 
         return finish
+
+
+def _has_table(journal: sqlite3.Connection, name: str) -> bool:
+    query = "SELECT 1 FROM sqlite_schema WHERE name = ?"
+    return journal.execute(query, [name]).fetchone() is not None
+
+
+def _store_plan(journal: sqlite3.Connection, plan: str) -> None:
+    journal.execute("CREATE TABLE plan (json)")
+    journal.execute("INSERT INTO plan VALUES (?)", [plan])
 
 
 def _counts(traffic: Traffic, **more: int) -> str:

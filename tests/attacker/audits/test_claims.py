@@ -20,7 +20,7 @@ import leakgauge
 from helpers import strict_json
 from leakgauge import Inconclusive, LeakgaugeError
 from leakgauge.audits.judge import groups
-from leakgauge.audits.read.records import load_records
+from leakgauge.audits.read.loading import load_records
 from leakgauge_models.data import TableOptions, TableSchema
 from owners import fit_first_half, halves, noisy_table
 

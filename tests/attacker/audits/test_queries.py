@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import count
 
 import numpy as np
@@ -13,6 +14,7 @@ import leakgauge
 from helpers import opened, strict_json
 from leakgauge import LeakgaugeError, RemoteTarget
 from leakgauge_models.data import load_data
+from leakgauge_models.tasks import Classification
 from leakgauge_service.log.query_log import read_entries
 from owners import fit_first_half, halves, noisy_table, saved
 
@@ -24,7 +26,7 @@ ROWS = 25  # in a request
 SERVICE = {"limits": {"max_rows": ROWS}, "monitor": {"training_records": "30/hour"}}
 # 10 members for the order of classes, and 10 records twice more for repeatability.
 CHECKS = 30
-ONE_QUERY = ["learned-top", "lira-top", "learned", "lira", "rmia", "loss"]
+ONE_QUERY = ["learned-top", "learned", "lira", "rmia", "loss"]
 
 
 @pytest.fixture
@@ -161,7 +163,7 @@ def test_a_run_that_the_budget_would_make_a_copy_is_left_out(start, given, tmp_p
     runs = leakgauge.audit(running.address, budget=30, out=tmp_path / "out", **given).figures[
         "runs"
     ]
-    assert [run["name"] for run in runs] == ["learned-top", "lira-top", "rmia", "loss"]
+    assert [run["name"] for run in runs] == ["learned-top", "lira", "rmia", "loss"]
     assert paid(running.core.log).total() == 30
 
 
@@ -180,18 +182,34 @@ def test_quantile_costs_an_endpoint_no_query_of_its_own(start, given, tmp_path):
     assert cut["not_run"] == {"quantile": "the budget was spent"}
 
 
-def test_an_audit_begun_with_fewer_usual_methods_goes_on_with_those(
+def test_an_audit_begun_with_other_usual_methods_goes_on_with_those(
     start, given, tmp_path, monkeypatch
 ):
     whole, broken = start(), start()
+    fewer = replace(Classification.usual_methods, with_references=("lira", "rmia", "loss"))
     with monkeypatch.context() as patch:
-        patch.setattr("leakgauge.audits.plan.audit_plan._ONE_QUERY", ("lira", "rmia", "loss"))
+        patch.setattr(Classification, "usual_methods", fewer)
         leakgauge.audit(whole.address, out=tmp_path / "whole", **given)
         with interrupted(6):
             leakgauge.audit(broken.address, out=tmp_path / "out", **given)
     runs = leakgauge.audit(broken.address, out=tmp_path / "out", **given).figures["runs"]
     assert [run["name"] for run in runs] == ["lira-top", "lira", "rmia", "loss", "label-walk"]
     assert paid(broken.core.log).total() - paid(whole.core.log).total() <= ROWS
+
+
+@pytest.mark.parametrize("change", [{"methods": ["rmia"]}, {"top": 20}])
+def test_other_methods_or_another_top_do_not_go_on_with_the_stored_plan(
+    start, given, tmp_path, change
+):
+    running = start()
+    with interrupted(6):
+        leakgauge.audit(running.address, out=tmp_path / "out", **given)
+    again, fresh = (
+        leakgauge.audit(running.address, out=tmp_path / name, **given | change).figures["runs"]
+        for name in ("out", "fresh")
+    )
+    costs = [[(run["name"], run["cost"]["queries"]) for run in runs] for runs in (again, fresh)]
+    assert costs[0] == costs[1]
 
 
 def test_a_finished_audit_or_another_one_starts_afresh(start, given, tmp_path):

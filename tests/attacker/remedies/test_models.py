@@ -103,7 +103,7 @@ def plain(x, y):
 @pytest.mark.filterwarnings("ignore")
 def test_an_estimators_own_settings_reach_its_clones(model, table, tightened, tmp_path):
     with planned(fit_first_half(model, table), halves(table), tmp_path) as (plan, _):
-        data, seen = plan.audit.plan.records.candidates, set()
+        data, seen = plan.audit.setup.records.candidates, set()
         for settings in (ladder[0].settings for ladder in plan.ladders):
             made = plan.trainer.with_settings(settings).train_model(data, data, 0).own.runtime
             assert settings.items() <= made.estimator.get_params().items()
@@ -235,7 +235,7 @@ def test_a_trainer_is_varied_through_its_own_parameters(own_code, tmp_path):
         ]
         private, data = (
             plan.trainer.with_settings({"epsilon": 5}),
-            plan.audit.plan.records.candidates,
+            plan.audit.setup.records.candidates,
         )
         assert private.privacy == Privacy(epsilon=5)
         assert np.ptp(private.train_model(data, data, 0).predict(data.inputs()).mean(axis=0)) > 8

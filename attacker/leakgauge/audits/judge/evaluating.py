@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,28 +14,30 @@ from leakgauge.audits import folder
 from leakgauge.audits.check.accuracy import Accuracy, non_member_errors
 from leakgauge.audits.check.agreement import Agreement
 from leakgauge.audits.check.answers import Answers, policy_of
-from leakgauge.audits.check.confounding import Control
+from leakgauge.audits.check.confounding import Confounding, Control
 from leakgauge.audits.check.direct_calls import DirectAnswers
+from leakgauge.audits.check.precision import rounding_remarks
 from leakgauge.audits.check.rehearsal import Rehearsal
-from leakgauge.audits.check.texts import TextChecks, on_rounding
-from leakgauge.audits.check.warnings import on_positions, remarks_on
+from leakgauge.audits.check.remarks import column_order_remark, reading_remarks
+from leakgauge.audits.check.texts import TextChecks
 from leakgauge.audits.judge.audited_references import AuditedReferences
 from leakgauge.audits.judge.guarantee import delta_of
 from leakgauge.audits.judge.monitor_test import MonitorTest
 from leakgauge.audits.judge.result import AuditResult
 from leakgauge.audits.judge.verdict import Verdict, judge
-from leakgauge.audits.plan.audit_plan import AuditPlan
+from leakgauge.audits.plan.careful import block_settings, split_non_members
+from leakgauge.audits.plan.runs import AuditPlan
+from leakgauge.audits.plan.setup import AuditSetup
 from leakgauge.audits.read.records import count_shared
 from leakgauge.audits.run.canaries import guess_canaries
-from leakgauge.audits.sources import ModelSource
 from leakgauge.evaluation.one_run import Guesses
 from leakgauge.references import ReferenceFolder, References, mean_where
-from leakgauge.results.findings import examine
+from leakgauge.results.findings import Finding, examine
 from leakgauge.runs.folder import Run
 from leakgauge.targets import BudgetedTarget
 from leakgauge.targets.base import Description, Exposure
 from leakgauge_models.common import Array, say
-from leakgauge_models.runtimes.base import Remark
+from leakgauge_models.runtimes import Remark
 
 _LIBRARIES = ("leakgauge", "numpy", "scikit-learn", "torch", "pandas", "grpcio")
 _BASE_KNOWS = (
@@ -56,10 +58,15 @@ class Checked(NamedTuple):
 
 class Evaluator:
     def __init__(
-        self, source: ModelSource, plan: AuditPlan, checked: Checked, origins: Mapping[str, str]
+        self, setup: AuditSetup, plan: AuditPlan, checked: Checked, origins: Mapping[str, str]
     ) -> None:
-        self._source, self._plan, self._checked, self._origins = source, plan, checked, origins
-        self._records, self._settings = plan.records, plan.settings
+        self._setup = setup
+        self._plan = plan
+        self._checked = checked
+        self._origins = origins
+        self._source = setup.source
+        self._records = setup.records
+        self._options = setup.options
 
     def evaluate(
         self,
@@ -68,79 +75,108 @@ class Evaluator:
         service: Description,
         ordinary: Exposure | None,
     ) -> AuditResult:
-        plan, records = self._plan, self._records
-        accuracy, direct = self._checked.accuracy, self._checked.direct
-        remarks = remarks_on(records, self._source.schema, accuracy, service.spec.task)
-        of_texts = None
-        if (texts := records.candidates.texts) is not None:
-            plain = (runs[name] for name in plan.runs if name in runs)
-            of_texts = TextChecks.of(records, service, self._source.token_counts(texts), plain)
-            remarks += of_texts.remarks(records)
-        remarks += [
-            *self._source.remarks,
-            *(direct.remarks if direct else ()),
-            *self._checked.remarks,
-        ]
-        models = References.load(references) if references else None
-        by_position = bool(self._source.unnamed_inputs and records.candidates.columns)
-        if by_position:
-            remarks.append(on_positions(records.candidates.columns or ()))
+        """Judges the runs. `ordinary` is what the monitor made of an honest client."""
+        source, records, options = self._source, self._records, self._options
         answers, errors = self._answers(runs, service)
-        if (of_decisions := self._source.decision_errors(self._records)) is not None:
-            errors = of_decisions
-        if plan.is_live:  # a model that the audit serves has had this check already
-            remarks += on_rounding(plan.base, service, answers.rows, answers.replies)
-        difficulty = mean_where(models.losses, ~models.trained) if models else None
-        if difficulty is None and plan.base is not None:
-            difficulty = plan.base.losses
-        blind = Control(records, self._settings.seed, difficulty)
-        confounding, control = blind.check(), None
-        if plan.base is not None and confounding.beyond_words:
-            remarks.append(Remark(_BASE_KNOWS, is_doubt=True))
-        if confounding.confounded:
-            say("The two files differ. Measuring what that alone reveals.", self._settings.progress)
-            control = blind.scores(
-                plan.trainer,
-                (records.candidates.spec if service.spec.classes else service.spec).task,
-            )
-        truth = self._settings.out / folder.TRUTH_FILE
-        examined, _ = examine([*runs.values()], truth, self._settings.prices)
-        findings = [each for each in examined if each.name in plan.runs]
-        careful = [each for each in examined if each.name in plan.careful]
-        enforce, calibrating = plan.enforce if careful else {}, len(plan.non_members.calibrating)
-        libraries = [f"{name} {version(name)}" for name in _LIBRARIES]
-        verdict = judge(findings, records, self._settings.fpr, control)
+        texts = self._text_checks(runs, service)
+        confounding, control = self._drift(references, service)
+        remarks = self._remarks(service, texts, answers, confounding)
+
+        truth = options.out / folder.TRUTH_FILE
+        examined, _ = examine(list(runs.values()), truth, options.prices)
+        findings = [finding for finding in examined if finding.name in self._plan.runs]
+        careful = [finding for finding in examined if finding.name in self._plan.careful]
+        verdict = judge(findings, records, options.fpr, control)
         return AuditResult(
-            model=self._source.name,
-            plan=plan,
+            model=source.name,
+            setup=self._setup,
+            plan=self._plan,
             verdict=verdict,
-            monitor_test=MonitorTest(
-                careful or findings, bool(careful), enforce, calibrating, ordinary
-            ),
-            accuracy=accuracy,
+            monitor_test=self._monitor_test(findings, careful, ordinary),
+            accuracy=self._checked.accuracy,
             agreement=self._agreement(references, answers),
             audited_references=self._audited_references(references, service, verdict),
-            takes_columns_by_position=by_position,
+            takes_columns_by_position=self._takes_columns_by_position,
             confounding=confounding,
             shared=count_shared(records),
             remarks=remarks,
-            direct=direct,
+            direct=self._checked.direct,
             service=service,
-            settings=self._source.settings(),
-            is_network=self._source.is_network,
+            settings=source.settings(),
+            is_network=source.is_network,
             errors=errors,
-            texts=of_texts,
+            texts=texts,
             guesses=self._guesses(),
-            provenance={
-                **self._origins,
-                "model fingerprint": plan.description.fingerprint,
-                "records fingerprint": records.candidates.fingerprint,
-                "references fingerprint": references and references.manifest.made_from,
-                **({"base": Path(plan.base.source).name} if plan.base else {}),
-                "seed": self._settings.seed,
-                "finished": datetime.now(UTC).isoformat(timespec="seconds"),
-                "versions": ", ".join([*libraries, f"Python {platform.python_version()}"]),
-            },
+            provenance=self._provenance(references),
+        )
+
+    def _remarks(
+        self,
+        service: Description,
+        texts: TextChecks | None,
+        answers: Answers,
+        confounding: Confounding,
+    ) -> list[Remark]:
+        """Collects the remarks of all the checks. Any that is a doubt stops a clean verdict."""
+        source, records, checked = self._source, self._records, self._checked
+        remarks = reading_remarks(records, source.schema, checked.accuracy, service.spec.task)
+        if texts is not None:
+            remarks += texts.remarks(records)
+        remarks += source.remarks
+        if checked.direct is not None:
+            remarks += checked.direct.remarks
+        remarks += checked.remarks
+        if self._takes_columns_by_position:
+            remarks.append(column_order_remark(records.candidates.columns or ()))
+        if source.is_live:  # a model that the audit serves has had this check already
+            remarks += rounding_remarks(self._setup.base, service, answers.rows, answers.replies)
+        if self._setup.base is not None and confounding.beyond_words:
+            remarks.append(Remark(_BASE_KNOWS, is_doubt=True))
+        return remarks
+
+    @property
+    def _takes_columns_by_position(self) -> bool:
+        return bool(self._source.unnamed_inputs and self._records.candidates.columns)
+
+    def _text_checks(self, runs: Mapping[str, Run], service: Description) -> TextChecks | None:
+        candidates = self._records.candidates
+        if not candidates.kind.is_compared_by_words:
+            return None
+        token_counts = self._source.token_counts(candidates.texts or ())
+        plain_runs = (runs[name] for name in self._plan.runs if name in runs)
+        return TextChecks.of(self._records, service, token_counts, plain_runs)
+
+    def _drift(
+        self, references: ReferenceFolder | None, service: Description
+    ) -> tuple[Confounding, Array | None]:
+        """Checks whether the two files differ, and if so scores what that alone reveals."""
+        setup = self._setup
+        difficulty = None
+        if references is not None:
+            models = References.load(references)
+            difficulty = mean_where(models.losses, ~models.trained)
+        elif setup.base is not None:
+            difficulty = setup.base.losses
+        control = Control(self._records, self._options.seed, difficulty)
+        confounding = control.check()
+        if not confounding.confounded:
+            return confounding, None
+        say("The two files differ. Measuring what that alone reveals.", self._options.progress)
+        task = service.spec.task
+        if task.scores_classes:
+            task = self._records.candidates.spec.task  # whose classes the references have
+        return confounding, control.scores(setup.references.trainer, task)
+
+    def _monitor_test(
+        self, findings: Sequence[Finding], careful: Sequence[Finding], ordinary: Exposure | None
+    ) -> MonitorTest:
+        """The monitor is judged by the careful attackers, or without those by the usual runs."""
+        return MonitorTest(
+            findings=careful or findings,
+            is_careful=bool(careful),
+            enforce=block_settings(self._setup) if careful else {},
+            calibrating=len(split_non_members(self._setup).calibrating),
+            ordinary=ordinary,
         )
 
     def _ask(self, rows: Array) -> Answers:
@@ -152,41 +188,66 @@ class Evaluator:
 
         An endpoint is not asked again for either, and a large model only for the errors.
         """
-        plan, records, spec = self._plan, self._records, self._plan.description.spec
-        if not (plan.is_live or plan.is_heavy):
-            answers = self._ask(np.arange(len(records.member)))
-            return answers, non_member_errors(records, spec, answers)
-        paid = Answers.paid_for(records, service, runs.values())
-        if plan.is_live or spec.is_language_model:
-            errors = non_member_errors(records, spec, paid)
+        source, records, spec = self._source, self._records, self._setup.description.spec
+        if not (source.is_live or source.is_heavy):
+            sample = on_non_members = self._ask(np.arange(len(records.member)))
         else:
-            errors = non_member_errors(records, spec, self._ask(np.flatnonzero(~records.member)))
-        # A run that was cut short has only the top of the ranking, which is no fair sample.
-        is_whole = len(paid.rows) == len(records.member)
-        return (paid if is_whole else self._checked.sampled), errors
+            paid = Answers.paid_for(records, service, runs.values())
+            # A run that was cut short has only the top of the ranking, which is no fair sample.
+            is_whole = len(paid.rows) == len(records.member)
+            sample = paid if is_whole else self._checked.sampled
+            if source.is_live or spec.task.is_slow:
+                on_non_members = paid
+            else:
+                on_non_members = self._ask(np.flatnonzero(~records.member))
+        errors = source.decision_errors(records)
+        if errors is None:
+            errors = non_member_errors(records, spec, on_non_members)
+        return sample, errors
 
     def _agreement(self, references: ReferenceFolder | None, answers: Answers) -> Agreement | None:
         """Compares the model with its references, if those should be like it."""
-        if references is None or not self._plan.matched:
+        if references is None or not self._setup.references.matched:
             return None
         models = References.load(references, answers.policy)
         rehearsal = Rehearsal(models, self._records.units, answers.rows)
-        return Agreement.of(rehearsal, answers.signals(self._records, self._plan.description.spec))
+        return Agreement.of(rehearsal, answers.signals(self._records, self._setup.description.spec))
 
     def _audited_references(
         self, references: ReferenceFolder | None, service: Description, verdict: Verdict
     ) -> AuditedReferences | None:
-        """The references under the policy that was tested, unless its quota decided the result."""
-        has_quota = (service.quota_remaining, service.token_quota_remaining) != (None, None)
-        if references is None or not self._plan.matched or (has_quota and verdict.is_partial):
+        """Audits the references under the tested policy, unless its quota decided the result."""
+        if references is None or not self._setup.references.matched:
+            return None
+        has_quota = service.quota_remaining is not None or service.token_quota_remaining is not None
+        if has_quota and verdict.is_partial:
             return None
         models = References.load(references, policy_of(service))
-        return AuditedReferences(replace(self._plan.context, references=models), verdict)
+        return AuditedReferences(replace(self._setup.context, references=models), verdict)
 
     def _guesses(self) -> Guesses | None:
-        plan, settings = self._plan, self._settings
-        if plan.trainer is None or not plan.canaries:
+        setup, trainer = self._setup, self._setup.references.trainer
+        if trainer is None or not setup.canaries:
             return None
-        say(f"Training with {plan.canaries:,} canaries.", settings.progress)
-        given = plan.trainer, self._records, bool(plan.description.spec.classes), plan.canaries
-        return guess_canaries(*given, delta_of(plan.claim), settings.seed)
+        say(f"Training with {setup.canaries:,} canaries.", self._options.progress)
+        task, delta = setup.description.spec.task, delta_of(setup.claim)
+        return guess_canaries(
+            trainer, self._records, task, setup.canaries, delta, self._options.seed
+        )
+
+    def _provenance(self, references: ReferenceFolder | None) -> dict[str, Any]:
+        """Lists what someone would need to make the same audit again."""
+        provenance: dict[str, Any] = {
+            **self._origins,
+            "model fingerprint": self._setup.description.fingerprint,
+            "records fingerprint": self._records.candidates.fingerprint,
+            "references fingerprint": references.manifest.made_from if references else None,
+        }
+        if self._setup.base is not None:
+            provenance["base"] = Path(self._setup.base.source).name
+        versions = [f"{name} {version(name)}" for name in _LIBRARIES]
+        versions.append(f"Python {platform.python_version()}")
+        provenance["seed"] = self._options.seed
+        provenance["finished"] = datetime.now(UTC).isoformat(timespec="seconds")
+        provenance["versions"] = ", ".join(versions)
+        return provenance

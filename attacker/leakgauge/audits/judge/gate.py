@@ -66,7 +66,7 @@ def decide(limits: GateLimits, result: Measurements) -> Decision | None:
 
 def _unless_accepted(result: Measurements, reason: str, weaknesses: list[str]) -> Decision:
     """Leaves the gate undecided for these weaknesses, unless the owner has accepted them."""
-    if result.plan.settings.accept_weak:
+    if result.setup.options.accept_weak:
         return Decision([], accepted=tuple(weaknesses))
     return Decision([], reason, " ".join([*weaknesses, _TO_ACCEPT]))
 

@@ -20,7 +20,8 @@ from leakgauge.audits.judge.guarantee import Guarantee, delta_of
 from leakgauge.audits.judge.monitor_test import MonitorTest
 from leakgauge.audits.judge.unnamed_groups import UnnamedGroup, leaking_unnamed_groups
 from leakgauge.audits.judge.verdict import JudgedRun, Verdict
-from leakgauge.audits.plan.audit_plan import AuditPlan
+from leakgauge.audits.plan.runs import AuditPlan
+from leakgauge.audits.plan.setup import AuditSetup
 from leakgauge.audits.read.persons import Units
 from leakgauge.common.names import shortened
 from leakgauge.evaluation.intervals import Measured, empirical_epsilon, precision_at, proportion
@@ -37,6 +38,7 @@ class Measurements:
     """What severity, weaknesses and the release gate are judged from."""
 
     model: str
+    setup: AuditSetup
     plan: AuditPlan
     verdict: Verdict
     monitor_test: MonitorTest
@@ -71,11 +73,11 @@ class Measurements:
     @property
     def references(self) -> str:
         """How the references were made, without any weights on classes that `harden` gave them."""
-        trainer = self.plan.trainer
+        trainer = self.setup.references.trainer
         if not isinstance(trainer, CloneTrainer):
-            return self.plan.references
+            return str(self.setup.references)
         shown = replace(trainer, changes=without_class_weights(trainer.changes))
-        return f"{self.plan.count} references {shown}"
+        return f"{self.setup.references.count} references {shown}"
 
     @cached_property
     def is_at_odds_with_references(self) -> bool:
@@ -83,7 +85,7 @@ class Measurements:
         if self.agreement is None or self.is_swapped:
             return False
         # A guessed recipe excuses a small difference, but not enough to say that nothing leaks.
-        if self.plan.knows_recipe or not self.verdict.leaks:
+        if self.setup.references.knows_recipe or not self.verdict.leaks:
             return self.agreement.disagrees
         return self.agreement.disagrees_far
 
@@ -91,11 +93,11 @@ class Measurements:
     def doubts(self) -> list[str]:
         """What may have hidden leakage."""
         doubts = [remark.text for remark in self.remarks if remark.is_doubt]
-        if overlap := overlap_doubt(self.plan.records, self.shared, self.plan.settings.fpr):
+        if overlap := overlap_doubt(self.setup.records, self.shared, self.setup.options.fpr):
             doubts.append(overlap)
         if self.agreement is None or not self.is_at_odds_with_references:
             return doubts
-        data, spec = self.plan.records.candidates, self.service.spec
+        data, spec = self.setup.records.candidates, self.service.spec
         cause = causes.likely_cause(self.agreement, data, spec, self.takes_columns_by_position)
         return [f"{causes.difference(self.agreement)} {cause}", *doubts]
 
@@ -133,7 +135,7 @@ class Measurements:
     @cached_property
     def rehearsed(self) -> list[RatedRun]:
         """The runs at the attacker's own thresholds, over all the records."""
-        member, runs = self.plan.records.member, self.verdict.runs
+        member, runs = self.setup.records.member, self.verdict.runs
         sizes = int(member.sum()), int((~member).sum()), len(runs)
         return [RatedRun(run.finding, *sizes) for run in runs if run.finding.flags]
 
@@ -170,30 +172,30 @@ class Measurements:
 
     @cached_property
     def guarantee(self) -> Guarantee | None:
-        if not ((claim := self.plan.claim) or self.guesses):
+        if not ((claim := self.setup.claim) or self.guesses):
             return None
         # A claim is for one record, and holds against an attacker with no clue but the model.
         is_fair = not (self.confounding.confounded or self.units.are_persons)
         own = empirical_epsilon(*self.rates, delta_of(claim)) if is_fair else None
-        return Guarantee.of(claim, self.plan.canaries, self.guesses, own)
+        return Guarantee.of(claim, self.setup.canaries, self.guesses, own)
 
     @cached_property
     def precisions(self) -> dict[float, Measured]:
-        priors = sorted({0.5, 0.1, 0.01, self.plan.settings.prior}, reverse=True)
+        priors = sorted({0.5, 0.1, 0.01, self.setup.options.prior}, reverse=True)
         if self.confounding.confounded:
             return dict.fromkeys(priors, Measured(reason="the result is confounded"))
         return {prior: precision_at(prior, *self.rates) for prior in priors}
 
     @cached_property
     def groups(self) -> dict[str, list[Group]]:
-        return group_tables(self._labels, self.plan.records.by, self.verdict)
+        return group_tables(self._labels, self.setup.records.by, self.verdict)
 
     @cached_property
     def unnamed_groups(self) -> list[UnnamedGroup]:
         """The true groups that leak, of those that the tables pool."""
         if self.is_swapped:
             return []
-        true = true_groups(self._labels, self.plan.records.by, self.units)
+        true = true_groups(self._labels, self.setup.records.by, self.units)
         return leaking_unnamed_groups(true, self.groups, self.verdict)
 
     @property
@@ -208,7 +210,7 @@ class Measurements:
 
     @cached_property
     def _labels(self) -> Array:
-        return self.service.spec.task.groups(self.plan.records.candidates)
+        return self.service.spec.task.groups(self.setup.records.candidates)
 
     @property
     def judged_groups(self) -> list[Group]:
@@ -230,7 +232,7 @@ class Measurements:
     def title_of(self, group: Group) -> str:
         """Names a group for a sentence."""
         kind = self.service.spec.task.group_noun
-        kind = kind if group.by == "class" else self.plan.settings.by or ""
+        kind = kind if group.by == "class" else self.setup.options.by or ""
         if group.is_pooled:
             return f"the pool of small groups by {kind}"
         return f"{kind} “{self.short_name(group)}”"

@@ -83,7 +83,7 @@ Outcomes = AuditOutcomes
 
 def outcomes_of(result: Measurements) -> AuditOutcomes:
     verdict = result.verdict
-    records = result.plan.records
+    records = result.setup.records
     spec = result.service.spec
     groups = np.full((len(result.groups), len(result.units.member)), -1)
     group_scores = np.full(groups.shape, np.nan)

@@ -7,7 +7,6 @@ from leakgauge.audits.judge.measurements import Measurements
 from leakgauge.audits.judge.outcomes import AuditOutcomes, outcomes_of
 from leakgauge.audits.judge.severity import severity_of, unnamed_group_is_worst
 from leakgauge.audits.judge.weaknesses import weaknesses_of
-from leakgauge.audits.options import GateLimits
 
 
 class AuditResult(Measurements):
@@ -28,8 +27,7 @@ class AuditResult(Measurements):
     @cached_property
     def decision(self) -> Decision | None:
         """What the release gate decided, or None if no gate was set."""
-        gate = self.plan.settings.gate
-        return decide(GateLimits(gate.share, gate.group_share, gate.auc), self)
+        return decide(self.setup.options.gate, self)
 
     @cached_property
     def outcomes(self) -> AuditOutcomes:

@@ -24,16 +24,16 @@ def weaknesses_of(result: Measurements) -> list[str]:
 
 
 def _of_references(result: Measurements) -> Iterator[str]:
-    plan, agreement = result.plan, result.agreement
+    setup, agreement = result.setup, result.agreement
     ways_to_train = "--like or --trainer"
     if result.service.spec.reads_tokens:
         ways_to_train = "--base or --trainer"
-    if plan.trainer is None:
+    if setup.references.trainer is None:
         yield (
             "It trained no references, which are models to compare yours with. Give --pairs 2 or "
             f"more, and {ways_to_train} if the model does not show how it was trained."
         )
-    elif not plan.matched:
+    elif not setup.references.matched:
         yield f"Its references are not trained as the model was. Give {ways_to_train}."
     elif agreement is None:
         yield "It had too few of the model's answers to check them against the references."
@@ -63,8 +63,8 @@ def _was_cut_short(result: Measurements) -> bool:
 
 def _methods_miss_members(result: Measurements) -> bool:
     """Whether --method left out the references, which would have shown more."""
-    plan = result.plan
-    if not plan.settings.methods or result.audited_references is None:
+    setup = result.setup
+    if not setup.options.methods or result.audited_references is None:
         return False
     for run in result.verdict.runs:
         method = make_method(run.finding.manifest.settings.method, {}, has_references=True)

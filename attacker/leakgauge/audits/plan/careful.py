@@ -1,40 +1,93 @@
-"""An audit's test of the monitor and the block, by attackers who try to get past them."""
+"""The careful attackers, who try to get past the monitor and the block of a served model."""
 
-from typing import NamedTuple
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from leakgauge.audits.read.records import Records
+from leakgauge.audits.plan.needs import unmet_need
+from leakgauge.audits.plan.runs import PlannedRun
+from leakgauge.audits.plan.setup import AuditSetup
+from leakgauge.methods import make_method
+from leakgauge.methods.base import Needs, QueryCost
 from leakgauge.runs.tactics import Tactics
 from leakgauge_models.common import Array
 
-MIN_NON_MEMBERS, MAX_PROBED = 200, 500
-_MIN_ORDINARY, _MAX_ORDINARY = 120, 2000
-ATTACKERS = {
-    "careful-plain": Tactics(),
+MIN_NON_MEMBERS = 200  # with fewer, none can be spared to calibrate the monitor
+MAX_PROBED = 500
+_MIN_CALIBRATING, _MAX_CALIBRATING = 120, 2000
+_EVASIONS = {
     "careful-light-disguise": Tactics(disguise="noise=0.05"),
     "careful-heavy-disguise": Tactics(disguise="noise=0.3"),
     "careful-cover": Tactics(cover_ratio=99),
 }
 
 
-def repeats_for(noise: float, has_classes: bool) -> int:
-    """Enough to bring noise on logits down to about 0.5. A regressor's is in unknown units."""
-    return int(np.clip(np.ceil(4 * noise**2), 4, 64)) if has_classes else 16
+def careful_runs(
+    setup: AuditSetup, other_runs: Collection[str], ranked: int, repeats: int
+) -> dict[str, PlannedRun]:
+    """Plans the runs that test the monitor. They are no part of the finding.
+
+    Each scores the top `ranked` records. `repeats` is how many it takes to average noise away.
+    """
+    if setup.policy is None or unmet_need(setup, Needs(references=True)):
+        return {}
+    if setup.options.methods and "enforce" not in setup.policy:
+        return {}
+    top = min(ranked, MAX_PROBED)
+    runs = {"careful-plain": _careful_run("lira", top, Tactics())}
+    if not setup.source.is_heavy:
+        for name, tactics in _EVASIONS.items():
+            runs[name] = _careful_run("lira", top, tactics)
+    if repeats > 1:
+        runs["careful-repeats"] = _careful_run("lira", top, Tactics(repeats=repeats))
+    if "label-probe" in other_runs:
+        runs["careful-label-probe"] = _careful_run("label-probe", top, Tactics())
+    return runs
 
 
-class NonMembers(NamedTuple):
+def _careful_run(method: str, top: int, tactics: Tactics) -> PlannedRun:
+    return PlannedRun(
+        method=method,
+        endpoint=make_method(method, {}, has_references=True).needs().endpoint,
+        top=top,
+        price=QueryCost(tactics.stride, tactics.stride),
+        tactics=tactics,
+    )
+
+
+def block_settings(setup: AuditSetup) -> dict[str, Any]:
+    """Gives the [enforce] settings that the careful attackers meet. They are empty for no block.
+
+    They are the owner's, if she chose any rule. Otherwise the block is that on training records.
+    """
+    policy = setup.policy or {}
+    settings = dict(policy.get("enforce", {}))
+    settings.pop("clients", None)
+    chose_rules = any(name != "epsilon" for name in settings)
+    if not chose_rules:
+        is_watched = policy.get("monitor", {}).get("training_records", True)
+        settings = {"training_records": bool(is_watched), **settings}
+    if settings.get("training_records") or settings.get("near_duplicates"):
+        return settings
+    return {}
+
+
+class NonMemberSplit(NamedTuple):
     """The non-members' rows, split so that no record both calibrates and judges the monitor."""
 
     calibrating: Array
     judging: Array
 
-    @classmethod
-    def split(cls, records: Records, calibrates: bool) -> "NonMembers":
-        rows = np.flatnonzero(~records.member)
-        if not calibrates or len(rows) < MIN_NON_MEMBERS:
-            return cls(rows[:0], rows)
-        units = records.units.of_record[rows]
-        count = np.clip(len(rows) // 3, _MIN_ORDINARY, _MAX_ORDINARY)
-        chosen = units < np.sort(units)[count]  # whole persons, who are in a random order
-        return cls(rows[chosen], rows[~chosen])
+
+def split_non_members(setup: AuditSetup) -> NonMemberSplit:
+    """Sets a third of the non-members aside, where the monitor has no ordinary data of its own."""
+    rows = np.flatnonzero(~setup.records.member)
+    policy = setup.policy
+    needs_data = policy is not None and not policy.get("monitor", {}).get("ordinary_data")
+    if not needs_data or len(rows) < MIN_NON_MEMBERS:
+        return NonMemberSplit(calibrating=rows[:0], judging=rows)
+    units = setup.records.units.of_record[rows]
+    count = np.clip(len(rows) // 3, _MIN_CALIBRATING, _MAX_CALIBRATING)
+    is_calibrating = units < np.sort(units)[count]  # whole persons, who are in a random order
+    return NonMemberSplit(calibrating=rows[is_calibrating], judging=rows[~is_calibrating])

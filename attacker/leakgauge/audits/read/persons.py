@@ -32,22 +32,24 @@ class Units:
         return "persons" if self.are_persons else "records"
 
     def mean(self, values: Array) -> Array:
-        """Each unit's mean of its records' values [N], or NaN where all of them are NaN."""
+        """Gives each unit's mean of its records' values [N], or NaN where all of them are NaN."""
         known = ~np.isnan(values)
         sums = np.bincount(self.of_record, np.where(known, values, 0))
         counts = np.bincount(self.of_record, known)
         return np.asarray(sums / np.where(counts > 0, counts, np.nan))
 
     def highest(self, counts: Array) -> Array:
-        """Each unit's highest of its records' counts [N]."""
-        np.maximum.at(highest := np.zeros(len(self.member), int), self.of_record, counts)
+        """Gives each unit's highest of its records' counts [N]."""
+        highest = np.zeros(len(self.member), int)
+        np.maximum.at(highest, self.of_record, counts)
         return highest
 
 
 def read_persons(source: Path | str | Sheet, column: str, count: int) -> list[str]:
-    """Each record's person, from a table's column or an .npz file's array."""
+    """Reads each record's person, from a table's column or an .npz file's array."""
     if isinstance(source, Sheet):
-        cells = source.columns[column := source.require(column, "--person")]
+        column = source.require(column, "--person")
+        cells = source.columns[column]
     elif holds_arrays(path := Path(source).expanduser()):
         cells = named_array(path, column, "--person", count)
     else:
@@ -71,4 +73,6 @@ def numbered(names: Array, seed: int) -> Array:
                 "Spell them alike if they are one person, and otherwise if they are two."
             )
     lots = rng_for(seed, "audit", "persons").permutation(len(distinct))
-    return np.asarray(lots[np.argsort(np.argsort(first))][person])
+    # Lots go by order of first appearance, which another spelling would not change.
+    appearance = np.argsort(np.argsort(first))
+    return np.asarray(lots[appearance][person])

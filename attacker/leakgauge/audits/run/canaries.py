@@ -6,39 +6,39 @@ import numpy as np
 
 from leakgauge.audits.read.records import Records
 from leakgauge.evaluation.one_run import Guesses, best_guesses
-from leakgauge_models.common import rng_for
+from leakgauge_models.common import Array, rng_for
 from leakgauge_models.data import Dataset
+from leakgauge_models.tasks import Task
 from leakgauge_models.training import Trainer
-
-USUAL_CANARIES, MIN_CANARIES, MAX_CANARIES = 1000, 20, 100_000
 
 
 def guess_canaries(
-    trainer: Trainer,
-    records: Records,
-    has_classes: bool,
-    count: int,
-    delta: float,
-    seed: int,
+    trainer: Trainer, records: Records, task: Task, count: int, delta: float, seed: int
 ) -> Guesses:
     """Trains on the members and on each canary by a fair coin, and guesses which were in."""
-    random, members = rng_for(seed, "canaries"), records.candidates.take(records.member)
+    random = rng_for(seed, "canaries")
+    members = records.candidates.take(records.member)
     data = _with_canaries(members, records.candidates.take(~records.member), count, random)
-    task = (data.spec if has_classes else data.spec.changed(classes=())).task
-    labels, included, losses = task.labels(data, "the model's"), random.random(count) < 0.5, []
+    is_included = random.random(count) < 0.5
+    data_task = data.spec.with_task(task).task
+    labels = data_task.labels(data, "the model's")
+
+    def canary_losses(purpose: str, trained_canaries: Array) -> Array:
+        rows = np.r_[np.ones(len(members), bool), trained_canaries]
+        model = trainer.fit(data, rows, rng_for(seed, "canaries", purpose), lambda: None)
+        return data_task.exact_loss(model.signals["logits"], labels)[len(members) :]
+
+    with_canaries = canary_losses("with", is_included)
     # A second model, which saw no canary, shows how hard each one is anyway.
-    for name, canaries in (("with", included), ("without", np.zeros(count, bool))):
-        rows = np.r_[np.ones(len(members), bool), canaries]
-        made = trainer.fit(data, rows, rng_for(seed, "canaries", name), lambda: None)
-        losses.append(task.exact_loss(made.signals["logits"], labels)[len(members) :])
-    return best_guesses(losses[1] - losses[0], included, delta)
+    without_canaries = canary_losses("without", np.zeros(count, bool))
+    return best_guesses(without_canaries - with_canaries, is_included, delta)
 
 
 def _with_canaries(
     members: Dataset, others: Dataset, count: int, random: np.random.Generator
 ) -> Dataset:
-    """The members, and then inputs that are made up from `others` and labelled by lot."""
-    made = others.kind.canaries(others, count, random)
-    x, labels = np.concatenate([members.inputs(), made]), random.choice(np.unique(members.y), count)
-    ids = np.arange(len(x)).astype(str)
-    return replace(members, x=x, y=np.r_[members.y, labels], ids=ids, persons=None)
+    """Gives the members, and then inputs that are made up from `others` and labelled by lot."""
+    inputs = others.kind.canaries(others, count, random)
+    labels = random.choice(np.unique(members.y), count)
+    x, y = np.concatenate([members.inputs(), inputs]), np.r_[members.y, labels]
+    return replace(members, x=x, y=y, ids=np.arange(len(x)).astype(str), persons=None)

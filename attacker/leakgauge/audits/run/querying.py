@@ -1,4 +1,4 @@
-"""An audit's runs against its model, within one budget."""
+"""Makes an audit's runs against its model, within one budget."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -6,7 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from leakgauge.audits import folder
-from leakgauge.audits.plan.audit_plan import AuditPlan
+from leakgauge.audits.plan.budget import new_queries
+from leakgauge.audits.plan.careful import split_non_members
+from leakgauge.audits.plan.runs import AuditPlan, PlannedRun
+from leakgauge.audits.plan.setup import AuditSetup
 from leakgauge.audits.sources import Connect
 from leakgauge.methods import make_method
 from leakgauge.rankings import RANDOM
@@ -19,136 +22,199 @@ from leakgauge.targets.errors import Blocked, ModelChanged, TargetFailed
 from leakgauge.targets.recheck import Recheck
 from leakgauge_models.common import LeakgaugeError, say
 
-BUDGET_SPENT, _QUOTA_SPENT = "the budget was spent", "the quota was spent"
+BUDGET_SPENT = "the budget was spent"
+_QUOTA_SPENT = "the quota was spent"
+
+
+class _RuledOut(Exception):
+    """A run cannot be made, and the audit goes on without it. The message is the reason."""
 
 
 class RunQueue:
     """Makes the planned runs in order. Those that an interrupted audit finished are kept."""
 
     def __init__(
-        self, plan: AuditPlan, connect: Connect, client: Callable[[str], str], recheck: Recheck
+        self,
+        setup: AuditSetup,
+        plan: AuditPlan,
+        references: ReferenceFolder | None,
+        connect: Connect,
+        client_name: Callable[[str], str],
+        recheck: Recheck,
     ) -> None:
-        self._plan, self._connect, self._client, self._recheck = plan, connect, client, recheck
-        self._out, self._progress = plan.settings.out / folder.RUNS, plan.settings.progress
-        self._planned = plan.runs | plan.careful
+        self._setup = setup
+        self._plan = plan
+        self._references = references
+        self._connect = connect
+        self._client_name = client_name
+        self._recheck = recheck
+        self._out = setup.options.out / folder.RUNS
+        self._progress = setup.options.progress
+        self._spent = 0
         self.runs: dict[str, Run] = {}
-        self.spent = 0
+        self.left_out = dict(plan.left_out)
 
-    def make(self, name: str, references: ReferenceFolder | None, budget: int | None) -> None:
-        """Makes one run, or notes why not. `budget` is for all the runs together."""
-        planned, left_out = self._planned[name], self._plan.left_out
-        follows = self._followed(name)
-        shared = _charged(follows) if follows else 0
-        allowed = None if budget is None else max(0, budget - self.spent) + shared
-        client = (follows and follows._manifest.target.client) or self._client(name)
-        said = None
-        if planned.borrows:
-            lender = self.runs.get(planned.borrows)
+    def make(self, name: str, budget: int | None) -> None:
+        """Makes one run, or notes why it cannot. `budget` is for all the runs together."""
+        planned = self._plan.all_runs[name]
+        try:
+            run = self._finished_or_new(name, self._allowance(name, budget))
+        except _RuledOut as reason:
+            self.left_out[name] = str(reason)
+        else:
+            new = 0 if planned.borrows else _charged(run) - self._shared_queries(name)
+            self.runs[name] = run
+            self._spent += new
+            message = f"{name}: {run.cost.queries:,} queries"
+            if self._followed(name) or planned.borrows:
+                message += f", {new:,} of them new"
+            say(message, self._progress)
+        Journal(self._out / name / JOURNAL_FILE).remove()
+
+    def _allowance(self, name: str, budget: int | None) -> int | None:
+        """Gives the queries that a run may count, those that it shares included."""
+        if lender_name := self._plan.all_runs[name].borrows:
+            lender = self.runs.get(lender_name)
             if lender is None:
-                left_out[name] = left_out[planned.borrows]
-                return
+                raise _RuledOut(self.left_out[lender_name])
             if lender.unscored:
                 by_budget = lender._manifest.stopped_by == "budget"
-                left_out[name] = BUDGET_SPENT if by_budget else _QUOTA_SPENT
-                return
-            allowed = None
+                raise _RuledOut(BUDGET_SPENT if by_budget else _QUOTA_SPENT)
+            return None
+        if budget is None:
+            return None
+        return max(0, budget - self._spent) + self._shared_queries(name)
+
+    def _finished_or_new(self, name: str, allowance: int | None) -> Run:
+        """Gives the run. A failure that the audit can go on from is raised as _RuledOut."""
+        followed = self._followed(name)
+        client = followed._manifest.target.client if followed else None
+        description = None
         try:
-            with self._connect(client) as target:
-                said = target.describe(self._plan.records.candidates)
-                run = self._finished(name) or self._run(name, references, allowed, target, said)
-        except _RuledOut as reason:
-            left_out[name] = str(reason)
+            with self._connect(client or self._client_name(name)) as target:
+                description = target.describe(self._setup.records.candidates)
+                return self._finished(name) or self._run(name, allowance, target, description)
         except ModelChanged:
             raise
         except Blocked:
             if not self.runs:
                 raise
-            left_out[name] = "the service had blocked this client"
+            raise _RuledOut("the service had blocked this client") from None
         except LeakgaugeError as error:
             # A search may fail where one-query methods work, as on an integer that is a category.
-            is_outage = said is None or (isinstance(error, TargetFailed) and error.is_outage)
-            is_fixed = planned.price.minimum == planned.price.maximum
-            if is_outage or not self.runs or (is_fixed and name not in self._plan.careful):
+            price = self._plan.all_runs[name].price
+            is_search = price.minimum < price.maximum
+            alters_records = is_search or name in self._plan.careful
+            is_outage = description is None or (isinstance(error, TargetFailed) and error.is_outage)
+            if is_outage or not self.runs or not alters_records:
                 raise
             say(f"{name} was not run: {str(error).splitlines()[0]}", self._progress)
-            failed = "be given altered records" if is_fixed else "be searched"
-            left_out[name] = f"the model or its references could not {failed}"
-            self.spent += int(self._plan.new_queries(name)[1])
-        else:
-            new = 0 if planned.borrows else _charged(run) - shared
-            self.runs[name], self.spent = run, self.spent + new
-            of_them = f", {new:,} of them new" if follows or planned.borrows else ""
-            say(f"{name}: {run.cost.queries:,} queries{of_them}", self._progress)
-        Journal(self._out / name / JOURNAL_FILE).remove()
+            self._spent += new_queries(self._plan, name).most
+            failed = "be searched" if is_search else "be given altered records"
+            raise _RuledOut(f"the model or its references could not {failed}") from None
 
     def _finished(self, name: str) -> Run | None:
-        """A run that need not be made again."""
-        # The audit's own service has forgotten its counts since, so no run can go on from it there.
-        plan, chain = self._plan, [name]
-        for other, run in plan.runs.items():
-            chain += [other] * (run.follows in chain)
-        longer = (each for each in chain[1:] if plan.new_queries(each)[0])
-        if plan.is_live or all(finished_run(self._out / each) for each in longer):
-            return finished_run(self._out / name)
-        return None
+        """Gives the run from before an interruption, if it need not be made again."""
+        if not self._setup.is_live:
+            # Our own service has forgotten its counts, so no run can go on from this one there.
+            for follower in self._followers(name):
+                sends_more = new_queries(self._plan, follower).fewest > 0
+                if sends_more and not finished_run(self._out / follower):
+                    return None
+        return finished_run(self._out / name)
+
+    def _followers(self, name: str) -> list[str]:
+        """Names the planned runs that follow this one, directly or through others."""
+        followers: list[str] = []
+        for other, run in self._plan.runs.items():
+            if run.follows == name or run.follows in followers:
+                followers.append(other)
+        return followers
 
     def _followed(self, name: str) -> Run | None:
-        """The latest run that was made and whose queries begin this one's."""
-        earlier = self._planned[name].follows
-        return None if earlier is None else self.runs.get(earlier) or self._followed(earlier)
+        """Gives the latest run that was made and whose queries are the first of this one's."""
+        earlier = self._plan.all_runs[name].follows
+        if earlier is None:
+            return None
+        return self.runs.get(earlier) or self._followed(earlier)
+
+    def _shared_queries(self, name: str) -> int:
+        followed = self._followed(name)
+        return _charged(followed) if followed else 0
 
     def _run(
-        self,
-        name: str,
-        stored: ReferenceFolder | None,
-        budget: int | None,
-        to: Target,
-        said: Description,
+        self, name: str, allowance: int | None, target: Target, description: Description
     ) -> Run:
-        audit, planned, out = self._plan, self._planned[name], self._out / name
-        ranking = "lgr" if stored else RANDOM
-        settings = RunSettings(
-            method=planned.method, top=planned.top, ranking=ranking, budget=budget
-        )
-        settings = settings.changed(
-            fpr=audit.settings.fpr, seed=audit.settings.seed, **planned.tactics.tactics
-        )
-        if planned.endpoint not in said.endpoints:
+        planned, out = self._plan.all_runs[name], self._out / name
+        if planned.endpoint not in description.endpoints:
             raise _RuledOut(f"the service keeps its {planned.endpoint} endpoint closed")
-        if (follows := self._followed(name)) and said.quota_remaining is not None:
-            said = replace(said, quota_remaining=said.quota_remaining + _charged(follows))
+        # Replies that a run takes from another count as its queries, but not against the quota.
         if planned.borrows:
-            said = replace(said, quota_remaining=None)
-        workers = Workers(progress=self._progress)
-        models = References.load(stored, said.disclosure, None, workers) if stored else References()
-        models = models.with_base(audit.base)
-        needs = make_method(planned.method, {}, bool(models)).needs()
-        if needs.gradients and not models.have_gradients:
+            description = replace(description, quota_remaining=None)
+        elif description.quota_remaining is not None:
+            quota = description.quota_remaining + self._shared_queries(name)
+            description = replace(description, quota_remaining=quota)
+
+        plan = self._run_plan(name, allowance, description)
+        is_begun = (out / JOURNAL_FILE).exists()
+        is_too_few = plan.allowance is not None and plan.allowance < self._least_useful(name, plan)
+        if is_too_few and not is_begun:
+            raise _RuledOut(BUDGET_SPENT if plan.allowance == allowance else _QUOTA_SPENT)
+        runner = Runner(self._progress, resumable=self._setup.is_live, recheck=self._recheck)
+        return runner.run(plan, target, out, self._followed(name))
+
+    def _run_plan(self, name: str, allowance: int | None, description: Description) -> Plan:
+        setup, planned = self._setup, self._plan.all_runs[name]
+        references = self._references_under(description)
+        settings = self._run_settings(planned, references, allowance)
+        non_members = split_non_members(setup)
+        context = replace(setup.context, references=references)
+        cover = setup.records.candidates.take(non_members.judging)
+        plan = Plan(settings, context, description, cover=cover)
+        if name in self._plan.careful:
+            rows = plan.selection()
+            plan.rows = rows[~np.isin(rows, non_members.calibrating)]
+        if planned.borrows:
+            lender = self.runs[planned.borrows]
+            plan.cache = ReplyCache(description, charged=True).read_run(lender.path)
+        return plan
+
+    def _references_under(self, description: Description) -> References:
+        """Loads the references, so that they disclose only what the service does."""
+        references = References()
+        if self._references is not None:
+            workers = Workers(progress=self._progress)
+            references = References.load(self._references, description.disclosure, None, workers)
+        return references.with_base(self._setup.base)
+
+    def _run_settings(
+        self, planned: PlannedRun, references: References, allowance: int | None
+    ) -> RunSettings:
+        options = self._setup.options
+        needs = make_method(planned.method, {}, bool(references)).needs()
+        if needs.gradients and not references.have_gradients:
             raise _RuledOut("the references have no gradients")
+        settings = RunSettings(
+            method=planned.method,
+            top=planned.top,
+            ranking="lgr" if self._references else RANDOM,
+            budget=allowance,
+        )
+        settings = settings.changed(fpr=options.fpr, seed=options.seed, **planned.tactics.tactics)
         if needs.non_members:
             # References would be rehearsed with the model's non-members as their own.
             settings = settings.changed(rehearsals=0)
-        cover = audit.context.candidates.take(audit.non_members.judging)
-        plan = Plan(settings, replace(audit.context, references=models), said, cover=cover)
-        if name in audit.careful:
-            rows = plan.selection()
-            plan.rows = rows[~np.isin(rows, audit.non_members.calibrating)]
-        if planned.borrows:
-            plan.cache = ReplyCache(said, charged=True).read_run(self.runs[planned.borrows].path)
-        needed = settings.stride * (plan.price.setup + plan.price.maximum)
-        is_begun = (out / JOURNAL_FILE).exists()
-        for earlier in self.runs.values() if follows else ():
-            if earlier._manifest.settings.method == planned.method:
-                needed = _charged(earlier) + 1  # or it would only repeat that run
-        if plan.allowance is not None and plan.allowance < needed and not is_begun:
-            raise _RuledOut(BUDGET_SPENT if plan.allowance == budget else _QUOTA_SPENT)
-        runner = Runner(self._progress, resumable=audit.is_live, recheck=self._recheck)
-        return runner.run(plan, to, out, follows)
+        return settings
+
+    def _least_useful(self, name: str, plan: Plan) -> int:
+        """Gives the fewest queries with which a run shows anything new."""
+        planned = self._plan.all_runs[name]
+        if self._followed(name):
+            for earlier in reversed(self.runs.values()):
+                if earlier._manifest.settings.method == planned.method:
+                    return _charged(earlier) + 1  # or it would only repeat that run
+        return planned.tactics.stride * (plan.price.setup + plan.price.maximum)
 
 
 def _charged(run: Run) -> int:
     return run.cost.queries + run.cost.unconfirmed_queries
-
-
-class _RuledOut(Exception):
-    """A run that the service's settings or the budget rule out."""

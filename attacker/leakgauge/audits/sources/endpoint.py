@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from leakgauge.audits.read.records import Records
-from leakgauge.audits.sources import ModelSource, orders_differ
+from leakgauge.audits.sources.base import ModelSource, orders_differ
 from leakgauge.references.pretrained import PretrainedModel
 from leakgauge.targets import Access, Description, Target
 from leakgauge.targets.remote.inference import InferenceTarget
@@ -17,7 +17,7 @@ from leakgauge_models.runtimes import Remark
 from leakgauge_models.tasks import ModelSpec
 from leakgauge_proto.calls import without_secrets
 
-_OF_THE_BASE = "base", "dtype", "rounded_to"
+_OPTIONS_OF_THE_BASE = "base", "dtype", "rounded_to"
 _UNKNOWN_TYPE = "The endpoint does not say in which type it runs: give --model-option dtype=TYPE."
 _NO_NULL = (
     "The server's protocol has no null, so the missing cells of {} were sent as empty text. If the "
@@ -29,8 +29,12 @@ class Endpoint(ModelSource):
     def __init__(self, address: str, options: Mapping[str, Any], access: Access) -> None:
         if "weights" in options:
             raise LeakgaugeError("--weights is for a torch module, not an endpoint.")
-        self._options = {name: value for name, value in options.items() if name not in _OF_THE_BASE}
-        self._address, self.base, self._access = address, options.get("base"), access
+        self._options = {
+            name: value for name, value in options.items() if name not in _OPTIONS_OF_THE_BASE
+        }
+        self._address = address
+        self._access = access
+        self.base = options.get("base")
         self.name = without_secrets(address)
         self._has_null = True
         with self.connect("audit") as target:
@@ -52,7 +56,7 @@ class Endpoint(ModelSource):
             raise orders_differ(records)
         with self.connect("audit") as target:
             description = target.describe(records.candidates)
-        self.is_heavy = description.spec.is_language_model or bool(self.base)
+        self.is_heavy = description.spec.task.is_slow or bool(self.base)
         _require_same_types(records, description.spec)
         lacking = [name for name, cells in records.candidates.text_columns.items() if None in cells]
         if lacking and not self._has_null:
@@ -69,14 +73,17 @@ class Endpoint(ModelSource):
         if base is None:
             return
         text = f"The base ran in {base.runtime.precision.arithmetic}."
-        yield Remark(text if base.options.dtype else f"{text} {_UNKNOWN_TYPE}")
+        if not base.options.dtype:
+            text += f" {_UNKNOWN_TYPE}"
+        yield Remark(text)
 
 
 def _require_same_types(records: Records, spec: ModelSpec) -> None:
     """Refuses dates that a service, started without its training set, would pass on as text."""
     served = spec.column_types
-    for name, own in records.candidates.column_types.items():
-        if spec.dtypes and own and own.kind in (DATE, DATETIME) and name not in served:
+    for name, column_type in records.candidates.column_types.items():
+        holds_dates = column_type is not None and column_type.kind in (DATE, DATETIME)
+        if holds_dates and spec.dtypes and name not in served:
             raise LeakgaugeError(
                 f"The column {name!r} holds dates, and the service would give its model text. "
                 "Start the service with --members and the training set as Parquet."

@@ -1,41 +1,40 @@
 """A model that the audit serves itself."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
 from leakgauge.audits.check.direct_calls import DirectAnswers, call_directly
 from leakgauge.audits.check.model_options import require_best_options, suits_preprocessing
-from leakgauge.audits.check.texts import ROUNDING_TEXTS, on_precision, on_rounding
-from leakgauge.audits.plan.audit_plan import AuditPlan
+from leakgauge.audits.check.precision import ROUNDING_TEXTS, precision_remark, rounding_remarks
 from leakgauge.audits.read.records import Records
-from leakgauge.audits.sources import Connect, ModelSource, orders_differ
-from leakgauge.common.service_process import check_config, serving
+from leakgauge.audits.sources.base import Connect, ModelSource, MonitorSetup, orders_differ
+from leakgauge.audits.sources.own_service import OwnService, read_policy
 from leakgauge.references.pretrained import PretrainedModel
 from leakgauge.targets import Description, ModelTarget, Target
-from leakgauge.targets.remote.service import RemoteTarget
-from leakgauge_models.common import Array, LeakgaugeError, some_of, write_json
-from leakgauge_models.common.settings import read_document
-from leakgauge_models.data import TableOptions, TableSchema, beside
+from leakgauge_models.common import Array, LeakgaugeError
+from leakgauge_models.data import TableOptions, TableSchema
 from leakgauge_models.data.image_folders import Crop, image_sizes
 from leakgauge_models.inputs import cells
 from leakgauge_models.inputs.layout import Pixels
-from leakgauge_models.runtimes import ModelAdapter, ModelOptions, Remark, Runtime, caller_process
+from leakgauge_models.runtimes import (
+    BaseOptions,
+    ModelAdapter,
+    ModelOptions,
+    Remark,
+    Runtime,
+)
 from leakgauge_models.runtimes.formats import open_runtime, runtime_of
 from leakgauge_models.runtimes.functions import CallableRuntime
 from leakgauge_models.runtimes.own_labels import own_decisions
-from leakgauge_models.runtimes.pytorch import TorchFormat
-from leakgauge_models.runtimes.text.vocabulary import BaseOptions, added_tokens_of
+from leakgauge_models.runtimes.text.vocabulary import added_tokens_of
 from leakgauge_models.tasks import Disclosure, Model
 from leakgauge_models.training import CloneTrainer, Recipe, RecipeTrainer, Trainer, TrainerChoice
 from leakgauge_models.training.target_manifest import RECIPE_FILE, is_target, model_file
 
-_SERVICE_TABLES = ("disclosure", "limits", "monitor", "enforce")
-_NO_DELAY = "10000000/second"
 _LARGEST_SIDE = 256  # of images that are sent as they are, to a model that resizes them
 
 
@@ -48,44 +47,57 @@ class HostedModel(ModelSource):
     def __init__(
         self, model: Any, options: ModelOptions, config: Path | None, table: TableOptions
     ) -> None:
-        self._options, self.policy, self._table = options, _service_tables(config), table
-        self._source = str(model) if isinstance(model, Path | str) else None
+        self.policy = read_policy(config)
+        self._as_given = model
+        self._options = options
+        self._table = table
+        self._source = str(model) if isinstance(model, Path | str) else None  # None for an object
         self.name = Path(self._source).name if self._source else type(model).__name__
-        self._given = model
-        self._runtime: Runtime | None = None
+        self._runtime: Runtime | None = None  # None for a TARGET folder
         self._model: Model
-        if is_target(self._source):
-            from leakgauge_models.networks.network import Network
-
-            self._model = Network.load(model_file(Path(self._source or "")))
-            self.schema, self.is_network = TableSchema.described(self._model.spec), True
-            self.records_recipe = True
+        if self._source and is_target(self._source):
+            self._open_target_folder(Path(self._source))
         else:
             self._open(options)
 
+    def _open_target_folder(self, folder: Path) -> None:
+        from leakgauge_models.networks.network import Network
+
+        self._model = Network.load(model_file(folder))
+        self.schema = TableSchema.described(self._model.spec)
+        self.is_network = True
+        self.records_recipe = True
+
     def _open(self, options: ModelOptions) -> None:
-        self._runtime = runtime = (open_runtime if self._source else runtime_of)(
-            self._given, options
-        )
-        self.schema, self.is_heavy = runtime.schema, runtime.is_heavy
-        self.is_network = isinstance(runtime, TorchFormat)
+        if self._source:
+            runtime = open_runtime(self._as_given, options)
+        else:
+            runtime = runtime_of(self._as_given, options)
+        self._runtime = runtime
+        self.schema = runtime.schema
+        self.is_heavy = runtime.is_heavy
+        self.is_network = runtime.is_torch_network
         self.unnamed_inputs = runtime.tensor.shape[-1] if runtime.tensor else None
-        self._options = options.changed(preprocess=hasattr(runtime, "preprocessing") or None)
         self.base = runtime.base
+        self._options = options
+        if hasattr(runtime, "preprocessing"):
+            self._options = options.changed(preprocess=True)
         if options.base and not (self.is_network or runtime.max_tokens):
             raise LeakgaugeError(
                 "--base is for a torch module or a Hugging Face model that was fine-tuned."
             )
 
     def cropper(self, *sources: Any) -> Crop | None:
-        folders = [Path(each).expanduser() for each in sources if isinstance(each, Path | str)]
-        if not self._options.preprocess or sum(map(Path.is_dir, folders)) < len(sources):
+        folders = [Path(name).expanduser() for name in sources if isinstance(name, Path | str)]
+        are_all_folders = len(folders) == len(sources) and all(map(Path.is_dir, folders))
+        if not (self._options.preprocess and are_all_folders):
             return None
         sizes = {size for folder in folders for size in image_sizes(folder)}
         if len(sizes) <= 1 and all(max(size) <= _LARGEST_SIDE for size in sizes):
             return None
         runtime: Any = self._runtime
-        runtime.are_cropped, self._options = True, self._options.changed(cropped=True)
+        runtime.are_cropped = True
+        self._options = self._options.changed(cropped=True)
         return runtime.preprocessing.crop  # type: ignore[no-any-return]
 
     def learn_columns(self, records: Records) -> bool:
@@ -94,7 +106,8 @@ class HostedModel(ModelSource):
         self._runtime.learn_columns(records.candidates)
         if not self._runtime.columns:
             return False
-        self.schema, self.unnamed_inputs = self.schema.changed(columns=self._runtime.columns), None
+        self.schema = self.schema.changed(columns=self._runtime.columns)
+        self.unnamed_inputs = None
         return True
 
     def prepare(self, records: Records) -> Description:
@@ -103,8 +116,9 @@ class HostedModel(ModelSource):
         if self._needs_preprocessing(records):
             self._open(self._options.changed(preprocess=True))
         if self._runtime is not None:
-            self._model = own = ModelAdapter(self._runtime, self._options, records.candidates)
-            require_best_options(own, self._options, records)
+            adapter = ModelAdapter(self._runtime, self._options, records.candidates)
+            self._model = adapter
+            require_best_options(adapter, self._options, records)
         self._model.spec.task.require_policy(Disclosure(**self.policy.get("disclosure", {})))
         return ModelTarget(self._model).describe()
 
@@ -128,28 +142,30 @@ class HostedModel(ModelSource):
         rounded_to = None if precision.weights == "float32" else precision.weights
         alike = options.changed(dtype=precision.arithmetic, rounded_to=rounded_to)
         runtime: Any = self._runtime
-        return BaseOptions.with_tokens(alike, added_tokens_of(runtime.tokenizer.own))
+        return BaseOptions.with_tokens(alike, added_tokens_of(runtime.tokenizer.inner))
 
     def precision_remarks(self, records: Records, base: PretrainedModel | None) -> Iterator[Remark]:
         if (precision := getattr(self._runtime, "precision", None)) is None:
             return
-        yield on_precision(precision, base)
-        if base and self._model.spec.is_language_model and precision.arithmetic != "float32":
+        yield precision_remark(precision, base)
+        if base and self._model.spec.task.scores_tokens and precision.arithmetic != "float32":
             outputs = self._model.predict(records.candidates.x[:ROUNDING_TEXTS])
             described = ModelTarget(self._model).describe()
-            yield from on_rounding(base, described, np.arange(len(outputs)), outputs)
+            yield from rounding_remarks(base, described, np.arange(len(outputs)), outputs)
 
     def own_trainer(self, scratch: Path, records: Records, choice: TrainerChoice) -> Trainer | None:
         if self.is_network and isinstance(self._model, ModelAdapter) and choice.preset is None:
             from leakgauge_models.training.own_modules import ModuleTrainer, NotCopyable
 
             members = records.candidates.take(records.member)
-            given = self._model, self._given, self._settled_options, members, choice.epochs
+            options = self._settled_options
             try:
-                return ModuleTrainer.of(*given, scratch)
-            except NotCopyable as reason:
-                said = str(reason).rstrip(".")
-                self.remarks = (Remark(f"The module could not be trained again: {said}."),)
+                return ModuleTrainer.of(
+                    self._model, self._as_given, options, members, choice.epochs, scratch
+                )
+            except NotCopyable as error:
+                reason = str(error).rstrip(".")
+                self.remarks = (Remark(f"The module could not be trained again: {reason}."),)
         if choice.is_tuned:
             return None
         if self._runtime is None:
@@ -157,7 +173,7 @@ class HostedModel(ModelSource):
         if not self._runtime.can_clone:
             return None
         if self._source is None:
-            return CloneTrainer.of_object(self._given, scratch, self._settled_options)
+            return CloneTrainer.of_object(self._as_given, scratch, self._settled_options)
         return CloneTrainer.of(self._source, self._settled_options)
 
     def decision_errors(self, records: Records) -> Array | None:
@@ -174,79 +190,46 @@ class HostedModel(ModelSource):
 
     @contextmanager
     def served(
-        self, plan: AuditPlan, folder: Path, direct: DirectAnswers | None, careful: Sequence[str]
+        self, records: Records, folder: Path, direct: DirectAnswers | None, monitor: MonitorSetup
     ) -> Iterator[Connect]:
-        records, tables = plan.records, self._tables(plan, careful)
-        if len(rows := plan.non_members.calibrating):
-            records.candidates.take(rows).save(ordinary := folder / "ordinary.npz")
-            tables["monitor"]["ordinary_data"] = ordinary.name
-        records.candidates.take(records.member).save(members := folder / "members.npz")
-        # A policy or a limit would change its answers, so a plain one is checked in its place.
-        is_plain = not any(self.policy.get(name) for name in ("disclosure", "limits"))
-        if direct is not None and not is_plain:
-            plain = {"members": str(members.resolve())}
-            with TemporaryDirectory() as scratch, self._serving(Path(scratch), plain) as connect:
-                _check(connect, direct)
-        with self._serving(folder, {"members": members.name, **tables}) as connect:
-            if direct is not None and is_plain:
-                _check(connect, direct)
+        model = self._source or self._runtime
+        assert model is not None, "only a TARGET folder has no runtime, and it has a path"
+        service = OwnService(
+            model=model, options=self._settled_options, table=self._table, policy=self.policy
+        )
+        with service.running(records, folder, direct, monitor) as connect:
             yield connect
-
-    def _tables(self, plan: AuditPlan, careful: Sequence[str]) -> dict[str, Any]:
-        """The owner's settings. Only `careful` clients can be blocked, and no rate delays them."""
-        rules, limits = dict(plan.enforce), self.policy.get("limits", {})
-        enforce = {"epsilon": rules.pop("epsilon", 1), "clients": dict.fromkeys(careful, rules)}
-        if limits.get("rate"):
-            hurried = {name: {"rate": _NO_DELAY} for name in careful}
-            limits = {**limits, "clients": limits.get("clients", {}) | hurried}
-        # Each run stands for an attacker who comes alone.
-        monitor = {**self.policy.get("monitor", {}), "all_clients": False}
-        return {**self.policy, "monitor": monitor, "enforce": enforce, "limits": limits}
-
-    @contextmanager
-    def _serving(self, folder: Path, tables: Mapping[str, Any]) -> Iterator[Connect]:
-        # The columns are known from the members, so other files need no id.
-        table = self._table.model_dump(exclude={"id", "person"})
-        model = self._settled_options.model_dump(exclude=None if self._source else {"weights"})
-        config = {"log": "queries.sqlite", "table": table, "model": model, **tables}
-        config["private"] = True  # or any user of the machine could query the model meanwhile
-        write_json(file := folder / "service.json", config)
-        source, messages = self._source or caller_process.SOURCE, folder / "service.log"
-        caller: AbstractContextManager[dict[str, str]] = nullcontext({})
-        if self._source is None and self._runtime is not None:
-            caller = caller_process.answering_service(self._runtime)
-        with (
-            caller as names,
-            serving(source, messages, "--config", file, environment=names) as service,
-        ):
-            yield lambda client: RemoteTarget(
-                service.address, client=client, headers=service.headers
-            )
 
     @property
     def _settled_options(self) -> ModelOptions:
         """The options with what `prepare` found, so that the service need not find it again."""
-        if not isinstance(self._model, ModelAdapter):
-            return self._options
-        own, weights = self._model, self._options.weights
-        task = own.task.name if own.runtime.task is None else None
-        weights = weights and str(Path(weights).expanduser().resolve())
-        base, classes = self._options.base, own.spec.classes or None
-        base = str(path.resolve()) if base and (path := Path(base).expanduser()).exists() else base
-        found = self._options.changed(task=task, classes=classes, outputs=own.kind)
-        return found.changed(weights=weights, base=base)
+        adapter, options = self._model, self._options
+        if not isinstance(adapter, ModelAdapter):
+            return options
+        options = options.changed(classes=adapter.spec.classes or None, outputs=adapter.kind)
+        if adapter.runtime.task is None:
+            options = options.changed(task=adapter.task.name)
+        # The service reads a relative path from the folder of its settings.
+        if options.weights:
+            options = options.changed(weights=_absolute(options.weights))
+        if options.base and Path(options.base).expanduser().exists():
+            options = options.changed(base=_absolute(options.base))
+        return options
 
     def _needs_preprocessing(self, records: Records) -> bool:
         """Whether it is a module of timm or Hugging Face that does best with its own steps."""
         options = self._options
-        if options.preprocess is not None or options.of_pixels() != Pixels() or not self.is_network:
+        if (
+            options.preprocess is not None
+            or options.pixel_settings() != Pixels()
+            or not self.is_network
+        ):
             return False
         from leakgauge_models.runtimes.pytorch.preprocessing import records_preprocessing
 
-        module, loaded = getattr(self._runtime, "module", None), {"weights": None}
-        return records_preprocessing(module) and suits_preprocessing(
-            module, options.model_copy(update=loaded), records
-        )
+        module = getattr(self._runtime, "module", None)
+        as_loaded = options.model_copy(update={"weights": None})  # the module has its weights
+        return records_preprocessing(module) and suits_preprocessing(module, as_loaded, records)
 
     def _ignores_order(self, records: Records) -> bool:
         """Whether the model is a function that takes a DataFrame's columns by name."""
@@ -255,26 +238,11 @@ class HostedModel(ModelSource):
         sample = records.candidates.take(slice(100))
         frame = cells.to_frame(sample.x, sample.column_types)
         try:
-            other = self._runtime.predict_frame(frame[[*(records.other_order or ())]])
+            other = self._runtime.predict_frame(frame[list(records.other_order or ())])
             return np.array_equal(other, self._runtime.predict_frame(frame))
         except Exception:
             return False
 
 
-def _check(connect: Connect, direct: DirectAnswers) -> None:
-    with connect("checks") as target:
-        direct.require_served(target)
-
-
-def _service_tables(config: Path | None) -> Mapping[str, Any]:
-    if config is None:
-        return {}
-    tables = read_document(config)
-    if others := [name for name in tables if name not in _SERVICE_TABLES]:
-        raise LeakgaugeError(
-            f"An audit's --config may set {', '.join(_SERVICE_TABLES)}, not {some_of(others)}."
-        )
-    check_config(config)
-    if ordinary := tables.get("monitor", {}).get("ordinary_data"):
-        tables["monitor"]["ordinary_data"] = beside(config.parent, ordinary)
-    return tables
+def _absolute(path: str) -> str:
+    return str(Path(path).expanduser().resolve())

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from leakgauge.audits.read.records import Records, open_table
-from leakgauge.audits.sources import ModelSource
+from leakgauge.audits.read.loading import open_table
+from leakgauge.audits.read.records import Records
+from leakgauge.audits.sources.base import ModelSource
 from leakgauge.targets import Description, Exposure, ModelTarget, Target
 from leakgauge.targets.errors import NotObserved
 from leakgauge_models.common import Array, LeakgaugeError, ModelFailed, digest, label_text, some_of
@@ -20,7 +21,7 @@ from leakgauge_models.data.sheets import Sheet
 from leakgauge_models.data.tables import ids_in
 from leakgauge_models.inputs import ColumnType
 from leakgauge_models.runtimes import ModelOptions
-from leakgauge_models.tasks import Disclosure, Gradients, ModelSpec, OutputKind, Regression
+from leakgauge_models.tasks import Disclosure, Gradients, ModelSpec, OutputKind, task_named
 
 _LONE_COLUMN = "prediction"
 
@@ -55,7 +56,9 @@ class SavedPredictions(ModelSource):
     is_live = needs_inputs = False
 
     def __init__(self, source: Any, options: ModelOptions, table: TableOptions) -> None:
-        self._options, self._table, self._id = options, table, table.id or "id"
+        self._options = options
+        self._table = table
+        self._id = table.id or "id"
         by_id = TableOptions(label=self._id, encoding=table.encoding)
         try:
             sheet = open_table(source, "predictions", by_id)
@@ -88,8 +91,10 @@ class SavedPredictions(ModelSource):
         try:
             model = _SavedModel(data.ids, raw, classes, kind)
         except ModelFailed as error:
-            hint = " If the records lack some classes, list them all with --classes."
-            raise LeakgaugeError(f"{sheet.source}: {error}{hint * bool(classes)}") from None
+            message = f"{sheet.source}: {error}"
+            if classes:
+                message += " If the records lack some classes, list them all with --classes."
+            raise LeakgaugeError(message) from None
         self._target = _Unwatched(model, Disclosure(label_only=kind == "labels"))
         return self._target.describe()
 
@@ -100,22 +105,26 @@ class SavedPredictions(ModelSource):
     def _outputs(
         self, data: Dataset, rows: Array
     ) -> tuple[Array, tuple[str, ...], OutputKind | None]:
-        """The records' raw outputs, their classes in order, and their kind if that is known."""
+        """Gives the records' raw outputs, their classes in order, and their kind if known."""
         sheet, options = self._sheet, self._options
-        classes = () if options.task == Regression.name else options.classes or data.classes
+        classes = options.classes or data.classes
+        if options.task is not None and task_named(options.task).predicts_numbers:
+            classes = ()
         by_value = {label_text(name): name for name in sheet.columns}
         columns = {name: sheet.find(name) or by_value.get(label_text(name)) for name in classes}
         found = {name: column for name, column in columns.items() if column}
         if found and (len(found) == len(classes) or len(classes) == 2):
             # A lone output is the second class's.
             ordered = (*(name for name in classes if name not in found), *found)
-            return self._numbers([*found.values()], rows), ordered, options.outputs
-        if found or (lone := sheet.find(_LONE_COLUMN)) is None:
-            lacking = some_of(name for name in classes if name not in found)
+            return self._numbers(list(found.values()), rows), ordered, options.outputs
+        lone = sheet.find(_LONE_COLUMN)
+        if found or lone is None:
+            contents = f"It has {some_of(sheet.columns, 8)}"
+            if found:
+                contents += f", and lacks {some_of(name for name in classes if name not in found)}"
             raise LeakgaugeError(
                 f"{sheet.source} needs a column for each class, named as the class, or one named "
-                f"{_LONE_COLUMN!r}. It has {some_of(sheet.columns, 8)}"
-                f"{f', and lacks {lacking}' * bool(found)}."
+                f"{_LONE_COLUMN!r}. {contents}."
             )
         if not classes or (data.has_measured_labels and options.task is None):
             return self._numbers([lone], rows), (), None
@@ -132,6 +141,8 @@ class SavedPredictions(ModelSource):
         asked = [ColumnRequest(n, ColumnType(dtype="float64"), False, frozenset()) for n in names]
         columns = typed_columns(self._sheet, asked, self._table)[0]
         values = np.column_stack(columns).astype(np.float64)[rows]
-        if (gaps := np.argwhere(np.isnan(values))).size:
-            raise self._sheet.fault(names[gaps[0, 1]], rows[gaps[0, 0]], "the output is missing.")
+        gaps = np.argwhere(np.isnan(values))
+        if len(gaps):
+            place, column = gaps[0]
+            raise self._sheet.fault(names[column], rows[place], "the output is missing.")
         return values

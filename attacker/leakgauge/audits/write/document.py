@@ -13,7 +13,7 @@ from leakgauge.evaluation.intervals import Measured
 def document(result: AuditResult) -> dict[str, Any]:
     """The figures for report.json. They have no record's id, so they can be shared."""
     widest, worst = result.verdict.widest, result.worst_group
-    plan, records, own = result.plan, result.plan.records, result.attackers_best
+    setup, records, own = result.setup, result.setup.records, result.attackers_best
     return {
         "leakage_detected": result.leaks,
         "confounded": result.confounding.confounded,
@@ -53,7 +53,7 @@ def document(result: AuditResult) -> dict[str, Any]:
         "aim": widest.evidence.attack.asked,
         "doubts": result.doubts,
         "weaknesses": result.weaknesses,
-        "weakness_accepted": plan.settings.accept_weak,
+        "weakness_accepted": setup.options.accept_weak,
         "share_scored": float(np.mean(~np.isnan(widest.record_scores))),
         "guarantee": result.guarantee and result.guarantee.model_dump(),
         "accuracy": _accuracies(result),
@@ -78,10 +78,10 @@ def document(result: AuditResult) -> dict[str, Any]:
         },
         "references": {
             "made_by": result.references,
-            "matched": plan.matched,
-            "count": plan.count,
-            "share": (plan.share or 0.5) if plan.trainer else None,
-            "assumed": plan.trainer.assumptions if plan.trainer else [],
+            "matched": setup.references.matched,
+            "count": setup.references.count,
+            "share": (setup.references.share or 0.5) if setup.references.trainer else None,
+            "assumed": setup.references.trainer.assumptions if setup.references.trainer else [],
         },
         "not_run": {**result.plan.left_out},
         "provenance": {**result.provenance},

@@ -23,7 +23,7 @@ def write_risk(result: AuditResult, out: Path, images: int) -> None:
 
     `flagged`, `score` and `non_members_as_high` are all of the finding's run.
     """
-    records, unit = result.plan.records, result.units.of_record
+    records, unit = result.setup.records, result.units.of_record
     data, shown = records.candidates, result.verdict.shown.evidence.attack
     flagged, scores = result.flagged[unit], shown.scores[unit]
     outside = np.sort(shown.filled[~shown.member])

@@ -30,7 +30,7 @@ def _monitor(result: AuditResult) -> list[str]:
     exposure, missing = shown.finding.run.exposure, shown.finding.manifest.exposure_missing
     if exposure is None:
         return [f"That was not observed: {missing}."]
-    whose = "The service's monitor" if result.plan.is_live else "leakgauge's monitor"
+    whose = "The service's monitor" if result.setup.is_live else "leakgauge's monitor"
     if not exposure.alarms:
         why = "raised no alarm" if exposure.rules else "had no rule on"
         said = f"{whose} logged {exposure.queries:,} queries and {why}."
@@ -42,7 +42,7 @@ def _monitor(result: AuditResult) -> list[str]:
     if exposure.earlier_queries and exposure.alarms:
         said += f" {ALARM_HASTENED}"
     said += monitor_test.in_brief(result) or quiet_run(result)
-    if not result.plan.is_live:
+    if not result.setup.is_live:
         said += " The monitor ran for this audit only: your own deployment may have none."
     return [said]
 
@@ -66,34 +66,37 @@ def _found_by_then(result: AuditResult, shown: JudgedRun) -> str:
 
 
 def _attacker(result: AuditResult) -> list[str]:
-    plan, noun = result.plan, result.units.noun
+    setup, noun = result.setup, result.units.noun
     is_language_model = result.service.spec.is_language_model
     said = [
         f"They hold the exact {'texts' if is_language_model else 'records and labels'} in "
         "question, and can query the model. They do not know who the members are.",
     ]
     if is_language_model:
-        has = " They also have the model that yours was fine-tuned from." * bool(plan.base)
+        has = " They also have the model that yours was fine-tuned from." * bool(setup.base)
         label_only = result.service.disclosure.label_only
         shown = "the top choice at" if label_only else "the log-probability of"
         said.append(f"They read {shown} each token of their own prompt.{has}")
-    if plan.trainer is None:
+    if setup.references.trainer is None:
         return [*said, "They train no model of their own, so leakage may be understated."]
-    share = plan.share or 0.5
+    share = setup.references.share or 0.5
     said.append(
         "They also train references: models of their own, which show how a record scores when it "
         f"is in training and when it is not. Here those were {result.references}, each trained on "
         f"{share:.0%} of the {noun}."
     )
-    if abs(share - plan.own_share) > _SHARES_DIFFER:
-        needed = int(np.ceil(1 / min(plan.own_share, 1 - plan.own_share) - 0.05))
+    if abs(share - setup.references.own_share) > _SHARES_DIFFER:
+        needed = int(
+            np.ceil(1 / min(setup.references.own_share, 1 - setup.references.own_share) - 0.05)
+        )
         said.append(
-            f"Yours trained on {plan.own_share:.0%}. To match that takes --pairs {needed}, since "
+            f"Yours trained on {setup.references.own_share:.0%}. "
+            f"To match that takes --pairs {needed}, since "
             "each record must be in two references and out of two."
         )
-    if not plan.matched:
+    if not setup.references.matched:
         said.append("The references are not matched to yours, so leakage may be understated.")
-    if assumed := plan.trainer.assumptions:
+    if assumed := setup.references.trainer.assumptions:
         said.append(_assumed(assumed))
     return said
 
@@ -114,7 +117,7 @@ def _copies(result: AuditResult) -> str:
 
 def understatements(result: AuditResult) -> list[str]:
     """Why leakage may be understated, apart from the doubts and weaknesses at the page's top."""
-    trainer, reasons = result.plan.trainer, []
+    trainer, reasons = result.setup.references.trainer, []
     if trainer is not None and trainer.assumptions:
         reasons.append(_assumed(trainer.assumptions))
     if result.shared:
@@ -132,10 +135,10 @@ def _uncertainty(result: AuditResult) -> list[str]:
         "the pick of the best run.",
         *_own_threshold(result),
     ]
-    precision = result.precisions[result.plan.settings.prior]
+    precision = result.precisions[result.setup.options.prior]
     if result.best is not None and precision.value is not None:
         said.append(
-            f"Were {percent(result.plan.settings.prior)} of the people tested really members, "
+            f"Were {percent(result.setup.options.prior)} of the people tested really members, "
             f"between {down(precision.low)} and {up(precision.high)} of accusations would be right."
         )
     if (auc := verdict.widest.auc).value is not None:
@@ -161,7 +164,7 @@ def _uncertainty(result: AuditResult) -> list[str]:
 def _own_threshold(result: AuditResult) -> list[str]:
     """The second figure: what an attacker who knows no non-member would have flagged."""
     lead = "At the attacker's own threshold, set on the references with no known non-member,"
-    aim = percent(result.plan.settings.fpr)
+    aim = percent(result.setup.options.fpr)
     if (own := result.attackers_best) is not None:
         return [
             f"{lead} the run {own.finding.name} identified {own.found:,} training records, and "

@@ -122,7 +122,7 @@ def limits(result: AuditResult) -> list[str]:
 
 
 def records_scored(result: AuditResult) -> str:
-    scored, records = len(result.verdict.widest.finding.run.ids), len(result.plan.records.member)
+    scored, records = len(result.verdict.widest.finding.run.ids), len(result.setup.records.member)
     return f"No run scored more than {scored:,} of the {records:,} records"
 
 
@@ -130,7 +130,7 @@ def _drift(result: AuditResult) -> list[str]:
     if not result.confounding.confounded:
         return []
     said = f"{difference_of_files(result)} Only an attack's gain over that counts here."
-    if result.leaks and not result.plan.matched:
+    if result.leaks and not result.setup.references.matched:
         return [f"{said} No model like yours was trained, so the gain may be that difference too."]
     return [f"{said} The model may leak more than the gain shows."]
 
@@ -233,7 +233,7 @@ def warnings(result: AuditResult) -> list[str]:
 
 
 def _not_ruled_out(result: AuditResult) -> str:
-    gate, bound = result.plan.settings.gate, result.bound
+    gate, bound = result.setup.options.gate, result.bound
     overall = bound.share if bound else result.verdict.shown.evidence.attack.tpr.high or 1
     in_group = max((group.at_most for group in result.judged_groups), default=0)
     for limit, share, where in (

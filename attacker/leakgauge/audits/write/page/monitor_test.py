@@ -97,20 +97,20 @@ def _best(result: AuditResult, reach: FoundUndetected, event: str) -> str:
 
 
 def _why_not(result: AuditResult) -> str:
-    plan = result.plan
-    if plan.policy is None:
+    setup = result.setup
+    if setup.policy is None:
         return "that is tested only on a model that the audit serves itself"
-    if plan.trainer is None:
+    if setup.references.trainer is None:
         return "that takes references"
-    if plan.careful:
+    if result.plan.careful:
         return "those runs were left out"
-    return "--method replaces those runs" if plan.settings.methods else "the model gives no scores"
+    return "--method replaces those runs" if setup.options.methods else "the model gives no scores"
 
 
 def _calibration(result: AuditResult) -> str:
     if count := result.monitor_test.calibrating:
         return f"The monitor was calibrated on {count:,} non-members, which these runs left out."
-    if (result.plan.policy or {}).get("monitor", {}).get("ordinary_data"):
+    if (result.setup.policy or {}).get("monitor", {}).get("ordinary_data"):
         return "The monitor was calibrated on your monitor.ordinary_data."
     exact = ", so it knew only exact copies of training records" * (result.texts is None)
     return (

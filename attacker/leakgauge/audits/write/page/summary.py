@@ -86,7 +86,7 @@ def _monitor(result: AuditResult) -> str:
     if run.exposure is None:
         return "Whether a monitor would notice was not observed."
     monitor = "The service's monitor"
-    if not result.plan.is_live:
+    if not result.setup.is_live:
         monitor = "leakgauge's monitor, which ran for this audit only,"
     if not run.exposure.alarms:
         silence = "raised no alarm" if run.exposure.rules else "had no alarm rule on"

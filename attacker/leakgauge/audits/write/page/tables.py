@@ -202,7 +202,7 @@ def _direct_call(result: AuditResult) -> list[list[str]]:
 def _groups(by: str, groups: list[Group], result: AuditResult) -> Table:
     noun = result.service.spec.task.group_noun
     name = noun if result.service.spec.classes else f"quarter of the {noun}"
-    name = result.plan.settings.by or "" if by == "column" else name
+    name = result.setup.options.by or "" if by == "column" else name
     caution = ""
     if result.severity == "inconclusive":
         caution = "The audit is inconclusive, and so is this table. "

@@ -1,0 +1,87 @@
+"""How many queries an audit's plan takes, and how they fit within the budget and the quota."""
+
+import math
+from typing import NamedTuple
+
+from leakgauge.audits.check.accuracy import AccuracySample
+from leakgauge.audits.plan.runs import AuditPlan
+from leakgauge.audits.plan.setup import AuditSetup
+from leakgauge.references.pretrained import PretrainedModel, expected_tokens
+from leakgauge.targets import Description
+from leakgauge_models.data import Dataset
+
+
+class QueryRange(NamedTuple):
+    """A search's cost depends on the model, so a count of queries is known only within a range."""
+
+    fewest: int
+    most: int
+
+
+def quota_in_queries(
+    description: Description, base: PretrainedModel | None, candidates: Dataset
+) -> int | None:
+    """Gives the queries that an endpoint's quotas leave, or None if it states no quota."""
+    quotas = []
+    if description.quota_remaining is not None:
+        quotas.append(description.quota_remaining)
+    if description.token_quota_remaining is not None:
+        # Each query is taken to be a text of the mean length.
+        per_thousand = expected_tokens(description.spec, base, candidates, 1000) or 1
+        quotas.append(description.token_quota_remaining * 1000 // per_thousand)
+    return min(quotas, default=None)
+
+
+def query_cap(setup: AuditSetup) -> float:
+    """Gives the most queries that the owner's budget and the endpoint's quota allow."""
+    caps = setup.options.budget, setup.quota
+    return min((cap for cap in caps if cap is not None), default=math.inf)
+
+
+def new_queries(plan: AuditPlan, name: str) -> QueryRange:
+    """Counts the queries that a run sends, beyond those that it shares with another."""
+    run = plan.all_runs[name]
+    if run.follows:
+        further_records = run.top - plan.runs[run.follows].top
+        return QueryRange(further_records, further_records)
+    if run.borrows:
+        return QueryRange(0, 0)
+    price = run.price
+    records = run.top - price.prepaid
+    return QueryRange(price.setup + records * price.minimum, price.setup + records * price.maximum)
+
+
+def accuracy_sample(setup: AuditSetup) -> AccuracySample:
+    """Chooses the records on which the model's accuracy is checked."""
+    cap = query_cap(setup) if setup.is_live else math.inf
+    return AccuracySample.of(setup.records, setup.description, cap, setup.is_live, setup.base)
+
+
+def run_for_accuracy(setup: AuditSetup, plan: AuditPlan) -> str | None:
+    """Names the run, if any, whose replies a live audit's accuracy check can use for nothing."""
+    if not setup.is_live:
+        return None
+    room = query_cap(setup)
+    if setup.description.token_quota_remaining is not None:
+        # Tokens are only estimated, and a run that spent them all would leave the checks none.
+        room /= 2
+    spent = accuracy_sample(setup).queries_beside_a_run
+    for name, run in plan.runs.items():
+        spent += new_queries(plan, name).most
+        scores_everyone = run.endpoint == "score" and run.top == len(setup.records.member)
+        if scores_everyone and run.price.maximum == 1:
+            return name if spent <= room else None
+    return None
+
+
+def total_queries(setup: AuditSetup, plan: AuditPlan) -> QueryRange:
+    """Counts the queries of the whole audit. Those of its checks count only at a live endpoint."""
+    checks = 0
+    if setup.is_live:
+        sample = accuracy_sample(setup)
+        checks = sample.queries_beside_a_run if run_for_accuracy(setup, plan) else sample.queries
+    ranges = [new_queries(plan, name) for name in plan.all_runs]
+    fewest = checks + sum(queries.fewest for queries in ranges)
+    most = checks + sum(queries.most for queries in ranges)
+    cap = query_cap(setup)
+    return QueryRange(int(min(fewest, cap)), int(min(most, cap)))

@@ -1,0 +1,112 @@
+"""Tells the owner what an audit will do, and what it should take in queries, money and time."""
+
+import math
+from typing import NamedTuple
+
+from leakgauge.audits.plan.budget import new_queries, total_queries
+from leakgauge.audits.plan.runs import AuditPlan
+from leakgauge.audits.plan.setup import AuditSetup
+from leakgauge.common.quantities import roughly
+from leakgauge.references.pretrained import expected_tokens
+from leakgauge.references.workers import Workers
+from leakgauge.results.prices import amount
+from leakgauge_models.training import Trainer
+
+_PASSES_A_PROBE = 20  # what crafting a probe costs, in predictions for each reference
+_TRIAL_RECORDS = 1000
+_START_UP_SECONDS = 20
+
+
+class ReferenceTimes(NamedTuple):
+    training: float  # seconds to train one reference and run it on every record
+    prediction: float  # seconds for it to predict one record
+
+
+def forecast(setup: AuditSetup, plan: AuditPlan, seconds_a_query: float) -> str:
+    """Gives one line on the plan, and one on its cost."""
+    steps = f"{setup.references}, then {', '.join(plan.runs)}"
+    if plan.careful:
+        steps += f", and {len(plan.careful)} that test the monitor"
+    if setup.canaries:
+        steps += f"; then {setup.canaries:,} canaries"
+    time = roughly(expected_seconds(setup, plan, seconds_a_query))
+    if setup.is_live:
+        time += ", besides the endpoint's own time"
+    return f"Plan: {steps}.\nExpect {_cost_in_words(setup, plan)} and roughly {time}."
+
+
+def expected_seconds(setup: AuditSetup, plan: AuditPlan, seconds_a_query: float) -> float:
+    """Estimates the audit's time. A live endpoint's own speed is not known yet, and is left out."""
+    predictions = queries = total_queries(setup, plan).most
+    if setup.base is not None:
+        # The base reads each record once, and takes about as long as the model.
+        predictions += len(setup.records.member)
+    waiting = _seconds_at_rate_limit(setup, queries)
+    return predictions * seconds_a_query + _offline_seconds(setup, plan) + waiting
+
+
+def parallel_workers(setup: AuditSetup) -> int:
+    """Gives how many references this machine trains at a time."""
+    trainer = setup.references.trainer
+    uses_gpu = trainer is not None and trainer.uses_gpu
+    return Workers(setup.options.workers, uses_gpu=uses_gpu).at_once
+
+
+def reference_times(setup: AuditSetup, trainer: Trainer) -> ReferenceTimes:
+    """Times a trial on a sample of the records, which also shows a trainer's fault early."""
+    candidates = setup.records.candidates
+    training_size = int(len(candidates) * (setup.references.share or 0.5))
+    sample_size = min(training_size, max(_TRIAL_RECORDS, training_size // 10))
+    sample = candidates.take(slice(sample_size))
+    fitting, prediction = trainer.trial_seconds(candidates, sample)
+    training = fitting * training_size / len(sample) + prediction * len(candidates)
+    return ReferenceTimes(training, prediction)
+
+
+def _cost_in_words(setup: AuditSetup, plan: AuditPlan) -> str:
+    fewest, most = total_queries(setup, plan)
+    queries = f"{most:,} queries" if fewest == most else f"{fewest:,} to {most:,} queries"
+    tokens = _tokens(setup, most)
+    money = setup.options.prices.money(most, tokens)
+    details = []
+    if tokens is not None and setup.base is None:
+        details.append(f"about {tokens:,} tokens at four bytes each")
+    elif tokens is not None:
+        details.append(f"about {tokens:,} tokens")
+    if money is not None:
+        how_sure = "up to" if tokens is None else "about"
+        details.append(f"costing {how_sure} {amount(money)}")
+    if details:
+        return f"{queries} ({', '.join(details)})"
+    return queries
+
+
+def _tokens(setup: AuditSetup, queries: int) -> int | None:
+    return expected_tokens(setup.description.spec, setup.base, setup.records.candidates, queries)
+
+
+def _seconds_at_rate_limit(setup: AuditSetup, queries: int) -> int:
+    waits = [0]
+    if rate := setup.description.rate:
+        waits.append(rate.min_seconds(queries))
+    if token_rate := setup.description.token_rate:
+        waits.append(token_rate.min_seconds(_tokens(setup, queries) or 0))
+    return max(waits)
+
+
+def _offline_seconds(setup: AuditSetup, plan: AuditPlan) -> float:
+    """Estimates the time to train the references, and to rehearse the searches on them."""
+    trainer, count = setup.references.trainer, setup.references.count
+    if trainer is None:
+        return _START_UP_SECONDS
+    times = reference_times(setup, trainer)
+    rounds = math.ceil(count / parallel_workers(setup))
+    if setup.canaries:
+        rounds += 2  # one model with them, and one without
+    predictions = 0  # by each reference
+    for name, run in plan.runs.items():
+        fewest, most = new_queries(plan, name)
+        predictions += most - fewest
+        if run.method == "label-probe":
+            predictions += _PASSES_A_PROBE * run.top
+    return _START_UP_SECONDS + rounds * times.training + count * predictions * times.prediction

@@ -1,0 +1,243 @@
+"""Reads the owner's two files, and joins them into one set of records."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from xxhash import xxh3_64_intdigest
+
+from leakgauge.audits.read.persons import read_persons
+from leakgauge.audits.read.records import MIN_RECORDS, STAND_IN_COLUMN, Records
+from leakgauge_models.common import Array, LeakgaugeError, rng_for, some_of
+from leakgauge_models.common.spelling import all_whole, in_order, loose
+from leakgauge_models.data import Dataset, TableOptions, TableSchema
+from leakgauge_models.data.image_folders import Crop, load_folder
+from leakgauge_models.data.loading import columns_of, is_table, load_data
+from leakgauge_models.data.record_rows import LeftOut, record_rows
+from leakgauge_models.data.sheets import Sheet
+from leakgauge_models.data.tables import id_column, ids_in, input_columns, read_sheet, table_of
+from leakgauge_models.data.texts import filled, without_blanks
+from leakgauge_models.data.typed_tables import read_frame
+
+Source = Path | str | Sheet
+
+
+def load_records(
+    members: Any,
+    non_members: Any,
+    table: TableOptions,
+    schema: TableSchema,
+    by: str | None,
+    seed: int,
+    crop: Crop | None = None,
+    needs_inputs: bool = True,
+) -> Records:
+    """Reads and joins the members and the non-members, each a DATA argument or a DataFrame."""
+    first, first_left_out = _open_records(members, "members", table, schema)
+    second, second_left_out = _open_records(non_members, "non_members", table, schema)
+    if not (needs_inputs or table.input):
+        first, second = _with_an_input(first, table, by), _with_an_input(second, table, by)
+    inside, outside = _load_alike((first, second), table, schema, crop)
+    _require_enough(first, inside)
+    _require_enough(second, outside)
+
+    # Each of these has the members first, and is then put in the random `order`.
+    member = np.arange(len(inside) + len(outside)) < len(inside)
+    own_ids = np.concatenate([inside.ids, outside.ids])
+    file_rows = np.concatenate([_places(first, inside), _places(second, outside)])
+    ids = own_ids
+    if _share_local_ids((first, second), inside, outside, table):
+        ids = np.char.add(np.where(member, "members/", "non-members/"), own_ids)
+    has_table = isinstance(first, Sheet) or isinstance(second, Sheet)
+    order = rng_for(seed, "audit", "order").permutation(len(member))
+    candidates = replace(_joined(inside, outside, sort=has_table), ids=ids).take(order)
+    records = Records(
+        candidates=candidates,
+        member=member[order],
+        own_ids=own_ids[order],
+        by=None,
+        file_rows=file_rows[order],
+        other_rows=(first_left_out, second_left_out),
+    )
+
+    if isinstance(first, Sheet) and isinstance(second, Sheet):
+        if by is not None:
+            groups = _read_groups((first, second), candidates, table, by)
+            records = replace(records, by=groups[order])
+        records = _with_pandas_readers(records, (first, second), table, schema)
+    elif by is not None:
+        raise LeakgaugeError("--by names a column, so it needs tables.")
+    kept = filled(candidates)
+    if not kept.all():
+        records = replace(records.take(kept), candidates=without_blanks(candidates, ""))
+    if table.person is None:
+        return records
+    persons = read_persons(first, table.person, len(inside))
+    persons += read_persons(second, table.person, len(outside))
+    return records.by_person(np.array(persons, object)[order][kept].astype(str), seed)
+
+
+def _require_enough(source: Source, data: Dataset) -> None:
+    count = int(filled(data).sum())
+    if count < MIN_RECORDS:
+        raise LeakgaugeError(f"{_name(source)} has {count} records. An audit needs {MIN_RECORDS}.")
+
+
+def _share_local_ids(
+    sources: tuple[Source, Source], inside: Dataset, outside: Dataset, table: TableOptions
+) -> bool:
+    """Whether the files share row numbers or paths as ids. Any other shared id is refused."""
+    first, second = sources
+    shared = np.intersect1d(inside.ids, outside.ids)
+    if not len(shared):
+        return False
+    if table.id or not (_ids_are_local(first, inside) and _ids_are_local(second, outside)):
+        raise LeakgaugeError(
+            f"The ids {some_of(shared)} are in both {_name(first)} and {_name(second)}. "
+            "A record is a member or not: remove them from one, or give ids that differ."
+        )
+    return True
+
+
+def _read_groups(
+    sheets: tuple[Sheet, Sheet], candidates: Dataset, table: TableOptions, by: str
+) -> Array:
+    """Reads the column of --by, for the members and then the non-members."""
+    texts = set(candidates.texts or ())
+    for sheet in sheets:
+        cells = [cell for cell in sheet.columns[sheet.require(by, "--by")] if cell]
+        if sum(cell in texts for cell in cells) > len(cells) / 2:
+            raise LeakgaugeError("--by is the text itself, which the page must not quote.")
+    schema = TableSchema(columns=(by,), has_labels=candidates.kind.needs_labels)
+    parts = _load_alike(sheets, table.model_copy(update={"input": None}), schema)
+    return np.concatenate([part.x[:, 0] for part in parts])
+
+
+def _with_pandas_readers(
+    records: Records, sheets: tuple[Sheet, Sheet], table: TableOptions, schema: TableSchema
+) -> Records:
+    """Adds a way to read the files as the owner's own code would, for the checks to compare."""
+    if records.candidates.kind.is_one_value:
+        return records  # a text reaches the model as it is written
+    names = records.candidates.columns or ()
+    return replace(
+        records,
+        as_pandas=tuple(_pandas_reader(sheet, names, table) for sheet in sheets),
+        other_order=None if schema.columns else _other_order(sheets[1], names, table),
+    )
+
+
+def open_table(
+    source: Any, role: str, table: TableOptions, schema: TableSchema | None = None
+) -> Source:
+    """Reads a table once, for all later looks. Any other source stays as it is."""
+    if isinstance(source, pd.DataFrame):
+        return read_frame(source, f"The DataFrame `{role}`")
+    if not isinstance(source, Path | str):
+        raise LeakgaugeError(f"Give `{role}` as a path or as a DataFrame.")
+    path = Path(source).expanduser()
+    return read_sheet(path, table, schema) if path.is_file() and is_table(path) else source
+
+
+def _open_records(
+    source: Any, role: str, table: TableOptions, schema: TableSchema
+) -> tuple[Source, LeftOut]:
+    """Opens a source, and leaves out those of a table's rows that are no records."""
+    opened = open_table(source, role, table, schema)
+    if isinstance(opened, Sheet):
+        return record_rows(opened, table, schema)
+    return opened, LeftOut()
+
+
+def _places(source: Source, data: Dataset) -> Array:
+    """Gives each record's row [N] in its own file, from 0."""
+    return np.array(source.places) if isinstance(source, Sheet) else np.arange(len(data))
+
+
+def _with_an_input(source: Source, table: TableOptions, by: str | None) -> Source:
+    """Gives a table of ids and labels a column that tells its records apart, and nothing else."""
+    if not isinstance(source, Sheet):
+        return source
+    group_column = source.find(by) if by else None
+    if any(name != group_column for name in input_columns(source, table)):
+        return source
+    ids = ids_in(source, id_column(source, table))
+    # A hash of each id, as a number in [0, 1) that a float holds exactly.
+    marks = np.array([xxh3_64_intdigest(name.encode()) >> 11 for name in ids]) / 2**53
+    return replace(source, columns={**source.columns, STAND_IN_COLUMN: marks})
+
+
+def _name(source: Source) -> str:
+    return str(source.source if isinstance(source, Sheet) else source)
+
+
+def _load_alike(
+    sources: tuple[Source, Source],
+    table: TableOptions,
+    schema: TableSchema,
+    crop: Crop | None = None,
+) -> tuple[Dataset, Dataset]:
+    """Loads both sources, so that a column which is text in either is text in both."""
+
+    def load(source: Source, like: TableSchema) -> Dataset:
+        if isinstance(source, Sheet):
+            return table_of(source, table, like)
+        return load_folder(Path(source).expanduser(), crop=crop) if crop else load_data(source)
+
+    inside = load(sources[0], schema)
+    outside = load(sources[1], columns_of(inside, schema))
+    outside = outside.shaped_for(inside.spec, f"A model of {_name(sources[0])}")
+    text = columns_of(outside).text
+    if text != columns_of(inside).text:
+        inside = load(sources[0], schema.changed(columns=inside.columns, text=text))
+    return inside, outside
+
+
+def _joined(inside: Dataset, outside: Dataset, sort: bool) -> Dataset:
+    """Puts the members and the non-members in one Dataset, with one list of classes."""
+    classes = inside.classes
+    try:
+        outside.columns_in(classes, "the members'")
+    except LeakgaugeError:
+        classes = tuple(dict.fromkeys([*classes, *outside.classes]))
+        classes = in_order(classes) if all_whole(classes) or sort else classes
+    parts = [part.labelled_as(classes, "the members'") for part in (inside, outside)]
+    if inside.x.dtype == outside.x.dtype:
+        x = np.concatenate([part.x for part in parts])
+    else:
+        x = np.concatenate([part.inputs() for part in parts])
+    y = np.concatenate([part.y for part in parts])
+    types = inside.types
+    if types:
+        columns = zip(types, x.T, strict=True)
+        types = tuple(column_type.including(cells) for column_type, cells in columns)
+    return replace(parts[0], x=x, y=y, types=types, notes=inside.notes + outside.notes)
+
+
+def _pandas_reader(
+    sheet: Sheet, names: tuple[str, ...], table: TableOptions
+) -> Callable[[], pd.DataFrame]:
+    def read(as_pandas: Callable[[TableOptions], pd.DataFrame], found: list[str]) -> pd.DataFrame:
+        return as_pandas(table)[found].set_axis(list(names), axis=1)
+
+    return partial(read, sheet.as_pandas, [sheet.require(name, "an input") for name in names])
+
+
+def _other_order(
+    sheet: Sheet, names: tuple[str, ...], table: TableOptions
+) -> tuple[str, ...] | None:
+    """Gives the order in which this sheet has the columns, unless it is that of `names`."""
+    meant = {loose(name): name for name in names} | {name: name for name in names}
+    found = (meant.get(name) or meant.get(loose(name)) for name in input_columns(sheet, table))
+    order = tuple(name for name in found if name)
+    return None if order == names else order
+
+
+def _ids_are_local(source: Source, data: Dataset) -> bool:
+    """Whether the ids are row numbers or paths, which mean something in one file only."""
+    is_file = isinstance(source, Sheet) or Path(source).is_file()
+    return not is_file or bool((data.ids == _places(source, data).astype(str)).all())

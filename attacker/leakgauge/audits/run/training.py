@@ -1,0 +1,27 @@
+"""Trains an audit's references, or takes up those that an earlier audit left in its folder."""
+
+from leakgauge.audits import folder
+from leakgauge.audits.plan.setup import AuditSetup
+from leakgauge.references import ReferenceFolder, Workers, build_references
+
+
+def train_references(setup: AuditSetup) -> ReferenceFolder | None:
+    """Gives None for an audit that has no references."""
+    options, candidates = setup.options, setup.records.candidates
+    trainer, share = setup.references.trainer, setup.references.share
+    if trainer is None:
+        return None
+    recipe = trainer.recipe_for(candidates)
+    folder.drop_stale_references(options.out, candidates.fingerprint, recipe, options.seed, share)
+    references = build_references(
+        options.out / folder.REFERENCES,
+        candidates,
+        setup.auxiliary,
+        trainer,
+        options.pairs,
+        options.seed,
+        Workers(options.workers, options.cluster, options.progress),
+        share,
+    )
+    references.keep_models()  # searches and disguises each run them all
+    return references
