@@ -22,10 +22,12 @@ BIN = Path(sys.executable).parent
 class Linear:
     """Two classes. Class 0's logit leads by w·x + b, worked out a row at a time, so exactly."""
 
-    fingerprint, endpoints = "linear", ("score", "label", "gradient")
+    fingerprint = "linear"
+    endpoints = ("score", "label", "gradient")
 
     def __init__(self, weights, bias=0.0, low=(0.0,), high=(1.0,)):
-        self.weights, self.bias = np.asarray(weights, float), bias
+        self.weights = np.asarray(weights, float)
+        self.bias = bias
         self.spec = ModelSpec(shape=self.weights.shape, classes=("a", "b"), low=low, high=high)
         self.rows_seen = 0
 

@@ -13,7 +13,8 @@ SHAPE = (3, 20)
 class Waveforms(InputKind):
     """Unlike plain arrays, they have a second view."""
 
-    name, views = "waveforms", 2
+    name = "waveforms"
+    views = 2
 
     @classmethod
     def claims(cls, shape, columns):
@@ -52,7 +53,10 @@ class Regression(Task):
 
 @FORMATS.register
 class LeastSquares(Runtime):
-    suffixes, saved_suffix, can_clone, task = (".lstsq",), ".lstsq", True, Regression
+    suffixes = (".lstsq",)
+    saved_suffix = ".lstsq"
+    can_clone = True
+    task = Regression
 
     def __init__(self, weights):
         self.weights = weights

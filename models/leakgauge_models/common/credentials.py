@@ -21,6 +21,8 @@ _HEADER_FORM = "Write a header as 'NAME: VALUE', with $VARIABLE for a secret, an
 
 @dataclass(frozen=True)
 class Credentials:
+    """What a caller presents to a server. Its secrets stay out of its repr."""
+
     api_key: str | None = field(default=None, repr=False)
     headers: Headers = field(default=None, repr=False)
     tls: bool = False
@@ -34,24 +36,32 @@ class Credentials:
 
     def all_headers(self) -> dict[str, str]:
         """The headers by their names in lower case. One that is given outright replaces the key."""
-        given = [self.headers] if isinstance(self.headers, str) else self.headers or {}
-        pairs = given.items() if isinstance(given, Mapping) else map(_typed_header, given)
+        if isinstance(self.headers, Mapping):
+            pairs = list(self.headers.items())
+        elif isinstance(self.headers, str):
+            pairs = [_typed_header(self.headers)]
+        else:
+            pairs = [_typed_header(line) for line in self.headers or ()]
         try:
             return dict([*bearer(self.api_key), *(_checked(*pair) for pair in pairs)])
         except ValueError as error:
             raise LeakgaugeError(f"{str(error)[0].upper()}{str(error)[1:]}.") from None
 
     def grpc_headers(self) -> list[tuple[str, str]]:
-        return [pair for pair in self.all_headers().items() if pair[0] != "host"]
+        """The headers of a gRPC call. The host is the channel's to send."""
+        return [(name, value) for name, value in self.all_headers().items() if name != "host"]
 
     def channel(self, address: str) -> grpc.Channel:
         """Opens a gRPC channel. Raises ValueError for a malformed address."""
         if self.uses_tls:
             self.tls_context()  # gRPC would report a bad file only as a failed connection
-        files = self.ca_certificate, self.client_certificate, self.client_key
-        return open_channel(address, self.tls, *files, self.all_headers().get("host"))
+        host = self.all_headers().get("host")
+        return open_channel(
+            address, self.tls, self.ca_certificate, self.client_certificate, self.client_key, host
+        )
 
     def tls_context(self) -> ssl.SSLContext:
+        """Loads the certificates, and names any file that cannot be read."""
         if self.client_key and not self.client_certificate:
             raise LeakgaugeError("A client's key needs its certificate: give --client-certificate.")
         files = [self.ca_certificate]
@@ -61,10 +71,11 @@ class Credentials:
                 files = [self.client_certificate, self.client_key]
                 context.load_cert_chain(self.client_certificate, self.client_key, password="")
         except OSError as error:
-            is_content = isinstance(error, ssl.SSLError)
-            cause = "a certificate and its key are PEM, with no password" if is_content else None
+            cause = error.strerror
+            if isinstance(error, ssl.SSLError):
+                cause = "a certificate and its key are PEM, with no password"
             named = " and ".join(str(file) for file in files if file)
-            raise LeakgaugeError(f"Cannot read {named}: {cause or error.strerror}.") from None
+            raise LeakgaugeError(f"Cannot read {named}: {cause}.") from None
         return context
 
 
@@ -73,13 +84,15 @@ def _typed_header(line: str) -> tuple[str, str]:
     name, colon, value = line.partition(":")
     if not colon or not Template(value).is_valid():
         raise LeakgaugeError(_HEADER_FORM)
-    if unset := [each for each in Template(value).get_identifiers() if not os.environ.get(each)]:
+    variables = Template(value).get_identifiers()
+    if unset := [variable for variable in variables if not os.environ.get(variable)]:
         raise LeakgaugeError(f"A header names the environment variable {unset[0]}, which is unset.")
     return name, Template(value).substitute(os.environ)
 
 
 def _checked(name: str, value: str) -> tuple[str, str]:
-    name, value = name.strip().lower(), value.strip()
+    name = name.strip().lower()
+    value = value.strip()
     if not re.fullmatch(r"[a-z0-9_.-]{1,128}", name) or name.endswith("-bin"):
         raise ValueError("a header's name is letters, digits and _ . -, and does not end in -bin")
     if name in _OURS:

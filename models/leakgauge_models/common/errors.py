@@ -7,7 +7,8 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 T = TypeVar("T")
-_LONGEST_NAME, _LONGEST_ERROR = 60, 300
+_LONGEST_NAME = 60
+_LONGEST_ERROR = 300
 
 
 class LeakgaugeError(Exception):
@@ -19,6 +20,7 @@ class UnknownLabels(LeakgaugeError):
 
 
 def choose(kind: str, name: str, registry: Mapping[str, T]) -> T:
+    """Looks up a name that the user gave, and lists the choices if it is unknown."""
     if name not in registry:
         raise LeakgaugeError(f"Unknown {kind} {name!r}. Choose from: {', '.join(registry)}.")
     return registry[name]
@@ -69,7 +71,7 @@ class ModelFailed(LeakgaugeError):
     """A model failed. The message may quote inputs, so a service's callers get `public`."""
 
     # Of a server's answer, where there was one:
-    is_refusal = False  # it said no, and so charged nothing
+    is_refusal = False  # it refused, and so charged nothing
     reason = ""  # a leakgauge service's outcome
     retry_seconds: float | None = None
 
@@ -127,6 +129,7 @@ class ModelSlow(ModelFailed):
 
 
 def optional_module(name: str, extra: str) -> Any:
+    """Imports a module that only an extra of the package installs, or says how to install it."""
     try:
         return import_module(name)
     except ImportError:

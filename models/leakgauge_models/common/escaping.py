@@ -35,6 +35,7 @@ def as_text(cell: str) -> str:
 
 
 def from_text(cell: str) -> str:
+    """Undoes `as_text`. A cell that it could not have written stays as it is."""
     if cell.startswith(_SPELT_OUT):
         meant = _ESCAPE.sub(lambda found: found[0].encode().decode("unicode_escape"), cell[2:])
         return meant if as_text(meant) == cell else cell
@@ -42,6 +43,7 @@ def from_text(cell: str) -> str:
 
 
 def print_csv(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Writes rows as CSV, with every text escaped by `as_text`."""
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(header)
     for row in rows:
@@ -49,7 +51,8 @@ def print_csv(file: TextIO, header: Sequence[str], rows: Iterable[Sequence[objec
 
 
 def csv_text(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    print_csv(buffer := io.StringIO(), header, rows)
+    buffer = io.StringIO()
+    print_csv(buffer, header, rows)
     return buffer.getvalue()
 
 

@@ -37,7 +37,9 @@ class Stopping(Abandoned):
 
 @dataclass
 class Job:
-    has_left: Callable[[], bool] = bool
+    """One request in progress: whose it is, and until when its answer is wanted."""
+
+    has_left: Callable[[], bool] = lambda: False
     deadline: float = math.inf  # by time.monotonic
     closing_time: float = math.inf  # the service's, by the same clock
     client: str = ""
@@ -72,6 +74,7 @@ _current: ContextVar[Job] = ContextVar("job")
 
 @contextmanager
 def working_on(job: Job) -> Iterator[None]:
+    """Makes this the thread's job for the block."""
     token = _current.set(job)
     try:
         yield
@@ -86,5 +89,8 @@ def current_job() -> Job:
 
 def stop_if_unwanted() -> None:
     """Raises Abandoned if the job's caller has left, or its deadline has passed."""
-    if (job := _current.get(None)) is not None and (reason := job.reason_to_stop()):
+    job = _current.get(None)
+    if job is None:
+        return
+    if reason := job.reason_to_stop():
         raise reason

@@ -28,7 +28,7 @@ def contains(path: Path, mark: bytes, within: int | None = None) -> bool:
 
 def remove_files(paths: Iterable[Path], root: Path) -> None:
     """Removes these files, and the folders below `root` that they leave empty."""
-    for path in [*paths]:
+    for path in list(paths):
         path.unlink(missing_ok=True)
         for folder in path.parents:
             if folder == root or not folder.is_relative_to(root) or folder.is_symlink():

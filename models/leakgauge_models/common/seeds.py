@@ -32,7 +32,8 @@ def random_half(count: int, generator: np.random.Generator) -> Array:
 def preserving_generators(seed: int | None = None) -> Iterator[None]:
     """Puts the global generators back as they were. With `seed`, they are seeded meanwhile."""
     torch = sys.modules.get("torch")
-    python_state, numpy_state = random.getstate(), np.random.get_state()
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
     # Asking a GPU for its state would start CUDA, so only those in use are asked.
     gpus = range(torch.cuda.device_count() if torch and torch.cuda.is_initialized() else 0)
     try:
@@ -59,7 +60,8 @@ def secret_generators() -> Iterator[None]:
     with preserving_generators():
         random.seed(secrets.randbits(32 * _TWISTER_WORDS))
         np.random.seed(_secret_words())
-        torch.manual_seed(seed := secrets.randbits(64))  # a GPU's generator takes no more
+        seed = secrets.randbits(64)  # a GPU's generator takes no more
+        torch.manual_seed(seed)
         state = torch.get_rng_state()
         words = state.numpy().view(np.uint64)[_TORCH_HEADER_WORDS:][:_TWISTER_WORDS]
         if words[0] != seed % 2**32:

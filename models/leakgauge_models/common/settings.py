@@ -27,6 +27,7 @@ class Settings(BaseModel):
 
     @classmethod
     def checked(cls, values: Mapping[str, Any], source: object = "Bad setting") -> Self:
+        """Builds the settings, or refuses with a message that starts with `source`."""
         try:
             return cls.model_validate(values)
         except ValidationError as error:
@@ -38,8 +39,8 @@ class Settings(BaseModel):
 
     def changed(self, **changes: Any) -> Self:
         """A checked copy. None means "not given", and changes nothing."""
-        given = {key: value for key, value in changes.items() if value is not None}
-        return self.checked({**vars(self), **given})
+        stated = {key: value for key, value in changes.items() if value is not None}
+        return self.checked({**vars(self), **stated})
 
 
 class Manifest(Settings):
@@ -60,11 +61,10 @@ class Manifest(Settings):
 def read_document(path: Path) -> dict[str, Any]:
     """Parses a .json file as JSON, and any other as TOML."""
     text = read_text(path, max_bytes=16 * 2**20)
-    kind, parse = (
-        ("JSON", json.loads) if path.suffix.lower() == ".json" else ("TOML", tomllib.loads)
-    )
+    is_json = path.suffix.lower() == ".json"
+    kind = "JSON" if is_json else "TOML"
     try:
-        document = parse(text)
+        document = json.loads(text) if is_json else tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise LeakgaugeError(f"{path} is not valid {kind}: {error}.") from None
     if not isinstance(document, dict):

@@ -46,6 +46,8 @@ class Room:
 
 @dataclass(eq=False)
 class _Ticket:
+    """One thread's place in the queue."""
+
     client: str
     thread: int
     called: threading.Event
@@ -67,6 +69,7 @@ class Turns:
 
     @contextmanager
     def taken(self) -> Iterator[None]:
+        """Waits for the current job's turn, and holds it for the block."""
         ticket = _Ticket(current_job().client, threading.get_ident(), threading.Event())
         stop_if_unwanted()
         try:
@@ -82,7 +85,8 @@ class Turns:
     def pause(self) -> None:
         """Lets others go first if it is their turn. Long work calls this between its steps."""
         stop_if_unwanted()
-        if (ticket := self._holder) is not None and ticket.thread == threading.get_ident():
+        ticket = self._holder
+        if ticket is not None and ticket.thread == threading.get_ident():
             self._queue(ticket)
 
     def _queue(self, ticket: _Ticket) -> None:
@@ -108,7 +112,8 @@ class Turns:
         ticket = min(self._waiting, key=self._seconds_of)
         self._waiting.remove(ticket)
         self._most_seconds = max(self._most_seconds, self._seconds_of(ticket))
-        self._holder, ticket.started = ticket, time.monotonic()
+        self._holder = ticket
+        ticket.started = time.monotonic()
         ticket.called.set()
 
     def _seconds_of(self, ticket: _Ticket) -> float:

@@ -51,6 +51,7 @@ def label_text(value: Any) -> str:
 
 
 def all_whole(classes: Iterable[str]) -> bool:
+    """Whether every name spells a whole number."""
     return all(_WHOLE.fullmatch(name) for name in classes)
 
 
@@ -62,4 +63,4 @@ def in_order(classes: Iterable[str]) -> tuple[str, ...]:
 
 def as_values(classes: Sequence[str]) -> Array:
     """Labels as a user's code expects them: integers if all are whole, else strings."""
-    return np.array([*map(int, classes)]) if all_whole(classes) else np.array(classes, object)
+    return np.array(list(map(int, classes))) if all_whole(classes) else np.array(classes, object)

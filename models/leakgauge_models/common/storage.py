@@ -23,11 +23,13 @@ from leakgauge_models.common.arrays import Array
 from leakgauge_models.common.errors import LeakgaugeError
 
 FORMAT = 1
-_PRIVATE_FILE, _PRIVATE_FOLDER = 0o600, 0o700
+_PRIVATE_FILE = 0o600
+_PRIVATE_FOLDER = 0o700
 _SHAREABLE_FILE = 0o666  # less what the umask takes away
 
 
 def require_known_format(found: object, path: Path) -> None:
+    """Refuses a stored file whose version of the format this release does not read."""
     if str(found) != str(FORMAT):
         raise LeakgaugeError(
             f"{path} has format {found!r}, and this leakgauge reads format {FORMAT}. "
@@ -37,7 +39,7 @@ def require_known_format(found: object, path: Path) -> None:
 
 def require_folder(path: Path) -> None:
     """Refuses a path that cannot become a folder, because it or a parent is a file."""
-    if taken := [each for each in (path, *path.parents) if each.exists() and not each.is_dir()]:
+    if taken := [part for part in (path, *path.parents) if part.exists() and not part.is_dir()]:
         raise LeakgaugeError(f"{taken[0]} is a file, and a folder is needed. Choose another path.")
 
 
@@ -59,7 +61,7 @@ def touch_private(path: Path) -> None:
 def _make_folders(path: Path) -> None:
     """Makes a private folder, with any parents that it lacks. One that exists keeps its mode."""
     require_folder(path)
-    missing = [each for each in (path, *path.parents) if not each.exists()]
+    missing = [folder for folder in (path, *path.parents) if not folder.exists()]
     for folder in reversed(missing):
         folder.mkdir(_PRIVATE_FOLDER, exist_ok=True)
 
@@ -98,6 +100,8 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 class TextFile(NamedTuple):
+    """A file for `write_together` to write."""
+
     path: Path
     text: str
     shareable: bool = False  # whether the umask decides who may read it
@@ -137,6 +141,7 @@ def _move_together(scratches: Mapping[Path, Path]) -> None:
 
 @contextmanager
 def exclusive_lock(lock_file: Path, remedy: str) -> Iterator[None]:
+    """Holds a lock for the block, or refuses with `remedy` if another process has it."""
     with writing(lock_file):
         try:
             lock = FileLock(lock_file, mode=_PRIVATE_FILE, thread_local=False)
@@ -157,9 +162,8 @@ def database(path: Path, remedy: str) -> Iterator[sqlite3.Connection]:
             touch_private(path)
     try:
         with closing(sqlite3.connect(path, isolation_level=None)) as opened:
-            require_known_format(
-                opened.execute("PRAGMA user_version").fetchone()[0] or FORMAT, path
-            )
+            (version,) = opened.execute("PRAGMA user_version").fetchone()
+            require_known_format(version or FORMAT, path)  # a new database has version 0
             # A commit then survives a killed process, without waiting for the disk.
             opened.execute("PRAGMA synchronous = NORMAL")
             yield opened
@@ -169,6 +173,7 @@ def database(path: Path, remedy: str) -> Iterator[sqlite3.Connection]:
 
 @contextmanager
 def reading_text(path: Path, max_bytes: int) -> Iterator[TextIO]:
+    """Opens a UTF-8 file of a limited size, and names it in any error."""
     try:
         if path.stat().st_size > max_bytes:
             raise LeakgaugeError(f"{path} is larger than the limit of {max_bytes >> 20} MiB.")
@@ -200,6 +205,7 @@ def write_json(path: Path, document: object) -> None:
 
 
 def write_arrays(path: Path, arrays: Mapping[str, Array], **metadata: str) -> None:
+    """Writes arrays and their metadata as a safetensors file."""
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     write_bytes(path, save(contiguous, {"format": str(FORMAT), **metadata}))
 

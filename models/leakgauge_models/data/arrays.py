@@ -33,7 +33,9 @@ def from_arrays(
         classes, labels = np.unique(labels, return_inverse=True)
     elif labels.dtype.kind not in "iu" or labels.min() < 0 or labels.max() >= classes.size:
         raise LeakgaugeError("beside 'classes', y must hold indexes into it, from 0.")
-    names = _texts(_one_for_each(np.arange(len(x)) if ids is None else ids, "ids", len(x)), "ids")
+    if ids is None:
+        ids = np.arange(len(x))
+    names = _texts(_one_for_each(ids, "ids", len(x)), "ids")
     class_names = tuple(_texts(classes.reshape(-1), "labels"))
     return Dataset(
         records, labels.astype(np.int64), np.array(names), class_names, is_array=kind is Arrays
@@ -43,7 +45,8 @@ def from_arrays(
 def _kind_of(x: Array, array: bool | None) -> type[InputKind]:
     if x.dtype.kind not in "buif":
         raise LeakgaugeError(f"x must hold numbers, not {x.dtype}.")
-    if x.size == 0 or (kind := kind_for(x.shape[1:], None)) is None:
+    kind = kind_for(x.shape[1:], None)
+    if x.size == 0 or kind is None:
         raise LeakgaugeError(
             f"x has shape {x.shape}. Give N×features or more axes, none of them 0."
         )
@@ -82,16 +85,16 @@ _ARRAYS = ("x", "y", "ids", "classes", "channels_first", "array", *_OURS)
 
 
 def load_npz(path: Path) -> Dataset:
+    """Reads a user's .npz file, or one that `Dataset.save` wrote."""
     try:
         arrays = _read(path)
         persons = arrays.pop("leakgauge_persons", None)
         if "leakgauge_table" in arrays:
             return replace(_stored_table(**arrays), persons=persons)
-        first, array = (
-            bool(arrays.pop(name)) if name in arrays else None
-            for name in ("channels_first", "array")
-        )
-        return replace(from_arrays(**arrays, channels_first=first, array=array), persons=persons)
+        channels_first = _pop_flag(arrays, "channels_first")
+        array = _pop_flag(arrays, "array")
+        data = from_arrays(**arrays, channels_first=channels_first, array=array)
+        return replace(data, persons=persons)
     except LeakgaugeError as error:
         raise LeakgaugeError(f"{path}: {error}") from None
     except _UNREADABLE as error:
@@ -107,7 +110,8 @@ def named_array(path: Path, name: str, purpose: str, count: int) -> Array:
     """One more array of an .npz file that has loaded, with a value for each of its records."""
     try:
         with np.load(path, allow_pickle=False) as file:
-            if not (found := [each for each in file.files if each.lower() == name.lower()]):
+            found = [stored for stored in file.files if stored.lower() == name.lower()]
+            if not found:
                 raise LeakgaugeError(f"it has no array {name!r} ({purpose}).")
             return _one_for_each(file[found[0]], name, count)
     except (LeakgaugeError, *_UNREADABLE) as error:
@@ -119,6 +123,10 @@ def holds_arrays(path: Path) -> bool:
     with suppress(zipfile.BadZipFile, OSError), zipfile.ZipFile(path) as archive:
         return any(name.endswith(".npy") for name in archive.namelist())
     return False
+
+
+def _pop_flag(arrays: dict[str, Array], name: str) -> bool | None:
+    return bool(arrays.pop(name)) if name in arrays else None
 
 
 def _stored_table(
@@ -148,4 +156,5 @@ def _read(path: Path) -> dict[str, Array]:
 
 
 def _meaning(name: str) -> str:
+    """The argument of `from_arrays` that an array of this name is."""
     return "ids" if name.lower() == "id" else name.lower()

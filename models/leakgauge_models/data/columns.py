@@ -16,8 +16,10 @@ from leakgauge_models.inputs.column_types import DATE, DATETIME, NUMBER, TEXT, C
 # Missing in a column of numbers. In a column of text, "NA" and "None" may well be answers.
 MISSING_MARKS = {"", "na", "n/a", "#n/a", "<na>", "nan", "-nan", "null", "none"}
 # A column with this many distinct numbers, and few other cells, is numeric with a fault in it.
-_MANY_NUMBERS, _MOSTLY = 10, 0.8
-_PLAIN_TEXT, _FLOATS = ColumnType(dtype="str"), ColumnType(dtype="float64")
+_MANY_NUMBERS = 10
+_MOSTLY = 0.8
+_PLAIN_TEXT = ColumnType(dtype="str")
+_FLOATS = ColumnType(dtype="float64")
 
 
 class ColumnRequest(NamedTuple):
@@ -30,7 +32,10 @@ class ColumnRequest(NamedTuple):
 
     @property
     def kind(self) -> str | None:
-        return self.type.kind if self.type else TEXT if self.is_text else None
+        """The kind that the column must have, or None where its cells decide."""
+        if self.type:
+            return self.type.kind
+        return TEXT if self.is_text else None
 
 
 def typed_columns(
@@ -38,36 +43,56 @@ def typed_columns(
 ) -> tuple[list[Any], tuple[ColumnType, ...]]:
     """Each column as an array of numbers or a list of text, and its type."""
     blanks = MISSING_MARKS | set(map(plain, options.missing))
-    may_be_numbers = {
-        each.name: _filled(sheet.columns[each.name], blanks)
-        for each in asked
-        if (each.kind is None and sheet.is_written(each.name))
-        or (each.kind == NUMBER and not isinstance(sheet.columns[each.name], np.ndarray))
+    filled = {
+        request.name: _filled(sheet.columns[request.name], blanks)
+        for request in asked
+        if _may_spell_numbers(sheet, request)
     }
-    marks = {name: numerals.decimal_marks(filled) for name, filled in may_be_numbers.items()}
+    marks = {name: numerals.decimal_marks(texts) for name, texts in filled.items()}
+    # A column that allows only one decimal mark shows which the whole file uses.
     shown = {mark for possible in marks.values() if len(possible) == 1 for mark in possible}
-    columns: list[Any] = []
+    columns = []
     types = []
-    for each in asked:
-        name = each.name
-        cells, stored = sheet.columns[name], sheet.types.get(name)
+    for request in asked:
+        name = request.name
+        cells = sheet.columns[name]
+        stored = sheet.types.get(name)
         if marks.get(name):
-            decimal = _decimal(sheet, name, may_be_numbers[name], marks[name], shown, options)
-            cells = _numbers(cells, may_be_numbers[name], decimal)
+            decimal = _decimal(sheet, name, filled[name], marks[name], shown, options)
+            cells = _numbers(cells, filled[name], decimal)
             complete = not np.isnan(cells).any()
-            stored = ColumnType(dtype=numerals.dtype_of(may_be_numbers[name], decimal, complete))
+            stored = ColumnType(dtype=numerals.dtype_of(filled[name], decimal, complete))
         elif name in marks:
-            _require_no_stray_text(sheet, each, may_be_numbers[name])
-        if isinstance(cells, np.ndarray) and each.kind in (None, NUMBER):
-            if (infinite := np.isinf(cells)).any():
-                raise sheet.fault(name, int(infinite.argmax()), "the number is infinite.")
-            columns.append(cells)
-            types.append(choose_type(stored, each.type) or _FLOATS)
-        else:
-            keeps_type = stored and stored.kind != NUMBER and each.kind in (None, stored.kind)
-            types.append(choose_type(stored if keeps_type else None, each.type) or _PLAIN_TEXT)
-            columns.append(_texts(sheet, each, options))
+            _require_no_stray_text(sheet, request, filled[name])
+        column, column_type = _typed_column(sheet, request, cells, stored, options)
+        columns.append(column)
+        types.append(column_type)
     return columns, tuple(types)
+
+
+def _may_spell_numbers(sheet: Sheet, request: ColumnRequest) -> bool:
+    """Whether the column's cells are text that should be read as numbers if it can be."""
+    if request.kind == NUMBER:
+        return not isinstance(sheet.columns[request.name], np.ndarray)
+    return request.kind is None and sheet.is_written(request.name)
+
+
+def _typed_column(
+    sheet: Sheet,
+    request: ColumnRequest,
+    cells: Any,
+    stored: ColumnType | None,
+    options: TableOptions,
+) -> tuple[Any, ColumnType]:
+    """Keeps `cells` that are numbers and may be so. Any other column is read as text."""
+    if isinstance(cells, np.ndarray) and request.kind in (None, NUMBER):
+        infinite = np.isinf(cells)
+        if infinite.any():
+            raise sheet.fault(request.name, int(infinite.argmax()), "the number is infinite.")
+        return cells, choose_type(stored, request.type) or _FLOATS
+    if stored is not None and (stored.kind == NUMBER or request.kind not in (None, stored.kind)):
+        stored = None  # the file's type does not describe the text that the model gets
+    return _texts(sheet, request, options), choose_type(stored, request.type) or _PLAIN_TEXT
 
 
 def _filled(cells: Sequence[Any], blanks: set[str]) -> Collection[str]:
@@ -91,6 +116,7 @@ def _decimal(
     for candidates in (possible, {options.decimal}, shown):
         if len(candidates) == 1 and candidates <= possible:
             return next(iter(candidates)) or "."
+    # The marks that may group thousands, in a file whose cells have this separator.
     grouping = {",": "", ";": ".,"}.get(sheet.separator or "", ",")
     if doubtful := [text for text in filled if set(text) & set(grouping)]:
         raise sheet.fault(
@@ -110,6 +136,7 @@ def _numbers(cells: Sequence[str | None], filled: Collection[str], decimal: str)
 
 
 def _require_no_stray_text(sheet: Sheet, asked: ColumnRequest, filled: Collection[str]) -> None:
+    """Refuses a column that should be numbers, or nearly is, and has a text that is none."""
     by_mark = ({t for t in filled if numerals.read_number(t, mark) is None} for mark in ".,")
     strays = min(by_mark, key=len)
     if asked.kind == NUMBER:
@@ -121,61 +148,74 @@ def _require_no_stray_text(sheet: Sheet, asked: ColumnRequest, filled: Collectio
         )
     else:
         return
-    row = sheet.first_row(asked.name, [*strays])
+    row = sheet.first_row(asked.name, list(strays))
     raise sheet.fault(asked.name, row, f"{some_of([sheet.columns[asked.name][row]])} {problem}")
 
 
 def _texts(sheet: Sheet, asked: ColumnRequest, options: TableOptions) -> list[str | None]:
     """Reads a column of text as it is, unless a model knows it in another spelling."""
-    cells, known = sheet.columns[asked.name], asked.categories
+    cells = sheet.columns[asked.name]
+    known = asked.categories
     if isinstance(cells, np.ndarray):
         cells = [None if np.isnan(number) else label_text(number) for number in cells]
-    spellings, blanks = respelling(known), {"", *map(plain, options.missing)}
+    spellings = respelling(known)
+    blanks = {"", *map(plain, options.missing)}
     if known or asked.kind in (DATETIME, DATE):
-        blanks |= MISSING_MARKS | ({"nat"} if asked.kind != TEXT else set())
+        blanks |= MISSING_MARKS
+        if asked.kind != TEXT:
+            blanks.add("nat")
     # A spreadsheet or a Parquet file may have made a number or a truth value of "007" or "True".
     spellings = _by_value(known) | spellings
 
     def meant(cell: str | None) -> str | None:
         if cell is None or cell in known:
             return cell
-        for key in (plain(cell), label_text(cell)) if known else ():
-            if key in spellings:
-                return spellings[key]
+        if known:
+            for key in (plain(cell), label_text(cell)):
+                if key in spellings:
+                    return spellings[key]
         return None if plain(cell) in blanks else cell
 
     meanings = {cell: meant(cell) for cell in set(cells)}
     new = {text for text in meanings.values() if text is not None} - known
-    if respelt := _dates(sheet, asked, new):
+    if respelt := _respelt_dates(sheet, asked, new):
         meanings = {cell: respelt.get(text or "", text) for cell, text in meanings.items()}
     return [meanings[cell] for cell in cells]
 
 
 def _by_value(known: frozenset[str]) -> dict[str, str]:
+    """Each category by the value that it spells. Empty if two of them spell the same one."""
     values = [label_text(name) for name in known]
     return dict(zip(values, known, strict=True)) if len(set(values)) == len(known) else {}
 
 
-def _dates(sheet: Sheet, asked: ColumnRequest, texts: set[str]) -> dict[str, str]:
+def _respelt_dates(sheet: Sheet, asked: ColumnRequest, texts: set[str]) -> dict[str, str]:
     """Dates in the model's spelling, where it has dates in this column, as such or as text."""
-    stripped = {text: text.strip() for text in texts}
-    try:
-        if asked.type and asked.kind in (DATETIME, DATE):
-            cells = dates.as_cells({*stripped.values()}, asked.type, asked.categories)
-            return {text: cells[bare] for text, bare in stripped.items()}
-    except dates.BadDate as error:
-        raise sheet.fault(
-            asked.name, sheet.first_row(asked.name, [error.text]), str(error)
-        ) from None
-    if not (texts and dates.are_iso_dates(asked.categories)):
-        return {}
-    with suppress(dates.BadDate):
-        moments = dates.read_dates({*stripped.values()}, asked.categories)
-        known = {moment: text for text, moment in dates.read_dates(asked.categories, ()).items()}
-        days_only = all(len(text) == len("2024-01-31") for text in asked.categories)
-        return {
-            text: known.get(moments[bare])
-            or str(moments[bare]).removesuffix(" 00:00:00" * days_only)
-            for text, bare in stripped.items()
-        }
+    if asked.type and asked.kind in (DATETIME, DATE):
+        try:
+            cells = dates.as_cells({text.strip() for text in texts}, asked.type, asked.categories)
+        except dates.BadDate as error:
+            row = sheet.first_row(asked.name, [error.text])
+            raise sheet.fault(asked.name, row, str(error)) from None
+        return {text: cells[text.strip()] for text in texts}
+    if texts and dates.are_iso_dates(asked.categories):
+        with suppress(dates.BadDate):
+            return _spelt_like(texts, asked.categories)
     return {}
+
+
+def _spelt_like(texts: set[str], categories: frozenset[str]) -> dict[str, str]:
+    """Spells dates as a model's categories do, which are ISO dates kept as text."""
+    moments = dates.read_dates({text.strip() for text in texts}, categories)
+    known = {moment: text for text, moment in dates.read_dates(categories, ()).items()}
+    days_only = all(len(text) == len("2024-01-31") for text in categories)
+    spellings = {}
+    for text in texts:
+        moment = moments[text.strip()]
+        if moment in known:
+            spellings[text] = known[moment]
+        elif days_only:
+            spellings[text] = str(moment).removesuffix(" 00:00:00")
+        else:
+            spellings[text] = str(moment)
+    return spellings

@@ -22,7 +22,9 @@ from leakgauge_models.data.schema import TableOptions
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-_HEADER_WITHIN_LINES, _SEPARATORS, _BLOCK_CHARACTERS = 50, ",;\t|", 2**21
+_HEADER_WITHIN_LINES = 50
+_SEPARATORS = ",;\t|"
+_BLOCK_CHARACTERS = 2**21
 _OpenText = Callable[[], AbstractContextManager[TextIO]]
 
 
@@ -54,8 +56,10 @@ def read_csv(path: Path, header_names: HeaderNames, encoding: str | None) -> she
                 _require_few_separators(open_text, path, header.separator)
             rows, lines, skipped = _read_rows(text, path, header)
     except csv.Error as error:
-        hint = " Texts so long need JSON Lines or Parquet." * ("field limit" in str(error))
-        raise LeakgaugeError(f"{path} is not valid CSV: {error}. Check its quotes.{hint}") from None
+        message = f"{path} is not valid CSV: {error}. Check its quotes."
+        if "field limit" in str(error):
+            message += " Texts so long need JSON Lines or Parquet."
+        raise LeakgaugeError(message) from None
     except OSError as error:
         raise LeakgaugeError(f"Cannot read {path}: {error.strerror}.") from None
     pairs = zip(map(str.strip, header.cells), zip(*rows, strict=False), strict=False)
@@ -71,14 +75,18 @@ def _read_rows(
     text: TextIO, path: Path, header: _Header
 ) -> tuple[list[list[str]], list[int], list[int]]:
     """The records, their line numbers, and the places of the rows that are not records."""
-    reader, names = csv.reader(text, delimiter=header.separator, strict=True), header.cells
-    rows, lines, skipped = [], [], []
+    reader = csv.reader(text, delimiter=header.separator, strict=True)
+    names = header.cells
+    rows = []
+    lines = []
+    skipped = []
     for place, row in enumerate(reader):
         if not "".join(row).strip() or row == names:
             skipped.append(place)
             continue
         lines.append(header.line + reader.line_num)
-        if "".join([*row[len(names) :], *names[len(row) :]]).strip():
+        unmatched = row[len(names) :] + names[len(row) :]
+        if "".join(unmatched).strip():
             raise LeakgaugeError(
                 f"{path}, row {lines[-1]}: it has {len(row)} cells, and the header "
                 f"{len(names)}. Is a separator unquoted, the file cut short, or this row a note?"
@@ -89,6 +97,7 @@ def _read_rows(
 
 
 def _find_header(text: TextIO, path: Path, names: HeaderNames) -> _Header:
+    """Reads up to the first line that has one of `names`, with any of the usual separators."""
     widest: list[str] = []
     line_above = ""
     for number in range(1, _HEADER_WITHIN_LINES + 1):
@@ -98,7 +107,8 @@ def _find_header(text: TextIO, path: Path, names: HeaderNames) -> _Header:
             filled = [cell for cell in cells if cell.strip()]
             if names.are_in(filled):
                 return _Header(number, separator, cells, line_above)
-            widest = filled if len(filled) > max(1, len(widest)) else widest
+            if len(filled) > max(1, len(widest)):
+                widest = filled
         if line.strip(_SEPARATORS + " \r\n"):
             line_above = line
     raise NoHeader.since_none_has(names, path, widest)
@@ -106,14 +116,16 @@ def _find_header(text: TextIO, path: Path, names: HeaderNames) -> _Header:
 
 def _require_few_separators(open_text: _OpenText, path: Path, separator: str) -> None:
     """Counts cells block by block, so that too many are refused before they are parsed."""
-    cells, quoted = 0, False
+    cells = 0
+    quoted = False
     with open_text() as text:
         while block := text.read(_BLOCK_CHARACTERS).encode():
             codes = np.frombuffer(block, np.uint8)
             ends = (codes == ord(separator)) | (codes == ord("\n"))
             if quoted or b'"' in block:
                 inside = np.logical_xor.accumulate(codes == ord('"')) ^ quoted
-                ends, quoted = ends & ~inside, bool(inside[-1])
+                ends = ends & ~inside
+                quoted = bool(inside[-1])
             cells += int(np.count_nonzero(ends))
     # A header and empty rows are counted here too. A file near the limit gets the exact count.
     sheets.require_size(int(0.995 * cells), path)
@@ -135,9 +147,9 @@ def _read_with_pandas(
             file,
             sep=header.separator,
             header=None,
-            usecols=[*names],
+            usecols=list(names),
             skiprows=skipped,
-            na_values=[*options.missing],
+            na_values=list(options.missing),
             decimal=options.decimal or ".",
             converters=dict.fromkeys(text, lambda cell: np.nan if cell in blanks else cell),
             low_memory=False,

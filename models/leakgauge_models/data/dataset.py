@@ -24,6 +24,8 @@ NO_LABEL = ("(no label)",)  # the one class of texts that have no labels
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
+    """N records, each with an input, a label and an id."""
+
     # [N, channels, height, width] as uint8 or float32, [N, features] as float32, or cells.
     x: Array
     y: Array  # [N], indexes into classes
@@ -75,6 +77,7 @@ class Dataset:
         return (self.inputs(slice(start, start + size)) for start in range(0, len(self), size))
 
     def take(self, rows: Array | slice) -> "Dataset":
+        """Some of the records, with all of the classes."""
         persons = None if self.persons is None else self.persons[rows]
         return replace(self, x=self.x[rows], y=self.y[rows], ids=self.ids[rows], persons=persons)
 
@@ -100,6 +103,7 @@ class Dataset:
         return replace(self, x=self.kind.disguised(self, disguise, rng_for(seed, "disguise")))
 
     def labelled_as(self, classes: tuple[str, ...], owner: str) -> "Dataset":
+        """The records with their labels as indexes into another list of classes."""
         return replace(self, y=self.columns_in(classes, owner), classes=classes)
 
     def columns_in(self, classes: Sequence[str], owner: str) -> Array:
@@ -110,7 +114,8 @@ class Dataset:
         column |= {name: index for index, name in enumerate(classes)}
         spellings = respelling(column)
         for name in self.classes:
-            if name not in column and (key := plain(label_text(name))) in spellings:
+            key = plain(label_text(name))
+            if name not in column and key in spellings:
                 column[name] = column[spellings[key]]
         present = [self.classes[index] for index in np.unique(self.y)]
         if unknown := [name for name in present if name not in column]:
@@ -138,9 +143,15 @@ class Dataset:
 
     @cached_property
     def fingerprint(self) -> str:
-        names = filter(None, [self.classes, self.columns])
-        persons = [] if self.persons is None else [self.persons]
-        return digest(self.kind.fingerprints(self.x), self.y, self.ids.tolist(), *names, *persons)
+        """A hash of the records, which names whatever is made from them."""
+        parts: list[object] = [self.kind.fingerprints(self.x), self.y, self.ids.tolist()]
+        if self.classes:
+            parts.append(self.classes)
+        if self.columns:
+            parts.append(self.columns)
+        if self.persons is not None:
+            parts.append(self.persons)
+        return digest(*parts)
 
     def statistics(self) -> tuple[Array, Array]:
         """Mean and deviation of each channel or feature, from about 5,000 evenly spread records."""
@@ -150,7 +161,9 @@ class Dataset:
         return sample.mean(axis=axes, dtype=np.float64), np.where(deviation > 0, deviation, 1.0)
 
     def save(self, path: Path) -> None:
+        """Writes an .npz file that `load_data` reads."""
         with replacing(path) as scratch, scratch.open("wb") as file:
             arrays = self.kind.to_arrays(self)
-            arrays |= {} if self.persons is None else {"leakgauge_persons": self.persons}
+            if self.persons is not None:
+                arrays["leakgauge_persons"] = self.persons
             np.savez(file, y=self.y, ids=self.ids, classes=np.array(self.classes), **arrays)

@@ -16,22 +16,22 @@ class HeaderNames(NamedTuple):
     """The names by which a header is known."""
 
     names: Sequence[str]
-    of_text: bool = False  # a file of texts may have that one column
+    for_texts: bool = False  # a file of texts may have that one column
 
     def has(self, cell: str) -> bool:
         return plain(cell) in map(plain, self.names)
 
     def are_in(self, cells: Sequence[str]) -> bool:
         """Whether a row's filled cells are the header."""
-        return any(map(self.has, cells)) and (len(cells) > 1 or self.of_text)
+        return any(map(self.has, cells)) and (len(cells) > 1 or self.for_texts)
 
     @property
     def flag(self) -> str:
-        return "--input" if self.of_text else "--label"
+        return "--input" if self.for_texts else "--label"
 
     @property
     def column(self) -> str:
-        return "the text's column" if self.of_text else "the label's column"
+        return "the text's column" if self.for_texts else "the label's column"
 
 
 class NoHeader(LeakgaugeError):
@@ -107,4 +107,4 @@ def _count_columns(names: Sequence[str]) -> bool:
         return False
     numbers = [int(label_text(name)) for name in written]
     are_rising = len(numbers) > 1 and numbers == sorted(set(numbers))
-    return are_rising or sorted(numbers) == [*range(len(numbers))]
+    return are_rising or sorted(numbers) == list(range(len(numbers)))

@@ -18,13 +18,14 @@ _SUFFIXES = {".bmp", ".gif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".
 _SPLITS = {"train", "training", "test", "testing", "val", "valid", "validation"}
 _SYSTEM_FOLDERS = {"__MACOSX", "__pycache__"}
 _UNREADABLE = OSError, ValueError, SyntaxError, Image.DecompressionBombError
-Parts = tuple[str, ...]
+Parts = tuple[str, ...]  # a path below the folder
 Crop = Callable[[Image.Image], Array]  # gives uint8 H×W×C
 
 
 def load_folder(folder: Path, side: int | None = None, crop: Crop | None = None) -> Dataset:
     """Reads an image folder. Ids are relative paths, and `side` or `crop` resizes each image."""
-    crop = crop or (partial(_square, side=side) if side else np.asarray)
+    if crop is None:
+        crop = partial(_square, side=side) if side else np.asarray
     # As in torchvision's ImageFolder, links are followed and EXIF rotation is not applied.
     found = sorted(_files(folder, (), frozenset()))
     files = [parts for parts in found if _is_image(parts)]
@@ -70,13 +71,15 @@ def _is_image(parts: Parts) -> bool:
     return not _is_hidden(parts) and Path(parts[-1]).suffix.lower() in _SUFFIXES
 
 
+def _why_skipped(parts: Parts) -> str:
+    if _is_hidden(parts):
+        return "hidden"
+    return Path(parts[-1]).suffix.lower()[:8] or "with no extension"
+
+
 def _notes(found: list[Parts], rotated: int) -> Iterator[str]:
     """Counts skipped and rotated files. It names none, since an audit's page repeats this."""
-    skipped = Counter(
-        "hidden" if _is_hidden(parts) else Path(parts[-1]).suffix.lower()[:8] or "with no extension"
-        for parts in found
-        if not _is_image(parts)
-    )
+    skipped = Counter(_why_skipped(parts) for parts in found if not _is_image(parts))
     if skipped:
         kinds = ", ".join(f"{count:,} {kind}" for kind, count in skipped.most_common(6))
         yield (
@@ -109,7 +112,8 @@ def _read_images(paths: list[Path], crop: Crop) -> tuple[Array, int]:
             "Resize them on loading, as in FOLDER@32."
         )
     pixels = np.empty((len(paths), *size, 3), np.uint8)
-    any_colour, rotated = False, 0
+    any_colour = False
+    rotated = 0
     for row, path in enumerate(paths):
         image, is_rotated = _read_image(path, crop)
         rotated += is_rotated

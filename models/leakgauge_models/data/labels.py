@@ -19,12 +19,13 @@ _NO_LABEL = {"", "nan", *_SPREADSHEET_ERRORS}
 
 
 def label_column(sheet: Sheet, options: TableOptions, schema: TableSchema) -> str | None:
+    """The column that --label names, or else the one with a usual name. None if none is needed."""
     if not schema.has_labels:
         return None
     if options.label:
         return sheet.require(options.label, "--label")
     usual = [name for name in sheet.columns if plain(name) in LABEL_NAMES]
-    if options.input and not usual and not schema.is_text:
+    if options.input and not usual and not schema.kind.is_one_value:
         return None  # the model is not known yet, and may be a language model
     if len(usual) != 1:
         raise LeakgaugeError(
@@ -43,7 +44,7 @@ def missing_among(labels: Collection[str], options: TableOptions, schema: TableS
     """Those of the distinct `labels` that stand for no label."""
     stated = {plain(label_text(mark)) for mark in options.missing}
     numbers = {label for label in labels if numerals.decimal_marks([label])}
-    words = {*labels} - numbers
+    words = set(labels) - numbers
     marks = _NO_LABEL | stated
     # Among words, "NA" and "None" may well be classes.
     if numbers and all(plain(word) in marks | MISSING_MARKS for word in words):
@@ -63,7 +64,8 @@ def labels_in(sheet: Sheet, column: str, options: TableOptions) -> list[str]:
     for label in dict.fromkeys(labels):
         if label in ("inf", "-inf") and isinstance(sheet.columns[column], np.ndarray):
             raise sheet.fault(column, labels.index(label), "the label is infinite.")
-        if (first := spellings.setdefault(plain(label), label)) != label:
+        first = spellings.setdefault(plain(label), label)
+        if first != label:
             alike = unicodedata.normalize("NFC", label) == unicodedata.normalize("NFC", first)
             spelling = "written with another form of its accents" if alike else some_of([first])
             problem = f"the label {some_of([label])} is {spelling} elsewhere. Use one."
@@ -72,7 +74,8 @@ def labels_in(sheet: Sheet, column: str, options: TableOptions) -> list[str]:
         written = {cell.strip() for cell in sheet.columns[column] if isinstance(cell, str)}
         if _are_measurements(written):
             asked = ColumnRequest(column, ColumnType(dtype="float64"), False, frozenset())
-            return [*map(label_text, typed_columns(sheet, [asked], options)[0][0])]
+            (numbers,), _ = typed_columns(sheet, [asked], options)
+            return [label_text(number) for number in numbers]
     return labels
 
 

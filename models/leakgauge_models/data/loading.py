@@ -1,4 +1,4 @@
-"""What a DATA argument means."""
+"""Loads the records that a DATA argument names."""
 
 import re
 from dataclasses import replace
@@ -39,7 +39,8 @@ def load_data(
             f"({', '.join(sorted(tables.SUFFIXES))}), an .npz file or an image folder. "
             f"A CSV or JSON Lines file may be compressed ({', '.join(COMPRESSIONS)})."
         )
-    if (sized := re.fullmatch(r"(.+)@([1-9]\d{0,3})", str(path))) and Path(sized[1]).is_dir():
+    sized = re.fullmatch(r"(.+)@([1-9]\d{0,3})", str(path))
+    if sized and Path(sized[1]).is_dir():
         return load_folder(Path(sized[1]), side=int(sized[2]))
     raise LeakgaugeError(
         f"No data at {source}. Give an .npz file, a table, an image folder "
@@ -51,15 +52,16 @@ def _load_table(path: Path, table: TableOptions, schema: TableSchema) -> Dataset
     """Reads a table's records, and says on standard error what was left out or guessed."""
     sheet, left_out = record_rows(tables.read_sheet(path, table, schema), table, schema)
     data = without_blanks(tables.table_of(sheet, table, schema), path)
-    on_rows = left_out.notes(path.name)
-    for note in on_rows:
+    row_notes = left_out.notes(path.name)
+    for note in row_notes:
         say(note)
     for note in data.notes:
         say(f"{path.name}: {note}")
-    return replace(data, notes=(*on_rows, *data.notes))
+    return replace(data, notes=(*row_notes, *data.notes))
 
 
 def is_table(source: Path | str) -> bool:
+    """Whether a DATA argument has the suffix of a table."""
     return tables.suffix_of(Path(source)) in tables.SUFFIXES
 
 
@@ -67,7 +69,9 @@ def columns_of(data: Dataset, model: TableSchema | None = None) -> TableSchema:
     """What a second table must have to be like `data`, which was read for `model`."""
     model = model or TableSchema()
     # A plain type is left to each file, since a column of numbers may hold text in the second.
-    types = {name: each for name, each in data.column_types.items() if each and not each.is_plain}
+    types = {
+        name: known for name, known in data.column_types.items() if known and not known.is_plain
+    }
     return TableSchema(
         columns=data.columns,
         text=tuple(data.text_columns),

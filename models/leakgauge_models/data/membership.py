@@ -27,7 +27,8 @@ def read_membership(path: Path, encoding: str | None = None) -> dict[str, bool]:
     for line, record, cell in _read(path, encoding):
         if not record:
             raise LeakgaugeError(f"{path}, line {line}: the id is empty.")
-        if (member := _meaning(cell)) is None:
+        member = _meaning(cell)
+        if member is None:
             raise LeakgaugeError(
                 f"{path}, line {line}: member is {some_of([cell])} for id {some_of([record])}. "
                 "Write 1 or 0."
@@ -52,16 +53,17 @@ def members_among(ids: Array, truth: Mapping[str, bool], source: object) -> Arra
 
 
 def _meaning(cell: str) -> bool | None:
+    """Reads 1 or 0, however a spreadsheet has spelt it. None for anything else."""
     if cell.lower() in _WORDS:
         return _WORDS[cell.lower()]
     numbers = {read_number(cell, decimal) for decimal in ".,"} & {0, 1}
-    return bool(*numbers) if numbers else None
+    return 1 in numbers if numbers else None
 
 
 def _read(path: Path, encoding: str | None) -> list[tuple[int, str, str]]:
     try:
         with decoded(opener(path)(), path, encoding) as text:
-            return [*_cells(text, path)]
+            return list(_cells(text, path))
     except csv.Error as error:
         raise LeakgaugeError(f"{path} is not valid CSV: {error}.") from None
     except OSError as error:

@@ -16,6 +16,8 @@ from leakgauge_models.data.image_folders import load_folder, resized
 
 @dataclass(frozen=True)
 class NamedData:
+    """A public data set, and the splits that it comes in."""
+
     load_split: Callable[[str], Dataset]
     splits: tuple[str, ...]  # the default first, then the default auxiliary data
 
@@ -53,9 +55,11 @@ def _from_torchvision(name: str, files: str, split: str) -> Dataset:
             "or set LEAKGAUGE_DATA to a folder that has the data."
         ) from None
     if name == "STL10":
-        x, y = resized(source.data.transpose(0, 2, 3, 1), 32), source.labels
+        x = resized(source.data.transpose(0, 2, 3, 1), 32)
+        y = source.labels
     else:
-        x, y = np.asarray(source.data), source.targets
+        x = np.asarray(source.data)
+        y = source.targets
     return from_arrays(x, np.asarray(y), classes=np.array(source.classes))
 
 

@@ -10,7 +10,7 @@ from leakgauge_models.common import label_text, plain
 from leakgauge_models.common.settings import OneOrMore, Settings
 from leakgauge_models.data.decoding import known_encoding
 from leakgauge_models.inputs import TEXT_INPUT, InputKind, kind_of_columns
-from leakgauge_models.inputs.column_types import DATE, DATETIME, TEXT, ColumnType
+from leakgauge_models.inputs.column_types import DATE, DATETIME, TEXT, ColumnType, is_missing
 from leakgauge_models.tasks import ModelSpec
 
 LABEL_NAMES = ("label", "target", "class", "y")
@@ -20,6 +20,8 @@ _Texts = Annotated[tuple[str, ...], OneOrMore]
 
 
 class TableOptions(Settings):
+    """What the user says of a table: which column is which, and how its cells are written."""
+
     label: str | None = None
     id: str | None = None
     input: str | None = None  # the column of free text that is the model's whole input
@@ -38,6 +40,7 @@ class TableOptions(Settings):
         others: Mapping[str, Any] | None,
         encoding: str | None = None,
     ) -> Self:
+        """Joins a command's own arguments with its mapping of the other options."""
         return cls.checked(others or {}).changed(label=label, id=id, encoding=encoding)
 
 
@@ -68,20 +71,26 @@ class TableSchema(Settings):
     def described(cls, spec: ModelSpec) -> Self:
         """The schema of a model that is known by its description alone."""
         known = spec.column_types
-        text = tuple(name for name, each in known.items() if each.kind == TEXT)
-        dates = {name: each for name, each in known.items() if each.kind in (DATETIME, DATE)}
+        text = tuple(name for name in known if known[name].kind == TEXT)
+        dates = {name: known[name] for name in known if known[name].kind in (DATETIME, DATE)}
         has_labels = spec.task.needs_labels
         return cls(columns=spec.columns, text=text, types=dates, has_labels=has_labels)
 
     def filled_from(self, twin: "TableSchema | None") -> "TableSchema":
         """Adds what a twin model remembers, unless this one says what it learned itself."""
-        if twin is None or self.learned or self.unnamed_categories or self.is_text:
+        if twin is None or self.learned or self.unnamed_categories or self.kind.is_one_value:
             return self
-        if twin.is_text:
+        if twin.kind.is_one_value:
             return self if self.columns else twin
-        text, types = {*self.text, *twin.text}, {**twin.types, **self.types}
+        text = {*self.text, *twin.text}
+        types = {**twin.types, **self.types}
         known = {**twin.categories, **self.categories}
         return twin.changed(columns=self.columns, text=sorted(text), types=types, categories=known)
+
+
+def reads_one_text(options: TableOptions, schema: TableSchema) -> bool:
+    """Whether the user or the model says that one column of the table is the whole input."""
+    return bool(options.input) or schema.kind.is_one_value
 
 
 UNLABELLED_TEXTS = TableSchema(columns=TEXT_INPUT, has_labels=False)
@@ -94,8 +103,10 @@ def model_types(
     stored: Sequence[ColumnType | None],
     cells_of: CellsOf | None,
 ) -> list[ColumnType | None]:
-    """What the model knows of each column."""
-    # `stored` has the file's own types, and `cells_of` gives a column's cells by its number.
+    """What the model knows of each column.
+
+    `stored` has the file's own types, and `cells_of` gives a column's cells by its number.
+    """
     types = [schema.types.get(name) for name in names]
     if schema.unnamed_categories:
         places = _categorical_places(schema, names, stored, cells_of)
@@ -120,23 +131,24 @@ def _categorical_places(
     stored: Sequence[ColumnType | None],
     cells_of: CellsOf | None,
 ) -> list[int]:
+    """The columns that LightGBM's unnamed lists of categories belong to, in order."""
     from scipy.optimize import linear_sum_assignment
 
     lists = schema.unnamed_categories
-    in_file = [n for n, each in enumerate(stored) if each and each.categories is not None]
+    in_file = [n for n, known in enumerate(stored) if known and known.categories is not None]
     named = [n for n, name in enumerate(names) if name in schema.categorical]
     if len(in_file) == len(lists):
         return in_file
     if cells_of is None:
         return named if len(named) == len(lists) else []
-    levels = [_spellings(each.categories or ()) for each in lists]
+    levels = [_spellings(known.categories or ()) for known in lists]
     likeness = np.zeros((len(names), len(lists)))
     for place in range(len(names)):
         seen = _spellings(cells_of(place))
-        likeness[place] = [len(seen & each) / max(1, len(seen | each)) for each in levels]
-    likeness[named] += 0.01 + likeness[named]
+        likeness[place] = [len(seen & listed) / max(1, len(seen | listed)) for listed in levels]
+    likeness[named] += 0.01 + likeness[named]  # a column that the model names is preferred
     return sorted(linear_sum_assignment(likeness, maximize=True)[0].tolist())
 
 
 def _spellings(cells: Iterable[Any]) -> set[str]:
-    return {plain(label_text(cell)) for cell in set(cells) if cell is not None and cell == cell}
+    return {plain(label_text(cell)) for cell in set(cells) if not is_missing(cell)}

@@ -21,6 +21,8 @@ MAX_CELLS = 100_000_000
 
 @dataclass(frozen=True)
 class Sheet:
+    """The columns of a CSV file, a workbook, a typed file or a DataFrame, in one form."""
+
     source: object  # a file, or what to call a table in memory
     columns: dict[str, Any]  # strings, or a numeric array where the source stores types
     row_numbers: Sequence[int]
@@ -48,7 +50,8 @@ class Sheet:
             return [cells[row] for row in rows]
 
         columns = {name: part(cells) for name, cells in self.columns.items()}
-        numbers, places = part(self.row_numbers), part(self.places)
+        numbers = part(self.row_numbers)
+        places = part(self.places)
         return replace(self, columns=columns, row_numbers=numbers, taken=places)
 
     def find(self, name: str) -> str | None:
@@ -56,11 +59,13 @@ class Sheet:
         if name in self.columns:
             return name
         alike = self._alike.get(loose(name), [])
-        alike = [each for each in alike if plain(each) == plain(name)] or alike
+        alike = [column for column in alike if plain(column) == plain(name)] or alike
         return alike[0] if len(alike) == 1 else None
 
     def require(self, name: str, purpose: str) -> str:
-        if (found := self.find(name)) is None:
+        """As `find`, but refuses a missing column, and says for which `purpose` it is needed."""
+        found = self.find(name)
+        if found is None:
             raise LeakgaugeError(
                 f"{self.source} has no column {name!r} ({purpose}). "
                 f"It has {some_of(self.columns, 12)}."
@@ -74,12 +79,14 @@ class Sheet:
         return bool(self.separator) and not isinstance(self.columns[column], np.ndarray)
 
     def fault(self, column: str, row: int, problem: str) -> LeakgaugeError:
+        """The refusal of one cell. `row` counts from 0, and the message has the file's number."""
         place = f"column {some_of([column])}, row {self.row_numbers[row]}"
         return LeakgaugeError(f"{self.source}, {place}: {problem}")
 
     def first_row(self, column: str, texts: Sequence[str]) -> int:
         """The first row, from 0, that has one of `texts` in `column`."""
-        wanted, cells = set(texts), self.columns[column]
+        wanted = set(texts)
+        cells = self.columns[column]
         return next(row for row, cell in enumerate(cells) if str(cell).strip() in wanted)
 
     @cached_property

@@ -20,6 +20,7 @@ from leakgauge_models.data.schema import (
     TableOptions,
     TableSchema,
     model_types,
+    reads_one_text,
 )
 from leakgauge_models.data.sheets import Sheet
 from leakgauge_models.data.texts import text_column, texts_in
@@ -28,7 +29,8 @@ from leakgauge_models.data.workbooks import read_workbook
 from leakgauge_models.inputs import TEXT_INPUT, cells
 from leakgauge_models.inputs.column_types import NUMBER, TEXT, ColumnType
 
-_DELIMITED, _JSON_LINES = (".csv", ".tsv", ".txt"), (".jsonl", ".ndjson")
+_DELIMITED = (".csv", ".tsv", ".txt")
+_JSON_LINES = (".jsonl", ".ndjson")
 _WORKBOOKS = (".xlsx", ".xlsm")
 _TYPED = {
     **dict.fromkeys([".parquet", ".pq"], read_parquet),
@@ -41,19 +43,22 @@ _LEADING_ZERO = re.compile(r"\n0\d")
 
 def suffix_of(path: Path) -> str:
     """The suffix that says how to read a table: for one of compressed text, the one before."""
-    last, inner = path.suffix.lower(), Path(path.stem).suffix.lower()
+    last = path.suffix.lower()
+    inner = Path(path.stem).suffix.lower()
     return inner if last in COMPRESSIONS and inner in (*_DELIMITED, *_JSON_LINES) else last
 
 
 def read_sheet(path: Path, options: TableOptions, schema: TableSchema | None = None) -> Sheet:
+    """Reads a file of any of the `SUFFIXES`."""
     if not path.stat().st_size:
         raise LeakgaugeError(f"{path} is empty.")
-    if (suffix := suffix_of(path)) in _TYPED:
+    suffix = suffix_of(path)
+    if suffix in _TYPED:
         return _TYPED[suffix](path)
     if suffix in _JSON_LINES:
         return read_json_lines(path, options.encoding)
     if options.input or (schema and not schema.has_labels):
-        names = HeaderNames([options.input] if options.input else INPUT_NAMES, of_text=True)
+        names = HeaderNames([options.input] if options.input else INPUT_NAMES, for_texts=True)
     else:
         names = HeaderNames([options.label] if options.label else LABEL_NAMES)
     if suffix in _WORKBOOKS:
@@ -66,19 +71,24 @@ def table_of(sheet: Sheet, options: TableOptions, schema: TableSchema) -> Datase
 
     Every row becomes one, so give it the sheet that `record_rows` gives.
     """
-    label, ids = label_column(sheet, options, schema), id_column(sheet, options)
-    is_text = bool(options.input) or schema.is_text
-    names = TEXT_INPUT if is_text else schema.columns or input_columns(sheet, options)
+    label = label_column(sheet, options, schema)
+    ids = id_column(sheet, options)
+    holds_texts = reads_one_text(options, schema)
+    names = TEXT_INPUT if holds_texts else schema.columns or input_columns(sheet, options)
     if not names:
         raise LeakgaugeError(f"{sheet.source} has no column besides its label and id.")
-    labels = labels_in(sheet, label, options) if label else [*NO_LABEL] * len(sheet)
+    labels = labels_in(sheet, label, options) if label else list(NO_LABEL) * len(sheet)
     classes = in_order(labels)
     index = {name: number for number, name in enumerate(classes)}
-    asked = [] if is_text else _asked(sheet, names, options, schema)
-    columns, types = typed_columns(sheet, asked, options)
-    if is_text:
-        column = text_column(sheet, options, schema, (label, ids))
-        columns, types = [texts_in(sheet, column)], (ColumnType(dtype="str"),)
+    types: tuple[ColumnType, ...]
+    if holds_texts:
+        columns = [texts_in(sheet, text_column(sheet, options, schema, (label, ids)))]
+        types = (ColumnType(dtype="str"),)
+        notes = []
+    else:
+        requests = _column_requests(sheet, names, options, schema)
+        columns, types = typed_columns(sheet, requests, options)
+        notes = list(_lost_zero_notes(sheet, requests, types))
     return Dataset(
         x=cells.from_columns(columns),
         y=np.array([index[name] for name in labels], np.int64),
@@ -86,63 +96,78 @@ def table_of(sheet: Sheet, options: TableOptions, schema: TableSchema) -> Datase
         classes=classes,
         columns=names,
         types=types,
-        notes=tuple(_on_lost_zeros(sheet, asked, types)),
+        notes=tuple(notes),
     )
 
 
-def _on_lost_zeros(
-    sheet: Sheet, asked: list[ColumnRequest], types: Sequence[ColumnType]
+def _lost_zero_notes(
+    sheet: Sheet, requests: Sequence[ColumnRequest], types: Sequence[ColumnType]
 ) -> Iterator[str]:
-    for each, found in zip(asked, types, strict=False):
-        is_guessed = sheet.is_written(each.name) and each.kind is None and found.kind == NUMBER
+    """Notes each column that was taken for numbers, and has digits such as 007."""
+    for request, found in zip(requests, types, strict=True):
+        name = request.name
+        is_guessed = sheet.is_written(name) and request.kind is None and found.kind == NUMBER
         if not is_guessed:
             continue
-        if _LEADING_ZERO.search("\n".join(["", *filter(None, sheet.columns[each.name])])):
+        lines = "\n".join(cell for cell in sheet.columns[name] if cell)
+        if _LEADING_ZERO.search(f"\n{lines}"):
             yield (
-                f"In the column {each.name!r}, digits with leading zeros were read as numbers. "
+                f"In the column {name!r}, digits with leading zeros were read as numbers. "
                 "If training read them as text, name the column with --text."
             )
 
 
 def input_columns(sheet: Sheet, options: TableOptions) -> tuple[str, ...]:
-    person = options.person and sheet.find(options.person)
+    """All the columns but those of the label, the id and the person."""
+    person = sheet.find(options.person) if options.person else None
     others = label_column(sheet, options, TableSchema()), id_column(sheet, options), person
     return tuple(name for name in sheet.columns if name not in others)
 
 
-def _asked(
+def _column_requests(
     sheet: Sheet, names: Sequence[str], options: TableOptions, schema: TableSchema
 ) -> list[ColumnRequest]:
-    found = [sheet.require(name, "an input of the model") for name in names]
-    text = {sheet.require(name, "--text") for name in options.text}
-    stored = [sheet.types.get(column) for column in found]
-    known = model_types(schema, names, stored, lambda place: sheet.columns[found[place]])
-    asked, model_text = [], {*schema.text, *schema.categories}
-    for name, column, of_model in zip(names, found, known, strict=True):
-        if column in text and of_model and of_model.kind != TEXT:
-            of_model = None
-        levels = (of_model.categories or ()) if of_model else ()
-        categories = schema.categories.get(name) or {c for c in levels if isinstance(c, str)}
-        is_text = column in text or name in model_text
-        asked.append(ColumnRequest(column, of_model, is_text, frozenset(categories)))
-    return asked
+    """Finds each of the model's columns in the sheet, with what it and the user say of it."""
+    columns = [sheet.require(name, "an input of the model") for name in names]
+    user_text = {sheet.require(name, "--text") for name in options.text}
+    model_text = {*schema.text, *schema.categories}
+    stored = [sheet.types.get(column) for column in columns]
+    known = model_types(schema, names, stored, lambda place: sheet.columns[columns[place]])
+    requests = []
+    for name, column, model_type in zip(names, columns, known, strict=True):
+        if column in user_text and model_type and model_type.kind != TEXT:
+            model_type = None
+        categories = schema.categories.get(name) or _text_categories(model_type)
+        is_text = column in user_text or name in model_text
+        requests.append(ColumnRequest(column, model_type, is_text, frozenset(categories)))
+    return requests
+
+
+def _text_categories(known: ColumnType | None) -> frozenset[str]:
+    if known is None or known.categories is None:
+        return frozenset()
+    return frozenset(level for level in known.categories if isinstance(level, str))
 
 
 def id_column(sheet: Sheet, options: TableOptions) -> str | None:
+    """The column that --id names, or else one called id."""
     found = sheet.require(options.id, "--id") if options.id else sheet.find("id")
-    # A person's id is repeated, so her records are known by their row numbers.
+    # A person's id is repeated, so that person's records are known by their row numbers.
     return None if options.person and found == sheet.find(options.person) else found
 
 
 def ids_in(sheet: Sheet, column: str | None) -> list[str]:
+    """Each row's id: its cell in `column`, or else its place. Refuses a repeated one."""
     if column is None:
         return [str(place) for place in sheet.places]
-    given, rows = sheet.columns[column], dict[str, int]()
-    for row, cell in enumerate(given):
-        name = label_text(cell) if isinstance(given, np.ndarray) else (cell or "").strip()
+    id_cells = sheet.columns[column]
+    rows: dict[str, int] = {}
+    for row, cell in enumerate(id_cells):
+        name = label_text(cell) if isinstance(id_cells, np.ndarray) else (cell or "").strip()
         if not 0 < len(name) <= _LONGEST_ID:
             raise sheet.fault(column, row, f"an id has 1 to {_LONGEST_ID} characters.")
-        if (first := rows.setdefault(name, row)) != row:
+        first = rows.setdefault(name, row)
+        if first != row:
             problem = f"the id {some_of([name])} is repeated from row {sheet.row_numbers[first]}."
             raise sheet.fault(column, row, problem)
     return list(rows)

@@ -21,7 +21,8 @@ def text_column(
             f"--input is for a model whose whole input is one text, and this one takes the "
             f"columns {some_of(schema.columns or ())}. Leave it out."
         )
-    taken = {*taken, options.person and sheet.find(options.person)}
+    if options.person:
+        taken = {*taken, sheet.find(options.person)}
     others = [name for name in sheet.columns if name not in taken]
     found = sheet.require(options.input, "--input") if options.input else sheet.find(*INPUT_NAMES)
     if found is None and len(others) != 1:
@@ -36,13 +37,15 @@ def text_column(
 
 def texts_in(sheet: Sheet, column: str) -> list[str]:
     """Its cells as they are written, with "" for a missing one."""
-    cells, stored = sheet.columns[column], sheet.types.get(column)
+    cells = sheet.columns[column]
+    stored = sheet.types.get(column)
     if isinstance(cells, np.ndarray):
         raise LeakgaugeError(f"{sheet.source}: the column {column!r} holds numbers, not text.")
     if stored and stored.dtype == "object":
         _require_strings(sheet, column)
     texts = [cell or "" for cell in cells]
-    if len(longest := max(texts, key=len)) > MAX_CHARACTERS:
+    longest = max(texts, key=len)
+    if len(longest) > MAX_CHARACTERS:
         problem = f"a text may have {MAX_CHARACTERS:,} characters. Split it as training did."
         raise sheet.fault(column, texts.index(longest), problem)
     return texts
@@ -50,7 +53,7 @@ def texts_in(sheet: Sheet, column: str) -> list[str]:
 
 def _require_strings(sheet: Sheet, column: str) -> None:
     """Refuses a chat's messages, token ids or bytes, whose printed form no model was given."""
-    cells = sheet.as_pandas(TableOptions())[column].iloc[[*sheet.places]]
+    cells = sheet.as_pandas(TableOptions())[column].iloc[list(sheet.places)]
     for row, cell in enumerate(cells):
         if isinstance(cell, list | dict | bytes | np.ndarray):
             problem = "this is not text. Give each record as the one string that the model read."
@@ -59,13 +62,13 @@ def _require_strings(sheet: Sheet, column: str) -> None:
 
 def filled(data: Dataset) -> Array:
     """A mask [N] of the records that are not blank texts."""
-    texts = data.texts
-    return np.ones(len(data), bool) if texts is None else np.array([bool(t.strip()) for t in texts])
+    return data.kind.filled(data.x)
 
 
 def without_blanks(data: Dataset, source: object) -> Dataset:
     """Leaves out blank texts, which are empty rows, and notes how many."""
-    if (kept := filled(data)).all():
+    kept = filled(data)
+    if kept.all():
         return data
     if not kept.any():
         raise LeakgaugeError(f"{source} has only blank texts. Check --input.")

@@ -2,6 +2,7 @@
 
 import io
 import json
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -46,6 +47,7 @@ def read_parquet(path: Path) -> Sheet:
 
 
 def read_feather(path: Path) -> Sheet:
+    """Reads a Feather file. A named index becomes a column."""
     import pandas as pd
     import pyarrow
 
@@ -94,7 +96,7 @@ def _first_bad_line(lines: list[str]) -> str | None:
 
 def _is_mixed(column: "Series[Any]") -> bool:
     """Whether it holds both numbers and text."""
-    types = {*map(type, column.dropna())} if column.dtype == object else set()
+    types = set(map(type, column.dropna())) if column.dtype == object else set()
     return str in types and not types.isdisjoint({int, float})
 
 
@@ -117,15 +119,15 @@ def cells_of(column: "Series[Any]") -> Array | list[str | None]:
     """A pandas column as an array of numbers, or a list of text."""
     import pyarrow
 
-    try:
-        if not str(getattr(column.dtype, "categories", column).dtype).startswith(_PANDAS_ONLY):
+    values = getattr(column.dtype, "categories", column)
+    if not str(values.dtype).startswith(_PANDAS_ONLY):
+        with suppress(pyarrow.ArrowException, OverflowError):
             return _cells(pyarrow.chunked_array([pyarrow.array(column, from_pandas=True)]))
-    except (pyarrow.ArrowException, OverflowError):
-        pass
     return [None if gap else str(cell) for cell, gap in zip(column, column.isna(), strict=True)]
 
 
 def _cells(column: Any) -> Array | list[str | None]:
+    """An Arrow column as an array of numbers, or a list of text."""
     import pyarrow
 
     if pyarrow.types.is_dictionary(column.type):

@@ -22,20 +22,11 @@ _HEADER_WITHIN_ROWS = 50
 
 def read_workbook(path: Path, header_names: HeaderNames) -> Sheet:
     """Reads the one sheet that has a header with one of `header_names`."""
-    sheets = _read(path)
-    found = {
-        name: (cells, row)
-        for name, cells in sheets.items()
-        if (row := _header_row(cells, header_names)) is not None
-    }
-    if len(found) > 1:
-        raise LeakgaugeError(f"{path} has records in the sheets {some_of(found)}. Keep one.")
-    if not found:
-        raise NoHeader.since_none_has(header_names, path, _widest_row(sheets.values()))
-    ((cells, row),) = found.values()
-    header, body = cells.iloc[row].dropna(), cells.iloc[row + 1 :]
+    cells, row = _sheet_with_header(path, header_names)
+    header = cells.iloc[row].dropna()
+    body = cells.iloc[row + 1 :]
     body = body[header.index].dropna(how="all")
-    body = body[(body != header).any(axis=1)]
+    body = body[(body != header).any(axis=1)]  # a header may be repeated on each printed page
     frame = body.set_axis([str(name).strip() for name in header], axis=1).infer_objects()
     named = [(str(name), column.tolist()) for name, column in frame.items()]
     require_no_record(path, row + 1, header_names, named, _row_above(cells, row))
@@ -44,9 +35,10 @@ def read_workbook(path: Path, header_names: HeaderNames) -> Sheet:
         import pandas as pd
 
         # The parser of read_excel, which reads text as it would in a CSV file.
-        rows = [[*frame], *body.astype(object).where(body.notna(), "").to_numpy().tolist()]
+        rows = [list(frame), *body.astype(object).where(body.notna(), "").to_numpy().tolist()]
         text = {name: str for name in frame if plain(str(name)) in map(plain, options.text)}
-        parser = pd.io.parsers.TextParser(rows, header=0, na_values=[*options.missing], dtype=text)  # type: ignore[attr-defined]
+        parse = pd.io.parsers.TextParser  # type: ignore[attr-defined]
+        parser = parse(rows, header=0, na_values=list(options.missing), dtype=text)
         read: DataFrame = parser.read()
         return read
 
@@ -58,6 +50,22 @@ def read_workbook(path: Path, header_names: HeaderNames) -> Sheet:
     }
     rows = (body.index + 1).tolist()
     return replace(sheet, columns=columns, row_numbers=rows, separator="\t", as_pandas=as_pandas)
+
+
+def _sheet_with_header(path: Path, header_names: HeaderNames) -> tuple["DataFrame", int]:
+    """The cells of the one sheet that has such a header, and the header's row."""
+    sheets = _read(path)
+    header_rows = {}
+    for name, cells in sheets.items():
+        row = _header_row(cells, header_names)
+        if row is not None:
+            header_rows[name] = row
+    if len(header_rows) > 1:
+        raise LeakgaugeError(f"{path} has records in the sheets {some_of(header_rows)}. Keep one.")
+    if not header_rows:
+        raise NoHeader.since_none_has(header_names, path, _widest_row(sheets.values()))
+    name, row = header_rows.popitem()
+    return sheets[name], row
 
 
 def _read(path: Path) -> dict[str, "DataFrame"]:
@@ -89,7 +97,8 @@ def _row_above(cells: "DataFrame", header_row: int) -> dict[str, str]:
     above = cells.iloc[:header_row].dropna(how="all")
     if above.empty:
         return {}
-    names, filled = cells.iloc[header_row], above.iloc[-1].dropna()
+    names = cells.iloc[header_row]
+    filled = above.iloc[-1].dropna()
     return {str(names[place]).strip(): str(filled[place]).strip() for place in filled.index}
 
 
@@ -99,4 +108,4 @@ def _widest_row(sheets: Iterable["DataFrame"]) -> list[str]:
 
 def _first_rows(cells: "DataFrame") -> list[list[str]]:
     """The filled cells of each row that may be the header."""
-    return [[*map(str, row.dropna())] for _, row in cells[:_HEADER_WITHIN_ROWS].iterrows()]
+    return [list(map(str, row.dropna())) for _, row in cells[:_HEADER_WITHIN_ROWS].iterrows()]

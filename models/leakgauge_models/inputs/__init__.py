@@ -1,4 +1,8 @@
-"""Input kinds: what depends on whether a record is an image, a table's row, a text or an array."""
+"""Input kinds: what depends on whether a record is an image, a table's row, a text or an array.
+
+No other package asks which kind a record is. It asks `spec.kind` or `data.kind` for the behaviour
+that it needs. To add a kind, subclass `InputKind`, and list it in `INPUT_KINDS`.
+"""
 
 from leakgauge_models.inputs.arrays import Arrays
 from leakgauge_models.inputs.base import InputKind

@@ -7,6 +7,8 @@ from leakgauge_models.inputs.protocols import InputRecords
 
 
 class Arrays(InputKind):
+    """Records of several axes that are neither scaled nor reordered as images are."""
+
     name = "plain arrays"
 
     @classmethod

@@ -73,7 +73,8 @@ class InputKind:
         """Checks a user's array, and gives it as a Dataset holds it."""
         with np.errstate(over="ignore"):
             x = x.astype(np.float32, copy=False)
-        if not (finite := np.isfinite(x).reshape(len(x), -1).all(axis=1)).all():
+        finite = np.isfinite(x).reshape(len(x), -1).all(axis=1)
+        if not finite.all():
             raise LeakgaugeError(f"x has NaN or infinity in row {finite.argmin()} (from 0).")
         return x
 
@@ -84,16 +85,18 @@ class InputKind:
     def value_range(self, x: Array) -> tuple[tuple[float, ...], ...]:
         """The lowest and the highest value of each feature."""
         flat = x.reshape(len(x), -1)
-        return tuple(tuple(np.nan_to_num(end.reduce(flat)).tolist()) for end in (np.fmin, np.fmax))
+        low = np.nan_to_num(np.fmin.reduce(flat))
+        high = np.nan_to_num(np.fmax.reduce(flat))
+        return tuple(low.tolist()), tuple(high.tolist())
 
     def conform(self, data: RecordsT, model: InputSpec, owner: str) -> RecordsT:
         """The records in the form that `model` takes. A refusal calls that model `owner`."""
         if is_text_input(model.columns):
             raise LeakgaugeError(f"{owner} takes texts, and these records are {self.name}.")
         if data.x.shape[1:] != model.shape:
-            given = f": {some_of(data.columns, 12)}" if data.columns else ""
+            names = f": {some_of(data.columns, 12)}" if data.columns else ""
             raise LeakgaugeError(
-                f"{owner} takes inputs of shape {model.shape}, not {data.x.shape[1:]}{given}."
+                f"{owner} takes inputs of shape {model.shape}, not {data.x.shape[1:]}{names}."
             )
         if model.columns:
             return data.with_inputs(data.x.astype(object), model.columns, data.types)
@@ -107,7 +110,8 @@ class InputKind:
 
     def validated(self, inputs: Array) -> Array:
         """A caller's inputs as the model gets them. Raises InvalidInputs."""
-        low, high = float(inputs.min()), float(inputs.max())
+        low = float(inputs.min())
+        high = float(inputs.max())
         if not (math.isfinite(low) and math.isfinite(high)):
             raise InvalidInputs("inputs hold NaN or infinity")
         if max(-low, high) > LARGEST:
@@ -136,7 +140,8 @@ class InputKind:
 
     def from_tensors(self, tensors: Mapping[str, Array], layout: Layout) -> Array:
         """Takes the inputs from that protocol's tensors."""
-        if are_cells(array := only_tensor(tensors, layout)):
+        array = only_tensor(tensors, layout)
+        if are_cells(array):
             raise InvalidInputs("the input must hold numbers")
         return layout.from_native(array.astype(np.promote_types(array.dtype, np.float32)))
 
@@ -157,6 +162,10 @@ class InputKind:
         """The records as free text, if they are that."""
         return None
 
+    def filled(self, inputs: Array) -> Array:
+        """A mask [rows] of the inputs that are records at all. A blank text is none."""
+        return np.ones(len(inputs), bool)
+
     def sketches(self, inputs: Array, fingerprints: Array | None = None) -> Array:
         """Rows of numbers that are near for records that are alike. `fingerprints` save work."""
         return self.fingerprints(inputs) if fingerprints is None else fingerprints
@@ -172,7 +181,7 @@ class InputKind:
     def coarse_records(self, data: InputRecords) -> Array:
         """The coarsened fingerprints of all the records."""
         batches = (self.coarsened(self.fingerprints(batch)) for batch in data.batches(256))
-        return np.concatenate([*batches])
+        return np.concatenate(list(batches))
 
     def disguised(
         self, data: InputRecords, disguise: Disguise, random: np.random.Generator

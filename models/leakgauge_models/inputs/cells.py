@@ -23,6 +23,7 @@ TEXT_INPUT = ("(text)",)  # the one column of a model whose whole input is a tex
 
 
 def are_cells(inputs: Array) -> bool:
+    """Whether the array holds a table's cells, and not plain numbers."""
     return inputs.dtype.kind == "O"
 
 
@@ -63,9 +64,11 @@ def as_matrix(inputs: Array, columns: Columns) -> Array:
             "Hugging Face folder, or the pair (model, tokenizer).",
             "the model takes numbers only",
         )
-    if (text := text_columns(inputs)).any():
+    text = text_columns(inputs)
+    if text.any():
+        names = np.array(list(columns))[text]
         raise InputsRefused(
-            f"The model takes numbers only, and {some_of(np.array([*columns])[text])} holds text. "
+            f"The model takes numbers only, and {some_of(names)} holds text. "
             "Encode it as in training, or give the whole Pipeline.",
             "the model takes numbers only",
         )
@@ -74,22 +77,27 @@ def as_matrix(inputs: Array, columns: Columns) -> Array:
 
 def as_columns(inputs: Array, columns: Columns) -> dict[str, Array]:
     """Each named column [rows, 1], as text or as float64. Empty for a plain array."""
-    kinds = zip(columns, inputs.T, text_columns(inputs), strict=True) if columns else ()
-    return {n: (c if is_text else c.astype(np.float64))[:, None] for n, c, is_text in kinds}
+    if not columns:
+        return {}
+    named = {}
+    for name, column, is_text in zip(columns, inputs.T, text_columns(inputs), strict=True):
+        values = column if is_text else column.astype(np.float64)
+        named[name] = values[:, None]
+    return named
 
 
 def as_argument(inputs: Array, columns: Columns) -> "DataFrame | Array | list[str]":
     """The inputs as a user's code is given them: a DataFrame, a list of texts, or an array."""
     if is_text_input(columns):
-        return [*inputs[:, 0]]
+        return list(inputs[:, 0])
     return to_frame(inputs, columns) if columns else inputs.copy()
 
 
-def rearranged(inputs: Array, given: Sequence[str] | None, wanted: Sequence[str] | None) -> Array:
-    """Rows with the columns `given`, for a model that names `wanted`. Either may have no names."""
+def rearranged(inputs: Array, names: Sequence[str] | None, wanted: Sequence[str] | None) -> Array:
+    """Rows with the columns `names`, for a model that names `wanted`. Either may be None."""
     if not wanted:
         return inputs
-    return inputs[:, places_among(given, wanted)] if given else inputs.astype(object)
+    return inputs[:, places_among(names, wanted)] if names else inputs.astype(object)
 
 
 def to_frame(cells: Array, columns: Sequence[str] | ColumnTypes) -> "DataFrame":
@@ -98,13 +106,13 @@ def to_frame(cells: Array, columns: Sequence[str] | ColumnTypes) -> "DataFrame":
 
     types = columns if isinstance(columns, Mapping) else dict.fromkeys(columns)
     restored = {
-        name: (known or _guessed(column)).restore(column)
+        name: (known or _guessed_type(column)).restore(column)
         for (name, known), column in zip(types.items(), cells.T, strict=True)
     }
     return pd.DataFrame(restored)
 
 
-def _guessed(column: Array) -> ColumnType:
+def _guessed_type(column: Array) -> ColumnType:
     if len(column) and not isinstance(column[0], float):
         return ColumnType(dtype="str")
     exact = (np.abs(column.astype(np.float64)) < EXACT_INTEGERS).all()

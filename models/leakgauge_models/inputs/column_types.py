@@ -16,7 +16,10 @@ from leakgauge_models.common import Array, Settings
 if TYPE_CHECKING:
     from pandas import Series
 
-NUMBER, TEXT, DATETIME, DATE = "number", "text", "datetime", "date"
+NUMBER = "number"
+TEXT = "text"
+DATETIME = "datetime"
+DATE = "date"
 EXACT_INTEGERS = 2**53
 # Python objects that pandas has no dtype for, by the name that its infer_dtype gives them.
 _OBJECTS: dict[str, Callable[[Any], object]] = {
@@ -27,7 +30,14 @@ _OBJECTS: dict[str, Callable[[Any], object]] = {
 _NUMERIC = ("int", "uint", "float", "double", "bool", "decimal")
 
 
+def is_missing(cell: object) -> bool:
+    """Whether a cell is None or NaN. NaN is the one value that differs from itself."""
+    return cell is None or cell != cell
+
+
 class ColumnType(Settings):
+    """All that is needed to turn a column's cells back into the pandas column that they were."""
+
     dtype: str  # as pandas names it, or "date", "time" or "decimal"; a category's is its values'
     categories: tuple[str | float, ...] | None = None  # as cells, where it is a pandas category
     ordered: bool = False
@@ -40,16 +50,24 @@ class ColumnType(Settings):
         import pandas as pd
 
         if isinstance(column.dtype, pd.CategoricalDtype):
-            values = cls.of(levels := column.dtype.categories.to_series())
+            levels = column.dtype.categories.to_series()
+            values = cls.of(levels)
             as_cell = float if values.kind == NUMBER else str
-            return values.changed(categories=[*map(as_cell, levels)], ordered=column.dtype.ordered)
+            return values.changed(
+                categories=list(map(as_cell, levels)), ordered=column.dtype.ordered
+            )
         if column.dtype != object:
             return cls(dtype=_name_of(column.dtype))
         held = pd.api.types.infer_dtype(column)
         if held in ("datetime", "timedelta", "integer", "floating", "mixed-integer-float"):
             inferred = column.dropna().infer_objects().dtype
             return cls(dtype=_name_of(inferred))
-        dtype = held if held in _OBJECTS else "bool" if held == "boolean" else "object"
+        if held in _OBJECTS:
+            dtype = held
+        elif held == "boolean":
+            dtype = "bool"
+        else:
+            dtype = "object"
         return cls(dtype=dtype, missing_is_none=any(cell is None for cell in column))
 
     @property
@@ -72,7 +90,7 @@ class ColumnType(Settings):
         """Adds the cells that are no category yet, so that none becomes a missing cell."""
         if self.categories is None:
             return self
-        new = {cell for cell in cells if cell is not None and cell == cell} - {*self.categories}
+        new = {cell for cell in cells if not is_missing(cell)} - set(self.categories)
         return self.changed(categories=[*self.categories, *sorted(new, key=str)]) if new else self
 
     def restore(self, cells: Array) -> "Series[Any] | Array":
@@ -90,7 +108,7 @@ class ColumnType(Settings):
     def _values(self, cells: Array) -> "Series[Any] | Array":
         import pandas as pd
 
-        is_text = len(cells) and not isinstance(cells[0], float)
+        is_text = len(cells) > 0 and not isinstance(cells[0], float)
         if self.dtype in _OBJECTS:
             return self._objects(cells, _OBJECTS[self.dtype])
         if self.long_integers and is_text:
@@ -111,7 +129,8 @@ class ColumnType(Settings):
         """Restores numbers, as a bare array where that will do: a Series is slow to make."""
         import pandas as pd
 
-        name, dtype = self.dtype.lower(), _dtype(self.dtype)
+        name = self.dtype.lower()
+        dtype = _dtype(self.dtype)
         if name == "float64" and isinstance(dtype, np.dtype):
             return values
         present = values[~np.isnan(values)]
@@ -135,7 +154,7 @@ class ColumnType(Settings):
 
         blank = None if self.missing_is_none else np.nan
         return pd.Series(
-            [blank if c is None or c != c else convert(c) for c in cells], dtype=object
+            [blank if is_missing(cell) else convert(cell) for cell in cells], dtype=object
         )
 
 
@@ -149,6 +168,7 @@ def _dtype(name: str) -> Any:
 def _name_of(dtype: Any) -> str:
     """A name that pandas can read back, which a fixed offset's own is not."""
     zone = getattr(dtype, "tz", None)
-    if zone is not None and (offset := zone.utcoffset(None)) is not None:
+    offset = None if zone is None else zone.utcoffset(None)
+    if offset is not None:
         return f"datetime64[{dtype.unit}, {datetime.timezone(offset)}]"
     return "decimal" if str(dtype).startswith("decimal") else str(dtype)

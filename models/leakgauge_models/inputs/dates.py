@@ -33,18 +33,17 @@ def as_cells(texts: Collection[str], wanted: ColumnType, known: Collection[str])
     """Each text as a column of this type holds it. `known` are cells that a model has met."""
     import pandas as pd
 
-    zone = (
-        getattr(pd.api.types.pandas_dtype(wanted.dtype), "tz", None)
-        if "," in wanted.dtype
-        else None
-    )
+    zone = None
+    if "," in wanted.dtype:  # as in "datetime64[ns, UTC]"
+        zone = getattr(pd.api.types.pandas_dtype(wanted.dtype), "tz", None)
 
     def cell(text: str, moment: "Timestamp") -> str:
         if wanted.kind == DATE:
             return str(moment.date())
         if moment.tzinfo is not None:
             return str(moment.tz_convert(zone) if zone else moment.tz_localize(None))
-        if (local := moment.tz_localize(zone, ambiguous="NaT", nonexistent="NaT")) is pd.NaT:
+        local = moment.tz_localize(zone, ambiguous="NaT", nonexistent="NaT")
+        if local is pd.NaT:
             raise BadDate(text, f"falls in a change of clocks in {zone}. Add its offset from UTC.")
         return str(local)
 
@@ -57,7 +56,7 @@ def read_dates(texts: Collection[str], known: Collection[str]) -> dict[str, "Tim
     if readings[0] == readings[-1]:
         return readings[0]
     days = {cell[:10] for cell in known}
-    hits = [sum(str(moment.date()) in days for moment in each.values()) for each in readings]
+    hits = [sum(str(moment.date()) in days for moment in dates.values()) for dates in readings]
     if max(hits) > max(min(hits), len(texts) / 2):
         return readings[hits.index(max(hits))]
     doubtful = min(text for text in texts if readings[0][text] != readings[1][text])
@@ -65,11 +64,17 @@ def read_dates(texts: Collection[str], known: Collection[str]) -> dict[str, "Tim
 
 
 def _possible_orders(texts: Collection[str]) -> list[bool]:
+    """Whether the day may come first: [True], [False], or both where the texts do not show it."""
     pairs = {text: found for text in sorted(texts) if (found := _DAY_AND_MONTH.match(text))}
-    day_first, month_first = ([t for t, pair in pairs.items() if int(pair[n]) > 12] for n in (1, 2))
+    day_first = [text for text, pair in pairs.items() if int(pair[1]) > 12]
+    month_first = [text for text, pair in pairs.items() if int(pair[2]) > 12]
     if day_first and month_first:
         raise BadDate(month_first[0], f"has the month first, and {some_of(day_first[:1])} the day.")
-    return [bool(day_first)] if day_first or month_first or not pairs else [False, True]
+    if day_first:
+        return [True]
+    if month_first or not pairs:
+        return [False]
+    return [False, True]
 
 
 def _read(texts: Collection[str], day_first: bool) -> dict[str, "Timestamp"]:

@@ -10,7 +10,8 @@ from pydantic import Field
 from leakgauge_models.common import Array, LeakgaugeError, Settings
 from leakgauge_models.inputs.words import written_words
 
-_PIXEL_STEP, _CELL_STEP = 0.25, 0.01
+_PIXEL_STEP = 0.25
+_CELL_STEP = 0.01
 _MAX_CODES = 32  # a column with so few values may hold codes, so it is given no new one
 
 
@@ -31,18 +32,20 @@ class Disguise(Settings):
     def parse(cls, text: str) -> Self:
         """Reads steps such as "brightness=0.9,noise=0.05". A name alone means 1."""
         steps = [step.partition("=") for step in text.lower().split(",")]
-        given = {name.strip(): value.strip() if equals else 1 for name, equals, value in steps}
-        if unknown := [name for name in given if name not in cls.model_fields]:
+        values = {name.strip(): value.strip() if equals else 1 for name, equals, value in steps}
+        if unknown := [name for name in values if name not in cls.model_fields]:
             raise LeakgaugeError(
                 f"--disguise has no step {unknown[0][:40]!r}. Write such as noise=0.05, with "
                 f"commas between steps. It has: {', '.join(cls.model_fields)}."
             )
-        if not (made := cls.checked(given, "--disguise")).steps:
+        disguise = cls.checked(values, "--disguise")
+        if not disguise.steps:
             raise LeakgaugeError(f"--disguise {text[:40]} alters nothing.")
-        return made
+        return disguise
 
     @property
     def steps(self) -> dict[str, float]:
+        """The steps that alter something, with their sizes."""
         return self.model_dump(exclude_defaults=True)
 
 
@@ -50,13 +53,15 @@ def disguised_images(images: Array, disguise: Disguise, random: np.random.Genera
     """Alters float32 images, whose pixels run from 0 to 1, as does the noise's unit."""
     from scipy.ndimage import gaussian_filter
 
-    images = images[..., ::-1] if disguise.mirror else images
+    if disguise.mirror:
+        images = images[..., ::-1]
     images = gaussian_filter(images, disguise.blur, axes=(2, 3)) * np.float32(disguise.brightness)
     if disguise.noise:
         images += np.float32(disguise.noise) * random.standard_normal(images.shape, np.float32)
     count, _, height, width = images.shape
+    rows = np.arange(count)
     for _ in range(disguise.pixel):
-        rows, (down, across) = np.arange(count), random.integers((height, width), size=(count, 2)).T
+        down, across = random.integers((height, width), size=(count, 2)).T
         chosen = images[rows, :, down, across]
         images[rows, :, down, across] = chosen + np.where(chosen < 0.5, _PIXEL_STEP, -_PIXEL_STEP)
     return np.asarray(images.clip(0, 1))
@@ -69,28 +74,39 @@ def disguised_numbers(values: Array, disguise: Disguise, random: np.random.Gener
     small step means least.
     """
     levels = [np.unique(column[~np.isnan(column)]) for column in values.T]
-    moving = sorted(
-        (n for n, each in enumerate(levels) if len(each) > 2), key=lambda n: -len(levels[n])
-    )
+    moving = [number for number, known in enumerate(levels) if len(known) > 2]
+    moving.sort(key=lambda number: -len(levels[number]))
     if not moving:
         raise LeakgaugeError(
             "--disguise alters a table's numbers, and no column has more than two of them."
         )
     altered = values.copy()
     for place, number in enumerate(moving):
-        column, known = values[:, number], levels[number]
-        deviation, is_whole = np.nanstd(column, dtype=np.float64), not (known % 1).any()
-        new = column + disguise.noise * deviation * random.standard_normal(len(column))
-        towards_middle = np.where(new < (known[0] + known[-1]) / 2, 1, -1) * (place < disguise.cell)
-        if len(known) <= _MAX_CODES:
-            nearest = np.searchsorted((known[1:] + known[:-1]) / 2, new)
-            new = np.where(np.isnan(new), new, known[nearest + towards_middle])
-        else:
-            new = (new.round() if is_whole else new) + towards_middle * (
-                1 if is_whole else _CELL_STEP * deviation
-            )
-        altered[:, number] = new.clip(known[0], known[-1])
+        takes_step = place < disguise.cell
+        altered[:, number] = _disguised_column(
+            values[:, number], levels[number], disguise.noise, takes_step, random
+        )
     return altered
+
+
+def _disguised_column(
+    column: Array, levels: Array, noise: float, takes_step: bool, random: np.random.Generator
+) -> Array:
+    """Adds noise, and a small step towards the middle. `levels` are its values, in order."""
+    deviation = np.nanstd(column, dtype=np.float64)
+    noisy = column + noise * deviation * random.standard_normal(len(column))
+    steps = np.zeros(len(column), int)
+    if takes_step:
+        steps = np.where(noisy < (levels[0] + levels[-1]) / 2, 1, -1)
+    are_whole = not (levels % 1).any()
+    if len(levels) <= _MAX_CODES:
+        nearest = np.searchsorted((levels[1:] + levels[:-1]) / 2, noisy)
+        moved = np.where(np.isnan(noisy), noisy, levels[nearest + steps])
+    elif are_whole:
+        moved = noisy.round() + steps
+    else:
+        moved = noisy + steps * (_CELL_STEP * deviation)
+    return np.asarray(moved.clip(levels[0], levels[-1]))
 
 
 def disguised_text(text: str, disguise: Disguise, random: np.random.Generator) -> str:
@@ -100,9 +116,10 @@ def disguised_text(text: str, disguise: Disguise, random: np.random.Generator) -
     """
     words = written_words(text)[: disguise.prefix or None]
     count = min(len(words) - 1, disguise.words + math.ceil(disguise.noise * len(words)))
-    dropped = {*random.permutation(len(words))[:count].tolist()}
+    dropped = set(random.permutation(len(words))[:count].tolist())
     kept = "".join(word for place, word in enumerate(words) if place not in dropped)
-    kept = kept.lstrip() if 0 in dropped else kept
+    if 0 in dropped:
+        kept = kept.lstrip()
     if disguise.case:
         return re.sub(r"[^\W\d_]", lambda letter: letter[0].swapcase(), kept, count=1)
     return kept

@@ -12,7 +12,8 @@ from leakgauge_models.common import Array
 Embedding = Callable[[Array], Array]  # gives float32 [rows, at most DIMENSIONS]
 DIMENSIONS = 32
 _RECORDS_A_DIMENSION = 8  # with fewer, the components would describe those very records
-_MIN_SIDE, _MAX_LEVELS = 32, 64
+_MIN_SIDE = 32
+_MAX_LEVELS = 64
 
 
 class ImageEmbedding:
@@ -30,7 +31,9 @@ class ImageEmbedding:
         return _unit(self._pixels(images) @ self._axes)
 
     def _pixels(self, images: Array) -> Array:
-        (count, channels, height, width), (down, across) = images.shape, self._shrink
+        """Flattens images, after shrinking large ones by the mean of each patch."""
+        count, channels, height, width = images.shape
+        down, across = self._shrink
         if down * across > 1:
             cropped = images[:, :, : height - height % down, : width - width % across]
             patches = cropped.reshape(count, channels, height // down, down, -1, across)
@@ -46,12 +49,17 @@ class FeatureEmbedding:
         is_text = np.zeros(values.shape[1], bool) if is_text is None else is_text
         self._numeric = np.flatnonzero(~is_text)
         numbers = np.ma.masked_invalid(values[:, self._numeric].astype(np.float64))
-        self._mean, deviation = numbers.mean(axis=0).filled(0), numbers.std(axis=0).filled(0)
+        self._mean = numbers.mean(axis=0).filled(0)
+        deviation = numbers.std(axis=0).filled(0)
         self._deviation = np.where(deviation > 0, deviation, 1)
         self._with_gaps = self._numeric[np.ma.getmaskarray(numbers).any(axis=0)]
-        levels = [(at, each) for at in np.flatnonzero(is_text) for each in _common(values[:, at])]
-        self._level_columns = np.array([at for at, _ in levels], int)
-        self._levels = np.array([each for _, each in levels], values.dtype)
+        levels = [
+            (column, level)
+            for column in np.flatnonzero(is_text)
+            for level in _commonest(values[:, column])
+        ]
+        self._level_columns = np.array([column for column, _ in levels], int)
+        self._levels = np.array([level for _, level in levels], values.dtype)
         features = self._features(ordinary)
         self._centre = features.mean(axis=0)
         is_wide = features.shape[1] > DIMENSIONS
@@ -65,8 +73,9 @@ class FeatureEmbedding:
         values = records.reshape(len(records), -1)
         # arcsinh keeps a far value from drowning all the others.
         numbers = np.arcsinh((values[:, self._numeric] - self._mean) / self._deviation)
-        marks = np.isnan(values[:, self._with_gaps]), values[:, self._level_columns] == self._levels
-        return np.concatenate([np.nan_to_num(numbers), *marks], axis=1, dtype=np.float32)
+        gaps = np.isnan(values[:, self._with_gaps])
+        one_hot = values[:, self._level_columns] == self._levels
+        return np.concatenate([np.nan_to_num(numbers), gaps, one_hot], axis=1, dtype=np.float32)
 
 
 def principal_axes(rows: Array) -> Array:
@@ -85,6 +94,6 @@ def _unit(points: Array) -> Array:
     return np.asarray(points / np.maximum(np.sqrt(np.vecdot(points, points)), 1)[:, None])
 
 
-def _common(column: Array) -> Array:
+def _commonest(column: Array) -> Array:
     levels, counts = np.unique(column, return_counts=True)
     return np.asarray(levels[np.argsort(-counts, kind="stable")[:_MAX_LEVELS]])

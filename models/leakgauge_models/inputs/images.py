@@ -18,7 +18,12 @@ _HEAVY_NOISE = Disguise(noise=0.4)
 
 
 class Images(InputKind):
-    name, bounds, default_arch, views = "images", ((0.0,), (1.0,)), "cnn", 2 * len(_SHIFTS)
+    """Records of pixels, which may be mirrored and shifted without changing their label."""
+
+    name = "images"
+    bounds = ((0.0,), (1.0,))
+    default_arch = "cnn"
+    views = 2 * len(_SHIFTS)
     disguises = ("mirror", "blur", "brightness", "noise", "pixel")
 
     @classmethod
@@ -28,12 +33,17 @@ class Images(InputKind):
     @classmethod
     def could_hold(cls, x: Array) -> bool:
         """Tells signals from grey images by their values. Others are images, perhaps misscaled."""
-        low, high = x.min(), x.max()
-        return x.ndim != 3 or bool(low >= 0 and (high <= 1 or (high <= 255 and not (x % 1).any())))
+        if x.ndim != 3:
+            return True
+        if not x.min() >= 0:
+            return False
+        high = x.max()
+        return bool(high <= 1 or (high <= 255 and not (x % 1).any()))
 
     @classmethod
     def from_array(cls, x: Array, channels_first: bool | None) -> Array:
-        x = super().from_array(x, channels_first) if x.dtype.kind in "bf" else x
+        if x.dtype.kind in "bf":
+            x = super().from_array(x, channels_first)
         return _pixels(_channels_first(x, channels_first))
 
     def value_range(self, x: Array) -> tuple[tuple[float, ...], ...]:
@@ -43,7 +53,8 @@ class Images(InputKind):
         return unit
 
     def validated(self, inputs: Array) -> Array:
-        low, high = self.spec.low[0], self.spec.high[0]
+        low = self.spec.low[0]
+        high = self.spec.high[0]
         if not (low <= inputs.min() and inputs.max() <= high):
             super().validated(inputs)
             raise InvalidInputs(f"pixels must lie in [{low:g}, {high:g}]")
@@ -61,9 +72,9 @@ class Images(InputKind):
     ) -> Array:
         """Alters the images. Those of 8 bits stay so, as a client's files would."""
         altered = (disguised_images(batch, disguise, random) for batch in data.batches(256))
-        return np.concatenate(
-            [*(map(self.coarsened, altered) if data.x.dtype == "u1" else altered)]
-        )
+        if data.x.dtype == np.uint8:
+            return np.concatenate([self.coarsened(batch) for batch in altered])
+        return np.concatenate(list(altered))
 
     def made_like(self, data: InputRecords, rows: Array, random: np.random.Generator) -> Array:
         return disguised_images(data.inputs(rows), _HEAVY_NOISE, random)
@@ -73,8 +84,8 @@ class Images(InputKind):
         return random.integers(2, size=(count, *self.spec.shape), dtype=np.uint8).astype("f4")
 
     def features(self, data: InputRecords) -> dict[str, Array]:
-        described = [_statistics(batch) for batch in data.batches(256)]
-        return {name: np.concatenate([each[name] for each in described]) for name in described[0]}
+        by_batch = [_statistics(batch) for batch in data.batches(256)]
+        return {name: np.concatenate([part[name] for part in by_batch]) for name in by_batch[0]}
 
     def search_space(self, record: Array) -> UnitSpace:
         return UnitSpace(record)
@@ -97,7 +108,8 @@ def _channels_first(x: Array, first: bool | None) -> Array:
     if x.ndim == 3:
         return x[:, None]
     if first is None:
-        first, last = x.shape[1] in CHANNEL_COUNTS, x.shape[3] in CHANNEL_COUNTS
+        first = x.shape[1] in CHANNEL_COUNTS
+        last = x.shape[3] in CHANNEL_COUNTS
         if first == last:
             raise LeakgaugeError(
                 f"x has shape {x.shape}, which does not show the axis of its channels. "

@@ -22,10 +22,13 @@ _PLAIN = {
 
 
 def read_number(text: str, decimal: str) -> float | None:
+    """The number that a text spells with this decimal mark, or None if it spells none."""
     if _PATTERNS[decimal].fullmatch(text):
         return float(text.translate(_PLAIN[decimal]))
-    if (debit := _DEBIT.fullmatch(text)) and _PATTERNS[decimal].fullmatch(debit[1] or debit[2]):
-        return -float((debit[1] or debit[2]).translate(_PLAIN[decimal]))
+    if debit := _DEBIT.fullmatch(text):
+        amount = debit[1] or debit[2]
+        if _PATTERNS[decimal].fullmatch(amount):
+            return -float(amount.translate(_PLAIN[decimal]))
     return _TRUTHS.get(text.lower())
 
 

@@ -1,4 +1,4 @@
-"""Between a model's inputs and the unit cube in which searches move."""
+"""Converts between a model's inputs and the unit cube in which searches move."""
 
 import numpy as np
 
@@ -15,12 +15,15 @@ class UnitSpace:
         self.origin = record.reshape(-1)
 
     def to_unit(self, row: Array) -> Array:
+        """One input as a point of the cube."""
         return row.reshape(-1)
 
     def to_inputs(self, points: Array) -> Array:
+        """Points [rows, dimensions] as flat inputs."""
         return points
 
     def moving(self, gradients: Array) -> Array:
+        """Gradients by flat inputs, as gradients by the cube's dimensions."""
         return gradients
 
 
@@ -28,11 +31,14 @@ class RangeSpace(UnitSpace):
     """A search space of features scaled by their range. Text, gaps and constants never move."""
 
     def __init__(self, record: Array, spec: InputSpec) -> None:
-        self._record, self._values = record.reshape(-1), _values(record)
+        self._record = record.reshape(-1)
+        self._values = _values(record)
         # A record outside the stated range stretches it, so that it is still its own origin.
-        low, high = np.minimum(spec.low, self._values), np.maximum(spec.high, self._values)
+        low = np.minimum(spec.low, self._values)
+        high = np.maximum(spec.high, self._values)
         self._free = high > low
-        self._low, self._high = low[self._free], high[self._free]
+        self._low = low[self._free]
+        self._high = high[self._free]
         self._span = self._high - self._low
         self.origin = self.to_unit(record)
         self.grid = len(self.origin), 1, 1
@@ -63,10 +69,12 @@ class UnitSpaces:
     """
 
     def __init__(self, records: Array) -> None:
-        self._shape, self.origins = records.shape, records.reshape(len(records), -1)
+        self._shape = records.shape
+        self.origins = records.reshape(len(records), -1)
         self.free = np.ones(self.origins.shape, bool)
 
     def clipped(self, offsets: Array) -> Array:
+        """The offsets, shortened so that every point stays in the cube."""
         return np.asarray(offsets.clip(-self.origins, 1 - self.origins))
 
     def to_inputs(self, offsets: Array, rows: Array | slice = slice(None)) -> Array:
@@ -78,10 +86,11 @@ class UnitSpaces:
 
 
 class RangeSpaces(UnitSpaces):
-    """As many RangeSpaces."""
+    """The spaces of many records, each scaled by range as a `RangeSpace` is."""
 
     def __init__(self, records: Array, spec: InputSpec) -> None:
-        self._shape, self._records = records.shape, records.reshape(len(records), -1)
+        self._shape = records.shape
+        self._records = records.reshape(len(records), -1)
         self._values = cells.numbers(records) if cells.are_cells(records) else self._records
         self._low = np.minimum(spec.low, self._values)
         self._high = np.maximum(spec.high, self._values)
@@ -92,7 +101,8 @@ class RangeSpaces(UnitSpaces):
 
     def to_inputs(self, offsets: Array, rows: Array | slice = slice(None)) -> Array:
         moved = self._values[rows] + offsets * self._span[rows]
-        inputs, free = self._records[rows].copy(), self.free[rows]
+        inputs = self._records[rows].copy()
+        free = self.free[rows]
         inputs[free] = moved.clip(self._low[rows], self._high[rows])[free]
         return inputs.reshape(-1, *self._shape[1:])
 

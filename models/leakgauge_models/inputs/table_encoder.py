@@ -1,4 +1,4 @@
-"""Cells to plain numbers, for a network: one-hot text, and missing numbers filled and marked."""
+"""Turns a table's cells into plain numbers, for a built-in network."""
 
 from collections import Counter
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from leakgauge_models.common import Array, Settings
 from leakgauge_models.inputs import cells
+from leakgauge_models.inputs.column_types import is_missing
 
 _MAX_LEVELS = 64
 
@@ -22,15 +23,19 @@ class _Column(Settings):
 
 
 class TableEncoder(Settings):
+    """Encodes text as one-hot marks, and fills and marks each missing number."""
+
     columns: tuple[_Column, ...]
 
     @classmethod
     def fitted(cls, rows: Array) -> "TableEncoder":
+        """Learns each column's commonest texts, or its median, from these rows."""
+
         def column(values: Array, is_text: bool) -> _Column:
             if is_text:
                 common = Counter(text or "" for text in values).most_common(_MAX_LEVELS)
                 return _Column(levels=tuple(text for text, _ in common))
-            present = [value for value in values if value == value]
+            present = [value for value in values if not is_missing(value)]
             return _Column(median=np.median(present) if present else 0.0)
 
         return cls(columns=tuple(map(column, rows.T, cells.text_columns(rows))))
@@ -43,7 +48,7 @@ class TableEncoder(Settings):
         columns = []
         for column, values in zip(self.columns, rows.T, strict=True):
             if column.levels is None:
-                present = [value for value in values if value == value]
+                present = [value for value in values if not is_missing(value)]
                 step = coarse_step(float(np.std(present)) if present else 0.0)
                 columns.append(_Column(median=step * round(column.median / step)))
             else:
@@ -55,16 +60,18 @@ class TableEncoder(Settings):
 
     @property
     def dtypes(self) -> tuple[str, ...]:
-        return tuple("float64" if each.levels is None else "str" for each in self.columns)
+        return tuple("float64" if column.levels is None else "str" for column in self.columns)
 
     @property
     def width(self) -> int:
-        return len(self.columns) + sum(len(each.levels or "?") for each in self.columns)
+        """Each column has a value, and a mark for each of its texts or else one for a gap."""
+        marks = sum(len(column.levels) if column.levels else 1 for column in self.columns)
+        return len(self.columns) + marks
 
     def __call__(self, rows: Array) -> Array:
         """Encodes rows as float32 [rows, width]. Feature j is column j's number, or 0 for text."""
-        values = cells.numbers(rows) - [each.median for each in self.columns]
-        values[:, [each.levels is not None for each in self.columns]] = np.nan
+        values = cells.numbers(rows) - [column.median for column in self.columns]
+        values[:, [column.levels is not None for column in self.columns]] = np.nan
         marks = []
         for number, column in enumerate(self.columns):
             if column.levels is None:

@@ -14,7 +14,13 @@ from leakgauge_models.common import Array, LeakgaugeError, some_of
 from leakgauge_models.common.spelling import label_text, places_among
 from leakgauge_models.inputs import cells, dates
 from leakgauge_models.inputs.base import LARGEST, TOO_LARGE, InputKind, InvalidInputs, only_tensor
-from leakgauge_models.inputs.column_types import EXACT_INTEGERS, NUMBER, TEXT, ColumnType
+from leakgauge_models.inputs.column_types import (
+    EXACT_INTEGERS,
+    NUMBER,
+    TEXT,
+    ColumnType,
+    is_missing,
+)
 from leakgauge_models.inputs.disguises import Disguise, disguised_numbers
 from leakgauge_models.inputs.embeddings import Embedding, FeatureEmbedding
 from leakgauge_models.inputs.layout import Layout, Port
@@ -28,8 +34,9 @@ _ISO_START = re.compile(r"\d{4}-\d\d-\d\d.{0,30}$")
 
 
 class Tables(InputKind):
-    dtype = object
+    """Records whose inputs are cells, which a model finds by the names of their columns."""
 
+    dtype = object
     misreadings: tuple[str, ...] = (
         "a scaler or an encoder that is kept apart from the model",
         "columns that are swapped or in other units",
@@ -45,16 +52,17 @@ class Tables(InputKind):
 
     @cached_property
     def _types(self) -> list[ColumnType | None]:
-        return [*map(self.spec.column_types.get, self._names)]
+        return list(map(self.spec.column_types.get, self._names))
 
     def to_arrays(self, data: InputRecords) -> dict[str, Any]:
         # Text is kept as JSON, since numpy would pickle it or pad every cell alike.
         text = {name: column.tolist() for name, column in data.text_columns.items()}
-        documents: dict[str, Any] = {"leakgauge_table": [[n, text.get(n)] for n in self._names]}
+        table = [[name, text.get(name)] for name in self._names]
+        arrays = {"x": cells.numbers(data.x), "leakgauge_table": _json_bytes(table)}
         if data.types:
-            documents["leakgauge_types"] = [t.model_dump(exclude_defaults=True) for t in data.types]
-        stored = {n: np.frombuffer(json.dumps(d).encode(), np.uint8) for n, d in documents.items()}
-        return {"x": cells.numbers(data.x), **stored}
+            types = [known.model_dump(exclude_defaults=True) for known in data.types]
+            arrays["leakgauge_types"] = _json_bytes(types)
+        return arrays
 
     def value_range(self, x: Array) -> tuple[tuple[float, ...], ...]:
         return super().value_range(cells.numbers(x))
@@ -67,12 +75,13 @@ class Tables(InputKind):
             places = places_among(self._names, model.columns)
             if lacking := [name for name, at in zip(model.columns, places, strict=True) if at < 0]:
                 raise LeakgaugeError(f"{owner} takes the columns {some_of(lacking)}, too.")
-            x = data.x if places == [*range(len(self._names))] else data.x[:, places]
+            x = data.x if places == list(range(len(self._names))) else data.x[:, places]
             _require_text(x, model, owner)
-            types = data.types and tuple(data.types[at] for at in places)
+            types = tuple(data.types[at] for at in places) if data.types else data.types
             return data.with_inputs(x, model.columns, types)
         values = cells.numbers(super().conform(data, model, owner).x).astype(np.float32)
-        if (unfit := ~np.isfinite(values)).any():
+        unfit = ~np.isfinite(values)
+        if unfit.any():
             row, column = np.argwhere(unfit)[0]
             raise LeakgaugeError(
                 f"{owner} takes numbers only, and the column {self._names[column]!r} is text or "
@@ -81,14 +90,16 @@ class Tables(InputKind):
         return data.with_inputs(values, None, None)
 
     def made_up(self, unit: Array, text: Collection[str]) -> Array:
-        columns = zip(self._names, super().made_up(unit, text).T, strict=True)
-        return cells.from_columns([[""] * len(unit) if n in text else c for n, c in columns])
+        blanks = [""] * len(unit)
+        named = zip(self._names, super().made_up(unit, text).T, strict=True)
+        return cells.from_columns([blanks if name in text else numbers for name, numbers in named])
 
     def validated(self, inputs: Array) -> Array:
         """Checks cells, and gives each its column's type, so that equal rows are equal."""
         if (np.abs(cells.numbers(inputs)) > LARGEST).any():
             raise InvalidInputs(TOO_LARGE)
-        typed, is_text = inputs.copy(), cells.text_columns(inputs)
+        typed = inputs.copy()
+        is_text = cells.text_columns(inputs)
         for place, known in enumerate(self._types):
             if known is not None and known.kind != (TEXT if is_text[place] else NUMBER):
                 typed[:, place] = _converted(inputs[:, place], known, is_text[place])
@@ -109,8 +120,11 @@ class Tables(InputKind):
         return sizes
 
     def ports(self, layout: Layout) -> list[Port]:
-        dtypes = (np.dtype("O" if each and each.kind != NUMBER else "f8") for each in self._types)
-        return [Port(name, dtype, (-1, 1)) for name, dtype in zip(self._names, dtypes, strict=True)]
+        ports = []
+        for name, known in zip(self._names, self._types, strict=True):
+            takes_text = known is not None and known.kind != NUMBER
+            ports.append(Port(name, np.dtype(object if takes_text else np.float64), (-1, 1)))
+        return ports
 
     def from_tensors(self, tensors: Mapping[str, Array], layout: Layout) -> Array:
         if set(tensors) == set(self._names):
@@ -119,34 +133,31 @@ class Tables(InputKind):
                 raise InvalidInputs("each column must have shape [rows] or [rows, 1]")
             columns = [array.ravel() for array in arrays]
         else:
-            columns = [*only_tensor(tensors, layout, ", or one for each of the model's columns").T]
-        # The protocol has no null, so empty text stands for one.
-        return cells.from_columns(
-            [[text or None for text in each] if cells.are_cells(each) else each for each in columns]
-        )
+            columns = list(
+                only_tensor(tensors, layout, ", or one for each of the model's columns").T
+            )
+        return cells.from_columns([_with_nulls(column) for column in columns])
 
     def fingerprints(self, inputs: Array) -> Array:
         """Keeps the numbers, and hashes each text into [0, 1)."""
         values = cells.numbers(inputs)
         for column in np.flatnonzero(cells.text_columns(inputs)):
             hashes = (xxh3_64_intdigest((text or "").encode()) for text in inputs[:, column])
-            values[:, column] = [(each >> 11) / EXACT_INTEGERS for each in hashes]
+            values[:, column] = [(hashed >> 11) / EXACT_INTEGERS for hashed in hashes]
         return np.ascontiguousarray(np.where(np.isnan(values), np.nan, values + 0.0))
 
     def respelt(self, inputs: Array, types: cells.ColumnTypes) -> Array:
         """Reads "7" as 7, and the reverse, and gives each date one spelling."""
-        spelt, is_text = inputs.copy(), cells.text_columns(inputs)
+        spelt = inputs.copy()
+        is_text = cells.text_columns(inputs)
         for place, known in enumerate(map(types.get, self._names)):
             if known is None or known.kind == (TEXT if is_text[place] else NUMBER):
                 continue
-            with suppress(InvalidInputs):
-                column = inputs[:, place]
-                is_number = known.kind == NUMBER
-                spelt[:, place] = (
-                    [*map(_number, column)]
-                    if is_number
-                    else _converted(column, known, is_text[place])
-                )
+            if known.kind == NUMBER:
+                spelt[:, place] = [_number(text) for text in inputs[:, place]]
+            else:
+                with suppress(InvalidInputs):
+                    spelt[:, place] = _converted(inputs[:, place], known, is_text[place])
         return spelt
 
     def embed(self, sketches: Array, centre: Array) -> Array:
@@ -161,30 +172,45 @@ class Tables(InputKind):
     ) -> Array:
         """Alters the numbers. Text, categories and missing cells stay."""
         types = data.column_types.values()
-        stays = cells.text_columns(data.x) | [bool(each and each.categories) for each in types]
+        is_category = [known is not None and bool(known.categories) for known in types]
+        stays = cells.text_columns(data.x) | is_category
         altered = data.x.copy()
         altered[:, ~stays] = disguised_numbers(cells.numbers(data.x)[:, ~stays], disguise, random)
         return altered
 
     def features(self, data: InputRecords) -> dict[str, Array]:
-        columns = zip(self._names, data.x.T[:, :, None], strict=True)
-        return {f"the column {name!r}": TableEncoder.fitted(each)(each) for name, each in columns}
+        features = {}
+        for place, name in enumerate(self._names):
+            column = data.x[:, [place]]
+            features[f"the column {name!r}"] = TableEncoder.fitted(column)(column)
+        return features
 
     def bag_of_words(self, data: InputRecords) -> Any:
         """Weighs the words of any columns of free text, which as categories would show nothing."""
         free = [column for column in data.text_columns.values() if is_free_text(column)]
+        if not free:
+            return None
         rows = zip(*free, strict=True)
-        return weighed_words([" ".join(filter(None, row)) for row in rows]) if free else None
+        return weighed_words([" ".join(cell for cell in row if cell) for row in rows])
 
     def encoder(self, x: Array) -> TableEncoder | None:
         return TableEncoder.fitted(x)
 
 
+def _json_bytes(document: object) -> Array:
+    return np.frombuffer(json.dumps(document).encode(), np.uint8)
+
+
+def _with_nulls(column: Array) -> Array | list[str | None]:
+    """The Open Inference Protocol has no null, so empty text stands for one."""
+    return [text or None for text in column] if cells.are_cells(column) else column
+
+
 def _require_text(x: Array, spec: InputSpec, owner: str) -> None:
     """Refuses digits that were read as numbers where the model takes text: 007 is not 7."""
-    textual = {name for name, each in spec.column_types.items() if each.kind == TEXT}
+    textual = {name for name, known in spec.column_types.items() if known.kind == TEXT}
     for name, column, is_text in zip(spec.columns or (), x.T, cells.text_columns(x), strict=True):
-        if name in textual and not is_text and any(cell == cell for cell in column):
+        if name in textual and not is_text and not all(map(is_missing, column)):
             raise LeakgaugeError(
                 f"{owner} takes the column {name!r} as text, and it was read as numbers. "
                 "Name it with --text."
@@ -192,13 +218,17 @@ def _require_text(x: Array, spec: InputSpec, owner: str) -> None:
 
 
 def _number(text: str | None) -> float:
-    with suppress(ValueError):
-        return number if abs(number := float(label_text(text))) <= LARGEST else np.nan
-    return np.nan
+    """The number that a text spells, or NaN if it spells none that a model could take."""
+    try:
+        number = float(label_text(text))
+    except ValueError:
+        return np.nan
+    return number if abs(number) <= LARGEST else np.nan
 
 
 def _converted(column: Array, known: ColumnType, is_text: bool) -> list[float | str | None]:
-    present = {cell for cell in column if cell is not None and cell == cell}
+    """A column's cells as its `known` type holds them. Raises InvalidInputs."""
+    present = {cell for cell in column if not is_missing(cell)}
     if not present:
         return [np.nan if known.kind == NUMBER else None] * len(column)
     if known.kind == TEXT:
@@ -207,7 +237,7 @@ def _converted(column: Array, known: ColumnType, is_text: bool) -> list[float | 
         # The type may come from a file in which digits were read as numbers, so those pass.
         if any(read_number(cell.strip(), ".") is None for cell in present):
             raise InvalidInputs("a column of numbers holds text")
-        return [*column]
+        return list(column)
     with suppress(dates.BadDate):
         if is_text and all(map(_ISO_START.match, present)):
             spelt = dates.as_cells(present, known, ())

@@ -18,11 +18,15 @@ from leakgauge_models.inputs.tables import Tables
 from leakgauge_models.inputs.words import hashes_of, weighed_words, words_of, written_words
 
 MAX_CHARACTERS = 1_000_000
-_SKETCH_BITS, _TOPICS = 64, 32
+_SKETCH_BITS = 64
+_TOPICS = 32
 
 
 class Texts(Tables):
-    name, disguises = "texts", ("prefix", "words", "noise", "case")
+    """Records that are each one text, which are compared by their words."""
+
+    name = "texts"
+    disguises = ("prefix", "words", "noise", "case")
     can_be_searched = False
     request_bytes = 2**15  # a language model reads about this much in the time of one deadline
     sketch_size = _SKETCH_BITS
@@ -39,7 +43,10 @@ class Texts(Tables):
         return columns == TEXT_INPUT
 
     def texts(self, inputs: Array) -> list[str]:
-        return [*inputs[:, 0]]
+        return list(inputs[:, 0])
+
+    def filled(self, inputs: Array) -> Array:
+        return np.array([bool(text.strip()) for text in inputs[:, 0]])
 
     def conform(self, data: RecordsT, model: InputSpec, owner: str) -> RecordsT:
         if model.columns == TEXT_INPUT:
@@ -64,13 +71,13 @@ class Texts(Tables):
     def decode(self, request: Any) -> Array:
         if request.WhichOneof("batch") != "texts" or not request.texts.values:
             raise InvalidInputs("this model takes one or more texts")
-        return cells.from_columns([[*request.texts.values]])
+        return cells.from_columns([list(request.texts.values)])
 
     def ports(self, layout: Layout) -> list[Port]:
         return [Port("text", np.dtype("O"), (-1, 1))]
 
     def from_tensors(self, tensors: Mapping[str, Array], layout: Layout) -> Array:
-        arrays = [*tensors.values()]
+        arrays = list(tensors.values())
         if len(arrays) != 1 or arrays[0].size != len(arrays[0]):
             raise InvalidInputs("send one input of texts, with shape [rows] or [rows, 1]")
         return arrays[0].astype(object).reshape(-1, 1)
@@ -89,7 +96,7 @@ class Texts(Tables):
         """Sums a random direction for each distinct word, and scales the sum to length 1."""
         points = np.zeros((len(inputs), _SKETCH_BITS), np.float32)
         for point, text in zip(points, inputs[:, 0], strict=True):
-            bits = np.unpackbits(hashes_of({*words_of(text)}).view(np.uint8))
+            bits = np.unpackbits(hashes_of(set(words_of(text))).view(np.uint8))
             by_word = bits.reshape(-1, _SKETCH_BITS)
             point += by_word.sum(axis=0) - len(by_word) / 2
         return np.asarray(points / np.maximum(np.linalg.norm(points, axis=1, keepdims=True), 1))
@@ -106,8 +113,8 @@ class Texts(Tables):
         """Strings together words of the records, as many as each row has and at least eight."""
         written = [written_words(text) for text in data.x[:, 0]]
         pool = np.array([word.strip() for words in written for word in words], object)
-        made = [" ".join(random.choice(pool, max(8, len(written[row])))) for row in rows]
-        return cells.from_columns([made])
+        texts = [" ".join(random.choice(pool, max(8, len(written[row])))) for row in rows]
+        return cells.from_columns([texts])
 
     def features(self, data: InputRecords) -> dict[str, Array]:
         from sklearn.utils.extmath import randomized_svd

@@ -17,8 +17,10 @@ _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}]|[^\W_{_UNSPACED}]+")
 _AS_WRITTEN = re.compile(rf"\s*(?:[{_UNSPACED}]|[^\s{_UNSPACED}]+)")
 # A changed word breaks two pairs. A text may lose those of two words, or of a tenth of its words.
-_PAIRS_OF_TWO_WORDS, _SHARE_BROKEN = 4, 0.2
-_MIN_PART, _SHARE_OF_PART = 12, 0.75
+_PAIRS_OF_TWO_WORDS = 4
+_SHARE_BROKEN = 0.2
+_MIN_PART = 12
+_SHARE_OF_PART = 0.75
 _PAIRS_AT_ONCE = 2**22
 _MAX_LETTERS = 4  # that one character is spelled out as
 
@@ -27,7 +29,7 @@ def words_of(text: str) -> list[str]:
     """Its words and numbers, without letter case, accents, punctuation and invisible characters."""
     folded = text.casefold()
     if not folded.isascii():
-        folded = folded.translate({ord(each): _plain(each) for each in set(folded)})
+        folded = folded.translate({ord(letter): _plain(letter) for letter in set(folded)})
     return _WORD.findall(folded) or text.split()
 
 
@@ -46,6 +48,7 @@ def written_words(text: str) -> list[str]:
 
 
 def hashes_of(parts: Iterable[str]) -> Array:
+    """A 64-bit hash of each text, which is the same in every process."""
     return np.fromiter((xxh3_64_intdigest(part.encode()) for part in parts), np.uint64)
 
 
@@ -57,19 +60,22 @@ class SimilarTexts:
     """
 
     def __init__(self, texts: Sequence[str]) -> None:
-        keys = [*map(_keys, texts)]
+        keys = list(map(_keys, texts))
         self._known = np.unique(np.concatenate(keys))
-        self._sizes = np.array([len(each) - 1 for each in keys])
+        self._sizes = _pair_counts(keys)
         self._stored = self._matrix(keys).T.tocsr()
 
     def pairs(self, texts: Sequence[str]) -> Iterator[tuple[Array, Array]]:
         """The rows of `texts` and the stored texts that they match, by row, some at a time."""
         step = max(1, _PAIRS_AT_ONCE // len(self._sizes))
         for start in range(0, len(texts), step):
-            keys = [*map(_keys, texts[start : start + step])]
+            keys = list(map(_keys, texts[start : start + step]))
             shared = (self._matrix(keys) @ self._stored).tocoo()
-            sizes = np.array([len(each) - 1 for each in keys])[shared.row], self._sizes[shared.col]
-            found = _are_alike(shared.data, np.minimum(*sizes), np.maximum(*sizes))
+            query_sizes = _pair_counts(keys)[shared.row]
+            stored_sizes = self._sizes[shared.col]
+            shorter = np.minimum(query_sizes, stored_sizes)
+            longer = np.maximum(query_sizes, stored_sizes)
+            found = _are_alike(shared.data, shorter, longer)
             yield start + shared.row[found], shared.col[found]
 
     def matched(self, texts: Sequence[str]) -> Array:
@@ -83,7 +89,8 @@ class SimilarTexts:
         """A sparse row for each text, whose product with another counts the pairs they share."""
         from scipy.sparse import csr_array
 
-        flat, ends = np.concatenate(keys), np.cumsum([0, *map(len, keys)])
+        flat = np.concatenate(keys)
+        ends = np.cumsum([0, *map(len, keys)])
         columns = np.searchsorted(self._known, flat).clip(max=len(self._known) - 1)
         weights = (self._known[columns] == flat).astype(np.float32)
         weights[ends[:-1]] *= 2**16  # the same letters count for more than any pairs
@@ -97,6 +104,11 @@ def _keys(text: str) -> Array:
     return np.concatenate([hashes_of(["".join(words)]), _distinct(pairs)])
 
 
+def _pair_counts(keys: Sequence[Array]) -> Array:
+    """How many distinct pairs of words each text has, from its `_keys`."""
+    return np.array([len(hashes) - 1 for hashes in keys])
+
+
 def _distinct(hashes: Array) -> Array:
     """Each of one or more hashes once, in order. np.unique is far slower for a long text's."""
     ordered = np.sort(hashes)
@@ -105,15 +117,17 @@ def _distinct(hashes: Array) -> Array:
 
 
 def _are_alike(shared: Array, shorter: Array, longer: Array) -> Array:
+    """Judges pairs of texts by how many pairs of words they share, and how many each has."""
     may_break = np.maximum(_PAIRS_OF_TWO_WORDS, _SHARE_BROKEN * longer)
     is_whole = (shared >= longer - may_break) & (2 * shared > longer)
-    return np.asarray(is_whole | ((shorter >= _MIN_PART) & (shared >= _SHARE_OF_PART * shorter)))
+    is_part = (shorter >= _MIN_PART) & (shared >= _SHARE_OF_PART * shorter)
+    return np.asarray(is_whole | is_part)
 
 
 def is_free_text(cells: Iterable[str | None]) -> bool:
     """Whether most of a column's filled cells are distinct, and of several words."""
-    filled = [*filter(None, cells)]
-    return sum(len(written_words(text)) > 2 for text in {*filled}) > len(filled) / 2
+    filled = [cell for cell in cells if cell]
+    return sum(len(written_words(text)) > 2 for text in set(filled)) > len(filled) / 2
 
 
 def weighed_words(texts: Iterable[str]) -> Any:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 
 def mlp(shape: tuple[int, ...], classes: int) -> nn.Module:
+    """A perceptron with one hidden layer."""
     return nn.Sequential(
         nn.Flatten(), nn.Linear(math.prod(shape), 128), nn.ReLU(), nn.Linear(128, classes)
     )
@@ -24,7 +25,8 @@ def cnn(shape: tuple[int, ...], classes: int) -> nn.Module:
         layers.append(nn.Conv2d(channels, filters, 3, padding=1, bias=False))
         if pooled and min(height, width) > 3:
             layers.append(nn.MaxPool2d(2))
-            height, width = height // 2, width // 2
+            height = height // 2
+            width = width // 2
         layers += [nn.BatchNorm2d(filters), nn.ReLU(inplace=True)]
         channels = filters
     return nn.Sequential(*layers, nn.Flatten(), nn.Linear(channels * height * width, classes))
@@ -73,6 +75,8 @@ def _with_small_stem(network: nn.Module, channels: int) -> nn.Module:
 
 
 class _Block(nn.Module):
+    """A wide ResNet's residual block, which activates before each convolution."""
+
     def __init__(self, before: int, after: int, stride: int) -> None:
         super().__init__()
         self.activate = nn.Sequential(nn.BatchNorm2d(before), nn.ReLU())
@@ -98,7 +102,8 @@ def wide_resnet(shape: tuple[int, ...], classes: int, depth: int, widening: int)
     channels = 16
     for stage, width in enumerate([16 * widening, 32 * widening, 64 * widening]):
         for block in range((depth - 4) // 6):
-            layers.append(_Block(channels, width, stride=2 if stage and not block else 1))
+            halves_image = stage > 0 and block == 0
+            layers.append(_Block(channels, width, stride=2 if halves_image else 1))
             channels = width
     layers += [nn.BatchNorm2d(channels), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()]
     return nn.Sequential(*layers, nn.Linear(channels, classes))

@@ -1,4 +1,4 @@
-"""A torch network as a Classifier, and its file."""
+"""A built-in network as a Model, and its file."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -46,6 +46,8 @@ class Standardised(nn.Module):
 
 
 class Network:
+    """A classifier of one of the built-in architectures, with the encoder of its tables."""
+
     endpoints: tuple[str, ...] = ENDPOINTS
 
     def __init__(
@@ -57,7 +59,9 @@ class Network:
         group_norm: bool = False,
     ) -> None:
         """With `group_norm`, it has that in place of batch normalisation, as DP-SGD needs."""
-        self.arch, self.encoder, self._group_norm = arch, encoder, group_norm
+        self.arch = arch
+        self.encoder = encoder
+        self._group_norm = group_norm
         self.spec = spec.changed(dtypes=encoder.dtypes) if encoder else spec
         shape = (encoder.width,) if encoder else spec.shape
         self.convolutional = arch != "mlp"
@@ -73,7 +77,8 @@ class Network:
     @cached_property
     def fingerprint(self) -> str:
         described = self.spec.model_dump(exclude_none=True)
-        described |= self.encoder.model_dump() if self.encoder else {}
+        if self.encoder:
+            described |= self.encoder.model_dump()
         return digest(self.arch, described, *self._weights().values())
 
     def accelerate(self) -> "Network":
@@ -88,7 +93,7 @@ class Network:
     def predict(self, inputs: Array) -> Array:
         with torch.inference_mode(), threads_for(self):
             parts = [self.module(part.float()) for part in self._parts(self.encoded(inputs))]
-            logits: Array = (torch.cat(parts) if parts[1:] else parts[0]).numpy(force=True)
+            logits: Array = (torch.cat(parts) if len(parts) > 1 else parts[0]).numpy(force=True)
         return logits
 
     def logits_of(self, data: Dataset) -> Array:
@@ -100,22 +105,29 @@ class Network:
             parts = [differentiate(self.module, *batch, of_confidence) for batch in batches]
         logits, loss, gradient = map(np.concatenate, zip(*parts, strict=True))
         if self.encoder:
+            # The first features are the columns' own numbers. Text and gaps have no gradient.
             gradient = gradient[:, : inputs.shape[1]] * np.isfinite(cells.numbers(inputs))
         return Gradients(logits, loss, gradient)
 
     def save(self, path: Path, extras: Mapping[str, Array] = {}, **metadata: str) -> None:
+        """Writes one file that `load` can read, with any other arrays and metadata beside."""
         weights = {_WEIGHTS + name: array for name, array in self._weights().items()}
         spec = self.spec.model_dump_json(exclude_none=True)
-        metadata |= {"encoder": self.encoder.model_dump_json()} if self.encoder else {}
-        metadata |= {"normalisation": "group"} if self._group_norm else {}
+        if self.encoder:
+            metadata["encoder"] = self.encoder.model_dump_json()
+        if self._group_norm:
+            metadata["normalisation"] = "group"
         write_arrays(path, {**weights, **extras}, arch=self.arch, spec=spec, **metadata)
 
     @classmethod
     def load(cls, path: Path) -> "Network":
         weights, metadata = read_arrays(path, _WEIGHTS)
-        spec, stored = ModelSpec.model_validate_json(metadata["spec"]), metadata.get("encoder")
-        encoder = TableEncoder.model_validate_json(stored) if stored else None
-        network = cls(metadata["arch"], spec, 0, encoder, metadata.get("normalisation") == "group")
+        spec = ModelSpec.model_validate_json(metadata["spec"])
+        encoder = None
+        if metadata.get("encoder"):
+            encoder = TableEncoder.model_validate_json(metadata["encoder"])
+        group_norm = metadata.get("normalisation") == "group"
+        network = cls(metadata["arch"], spec, encoder=encoder, group_norm=group_norm)
         network.module.load_state_dict({name: torch.tensor(w) for name, w in weights.items()})
         return network.accelerate()
 
@@ -123,6 +135,7 @@ class Network:
         return {name: weight.cpu().numpy() for name, weight in self.module.state_dict().items()}
 
     def _parts(self, rows: Array) -> list[Tensor]:
+        """Cuts rows into the batches of one pass each, on the network's device."""
         starts = range(0, max(1, len(rows)), self.rows_a_pass)
         parts = (torch.from_numpy(rows[at : at + self.rows_a_pass].copy()) for at in starts)
         return [part.to(self.device) for part in parts]

@@ -1,4 +1,8 @@
-"""Tasks: all that depends on what a model predicts."""
+"""Tasks: all that depends on what a model predicts.
+
+No other package asks which task a model has. It asks `spec.task` for the behaviour that it needs.
+To add a task, subclass `Task`, override what differs from its defaults, and list it in `TASKS`.
+"""
 
 from leakgauge_models.tasks.base import Task
 from leakgauge_models.tasks.class_fit import WrongClassOrder

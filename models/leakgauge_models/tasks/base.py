@@ -1,10 +1,8 @@
 """The interface of a task."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
@@ -50,87 +48,12 @@ class Task(ABC):
         self.spec = spec
         self.width = len(spec.classes) or 1
 
+    # Telling that a model has this task.
+
     @classmethod
     def claims(cls, spec: OutputSpec) -> bool:
         """Whether a spec that names no task has this one. Most tasks have to be named."""
         return False
-
-    @abstractmethod
-    def labels(self, data: LabelledRecords, owner: str) -> Array:
-        """The records' labels in this model's terms. A refusal calls the model `owner`."""
-
-    @abstractmethod
-    def disclose(self, outputs: Array, policy: Disclosure, random: np.random.Generator) -> Array:
-        """The float32 replies that Score gives for these outputs."""
-
-    @abstractmethod
-    def signal(self, replies: Array, labels: Array, policy: Disclosure) -> Array:
-        """Each record's signal, from replies that were given under `policy`."""
-
-    @abstractmethod
-    def loss(self, signals: Array) -> Array:
-        """The loss that each signal stands for: 0 or more, and higher for a worse fit."""
-
-    @abstractmethod
-    def accuracy(self, outputs: Array, labels: Array) -> float:
-        """How well the model predicts these records, where 1 is perfect."""
-
-    @property
-    def group_noun(self) -> str:
-        return self.words.group_noun
-
-    @classmethod
-    def errors(cls, outputs: Array, labels: Array) -> Array:
-        """Each record's error [rows], from outputs or replies. NaN if the task has none."""
-        return np.full(len(outputs), np.nan)
-
-    @classmethod
-    def qualities(cls, errors: Array, labels: Array) -> dict[str, Quality]:
-        """The measures that a model is held to, with the main one first.
-
-        The `errors` are those of one model, or their mean over several.
-        """
-        return {}
-
-    @classmethod
-    def training_labels(cls, data: LabelledRecords) -> Array:
-        """The labels [N] that a new model of these records is fitted to."""
-        return data.y
-
-    @classmethod
-    def repeats_against(cls, noise: float) -> int:
-        """How many repeats of a query average a policy's noise away."""
-        return 16  # the noise is in units that are not known
-
-    def mean_change(self, before: Array, after: Array, policy: Disclosure) -> float:
-        """How far the replies to the same records moved, as a share of their size."""
-        before, after = before.astype(float), after.astype(float)
-        scale = before.std() + np.abs(before).mean() / 100 or 1.0
-        return float(np.abs(before - after).mean() / scale)
-
-    def trivial_accuracy(self, labels: Array) -> float:
-        """The `accuracy` of a model that gives every record the best single answer."""
-        return 0.0
-
-    def fits_poorly(self, replies: Array, labels: Array) -> bool:
-        """Whether the replies are no better than guessing."""
-        return self.accuracy(replies, labels) <= 0
-
-    def require_right_order(self, replies: Array, labels: Array) -> None:
-        """Refuses replies to members that would fit clearly better with their columns reordered."""
-        return
-
-    def are_same_again(self, first: Array, second: Array) -> bool:
-        """Whether the replies to one request, sent twice, are the same."""
-        return bool(self.differences(first, second).max() < 1e-3)
-
-    def are_same_but_for_rounding(self, first: Array, second: Array) -> bool:
-        """Whether the replies to the same records in two different batches are the same."""
-        return bool(self.differences(first, second).max() < 0.02)
-
-    def fingerprinted(self, outputs: Array) -> Array | None:
-        """The part of a few outputs that is the same in every process, to tell the model by."""
-        return outputs.round(3)
 
     @classmethod
     def require_can_be_stated(cls) -> None:
@@ -147,54 +70,7 @@ class Task(ABC):
         """Whether `announce` has marked this DescribeResponse."""
         return False
 
-    def groups(self, data: LabelledRecords) -> Array:
-        """What an audit breaks leakage down by, [N]: names, or numbers to put in quarters."""
-        return self.labels(data, "the model's")
-
-    def tokens(self, replies: Array) -> Array | None:
-        """The tokens that each reply cost, for a task that is paid by the token."""
-        return None
-
-    def outputs_of_altered(
-        self, outputs: Array, whole: LabelledRecords, altered: LabelledRecords
-    ) -> Array | None:
-        """The outputs for altered records, where those for the whole ones settle them."""
-        return None
-
-    def encode(self, replies: Array, response: Any) -> None:
-        """Puts replies in a ScoreResponse."""
-        encode(replies, into=response.probabilities)
-
-    def decode(self, response: Any) -> Array:
-        return decode(response.probabilities, wire.DTYPE_FLOAT32, "probabilities")
-
-    def scaled_to(self, labels: Array) -> Task:
-        """The task with its signals in a unit that suits these labels."""
-        return self
-
-    def require_policy(self, policy: Disclosure) -> None:
-        """Refuses a policy with a step that means nothing for this task."""
-        return
-
-    def averaged(self, replies: Array, policy: Disclosure) -> Array:
-        """One reply for each input, from its repeats [rows, repeats, width]."""
-        return np.asarray(replies.mean(axis=1))
-
-    def differences(self, first: Array, second: Array) -> Array:
-        """How far two sets of replies are apart, [rows], where 1 is very far."""
-        return np.asarray(np.abs(first - second).max(axis=1))
-
-    def exact_loss(self, outputs: Array, labels: Array) -> Array:
-        """Each record's loss, from outputs that no policy has touched."""
-        return self.loss(self.signal(outputs, labels, Disclosure()))
-
-    def likelihood(self, signals: Array) -> Array:
-        """The likelihood of the label that each signal stands for."""
-        return np.asarray(np.exp(-self.loss(signals)))
-
-    def signal_limit(self, signals: Array, policy: Disclosure) -> float:
-        """The size to which signals are clipped, for models whose outputs move in steps."""
-        return np.inf
+    # Reading a runtime's raw outputs.
 
     @classmethod
     def classes(
@@ -211,3 +87,141 @@ class Task(ABC):
     def outputs(self, raw: Array, kind: OutputKind | None) -> Array:
         """Checks a runtime's raw outputs, and gives them in the task's own form."""
         return raw.astype(np.float64)
+
+    def fingerprinted(self, outputs: Array) -> Array | None:
+        """The part of a few outputs that is the same in every process, to tell the model by."""
+        return outputs.round(3)
+
+    def outputs_of_altered(
+        self, outputs: Array, whole: LabelledRecords, altered: LabelledRecords
+    ) -> Array | None:
+        """The outputs for altered records, where those for the whole ones settle them."""
+        return None
+
+    # Reading records.
+
+    @abstractmethod
+    def labels(self, data: LabelledRecords, owner: str) -> Array:
+        """The records' labels in this model's terms. A refusal calls the model `owner`."""
+
+    @classmethod
+    def training_labels(cls, data: LabelledRecords) -> Array:
+        """The labels [N] that a new model of these records is fitted to."""
+        return data.y
+
+    def scaled_to(self, labels: Array) -> Self:
+        """The task with its signals in a unit that suits these labels."""
+        return self
+
+    def groups(self, data: LabelledRecords) -> Array:
+        """What an audit breaks leakage down by, [N]: names, or numbers to put in quarters."""
+        return self.labels(data, "the model's")
+
+    @property
+    def group_noun(self) -> str:
+        return self.words.group_noun
+
+    # Serving replies.
+
+    def require_policy(self, policy: Disclosure) -> None:
+        """Refuses a policy with a step that means nothing for this task."""
+        return
+
+    @abstractmethod
+    def disclose(self, outputs: Array, policy: Disclosure, random: np.random.Generator) -> Array:
+        """The float32 replies that Score gives for these outputs."""
+
+    def encode(self, replies: Array, response: Any) -> None:
+        """Puts replies in a ScoreResponse."""
+        encode(replies, into=response.probabilities)
+
+    def decode(self, response: Any) -> Array:
+        """Takes the replies from a ScoreResponse."""
+        return decode(response.probabilities, wire.DTYPE_FLOAT32, "probabilities")
+
+    def tokens(self, replies: Array) -> Array | None:
+        """The tokens that each reply cost, for a task that is paid by the token."""
+        return None
+
+    # Attacking: from replies to signals and losses.
+
+    @abstractmethod
+    def signal(self, replies: Array, labels: Array, policy: Disclosure) -> Array:
+        """Each record's signal, from replies that were given under `policy`."""
+
+    def signal_limit(self, signals: Array, policy: Disclosure) -> float:
+        """The size to which signals are clipped, for models whose outputs move in steps."""
+        return np.inf
+
+    @abstractmethod
+    def loss(self, signals: Array) -> Array:
+        """The loss that each signal stands for: 0 or more, and higher for a worse fit."""
+
+    def exact_loss(self, outputs: Array, labels: Array) -> Array:
+        """Each record's loss, from outputs that no policy has touched."""
+        return self.loss(self.signal(outputs, labels, Disclosure()))
+
+    def likelihood(self, signals: Array) -> Array:
+        """The likelihood of the label that each signal stands for."""
+        return np.asarray(np.exp(-self.loss(signals)))
+
+    @classmethod
+    def repeats_against(cls, noise: float) -> int:
+        """How many repeats of a query average a policy's noise away."""
+        return 16  # the noise is in units that are not known
+
+    def averaged(self, replies: Array, policy: Disclosure) -> Array:
+        """One reply for each input, from its repeats [rows, repeats, width]."""
+        return np.asarray(replies.mean(axis=1))
+
+    # Measuring how well a model predicts.
+
+    @abstractmethod
+    def accuracy(self, outputs: Array, labels: Array) -> float:
+        """How well the model predicts these records, where 1 is perfect."""
+
+    def trivial_accuracy(self, labels: Array) -> float:
+        """The `accuracy` of a model that gives every record the best single answer."""
+        return 0.0
+
+    def fits_poorly(self, replies: Array, labels: Array) -> bool:
+        """Whether the replies are no better than guessing."""
+        return self.accuracy(replies, labels) <= 0
+
+    def require_right_order(self, replies: Array, labels: Array) -> None:
+        """Refuses replies to members that would fit clearly better with their columns reordered."""
+        return
+
+    @classmethod
+    def errors(cls, outputs: Array, labels: Array) -> Array:
+        """Each record's error [rows], from outputs or replies. NaN if the task has none."""
+        return np.full(len(outputs), np.nan)
+
+    @classmethod
+    def qualities(cls, errors: Array, labels: Array) -> dict[str, Quality]:
+        """The measures that a model is held to, with the main one first.
+
+        The `errors` are those of one model, or their mean over several.
+        """
+        return {}
+
+    # Comparing two sets of replies to the same records.
+
+    def differences(self, first: Array, second: Array) -> Array:
+        """How far two sets of replies are apart, [rows], where 1 is very far."""
+        return np.asarray(np.abs(first - second).max(axis=1))
+
+    def mean_change(self, before: Array, after: Array, policy: Disclosure) -> float:
+        """How far the replies to the same records moved, as a share of their size."""
+        before = before.astype(float)
+        after = after.astype(float)
+        scale = before.std() + np.abs(before).mean() / 100 or 1.0
+        return float(np.abs(before - after).mean() / scale)
+
+    def are_same_again(self, first: Array, second: Array) -> bool:
+        """Whether the replies to one request, sent twice, are the same."""
+        return bool(self.differences(first, second).max() < 1e-3)
+
+    def are_same_but_for_rounding(self, first: Array, second: Array) -> bool:
+        """Whether the replies to the same records in two different batches are the same."""
+        return bool(self.differences(first, second).max() < 0.02)

@@ -12,21 +12,24 @@ from leakgauge_models.common.spelling import all_whole, in_order, label_text
 OutputKind = Literal["probabilities", "logits", "labels"]
 # Stands in for a probability of 0. It is 0 again as a float32.
 MIN_PROBABILITY = 1e-46
-_SUM_TOLERANCE, _VALUES_TO_DOUBT, _ROWS_TO_DOUBT = 0.03, 64, 10
+_SUM_TOLERANCE = 0.03
+# Fewer outputs than these may have any look by chance.
+_VALUES_TO_DOUBT = 64
+_ROWS_TO_DOUBT = 10
 # Outputs that leave [0, 1] by less than this are too like probabilities to be taken as logits.
 _NEAR_MISS = 0.05
 # The logits of a barely trained network can all lie in [0, 1], but differ little between rows.
 _VARIES = 0.1
 
 
-def kind_of(raw: Array, declared: OutputKind | None) -> OutputKind:
+def output_kind_of(raw: Array, declared: OutputKind | None) -> OutputKind:
     """Tells probabilities, logits and labels apart, from a first batch [rows, width]."""
     if raw.dtype.kind != "f" and raw.shape[1] == 1:
         return declared or "labels"
     if raw.dtype.kind not in "biuf":
         raise ModelFailed("The model gave several values a row, and they are not numbers.")
-    exactly, nearly = _are_probabilities(raw, _rounding(raw)), _are_probabilities(raw, _NEAR_MISS)
-    if declared == "logits" and raw.shape[1] > 1 and exactly:
+    are_probabilities = _are_probabilities(raw, _rounding(raw))
+    if declared == "logits" and raw.shape[1] > 1 and are_probabilities:
         raise ModelFailed(
             "The outputs were declared as logits, but each row sums to 1. "
             "Give --outputs probabilities.",
@@ -36,9 +39,16 @@ def kind_of(raw: Array, declared: OutputKind | None) -> OutputKind:
         raise _not_one_class()
     if declared is not None:
         return declared
-    if exactly:
+    if are_probabilities:
         return "probabilities"
-    if nearly or (raw.shape[1] > 1 and raw.size >= _VALUES_TO_DOUBT and _rows_sum_to_one(raw)):
+    _require_like_logits(raw)
+    return "logits"
+
+
+def _require_like_logits(raw: Array) -> None:
+    """Refuses outputs that are no probabilities, and yet too like them to be taken as logits."""
+    sum_to_one = raw.shape[1] > 1 and raw.size >= _VALUES_TO_DOUBT and _rows_sum_to_one(raw)
+    if sum_to_one or _are_probabilities(raw, _NEAR_MISS):
         raise ModelFailed(
             f"The outputs look like probabilities, but run from {raw.min():.3g} to "
             f"{raw.max():.6g}. Say which they are: --outputs probabilities or --outputs logits."
@@ -50,7 +60,6 @@ def kind_of(raw: Array, declared: OutputKind | None) -> OutputKind:
             f"Each row of the outputs sums to {raw[0].sum():.4g}, as percentages or votes do. Have "
             "the model divide by that. If they are logits, give --outputs logits."
         )
-    return "logits"
 
 
 def to_logits(raw: Array, kind: OutputKind, classes: Sequence[str]) -> Array:
@@ -63,11 +72,10 @@ def to_logits(raw: Array, kind: OutputKind, classes: Sequence[str]) -> Array:
             "the model gave labels where scores were asked",
         )
     if max(2, raw.shape[1]) != len(classes):
+        hint = " If it is a regressor, give --task regression." if raw.shape[1] == 1 else ""
         raise ModelFailed(
             f"The model has {raw.shape[1]} outputs for the {len(classes)} classes "
-            f"{some_of(classes)}. List its classes in column order with --classes."
-            + " If it is a regressor, give --task regression."
-            * (raw.shape[1] == 1)
+            f"{some_of(classes)}. List its classes in column order with --classes.{hint}"
         )
     values = raw.astype(np.float64)
     if np.isnan(values).any() or np.isposinf(values).any():
@@ -88,6 +96,7 @@ def to_logits(raw: Array, kind: OutputKind, classes: Sequence[str]) -> Array:
 
 
 def log_of(probabilities: Array) -> Array:
+    """Turns probabilities into logits, which are finite even for a probability of 0."""
     return np.asarray(np.log(np.maximum(probabilities.astype(np.float64), MIN_PROBABILITY)))
 
 
@@ -104,8 +113,9 @@ def usual_classes(width: int | None, labels: Sequence[str]) -> tuple[str, ...]:
             "If it is a regressor, give --task regression."
         )
     found = f"the data has {some_of(labels)}" if labels else "there is no data to show them"
+    classes = f"{count} classes" if width else "classes"
     raise UnknownLabels(
-        f"The model does not name its {f'{count} ' * bool(width)}classes, and {found}. "
+        f"The model does not name its {classes}, and {found}. "
         "List them in column order with --classes."
     )
 

@@ -1,7 +1,5 @@
 """Single-label classification. Outputs are logits, replies probabilities, and the signal is φ."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,7 +7,12 @@ import numpy as np
 from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.tasks.base import Task
 from leakgauge_models.tasks.class_fit import commonest_share, is_like_guessing, require_class_order
-from leakgauge_models.tasks.class_outputs import OutputKind, kind_of, to_logits, usual_classes
+from leakgauge_models.tasks.class_outputs import (
+    OutputKind,
+    output_kind_of,
+    to_logits,
+    usual_classes,
+)
 from leakgauge_models.tasks.disclosure import Disclosure
 from leakgauge_models.tasks.protocols import LabelledRecords, OutputSpec
 from leakgauge_models.tasks.traits import ACCURACY, BALANCED, Quality, UsualMethods, Words
@@ -17,14 +20,15 @@ from leakgauge_models.tasks.traits import ACCURACY, BALANCED, Quality, UsualMeth
 
 def confidence(probabilities: Array, labels: Array, floor: float) -> Array:
     """φ = ln p_y − ln Σ_{j≠y} p_j. Never through 1 − p_y, which is 0 once p_y rounds to 1."""
-    own, others = _split(probabilities, labels, 0.0)
-    scaled: Array = np.log(np.maximum(own, floor)) - np.log(np.maximum(others.sum(axis=1), floor))
-    return scaled
+    at_label, others = _split(probabilities, labels, 0.0)
+    rest = others.sum(axis=1)
+    return np.asarray(np.log(np.maximum(at_label, floor)) - np.log(np.maximum(rest, floor)))
 
 
 def confidence_from_logits(logits: Array, labels: Array) -> Array:
-    own, others = _split(logits, labels, -np.inf)
-    return np.asarray(own - np.logaddexp.reduce(others, axis=1))
+    """φ = u_y − ln Σ_{j≠y} exp u_j, from logits u."""
+    at_label, others = _split(logits, labels, -np.inf)
+    return np.asarray(at_label - np.logaddexp.reduce(others, axis=1))
 
 
 def loss_from_confidence(scaled: Array) -> Array:
@@ -58,16 +62,18 @@ def _logarithms(probabilities: Array, floor: float) -> tuple[Array, Array, Array
     logs = np.log(np.maximum(shares, floor))
     complement_logs = np.log1p(-np.minimum(shares, 0.75))
     scaled = top_confidence(shares, floor)
-    logs[top], complement_logs[top] = -loss_from_confidence(scaled), -loss_from_confidence(-scaled)
+    logs[top] = -loss_from_confidence(scaled)
+    complement_logs[top] = -loss_from_confidence(-scaled)
     return shares, logs, complement_logs
 
 
 def _split(outputs: Array, labels: Array, blank: float) -> tuple[Array, Array]:
+    """Each row's output at its label [rows], and all its outputs with `blank` in that place."""
     others = outputs.astype(np.float64)
-    at_label = np.arange(len(others)), labels
-    own = others[at_label]
-    others[at_label] = blank
-    return own, others
+    places = np.arange(len(others)), labels
+    at_label = others[places]
+    others[places] = blank
+    return at_label, others
 
 
 def _are_close_in_logarithm(first: Array, second: Array, relative: float, absolute: float) -> bool:
@@ -77,6 +83,8 @@ def _are_close_in_logarithm(first: Array, second: Array, relative: float, absolu
 
 
 class Classification(Task):
+    """A model chooses one of the spec's classes for each record."""
+
     name = "classification"
     words = Words(
         group_noun="class",
@@ -185,8 +193,11 @@ class Classification(Task):
     def signal_limit(self, signals: Array, policy: Disclosure) -> float:
         """Gives half a step past the most confident output short of 1."""
         # A forest's votes move in steps. Its 0, floored as a float's, would dwarf all the others.
-        floored = (sizes := np.abs(signals)) > -np.log(policy.floor) - 0.1
-        return float(sizes[~floored].max(initial=0) + np.log(2)) if floored.any() else np.inf
+        sizes = np.abs(signals)
+        floored = sizes > -np.log(policy.floor) - 0.1
+        if not floored.any():
+            return np.inf
+        return float(sizes[~floored].max(initial=0) + np.log(2))
 
     @classmethod
     def classes(
@@ -199,7 +210,7 @@ class Classification(Task):
 
     @classmethod
     def output_kind(cls, raw: Array, declared: OutputKind | None) -> OutputKind | None:
-        return kind_of(raw, declared)
+        return output_kind_of(raw, declared)
 
     def outputs(self, raw: Array, kind: OutputKind | None) -> Array:
         return to_logits(raw, kind or "logits", self.spec.classes)

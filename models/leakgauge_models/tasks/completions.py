@@ -1,5 +1,6 @@
 """What is asked of a language model at /v1/completions, what it answers, and what is disclosed."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Annotated
 
@@ -11,7 +12,8 @@ from leakgauge_models.common.settings import OneOrMore
 from leakgauge_models.tasks.disclosure import Disclosure
 from leakgauge_models.tasks.language_modelling import disclosed
 
-MAX_ALTERNATIVES, MAX_NEW_TOKENS = 20, 2**15
+MAX_ALTERNATIVES = 20
+MAX_NEW_TOKENS = 2**15
 _Stop = Annotated[str, Field(min_length=1, max_length=1000)]
 
 
@@ -29,6 +31,8 @@ class CompletionOptions(Settings):
 
 @dataclass(frozen=True)
 class Token:
+    """One token of a prompt or a completion, with what the model made of it."""
+
     text: str
     log_probability: float | None = None  # None for the first of a prompt, or where hidden
     rank: int = 1
@@ -37,6 +41,8 @@ class Token:
 
 @dataclass(frozen=True)
 class Completion:
+    """The answer to one prompt."""
+
     text: str  # with the prompt, if that is echoed
     prompt_tokens: int
     new_tokens: int
@@ -48,7 +54,10 @@ class Completion:
         if self.tokens is None:
             return self
         # Under noise, longer and longer lists would show the exact order.
-        most = min(most, 1 if policy.label_only or policy.noise else policy.top_k or most)
+        if policy.label_only or policy.noise:
+            most = min(most, 1)
+        elif policy.top_k is not None:
+            most = min(most, policy.top_k)
         return replace(self, tokens=tuple(_disclosed(t, policy, random, most) for t in self.tokens))
 
 
@@ -58,10 +67,11 @@ def _disclosed(token: Token, policy: Disclosure, random: np.random.Generator, mo
     listed = token.alternatives[:most]
     values: Array = np.array([token.log_probability, *(value for _, value in listed)])
     ranks = np.array([token.rank, *range(1, len(listed) + 1)])
-    own, *others = disclosed(values, ranks, policy, random).tolist()
+    chosen, *others = disclosed(values, ranks, policy, random).tolist()
     if token.rank <= len(listed):
-        others[token.rank - 1] = own  # or one query would show two draws of its noise
-    # A label is served as certain, as a classifier's is.
-    others = [0.0] * len(listed) if policy.label_only else others
+        others[token.rank - 1] = chosen  # or one query would show two draws of its noise
+    if policy.label_only:
+        others = [0.0] * len(listed)  # a label is served as certain, as a classifier's is
     alternatives = tuple(zip((text for text, _ in listed), others, strict=True))
-    return replace(token, log_probability=None if own != own else own, alternatives=alternatives)
+    log_probability = None if math.isnan(chosen) else chosen
+    return replace(token, log_probability=log_probability, alternatives=alternatives)

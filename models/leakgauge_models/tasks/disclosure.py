@@ -17,6 +17,7 @@ class Disclosure(Settings):
 
     @property
     def is_full(self) -> bool:
+        """Whether replies are the model's exact outputs."""
         return self == Disclosure()
 
     @property
@@ -32,6 +33,7 @@ class Disclosure(Settings):
         return ", ".join(f"{step} = {value}" for step, value in shown.items()) or "full scores"
 
     def labels(self, logits: Array, random: np.random.Generator) -> Array:
+        """Discloses each row's likeliest class, after the noise."""
         return np.asarray(self.noisy(logits, random).argmax(axis=1))
 
     def probabilities(self, logits: Array, random: np.random.Generator) -> Array:
@@ -46,12 +48,16 @@ class Disclosure(Settings):
         if self.top_k is not None:
             hidden = np.argsort(-scaled, axis=1, kind="stable")[:, self.top_k :]
             np.put_along_axis(shares, hidden, 0.0, axis=1)
-        if self.decimals is not None:
-            shares = shares.round(self.decimals)
+        shares = self.rounded(shares)
         if self.label_only:
             shares = np.arange(shares.shape[1]) == scaled.argmax(axis=1, keepdims=True)
         return shares.astype(np.float32)
 
+    def rounded(self, values: Array) -> Array:
+        """Applies the step `decimals` alone."""
+        return values if self.decimals is None else values.round(self.decimals)
+
     def noisy(self, logits: Array, random: np.random.Generator) -> Array:
+        """Applies the step `noise` alone, and gives float64."""
         exact = logits.astype(np.float64)
         return exact + random.normal(0, self.noise, logits.shape) if self.noise else exact

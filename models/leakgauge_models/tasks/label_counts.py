@@ -21,7 +21,9 @@ def look_multi_label(logits: Array) -> bool:
     """Whether they are sure of no label, or of several, in many rows."""
     if logits.shape[1] > _FEW_OUTPUTS:
         return False
-    top, second = np.sort(logits, axis=1)[:, :-3:-1].T
+    ordered = np.sort(logits, axis=1)
+    top = ordered[:, -1]
+    second = ordered[:, -2]
     has_none = top < -_SURE
     has_several = (second > np.maximum(_SURE, top / 2)) & _sum_varies(logits)
     return bool((has_none | has_several).mean() >= _MANY_ROWS)

@@ -1,7 +1,5 @@
 """Causal language modelling. Replies are TokenScores, and the signal is their mean."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +11,7 @@ from leakgauge_models.tasks.base import Task
 from leakgauge_models.tasks.class_outputs import OutputKind
 from leakgauge_models.tasks.disclosure import Disclosure
 from leakgauge_models.tasks.protocols import LabelledRecords
-from leakgauge_models.tasks.token_scores import UNKNOWN_END, TokenScores, of_prefixes, row_of
+from leakgauge_models.tasks.token_scores import UNKNOWN_END, TokenScores, prefix_rows, row_of
 from leakgauge_models.tasks.traits import UsualMethods, Words
 from leakgauge_proto.tensors import MalformedTensor
 
@@ -25,13 +23,14 @@ def disclosed(
     values: Array, ranks: Array, policy: Disclosure, random: np.random.Generator
 ) -> Array:
     """Log-probabilities after a policy, with NaN for those that it hides."""
-    shown = np.minimum(policy.noisy(values, random), 0)
-    shown = shown if policy.decimals is None else shown.round(policy.decimals)
-    most = 0 if policy.label_only else policy.top_k or np.inf
-    return np.where(ranks > most, np.nan, shown)
+    shown = policy.rounded(np.minimum(policy.noisy(values, random), 0))
+    last_rank_shown = 0 if policy.label_only else policy.top_k or np.inf
+    return np.where(ranks > last_rank_shown, np.nan, shown)
 
 
 class LanguageModelling(Task):
+    """A causal model predicts each token of a text from those before it."""
+
     name = "language-model"
     words = Words(
         measure_title="Next-token accuracy",
@@ -91,7 +90,8 @@ class LanguageModelling(Task):
 
     def disclose(self, outputs: Array, policy: Disclosure, random: np.random.Generator) -> Array:
         """Gives each token's log-probability, and of its rank only whether it is first."""
-        tokens = TokenScores(replies := outputs.astype(np.float32))
+        replies = outputs.astype(np.float32)
+        tokens = TokenScores(replies)  # a view, so that writing to it changes the replies
         scored = tokens.scored
         tokens.log_probabilities[scored] = disclosed(
             tokens.log_probabilities[scored], tokens.ranks[scored], policy, random
@@ -129,7 +129,7 @@ class LanguageModelling(Task):
         are_prefixes = all(map(str.startswith, whole.texts or (), texts))
         if not are_prefixes or (TokenScores(outputs).ends == UNKNOWN_END).any():
             return None
-        return of_prefixes(outputs, [*map(len, texts)])
+        return prefix_rows(outputs, list(map(len, texts)))
 
     def outputs(self, raw: Array, kind: OutputKind | None) -> Array:
         if not np.isfinite(raw).all():
@@ -138,19 +138,24 @@ class LanguageModelling(Task):
 
     def encode(self, replies: Array, response: Any) -> None:
         tokens = TokenScores(replies)
-        columns = tokens.ends.astype(int), tokens.log_probabilities, tokens.is_top
-        for count, cut, *row in zip(tokens.counts, tokens.cut.tolist(), *columns, strict=True):
-            ends, values, is_top = (each[:count].tolist() for each in row)
-            values[0] = np.nan
-            response.tokens.add(ends=ends, log_probabilities=values, is_top=is_top, cut=cut)
+        ends = tokens.ends.astype(int)
+        is_top = tokens.is_top
+        for row, count in enumerate(tokens.counts):
+            log_probabilities = tokens.log_probabilities[row, :count].tolist()
+            log_probabilities[0] = np.nan  # nothing predicts the first token
+            response.tokens.add(
+                ends=ends[row, :count].tolist(),
+                log_probabilities=log_probabilities,
+                is_top=is_top[row, :count].tolist(),
+                cut=bool(tokens.cut[row]),
+            )
 
     def decode(self, response: Any) -> Array:
         try:
-            return stacked(
-                [
-                    row_of(each.ends, each.log_probabilities, 2 - np.array(each.is_top), each.cut)
-                    for each in response.tokens
-                ]
-            )
+            rows = []
+            for text in response.tokens:
+                ranks = 2 - np.array(text.is_top)  # the wire tells only the first from the rest
+                rows.append(row_of(text.ends, text.log_probabilities, ranks, text.cut))
+            return stacked(rows)
         except ValueError:
             raise MalformedTensor("a text's lists of tokens differ in length") from None

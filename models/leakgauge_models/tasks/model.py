@@ -9,12 +9,16 @@ from leakgauge_models.tasks.spec import ModelSpec
 
 @dataclass(frozen=True)
 class Gradients:
+    """A classifier's answer to a query for gradients."""
+
     logits: Array  # [rows, classes]
     loss: Array  # [rows]
     gradient: Array  # [rows, *shape]
 
 
 class Model(Protocol):
+    """Anything that can be served or attacked: a user's model, or a built-in network."""
+
     @property
     def spec(self) -> ModelSpec: ...
 

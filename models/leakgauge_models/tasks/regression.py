@@ -1,6 +1,6 @@
 """Regression of one number. Outputs and replies are predictions, and the signal is the residual."""
 
-from __future__ import annotations
+from typing import Self
 
 import numpy as np
 
@@ -55,21 +55,21 @@ class Regression(Task):
         numbers = numerals.read_numbers(data.classes, max(marks))
         return np.asarray(np.array([numbers[name] for name in data.classes], float)[data.y])
 
-    def scaled_to(self, labels: Array) -> Regression:
+    def scaled_to(self, labels: Array) -> Self:
         scaled = type(self)(self.spec)
         scaled.unit = float(labels.std()) or 1.0
         return scaled
 
     def require_policy(self, policy: Disclosure) -> None:
-        if others := policy.model_dump(exclude_defaults=True, exclude={"noise", "decimals"}):
+        others = policy.model_dump(exclude_defaults=True, exclude={"noise", "decimals"})
+        if others:
             raise LeakgaugeError(
                 f"[disclosure] {min(others)} is for classifiers. A regressor takes noise and "
                 "decimals."
             )
 
     def disclose(self, outputs: Array, policy: Disclosure, random: np.random.Generator) -> Array:
-        noisy = policy.noisy(outputs, random)
-        return (noisy if policy.decimals is None else noisy.round(policy.decimals)).astype("f4")
+        return policy.rounded(policy.noisy(outputs, random)).astype(np.float32)
 
     def signal(self, replies: Array, labels: Array, policy: Disclosure) -> Array:
         return np.asarray((labels - replies[:, 0].astype(np.float64)) / self.unit)

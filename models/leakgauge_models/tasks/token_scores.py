@@ -34,6 +34,7 @@ class TokenScores:
 
     @property
     def scored(self) -> Array:
+        """A mask of the tokens that were predicted: all but the first, and no filling."""
         return np.asarray((self.ranks > 0) & (np.arange(self.ranks.shape[1]) > 0))
 
     @property
@@ -59,9 +60,10 @@ def mean_over(values: Array, chosen: Array, otherwise: float) -> Array:
     return np.where(counts > 0, (values * chosen).sum(axis=1) / counts.clip(min=1), otherwise)
 
 
-def of_prefixes(rows: Array, lengths: Sequence[int]) -> Array:
+def prefix_rows(rows: Array, lengths: Sequence[int]) -> Array:
     """The rows that the texts' first characters would get, as no token depends on later ones."""
-    shorter, limits = rows.copy(), np.array(lengths)[:, None]
+    shorter = rows.copy()
+    limits = np.array(lengths)[:, None]
     whole = TokenScores(shorter)
     beyond = whole.ends > limits
     shorter[:, 0] *= (whole.ends < limits).all(axis=1)

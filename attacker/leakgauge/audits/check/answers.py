@@ -36,7 +36,8 @@ class Answers(NamedTuple):
         """Collects the replies that these runs stored. Nothing is asked."""
         cache = stored_replies(description, runs)
         candidates = records.candidates.shaped_for(description.spec, "The model")
-        known, replies = [], []
+        known = []
+        replies = []
         for batch in candidates.batches(_ROWS_AT_ONCE):
             has_reply, found = cache.stored(batch)
             known.append(has_reply)
