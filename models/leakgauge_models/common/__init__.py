@@ -1,7 +1,7 @@
 """Errors, settings, files, seeds and the console. The names that most modules use are here."""
 
 from leakgauge_models.common.arrays import Array, joined, stacked
-from leakgauge_models.common.console import progress_bar, say
+from leakgauge_models.common.console import progress_bar, say, stage
 from leakgauge_models.common.errors import (
     InputsRefused,
     LeakgaugeError,

@@ -1,48 +1,142 @@
-"""Messages and progress bars, on standard error."""
+"""Messages and progress, on standard error.
+
+Work that can take over a few seconds runs in a `progress_bar` if it can count its steps, and else
+in a `stage`. A terminal shows a bar. Elsewhere, as in a log, there is a line at the start and then
+one every few seconds. A thread writes those, so one long step is not silent either.
+"""
 
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from datetime import timedelta
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
 
 from leakgauge_models.common.escaping import printable
 
-Advance = Callable[[float], None]
+Advance = Callable[[float], None]  # is told how many more steps are done
+SECONDS_BETWEEN_LINES = 8.0
 
 
 def say(message: str, shown: bool = True) -> None:
     if shown:
-        print(printable(message), file=sys.stderr, flush=True)
+        # One write, so that a line from another thread cannot land inside this one.
+        print(f"{printable(message)}\n", end="", file=sys.stderr, flush=True)
 
 
 @contextmanager
 def progress_bar(title: str, total: float, shown: bool) -> Iterator[Advance]:
-    """Shows progress: a bar with an ETA on a terminal, and elsewhere a line every 15 seconds."""
-    console = Console(stderr=True)
-    drawn = shown and console.is_terminal
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
-    eta_column = TextColumn("ETA {task.fields[eta]}")
-    bar = Progress(*columns, eta_column, console=console, transient=True)
-    task = bar.add_task(title, total=total, eta="unknown")
-    done = first_step = began = next_line = 0.0
+    """Shows the progress of work that has `total` steps."""
+    work = _Work(title, total)
+    with _showing(work, shown, announced=True):
+        yield work.advance
 
-    def advance(amount: float) -> None:
-        nonlocal done, first_step, began, next_line
-        done, now = done + amount, time.monotonic()
-        # Timed from the first step, which also paid for starting up.
-        if not first_step:
-            first_step, began, next_line = amount, now, now + 3
-        if now - began < 1 or done == first_step:
-            return
-        eta = timedelta(seconds=round((total - done) * (now - began) / (done - first_step)))
-        bar.update(task, completed=done, eta=eta)
-        if shown and not drawn and now > next_line:
-            next_line = now + 15
-            say(f"{title}: {done / total:.0%}, ETA {eta}")
 
-    with bar if drawn else nullcontext():
-        yield advance
+@contextmanager
+def stage(title: str, shown: bool, announced: bool = True) -> Iterator[None]:
+    """Shows that work with no count is going on.
+
+    Work that is usually over at once need not be `announced`. A log then names it only if it lasts.
+    """
+    with _showing(_Work(title, None), shown, announced):
+        yield
+
+
+@dataclass(eq=False)
+class _Work:
+    title: str
+    total: float | None
+    done: float = 0
+    started: float = field(default_factory=time.monotonic)
+    # The pace is measured from the end of the first step, which also paid for starting up.
+    first_steps: float = 0
+    first_ended: float = 0
+
+    def advance(self, steps: float) -> None:
+        if not self.first_steps:
+            self.first_ended = time.monotonic()
+            self.first_steps = steps
+        self.done += steps
+
+    @property
+    def status(self) -> str:
+        """Such as "40%, ETA 0:01:30", or else the time so far."""
+        now = time.monotonic()
+        elapsed = f"{timedelta(seconds=round(now - self.started))} so far"
+        if not self.total:
+            return elapsed
+        share = f"{min(1, self.done / self.total):.0%}"
+        if not self.first_steps < self.done < self.total:
+            return f"{share}, {elapsed}"
+        seconds_a_step = (now - self.first_ended) / (self.done - self.first_steps)
+        return f"{share}, ETA {timedelta(seconds=round((self.total - self.done) * seconds_a_step))}"
+
+
+class _UnderWay(threading.local):
+    """The work that this thread is showing, outermost first."""
+
+    def __init__(self) -> None:
+        self.stack: list[_Work] = []
+
+
+_under_way = _UnderWay()
+
+
+@contextmanager
+def _showing(work: _Work, shown: bool, announced: bool) -> Iterator[None]:
+    """Shows work for a block. Work inside other work takes over that one's bar or lines."""
+    if not shown:
+        yield
+        return
+    stack = _under_way.stack
+    stack.append(work)
+    try:
+        if len(stack) > 1:
+            yield
+        elif (console := Console(stderr=True)).is_interactive:
+            with _bars(stack, console):
+                yield
+        else:
+            say(f"{work.title}...", announced)
+            with _lines(stack):
+                yield
+    finally:
+        stack.remove(work)
+
+
+def _bars(stack: list[_Work], console: Console) -> Live:
+    def draw() -> Table:
+        table = Table.grid(padding=(0, 1))
+        for work in list(stack):
+            bar = ProgressBar(work.total or None, work.done, width=30)
+            table.add_row(Text(printable(work.title)), bar, work.status)
+        return table
+
+    return Live(get_renderable=draw, console=console, transient=True, redirect_stdout=False)
+
+
+@contextmanager
+def _lines(stack: list[_Work]) -> Iterator[None]:
+    ended = threading.Event()
+
+    def report() -> None:
+        # A closed standard error is for the work itself to meet, not for this thread.
+        with suppress(OSError, ValueError):
+            while not ended.wait(SECONDS_BETWEEN_LINES):
+                innermost = stack[-1]
+                say(f"{innermost.title}: {innermost.status}")
+
+    reporter = threading.Thread(target=report, daemon=True)
+    reporter.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        reporter.join()
