@@ -10,7 +10,7 @@ from leakgauge.methods.base import AttackContext, Method, Needs, QueryCost, Scor
 from leakgauge.oracles.base import Oracle
 from leakgauge.references import mean_where
 from leakgauge.searches.base import Search
-from leakgauge.searches.outcomes import Outcomes
+from leakgauge.searches.outcomes import SearchOutcomes
 from leakgauge_models.common import Array
 from leakgauge_models.tasks import Classification
 
@@ -74,7 +74,7 @@ class BySearch(Method):
 
         return calibrated
 
-    def _tie_breaks(self, outcomes: Outcomes, rows: Array, context: AttackContext) -> Array:
+    def _tie_breaks(self, outcomes: SearchOutcomes, rows: Array, context: AttackContext) -> Array:
         """From 0 to 1 for each search that reached the cap, and 0 for the others."""
         left, rows = outcomes.margins, rows[: len(outcomes.margins)]
         if self.ties == "references":
@@ -85,5 +85,5 @@ class BySearch(Method):
         is_tied = (outcomes.counts > self.search.iterations) & (self.ties not in (None, "keep"))
         return np.asarray(is_tied * (0.5 + np.arctan(left / 10) / np.pi))
 
-    def _signal(self, outcomes: Outcomes) -> Array:
+    def _signal(self, outcomes: SearchOutcomes) -> Array:
         return np.asarray(np.log1p(getattr(outcomes, self.measure)))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from leakgauge.references import References
-from leakgauge.references.folder import read_cached, write_cached
+from leakgauge.references.caching import read_cached, write_cached
 from leakgauge_models.common import Array, progress_bar
 from leakgauge_models.data import Dataset
 from leakgauge_models.tasks import Model

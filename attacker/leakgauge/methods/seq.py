@@ -5,7 +5,7 @@ from pydantic import Field
 
 from leakgauge.methods.base import AttackContext, Method, Needs, QueryCost, Scored, Scorer, spread
 from leakgauge.oracles.base import Oracle
-from leakgauge.references.folder import read_cached, write_cached
+from leakgauge.references.caching import read_cached, write_cached
 from leakgauge_models.common import Array, digest, progress_bar, rng_for
 from leakgauge_models.tasks import Classification, Disclosure, classification
 from leakgauge_models.training import resolve_recipe

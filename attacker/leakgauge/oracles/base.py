@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 
 from leakgauge.searches.base import Search
-from leakgauge.searches.outcomes import Outcomes
+from leakgauge.searches.outcomes import SearchOutcomes
 from leakgauge_models.common import Array
 from leakgauge_models.data import Dataset
 from leakgauge_models.tasks import Disclosure, ModelSpec
@@ -36,7 +36,7 @@ class Oracle(ABC):
         """Whether Label gives each record's label for an input, in the records' own form."""
 
     @abstractmethod
-    def search(self, search: Search, rows: Array, seed: int) -> Outcomes:
+    def search(self, search: Search, rows: Array, seed: int) -> SearchOutcomes:
         """Runs a search from each of the records."""
 
     def is_right_as_it_is(self, rows: Array, records: Dataset) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from leakgauge.oracles.base import Oracle
 from leakgauge.searches.base import Search
 from leakgauge.searches.lock_step import LockStep
-from leakgauge.searches.outcomes import Outcomes
+from leakgauge.searches.outcomes import SearchOutcomes
 from leakgauge.targets import BudgetedTarget, ReplyCache
 from leakgauge_models.common import Array, LeakgaugeError, joined
 from leakgauge_models.common.console import Advance
@@ -86,7 +86,7 @@ class TargetOracle(Oracle):
         self.costs.decided_at[rows] = before + 1 + np.arange(len(rows))
         return np.asarray(said == self.labels[rows])
 
-    def search(self, search: Search, rows: Array, seed: int) -> Outcomes:
+    def search(self, search: Search, rows: Array, seed: int) -> SearchOutcomes:
         with self._timed():
             walks = LockStep(search, self._target, self._records.take(rows), self._auxiliary, seed)
             outcomes = walks.run(self.advance)

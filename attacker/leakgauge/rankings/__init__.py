@@ -24,10 +24,12 @@ def loss_trace_spread(references: References) -> Array:
 
 
 def mean_loss(references: References) -> Array:
+    """The mean loss over all references."""
     return np.asarray(references.losses.mean(axis=0))
 
 
 def in_loss(references: References) -> Array:
+    """The mean loss over the references that trained on the record."""
     return mean_where(references.losses, references.trained)
 
 
@@ -44,9 +46,12 @@ def base_loss(references: References) -> Array:
     return references.base.losses
 
 
-RANDOM, BASE_LOSS = "random", "base-loss"
+LOSS_GAP = "lgr"
+BASE_LOSS = "base-loss"
+RANDOM = "random"
+# Each ranking gives a score [N] for every candidate. The random one needs no references.
 RANKINGS: dict[str, Callable[[References], Array] | None] = {
-    "lgr": loss_gap,
+    LOSS_GAP: loss_gap,
     "lt-iqr": loss_trace_spread,
     "loss": mean_loss,
     "in-loss": in_loss,
@@ -60,5 +65,6 @@ def ranked(name: str, references: References, count: int, seed: int) -> tuple[Ar
     """Ranks the candidates. Gives their rows [N], best first, and each row's score [N]."""
     # Ties fall in random order, since a file's own order may well be members first.
     lots = rng_for(seed, "ranking").random(count)
-    scores = lots if (ranking := RANKINGS[name]) is None else ranking(references)
+    ranking = RANKINGS[name]
+    scores = lots if ranking is None else ranking(references)
     return np.lexsort((lots, -scores)), scores

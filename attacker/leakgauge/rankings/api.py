@@ -9,8 +9,8 @@ from leakgauge.rankings import BASE_LOSS, RANKINGS, ranked
 from leakgauge.references import References, Workers, build_references
 from leakgauge.references.folder import RANKING_FILE
 from leakgauge.references.pretrained import PretrainedModel
-from leakgauge_models.common import LeakgaugeError, choose, gather, write_csv
-from leakgauge_models.data import TableOptions, load_auxiliary, load_data
+from leakgauge_models.common import LeakgaugeError, choose, stage, write_csv
+from leakgauge_models.data import Dataset, TableOptions, load_auxiliary, load_data
 from leakgauge_models.runtimes import ModelOptions
 from leakgauge_models.training import TrainerChoice
 
@@ -29,10 +29,12 @@ def rank(
     like: Path | str | None = None,
     trainer: str | None = None,
     base: Path | str | None = None,
+    task: str | None = None,
     model_options: Mapping[str, Any] | None = None,
     auxiliary: Path | str | None = None,
     label: str | None = None,
     id: str | None = None,
+    input: str | None = None,
     table_options: Mapping[str, Any] | None = None,
     encoding: str | None = None,
     pairs: int | None = None,
@@ -56,11 +58,13 @@ def rank(
         like: Clone this model file, or the result of module:function.
         trainer: Train references with module:function, which is given (x, y).
         base: Fine-tune references from this Hugging Face text model.
+        task: classification, regression or language-model, where that is not clear.
         model_options: How to load and call the model of `like`, `trainer` or `base`.
         auxiliary: Records that are not candidates, which some methods need.
         label: A table's column of labels.
         id: A table's column of ids.
-        table_options: `input`, `text`, `missing` and `decimal`, for reading tables.
+        input: Its column of free text, where that is the model's whole input.
+        table_options: `text`, `missing` and `decimal`, for reading tables.
         encoding: That of text files with no byte-order mark, such as windows-1252.
         pairs: Pairs of references. By default 8, or as many as `out` has.
         ranking: lgr, lt-iqr, loss, in-loss, out-loss, base-loss or random.
@@ -70,21 +74,40 @@ def rank(
         progress: Show progress on standard error.
     """
     choose("ranking", ranking, RANKINGS)
-    choice, options = gather(TrainerChoice, locals()), ModelOptions.checked(model_options or {})
     if ranking == BASE_LOSS and base is None:
         raise LeakgaugeError(f"The ranking {BASE_LOSS} needs --base.")
-    is_tuned = base is not None and choice.trainer is None
-    chosen = choice.fine_tuner(str(base), options) if is_tuned else choice.resolve(options)
-    table = TableOptions.of(label, id, table_options, encoding)
-    pool = Workers(workers, cluster, progress)
-    candidates = load_data(data, table, chosen.schema)
-    others = load_auxiliary(auxiliary, data, candidates, table)
-    folder = build_references(Path(out), candidates, others, chosen, pairs, seed, pool)
-    models = References.load(folder, workers=pool)
-    models = models.with_base(
-        PretrainedModel.of(base, options, models.models[0].spec, candidates, progress, folder)
+    choice = TrainerChoice(
+        arch=arch,
+        preset=preset,
+        recipe=recipe,
+        epochs=epochs,
+        like=like,
+        trainer=trainer,
+        epsilon=epsilon,
+        delta=delta,
     )
-    order, scores = ranked(ranking, models, len(candidates), seed)
-    columns = candidates.ids[order].tolist(), range(1, len(order) + 1), scores[order].tolist()
-    write_csv(folder.path / RANKING_FILE, ["id", "rank", "score"], zip(*columns, strict=True))
+    options = ModelOptions.checked(model_options or {}).changed(task=task)
+    table = TableOptions.of(label, id, table_options, encoding).changed(input=input)
+    pool = Workers(count=workers, cluster=cluster, progress=progress)
+
+    with stage("Reading the records and the recipe", progress):
+        if base is not None and trainer is None:
+            chosen = choice.fine_tuner(str(base), options)
+        else:
+            chosen = choice.resolve(options)
+        candidates = load_data(data, table, chosen.schema)
+        others = load_auxiliary(auxiliary, data, candidates, table)
+    folder = build_references(Path(out), candidates, others, chosen, pairs, seed, pool)
+    references = References.load(folder, workers=pool)
+    spec = references.models[0].spec
+    pretrained = PretrainedModel.of(base, options, spec, candidates, progress, folder)
+    with stage("Ranking", progress):
+        _write_ranking(ranking, references.with_base(pretrained), candidates, seed)
     return folder.path
+
+
+def _write_ranking(ranking: str, references: References, candidates: Dataset, seed: int) -> None:
+    order, scores = ranked(ranking, references, len(candidates), seed)
+    ranks = range(1, len(order) + 1)
+    rows = zip(candidates.ids[order].tolist(), ranks, scores[order].tolist(), strict=True)
+    write_csv(references.folder.path / RANKING_FILE, ["id", "rank", "score"], rows)

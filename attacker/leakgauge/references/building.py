@@ -15,7 +15,8 @@ from leakgauge_models.common.storage import digest, exclusive_lock, write_arrays
 from leakgauge_models.data import Dataset
 from leakgauge_models.training import Recipe, Trainer
 
-DEFAULT_PAIRS, MAX_PAIRS = 8, 1000
+DEFAULT_PAIRS = 8
+MAX_PAIRS = 1000
 _MUST_MATCH = {
     "data_fingerprint": "other data",
     "recipe": "another recipe",
@@ -47,13 +48,7 @@ def build_references(
         share=share,
     )
     with exclusive_lock(out / ".lock", f"Another `leakgauge rank` is writing {out}. Wait for it."):
-        names = [
-            files.CANDIDATES_FILE,
-            files.RANKING_FILE,
-            *[files.AUXILIARY_FILE] * (auxiliary is not None),
-        ]
-        planned = {*files.model_files(out), *(out / name for name in names)}
-        require_absent(sorted(planned - {*files.stored_files(out)}), "`leakgauge rank`")
+        _require_free(out, has_auxiliary=auxiliary is not None)
         if (out / MANIFEST_FILE).exists():
             stored = ReferencesManifest.read(out / MANIFEST_FILE)
             _require_same(stored, wanted, out)
@@ -69,13 +64,21 @@ def build_references(
     return folder
 
 
+def _require_free(out: Path, has_auxiliary: bool) -> None:
+    """Refuses a folder in which someone else's file has a name that will be written."""
+    planned = {*files.model_files(out), out / files.CANDIDATES_FILE, out / files.RANKING_FILE}
+    if has_auxiliary:
+        planned.add(out / files.AUXILIARY_FILE)
+    require_absent(sorted(planned - set(files.stored_files(out))), "`leakgauge rank`")
+
+
 def _require_same(stored: ReferencesManifest, wanted: ReferencesManifest, out: Path) -> None:
     if wanted.recipe.may_match(stored.recipe):
-        say(
-            f"{out} does not record the imported files and column types that its references were "
-            "trained with. If those have changed since, choose another --out.",
-            not wanted.recipe.matches(stored.recipe),
-        )
+        if not wanted.recipe.matches(stored.recipe):
+            say(
+                f"{out} does not record the imported files and column types that its references "
+                "were trained with. If those have changed since, choose another --out."
+            )
         wanted = wanted.changed(recipe=stored.recipe)
     for field, meaning in _MUST_MATCH.items():
         if getattr(stored, field) != getattr(wanted, field):
@@ -96,28 +99,31 @@ def _train_missing(folder: ReferenceFolder, trainer: Trainer, workers: Workers) 
         remove_files(derived, folder.path)
     for path in map(folder.model_file, missing):
         say(f"{path} is damaged or out of date; training it again.", progress and path.exists())
-    kept = f" ({count - len(missing)} more are already done)" if len(missing) < count else ""
-    say(f"Training {len(missing)} references{kept}.", progress)
+    if len(missing) < count:
+        say(f"{count - len(missing)} of the {count} references are already done.", progress)
     tasks = [partial(fit_reference, trainer, index) for index in missing]
     workers = replace(workers, uses_gpu=trainer.uses_gpu)
-    workers.run("References", folder.path, tasks, trainer.steps, trainer.files)
+    title = f"Training {len(missing)} references"
+    workers.run(title, folder.path, tasks, trainer.steps, trainer.files)
 
 
+# A worker reads the data once, however many references it trains.
 _opened = lru_cache(maxsize=1)(ReferenceFolder)
 
 
 def fit_reference(trainer: Trainer, index: int, path: Path) -> None:
     """Trains the reference of this index, and stores it in the REFS folder at `path`."""
-    folder, started = _opened(path), time.perf_counter()
+    folder = _opened(path)
+    started = time.perf_counter()
     candidates, manifest = folder.candidates, folder.manifest
     trainer = trainer.with_copies(path / files.LIKE_FOLDER)
     rows = manifest.design.trained(index, candidates, manifest.seed)
-    made = trainer.fit(
-        candidates, rows, rng_for(manifest.seed, "reference", "weights", index), tick
-    )
-    made.save(
+    random = rng_for(manifest.seed, "reference", "weights", index)
+    model = trainer.fit(candidates, rows, random, tick)
+    signals = {**model.signals, "trained": rows}
+    model.save(
         folder.model_file(index),
-        {f"signals.{name}": array for name, array in {**made.signals, "trained": rows}.items()},
+        {f"signals.{name}": array for name, array in signals.items()},
         made_from=digest(manifest.made_from, index),
         seconds=f"{time.perf_counter() - started:.2f}",
     )
@@ -127,7 +133,8 @@ def fit_auxiliary_model(recipe: Recipe, index: int, path: Path) -> None:
     """Trains a model on the auxiliary data alone, and stores its losses on the candidates."""
     from leakgauge_models.training.loop import train
 
-    candidates, auxiliary = (folder := _opened(path)).candidates, folder.auxiliary
+    folder = _opened(path)
+    candidates, auxiliary = folder.candidates, folder.auxiliary
     assert auxiliary is not None
     random = rng_for(folder.manifest.seed, "outsider", "weights", index)
     network = train(recipe, candidates.spec, auxiliary, random, lambda _: tick())

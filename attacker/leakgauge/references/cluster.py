@@ -25,11 +25,12 @@ _CONNECT_SECONDS = 15
 _ONE_AT_A_TIME = threading.Lock()
 
 
-class _Copy(distributed.WorkerPlugin):
+class _FolderCopy(distributed.WorkerPlugin):
     """Gives each worker, also one that joins later, a copy of some files."""
 
     def __init__(self, files: dict[str, bytes]) -> None:
-        self.name, self._files = f"leakgauge-{uuid.uuid4().hex}", files
+        self.name = f"leakgauge-{uuid.uuid4().hex}"
+        self._files = files
 
     def setup(self, worker: Any) -> None:
         folder = Path(worker.local_directory, self.name)
@@ -46,14 +47,16 @@ class _Copy(distributed.WorkerPlugin):
 def cluster_pool(
     address: str, folder: Path, files: Sequence[Path], progress: bool
 ) -> Iterator[Pool]:
+    """Connects to a scheduler, and gives its workers the folder's data and a trainer's `files`."""
     paths = {name: folder / name for name in (MANIFEST_FILE, CANDIDATES_FILE, AUXILIARY_FILE)}
     paths |= {f"{LIKE_FOLDER}/{file.name}": file for file in files}
-    copy = _Copy({name: path.read_bytes() for name, path in paths.items() if path.is_file()})
+    copy = _FolderCopy({name: path.read_bytes() for name, path in paths.items() if path.is_file()})
     with _connected(address) as client:
         say("The cluster has no worker yet; waiting.", progress and not client.nthreads())
         try:
             _send(client, copy)
-            executor, release = client.get_executor(pure=False), version("leakgauge")
+            executor = client.get_executor(pure=False)
+            release = version("leakgauge")
             yield Pool(lambda task: executor.submit(_run, task, copy.name, release))
         except (CancelledError, distributed.KilledWorker) as error:
             cause = "went away" if isinstance(error, CancelledError) else "keeps losing workers"
@@ -73,7 +76,7 @@ def _connected(address: str) -> Any:
         raise LeakgaugeError(f"No Dask scheduler answers at {address}: {error}") from None
 
 
-def _send(client: Any, copy: _Copy) -> None:
+def _send(client: Any, copy: _FolderCopy) -> None:
     try:
         client.register_plugin(copy)
     except ImportError as error:
@@ -81,6 +84,7 @@ def _send(client: Any, copy: _Copy) -> None:
 
 
 def _run(task: Callable[[Path], None], copy: str, release: str) -> dict[str, bytes]:
+    """Runs a task on a worker's copy of the folder, and gives the files that it wrote."""
     if (here := version("leakgauge")) != release:
         raise LeakgaugeError(f"A worker has leakgauge {here}. Install {release} on all of them.")
     folder = Path(distributed.get_worker().local_directory, copy)

@@ -62,19 +62,26 @@ class Folds:
     def trained(self, index: int, candidates: Dataset, seed: int) -> Array:
         size = self.round_size
         random = rng_for(seed, "reference", "folds", index // size)
+        # A unit is a person, or a record where no persons are known.
         persons = np.arange(len(candidates)) if candidates.persons is None else candidates.persons
         _, unit = np.unique(persons, return_inverse=True)
-        strata = rarest_of_each(unit, candidates.y)
-        order = np.lexsort((random.random(len(strata)), strata))
-        hands = np.tile(np.arange(size), (math.ceil(len(order) / size), 1))
-        folds = np.empty(len(order), int)
-        folds[order] = random.permuted(hands, axis=1).ravel()[: len(order)]
-        along = (folds - index) % size + random.random(len(order))
+        folds = _dealt(rarest_of_each(unit, candidates.y), size, random)
+        # Each unit's place on the circle, from the start of this reference's own fold.
+        along = (folds - index) % size + random.random(len(folds))
         in_arc = along < self._arc * size + 1e-9
         return np.asarray((in_arc if self.share < 0.5 else ~in_arc)[unit])
 
     def is_round(self, trained: Array) -> bool:
         return bool((trained.any(axis=0) & ~trained.all(axis=0)).all())
+
+
+def _dealt(strata: Array, folds: int, random: np.random.Generator) -> Array:
+    """Each unit's fold [units], at random but with each stratum spread evenly over the folds."""
+    order = np.lexsort((random.random(len(strata)), strata))
+    hands = np.tile(np.arange(folds), (math.ceil(len(order) / folds), 1))
+    dealt = np.empty(len(order), int)
+    dealt[order] = random.permuted(hands, axis=1).ravel()[: len(order)]
+    return dealt
 
 
 def matched_share(share: float, pairs: int) -> float:

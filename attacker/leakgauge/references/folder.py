@@ -1,34 +1,37 @@
-"""A REFS folder, and the costly results that are cached in it."""
+"""A REFS folder: its manifest, its data, and the names of its files."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
 from pydantic import Field
 
+from leakgauge.references.caching import read_cached as read_cached
 from leakgauge.references.designs import ComplementaryPairs, Design, Folds
-from leakgauge_models.common import Array, LeakgaugeError, joined
+from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.common.ownership import contains
 from leakgauge_models.common.settings import Manifest
 from leakgauge_models.common.spelling import places_among
-from leakgauge_models.common.storage import DamagedFile, digest, read_arrays, write_arrays
+from leakgauge_models.common.storage import DamagedFile, digest, read_arrays
 from leakgauge_models.data import Dataset, load_data
 from leakgauge_models.inputs import Disguise
 from leakgauge_models.runtimes import FORMATS, ModelOptions, open_runtime
 from leakgauge_models.tasks import Model
 from leakgauge_models.training import ExternalRecipe, Recipe
 
-MANIFEST_FILE, RANKING_FILE = "references.json", "ranking.csv"
-CANDIDATES_FILE, AUXILIARY_FILE = "candidates.npz", "auxiliary.npz"
+MANIFEST_FILE = "references.json"
+RANKING_FILE = "ranking.csv"
+CANDIDATES_FILE = "candidates.npz"
+AUXILIARY_FILE = "auxiliary.npz"
 LIKE_FOLDER = "like"  # on a cluster's worker: the trainer's files
 _MAX_KEPT_BYTES = 2**28
 _MODEL_FILE = re.compile(r"models/pair\d{3}[ab]\.\w+|derived/[\w-]+-[0-9a-f]{24}\.safetensors")
 
 
 class ReferencesManifest(Manifest):
+    """The contents of references.json."""
+
     data_fingerprint: str
     auxiliary_fingerprint: str | None
     recipe: Recipe | ExternalRecipe
@@ -47,7 +50,9 @@ class ReferencesManifest(Manifest):
         """A hash of all that a reference depends on, besides its index."""
         # Defaults are left out, so that a new recipe field does not orphan stored references.
         recipe = self.recipe.model_dump(exclude_defaults=True)
-        return digest(self.data_fingerprint, recipe, self.seed, *filter(None, [self.share]))
+        if self.share is None:
+            return digest(self.data_fingerprint, recipe, self.seed)
+        return digest(self.data_fingerprint, recipe, self.seed, self.share)
 
 
 def design_for(share: float | None) -> Design:
@@ -63,20 +68,24 @@ def stored_files(path: Path) -> list[Path]:
     """The files that leakgauge wrote in a REFS folder, with the manifest last."""
     if not (path / MANIFEST_FILE).is_file():
         return []
-    has_auxiliary = ReferencesManifest.read(path / MANIFEST_FILE).auxiliary_fingerprint is not None
-    names = [CANDIDATES_FILE, *[AUXILIARY_FILE] * has_auxiliary]
-    names += [RANKING_FILE] * contains(path / RANKING_FILE, b"id,rank,score", 16)
+    names = [CANDIDATES_FILE]
+    if ReferencesManifest.read(path / MANIFEST_FILE).auxiliary_fingerprint is not None:
+        names.append(AUXILIARY_FILE)
+    if contains(path / RANKING_FILE, b"id,rank,score", 16):
+        names.append(RANKING_FILE)
     return [*model_files(path), *(path / name for name in names), path / MANIFEST_FILE]
 
 
 def model_files(path: Path) -> list[Path]:
     """The files that are named as references, or as what is derived from them."""
-    suffixes = {".safetensors", *(each.saved_suffix for each in FORMATS)} - {""}
+    suffixes = {".safetensors", *(kind.saved_suffix for kind in FORMATS)} - {""}
     ours = (file for file in path.glob("*/*") if file.suffix in suffixes)
     return [file for file in ours if _MODEL_FILE.fullmatch(file.relative_to(path).as_posix())]
 
 
 class ReferenceFolder:
+    """An open REFS folder. Its data is read when first needed."""
+
     def __init__(self, path: Path) -> None:
         if not (path / MANIFEST_FILE).is_file():
             raise LeakgaugeError(f"{path} holds no references. Make them with `leakgauge rank`.")
@@ -126,9 +135,11 @@ class ReferenceFolder:
         by_trainer = getattr(self.manifest.recipe, "kind", None) == "trainer"
         if not by_trainer or "columns" in metadata or metadata.get("runtime") != ".skops":
             return False
-        own = open_runtime(self.model_file(index).with_suffix(".skops"), ModelOptions()).columns
-        given = self.candidates.columns
-        return bool(own and given and places_among(given, own) != [*range(len(own))])
+        model = open_runtime(self.model_file(index).with_suffix(".skops"), ModelOptions())
+        if not model.columns or not self.candidates.columns:
+            return False
+        places = places_among(self.candidates.columns, model.columns)
+        return places != list(range(len(model.columns)))
 
     def _data(self, name: str, fingerprint: str) -> Dataset:
         data = load_data(self.path / name)
@@ -141,45 +152,12 @@ class DisguisedFolder(ReferenceFolder):
     """The same references, for a client that alters each record before it sends it."""
 
     def __init__(self, folder: ReferenceFolder, disguise: Disguise, seed: int) -> None:
-        self.path, self.manifest, self.undisguised = folder.path, folder.manifest, folder
+        self.path = folder.path
+        self.manifest = folder.manifest
+        self.undisguised = folder
         self.candidates = folder.candidates.disguised(disguise, seed)
-        self.auxiliary = folder.auxiliary and folder.auxiliary.disguised(disguise, seed)
+        self.auxiliary = folder.auxiliary.disguised(disguise, seed) if folder.auxiliary else None
 
     def derived_file(self, kind: str, *depends_on: object) -> Path:
-        altered = self.candidates.fingerprint, self.auxiliary and self.auxiliary.fingerprint
-        return super().derived_file(kind, *depends_on, altered)
-
-
-def cached_rows(
-    file: Path, count: int, rows: Array, compute: Callable[[Array], Sequence[Array]]
-) -> list[Array]:
-    """Gives columns of `count` records, after computing and storing those of `rows` it lacks."""
-    stored = read_cached(file)
-    known = stored.pop("known", np.zeros(count, bool))
-    columns = [stored[str(number)] for number in range(len(stored))]
-    missing = np.unique(rows[~known[rows]])
-    if len(missing) or not columns:
-        fresh = compute(missing)
-        columns = columns or [np.zeros((count, *new.shape[1:]), new.dtype) for new in fresh]
-        # A language model's rows are as wide as the longest text so far.
-        wholes = [joined([column, new]) for column, new in zip(columns, fresh, strict=True)]
-        columns, fresh = [each[:count] for each in wholes], [each[count:] for each in wholes]
-        for column, new in zip(columns, fresh, strict=True):
-            column[missing] = new
-        known[missing] = True
-        write_cached(file, {"known": known, **{str(n): column for n, column in enumerate(columns)}})
-    return columns
-
-
-def read_cached(file: Path) -> dict[str, Array]:
-    """Reads cached arrays. Empty where the file is missing or damaged."""
-    try:
-        return read_arrays(file)[0]
-    except DamagedFile:
-        return {}
-
-
-def write_cached(file: Path, arrays: dict[str, Array]) -> None:
-    # A read-only folder costs time on the next run; it should not cost this run's queries.
-    with suppress(LeakgaugeError):
-        write_arrays(file, arrays)
+        auxiliary = self.auxiliary.fingerprint if self.auxiliary else None
+        return super().derived_file(kind, *depends_on, (self.candidates.fingerprint, auxiliary))

@@ -18,7 +18,7 @@ from loky.backend import get_context
 from leakgauge.references import gpus
 from leakgauge_models.common import LeakgaugeError
 
-_ticks: Any = None
+_ticks: Any = None  # in a worker: the queue on which it reports progress
 _THREADS = "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"
 # Else glibc hands a step's activations back to the system, and the next step faults them in again.
 _MALLOC = {"MALLOC_TOP_PAD_": str(2**26), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
@@ -42,16 +42,17 @@ def local_pool(folder: Path, most_tasks: int, workers: int | list[str] | None) -
     cores = loky.cpu_count()
     if isinstance(workers, list):
         count = min(len(workers), most_tasks)
-        seen = workers[:count]
+        gpu_lists = workers[:count]
     else:
         count = min(workers or cores, most_tasks)
-        seen = gpus.in_turn(count)
+        gpu_lists = gpus.in_turn(count)
     threads = str(1 if isinstance(workers, int) else max(1, cores // count))
-    ticks, shares = get_context("loky").Queue(), _queue_of(seen)
+    ticks = get_context("loky").Queue()
+    gpu_queue = _queue_of(gpu_lists)
     executor = loky.ProcessPoolExecutor(
         count,
         initializer=_start_worker,
-        initargs=(ticks, os.getpid(), shares),
+        initargs=(ticks, os.getpid(), gpu_queue),
         env=dict.fromkeys(_THREADS, threads) | _MALLOC,
     )
 
@@ -80,31 +81,33 @@ def local_pool(folder: Path, most_tasks: int, workers: int | list[str] | None) -
 
 
 def tick() -> None:
+    """Reports one step of a task to the process that started this worker."""
     if _ticks is not None:
         _ticks.put(1)
 
 
-def _start_worker(ticks: Any, parent: int, shares: Any) -> None:
+def _start_worker(ticks: Any, parent: int, gpu_queue: Any) -> None:
     global _ticks
-    if shares is not None:
+    if gpu_queue is not None:
         with suppress(queue.Empty):  # for a worker that replaces another
-            os.environ[gpus.VISIBLE] = shares.get(timeout=5)
+            os.environ[gpus.VISIBLE] = gpu_queue.get(timeout=5)
     _ticks = ticks
     ticks.cancel_join_thread()
     threading.Thread(target=_exit_with, args=[parent], daemon=True).start()
 
 
-def _queue_of(seen: list[str]) -> Any:
+def _queue_of(gpu_lists: list[str]) -> Any:
     """A queue from which each worker takes the GPUs that it is to see. None if there are none."""
-    if not seen:
+    if not gpu_lists:
         return None
-    shares = get_context("loky").Queue()
-    for each in seen:
-        shares.put(each)
-    return shares
+    gpu_queue = get_context("loky").Queue()
+    for visible in gpu_lists:
+        gpu_queue.put(visible)
+    return gpu_queue
 
 
 def _exit_with(parent: int) -> None:
+    """Ends this worker once its parent has gone, even if that was killed."""
     while os.getppid() == parent:
         time.sleep(0.5)
     os._exit(1)

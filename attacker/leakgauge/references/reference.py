@@ -1,6 +1,6 @@
 """One stored reference, as an oracle: its outputs pass through the target's disclosure policy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
 
@@ -8,26 +8,36 @@ import numpy as np
 
 from leakgauge.oracles.base import Oracle
 from leakgauge.oracles.target import TargetOracle
-from leakgauge.references.folder import ReferenceFolder, cached_rows
+from leakgauge.references.caching import cached_rows
+from leakgauge.references.folder import ReferenceFolder
 from leakgauge.searches.base import Search
 from leakgauge.searches.label_walk import LabelWalk
-from leakgauge.searches.outcomes import Outcomes
+from leakgauge.searches.outcomes import SearchOutcomes
 from leakgauge.targets import BudgetedTarget, ModelTarget
 from leakgauge.targets.padding import padded
 from leakgauge_models.common import Array, LeakgaugeError, digest, joined, read_arrays, rng_for
 from leakgauge_models.data import Dataset
-from leakgauge_models.tasks import Disclosure, LanguageModelling, Model
+from leakgauge_models.tasks import Disclosure, Model, ModelSpec, task_named
 
 _VALUES_AT_ONCE = 2**20
+_ROWS_AT_ONCE = 1024
 
 
 class Reference(Oracle):
+    """A reference model that answers as the target would, to a client with so many `repeats`.
+
+    Its outputs for the candidates were stored when it was trained. Anything else is worked out by
+    loading the model, and is then kept in the REFS folder.
+    """
+
     def __init__(
         self, folder: ReferenceFolder, index: int, disclosure: Disclosure, repeats: int = 1
     ) -> None:
-        self.folder, self.index, self._is_averaged = folder, index, repeats > 1
-        self._repeats = repeats if disclosure.noise else 1
+        self.folder = folder
+        self.index = index
         self.round = index // folder.manifest.design.round_size
+        self._is_averaged = repeats > 1
+        self._repeats = repeats if disclosure.noise else 1  # without noise, all would be alike
         self._file = folder.model_file(index)
         seconds = folder.training_seconds(index)
         if seconds is None:
@@ -36,12 +46,11 @@ class Reference(Oracle):
                 "Run the same `leakgauge rank` again: it trains only what is needed."
             )
         self.training_seconds = seconds
-        spec, metadata = folder.candidates.spec, read_arrays(self._file, "signals.trained")[1]
-        spec = spec.changed(classes=()) if metadata.get("classes") == "0" else spec
-        spec = spec.changed(is_language_model=metadata.get("task") == LanguageModelling.name)
+        _, metadata = read_arrays(self._file, "signals.trained")
+        spec = _stored_spec(folder.candidates.spec, metadata)
         super().__init__(spec, disclosure, folder.candidates)
         self.fingerprint = digest(folder.manifest.made_from, index)
-        self.trained = self._stored("trained")  # [N]
+        self.trained = self._stored("trained")  # a mask [N] of the candidates
 
     @cached_property
     def losses(self) -> Array:
@@ -66,7 +75,10 @@ class Reference(Oracle):
         return np.allclose(self._stored("logits"), other._stored("logits"), rtol=1e-6, atol=1e-6)
 
     def replies(self, rows: Array, views: int = 1) -> Array:
-        disclosed = [self._disclose(self._outputs(rows, n), f"view {n}") for n in range(views)]
+        # All candidates are disclosed, so that a record's noise does not depend on the selection.
+        disclosed = [
+            self._disclose(self._outputs(rows, view), f"view {view}") for view in range(views)
+        ]
         return np.stack([everyone[rows] for everyone in disclosed], axis=1)
 
     def auxiliary_replies(self, auxiliary: Dataset) -> Array:
@@ -82,8 +94,8 @@ class Reference(Oracle):
 
     def is_right_as_it_is(self, rows: Array, records: Dataset) -> Array:
         random = rng_for(0, "noise", self.fingerprint, "label")
-        said = self.disclosure.labels(self._outputs(rows, 0), random)
-        return np.asarray(said == self.labels)[rows]
+        predicted = self.disclosure.labels(self._outputs(rows, 0), random)
+        return np.asarray(predicted == self.labels)[rows]
 
     def offline_oracle(self, model: Model | None = None) -> TargetOracle:
         """The model, loaded and queried in this process as if it were the target."""
@@ -94,54 +106,64 @@ class Reference(Oracle):
 
     def load(self) -> Model:
         folder = self.folder.undisguised
-        loaded = {} if folder.loaded is None else folder.loaded
-        if self.index not in loaded:
-            loaded[self.index] = folder.manifest.recipe.load_model(self._file, folder.candidates)
-        return loaded[self.index]
+        if folder.loaded is not None and self.index in folder.loaded:
+            return folder.loaded[self.index]
+        model = folder.manifest.recipe.load_model(self._file, folder.candidates)
+        if folder.loaded is not None:
+            folder.loaded[self.index] = model
+        return model
 
-    def search(self, search: Search, rows: Array, seed: int) -> Outcomes:
+    def search(self, search: Search, rows: Array, seed: int) -> SearchOutcomes:
         folder = self.folder
 
-        def compute(missing: Array) -> Outcomes:
-            oracle = self.offline_oracle(model := self.load())
+        def compute(missing: Array) -> SearchOutcomes:
+            model = self.load()
+            oracle = self.offline_oracle(model)
             if not isinstance(search, LabelWalk):
                 return oracle.search(search, missing, seed)
             # An ensemble of trees spends more on each call than on a few more rows.
             batch = 1 if "gradient" in model.endpoints else 1024
             return search.offline(folder.candidates, missing, oracle.is_right, batch)
 
-        settings = search.model_dump(), self.disclosure.model_dump(), seed, Outcomes._fields
-        besides = folder.manifest.auxiliary_fingerprint, *[self._repeats] * (self._repeats > 1)
-        file = self._derived(type(search).__name__, settings, *besides)
-        return Outcomes(*cached_rows(file, len(self.labels), rows, compute)).take(rows)
+        # The search's class name and all of these are hashed into the stored file's name.
+        depends_on: list[object] = [
+            (search.model_dump(), self.disclosure.model_dump(), seed, SearchOutcomes._fields),
+            folder.manifest.auxiliary_fingerprint,
+        ]
+        if self._repeats > 1:
+            depends_on.append(self._repeats)
+        file = self._derived(type(search).__name__, *depends_on)
+        return SearchOutcomes(*cached_rows(file, len(self.labels), rows, compute)).take(rows)
 
-    def _outputs(self, rows: Array, number: int) -> Array:
+    def _outputs(self, rows: Array, view: int) -> Array:
         """The outputs [N, width] for a view. Only `rows` are sure to be filled."""
-        if number == 0 and self.folder is self.folder.undisguised:
-            return self._stored("logits")
-        records = self.folder.undisguised.candidates, self.folder.candidates
-        if self.spec.is_language_model and (
-            (settled := self.task.outputs_of_altered(self._stored("logits"), *records)) is not None
-        ):
+        candidates, undisguised = self.folder.candidates, self.folder.undisguised
+        stored = self._stored("logits")
+        if view == 0 and self.folder is undisguised:
+            return stored
+        settled = self.task.outputs_of_altered(stored, undisguised.candidates, candidates)
+        if settled is not None:
             return settled
 
-        def compute(missing: Array) -> tuple[Array]:
-            inputs = self.folder.candidates.inputs
-            return (
-                self._outputs_of(lambda part: self.spec.kind.view(inputs(part), number), missing),
-            )
+        def viewed(part: Array) -> Array:
+            return self.spec.kind.view(candidates.inputs(part), view)
 
-        return cached_rows(self._derived("view", number), len(self.labels), rows, compute)[0]
+        def compute(missing: Array) -> tuple[Array]:
+            return (self._outputs_of(viewed, missing),)
+
+        return cached_rows(self._derived("view", view), len(self.labels), rows, compute)[0]
 
     def _outputs_of(self, inputs_of: Callable[[Array], Array], rows: Array) -> Array:
-        model, parts = self.load(), np.array_split(rows, len(rows) // 1024 + 1)
+        model = self.load()
+        parts = np.array_split(rows, len(rows) // _ROWS_AT_ONCE + 1)
         return joined([model.predict(inputs_of(part)) for part in parts])
 
     def _disclose(self, outputs: Array, purpose: str) -> Array:
         random = rng_for(0, "noise", self.fingerprint, purpose)
         if not self._is_averaged:
             return self.task.disclose(outputs, self.disclosure, random)
-        averages, policy = [], self.disclosure
+        policy = self.disclosure
+        averages = []
         for part in np.array_split(outputs, outputs.size * self._repeats // _VALUES_AT_ONCE + 1):
             replies = self.task.disclose(np.repeat(part, self._repeats, axis=0), policy, random)
             copies = replies.reshape(len(part), self._repeats, replies.shape[1])
@@ -153,3 +175,11 @@ class Reference(Oracle):
 
     def _derived(self, kind: str, *depends_on: object) -> Path:
         return self.folder.derived_file(kind.lower(), self.index, *depends_on)
+
+
+def _stored_spec(spec: ModelSpec, metadata: Mapping[str, str]) -> ModelSpec:
+    """A reference's spec, from that of its candidates and what its file says of its outputs."""
+    if "task" in metadata:
+        return spec.with_task(task_named(metadata["task"]))
+    # A file that names no task shows it by its number of classes.
+    return spec.changed(classes=()) if metadata.get("classes") == "0" else spec

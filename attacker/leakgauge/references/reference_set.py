@@ -6,16 +6,12 @@ from functools import cached_property, partial
 import numpy as np
 
 from leakgauge.references.building import fit_auxiliary_model
-from leakgauge.references.folder import (
-    DisguisedFolder,
-    ReferenceFolder,
-    read_cached,
-    reference_count,
-)
+from leakgauge.references.caching import read_cached
+from leakgauge.references.folder import DisguisedFolder, ReferenceFolder, reference_count
 from leakgauge.references.pretrained import PretrainedModel
 from leakgauge.references.reference import Reference
 from leakgauge.references.workers import Workers
-from leakgauge_models.common import Array, LeakgaugeError
+from leakgauge_models.common import Array, LeakgaugeError, stage
 from leakgauge_models.inputs import Disguise
 from leakgauge_models.tasks import Disclosure
 from leakgauge_models.training import Recipe
@@ -30,7 +26,7 @@ class References:
     models: tuple[Reference, ...] = ()
     workers: Workers = field(default_factory=Workers)
     pairs: int = 0  # as loaded, whatever the folder has since been given or a rehearsal leaves out
-    base: PretrainedModel | None = None  # which is none of the models, and may be here without them
+    base: PretrainedModel | None = None  # it is not among `models`, and may be here without them
 
     @classmethod
     def load(
@@ -40,23 +36,17 @@ class References:
         pairs: int | None = None,
         workers: Workers | None = None,
     ) -> "References":
-        design, pairs = folder.manifest.design, pairs or folder.manifest.pairs
-        indexes = range(reference_count(design, pairs))
-        models = tuple(Reference(folder, index, disclosure or Disclosure()) for index in indexes)
-        for number in range(models[-1].round + 1):
-            together = [model for model in models if model.round == number]
-            if not design.is_round(np.stack([model.trained for model in together])):
-                raise LeakgaugeError(
-                    f"{folder.model_file(together[-1].index)} does not complement its partners. "
-                    "Delete them, and run `leakgauge rank` again."
-                )
-        if all(model.answers_like(models[0]) for model in models[1:]):
-            raise LeakgaugeError(
-                f"The references in {folder.path} all give the same answers, though they were "
-                "trained on different records. Their training does not learn from its data, as "
-                "when it returns a model that is already fitted. Give a --trainer that fits anew."
-            )
-        return cls(models, workers or Workers(), pairs)
+        """Opens the first `pairs` of a folder's references, to answer under a target's policy."""
+        pairs = pairs or folder.manifest.pairs
+        workers = workers or Workers()
+        disclosure = disclosure or Disclosure()
+        count = reference_count(folder.manifest.design, pairs)
+        # An audit loads them for each of its runs, which is quick unless the outputs are large.
+        with stage("Loading the references", workers.progress, announced=False):
+            models = tuple(Reference(folder, index, disclosure) for index in range(count))
+            _require_whole_rounds(models, folder)
+            _require_different_answers(models, folder)
+        return cls(models, workers, pairs)
 
     def __len__(self) -> int:
         return len(self.models)
@@ -64,14 +54,16 @@ class References:
     def queried_as(self, disguise: Disguise | None, repeats: int, seed: int) -> "References":
         """The same models, given the altered inputs and the repeats that the target will get."""
         folder = DisguisedFolder(self.folder, disguise, seed) if disguise else self.folder
-        models = (Reference(folder, each.index, each.disclosure, repeats) for each in self.models)
+        models = (Reference(folder, old.index, old.disclosure, repeats) for old in self.models)
         return replace(self, models=tuple(models))
 
     def with_base(self, base: PretrainedModel | None) -> "References":
         return replace(self, base=base)
 
     def without_round_of(self, model: Reference) -> "References":
-        return replace(self, models=tuple(m for m in self.models if m.round != model.round))
+        """The references that may score and rank while `model` plays the target."""
+        others = tuple(other for other in self.models if other.round != model.round)
+        return replace(self, models=others)
 
     @property
     def folder(self) -> ReferenceFolder:
@@ -117,21 +109,43 @@ class References:
         """Losses [models, N] of models that train, on first use, on the auxiliary data alone."""
         recipe = self.recipe
         assert recipe is not None
-        files = [*map(self.folder.auxiliary_model_file, range(self.pairs))][:_MAX_AUXILIARY_MODELS]
-        if missing := [n for n, file in enumerate(files) if not read_cached(file)]:
-            tasks = [partial(fit_auxiliary_model, recipe, n) for n in missing]
+        count = min(self.pairs, _MAX_AUXILIARY_MODELS)
+        files = [self.folder.auxiliary_model_file(index) for index in range(count)]
+        if missing := [index for index, file in enumerate(files) if not read_cached(file)]:
+            tasks = [partial(fit_auxiliary_model, recipe, index) for index in missing]
             workers = replace(self.workers, uses_gpu=True)
             workers.run("Models of the auxiliary data", self.folder.path, tasks, recipe.epochs)
         return np.stack([read_cached(file)["losses"] for file in files])
 
 
+def _require_whole_rounds(models: tuple[Reference, ...], folder: ReferenceFolder) -> None:
+    for number in range(models[-1].round + 1):
+        together = [model for model in models if model.round == number]
+        if not folder.manifest.design.is_round(np.stack([model.trained for model in together])):
+            raise LeakgaugeError(
+                f"{folder.model_file(together[-1].index)} does not complement its partners. "
+                "Delete them, and run `leakgauge rank` again."
+            )
+
+
+def _require_different_answers(models: tuple[Reference, ...], folder: ReferenceFolder) -> None:
+    if all(model.answers_like(models[0]) for model in models[1:]):
+        raise LeakgaugeError(
+            f"The references in {folder.path} all give the same answers, though they were "
+            "trained on different records. Their training does not learn from its data, as "
+            "when it returns a model that is already fitted. Give a --trainer that fits anew."
+        )
+
+
 def sum_where(values: Array, side: Array) -> Array:
     """Sums finite values in the references' order, so that no rounding depends on layout."""
-    return np.asarray(np.einsum("mn,mn->n", *map(np.ascontiguousarray, (values, side))))
+    values, side = np.ascontiguousarray(values), np.ascontiguousarray(side)
+    return np.asarray(np.einsum("mn,mn->n", values, side))
 
 
 def mean_where(values: Array, side: Array) -> Array:
     """Each record's mean over the references in the mask `side`. Both are [references, records]."""
-    if not (counts := side.sum(axis=0)).all():
+    counts = side.sum(axis=0)
+    if not counts.all():
         raise LeakgaugeError("This needs each record IN some reference, and OUT of another.")
     return np.asarray(sum_where(values, side) / counts)

@@ -1,11 +1,12 @@
-"""Run training tasks on this machine's cores or on a cluster, through one executor interface."""
+"""Runs training tasks on this machine's cores or on a cluster, through one executor interface."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_EXCEPTION, wait
+from concurrent.futures import FIRST_EXCEPTION, Future, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import loky
 
@@ -21,6 +22,8 @@ RunTasks = Callable[[str, Sequence[WorkerTask], int], None]  # a title, the task
 
 @dataclass(frozen=True)
 class Workers:
+    """Where training runs: in `count` processes of this machine, or on a Dask cluster."""
+
     count: int | None = None
     cluster: str | None = None
     progress: bool = False
@@ -61,17 +64,21 @@ class Workers:
     def _finish(
         self, pool: Pool, folder: Path, title: str, tasks: Sequence[WorkerTask], ticks: int
     ) -> None:
-        pending = {pool.submit(partial(_run_with, REGISTERED, task)) for task in tasks}
         with progress_bar(title, len(tasks) * ticks, self.progress) as advance:
+            pending = {pool.submit(partial(_run_with, REGISTERED, task)) for task in tasks}
             while pending:
                 done, pending = wait(pending, 0.2, FIRST_EXCEPTION)
                 # What succeeded is stored before a failure is raised.
-                for future in sorted(done, key=lambda f: f.cancelled() or bool(f.exception())):
+                for future in sorted(done, key=_has_failed):
                     for name, content in (future.result() or {}).items():
                         with replacing(folder / name) as scratch:
                             scratch.write_bytes(content)
-                if amount := pool.new_ticks() if pool.new_ticks else len(done) * ticks:
-                    advance(amount)
+                # A cluster's workers send no ticks, so there only a finished task counts.
+                advance(pool.new_ticks() if pool.new_ticks else len(done) * ticks)
+
+
+def _has_failed(future: Future[Any]) -> bool:
+    return future.cancelled() or future.exception() is not None
 
 
 def _run_with(registered: list[type], task: WorkerTask, folder: Path) -> None:

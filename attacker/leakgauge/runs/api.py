@@ -1,27 +1,23 @@
 """leakgauge.attack and leakgauge.estimate."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from leakgauge.common.entry_points import entry_point
-from leakgauge.common.quantities import parse_rate
-from leakgauge.methods import make_method
-from leakgauge.methods.base import AttackContext
-from leakgauge.rankings import RANDOM
-from leakgauge.references import ReferenceFolder, References, Workers
-from leakgauge.references.pretrained import PretrainedModel
+from leakgauge.runs.estimates import Estimate, estimate_cost
 from leakgauge.runs.folder import JOURNAL_FILE, Run
-from leakgauge.runs.plan import Estimate, Plan, RunSettings
+from leakgauge.runs.options import RunFiles, RunOptions
+from leakgauge.runs.plan import Plan
+from leakgauge.runs.preparing import plan_attack
 from leakgauge.runs.runner import Runner
-from leakgauge.runs.tactics import USUAL_COVER_RATIO
-from leakgauge.targets import Journal, Target
+from leakgauge.targets import Access, Journal, Target
 from leakgauge.targets.errors import ModelChanged
-from leakgauge.targets.remote.transports import connected, load_for
-from leakgauge_models.common import LeakgaugeError, exclusive_lock, gather, say
-from leakgauge_models.data import TableOptions, load_auxiliary
-from leakgauge_models.runtimes import ModelOptions
+from leakgauge.targets.remote.transports import Connection
+from leakgauge_models.common import exclusive_lock, say
+from leakgauge_models.common.credentials import Headers
+from leakgauge_models.data import TableOptions
 
 Where = Path | str
 
@@ -37,9 +33,11 @@ def attack(
     auxiliary: Where | None = None,
     label: str | None = None,
     id: str | None = None,
+    input: str | None = None,
     table_options: Mapping[str, Any] | None = None,
     encoding: str | None = None,
     options: Mapping[str, Any] | None = None,
+    iterations: int | None = None,
     ranking: str | None = None,
     ranking_references: Where | None = None,
     top: int | str | None = None,
@@ -48,6 +46,7 @@ def attack(
     fpr: float | str = "0.1%",
     threshold: float | None = None,
     non_members: Where | None = None,
+    rehearsals: int | None = None,
     reuse: Where | Sequence[Where] = (),
     disguise: str | None = None,
     repeats: int = 1,
@@ -56,12 +55,25 @@ def attack(
     clients: int = 1,
     base: Where | None = None,
     trust_remote_code: bool = False,
-    rehearsals: int | None = None,
+    task: str | None = None,
+    model_options: Mapping[str, Any] | None = None,
+    client: str | None = None,
+    api_key: str | None = None,
+    operator_key: str | None = None,
+    more_keys: Sequence[str] | str | None = None,
+    tls: bool = False,
+    ca_certificate: Where | None = None,
+    headers: Headers = None,
+    client_certificate: Where | None = None,
+    client_key: Where | None = None,
+    wait: float = 60,
     seed: int = 0,
     overwrite: bool = False,
     progress: bool = False,
 ) -> Run:
     """Scores the top of the ranking against a target, and stores and returns the run.
+
+    The arguments from `task` to `wait` say how to open an address. A target object has its own.
 
     Args:
         target: HOST:PORT, HOST:PORT/NAME, a URL, or a RemoteTarget, InferenceTarget or LocalTarget.
@@ -72,16 +84,20 @@ def attack(
         auxiliary: With `data`, records that are not candidates.
         label: A table's column of labels.
         id: A table's column of ids.
-        table_options: `input`, `text`, `missing` and `decimal`, for reading tables.
+        input: Its column of free text, where that is the model's whole input.
+        table_options: `text`, `missing` and `decimal`, for reading tables.
         encoding: That of text files with no byte-order mark, such as windows-1252.
         options: The method's options.
+        iterations: The most iterations of a search, for a method that searches.
         ranking: By default lgr with references, and random without.
         ranking_references: Rank with this folder's references.
         top: How many records to score, as a count or a share such as "20%". By default all.
         budget: The most queries to send.
         stop_after: Stop once this many records are flagged.
+        fpr: The false-positive rate to aim at, where no `threshold` is given.
         threshold: Flag scores from this up.
         non_members: Set the threshold by querying these records.
+        rehearsals: The most records to score on references, to set the threshold.
         reuse: Folders of runs whose Score replies need not be paid for again.
         disguise: Alter each record that is sent, such as by "noise=0.05" or "brightness=0.9".
         repeats: Send each query this many times, and average the replies.
@@ -90,28 +106,68 @@ def attack(
         clients: Spread the queries over this many clients.
         base: The Hugging Face model that a text model was fine-tuned from.
         trust_remote_code: Run the code that comes with that model.
-        fpr: The false-positive rate to aim at, where no `threshold` is given.
-        rehearsals: The most records to score on references, to set the threshold.
+        task: classification, regression or language-model, where a model server does not say.
+        model_options: What else a model server does not say, such as `classes` and `outputs`.
+        client: Your name, where the service has no keys.
+        api_key: Your key.
+        operator_key: A key that is used only to read exposure.
+        more_keys: The keys of the further `clients`, where the service has keys.
+        tls: Connect with TLS.
+        ca_certificate: Connect with TLS, trusting this file's certificate.
+        headers: More headers, for a gateway: a mapping, or lines such as "X-Team: $TEAM".
+        client_certificate: Connect with TLS, showing this certificate.
+        client_key: Its key, where that is in another file.
+        wait: Seconds that a target which goes away mid-run has to come back.
         seed: Decides every random choice.
         overwrite: Replace another run in `out`.
         progress: Show progress on standard error.
     """
-    fpr, ranking = parse_rate(fpr), ranking or ("lgr" if references or ranking_references else None)
-    settings, sources = _gathered(locals())
-    busy = f"Another attack is writing {Path(out)}. Choose another --out."
-    runner = Runner(progress, overwrite=overwrite, prechecked=False)
-    with connected(target, base) as opened:
-        plan = _plan(opened, settings, sources)
-        with exclusive_lock(Path(out, ".lock"), busy):
-            try:
-                return runner.run(plan, opened, Path(out))
-            except ModelChanged as changed:
-                if reuse or not overwrite:
-                    remedy = "leave out --reuse" if reuse else "start afresh with --overwrite"
-                    raise ModelChanged(f"{changed} Serve the old one again, or {remedy}.") from None
-                say(f"{changed} Starting afresh.", progress)
-            Journal(Path(out, JOURNAL_FILE)).remove()
-            return runner.run(_plan(opened, settings, sources), opened, Path(out))
+    files = RunFiles(
+        references=references,
+        ranking_references=ranking_references,
+        data=data,
+        auxiliary=auxiliary,
+        non_members=non_members,
+        cover=cover,
+        reuse=reuse,
+        table=TableOptions.of(label, id, table_options, encoding).changed(input=input),
+    )
+    settings = RunOptions(
+        method=method,
+        method_options=options,
+        iterations=iterations,
+        ranking=ranking,
+        top=top,
+        budget=budget,
+        stop_after=stop_after,
+        fpr=fpr,
+        threshold=threshold,
+        rehearsals=rehearsals,
+        disguise=disguise,
+        repeats=repeats,
+        cover_ratio=cover_ratio,
+        clients=clients,
+        seed=seed,
+    ).settings(files)
+    access = Access(
+        client=client,
+        api_key=api_key,
+        operator_key=operator_key,
+        more_keys=more_keys,
+        tls=tls,
+        ca_certificate=ca_certificate,
+        headers=headers,
+        client_certificate=client_certificate,
+        client_key=client_key,
+        wait=wait,
+    )
+    connection = Connection(
+        access, model_options, task=task, base=base, trust_remote_code=trust_remote_code
+    )
+    with connection.open(target) as opened:
+        make_plan = partial(plan_attack, opened, connection, settings, files, progress)
+        runner = Runner(progress, overwrite=overwrite, prechecked=False)
+        return _carry_out(runner, make_plan, opened, Path(out), reuses=bool(reuse))
 
 
 @entry_point
@@ -124,16 +180,20 @@ def estimate(
     auxiliary: Where | None = None,
     label: str | None = None,
     id: str | None = None,
+    input: str | None = None,
     table_options: Mapping[str, Any] | None = None,
     encoding: str | None = None,
     options: Mapping[str, Any] | None = None,
+    iterations: int | None = None,
     ranking: str | None = None,
     ranking_references: Where | None = None,
     top: int | str | None = None,
     budget: int | None = None,
     stop_after: int | None = None,
+    fpr: float | str = "0.1%",
     threshold: float | None = None,
     non_members: Where | None = None,
+    rehearsals: int | None = None,
     reuse: Where | Sequence[Where] = (),
     disguise: str | None = None,
     repeats: int = 1,
@@ -142,8 +202,24 @@ def estimate(
     clients: int = 1,
     base: Where | None = None,
     trust_remote_code: bool = False,
+    task: str | None = None,
+    model_options: Mapping[str, Any] | None = None,
+    client: str | None = None,
+    api_key: str | None = None,
+    operator_key: str | None = None,
+    more_keys: Sequence[str] | str | None = None,
+    tls: bool = False,
+    ca_certificate: Where | None = None,
+    headers: Headers = None,
+    client_certificate: Where | None = None,
+    client_key: Where | None = None,
+    wait: float = 60,
+    seed: int = 0,
+    progress: bool = False,
 ) -> Estimate:
     """Works out what `attack` would cost. The target describes itself, and is sent no query.
+
+    The arguments from `task` to `wait` say how to open an address. A target object has its own.
 
     Args:
         target: HOST:PORT, HOST:PORT/NAME, a URL, or a RemoteTarget, InferenceTarget or LocalTarget.
@@ -153,16 +229,20 @@ def estimate(
         auxiliary: With `data`, records that are not candidates.
         label: A table's column of labels.
         id: A table's column of ids.
-        table_options: `input`, `text`, `missing` and `decimal`, for reading tables.
+        input: Its column of free text, where that is the model's whole input.
+        table_options: `text`, `missing` and `decimal`, for reading tables.
         encoding: That of text files with no byte-order mark, such as windows-1252.
         options: The method's options.
+        iterations: The most iterations of a search, for a method that searches.
         ranking: By default lgr with references, and random without.
         ranking_references: Rank with this folder's references.
         top: How many records to score, as a count or a share such as "20%". By default all.
         budget: The most queries to send.
         stop_after: Stop once this many records are flagged.
+        fpr: The false-positive rate to aim at, where no `threshold` is given.
         threshold: Flag scores from this up.
         non_members: Set the threshold by querying these records.
+        rehearsals: The most records to score on references, to set the threshold.
         reuse: Folders of runs whose Score replies need not be paid for again.
         disguise: Alter each record that is sent, such as by "noise=0.05" or "brightness=0.9".
         repeats: Send each query this many times, and average the replies.
@@ -171,67 +251,79 @@ def estimate(
         clients: Spread the queries over this many clients.
         base: The Hugging Face model that a text model was fine-tuned from.
         trust_remote_code: Run the code that comes with that model.
+        task: classification, regression or language-model, where a model server does not say.
+        model_options: What else a model server does not say, such as `classes` and `outputs`.
+        client: Your name, where the service has no keys.
+        api_key: Your key.
+        operator_key: A key that is used only to read exposure.
+        more_keys: The keys of the further `clients`, where the service has keys.
+        tls: Connect with TLS.
+        ca_certificate: Connect with TLS, trusting this file's certificate.
+        headers: More headers, for a gateway: a mapping, or lines such as "X-Team: $TEAM".
+        client_certificate: Connect with TLS, showing this certificate.
+        client_key: Its key, where that is in another file.
+        wait: Seconds that a target which goes away mid-run has to come back.
+        seed: Decides every random choice.
+        progress: Show progress on standard error.
     """
-    settings, sources = _gathered(locals())
-    with connected(target, base) as opened:
-        return _plan(opened, settings, sources).estimate()
-
-
-@dataclass(frozen=True)
-class _Sources:
-    """The files that a run reads."""
-
-    references: Where | None
-    data: Where | None
-    auxiliary: Where | None
-    ranking_references: Where | None
-    non_members: Where | None
-    cover: Where | None
-    reuse: Where | Sequence[Where]
-    table: TableOptions
-    base: Where | None
-    trust_remote_code: bool
-    progress: bool = False
-
-
-def _gathered(given: Mapping[str, Any]) -> tuple[RunSettings, _Sources]:
-    values = {name: given[name] for name in RunSettings.model_fields if name in given}
-    values |= {"options": given["options"] or {}, "ranking": given["ranking"] or RANDOM}
-    if given["cover_ratio"] is None:
-        values["cover_ratio"] = 0 if given["cover"] is None else USUAL_COVER_RATIO
-    table = TableOptions.of(given["label"], given["id"], given["table_options"], given["encoding"])
-    return RunSettings.checked(values), gather(_Sources, given, table=table)
-
-
-def _plan(target: Target, settings: RunSettings, sources: _Sources) -> Plan:
-    make_method(settings.method, settings.options, sources.references is not None)
-    folder, table = None, sources.table
-    if sources.references is not None and sources.data is None:
-        if sources.auxiliary is not None:
-            raise LeakgaugeError("With --references, give --auxiliary to `leakgauge rank` instead.")
-        folder = ReferenceFolder(Path(sources.references))
-        candidates, others = folder.candidates, folder.auxiliary
-    elif sources.references is None and sources.data is not None:
-        candidates = load_for(target, sources.data, table)
-        others = load_auxiliary(sources.auxiliary, sources.data, candidates, table)
-    else:
-        raise LeakgaugeError("Give either --references REFS or --data DATA.")
-    description, workers = target.describe(candidates), Workers(progress=sources.progress)
-    other = sources.ranking_references
-    scorers, rankers = (
-        References.load(each, description.disclosure, None, workers) if each else References()
-        for each in (folder, ReferenceFolder(Path(other)) if other else None)
+    files = RunFiles(
+        references=references,
+        ranking_references=ranking_references,
+        data=data,
+        auxiliary=auxiliary,
+        non_members=non_members,
+        cover=cover,
+        reuse=reuse,
+        table=TableOptions.of(label, id, table_options, encoding).changed(input=input),
     )
-    known = load_auxiliary(sources.non_members, "", candidates, table)
-    options = ModelOptions(trust_remote_code=sources.trust_remote_code)
-    base = PretrainedModel.of(
-        sources.base, options, description.spec, candidates, sources.progress, folder
+    settings = RunOptions(
+        method=method,
+        method_options=options,
+        iterations=iterations,
+        ranking=ranking,
+        top=top,
+        budget=budget,
+        stop_after=stop_after,
+        fpr=fpr,
+        threshold=threshold,
+        rehearsals=rehearsals,
+        disguise=disguise,
+        repeats=repeats,
+        cover_ratio=cover_ratio,
+        clients=clients,
+        seed=seed,
+    ).settings(files)
+    access = Access(
+        client=client,
+        api_key=api_key,
+        operator_key=operator_key,
+        more_keys=more_keys,
+        tls=tls,
+        ca_certificate=ca_certificate,
+        headers=headers,
+        client_certificate=client_certificate,
+        client_key=client_key,
+        wait=wait,
     )
-    context = AttackContext(candidates, others, scorers.with_base(base), settings.seed)
-    cover = load_auxiliary(sources.cover, "", candidates, table)
-    plan = Plan(
-        settings, context, description, rankers, known, cover=cover, confirms_threshold=True
+    connection = Connection(
+        access, model_options, task=task, base=base, trust_remote_code=trust_remote_code
     )
-    reuse = sources.reuse
-    plan.reuse([*map(Path, [reuse] if isinstance(reuse, Path | str) else reuse)])
-    return plan
+    with connection.open(target) as opened:
+        return estimate_cost(plan_attack(opened, connection, settings, files, progress))
+
+
+def _carry_out(
+    runner: Runner, make_plan: Callable[[], Plan], target: Target, out: Path, reuses: bool
+) -> Run:
+    """Makes the run. If the model has changed since an interruption, it may start afresh."""
+    plan = make_plan()
+    with exclusive_lock(out / ".lock", f"Another attack is writing {out}. Choose another --out."):
+        try:
+            return runner.run(plan, target, out)
+        except ModelChanged as changed:
+            if reuses or not runner.overwrite:
+                remedy = "leave out --reuse" if reuses else "start afresh with --overwrite"
+                raise ModelChanged(f"{changed} Serve the old one again, or {remedy}.") from None
+            say(f"{changed} Starting afresh.", runner.progress)
+        Journal(out / JOURNAL_FILE).remove()
+        return runner.run(make_plan(), target, out)

@@ -1,4 +1,4 @@
-"""A RUN folder."""
+"""A RUN folder: what its files hold, and how they are written and read."""
 
 import csv
 import io
@@ -9,8 +9,8 @@ from typing import Literal
 
 import numpy as np
 
-from leakgauge.runs.plan import RunSettings
-from leakgauge.searches.outcomes import Ending, Outcomes
+from leakgauge.runs.settings import RunSettings
+from leakgauge.searches.outcomes import Ending, SearchOutcomes
 from leakgauge.targets import Exposure, Rate
 from leakgauge.targets.reply_cache import REPLIES_FILE
 from leakgauge.thresholds.base import Threshold
@@ -22,7 +22,9 @@ from leakgauge_models.common.storage import digest, read_text, write_arrays, wri
 from leakgauge_models.tasks import Disclosure
 from leakgauge_models.training import ExternalRecipe, Recipe
 
-MANIFEST_FILE, SCORES_FILE, TRACES_FILE = "run.json", "scores.csv", "distances.safetensors"
+MANIFEST_FILE = "run.json"
+SCORES_FILE = "scores.csv"
+TRACES_FILE = "distances.safetensors"
 JOURNAL_FILE = "journal.sqlite"
 RUN_FILES = (MANIFEST_FILE, SCORES_FILE, TRACES_FILE, REPLIES_FILE)
 _MAX_BYTES = 2**31
@@ -79,6 +81,8 @@ class ReferencesSummary(Settings):
 
 
 class RunManifest(Manifest):
+    """The contents of run.json."""
+
     id: str
     finished: str
     versions: dict[str, str]
@@ -107,39 +111,52 @@ class Run:
     scores: Array
     queries: Array
     flagged: Array | None  # None where no threshold could be set
-    _decided_at: Array
-    _iterations: Array | None
-    _manifest: RunManifest
-    tokens: Array | None = None  # of each record's own query, at a language model
+    tokens: Array | None  # of each record's own query, at a language model
+    # The rest is for leakgauge's own reports. It is no part of the documented API.
+    decided_at: Array  # the run's count of queries when each record's last reply came
+    iterations: Array | None  # of each record's search
+    manifest: RunManifest
+
+    @property
+    def _manifest(self) -> RunManifest:
+        return self.manifest
+
+    @property
+    def _decided_at(self) -> Array:
+        return self.decided_at
+
+    @property
+    def _iterations(self) -> Array | None:
+        return self.iterations
 
     @property
     def cost(self) -> Cost:
-        return self._manifest.cost
+        return self.manifest.cost
 
     @property
     def exposure(self) -> Exposure | None:
         """The service's account of the run, or None where it was not observed."""
-        return self._manifest.exposure
+        return self.manifest.exposure
 
     @property
     def unscored(self) -> int:
-        return self._manifest.records.unscored
+        return self.manifest.records.unscored
 
 
 def require_free(out: Path, overwrite: bool) -> None:
     """Refuses, before the first query, a folder in which a run would be lost, old or new."""
-    if not (
-        contains(out / MANIFEST_FILE, b'"scores_fingerprint"') or (out / JOURNAL_FILE).exists()
-    ):
+    has_manifest = contains(out / MANIFEST_FILE, b'"scores_fingerprint"')
+    if not has_manifest and not (out / JOURNAL_FILE).exists():
+        # No run was made here, so files with a run's names are someone else's.
         require_absent((out / name for name in RUN_FILES), "a run")
     if not overwrite and any((out / name).exists() for name in (MANIFEST_FILE, SCORES_FILE)):
         raise LeakgaugeError(f"{out} holds a run already. Choose another --out, or --overwrite.")
     with writing(out / SCORES_FILE), TemporaryFile(dir=out):
-        pass
+        pass  # the folder can be written
 
 
 def write_run(
-    out: Path, manifest: RunManifest, columns: dict[str, Array], outcomes: Outcomes | None
+    out: Path, manifest: RunManifest, columns: dict[str, Array], outcomes: SearchOutcomes | None
 ) -> Run:
     """Stores a run. `columns` has id, score, queries, decided_at and perhaps tokens."""
     flags = manifest.threshold.flags(columns["score"])
@@ -179,9 +196,9 @@ def read_run(path: Path) -> Run:
         scores=np.array(table["score"], dtype=float),
         queries=np.array(table["queries"], dtype=int),
         flagged=np.array(table["flagged"], dtype=int) == 1 if has_threshold else None,
-        _decided_at=np.array(table["decided_at"], dtype=int),
-        _iterations=np.array(table["iterations"], dtype=int) if "iterations" in table else None,
-        _manifest=manifest,
+        decided_at=np.array(table["decided_at"], dtype=int),
+        iterations=np.array(table["iterations"], dtype=int) if "iterations" in table else None,
+        manifest=manifest,
         tokens=np.array(table["tokens"], dtype=int) if "tokens" in table else None,
     )
 
@@ -192,4 +209,4 @@ def finished_run(out: Path) -> Run | None:
         run = read_run(out)
     except LeakgaugeError:
         return None
-    return None if run._manifest.stopped_by == "failure" else run
+    return None if run.manifest.stopped_by == "failure" else run

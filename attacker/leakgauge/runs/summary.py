@@ -1,4 +1,4 @@
-"""What run.json says of a run that has just ended."""
+"""What run.json and scores.csv say of a run that has just ended."""
 
 import time
 from datetime import UTC, datetime
@@ -6,16 +6,32 @@ from importlib.metadata import version
 
 import numpy as np
 
+from leakgauge.oracles.target import RecordCosts
 from leakgauge.rankings import RANDOM
 from leakgauge.references import References
 from leakgauge.runs import folder
 from leakgauge.runs.folder import Cost, RunManifest
 from leakgauge.runs.plan import Plan
 from leakgauge.runs.scoring import Scoring
-from leakgauge.searches.outcomes import Ending, Outcomes
+from leakgauge.searches.outcomes import Ending, SearchOutcomes
 from leakgauge.targets import BudgetedTarget
-from leakgauge.targets.base import TRAFFIC_COUNTS, Exposure
+from leakgauge.targets.base import Exposure
 from leakgauge_models.common import Array
+
+
+def score_columns(plan: Plan, rows: Array, scoring: Scoring) -> dict[str, Array]:
+    """The columns that `write_run` takes, for those of `rows` that were scored."""
+    scores, costs = scoring.scored.scores, scoring.costs
+    done = rows[: len(scores)]
+    columns = {
+        "id": plan.context.candidates.ids[done],
+        "score": scores,
+        "queries": costs.queries[done],
+        "decided_at": costs.decided_at[done],
+    }
+    if plan.description.spec.task.counts_tokens:
+        columns["tokens"] = costs.tokens[done]
+    return columns
 
 
 def summarise(
@@ -27,34 +43,19 @@ def summarise(
     started: float,
 ) -> RunManifest:
     """Builds the manifest. `exposure` may be the reason why there is none."""
-    context, settings, costs, traffic = plan.context, plan.settings, scoring.costs, target.traffic
+    context, settings, costs = plan.context, plan.settings, scoring.costs
     done, unscored = np.split(rows, [len(scoring.scored.scores)])
-    # The repeats and cover of a probe that was not ended.
-    cut_off = (target.queries - target.rechecked) % settings.stride
-    cost = Cost(
-        queries=target.queries,
-        tokens=target.tokens if plan.description.spec.is_language_model else None,
-        setup_queries=target.queries - costs.queries.sum() - cut_off,
-        unfinished_queries=costs.queries[unscored].sum() + cut_off,
-        unconfirmed_queries=target.unconfirmed,
-        recheck_queries=target.rechecked,
-        reused_replies=0 if plan.cache.charged else plan.cache.reused,
-        **{name: round(getattr(traffic, name), 3) for name in TRAFFIC_COUNTS},
-        seconds=round(costs.seconds + traffic.seconds_reused, 3),
-        offline_seconds=round(time.perf_counter() - started - costs.seconds, 3),
-    )
+    rankers = References() if settings.ranking == RANDOM else plan.ranking_references
     cause = "stop-after" if scoring.satisfied else target.cap_name
     return RunManifest(
-        id=traffic.run,
+        id=target.traffic.run,
         finished=datetime.now(UTC).isoformat(timespec="seconds"),
         versions={name: version(name) for name in ("leakgauge", "numpy", "torch", "grpcio")},
         settings=settings.changed(options=plan.method.options()),
         target=folder.TargetSummary.model_validate(plan.description, from_attributes=True),
         data_fingerprint=plan.data_fingerprint,
-        references=_summary(context.references),
-        ranking_references=None
-        if settings.ranking == RANDOM
-        else _summary(plan.ranking_references),
+        references=_references_summary(context.references),
+        ranking_references=_references_summary(rankers),
         records=folder.RecordCounts(
             candidates=len(context.candidates),
             selected=len(rows),
@@ -64,7 +65,7 @@ def summarise(
         ),
         stopped_by=cause if len(unscored) else None,
         threshold=scoring.threshold,
-        cost=cost,
+        cost=_cost(plan, target, costs, unscored, started),
         exposure=None if isinstance(exposure, str) else exposure,
         exposure_missing=exposure if isinstance(exposure, str) else None,
         search=_search_summary(scoring.scored.outcomes, costs.queries[done]),
@@ -72,7 +73,31 @@ def summarise(
     )
 
 
-def _summary(references: References) -> folder.ReferencesSummary | None:
+def _cost(
+    plan: Plan, target: BudgetedTarget, costs: RecordCosts, unscored: Array, started: float
+) -> Cost:
+    traffic = target.traffic
+    # The repeats and cover of a probe that was not ended.
+    cut_off = (target.queries - target.rechecked) % plan.settings.stride
+    return Cost(
+        queries=target.queries,
+        tokens=target.tokens if plan.description.spec.task.counts_tokens else None,
+        setup_queries=target.queries - costs.queries.sum() - cut_off,
+        unfinished_queries=costs.queries[unscored].sum() + cut_off,
+        unconfirmed_queries=target.unconfirmed,
+        recheck_queries=target.rechecked,
+        reused_replies=0 if plan.cache.charged else plan.cache.reused,
+        requests=traffic.requests,
+        refusals=traffic.refusals,
+        bytes_sent=traffic.bytes_sent,
+        bytes_received=traffic.bytes_received,
+        seconds_waited=round(traffic.seconds_waited, 3),
+        seconds=round(costs.seconds + traffic.seconds_reused, 3),
+        offline_seconds=round(time.perf_counter() - started - costs.seconds, 3),
+    )
+
+
+def _references_summary(references: References) -> folder.ReferencesSummary | None:
     if not references:
         return None
     return folder.ReferencesSummary(
@@ -84,7 +109,7 @@ def _summary(references: References) -> folder.ReferencesSummary | None:
     )
 
 
-def _search_summary(outcomes: Outcomes | None, queries: Array) -> folder.SearchSummary | None:
+def _search_summary(outcomes: SearchOutcomes | None, queries: Array) -> folder.SearchSummary | None:
     if outcomes is None or not len(queries):
         return None
     return folder.SearchSummary(

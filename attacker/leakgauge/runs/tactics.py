@@ -7,12 +7,16 @@ from pydantic import Field, model_validator
 
 from leakgauge.methods.base import AttackContext
 from leakgauge_models.common import Settings
+from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import Disguise
 
-USUAL_COVER_RATIO, _MAX_STRIDE = 9, 10_000
+USUAL_COVER_RATIO = 9
+_MAX_STRIDE = 10_000
 
 
 class Tactics(Settings):
+    """How a run sends its probes, which are the queries that its method asks for."""
+
     disguise: str | None = None
     repeats: int = Field(default=1, ge=1, le=1024)
     cover_ratio: int = Field(default=0, ge=0, le=1000)
@@ -31,8 +35,8 @@ class Tactics(Settings):
 
     @property
     def tactics(self) -> dict[str, Any]:
-        """Those that are in use."""
-        return self.model_dump(include={*Tactics.model_fields}, exclude_defaults=True)
+        """The tactics that are in use, by name."""
+        return self.model_dump(include=set(Tactics.model_fields), exclude_defaults=True)
 
     @property
     def in_words(self) -> str:
@@ -46,18 +50,24 @@ class Tactics(Settings):
 
     def applied_to(self, context: AttackContext) -> AttackContext:
         """The context with the records as they will be sent, and references that get the same."""
-        disguise, seed = self.disguise and Disguise.parse(self.disguise), context.seed
-        if context.references and (disguise or self.repeats > 1):
-            references = context.references.queried_as(disguise or None, self.repeats, seed)
-            context = replace(context, references=references)
-        if not disguise:
-            return context
-        folder = context.references.folder if context.references else None
-        others = {name: getattr(context, name) for name in ("auxiliary", "non_members")}
+        disguise = Disguise.parse(self.disguise) if self.disguise else None
+        references, seed = context.references, context.seed
+        if references and (disguise or self.repeats > 1):
+            references = references.queried_as(disguise, self.repeats, seed)
+        if disguise is None:
+            return replace(context, references=references)
+
+        def disguised(records: Dataset | None) -> Dataset | None:
+            return None if records is None else records.disguised(disguise, seed)
+
+        if references:
+            candidates = references.folder.candidates  # which are disguised already
+        else:
+            candidates = context.candidates.disguised(disguise, seed)
         return replace(
             context,
-            candidates=folder.candidates
-            if folder
-            else context.candidates.disguised(disguise, seed),
-            **{name: data and data.disguised(disguise, seed) for name, data in others.items()},
+            references=references,
+            candidates=candidates,
+            auxiliary=disguised(context.auxiliary),
+            non_members=disguised(context.non_members),
         )

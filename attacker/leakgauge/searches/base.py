@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from leakgauge.searches.outcomes import Outcome
+from leakgauge.searches.outcomes import SearchOutcome
 from leakgauge_models.common import Array, LeakgaugeError, Settings, rng_for
 
 
@@ -38,7 +38,7 @@ class Feedback(NamedTuple):
 
 
 # Yields probes [probes, d], and is sent what was seen.
-Walk = Generator[Array, Feedback, Outcome]
+Walk = Generator[Array, Feedback, SearchOutcome]
 _ZERO, _ONE = np.zeros((), np.float32), np.ones((), np.float32)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from leakgauge.searches.base import Feedback, Record, Search, Walk, clipped, distance
-from leakgauge.searches.outcomes import MISCLASSIFIED, Ending, Outcome
+from leakgauge.searches.outcomes import MISCLASSIFIED, Ending, SearchOutcome
 from leakgauge_models.common import Array
 from leakgauge_models.common.settings import AnyCase
 
@@ -55,7 +55,7 @@ class HopSkipJump(Search):
             if (yield far[None]).wrong[0]:
                 break
         else:
-            return Outcome(
+            return SearchOutcome(
                 self.iterations + 1, Ending.NO_START, math.sqrt(size), (), math.sqrt(size)
             )
         point = yield from self._project(origin, far)
@@ -67,8 +67,10 @@ class HopSkipJump(Search):
             point = yield from self._project(origin, far)
             trace.append(distance(point, origin))
             if trace[-1] < self.rho:
-                return Outcome(t, Ending.SUCCEEDED, trace[-1], trace)
-        return Outcome(self.iterations + 1, Ending.CAPPED, trace[-1], trace, trace[-1] - self.rho)
+                return SearchOutcome(t, Ending.SUCCEEDED, trace[-1], trace)
+        return SearchOutcome(
+            self.iterations + 1, Ending.CAPPED, trace[-1], trace, trace[-1] - self.rho
+        )
 
     def _theta(self, dimensions: int) -> float:
         return float(self.gamma * dimensions**-1.5)

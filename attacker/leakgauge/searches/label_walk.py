@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field
 
 from leakgauge.searches.base import Record, Search, Walk, distance, nowhere_to_go
-from leakgauge.searches.outcomes import MISCLASSIFIED, Ending, Outcome, Outcomes
+from leakgauge.searches.outcomes import MISCLASSIFIED, Ending, SearchOutcome, SearchOutcomes
 from leakgauge_models.common import Array
 from leakgauge_models.data import Dataset
 
@@ -34,17 +34,19 @@ class LabelWalk(Search):
         step = (1 - origin) / self.iterations
         for count in range(1, self.iterations):
             if (yield (point := origin + count * step)).wrong[0]:
-                return Outcome(count, Ending.SUCCEEDED, distance(point, origin))
-        return Outcome(self.iterations + 1, Ending.CAPPED, distance(np.ones_like(origin), origin))
+                return SearchOutcome(count, Ending.SUCCEEDED, distance(point, origin))
+        return SearchOutcome(
+            self.iterations + 1, Ending.CAPPED, distance(np.ones_like(origin), origin)
+        )
 
     def offline(
         self, records: Dataset, rows: Array, is_right: Callable[[Array, Array], Array], batch: int
-    ) -> Outcomes:
+    ) -> SearchOutcomes:
         """The outcomes of `walk`, for a model whose queries are free, with all rows in step.
 
         Each call of `is_right(rows, inputs)` gets enough steps to fill `batch` rows.
         """
-        outcomes, width = Outcomes.blank(len(rows), 0), math.prod(records.x.shape[1:])
+        outcomes, width = SearchOutcomes.blank(len(rows), 0), math.prod(records.x.shape[1:])
         size = max(1, _VALUES_AT_ONCE // width)
         for part in (slice(at, at + size) for at in range(0, len(rows), size)):
             spaces = records.spec.kind.search_spaces(records.inputs(rows[part]))

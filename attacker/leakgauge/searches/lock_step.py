@@ -10,7 +10,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from leakgauge.searches.base import Feedback, Record, Search, Walk, nowhere_to_go
-from leakgauge.searches.outcomes import Ending, Outcomes
+from leakgauge.searches.outcomes import Ending, SearchOutcomes
 from leakgauge.targets import BudgetedTarget, Pending, Reply
 from leakgauge_models.common import Array, rng_for
 from leakgauge_models.common.console import Advance
@@ -58,14 +58,14 @@ class LockStep:
         probe_bytes = 8 * dimensions * search.widest_block
         self._together = min(MAX_TOGETHER, _MAX_PROBE_BYTES // probe_bytes + 1)
         self._labels = records.columns_in(self._spec.classes, "the target's")
-        self._outcomes = Outcomes.blank(len(records), search.trace_length)
+        self._outcomes = SearchOutcomes.blank(len(records), search.trace_length)
         self._waiting: deque[_Walker] = deque()
         self._started = self._running = self._reserved = 0
         self._unsent = target.remaining  # the allowance, less what has been sent
         self._answered, self._is_quiet = target.queries, False
         self.queries, self.decided_at = np.zeros((2, len(records)), int)
 
-    def run(self, advance: Advance) -> Outcomes:
+    def run(self, advance: Advance) -> SearchOutcomes:
         """Searches, and gives the leading records' outcomes: all, unless the queries ran out."""
         with threadpool_limits(1, user_api="blas"):
             batch = self._next_batch()

@@ -10,14 +10,16 @@ from leakgauge_models.common import Array
 
 
 class Ending(IntEnum):
-    UNFINISHED = 0
-    MISCLASSIFIED = 1
+    UNFINISHED = 0  # the queries ran out
+    MISCLASSIFIED = 1  # the model was wrong about the record itself
     SUCCEEDED = 2
-    CAPPED = 3
-    NO_START = 4
+    CAPPED = 3  # it reached its most iterations
+    NO_START = 4  # it found no misclassified point to start from
 
 
-class Outcome(NamedTuple):
+class SearchOutcome(NamedTuple):
+    """How one record's search ended."""
+
     count: int  # type: ignore[assignment]  # 0 if already misclassified, the cap + 1 on failure
     ending: Ending
     distance: float = 0.0
@@ -25,11 +27,11 @@ class Outcome(NamedTuple):
     margin: float = 0.0  # what was left to go at the cap: φ, or the distance beyond the goal
 
 
-MISCLASSIFIED = Outcome(0, Ending.MISCLASSIFIED)
+MISCLASSIFIED = SearchOutcome(0, Ending.MISCLASSIFIED)
 
 
-class Outcomes(NamedTuple):
-    """Outcomes of many records, as columns."""
+class SearchOutcomes(NamedTuple):
+    """The outcomes of many records' searches, as columns. The fields' names are stored."""
 
     counts: Array
     endings: Array
@@ -38,15 +40,25 @@ class Outcomes(NamedTuple):
     margins: Array
 
     @classmethod
-    def blank(cls, records: int, trace_length: int) -> "Outcomes":
-        traces = np.full((records, trace_length), np.nan, np.float32)
-        counts, endings = np.zeros(records, int), np.zeros(records, np.int8)
-        return cls(counts, endings, np.zeros(records), traces, np.zeros(records))
+    def blank(cls, records: int, trace_length: int) -> "SearchOutcomes":
+        return cls(
+            counts=np.zeros(records, int),
+            endings=np.zeros(records, np.int8),
+            distances=np.zeros(records),
+            traces=np.full((records, trace_length), np.nan, np.float32),
+            margins=np.zeros(records),
+        )
 
-    def put(self, row: int, outcome: Outcome) -> None:
-        self.counts[row], self.endings[row], self.distances[row] = outcome[:3]
+    @classmethod
+    def joined(cls, parts: Sequence["SearchOutcomes"]) -> "SearchOutcomes":
+        return cls(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+
+    def put(self, row: int, outcome: SearchOutcome) -> None:
+        self.counts[row] = outcome.count
+        self.endings[row] = outcome.ending
+        self.distances[row] = outcome.distance
         self.traces[row, : len(outcome.trace)] = outcome.trace
         self.margins[row] = outcome.margin
 
-    def take(self, rows: Array | slice) -> "Outcomes":
-        return Outcomes(*(column[rows] for column in self))
+    def take(self, rows: Array | slice) -> "SearchOutcomes":
+        return SearchOutcomes(*(column[rows] for column in self))

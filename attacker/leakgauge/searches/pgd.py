@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from leakgauge.searches.base import Record, Search, Walk, clipped, distance
-from leakgauge.searches.outcomes import MISCLASSIFIED, Ending, Outcome
+from leakgauge.searches.outcomes import MISCLASSIFIED, Ending, SearchOutcome
 
 
 class PGD(Search):
@@ -33,9 +33,9 @@ class PGD(Search):
         while not seen.wrong[0]:
             if steps == self.iterations:
                 reach = self.epsilon * math.sqrt(origin.size)
-                return Outcome(steps + 1, Ending.CAPPED, reach, margin=seen.confidence[0])
+                return SearchOutcome(steps + 1, Ending.CAPPED, reach, margin=seen.confidence[0])
             assert seen.gradient is not None
             point = np.minimum(np.maximum(point + self.alpha * np.sign(seen.gradient), low), high)
             seen = yield point
             steps += 1
-        return Outcome(steps, Ending.SUCCEEDED, distance(point, origin))
+        return SearchOutcome(steps, Ending.SUCCEEDED, distance(point, origin))

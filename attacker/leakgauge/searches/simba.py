@@ -9,7 +9,7 @@ from pydantic import Field
 from scipy.fft import idct
 
 from leakgauge.searches.base import Record, Search, Walk, clipped, distance
-from leakgauge.searches.outcomes import MISCLASSIFIED, Ending, Outcome
+from leakgauge.searches.outcomes import MISCLASSIFIED, Ending, SearchOutcome
 from leakgauge_models.common import Array
 
 _MAX_KEPT_PIXELS = 4096
@@ -38,11 +38,13 @@ class SimBA(Search):
                 move(moved := trial[0, channel], step, moved)
                 seen = yield clipped(trial)
                 if seen.wrong[0]:
-                    return Outcome(count, Ending.SUCCEEDED, distance(clipped(trial), record.origin))
+                    return SearchOutcome(
+                        count, Ending.SUCCEEDED, distance(clipped(trial), record.origin)
+                    )
                 if seen.confidence[0] < lowest:
                     point, lowest = trial, seen.confidence[0]
                     break
-        return Outcome(
+        return SearchOutcome(
             self.iterations + 1,
             Ending.CAPPED,
             distance(clipped(point), record.origin),

@@ -1,7 +1,7 @@
 """Run a study: work out what its cells need, fetch that once, and report."""
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from leakgauge.common.entry_points import entry_point
+from leakgauge.rankings import RANDOM
 from leakgauge.references import Workers
 from leakgauge.reports.page import Block, Report, write_report
 from leakgauge.reports.tables import Table
@@ -18,10 +19,11 @@ from leakgauge.studies.cell_results import CellResult, Selection
 from leakgauge.studies.figures import ExperimentTables, figures_of
 from leakgauge.studies.file import NONE, Experiment, Study
 from leakgauge.studies.folder import RUNS, WORK, holding_folders
-from leakgauge.studies.jobs import Job, Jobs
+from leakgauge.studies.jobs import Job
 from leakgauge.studies.measures import Uses, is_live, parse_measure
 from leakgauge.studies.reading import read_study
-from leakgauge_models.common import Array, say
+from leakgauge.studies.run_store import RunStore
+from leakgauge_models.common import Array, stage
 
 _HEADLINE = (
     "Each cell is charged the queries that it would cost alone, set-up included, even where "
@@ -54,49 +56,73 @@ def study(
         cluster: The address of a Dask scheduler to train references on.
         progress: Show progress on standard error.
     """
-    titles = [only] if isinstance(only, str) else only or ()
-    sources = (None if source is None else str(source) for source in (data, auxiliary))
-    grid, out = read_study(Path(file), titles, *sources), Path(out)
-    shared = Path(work or out / WORK).resolve()
-    with holding_folders(out, shared):
-        return _carry_out(grid, Artifacts(grid, shared, Workers(None, cluster, progress)), out)
+    titles = [only] if isinstance(only, str) else list(only or ())
+    with stage("Checking the study", progress):
+        grid = read_study(
+            Path(file),
+            titles,
+            data=None if data is None else str(data),
+            auxiliary=None if auxiliary is None else str(auxiliary),
+        )
+    folder = Path(out)
+    shared = Path(work or folder / WORK).resolve()
+    workers = Workers(cluster=cluster, progress=progress)
+    with holding_folders(folder, shared):
+        return _carry_out(grid, Artifacts(grid, shared, workers), folder)
 
 
 def _carry_out(grid: Study, artifacts: Artifacts, out: Path) -> Report:
-    jobs = Jobs(artifacts, out / RUNS)
-    cells = partial(_cells, artifacts, jobs)
-    jobs.run_all(_wanted(result for each in grid.experiments for result in cells(each)))
+    store = RunStore(artifacts, out / RUNS)
+    all_cells = (
+        result for experiment in grid.experiments for result in _cells(artifacts, store, experiment)
+    )
+    store.fill(_wanted(all_cells))
     blocks: list[Block] = []
     documents = []
     for experiment in grid.experiments:
-        say(f"Evaluating {experiment.title}.", artifacts.progress)
-        shown, figures = ExperimentTables(grid, experiment), figures_of(cells(experiment))
-        document: dict[str, Any] = {"title": experiment.title, "caption": shown.caption()}
-        documents.append(document | {"figures": [figure.document() for figure in figures]})
-        blocks += [shown.table(figures)] if figures else []
-        blocks += shown.drawings(figures, partial(cells, experiment))
-        if experiment.best_attacker:
-            table, documents[-1]["best_attackers"] = best_attackers(
-                grid, experiment, cells(experiment)
-            )
-            blocks.append(table)
-        if experiment.tolerated is not None:
-            table, documents[-1]["quotas"] = shown.quotas(cells(experiment))
-            blocks.append(table)
-    text = "\n\n".join(
+        with stage(f"Evaluating {experiment.title}", artifacts.progress):
+            cells = partial(_cells, artifacts, store, experiment)
+            new_blocks, document = _evaluate(grid, experiment, cells)
+        blocks += new_blocks
+        documents.append(document)
+    tables = "\n\n".join(
         f"{block.title}\n{textwrap.fill(block.caption, 96)}\n\n{block.as_text()}"
         for block in blocks
         if isinstance(block, Table)
     )
-    text = "\n\n".join([text, *jobs.notes])
+    text = "\n\n".join([tables, *store.notes])
     stored = {"study": grid.model_dump(mode="json"), "experiments": documents}
-    return write_report(out, grid.title, [_HEADLINE, *jobs.notes], blocks, stored, text)
+    return write_report(out, grid.title, [_HEADLINE, *store.notes], blocks, stored, text)
 
 
-def _cells(artifacts: Artifacts, jobs: Jobs, experiment: Experiment) -> Iterator[CellResult]:
+def _evaluate(
+    grid: Study, experiment: Experiment, cells: Callable[[], Iterator[CellResult]]
+) -> tuple[list[Block], dict[str, Any]]:
+    """Gives an experiment's tables and plots for the page, and its entry in report.json."""
+    layout = ExperimentTables(grid, experiment)
+    figures = figures_of(cells())
+    document: dict[str, Any] = {
+        "title": experiment.title,
+        "caption": layout.caption(),
+        "figures": [figure.document() for figure in figures],
+    }
+    blocks: list[Block] = []
+    if figures:
+        blocks.append(layout.table(figures))
+    blocks += layout.drawings(figures, cells)
+    if experiment.best_attacker:
+        table, document["best_attackers"] = best_attackers(grid, experiment, cells())
+        blocks.append(table)
+    if experiment.tolerated is not None:
+        table, document["quotas"] = layout.quotas(cells())
+        blocks.append(table)
+    return blocks, document
+
+
+def _cells(artifacts: Artifacts, store: RunStore, experiment: Experiment) -> Iterator[CellResult]:
     live = is_live(experiment)
     for cell in artifacts.study.cells(experiment):
-        yield CellResult(Selection(artifacts, experiment, cell), jobs, live)
+        yield CellResult(Selection(artifacts, experiment, cell), store, live)
 
 
 def _wanted(cells: Iterator[CellResult]) -> dict[Job, Array | None]:
@@ -116,8 +142,8 @@ def _wanted(cells: Iterator[CellResult]) -> dict[Job, Array | None]:
             live |= dict.fromkeys([result.job, result.changed(limit=NONE).job])
         elif Uses.WHOLE_RANKING in uses:
             # The random order too, which a saving is measured against.
-            for each in (selection, result.changed(ranking="random").selection):
-                need(result, result.job, each.order())
+            need(result, result.job, selection.order())
+            need(result, result.job, result.changed(ranking=RANDOM).selection.order())
         elif Uses.SELECTION in uses or experiment.plot not in (None, "line"):
             need(result, result.job, selection.rows())
     return {**masks, **live}

@@ -10,7 +10,7 @@ from leakgauge.common.service_process import training
 from leakgauge.rankings import RANDOM, ranked
 from leakgauge.references import ReferenceFolder, References, Workers, build_references
 from leakgauge.studies.file import MATCHED, NONE, Size, Study, StudyModel
-from leakgauge_models.common import Array, LeakgaugeError, digest, rng_for, say
+from leakgauge_models.common import Array, LeakgaugeError, digest, rng_for, stage
 from leakgauge_models.data import Dataset, load_auxiliary, load_data
 from leakgauge_models.data.membership import members_among, read_membership, write_membership
 from leakgauge_models.training import Recipe, RecipeTrainer, resolve_recipe
@@ -41,59 +41,57 @@ class TrainedTarget:
 
 
 class Artifacts:
+    """Gives a study's data, targets, references and rankings by the name of their model."""
+
     def __init__(self, study: Study, work: Path, workers: Workers) -> None:
-        self.study, self.work, self.progress = study, work, workers.progress
+        self.study = study
+        self.work = work
+        self.progress = workers.progress
         self._workers = workers
-        # Remembered for this study alone, so that they go when it does.
-        self._loaded = cache(self._load)
-        self.data, self.target = cache(self._data), cache(self._target)
-        self.references, self.order = cache(self._references), cache(self._order)
-        self.cover = cache(self._cover)
         self._folders: dict[Path, ReferenceFolder] = {}
+        # Cached on this object, and not on the class, so that they are freed with the study.
+        self._loaded = cache(self._load)
+        self.data = cache(self._data)
+        self.cover = cache(self._cover)
+        self.target = cache(self._target)
+        self.references = cache(self._references)
+        self.order = cache(self._order)
 
     def _load(self, source: str, auxiliary: str | None) -> tuple[Dataset, Dataset | None]:
-        candidates = load_data(source, self.study.table)
-        return candidates, load_auxiliary(auxiliary, source, candidates, self.study.table)
+        table = self.study.table
+        with stage("Reading the records", self.progress):
+            candidates = load_data(source, table)
+            return candidates, load_auxiliary(auxiliary, source, candidates, table)
 
     def _data(self, name: str) -> tuple[Dataset, Dataset | None]:
         """A model's candidates and auxiliary records."""
         model, study = self.study.models[name], self.study
         if (subset := model.subset) is not None:
             candidates, auxiliary = self.data(subset.of)
-            order = self.order(subset.of, subset.ranking, MATCHED, study.pairs, 0, 0)
+            order = self.order(subset.of, subset.ranking, MATCHED, study.pairs, trial=0, seed=0)
             size = Size.of(subset.size, len(order))
             rows = (order[::-1] if size.from_bottom else order)[: size.count]
             return candidates.take(np.sort(rows)), auxiliary
-        source = model.auxiliary if model.data else model.auxiliary or study.auxiliary
-        candidates, auxiliary = self._loaded(model.data or study.data, source)
-        auxiliary = auxiliary and _sample(auxiliary, model.auxiliary_records)
+        if model.data:  # the study's auxiliary data does not go with a model's own data
+            candidates, auxiliary = self._loaded(model.data, model.auxiliary)
+        else:
+            candidates, auxiliary = self._loaded(study.data, model.auxiliary or study.auxiliary)
+        if auxiliary:
+            auxiliary = _sample(auxiliary, model.auxiliary_records)
         return _sample(candidates, model.candidates), auxiliary
 
     def _cover(self, name: str, source: str | None) -> Dataset | None:
         return load_auxiliary(source, "", self.data(name)[0], self.study.table)
 
     def _target(self, name: str, seed: int) -> TrainedTarget:
-        model, (candidates, _) = self.study.models[name], self.data(name)
+        model = self.study.models[name]
+        candidates, _ = self.data(name)
         recipe = recipe_of(model)
         key = digest(candidates.fingerprint, recipe.model_dump(), model.members, seed)
         folder = self.work / "targets" / key
         if not (folder / MANIFEST_FILE).exists():
-            say(f"Training the target {name}, seed {seed}.", self.progress)
-            candidates.save(data := folder / "candidates.npz")
-            recipe.write(folder / "recipe.json")
-            arguments = ["--data", data, "--recipe", folder / "recipe.json", "--seed", seed]
-            if model.members is not None:
-                member = np.char.startswith(candidates.ids, model.members)
-                if member.all() or not member.any():
-                    raise LeakgaugeError(
-                        f"{name}: `members` must begin some ids and not others. "
-                        f"The ids look like {str(candidates.ids[0])!r}."
-                    )
-                write_membership(folder / "membership.csv", candidates.ids, member)
-                arguments += ["--membership", folder / "membership.csv"]
-            with training(folder, folder / "training.log", *arguments):
-                pass
-            data.unlink()
+            with stage(f"Training the target {name}, seed {seed}", self.progress):
+                _train_target(name, model, candidates, seed, folder)
         return TrainedTarget(folder, candidates)
 
     def _references(
@@ -102,7 +100,7 @@ class Artifacts:
         """Trains or loads references. Every seed shares them; a trial is an independent set."""
         candidates, auxiliary = self.data(name)
         recipe = recipe_of(self.study.models[name], ranker)
-        others = auxiliary and auxiliary.fingerprint
+        others = auxiliary.fingerprint if auxiliary else None
         key = digest(candidates.fingerprint, others, recipe.model_dump(), trial)
         path = self.work / "references" / key
         if path not in self._folders or self._folders[path].manifest.pairs < pairs:
@@ -113,12 +111,35 @@ class Artifacts:
         return References.load(self._folders[path], disclosure, pairs, self._workers)
 
     def _order(
-        self, name: str, ranking: str, ranker: str, pairs: int, trial: int, lot: int
+        self, name: str, ranking: str, ranker: str, pairs: int, trial: int, seed: int
     ) -> Array:
+        """A model's candidates [N], best ranked first."""
         rankers = References()
         if ranking != RANDOM:
             rankers = self.references(name, ranker, pairs, trial, NONE)
-        return ranked(ranking, rankers, len(self.data(name)[0]), lot)[0]
+        return ranked(ranking, rankers, len(self.data(name)[0]), seed)[0]
+
+
+def _train_target(
+    name: str, model: StudyModel, candidates: Dataset, seed: int, folder: Path
+) -> None:
+    """Trains a target in `folder`, by running `leakgauge-service train`."""
+    data, recipe = folder / "candidates.npz", folder / "recipe.json"
+    candidates.save(data)
+    recipe_of(model).write(recipe)
+    arguments = ["--data", data, "--recipe", recipe, "--seed", seed]
+    if model.members is not None:
+        member = np.char.startswith(candidates.ids, model.members)
+        if member.all() or not member.any():
+            raise LeakgaugeError(
+                f"{name}: `members` must begin some ids and not others. "
+                f"The ids look like {str(candidates.ids[0])!r}."
+            )
+        write_membership(folder / "membership.csv", candidates.ids, member)
+        arguments += ["--membership", folder / "membership.csv"]
+    with training(folder, folder / "training.log", *arguments):
+        pass  # leaving the block waits for the training
+    data.unlink()
 
 
 def _sample(data: Dataset, count: int | None) -> Dataset:

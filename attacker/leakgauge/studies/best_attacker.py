@@ -1,6 +1,5 @@
 """For each defence, the attacker that got furthest before an alarm, and before a block."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Any
@@ -11,7 +10,8 @@ from leakgauge.studies.cell_results import CellResult
 from leakgauge.studies.figures import label
 from leakgauge.studies.file import AXES, Experiment, Study
 
-_OF_THE_OWNER = AXES[:3]
+# The axes that the model's owner chooses. The attacker chooses the others.
+_OWNERS_AXES = ("target", "defence", "limit")
 _EVENTS = {"alarm": FoundUndetected.before_alarm, "block": FoundUndetected.before_block}
 _CAPTION = (
     "The tested attacker that identified most members above chance before the first alarm, and "
@@ -24,35 +24,46 @@ _CAPTION = (
 def best_attackers(
     study: Study, experiment: Experiment, cells: Iterator[CellResult]
 ) -> tuple[Table, list[dict[str, Any]]]:
-    varying = [axis for axis in AXES if len(study.axes(experiment)[axis]) > 1 or axis == "defence"]
-    shown = [axis for axis in varying if axis in _OF_THE_OWNER]
-    of_attacker = [axis for axis in varying if axis not in _OF_THE_OWNER] or ["method"]
-    repeats: dict[tuple[Any, ...], dict[tuple[str, str], list[FoundUndetected]]] = {}
+    """Gives the table, and its rows as they go in report.json."""
+    axes = study.axes(experiment)
+    varying = [axis for axis in AXES if len(axes[axis]) > 1 or axis == "defence"]
+    shown = [axis for axis in varying if axis in _OWNERS_AXES]
+    attackers_axes = [axis for axis in varying if axis not in _OWNERS_AXES] or ["method"]
+
+    # By the owner's choices, then by event, then by attacker: one entry for each repeat.
+    found: dict[tuple[str, str, str], dict[str, dict[str, list[FoundUndetected]]]] = {}
     for result in cells:
-        name = label(result.cell._asdict(), of_attacker)
-        own = repeats.setdefault(result.cell[:3], defaultdict(list))
+        cell = result.cell
+        attacker = label(cell._asdict(), attackers_axes)
+        by_event = found.setdefault((cell.target, cell.defence, cell.limit), {})
         for event, until in _EVENTS.items():
-            own[event, name].append(until(name, result.run, result.member))
+            repeats = by_event.setdefault(event, {}).setdefault(attacker, [])
+            repeats.append(until(attacker, result.run, result.member))
+
     documents, rows = [], []
-    for place, found in repeats.items():
-        document = dict(zip(_OF_THE_OWNER, place, strict=True))
+    for choices, by_event in found.items():
+        document: dict[str, Any] = dict(zip(_OWNERS_AXES, choices, strict=True))
         row = [document[axis] for axis in shown]
-        for event in _EVENTS:
-            best = furthest(_mean(each) for (kind, _), each in found.items() if kind == event)
-            document[f"before_{event}"] = best and best.document()
+        for event, by_attacker in by_event.items():
+            best = furthest(_mean(repeats) for repeats in by_attacker.values())
+            document[f"before_{event}"] = best.document() if best else None
             row += [*reach_cells(best, event), best.attacker if best else ABSENT]
         documents.append(document)
         rows.append(row)
-    header = [*shown, *(name for event in _EVENTS for name in (*reach_header(event), "By"))]
-    return Table(
-        f"{experiment.title}: best attacker", _CAPTION, header, rows, len(shown)
-    ), documents
+
+    header = list(shown)
+    for event in _EVENTS:
+        header += [*reach_header(event), "By"]
+    title = f"{experiment.title}: best attacker"
+    return Table(title, _CAPTION, header, rows, len(shown)), documents
 
 
 def _mean(repeats: Sequence[FoundUndetected]) -> FoundUndetected:
-    counts = ("identified", "false_accusations", "queries", "above_chance")
     return FoundUndetected(
         repeats[0].attacker,
-        **{name: fmean(getattr(each, name) for each in repeats) for name in counts},
-        stopped=all(each.stopped for each in repeats),
+        identified=fmean(repeat.identified for repeat in repeats),
+        false_accusations=fmean(repeat.false_accusations for repeat in repeats),
+        queries=fmean(repeat.queries for repeat in repeats),
+        above_chance=fmean(repeat.above_chance for repeat in repeats),
+        stopped=all(repeat.stopped for repeat in repeats),
     )

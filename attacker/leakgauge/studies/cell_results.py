@@ -12,15 +12,19 @@ from leakgauge.methods.base import spread
 from leakgauge.runs.folder import Run
 from leakgauge.studies.artifacts import Artifacts, TrainedTarget
 from leakgauge.studies.file import Cell, Experiment, Size
-from leakgauge.studies.jobs import Job, Jobs, Live
+from leakgauge.studies.jobs import Job, Live
+from leakgauge.studies.run_store import RunStore
 from leakgauge.thresholds.base import Threshold
 from leakgauge_models.common import Array, rng_for
 
-_RESAMPLE_STRIDE = 1_000_003
+_RESAMPLE_STRIDE = 1_000_003  # keeps the seeds of resamples apart from those of targets
+_SERVED_ACCURACY_RECORDS = 5000
 
 
 @dataclass(frozen=True)
 class Selection:
+    """The candidates that a cell is about."""
+
     artifacts: Artifacts
     experiment: Experiment
     cell: Cell
@@ -40,9 +44,10 @@ class Selection:
 
     def order(self, trial: int = 0) -> Array:
         """All rows that the cell could select, in the order in which it would."""
-        cell, lot = self.cell, self.cell.seed + _RESAMPLE_STRIDE * (self.cell.resample + trial)
+        cell = self.cell
+        seed = cell.seed + _RESAMPLE_STRIDE * (cell.resample + trial)
         rows = self.artifacts.order(
-            cell.target, cell.ranking, cell.ranker, self.ranking_pairs, trial, lot
+            cell.target, cell.ranking, cell.ranker, self.ranking_pairs, trial, seed
         )
         if (pool := self._pool()) is not None:
             rows = rows[np.isin(rows, pool)]
@@ -51,8 +56,11 @@ class Selection:
         return rows[balanced_order(self.target.member[rows])] if cell.protocol == PAPER else rows
 
     def rows(self, trial: int = 0) -> Array:
+        """The rows that the cell selects."""
         count = self.size.count
-        return self.order(trial)[: count - count % 2 if self.cell.protocol == PAPER else count]
+        if self.cell.protocol == PAPER:
+            count -= count % 2  # as many members as non-members
+        return self.order(trial)[:count]
 
     def places(self, count: int) -> slice:
         """Where the first `count` rows lie in the ranking."""
@@ -67,15 +75,12 @@ class Selection:
         return np.asarray(shuffled[balanced_order(member[shuffled])][: self.experiment.pool])
 
 
-_SERVED_ACCURACY_RECORDS = 5000
-
-
 @dataclass(frozen=True)
 class CellResult:
     """One cell's scores and costs, in its order, for the leading rows that its run scored."""
 
     selection: Selection
-    jobs: Jobs
+    store: RunStore
     live: bool
 
     @property
@@ -84,23 +89,31 @@ class CellResult:
 
     @property
     def hindsight(self) -> bool:
+        """Whether thresholds are chosen with the truth, as papers do."""
         return self.cell.protocol == PAPER
 
     def changed(self, **axes: Any) -> "CellResult":
         cell = self.cell._replace(**axes)
-        return CellResult(replace(self.selection, cell=cell), self.jobs, self.live)
+        return CellResult(replace(self.selection, cell=cell), self.store, self.live)
 
     @property
     def job(self) -> Job:
         cell, selection = self.cell, self.selection
         fpr = parse_rate(selection.experiment.fpr)
         job = Job(cell.target, cell.seed, cell.defence, cell.method, cell.pairs)
-        job = self.jobs.aimed(job, fpr)
+        job = self.store.setup.aimed(job, fpr)
         if not self.live:
             return job
         quota = selection.artifacts.study.limit(cell.limit).quota
-        ranking = cell.ranking, cell.ranker, selection.ranking_pairs
-        return job._replace(live=Live(*ranking, selection.size.count, fpr, quota))
+        live = Live(
+            ranking=cell.ranking,
+            ranker=cell.ranker,
+            ranking_pairs=selection.ranking_pairs,
+            top=selection.size.count,
+            fpr=fpr,
+            quota=quota,
+        )
+        return job._replace(live=live)
 
     @property
     def accuracy_job(self) -> tuple[Job, Array]:
@@ -112,7 +125,7 @@ class CellResult:
 
     @property
     def run(self) -> Run:
-        return self.jobs.runs[self.job]
+        return self.store.runs[self.job]
 
     @cached_property
     def count(self) -> int:
@@ -143,8 +156,8 @@ class CellResult:
 
     def _threshold(self, count: int, fpr: float | None) -> Threshold:
         cell, places = self.cell, self.selection.places(count)
-        calibrator = self.jobs.calibrator(self.job)
-        rankers = self.jobs.rankers(
+        calibrator = self.store.setup.calibrator(self.job)
+        rankers = self.store.setup.rankers(
             self.job, cell.ranking, cell.ranker, self.selection.ranking_pairs
         )
         if fpr is None:
@@ -157,5 +170,6 @@ class CellResult:
 
     @cached_property
     def _places(self) -> Array:
-        places = self.jobs.places(self.job)[self.selection.order()]
+        """Where the cell's rows stand in the run, up to the first that the run did not score."""
+        places = self.store.places(self.job)[self.selection.order()]
         return np.asarray(places[: np.flatnonzero(places < 0).min(initial=len(places))])

@@ -20,9 +20,11 @@ Place = tuple[Any, ...]  # a value on each of AXES
 
 @dataclass(frozen=True)
 class Figure:
+    """One metric at one place in the grid, with a value for each seed and resample."""
+
     axes: dict[str, Any]  # "metric" among them
     values: list[float | str]
-    form: str
+    form: str  # a format specification, such as .1%
 
     @property
     def numbers(self) -> list[float] | None:
@@ -43,7 +45,8 @@ class Figure:
             words = Counter(value for value in self.values if isinstance(value, str))
             total = len(self.values)
             return "; ".join(
-                w if n == total else f"{w} in {n} of {total}" for w, n in words.items()
+                word if count == total else f"{word} in {count} of {total}"
+                for word, count in words.items()
             )
         spread = f" ± {self.deviation:{self.form}}".rstrip("%") if self.deviation else ""
         return f"{self.mean:{self.form}}{spread}"
@@ -77,29 +80,45 @@ _PROTOCOLS = {
 
 
 class ExperimentTables:
+    """Lays out an experiment's figures. Axes that vary and are not columns become rows."""
+
     def __init__(self, study: Study, experiment: Experiment) -> None:
-        self._experiment, self._axes = experiment, study.axes(experiment)
+        self._experiment = experiment
+        self._axes = study.axes(experiment)
         self._varying = [axis for axis in AXES if len(self._axes[axis]) > 1]
-        self._columns = [*experiment.columns]
-        if "metric" not in self._columns and len(experiment.metrics) == 1:
-            self._rows = [axis for axis in self._varying if axis not in self._columns]
-        else:
-            self._rows = [a for a in [*self._varying, "metric"] if a not in self._columns]
+        self._columns = list(experiment.columns)
+        self._rows = [axis for axis in self._varying if axis not in self._columns]
+        if "metric" not in self._columns and len(experiment.metrics) != 1:
+            self._rows.append("metric")
 
     def caption(self, repeated: bool = True) -> str:
+        """Says what the cells have in common, and whether they are means over the repeats."""
         experiment, axes = self._experiment, self._axes
-        fixed = {axis: axes[axis][0] for axis in AXES if axis not in (*self._varying, "protocol")}
-        fixed |= {"metric": experiment.metrics[0] if len(experiment.metrics) == 1 else None}
-        fixed |= {"pool": experiment.pool, "tolerated": experiment.tolerated}
+        sentences = [experiment.caption] if experiment.caption else []
+        sentences += [_PROTOCOLS[name] for name in axes["protocol"]]
+        if fixed := self._fixed_settings():
+            sentences.append(f"With {', '.join(fixed)}.")
+        counts = {"targets": len(axes["seed"]), "resamples": experiment.resamples}
+        repeats = " and ".join(f"{count} {name}" for name, count in counts.items() if count > 1)
+        if repeats and repeated:
+            sentences.append(f"Mean ± deviation over {repeats}.")
+        elif repeats:
+            sentences.append("The first repeat only.")
+        return " ".join(sentences)
+
+    def _fixed_settings(self) -> list[str]:
+        """The settings that are the same in every cell and worth naming, such as "pairs 8"."""
+        experiment = self._experiment
+        varied = (*self._varying, "protocol")
+        fixed = {axis: self._axes[axis][0] for axis in AXES if axis not in varied}
+        if len(experiment.metrics) == 1:
+            fixed["metric"] = experiment.metrics[0]
+        fixed["pool"] = experiment.pool
+        fixed["tolerated"] = experiment.tolerated
         if is_live(experiment):
             fixed["fpr"] = percent(parse_rate(experiment.fpr))
-        named = [f"{_name(a)} {v}" for a, v in fixed.items() if v not in (None, NONE, MATCHED)]
-        parts = [experiment.caption, *(_PROTOCOLS[name] for name in axes["protocol"])]
-        parts += [f"With {', '.join(named)}."] if named else []
-        counts = {"targets": len(axes["seed"]), "resamples": experiment.resamples}
-        if over := " and ".join(f"{n} {name}" for name, n in counts.items() if n > 1):
-            parts.append(f"Mean ± deviation over {over}." if repeated else "The first repeat only.")
-        return " ".join(filter(None, parts))
+        unset = (None, NONE, MATCHED)
+        return [f"{_name(axis)} {value}" for axis, value in fixed.items() if value not in unset]
 
     def table(self, figures: list[Figure]) -> Table:
         grid: defaultdict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
@@ -119,36 +138,55 @@ class ExperimentTables:
             return []
         if kind == "line":
             return [self._lines(figures)]
-        caption, first_seed = self.caption(repeated=False), self._axes["seed"][0]
-        firsts = [e for e in cells() if e.cell.seed == first_seed and e.cell.resample == 0]
-        named = {label(e.cell._asdict(), self._varying or ["method"]): e for e in firsts}
-        shown = {name: (e.scores[: e.count], e.member[: e.count]) for name, e in named.items()}
-        if kind == "roc":
-            return [plots.roc_curves(plots.Plot(title, caption), shown)]
-        if kind == "histogram":
+        caption = self.caption(repeated=False)
+        first_seed = self._axes["seed"][0]
+        firsts = [
+            result
+            for result in cells()
+            if result.cell.seed == first_seed and result.cell.resample == 0
+        ]
+        if kind == "scatter":
+            first_method = self._axes["method"][0]
             return [
-                plots.histogram(plots.Plot(f"{title}: {name}", caption), *shown[name], "Score")
-                for name in shown
-                if named[name].count
+                self._scatter(result, caption)
+                for result in firsts
+                if result.cell.method == first_method
             ]
-        drawn, others = [], [axis for axis in self._varying if axis != "method"]
-        for across in (e for e in firsts if e.cell.method == self._axes["method"][0]):
-            pair = across, across.changed(method=self._axes["method"][1])
-            count = min(e.count for e in pair)
-            columns = {f"{e.cell.method} score": e.scores[:count] for e in pair}
-            name = ": ".join(filter(None, [title, label(across.cell._asdict(), others)]))
-            drawn.append(plots.scatter(plots.Plot(name, caption), columns, across.member[:count]))
-        return drawn
+        samples = {}
+        for result in firsts:
+            name = label(result.cell._asdict(), self._varying or ["method"])
+            samples[name] = result.scores[: result.count], result.member[: result.count]
+        if kind == "roc":
+            return [plots.roc_curves(plots.Plot(title, caption), samples)]
+        return [
+            plots.histogram(plots.Plot(f"{title}: {name}", caption), scores, member, "Score")
+            for name, (scores, member) in samples.items()
+            if len(scores)
+        ]
+
+    def _scatter(self, first: CellResult, caption: str) -> plots.Plot:
+        """Plots one cell's scores against those that the experiment's second method gives."""
+        second = first.changed(method=self._axes["method"][1])
+        count = min(first.count, second.count)
+        columns = {
+            f"{result.cell.method} score": result.scores[:count] for result in (first, second)
+        }
+        title = self._experiment.title
+        other_axes = [axis for axis in self._varying if axis != "method"]
+        if place := label(first.cell._asdict(), other_axes):
+            title = f"{title}: {place}"
+        return plots.scatter(plots.Plot(title, caption), columns, first.member[:count])
 
     def quotas(self, cells: Iterator[CellResult]) -> tuple[Table, list[dict[str, Any]]]:
+        """Gives the table of the largest safe quotas, and its rows as they go in report.json."""
         groups: defaultdict[tuple[str, str], list[CellResult]] = defaultdict(list)
         for result in cells:
             if result.cell.limit == self._axes["limit"][0]:
-                groups[result.cell[:2]].append(result.changed(limit=NONE))
+                groups[result.cell.target, result.cell.defence].append(result.changed(limit=NONE))
         documents, rows = [], []
         for (target, defence), runs in groups.items():
             quota, worst = largest_quota(runs) or (None, None)
-            set_by = worst and f"{worst.cell.method} on {worst.cell.ranking}"
+            set_by = f"{worst.cell.method} on {worst.cell.ranking}" if worst else None
             documents.append(
                 {"target": target, "defence": defence, "quota": quota, "set_by": set_by}
             )
@@ -164,7 +202,9 @@ class ExperimentTables:
 
     def _lines(self, figures: list[Figure]) -> plots.Plot:
         across = [axis for axis in self._columns if axis != "metric"] or ["metric"]
-        apart = [*self._rows, *(["metric"] if len(self._experiment.metrics) > 1 else [])]
+        apart = list(self._rows)  # the axes that tell one line from another
+        if len(self._experiment.metrics) > 1:
+            apart.append("metric")
         apart = [axis for axis in dict.fromkeys(apart) if axis not in across] or ["target"]
         series: defaultdict[str, list[float]] = defaultdict(list)
         for figure in figures:

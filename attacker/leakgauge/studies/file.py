@@ -13,7 +13,8 @@ from leakgauge_models.common.settings import AnyCase, OneOrMore, Settings
 from leakgauge_models.data import TableOptions
 from leakgauge_models.tasks import Disclosure
 
-NONE, MATCHED = "none", "matched"
+NONE = "none"  # as a defence or a limit
+MATCHED = "matched"  # as a ranker: references with the target's own recipe
 MAX_CELLS = 100_000
 
 _Several = OneOrMore, Field(min_length=1)
@@ -47,6 +48,8 @@ class Subset(Settings):
 
 
 class StudyModel(Settings):
+    """A kind of target: its recipe and its data. One is trained for each seed."""
+
     arch: Word
     preset: Word | None = None
     recipe: dict[str, Any] = Field(default_factory=dict)
@@ -59,15 +62,18 @@ class StudyModel(Settings):
 
 
 class Variant(Tactics):
+    """A method with options and tactics, under a name that experiments use as a method's."""
+
     method: Word
     options: dict[str, Any] = Field(default_factory=dict)
     cover: str | None = None
 
     @model_validator(mode="before")
     @classmethod
-    def _usual_ratio(cls, given: Any) -> Any:
-        has_cover = isinstance(given, dict) and given.get("cover")
-        return {"cover_ratio": USUAL_COVER_RATIO, **given} if has_cover else given
+    def _usual_ratio(cls, values: Any) -> Any:
+        if isinstance(values, dict) and values.get("cover"):
+            return {"cover_ratio": USUAL_COVER_RATIO, **values}
+        return values
 
 
 class Defence(Disclosure):
@@ -99,10 +105,12 @@ class Cell(NamedTuple):
     resample: int
 
 
-AXES = Cell._fields[:-2]
+AXES = tuple(name for name in Cell._fields if name not in ("seed", "resample"))
 
 
 class Experiment(Settings):
+    """A grid with one cell for each combination of the listed values, and what to measure."""
+
     title: str
     caption: str = ""
     targets: Names
@@ -128,6 +136,8 @@ class Experiment(Settings):
 
 
 class Study(Settings):
+    """The whole of a study's file."""
+
     title: str = "Study"
     data: str | None = None
     auxiliary: str | None = None
@@ -144,27 +154,28 @@ class Study(Settings):
 
     @model_validator(mode="after")
     def _within_limits(self) -> Self:
-        sizes = (math.prod(map(len, self.axes(each).values())) for each in self.experiments)
+        sizes = (math.prod(map(len, self.axes(grid).values())) for grid in self.experiments)
         if sum(sizes) > MAX_CELLS:
             raise ValueError(f"a study may have at most {MAX_CELLS:,} cells")
         return self
 
     def axes(self, experiment: Experiment) -> dict[str, tuple[Any, ...]]:
-        values: list[tuple[Any, ...]] = [
-            experiment.targets,
-            experiment.defences,
-            experiment.limits,
-            experiment.rankers,
-            experiment.pairs or (self.pairs,),
-            experiment.ranking_pairs or (None,),
-            experiment.protocols,
-            experiment.rankings,
-            experiment.methods,
-            experiment.sizes,
-            experiment.seeds or self.seeds,
-            tuple(range(experiment.resamples)),
-        ]
-        return {a: tuple(dict.fromkeys(v)) for a, v in zip(Cell._fields, values, strict=True)}
+        """The distinct values on each axis of an experiment, in the order of a cell's fields."""
+        values: dict[str, tuple[Any, ...]] = {
+            "target": experiment.targets,
+            "defence": experiment.defences,
+            "limit": experiment.limits,
+            "ranker": experiment.rankers,
+            "pairs": experiment.pairs or (self.pairs,),
+            "ranking_pairs": experiment.ranking_pairs or (None,),
+            "protocol": experiment.protocols,
+            "ranking": experiment.rankings,
+            "method": experiment.methods,
+            "size": experiment.sizes,
+            "seed": experiment.seeds or self.seeds,
+            "resample": tuple(range(experiment.resamples)),
+        }
+        return {axis: tuple(dict.fromkeys(values[axis])) for axis in Cell._fields}
 
     def cells(self, experiment: Experiment) -> Iterator[Cell]:
         return itertools.starmap(Cell, itertools.product(*self.axes(experiment).values()))
@@ -173,13 +184,16 @@ class Study(Settings):
         return self.variants.get(name) or Variant(method=name)
 
     def defence(self, name: str) -> Disclosure:
-        steps = self.defences.get(name, Defence()).model_dump(include={*Disclosure.model_fields})
+        steps = self.defences.get(name, Defence()).model_dump(include=set(Disclosure.model_fields))
         return Disclosure(**steps)
 
     def watching(self, defence: str) -> dict[str, dict[str, Any]]:
         """The service's tables `monitor` and `enforce`, under a defence."""
-        own = self.defences.get(defence, Defence())
-        return {"monitor": self.monitor | own.monitor, "enforce": self.enforce | own.enforce}
+        changes = self.defences.get(defence, Defence())
+        return {
+            "monitor": self.monitor | changes.monitor,
+            "enforce": self.enforce | changes.enforce,
+        }
 
     def limit(self, name: str) -> Limit:
         return self.limits.get(name) or Limit()

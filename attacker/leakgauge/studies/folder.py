@@ -8,7 +8,8 @@ from leakgauge.reports.page import require_replaceable, sole_writer
 from leakgauge_models.common import exclusive_lock
 from leakgauge_models.common.ownership import keep_private
 
-RUNS, WORK = "runs", "work"
+RUNS = "runs"
+WORK = "work"
 _HEX = "[0-9a-f]"
 # Each folder that a study makes is named by a hash, which tells it from one of the user's.
 _RUN_FILES = f"{RUNS}/*-seed*-{_HEX * 12}/*"

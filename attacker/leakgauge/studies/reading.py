@@ -1,7 +1,8 @@
 """Read a study file, and refuse a mistake in it before anything is trained."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -25,52 +26,75 @@ from leakgauge_models.training.recipe import PRESETS
 def read_study(
     path: Path, only: Sequence[str] = (), data: str | None = None, auxiliary: str | None = None
 ) -> Study:
-    study = Study.read(path)
+    """Reads and checks a study. `only`, `data` and `auxiliary` are as for `leakgauge.study`."""
+    study = _with_paths_from(path.parent, Study.read(path))
+    if data:
+        # Other data does not go with the file's auxiliary data.
+        study = study.model_copy(update={"data": data, "auxiliary": None})
+    if auxiliary:
+        study = study.model_copy(update={"auxiliary": auxiliary})
+    study = study.model_copy(update={"experiments": _chosen(study, only)})
 
-    def located(source: str | None) -> str | None:
-        return source and beside(path.parent, source)
-
-    models = {
-        name: model.changed(data=located(model.data), auxiliary=located(model.auxiliary))
-        for name, model in study.models.items()
-    }
-    # Other data does not go with the file's auxiliary data.
-    auxiliary = auxiliary or (None if data else located(study.auxiliary))
-    changes: dict[str, Any] = {
-        "data": data or located(study.data),
-        "auxiliary": auxiliary,
-        "models": models,
-    }
-
-    def with_data(monitor: dict[str, Any]) -> dict[str, Any]:
-        given = monitor.get("ordinary_data")
-        return monitor | {"ordinary_data": located(given)} if isinstance(given, str) else monitor
-
-    changes["monitor"] = with_data(study.monitor)
-    changes["defences"] = {
-        n: d.changed(monitor=with_data(d.monitor)) for n, d in study.defences.items()
-    }
-    changes["variants"] = {n: v.changed(cover=located(v.cover)) for n, v in study.variants.items()}
-    study = study.model_copy(update={**changes, "experiments": _chosen(study, only)})
     _check_watching(study, path)
     for name, variant in study.variants.items():
-        _naming(f"{path}, variant {name!r}", _check_variant, study, variant)
+        with _mistakes_in(f"{path}, variant {name!r}"):
+            _check_variant(study, variant)
     for name in study.models:
-        _naming(f"{path}, model {name!r}", _check_model, study, name)
+        with _mistakes_in(f"{path}, model {name!r}"):
+            _check_model(study, name)
     for name, limit in study.limits.items():
-        _naming(f"{path}, limit {name!r}", _check_limit, limit)
+        with _mistakes_in(f"{path}, limit {name!r}"):
+            _check_limit(limit)
     for experiment in study.experiments:
-        _naming(f"{path}, {experiment.title!r}", _check_experiment, study, experiment)
+        with _mistakes_in(f"{path}, {experiment.title!r}"):
+            _check_names(study, experiment)
+            _check_combination(study, experiment)
     return study
+
+
+def _with_paths_from(folder: Path, study: Study) -> Study:
+    """The study with each file that it names looked for in `folder`."""
+
+    def located(source: str | None) -> str | None:
+        return beside(folder, source) if source else source
+
+    def with_located_data(monitor: dict[str, Any]) -> dict[str, Any]:
+        source = monitor.get("ordinary_data")
+        return monitor | {"ordinary_data": located(source)} if isinstance(source, str) else monitor
+
+    changes = {
+        "data": located(study.data),
+        "auxiliary": located(study.auxiliary),
+        "monitor": with_located_data(study.monitor),
+        "models": {
+            name: model.changed(data=located(model.data), auxiliary=located(model.auxiliary))
+            for name, model in study.models.items()
+        },
+        "defences": {
+            name: defence.changed(monitor=with_located_data(defence.monitor))
+            for name, defence in study.defences.items()
+        },
+        "variants": {
+            name: variant.changed(cover=located(variant.cover))
+            for name, variant in study.variants.items()
+        },
+    }
+    return study.model_copy(update=changes)
 
 
 def _check_watching(study: Study, path: Path) -> None:
     """Has the service check each defence's monitor and enforcement."""
-    watching = [each for each in map(study.watching, [NONE, *study.defences]) if any(each.values())]
-    # TOML has dates, which JSON lacks and no key takes.
-    for text, tables in {json.dumps(each, default=str): each for each in watching}.items():
+    checked = set()
+    for defence in (NONE, *study.defences):
+        tables = study.watching(defence)
+        # TOML has dates, which JSON lacks and no key takes.
+        text = json.dumps(tables, default=str)
+        if text in checked or not any(tables.values()):
+            continue
+        checked.add(text)
         with TemporaryDirectory() as scratch:
-            write_text(file := Path(scratch, "service.json"), text)
+            file = Path(scratch, "service.json")
+            write_text(file, text)
             try:
                 check_config(file)
             except LeakgaugeError as error:
@@ -78,8 +102,8 @@ def _check_watching(study: Study, path: Path) -> None:
         if "clients" in tables["enforce"]:
             raise LeakgaugeError(f"{path}: a study names its own clients, so omit enforce.clients.")
         if ordinary := tables["monitor"].get("ordinary_data"):
-            table = study.table.model_copy(update={"id": None})
-            _naming(f"{path}, monitor.ordinary_data", load_data, ordinary, table)
+            with _mistakes_in(f"{path}, monitor.ordinary_data"):
+                load_data(ordinary, study.table.model_copy(update={"id": None}))
 
 
 def _check_variant(study: Study, variant: Variant) -> None:
@@ -90,6 +114,10 @@ def _check_variant(study: Study, variant: Variant) -> None:
 
 
 def _chosen(study: Study, only: Sequence[str]) -> tuple[Experiment, ...]:
+    """The experiments whose titles begin with one of `only`. "Table 1" does not take "Table 10"."""
+    if not only:
+        return study.experiments
+
     def matches(experiment: Experiment, start: str) -> bool:
         title = experiment.title.lower()
         return title.startswith(start.lower()) and not title[len(start) :][:1].isdigit()
@@ -98,12 +126,18 @@ def _chosen(study: Study, only: Sequence[str]) -> tuple[Experiment, ...]:
         if not any(matches(experiment, start) for experiment in study.experiments):
             titles = "; ".join(experiment.title for experiment in study.experiments)
             raise LeakgaugeError(f"No experiment's title begins {start!r}. They are: {titles}.")
-    return tuple(e for e in study.experiments if not only or any(matches(e, s) for s in only))
+    return tuple(
+        experiment
+        for experiment in study.experiments
+        if any(matches(experiment, start) for start in only)
+    )
 
 
-def _naming(place: str, check: Callable[..., object], *arguments: object) -> None:
+@contextmanager
+def _mistakes_in(place: str) -> Iterator[None]:
+    """Begins the message of a mistake that the block finds with where it is."""
     try:
-        check(*arguments)
+        yield
     except LeakgaugeError as error:
         raise LeakgaugeError(f"{place}: {error}") from None
 
@@ -129,13 +163,14 @@ def _check_limit(limit: Limit) -> None:
         raise LeakgaugeError("write a rate such as 1000/hour.") from None
 
 
-def _check_experiment(study: Study, experiment: Experiment) -> None:
+def _check_names(study: Study, experiment: Experiment) -> None:
+    """Refuses a name, or a method's option, that is not known."""
     known = [
-        ("model", experiment.targets, [*study.models]),
+        ("model", experiment.targets, list(study.models)),
         ("defence", experiment.defences, [NONE, *study.defences]),
         ("limit", experiment.limits, [NONE, *study.limits]),
         ("ranker", experiment.rankers, [MATCHED, *PRESETS["standard"]]),
-        ("ranking", experiment.rankings, [*RANKINGS]),
+        ("ranking", experiment.rankings, list(RANKINGS)),
         ("column", experiment.columns, [*AXES, "metric"]),
     ]
     for kind, names, choices in known:
@@ -143,35 +178,34 @@ def _check_experiment(study: Study, experiment: Experiment) -> None:
             choose(kind, name, dict.fromkeys(choices))
     for variant in map(study.variant, experiment.methods):
         make_method(variant.method, variant.options, has_references=True)
-    parse_rate(experiment.fpr, "fpr")
+
+
+def _check_combination(study: Study, experiment: Experiment) -> None:
+    """Refuses settings that do not go together."""
+    fpr = parse_rate(experiment.fpr, "fpr")
     measures = [parse_measure(metric, experiment) for metric in experiment.metrics]
-    from_bottom = any([Size.of(size, 100).from_bottom for size in experiment.sizes])  # noqa: C419
-    drawn = experiment.pool is not None or experiment.resamples > 1
-    thresholds = any(measure.needs_threshold for measure in measures)
-    sweeps = any(measure.uses is Uses.WHOLE_RANKING for measure in measures)
-    live, axes = is_live(experiment), study.axes(experiment)
-    mistakes = {
-        "give `metrics`, or a `plot`.": not (measures or experiment.best_attacker)
-        and experiment.plot in (None, "line"),
-        "a scatter plot takes two methods.": (
-            experiment.plot == "scatter" and len(axes["method"]) != 2
-        ),
-        "`pool` and `resamples` use the truth, so thresholds need the paper protocol.": (
-            drawn and thresholds and "deployed" in experiment.protocols
-        ),
-        "alarms, limits and `tolerated` need the deployed protocol, the top of the ranking, one "
-        "`fpr`, and no `pool`, `resamples`, TAPC or MQB.": live
-        and (
-            "paper" in experiment.protocols
-            or from_bottom
-            or drawn
-            or sweeps
-            or any(measure.rate != parse_rate(experiment.fpr) for measure in measures)
-        ),
-        "`effect` needs `tolerated`.": (
-            "effect" in experiment.metrics and experiment.tolerated is None
-        ),
-    }
-    for mistake, made in mistakes.items():
-        if made:
-            raise LeakgaugeError(mistake)
+    sizes = [Size.of(size, 100) for size in experiment.sizes]
+    draws_by_truth = experiment.pool is not None or experiment.resamples > 1
+    needs_threshold = any(measure.needs_threshold for measure in measures)
+
+    if not measures and not experiment.best_attacker and experiment.plot in (None, "line"):
+        raise LeakgaugeError("give `metrics`, or a `plot`.")
+    if experiment.plot == "scatter" and len(study.axes(experiment)["method"]) != 2:
+        raise LeakgaugeError("a scatter plot takes two methods.")
+    if draws_by_truth and needs_threshold and "deployed" in experiment.protocols:
+        raise LeakgaugeError(
+            "`pool` and `resamples` use the truth, so thresholds need the paper protocol."
+        )
+    if is_live(experiment) and (
+        "paper" in experiment.protocols
+        or draws_by_truth
+        or any(size.from_bottom for size in sizes)
+        or any(measure.uses is Uses.WHOLE_RANKING for measure in measures)
+        or any(measure.rate != fpr for measure in measures)
+    ):
+        raise LeakgaugeError(
+            "alarms, limits and `tolerated` need the deployed protocol, the top of the ranking, "
+            "one `fpr`, and no `pool`, `resamples`, TAPC or MQB."
+        )
+    if "effect" in experiment.metrics and experiment.tolerated is None:
+        raise LeakgaugeError("`effect` needs `tolerated`.")

@@ -53,6 +53,6 @@ def test_too_few_pairs_are_named(world, tmp_path, in_process):
 
     with pytest.raises(leakgauge.LeakgaugeError, match="learned needs 2 or more pairs"):
         attack(1)
-    assert "Raise --pairs" in attack(2)._manifest.threshold.reason
-    assert "could flag several times the aim" in attack(3)._manifest.notes[0]
-    assert not attack(4)._manifest.notes
+    assert "Raise --pairs" in attack(2).manifest.threshold.reason
+    assert "could flag several times the aim" in attack(3).manifest.notes[0]
+    assert not attack(4).manifest.notes

@@ -53,7 +53,7 @@ def test_a_disguise_hides_from_exact_matches_and_not_from_near_ones(
     seen = attack(watched(), disguise=disguise)
     assert seen.exposure.training_record_hits == 0
     assert (found(world, seen) < first_alarm(seen)).sum() <= 10
-    assert seen._manifest.data_fingerprint == plain._manifest.data_fingerprint
+    assert seen.manifest.data_fingerprint == plain.manifest.data_fingerprint
 
 
 def test_references_get_the_very_input_that_the_target_does(world, attack):
@@ -71,9 +71,7 @@ def test_references_get_the_very_input_that_the_target_does(world, attack):
 def test_repeats_average_noise_away_and_are_charged(world, serve, attack):
     address = serve(world.target, disclosure={"noise": 5}).address
     once, repeated = (attack(address, repeats=each) for each in (1, 32))
-    assert (
-        repeated.cost.queries == repeated.exposure.queries == 32 * 200 == repeated._decided_at[-1]
-    )
+    assert repeated.cost.queries == repeated.exposure.queries == 32 * 200 == repeated.decided_at[-1]
     aucs = [auc(run.scores, world.member(run.ids)) for run in (once, repeated)]
     assert aucs[1] > aucs[0] + 0.05
     assert (repeated.flagged & ~world.member(repeated.ids)).sum() <= 18
@@ -105,7 +103,7 @@ def test_a_budget_and_an_estimate_count_every_extra_query(world, serve, attack):
     estimate = leakgauge.estimate(address, references=world.refs, method="lira", top=200, **tactics)
     assert (estimate.least_queries, estimate.most_queries) == (4000, 4000)
     run = attack(address, budget=1010, **tactics)
-    assert (len(run.ids), run.cost.queries, run._manifest.stopped_by) == (50, 1000, "budget")
+    assert (len(run.ids), run.cost.queries, run.manifest.stopped_by) == (50, 1000, "budget")
 
 
 @pytest.mark.parametrize("method", ["label-probe", "label-walk", "imia-pgd", "quantile"])
@@ -137,12 +135,12 @@ def test_each_key_has_its_own_quota_and_block(watched, attack):
         with pytest.raises(leakgauge.LeakgaugeError, match="has 3"):
             attack(remote, clients=4)
         run = attack(remote, clients=3)
-    assert (run.cost.queries, run._manifest.stopped_by) == (75, "quota")
+    assert (run.cost.queries, run.manifest.stopped_by) == (75, "quota")
     with leakgauge.RemoteTarget(
         watched(keys=keys, enforce={"training_records": True}), **more
     ) as remote:
         run = attack(remote, clients=3, top=500)
-    assert len(run.exposure.blocks) == 3 and run._manifest.stopped_by == "block"
+    assert len(run.exposure.blocks) == 3 and run.manifest.stopped_by == "block"
     assert run.exposure.blocks[-1].query_number == run.cost.queries == len(run.ids)
 
 

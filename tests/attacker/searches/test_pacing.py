@@ -30,8 +30,8 @@ def test_before_an_alarm_a_search_learns_what_it_would_one_record_at_a_time(worl
     tripping = np.flatnonzero(world.member(run.ids))[30]
     assert first_alarm(run) == pytest.approx(run.queries[:tripping].sum() + 1, rel=0.1)
     # A tenth are still running, and the slowest of those holds back the records after it.
-    assert 0.7 * tripping <= (run._decided_at < first_alarm(run)).sum() <= tripping
-    assert (np.diff(run._decided_at) >= 0).all() and run._decided_at[-1] == run.cost.queries
+    assert 0.7 * tripping <= (run.decided_at < first_alarm(run)).sum() <= tripping
+    assert (np.diff(run.decided_at) >= 0).all() and run.decided_at[-1] == run.cost.queries
     assert run.cost.requests < run.cost.queries / 2
 
 

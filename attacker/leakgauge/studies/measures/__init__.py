@@ -13,6 +13,8 @@ from leakgauge_models.common import LeakgaugeError, choose
 
 
 class Uses(Enum):
+    """Which queries a metric needs to have been made."""
+
     NO_QUERY = auto()
     HELD_OUT_LABELS = auto()
     SELECTION = auto()
@@ -29,6 +31,7 @@ class Measure:
     uses: Uses = Uses.SELECTION
     takes: tuple[str, ...] = ()
     needs_threshold: bool = False
+    # Read from the name, as in "mqb-100@0.1%" and "tapc-auc@0.8".
     rate: float = 0.0
     number: int = 0
     goal: float = 0.0
@@ -38,7 +41,9 @@ class Measure:
         return value if isinstance(value, str) else float(value)
 
 
-_COUNT, _SHARE, _RATE = ",.0f", ".1%", ("rate",)
+_COUNT = ",.0f"
+_SHARE = ".1%"
+_RATE = ("rate",)
 _WHOLE = Uses.WHOLE_RANKING
 MEASURES = {
     "auc": Measure(leakage.auc, ".3f"),
@@ -48,10 +53,16 @@ MEASURES = {
     "found": Measure(leakage.found, _COUNT, takes=_RATE, needs_threshold=True),
     "false": Measure(leakage.false, _COUNT, takes=_RATE, needs_threshold=True),
     "tapc-auc@GOAL": Measure(leakage.tapc_auc, _COUNT, _WHOLE, ("goal",)),
-    "tapc-accuracy@GOAL": Measure(leakage.tapc_accuracy, _COUNT, _WHOLE, ("goal",), True),
-    "mqb-N": Measure(leakage.mqb, _COUNT, _WHOLE, ("number", "rate"), True),
-    "mqb-queries-N": Measure(leakage.mqb_queries, _COUNT, _WHOLE, ("number", "rate"), True),
-    "mqb-saving-N": Measure(leakage.mqb_saving, _SHARE, _WHOLE, ("number", "rate"), True),
+    "tapc-accuracy@GOAL": Measure(
+        leakage.tapc_accuracy, _COUNT, _WHOLE, ("goal",), needs_threshold=True
+    ),
+    "mqb-N": Measure(leakage.mqb, _COUNT, _WHOLE, ("number", "rate"), needs_threshold=True),
+    "mqb-queries-N": Measure(
+        leakage.mqb_queries, _COUNT, _WHOLE, ("number", "rate"), needs_threshold=True
+    ),
+    "mqb-saving-N": Measure(
+        leakage.mqb_saving, _SHARE, _WHOLE, ("number", "rate"), needs_threshold=True
+    ),
     "recurring-N": Measure(leakage.recurring, _SHARE, Uses.NO_QUERY, ("number",)),
     "queries": Measure(costs.queries, _COUNT),
     "setup-share": Measure(costs.setup_share, _SHARE),
@@ -70,6 +81,7 @@ MEASURES = {
 
 
 def parse_measure(name: str, experiment: Experiment) -> Measure:
+    """Finds a metric by name, with the number, rate or goal that the name holds."""
     base, _, argument = name.lower().partition("@")
     number = re.search(r"-([1-9]\d{0,8})$", base)
     key = f"{base[: number.start()]}-N" if number else base

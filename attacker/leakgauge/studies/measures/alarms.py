@@ -1,5 +1,6 @@
 """What the monitor and the limits achieved against a real run."""
 
+import math
 from collections.abc import Sequence
 from datetime import timedelta
 
@@ -33,19 +34,21 @@ def found_before_block(result: CellResult) -> int:
 def effect_of_limit(result: CellResult) -> str:
     """Says what a limit did. A rate's delay is worked out from the queries, not waited for."""
     selection = result.selection
-    limit, tolerated = selection.artifacts.study.limit(result.cell.limit), _tolerated(result)
-    found, unlimited = _found(result), _found(result.changed(limit=NONE))
+    limit = selection.artifacts.study.limit(result.cell.limit)
+    tolerated = _tolerated(result)
+    found = _found(result)
+    unlimited = _found(result.changed(limit=NONE))
     if unlimited <= tolerated:
         return "within tolerance anyway"
     if found <= tolerated:
         return "stops it"
-    effects = ["only cuts it"] if result.run._manifest.stopped_by == "quota" else []
+    effects = ["only cuts it"] if result.run.manifest.stopped_by == "quota" else []
     if limit.rate is not None:
         rate = limits.parse(limit.rate)
         allowed = Rate(queries=rate.amount, seconds=rate.get_expiry())
-        if wait := allowed.min_seconds(
-            -(-result.run.cost.queries // result.run._manifest.settings.clients)
-        ):
+        run = result.run
+        each_client_sends = math.ceil(run.cost.queries / run.manifest.settings.clients)
+        if wait := allowed.min_seconds(each_client_sends):
             effects.append(f"only delays it, by {timedelta(seconds=wait)}")
     return "; ".join(effects) or "no effect"
 
@@ -63,7 +66,7 @@ def largest_quota(runs: Sequence[CellResult]) -> tuple[int, CellResult] | None:
     for run in runs:
         count = _tolerated(run) + 1
         while count <= run.count and run.queries(count) < best:
-            flags = run.flags(count, run.run._manifest.settings.fpr)
+            flags = run.flags(count, run.run.manifest.settings.fpr)
             if flags is not None and (flags & run.member[:count]).sum() > _tolerated(run):
                 best, worst = run.queries(count), run
             count += 1
@@ -71,6 +74,7 @@ def largest_quota(runs: Sequence[CellResult]) -> tuple[int, CellResult] | None:
 
 
 def _passes_with_own_threshold(result: CellResult) -> float:
+    """The queries after which a run has flagged more members than are tolerated, or infinity."""
     flagged, tolerated = result.run.flagged, _tolerated(result)
     hits = [] if flagged is None else np.flatnonzero(flagged & result.member).tolist()
     return result.queries(hits[tolerated] + 1) if len(hits) > tolerated else np.inf

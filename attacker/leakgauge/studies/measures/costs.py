@@ -20,22 +20,25 @@ def queries_per_record(result: CellResult) -> float | str:
 
 def milliseconds_per_record(result: CellResult) -> float | str:
     """The run's time on the wire and in searches, shared out by queries. Offline work is apart."""
-    each, cost = queries_per_record(result), result.run.cost
-    return each if isinstance(each, str) else 1000 * each * cost.seconds / cost.queries
+    per_record = queries_per_record(result)
+    if isinstance(per_record, str):
+        return per_record
+    cost = result.run.cost
+    return 1000 * per_record * cost.seconds / cost.queries
 
 
 def iterations(result: CellResult) -> float | str:
-    counts = result.run._iterations
+    counts = result.run.iterations
     if counts is None or not result.count:
         return _NO_SEARCH
     return float(result.column(counts)[: result.count].mean())
 
 
 def share_at_cap(result: CellResult) -> float | str:
-    counts = result.run._iterations
+    counts = result.run.iterations
     if counts is None or not result.count:
         return _NO_SEARCH
-    cap = result.run._manifest.settings.options["iterations"]
+    cap = result.run.manifest.settings.options["iterations"]
     return float((result.column(counts)[: result.count] > cap).mean())
 
 
@@ -46,4 +49,4 @@ def member_accuracy(result: CellResult) -> float:
 def served_accuracy(result: CellResult) -> float:
     """The target's accuracy on held-out records, through the service and its defence."""
     job, rows = result.accuracy_job
-    return float(result.jobs.runs[job].scores[result.jobs.places(job)[rows]].mean())
+    return float(result.store.runs[job].scores[result.store.places(job)[rows]].mean())

@@ -1,7 +1,6 @@
 """A cell's leakage. Under the paper protocol, thresholds are chosen in hindsight."""
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
@@ -11,8 +10,13 @@ from leakgauge.rankings import RANDOM
 from leakgauge.studies.cell_results import CellResult
 from leakgauge_models.common import Array
 
-UNDEFINED, NO_THRESHOLD, NOT_REACHED = "undefined", "no threshold", "not reached"
-_COVERAGE_SIZES, _GROWTH = 100, 1.02
+# What a table shows in place of a number.
+UNDEFINED = "undefined"
+NO_THRESHOLD = "no threshold"
+NOT_REACHED = "not reached"
+
+_COVERAGE_SIZES = 100
+_GROWTH = 1.02
 
 
 def auc(result: CellResult, count: int | None = None) -> float | str:
@@ -30,9 +34,26 @@ def accuracy(result: CellResult, count: int | None = None) -> float | str:
     return NO_THRESHOLD if flags is None else metrics.balanced_accuracy(flags, member)
 
 
-def _among(
-    members: bool, total: Callable[[Array], float], result: CellResult, rate: float
+def tpr(result: CellResult, rate: float) -> float | str:
+    return _flagged(result, rate, members=True, total=np.mean)
+
+
+def fpr(result: CellResult, rate: float) -> float | str:
+    return _flagged(result, rate, members=False, total=np.mean)
+
+
+def found(result: CellResult, rate: float) -> float | str:
+    return _flagged(result, rate, members=True, total=np.sum)
+
+
+def false(result: CellResult, rate: float) -> float | str:
+    return _flagged(result, rate, members=False, total=np.sum)
+
+
+def _flagged(
+    result: CellResult, rate: float, members: bool, total: Callable[[Array], float]
 ) -> float | str:
+    """Totals the flags of the members, or of the non-members, at a threshold aimed at `rate`."""
     scores, member = _first(result, None)
     if not (member == members).any() or (result.hindsight and metrics.why_undefined(member)):
         return UNDEFINED
@@ -43,8 +64,12 @@ def _among(
     return NO_THRESHOLD if flags is None else total(flags[member == members])
 
 
-tpr, fpr = partial(_among, True, np.mean), partial(_among, False, np.mean)
-found, false = partial(_among, True, np.sum), partial(_among, False, np.sum)
+def tapc_auc(result: CellResult, goal: float) -> int:
+    return _tapc(auc, result, goal)
+
+
+def tapc_accuracy(result: CellResult, goal: float) -> int:
+    return _tapc(accuracy, result, goal)
 
 
 def _tapc(
@@ -59,9 +84,6 @@ def _tapc(
         return None if isinstance(value, str) else value
 
     return coverage((sizes | {total}) - {0}, reached, goal)
-
-
-tapc_auc, tapc_accuracy = partial(_tapc, auc), partial(_tapc, accuracy)
 
 
 def mqb(result: CellResult, wanted: int, rate: float) -> int | str:
@@ -87,11 +109,11 @@ def mqb_queries(result: CellResult, wanted: int, rate: float) -> int | str:
 
 def mqb_saving(result: CellResult, wanted: int, rate: float) -> float | str:
     """The share of a random ranking's queries that this ranking saves."""
-    own = mqb_queries(result, wanted, rate)
+    by_ranking = mqb_queries(result, wanted, rate)
     at_random = mqb_queries(result.changed(ranking=RANDOM), wanted, rate)
-    if isinstance(own, str):
-        return own
-    return "random not reached" if isinstance(at_random, str) else 1 - own / at_random
+    if isinstance(by_ranking, str):
+        return by_ranking
+    return "random not reached" if isinstance(at_random, str) else 1 - by_ranking / at_random
 
 
 def recurring(result: CellResult, times: int) -> float:

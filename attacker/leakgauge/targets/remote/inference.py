@@ -13,7 +13,7 @@ from leakgauge.targets.remote.retry import (
     RetryingTarget,
     Unavailable,
 )
-from leakgauge_models.common import Array, ModelFailed, gather, rng_for
+from leakgauge_models.common import Array, ModelFailed, rng_for
 from leakgauge_models.common.credentials import Headers
 from leakgauge_models.common.errors import ModelAway, ModelBusy, ModelSlow, NoSuchModel, TooManyRows
 from leakgauge_models.data import Dataset
@@ -65,7 +65,17 @@ class InferenceTarget(RetryingTarget):
         wait: float = 60,
     ) -> None:
         options = ModelOptions.checked(model_options or {})
-        transport = ServerTransport(address, options, gather(Access, locals()))
+        access = Access(
+            client=client,
+            api_key=api_key,
+            tls=tls,
+            ca_certificate=ca_certificate,
+            headers=headers,
+            client_certificate=client_certificate,
+            client_key=client_key,
+            wait=wait,
+        )
+        transport = ServerTransport(address, options, access)
         self._runtime = transport.runtime
         super().__init__(transport, self._runtime.endpoint, wait)
 

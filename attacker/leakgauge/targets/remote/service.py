@@ -18,13 +18,13 @@ from leakgauge.targets.remote.retry import (
     RetryingTarget,
     Unavailable,
 )
-from leakgauge_models.common import Array, LeakgaugeError, gather
+from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.common.credentials import Headers
 from leakgauge_models.common.errors import abridged
 from leakgauge_models.common.token_files import find_token
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import InputKind
-from leakgauge_models.tasks import Disclosure, ModelSpec, Task
+from leakgauge_models.tasks import Disclosure, ModelSpec, Task, announced_task_name
 from leakgauge_proto import calls
 from leakgauge_proto import prediction_pb2 as wire
 from leakgauge_proto.channels import reason_and_hint
@@ -78,7 +78,19 @@ class RemoteTarget(RetryingTarget):
         client_certificate: Path | str | None = None,
         client_key: Path | str | None = None,
     ) -> None:
-        self._service = ServiceTransport(address, gather(Access, locals()))
+        access = Access(
+            client=client,
+            api_key=api_key,
+            operator_key=operator_key,
+            more_keys=more_keys,
+            tls=tls,
+            ca_certificate=ca_certificate,
+            headers=headers,
+            client_certificate=client_certificate,
+            client_key=client_key,
+            wait=wait,
+        )
+        self._service = ServiceTransport(address, access)
         super().__init__(self._service, address, wait)
 
     def _as_client(self, number: int) -> RetryingTarget:
@@ -146,7 +158,7 @@ class ServiceTransport:
                 columns=tuple(said.input_columns) or None,
                 dtypes=tuple(said.input_types) or None,
                 max_tokens=said.max_tokens or None,
-                is_language_model=said.is_language_model,
+                task_name=announced_task_name(said),
             ),
             fingerprint=said.model_fingerprint,
             endpoints=tuple(said.endpoints),

@@ -1,39 +1,68 @@
-"""Which transport an address means."""
+"""Opens a target's address with the transport that it means."""
 
 import re
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from leakgauge.targets import Access, Target
 from leakgauge.targets.remote.inference import InferenceTarget
+from leakgauge.targets.remote.retry import RetryingTarget
 from leakgauge.targets.remote.service import RemoteTarget
-from leakgauge_models.common import LeakgaugeError, gather
+from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.data import Dataset, TableOptions, TableSchema
 from leakgauge_models.data.loading import is_table, load_data
+from leakgauge_models.runtimes import ModelOptions
 from leakgauge_proto.calls import is_url
 
-_OF_THE_BASE = {"trust_remote_code", "learning_rate"}
+# Model options that are about the pretrained base or the references, and not about the target.
+_BASE_OPTIONS = {"trust_remote_code", "learning_rate"}
 
 
 def _inference_server(address: str, options: Mapping[str, Any], access: Access) -> InferenceTarget:
-    return gather(InferenceTarget, vars(access), address=address, model_options=options)
+    return InferenceTarget(
+        address,
+        model_options=options,
+        client=access.client,
+        api_key=access.api_key,
+        tls=access.tls,
+        ca_certificate=access.ca_certificate,
+        headers=access.headers,
+        client_certificate=access.client_certificate,
+        client_key=access.client_key,
+        wait=access.wait,
+    )
 
 
 def _service(address: str, options: Mapping[str, Any], access: Access) -> RemoteTarget:
-    options = {name: options[name] for name in options.keys() - _OF_THE_BASE}
-    if options:
+    if needless := options.keys() - _BASE_OPTIONS:
         raise LeakgaugeError(
-            f"A leakgauge service describes its own model, so {min(options)} does not apply. "
+            f"A leakgauge service describes its own model, so {min(needless)} does not apply. "
             "Give it to `leakgauge-service serve`. For another server, give "
             "HOST:PORT/NAME or a URL."
         )
-    return RemoteTarget(address, **vars(access))
+    return RemoteTarget(
+        address,
+        client=access.client,
+        api_key=access.api_key,
+        operator_key=access.operator_key,
+        more_keys=access.more_keys,
+        tls=access.tls,
+        ca_certificate=access.ca_certificate,
+        headers=access.headers,
+        client_certificate=access.client_certificate,
+        client_key=access.client_key,
+        wait=access.wait,
+    )
 
 
 # The first pattern that is found in an address opens it.
-TRANSPORTS: dict[str, Callable[..., Any]] = {"/": _inference_server, "": _service}
+TRANSPORTS: dict[str, Callable[[str, Mapping[str, Any], Access], RetryingTarget]] = {
+    "/": _inference_server,
+    "": _service,
+}
 
 
 def open_target(
@@ -43,22 +72,40 @@ def open_target(
     base: Path | str | None = None,
 ) -> AbstractContextManager[Target]:
     """Opens an address. For a URL, the tokenizer of `base` cuts texts to the context."""
-    model_options = {**(model_options or {})}
+    options = dict(model_options or {})
     if base is not None and is_url(address):
-        model_options["base"] = str(base)
-    opener = next(each for pattern, each in TRANSPORTS.items() if re.search(pattern, address))
-    return opener(address, model_options, access)  # type: ignore[no-any-return]
+        options["base"] = str(base)
+    pattern = next(pattern for pattern in TRANSPORTS if re.search(pattern, address))
+    return TRANSPORTS[pattern](address, options, access)
 
 
-def connected(
-    target: str | Target, base: Path | str | None = None
-) -> AbstractContextManager[Target]:
-    """Opens an address for a block. A target that is open already is its owner's to close."""
-    return (
-        open_target(target, Access(), None, base)
-        if isinstance(target, str)
-        else nullcontext(target)
-    )
+@dataclass(frozen=True)
+class Connection:
+    """What a public function is told about how to reach its target, and about the model there."""
+
+    access: Access
+    model_options: Mapping[str, Any] | None = None
+    task: str | None = None
+    base: Path | str | None = None
+    trust_remote_code: bool = False
+
+    @property
+    def trusts_remote_code(self) -> bool:
+        """Whether the base's own code may run, which `model_options` can also allow."""
+        stated = (self.model_options or {}).get("trust_remote_code", False)
+        options = ModelOptions.checked({"trust_remote_code": stated})
+        return self.trust_remote_code or options.trust_remote_code
+
+    def open(self, target: str | Target) -> AbstractContextManager[Target]:
+        """Opens an address for a block. A target that is open already is its owner's to close."""
+        if not isinstance(target, str):
+            return nullcontext(target)
+        options = dict(self.model_options or {})
+        if self.task is not None:
+            options["task"] = self.task
+        if self.trust_remote_code:
+            options["trust_remote_code"] = True
+        return open_target(target, self.access, options, self.base)
 
 
 def schema_of(target: Target) -> TableSchema:
@@ -70,5 +117,8 @@ def schema_of(target: Target) -> TableSchema:
 
 def load_for(target: Target, source: Path | str, table: TableOptions) -> Dataset:
     """Loads records to send. For a model that takes a text, a table needs no --input."""
-    schema = schema_of(target) if is_table(source) and not table.input else None
-    return load_data(source, table, schema if schema and schema.is_text else None)
+    if is_table(source) and not table.input:
+        schema = schema_of(target)
+        if schema.kind.is_one_value:
+            return load_data(source, table, schema)
+    return load_data(source, table)
