@@ -38,7 +38,7 @@ def from_arrays(
     names = _texts(_one_for_each(ids, "ids", len(x)), "ids")
     class_names = tuple(_texts(classes.reshape(-1), "labels"))
     return Dataset(
-        records, labels.astype(np.int64), np.array(names), class_names, is_array=kind is Arrays
+        records, labels.astype(np.int64), np.array(names), class_names, is_array=kind.needs_a_mark
     )
 
 

@@ -10,6 +10,7 @@ class Arrays(InputKind):
     """Records of several axes that are neither scaled nor reordered as images are."""
 
     name = "plain arrays"
+    needs_a_mark = True
 
     @classmethod
     def claims(cls, shape: tuple[int, ...], columns: tuple[str, ...] | None) -> bool:

@@ -41,6 +41,7 @@ class InputKind:
     can_be_searched = True  # whether a record can be moved by small steps
     request_bytes = 2**20  # searches move the most rows a second near this size
     sketch_size: int | None = None  # where `sketches` are not a record's own numbers
+    needs_a_mark = False  # its shape would pass for another kind's, so a Dataset has `is_array`
     is_one_value = False  # a record is one bare value, and no row of named columns
     is_compared_by_words = False  # near copies share the words of `texts`, and have no distance
     is_costly_to_send = False  # a record is not sent again only to learn its label
