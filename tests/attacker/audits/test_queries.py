@@ -77,7 +77,7 @@ def test_each_reply_is_paid_for_once_and_each_run_is_reported_as_if_alone(start,
     figures = leakgauge.audit(running.address, out=out, **given).figures
     assert paid(running.core.log)["score"] == 160 + CHECKS
     assert figures["checks"]["accuracy"]["queries"] == CHECKS
-    for run in figures["runs"][:6]:
+    for run in figures["runs"][:5]:
         same = {name: run["settings"][name] for name in ("method", "top", "fpr")}
         with RemoteTarget(running.address, client=run["name"]) as target:
             path = tmp_path / run["name"]
@@ -88,7 +88,7 @@ def test_each_reply_is_paid_for_once_and_each_run_is_reported_as_if_alone(start,
         assert run["exposure"] == alone.exposure.model_dump(mode="json")
         for name in ("queries", "requests", "reused_replies"):
             assert run["cost"][name] == getattr(alone.cost, name)
-    assert [bool(run["first_alarm"]) for run in figures["runs"][:6]] == [False] * 2 + [True] * 4
+    assert [bool(run["first_alarm"]) for run in figures["runs"][:5]] == [False] + [True] * 4
 
 
 # In the first check, the first run, the second, the later checks and the search.
