@@ -20,7 +20,7 @@ from leakgauge.common.quantities import parse_rate
 from leakgauge.references.building import DEFAULT_PAIRS
 from leakgauge.results.prices import Prices
 from leakgauge.targets import Access
-from leakgauge_models.common import say
+from leakgauge_models.common import say, stage
 from leakgauge_models.common.credentials import Headers
 from leakgauge_models.data import TableOptions
 from leakgauge_models.training import TrainerChoice
@@ -200,7 +200,8 @@ def audit(
 def run_audit(options: AuditOptions) -> AuditReport:
     """Plans the audit, and carries it out unless this is a dry run."""
     with prepared(options) as runner:
-        expected = forecast(runner.setup, runner.plan, runner.seconds_a_query)
+        with stage("Timing a reference model", options.progress, announced=False):
+            expected = forecast(runner.setup, runner.plan, runner.seconds_a_query)
         if options.dry_run:
             return AuditReport.of_dry_run(options.out, expected)
         say(expected, options.progress)

@@ -19,7 +19,7 @@ from leakgauge.audits.sources.opening import open_source, records_for
 from leakgauge.common.entry_points import preserving_modes
 from leakgauge.references.pretrained import PretrainedModel
 from leakgauge.targets import Description
-from leakgauge_models.common import LeakgaugeError, file_digest
+from leakgauge_models.common import LeakgaugeError, file_digest, stage
 from leakgauge_models.data import load_auxiliary
 from leakgauge_models.runtimes.pytorch import is_torch_module
 from leakgauge_models.tasks import LanguageModelling
@@ -38,13 +38,16 @@ def prepared(options: AuditOptions, made_by: Trainer | None = None) -> Iterator[
     # A torch module is audited in eval mode, and then put back as it was.
     modes = preserving_modes(model) if is_torch_module(model) else nullcontext()
     with TemporaryDirectory() as scratch, modes:
-        setup = _set_up(options, made_by, Path(scratch))
-        plan = choose_runs(setup)
+        with stage("Reading the model and the records", options.progress):
+            setup = _set_up(options, made_by, Path(scratch))
+            plan = choose_runs(setup)
         files = planned_files(setup, plan)
         folder.require_free(options.out, files)
         folder.require_outside(options.out, files, options.files)
-        origins = {role: _origin(value) for role, value in _inputs(options).items()}
-        yield AuditRunner(setup, plan, origins)
+        with stage("Checking the model", options.progress, announced=False):
+            origins = {role: _origin(value) for role, value in _inputs(options).items()}
+            runner = AuditRunner(setup, plan, origins)
+        yield runner
 
 
 def _set_up(options: AuditOptions, made_by: Trainer | None, scratch: Path) -> AuditSetup:

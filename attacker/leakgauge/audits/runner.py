@@ -1,7 +1,7 @@
 """Carries out an audit's plan: check the model, train references, query, judge and write."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,7 +22,7 @@ from leakgauge.audits.run.ordinary import ORDINARY_CLIENT, send_ordinary
 from leakgauge.audits.run.querying import RunQueue
 from leakgauge.audits.run.resuming import Start, command_hash, start_or_resume
 from leakgauge.audits.run.training import train_references
-from leakgauge.audits.sources import MonitorSetup
+from leakgauge.audits.sources import Connect, MonitorSetup
 from leakgauge.audits.write.audit_report import AuditReport
 from leakgauge.audits.write.page import write_audit
 from leakgauge.audits.write.risk_files import write_risk
@@ -30,7 +30,7 @@ from leakgauge.reports.report import Inconclusive
 from leakgauge.targets import BudgetedTarget, Exposure, Journal, ReplyCache
 from leakgauge.targets.errors import ModelChanged
 from leakgauge.targets.recheck import Recheck
-from leakgauge_models.common import Array, LeakgaugeError, digest, exclusive_lock
+from leakgauge_models.common import Array, LeakgaugeError, digest, exclusive_lock, stage
 from leakgauge_models.common.ownership import keep_private
 from leakgauge_models.data.membership import write_membership
 from leakgauge_models.runtimes import Remark
@@ -124,15 +124,18 @@ class AuditRunner:
 
     def _carry_out(self, start: Start) -> tuple[AuditResult, AuditReport]:
         setup, out, records = self.setup, self.setup.options.out, self.setup.records
+        progress = setup.options.progress
         clients, recheck = ClientNames(start), Recheck()
         with self._checking_client(clients.of("checks"), recheck) as checks:
-            self._check_endpoint(checks)
+            with stage("Checking the endpoint", progress, announced=False):
+                self._check_endpoint(checks)
             with folder.replacing_results(out, planned_files(setup, self.plan)):
                 write_membership(out / folder.TRUTH_FILE, records.candidates.ids, records.member)
                 result = self._query_and_judge(start, clients, checks, recheck)
-                result.outcomes.write(out, result.provenance)
-                write_risk(result, out, setup.options.images)
-                return result, write_audit(result, out)
+                with stage("Writing the report", progress, announced=False):
+                    result.outcomes.write(out, result.provenance)
+                    write_risk(result, out, setup.options.images)
+                    return result, write_audit(result, out)
 
     @contextmanager
     def _checking_client(self, name: str, recheck: Recheck) -> Iterator[BudgetedTarget]:
@@ -157,16 +160,8 @@ class AuditRunner:
         self, start: Start, clients: ClientNames, checks: BudgetedTarget, recheck: Recheck
     ) -> AuditResult:
         setup, plan, candidates = self.setup, self.plan, self.setup.records.candidates
-        non_members = split_non_members(setup)
-        testers = [*plan.careful, ORDINARY_CLIENT] if plan.careful else []
-        monitor = MonitorSetup(
-            calibrating=non_members.calibrating,
-            block=block_settings(setup),
-            blockable_clients=[clients.of(name) for name in testers],
-        )
-        service_folder = setup.options.out / folder.SERVICE
         # The model is served first, so that a fault in the service costs no training.
-        with setup.source.served(setup.records, service_folder, self._direct, monitor) as connect:
+        with self._served(clients) as connect:
             references = train_references(setup)
             with connect(clients.of(next(iter(plan.runs)))) as target:
                 service = target.describe(candidates)
@@ -174,8 +169,7 @@ class AuditRunner:
             self._make_runs(queue, checks)
             ordinary: Exposure | None = None
             if plan.careful:
-                with connect(clients.of(ORDINARY_CLIENT)) as target:
-                    ordinary = send_ordinary(target, candidates.take(non_members.judging))
+                ordinary = send_ordinary(setup, connect, clients.of(ORDINARY_CLIENT))
 
         remarks = []
         if start.is_resumed and setup.is_live:
@@ -185,7 +179,25 @@ class AuditRunner:
         checked = Checked(self._accuracy, self._sampled, self._direct, remarks)
         as_made = replace(plan, left_out=queue.left_out)
         evaluator = Evaluator(setup, as_made, checked, self._origins)
-        return evaluator.evaluate(queue.runs, references, service, ordinary)
+        with stage("Judging the runs", setup.options.progress):
+            return evaluator.evaluate(queue.runs, references, service, ordinary)
+
+    @contextmanager
+    def _served(self, clients: ClientNames) -> Iterator[Connect]:
+        """Serves the model for the runs, unless it is an endpoint already."""
+        setup = self.setup
+        testers = [*self.plan.careful, ORDINARY_CLIENT] if self.plan.careful else []
+        monitor = MonitorSetup(
+            calibrating=split_non_members(setup).calibrating,
+            block=block_settings(setup),
+            blockable_clients=[clients.of(name) for name in testers],
+        )
+        service_folder = setup.options.out / folder.SERVICE
+        serving = setup.source.served(setup.records, service_folder, self._direct, monitor)
+        with ExitStack() as stack:
+            with stage("Starting the service", setup.options.progress, announced=False):
+                connect = stack.enter_context(serving)
+            yield connect
 
     def _make_runs(self, queue: RunQueue, checks: BudgetedTarget) -> None:
         """Makes each run with what the checks leave of the budget."""
@@ -198,7 +210,8 @@ class AuditRunner:
             if name == accuracy_run:
                 run = queue.runs.get(name)
                 replies = ReplyCache(checks.description).read_run(run.path) if run else None
-                self._accuracy, self._sampled = sample.check(checks, replies)
+                with stage("Checking the endpoint", self.setup.options.progress, announced=False):
+                    self._accuracy, self._sampled = sample.check(checks, replies)
         if not any(name in queue.runs for name in self.plan.runs):
             last = list(self.plan.runs)[-1]
             raise LeakgaugeError(f"Nothing was run: {queue.left_out[last]}.")

@@ -23,7 +23,7 @@ from leakgauge.remedies.plan import HardenGoal, HardenPlan
 from leakgauge.remedies.runner import HardenRunner
 from leakgauge.results.prices import Prices
 from leakgauge.targets import Access
-from leakgauge_models.common import LeakgaugeError, say
+from leakgauge_models.common import LeakgaugeError, say, stage
 from leakgauge_models.common.credentials import Headers
 from leakgauge_models.data import TableOptions
 from leakgauge_models.training import TrainerChoice
@@ -215,8 +215,9 @@ def run_harden(options: AuditOptions, goal: HardenGoal) -> HardenReport:
         raise LeakgaugeError("harden trains references, so it needs 2 or more --pairs.")
     folder = HardenFolder(options.out, options.files)
     with prepared(for_old_model(options)) as audit:
-        plan = HardenPlan.of(audit, goal.privacy)
-        expected = plan.forecast()
+        with stage("Choosing and timing the remedies", options.progress, announced=False):
+            plan = HardenPlan.of(audit, goal.privacy)
+            expected = plan.forecast()
         if options.dry_run:
             return HardenReport.of_dry_run(options.out, expected)
         say(expected, options.progress)

@@ -25,7 +25,7 @@ from leakgauge.remedies.result import HardenResult
 from leakgauge.remedies.search import RemedySearch, model_counts
 from leakgauge.remedies.trials import Trials, stored_files
 from leakgauge.reports.report import Inconclusive
-from leakgauge_models.common import digest, exclusive_lock, say
+from leakgauge_models.common import digest, exclusive_lock, say, stage
 from leakgauge_models.common.ownership import remove_files
 
 # Each lets the non-members steer the choice a little.
@@ -56,7 +56,8 @@ class HardenRunner:
                 after = StoredAudit.read(out / AFTER, AFTER)
                 model_name = self.folder.model.name
             result = HardenResult(self.plan, search, before, after, model_name, removed_old_model)
-            report = write_page(result, out)
+            with stage("Writing the report", self.options.progress, announced=False):
+                report = write_page(result, out)
             if self._setup.is_live:  # it may have other weights next time
                 self.folder.note_audit(None)
         # A weak or doubted audit can still show a failure. It only cannot show a success.
@@ -116,7 +117,9 @@ class HardenRunner:
         while True:
             assert search.chosen is not None
             with self._trained(search.chosen) as audit:
-                milder = self._milder_search(search, _drops(search.assessor.audited, audit))
+                with stage("Measuring its accuracy", self.options.progress, announced=False):
+                    drops = _drops(search.assessor.audited, audit)
+                milder = self._milder_search(search, drops)
                 if milder is None:
                     self._say("Auditing the new model.")
                     with suppress(Inconclusive):  # its report says so, and harden's own will
@@ -145,8 +148,8 @@ class HardenRunner:
             # A stored model that lacks these has a weaker guarantee, so it is trained again.
             identity = digest(identity, "secret noise and public scales")
         if not self.folder.has_model(identity):
-            self._say(f"Training the new model, with {chosen.name}.")
-            with self.folder.new_model(identity) as scratch:
+            training = stage(f"Training the new model, with {chosen.name}", options.progress)
+            with training, self.folder.new_model(identity) as scratch:
                 write_model(trainer, records, copied_model(options), options.seed, scratch)
         return prepared(for_new_model(options, self.folder.model, trainer), made_by=trainer)
 

@@ -46,9 +46,7 @@ def new_queries(plan: AuditPlan, name: str) -> QueryRange:
         return QueryRange(further_records, further_records)
     if run.borrows:
         return QueryRange(0, 0)
-    price = run.price
-    records = run.top - price.prepaid
-    return QueryRange(price.setup + records * price.minimum, price.setup + records * price.maximum)
+    return QueryRange(run.price.least(run.top), run.price.most(run.top))
 
 
 def accuracy_sample(setup: AuditSetup) -> AccuracySample:
@@ -69,7 +67,7 @@ def run_for_accuracy(setup: AuditSetup, plan: AuditPlan) -> str | None:
     for name, run in plan.runs.items():
         spent += new_queries(plan, name).most
         scores_everyone = run.endpoint == "score" and run.top == len(setup.records.member)
-        if scores_everyone and run.price.maximum == 1:
+        if scores_everyone and run.price.is_one_a_record:
             return name if spent <= room else None
     return None
 

@@ -154,7 +154,7 @@ def _with_repeating_run(
         price=QueryCost(repeats, repeats),
         tactics=Tactics(repeats=repeats),
     )
-    one_query = {name: run for name, run in runs.items() if run.price.maximum == 1}
+    one_query = {name: run for name, run in runs.items() if run.price.is_one_a_record}
     searches = {name: run for name, run in runs.items() if name not in one_query}
     return {**one_query, f"{first.method}-repeats": repeating, **searches}
 

@@ -9,7 +9,7 @@ def unmet_need(setup: AuditSetup, needs: Needs) -> str | None:
     task, kind = setup.description.spec.task, setup.records.candidates.kind
     if needs.endpoint not in setup.description.endpoints:
         return f"the model offers no {needs.endpoint} endpoint"
-    if needs.task and not isinstance(task, needs.task):
+    if needs.task and not needs.serves(task):
         return f"it is for {needs.task.name}"
     if needs.references and setup.references.trainer is None:
         if setup.base is not None:

@@ -12,15 +12,16 @@ from leakgauge.audits.plan.runs import AuditPlan, PlannedRun
 from leakgauge.audits.plan.setup import AuditSetup
 from leakgauge.audits.sources import Connect
 from leakgauge.methods import make_method
-from leakgauge.rankings import RANDOM
+from leakgauge.rankings import LOSS_GAP, RANDOM
 from leakgauge.references import ReferenceFolder, References, Workers
 from leakgauge.runs.folder import JOURNAL_FILE, Run, finished_run
-from leakgauge.runs.plan import Plan, RunSettings
+from leakgauge.runs.plan import Plan
 from leakgauge.runs.runner import Runner
+from leakgauge.runs.settings import RunSettings
 from leakgauge.targets import Description, Journal, ReplyCache, Target
 from leakgauge.targets.errors import Blocked, ModelChanged, TargetFailed
 from leakgauge.targets.recheck import Recheck
-from leakgauge_models.common import LeakgaugeError, say
+from leakgauge_models.common import LeakgaugeError, say, stage
 
 BUDGET_SPENT = "the budget was spent"
 _QUOTA_SPENT = "the quota was spent"
@@ -58,7 +59,8 @@ class RunQueue:
         """Makes one run, or notes why it cannot. `budget` is for all the runs together."""
         planned = self._plan.all_runs[name]
         try:
-            run = self._finished_or_new(name, self._allowance(name, budget))
+            with stage(f"Running {name}", self._progress, announced=False):
+                run = self._finished_or_new(name, self._allowance(name, budget))
         except _RuledOut as reason:
             self.left_out[name] = str(reason)
         else:
@@ -78,7 +80,7 @@ class RunQueue:
             if lender is None:
                 raise _RuledOut(self.left_out[lender_name])
             if lender.unscored:
-                by_budget = lender._manifest.stopped_by == "budget"
+                by_budget = lender.manifest.stopped_by == "budget"
                 raise _RuledOut(BUDGET_SPENT if by_budget else _QUOTA_SPENT)
             return None
         if budget is None:
@@ -88,7 +90,7 @@ class RunQueue:
     def _finished_or_new(self, name: str, allowance: int | None) -> Run:
         """Gives the run. A failure that the audit can go on from is raised as _RuledOut."""
         followed = self._followed(name)
-        client = followed._manifest.target.client if followed else None
+        client = followed.manifest.target.client if followed else None
         description = None
         try:
             with self._connect(client or self._client_name(name)) as target:
@@ -102,8 +104,7 @@ class RunQueue:
             raise _RuledOut("the service had blocked this client") from None
         except LeakgaugeError as error:
             # A search may fail where one-query methods work, as on an integer that is a category.
-            price = self._plan.all_runs[name].price
-            is_search = price.minimum < price.maximum
+            is_search = not self._plan.all_runs[name].price.is_fixed
             alters_records = is_search or name in self._plan.careful
             is_outage = description is None or (isinstance(error, TargetFailed) and error.is_outage)
             if is_outage or not self.runs or not alters_records:
@@ -197,7 +198,7 @@ class RunQueue:
         settings = RunSettings(
             method=planned.method,
             top=planned.top,
-            ranking="lgr" if self._references else RANDOM,
+            ranking=LOSS_GAP if self._references else RANDOM,
             budget=allowance,
         )
         settings = settings.changed(fpr=options.fpr, seed=options.seed, **planned.tactics.tactics)
@@ -211,7 +212,7 @@ class RunQueue:
         planned = self._plan.all_runs[name]
         if self._followed(name):
             for earlier in reversed(self.runs.values()):
-                if earlier._manifest.settings.method == planned.method:
+                if earlier.manifest.settings.method == planned.method:
                     return _charged(earlier) + 1  # or it would only repeat that run
         return planned.tactics.stride * (plan.price.setup + plan.price.maximum)
 
