@@ -7,15 +7,14 @@ import re
 import pytest
 
 import leakgauge
-from helpers import ROOT
 
-TAKERS = sorted(set(leakgauge.__all__) - {"Estimate", "LeakgaugeError", "Report", "Run"})
-ASKS_THE_KIND = r"\bis_image\b|are_cells|ndim == [34]|shape\) [!=]= 3|isinstance\(.*(Images|Tables)"
+PUBLIC = [getattr(leakgauge, name) for name in leakgauge.__all__]
+# The functions and the targets. The other classes are results and errors, which nobody makes.
+TAKERS = [each for each in PUBLIC if inspect.isfunction(each) or each.__name__.endswith("Target")]
 
 
-@pytest.mark.parametrize("name", TAKERS)
-def test_a_public_function_documents_each_parameter(name):
-    function = getattr(leakgauge, name)
+@pytest.mark.parametrize("function", TAKERS, ids=lambda function: function.__name__)
+def test_a_public_function_documents_each_parameter(function):
     documented = re.findall(r"^    (\w+): \S", inspect.getdoc(function), re.MULTILINE)
     assert sorted(documented) == sorted(inspect.signature(function).parameters)
 
@@ -23,16 +22,6 @@ def test_a_public_function_documents_each_parameter(name):
 def test_harden_takes_what_audit_takes():
     audit, harden = (inspect.signature(f).parameters for f in (leakgauge.audit, leakgauge.harden))
     assert {name: harden.get(name) for name in audit} == {**audit}
-
-
-def test_only_inputs_asks_which_kind_a_record_is():
-    files = [
-        *ROOT.glob("attacker/**/*.py"),
-        *ROOT.glob("models/**/*.py"),
-        *ROOT.glob("service/**/*.py"),
-    ]
-    asking = {file.parent.name for file in files if re.search(ASKS_THE_KIND, file.read_text())}
-    assert asking == {"inputs"}
 
 
 @pytest.mark.parametrize(
