@@ -1,175 +1,263 @@
-"""leakgauge. Commands import their work late, so that --help need not wait for it."""
+"""The program `leakgauge`. Each command calls the Python function of the same name, and prints.
 
-from collections.abc import Callable
-from datetime import timedelta
+A command's docstring is its help. Commands import their work late, so that --help is quick.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from typer import BadParameter, Exit
 
 import leakgauge
-from leakgauge.cli import flags
-from leakgauge_models.cli import FlagValues, command, named_values, new_app, run_app
+from leakgauge.cli import attack_flags, audit_flags
+from leakgauge.cli.printing import print_estimate, print_report, print_run, print_summary
+from leakgauge_models.cli.program import Program
 
 GATE_FAILED = 3
-app = new_app(
-    "Measure how many queries it takes to learn who was in a model's training set, "
-    "and whether its owner would notice. Start with: leakgauge demo"
+
+_START = "Start here"
+_OWNER = "Check your own model"
+_ATTACKER = "Play the attacker, step by step"
+_RESEARCHER = "Run experiments"
+
+program = Program(
+    "leakgauge",
+    """A model often answers a little differently for the records that it was trained on, which
+    are called its members. An attacker can use that to learn whether someone's record was in the
+    training set. This is membership inference. leakgauge runs such attacks, and measures how
+    many members they identify, how many queries that takes, and whether the model's owner would
+    notice.
+
+    `leakgauge COMMAND --help` explains a command. To serve a model and watch who queries it, see
+    `leakgauge-service --help`.""",
+    example="leakgauge demo",
 )
+app = program.app
 
 
-@command(app, *flags.DEMO)
-def demo(given: FlagValues) -> None:
-    """Train a target, serve it, and compare ways to query it."""
+@program.command(_START, attack_flags.DEMO, example="leakgauge demo --out leakgauge-demo")
+def demo(*, out: Path, seed: int, keep_serving: bool) -> None:
+    """See it all work on a small model, in about a minute.
+
+    The demo trains a network on a secret half of 10,000 images, serves it, and attacks it in
+    several ways. For each, it reports the queries that were sent, the training images that were
+    identified, and when the service raised an alarm. It needs no download.
+    """
     from leakgauge.demos.api import running_demo
 
-    ports = ["--listen", "127.0.0.1:50051", "--metrics", "127.0.0.1:9464"] * given["keep_serving"]
-    with running_demo(given["out"], given["seed"], True, *ports) as (made, service):
-        _show(made)
-        if given["keep_serving"]:
+    ports = []
+    if keep_serving:
+        ports = ["--listen", "127.0.0.1:50051", "--metrics", "127.0.0.1:9464"]
+    with running_demo(out, seed, True, *ports) as (demo_report, service):
+        print_report(demo_report)
+        if keep_serving:
             print(f"\nServing {service.address}, with metrics at {service.metrics_url}")
             print("Try `leakgauge-service watch` in another terminal. Ctrl-C stops.", flush=True)
             service.process.wait()
 
 
-@command(app, *flags.AUDIT)
-def audit(given: FlagValues) -> None:
-    """Audit your own model or endpoint, and write a report for a privacy officer."""
-    _require_one_model(given)
-    _judge(
-        leakgauge.audit,
-        given,
-        "Share only that page and report.json. The folder's other files name the members.",
-    )
+@program.command(
+    _OWNER,
+    audit_flags.AUDIT,
+    example=r"""
+    # In a clone of leakgauge, this writes a model and its two CSV files.
+    python examples/diabetes.py
+    leakgauge audit model.skops --members train.csv --non-members test.csv \
+        --label outcome --id patient --by sex --out report
+    """,
+)
+def audit(**arguments: Any) -> None:
+    """Measure how much a model gives away about who was in its training set.
+
+    You give the model, the records that it was trained on (its members), and records of the same
+    kind that it never saw (non-members). The audit attacks the model as an outsider would, and
+    counts the members that it can tell from the non-members. It prints a verdict, and writes a
+    page that you can give to a privacy officer.
+
+    Most audits need only the required flags and --label. If an audit is interrupted, run the
+    same command again to go on.
+    """
+    _require_one_model(arguments)
+    if arguments["dry_run"]:
+        print(leakgauge.audit(**arguments, progress=True).text)
+        return
+    with _summary_if_inconclusive():
+        verdict = leakgauge.audit(**arguments, progress=True)
+    print_summary(verdict)
+    print("Share only that page and report.json. The folder's other files name the members.")
+    _exit_if_a_gate_failed(verdict.gate_failures)
 
 
-@command(app, *flags.HARDEN)
-def harden(given: FlagValues) -> None:
-    """Retrain your model so that it leaks less, and audit it before and after."""
-    _require_one_model(given)
-    _judge(
-        leakgauge.harden,
-        given,
-        "Share only the pages, report.json and options.csv. Other files name the members.",
-    )
+@program.command(
+    _OWNER,
+    audit_flags.HARDEN,
+    example=r"""
+    # In a clone of leakgauge, this writes a model and its two CSV files.
+    python examples/diabetes.py
+    leakgauge harden model.skops --members train.csv --non-members test.csv \
+        --label outcome --id patient --max-accuracy-drop 2% --out safer
+    """,
+)
+def harden(**arguments: Any) -> None:
+    """Retrain a model so that it gives away less, and audit it before and after.
+
+    You give the model, the records that it was trained on (its members), and records of the same
+    kind that it never saw (non-members). harden tries settings that make a model memorise less,
+    such as larger leaves or fewer epochs, and picks the one that leaks least within your limit on
+    accuracy. It writes the new model to --out, with the settings for your own training code.
+
+    It exits with 3 if the new model misses a goal or a gate. If it is interrupted, run the same
+    command again to go on.
+    """
+    _require_one_model(arguments)
+    if arguments["dry_run"]:
+        print(leakgauge.harden(**arguments, progress=True).text)
+        return
+    with _summary_if_inconclusive():
+        verdict = leakgauge.harden(**arguments, progress=True)
+    print_summary(verdict)
+    print("Share only the pages, report.json and options.csv. Other files name the members.")
+    _exit_if_a_gate_failed(verdict.gate_failures)
 
 
-@command(app, *flags.COMPARE)
-def compare(given: FlagValues) -> None:
-    """Put audits side by side, and say what changed by more than chance."""
-    _judge(leakgauge.compare, given)
+@program.command(
+    _OWNER,
+    audit_flags.COMPARE,
+    example="""
+    # The example in `leakgauge harden --help` leaves these two audits.
+    leakgauge compare safer/before safer/after --fail-on-rise --out changes
+    """,
+)
+def compare(**arguments: Any) -> None:
+    """Say whether a model leaks more than its last release did.
+
+    It compares each audit with the one before it, and says what changed by more than chance. It
+    reads only the audits' folders, and queries no model.
+    """
+    with _summary_if_inconclusive():
+        verdict = leakgauge.compare(**arguments)
+    print_summary(verdict)
+    _exit_if_a_gate_failed(verdict.gate_failures)
 
 
-@command(app, *flags.RANK)
-def rank(given: FlagValues) -> None:
-    """Train reference pairs and rank the candidates. The target is not contacted."""
-    print(f"The ranking is in {given.call(leakgauge.rank, progress=True) / 'ranking.csv'}.")
+@program.command(
+    _ATTACKER,
+    attack_flags.RANK,
+    example="leakgauge rank --data fashion-mnist --arch mlp --out out/refs",
+)
+def rank(**arguments: Any) -> None:
+    """Work out offline which records would be easiest to identify.
+
+    Some records leave a much clearer mark on a model than others. rank finds them by training
+    models of its own, so that `leakgauge attack` can spend its queries on them first. It does not
+    contact the model that will be attacked. Run it again to finish a folder, or to add pairs.
+    """
+    folder = leakgauge.rank(**arguments, progress=True)
+    print(f"The ranking is in {folder / 'ranking.csv'}.")
 
 
-@command(app, *flags.ATTACK)
-def attack(given: FlagValues) -> None:
-    """Query the top of the ranking, and flag the records that look like members."""
-    if given["out"] is None and not given["dry_run"]:
+@program.command(
+    _ATTACKER,
+    attack_flags.ATTACK,
+    example=r"""
+    # First start the service, as the example in `leakgauge-service --help` does.
+    leakgauge rank --data fashion-mnist --arch mlp --out out/refs
+    leakgauge attack --target 127.0.0.1:50051 --references out/refs \
+        --method lira --top 500 --fpr 1% --client probe --out out/probe
+    """,
+)
+def attack(*, out: Path | None, overwrite: bool, dry_run: bool, **arguments: Any) -> None:
+    """Query a served model, and flag the records that it seems to have been trained on.
+
+    Those records are called its members. The attack gives each record a score, which is higher
+    for a likely member, and writes them to scores.csv. It is never told the truth: `leakgauge
+    report` checks its flags afterwards. If it is interrupted, run the same command again to go on.
+    """
+    arguments["reuse"] = arguments["reuse"] or ()
+    if dry_run:
+        print_estimate(leakgauge.estimate(**arguments, progress=True))
+    elif out is None:
         raise BadParameter("give the folder to write, or --dry-run.", param_hint="--out")
-    cap = {} if given["iterations"] is None else {"iterations": given["iterations"]}
-    given |= {
-        "options": cap | named_values(given["option"], "--option"),
-        "reuse": given["reuse"] or (),
-    }
-    with _connected(given) as target:
-        if given["dry_run"]:
-            _show_estimate(given.call(leakgauge.estimate, target=target))
-        else:
-            _show_run(given.call(leakgauge.attack, target=target, progress=True))
+    else:
+        print_run(leakgauge.attack(**arguments, out=out, overwrite=overwrite, progress=True))
 
 
-@command(app, *flags.REPORT)
-def report(given: FlagValues) -> None:
-    """Put runs side by side: cost, exposure and leakage."""
-    _show(given.call(leakgauge.report))
+@program.command(
+    _ATTACKER,
+    attack_flags.REPORT,
+    example=r"""
+    # The example in `leakgauge attack --help` leaves these files.
+    leakgauge report out/probe --truth out/target/membership.csv \
+        --out out/report
+    """,
+)
+def report(**arguments: Any) -> None:
+    """Show what attacks cost, what the service noticed, and what they found.
+
+    It puts the runs of `leakgauge attack` side by side, on a page and in the terminal. For each
+    it gives the cost in queries, the exposure (what the service logged, and its alarms) and the
+    leakage (the training records that were identified). It sends no query.
+    """
+    print_report(leakgauge.report(**arguments))
 
 
-@command(app, *flags.STUDY)
-def study(given: FlagValues) -> None:
-    """Run a grid of targets, rankings and methods. Run it again to resume."""
-    _show(given.call(leakgauge.study, progress=True))
+@program.command(
+    _RESEARCHER,
+    attack_flags.STUDY,
+    example="""
+    # In a clone of leakgauge. This one trains many models, and takes a while.
+    leakgauge study studies/pss-mia-laptop.toml --out out/pss-mia
+    """,
+)
+def study(**arguments: Any) -> None:
+    """Run a grid of experiments that one file describes.
+
+    A study trains the models, serves them, attacks each in every way that the file lists, and
+    writes tables and figures. If it is interrupted, run the same command again to go on.
+    """
+    print_report(leakgauge.study(**arguments, progress=True))
 
 
-@command(app, *flags.TRAFFIC)
-def traffic(given: FlagValues) -> None:
-    """Send ordinary queries, as a baseline for dashboards and false alarms."""
-    with _connected(given) as target:
-        sent = given.call(leakgauge.traffic, target=target, progress=True)
+@program.command(
+    _RESEARCHER,
+    attack_flags.TRAFFIC,
+    example="""
+    # First start the service, as the example in `leakgauge-service --help` does.
+    leakgauge traffic --target 127.0.0.1:50051 --queries 100
+    """,
+)
+def traffic(**arguments: Any) -> None:
+    """Query a served model as an honest client would.
+
+    It sends each record at most once, in small requests at an uneven pace. Use it to see what
+    ordinary use looks like on a dashboard, and whether it sets off false alarms.
+    """
+    sent = leakgauge.traffic(**arguments, progress=True)
     print(f"Sent {sent:,} ordinary queries.")
 
 
 def main() -> None:
-    run_app(app)
+    program.run()
 
 
-def _require_one_model(given: FlagValues) -> None:
-    if (given["model"] is None) == (given["predictions"] is None):
+def _require_one_model(arguments: dict[str, Any]) -> None:
+    if (arguments["model"] is None) == (arguments["predictions"] is None):
         raise BadParameter("give one of MODEL and --predictions.")
 
 
-def _judge(work: Callable[..., "leakgauge.Report"], given: FlagValues, *advice: str) -> None:
-    """Runs a command that has a release gate."""
-    from leakgauge.audits.judge.gate import Inconclusive
-
+@contextmanager
+def _summary_if_inconclusive() -> Iterator[None]:
+    """Prints the verdict of work that wrote its report but could not judge a gate."""
     try:
-        made = FlagValues(given, progress=True).call(work)
-    except Inconclusive as error:
+        yield
+    except leakgauge.Inconclusive as error:
         if error.report is not None:
-            _show(error.report)
+            print_summary(error.report)
         raise
-    if given.get("dry_run"):
-        print(made.text)
-        return
-    _show(made)
-    for line in advice:
-        print(line)
-    if made.figures["gate_failures"]:
+
+
+def _exit_if_a_gate_failed(gate_failures: Sequence[str]) -> None:
+    if gate_failures:
         raise Exit(GATE_FAILED)
-
-
-def _connected(given: FlagValues) -> Any:
-    from leakgauge.targets import Access
-    from leakgauge.targets.remote.transports import open_target
-
-    return open_target(
-        given["target"], given.call(Access), given["model_options"], given.get("base")
-    )
-
-
-def _show(made: "leakgauge.Report") -> None:
-    print(f"\n{made.text}\n\nFull report: {made.page}", flush=True)
-
-
-def _show_estimate(estimate: "leakgauge.Estimate") -> None:
-    def span(minimum: str, maximum: str) -> str:
-        return minimum if minimum == maximum else f"{minimum} to {maximum}"
-
-    queries = span(f"{estimate.least_queries:,}", f"{estimate.most_queries:,}")
-    setup = f", set-up ({estimate.setup_queries:,}) included" if estimate.setup_queries else ""
-    setup += "" if estimate.tokens is None else f", in about {estimate.tokens:,} tokens"
-    print(f"Cost: {queries} queries for {estimate.records:,} records{setup}. None was sent.")
-    if estimate.least_seconds is None or estimate.most_seconds is None:
-        print("Time: the service states no rate limit, so no waiting is foreseen.")
-    else:
-        waits = (str(timedelta(seconds=s)) for s in (estimate.least_seconds, estimate.most_seconds))
-        print(f"Time: {span(*waits)} at the service's rate, besides the model's own time.")
-    for note in estimate.notes:
-        print(note)
-
-
-def _show_run(run: "leakgauge.Run") -> None:
-    from leakgauge.runs.notes import remarks
-
-    cost, flagged = run.cost, "" if run.flagged is None else f", and flagged {run.flagged.sum():,}"
-    waited = f" ({cost.seconds_waited:,.1f} s waiting out the rate limit)" * bool(
-        cost.seconds_waited
-    )
-    tokens = "" if cost.tokens is None else f" and {cost.tokens:,} tokens"
-    print(
-        f"Scored {len(run.ids):,} records with {cost.queries:,} queries{tokens}{waited}{flagged}."
-    )
-    print(*remarks(run), f"The scores are in {run.path / 'scores.csv'}.", sep="\n")

@@ -1,0 +1,250 @@
+"""The flags of the owner's commands: audit, harden and compare."""
+
+from pathlib import Path
+
+from leakgauge.cli import shared_flags as shared
+from leakgauge_models.cli import shared_flags as both_programs
+from leakgauge_models.cli.flags import Flag, Group, positional, switch
+
+_REQUIRED = Group(
+    "Required",
+    Flag(
+        "model",
+        str,
+        "MODEL",
+        "The model: a file (.skops, .onnx, .pt2 and others), a folder, a Hugging Face name, "
+        "module:function, or the HOST:PORT[/NAME] or URL of a live endpoint.",
+        is_positional=True,
+    ),
+    Flag(
+        "predictions",
+        Path,
+        "FILE",
+        "In place of MODEL, a table of its saved outputs: the ids, and a column for each class.",
+    ),
+    Flag("members", str, "DATA", "The records that the model was trained on.", is_required=True),
+    Flag(
+        "non_members",
+        str,
+        "DATA",
+        "Records of the same kind that it never saw, such as its test set.",
+        is_required=True,
+    ),
+    shared.OUT,
+)
+_DATA = Group(
+    "Data",
+    *both_programs.TABLE,
+    Flag(
+        "person",
+        str,
+        "COLUMN",
+        "Where a person has several rows, the column that says whose each row is. Results then "
+        "count people.",
+    ),
+    Flag("by", str, "COLUMN", "Also report leakage for each value of this column, such as sex."),
+    shared.AUXILIARY,
+    note=both_programs.FORMS_OF_DATA,
+)
+_MODEL = Group(
+    "Model",
+    both_programs.TASK,
+    *both_programs.OUTPUT_OPTIONS,
+    both_programs.WEIGHTS,
+    both_programs.BASE,
+    *both_programs.TRUST_OPTIONS,
+    both_programs.MODEL_OPTION,
+)
+
+
+def _references(pairs_help: str) -> Group:
+    return Group(
+        "References",
+        Flag("pairs", int, "N", pairs_help, default=8),
+        *shared.OWN_TRAINING,
+        *both_programs.RECIPE,
+        shared.WORKERS,
+        shared.CLUSTER,
+        note=f"{shared.WHAT_REFERENCES_ARE} By default they copy MODEL's own kind and settings. "
+        "Where those cannot be read, as from an ONNX file or an endpoint, say how to train them.",
+    )
+
+
+_ATTACK = Group(
+    "Attack",
+    Flag(
+        "methods",
+        list[str],
+        "NAME",
+        "Run this attack, such as learned, lira, rmia or loss, in place of the usual set. Can be "
+        "repeated.",
+        spelling="--method",
+    ),
+    Flag(
+        "fpr",
+        str,
+        "RATE",
+        "The false-positive rate to aim at: the share of non-members that may be wrongly flagged "
+        "as members.",
+        default="1%",
+    ),
+    Flag(
+        "top",
+        str,
+        "K|P%",
+        "Some attacks save queries by testing only the records that the references rank as most "
+        "exposed. This is how many, as a count or a share.",
+        default="20%",
+    ),
+    shared.BUDGET,
+    Flag(
+        "config",
+        Path,
+        "FILE.toml",
+        "Attack the model behind the defences in this service configuration, such as rounded "
+        "scores or a quota, to see what they would change.",
+    ),
+)
+_GATE_FLAGS = (
+    Flag(
+        "fail_above",
+        str,
+        "SHARE",
+        "Fail if more than this share of the members is identified, such as 5%.",
+    ),
+    Flag(
+        "fail_above_group",
+        str,
+        "SHARE",
+        "Fail if more than this share of any class, or of any group of --by, is identified.",
+    ),
+    Flag(
+        "fail_above_auc",
+        float,
+        "AUC",
+        "Fail if the attack's AUC is higher than this. Guessing has an AUC of 0.5.",
+    ),
+    switch(
+        "accept_weak",
+        "Let a gate pass although the audit could have missed a leak, as when it has no "
+        "references, they are unlike the model, or --budget cut it short.",
+    ),
+)
+_EXIT_CODES = "The command exits with 3 if a gate fails, and with 1 if a gate cannot be judged."
+_REPORT = Group(
+    "Report",
+    Flag(
+        "prior",
+        str,
+        "SHARE",
+        "The share of members among the people whom a real attacker would test. The report says "
+        "how often an accusation would then be right.",
+        default="1%",
+    ),
+    Flag("images", int, "N", "Draw this many of the most exposed training images.", default=0),
+    *shared.PRICES,
+)
+_ENDPOINT = Group("Endpoint", *shared.ACCESS, note="These apply where MODEL is a live endpoint.")
+
+AUDIT = (
+    _REQUIRED,
+    _DATA,
+    _MODEL,
+    _references(
+        "Train up to twice this many references. With 0, none is trained, which is quick but "
+        "finds less."
+    ),
+    _ATTACK,
+    Group("Gates", *_GATE_FLAGS, note=f"A gate is a limit that can stop a release. {_EXIT_CODES}"),
+    Group(
+        "Testing a claim of differential privacy",
+        Flag(
+            "epsilon",
+            float,
+            "E",
+            "A claim to be tested: the epsilon that the model's training is said to guarantee. "
+            "The audit looks for more leakage than that allows. To train to an epsilon, use "
+            "`leakgauge harden`.",
+        ),
+        both_programs.DELTA,
+        Flag(
+            "canaries",
+            int,
+            "N",
+            "Test the training with this many canaries, which are made-up records that are "
+            "planted in a trial run and then looked for. Default: 1,000 where there is a claim.",
+            minimum=0,
+        ),
+    ),
+    _REPORT,
+    _ENDPOINT,
+    Group(
+        "Other",
+        switch("dry_run", "Check the inputs, print the queries and the time to expect, and stop."),
+        both_programs.SEED,
+    ),
+)
+
+HARDEN = (
+    _REQUIRED,
+    Group(
+        "Goals for the new model",
+        Flag(
+            "max_accuracy_drop",
+            str,
+            "SHARE",
+            "The most accuracy to give up, where 2% means from 90% to 88%. It also limits the "
+            "drop in balanced accuracy, or in a regressor's R-squared.",
+            default="1%",
+        ),
+        Flag(
+            "epsilon",
+            float,
+            "E",
+            "A goal to train to: for a network, also try DP-SGD, so that training is "
+            "differentially private with this epsilon. To test a claim about the model that you "
+            "have, use `leakgauge audit`.",
+        ),
+        both_programs.DELTA,
+        Flag(
+            "canaries",
+            int,
+            "N",
+            "Test the new training with this many canaries, which are made-up records that are "
+            "planted in a trial run and then looked for. Default: 1,000 under DP-SGD.",
+            minimum=0,
+        ),
+    ),
+    _DATA,
+    _MODEL,
+    _references("Train up to twice this many references for each audit. The least is 2."),
+    _ATTACK,
+    Group("Gates", *_GATE_FLAGS, note=f"A gate is a limit on the new model. {_EXIT_CODES}"),
+    _REPORT,
+    _ENDPOINT,
+    Group(
+        "Other",
+        switch("dry_run", "Check the inputs, print the plan and the time to expect, and stop."),
+        both_programs.SEED,
+    ),
+)
+
+COMPARE = (
+    Group(
+        "Required",
+        positional(
+            "reports",
+            list[Path],
+            "AUDIT AUDIT...",
+            "Two or more audits, oldest first: their folders, or their report.json files.",
+        ),
+        shared.OUT,
+    ),
+    Group(
+        "Gate",
+        switch(
+            "fail_on_rise",
+            "Exit with 3 if leakage rose by more than chance, overall or in any group.",
+        ),
+    ),
+)
