@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+INSTALLED_BARE := .venv/.installed-bare
 FLOORS := .venv/floors
 STUBS ?= proto
 TWO_WORKERS := --numprocesses 2 --dist loadfile --no-loadscope-reorder
@@ -12,18 +13,27 @@ export MLSERVER
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml
+$(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "leakgauge needs Python 3.11 or later: make PYTHON=python3.11")'
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable '.[dev,dask,excel,lightgbm,mlflow,onnx,opacus,redis,skops,text,timm,transformers]'
+	$(PYTHON) -m venv .venv
+
+# The package alone, which is all that the demo needs.
+$(INSTALLED_BARE): pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --editable .
 	touch $@
 
-demo: install
+# The package with its extras, and the tools for testing it.
+$(INSTALLED): pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --editable '.[dev,dask,excel,lightgbm,mlflow,onnx,opacus,redis,skops,text,timm,transformers]'
+	touch $(INSTALLED_BARE) $@
+
+demo: $(INSTALLED_BARE)
 	$(BIN)/leakgauge demo
 
 # Idle threads of OpenMP and BLAS spin, which slows the other worker.
 test long floors servers: export OMP_NUM_THREADS = 1
 
+# The quick tests. CI runs both these and the long ones.
 test: install
 	$(BIN)/pytest $(TWO_WORKERS) -m "not long"
 
@@ -60,7 +70,7 @@ mlserver: $(MLSERVER)
 		opentelemetry-instrumentation-fastapi==0.54b1 opentelemetry-instrumentation-grpc==0.54b1 \
 		opentelemetry-exporter-otlp-proto-grpc==1.33.1
 
-# The tests against every real server. KServe and Triton are left out of CI for its time.
+# The tests against every real server. Those of KServe and Triton skip until this installs them.
 servers: mlserver .venv/kserve/.installed .venv/triton/.installed
 	$(BIN)/pytest $(TWO_WORKERS) \
 		tests/e2e/test_mlserver.py tests/e2e/test_model_servers.py tests/e2e/test_triton.py
