@@ -39,6 +39,7 @@ def is_key(text: str) -> bool:
 
 
 def split_address(address: str) -> tuple[str, int]:
+    """Splits HOST:PORT or [IPv6]:PORT. Raises ValueError for anything else."""
     match = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([\w.-]+)):([0-9]{1,5})", address)
     if match is None or int(match[3]) > 65535:
         raise ValueError(f"an address is {ADDRESS_RULE}")
@@ -70,7 +71,7 @@ def is_endpoint(text: str) -> bool:
 
 
 def without_secrets(address: str) -> str:
-    """An address as it may be shown or stored.
+    """Returns an address in a form that may be shown or stored.
 
     A URL loses its user, password and query, and any part of its path that looks like a token.
     """
@@ -83,9 +84,15 @@ def without_secrets(address: str) -> str:
             raise ValueError
     except ValueError:
         return UNREADABLE_URL
-    steps = parts.path.partition(";")[0].split("/")
-    is_secret = (
-        last != "models" and _TOKEN.search(step[:999]) for last, step in pairwise(["", *steps])
-    )
-    path = "/".join("***" if hide else step for step, hide in zip(steps, is_secret, strict=True))
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2].lower()}{path}"
+    host = parts.netloc.rpartition("@")[2].lower()
+    return f"{parts.scheme}://{host}{_without_tokens(parts.path)}"
+
+
+def _without_tokens(path: str) -> str:
+    steps = path.partition(";")[0].split("/")
+    shown = []
+    for previous, step in pairwise(["", *steps]):
+        # What follows /models/ is a model's name, however random it looks.
+        is_secret = previous != "models" and _TOKEN.search(step[:999])
+        shown.append("***" if is_secret else step)
+    return "/".join(shown)

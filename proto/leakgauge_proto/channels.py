@@ -25,29 +25,41 @@ def open_channel(
         ("grpc.max_receive_message_length", 2**30),
         # So that a server which has come back is found soon, however long it was away.
         ("grpc.max_reconnect_backoff_ms", 2000),
-        *([("grpc.default_authority", authority)] if authority else []),
     ]
-    files = ca_certificate, client_key or client_certificate, client_certificate
-    if not (tls or any(files)):
+    if authority:
+        options.append(("grpc.default_authority", authority))
+    if not (tls or ca_certificate or client_certificate or client_key):
         return grpc.insecure_channel(address, options)
-    contents = (Path(file).read_bytes() if file else None for file in files)
-    return grpc.secure_channel(address, grpc.ssl_channel_credentials(*contents), options)
+    credentials = grpc.ssl_channel_credentials(
+        root_certificates=_contents(ca_certificate),
+        private_key=_contents(client_key or client_certificate),
+        certificate_chain=_contents(client_certificate),
+    )
+    return grpc.secure_channel(address, credentials, options)
+
+
+def _contents(file: File) -> bytes | None:
+    return Path(file).read_bytes() if file else None
 
 
 def bearer(key: str | None) -> list[tuple[str, str]]:
-    """The header that carries a key. Raises ValueError for one that cannot travel in it."""
-    if key and not calls.is_key(key.strip()):
+    """Returns the header for a key, if any. Raises ValueError for one that cannot travel in it."""
+    if not key:
+        return []
+    if not calls.is_key(key.strip()):
         raise ValueError(
             f"an API key is up to {calls.MAX_KEY_LENGTH:,} ASCII characters, with no space"
         )
-    return [(calls.KEY_HEADER, f"Bearer {key.strip()}")] if key else []
+    return [(calls.KEY_HEADER, f"Bearer {key.strip()}")]
 
 
 def reason_and_hint(error: grpc.RpcError) -> tuple[str, float | None]:
-    """Why a server refused a call, and after how many seconds to try again, where it says."""
+    """Reads why a server refused a call, and after how many seconds to try again, if it says."""
     trailers: dict[str, Any] = dict(error.trailing_metadata() or ())  # type: ignore[arg-type]
-    info, hint = error_details_pb2.ErrorInfo(), error_details_pb2.RetryInfo()
+    info = error_details_pb2.ErrorInfo()
+    hint = error_details_pb2.RetryInfo()
     for detail in status_pb2.Status.FromString(trailers.get(calls.STATUS_TRAILER, b"")).details:
         detail.Unpack(info if detail.Is(info.DESCRIPTOR) else hint)
-    hinted = hint.HasField("retry_delay")
-    return info.reason, hint.retry_delay.ToMilliseconds() / 1000 if hinted else None
+    if not hint.HasField("retry_delay"):
+        return info.reason, None
+    return info.reason, hint.retry_delay.ToMilliseconds() / 1000

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from importlib.resources import files
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -18,41 +18,57 @@ _pool = descriptor_pool.DescriptorPool()
 _stored = files(__package__).joinpath("inference.binpb").read_bytes()
 _pool.Add(descriptor_pb2.FileDescriptorSet.FromString(_stored).file[0])
 
-# Each datatype's values, and the field of typed contents that holds them.
-_DATATYPES: dict[str, tuple[np.dtype[Any], str | None]] = {
-    "BOOL": (np.dtype(bool), "bools"),
-    **{f"INT{8 * size}": (np.dtype(f"<i{size}"), "int32s") for size in (1, 2, 4)},
-    "INT64": (np.dtype("<i8"), "int64s"),
-    **{f"UINT{8 * size}": (np.dtype(f"<u{size}"), "uint32s") for size in (1, 2, 4)},
-    "UINT64": (np.dtype("<u8"), "uint64s"),
-    "FP16": (np.dtype("<f2"), None),
-    "FP32": (np.dtype("<f4"), "floats"),
-    "FP64": (np.dtype("<f8"), "doubles"),
-    "BF16": (np.dtype("<f4"), None),  # numpy lacks it, so it is held as a float32
-    "BYTES": (np.dtype(object), "texts"),
+
+class _Datatype(NamedTuple):
+    dtype: np.dtype[Any]
+    field: str | None  # of a tensor's typed contents; None where it can only travel as raw bytes
+
+
+_DATATYPES = {
+    "BOOL": _Datatype(np.dtype(bool), "bools"),
+    "INT8": _Datatype(np.dtype("<i1"), "int32s"),
+    "INT16": _Datatype(np.dtype("<i2"), "int32s"),
+    "INT32": _Datatype(np.dtype("<i4"), "int32s"),
+    "INT64": _Datatype(np.dtype("<i8"), "int64s"),
+    "UINT8": _Datatype(np.dtype("<u1"), "uint32s"),
+    "UINT16": _Datatype(np.dtype("<u2"), "uint32s"),
+    "UINT32": _Datatype(np.dtype("<u4"), "uint32s"),
+    "UINT64": _Datatype(np.dtype("<u8"), "uint64s"),
+    "FP16": _Datatype(np.dtype("<f2"), None),
+    "FP32": _Datatype(np.dtype("<f4"), "floats"),
+    "FP64": _Datatype(np.dtype("<f8"), "doubles"),
+    "BF16": _Datatype(np.dtype("<f4"), None),  # numpy lacks it, so it is held as a float32
+    "BYTES": _Datatype(np.dtype(object), "texts"),
 }
-ONLY_RAW = frozenset(name for name, (_, field) in _DATATYPES.items() if field is None)
+ONLY_RAW = frozenset(name for name, datatype in _DATATYPES.items() if datatype.field is None)
 _PARAMETER_FIELDS = {bool: "flag", int: "integer", str: "text", float: "number"}
 
 
 def message(name: str) -> Any:
+    """Returns the class of the message with this name in inference.proto."""
     return message_factory.GetMessageClass(_pool.FindMessageTypeByName(f"inference.{name}"))
 
 
 def dtype_of(datatype: str) -> np.dtype[Any]:
     if datatype not in _DATATYPES:
         raise MalformedTensor(f"a datatype is one of {', '.join(_DATATYPES)}")
-    return _DATATYPES[datatype][0]
+    return _DATATYPES[datatype].dtype
 
 
 def datatype_of(dtype: np.dtype[Any]) -> str:
-    return next((name for name, (known, _) in _DATATYPES.items() if known == dtype), "BYTES")
+    for name, datatype in _DATATYPES.items():
+        if datatype.dtype == dtype:
+            return name
+    return "BYTES"
 
 
 def parameters_of(holder: Any) -> dict[str, Any]:
-    """The parameters of a message or a tensor, as plain values."""
-    fields = {name: each.WhichOneof("value") for name, each in holder.parameters.items()}
-    return {name: getattr(holder.parameters[name], f) for name, f in fields.items() if f}
+    """Returns the parameters of a message or a tensor, as plain values."""
+    values = {}
+    for name, parameter in holder.parameters.items():
+        if field := parameter.WhichOneof("value"):
+            values[name] = getattr(parameter, field)
+    return values
 
 
 def set_parameters(holder: Any, values: Mapping[str, Any]) -> None:
@@ -67,35 +83,46 @@ def add_tensor(
 ) -> Any:
     """Appends to a message's `tensors`, and to its `raw` contents unless typed ones are wanted."""
     datatype = datatype or datatype_of(array.dtype)
-    field, texts = _DATATYPES[datatype][1], None
-    if datatype == "BYTES":
-        texts = [(text or "").encode() for text in array.ravel().tolist()]
-    if raw is None and field is None:
-        return add_tensor(tensors, raw, name, array.astype(np.float32))
+    field = _DATATYPES[datatype].field
+    if raw is not None:
+        raw.append(_raw_contents(array, datatype))
+        return tensors.add(name=name, datatype=datatype, shape=array.shape)
+    if field is None:
+        return add_tensor(tensors, None, name, array.astype(np.float32))
+    values = _encoded_texts(array) if datatype == "BYTES" else array.ravel().tolist()
     tensor = tensors.add(name=name, datatype=datatype, shape=array.shape)
-    if raw is None:
-        getattr(tensor.contents, field or "").extend(texts or array.ravel().tolist())
-    elif datatype == "BF16":
-        raw.append(_to_bfloat16(array))
-    elif texts is None:
-        raw.append(array.tobytes())
-    else:
-        raw.append(b"".join(len(text).to_bytes(4, "little") + text for text in texts))
+    getattr(tensor.contents, field).extend(values)
     return tensor
+
+
+def _raw_contents(array: npt.NDArray[Any], datatype: str) -> bytes:
+    if datatype == "BF16":
+        return _to_bfloat16(array)
+    if datatype == "BYTES":
+        return b"".join(len(text).to_bytes(4, "little") + text for text in _encoded_texts(array))
+    return array.tobytes()
+
+
+def _encoded_texts(array: npt.NDArray[Any]) -> list[bytes]:
+    return [(text or "").encode() for text in array.ravel().tolist()]
 
 
 def read_tensors(tensors: Any, raw: Any) -> dict[str, npt.NDArray[Any]]:
     """Reads tensors into arrays, by name. Text is an array of Python strings."""
-    if raw and (len(raw) != len(tensors) or any(each.contents.ByteSize() for each in tensors)):
+    if raw and (len(raw) != len(tensors) or any(sent.contents.ByteSize() for sent in tensors)):
         raise MalformedTensor("send raw contents for every tensor, or typed ones for every tensor")
     if len({tensor.name for tensor in tensors}) < len(tensors):
         raise MalformedTensor("two tensors share a name")
-    return {each.name: _read(each, raw[n] if raw else None) for n, each in enumerate(tensors)}
+    return {
+        tensor.name: _read(tensor, raw[place] if raw else None)
+        for place, tensor in enumerate(tensors)
+    }
 
 
 def _read(tensor: Any, raw: bytes | None) -> npt.NDArray[Any]:
     check_shape(tensor.shape, "a tensor")
-    dtype, field = dtype_of(tensor.datatype), _DATATYPES[tensor.datatype][1]
+    dtype = dtype_of(tensor.datatype)
+    field = _DATATYPES[tensor.datatype].field
     typed = getattr(tensor.contents, field) if field else ()
     try:
         if tensor.datatype == "BYTES":
@@ -113,12 +140,13 @@ def _read(tensor: Any, raw: bytes | None) -> npt.NDArray[Any]:
 
 
 def _to_bfloat16(array: npt.NDArray[Any]) -> bytes:
-    """The upper half of each float32, rounded to the nearest, and to the even one at a tie."""
+    """Keeps the upper half of each float32, rounded to the nearest, or to even at a tie."""
     bits = np.where(np.isnan(array), np.nan, array).astype("<f4").view("<u4")
     return bytes(((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype("<u2").tobytes())
 
 
 def _length_prefixed(raw: bytes) -> Iterator[bytes]:
+    """Splits raw contents into texts, each of which follows its length in 4 bytes."""
     end = 0
     while end < len(raw):
         start = end + 4

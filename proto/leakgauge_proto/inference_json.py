@@ -12,42 +12,36 @@ import simdjson
 from leakgauge_proto import inference, json_bodies
 from leakgauge_proto.tensors import MalformedTensor
 
-LENGTH_HEADER, BINARY_EXTENSION = "inference-header-content-length", "binary_tensor_data"
-_LARGE_BYTES, _MAX_KEYS = 2**14, 8
+LENGTH_HEADER = "inference-header-content-length"
+BINARY_EXTENSION = "binary_tensor_data"
+_LARGE_BYTES = 2**14
+_MAX_KEYS = 8
 _VALUES_AT_ONCE = 2**12
 _SIZE = "binary_data_size"
 _FORM = "{} must be a list of tensors, each with a name, a datatype, a shape and data"
 
 
 def read_inference(message: Any, body: bytes, json_length: str | None) -> Any:
-    """Fills an empty ModelInferRequest or ModelInferResponse, with raw contents."""
+    """Fills an empty ModelInferRequest or ModelInferResponse, with raw contents.
+
+    `json_length` is the header that says where the JSON ends, if bytes of tensors follow it.
+    """
     side, tensors, raw = _tensors_of(message)
     if json_length is not None and not (json_length.isdecimal() and len(json_length) < 12):
         raise MalformedTensor(f"{LENGTH_HEADER} must be a number")
     end = len(body) if json_length is None else int(json_length)
-    document, binary = _document(body[:end], side), BytesIO(body[end:])
+    document = _document(body[:end], side)
+    binary = BytesIO(body[end:])
     try:
-        message.id, message.model_version = (document.get(k) or "" for k in ("id", "model_version"))
+        message.id = document.get("id") or ""
+        message.model_version = document.get("model_version") or ""
         inference.set_parameters(message, document.get("parameters") or {})
-        for each in document[side]:
-            name, datatype, parameters = (
-                each["name"],
-                each["datatype"],
-                each.get("parameters") or {},
-            )
-            if _SIZE in parameters:
-                tensor = tensors.add(name=name, datatype=datatype)
-                raw.append(binary.read(parameters[_SIZE]))
-            elif "shared_memory_region" in parameters:
-                raise MalformedTensor("shared_memory_region is not supported")
-            else:
-                values = _values(each["data"], datatype)
-                tensor = inference.add_tensor(tensors, raw, name, values, datatype)
-            tensor.shape[:] = each["shape"]
-            inference.set_parameters(tensor, parameters)
-        for each in document.get("outputs") or () if side == "inputs" else ():
-            wanted = message.outputs.add(name=each["name"])
-            inference.set_parameters(wanted, each.get("parameters") or {})
+        for entry in document[side]:
+            _read_tensor(entry, binary, tensors, raw)
+        if side == "inputs":
+            for entry in document.get("outputs") or ():
+                wanted = message.outputs.add(name=entry["name"])
+                inference.set_parameters(wanted, entry.get("parameters") or {})
     except MalformedTensor:
         raise
     except (AttributeError, KeyError, OverflowError, TypeError, ValueError):
@@ -55,6 +49,23 @@ def read_inference(message: Any, body: bytes, json_length: str | None) -> Any:
     if binary.read(1):
         raise MalformedTensor(f"there are more bytes than each {_SIZE} accounts for")
     return message
+
+
+def _read_tensor(entry: Any, binary: BytesIO, tensors: Any, raw: Any) -> None:
+    """Adds one tensor to a message. Its values are in its JSON entry, or next in `binary`."""
+    name = entry["name"]
+    datatype = entry["datatype"]
+    parameters = entry.get("parameters") or {}
+    if _SIZE in parameters:
+        tensor = tensors.add(name=name, datatype=datatype)
+        raw.append(binary.read(parameters[_SIZE]))
+    elif "shared_memory_region" in parameters:
+        raise MalformedTensor("shared_memory_region is not supported")
+    else:
+        values = _values(entry["data"], datatype)
+        tensor = inference.add_tensor(tensors, raw, name, values, datatype)
+    tensor.shape[:] = entry["shape"]
+    inference.set_parameters(tensor, parameters)
 
 
 def write_inference(
@@ -69,20 +80,25 @@ def write_inference(
     document = {"id": message.id} if message.id else {}
     if side == "outputs":
         document["model_name"] = message.model_name
-        document |= {"model_version": message.model_version} if message.model_version else {}
+        if message.model_version:
+            document["model_version"] = message.model_version
     elif message.outputs:
-        document["outputs"] = [_with_parameters(o, {"name": o.name}) for o in message.outputs]
-    document[side], after, arrays = [], [], inference.read_tensors(tensors, raw)
+        document["outputs"] = [
+            _with_parameters(wanted, {"name": wanted.name}) for wanted in message.outputs
+        ]
+    arrays = inference.read_tensors(tensors, raw)
+    document[side] = []
+    after = []
     for tensor, contents in zip(tensors, raw, strict=True):
-        each = {"name": tensor.name, "datatype": tensor.datatype, "shape": [*tensor.shape]}
-        document[side].append(_with_parameters(tensor, each))
+        entry = {"name": tensor.name, "datatype": tensor.datatype, "shape": list(tensor.shape)}
+        document[side].append(_with_parameters(tensor, entry))
         if tensor.name in binary:
-            each.setdefault("parameters", {})[_SIZE] = len(contents)
+            entry.setdefault("parameters", {})[_SIZE] = len(contents)
             after.append(contents)
         else:
             values = arrays[tensor.name].ravel()
             is_narrow = shortest and values.dtype.kind == "f"
-            each["data"] = _shortest(values) if is_narrow else values.tolist()
+            entry["data"] = _shortest(values) if is_narrow else values.tolist()
     head = json_bodies.dump(_with_parameters(message, document))
     if not after:
         return head, {"content-type": "application/json"}
@@ -91,26 +107,27 @@ def write_inference(
 
 
 def _shortest(values: npt.NDArray[Any]) -> list[float]:
-    """Each number with no more digits than its type needs. In parts, since text takes much room."""
+    """Drops the digits that the numbers' type does not need. It works in parts, to save memory."""
     parts = np.array_split(values, len(values) // _VALUES_AT_ONCE + 1)
     return [value for part in parts for value in part.astype(str).astype(float).tolist()]
 
 
 def as_document(message: Any) -> dict[str, Any]:
-    """Metadata as JSON has it. Protobuf's own form would write the numbers of a shape as text."""
+    """Turns metadata into JSON. Protobuf's own way would write the numbers of a shape as text."""
 
     def plain(field: Any, value: Any) -> Any:
         if field.enum_type:
             return field.enum_type.values_by_number.get(value, field.enum_type.values[0]).name
         return as_document(value) if field.message_type else value
 
-    held = {field: getattr(message, field.name) for field in message.DESCRIPTOR.fields}
-    return {
-        field.name: [plain(field, each) for each in value]
-        if field.is_repeated
-        else plain(field, value)
-        for field, value in held.items()
-    }
+    document: dict[str, Any] = {}
+    for field in message.DESCRIPTOR.fields:
+        value = getattr(message, field.name)
+        if field.is_repeated:
+            document[field.name] = [plain(field, item) for item in value]
+        else:
+            document[field.name] = plain(field, value)
+    return document
 
 
 def _document(body: bytes, side: str) -> Any:
@@ -122,6 +139,7 @@ def _document(body: bytes, side: str) -> Any:
 
 
 def _with_one_array(whole: Any, side: str) -> dict[str, Any]:
+    """Reads a message of one tensor of numbers from simdjson. Any other raises an error."""
     (tensor,) = whole[side]
     if max(len(whole), len(tensor)) > _MAX_KEYS or tensor["datatype"] == "BYTES":
         raise ValueError
@@ -129,14 +147,19 @@ def _with_one_array(whole: Any, side: str) -> dict[str, Any]:
     return _fields(whole, side) | {side: [_fields(tensor, "data") | {"data": data}]}
 
 
-def _fields(held: Any, left_out: str) -> dict[str, Any]:
-    values = ((key, held[key]) for key in held if key != left_out)
-    return {
-        key: json_bodies.parse(each.mini) if hasattr(each, "mini") else each for key, each in values
-    }
+def _fields(parsed: Any, left_out: str) -> dict[str, Any]:
+    """Turns an object of simdjson's into plain Python, but for one key."""
+    fields = {}
+    for key in parsed:
+        if key != left_out:
+            value = parsed[key]
+            # A nested value goes through our usual parser, which bounds its depth.
+            fields[key] = json_bodies.parse(value.mini) if hasattr(value, "mini") else value
+    return fields
 
 
 def _tensors_of(message: Any) -> tuple[str, Any, Any]:
+    """Returns the JSON key of a message's tensors, those tensors, and their raw contents."""
     if message.DESCRIPTOR.name == "ModelInferRequest":
         return "inputs", message.inputs, message.raw_input_contents
     return "outputs", message.outputs, message.raw_output_contents
@@ -155,9 +178,9 @@ def _values(data: Any, datatype: str) -> npt.NDArray[Any]:
         if not all(isinstance(text, str | None) for text in texts):
             raise MalformedTensor("a tensor's contents are not of its datatype")
         return texts
-    given = json_bodies.numbers(data).ravel()
+    numbers = json_bodies.numbers(data).ravel()
     with np.errstate(over="ignore", invalid="ignore"):
-        values = given.astype(dtype)
-    if dtype.kind != "f" and (values != given).any():
+        values = numbers.astype(dtype)
+    if dtype.kind != "f" and (values != numbers).any():
         raise MalformedTensor("a tensor's contents are not of its datatype")
     return values

@@ -27,7 +27,7 @@ def encode_table(cells: npt.NDArray[Any], names: Sequence[str]) -> wire.Table:
 
 
 def decode_table(table: wire.Table, names: Sequence[str]) -> npt.NDArray[Any]:
-    """Cells in the order of `names`, whatever the order sent."""
+    """Returns the cells with their columns in the order of `names`, whatever the order sent."""
     sent = {column.name: column for column in table.columns}
     if len(table.columns) != len(names) or set(sent) != set(names):
         raise MalformedTensor("a table must have each of the model's input_columns once")

@@ -24,13 +24,14 @@ def encode(array: npt.NDArray[Any], into: wire.Tensor | None = None) -> wire.Ten
     """Encodes integers as int64, and other numbers as float32. `into` saves a copy."""
     tensor = wire.Tensor() if into is None else into
     dtype = wire.DTYPE_INT64 if array.dtype.kind in "iu" else wire.DTYPE_FLOAT32
-    tensor.dtype, tensor.data = dtype, array.astype(_DTYPES[dtype], copy=False).tobytes()
+    tensor.dtype = dtype
+    tensor.data = array.astype(_DTYPES[dtype], copy=False).tobytes()
     tensor.shape.extend(array.shape)
     return tensor
 
 
 def decode(tensor: wire.Tensor, expected: wire.DType, name: str) -> npt.NDArray[Any]:
-    """A read-only view of the message's bytes."""
+    """Returns a read-only view of the message's bytes. An error calls the tensor `name`."""
     dtype = _DTYPES[expected]
     if tensor.dtype != expected:
         raise MalformedTensor(f"{name} must be a tensor of dtype {dtype.name}")
