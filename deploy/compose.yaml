@@ -1,4 +1,5 @@
-# It needs four secrets, from the environment or from deploy/.env. See docs/monitoring.md.
+# It needs four secrets, from the environment or from deploy/.env.
+# See docs/reference/monitoring.md#docker-and-grafana.
 name: leakgauge
 
 x-leakgauge: &leakgauge

@@ -1,1 +1,1 @@
-"""The target: a classifier behind keys, limits, a log and counters. Not a public API."""
+"""Serves a model behind keys, limits, a query log and a monitor. It is not a public API."""

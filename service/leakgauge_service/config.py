@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 import limits
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, StrictBool, model_validator
 
-from leakgauge_models.common import LeakgaugeError, gather
+from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.common.credentials import Credentials
 from leakgauge_models.common.settings import AnyCase, Settings
 from leakgauge_models.data import TableOptions, beside
@@ -17,9 +17,15 @@ from leakgauge_proto import calls
 
 Endpoint = Annotated[Literal["score", "label", "gradient"], AnyCase]
 Scope = Annotated[Literal["score", "label", "white-box", "operator"], AnyCase]
-OPERATOR, OPERATOR_CALLS = "operator", ("exposure", "blocks", "lift")
-SCOPE_OF = {"score": "score", "label": "label", "gradient": "white-box"}
-SCOPE_OF |= dict.fromkeys(OPERATOR_CALLS, OPERATOR)
+OPERATOR = "operator"
+OPERATOR_CALLS = ("exposure", "blocks", "lift")
+# The scope that a key needs for each call.
+SCOPE_OF = {
+    "score": "score",
+    "label": "label",
+    "gradient": "white-box",
+    **dict.fromkeys(OPERATOR_CALLS, OPERATOR),
+}
 # Redis's moving window keeps an entry for each query in it.
 _MAX_IN_A_WINDOW = 10_000_000
 
@@ -46,6 +52,7 @@ def _name(text: str) -> str:
 
 
 def _from_environment(value: Any) -> Any:
+    """Replaces a value that is written { env = "NAME" } by that environment variable."""
     if not (isinstance(value, dict) and list(value) == ["env"]):
         return value
     if str(value["env"]) not in os.environ:
@@ -68,8 +75,9 @@ def _secret(value: Any) -> Any:
 
 
 def _share(value: Any) -> Any:
-    is_percent = isinstance(value, str) and value.strip().endswith("%")
-    return float(value.strip()[:-1]) / 100 if is_percent else value
+    if isinstance(value, str) and value.strip().endswith("%"):
+        return float(value.strip().removesuffix("%")) / 100
+    return value
 
 
 Share = Annotated[float, BeforeValidator(_share)]
@@ -81,12 +89,16 @@ Quota = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 class Key(Settings):
+    """An API key, with the client that it names and the calls that it allows."""
+
     client: Annotated[str, AfterValidator(_name)]
     key: Secret
     scopes: frozenset[Scope] = Field(min_length=1)
 
 
 class ClientLimits(Settings):
+    """How much one client may ask: in a moving window (a rate), and in all (a quota)."""
+
     rate: Rate | None = None
     quota: Quota | None = None
     token_rate: Rate | None = None
@@ -97,6 +109,8 @@ T = TypeVar("T", bound=ClientLimits)
 
 
 class Limits(ClientLimits):
+    """The usual limits of a client, the exceptions to them, and the bounds on one request."""
+
     max_rows: int = Field(default=4096, ge=1, le=2**20)
     max_bytes: int = Field(default=4 * 2**20, ge=1024, le=2**29)
     max_values: int = Field(default=2**20, ge=1, le=2**30)  # in a reply
@@ -107,30 +121,36 @@ class Limits(ClientLimits):
     clients: dict[str, ClientLimits] = Field(default_factory=dict)
 
     def of(self, client: str) -> ClientLimits:
-        if (own := self.clients.get(client)) is None:
+        """Returns a client's rate and quota: those set for it by name, or else the usual ones."""
+        exception = self.clients.get(client)
+        if exception is None:
             return self
-        quota = self.quota if own.quota is None else own.quota
-        return ClientLimits.model_construct(rate=own.rate or self.rate, quota=quota)
+        quota = self.quota if exception.quota is None else exception.quota
+        return ClientLimits.model_construct(rate=exception.rate or self.rate, quota=quota)
 
     def in_tokens(self) -> "Limits":
-        """The limits on tokens, in the places of those on queries."""
+        """Returns a copy whose rates and quotas are those on tokens, and not on queries."""
 
-        def moved(own: T) -> T:
-            return own.model_copy(update={"rate": own.token_rate, "quota": own.token_quota})
+        def moved(old: T) -> T:
+            return old.model_copy(update={"rate": old.token_rate, "quota": old.token_quota})
 
-        clients = {name: moved(own) for name, own in self.clients.items()}
+        clients = {name: moved(exception) for name, exception in self.clients.items()}
         return moved(self).model_copy(update={"clients": clients})
 
     @property
     def has_allowances(self) -> bool:
         """Whether any client has a rate or a quota."""
-        every = self, *self.clients.values()
-        return self.counts_tokens or any(each.rate or each.quota is not None for each in every)
+        return self.counts_tokens or any(
+            allowed.rate or allowed.quota is not None for allowed in (self, *self.clients.values())
+        )
 
     @property
     def counts_tokens(self) -> bool:
-        every = self, *self.clients.values()
-        return any(each.token_rate or each.token_quota is not None for each in every)
+        """Whether any client has a rate or a quota in tokens."""
+        return any(
+            allowed.token_rate or allowed.token_quota is not None
+            for allowed in (self, *self.clients.values())
+        )
 
 
 class Tls(Settings):
@@ -139,7 +159,7 @@ class Tls(Settings):
 
 
 class Upstream(Settings):
-    """The server to stand before. Its key and headers are its own, and follow no rule of ours."""
+    """The model server behind a proxy. Its key and headers need not follow our rules for keys."""
 
     address: Annotated[str | None, FromEnvironment, Field(repr=False)] = None  # or a URL
     key: Annotated[SecretStr, FromEnvironment] | None = None
@@ -151,9 +171,14 @@ class Upstream(Settings):
 
     @property
     def credentials(self) -> Credentials:
-        headers = {name: value.get_secret_value() for name, value in self.headers.items()}
-        key = self.key and self.key.get_secret_value()
-        return gather(Credentials, vars(self), api_key=key, headers=headers)
+        return Credentials(
+            api_key=self.key.get_secret_value() if self.key else None,
+            headers={name: value.get_secret_value() for name, value in self.headers.items()},
+            tls=self.tls,
+            ca_certificate=self.ca_certificate,
+            client_certificate=self.client_certificate,
+            client_key=self.client_key,
+        )
 
     @model_validator(mode="after")
     def _can_be_sent(self) -> Self:
@@ -181,6 +206,8 @@ class MonitorConfig(Settings):
 
 
 class ClientEnforcement(Settings):
+    """One client's exceptions to the rules that block. None means no exception."""
+
     near_duplicates: bool | None = None
     training_records: bool | None = None
 
@@ -194,14 +221,18 @@ class Enforcement(Settings):
     clients: dict[str, ClientEnforcement] = Field(default_factory=dict)
 
     def applies(self, rule: str, client: str) -> bool:
-        own = getattr(self.clients.get(client), rule, None)
-        return bool(getattr(self, rule) if own is None else own)
+        """Whether this rule can block this client."""
+        exception = getattr(self.clients.get(client), rule, None)
+        return bool(getattr(self, rule) if exception is None else exception)
 
     def is_used(self, rule: str) -> bool:
-        return any(getattr(each, rule) for each in (self, *self.clients.values()))
+        """Whether this rule can block any client."""
+        return any(getattr(rules, rule) for rules in (self, *self.clients.values()))
 
 
 class ServiceConfig(Settings):
+    """Everything that the file of `serve --config` can set."""
+
     listen: Address = "127.0.0.1:50051"
     http: Address | None = None
     metrics: Address = "127.0.0.1:9464"
@@ -226,27 +257,40 @@ class ServiceConfig(Settings):
     @classmethod
     def from_file(cls, path: Path) -> Self:
         """Reads a configuration. Paths in the file are relative to it."""
-        config, folder = cls.read(path), path.parent
-        tls, ordinary = config.tls, config.monitor.ordinary_data
-        files = {name: folder / each for name, each in config.upstream if isinstance(each, Path)}
-        weights, base = config.model.weights, config.model.base
-        base = str(folder / base) if base and (folder / base).exists() else base
-        return config.changed(
-            members=config.members and beside(folder, config.members),
-            upstream=config.upstream.changed(**files),
-            model=config.model.changed(weights=weights and str(folder / weights), base=base),
-            log=config.log and folder / config.log,
-            tls=tls and Tls(certificate=folder / tls.certificate, key=folder / tls.key),
-            monitor=config.monitor.changed(ordinary_data=ordinary and beside(folder, ordinary)),
-        )
+        return cls.read(path)._with_paths_in(path.parent)
+
+    def _with_paths_in(self, folder: Path) -> Self:
+        changes: dict[str, Any] = {}
+        if self.members:
+            changes["members"] = beside(folder, self.members)
+        if self.log:
+            changes["log"] = folder / self.log
+        if self.tls:
+            changes["tls"] = Tls(
+                certificate=folder / self.tls.certificate, key=folder / self.tls.key
+            )
+        if self.monitor.ordinary_data:
+            ordinary_data = beside(folder, self.monitor.ordinary_data)
+            changes["monitor"] = self.monitor.changed(ordinary_data=ordinary_data)
+
+        model = self.model
+        if model.weights:
+            model = model.changed(weights=str(folder / model.weights))
+        if model.base and (folder / model.base).exists():  # otherwise it is a name on a hub
+            model = model.changed(base=str(folder / model.base))
+        files = {name: folder / value for name, value in self.upstream if isinstance(value, Path)}
+        return self.changed(**changes, model=model, upstream=self.upstream.changed(**files))
 
     @property
     def is_local(self) -> bool:
         """Whether queries can come only from this machine."""
-        return all(map(calls.is_loopback, filter(None, (self.listen, self.http))))
+        if self.http and not calls.is_loopback(self.http):
+            return False
+        return calls.is_loopback(self.listen)
 
     @property
     def open_endpoints(self) -> frozenset[str]:
+        """The endpoints that may be served. A gradient would get round any disclosure policy."""
         if self.endpoints is not None:
             return self.endpoints
         return frozenset(calls.ENDPOINTS if self.disclosure.is_full else ("score", "label"))

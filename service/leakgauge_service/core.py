@@ -38,34 +38,43 @@ class Core:
     """Answers requests, on any transport. A front opens `call`, and asks for one answer."""
 
     def __init__(self, model: Model, config: ServiceConfig, log: QueryLog, design: Design) -> None:
-        self.model, self.config, self.log = model, config, log
-        queries = log.queries_by_client()
-        self.allowances = Allowances(config.limits, queries, log.identity)
-        self.monitor = Monitor(design, log, self.allowances.redis)
-        self.answers_fingerprint = digest(model.fingerprint, config.disclosure.model_dump())
+        self.model = model
+        self.config = config
+        self.log = log
+        self.kind = model.spec.kind
+        self.task = model.spec.task
         self.endpoints = config.open_endpoints & set(model.endpoints)
-        if lacking := (config.endpoints or frozenset()) - self.endpoints:
-            raise LeakgaugeError(f"This model cannot answer {min(lacking)}. Leave it out.")
-        self.metrics = Metrics([key.client for key in config.keys], self.endpoints)
+        self._require_settings_suit_the_model()
+        self.answers_fingerprint = digest(model.fingerprint, config.disclosure.model_dump())
+
+        spent_queries = log.queries_by_client()
+        spent_tokens = log.tokens_by_client() if config.limits.counts_tokens else {}
         self.access = Access(config)
-        self.kind, self.task = model.spec.kind, model.spec.task
-        self.task.require_policy(config.disclosure)
-        if config.limits.counts_tokens and not model.spec.is_language_model:
-            raise LeakgaugeError("Limits in tokens are for a language model. Limit its queries.")
-        spent = log.tokens_by_client() if config.limits.counts_tokens else {}
-        self.tokens = TokenAllowances(config.limits, spent, log.identity)
-        for client in queries:  # so that a spent quota still shows after a restart
+        self.allowances = Allowances(config.limits, spent_queries, log.identity)
+        self.tokens = TokenAllowances(config.limits, spent_tokens, log.identity)
+        self.work = WorkLimits(config.limits, self.task.width)
+
+        self.monitor = Monitor(design, log, self.allowances.redis)
+        self.metrics = Metrics([key.client for key in config.keys], self.endpoints)
+        for client in spent_queries:  # so that a spent quota still shows after a restart
             self.metrics.show_quotas(client, *self._quotas_of(client))
         self.ledger = Ledger(
             log, self.allowances, self.tokens, self.monitor, config.limits.max_seconds
         )
-        self.work = WorkLimits(config.limits, self.task.width)
+
         self.predictor = Predictor(model, config.disclosure)
         self._runtime: Any = getattr(model, "runtime", None)
-        self._types = getattr(model, "column_types", None) or model.spec.column_types
+        self._column_types = getattr(model, "column_types", None) or model.spec.column_types
         self._noise = np.random.default_rng()
         self._lock = threading.Lock()
         self._turns = WeakValueDictionary[str, threading.Lock]()
+
+    def _require_settings_suit_the_model(self) -> None:
+        if lacking := (self.config.endpoints or frozenset()) - self.endpoints:
+            raise LeakgaugeError(f"This model cannot answer {min(lacking)}. Leave it out.")
+        self.task.require_policy(self.config.disclosure)
+        if self.config.limits.counts_tokens and not self.task.counts_tokens:
+            raise LeakgaugeError("Limits in tokens are for a language model. Limit its queries.")
 
     @contextmanager
     def call(
@@ -75,8 +84,10 @@ class Core:
 
         A front that learns the endpoint from the message leaves it unsettled, and calls `settle`.
         """
-        entry, started = Entry(endpoint, time.time()), time.perf_counter()
-        call, refusal = None, None
+        entry = Entry(endpoint, time.time())
+        started = time.perf_counter()
+        call: Call | None = None
+        refusal: Refusal | None = None
         try:
             call = self.ledger.begin(self.access.identify(headers), entry)
             if settled:
@@ -101,17 +112,19 @@ class Core:
         return self.ledger.can_record() and (not needs_redis or self.allowances.is_reachable())
 
     def client_of(self, headers: Mapping[str, str]) -> str:
-        """The name that a request would be logged under, or "" if it has no valid key."""
+        """Returns the name that a request would be logged under, or "" without a valid key."""
         try:
             return self.access.identify(headers).client
         except Refusal:
             return ""
 
     def settle(self, call: Call, endpoint: str) -> None:
+        """Fixes the endpoint that a call is logged under, and checks that it may use that."""
         call.entry.endpoint = endpoint
         self.require_open(call, endpoint)
 
     def require_open(self, call: Call, endpoint: str) -> None:
+        """Refuses a call to an endpoint that is switched off, or that its key does not allow."""
         if endpoint not in {*self.endpoints, "describe", *OPERATOR_CALLS}:
             raise Refusal(Outcome.CLOSED, f"the {endpoint} endpoint is switched off")
         if call.caller.may_call(endpoint):
@@ -121,6 +134,7 @@ class Core:
         raise Refusal(Outcome.FORBIDDEN, f"this key lacks the {SCOPE_OF[endpoint]} scope")
 
     def score(self, call: Call, inputs: Array) -> Array:
+        """Gives the model's outputs, as far as the disclosure policy shows them."""
         outputs = self._predict(call, inputs, with_labels=False).outputs
         return self.task.disclose(outputs, self.config.disclosure, self._noise)
 
@@ -135,20 +149,27 @@ class Core:
 
     def complete(self, call: Call, inputs: Array, asked: CompletionOptions) -> list[Completion]:
         """Has a language model score or continue each text, for one query each."""
-        inputs, policy = self._admit(call, inputs), self.config.disclosure
-        texts, call.can_be_cut = inputs[:, 0].tolist(), False
-        most = asked.logprobs
-        # An upstream shows a token's rank, which a policy goes by, only among its alternatives.
-        needed = None if most is None else max(1, min(policy.top_k or most, MAX_ALTERNATIVES))
-        self._admit_texts(call, texts, asked := asked.changed(logprobs=needed))
+        policy = self.config.disclosure
+        inputs = self._admit(call, inputs)
+        texts = inputs[:, 0].tolist()
+        call.can_be_cut = False
+        options = asked
+        if asked.logprobs is not None:
+            # An upstream shows a token's rank, which a policy goes by, only among its alternatives.
+            alternatives = max(1, min(policy.top_k or asked.logprobs, MAX_ALTERNATIVES))
+            options = asked.changed(logprobs=alternatives)
+        self._admit_texts(call, texts, options)
         queries = self._begin_watching(call, inputs)
-        made: list[Completion] = self._runtime.complete(texts, asked)
-        self._watch(
-            call, queries, np.array([each.prompt_tokens + each.new_tokens for each in made])
-        )
-        return [each.disclosed(policy, self._noise, most or 0) for each in made]
+        completions: list[Completion] = self._runtime.complete(texts, options)
+        tokens = [completion.prompt_tokens + completion.new_tokens for completion in completions]
+        self._watch(call, queries, np.array(tokens))
+        return [
+            completion.disclosed(policy, self._noise, asked.logprobs or 0)
+            for completion in completions
+        ]
 
     def gradient(self, call: Call, inputs: Array, labels: Array, of_confidence: bool) -> Gradients:
+        """Gives the logits, the loss for these labels, and its gradient at each input."""
         inputs = self._admit(call, inputs, labels)
         self.work.wait_for_values(inputs.size + len(inputs) * self.task.width)
         queries = self._begin_watching(call, inputs)
@@ -158,15 +179,17 @@ class Core:
         return Gradients(**{name: array[:rows] for name, array in vars(gradients).items()})
 
     def lift(self, call: Call, client: str) -> bool:
+        """Lifts a client's block, and says whether there was one."""
         call.held.enter_context(self._turn_of(client))
-        if lifted := self.monitor.lift(call.entry, client):
+        lifted = self.monitor.lift(call.entry, client)
+        if lifted:
             logger.warning("Block lifted: %s, by %s", client, call.caller.client)
             self.metrics.show_blocked(self.monitor.blocks())
         return lifted
 
     def _predict(self, call: Call, inputs: Array, with_labels: bool) -> Prediction:
         inputs = self._admit(call, inputs)
-        if self.model.spec.is_language_model:
+        if self.task.counts_tokens:
             self._admit_texts(call, inputs[:, 0].tolist())
         else:
             self.work.wait_for_values(self._values_of(call))
@@ -179,37 +202,40 @@ class Core:
         self, call: Call, texts: list[str], asked: CompletionOptions | None = None
     ) -> None:
         """Checks and charges a language model's tokens, before the model reads any."""
-        new_each = asked.max_tokens if asked else 0
+        new_tokens = asked.max_tokens if asked else 0  # for each text
         self.tokens.require_left(call.charge, len(texts))
         context = self.model.spec.max_tokens
         tokens, is_exact = self.work.counted_tokens(
-            self._runtime.token_counts, texts, new_each, context
+            self._runtime.token_counts, texts, new_tokens, context
         )
         if asked is None:
             values = len(texts) * max(tokens)  # shorter texts' scores are filled out
         elif asked.logprobs is None:
             values = 0
         else:
-            scored = sum(tokens) if asked.echo else min(sum(tokens), len(texts) * new_each)
+            scored = sum(tokens) if asked.echo else min(sum(tokens), len(texts) * new_tokens)
             values = scored * (1 + asked.logprobs) * VALUES_A_NAMED_SCORE
             self.work.require_values(values, "send fewer prompts, or ask for fewer logprobs")
         if is_exact:
             self.tokens.settle(call.charge, sum(tokens))
         else:
-            self.tokens.require_room(call.charge, texts, new_each)
+            self.tokens.require_room(call.charge, texts, new_tokens)
         call.expected_tokens = sum(tokens)
         self.work.wait_for_tokens(sum(tokens))
         self.work.wait_for_values(values)
 
     def _values_of(self, call: Call) -> int:
-        """The size of a classifier's or a regressor's reply."""
+        """Returns the size of a reply that has the same number of values in each row."""
         return call.entry.rows * max(self.task.width, call.named_scores * VALUES_A_NAMED_SCORE)
 
     def _begin_watching(self, call: Call, inputs: Array) -> Queries:
+        """Has the monitor start on a request, so that it works while the model does."""
         stop_if_unwanted()
-        inputs = self.kind.respelt(inputs, self._types)
+        inputs = self.kind.respelt(inputs, self._column_types)
         fingerprints = self.kind.fingerprints(inputs)
-        if self._runtime is not None and (texts := self.kind.texts(inputs)) is not None:
+        if self._runtime is not None and self.kind.is_compared_by_words:
+            # Words that the model never reads must not hide a match.
+            texts = self.kind.texts(inputs)
             inputs = cells.from_columns([self._runtime.texts_as_read(texts)])
         queries = self.monitor.begin(fingerprints, inputs)
         # Or a caller who keeps leaving could pile up matching that nobody waits for.
@@ -218,44 +244,53 @@ class Core:
 
     def _watch(self, call: Call, queries: Queries, tokens: Array | None = None) -> int:
         """Shows the monitor a request, and gives how many of its rows come before any block."""
-        entry, marks = call.entry, queries.fingerprints
+        entry = call.entry
         if tokens is not None:
             self.tokens.settle(call.charge, int(tokens.sum()))
-        logged = self.log.fingerprints(marks)  # now, while the matching may still be at work
-        # Until it is logged, so that an alarm's query number is the one that raised it.
+        # Hashed first, while the matching may still be at work.
+        logged = self.log.fingerprints(queries.fingerprints)
+        # The turn is held until the request is logged, so that an alarm's query number is right.
         call.held.enter_context(self._turn_of(entry.client))
         self.monitor.observe(entry, queries)
-        if entry.rows < len(marks) and not call.can_be_cut:
+        if entry.rows < len(queries.fingerprints) and not call.can_be_cut:
             raise blocked()
         entry.fingerprints = logged[: entry.rows * FINGERPRINT_BYTES]
         entry.tokens = 0 if tokens is None else int(tokens[: entry.rows].sum())
         return entry.rows
 
     def _quotas_of(self, client: str) -> tuple[int | None, int | None]:
-        """The queries and the tokens that a client has left."""
+        """Returns the queries and the tokens that a client has left."""
         return self.allowances.last_known_quota(client), self.tokens.last_known_quota(client)
 
     def _turn_of(self, client: str) -> "threading.Lock":
+        """Returns the lock under which a client's requests are counted, one at a time."""
         with self._lock:
             return self._turns.setdefault(client, threading.Lock())
 
     def _admit(self, call: Call, inputs: Array, labels: Array | None = None) -> Array:
+        """Validates a request and charges its rows to the client. Returns the checked inputs."""
         spec = self.model.spec
-        call.entry.rows = rows = len(inputs)
+        rows = len(inputs)
+        call.entry.rows = rows
         self.monitor.require_unblocked(call.caller.client)
         if inputs.shape[1:] != spec.shape:
             wanted = ", ".join(map(str, ("rows", *spec.shape)))
-            raise InvalidInputs(f"inputs must have shape [{wanted}], not {[*inputs.shape]}")
+            raise InvalidInputs(f"inputs must have shape [{wanted}], not {list(inputs.shape)}")
         self.work.require_rows(rows)
         if call.named_scores:
             self.work.require_values(
                 self._values_of(call), "send fewer rows, or ask for fewer classes"
             )
         inputs = self.kind.validated(inputs)
-        if labels is not None and labels.shape != (rows,):
-            raise InvalidInputs("labels must have shape [rows], one for each input")
-        if labels is not None and (labels.min() < 0 or labels.max() >= len(spec.classes)):
-            raise InvalidInputs(f"labels must lie in [0, {len(spec.classes) - 1}]")
+        if labels is not None:
+            _require_labels(labels, rows, len(spec.classes))
         self.allowances.admit(call.caller.client, len(inputs))
         call.admitted = rows
         return inputs
+
+
+def _require_labels(labels: Array, rows: int, class_count: int) -> None:
+    if labels.shape != (rows,):
+        raise InvalidInputs("labels must have shape [rows], one for each input")
+    if labels.min() < 0 or labels.max() >= class_count:
+        raise InvalidInputs(f"labels must lie in [0, {class_count - 1}]")

@@ -21,6 +21,8 @@ logger = logging.getLogger(__name__)
 
 @dataclass(eq=False)
 class Call:
+    """A request in progress, with its log entry and all that it has been charged so far."""
+
     caller: Caller
     entry: Entry
     charge: TokenCharge
@@ -33,6 +35,8 @@ class Call:
 
 
 class Ledger:
+    """Knows the calls in progress, and logs and settles each one when it ends."""
+
     def __init__(
         self,
         log: QueryLog,
@@ -41,14 +45,20 @@ class Ledger:
         monitor: Monitor,
         max_seconds: float,
     ) -> None:
-        self._log, self._allowances, self._tokens, self._monitor = log, allowances, tokens, monitor
-        self._max_seconds, self._lock = max_seconds, threading.Lock()
+        self._log = log
+        self._allowances = allowances
+        self._tokens = tokens
+        self._monitor = monitor
+        self._max_seconds = max_seconds
+        self._lock = threading.Lock()
         self._in_progress: set[Call] = set()
         self._closing_time = math.inf  # by time.monotonic
         self._log_has_failed = False
 
     def begin(self, caller: Caller, entry: Entry) -> Call:
-        entry.client, entry.run = caller.client, caller.run
+        """Starts a call for a caller who has been identified, and sets its deadline."""
+        entry.client = caller.client
+        entry.run = caller.run
         job = current_job()
         job.client = caller.client
         job.end_within(self._max_seconds)
@@ -64,9 +74,10 @@ class Ledger:
         if refusal is not None and refusal.outcome in CHARGED:
             with suppress(Refusal):
                 self._tokens.settle(call.charge, call.expected_tokens)
-            entry.rows, entry.tokens = call.admitted, call.charge.tokens
+            entry.rows = call.admitted
+            entry.tokens = call.charge.tokens
         with self._lock:
-            is_logged = call not in self._in_progress
+            is_logged = call not in self._in_progress  # by log_unfinished_calls
             self._in_progress.discard(call)
         with call.held:
             if is_logged:
@@ -87,7 +98,9 @@ class Ledger:
             self._log.append(entry)
         except sqlite3.Error as error:
             logger.error("Cannot write %s: %s", self._log.path, error)
-            entry.outcome, entry.block, entry.tokens = Outcome.LOG_FAILED, "", 0
+            entry.outcome = Outcome.LOG_FAILED
+            entry.block = ""
+            entry.tokens = 0
             self._log_has_failed = True
             self._monitor.roll_back(entry)
             return Refusal(Outcome.LOG_FAILED, "the query log cannot be written")
@@ -109,6 +122,7 @@ class Ledger:
     def log_unfinished_calls(self) -> None:
         """Logs the calls whose model has not returned, for a process that is about to end."""
         with self._lock:
-            unfinished, self._in_progress = self._in_progress, set()
+            unfinished = self._in_progress
+            self._in_progress = set()
         for call in unfinished:
             self.record(replace(call.entry), Refusal(Outcome.STOPPING, Stopping().public))

@@ -14,6 +14,8 @@ from leakgauge_service.refusals import Outcome, Refusal
 
 
 class Prediction(NamedTuple):
+    """A model's outputs, and any labels that it gives by a rule of its own, such as a cut-off."""
+
     outputs: Array  # [rows, width]; for a classifier, its logits
     own_labels: dict[str, Array]  # columns [rows], by the output's name. Often there are none
 
@@ -22,22 +24,25 @@ class Prediction(NamedTuple):
         return Prediction(self.outputs[:count], labels)
 
     def labels(self, output: str = "") -> Array:
-        """That output's labels, or the model's main ones, or else the highest scores' columns."""
+        """Returns that output's labels, or the model's main ones, or else the top-scoring ones."""
         if not self.own_labels:
             return np.asarray(self.outputs.argmax(axis=1))
         return self.own_labels.get(output, next(iter(self.own_labels.values())))
 
 
 class Predictor:
+    """Calls the model, and refuses outputs that must not be served."""
+
     def __init__(self, model: Model, policy: Disclosure) -> None:
-        self._model, self._policy = model, policy
+        self._model = model
+        self._policy = policy
         self._own_labels: OwnLabels | None = None
         self._lone_scores: LoneScoreCheck | None = None
         if not isinstance(model, ModelAdapter):
             return
         model.share_between_clients()
         self._own_labels = OwnLabels(model)
-        gives_scores = bool(model.spec.classes) and model.kind != "labels"
+        gives_scores = model.spec.task.scores_classes and model.kind != "labels"
         if model.runtime.is_remote and gives_scores and model.raw_width == 1:
             self._lone_scores = LoneScoreCheck(model, scores_are_hidden=not policy.is_full)
 

@@ -14,6 +14,8 @@ logger = logging.getLogger(__name__)
 
 
 class Outcome(StrEnum):
+    """How a request ended."""
+
     OK = "ok"
     UNAUTHENTICATED = "unauthenticated"
     FORBIDDEN = "forbidden"
@@ -57,13 +59,14 @@ class Refusal(Exception):
 
     def __init__(self, outcome: Outcome, message: str, retry_seconds: float | None = None) -> None:
         super().__init__(message)
-        self.outcome, self.retry_seconds = outcome, retry_seconds
+        self.outcome = outcome
+        self.retry_seconds = retry_seconds
 
 
 def refusal_for(error: Exception, endpoint: str) -> Refusal:
-    """What the caller is told of an error. The operator is told too, where it is not the caller's.
+    """Turns an error into what the caller is told, and logs one that is not the caller's fault.
 
-    Neither gets the error's own text: a model or an upstream may repeat a whole record in that.
+    Neither has the error's own text: a model or an upstream may repeat a whole record in that.
     """
     if isinstance(error, Refusal):
         return error
@@ -77,15 +80,22 @@ def refusal_for(error: Exception, endpoint: str) -> Refusal:
         error = TimedOut()  # the upstream was given the caller's deadline, and is not at fault
     if not isinstance(error, Abandoned):
         logger.error("A %s request failed: %s%s.", endpoint, error.public, _safe_cause(error))
-    known = (outcome for kind, outcome in _FAILURES.items() if isinstance(error, kind))
-    return Refusal(next(known, Outcome.MODEL_FAILED), error.public, error.retry_seconds)
+    return Refusal(_outcome_of(error), error.public, error.retry_seconds)
+
+
+def _outcome_of(error: ModelFailed) -> Outcome:
+    for failure, outcome in _FAILURES.items():
+        if isinstance(error, failure):
+            return outcome
+    return Outcome.MODEL_FAILED
 
 
 def _safe_cause(error: ModelFailed) -> str:
-    """An upstream's status, or the type of a model's own error and the place that raised it."""
+    """Gives an upstream's status, or the type of a model's own error and where it was raised."""
     if status := getattr(error, "status", None):
         return f" (it gave {status})"
-    if (cause := error.__context__) is None or cause.__traceback__ is None:
+    cause = error.__context__
+    if cause is None or cause.__traceback__ is None:
         return ""
     place = traceback.extract_tb(cause.__traceback__)[-1]
     return f" ({type(cause).__name__} at {place.filename}:{place.lineno})"

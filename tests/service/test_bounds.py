@@ -231,7 +231,7 @@ class Counting:
 @pytest.mark.parametrize(("quota", "status", "most_read"), [(0, 429, 0), (1000, 200, 10**5)])
 def test_no_more_of_a_text_is_tokenized_than_is_needed(serve, model, quota, status, most_read):
     service = serve(model, **HTTP, limits={"token_quota": quota})
-    model.runtime.tokenizer.own = counting = Counting(model.runtime.tokenizer.own)
+    model.runtime.tokenizer.inner = counting = Counting(model.runtime.tokenizer.inner)
     request = wire.ScoreRequest()
     request.texts.values.extend(["ba ko " * 166_000] * 4)
     with own_channel(service.address) as channel:

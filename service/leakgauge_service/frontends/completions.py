@@ -17,8 +17,8 @@ from leakgauge_models.inputs.base import InvalidInputs
 from leakgauge_models.tasks.completions import Completion, CompletionOptions, Token
 from leakgauge_proto import json_bodies
 from leakgauge_service.core import Core
-from leakgauge_service.frontends.http_calls import HttpRoute, json_response
-from leakgauge_service.frontends.http_requests import Asked
+from leakgauge_service.frontends.http_calls import HttpRoute, json_response, readiness_response
+from leakgauge_service.frontends.http_requests import HttpRequest
 from leakgauge_service.frontends.readiness import Readiness
 from leakgauge_service.frontends.signature import upstream_of
 from leakgauge_service.refusals import Outcome, Refusal
@@ -26,14 +26,21 @@ from leakgauge_service.refusals import Outcome, Refusal
 _READ_HERE = "model", "prompt", "stream", "stream_options", "user"
 # Clients send these as they stand. With any other value they could get round the policy.
 _NEUTRAL: dict[str, object] = {
-    **{"n": 1, "best_of": 1, "frequency_penalty": 0, "presence_penalty": 0},
-    **{"logit_bias": {}, "suffix": ""},
+    "n": 1,
+    "best_of": 1,
+    "frequency_penalty": 0,
+    "presence_penalty": 0,
+    "logit_bias": {},
+    "suffix": "",
 }
 
 
 class CompletionsFront:
+    """The routes that a client of OpenAI's API expects."""
+
     def __init__(self, core: Core, is_ready: Readiness) -> None:
-        self._core, self._is_ready = core, is_ready
+        self._core = core
+        self._is_ready = is_ready
         self._name = core.config.name or getattr(upstream_of(core.model), "name", None)
 
     def routes(self) -> list[HttpRoute]:
@@ -43,42 +50,45 @@ class CompletionsFront:
             HttpRoute("GET", "/health", self._ready, _error),
         ]
 
-    def _ready(self, asked: Asked) -> Response:
-        return json_response({"ready": (is_ready := self._is_ready())}, 200 if is_ready else 503)
+    def _ready(self, request: HttpRequest) -> Response:
+        return readiness_response(self._is_ready())
 
-    def _models(self, asked: Asked) -> Response:
-        with self._core.call("describe", asked.headers):
-            model = {"id": self._name or "model", "object": "model", "owned_by": "leakgauge"}
-            more = {"created": 0, "max_model_len": self._core.model.spec.max_tokens}
-            return json_response({"object": "list", "data": [{**model, **more}]})
+    def _models(self, request: HttpRequest) -> Response:
+        with self._core.call("describe", request.headers):
+            model = {
+                "id": self._name or "model",
+                "object": "model",
+                "owned_by": "leakgauge",
+                "created": 0,
+                "max_model_len": self._core.model.spec.max_tokens,
+            }
+            return json_response({"object": "list", "data": [model]})
 
-    def _complete(self, asked: Asked) -> Response:
-        with self._core.call("score", asked.headers) as call:
-            fields = json_bodies.parse(asked.body())
+    def _complete(self, request: HttpRequest) -> Response:
+        with self._core.call("score", request.headers) as call:
+            fields = json_bodies.parse(request.body())
             if not isinstance(fields, dict):
                 raise InvalidInputs("send a JSON object with a prompt")
             if self._name is not None and fields.get("model") not in (None, self._name):
                 raise Refusal(Outcome.NO_SUCH_MODEL, f"the model here is named {self._name}")
-            prompts, options = _prompts(fields.get("prompt")), _options(fields)
-            made = self._core.complete(call, cells.from_columns([prompts]), options)
+            prompts = _prompts(fields.get("prompt"))
+            options = _options(fields)
+            completions = self._core.complete(call, cells.from_columns([prompts]), options)
             starts = [0 if options.echo else len(prompt) for prompt in prompts]
-            reply = self._reply(made, starts)
+            reply = self._reply(completions, starts)
             if not fields.get("stream"):
                 return json_response(reply)
             # One event, since nothing is sent before the request is in the log.
             events = b"data: " + json_bodies.dump(reply) + b"\n\ndata: [DONE]\n\n"
             return Response(events, media_type="text/event-stream")
 
-    def _reply(self, made: list[Completion], starts: list[int]) -> dict[str, Any]:
-        read, new = sum(each.prompt_tokens for each in made), sum(each.new_tokens for each in made)
+    def _reply(self, completions: list[Completion], starts: list[int]) -> dict[str, Any]:
+        """Writes the reply. `starts` has the offset of each completion's first token."""
+        read = sum(completion.prompt_tokens for completion in completions)
+        new = sum(completion.new_tokens for completion in completions)
         choices = [
-            {
-                "index": index,
-                "text": each.text,
-                "logprobs": None if each.tokens is None else _logprobs(each.tokens, start),
-                "finish_reason": each.finish_reason,
-            }
-            for index, (each, start) in enumerate(zip(made, starts, strict=True))
+            _choice(index, completion, starts[index])
+            for index, completion in enumerate(completions)
         ]
         return {
             "id": f"cmpl-{uuid.uuid4().hex}",
@@ -90,21 +100,33 @@ class CompletionsFront:
         }
 
 
-def _prompts(given: Any) -> list[str]:
-    prompts = [given] if isinstance(given, str) else given
+def _choice(index: int, completion: Completion, start: int) -> dict[str, Any]:
+    return {
+        "index": index,
+        "text": completion.text,
+        "logprobs": None if completion.tokens is None else _logprobs(completion.tokens, start),
+        "finish_reason": completion.finish_reason,
+    }
+
+
+def _prompts(field: Any) -> list[str]:
+    prompts = [field] if isinstance(field, str) else field
     if not (isinstance(prompts, list) and prompts and all(isinstance(p, str) for p in prompts)):
         raise InvalidInputs("prompt must be a text or a list of texts, and not token ids")
     return prompts
 
 
 def _options(fields: dict[str, Any]) -> CompletionOptions:
-    given = {name: value for name, value in fields.items() if value is not None}
-    given = {name: given[name] for name in given.keys() - _READ_HERE}
-    given = {name: value for name, value in given.items() if value != _NEUTRAL.get(name)}
-    if unknown := sorted(given.keys() - CompletionOptions.model_fields):
+    """Reads the fields that say how to complete, and refuses any that is not known."""
+    options = {
+        name: value
+        for name, value in fields.items()
+        if name not in _READ_HERE and value is not None and value != _NEUTRAL.get(name)
+    }
+    if unknown := sorted(options.keys() - CompletionOptions.model_fields):
         raise InvalidInputs(f"{unknown[0][:40]} is not supported")
     try:
-        return CompletionOptions.model_validate(given)
+        return CompletionOptions.model_validate(options)
     except ValidationError as error:
         raise InvalidInputs(explain(error)) from None
 
@@ -118,14 +140,16 @@ def _logprobs(tokens: tuple[Token, ...], start: int) -> dict[str, Any]:
                 listed.setdefault(text, value)
         return listed or None
 
+    offsets = list(accumulate((len(token.text) for token in tokens), initial=start))
     return {
         "tokens": [token.text for token in tokens],
         "token_logprobs": [token.log_probability for token in tokens],
-        "top_logprobs": [*map(likeliest, tokens)],
-        "text_offset": [*accumulate((len(token.text) for token in tokens), initial=start)][:-1],
+        "top_logprobs": [likeliest(token) for token in tokens],
+        "text_offset": offsets[:-1],
     }
 
 
 def _error(refusal: Refusal) -> dict[str, Any]:
+    """Writes a refusal in the form of OpenAI's errors."""
     outcome = str(refusal.outcome)
     return {"message": str(refusal), "type": outcome, "code": outcome, "param": None}

@@ -52,12 +52,14 @@ def service_handler(
 
     def handler(method: Method, limit: OpenCalls | None) -> "grpc.RpcMethodHandler[bytes, bytes]":
         def handle(body: Body, context: grpc.ServicerContext) -> bytes:
-            sent = context.invocation_metadata()
+            metadata = context.invocation_metadata()
+            headers = {name: value for name, value in metadata if isinstance(value, str)}
             job = Job(has_left=lambda: not context.is_active())
             job.end_within(context.time_remaining())
+            counted = limit.holding(context) if limit else nullcontext()
             try:
-                with working_on(job), limit.holding(context) if limit else nullcontext():
-                    reply = method(body, {key: text for key, text in sent if isinstance(text, str)})
+                with working_on(job), counted:
+                    reply = method(body, headers)
                 return bytes(reply.SerializeToString())
             except Refusal as refusal:
                 _abort(context, refusal)
@@ -73,6 +75,7 @@ def service_handler(
 
 
 def receive(body: Body, request_type: Any, limits: WorkLimits) -> Any:
+    """Reads a call's one message, within the limit on its size."""
     try:
         message = next(body)
     except (StopIteration, grpc.RpcError):
@@ -89,6 +92,7 @@ def receive(body: Body, request_type: Any, limits: WorkLimits) -> Any:
 
 
 def _abort(context: grpc.ServicerContext, refusal: Refusal) -> NoReturn:
+    """Ends a call with a refusal's status, its outcome and any hint of when to retry."""
     code = _STATUS[refusal.outcome]
     status = status_pb2.Status(code=code.value[0], message=str(refusal))
     reason = error_details_pb2.ErrorInfo(reason=refusal.outcome.upper(), domain="leakgauge")

@@ -18,41 +18,59 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from leakgauge_models.common.jobs import Job, working_on
 from leakgauge_proto import calls, json_bodies
-from leakgauge_service.frontends.http_requests import Asked
+from leakgauge_service.frontends.http_requests import HttpRequest
 from leakgauge_service.limits.work import WorkLimits
 from leakgauge_service.refusals import Outcome, Refusal
 
 _MAX_READ_AHEAD = 16
-_REPLY_SECONDS, _PART_BYTES = 60, 2**16
+_REPLY_SECONDS = 60
+_PART_BYTES = 2**16
 STATUS = {
-    **dict.fromkeys((Outcome.INVALID, Outcome.UNREADABLE, Outcome.OTHER_MODEL), 400),
+    Outcome.INVALID: 400,
+    Outcome.UNREADABLE: 400,
+    Outcome.OTHER_MODEL: 400,
     Outcome.UNAUTHENTICATED: 401,
-    **dict.fromkeys((Outcome.FORBIDDEN, Outcome.BLOCKED, Outcome.CLOSED), 403),
+    Outcome.FORBIDDEN: 403,
+    Outcome.BLOCKED: 403,
+    Outcome.CLOSED: 403,
     Outcome.NO_SUCH_MODEL: 404,
-    **dict.fromkeys((Outcome.TOO_LARGE, Outcome.OVER_RATE), 413),
-    **dict.fromkeys((Outcome.RATE_LIMITED, Outcome.QUOTA_SPENT, Outcome.TOO_MANY_CALLS), 429),
+    Outcome.TOO_LARGE: 413,
+    Outcome.OVER_RATE: 413,
+    Outcome.RATE_LIMITED: 429,
+    Outcome.QUOTA_SPENT: 429,
+    Outcome.TOO_MANY_CALLS: 429,
     Outcome.MODEL_FAILED: 500,
-    **dict.fromkeys((Outcome.LIMITS_AWAY, Outcome.LOG_FAILED, Outcome.STOPPING), 503),
-    **dict.fromkeys((Outcome.UPSTREAM_AWAY, Outcome.UPSTREAM_SLOW), 503),
-    **dict.fromkeys((Outcome.ABANDONED, Outcome.TIMED_OUT), 504),
+    Outcome.LIMITS_AWAY: 503,
+    Outcome.LOG_FAILED: 503,
+    Outcome.STOPPING: 503,
+    Outcome.UPSTREAM_AWAY: 503,
+    Outcome.UPSTREAM_SLOW: 503,
+    Outcome.ABANDONED: 504,
+    Outcome.TIMED_OUT: 504,
 }
 
 
 class HttpRoute(NamedTuple):
     method: str
     path: str
-    handle: Callable[[Asked], Response]
-    error: Callable[[Refusal], Any] = str  # what its clients expect under that key
+    handle: Callable[[HttpRequest], Response]
+    error: Callable[[Refusal], Any] = str  # writes the "error" of a refusal's body
 
 
 def json_response(document: Any, status: int = 200, headers: Mapping[str, str] = {}) -> Response:
     return Response(json_bodies.dump(document), status, headers, "application/json")
 
 
+def readiness_response(is_ready: bool, **fields: Any) -> Response:
+    return json_response({**fields, "ready": is_ready}, 200 if is_ready else 503)
+
+
 def with_prefix(routes: Sequence[HttpRoute], prefix: str) -> list[HttpRoute]:
-    """The routes both as they are and under a gateway's prefix, which a client may have kept."""
-    longer = [each._replace(path=unquote(prefix) + each.path) for each in routes if prefix]
-    return [*routes, *longer]
+    """Offers the routes under a gateway's prefix too, since a client may have kept that."""
+    if not prefix:
+        return list(routes)
+    prefixed = [route._replace(path=unquote(prefix) + route.path) for route in routes]
+    return [*routes, *prefixed]
 
 
 def application(
@@ -65,43 +83,45 @@ def application(
     ahead = asyncio.Semaphore(_MAX_READ_AHEAD)
 
     def served(route: HttpRoute) -> Route:
-        def handle(asked: Asked) -> Response:
+        def handle(request: HttpRequest) -> Response:
             try:
-                with working_on(asked.job):
-                    return route.handle(asked)
+                with working_on(request.job):
+                    return route.handle(request)
             except Refusal as refusal:
                 return _refused(refusal, route.error(refusal))
 
-        async def endpoint(request: Request) -> ASGIApp:
-            asked = Asked(request, limits)
+        async def endpoint(incoming: Request) -> ASGIApp:
+            request = HttpRequest(incoming, limits)
             # Reading here saves two changes of thread. Further bodies wait for the core's limits.
-            if identify(request) and route.method == "POST" and not ahead.locked():
+            if identify(incoming) and route.method == "POST" and not ahead.locked():
                 async with ahead:
-                    await asked.read_ahead()
-                    response = await _while_wanted(asked, threads.submit(handle, asked))
+                    await request.read_ahead()
+                    response = await _while_wanted(request, threads.submit(handle, request))
             else:
-                response = await _while_wanted(asked, threads.submit(handle, asked))
-            return partial(_send, response, asked.job)
+                response = await _while_wanted(request, threads.submit(handle, request))
+            return partial(_send, response, request.job)
 
         return Route(route.path, endpoint, methods=[route.method])
 
     async def unknown(request: Request, error: Any) -> Response:
-        said = {"error": f"leakgauge does not offer {request.method} {request.scope['path'][:200]}"}
-        return json_response(said, error.status_code, error.headers or {})
+        message = f"leakgauge does not offer {request.method} {request.scope['path'][:200]}"
+        return json_response({"error": message}, error.status_code, error.headers or {})
 
-    app = Starlette(routes=[*map(served, routes)], exception_handlers={HTTPException: unknown})
+    app = Starlette(
+        routes=[served(route) for route in routes], exception_handlers={HTTPException: unknown}
+    )
     app.router.redirect_slashes = False
     return app
 
 
-async def _while_wanted(asked: Asked, work: Future[Response]) -> Response:
+async def _while_wanted(request: HttpRequest, work: Future[Response]) -> Response:
     """Waits for a handler, and tells it if its caller leaves meanwhile."""
-    watching = asyncio.create_task(asked.notice_leaving())
+    watching = asyncio.create_task(request.notice_leaving())
     try:
         return await asyncio.wrap_future(work)
     except BaseException:
-        asked.give_up()
-        work.add_done_callback(lambda _: asked.job.held.close())
+        request.give_up()
+        work.add_done_callback(lambda _: request.job.held.close())
         raise
     finally:
         watching.cancel()
@@ -114,18 +134,18 @@ async def _send(response: Response, job: Job, scope: Scope, receive: Receive, se
     reads would pile up in memory.
     """
     with job.held:
-        if len(body := response.body) > _PART_BYTES:
-
-            async def parts() -> AsyncIterator[bytes | memoryview]:
-                for start in range(0, len(body), _PART_BYTES):
-                    yield body[start : start + _PART_BYTES]
-
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_REPLY_SECONDS):
-                    streamed = StreamingResponse(parts(), response.status_code, response.headers)
-                    await streamed.stream_response(send)
-        else:
+        if len(response.body) <= _PART_BYTES:
             await response(scope, receive, send)
+            return
+        streamed = StreamingResponse(_parts(response.body), response.status_code, response.headers)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_REPLY_SECONDS):
+                await streamed.stream_response(send)
+
+
+async def _parts(body: bytes | memoryview) -> AsyncIterator[bytes | memoryview]:
+    for start in range(0, len(body), _PART_BYTES):
+        yield body[start : start + _PART_BYTES]
 
 
 def _refused(refusal: Refusal, error: Any) -> Response:

@@ -14,14 +14,18 @@ from leakgauge_service.refusals import Outcome, Refusal
 BODY_SECONDS = 30
 
 
-class Asked:
+class HttpRequest:
     """A request, as a handler's thread sees it. A caller with no key has no body read."""
 
     def __init__(self, request: Request, limits: WorkLimits) -> None:
-        self.headers, self.names = dict(request.headers.items()), request.path_params
-        self._request, self._limits, self._loop = request, limits, asyncio.get_running_loop()
-        self._early: bytes | Refusal | None = None
-        self._is_read, self._has_left = asyncio.Event(), threading.Event()
+        self.headers = dict(request.headers.items())
+        self.path_parameters = request.path_params
+        self._request = request
+        self._limits = limits
+        self._loop = asyncio.get_running_loop()
+        self._early: bytes | Refusal | None = None  # what `read_ahead` found
+        self._is_read = asyncio.Event()
+        self._has_left = threading.Event()
         self.job = Job(has_left=self._has_left.is_set)
 
     async def notice_leaving(self) -> None:
@@ -35,10 +39,13 @@ class Asked:
         self._has_left.set()
 
     async def read_ahead(self) -> None:
+        """Reads the body on the event loop, before the handler's thread asks for it."""
         self._early = await self._read()
 
     def body(self) -> bytes:
-        if (body := self._early) is None:
+        """Returns the unpacked body, or refuses. Only the handler's thread may call this."""
+        body = self._early
+        if body is None:
             reading = asyncio.run_coroutine_threadsafe(self._read(), self._loop)
             try:
                 body = reading.result(BODY_SECONDS + 1)
@@ -46,8 +53,9 @@ class Asked:
                 body = Refusal(Outcome.UNREADABLE, "the service is stopping")
         if isinstance(body, Refusal):
             raise body
-        self._limits.wait_for_bytes(len(body := self._unpacked(body)))
-        return body
+        unpacked = self._unpacked(body)
+        self._limits.wait_for_bytes(len(unpacked))
+        return unpacked
 
     def _unpacked(self, body: bytes) -> bytes:
         encoding = self.headers.get("content-encoding", "identity").lower()
@@ -55,7 +63,7 @@ class Asked:
             raise Refusal(Outcome.INVALID, "a body may be packed with gzip or deflate only")
         if encoding == "identity":
             return body
-        unpacking = zlib.decompressobj(zlib.MAX_WBITS | 32)
+        unpacking = zlib.decompressobj(zlib.MAX_WBITS | 32)  # 32 accepts either header
         try:
             body = unpacking.decompress(body, self._limits.max_bytes + 1)
         except zlib.error:
@@ -67,12 +75,14 @@ class Asked:
         return body
 
     async def _read(self) -> bytes | Refusal:
-        parts, size = [], 0
+        parts = []
+        size = 0
         try:
             self._require_within(int(self.headers.get("content-length", 0)))
             async with asyncio.timeout(BODY_SECONDS):
                 async for part in self._request.stream():
-                    self._require_within(size := size + len(part))
+                    size += len(part)
+                    self._require_within(size)
                     parts.append(part)
         except (ClientDisconnect, TimeoutError):
             return Refusal(Outcome.UNREADABLE, f"no whole body arrived in {BODY_SECONDS} s")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from leakgauge_models.common import Array
+from leakgauge_models.inputs import Port
 from leakgauge_models.runtimes.upstream.base import model_version
 from leakgauge_proto import inference, inference_json
 from leakgauge_proto.inference import message
@@ -25,91 +26,128 @@ _UNSUPPORTED = "shared_memory_region", "sequence_id"
 
 
 class InferenceService:
+    """Answers the protocol's calls. The gRPC and the REST front only encode these messages."""
+
     def __init__(self, core: Core, is_ready: Readiness) -> None:
-        self.core, self.is_ready = core, is_ready
+        self.core = core
+        self.is_ready = is_ready
         self.signature = signature_of(core)
 
     def is_model_ready(self, name: str, version: str) -> bool:
-        asked = version if self.signature.upstream else ""
-        return self.signature.name in (None, name) and self.is_ready(asked)
+        if self.signature.name not in (None, name):
+            return False
+        # Only an upstream has versions.
+        return self.is_ready(version if self.signature.upstream else "")
 
     def server_metadata(self, headers: Headers, receive: Receive) -> Any:
         with self.core.call("describe", headers):
-            said = {"name": "leakgauge", "version": version("leakgauge"), "extensions": _EXTENSIONS}
-            return message("ServerMetadataResponse")(**said)
+            return message("ServerMetadataResponse")(
+                name="leakgauge", version=version("leakgauge"), extensions=_EXTENSIONS
+            )
 
     def model_metadata(self, headers: Headers, receive: Receive) -> Any:
         with self.core.call("describe", headers) as call:
             return self._metadata(call, receive())
 
     def model_config(self, headers: Headers, receive: Receive) -> Any:
-        """Triton's form of the metadata, with the most rows that a request may have."""
+        """Gives Triton's form of the metadata, with the most rows that a request may have."""
         with self.core.call("describe", headers) as call:
-            said, upstream = self._metadata(call, receive()), self.signature.upstream
-            config = message("Config")(name=said.name, platform=said.platform)
-            theirs = upstream.config if upstream else None
-            if theirs is None or theirs.max_batch_size:
-                is_fixed = any(each.shape[:1] != [-1] for each in said.inputs)
-                config.max_batch_size = 0 if is_fixed else self.core.work.max_rows
-            for listed, tensors in ((config.input, said.inputs), (config.output, said.outputs)):
-                for each in tensors:
-                    data_type = f"TYPE_{each.datatype.replace('BYTES', 'STRING')}"
-                    dims = each.shape[bool(config.max_batch_size) :]
-                    listed.add(name=each.name, data_type=data_type, dims=dims)
-            formats = {each.name: each.format for each in theirs.input} if theirs else {}
-            for each in config.input:
-                each.format = formats.get(each.name, 0)
-            return message("ModelConfigResponse")(config=config)
+            metadata = self._metadata(call, receive())
+            return message("ModelConfigResponse")(config=self._triton_config(metadata))
 
     def infer(self, headers: Headers, receive: Receive) -> Any:
-        core, signature = self.core, self.signature
+        core = self.core
         with core.call("score", headers, settled=False) as call:
             request = receive()
             self._require_name(request.model_name)
             self._require_few_tensors(request)
             _require_supported(request)
-            names = [each.name for each in request.outputs]
-            outputs = choose_outputs(core, call, signature.outputs, names)
-            counts = {each.name: self._class_count(each) for each in request.outputs}
-            call.named_scores = sum(min(count, core.task.width) for count in counts.values())
-            tensors = inference.read_tensors(request.inputs, request.raw_input_contents)
-            if not signature.has_rows:
-                tensors = {name: array[None] for name, array in tensors.items()}
-            inputs = core.kind.from_tensors(tensors, signature.layout)
-            with model_version(request.model_version) as version_of:
+            names = [wanted.name for wanted in request.outputs]
+            outputs = choose_outputs(core, call, self.signature.outputs, names)
+            class_counts = {wanted.name: self._class_count(wanted) for wanted in request.outputs}
+            call.named_scores = sum(min(count, core.task.width) for count in class_counts.values())
+            inputs = self._inputs(request)
+            with model_version(request.model_version) as versions:
                 answers = answer(core, call, outputs, inputs)
+
             reply = message("ModelInferResponse")(
-                model_name=request.model_name, model_version=version_of.answered, id=request.id
+                model_name=request.model_name, model_version=versions.answered, id=request.id
             )
-            is_raw = request.raw_input_contents or signature.is_always_raw
-            raw = reply.raw_output_contents if is_raw else None
-            for each, values in zip(outputs, answers, strict=True):
-                name, datatype, parameters = each.port.name, each.datatype, each.parameters
-                if count := counts.get(name):
-                    values, datatype, parameters = self._classified(values, count), "", {}
-                values = values if signature.has_rows else values[0]
-                tensor = inference.add_tensor(reply.outputs, raw, name, values, datatype)
-                inference.set_parameters(tensor, parameters)
+            is_raw = bool(request.raw_input_contents) or self.signature.is_always_raw
+            for output, values in zip(outputs, answers, strict=True):
+                class_count = class_counts.get(output.port.name, 0)
+                self._add_output(reply, output, values, class_count, is_raw)
             return reply
 
-    def _metadata(self, call: Call, asked: Any) -> Any:
-        signature, upstream = self.signature, self.signature.upstream
-        self._require_name(asked.name)
-        reply = message("ModelMetadataResponse")(name=asked.name, platform="leakgauge")
+    def _inputs(self, request: Any) -> Array:
+        tensors = inference.read_tensors(request.inputs, request.raw_input_contents)
+        if not self.signature.has_rows:
+            tensors = {name: array[None] for name, array in tensors.items()}
+        return self.core.kind.from_tensors(tensors, self.signature.layout)
+
+    def _add_output(
+        self, reply: Any, output: Output, values: Array, class_count: int, is_raw: bool
+    ) -> None:
+        datatype = output.datatype
+        parameters = output.parameters
+        if class_count:
+            values = self._classified(values, class_count)
+            datatype = ""
+            parameters = {}
+        if not self.signature.has_rows:
+            values = values[0]
+        raw = reply.raw_output_contents if is_raw else None
+        tensor = inference.add_tensor(reply.outputs, raw, output.port.name, values, datatype)
+        inference.set_parameters(tensor, parameters)
+
+    def _metadata(self, call: Call, request: Any) -> Any:
+        """Describes the model's inputs, and those of its outputs that the caller may see."""
+        upstream = self.signature.upstream
+        self._require_name(request.name)
+        reply = message("ModelMetadataResponse")(name=request.name, platform="leakgauge")
+        datatypes: Mapping[str, str] = {}
         if upstream is not None:
-            said = upstream.describe(asked.version) if asked.version else upstream.metadata
-            reply.versions.extend(said.versions)
-        datatypes, first = upstream.datatypes if upstream else {}, int(not signature.has_rows)
-        outputs: list[Output] = [*signature.outputs.by_name.values()]
-        offered = [(o.port, o.datatype) for o in outputs if may_see(self.core, call, o)]
-        taken = [(port, datatypes.get(port.name)) for port in signature.inputs]
-        for listed, ports in ((reply.inputs, taken), (reply.outputs, offered)):
-            for (name, dtype, shape), datatype in ports:
-                datatype = datatype or inference.datatype_of(dtype)
-                listed.add(name=name, datatype=datatype, shape=shape[first:])
+            described = upstream.describe(request.version) if request.version else upstream.metadata
+            reply.versions.extend(described.versions)
+            datatypes = upstream.datatypes
+        for port in self.signature.inputs:
+            self._describe_port(reply.inputs, port, datatypes.get(port.name))
+        for output in self.signature.outputs.by_name.values():
+            if may_see(self.core, call, output):
+                self._describe_port(reply.outputs, output.port, output.datatype)
         return reply
 
+    def _describe_port(self, tensors: Any, port: Port, datatype: str | None) -> None:
+        tensors.add(
+            name=port.name,
+            datatype=datatype or inference.datatype_of(port.dtype),
+            shape=port.shape if self.signature.has_rows else port.shape[1:],
+        )
+
+    def _triton_config(self, metadata: Any) -> Any:
+        upstream = self.signature.upstream
+        upstream_config = upstream.config if upstream else None
+        config = message("Config")(name=metadata.name, platform=metadata.platform)
+        takes_batches = upstream_config is None or upstream_config.max_batch_size > 0
+        if takes_batches and all(tensor.shape[:1] == [-1] for tensor in metadata.inputs):
+            config.max_batch_size = self.core.work.max_rows
+
+        for listed, tensors in ((config.input, metadata.inputs), (config.output, metadata.outputs)):
+            for tensor in tensors:
+                listed.add(
+                    name=tensor.name,
+                    data_type=f"TYPE_{tensor.datatype.replace('BYTES', 'STRING')}",
+                    # Triton leaves out the dimension that it batches along.
+                    dims=tensor.shape[1:] if config.max_batch_size else tensor.shape,
+                )
+        if upstream_config is not None:
+            formats = {tensor.name: tensor.format for tensor in upstream_config.input}
+            for tensor in config.input:
+                tensor.format = formats.get(tensor.name, 0)
+        return config
+
     def _class_count(self, wanted: Any) -> int:
+        """Returns how many top classes a request wants in place of an output's scores, or 0."""
         count = inference.parameters_of(wanted).get("classification", 0)
         if not isinstance(count, int) or count < 0:
             raise Refusal(Outcome.INVALID, "classification must be a number of classes")
@@ -118,8 +156,9 @@ class InferenceService:
         return count
 
     def _classified(self, scores: Array, count: int) -> Array:
-        """Each row's highest scores, as Triton's "score:index". Hidden ones stay tied."""
-        flat, names = scores.reshape(len(scores), -1).astype(float), self.signature.class_names
+        """Writes each row's highest scores as Triton's "score:index". Hidden ones stay tied."""
+        flat = scores.reshape(len(scores), -1).astype(float)
+        names = self.signature.class_names
         order = np.argsort(-flat, axis=1, kind="stable")[:, :count]
         texts = [
             [f"{row[column]:f}:{column}{names.get(column, '')}" for column in columns]

@@ -13,13 +13,19 @@ from leakgauge_service.frontends.keyless_calls import OpenCalls
 
 # Triton's further calls, which would reach past the policy, or manage the server.
 _REFUSED = (
-    *("ModelStreamInfer", "ModelStatistics", "TraceSetting", "LogSettings"),
-    *(f"Repository{call}" for call in ("Index", "ModelLoad", "ModelUnload")),
-    *(
-        f"{memory}SharedMemory{call}"
-        for memory in ("System", "Cuda")
-        for call in ("Status", "Register", "Unregister")
-    ),
+    "ModelStreamInfer",
+    "ModelStatistics",
+    "TraceSetting",
+    "LogSettings",
+    "RepositoryIndex",
+    "RepositoryModelLoad",
+    "RepositoryModelUnload",
+    "SystemSharedMemoryStatus",
+    "SystemSharedMemoryRegister",
+    "SystemSharedMemoryUnregister",
+    "CudaSharedMemoryStatus",
+    "CudaSharedMemoryRegister",
+    "CudaSharedMemoryUnregister",
 )
 
 
@@ -33,8 +39,8 @@ def inference_handlers(
         return lambda body, headers: method(headers, partial(read, body, name))
 
     def model_ready(body: Body, headers: Headers) -> Any:
-        asked = read(body, "ModelName")
-        return message("Flag")(value=service.is_model_ready(asked.name, asked.version))
+        request = read(body, "ModelName")
+        return message("Flag")(value=service.is_model_ready(request.name, request.version))
 
     # Like the health check, the first three need no key and are not logged.
     methods: dict[str, Method] = {

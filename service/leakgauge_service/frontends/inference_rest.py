@@ -8,24 +8,33 @@ from starlette.responses import Response
 
 from leakgauge_proto import inference, inference_json
 from leakgauge_proto.inference import message
-from leakgauge_service.frontends.http_calls import HttpRoute, json_response, with_prefix
-from leakgauge_service.frontends.http_requests import Asked
+from leakgauge_service.frontends.http_calls import (
+    HttpRoute,
+    json_response,
+    readiness_response,
+    with_prefix,
+)
+from leakgauge_service.frontends.http_requests import HttpRequest
 from leakgauge_service.frontends.inference import InferenceService
 
 
 def inference_routes(service: InferenceService) -> list[HttpRoute]:
-    def described(method: Callable[..., Any], asked: Asked) -> Response:
-        said = method(asked.headers, lambda: message("ModelName")(**asked.names))
-        return json_response(inference_json.as_document(getattr(said, "config", said)))
+    def described(method: Callable[..., Any], request: HttpRequest) -> Response:
+        reply = method(request.headers, lambda: message("ModelName")(**request.path_parameters))
+        # Over REST, a model's configuration is not wrapped in a response.
+        return json_response(inference_json.as_document(getattr(reply, "config", reply)))
 
-    def model_ready(asked: Asked) -> Response:
-        name = asked.names["name"]
-        return _readiness(service.is_model_ready(name, asked.names.get("version", "")), name=name)
+    def model_ready(request: HttpRequest) -> Response:
+        name = request.path_parameters["name"]
+        version = request.path_parameters.get("version", "")
+        return readiness_response(service.is_model_ready(name, version), name=name)
 
     routes = [
         HttpRoute("GET", "/v2", partial(described, service.server_metadata)),
-        HttpRoute("GET", "/v2/health/live", lambda asked: json_response({"live": True})),
-        HttpRoute("GET", "/v2/health/ready", lambda asked: _readiness(service.is_ready())),
+        HttpRoute("GET", "/v2/health/live", lambda request: json_response({"live": True})),
+        HttpRoute(
+            "GET", "/v2/health/ready", lambda request: readiness_response(service.is_ready())
+        ),
     ]
     for model in ("/v2/models/{name}", "/v2/models/{name}/versions/{version}"):
         routes += [
@@ -38,25 +47,28 @@ def inference_routes(service: InferenceService) -> list[HttpRoute]:
     return with_prefix(routes, upstream.wire.prefix if upstream else "")
 
 
-def _readiness(is_ready: bool, **more: str) -> Response:
-    return json_response({**more, "ready": is_ready}, 200 if is_ready else 503)
-
-
-def _infer(service: InferenceService, asked: Asked) -> Response:
+def _infer(service: InferenceService, http_request: HttpRequest) -> Response:
     request = message("ModelInferRequest")()
 
     def receive() -> Any:
-        length = asked.headers.get(inference_json.LENGTH_HEADER)
-        inference_json.read_inference(request, asked.body(), length)
-        request.model_name, request.model_version = (
-            asked.names.get(n, "") for n in ("name", "version")
-        )
+        json_length = http_request.headers.get(inference_json.LENGTH_HEADER)
+        inference_json.read_inference(request, http_request.body(), json_length)
+        request.model_name = http_request.path_parameters.get("name", "")
+        request.model_version = http_request.path_parameters.get("version", "")
         return request
 
-    reply = service.infer(asked.headers, receive)
-    usual = inference.parameters_of(request).get("binary_data_output")
-    stated = {o.name: inference.parameters_of(o).get("binary_data", usual) for o in request.outputs}
-    binary = [each.name for each in reply.outputs if stated.get(each.name, usual)]
+    reply = service.infer(http_request.headers, receive)
     is_rounded = service.core.config.disclosure.decimals is not None
+    binary = _binary_outputs(request, reply)
     body, headers = inference_json.write_inference(reply, binary, shortest=is_rounded)
     return Response(body, headers=headers)
+
+
+def _binary_outputs(request: Any, reply: Any) -> list[str]:
+    """Names the outputs that the client wants as bytes after the JSON, and not inside it."""
+    by_default = inference.parameters_of(request).get("binary_data_output")
+    is_binary = {
+        wanted.name: inference.parameters_of(wanted).get("binary_data", by_default)
+        for wanted in request.outputs
+    }
+    return [output.name for output in reply.outputs if is_binary.get(output.name, by_default)]

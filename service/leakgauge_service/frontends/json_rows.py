@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from leakgauge_models.common import Array, label_text, some_of
-from leakgauge_models.inputs import cells
+from leakgauge_models.inputs import cells, kind_of_columns
 from leakgauge_models.inputs.base import InvalidInputs
 from leakgauge_models.inputs.column_types import NUMBER, ColumnType
 from leakgauge_models.runtimes import ModelAdapter
@@ -22,23 +22,31 @@ csv.field_size_limit(2**29)
 
 
 class RowReader:
+    """Turns the rows of a request into the model's inputs, and checks their size as it goes."""
+
     def __init__(self, model: ModelAdapter, limits: WorkLimits) -> None:
-        self._model, self._types, self._limits = model, model.column_types or {}, limits
+        self._model = model
+        self._types = model.column_types or {}  # empty for a model that takes a plain array
+        self._takes_bare_values = kind_of_columns(self._types).is_one_value
+        self._limits = limits
         # A client may send columns that the model does not take, such as an id.
         self._max_columns = 2 * math.prod(model.spec.shape) + 64
 
-    def read(self, given: Any) -> Array:
+    def read(self, sent: Any) -> Array:
         """Reads a list of rows, each a list or an object; or an object of columns."""
-        if isinstance(given, dict):
-            return self._from_columns(given)
-        rows = self._counted(given)
-        if cells.is_text_input(self._types) and not isinstance(rows[0], list | dict):
+        if isinstance(sent, dict):
+            return self._from_columns(sent)
+        rows = self._counted(sent)
+        if self._takes_bare_values and not isinstance(rows[0], list | dict):
             return self._from_columns(dict.fromkeys(self._types, rows))
         if isinstance(rows[0], list) and rows[0] and isinstance(rows[0][0], dict):
             # KServe's instance may be a list of records.
-            rows = self._counted([row for each in rows for row in self._counted(each)])
+            rows = self._counted([row for instance in rows for row in self._counted(instance)])
         if not all(isinstance(row, dict) for row in rows):
             return self.read_frame(None, rows)
+        return self._from_objects(rows)
+
+    def _from_objects(self, rows: list[dict[str, Any]]) -> Array:
         if not self._types and len(rows[0]) > self._max_columns:
             raise InvalidInputs("a row has too many keys")
         present = {name for row in rows for name in row}
@@ -54,13 +62,14 @@ class RowReader:
         rows = self._counted(data)
         if not self._types:
             return self._from_array(rows)
-        names = [*self._types] if names is None else names
+        if names is None:
+            names = list(self._types)
         if not isinstance(names, list) or not all(isinstance(name, str | int) for name in names):
             raise InvalidInputs("columns must be a list of names")
         if not all(isinstance(row, list) and len(row) == len(names) for row in rows):
             raise InvalidInputs(f"each row must be a list of {len(names)} values")
         places = {name: place for place, name in enumerate(names)}
-        if [*places] == [*range(len(self._types))]:
+        if list(places) == list(range(len(self._types))):
             places = dict(zip(self._types, places, strict=True))  # a DataFrame with no names
         wanted = {name: places[name] for name in self._types if name in places}
         return self._from_columns({name: [row[at] for row in rows] for name, at in wanted.items()})
@@ -68,22 +77,25 @@ class RowReader:
     def read_csv(self, body: bytes) -> Array:
         import pandas as pd
 
-        text = {
+        text_columns = {
             name: "str" for name, known in self._types.items() if known and known.kind != NUMBER
         }
         checked = self._checked_csv(body)
         try:
-            frame = pd.read_csv(checked, dtype=text, index_col=False)
+            frame = pd.read_csv(checked, dtype=text_columns, index_col=False)
         except ValueError:
             raise InvalidInputs(_NOT_CSV) from None
-        return self.read_frame([*frame.columns], frame.to_numpy(object).tolist())
+        return self.read_frame(list(frame.columns), frame.to_numpy(object).tolist())
 
     def _checked_csv(self, body: bytes) -> io.StringIO:
         """Checks each line's width, and writes the CSV anew, so that pandas reads just those."""
-        writer = csv.writer(checked := io.StringIO())
+        checked = io.StringIO()
+        writer = csv.writer(checked)
         try:
-            lines = filter(None, csv.reader(io.StringIO(body.decode("utf-8-sig"), newline="")))
-            if len(header := next(lines, [])) > self._max_columns:
+            reader = csv.reader(io.StringIO(body.decode("utf-8-sig"), newline=""))
+            lines = (line for line in reader if line)
+            header = next(lines, [])
+            if len(header) > self._max_columns:
                 raise InvalidInputs("the CSV has too many columns")
             writer.writerow(header)
             for number, line in enumerate(lines, 1):
@@ -107,22 +119,26 @@ class RowReader:
         if len({len(self._counted(column)) for column in columns.values()}) > 1:
             raise InvalidInputs("the columns differ in length")
         if not self._types:
-            lists = [*columns.values()]
-            return self._from_array(lists[0] if len(lists) == 1 else [*zip(*lists, strict=True)])
+            lists = list(columns.values())
+            return self._from_array(lists[0] if len(lists) == 1 else list(zip(*lists, strict=True)))
         if lacking := [name for name in self._types if name not in columns]:
-            if len(columns) == 1 < len(self._types) and len(lacking) == len(self._types):
-                return self.read_frame(None, *columns.values())  # one tensor, under its name
+            if len(columns) == 1 and len(self._types) > 1 and len(lacking) == len(self._types):
+                (tensor,) = columns.values()  # which has all the columns, under a name of its own
+                return self.read_frame(None, tensor)
             raise InvalidInputs(
                 f"the model takes the columns {some_of(lacking)}, too. If it does not, its "
                 "operator can list those that it takes: --model-option columns=NAME,NAME"
             )
-        return cells.from_columns([_cells(columns[n], known) for n, known in self._types.items()])
+        return cells.from_columns(
+            [_cells(columns[name], known) for name, known in self._types.items()]
+        )
 
     def _from_array(self, rows: Sequence[Any]) -> Array:
         tensors = {"input": json_bodies.numbers(self._counted(rows))}
         return self._model.spec.kind.from_tensors(tensors, self._model.layout)
 
     def _counted(self, rows: Any) -> list[Any]:
+        """Returns the rows, once they are known to be a list that is within the limit."""
         if not isinstance(rows, list) or not rows:
             raise InvalidInputs("send a list of one or more rows")
         self._limits.require_rows(len(rows))
@@ -130,15 +146,20 @@ class RowReader:
 
 
 def _cells(column: list[Any], known: ColumnType | None) -> Any:
-    """A column as numbers, or as text if it has any. A cell may come in a list of its own."""
-    values = [each[0] if isinstance(each, list) and len(each) == 1 else each for each in column]
-    present = [each for each in values if each is not None and each == each]
-    if not all(isinstance(each, str | int | float) for each in present):
+    """Reads a column as numbers, or as text if it has any. A cell may come in a list of its own."""
+    values = [cell[0] if isinstance(cell, list) and len(cell) == 1 else cell for cell in column]
+    present = [cell for cell in values if cell is not None and cell == cell]  # NaN is not itself
+    if not all(isinstance(cell, str | int | float) for cell in present):
         raise InvalidInputs("a cell must be a number, text or null")
     takes_text = known is not None and known.kind != NUMBER and (known.long_integers or not present)
-    if not (takes_text or any(isinstance(each, str) for each in present)):
+    if not (takes_text or any(isinstance(cell, str) for cell in present)):
         return json_bodies.numbers(values)
-    texts = [
-        None if v is None or v != v else v if isinstance(v, str) else label_text(v) for v in values
-    ]
-    return np.array(texts, object)
+    return np.array([_as_text(cell) for cell in values], object)
+
+
+def _as_text(cell: str | float | None) -> str | None:
+    if isinstance(cell, str):
+        return cell
+    if cell is None or cell != cell:
+        return None
+    return label_text(cell)

@@ -15,22 +15,26 @@ from grpc_health.v1 import health, health_pb2
 from grpc_reflection.v1alpha import reflection, reflection_pb2
 
 # Well below the server's threads, and below its calls in progress. A watcher holds no thread.
-MAX_WITH_A_THREAD, MAX_WATCHERS = 32, 1024
+MAX_WITH_A_THREAD = 32
+MAX_WATCHERS = 1024
 
 
 class OpenCalls:
+    """A bounded set of calls. One that does not fit cancels the oldest."""
+
     def __init__(self, maximum: int) -> None:
-        self._maximum, self._lock = maximum, threading.Lock()
+        self._maximum = maximum
+        self._lock = threading.Lock()
         self._open: dict[grpc.ServicerContext, None] = {}
 
     def add(self, context: grpc.ServicerContext) -> None:
         with self._lock:
             self._open[context] = None
-            oldest = next(iter(self._open)) if len(self._open) > self._maximum else None
-            if oldest is not None:
-                del self._open[oldest]
-        if oldest is not None:
-            oldest.cancel()
+            if len(self._open) <= self._maximum:
+                return
+            oldest = next(iter(self._open))
+            del self._open[oldest]
+        oldest.cancel()
 
     def remove(self, context: grpc.ServicerContext) -> None:
         with self._lock:
@@ -51,7 +55,8 @@ def health_handler(servicer: Any, waiting: OpenCalls) -> grpc.GenericRpcHandler:
 
     def first(requests: Iterator[Any], context: grpc.ServicerContext) -> Any:
         with waiting.holding(context):
-            if (request := next(requests, None)) is None:
+            request = next(requests, None)
+            if request is None:
                 context.abort(grpc.StatusCode.INVALID_ARGUMENT, "no whole message arrived")
             return request
 
@@ -68,10 +73,10 @@ def health_handler(servicer: Any, waiting: OpenCalls) -> grpc.GenericRpcHandler:
             return servicer.Watch(request, context, send)
 
     watch.experimental_non_blocking = True  # type: ignore[attr-defined]
-    read, write = health_pb2.HealthCheckRequest.FromString, _serialised
+    read = health_pb2.HealthCheckRequest.FromString
     methods = {
-        "Check": grpc.stream_unary_rpc_method_handler(check, read, write),
-        "Watch": grpc.stream_stream_rpc_method_handler(watch, read, write),
+        "Check": grpc.stream_unary_rpc_method_handler(check, read, _serialised),
+        "Watch": grpc.stream_stream_rpc_method_handler(watch, read, _serialised),
     }
     return grpc.method_handlers_generic_handler(health.SERVICE_NAME, methods)
 

@@ -20,6 +20,8 @@ _DEADLINE_SECONDS = 20
 
 @dataclass(frozen=True)
 class Operator:
+    """Makes an operator's calls to the service at `target`, and words the answers."""
+
     target: str
     operator_key: str | None = field(repr=False)
     tls: bool
@@ -27,9 +29,9 @@ class Operator:
 
     def blocks(self) -> str:
         lines = [
-            f"{datetime.fromtimestamp(each.time, UTC).isoformat(timespec='seconds')}  "
-            f"{each.rule:16}  {each.client}"
-            for each in self._call("Blocks", wire.BlocksRequest()).blocks
+            f"{datetime.fromtimestamp(block.time, UTC).isoformat(timespec='seconds')}  "
+            f"{block.rule:16}  {block.client}"
+            for block in self._call("Blocks", wire.BlocksRequest()).blocks
         ]
         return "\n".join(map(printable, lines)) or "No client is blocked."
 

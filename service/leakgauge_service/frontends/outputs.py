@@ -15,14 +15,18 @@ from leakgauge_service.refusals import Outcome, Refusal
 
 
 def choose_outputs(core: Core, call: Call, offered: Outputs, names: Sequence[str]) -> list[Output]:
-    """The outputs named, or else the usual ones that the caller may see. Settles the endpoint."""
+    """Picks the outputs that a request names, or else the usual ones that its caller may see.
+
+    The call then counts as one to Label if all of those are labels, and otherwise as one to Score.
+    """
     if not set(names) <= set(offered.by_name):
         raise Refusal(Outcome.INVALID, f"the outputs are {', '.join(offered.by_name)}")
     outputs = [offered.by_name[name] for name in dict.fromkeys(names or offered.defaults)]
     if not names:
-        outputs = [each for each in outputs if may_see(core, call, each)] or outputs
-    core.settle(call, "label" if all(each.kind == "labels" for each in outputs) else "score")
-    if core.config.disclosure.decimals is not None and any(o.kind == "labels" for o in outputs):
+        outputs = [output for output in outputs if may_see(core, call, output)] or outputs
+    are_labels = [output.kind == "labels" for output in outputs]
+    core.settle(call, "label" if all(are_labels) else "score")
+    if core.config.disclosure.decimals is not None and any(are_labels):
         core.require_open(call, "label")  # rounded scores do not show the label
     return outputs
 
@@ -33,12 +37,13 @@ def may_see(core: Core, call: Call, output: Output) -> bool:
 
 
 def answer(core: Core, call: Call, outputs: Sequence[Output], inputs: Array) -> list[Array]:
-    """Each output's values, in its own type and shape."""
+    """Runs the request, and gives each output's values in its own type and shape."""
     call.can_be_cut = False  # these clients count on an answer for every row
     if outputs[0].kind is None:
         prediction = Prediction(core.score(call, inputs), {})
     else:
-        prediction = core.classify(call, inputs, any(each.kind == "labels" for each in outputs))
+        with_labels = any(output.kind == "labels" for output in outputs)
+        prediction = core.classify(call, inputs, with_labels)
     answers = []
     for output in outputs:
         name, dtype, shape = output.port
@@ -51,6 +56,7 @@ def answer(core: Core, call: Call, outputs: Sequence[Output], inputs: Array) -> 
 
 
 def _labels(core: Core, output: Output, columns: Array) -> Array:
+    """Spells the chosen columns as this output does: by number, or by the classes' own values."""
     classes = core.model.spec.classes
     if output.numbers_classes:
         return columns
@@ -60,8 +66,9 @@ def _labels(core: Core, output: Output, columns: Array) -> Array:
 
 
 def _scores(core: Core, output: Output, logits: Array) -> Array:
-    """The scores in an output's own form. A lone output is the second class's."""
-    policy, values = core.config.disclosure, logits
+    """Puts scores in an output's own form. A lone output is the second class's."""
+    policy = core.config.disclosure
+    values = logits  # which are a regressor's predictions, where the output has no kind
     if output.kind == "logits":
         return logits[:, 1] - logits[:, 0] if output.port.is_single else logits
     if output.kind is not None:

@@ -18,11 +18,11 @@ from leakgauge_service.log.reading import exposure_of
 
 
 def _describe(core: Core, call: Call, _: wire.DescribeRequest) -> Message:
-    spec, client = core.model.spec, call.caller.client
-    rate, token_rate = core.allowances.rate(client), core.tokens.rate(client)
+    spec = core.model.spec
+    client = call.caller.client
     low, high = core.kind.bounds  # and not the range of the data, whose ends are records' values
     open_to_caller = filter(call.caller.may_call, core.endpoints)
-    return wire.DescribeResponse(
+    description = wire.DescribeResponse(
         input_shape=spec.shape,
         input_dtype=wire.DTYPE_FLOAT32,
         input_low=low,
@@ -32,29 +32,37 @@ def _describe(core: Core, call: Call, _: wire.DescribeRequest) -> Message:
         classes=spec.classes,
         endpoints=sorted(open_to_caller, key=calls.ENDPOINTS.index),
         disclosure=wire.Disclosure(**core.config.disclosure.model_dump()),
-        limits=wire.Limits(
-            max_rows=core.work.max_rows,
-            max_bytes=core.config.limits.max_bytes,
-            rate_queries=rate.amount if rate else 0,
-            rate_seconds=rate.get_expiry() if rate else 0,
-            quota_remaining=core.allowances.quota_remaining(client),
-            rate_tokens=token_rate.amount if token_rate else 0,
-            rate_tokens_seconds=token_rate.get_expiry() if token_rate else 0,
-            token_quota_remaining=core.tokens.quota_remaining(client),
-        ),
+        limits=_limits_of(core, client),
         model_fingerprint=core.model.fingerprint,
         answers_fingerprint=core.answers_fingerprint,
         client=client,
         enforced_rules=core.monitor.design.enforced(client),
         has_upstream=upstream_of(core.model) is not None,
         max_tokens=spec.max_tokens,
-        is_language_model=spec.is_language_model,
+    )
+    core.task.announce(description)
+    return description
+
+
+def _limits_of(core: Core, client: str) -> wire.Limits:
+    rate = core.allowances.rate(client)
+    token_rate = core.tokens.rate(client)
+    return wire.Limits(
+        max_rows=core.work.max_rows,
+        max_bytes=core.config.limits.max_bytes,
+        rate_queries=rate.amount if rate else 0,
+        rate_seconds=rate.get_expiry() if rate else 0,
+        quota_remaining=core.allowances.quota_remaining(client),
+        rate_tokens=token_rate.amount if token_rate else 0,
+        rate_tokens_seconds=token_rate.get_expiry() if token_rate else 0,
+        token_quota_remaining=core.tokens.quota_remaining(client),
     )
 
 
 def _score(core: Core, call: Call, request: wire.ScoreRequest) -> Message:
     replies = core.score(call, core.kind.decode(request))
-    core.task.encode(replies, response := wire.ScoreResponse(blocked=bool(call.entry.block)))
+    response = wire.ScoreResponse(blocked=bool(call.entry.block))
+    core.task.encode(replies, response)
     return response
 
 
@@ -64,15 +72,16 @@ def _label(core: Core, call: Call, request: wire.LabelRequest) -> Message:
 
 
 def _gradient(core: Core, call: Call, request: wire.GradientRequest) -> Message:
-    inputs, labels = core.kind.decode(request), decode(request.labels, wire.DTYPE_INT64, "labels")
+    inputs = core.kind.decode(request)
+    labels = decode(request.labels, wire.DTYPE_INT64, "labels")
     answer = core.gradient(call, inputs, labels, request.of_confidence)
     tensors = {name: encode(array) for name, array in vars(answer).items()}
     return wire.GradientResponse(**tensors, blocked=bool(call.entry.block))
 
 
 def _exposure(core: Core, call: Call, request: wire.ExposureRequest) -> Message:
-    seen = exposure_of(core.log.path, request.client or call.caller.client, request.run)
-    return wire.ExposureResponse(**seen, rules=list(core.monitor.design.rules))
+    exposure = exposure_of(core.log.path, request.client or call.caller.client, request.run)
+    return wire.ExposureResponse(**exposure, rules=list(core.monitor.design.rules))
 
 
 def _blocks(core: Core, call: Call, _: wire.BlocksRequest) -> Message:

@@ -9,8 +9,12 @@ _MAX_ASKING = 4
 
 
 class Readiness:
+    """Call it to learn whether the service, and this version of any upstream, can answer."""
+
     def __init__(self, core: Core) -> None:
-        self._core, self._upstream, self._latest = core, upstream_of(core.model), True
+        self._core = core
+        self._upstream = upstream_of(core.model)
+        self._latest = True
         self._turns = threading.Semaphore(_MAX_ASKING)
 
     def __call__(self, version: str = "") -> bool:

@@ -18,6 +18,8 @@ from leakgauge_service.core import Core
 
 @dataclass(frozen=True)
 class Output:
+    """One output that clients can ask for."""
+
     port: Port
     kind: OutputKind | None  # None for a regressor's prediction
     datatype: str = ""  # the Open Inference Protocol's, where an upstream gave it
@@ -27,6 +29,8 @@ class Output:
 
 @dataclass(frozen=True)
 class Outputs:
+    """All the outputs that are offered."""
+
     by_name: Mapping[str, Output]
     defaults: Sequence[str]  # what a request that names no output gets
 
@@ -46,41 +50,59 @@ class Signature:
 
 
 def upstream_of(model: Model) -> RemoteRuntime | None:
+    """Returns the server that the model is on, where the service is a proxy."""
     runtime = model.runtime if isinstance(model, ModelAdapter) else None
     return runtime if isinstance(runtime, RemoteRuntime) else None
 
 
 def signature_of(core: Core) -> Signature:
-    model, name = core.model, core.config.name
-    spec, own = model.spec, model if isinstance(model, ModelAdapter) else None
-    layout = own.layout if own else Layout(spec.shape, spec.shape)
-    if own and isinstance(upstream := own.runtime, UpstreamRuntime):
-        outputs, is_triton = upstream_outputs(core, own, upstream), upstream.config is not None
-        shown = name or upstream.name, layout, upstream.inputs, outputs, upstream
-        names = _class_names(own, upstream) if is_triton and not upstream.is_leakgauge else {}
-        return Signature(*shown, upstream.has_rows, is_triton, names)
-    listed = [Output(Port("predict", np.dtype(np.float32), (-1, 1)), None)]
-    if spec.classes:
-        scores = Port("predict_proba", np.dtype(np.float32), (-1, len(spec.classes)))
-        labels = Port("predict", as_values(spec.classes).dtype, (-1, 1))
-        listed = [Output(scores, "probabilities"), Output(labels, "labels")]
-    by_name = {each.port.name: each for each in listed}
-    return Signature(name, layout, spec.kind.ports(layout), Outputs(by_name, [*by_name]))
+    model = core.model
+    if not isinstance(model, ModelAdapter):
+        return _usual_signature(core, Layout(model.spec.shape, model.spec.shape))
+    if isinstance(model.runtime, UpstreamRuntime):
+        return _upstream_signature(core, model, model.runtime)
+    return _usual_signature(core, model.layout)
+
+
+def _usual_signature(core: Core, layout: Layout) -> Signature:
+    """Names the outputs after scikit-learn's methods."""
+    classes = core.model.spec.classes
+    if core.task.scores_classes:
+        scores = Port("predict_proba", np.dtype(np.float32), (-1, len(classes)))
+        labels = Port("predict", as_values(classes).dtype, (-1, 1))
+        outputs = [Output(scores, "probabilities"), Output(labels, "labels")]
+    else:
+        outputs = [Output(Port("predict", np.dtype(np.float32), (-1, 1)), None)]
+    by_name = {output.port.name: output for output in outputs}
+    inputs = core.kind.ports(layout)
+    return Signature(core.config.name, layout, inputs, Outputs(by_name, list(by_name)))
+
+
+def _upstream_signature(core: Core, model: ModelAdapter, upstream: UpstreamRuntime) -> Signature:
+    """Copies the signature of an upstream that speaks the Open Inference Protocol too."""
+    outputs = upstream_outputs(core, model, upstream)
+    is_triton = upstream.config is not None
+    class_names = {}
+    if is_triton and not upstream.is_leakgauge:
+        class_names = _class_names(model, upstream)
+    return Signature(
+        name=core.config.name or upstream.name,
+        layout=model.layout,
+        inputs=upstream.inputs,
+        outputs=outputs,
+        upstream=upstream,
+        has_rows=upstream.has_rows,
+        is_always_raw=is_triton,
+        class_names=class_names,
+    )
 
 
 def upstream_outputs(core: Core, model: ModelAdapter, upstream: RemoteRuntime) -> Outputs:
     """Finds an upstream's outputs of scores and of labels, from test predictions."""
     # Any other output, such as an embedding, is withheld: no disclosure policy could cover it.
     outputs: dict[str, Output] = {}
-    example = model.one_pass_of_examples()
-    while True:
-        try:
-            replies = [upstream.answers(*model.native(example), every) for every in (False, True)]
-            break
-        except TooManyRows:
-            if len(example := example[: len(example) // 2]) == 0:
-                raise
-    for name, answer in (replies[1] | replies[0]).items():
+    scores_only, usual = _test_replies(model, upstream)
+    for name, answer in (usual | scores_only).items():
         port = Port(name, answer.values.dtype, (-1, *answer.values.shape[1:]))
         # Any other parameter might speak of the test prediction's records.
         kept = {key: value for key, value in answer.parameters.items() if key == "content_type"}
@@ -89,15 +111,32 @@ def upstream_outputs(core: Core, model: ModelAdapter, upstream: RemoteRuntime) -
         elif spelling := core.predictor.label_spellings.get(name):
             is_numbered = spelling != model.spec.classes
             outputs[name] = Output(port, "labels", answer.datatype, kept, is_numbered)
-    return Outputs(outputs, [name for name in replies[1] if name in outputs] or [upstream.output])
+    defaults = [name for name in usual if name in outputs]
+    return Outputs(outputs, defaults or [upstream.output])
+
+
+def _test_replies(
+    model: ModelAdapter, upstream: RemoteRuntime
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Asks for the output of scores alone, and then for every output of a usual reply."""
+    example = model.one_pass_of_examples()
+    while True:
+        try:
+            native = model.native(example)
+            return upstream.answers(*native), upstream.answers(*native, every=True)
+        except TooManyRows:
+            example = example[: len(example) // 2]
+            if len(example) == 0:
+                raise
 
 
 def _class_names(model: ModelAdapter, upstream: UpstreamRuntime) -> dict[int, str]:
-    """What Triton adds to each "score:index", where it has a file of labels."""
+    """Finds what Triton adds to each "score:index", where it has a file of labels."""
     request = upstream.request(*model.native(model.one_pass_of_examples()), [upstream.output])
     request.outputs[0].parameters["classification"].integer = len(model.spec.classes)
     with suppress(ModelFailed, KeyError, ValueError):
         texts = upstream.read(upstream.infer(request))[upstream.output].values[0].ravel()
-        parts = [str(text).split(":", 2) for text in texts]
-        return {int(each[1]): f":{each[2]}" for each in parts if len(each) == 3}
+        entries = [str(text).split(":", 2) for text in texts]
+        named = [entry for entry in entries if len(entry) == 3]
+        return {int(index): f":{name}" for _, index, name in named}
     return {}

@@ -17,6 +17,8 @@ _ALL_SCOPES = frozenset(SCOPE_OF.values())
 
 @dataclass(frozen=True)
 class Caller:
+    """Who sent a request: the client, the run that it tagged the request with, and its scopes."""
+
     client: str
     run: str
     scopes: frozenset[str]
@@ -35,11 +37,12 @@ class Access:
     def __init__(self, config: ServiceConfig) -> None:
         # Looked up by hash, so that timing says nothing of a key's characters.
         self._keys = {_hash(key.key.get_secret_value()): key for key in config.keys}
-        self._max_calls, self._lock = config.limits.max_calls, threading.Lock()
+        self._max_calls = config.limits.max_calls
+        self._lock = threading.Lock()
         self._calls: dict[str, int] = {}
         self._is_private = config.private
         self.secret = secrets.token_urlsafe(32)
-        self._operators = {known for known, key in self._keys.items() if OPERATOR in key.scopes}
+        self._operators = {hashed for hashed, key in self._keys.items() if OPERATOR in key.scopes}
         self.has_operator_key = bool(self._operators)
         if not self.has_operator_key:
             self._operators.add(_hash(self.secret))
@@ -47,11 +50,14 @@ class Access:
         self._scrapers = {*self._operators, _hash(token)}
 
     def identify(self, headers: Mapping[str, str]) -> Caller:
+        """Finds who sent these headers, or refuses a caller who needs a key and has none."""
         shown = _hash_of_bearer(headers.get(calls.KEY_HEADER, ""))
         client = headers.get(calls.CLIENT_HEADER, "anonymous")
         scopes: frozenset[str]
-        if (key := self._keys.get(shown)) is not None:
-            client, scopes = key.client, key.scopes
+        key = self._keys.get(shown)
+        if key is not None:
+            client = key.client
+            scopes = key.scopes
         elif shown in self._operators:
             scopes = frozenset({OPERATOR}) if self._keys else _ALL_SCOPES
         elif self._keys or self._is_private:
@@ -71,7 +77,8 @@ class Access:
     def in_progress(self, caller: Caller) -> Iterator[None]:
         """Counts a call in progress, and refuses too many: each holds a thread."""
         with self._lock:
-            if (count := self._calls.get(caller.client, 0)) >= self._max_calls:
+            count = self._calls.get(caller.client, 0)
+            if count >= self._max_calls:
                 reason = f"a client may have {self._max_calls} calls in progress"
                 raise Refusal(Outcome.TOO_MANY_CALLS, reason, _RETRY_SECONDS)
             self._calls[caller.client] = count + 1
@@ -79,8 +86,9 @@ class Access:
             yield
         finally:
             with self._lock:
-                if others := self._calls.pop(caller.client) - 1:
-                    self._calls[caller.client] = others
+                self._calls[caller.client] -= 1
+                if not self._calls[caller.client]:
+                    del self._calls[caller.client]
 
 
 def _hash(secret: str) -> bytes:

@@ -18,15 +18,22 @@ _QUEUE_SECONDS = 5
 
 
 class Allowances:
+    """Charges requests against rates and quotas. Replicas that share a Redis share those too.
+
+    `spent` is what each client had used when the service started, and `replica` is this service's
+    name in Redis.
+    """
+
     def __init__(
         self, config: Limits, spent: Mapping[str, int], replica: str, unit: str = QUERIES
     ) -> None:
-        self._config, self._unit = config, unit
-        self._spent = Counter(spent)  # here; the log is the authority on it
-        self._elsewhere: Counter[str] = Counter()  # as last heard
-        url = config.redis and config.redis.get_secret_value()
-        self._counts = RedisLimiter(url, replica, unit) if url else MemoryLimiter()
-        self.redis = self._counts.redis if isinstance(self._counts, RedisLimiter) else None
+        self._config = config
+        self._unit = unit
+        self._spent = Counter(spent)  # at this replica; the log is the authority on it
+        self._elsewhere: Counter[str] = Counter()  # at the other replicas, as last heard
+        url = config.redis.get_secret_value() if config.redis else None
+        self._limiter = RedisLimiter(url, replica, unit) if url else MemoryLimiter()
+        self.redis = self._limiter.redis if isinstance(self._limiter, RedisLimiter) else None
         self._lock = threading.Lock()
 
     def rate(self, client: str) -> limits.RateLimitItem | None:
@@ -34,19 +41,22 @@ class Allowances:
         return None if rate is None else _parse_rate(rate)
 
     def quota_remaining(self, client: str) -> int | None:
+        """Returns what is left of a client's quota, after asking any Redis. None without one."""
         if self._config.of(client).quota is not None:
             with self._turn():
                 self._report(client)
         return self.last_known_quota(client)
 
     def last_known_quota(self, client: str) -> int | None:
-        if (quota := self._config.of(client).quota) is None:
+        quota = self._config.of(client).quota
+        if quota is None:
             return None
         return max(0, quota - self._spent[client] - self._elsewhere[client])
 
     def admit(self, client: str, rows: int) -> None:
         """Charges all of `rows`, or refuses and charges nothing."""
-        rate, quota = self.rate(client), self._config.of(client).quota
+        rate = self.rate(client)
+        quota = self._config.of(client).quota
         if rate is None and quota is None:
             return
         with self._turn():
@@ -72,8 +82,8 @@ class Allowances:
     def is_reachable(self) -> bool:
         """Whether the counts can be read now, which they cannot while their Redis is away."""
         try:
-            with self._counts.reached():
-                self._counts.report_all({})
+            with self._limiter.reached():
+                self._limiter.report_all({})
         except Refusal:
             return False
         return True
@@ -81,7 +91,7 @@ class Allowances:
     def report_all(self) -> None:
         """Puts right a Redis that has lost its data, or that a crash left ahead of the log."""
         with self._turn():
-            self._counts.report_all(self._spent)
+            self._limiter.report_all(self._spent)
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
@@ -89,28 +99,32 @@ class Allowances:
         if not self._lock.acquire(timeout=_QUEUE_SECONDS):
             raise Refusal(Outcome.LIMITS_AWAY, "the limits cannot be checked")
         try:
-            with self._counts.reached():
+            with self._limiter.reached():
                 yield
         finally:
             self._lock.release()
 
     def _report(self, client: str, spent: int | None = None, maximum: int | None = None) -> None:
-        own = self._spent[client] if spent is None else spent
-        if elsewhere := self._counts.report(client, own, maximum):
+        """Tells the other replicas what a client has spent here, and learns their total."""
+        if spent is None:
+            spent = self._spent[client]
+        if elsewhere := self._limiter.report(client, spent, maximum):
             self._elsewhere[client] = elsewhere
         else:
             del self._elsewhere[client]
 
     def _require_quota(self, client: str, rows: int) -> None:
-        if rows > (remaining := self.last_known_quota(client) or 0):
+        remaining = self.last_known_quota(client) or 0
+        if rows > remaining:
             raise Refusal(Outcome.QUOTA_SPENT, f"the quota has {remaining} {self._unit} left")
 
     def _charge_rate(self, rate: limits.RateLimitItem, client: str, rows: int) -> None:
-        noun, of = ("rows", "") if self._unit == QUERIES else (self._unit, f" in {self._unit}")
         if rows > rate.amount:
+            noun = "rows" if self._unit == QUERIES else self._unit
             raise Refusal(
                 Outcome.OVER_RATE, f"{rows} {noun} can never pass a rate of {rate}; send fewer"
             )
-        if (wait := self._counts.charge(rate, client, rows)) is not None:
-            said = f"the rate{of} is {rate}; retry in {wait:.3f} s"
-            raise Refusal(Outcome.RATE_LIMITED, said, wait)
+        wait = self._limiter.charge(rate, client, rows)
+        if wait is not None:
+            limit = "the rate" if self._unit == QUERIES else f"the rate in {self._unit}"
+            raise Refusal(Outcome.RATE_LIMITED, f"{limit} is {rate}; retry in {wait:.3f} s", wait)

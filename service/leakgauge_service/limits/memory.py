@@ -13,26 +13,33 @@ from dataclasses import dataclass, field
 
 from limits import RateLimitItem
 
-HINT_SECONDS = 0.002
+HINT_SECONDS = 0.002  # added to a hint of when to retry, so that the retry is not just too early
 
 
 @dataclass
 class _Window:
-    requests: deque[tuple[int, float]] = field(default_factory=deque)  # total with it, its expiry
-    charged: int = 0
-    expired: int = 0
+    """One client's moving window, as running totals of rows."""
+
+    # For each request still in the window: `charged` just after it, and the time when it leaves.
+    requests: deque[tuple[int, float]] = field(default_factory=deque)
+    charged: int = 0  # all rows so far
+    expired: int = 0  # those of them that have left the window
 
 
 class MemoryLimiter:
+    """Has the methods of RedisLimiter, of which only `charge` has work to do without replicas."""
+
     def __init__(self) -> None:
         self._windows: defaultdict[str, _Window] = defaultdict(_Window)
 
     def charge(self, rate: RateLimitItem, client: str, rows: int) -> float | None:
         """Charges `rows` if they fit the rate, and otherwise gives the seconds until they will."""
-        window, now = self._windows[client], time.monotonic()
+        window = self._windows[client]
+        now = time.monotonic()
         while window.requests and window.requests[0][1] <= now:
             window.expired, _ = window.requests.popleft()
-        if (must_expire := window.charged + rows - rate.amount) > window.expired:
+        must_expire = window.charged + rows - rate.amount
+        if must_expire > window.expired:
             _, expiry = window.requests[bisect_left(window.requests, (must_expire,))]
             return expiry - now + HINT_SECONDS
         window.charged += rows

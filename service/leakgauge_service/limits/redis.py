@@ -14,7 +14,8 @@ from leakgauge_service.refusals import Outcome, Refusal
 
 logger = logging.getLogger(__name__)
 QUERIES = "queries"
-_PREFIX, _TIMEOUT_SECONDS = "leakgauge", 1
+_PREFIX = "leakgauge"
+_TIMEOUT_SECONDS = 1
 # A replica sets its own total and never adds to a shared one, so a repeat cannot count twice.
 _REPORT = """
 local own, most, elsewhere = tonumber(ARGV[2]), tonumber(ARGV[3]), 0
@@ -28,10 +29,14 @@ return elsewhere
 
 
 class RedisLimiter:
+    """Keeps rate windows and spent quotas in Redis. `replica` is this service's name there."""
+
     def __init__(self, url: str, replica: str, unit: str = QUERIES) -> None:
         self._prefix = _PREFIX if unit == QUERIES else f"{_PREFIX}-{unit}"
         redis = optional_module("redis", "redis")
-        self._replica, self._error, self._away = replica, redis.RedisError, False
+        self._replica = replica
+        self._error = redis.RedisError
+        self._away = False
         timeouts = dict.fromkeys(["socket_timeout", "socket_connect_timeout"], _TIMEOUT_SECONDS)
         try:
             self.redis = redis.Redis.from_url(url, **timeouts)
@@ -76,7 +81,7 @@ class RedisLimiter:
         return enough + HINT_SECONDS
 
     def report(self, client: str, spent: int, maximum: int | None) -> int:
-        """Stores this replica's total, unless all would then pass `most`. Gives the others'."""
+        """Stores this replica's total, unless that passes `maximum` in all. Gives the others'."""
         return int(self._report([self._key(client)], [self._replica, spent, str(maximum)]))
 
     def report_all(self, spent: Mapping[str, int]) -> None:

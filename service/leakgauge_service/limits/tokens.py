@@ -8,7 +8,7 @@ from leakgauge_service.config import Limits
 from leakgauge_service.limits.allowances import Allowances
 from leakgauge_service.refusals import Outcome, Refusal
 
-_ADDED = 2  # tokens that a tokenizer may put around a text
+_SPECIAL_TOKENS = 2  # that a tokenizer may put around a text
 
 
 @dataclass
@@ -20,30 +20,36 @@ class TokenCharge:
 
 
 class TokenAllowances(Allowances):
+    """Charges tokens. An upstream may count them only as it answers, so a charge can be revised."""
+
     def __init__(self, config: Limits, spent: Mapping[str, int], replica: str) -> None:
         super().__init__(config.in_tokens(), spent, replica, "tokens")
         self._not_before: dict[str, float] = {}
 
     def require_left(self, charge: TokenCharge, least: int) -> None:
         """Refuses a request that cannot fit the quota, before its tokens are counted."""
-        if (left := self.quota_remaining(charge.client)) is not None and left < least:
+        left = self.quota_remaining(charge.client)
+        if left is not None and left < least:
             raise Refusal(Outcome.QUOTA_SPENT, f"the quota has {left} tokens left")
 
-    def require_room(self, charge: TokenCharge, texts: Sequence[str], new_each: int) -> None:
+    def require_room(self, charge: TokenCharge, texts: Sequence[str], new_tokens: int) -> None:
         """Refuses a request whose tokens are unknown, unless it would fit at a token a byte."""
         # Or a client past its limit could keep the model at work, on answers that are withheld.
-        if (wait := self._not_before.pop(charge.client, 0) - time.monotonic()) > 0:
+        wait = self._not_before.pop(charge.client, 0) - time.monotonic()
+        if wait > 0:
             self._not_before[charge.client] = time.monotonic() + wait
             raise Refusal(
                 Outcome.RATE_LIMITED, f"the rate in tokens is met; wait {wait:.3f} s", wait
             )
-        most = sum(len(text.encode()) + _ADDED + new_each for text in texts)
-        if (left := self.quota_remaining(charge.client)) is not None and left < most:
-            said = f"the quota has {left} tokens left, and this request may take {most}"
-            raise Refusal(Outcome.QUOTA_SPENT, said)
-        if (rate := self.rate(charge.client)) and most > rate.amount and len(texts) > 1:
-            said = f"up to {most} tokens may never pass a rate of {rate}; send fewer"
-            raise Refusal(Outcome.OVER_RATE, said)
+        most = sum(len(text.encode()) + _SPECIAL_TOKENS + new_tokens for text in texts)
+        left = self.quota_remaining(charge.client)
+        if left is not None and left < most:
+            message = f"the quota has {left} tokens left, and this request may take {most}"
+            raise Refusal(Outcome.QUOTA_SPENT, message)
+        rate = self.rate(charge.client)
+        if rate and most > rate.amount and len(texts) > 1:
+            message = f"up to {most} tokens may never pass a rate of {rate}; send fewer"
+            raise Refusal(Outcome.OVER_RATE, message)
 
     def settle(self, charge: TokenCharge, tokens: int) -> None:
         """Brings a charge to so many tokens, or refuses. Only the quota gets any back."""
@@ -53,10 +59,15 @@ class TokenAllowances(Allowances):
             try:
                 self.admit(charge.client, tokens - charge.tokens)
             except Refusal as refusal:
-                rate, wait = self.rate(charge.client), refusal.retry_seconds
-                if rate and refusal.outcome is Outcome.OVER_RATE:
-                    wait = rate.get_expiry()
-                if wait is not None:
-                    self._not_before[charge.client] = time.monotonic() + wait
+                self._hold_back(charge.client, refusal)
                 raise
         charge.tokens = tokens
+
+    def _hold_back(self, client: str, refusal: Refusal) -> None:
+        """Notes how long `require_room` must refuse a client that has passed its rate."""
+        rate = self.rate(client)
+        wait = refusal.retry_seconds
+        if rate and refusal.outcome is Outcome.OVER_RATE:
+            wait = rate.get_expiry()
+        if wait is not None:
+            self._not_before[client] = time.monotonic() + wait

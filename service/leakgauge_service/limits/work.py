@@ -23,7 +23,8 @@ class WorkLimits:
     """
 
     def __init__(self, limits: Limits, values_a_row: int) -> None:
-        self._limits, self.max_bytes = limits, limits.max_bytes
+        self._limits = limits
+        self.max_bytes = limits.max_bytes
         self.max_rows = min(limits.max_rows, max(1, limits.max_values // values_a_row))
         self._for_bytes = Room(limits.max_bytes)
         self._for_tokens = Room(limits.max_tokens)
@@ -34,7 +35,8 @@ class WorkLimits:
             raise Refusal(Outcome.TOO_LARGE, f"a request may have {self.max_rows} rows")
 
     def require_values(self, values: int, remedy: str) -> None:
-        if values > (most := self._limits.max_values):
+        most = self._limits.max_values
+        if values > most:
             raise Refusal(
                 Outcome.TOO_LARGE,
                 f"a reply may have {most} values (limits.max_values), and this one would count as "
@@ -42,21 +44,23 @@ class WorkLimits:
             )
 
     def counted_tokens(
-        self, count: CountTokens, texts: Sequence[str], new_each: int, context: int | None
+        self, count: CountTokens, texts: Sequence[str], new_tokens: int, context: int | None
     ) -> tuple[list[int], bool]:
-        """Each text's tokens with its new ones, and whether those are exact and no estimate.
+        """Counts each text's tokens with its new ones, and says whether the counts are exact.
 
         It counts a few texts at a time, so as to refuse too many before it has read them all.
         """
         tokens: list[int] = []
-        is_exact, most = True, self._limits.max_tokens
+        is_exact = True
+        most = self._limits.max_tokens
         for start in range(0, len(texts), _TEXTS_COUNTED_AT_ONCE):
-            some = texts[start : start + _TEXTS_COUNTED_AT_ONCE]
-            if (counts := count(some)) is None:
-                tokens += [len(text.encode()) // _BYTES_A_TOKEN + 1 + new_each for text in some]
+            batch = texts[start : start + _TEXTS_COUNTED_AT_ONCE]
+            counts = count(batch)
+            if counts is None:
+                tokens += [len(text.encode()) // _BYTES_A_TOKEN + 1 + new_tokens for text in batch]
                 is_exact = False
             else:
-                tokens += (counts + new_each).clip(max=context or most + 1).tolist()
+                tokens += (counts + new_tokens).clip(max=context or most + 1).tolist()
             if sum(tokens) > most:
                 raise Refusal(
                     Outcome.TOO_LARGE,

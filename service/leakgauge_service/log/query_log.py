@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from xxhash import xxh3_128_digest
@@ -59,11 +59,20 @@ CREATE TABLE IF NOT EXISTS matched (
     client TEXT, record INTEGER, time REAL NOT NULL, PRIMARY KEY (client, record)
 ) WITHOUT ROWID
 """
-# Columns of `requests` that a log may lack, each with its type and what its old entries get.
+
+
+class _AddedColumn(NamedTuple):
+    declaration: str
+    filler: str  # the SQL for its value in entries that were logged without it
+
+
+# Columns of `requests` that a stored log may lack.
 _ADDED = {
-    "training_record_near_matches": ("INTEGER NOT NULL DEFAULT 0", "training_record_hits"),
-    "block": ("TEXT NOT NULL DEFAULT ''", "''"),
-    "tokens": ("INTEGER NOT NULL DEFAULT 0", "0"),
+    "training_record_near_matches": _AddedColumn(
+        "INTEGER NOT NULL DEFAULT 0", "training_record_hits"
+    ),
+    "block": _AddedColumn("TEXT NOT NULL DEFAULT ''", "''"),
+    "tokens": _AddedColumn("INTEGER NOT NULL DEFAULT 0", "0"),
 }
 _IS_CHARGED = f"outcome IN {tuple(outcome.value for outcome in CHARGED)}"
 _FORGET = [
@@ -93,7 +102,7 @@ _FORGOTTEN_AT_ONCE = 1000
 
 @dataclass
 class Entry:
-    """One request's log entry, filled in as it advances so that a refusal has all known."""
+    """One request's log entry. It is filled in step by step, so a refusal logs what was known."""
 
     endpoint: str
     time: float
@@ -109,30 +118,48 @@ class Entry:
     block: str = ""  # the rule that blocked the client at this request's end, or "lifted CLIENT"
     tokens: int = 0  # that a request to a language model was charged
     counts: dict[str, str] = field(default_factory=dict)  # the monitor's, by client
+    # Keyed hashes of the training records that the client matched for the first time.
     first_matches: list[int] = field(default_factory=list)
 
 
-COLUMNS = ["time", "client", "run", "endpoint", "rows", "outcome"]
-COLUMNS += ["near_duplicates", "training_record_hits", "alarms", *_ADDED]
+# Those that `leakgauge-service log` prints.
+COLUMNS = [
+    "time",
+    "client",
+    "run",
+    "endpoint",
+    "rows",
+    "outcome",
+    "near_duplicates",
+    "training_record_hits",
+    "alarms",
+    *_ADDED,
+]
 
 
 class QueryLog:
+    """A log that is open for writing. It also keeps the monitor's counts across restarts."""
+
     def __init__(self, path: Path, database: sqlite3.Connection, key: bytes) -> None:
-        self.path, self._database = path, database
+        self.path = path
+        self._database = database
         self._keyed = hashlib.blake2b(key=key, digest_size=FINGERPRINT_BYTES)
         self.identity = self._keyed.hexdigest()
-        self._lock, self._traces_left = threading.Lock(), True
+        self._lock = threading.Lock()
+        self._traces_left = True  # whether removed entries may still be in the files
 
     def fingerprints(self, inputs: Array) -> bytes:
         """Hashes each row with the log's key, without which none can be matched to an input."""
         # A fast hash first: the keyed one is then much quicker, and hides just as much.
-        marks = []
+        hashes = []
         for row in np.ascontiguousarray(inputs):
-            (keyed := self._keyed.copy()).update(xxh3_128_digest(row))
-            marks.append(keyed.digest())
-        return b"".join(marks)
+            keyed = self._keyed.copy()
+            keyed.update(xxh3_128_digest(row))
+            hashes.append(keyed.digest())
+        return b"".join(hashes)
 
     def append(self, entry: Entry) -> None:
+        """Writes an entry, its alarms and the monitor's counts, in one transaction."""
         with self._lock, self._database:
             request = self._database.execute(
                 "INSERT INTO requests VALUES (NULL, :time, :client, :run, :endpoint, :rows,"
@@ -141,7 +168,8 @@ class QueryLog:
                 vars(entry),
             ).lastrowid
             # The same pages are written with an alarm and without, or the time would show one.
-            alarms = [(request, *alarm) for alarm in [*entry.alarms.items(), ("", 0)]]
+            alarms = [(request, rule, row) for rule, row in entry.alarms.items()]
+            alarms.append((request, "", 0))
             self._database.executemany("INSERT INTO alarms VALUES (?, ?, ?)", alarms)
             self._database.execute("DELETE FROM alarms WHERE request = ? AND rule = ''", [request])
             self._database.executemany("REPLACE INTO counts VALUES (?, ?)", entry.counts.items())
@@ -158,7 +186,7 @@ class QueryLog:
         return True
 
     def counts_of(self, client: str) -> tuple[str | None, set[int]]:
-        """The monitor's counts for a client, and the records that it has matched."""
+        """Returns the monitor's counts for a client, and the records that it has matched."""
         with self._lock:
             run = self._database.execute
             (counts,) = run("SELECT MAX(counts) FROM counts WHERE client = ?", [client]).fetchone()
@@ -166,6 +194,7 @@ class QueryLog:
             return counts, {record for (record,) in matched}
 
     def blocked_counts(self) -> list[tuple[str, str]]:
+        """Returns each blocked client's name and counts."""
         query = "SELECT * FROM counts WHERE json_extract(counts, '$.blocked_by') != ''"
         with self._lock:
             return self._database.execute(query).fetchall()
@@ -185,10 +214,12 @@ class QueryLog:
                 "SELECT id, time FROM requests ORDER BY id LIMIT ?", [_FORGOTTEN_AT_ONCE]
             ).fetchall()
             expired = [number for number, _ in takewhile(lambda row: row[1] < before, oldest)]
-            for statement in _FORGET if expired else ():
-                self._database.execute(statement, expired[-1:])
-        self._traces_left |= bool(expired)
-        return bool(expired)
+            if not expired:
+                return False
+            for statement in _FORGET:
+                self._database.execute(statement, [expired[-1]])
+        self._traces_left = True
+        return True
 
     def erase_forgotten(self) -> None:
         """Erases removed entries from the files by a checkpoint, unless a reader is there."""
@@ -225,13 +256,14 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
     with _explained(path), closing(sqlite3.connect(address, uri=True)) as database:
         _require_log(database, path)
         if lacking := _lacking(database):
-            added = ", ".join(f"{_ADDED[name][1]} AS {name}" for name in lacking)
+            added = ", ".join(f"{_ADDED[name].filler} AS {name}" for name in lacking)
             database.execute(f"CREATE TEMP VIEW requests AS SELECT *, {added} FROM main.requests")
         database.execute("BEGIN")
         yield database
 
 
 def read_entries(path: Path) -> Iterator[dict[str, Any]]:
+    """Yields the entries, oldest first, each with the keys of COLUMNS."""
     with reading(path) as database:
         alarms = "(SELECT COALESCE(group_concat(rule, ' '), '') FROM alarms WHERE request = id)"
         listed = ", ".join(alarms if name == "alarms" else name for name in COLUMNS)
@@ -248,10 +280,10 @@ def _lacking(database: sqlite3.Connection) -> list[str]:
 
 def _add_columns(database: sqlite3.Connection) -> None:
     for name in _lacking(database):
-        kind, value = _ADDED[name]
+        declaration, filler = _ADDED[name]
         database.executescript(
-            f"BEGIN; ALTER TABLE requests ADD COLUMN {name} {kind};"
-            f" UPDATE requests SET {name} = {value} WHERE {name} != {value}; COMMIT"
+            f"BEGIN; ALTER TABLE requests ADD COLUMN {name} {declaration};"
+            f" UPDATE requests SET {name} = {filler} WHERE {name} != {filler}; COMMIT"
         )
 
 

@@ -1,7 +1,7 @@
 """What is read from the log: a client's or a run's exposure, and the entries as text."""
 
 import json
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -13,12 +13,18 @@ _IN_SCOPE = """
     client = :client AND (:run = '' OR run = :run) AND endpoint IN ('score', 'label', 'gradient')
 """
 _ANSWERED = "CASE outcome WHEN 'ok' THEN rows ELSE 0 END"
-_TOTALS = f"""
-    SELECT TOTAL({_ANSWERED}), COUNT(*), TOTAL(outcome != 'ok'),
-           TOTAL(near_duplicates), TOTAL(training_record_hits),
-           TOTAL(training_record_near_matches), TOTAL(tokens), MIN(id)
-    FROM requests WHERE {_IN_SCOPE}
-"""
+# The SQL of each total, by its name in an ExposureResponse.
+_TOTALS = {
+    "queries": f"TOTAL({_ANSWERED})",
+    "requests": "COUNT(*)",
+    "refusals": "TOTAL(outcome != 'ok')",
+    "near_duplicates": "TOTAL(near_duplicates)",
+    "training_record_hits": "TOTAL(training_record_hits)",
+    "training_record_near_matches": "TOTAL(training_record_near_matches)",
+    "tokens": "TOTAL(tokens)",
+}
+_FIRST_AND_TOTALS = f"SELECT MIN(id), {', '.join(_TOTALS.values())} FROM requests WHERE {_IN_SCOPE}"
+# Each request with `through`, the count of answered queries up to its end.
 _NUMBERED = f"""
     (SELECT id, {_ANSWERED} AS rows, block, SUM({_ANSWERED}) OVER (ORDER BY id) AS through
      FROM requests WHERE {_IN_SCOPE})
@@ -32,35 +38,31 @@ _EARLIER = f"SELECT TOTAL({_ANSWERED}) FROM requests WHERE client = ? AND id < ?
 
 
 def exposure_of(log: Path, client: str, run: str) -> dict[str, Any]:
-    """The fields of an ExposureResponse, but for the monitor's rules."""
+    """Returns the fields of an ExposureResponse, but for the monitor's rules."""
     scope = {"client": client, "run": run}
     with reading(log) as database:
-        *totals, first = database.execute(_TOTALS, scope).fetchone()
-        (earlier,) = database.execute(_EARLIER, (client, first)).fetchone()
-        events = {
-            name: [
-                {"rule": rule, "query_number": at}
-                for rule, at in database.execute(f"{query} ORDER BY 2, 1 LIMIT {MAX_ALARMS}", scope)
-            ]
-            for name, query in _EVENTS.items()
-        }
-    names = ["queries", "requests", "refusals", "near_duplicates", "training_record_hits"]
-    names += ["training_record_near_matches", "tokens", "earlier_queries"]
-    return dict(zip(names, map(int, [*totals, earlier]), strict=True)) | events
+        first_id, *totals = database.execute(_FIRST_AND_TOTALS, scope).fetchone()
+        exposure: dict[str, Any] = dict(zip(_TOTALS, map(int, totals), strict=True))
+        (earlier,) = database.execute(_EARLIER, (client, first_id)).fetchone()
+        exposure["earlier_queries"] = int(earlier)
+        for name, query in _EVENTS.items():
+            events = database.execute(f"{query} ORDER BY 2, 1 LIMIT {MAX_ALARMS}", scope)
+            exposure[name] = [{"rule": rule, "query_number": number} for rule, number in events]
+    return exposure
 
 
 _TABLE_ROW = "{:29}  {:16}  {:12}  {:8}  {:>6}  {:15}  {:>15}  {:>20}  {:16}  {:>28}  {:16}  {:>6}"
 
 
 def print_log(path: Path, form: str, file: TextIO) -> None:
-    entries = read_entries(path)
+    """Prints every entry in one of the forms jsonl, csv and table."""
+    unread = read_entries(path)
     # Reading one entry first lets a bad file fail before a header is printed.
-    first = next(entries, None)
-    whole = chain([first] if first else [], entries)
+    entries = chain(list(islice(unread, 1)), unread)
     if form == "jsonl":
-        file.writelines(json.dumps(entry) + "\n" for entry in whole)
+        file.writelines(json.dumps(entry) + "\n" for entry in entries)
     elif form == "csv":
-        print_csv(file, COLUMNS, (list(entry.values()) for entry in whole))
+        print_csv(file, COLUMNS, (list(entry.values()) for entry in entries))
     else:
-        for row in chain([COLUMNS], (list(entry.values()) for entry in whole)):
+        for row in chain([COLUMNS], (list(entry.values()) for entry in entries)):
             print(_TABLE_ROW.format(*row).rstrip(), file=file)

@@ -8,7 +8,7 @@ from leakgauge_models.common.errors import InputsRefused, UpstreamError
 from leakgauge_models.data import Dataset, TableSchema
 from leakgauge_models.data.loading import columns_of, load_data
 from leakgauge_models.inputs import TEXT_INPUT
-from leakgauge_models.runtimes import ModelAdapter, open_runtime
+from leakgauge_models.runtimes import ModelAdapter, Runtime, open_runtime
 from leakgauge_models.runtimes.upstream import CompletionsRuntime, open_upstream
 from leakgauge_models.tasks import Model
 from leakgauge_models.tasks.completions import MAX_ALTERNATIVES
@@ -25,9 +25,11 @@ _IF_MORE_COLUMNS = (
 
 @dataclass(frozen=True)
 class Served:
+    """A model that is ready to serve, with the records that the monitor needs."""
+
     model: Model
     training_set: Dataset | None
-    ordinary: Dataset | None
+    ordinary: Dataset | None  # records like those that honest clients send
     log: Path
 
 
@@ -35,14 +37,9 @@ def open_served(source: str | None, config: ServiceConfig) -> Served:
     """Opens the model at `source`, or else the upstream, with the owner's data."""
     if source is not None and is_url(source):
         raise LeakgaugeError("To stand before a model's server, give its URL with --upstream.")
-    if is_target(source):
-        return _target(Path(source or ""), config)
-    upstream = config.upstream
-    runtime = (
-        open_upstream(upstream.address or "", config.model, upstream.credentials)
-        if source is None
-        else open_runtime(source, config.model)
-    )
+    if source is not None and is_target(source):
+        return _open_target(Path(source), config)
+    runtime = _open_runtime(source, config)
     if isinstance(runtime, CompletionsRuntime):
         runtime.alternatives = min(config.disclosure.top_k or 1, MAX_ALTERNATIVES)
     members, ordinary = _owners_data(config, config.members, runtime.schema)
@@ -57,21 +54,32 @@ def open_served(source: str | None, config: ServiceConfig) -> Served:
     return Served(model, members, ordinary, config.log or Path(LOG_FILE))
 
 
-def _target(folder: Path, config: ServiceConfig) -> Served:
+def _open_runtime(source: str | None, config: ServiceConfig) -> Runtime:
+    if source is not None:
+        return open_runtime(source, config.model)
+    upstream = config.upstream
+    return open_upstream(upstream.address or "", config.model, upstream.credentials)
+
+
+def _open_target(folder: Path, config: ServiceConfig) -> Served:
     from leakgauge_service.models.served_network import ServedNetwork
 
-    network, stored = ServedNetwork.load(model_file(folder)), folder / MEMBERS_FILE
+    network = ServedNetwork.load(model_file(folder))
+    members: Path | str | None = config.members or None
     # An owner may remove the training set from the folder; its rules are then off.
-    members = config.members or (stored if stored.exists() else None)
-    data = _owners_data(config, members, TableSchema.described(network.spec))
-    return Served(network, *data, config.log or folder / LOG_FILE)
+    if members is None and (folder / MEMBERS_FILE).exists():
+        members = folder / MEMBERS_FILE
+    training_set, ordinary = _owners_data(config, members, TableSchema.described(network.spec))
+    return Served(network, training_set, ordinary, config.log or folder / LOG_FILE)
 
 
 def _owners_data(
     config: ServiceConfig, members: Path | str | None, schema: TableSchema
 ) -> tuple[Dataset | None, Dataset | None]:
+    """Loads the training set and the ordinary data, where each is given."""
     training_set = None if members is None else load_data(members, config.table, schema)
-    if (source := config.monitor.ordinary_data) is None:
+    source = config.monitor.ordinary_data
+    if source is None:
         return training_set, None
     if training_set is not None:
         schema = columns_of(training_set, schema)

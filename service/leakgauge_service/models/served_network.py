@@ -40,12 +40,13 @@ class ServedNetwork(Network):
         )
 
     def _passes(self, inputs: Array) -> Iterator[slice]:
-        """The rows of each pass, for as long as the caller waits."""
+        """Yields the rows of each pass through the network, for as long as the caller waits."""
         for start in range(0, max(1, len(inputs)), self.rows_a_pass):
             stop_if_unwanted()
             yield slice(start, start + self.rows_a_pass)
 
     @cached_property
     def _arrays(self) -> list[Array]:
+        """The MLP's normalisation, and then each layer's weights and biases."""
         layers = [weight.detach().numpy().T.copy() for weight in self.module.parameters()]
         return [self.module.mean.numpy(), self.module.deviation.numpy(), *layers]

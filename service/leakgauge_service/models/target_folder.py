@@ -25,7 +25,10 @@ def train_target(
     progress: bool = False,
     table: TableOptions | None = None,
 ) -> TargetManifest:
-    """Trains on a random half, or on the members of `membership`. The same target is kept."""
+    """Trains a target on a random half of the data, or on the members that `membership` lists.
+
+    If `out` already holds that very target, nothing is trained.
+    """
     candidates = load_data(data, table)
     RecipeTrainer(recipe).require_trainable(candidates)
     if membership is None:
@@ -35,9 +38,8 @@ def train_target(
         member = members_among(candidates.ids, truth, membership)
         if member.sum() < 2:
             raise LeakgaugeError(f"{membership} has fewer than 2 members to train on.")
-    to_write = _files_to_write(
-        out, recipe, dict(zip(candidates.ids.tolist(), member.tolist(), strict=True))
-    )
+    member_by_id = dict(zip(candidates.ids.tolist(), member.tolist(), strict=True))
+    to_write = _files_to_write(out, recipe, member_by_id)
     busy = f"Another command is writing {out}. Wait for it, or choose another --out."
     with exclusive_lock(out / ".lock", busy):
         if overwrite or not (out / MANIFEST_FILE).exists():
@@ -52,16 +54,25 @@ def train_target(
 
 
 def _files_to_write(out: Path, recipe: Recipe, truth: dict[str, bool]) -> set[str]:
-    """The files to write: all but those that already say the right thing, whoever wrote them."""
+    """Lists a target's files, but for those that are already right, whoever wrote them."""
     names = set(files.TARGET_FILES)
     with suppress(LeakgaugeError):
-        names -= {files.RECIPE_FILE} if Recipe.read(out / files.RECIPE_FILE) == recipe else set()
+        if Recipe.read(out / files.RECIPE_FILE) == recipe:
+            names.remove(files.RECIPE_FILE)
     with suppress(LeakgaugeError):
-        names -= {files.TRUTH_FILE} if read_membership(out / files.TRUTH_FILE) == truth else set()
-    # The model is written first, so it also marks a folder whose training was interrupted.
-    is_ours = contains(out / MANIFEST_FILE, b'"model_fingerprint"')
-    with suppress(LeakgaugeError):
-        is_ours = is_ours or "spec" in read_arrays(out / files.MODEL_FILE, "no array")[1]
-    if not is_ours:
+        if read_membership(out / files.TRUTH_FILE) == truth:
+            names.remove(files.TRUTH_FILE)
+    if not _was_written_by_train(out):
         require_absent((out / name for name in sorted(names)), "`leakgauge-service train`")
     return names
+
+
+def _was_written_by_train(out: Path) -> bool:
+    if contains(out / MANIFEST_FILE, b'"model_fingerprint"'):
+        return True
+    # The model is written first, so it also marks a folder whose training was interrupted.
+    try:
+        _, metadata = read_arrays(out / files.MODEL_FILE, "no array")
+    except LeakgaugeError:
+        return False
+    return "spec" in metadata

@@ -5,11 +5,11 @@ import sqlite3
 import threading
 from array import array
 from collections import OrderedDict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import compress
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -31,14 +31,24 @@ class Step(Protocol):
     def __call__(self, own: Counts, pooled: Counts, unseen: set[int]) -> Collection[int]:
         """Changes the counts, and gives those of the `unseen` records that it has counted.
 
-        Where another replica came between, it is called again with that one's counts.
+        `own` are one client's counts, and `pooled` are those of all clients together. `unseen` are
+        the request's records that the client had not matched before. If another replica changed
+        the counts meanwhile, the step is called again with that one's.
         """
 
 
 @dataclass
 class _Kept:
+    """This replica's copy of one client's counts, and of the records that it has matched."""
+
     counts: str | None
     matched: set[int]
+
+
+class _StepResult(NamedTuple):
+    own: Counts
+    pooled: Counts
+    counted: Collection[int]
 
 
 class CountStore:
@@ -48,42 +58,43 @@ class CountStore:
     """
 
     def __init__(self, log: QueryLog, hashes: Array, redis: "Redis | None" = None) -> None:
-        self._log, self._redis, self._is_away = log, redis, False
+        self._log = log
+        self._redis = redis
+        self._is_away = False
         # The last stands for no record, so that there is always something to write.
         shared = np.append(hashes, np.uint64(0))
-        self._shared_names, self._names = (
-            array("Q", shared.tobytes()),
-            array("q", log.fingerprints(shared[:, None])),
-        )
+        # Replicas know a record by its hash. The log knows it by that hash under the log's key.
+        self._shared_names = array("Q", shared.tobytes())
+        self._names = array("q", log.fingerprints(shared[:, None]))
         self._nobody = len(hashes)
         self._clients: OrderedDict[str, _Kept] = OrderedDict()
         self._pooled = log.counts_of(ALL_CLIENTS)[0]
         self._blocks = {name: Counts.read(text) for name, text in log.blocked_counts()}
         self._lock = threading.Lock()
 
-    def update(self, entry: Entry, client: str, records: list[int], step: Step, sure: bool) -> None:
+    def update(
+        self, entry: Entry, client: str, records: list[int], step: Step, needs_redis: bool
+    ) -> None:
         """Takes a step, and puts what the log must keep in `entry`.
 
-        With `sure`, it is refused while Redis is away.
+        With `needs_redis`, it is refused while Redis is away. Otherwise it is counted here alone.
         """
         with self._lock:
             kept = self._kept(client)
             unseen = {record for record in records if self._names[record] not in kept.matched}
             unseen.discard(self._nobody)
-            taken = None
+            result = None
             if self._redis is not None:
-                with self._reaching(sure) as redis:
+                with self._reaching(needs_redis) as redis:
                     if redis is not None:
-                        taken = self._shared_step(redis, client, kept, records, unseen, step)
-            if taken is None:
-                own, pooled = Counts.read(kept.counts), Counts.read(self._pooled)
-                taken = own, pooled, step(own, pooled, unseen)
-            own, pooled, counted = taken
-            self._keep(client, own)
-            self._pooled = str(pooled)
+                        result = self._shared_step(redis, client, kept, records, unseen, step)
+            if result is None:
+                result = self._local_step(kept, unseen, step)
+            self._keep(client, result.own)
+            self._pooled = str(result.pooled)
             entry.counts = {client: kept.counts or "", ALL_CLIENTS: self._pooled}
             if records:
-                entry.first_matches = [self._names[each] for each in counted or [self._nobody]]
+                entry.first_matches = self._named(result.counted, self._names)
                 kept.matched.update(entry.first_matches)
 
     def forget(self, client: str) -> None:
@@ -94,21 +105,24 @@ class CountStore:
                 self._keep(client, Counts.read(self._kept(client).counts))
 
     def block_of(self, client: str) -> str:
-        """The rule that blocked a client, as far as this replica has heard, or ""."""
+        """Returns the rule that blocked a client, as far as this replica has heard, or ""."""
         if client in self._blocks and self._redis is not None:
             with self._lock:
                 self._hear_of([client])
-        return block.blocked_by if (block := self._blocks.get(client)) else ""
+        counts = self._blocks.get(client)
+        return "" if counts is None else counts.blocked_by
 
     def blocks(self) -> dict[str, Counts]:
-        """The blocked clients' counts. Asks Redis, even if it was away."""
+        """Returns the blocked clients' counts. It asks Redis, even if it was away."""
         if self._redis is not None and self._is_away:
             with suppress(self._error):
                 self._is_away = not self._redis.ping()
         with self._lock:
-            with self._reaching(False) as redis:
-                named: Any = redis.smembers(_BLOCKED) if redis is not None else ()
-                self._hear_of([*{*self._blocks, *(name.decode() for name in named)}])
+            with self._reaching(needs_redis=False) as redis:
+                if redis is not None:
+                    listed: Any = redis.smembers(_BLOCKED)
+                    clients = set(self._blocks) | {name.decode() for name in listed}
+                    self._hear_of(list(clients))
             return dict(self._blocks)
 
     def _kept(self, client: str) -> _Kept:
@@ -125,6 +139,15 @@ class CountStore:
         if counts.blocked_by:
             self._blocks[client] = counts
 
+    def _named(self, records: Collection[int], names: "array[int]") -> list[int]:
+        """Names the records to write down. It is never empty, so that a match adds no write."""
+        return [names[record] for record in records or [self._nobody]]
+
+    def _local_step(self, kept: _Kept, unseen: set[int], step: Step) -> _StepResult:
+        own = Counts.read(kept.counts)
+        pooled = Counts.read(self._pooled)
+        return _StepResult(own, pooled, step(own, pooled, unseen))
+
     def _shared_step(
         self,
         redis: Any,
@@ -133,39 +156,49 @@ class CountStore:
         records: list[int],
         unseen: set[int],
         step: Step,
-    ) -> tuple[Counts, Counts, Collection[int]]:
-        keys, matched = (_key(client), _key(ALL_CLIENTS)), f"leakgauge:matched:{client}"
+    ) -> _StepResult:
+        """Takes a step through the counts in Redis, in a transaction that is retried."""
+        own_key = _key(client)
+        pooled_key = _key(ALL_CLIENTS)
+        matched_key = f"leakgauge:matched:{client}"
 
-        def attempt(pipe: Any) -> tuple[Counts, Counts, Collection[int]]:
-            texts = pipe.mget(keys)
-            own, pooled = (
-                Counts.read(texts[0] or kept.counts),
-                Counts.read(texts[1] or self._pooled),
-            )
-            own.restored(Counts.read(kept.counts))
-            asked = [self._shared_names[each] for each in records]
-            seen = compress(records, pipe.smismember(matched, asked) if records else ())
-            counted = step(own, pooled, unseen.difference(seen))
-            pipe.multi()
-            pipe.mset(dict(zip(keys, (str(own), str(pooled)), strict=True)))
-            (pipe.sadd if own.blocked_by else pipe.srem)(_BLOCKED, client)
+        def attempt(pipe: Any) -> _StepResult:
+            own_text, pooled_text = pipe.mget([own_key, pooled_key])
+            own = Counts.read(own_text or kept.counts)
+            pooled = Counts.read(pooled_text or self._pooled)
+            own.restore_block(Counts.read(kept.counts))
+            seen: Iterable[int] = ()
             if records:
-                pipe.sadd(
-                    matched, *(self._shared_names[each] for each in counted or [self._nobody])
-                )
-            return own, pooled, counted
+                names = [self._shared_names[record] for record in records]
+                seen = compress(records, pipe.smismember(matched_key, names))
+            counted = step(own, pooled, unseen.difference(seen))
 
-        taken: Any = redis.transaction(attempt, *keys, value_from_callable=True)
-        return taken  # type: ignore[no-any-return]
+            pipe.multi()
+            pipe.mset({own_key: str(own), pooled_key: str(pooled)})
+            if own.blocked_by:
+                pipe.sadd(_BLOCKED, client)
+            else:
+                pipe.srem(_BLOCKED, client)
+            if records:
+                pipe.sadd(matched_key, *self._named(counted, self._shared_names))
+            return _StepResult(own, pooled, counted)
+
+        result: _StepResult = redis.transaction(
+            attempt, own_key, pooled_key, value_from_callable=True
+        )
+        return result
 
     def _hear_of(self, clients: list[str]) -> None:
         """Takes these clients' counts from Redis, and gives it back the blocks that it has lost."""
-        with self._reaching(False) as redis:
-            texts: Any = redis.mget([*map(_key, clients)]) if redis is not None and clients else ()
-            for client, text in zip(clients, texts, strict=False):
-                counts, kept = Counts.read(text), self._kept(client)
-                if text is None or counts.restored(Counts.read(kept.counts)):
-                    counts, *_ = self._shared_step(redis, client, kept, [], set(), _no_step)
+        with self._reaching(needs_redis=False) as redis:
+            if redis is None or not clients:
+                return
+            texts: Any = redis.mget([_key(client) for client in clients])
+            for client, text in zip(clients, texts, strict=True):
+                counts = Counts.read(text)
+                kept = self._kept(client)
+                if text is None or counts.restore_block(Counts.read(kept.counts)):
+                    counts = self._shared_step(redis, client, kept, [], set(), _no_step).own
                 self._keep(client, counts)
 
     @property
@@ -175,7 +208,7 @@ class CountStore:
         return RedisError
 
     @contextmanager
-    def _reaching(self, sure: bool) -> Iterator["Redis | None"]:
+    def _reaching(self, needs_redis: bool) -> Iterator["Redis | None"]:
         """Yields Redis, unless it is away: a request should not wait for it a second time."""
         if self._redis is None:
             yield None
@@ -185,7 +218,7 @@ class CountStore:
         except self._error as error:
             logger.error("Redis is away, so the monitor counts here alone: %s", error)
             self._is_away = True
-        if sure and self._is_away:
+        if needs_redis and self._is_away:
             raise Refusal(Outcome.LIMITS_AWAY, "the limits cannot be checked")
 
 

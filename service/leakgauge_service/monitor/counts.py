@@ -12,15 +12,18 @@ _SLICES = 100  # of a window. The requests in one expire together
 
 @dataclass
 class Counts:
+    """The state of each rule. The fields' names are stored, in the log and in Redis."""
+
     time: float = 0.0  # of the latest request
-    windows: dict[str, list[list[int]]] = field(default_factory=dict)  # milliseconds, and a count
-    sums: list[float] = field(default_factory=lambda: [0.0, 0.0])
+    # For each rule with a rate, the slices of its window: [start in milliseconds, count].
+    windows: dict[str, list[list[int]]] = field(default_factory=dict)
+    sums: list[float] = field(default_factory=lambda: [0.0, 0.0])  # of the ShareTest
     flagged_at: float | None = None  # when those last passed a limit
-    # The block of queries that is being filled, and the sum of those before it.
+    # For the NoisyTest: the batch of queries that is being filled, and the sum of those before it.
     queries: int = 0
     first_matches: int = 0
     noisy_sum: float = 0.0
-    blocked_by: str = ""  # a rule
+    blocked_by: str = ""  # the rule that has blocked the client, or ""
     lifts: int = 0  # so that counts from before a block are not taken for its lifting
 
     @classmethod
@@ -32,21 +35,26 @@ class Counts:
         text = to_json(vars(self)).decode()
         return text.ljust(len(text) + _PADDED_TO - len(text) % _PADDED_TO)
 
-    def restored(self, own: "Counts") -> bool:
-        """Takes back a block that a replica's own copy has, and that was never lifted."""
-        if self.blocked_by or not own.blocked_by or self.lifts > own.lifts:
+    def restore_block(self, local: "Counts") -> bool:
+        """Takes back a block that only a replica's copy has, unless it was lifted. True if so."""
+        if self.blocked_by or not local.blocked_by or self.lifts > local.lifts:
             return False
-        self.blocked_by, self.lifts, self.time = own.blocked_by, own.lifts, own.time
+        self.blocked_by = local.blocked_by
+        self.lifts = local.lifts
+        self.time = local.time
         return True
 
     def room(self, rule: str, rate: RateLimitItem, now: float) -> int:
-        """How many more queries the rule may count before its rate is passed."""
+        """Drops what has left the window, and returns how many more queries the rate allows."""
         expired = 1000 * (now - rate.get_expiry())
-        self.windows[rule] = kept = [e for e in self.windows.get(rule, ()) if e[0] > expired]
+        kept = [[start, count] for start, count in self.windows.get(rule, ()) if start > expired]
+        self.windows[rule] = kept
         return max(0, rate.amount - sum(count for _, count in kept))
 
     def add(self, rule: str, rate: RateLimitItem, now: float, count: int) -> None:
-        window, at = self.windows[rule], round(1000 * now)
-        if not window or at - window[-1][0] >= 1000 * rate.get_expiry() / _SLICES:
-            window.append([at, 0])
+        """Counts queries in the window's last slice, or in a new one if that has ended."""
+        window = self.windows[rule]
+        milliseconds = round(1000 * now)
+        if not window or milliseconds - window[-1][0] >= 1000 * rate.get_expiry() / _SLICES:
+            window.append([milliseconds, 0])
         window[-1][1] += count

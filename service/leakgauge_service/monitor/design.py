@@ -13,14 +13,18 @@ from leakgauge_service.monitor.sequential import NoisyTest, ShareTest
 from leakgauge_service.monitor.training_records import MIN_ORDINARY, TrainingRecords
 from leakgauge_service.monitor.training_texts import TrainingTexts
 
-VOLUME, NEAR_DUPLICATES, TRAINING_RECORDS = "volume", "near-duplicates", "training-records"
+VOLUME = "volume"
+NEAR_DUPLICATES = "near-duplicates"
+TRAINING_RECORDS = "training-records"
 ALL_CLIENTS_RULE = "all-clients"
-_USUAL_SHARE, _MAX_SHARE = 0.005, 0.99
+# Bounds on the share of an honest client's queries that is expected to match a training record.
+_USUAL_SHARE = 0.005
+_MAX_SHARE = 0.99
 _GIVE_DATA = f"set monitor.ordinary_data to {MIN_ORDINARY} or more distinct records"
 
 
 class Design:
-    """All that is fixed when the service starts."""
+    """The monitor's rules and their thresholds, which are fixed when the service starts."""
 
     def __init__(
         self,
@@ -30,72 +34,90 @@ class Design:
         training_set: Dataset | None,
         ordinary: Dataset | None,
     ) -> None:
-        self.config, self._enforce, self.kind = config, enforce, spec.kind
+        self.config = config
+        self.kind = spec.kind
+        self._enforce = enforce
         self.rules: dict[str, str] = {}  # each with when it raises its alarm
         self.rates: dict[str, limits.RateLimitItem] = {}
-        self.notes: list[str] = []
+        self.notes: list[str] = []  # for the operator, on what these settings leave weaker
         self.records: TrainingRecords | None = None
         self.share_test: ShareTest | None = None
         self.noisy_test: NoisyTest | None = None
-        training_set = training_set and training_set.shaped_for(spec, "The model")
-        ordinary = ordinary and ordinary.shaped_for(spec, "The model")
+        if training_set is not None:
+            training_set = training_set.shaped_for(spec, "The model")
+        if ordinary is not None:
+            ordinary = ordinary.shaped_for(spec, "The model")
+
         if config.volume:
             self._add_rate(VOLUME, config.volume)
-        # What a client can see must not rest on the training set, and a block can be seen.
-        is_blocking = enforce.is_used("near_duplicates")
-        usable = [each for each in (ordinary, None if is_blocking else training_set) if each]
-        self._near_duplicates(spec, usable)
-        if is_blocking and NEAR_DUPLICATES not in self.rules:
-            raise LeakgaugeError(
-                "enforce.near_duplicates needs a distance that owes nothing to the training set: "
-                f"{_GIVE_DATA}, or set monitor.near_distance."
-            )
+        self._add_near_duplicates(spec, training_set, ordinary)
         if config.training_records and training_set is not None:
-            matcher = TrainingRecords if training_set.texts is None else TrainingTexts
+            matcher = TrainingTexts if spec.kind.is_compared_by_words else TrainingRecords
             self.records = matcher(spec.kind, training_set, ordinary, config.match_radius)
-            self._training_records(self.records)
+            self._add_training_records(self.records)
         elif enforce.is_used("training_records"):
             raise LeakgaugeError("enforce.training_records needs the training set. Give --members.")
 
     def enforced(self, client: str) -> list[str]:
-        """The rules that can block a client."""
+        """Lists the rules that can block this client."""
         rules = NEAR_DUPLICATES, TRAINING_RECORDS
         return [rule for rule in rules if self._enforce.applies(rule.replace("-", "_"), client)]
 
     @property
     def blocking(self) -> list[str]:
         """The rules that can block some client, in words."""
-        rules = [NEAR_DUPLICATES] * self._enforce.is_used("near_duplicates")
-        private = f"{TRAINING_RECORDS}, at epsilon {self._enforce.epsilon:g}"
-        return rules + [private] * (self.noisy_test is not None)
+        rules = []
+        if self._enforce.is_used("near_duplicates"):
+            rules.append(NEAR_DUPLICATES)
+        if self.noisy_test is not None:
+            rules.append(f"{TRAINING_RECORDS}, at epsilon {self._enforce.epsilon:g}")
+        return rules
 
     def _add_rate(self, rule: str, text: str) -> None:
         self.rates[rule] = limits.parse(text)
         self.rules[rule] = f"past {self.rates[rule]}"
 
-    def _near_duplicates(self, spec: ModelSpec, usable: list[Dataset]) -> None:
+    def _add_near_duplicates(
+        self, spec: ModelSpec, training_set: Dataset | None, ordinary: Dataset | None
+    ) -> None:
         config = self.config
-        self.project = Projection(spec, config.seed, usable[0] if usable else None)
+        is_blocking = self._enforce.is_used("near_duplicates")
+        samples = []
+        if ordinary:
+            samples.append(ordinary)
+        # What a client can see must not rest on the training set, and a block can be seen.
+        if training_set and not is_blocking:
+            samples.append(training_set)
+        self.project = Projection(spec, config.seed, samples[0] if samples else None)
         self.near_distance = config.near_distance
         if not config.near_duplicates:
             return
-        for each in usable:
-            self.near_distance = self.near_distance or calibrate(
-                each, self.project, config.recent_queries
-            )
-        if self.near_distance is None:
-            self.notes.append("near-duplicates is off: set monitor.ordinary_data to calibrate it")
-        else:
-            self._add_rate(NEAR_DUPLICATES, config.near_duplicates)
 
-    def _training_records(self, records: TrainingRecords) -> None:
-        config, measured = self.config, records.measured_share
+        for sample in samples:
+            if not self.near_distance:
+                self.near_distance = calibrate(sample, self.project, config.recent_queries)
+        if self.near_distance is not None:
+            self._add_rate(NEAR_DUPLICATES, config.near_duplicates)
+        elif is_blocking:
+            raise LeakgaugeError(
+                "enforce.near_duplicates needs a distance that owes nothing to the training set: "
+                f"{_GIVE_DATA}, or set monitor.near_distance."
+            )
+        else:
+            self.notes.append("near-duplicates is off: set monitor.ordinary_data to calibrate it")
+
+    def _add_training_records(self, records: TrainingRecords) -> None:
+        config = self.config
         # The block's share may not rest on the training set. The alarm's may: no client sees it.
-        predicted = max(_USUAL_SHARE, records.predicted_share)
-        generous = measured + math.sqrt(measured / max(1, records.ordinary_count))
-        for_block = config.honest_share or min(_MAX_SHARE, predicted)
-        self.honest_share = config.honest_share or min(_MAX_SHARE, max(_USUAL_SHARE, generous))
-        rate = config.false_alarm_rate / 2  # for the alarm, and as much for the block
+        share_for_block = config.honest_share or _bounded(records.predicted_share)
+        self.honest_share = config.honest_share or _bounded(
+            records.measured_share + _standard_error(records)
+        )
+        false_alarm_rate = config.false_alarm_rate / 2  # for the alarm, and as much for the block
+        self.share_test = ShareTest(self.honest_share, false_alarm_rate)
+        if self._enforce.is_used("training_records"):
+            self.noisy_test = NoisyTest(share_for_block, false_alarm_rate, self._enforce.epsilon)
+
         when = f"when clearly over {100 * self.honest_share:.2g}% match"
         if isinstance(config.training_records, str):
             self._add_rate(TRAINING_RECORDS, config.training_records)
@@ -105,21 +127,34 @@ class Design:
             )
         else:
             self.rules[TRAINING_RECORDS] = when
-        if config.training_records is True if config.all_clients is None else config.all_clients:
+        pools_clients = config.all_clients
+        if pools_clients is None:
+            pools_clients = config.training_records is True
+        if pools_clients:
             self.rules[ALL_CLIENTS_RULE] = when
-        self.share_test = ShareTest(self.honest_share, rate)
-        if self._enforce.is_used("training_records"):
-            self.noisy_test = NoisyTest(for_block, rate, self._enforce.epsilon)
-        if weakness := records.weakness:
-            self.notes.append(f"{weakness}: {_GIVE_DATA}")
-        if 3 * measured - 2 * generous > (for_block if self.noisy_test else self.honest_share):
+        self._note_weaknesses(records, share_for_block if self.noisy_test else self.honest_share)
+
+    def _note_weaknesses(self, records: TrainingRecords, allowed_share: float) -> None:
+        if records.weakness:
+            self.notes.append(f"{records.weakness}: {_GIVE_DATA}")
+        measured = records.measured_share
+        if measured - 2 * _standard_error(records) > allowed_share:
             self.notes.append(
                 f"{measured:.1%} of {records.measured_on} matches a training record, so honest "
                 "clients will be taken for attackers: take out any records that the model saw, "
                 "or raise monitor.honest_share"
             )
-        elif not config.honest_share and measured > 2 * _USUAL_SHARE:
+        elif not self.config.honest_share and measured > 2 * _USUAL_SHARE:
             self.notes.append(
                 f"{measured:.1%} of {records.measured_on} matches a training record, so the alarm "
                 "expects that of honest clients, and comes later: take out any that the model saw"
             )
+
+
+def _bounded(share: float) -> float:
+    return min(_MAX_SHARE, max(_USUAL_SHARE, share))
+
+
+def _standard_error(records: TrainingRecords) -> float:
+    """Returns the standard error of the share of ordinary records that were found to match."""
+    return math.sqrt(records.measured_share / max(1, records.ordinary_count))

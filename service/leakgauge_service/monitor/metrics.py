@@ -19,7 +19,8 @@ from leakgauge_service.refusals import Outcome
 logger = logging.getLogger(__name__)
 MAX_CLIENT_LABELS = 100
 # No client can take these names.
-OTHER, UNIDENTIFIED = "_other", "_unidentified"
+OTHER = "_other"
+UNIDENTIFIED = "_unidentified"
 _VISIBLE = "leakgauge_membership_visible", "1 if this scrape shows matches, alarms and blocks."
 
 
@@ -42,6 +43,8 @@ class _PublicView(Collector):
 
 
 class Metrics:
+    """The service's counters. `registry` has them all, and `public_registry` the harmless ones."""
+
     def __init__(self, known_clients: Iterable[str], endpoints: Iterable[str]) -> None:
         self.registry = CollectorRegistry()
         process = ProcessCollector(registry=self.registry)
@@ -52,6 +55,9 @@ class Metrics:
             return Counter(
                 f"leakgauge_{name}", meaning, ["client", *labels], registry=self.registry
             )
+
+        def gauge(name: str, meaning: str) -> Gauge:
+            return Gauge(f"leakgauge_{name}", meaning, ["client"], registry=self.registry)
 
         self._queries = counter("queries", "Input rows answered.", "endpoint")
         self._tokens = counter("tokens", "Tokens that a language model read or generated.")
@@ -64,16 +70,10 @@ class Metrics:
             "training_record_near_matches", "Queries at or very close to a training record."
         )
         self._blocks = counter("blocks", "Blocks put on a client.", "rule")
-        self._blocked = Gauge(
-            "leakgauge_blocked", "1 while a client is blocked.", ["client"], registry=self.registry
-        )
+        self._blocked = gauge("blocked", "1 while a client is blocked.")
         self._alarms = counter("alarms", "Alarms raised. None does not mean no leakage.", "rule")
-        self._quota = Gauge(
-            "leakgauge_quota_remaining", "Queries left.", ["client"], registry=self.registry
-        )
-        self._token_quota = Gauge(
-            "leakgauge_token_quota_remaining", "Tokens left.", ["client"], registry=self.registry
-        )
+        self._quota = gauge("quota_remaining", "Queries left.")
+        self._token_quota = gauge("token_quota_remaining", "Tokens left.")
         self._seconds = Histogram(
             "leakgauge_request_seconds",
             "Time to answer a request.",
@@ -87,6 +87,7 @@ class Metrics:
         public = [process, self._queries, self._tokens, self._requests, self._seconds]
         self.public_registry = CollectorRegistry()
         self.public_registry.register(_PublicView([*public, self._quota, self._token_quota]))
+        # Cached, since looking a series up by its labels takes a lock.
         self._series = cache(lambda metric, *labels: metric.labels(*labels))
         self._clients = set(known_clients)
         self._max_clients = len(self._clients) + MAX_CLIENT_LABELS
@@ -103,7 +104,9 @@ class Metrics:
         quota_remaining: int | None,
         tokens_remaining: int | None = None,
     ) -> None:
-        client, series = self._label(entry.client), self._series
+        """Counts a request that has been logged."""
+        client = self._label(entry.client)
+        series = self._series
         series(self._requests, client, entry.endpoint, entry.outcome).inc()
         self.show_quotas(entry.client, quota_remaining, tokens_remaining)
         if entry.tokens:
@@ -127,7 +130,8 @@ class Metrics:
                 self._series(gauge, client).set(left)
 
     def announce_alarms(self) -> None:
-        with suppress(IndexError):
+        """Counts and prints the alarms that requests have raised since it was last called."""
+        with suppress(IndexError):  # none is left; another thread may take the last one
             while True:
                 client, rule = self._unannounced.popleft()
                 is_pooled = rule == ALL_CLIENTS_RULE
@@ -136,16 +140,23 @@ class Metrics:
                 logger.warning("Alarm: %s passed the %s rule", who, rule)
 
     def collect(self) -> list[Metric]:
+        """Is called by the registry at the start of each scrape."""
         self.announce_alarms()
         return []
 
     def show_blocked(self, clients: Collection[str]) -> None:
-        labels = {*map(self._label, clients)}
-        shown = {each.labels["client"] for m in self._blocked.collect() for each in m.samples}
+        """Marks these clients as blocked, and all others as not."""
+        labels = {self._label(client) for client in clients}
+        shown = {
+            sample.labels["client"]
+            for metric in self._blocked.collect()
+            for sample in metric.samples
+        }
         for label in labels | shown:
             self._blocked.labels(label).set(label in labels)
 
     def _label(self, client: str) -> str:
+        """Returns a client's label. They are limited, or callers could make series without end."""
         if not client:
             return UNIDENTIFIED
         with self._lock:

@@ -11,12 +11,18 @@ from leakgauge_service.monitor.tails import distance_for
 
 DIMENSIONS = 32
 # The threshold aims at half of the 0.1% bound on false alarms, and then keeps a margin.
-_CALIBRATION_SHARE, _MARGIN = 0.0005, 0.75
+_CALIBRATION_SHARE = 0.0005
+_MARGIN = 0.75
 _CALIBRATION_RECORDS = 10_000
-_BLOCK, _DISTANCES_AT_ONCE = 64, 2**15  # which stay in the processor's cache
+# Both are small enough to stay in the processor's cache.
+_BLOCK = 64  # queries
+_DISTANCES_AT_ONCE = 2**15
 _LEADING_AXES = 15  # on which an ordinary query is already far from all the others
-_LEADING_OR_NOT = np.eye(2, dtype=np.float32)[1 * (np.arange(DIMENSIONS) >= _LEADING_AXES)]
-_ENDS = slice(None, None, DIMENSIONS + 1)
+_IS_LEADING = np.arange(DIMENSIONS) < _LEADING_AXES
+# A product with this sums a row over the leading axes, and over the rest.
+_LEADING_OR_NOT = np.column_stack([_IS_LEADING, ~_IS_LEADING]).astype(np.float32)
+_ENDS = slice(None, None, DIMENSIONS + 1)  # the first and the last of DIMENSIONS + 2 values
+# Added to a block's distances, it leaves each query only those before it.
 _NOT_EARLIER = np.where(np.tri(_BLOCK, k=-1), 0, np.inf).astype(np.float32)
 
 
@@ -24,9 +30,12 @@ class Projection:
     """Projects inputs to DIMENSIONS, keeping L2 distances of features scaled to [0, 1]."""
 
     def __init__(self, spec: ModelSpec, seed: int, ordinary: Dataset | None = None) -> None:
-        self._kind, size = spec.kind, spec.kind.sketch_size or math.prod(spec.shape)
+        self._kind = spec.kind
+        size = spec.kind.sketch_size or math.prod(spec.shape)
+        # The features' ranges are the model's, or the ordinary data's where it states none.
         ranged = spec if spec.low or ordinary is None else ordinary.spec
-        low, high = np.broadcast_to(ranged.low or 0, size), np.broadcast_to(ranged.high or 1, size)
+        low = np.broadcast_to(ranged.low or 0, size)
+        high = np.broadcast_to(ranged.high or 1, size)
         matrix = rng_for(seed, "projection").normal(0, DIMENSIONS**-0.5, (size, DIMENSIONS))
         span = np.where(high > low, high - low, 1.0)
         self._matrix = (matrix / span[:, None]).astype(np.float32)
@@ -35,7 +44,8 @@ class Projection:
         if ordinary is not None and len(ordinary) > DIMENSIONS:
             # A rotation keeps distances, and puts most of them on the leading axes.
             points = self(self._kind.sketches(ordinary.inputs(slice(512))))
-            self._matrix @= np.linalg.svd(points - points.mean(axis=0), full_matrices=False)[2].T
+            _, _, axes = np.linalg.svd(points - points.mean(axis=0), full_matrices=False)
+            self._matrix @= axes.T
 
     def __call__(self, sketches: Array) -> Array:
         points: Array = self._kind.embed(sketches, self._centre) @ self._matrix
@@ -50,7 +60,9 @@ class Recent:
         # A column is (|p|² on the leading axes, -2p, |p|² on the rest). Its product with (1, q, 1)
         # is |p - q|² - |q|², and that of the first rows is the same on the leading axes.
         self._ring = np.empty((DIMENSIONS + 2, size), np.float32)
-        self._size, self._added, self._is_searching = size, 0, False
+        self._size = size
+        self._added = 0
+        self._is_searching = False  # most of the client's last request were near-duplicates
 
     def distances(self, points: Array) -> Array:
         """Adds points, and gives each one's distance to the nearest earlier one."""
@@ -63,21 +75,31 @@ class Recent:
         return rows
 
     def _add(self, points: Array, limit: float) -> Array:
-        """Squared distances, which a finite `limit` leaves right only as to their side of it."""
+        """Adds points, and gives each one's squared distance to the nearest earlier one.
+
+        With a finite `limit`, a result only shows on which side of the limit that distance lies.
+        """
         asking, stored = np.empty((2, len(points), DIMENSIONS + 2), np.float32)
-        asking[:, _ENDS], asking[:, 1:-1], stored[:, 1:-1] = 1, points, -2 * points
+        asking[:, _ENDS] = 1
+        asking[:, 1:-1] = points
+        stored[:, 1:-1] = -2 * points
         stored[:, _ENDS] = (points * points) @ _LEADING_OR_NOT
-        nearest, start = np.empty(len(points), np.float32), 0
+        nearest = np.empty(len(points), np.float32)
+        start = 0
         while start < len(points):
             at = self._added % self._size
             end = min(len(points), start + _BLOCK, start + self._size - at)
             nearest[start:end] = self._nearest(asking[start:end], stored[start:end].T, limit)
             self._ring[:, at : at + end - start] = stored[start:end].T
-            self._added, start = self._added + end - start, end
+            self._added += end - start
+            start = end
         return nearest
 
     def _nearest(self, asking: Array, stored: Array, limit: float) -> Array:
-        count, squares, end = len(asking), stored[0] + stored[-1], self._added
+        """Compares a block of queries with one another, and then with those in the ring."""
+        count = len(asking)
+        squares = stored[0] + stored[-1]  # |q|²
+        end = self._added  # of the part of the ring that is yet to be searched
         nearest = np.full(count, np.inf, np.float32)
         if count > 1:
             nearest = (asking @ stored + _NOT_EARLIER[:count, :count]).min(axis=1) + squares
@@ -92,12 +114,13 @@ class Recent:
             width = min(_DISTANCES_AT_ONCE // len(far), last, end - self._added + self._size)
             earlier = (asking[far] @ self._ring[:, last - width : last]).min(axis=1)
             nearest[far] = np.minimum(nearest[far], earlier + squares[far])
-            far, end = far[nearest[far] >= limit], end - width
+            far = far[nearest[far] >= limit]
+            end -= width
         return nearest
 
 
 def calibrate(ordinary: Dataset, project: Projection, ring_size: int) -> float | None:
-    """A distance that distinct ordinary records very rarely come within. None if too few are."""
+    """Finds a distance that distinct records very rarely come within. None if they are too few."""
     rows = rng_for(0, "calibration").permutation(len(ordinary))[:_CALIBRATION_RECORDS]
     recent = Recent(ring_size)
     parts = np.array_split(rows, math.ceil(len(rows) / 256))
@@ -112,6 +135,6 @@ def calibrate(ordinary: Dataset, project: Projection, ring_size: int) -> float |
 
 
 def _rounding_error(project: Projection, ordinary: Dataset) -> float:
-    """The distance below which the rounding error of an exact repeat could explain it."""
+    """Returns the largest distance that rounding could give to an exact repeat."""
     norms = np.linalg.norm(project(ordinary.kind.sketches(ordinary.inputs(slice(256)))), axis=1)
     return 2 * float(np.sqrt(np.finfo(np.float32).eps) * norms.max())

@@ -13,20 +13,22 @@ import numpy as np
 from leakgauge_models.common import Array
 
 MAX_SCANNED = 2**14  # records
-_PAIRS_AT_ONCE, _LEADING_AXES = 2**19, 10
+_PAIRS_AT_ONCE = 2**19
+_LEADING_AXES = 10
 _PAIRS_A_QUERY = 3
-_CELLS_PROBED, _RECORDS_A_CELL = 2, 64
+_CELLS_PROBED = 2
+_RECORDS_A_CELL = 64
 
 
 def nearest(points: Array, others: Array, count: int) -> tuple[Array, Array]:
-    """The distances to each point's nearest others, and their rows, [points, count]."""
+    """Returns the distances to each point's nearest others, and their rows, [points, count]."""
     if len(points) > MAX_SCANNED:
         squares, rows = _faiss().knn(points, others, count)
         return np.sqrt(squares.clip(0)), rows
-    found, lengths = [], np.vecdot(others, others)
+    found = []
+    lengths = np.vecdot(others, others)
     for part in np.array_split(points, math.ceil(len(points) * len(others) / _PAIRS_AT_ONCE)):
-        rows = np.argpartition(lengths - 2 * part @ others.T, count - 1, axis=1)[:, :count]
-        found.append(rows)
+        found.append(np.argpartition(lengths - 2 * part @ others.T, count - 1, axis=1)[:, :count])
     rows = np.concatenate(found)
     distances = np.linalg.norm(points[:, None] - others[rows], axis=2)
     order = np.argsort(distances, axis=1)
@@ -34,26 +36,32 @@ def nearest(points: Array, others: Array, count: int) -> tuple[Array, Array]:
 
 
 class Index(ABC):
+    """Holds `count` training records, each a point with a radius of its own."""
+
     def __init__(self, count: int, rows_at_once: int) -> None:
-        self._count, self._rows_at_once = count, rows_at_once
+        self._count = count
+        self._rows_at_once = rows_at_once
 
     def within(self, queries: Array) -> tuple[Array, dict[int, int]]:
-        """A mask of the queries that match, and the first query that matches each record.
+        """Returns a mask of the queries that match, and the first query that matches each record.
 
         The place past the last record may be among those, and stands for none.
         """
-        matched, first_rows = np.zeros(len(queries), bool), dict[int, int]()
+        matched = np.zeros(len(queries), bool)
+        first_rows: dict[int, int] = {}
+        # Backwards, so that an earlier query replaces a later one in `first_rows`.
         for start in reversed(range(0, len(queries), self._rows_at_once)):
             part = queries[start : start + self._rows_at_once]
             rows, records = self._pairs(part)
-            matched[start:][: len(part)] = np.bincount(rows, records < self._count, len(part))
-            records, firsts = np.unique(records, return_index=True)
-            first_rows.update(zip(records.tolist(), (start + rows[firsts]).tolist(), strict=True))
+            match_counts = np.bincount(rows, weights=records < self._count, minlength=len(part))
+            matched[start : start + len(part)] = match_counts
+            distinct, firsts = np.unique(records, return_index=True)
+            first_rows.update(zip(distinct.tolist(), (start + rows[firsts]).tolist(), strict=True))
         return matched, first_rows
 
     @abstractmethod
     def _pairs(self, queries: Array) -> tuple[Array, Array]:
-        """Rows and the records that they match, by row. Some more pairs name no record."""
+        """Pairs rows with the records that they match, by row. Further pairs name no record."""
 
 
 def _padded(values: Array, queries: int, blank: int) -> Array:
@@ -68,7 +76,8 @@ class Scan(Index):
 
     def __init__(self, points: Array, radii: Array) -> None:
         super().__init__(len(points), _PAIRS_AT_ONCE // len(points))
-        self._points, self._squares = points, radii**2
+        self._points = points
+        self._squares = radii**2
         leading = points[:, :_LEADING_AXES]
         # The product of a column with (q, 1, |q|²) is r² − |p − q|².
         room = self._squares - np.vecdot(leading, leading)
@@ -78,7 +87,9 @@ class Scan(Index):
     def _pairs(self, queries: Array) -> tuple[Array, Array]:
         asking = np.empty((len(queries), len(self._columns)), np.float32)
         leading = queries[:, :_LEADING_AXES]
-        asking[:, :-2], asking[:, -2], asking[:, -1] = leading, 1, np.vecdot(leading, leading)
+        asking[:, :-2] = leading
+        asking[:, -2] = 1
+        asking[:, -1] = np.vecdot(leading, leading)
         in_doubt = (asking @ self._columns > 0).ravel()
         # The last pair pads the list, and keeps numpy from ending its scan early where none match.
         in_doubt[-1] = True
@@ -90,10 +101,11 @@ class Scan(Index):
 
 
 class CellIndex(Index):
-    """Compares a query with the records in its few nearest cells, about ordinary records."""
+    """Compares a query with the records in its nearest cells, whose centres are ordinary ones."""
 
     def __init__(self, points: Array, radii: Array, ordinary: Array, size: int) -> None:
-        faiss, width = _faiss(), points.shape[1] + 1
+        faiss = _faiss()
+        width = points.shape[1] + 1
         centres = np.unique(ordinary[: size // _RECORDS_A_CELL], axis=0)
         super().__init__(len(points), _PAIRS_AT_ONCE // len(centres))
         self._cells = faiss.IndexFlatL2(width)
@@ -109,7 +121,9 @@ class CellIndex(Index):
     def _pairs(self, queries: Array) -> tuple[Array, Array]:
         _faiss().omp_set_num_threads(1)  # for this thread, which would start a pool of its own
         # Faiss would find the cells one query at a time, which takes four times as long.
-        count, distances, cells = len(queries), _lifted(queries, 1) @ self._columns, []
+        count = len(queries)
+        distances = _lifted(queries, 1) @ self._columns
+        cells = []
         for _ in range(_CELLS_PROBED):
             cells.append(distances.argmin(axis=1))
             distances[np.arange(count), cells[-1]] = np.inf
@@ -122,6 +136,7 @@ class CellIndex(Index):
 
 
 def _lifted(points: Array, height: Array | float) -> Array:
+    """Gives points one more axis, on which they lie at this height."""
     return np.column_stack([points, np.broadcast_to(height, len(points))]).astype(np.float32)
 
 

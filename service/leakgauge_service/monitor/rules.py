@@ -34,38 +34,55 @@ from leakgauge_service.refusals import Outcome, Refusal
 if TYPE_CHECKING:
     from redis import Redis
 
-_MAX_RUNS, _ROWS_WORTH_A_THREAD = 64, 24
+_MAX_RUNS = 64  # for each client, whose last alarms are remembered
+_ROWS_WORTH_A_THREAD = 24
+
+
+def _nothing_to_wait_for() -> None:
+    pass
 
 
 class Queries(NamedTuple):
+    """A request's rows. Their points and matches may still be in the making, so call for them."""
+
     fingerprints: Array
     points: Callable[[], Array]
     matches: Callable[[], Matches]
-    wait: Callable[[], object] = bool  # for any work that goes on in the background
+    wait: Callable[[], object] = _nothing_to_wait_for  # for any work in the background
 
 
 @dataclass
 class _Watched:
+    """What is kept of a client in memory only: its recent queries, and when it raised alarms."""
+
     recent: Recent
     raised: dict[tuple[str, str], float] = field(default_factory=dict)  # by rule and run
 
 
 class Monitor:
+    """Applies a design's rules to each request."""
+
     def __init__(self, design: Design, log: QueryLog, redis: "Redis | None" = None) -> None:
         self.design = design
-        records = design.noisy_test and design.records
-        self._store = CountStore(log, records.hashes if records else np.empty(0, np.uint64), redis)
+        # Only the block needs to know which records a client has already matched.
+        hashes = np.empty(0, np.uint64)
+        if design.noisy_test is not None and design.records is not None:
+            hashes = design.records.hashes
+        self._store = CountStore(log, hashes, redis)
         self._clients: OrderedDict[str, _Watched] = OrderedDict()
         self._raised_for_all: dict[tuple[str, str], float] = {}
-        self._lock, self._threads = threading.Lock(), ThreadPoolExecutor()
+        self._lock = threading.Lock()
+        self._threads = ThreadPoolExecutor()
 
     def require_unblocked(self, client: str) -> None:
-        if (rule := self._store.block_of(client)) and rule in self.design.enforced(client):
+        rule = self._store.block_of(client)
+        if rule and rule in self.design.enforced(client):
             raise blocked()
 
     def begin(self, fingerprints: Array, inputs: Array | None = None) -> Queries:
         """Starts the work that needs no counts, so that it can go on beside the model's."""
-        design, records = self.design, self.design.records
+        design = self.design
+        records = design.records
         inputs = fingerprints if inputs is None else inputs
 
         def project() -> Array:
@@ -93,7 +110,8 @@ class Monitor:
 
         Gives the rows that each rule's rate counts. One client's calls must come one at a time.
         """
-        design, watched = self.design, self._watch(entry.client)
+        design = self.design
+        watched = self._watch(entry.client)
         entry.rows = len(queries.fingerprints)
         if not design.rules:
             return {}
@@ -106,16 +124,10 @@ class Monitor:
         counted[TRAINING_RECORDS] = matches.exact
         first_rows = matches.first_rows if TRAINING_RECORDS in enforced else {}
         tally = Tally(design, entry.time, enforced, entry.rows, counted, matches.near, first_rows)
-        try:
-            self._store.update(entry, entry.client, [*first_rows], tally, sure=bool(enforced))
-            if not tally.rows:
-                raise blocked()
-        except Refusal:
-            self.forget_queries(entry.client)
-            raise
-        if tally.block:
-            self.forget_queries(entry.client)
-        entry.rows, entry.block = tally.rows, tally.block
+        self._take_step(entry, tally)
+
+        entry.rows = tally.rows
+        entry.block = tally.block
         entry.near_duplicates = bisect_left(counted[NEAR_DUPLICATES], entry.rows)
         entry.training_record_hits = bisect_left(matches.exact, entry.rows)
         entry.training_record_near_matches = bisect_left(matches.near, entry.rows)
@@ -123,6 +135,21 @@ class Monitor:
             if 0 < row <= entry.rows and self._is_news(watched, rule, entry):
                 entry.alarms[rule] = row
         return counted
+
+    def _take_step(self, entry: Entry, tally: Tally) -> None:
+        """Adds a request to its client's counts, or refuses it if the client is blocked."""
+        records = list(tally.first_rows)
+        try:
+            self._store.update(
+                entry, entry.client, records, tally, needs_redis=bool(tally.enforced)
+            )
+            if not tally.rows:
+                raise blocked()
+        except Refusal:
+            self.forget_queries(entry.client)
+            raise
+        if tally.block:
+            self.forget_queries(entry.client)
 
     def forget_queries(self, client: str) -> None:
         """Drops a client's recent queries, or those that were refused would count as repeats."""
@@ -139,7 +166,7 @@ class Monitor:
                 raised.pop((rule, entry.run), None)
 
     def blocks(self) -> dict[str, tuple[str, float]]:
-        """The rule and the time of each block that is in force, by client."""
+        """Returns the rule and the time of each block that is in force, by client."""
         return {
             client: (counts.blocked_by, counts.time)
             for client, counts in sorted(self._store.blocks().items())
@@ -152,22 +179,24 @@ class Monitor:
         def step(own: Counts, pooled: Counts, unseen: set[int]) -> Collection[int]:
             entry.block = f"lifted {client}" if own.blocked_by else ""
             if own.blocked_by:
-                own.blocked_by, own.noisy_sum, own.lifts = "", 0.0, own.lifts + 1
+                own.blocked_by = ""
+                own.noisy_sum = 0.0
+                own.lifts += 1
                 own.windows.pop(NEAR_DUPLICATES, None)
             return ()
 
         if client in self.blocks():
-            self._store.update(entry, client, [], step, sure=True)
+            self._store.update(entry, client, [], step, needs_redis=True)
         return bool(entry.block)
 
     def _is_news(self, watched: _Watched, rule: str, entry: Entry) -> bool:
-        """Whether it is the run's first in a window. Each run's Exposure should show one."""
-        rate, key = self.design.rates.get(rule), (rule, entry.run)
+        """Whether an alarm is its run's first in a while. Each run's Exposure should show one."""
+        rate = self.design.rates.get(rule)
+        quiet_seconds = rate.get_expiry() if rate else QUIET_SECONDS
+        key = (rule, entry.run)
         raised = self._raised(watched, rule)
         with self._lock:
-            if entry.time - raised.get(key, -np.inf) < (
-                rate.get_expiry() if rate else QUIET_SECONDS
-            ):
+            if entry.time - raised.get(key, -np.inf) < quiet_seconds:
                 return False
             raised[key] = entry.time
             if len(raised) > _MAX_RUNS:

@@ -8,7 +8,7 @@ _TAIL = 200
 
 
 def distance_for(distances: Array, count: float) -> float:
-    """The distance below which `count` of these are expected, where that may be far below one.
+    """Finds the distance below which `count` of these are expected, even for a count far below 1.
 
     Near 0 the count grows as a power of the distance. Hill's estimator fits it to the smallest.
     """

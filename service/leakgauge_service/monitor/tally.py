@@ -18,7 +18,11 @@ QUIET_SECONDS = 3600  # after a sequential alarm
 
 @dataclass
 class Tally:
-    """A Step. It leaves the `rows` to answer, any `block`, and the row that `passed` each rule."""
+    """The Step of one request. It may be taken again, so it changes only the counts and itself.
+
+    Afterwards `rows` is how many rows may be answered, and `block` is any rule that has blocked the
+    client. `passed` has the row, from 1, that passed each rule's limit, or 0 where none did.
+    """
 
     design: Design
     now: float
@@ -29,17 +33,21 @@ class Tally:
     first_rows: dict[int, int]  # of each record that was matched, where that can block
 
     def __call__(self, own: Counts, pooled: Counts, unseen: set[int]) -> Collection[int]:
-        self.rows, self.block, self.passed = self.sent, "", dict[str, int]()
+        self.rows = self.sent
+        self.block = ""
+        self.passed: dict[str, int] = {}
         if own.blocked_by in self.enforced:
             self.rows = 0
             return ()
         own.time = pooled.time = self.now
         self._rates_passed(own)
         if NEAR_DUPLICATES in self.enforced and self.passed[NEAR_DUPLICATES]:
-            self.rows, self.block = self.passed[NEAR_DUPLICATES], NEAR_DUPLICATES
+            self.rows = self.passed[NEAR_DUPLICATES]
+            self.block = NEAR_DUPLICATES
         if TRAINING_RECORDS in self.enforced:
             self._count_first_matches(own, unseen)
-        own.lifts += bool(own.blocked_by)  # its rule is no longer enforced
+        if own.blocked_by:  # by a rule that is not enforced here, so that block is lifted
+            own.lifts += 1
         own.blocked_by = self.block
         for rule, rate in self.design.rates.items():
             own.add(rule, rate, self.now, bisect_left(self.counted[rule], self.rows))
@@ -48,16 +56,18 @@ class Tally:
 
     def _rates_passed(self, own: Counts) -> None:
         for rule, rate in self.design.rates.items():
-            rows, room = self.counted[rule], own.room(rule, rate, self.now)
+            rows = self.counted[rule]
+            room = own.room(rule, rate, self.now)
             self.passed[rule] = rows[room] + 1 if room < len(rows) else 0
 
     def _count_first_matches(self, own: Counts, unseen: set[int]) -> None:
         """Counts each query once, however many records it is the first to match."""
-        test, start = self.design.noisy_test, 0
+        test = self.design.noisy_test
         assert test is not None
         is_first = [False] * self.sent
         for record, row in self.first_rows.items():
             is_first[row] |= record in unseen
+        start = 0
         while start < self.rows:
             end = min(self.rows, start + BLOCK - own.queries)
             own.queries += end - start
@@ -66,22 +76,28 @@ class Tally:
                 own.noisy_sum = test.advance(own.noisy_sum, own.first_matches)
                 own.queries = own.first_matches = 0
                 if own.noisy_sum > test.limit:
-                    self.rows, self.block = end, TRAINING_RECORDS
+                    self.rows = end
+                    self.block = TRAINING_RECORDS
             start = end
 
     def _test_shares(self, own: Counts, pooled: Counts) -> None:
-        if (test := self.design.share_test) is None:
+        """Advances the alarm's test, for this client alone and for all clients together."""
+        test = self.design.share_test
+        if test is None:
             return
         matched = self.matched[: bisect_left(self.matched, self.rows)]
-        own.sums, alone = test.advance(own.sums, matched, self.rows)
-        together, with_others = test.advance(pooled.sums, matched, self.rows)
+        own.sums, passed_alone = test.advance(own.sums, matched, self.rows)
+        pooled_sums, passed_together = test.advance(pooled.sums, matched, self.rows)
         if TRAINING_RECORDS in self.design.rates:
-            alone = 0
+            passed_alone = 0  # the configuration has put a rate in this test's place
         else:
-            self.passed[TRAINING_RECORDS] = alone
+            self.passed[TRAINING_RECORDS] = passed_alone
         # A client that has its own alarm is left out, or it would bring one on all the others.
         is_known = own.flagged_at is not None and self.now - own.flagged_at < QUIET_SECONDS
         if ALL_CLIENTS_RULE in self.design.rules and not is_known:
-            pooled.sums = together
-            self.passed[ALL_CLIENTS_RULE] = with_others * (with_others != alone)
-        own.flagged_at = self.now if alone else own.flagged_at
+            pooled.sums = pooled_sums
+            self.passed[ALL_CLIENTS_RULE] = (
+                0 if passed_together == passed_alone else passed_together
+            )
+        if passed_alone:
+            own.flagged_at = self.now

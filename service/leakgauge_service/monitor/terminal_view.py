@@ -24,12 +24,18 @@ _FULL_WIDTH = 120
 _NARROW_COLUMNS = "queries", "refused", "quota\nleft", "near-\ndups", "near\nmatches"
 _WIDE_COLUMNS = (
     *calls.ENDPOINTS,
-    *("a second", "refused", "quota\nleft", "near-\ndups", "train\nhits", "near\nmatches"),
+    "a second",
+    "refused",
+    "quota\nleft",
+    "near-\ndups",
+    "train\nhits",
+    "near\nmatches",
 )
 Scrape = dict[str, list[Sample]]  # by metric name
 
 
 def watch_metrics(address: str, token: str | None, once: bool) -> None:
+    """Shows a table of the clients, and redraws it every second unless `once`."""
     console = Console()
     now = _scrape(address, token)
     if once:
@@ -38,7 +44,8 @@ def watch_metrics(address: str, token: str | None, once: bool) -> None:
         return
     with Live(_view(now, now, 1, console.width), console=console, auto_refresh=False) as live:
         while True:
-            before, started = now, time.monotonic()
+            before = now
+            started = time.monotonic()
             time.sleep(_REFRESH_SECONDS)
             try:
                 now = _scrape(address, token)
@@ -63,8 +70,9 @@ def _scrape(address: str, token: str | None) -> Scrape:
             f"No metrics at {address}: {error}. Check --metrics and --token."
         ) from None
     scrape: Scrape = defaultdict(list)
-    for sample in (sample for family in families for sample in family.samples):
-        scrape[sample.name.removeprefix("leakgauge_")].append(sample)
+    for family in families:
+        for sample in family.samples:
+            scrape[sample.name.removeprefix("leakgauge_")].append(sample)
     return scrape
 
 
@@ -95,7 +103,7 @@ def _view(now: Scrape, before: Scrape, seconds: float, width: int) -> Table:
 
 
 def _cells(client: str, now: Scrape, before: Scrape, seconds: float) -> dict[str, str]:
-    """One client's figures, by the heading of their column."""
+    """Returns one client's figures, by the heading of their column."""
 
     def total(scrape: Scrape, name: str, **labels: str) -> float:
         return sum(sample.value for sample in _having(scrape[name], client=client, **labels))

@@ -14,14 +14,20 @@ from leakgauge_models.inputs import InputKind
 from leakgauge_service.monitor.neighbours import MAX_SCANNED, CellIndex, Index, Scan, nearest
 from leakgauge_service.monitor.tails import distance_for
 
-MIN_ORDINARY, _MAX_ORDINARY = 100, 4096
+MIN_ORDINARY = 100
+_MAX_ORDINARY = 4096
 _NEIGHBOURS = 4
 _AIM = 0.003  # the share of ordinary queries that are to match nearly
 # Past this radius, plain photographs match one another, which too few pairs are there to show.
-_MAX_RADIUS, _AT_SIZE, _POWER = 0.4, 2**13, 4
+_MAX_RADIUS = 0.4
+# For more training records than this, that radius shrinks as their number's fourth root.
+_AT_SIZE = 2**13
+_POWER = 4
 
 
 class Matches(NamedTuple):
+    """The rows of a request that match training records."""
+
     exact: Sequence[int]  # rows, in order
     near: Sequence[int]  # exact ones included
     # The first row that matches each record. The place past the last record stands for none.
@@ -34,7 +40,8 @@ NO_MATCHES = Matches((), (), {})
 class TrainingRecords:
     """The distinct training records: a hash of each and, with ordinary data, a point and a radius.
 
-    All but those rests on the ordinary data, and on the power of two above the training set's size.
+    Everything else rests on the ordinary data, and on the power of two above the training set's
+    size. So whether a query matches one record owes nothing to the other records.
     """
 
     measured_on = "monitor.ordinary_data"
@@ -46,7 +53,8 @@ class TrainingRecords:
         ordinary: Dataset | None,
         radius: float | None = None,
     ) -> None:
-        self._kind, self._size = kind, 1 << (len(training_set) - 1).bit_length()
+        self._kind = kind
+        self._size = 1 << (len(training_set) - 1).bit_length()  # rounded up to a power of two
         self._index: Index | None = None
         self.radius: float | None = None  # as a share of the distance to ordinary records
         # The share of ordinary queries that match: measured, and predicted from them alone.
@@ -61,39 +69,48 @@ class TrainingRecords:
             self.hashes: Array = np.unique(np.concatenate(hashes))
         else:
             self._calibrate(training_set, ordinary, radius)
-        self._places = {each: place for place, each in enumerate(self.hashes.tolist())}
+        self._places = {record: place for place, record in enumerate(self.hashes.tolist())}
 
     @property
     def weakness(self) -> str | None:
-        """What the want of ordinary data costs, if they are wanting."""
+        """What the monitor loses because it has no ordinary data, or None if it has them."""
         if self.radius is None:
             return "only exact copies of training records match, so the least change hides one"
         return None
 
     def match(self, fingerprints: Array, inputs: Array | None = None) -> Matches:
         """Finds the matches. No Python runs for each, or many copies would show one by time."""
-        coarse, nobody = np.ascontiguousarray(self._kind.coarsened(fingerprints)), len(self.hashes)
-        records = [*map(self._places.get, map(xxh3_64_intdigest, coarse), repeat(nobody))]
+        coarse = np.ascontiguousarray(self._kind.coarsened(fingerprints))
+        nobody = len(self.hashes)
+        records = list(map(self._places.get, map(xxh3_64_intdigest, coarse), repeat(nobody)))
         exact = matched = np.array(records) < nobody
+        # Backwards, so that an earlier row replaces a later one.
         first_rows = dict(zip(reversed(records), reversed(range(len(records))), strict=True))
-        if (near := self._near(coarse, inputs)) is not None:
-            matched, nearly = near
+        near = self._near(coarse, inputs)
+        if near is not None:
+            matched, first_near_rows = near
             matched |= exact
-            first_rows |= {at: min(row, first_rows.get(at, row)) for at, row in nearly.items()}
+            first_rows |= {
+                record: min(row, first_rows.get(record, row))
+                for record, row in first_near_rows.items()
+            }
         return Matches(exact.nonzero()[0].data, matched.nonzero()[0].data, first_rows)
 
     def _near(self, coarse: Array, inputs: Array | None) -> tuple[Array, dict[int, int]] | None:
+        """Finds the near matches, as `Index.within` gives them. None where none can be found."""
         return None if self._index is None else self._index.within(self._embed(coarse))
 
     def _coarse(self, inputs: Array) -> Array:
         return self._kind.coarsened(self._kind.fingerprints(inputs))
 
     def _calibrate(self, training_set: Dataset, ordinary: Dataset, radius: float | None) -> None:
+        """Sets each record's radius, and estimates how often an honest query will match."""
         self._embed = self._kind.embedding(ordinary)
         self.hashes, points, _ = self._distinct(training_set)
         hashes, others, copies = self._distinct(ordinary)
-        self.ordinary_count, matched = len(ordinary), np.isin(hashes, self.hashes)
-        # A query is a copy of one of so many records, if an ordinary one is of one of the others.
+        self.ordinary_count = len(ordinary)
+        matched = np.isin(hashes, self.hashes)
+        # How often ordinary records are copies of one another, scaled to the training set's size.
         unique = (copies == 1).sum() / len(ordinary)
         self.predicted_share = 1 - unique ** max(1, self._size / len(ordinary))
         self.radius = radius or _radius_for(others, self._size)
@@ -101,22 +118,27 @@ class TrainingRecords:
             distances, rows = nearest(points, others, _NEIGHBOURS + 1)
             matched[rows[_ratios(distances) < self.radius]] = True
             radii = self.radius * distances[:, :_NEIGHBOURS].mean(axis=1)
-            is_large = self._size > MAX_SCANNED
-            self._index = (
-                CellIndex(points, radii, others, self._size) if is_large else Scan(points, radii)
-            )
+            if self._size > MAX_SCANNED:
+                self._index = CellIndex(points, radii, others, self._size)
+            else:
+                self._index = Scan(points, radii)
             self.predicted_share += _AIM
         else:
             self.radius = None
         self.measured_share = copies[matched].sum() / len(ordinary)
 
     def _distinct(self, data: Dataset) -> tuple[Array, Array, Array]:
-        """The distinct records' hashes in order, their points, and the copies of each."""
-        coarse = map(self._coarse, data.batches(256))
-        parts = zip(*((hashed(each), self._embed(each)) for each in coarse), strict=True)
-        hashes, points = map(np.concatenate, parts)
-        hashes, first, copies = np.unique(hashes, return_index=True, return_counts=True)
-        return hashes, points[first], copies
+        """Returns the distinct records' hashes in order, their points, and the copies of each."""
+        hashes = []
+        points = []
+        for batch in data.batches(256):
+            coarse = self._coarse(batch)
+            hashes.append(hashed(coarse))
+            points.append(self._embed(coarse))
+        distinct, first, copies = np.unique(
+            np.concatenate(hashes), return_index=True, return_counts=True
+        )
+        return distinct, np.concatenate(points)[first], copies
 
 
 def hashed(coarse: Array) -> Array:
@@ -124,7 +146,10 @@ def hashed(coarse: Array) -> Array:
 
 
 def _ratios(distances: Array) -> Array:
-    """Each of a point's nearest ordinary records as a query: its distance over the others' mean."""
+    """Lets each of a point's nearest ordinary records play a query.
+
+    Returns its distance to the point, over the mean distance of the other neighbours.
+    """
     others = (distances.sum(axis=1, keepdims=True) - distances) / _NEIGHBOURS
     return np.asarray(distances / np.maximum(others, 1e-12))
 
@@ -133,8 +158,10 @@ def _radius_for(ordinary: Array, size: int) -> float | None:
     """Lets ordinary records play the training set, and scales the result to `size` of them."""
     if len(ordinary) < MIN_ORDINARY // 2:
         return None
-    ratios = _ratios(nearest(ordinary, ordinary, _NEIGHBOURS + 2)[0][:, 1:])
-    if len(ratios := ratios[ratios > 1e-4]) < MIN_ORDINARY:
+    distances, _ = nearest(ordinary, ordinary, _NEIGHBOURS + 2)
+    ratios = _ratios(distances[:, 1:])  # a record's nearest is itself
+    ratios = ratios[ratios > 1e-4]
+    if len(ratios) < MIN_ORDINARY:
         return None
     most = _MAX_RADIUS * math.pow(min(1, _AT_SIZE / size), 1 / _POWER)
     return min(most, distance_for(ratios, _AIM * len(ordinary) ** 2 / size))

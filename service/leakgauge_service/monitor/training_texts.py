@@ -12,7 +12,7 @@ _MAX_SAMPLED = 4096
 
 
 class TrainingTexts(TrainingRecords):
-    """The rule is fixed, so ordinary data only show how often an honest query meets it."""
+    """Matches by shared words. Ordinary data only show how often an honest query would match."""
 
     def __init__(
         self,
@@ -21,12 +21,14 @@ class TrainingTexts(TrainingRecords):
         ordinary: Dataset | None,
         radius: float | None = None,
     ) -> None:
-        rows = np.unique(hashed(kind.fingerprints(training_set.x)), return_index=True)[1]
-        self._similar = SimilarTexts(distinct := training_set.x[rows, 0].tolist())
+        _, rows = np.unique(hashed(kind.fingerprints(training_set.x)), return_index=True)
+        distinct = training_set.x[rows, 0].tolist()
+        self._similar = SimilarTexts(distinct)
         super().__init__(kind, training_set, ordinary)
         if not self.ordinary_count:
             # Short texts often match by chance. These are in the order of their hashes, so random.
-            sample, self.measured_on = distinct[:_MAX_SAMPLED], "the training set, text by text,"
+            sample = distinct[:_MAX_SAMPLED]
+            self.measured_on = "the training set, text by text,"
             self.measured_share = float((self._similar.matched(sample) > 1).mean())
             self.ordinary_count = len(sample)
 
@@ -38,19 +40,20 @@ class TrainingTexts(TrainingRecords):
 
     def _near(self, coarse: Array, inputs: Array | None) -> tuple[Array, dict[int, int]] | None:
         assert inputs is not None
-        matched, first_rows = np.zeros(len(inputs), bool), dict[int, int]()
+        matched = np.zeros(len(inputs), bool)
+        first_rows: dict[int, int] = {}
         for rows, records in self._similar.pairs(inputs[:, 0].tolist()):
             matched[rows] = True
-            records, firsts = np.unique(records, return_index=True)
-            first_rows = (
-                dict(zip(records.tolist(), rows[firsts].tolist(), strict=True)) | first_rows
-            )
+            distinct, firsts = np.unique(records, return_index=True)
+            found = dict(zip(distinct.tolist(), rows[firsts].tolist(), strict=True))
+            first_rows = found | first_rows  # an earlier part's rows come first
         return matched, first_rows
 
     def _calibrate(self, training_set: Dataset, ordinary: Dataset, radius: float | None) -> None:
         self.hashes = np.unique(hashed(self._kind.fingerprints(training_set.x)))
-        texts, self.ordinary_count = ordinary.x[:, 0].tolist(), len(ordinary)
+        texts = ordinary.x[:, 0].tolist()
+        self.ordinary_count = len(ordinary)
         self.measured_share = float((self._similar.matched(texts) > 0).mean())
-        # A query matches one of so many records, if an ordinary one matches one of the others.
+        # How often ordinary texts match one another, scaled to the training set's size.
         alone = float((SimilarTexts(texts).matched(texts) == 1).mean())
         self.predicted_share = 1 - alone ** max(1, self._size / len(ordinary))

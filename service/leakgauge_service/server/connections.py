@@ -8,12 +8,15 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-MAX_CONNECTIONS, STRANGER_SECONDS = 1024, 30
+MAX_CONNECTIONS = 1024
+STRANGER_SECONDS = 30  # for which a caller who has shown no key keeps a connection
 _MAX_CLOSING = 32
 Ends = tuple[tuple[Any, ...], tuple[Any, ...]]  # a connection's two addresses
 
 
 class _Connection(socket.socket):
+    """An accepted socket that tells its listener when it closes."""
+
     client = ""  # until it has shown a key
     on_close: Callable[[], None]
     timer: asyncio.TimerHandle
@@ -24,7 +27,7 @@ class _Connection(socket.socket):
 
 
 class FairListener(socket.socket):
-    """Keeps so many connections. A further one ends the idlest of the client that has the most.
+    """Caps the open connections. A further one ends the idlest of the client with the most.
 
     Callers with no key count as one client, and keep a connection for half a minute. It works at
     the socket, so that it covers a TLS handshake too. Only asyncio's thread may use it.
@@ -47,21 +50,28 @@ class FairListener(socket.socket):
         plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._end(ends)  # an earlier one between the same two, which is not yet known to be gone
         if len(self._open) >= self._maximum:
-            most = max(self._by_client.values(), key=len)
-            self._end(next(iter(most)))
-        self._open[ends] = connection = _Connection(fileno=plain.detach())
+            greediest = max(self._by_client.values(), key=len)
+            self._end(next(iter(greediest)))
+        connection = _Connection(fileno=plain.detach())
+        self._open[ends] = connection
         connection.on_close = partial(self._release, ends, connection)
         connection.timer = asyncio.get_running_loop().call_later(STRANGER_SECONDS, self._end, ends)
         self._by_client.setdefault("", {})[ends] = None
         return connection, address
 
     def note_request(self, ends: Ends, client: str) -> None:
-        if client and (connection := self._forget(ends)) is not None:
-            self._open[ends], connection.client = connection, client
+        """Marks a connection as this client's, and as the one that it used last."""
+        if not client:
+            return
+        connection = self._forget(ends)
+        if connection is not None:
+            connection.client = client
+            self._open[ends] = connection
             self._by_client.setdefault(client, {})[ends] = None
 
     def _end(self, ends: Ends) -> None:
-        if (connection := self._forget(ends)) is not None:
+        connection = self._forget(ends)
+        if connection is not None:
             self._closing.add(connection)
             with suppress(OSError):
                 connection.shutdown(socket.SHUT_RDWR)
@@ -72,7 +82,8 @@ class FairListener(socket.socket):
             self._forget(ends)
 
     def _forget(self, ends: Ends) -> _Connection | None:
-        if (connection := self._open.pop(ends, None)) is not None:
+        connection = self._open.pop(ends, None)
+        if connection is not None:
             connection.timer.cancel()
             del self._by_client[connection.client][ends]
             if not self._by_client[connection.client]:

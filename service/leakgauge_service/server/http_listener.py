@@ -14,7 +14,7 @@ from leakgauge_models.runtimes.upstream import JsonRuntime
 from leakgauge_proto import calls
 from leakgauge_service.core import Core
 from leakgauge_service.frontends.completions import CompletionsFront
-from leakgauge_service.frontends.http_calls import application
+from leakgauge_service.frontends.http_calls import HttpRoute, application
 from leakgauge_service.frontends.inference import InferenceService
 from leakgauge_service.frontends.inference_rest import inference_routes
 from leakgauge_service.frontends.json_front import JsonFront
@@ -30,20 +30,14 @@ def serving_http(
     core: Core, is_ready: Readiness, service: InferenceService | None, drain_seconds: int
 ) -> Iterator[tuple[str, Callable[[], None]]]:
     """Serves for the block. Yields its URL, and a function that begins to stop it."""
-    model, tls = core.model, core.config.tls
-    if model.spec.is_language_model:
-        routes = CompletionsFront(core, is_ready).routes()
-    elif service is None:
-        raise LeakgaugeError("--http is for a classifier, a regressor or a language model.")
-    elif isinstance(model, ModelAdapter) and isinstance(model.runtime, JsonRuntime):
-        routes = JsonFront(core, model, model.runtime, is_ready).routes()
-    else:
-        routes = inference_routes(service)
+    tls = core.config.tls
+    routes = _routes(core, is_ready, service)
     with _listener(core) as listener, HandlerThreads(HANDLER_THREADS) as threads:
 
         def identify(request: Request) -> str:
+            client = core.client_of(request.headers)
             ends = tuple(request.scope["client"] or ()), tuple(request.scope["server"] or ())
-            listener.note_request(ends, client := core.client_of(request.headers))
+            listener.note_request(ends, client)
             return client
 
         config = uvicorn.Config(
@@ -65,7 +59,8 @@ def serving_http(
         config.load()
         server = uvicorn.Server(config)
         address = calls.with_port(core.config.http or "", listener.getsockname()[1])
-        (thread := threading.Thread(target=server.run, args=[[listener]])).start()
+        thread = threading.Thread(target=server.run, args=[[listener]])
+        thread.start()
 
         def stop() -> None:
             server.should_exit = True
@@ -75,6 +70,18 @@ def serving_http(
         finally:
             stop()
             thread.join()
+
+
+def _routes(core: Core, is_ready: Readiness, service: InferenceService | None) -> list[HttpRoute]:
+    """Chooses the protocol that this model's clients expect."""
+    model = core.model
+    if core.task.protocol == "completions":
+        return CompletionsFront(core, is_ready).routes()
+    if service is None:
+        raise LeakgaugeError("--http is for a classifier, a regressor or a language model.")
+    if isinstance(model, ModelAdapter) and isinstance(model.runtime, JsonRuntime):
+        return JsonFront(core, model, model.runtime, is_ready).routes()
+    return inference_routes(service)
 
 
 def _listener(core: Core) -> FairListener:

@@ -1,12 +1,8 @@
-"""Starts and stops what runs around a core: its listeners, and its background work."""
+"""Starts a core and the listeners around it, and stops them in the right order."""
 
-import logging
 import math
-import sqlite3
-import threading
-import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,7 +13,7 @@ from grpc_health.v1 import health, health_pb2
 from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.data import Dataset
 from leakgauge_models.runtimes import ModelAdapter
-from leakgauge_models.tasks import Classification, Model, Regression
+from leakgauge_models.tasks import Model
 from leakgauge_proto import calls
 from leakgauge_service.config import ServiceConfig
 from leakgauge_service.core import Core
@@ -29,17 +25,21 @@ from leakgauge_service.frontends.prediction import prediction_handler
 from leakgauge_service.frontends.readiness import Readiness
 from leakgauge_service.log.query_log import open_log
 from leakgauge_service.monitor import Design
-from leakgauge_service.refusals import Refusal
+from leakgauge_service.server.housekeeping import housekeeping
 from leakgauge_service.server.operator_secret import linked_for_prometheus, secret_kept
 from leakgauge_service.server.threads import HANDLER_THREADS, HandlerThreads
 
 DRAIN_SECONDS = 30
 _STOP_SECONDS = DRAIN_SECONDS + 2  # so that a call whose work is stopped can still be told so
-_CALLS_A_CONNECTION, _MAX_CALLS_WAITING = 16, 2048
+_CALLS_A_CONNECTION = 16
+_MAX_CALLS_WAITING = 2048
+_MESSAGE_OVERHEAD_BYTES = 256
 
 
 @dataclass(frozen=True)
 class Running:
+    """A service that is up, with the addresses that it bound."""
+
     address: str
     metrics_url: str
     core: Core
@@ -61,11 +61,11 @@ def serving(
     with ExitStack() as stack:
         core = Core(model, config, stack.enter_context(open_log(log)), design)
         stack.enter_context(housekeeping(core))
-        has_protocol = isinstance(core.task, Classification | Regression)
         is_ready = Readiness(core)
-        service = InferenceService(core, is_ready) if has_protocol else None
+        service = InferenceService(core, is_ready) if core.task.protocol == "inference" else None
         http = stack.enter_context(ExitStack())  # so that it ends last, having drained beside gRPC
-        address, url = stack.enter_context(_serving_grpc(core, service)), None
+        address = stack.enter_context(_serving_grpc(core, service))
+        url = None
         if config.http is not None:
             from leakgauge_service.server.http_listener import serving_http
 
@@ -91,7 +91,9 @@ def _secret_shared(core: Core, address: str, metrics: str) -> Iterator[Path | No
 
 
 def _test_prediction(model: Model, config: ServiceConfig) -> None:
-    if (size := 4 * math.prod(model.spec.shape)) + 256 > config.limits.max_bytes:
+    """Refuses to start a service that could answer no request."""
+    size = 4 * math.prod(model.spec.shape)  # in float32
+    if size + _MESSAGE_OVERHEAD_BYTES > config.limits.max_bytes:
         raise LeakgaugeError(f"One input has {size} bytes. Raise limits.max_bytes.")
     if isinstance(model, ModelAdapter):
         return  # tried when it was opened, on inputs that suit it
@@ -114,17 +116,16 @@ def _serving_grpc(core: Core, inference: InferenceService | None) -> Iterator[st
         ("grpc.max_receive_message_length", 2 * core.config.limits.max_bytes),
     ]
     with HandlerThreads(HANDLER_THREADS) as threads:
-        keyless, health_service = (
-            keyless_calls.OpenCalls(keyless_calls.MAX_WITH_A_THREAD),
-            health.HealthServicer(),
-        )
+        keyless = keyless_calls.OpenCalls(keyless_calls.MAX_WITH_A_THREAD)
+        health_service = health.HealthServicer()
         health_service.set(calls.SERVICE, health_pb2.HealthCheckResponse.SERVING)
         handlers = [
             prediction_handler(core),
             keyless_calls.health_handler(health_service, keyless),
             keyless_calls.reflection_handler([calls.SERVICE, health.SERVICE_NAME], keyless),
         ]
-        handlers += inference_handlers(inference, keyless) if inference else []
+        if inference is not None:
+            handlers += inference_handlers(inference, keyless)
         server = grpc.server(threads, handlers, None, options, _MAX_CALLS_WAITING)
         port = _bind(server, core.config)
         server.start()
@@ -145,47 +146,9 @@ def _bind(server: grpc.Server, config: ServiceConfig) -> int:
         pair = config.tls.key.read_bytes(), config.tls.certificate.read_bytes()
         return server.add_secure_port(address, grpc.ssl_server_credentials([pair]))
     except RuntimeError:
-        also = ", and check that [tls] names a PEM certificate and its key" if config.tls else ""
+        remedy = "Choose another --listen"
+        if config.tls:
+            remedy += ", and check that [tls] names a PEM certificate and its key"
         raise LeakgaugeError(
-            f"Cannot listen on {config.listen}; it may be in use. Choose another --listen{also}."
+            f"Cannot listen on {config.listen}; it may be in use. {remedy}."
         ) from None
-
-
-logger = logging.getLogger(__name__)
-_EVERY_SECONDS, _DAY = 2, 86_400
-
-
-@contextmanager
-def housekeeping(core: Core) -> Iterator[None]:
-    stop = threading.Event()
-
-    def repeat() -> None:
-        while not stop.wait(_EVERY_SECONDS):
-            _tidy(core, stop)
-
-    _tidy(core, stop)
-    thread = threading.Thread(target=repeat)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
-        core.metrics.announce_alarms()
-
-
-def _tidy(core: Core, stop: threading.Event) -> None:
-    core.metrics.announce_alarms()
-    core.metrics.show_blocked(core.monitor.blocks())
-    with suppress(Refusal):
-        core.allowances.report_all()
-        if core.config.limits.counts_tokens:
-            core.tokens.report_all()
-    if (days := core.config.retention_days) is not None:
-        try:
-            # In small steps, between which requests are logged.
-            while core.log.forget_some(time.time() - days * _DAY) and not stop.wait(0.001):
-                pass
-            core.log.erase_forgotten()
-        except sqlite3.Error as error:
-            logger.error("Cannot remove old entries from %s: %s", core.log.path, error)

@@ -11,7 +11,8 @@ from leakgauge_proto import calls
 logger = logging.getLogger(__name__)
 # Prometheus cannot name a file in its user's home, so deploy/prometheus/local-operator.yml
 # names this link.
-PROMETHEUS_LINK, PROMETHEUS_PORT = Path("/tmp/leakgauge-metrics.token"), 9464
+PROMETHEUS_LINK = Path("/tmp/leakgauge-metrics.token")
+PROMETHEUS_PORT = 9464
 
 
 @contextmanager
@@ -50,7 +51,9 @@ def linked_for_prometheus(address: str, file: Path | None) -> Iterator[None]:
     except OSError as error:
         logger.warning(
             "Cannot make %s: %s. Give Prometheus %s as its credentials_file.",
-            *(PROMETHEUS_LINK, error.strerror, file),
+            PROMETHEUS_LINK,
+            error.strerror,
+            file,
         )
     try:
         yield

@@ -27,10 +27,12 @@ _OBJECTS_BETWEEN_COLLECTIONS = 10_000
 
 
 def host(source: str | None, config: ServiceConfig, stop_with_stdin: bool) -> None:
+    """Opens the model and serves it, until a signal comes or standard input closes."""
     logging.basicConfig(format="%(asctime)s %(message)s")
     announcements = _take_output()
     _share_freed_memory()
-    served, stop = open_served(source, config), threading.Event()
+    served = open_served(source, config)
+    stop = threading.Event()
     _budget_threads(served.model, config)
     _keep_the_interpreter_responsive()
     with serving(served.model, config, served.log, served.training_set, served.ordinary) as running:
@@ -84,9 +86,18 @@ def _budget_threads(model: Model, config: ServiceConfig) -> None:
     A model that reads tokens gets them all, since its clients only wait.
     """
     threadpool_limits(1, user_api="blas")
-    if (torch := sys.modules.get("torch")) is not None:
-        threads = config.threads or max(1, cpu_count() // (1 if model.spec.max_tokens else 2))
-        torch.set_num_threads(threads if getattr(model, "convolutional", True) else 1)
+    torch = sys.modules.get("torch")
+    if torch is None:
+        return
+    if not getattr(model, "convolutional", True):
+        threads = 1  # the built-in MLP is too small to gain from more
+    elif config.threads:
+        threads = config.threads
+    elif model.spec.reads_tokens:
+        threads = cpu_count()
+    else:
+        threads = max(1, cpu_count() // 2)
+    torch.set_num_threads(threads)
 
 
 def _stop_at_end_of_input(stop: threading.Event) -> None:
@@ -97,29 +108,36 @@ def _stop_at_end_of_input(stop: threading.Event) -> None:
 
 
 def _announcement(running: Running) -> str:
-    config, design = running.core.config, running.core.monitor.design
+    """Returns what the service prints when it is up. Programs read its first two lines."""
+    design = running.core.monitor.design
     rules = "; ".join(f"{rule} {when}" for rule, when in design.rules.items())
-    lines = [
-        f"Serving  {running.address}",
-        f"Metrics  {running.metrics_url}",
-        *([f"HTTP     {running.http_url}"] if running.http_url else []),
-        f"Log      {running.core.log.path}",
-        f"Alarms   {rules or 'no rule is on'}",
-    ]
+    lines = [f"Serving  {running.address}", f"Metrics  {running.metrics_url}"]
+    if running.http_url:
+        lines.append(f"HTTP     {running.http_url}")
+    lines.append(f"Log      {running.core.log.path}")
+    lines.append(f"Alarms   {rules or 'no rule is on'}")
     if running.secret_file:
         lines.append(f"Secret   {running.secret_file}")
-    if (records := design.records) and records.radius:
+    records = design.records
+    if records is not None and records.radius:
         lines.append(
             f"Matches  within a radius of {records.radius:.2f}, as {records.measured_share:.2%} of "
             f"{records.ordinary_count:,} ordinary records do"
         )
     if design.blocking:
         lines.append(f"Blocks   {'; '.join(design.blocking)}")
-    lines += [f"Note     {note}" for note in design.notes]
-    if config.disclosure.noise and running.core.predictor.label_spellings:
-        lines.append("Note     under noise a label is the highest noisy score, not the model's own")
-    if design.blocking and not config.keys:
-        lines.append("Note     without [[keys]], a blocked caller can take another name")
-    if config.tls is None and not config.is_local:
-        lines.append("Note     without [tls], keys and inputs cross the network unencrypted")
+    lines += [f"Note     {note}" for note in _notes(running.core)]
     return "\n".join(lines)
+
+
+def _notes(core: Core) -> list[str]:
+    """Lists the ways in which these settings may surprise the operator."""
+    config = core.config
+    notes = list(core.monitor.design.notes)
+    if config.disclosure.noise and core.predictor.label_spellings:
+        notes.append("under noise a label is the highest noisy score, not the model's own")
+    if core.monitor.design.blocking and not config.keys:
+        notes.append("without [[keys]], a blocked caller can take another name")
+    if config.tls is None and not config.is_local:
+        notes.append("without [tls], keys and inputs cross the network unencrypted")
+    return notes
