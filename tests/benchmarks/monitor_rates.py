@@ -13,7 +13,7 @@ from leakgauge.rankings import ranked
 from leakgauge.references import ReferenceFolder, References
 from leakgauge.searches.hop_skip_jump import HopSkipJump
 from leakgauge.searches.lock_step import LockStep
-from leakgauge.searches.outcomes import Ending, Outcome
+from leakgauge.searches.outcomes import Ending, SearchOutcome
 from leakgauge.searches.pgd import PGD
 from leakgauge.searches.simba import SimBA
 from leakgauge.targets import BudgetedTarget, ModelTarget
@@ -61,7 +61,7 @@ def flagged_searches(search, model, monitor, records, auxiliary):
                     owners.setdefault(probe.astype(np.float32).tobytes(), []).append(record.id)
                 sent += len(probes)
                 seen = yield probes
-            return Outcome(0, Ending.CAPPED)
+            return SearchOutcome(0, Ending.CAPPED)
 
         @property
         def widest_block(self):
