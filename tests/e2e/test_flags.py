@@ -30,8 +30,11 @@ COMMANDS = [(program, name) for program in PROGRAMS for name in PROGRAMS[program
 ONLY_IN_THE_COMMAND = {"demo": {"keep_serving"}, "attack": {"dry_run"}}
 # Commands always show their progress.
 ONLY_IN_PYTHON = {"progress"}
-# `attack --dry-run` needs no --out, and a flag that can be repeated is None where it is left out.
-OTHER_DEFAULTS = {("attack", "out"), ("attack", "reuse")}
+OTHER_DEFAULTS = {
+    ("attack", "out"),  # --dry-run needs none
+    ("attack", "reuse"),  # a flag that can be repeated is None where it is left out
+    ("traffic", "client"),  # the function also takes a target object, which has its own name
+}
 
 
 def arguments_of(command):
