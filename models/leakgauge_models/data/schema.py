@@ -63,10 +63,6 @@ class TableSchema(Settings):
         """The kind of records that have these columns."""
         return kind_of_columns(self.columns)
 
-    @property
-    def is_text(self) -> bool:
-        return self.columns == TEXT_INPUT
-
     @classmethod
     def described(cls, spec: ModelSpec) -> Self:
         """The schema of a model that is known by its description alone."""

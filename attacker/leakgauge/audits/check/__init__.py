@@ -12,9 +12,9 @@ does one of three things:
 | When | Module | Called from |
 |---|---|---|
 | The model is opened | `model_options`, `direct_calls`, `precision` | `sources/hosted.py` |
-| Before the runs | `accuracy`, on a sample of `answers` | the audit's runner |
-| After the runs | `remarks`, `texts`, `precision`, `confounding`, `agreement` | `judge/` |
-| With the verdict | `overlap`, `causes` | `judge/` |
+| Before the runs | `accuracy`, on a sample of `answers` | `runner.py` |
+| After them | `remarks`, `texts`, `precision`, `confounding`, `agreement` | `judge/evaluating.py` |
+| With the verdict | `overlap`, `causes` | `judge/measurements.py` |
 
 `rehearsal` serves `agreement`, and `stand_ins` serves `confounding`.
 

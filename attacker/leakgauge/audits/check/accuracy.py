@@ -12,7 +12,6 @@ from leakgauge.references.pretrained import PretrainedModel
 from leakgauge.targets import BudgetedTarget, Description, ReplyCache
 from leakgauge_models.common import Array, Settings
 from leakgauge_models.tasks import ModelSpec, Task
-from leakgauge_models.tasks import WrongClassOrder as WrongClassOrder
 
 # The most members that a sample has, and the most non-members.
 _MAX_A_SIDE = 500

@@ -5,7 +5,6 @@ from typing import Self
 
 import numpy as np
 
-from leakgauge.audits.check import precision
 from leakgauge.audits.check.answers import stored_replies
 from leakgauge.audits.read.records import Records
 from leakgauge.runs.folder import Run
@@ -62,8 +61,3 @@ class TextChecks(Settings):
                 f"The service cuts texts to the context length of {self.max_tokens:,} tokens. How "
                 "many were cut is not known."
             )
-
-
-ROUNDING_TEXTS = precision.ROUNDING_TEXTS
-on_precision = precision.precision_remark
-on_rounding = precision.rounding_remarks
