@@ -8,7 +8,7 @@ from PIL import Image
 import leakgauge
 from benchmarks.ratios import timed
 from leakgauge_models.data import load_data
-from leakgauge_models.training.loop import has_bfloat16
+from leakgauge_models.training.steps import has_bfloat16
 
 BASE, MEMBERS, EPOCHS = "timm/resnet18.a1_in1k", 500, 8
 REFERENCES = {

@@ -18,9 +18,20 @@ from leakgauge_models.inputs import Columns
 from leakgauge_models.runtimes.base import Runtime
 
 SOURCE = f"{__name__}:CallerProcessRuntime"  # the service's MODEL
-_ADDRESS, _KEY = "LEAKGAUGE_CALLER", "LEAKGAUGE_CALLER_KEY"
+_ADDRESS = "LEAKGAUGE_CALLER"
+_KEY = "LEAKGAUGE_CALLER_KEY"
+# The attributes of the runtime that its stand-in in the service copies.
 _DESCRIPTION = (
-    "task fingerprint inputs columns classes outputs width differentiable max_rows max_tokens"
+    "task",
+    "fingerprint",
+    "inputs",
+    "columns",
+    "classes",
+    "outputs",
+    "width",
+    "differentiable",
+    "max_rows",
+    "max_tokens",
 )
 
 
@@ -36,7 +47,8 @@ def answering_service(runtime: Runtime) -> Iterator[dict[str, str]]:
                 accepted.set()
                 _answer(connection, runtime)
 
-        (thread := threading.Thread(target=serve, daemon=True)).start()
+        thread = threading.Thread(target=serve, daemon=True)
+        thread.start()
         try:
             yield {_ADDRESS: str(listener.address), _KEY: key}
         finally:
@@ -46,9 +58,9 @@ def answering_service(runtime: Runtime) -> Iterator[dict[str, str]]:
 
 
 def _answer(connection: "Connection[Any, Any]", runtime: Runtime) -> None:
-    connection.send(
-        ({name: getattr(runtime, name) for name in _DESCRIPTION.split()}, runtime.schema)
-    )
+    """Describes the runtime, and then answers each call with (type of failure, result)."""
+    description = {name: getattr(runtime, name) for name in _DESCRIPTION}
+    connection.send((description, runtime.schema))
     while True:
         method, arguments = connection.recv()
         try:
@@ -60,6 +72,8 @@ def _answer(connection: "Connection[Any, Any]", runtime: Runtime) -> None:
 
 
 class CallerProcessRuntime(Runtime):
+    """Stands in the service for the owner's runtime, and passes each call on to her process."""
+
     def __init__(self) -> None:
         self._connection = Client(os.environ[_ADDRESS], authkey=os.environ[_KEY].encode())
         self._lock = threading.Lock()

@@ -1,4 +1,27 @@
-"""The registry of model formats, and what a MODEL argument means."""
+"""The list of model formats, and what a MODEL argument means.
+
+To add a format, subclass `Runtime` and list the class in FORMATS. Code outside leakgauge does that
+with a decorator:
+
+    @FORMATS.register
+    class LinearModel(Runtime):
+        suffixes = (".weights",)
+        task = Regression
+
+        def __init__(self, weights):
+            self.weights = weights
+
+        @classmethod
+        def load(cls, path, options):
+            return cls(np.loadtxt(path))
+
+        def predict(self, inputs, columns):
+            return as_matrix(inputs, columns) @ self.weights
+
+Its files can then be served and audited. `Runtime` says what more lets an audit train references
+like it, and `ModelOptions` says how it gets options of its own. `onnx_graphs.py` is a short format
+of files, and `boosters/lightgbm_models.py` is one that also wraps objects and trains clones.
+"""
 
 import re
 from pathlib import Path
@@ -6,24 +29,32 @@ from typing import Any
 
 from leakgauge_models.common import LeakgaugeError, describe, digest, file_digest
 from leakgauge_models.common.registry import Registry
-from leakgauge_models.runtimes.base import ModelFormat, ModelOptions, Runtime
+from leakgauge_models.runtimes.base import ModelFormat, Runtime
 from leakgauge_models.runtimes.boosters.lightgbm_models import LightGBMRuntime
 from leakgauge_models.runtimes.boosters.xgboost_models import XGBoostRuntime
 from leakgauge_models.runtimes.estimators.runtime import EstimatorRuntime
+from leakgauge_models.runtimes.estimators.wrapped_networks import WrappedNetworkFormat
 from leakgauge_models.runtimes.functions import CallableRuntime
 from leakgauge_models.runtimes.mlflow_folders import load_mlflow, mlflow_folder
 from leakgauge_models.runtimes.onnx_graphs import OnnxRuntime
+from leakgauge_models.runtimes.options import ModelOptions
 from leakgauge_models.runtimes.pickles import PickleFormat
-from leakgauge_models.runtimes.pytorch import TorchFormat, hub, is_torch_module
-from leakgauge_models.runtimes.text import TextFormat, loading
+from leakgauge_models.runtimes.pytorch import image_classifiers
+from leakgauge_models.runtimes.pytorch.format import TorchFormat
+from leakgauge_models.runtimes.pytorch.hub import is_hub_model
+from leakgauge_models.runtimes.pytorch.modules import is_torch_module
+from leakgauge_models.runtimes.text.format import TextFormat
+from leakgauge_models.runtimes.text.loading import is_text_model, open_text_model
 from leakgauge_models.runtimes.user_code import import_function, is_function
 from leakgauge_proto.calls import is_url, without_secrets
 
-# A text pipeline and a torch module are callable, so they are tried first, and functions last.
+# An object goes to the first format that takes it, so the narrower come first: a text pipeline and
+# a torch module are also callable, and XGBoost's estimators are also scikit-learn's.
 FORMATS = Registry[type[ModelFormat]](
     [
         TextFormat,
         TorchFormat,
+        WrappedNetworkFormat,
         XGBoostRuntime,
         LightGBMRuntime,
         EstimatorRuntime,
@@ -38,33 +69,8 @@ def open_runtime(source: Path | str, options: ModelOptions) -> Runtime:
     """Loads a model from a file, module:function, an MLflow folder, or a hub's folder or name."""
     if is_url(str(source)):
         raise LeakgaugeError(f"{without_secrets(str(source))} is a URL. Give {_choices()}.")
-    path = Path(source).expanduser()
     try:
-        if (folder := mlflow_folder(path)) or path.is_file():
-            model, origin = (
-                load_mlflow(folder, options, _from_file)
-                if folder
-                else (_from_file(path, options), file_digest(path))
-            )
-            runtime = runtime_of(model, options)
-            origin += runtime.fingerprint * bool(options.weights or options.rounds)
-        elif is_function(str(source)):
-            function = import_function(str(source))
-            runtime = runtime_of(function.call(), options)
-            origin = function.file_hash + str(source).rpartition(":")[2] + runtime.fingerprint
-        elif path.suffix.lower() not in _suffixes() and loading.is_text_model(str(source)):
-            runtime = loading.open_text_model(str(source), options)
-            origin = runtime.fingerprint
-        elif hub.is_hub_model(str(source)) and path.suffix.lower() not in _suffixes():
-            module = hub.load_module(str(source), options.weights)
-            runtime = runtime_of(
-                module, options.changed(preprocess=options.preprocess is not False)
-            )
-            origin = runtime.fingerprint
-        else:
-            is_address = re.search("://|:.*@", str(source))
-            shown = without_secrets(str(source)) if is_address else source
-            raise LeakgaugeError(f"No model at {shown}. Give {_choices()}.")
+        runtime, origin = _open(str(source), options)
     except LeakgaugeError:
         raise
     except Exception as error:
@@ -74,7 +80,7 @@ def open_runtime(source: Path | str, options: ModelOptions) -> Runtime:
 
 
 def runtime_of(model: Any, options: ModelOptions) -> Runtime:
-    """The runtime of a model in memory."""
+    """Returns the runtime of a model in memory."""
     if options.weights and not is_torch_module(model):
         raise LeakgaugeError(
             "--weights is for a torch module, such as the one that file.py:function returns."
@@ -83,8 +89,8 @@ def runtime_of(model: Any, options: ModelOptions) -> Runtime:
         return model
     if isinstance(model, type):
         raise LeakgaugeError(f"{model.__name__} is a class. Give a trained instance of it.")
-    for each in FORMATS:
-        if (runtime := each.wrap(model, options)) is not None:
+    for model_format in FORMATS:
+        if (runtime := model_format.wrap(model, options)) is not None:
             return runtime
     raise LeakgaugeError(
         f"A {type(model).__name__} is not a model. "
@@ -92,15 +98,57 @@ def runtime_of(model: Any, options: ModelOptions) -> Runtime:
     )
 
 
-def _from_file(path: Path, options: ModelOptions) -> Any:
-    for each in FORMATS:
-        if path.suffix.lower() in (each.suffixes or {each.saved_suffix} - {""}):
-            return each.load(path, options)
+def _open(source: str, options: ModelOptions) -> tuple[Runtime, str]:
+    """Returns the runtime, and a text that changes whenever the model at `source` does."""
+    path = Path(source).expanduser()
+    if mlflow_folder(path) or path.is_file():
+        return _open_stored(path, options)
+    if is_function(source):
+        function = import_function(source)
+        runtime = runtime_of(function.call(), options)
+        function_name = source.rpartition(":")[2]
+        return runtime, function.file_hash + function_name + runtime.fingerprint
+    if path.suffix.lower() not in _suffixes() and is_hub_model(source):
+        runtime = _open_from_hub(source, options)
+        return runtime, runtime.fingerprint
+    is_address = re.search("://|:.*@", source)
+    shown = without_secrets(source) if is_address else source
+    raise LeakgaugeError(f"No model at {shown}. Give {_choices()}.")
+
+
+def _open_stored(path: Path, options: ModelOptions) -> tuple[Runtime, str]:
+    if folder := mlflow_folder(path):
+        model, origin = load_mlflow(folder, options, _load_file)
+    else:
+        model = _load_file(path, options)
+        origin = file_digest(path)
+    runtime = runtime_of(model, options)
+    if options.weights or options.rounds:  # which make another model of the same file
+        origin += runtime.fingerprint
+    return runtime, origin
+
+
+def _open_from_hub(source: str, options: ModelOptions) -> Runtime:
+    if not is_text_model(source):
+        module = image_classifiers.load_module(source, options.weights)
+        return runtime_of(module, options.changed(preprocess=options.preprocess is not False))
+    if options.weights:
+        raise LeakgaugeError("--weights is not for a text model. Save it with save_pretrained().")
+    return open_text_model(source, options)
+
+
+def _load_file(path: Path, options: ModelOptions) -> Any:
+    suffix = path.suffix.lower()
+    for model_format in FORMATS:
+        # A format with no suffix that users are told of still reads the references that it saved.
+        readable = model_format.suffixes or (model_format.saved_suffix,)
+        if suffix and suffix in readable:
+            return model_format.load(path, options)
     raise LeakgaugeError(f"{path} is not a kind of model that leakgauge reads. Give {_choices()}.")
 
 
 def _suffixes() -> list[str]:
-    return [suffix for each in FORMATS for suffix in each.suffixes]
+    return [suffix for model_format in FORMATS for suffix in model_format.suffixes]
 
 
 def _choices() -> str:

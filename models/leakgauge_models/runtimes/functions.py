@@ -11,44 +11,48 @@ from leakgauge_models.common import Array, LeakgaugeError, some_of
 from leakgauge_models.common.sharing import Turns
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import Columns, cells
-from leakgauge_models.runtimes.base import ModelOptions, Runtime
+from leakgauge_models.runtimes.base import Runtime
 from leakgauge_models.runtimes.column_names import recorded_order, sample_frame
+from leakgauge_models.runtimes.general_options import GeneralOptions
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 T = TypeVar("T")
 # How torch names the two types, in its errors for a float32 layer that is given float64.
-_DOUBLE, _FLOAT = re.compile("double|float64", re.I), re.compile(r"float(?!64)", re.I)
+_DOUBLE = re.compile("double|float64", re.I)
+_FLOAT = re.compile(r"float(?!64)", re.I)
 
 
 def required_inputs(function: Callable[..., Any]) -> list[str]:
-    """The parameters that have no default. Empty if it does not show them."""
+    """Names the parameters that have no default, or none if the function does not show them."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
         return []
-    single = (
-        each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
-    )
-    return [each.name for each in single if each.default is each.empty]
+    return [
+        parameter.name
+        for parameter in parameters
+        if parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        and parameter.default is parameter.empty
+    ]
 
 
-def in_either_precision(call: Callable[[Any], T], given: Any) -> T:
+def in_either_precision(call: Callable[[Any], T], x: Any) -> T:
     """Calls it on an array or a DataFrame, and again in float32 if torch refuses float64."""
     try:
-        return call(given)
+        return call(x)
     except (RuntimeError, ValueError) as error:
-        is_of_types = _DOUBLE.search(str(error)) and _FLOAT.search(str(error))
-        if not is_of_types or isinstance(given, list):
+        is_about_types = _DOUBLE.search(str(error)) and _FLOAT.search(str(error))
+        if not is_about_types or isinstance(x, list):
             raise
-    return call(as_float32(given))
+    return call(as_float32(x))
 
 
-def as_float32(given: "Array | DataFrame") -> "Array | DataFrame":
-    if isinstance(given, np.ndarray):
-        return given.astype(np.float32)
-    return given.astype(dict.fromkeys(given.select_dtypes("number"), np.float32))
+def as_float32(x: "Array | DataFrame") -> "Array | DataFrame":
+    if isinstance(x, np.ndarray):
+        return x.astype(np.float32)
+    return x.astype(dict.fromkeys(x.select_dtypes("number"), np.float32))
 
 
 class CallableRuntime(Runtime):
@@ -57,14 +61,16 @@ class CallableRuntime(Runtime):
     runs_alone = True  # since it may not be safe in two threads
 
     def __init__(self, model: Callable[[Any], Any]) -> None:
-        self._model, self._turns = model, Turns()
+        self._model = model
+        self._turns = Turns()
 
     @classmethod
-    def wrap(cls, model: Any, options: ModelOptions) -> Runtime | None:
+    def wrap(cls, model: Any, options: GeneralOptions) -> Runtime | None:
         function = getattr(model, "predict_proba", model)
         if not callable(function):
             return None
-        if len(names := required_inputs(function)) > 1:
+        names = required_inputs(function)
+        if len(names) > 1:
             raise LeakgaugeError(
                 f"The model has several inputs: {some_of(names)}. Wrap it in a function that takes "
                 "one batch, splits that into these inputs, and calls yours."
@@ -84,8 +90,8 @@ class CallableRuntime(Runtime):
     def predict_frame(self, frame: "DataFrame") -> Array:
         return self._call(frame.reset_index(drop=True))
 
-    def _call(self, given: Any) -> Array:
+    def _call(self, x: Any) -> Array:
         with self._turns.taken():
-            output = in_either_precision(self._model, given)
+            output = in_either_precision(self._model, x)
         # A torch tensor may carry a gradient, or be on a GPU.
         return np.asarray(output.numpy(force=True) if hasattr(output, "detach") else output)

@@ -12,16 +12,17 @@ from typing import TYPE_CHECKING, Any
 
 from leakgauge_models.common import LeakgaugeError, digest, file_digest, optional_module
 from leakgauge_models.common.storage import read_text, write_text
-from leakgauge_models.runtimes.base import ModelOptions
 from leakgauge_models.runtimes.boosters.lightgbm_models import LightGBMRuntime
 from leakgauge_models.runtimes.boosters.xgboost_models import XGBoostRuntime
 from leakgauge_models.runtimes.functions import CallableRuntime
-from leakgauge_models.runtimes.pickles import require_allowed
+from leakgauge_models.runtimes.options import ModelOptions
+from leakgauge_models.runtimes.pickles import PickleOptions, require_allowed
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-MANIFEST_FILE, _MAX_BYTES = "MLmodel", 2**20
+MANIFEST_FILE = "MLmodel"
+_MAX_BYTES = 2**20
 # Each flavour's key for its file.
 _FILE_KEYS = {
     "sklearn": "pickled_model",
@@ -30,30 +31,37 @@ _FILE_KEYS = {
     "onnx": "data",
     "pytorch": "model_data",
 }
-_OF_ONE_MODEL = ("model_id", "model_uuid", "run_id", "model_size_bytes", "utc_time_created")
+# Keys of the manifest that describe one trained model, and would be false of a retrained one.
+_IDENTITY_KEYS = ("model_id", "model_uuid", "run_id", "model_size_bytes", "utc_time_created")
 Load = Callable[[Path, ModelOptions], Any]
 
 
 def mlflow_folder(path: Path) -> Path | None:
-    """The model folder that a path is, or whose manifest it is."""
+    """Returns the model folder that a path is, or whose manifest it is."""
     folder = path.parent if path.name == MANIFEST_FILE else path
     return folder if (folder / MANIFEST_FILE).is_file() else None
 
 
 def load_mlflow(folder: Path, options: ModelOptions, by_suffix: Load) -> tuple[Any, str]:
-    """Gives the model, and a hash of its files."""
+    """Returns the model, and a hash of its files. `by_suffix` loads a file of any format."""
     flavours = _flavours(folder / MANIFEST_FILE)
-    name = next((each for each in _FILE_KEYS if each in flavours), None)
+    name = next((flavour for flavour in _FILE_KEYS if flavour in flavours), None)
     if name is None:
-        files = (each for each in folder.rglob("*") if "__pycache__" not in each.parts)
-        hashes = [file_digest(each) for each in sorted(files) if each.is_file()]
+        paths = sorted(path for path in folder.rglob("*") if "__pycache__" not in path.parts)
+        hashes = [file_digest(path) for path in paths if path.is_file()]
         return _PythonFunction(folder, options), digest(hashes)
-    if not (file := _model_file(folder, name, flavours[name])).is_file():
+    file = _model_file(folder, name, flavours[name])
+    if not file.is_file():
         raise LeakgaugeError(f"{folder} lacks its model's file, {file.name}.")
     if options.allow_pickle and (code := flavours[name].get("code")):
         sys.path.insert(0, str(_inside(folder, code).resolve()))
-    own: dict[str, Load] = {".xgb": XGBoostRuntime.load, ".lgb": LightGBMRuntime.load}
-    load = (own | {".pth": _load_pickled_module}).get(file.suffix, by_suffix)
+    # MLflow uses some suffixes that no format claims for a file on its own.
+    loaders: dict[str, Load] = {
+        ".xgb": XGBoostRuntime.load,
+        ".lgb": LightGBMRuntime.load,
+        ".pth": _load_pickled_module,
+    }
+    load = loaders.get(file.suffix, by_suffix)
     return load(file, options), file_digest(file)
 
 
@@ -62,14 +70,14 @@ def copy_without_model(folder: Path, copy: Path) -> Path:
     import yaml
 
     flavours = _flavours(folder / MANIFEST_FILE)
-    name = next(each for each in _FILE_KEYS if each in flavours)
+    name = next(flavour for flavour in _FILE_KEYS if flavour in flavours)
     file = _model_file(folder, name, flavours[name]).relative_to(folder)
     shutil.copytree(
         folder, copy, ignore=shutil.ignore_patterns("metadata", "registered_model_meta")
     )
     (copy / file).unlink()
     manifest = yaml.safe_load(read_text(folder / MANIFEST_FILE, _MAX_BYTES))
-    kept = {key: value for key, value in manifest.items() if key not in _OF_ONE_MODEL}
+    kept = {key: value for key, value in manifest.items() if key not in _IDENTITY_KEYS}
     write_text(copy / MANIFEST_FILE, yaml.safe_dump(kept))
     return copy / file
 
@@ -97,7 +105,7 @@ def _inside(folder: Path, name: object) -> Path:
     return folder / name
 
 
-def _load_pickled_module(path: Path, options: ModelOptions) -> Any:
+def _load_pickled_module(path: Path, options: PickleOptions) -> Any:
     require_allowed(path, options, 'log the model with serialization_format="pt2"')
     import torch
 
@@ -107,18 +115,19 @@ def _load_pickled_module(path: Path, options: ModelOptions) -> Any:
 class _PythonFunction(CallableRuntime):
     """Any other flavour, which MLflow itself loads and calls."""
 
-    def __init__(self, folder: Path, options: ModelOptions) -> None:
+    def __init__(self, folder: Path, options: PickleOptions) -> None:
         require_allowed(folder, options, "serve it with MLflow, and give its URL")
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
         model = optional_module("mlflow.pyfunc", "mlflow").load_model(str(folder))
-        schema, floats = model.metadata.get_input_schema(), {}
+        schema = model.metadata.get_input_schema()
+        floats = {}
         if schema is not None and schema.has_input_names() and not schema.is_tensor_spec():
             self.columns = tuple(map(str, schema.input_names()))
             # MLflow refuses a column of whole numbers where its signature has floats.
             types = zip(self.columns, schema.numpy_types(), strict=True)
             floats = {name: dtype for name, dtype in types if dtype.kind == "f"}
 
-        def predict(given: "DataFrame") -> Any:
-            return model.predict(given.astype(floats) if floats else given)
+        def predict(frame: "DataFrame") -> Any:
+            return model.predict(frame.astype(floats) if floats else frame)
 
         super().__init__(predict)

@@ -12,7 +12,8 @@ from leakgauge_models.common import Array, ModelFailed, label_text
 from leakgauge_models.common.errors import TooManyRows
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import cells
-from leakgauge_models.runtimes.adapter import Aligned, ModelAdapter
+from leakgauge_models.runtimes.adapter import ModelAdapter
+from leakgauge_models.runtimes.aligned import Aligned
 from leakgauge_models.tasks import Model
 
 _ROWS_AT_ONCE = 8192
@@ -29,7 +30,7 @@ class OwnLabels:
         self._model = model
         # For each output of labels, how it spells each class. The model's main decision is first.
         self.spellings: dict[str, tuple[str, ...]] = {}
-        if not model.spec.classes:
+        if not model.task.scores_classes:
             return
         example, outputs = _test_prediction(model)
         if not outputs:
@@ -46,8 +47,8 @@ class OwnLabels:
             self.spellings = _lone_threshold(outputs, logits[:, 1] - logits[:, 0], candidates)
 
     def predict(self, inputs: Array) -> tuple[Array, dict[str, Array]]:
-        """Gives the logits [rows, classes], and each output's labels as columns of those [rows]."""
-        names = [*self.spellings]
+        """Returns the logits [rows, classes], and each output's labels as their columns [rows]."""
+        names = list(self.spellings)
         logits, outputs = self._model.predict_with(inputs, names)
         return logits, {
             name: _as_columns(values, self.spellings[name])
@@ -56,38 +57,46 @@ class OwnLabels:
 
 
 def own_decisions(model: Model, data: Dataset) -> Array | None:
-    """The model's own label for each record, as a column [N]. None if it gives only scores."""
-    own = model.adapter if isinstance(model, Aligned) else model
-    if not isinstance(own, ModelAdapter) or not (labels := OwnLabels(own)).spellings:
+    """Returns the model's own label for each record, as a column [N]. None if it only scores."""
+    adapter = model.adapter if isinstance(model, Aligned) else model
+    if not isinstance(adapter, ModelAdapter):
         return None
-    main, batches = next(iter(labels.spellings)), data.batches(_ROWS_AT_ONCE)
-    parts = (cells.rearranged(each, model.spec.columns, own.spec.columns) for each in batches)
-    columns = np.concatenate([labels.predict(part)[1][main] for part in parts])
-    return model.columns_of_own(columns) if isinstance(model, Aligned) else columns
+    reader = OwnLabels(adapter)
+    if not reader.spellings:
+        return None
+    main_output = next(iter(reader.spellings))
+    parts = []
+    for batch in data.batches(_ROWS_AT_ONCE):
+        inputs = cells.rearranged(batch, model.spec.columns, adapter.spec.columns)
+        _, labels = reader.predict(inputs)
+        parts.append(labels[main_output])
+    columns = np.concatenate(parts)
+    return model.candidates_columns(columns) if isinstance(model, Aligned) else columns
 
 
 def _test_prediction(model: ModelAdapter) -> tuple[Array, dict[str, Array]]:
-    """Some inputs that the model takes at once, and its other outputs for them."""
+    """Returns some inputs that the model takes at once, and its other outputs for them."""
     example = model.one_pass_of_examples()
     while True:
         try:
             return example, model.runtime.other_outputs(*model.native(example))
         except TooManyRows:
-            if len(example := example[: len(example) // 2]) == 0:
+            example = example[: len(example) // 2]
+            if not len(example):
                 raise
 
 
 def _spelling_of(
     name: str, values: Array, highest: Array, candidates: Sequence[tuple[str, ...]]
 ) -> tuple[str, ...] | None:
-    """Which of the candidate spellings an output has, or None if it does not hold labels."""
+    """Finds which of the candidate spellings an output has. None if it does not hold labels."""
     if values.shape[:1] != highest.shape or values.size != highest.size:
         return None
-    given = np.array([*map(label_text, values.ravel())])
+    texts = _as_texts(values)
     agreement = {
-        spelling: (given == np.array(spelling)[highest]).mean()
+        spelling: (texts == np.array(spelling)[highest]).mean()
         for spelling in candidates
-        if np.isin(given, spelling).all()
+        if np.isin(texts, spelling).all()
     }
     if not agreement:
         return None
@@ -100,20 +109,22 @@ def _spelling_of(
 def _lone_threshold(
     outputs: Mapping[str, Array], scores: Array, candidates: Sequence[tuple[str, ...]]
 ) -> dict[str, tuple[str, ...]]:
-    """The output that gives the second class just where the score is high, if there is only one."""
+    """Finds the output that gives the second class just where the score is high, if one does."""
     found = {}
     for name, values in outputs.items():
         if values.size != scores.size:
             continue
-        given = np.array([*map(label_text, values.ravel())])
+        texts = _as_texts(values)
         for spelling in reversed(candidates):
-            first, second = (scores[given == label] for label in spelling)
-            are_enough = (
-                len(first) + len(second) == len(scores) and min(len(first), len(second)) > 1
-            )
-            if are_enough and first.max() < second.min():
+            first, second = (scores[texts == label] for label in spelling)
+            covers_all = len(first) + len(second) == len(scores)
+            if covers_all and min(len(first), len(second)) > 1 and first.max() < second.min():
                 found[name] = spelling
     return found if len(found) == 1 else {}
+
+
+def _as_texts(values: Array) -> Array:
+    return np.array([label_text(value) for value in values.ravel()])
 
 
 def _as_columns(values: Array, spelling: Sequence[str]) -> Array:

@@ -1,4 +1,4 @@
-"""Import a user's function, named as module:function or FILE.py:function."""
+"""Imports a user's function, named as module:function or FILE.py:function."""
 
 import ast
 import hashlib
@@ -8,7 +8,7 @@ import site
 import sys
 import sysconfig
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib import import_module, invalidate_caches
 from importlib.util import cache_from_source, module_from_spec, spec_from_file_location
@@ -31,6 +31,7 @@ class UserFunction(NamedTuple):
 
 
 def is_function(source: str) -> bool:
+    """Whether a MODEL or a trainer is spelt as module:function or FILE.py:function."""
     return re.fullmatch(r"(.+\.py|[^\W\d][\w.]*):[^\W\d]\w*", source) is not None
 
 
@@ -45,27 +46,12 @@ def import_function(source: str) -> UserFunction:
         raise LeakgaugeError(f"{source!r} is not module:function.")
     place, _, name = source.rpartition(":")
     file = Path(place).expanduser().resolve() if place.endswith(".py") else None
-    folder = file.parent if file else Path.cwd()
-    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
-    # Loading leaves no __pycache__ among the user's files.
-    writes_bytecode, sys.dont_write_bytecode = sys.dont_write_bytecode, True
+    folder = str(file.parent if file else Path.cwd())
+    sys.path[:] = [folder, *(entry for entry in sys.path if entry != folder)]
     try:
-        invalidate_caches()
-        file = file or _find(place)
-        own = _own_files(file, "" if place.endswith(".py") else place) if file else {}
-        _forget_stale(own)
-        _drop_bytecode(own.values())
-        module = _from_file(file) if file and place.endswith(".py") else import_module(place)
-        function, file = getattr(module, name), Path(inspect.getfile(module)).resolve()
-        for each, path in own.items():
-            if each in sys.modules:
-                _imported.setdefault(sys.modules[each], file_digest(path))
-        others = sorted({file_digest(path) for path in own.values() if path != file})
-        imported = (name for each in own.items() for name in _imports(*each))
-        libraries = frozenset(name.partition(".")[0] for name in imported)
-        return UserFunction(
-            function, file_digest(file), digest(others) if others else "", libraries
-        )
+        with _without_writing_bytecode():
+            module, user_files = _import_afresh(place, file)
+        return _described(module, name, user_files)
     except Exception as error:
         raise LeakgaugeError(f"Cannot import {source}: {describe(error)}") from None
     except SystemExit as error:
@@ -75,8 +61,50 @@ def import_function(source: str) -> UserFunction:
             f"Cannot import {source}: it exits while it is imported. "
             'Put its script under `if __name__ == "__main__":`.'
         ) from None
+
+
+@contextmanager
+def _without_writing_bytecode() -> Iterator[None]:
+    """Keeps an import from leaving __pycache__ among the user's files."""
+    before = sys.dont_write_bytecode
+    sys.dont_write_bytecode = True
+    try:
+        yield
     finally:
-        sys.dont_write_bytecode = writes_bytecode
+        sys.dont_write_bytecode = before
+
+
+def _import_afresh(place: str, file: Path | None) -> tuple[ModuleType, dict[str, Path]]:
+    """Imports `file`, or else the module `place`, from its source as that is now.
+
+    Returns the module, and the user's files that it is made of, by their modules' names.
+    """
+    invalidate_caches()
+    if file is not None:
+        user_files = _user_files(file.stem, file)
+    else:
+        found = _find(place)
+        user_files = _user_files(place, found) if found else {}
+    _forget_stale(user_files)
+    _drop_bytecode(user_files.values())
+    module = _from_file(file) if file else import_module(place)
+    for name, path in user_files.items():
+        if name in sys.modules:
+            _imported.setdefault(sys.modules[name], file_digest(path))
+    return module, user_files
+
+
+def _described(module: ModuleType, name: str, user_files: dict[str, Path]) -> UserFunction:
+    function = getattr(module, name)
+    file = Path(inspect.getfile(module)).resolve()
+    other_hashes = sorted({file_digest(path) for path in user_files.values() if path != file})
+    libraries = frozenset(
+        imported.partition(".")[0]
+        for module_name, path in user_files.items()
+        for imported in _imports(module_name, path)
+    )
+    imports_hash = digest(other_hashes) if other_hashes else ""
+    return UserFunction(function, file_digest(file), imports_hash, libraries)
 
 
 def _from_file(file: Path) -> ModuleType:
@@ -98,12 +126,12 @@ def _from_file(file: Path) -> ModuleType:
     return module
 
 
-def _forget_stale(own: dict[str, Path]) -> None:
+def _forget_stale(files: dict[str, Path]) -> None:
     """Unloads all these modules, if any was loaded from another or an older file."""
-    loaded = {name: sys.modules[name] for name in own if name in sys.modules}
-    loaded = {name: each for name, each in loaded.items() if _is_users(_file_of(each))}
+    loaded = {name: sys.modules[name] for name in files if name in sys.modules}
+    loaded = {name: module for name, module in loaded.items() if _is_users(_file_of(module))}
     if all(
-        _file_of(module) == own[name] and _imported.get(module) == file_digest(own[name])
+        _file_of(module) == files[name] and _imported.get(module) == file_digest(files[name])
         for name, module in loaded.items()
     ):
         return
@@ -112,7 +140,8 @@ def _forget_stale(own: dict[str, Path]) -> None:
         del sys.modules[name]
         # A package keeps its submodules as attributes, where `from … import` looks first.
         package, _, last = name.rpartition(".")
-        vars(sys.modules.get(package, module)).pop(last if package in sys.modules else "", None)
+        if package in sys.modules:
+            vars(sys.modules[package]).pop(last, None)
 
 
 def _drop_bytecode(files: Iterable[Path]) -> None:
@@ -126,9 +155,10 @@ def _drop_bytecode(files: Iterable[Path]) -> None:
             Path(cache_from_source(file)).unlink()
 
 
-def _own_files(file: Path, name: str) -> dict[str, Path]:
-    """`file` and the user's own files that it imports, however deeply, by their modules' names."""
-    found, waiting = {name or file.stem: file}, [(name or file.stem, file)]
+def _user_files(name: str, file: Path) -> dict[str, Path]:
+    """Finds a module's file and the user's files that it imports, however deeply, by name."""
+    found = {name: file}
+    waiting = [(name, file)]
     while waiting:
         for imported in _imports(*waiting.pop()):
             if imported not in found and (path := _find(imported)):
@@ -138,7 +168,7 @@ def _own_files(file: Path, name: str) -> dict[str, Path]:
 
 
 def _imports(name: str, file: Path) -> Iterator[str]:
-    """What it may import, inside its functions too."""
+    """Yields the names that a module may import, inside its functions too."""
     parts = name.split(".")
     package = parts if file.stem == "__init__" else parts[:-1]
     yield ".".join(parts[:-1])
@@ -148,12 +178,13 @@ def _imports(name: str, file: Path) -> Iterator[str]:
                 yield from (alias.name for alias in node.names)
             elif isinstance(node, ast.ImportFrom):
                 base = package[: len(package) + 1 - node.level] if node.level else []
-                yield (origin := ".".join([*base, *filter(None, [node.module])]))
+                origin = ".".join([*base, node.module] if node.module else base)
+                yield origin
                 yield from (f"{origin}.{alias.name}" for alias in node.names)
 
 
 def _find(name: str) -> Path | None:
-    """A module's source, if it is the user's own. Nothing is imported to find it."""
+    """Finds a module's source, if it is the user's own. Nothing is imported to find it."""
     parts = name.split(".")
     if not all(parts) or parts[0].partition("_")[0] == "leakgauge" or parts[0] == "__main__":
         return None

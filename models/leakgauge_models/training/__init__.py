@@ -1,4 +1,13 @@
-"""Ways to train a model: a built-in recipe, clones of a model, or a function."""
+"""Ways to train models like the target. Each is a `Trainer`, and `TrainerChoice` picks one.
+
+- `built_in`: a built-in network, by a `Recipe`. Its training loop is in `loop`.
+- `clone_trainer`: clones of the owner's estimator or Booster.
+- `function_trainer`: the owner's own training function.
+- `own_modules`: the owner's torch architecture, by a recipe that is assumed.
+- `fine_tuning`: a pretrained text model, also by a recipe that is assumed.
+
+All but the first share `external`.
+"""
 
 from leakgauge_models.training.base import Trainer
 from leakgauge_models.training.built_in import RecipeTrainer

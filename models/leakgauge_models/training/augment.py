@@ -27,6 +27,7 @@ def augment(images: Tensor, recipe: Recipe, random: torch.Generator) -> Tensor:
     if recipe.cutout:
         top = down - draw(0, height) + recipe.cutout // 2
         left = across - draw(0, width) + recipe.cutout // 2
-        tall, wide = (top >= 0) & (top < recipe.cutout), (left >= 0) & (left < recipe.cutout)
+        tall = (top >= 0) & (top < recipe.cutout)
+        wide = (left >= 0) & (left < recipe.cutout)
         moved.masked_fill_(tall[:, None, :, None] & wide[:, None, None, :], 0)
     return moved

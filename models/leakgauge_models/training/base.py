@@ -4,23 +4,22 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from numpy.random import Generator
 
 from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.data import Dataset, TableSchema
 from leakgauge_models.data.dataset import NO_LABEL
+from leakgauge_models.training.external_recipe import ExternalRecipe
 from leakgauge_models.training.privacy import Privacy
+from leakgauge_models.training.progress import Step
 from leakgauge_models.training.recipe import Recipe
-
-if TYPE_CHECKING:
-    from leakgauge_models.training.external_recipe import ExternalRecipe
-
-Step = Callable[[], None]
 
 
 class Trained(NamedTuple):
+    """One trained model's outputs, and the means to store it."""
+
     signals: dict[str, Array]  # "logits" [N, width] for every candidate, and perhaps more
     save: Callable[..., None]  # (file, arrays, **metadata): stores the model with those
     # Gives every candidate's label [N], where the model may have a threshold of its own.
@@ -45,7 +44,7 @@ class Trainer(ABC):
 
     @property
     def steps(self) -> int:
-        """How often `fit` reports progress."""
+        """How many times `fit` calls its `step`, to report progress."""
         return 1
 
     @property
@@ -71,18 +70,20 @@ class Trainer(ABC):
     @property
     def files(self) -> list[Path]:
         """What a worker on another machine needs a copy of."""
-        return [Path(self.source)] * Path(self.source).is_file()
+        source = Path(self.source)
+        return [source] if source.is_file() else []
 
     def with_copies(self, folder: Path) -> Self:
-        """The trainer that reads those of its `files` which `folder` has a copy of."""
+        """Returns the trainer that reads those of its `files` which `folder` has a copy of."""
         copy = folder / Path(self.source).name
         return replace(self, source=str(copy)) if self.source and copy.is_file() else self
 
     def with_settings(self, settings: Mapping[str, Any]) -> Self:
-        """The trainer with some of its settings changed, by the names of its own library."""
+        """Returns the trainer with some settings changed, by the names of its own library."""
         raise NotImplementedError
 
     def require_trainable(self, data: Dataset) -> None:
+        """Refuses records that it cannot train on, before any work starts."""
         if len(data) < 4 or (len(data.classes) < 2 and data.classes != NO_LABEL):
             raise LeakgaugeError("Training needs at least 4 records and 2 classes.")
 
@@ -91,8 +92,8 @@ class Trainer(ABC):
         return
 
     @abstractmethod
-    def recipe_for(self, candidates: Dataset) -> "Recipe | ExternalRecipe":
-        """What a folder records of this training, and loads its models by."""
+    def recipe_for(self, candidates: Dataset) -> Recipe | ExternalRecipe:
+        """Returns what a folder records of this training, and loads its models by."""
 
     @abstractmethod
     def fit(self, candidates: Dataset, rows: Array, random: Generator, step: Step) -> Trained:

@@ -12,8 +12,9 @@ from leakgauge_models.common import Array, LeakgaugeError, optional_module, rng_
 from leakgauge_models.data import Dataset
 from leakgauge_models.data.dataset import MANY_LABELS
 from leakgauge_models.inputs import Images
-from leakgauge_models.training.base import Step, Trained, Trainer
+from leakgauge_models.training.base import Trained, Trainer
 from leakgauge_models.training.privacy import Privacy
+from leakgauge_models.training.progress import Step
 from leakgauge_models.training.public_facts import require_public_facts
 from leakgauge_models.training.recipe import Recipe
 
@@ -24,8 +25,10 @@ class RecipeTrainer(Trainer):
     recipe: Recipe
 
     def __str__(self) -> str:
-        private = f", trained by DP-SGD at {self.privacy}" * bool(self.privacy)
-        return f"of the built-in architecture {self.recipe.arch}{private}"
+        words = f"of the built-in architecture {self.recipe.arch}"
+        if self.privacy:
+            words += f", trained by DP-SGD at {self.privacy}"
+        return words
 
     @property
     def privacy(self) -> Privacy | None:
@@ -47,7 +50,8 @@ class RecipeTrainer(Trainer):
             )
         if self.privacy:
             optional_module("opacus", "opacus")
-        recipe, remedy = self.recipe, "Use --arch mlp, with no flip, shift or cutout."
+        recipe = self.recipe
+        remedy = "Use --arch mlp, with no flip, shift or cutout."
         if recipe.arch != "mlp" or recipe.flip or recipe.shift or recipe.cutout:
             data.kind.require(Images, f"The data is {{}}, and this recipe is for images. {remedy}")
         if recipe.arch == "densenet121" and min(data.spec.shape[1:]) < 8:
@@ -64,7 +68,8 @@ class RecipeTrainer(Trainer):
         """Trains a network, and records its members' loss in each epoch, [epochs, records]."""
         from leakgauge_models.training.loop import Epoch, train
 
-        data, losses = candidates.take(rows), []
+        data = candidates.take(rows)
+        losses = []
 
         def after_epoch(epoch: Epoch) -> None:
             losses.append(epoch.losses(data.y))
@@ -79,7 +84,8 @@ class RecipeTrainer(Trainer):
         from leakgauge_models.training.loop import train
 
         ends: list[float] = []
-        brief, spec = self.recipe.changed(epochs=2), candidates.spec
+        brief = self.recipe.changed(epochs=2)
+        spec = candidates.spec
         train(brief, spec, sample, rng_for(0), lambda _: ends.append(time.perf_counter()))
         # The first epoch also pays for starting up. A quarter more covers scoring and storing.
         return 1.25 * self.recipe.epochs * (ends[1] - ends[0]), 0.0

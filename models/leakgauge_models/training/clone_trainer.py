@@ -5,9 +5,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
-from leakgauge_models.common import (
-    file_digest,
-)
+from leakgauge_models.common import file_digest
 from leakgauge_models.common.errors import LeakgaugeError, as_sentence, describe
 from leakgauge_models.data import Dataset, TableSchema
 from leakgauge_models.inputs.layout import Layout
@@ -16,6 +14,7 @@ from leakgauge_models.runtimes.user_code import import_function
 from leakgauge_models.tasks.class_outputs import usual_classes
 from leakgauge_models.training.external import ExternalTrainer, changes_in_words, pickled
 from leakgauge_models.training.external_recipe import make_recipe, numbers_its_classes
+from leakgauge_models.training.progress import Progress
 from leakgauge_proto.calls import is_url
 
 _WITHOUT_CLONES = "Give your training code with --trainer, or audit with --pairs 0."
@@ -27,6 +26,7 @@ class CloneTrainer(ExternalTrainer):
 
     @classmethod
     def of(cls, source: str, options: ModelOptions) -> Self:
+        """Clones the model that a file holds, or that module:function returns."""
         runtime = _original(source, options, object())
         parts = []
         if runtime.clone_note:
@@ -40,7 +40,8 @@ class CloneTrainer(ExternalTrainer):
     @classmethod
     def of_object(cls, model: Any, folder: Path, options: ModelOptions) -> Self:
         """Clones a model in memory. Workers load it from a pickle, which goes in `folder`."""
-        name, runtime = type(model).__name__, runtime_of(model, options)
+        name = type(model).__name__
+        runtime = runtime_of(model, options)
         try:
             path = pickled(model, folder)
             settings = runtime.settings_hash()
@@ -63,7 +64,7 @@ class CloneTrainer(ExternalTrainer):
     def uses_gpu(self) -> bool:
         settings = self.load().settings()
         devices = (str(settings.get(name)).lower() for name in _DEVICE_SETTINGS)
-        return any(each.startswith(("cuda", "gpu")) for each in devices)
+        return any(device.startswith(("cuda", "gpu")) for device in devices)
 
     @property
     def privacy(self) -> None:
@@ -81,7 +82,7 @@ class CloneTrainer(ExternalTrainer):
         return _original(self.source, self.options, self.recipe).with_changes(self.changes)
 
     def as_fitted(self, data: Dataset) -> Dataset:
-        """The records with the model's own classes, in its order."""
+        """Returns the records with the model's own classes, in its order."""
         original = self.load()
         if self.recipe.meanings:
             codes, labels = zip(*self.recipe.meanings, strict=True)
@@ -91,10 +92,13 @@ class CloneTrainer(ExternalTrainer):
             return data.labelled_as(classes, "the model's")
         return data.labelled_as(original.classes, "the model's") if original.classes else data
 
-    def train(self, data: Dataset, layout: Layout, seed: int) -> Any:
-        data, original = self.as_fitted(data), self.load()
+    def train(self, data: Dataset, layout: Layout, seed: int, progress: Progress) -> Any:
+        data = self.as_fitted(data)
+        original = self.load()
         original.learn_columns(data)
-        spec = data.kind.spec.changed(columns=data.columns and original.columns)
+        spec = data.bare_spec
+        if data.columns and original.columns:
+            spec = spec.changed(columns=original.columns)
         return original.fit_clone(data.shaped_for(spec, self.recipe.name), layout, seed)
 
     def _advice(self, data: Dataset) -> list[str]:
@@ -105,6 +109,7 @@ class CloneTrainer(ExternalTrainer):
 
 @lru_cache(maxsize=1)
 def _opened(source: str, options: ModelOptions, state: object) -> Runtime:
+    """Opens the model, and does so again only for another `state`."""
     return open_runtime(source, options)
 
 

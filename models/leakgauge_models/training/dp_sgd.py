@@ -18,7 +18,24 @@ from leakgauge_models.training.privacy import Privacy
 Batches = Callable[[Tensor], tuple[Tensor, Tensor]]
 # Runs the module, and gives each record's loss [rows].
 Losses = Callable[[Tensor, Tensor], Tensor]
-_GRADIENTS_AT_ONCE, _ROWS_AT_ONCE = 2**23, 1024
+_GRADIENTS_AT_ONCE = 2**23
+_ROWS_AT_ONCE = 1024
+_NAMES_SHOWN = 3
+# Layers that treat each record alone, and use their weights only where Opacus's hooks see it.
+_PLAIN_LAYERS = (
+    nn.Sequential,
+    nn.Linear,
+    nn.Flatten,
+    nn.Identity,
+    nn.Dropout,
+    nn.ReLU,
+    nn.LeakyReLU,
+    nn.ELU,
+    nn.GELU,
+    nn.SiLU,
+    nn.Tanh,
+    nn.Sigmoid,
+)
 _RECURRENT_FIX = "use opacus.layers.DP{}, which has the same weights"
 
 
@@ -28,10 +45,14 @@ def unfit_layers(module: nn.Module) -> list[str]:
     for name, layer in module.named_modules():
         if fix := _fix_for(layer):
             found.setdefault((type(layer).__name__, fix), []).append(name)
-    return [
-        f"{kind} ({', '.join(names[:3])}{f' and {len(names) - 3} more' * (len(names) > 3)}): {fix}"
-        for (kind, fix), names in found.items()
-    ]
+    return [f"{kind} ({_first_few(names)}): {fix}" for (kind, fix), names in found.items()]
+
+
+def _first_few(names: list[str]) -> str:
+    listed = ", ".join(names[:_NAMES_SHOWN])
+    if len(names) > _NAMES_SHOWN:
+        listed += f" and {len(names) - _NAMES_SHOWN} more"
+    return listed
 
 
 def _fix_for(layer: nn.Module) -> str | None:
@@ -54,7 +75,7 @@ def steps_an_epoch(records: int, batch_size: int) -> int:
 
 @lru_cache
 def noise_multiplier(privacy: Privacy, batches: int, epochs: int) -> float:
-    """The least noise that keeps to the budget, by the Rényi accountant, at a rate of 1/batches."""
+    """Finds the least noise within the budget, by the Rényi accountant, at a rate of 1/batches."""
     search = optional_module("opacus.accountants.utils", "opacus").get_noise_multiplier
     budget = {"target_epsilon": privacy.epsilon, "target_delta": privacy.delta}
     try:
@@ -84,9 +105,13 @@ class PrivateTraining:
     ) -> None:
         if unfit := unfit_layers(module):
             raise LeakgaugeError(f"DP-SGD cannot take these layers. {'. '.join(unfit)}.")
-        self._module, self._batches, self._noise = _WithLoss(module, losses), batches, noise
-        self._records, self._steps = records, steps_an_epoch(records, batch_size)
-        self._weights = {k: w for k, w in self._module.named_parameters() if w.requires_grad}
+        self._module = _WithLoss(module, losses)
+        self._batches = batches
+        self._noise = noise
+        self._records = records
+        self._steps = steps_an_epoch(records, batch_size)
+        named = self._module.named_parameters()
+        self._weights = {name: weight for name, weight in named if weight.requires_grad}
         batch_mean = records / self._steps
         multiplier = noise_multiplier(privacy, self._steps, epochs)
         self._deviation = multiplier * privacy.max_grad_norm / batch_mean
@@ -104,6 +129,7 @@ class PrivateTraining:
 
     def epoch(self, rates: Iterator[float]) -> None:
         """Takes an epoch's steps. Each record joins each batch by its own lot."""
+        step = self._ghost_step if self._ghost else self._step
         for _ in range(self._steps):
             lots = self._noise.uniform(self._records)
             rows = np.flatnonzero(lots < 1 / self._steps)
@@ -111,7 +137,7 @@ class PrivateTraining:
             rows = rows[np.argsort(lots[rows])]
             self._optimiser.param_groups[0]["lr"] = next(rates)
             with warnings.catch_warnings(action="ignore"):
-                (self._ghost_step if self._ghost else self._step)(torch.tensor(rows))
+                step(torch.tensor(rows))
 
     def finish(self) -> None:
         """Takes Opacus's hooks and stored gradients off the module."""
@@ -129,41 +155,42 @@ class PrivateTraining:
             weight.grad = torch.empty_like(weight).copy_(noisy)
 
     def _step(self, rows: Tensor) -> None:
-        size = _GRADIENTS_AT_ONCE // sum(each.numel() for each in self._weights.values())
+        """Takes one step. The gradients are clipped and summed in parts that fit in memory."""
+        size = _GRADIENTS_AT_ONCE // sum(weight.numel() for weight in self._weights.values())
         parts = rows.split(int(np.clip(size, 1, _ROWS_AT_ONCE)))
-        for left, part in zip(range(len(parts), 0, -1), parts, strict=True):
+        for done, part in enumerate(parts, start=1):
             self._optimiser.zero_grad(set_to_none=True)
             for name, gradients in self._record_gradients(part).items():
                 self._weights[name].grad_sample = gradients  # type: ignore[attr-defined]
-            self._optimiser.signal_skip_step(left > 1)
+            self._optimiser.signal_skip_step(done < len(parts))
             self._optimiser.step()
 
     def _record_gradients(self, rows: Tensor) -> dict[str, Tensor]:
-        """Each record's gradient [rows, …]. The module sees one record at a time."""
-        weights = {name: each.detach() for name, each in self._weights.items()}
+        """Returns each record's gradient [rows, …]. The module sees one record at a time."""
+        weights = {name: weight.detach() for name, weight in self._weights.items()}
         if not len(rows):
-            return {name: each.new_zeros(0, *each.shape) for name, each in weights.items()}
+            return {name: weight.new_zeros(0, *weight.shape) for name, weight in weights.items()}
 
         # torch's own way with tied weights fails to restore a layer that is used twice.
-        names = {id(each): name for name, each in self._weights.items()}
+        names = {id(weight): name for name, weight in self._weights.items()}
         uses = {
-            f"{place}.{own}": names[id(each)]
+            f"{place}.{attribute}": names[id(weight)]
             for place, layer in self._module.named_modules()
-            for own, each in layer.named_parameters(recurse=False, remove_duplicate=False)
-            if each.requires_grad
+            for attribute, weight in layer.named_parameters(recurse=False, remove_duplicate=False)
+            if weight.requires_grad
         }
 
         def loss(weights: dict[str, Tensor], record: Tensor, label: Tensor) -> Tensor:
-            put, one = (
-                {use: weights[name] for use, name in uses.items()},
-                (record[None], label[None]),
+            by_use = {use: weights[name] for use, name in uses.items()}
+            batch_of_one = record[None], label[None]
+            losses: Tensor = torch.func.functional_call(
+                self._module, by_use, batch_of_one, tie_weights=False
             )
-            losses: Tensor = torch.func.functional_call(self._module, put, one, tie_weights=False)
             return losses[0]
 
-        of_each = torch.vmap(torch.func.grad(loss), (None, 0, 0), randomness="different")
+        gradients = torch.vmap(torch.func.grad(loss), (None, 0, 0), randomness="different")
         try:
-            return dict(of_each(weights, *self._batches(rows)))
+            return dict(gradients(weights, *self._batches(rows)))
         except RuntimeError as error:
             raise LeakgaugeError(
                 "DP-SGD needs each record's gradient, and torch.vmap cannot run this module. Take "
@@ -172,7 +199,7 @@ class PrivateTraining:
             ) from None
 
     def _ghost_step(self, rows: Tensor) -> None:
-        """The same step from two backward passes, with no record's gradient in memory."""
+        """Takes the same step by two backward passes, with no record's gradient in memory."""
         self._optimiser.zero_grad(set_to_none=True)
         if len(rows):
             losses = self._module(*self._batches(rows))
@@ -187,14 +214,14 @@ class PrivateTraining:
         self._optimiser.step()
 
     def _ghost_clipping(self, limit: float) -> Any:
-        """Opacus's hooks, if the module is a plain stack of linear layers. Else None."""
+        """Attaches and returns Opacus's hooks, if the module is a plain stack of linear layers."""
         # In any other module, a weight could be used where the hooks do not see it, and go
         # unclipped; or one record could alter another's gradient.
-        layers = [each for _, each in self._module.module.named_modules(remove_duplicate=False)]
-        linear = [each for each in layers if type(each) is nn.Linear]
-        is_plain = all(type(each) in _PLAIN_LAYERS for each in layers)
-        own = {id(weight) for each in linear for weight in each.parameters()}
-        is_untied = len(own) == sum(len([*each.parameters()]) for each in linear)
+        layers = [layer for _, layer in self._module.module.named_modules(remove_duplicate=False)]
+        is_plain = all(type(layer) in _PLAIN_LAYERS for layer in layers)
+        linear = [layer for layer in layers if type(layer) is nn.Linear]
+        weights = [id(weight) for layer in linear for weight in layer.parameters()]
+        is_untied = len(set(weights)) == len(weights)
         if not (is_plain and is_untied):
             return None
         for layer in layers:
@@ -204,13 +231,10 @@ class PrivateTraining:
         return hooks(self._module.module, max_grad_norm=limit, loss_reduction="sum")
 
 
-_PLAIN_LAYERS = (
-    *(nn.Sequential, nn.Linear, nn.Flatten, nn.Identity, nn.Dropout),
-    *(nn.ReLU, nn.LeakyReLU, nn.ELU, nn.GELU, nn.SiLU, nn.Tanh, nn.Sigmoid),
-)
-
-
 class _WithLoss(nn.Module):
+    """Holds a module's weights, and gives its losses, so that torch.func can differentiate them."""
+
     def __init__(self, module: nn.Module, losses: Losses) -> None:
         super().__init__()
-        self.module, self.forward = module, losses
+        self.module = module
+        self.forward = losses

@@ -12,78 +12,90 @@ from typing import Any, Self
 import numpy as np
 from numpy.random import Generator
 
-from leakgauge_models.common import (
-    Array,
-    digest,
-    joined,
-    replacing,
-    write_arrays,
-)
+from leakgauge_models.common import Array, digest, joined, replacing, write_arrays
 from leakgauge_models.common.errors import LeakgaugeError, as_sentence, describe
 from leakgauge_models.common.seeds import preserving_generators, secret_generators
 from leakgauge_models.common.storage import write_bytes
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs.layout import Layout
 from leakgauge_models.runtimes import ModelOptions, runtime_of
-from leakgauge_models.runtimes.adapter import Aligned, ModelAdapter
+from leakgauge_models.runtimes.adapter import ModelAdapter
+from leakgauge_models.runtimes.aligned import Aligned
 from leakgauge_models.runtimes.own_labels import own_decisions
 from leakgauge_models.runtimes.user_code import is_signal
-from leakgauge_models.tasks import Regression
-from leakgauge_models.training.base import Step, Trained, Trainer
+from leakgauge_models.training.base import Trained, Trainer
 from leakgauge_models.training.external_recipe import ExternalRecipe
 from leakgauge_models.training.privacy import Privacy
+from leakgauge_models.training.progress import Progress, Step, StepCounter, ignore_progress
 
 _FEW_IN_A_CLASS = 10
 
 
 @dataclass(frozen=True)
 class ExternalTrainer(Trainer):
+    """A subclass writes `load` and `train`. This class seeds, runs and stores what they make."""
+
     recipe: ExternalRecipe
     options: ModelOptions
+    # The settings that `with_settings` has changed.
     changes: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
     is_secret: bool = field(default=False, kw_only=True)  # then no seed decides its noise
 
     @property
     def privacy(self) -> Privacy | None:
-        given = {key: value for key, value in self.changes.items() if key in Privacy.model_fields}
-        return Privacy(**given) if given else None
+        stated = {key: value for key, value in self.changes.items() if key in Privacy.model_fields}
+        return Privacy(**stated) if stated else None
 
     def with_settings(self, settings: Mapping[str, Any]) -> Self:
+        if not settings:
+            return self
         depends_on = digest(self.recipe.depends_on, settings)
         if "epsilon" in settings:
             # A stored model that lacks this has a weaker guarantee, and must not pass for the same.
             depends_on = digest(depends_on, "secret noise and a public start")
         recipe = self.recipe.changed(depends_on=depends_on)
-        return replace(self, recipe=recipe, changes=settings) if settings else self
+        return replace(self, recipe=recipe, changes=settings)
 
     @abstractmethod
     def load(self) -> Any:
         """Loads what `source` names."""
 
     @abstractmethod
-    def train(self, data: Dataset, layout: Layout, seed: int) -> Any:
-        """Runs the owner's training, and gives the object that it returns."""
+    def train(self, data: Dataset, layout: Layout, seed: int, progress: Progress) -> Any:
+        """Trains one model, and returns an object that `runtime_of` takes.
+
+        A trainer that runs its own loop tells `progress` how far it has come, and sets `steps`.
+        """
 
     def recipe_for(self, candidates: Dataset) -> ExternalRecipe:
         # Dates and dates as text are the same cells, and make different models.
         types = candidates.column_types.items()
-        special = {name: each.model_dump() for name, each in types if each and not each.is_plain}
+        special = {
+            name: column_type.model_dump()
+            for name, column_type in types
+            if column_type and not column_type.is_plain
+        }
         if not special:
             return self.recipe
         return self.recipe.changed(depends_on=digest(self.recipe.depends_on, special))
 
     def fit(self, candidates: Dataset, rows: Array, random: Generator, step: Step) -> Trained:
-        model = self.train_model(candidates, candidates.take(rows), int(random.integers(2**31)))
+        counter = StepCounter(step, self.steps)
+        seed = int(random.integers(2**31))
+        model = self.train_model(candidates, candidates.take(rows), seed, counter.reach)
         outputs = joined([model.predict(batch) for batch in candidates.batches(8192)])
-        step()
+        counter.finish()
 
         def save(file: Path, arrays: Mapping[str, Array], **metadata: str) -> None:
-            stored = {
-                "runtime": _saved(model.adapter, file),
-                "classes": str(len(model.spec.classes)),
-            }
-            stored |= {"task": model.adapter.task.name}
-            write_arrays(file, arrays, columns="by name", **stored, **metadata)
+            write_arrays(
+                file,
+                arrays,
+                columns="by name",
+                runtime=_save_beside(model.adapter, file),
+                classes=str(len(model.spec.classes)),
+                task=model.adapter.task.name,
+                **metadata,
+            )
 
         return Trained({"logits": outputs}, save, lambda: own_decisions(model, candidates))
 
@@ -94,14 +106,21 @@ class ExternalTrainer(Trainer):
         asked = len(model.predict(sample.inputs(slice(1000))))
         return fitted - started, (time.perf_counter() - fitted) / asked
 
-    def train_model(self, candidates: Dataset, data: Dataset, seed: int) -> Aligned:
-        """Trains one model. `seed` reaches the global generators too, for code that takes none."""
-        name, layout = self.recipe.name, Layout.between(data.x.shape[1:], None, self.options)
+    def train_model(
+        self, candidates: Dataset, data: Dataset, seed: int, progress: Progress = ignore_progress
+    ) -> Aligned:
+        """Trains one model on `data`, and lines it up with the candidates.
+
+        `seed` reaches the global generators too, for code that takes none.
+        """
+        name = self.recipe.name
+        layout = Layout.between(data.x.shape[1:], None, self.options)
         self.load()  # first, since importing a file may seed the generators
         generators = secret_generators() if self.is_secret else preserving_generators(seed % 2**32)
         try:
             with generators, warnings.catch_warnings(action="ignore"):
-                if (model := self.train(data, layout, seed)) is None:
+                model = self.train(data, layout, seed, progress)
+                if model is None:
                     raise LeakgaugeError(f"{name} must return the model that it trains.")
                 runtime = runtime_of(model, self.options.shared_with_base())
         except (Exception, SystemExit) as error:
@@ -113,10 +132,12 @@ class ExternalTrainer(Trainer):
         return self.recipe.model_of(runtime, candidates)
 
     def _advice(self, data: Dataset) -> list[str]:
-        """The likely cause of a failure to train on `data`, and the remedy, in sentences."""
-        is_regression = data.has_measured_labels or self.options.task == Regression.name
+        """Names the likely cause of a failure to train on `data`, and the remedy, in sentences."""
+        task = self.options.stated_task
+        if data.has_measured_labels or (task is not None and task.predicts_numbers):
+            return []
         counts = np.unique(data.y, return_counts=True)[1]
-        if is_regression or len(counts) < 2 or counts.min() >= _FEW_IN_A_CLASS:
+        if len(counts) < 2 or counts.min() >= _FEW_IN_A_CLASS:
             return []
         return [
             f"It was given only a part of the records, in which the rarest class has "
@@ -126,7 +147,7 @@ class ExternalTrainer(Trainer):
 
 
 def changes_in_words(changes: Mapping[str, Any]) -> str:
-    """The end of a trainer's description, such as ", with max_depth=3"."""
+    """Words the end of a trainer's description, such as ", with max_depth=3"."""
     if not changes:
         return ""
     return ", with " + ", ".join(f"{name}={value!r}" for name, value in changes.items())
@@ -136,11 +157,12 @@ def pickled(model: Any, folder: Path) -> Path:
     """Writes a model in memory where workers can load it."""
     import cloudpickle
 
-    write_bytes(path := folder / f"{type(model).__name__}.pkl", cloudpickle.dumps(model))
+    path = folder / f"{type(model).__name__}.pkl"
+    write_bytes(path, cloudpickle.dumps(model))
     return path
 
 
-def _saved(model: ModelAdapter, stem: Path) -> str:
+def _save_beside(model: ModelAdapter, stem: Path) -> str:
     """Saves a model beside `stem` if that takes no pickle, and gives the file's suffix or ""."""
     # Only searches and extra views need the model again, so its outputs are still of use.
     if suffix := model.runtime.saved_suffix:

@@ -1,20 +1,18 @@
 """What a folder records of a trainer that uses the owner's own model or code."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
-from leakgauge_models.common import (
-    digest,
-    read_arrays,
-)
+from leakgauge_models.common import digest, read_arrays
 from leakgauge_models.common.errors import LeakgaugeError
 from leakgauge_models.common.settings import Settings
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs.layout import Pixels
 from leakgauge_models.runtimes import ModelOptions, Runtime, open_runtime
-from leakgauge_models.runtimes.adapter import Aligned, ModelAdapter
-from leakgauge_models.runtimes.base import TaskName
-from leakgauge_models.tasks import Classification, Model, OutputKind
+from leakgauge_models.runtimes.adapter import ModelAdapter
+from leakgauge_models.runtimes.aligned import Aligned
+from leakgauge_models.runtimes.general_options import TaskName
+from leakgauge_models.tasks import Model, OutputKind
 
 
 class Reading(Settings):
@@ -46,21 +44,24 @@ class ExternalRecipe(Settings):
 
     def matches(self, stored: object) -> bool:
         """Whether models that were stored under that recipe are known to be this one's."""
-        return isinstance(stored, ExternalRecipe) and self == stored.changed(
-            depends_on=stored.depends_on or ""
-        )
+        if not isinstance(stored, ExternalRecipe):
+            return False
+        return self == stored.changed(depends_on=stored.depends_on or "")
 
     def may_match(self, stored: object) -> bool:
         """Whether all that was recorded of them fits."""
         return self.matches(stored) or stored == self.model_copy(update={"depends_on": None})
 
     def model_of(self, runtime: Runtime, candidates: Dataset) -> Aligned:
-        own = ModelAdapter(runtime, self.options, candidates)
-        return Aligned(own, candidates.spec, dict(self.meanings))
+        """Reads a trained model as this recipe says, and lines it up with the candidates."""
+        adapter = ModelAdapter(runtime, self.options, candidates)
+        return Aligned(adapter, candidates.spec, dict(self.meanings))
 
     def load_model(self, file: Path, candidates: Dataset) -> Model:
-        """The model that was stored beside a reference's file."""
-        if not (suffix := read_arrays(file, "signals.trained")[1].get("runtime")):
+        """Loads the model that was stored beside a reference's file."""
+        _, metadata = read_arrays(file, "signals.trained")
+        suffix = metadata.get("runtime")
+        if not suffix:
             raise LeakgaugeError(
                 f"The models of {self.name} could not be stored without a pickle, or were too "
                 "large, so these references cannot be searched or run on new inputs. Use a "
@@ -70,26 +71,34 @@ class ExternalRecipe(Settings):
 
 
 def numbers_its_classes(runtime: Runtime) -> bool:
-    return runtime.task is Classification and bool(runtime.width) and not runtime.classes
+    """Whether it is a classifier that knows its classes only by their numbers, as a Booster."""
+    return runtime.scores_classes and bool(runtime.width) and not runtime.classes
 
 
 def make_recipe(
-    kind: Any,
+    kind: Literal["like", "trainer"],
     source: str,
     fingerprint: str,
     parts: list[str],
     options: ModelOptions,
     original: Runtime | None = None,
 ) -> ExternalRecipe:
-    codes, given = (original and original.classes) or (), options.classes or ()
-    is_numbered = original is not None and numbers_its_classes(original)
-    renamed = len(codes) == len(given) and set(codes) != set(given)
+    """Records a trainer. `parts` are what else decides its models, and it may clone `original`."""
+    meanings: tuple[tuple[str, str], ...] = ()
+    reading = None
+    if original is not None:
+        codes = original.classes or ()
+        labels = options.classes or ()
+        if len(codes) == len(labels) and set(codes) != set(labels):
+            meanings = tuple(zip(codes, labels, strict=True))
+        if numbers_its_classes(original):
+            reading = Reading(task="classification", classes=options.classes)
     return ExternalRecipe(
         kind=kind,
         name=Path(source).name,
         fingerprint=fingerprint,
         pixels=options.pixel_settings(),
         depends_on=digest(parts) if any(parts) else "",
-        meanings=tuple(zip(codes, given, strict=True)) if renamed else (),
-        reading=Reading(task="classification", classes=options.classes) if is_numbered else None,
+        meanings=meanings,
+        reading=reading,
     )

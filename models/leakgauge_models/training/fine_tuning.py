@@ -13,23 +13,38 @@ from leakgauge_models.common import Array, digest, optional_module
 from leakgauge_models.data import Dataset, TableSchema
 from leakgauge_models.data.schema import UNLABELLED_TEXTS
 from leakgauge_models.inputs import TEXT_INPUT, Layout
-from leakgauge_models.runtimes import ModelAdapter, ModelOptions
-from leakgauge_models.runtimes.text import loading, multimodal, vocabulary
+from leakgauge_models.runtimes import ModelAdapter, ModelOptions, Runtime
+from leakgauge_models.runtimes.text import loading, multimodal, pretrained, vocabulary
+from leakgauge_models.runtimes.text.choice import beneath_adapter, text_runtime
 from leakgauge_models.runtimes.text.merging import can_merge, merged_if_same
 from leakgauge_models.runtimes.text.precision import is_quantised
 from leakgauge_models.runtimes.text.runtime import TextRuntime
 from leakgauge_models.runtimes.text.special_tokens import SpecialTokens
-from leakgauge_models.tasks import LanguageModelling, Regression
+from leakgauge_models.tasks import LanguageModelling
+from leakgauge_models.training.assumed_schedule import as_goal, mean_loss
 from leakgauge_models.training.external import ExternalTrainer
 from leakgauge_models.training.external_recipe import ExternalRecipe, Reading
-from leakgauge_models.training.loop import has_bfloat16
+from leakgauge_models.training.progress import FINE_STEPS, Progress, report_part
+from leakgauge_models.training.steps import has_bfloat16
 
-_CHECKED_TEXTS, _TRIAL_TEXTS, _MAX_EPOCHS = 96, 16, 10
+_CHECKED_TEXTS = 96  # on which the training loss is measured
+_TRIAL_TEXTS = 16
+_MAX_EPOCHS = 10  # where training stops at a goal
 _NEAR_ENOUGH = 0.05  # of the goal, or in nats: about the error of a loss from so few texts
 _LORA_KEYS = (
-    *("r", "lora_alpha", "lora_dropout", "use_rslora", "use_dora", "bias", "fan_in_fan_out"),
-    *("target_modules", "modules_to_save", "layers_to_transform", "layers_pattern"),
-    *("rank_pattern", "alpha_pattern"),
+    "r",
+    "lora_alpha",
+    "lora_dropout",
+    "use_rslora",
+    "use_dora",
+    "bias",
+    "fan_in_fan_out",
+    "target_modules",
+    "modules_to_save",
+    "layers_to_transform",
+    "layers_pattern",
+    "rank_pattern",
+    "alpha_pattern",
 )
 
 
@@ -54,18 +69,18 @@ class FineTuner(ExternalTrainer):
         members: Dataset | None = None,
     ) -> Self:
         """Makes it from a base. A `model` at hand shows its adapter, and how well it fits."""
-        task = options.task or (
-            LanguageModelling.name if loading.head_of(base, options) == loading.CAUSAL else None
-        )
-        is_causal, adapter = (
-            task == LanguageModelling.name,
-            getattr(model and model.runtime, "adapter", None),
-        )
-        lora = adapter and {key: _plain(adapter[key]) for key in _LORA_KEYS if adapter.get(key)}
-        rate = options.learning_rate or (3e-4 if lora else 1e-4 if is_causal else 5e-5)
-        goal = float(f"{_loss(model, members):.3g}") if model and members and not epochs else None
-        epochs = epochs or (_MAX_EPOCHS if goal is not None else 1 if is_causal else 3)
-        start = loading.open_base(base, options.changed(task=task))
+        if options.task is None and pretrained.head_of(base, options) == pretrained.CAUSAL:
+            options = options.changed(task=LanguageModelling.name)
+        is_causal = options.wants_causal_head
+        lora = _lora_settings(model.runtime) if model else None
+        rate = options.learning_rate or _usual_rate(is_causal, has_adapter=bool(lora))
+        goal = None
+        if not epochs and model and members:
+            goal = as_goal(_loss(model, members))
+            epochs = _MAX_EPOCHS
+        elif not epochs:
+            epochs = 1 if is_causal else 3
+        start = loading.open_base(base, options)
         depends_on = digest(rate, epochs, goal, lora)
         if model and _stays_unmerged(model.runtime):
             depends_on = digest(depends_on, "unmerged")
@@ -75,11 +90,23 @@ class FineTuner(ExternalTrainer):
             fingerprint=start.fingerprint,
             pixels=options.pixel_settings(),
             depends_on=depends_on,
-            reading=Reading(task=task),
+            reading=Reading(task=options.task),
         )
-        own = options.shared_with_base().changed(task=task)
-        text_only = bool(lora and model and _lacks_other_modalities(model.runtime))
-        return cls(base, recipe, own, rate, epochs, goal, lora, start.tokenizer.special, text_only)
+        return cls(
+            source=base,
+            recipe=recipe,
+            options=options.shared_with_base().changed(task=options.task),
+            learning_rate=rate,
+            epochs=epochs,
+            goal=goal,
+            lora=lora,
+            special_tokens=start.tokenizer.special,
+            text_only=bool(lora and model and _lacks_other_modalities(model.runtime)),
+        )
+
+    @property
+    def steps(self) -> int:
+        return FINE_STEPS
 
     def __str__(self) -> str:
         return f"fine-tuned from {self.recipe.name}"
@@ -90,7 +117,7 @@ class FineTuner(ExternalTrainer):
 
     @property
     def assumptions(self) -> list[str]:
-        length = f"for {self.epochs:,} epoch{'s' * (self.epochs > 1)}"
+        length = f"for {self.epochs:,} {'epochs' if self.epochs > 1 else 'epoch'}"
         if self.goal is not None:
             length = (
                 f"until their training loss came near the model's own ({self.goal:g}), or for at "
@@ -119,91 +146,118 @@ class FineTuner(ExternalTrainer):
         started = time.perf_counter()
         model.predict(few.inputs())
         a_query = (time.perf_counter() - started) / len(few)
-        return (self.epochs if self.goal is None else 3) * 3 * len(sample) * a_query, a_query
+        epochs = self.epochs if self.goal is None else 3
+        return epochs * 3 * len(sample) * a_query, a_query
 
-    def train(self, data: Dataset, layout: Layout, seed: int) -> Any:
+    def train(self, data: Dataset, layout: Layout, seed: int, progress: Progress) -> Any:
         runtime = self._start(data)
         model = ModelAdapter(runtime, self.options, data, probe=False)
-        labels, module = model.task.labels(data, "the model's"), runtime.module
-        weights = [each for each in module.parameters() if each.requires_grad]
+        labels = model.task.labels(data, "the model's")
+        module = runtime.module
+        weights = [weight for weight in module.parameters() if weight.requires_grad]
         optimiser = torch.optim.AdamW(weights, self.learning_rate, fused=True)
         module.train()
-        for _ in range(self.epochs):
-            for rows in torch.randperm(len(data)).split(self._batch_size):
-                self._add_gradients(runtime, data.x[rows.numpy(), 0], labels[rows.numpy()])
+        for epoch in range(self.epochs):
+            batches = torch.randperm(len(data)).split(self._batch_size)
+            for done, rows in enumerate(batches, start=1):
+                _add_gradients(runtime, data.x[rows.numpy(), 0], labels[rows.numpy()])
                 torch.nn.utils.clip_grad_norm_(weights, 1.0)
                 optimiser.step()
                 optimiser.zero_grad()
-            if self.goal is not None and (
-                _loss(model, data) <= self.goal + _NEAR_ENOUGH * max(1, self.goal)
-            ):
+                report_part(progress, epoch, self.epochs, done / len(batches))
+            if self._has_reached_goal(model, data):
                 break
-        module = merged_if_same(module) if self.lora else module
+        if self.lora:
+            module = merged_if_same(module)
         return module.eval(), runtime.tokenizer.inner
+
+    def _has_reached_goal(self, model: ModelAdapter, data: Dataset) -> bool:
+        if self.goal is None:
+            return False
+        return _loss(model, data) <= self.goal + _NEAR_ENOUGH * max(1, self.goal)
 
     @property
     def _is_causal(self) -> bool:
-        return self.options.task == LanguageModelling.name
+        return self.options.wants_causal_head
 
     @property
     def _batch_size(self) -> int:
         return 8 if self._is_causal else 16
 
     def _start(self, data: Dataset) -> TextRuntime:
-        """The base with a head for the task, and with a new adapter if the model has one."""
-        head: dict[str, Any] = {}
-        if self.options.task == Regression.name:
-            head = {"num_labels": 1, "problem_type": Regression.name}
-        elif not self._is_causal:
-            head = {"num_labels": len(data.classes), "id2label": dict(enumerate(data.classes))}
-        head |= {"ignore_mismatched_sizes": True} if head else {}
-        kind = loading.CAUSAL if self._is_causal else loading.CLASSIFIER
-        module, _ = loading.load_module(self.source, kind, self.options, self.text_only, **head)
-        tokenizer = loading.tokenizer_of([self.source], self.options)
-        vocabulary.add_tokens(module, tokenizer, self.options)
-        if self.lora:
-            peft, task = (
-                optional_module("peft", "text"),
-                "CAUSAL_LM" if self._is_causal else "SEQ_CLS",
-            )
-            module = peft.get_peft_model(module, peft.LoraConfig(task_type=task, **self.lora))
+        """Loads the base with a head for the task, and with a new adapter if the model has one."""
+        if self._is_causal:
+            head = pretrained.CAUSAL
+            settings = {}
         else:
-            # Quantised weights have no gradient.
-            module = module.dequantize() if is_quantised(module) else module
-            module.float()  # half precision would round most of AdamW's steps away
-        return loading.text_runtime(module, tokenizer, self.options)
-
-    def _add_gradients(self, runtime: TextRuntime, texts: Array, labels: Array) -> None:
-        """Adds those of the mean loss, in parts whose logits fit in one batch."""
-        lengths, device = runtime.token_counts(texts.tolist()), runtime.module.device
-        total = (
-            max(1, (lengths.clip(max=runtime.max_tokens) - 1).sum())
-            if self._is_causal
-            else len(texts)
+            head = pretrained.CLASSIFIER
+            settings = self._new_head_settings(data)
+        module, _ = pretrained.load_module(
+            self.source, head, self.options, self.text_only, **settings
         )
-        is_small = len(texts) * lengths.max() <= runtime.tokens_a_batch and runtime.can_pad
-        for part in [np.arange(len(texts))] if is_small else runtime.batches(lengths):
-            with torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device)):
-                loss = runtime.training_loss(texts[part].tolist(), labels[part])
-            (loss / total).backward()
+        tokenizer = pretrained.tokenizer_of([self.source], self.options)
+        vocabulary.add_tokens(module, tokenizer, self.options.wanted_tokens())
+        if self.lora:
+            peft = optional_module("peft", "text")
+            task_type = "CAUSAL_LM" if self._is_causal else "SEQ_CLS"
+            module = peft.get_peft_model(module, peft.LoraConfig(task_type=task_type, **self.lora))
+        else:
+            if is_quantised(module):  # such weights have no gradient
+                module = module.dequantize()
+            module.float()  # half precision would round most of AdamW's steps away
+        return text_runtime(module, tokenizer, self.options)
+
+    def _new_head_settings(self, data: Dataset) -> dict[str, Any]:
+        """Returns the settings of transformers for a new head that predicts these labels."""
+        task = self.options.stated_task
+        settings: dict[str, Any]
+        if task is not None and task.predicts_numbers:
+            settings = {"num_labels": 1, "problem_type": "regression"}
+        else:
+            settings = {"num_labels": len(data.classes), "id2label": dict(enumerate(data.classes))}
+        return settings | {"ignore_mismatched_sizes": True}
 
 
-def _lacks_other_modalities(runtime: Any) -> bool:
-    module: Any = getattr(runtime, "module", None)
-    inner = module.get_base_model() if hasattr(module, "get_base_model") else module
-    return not multimodal.is_multimodal(inner)
+def _add_gradients(runtime: TextRuntime, texts: Array, labels: Array) -> None:
+    """Adds those of a batch's mean loss, in parts whose logits fit in memory."""
+    lengths = runtime.token_counts(texts.tolist())
+    terms = runtime.loss_terms(lengths)
+    device = runtime.module.device
+    fits_at_once = len(texts) * lengths.max() <= runtime.tokens_a_batch and runtime.can_pad
+    parts = [np.arange(len(texts))] if fits_at_once else runtime.batches(lengths)
+    for part in parts:
+        with torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device)):
+            loss = runtime.training_loss(texts[part].tolist(), labels[part])
+        (loss / terms).backward()
 
 
-def _stays_unmerged(runtime: Any) -> bool:
+def _usual_rate(is_causal: bool, has_adapter: bool) -> float:
+    if has_adapter:
+        return 3e-4
+    return 1e-4 if is_causal else 5e-5
+
+
+def _lora_settings(runtime: Runtime) -> dict[str, Any] | None:
+    """Returns the settings for a new adapter like the model's, if it has one."""
+    adapter = getattr(runtime, "adapter", None)
+    if not adapter:
+        return None
+    settings = {key: adapter[key] for key in _LORA_KEYS if adapter.get(key)}
+    # A set has no order, and so could not go into a hash.
+    return {
+        key: sorted(value) if isinstance(value, set) else value for key, value in settings.items()
+    }
+
+
+def _lacks_other_modalities(runtime: Runtime) -> bool:
+    module = getattr(runtime, "module", None)
+    return not multimodal.is_multimodal(beneath_adapter(module))
+
+
+def _stays_unmerged(runtime: Runtime) -> bool:
     module = getattr(runtime, "module", None)
     return bool(getattr(module, "peft_config", None)) and not can_merge(module)
 
 
 def _loss(model: ModelAdapter, data: Dataset) -> float:
-    sample = data.take(slice(_CHECKED_TEXTS))
-    labels = model.task.labels(sample, "the model's")
-    return float(np.mean(model.task.exact_loss(model.predict(sample.inputs()), labels)))
-
-
-def _plain(value: Any) -> Any:
-    return sorted(value) if isinstance(value, set) else value
+    return mean_loss(model, data.take(slice(_CHECKED_TEXTS)))

@@ -7,10 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from leakgauge_models.common import (
-    Array,
-    digest,
-)
+from leakgauge_models.common import Array, digest
 from leakgauge_models.common.errors import LeakgaugeError
 from leakgauge_models.common.spelling import as_values
 from leakgauge_models.data import Dataset, TableSchema
@@ -19,17 +16,25 @@ from leakgauge_models.inputs import cells
 from leakgauge_models.inputs.layout import Layout
 from leakgauge_models.runtimes import ModelOptions
 from leakgauge_models.runtimes.user_code import import_function
-from leakgauge_models.tasks import LanguageModelling, Regression
 from leakgauge_models.training.external import ExternalTrainer, changes_in_words
 from leakgauge_models.training.external_recipe import Reading, make_recipe
+from leakgauge_models.training.progress import Progress
 
 _WITHOUT_SEEDS = (
     "Whoever guesses a seed can take DP-SGD's noise out again. So the model that is written is "
     "trained with seed=None, if the function takes `seed`, and must then seed no generator."
 )
 _TRIAL_RECORDS = 1000
-_GPU_LIBRARIES = {"torch", "lightning", "pytorch_lightning", "transformers", "timm", "keras"}
-_GPU_LIBRARIES |= {"tensorflow", "jax"}
+_GPU_LIBRARIES = {
+    "torch",
+    "lightning",
+    "pytorch_lightning",
+    "transformers",
+    "timm",
+    "keras",
+    "tensorflow",
+    "jax",
+}
 
 
 class FunctionTrainer(ExternalTrainer):
@@ -40,7 +45,9 @@ class FunctionTrainer(ExternalTrainer):
         function = import_function(source)
         fingerprint = digest(function.file_hash, source.rpartition(":")[2])
         recipe = make_recipe("trainer", source, fingerprint, [function.imports_hash], options)
-        if options.task in (Regression.name, LanguageModelling.name):
+        # A model is taken for a classifier unless its recipe says otherwise.
+        task = options.stated_task
+        if task is not None and not task.scores_classes:
             recipe = recipe.changed(reading=Reading(task=options.task))
         return cls(source, recipe, options)
 
@@ -49,14 +56,17 @@ class FunctionTrainer(ExternalTrainer):
 
     @property
     def schema(self) -> TableSchema | None:
-        is_language_model = self.recipe.options.task == LanguageModelling.name
-        return UNLABELLED_TEXTS if is_language_model else None
+        task = self.recipe.options.stated_task
+        return None if task is None or task.needs_labels else UNLABELLED_TEXTS
 
     @property
     def keywords(self) -> dict[str, Any]:
         """The function's parameters that have defaults, with those."""
-        named = inspect.signature(self.load()).parameters.values()
-        return {each.name: each.default for each in named if each.default is not each.empty}
+        return {
+            name: parameter.default
+            for name, parameter in inspect.signature(self.load()).parameters.items()
+            if parameter.default is not parameter.empty
+        }
 
     @property
     def uses_gpu(self) -> bool:
@@ -71,7 +81,8 @@ class FunctionTrainer(ExternalTrainer):
         """Trains twice on some members, and refuses if the noise does not differ."""
         if not self.adds_noise:
             return
-        secret, members = replace(self, is_secret=True), candidates.take(member)
+        secret = replace(self, is_secret=True)
+        members = candidates.take(member)
         sample = members.take(slice(None, None, len(members) // _TRIAL_RECORDS + 1))
         first, second = (
             secret.train_model(candidates, sample, 0).predict(sample.inputs()) for _ in range(2)
@@ -86,9 +97,11 @@ class FunctionTrainer(ExternalTrainer):
     def load(self) -> Callable[..., Any]:
         return import_function(self.source).call
 
-    def train(self, data: Dataset, layout: Layout, seed: int) -> Any:
+    def train(self, data: Dataset, layout: Layout, seed: int, progress: Progress) -> Any:
         x = cells.as_argument(layout.to_native(data.inputs()), data.column_types)
-        y, call, keywords = as_values(data.classes)[data.y], self.load(), {**self.changes}
+        y = as_values(data.classes)[data.y]
+        call = self.load()
+        keywords = dict(self.changes)
         if "seed" in inspect.signature(call).parameters:
             keywords["seed"] = None if self._goes_unseeded else seed % 2**31
         if not self._goes_unseeded:
@@ -103,6 +116,7 @@ class FunctionTrainer(ExternalTrainer):
 
     @property
     def _goes_unseeded(self) -> bool:
+        """Whether it trains a model to be released, whose noise nobody may be able to repeat."""
         return self.is_secret and self.adds_noise
 
     def _advice(self, data: Dataset) -> list[str]:

@@ -1,6 +1,5 @@
-"""One training loop for targets, references and distilled students."""
+"""One training loop for the built-in networks: targets, references and distilled students."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -13,17 +12,14 @@ from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.data import Dataset
 from leakgauge_models.networks.network import Network, threads_for
 from leakgauge_models.tasks import ModelSpec
+from leakgauge_models.training import steps
 from leakgauge_models.training.augment import augment
 from leakgauge_models.training.dp_sgd import PrivateTraining, steps_an_epoch
 from leakgauge_models.training.noise import Noise, SeededNoise
+from leakgauge_models.training.privacy import Privacy
 from leakgauge_models.training.public_facts import Scales, encoded
 from leakgauge_models.training.recipe import Recipe
-from leakgauge_models.training.steps import (
-    autograd_step,
-    learning_rates,
-    mlp_adam_step,
-    optimiser_for,
-)
+from leakgauge_models.training.steps import has_bfloat16
 
 
 class Epoch(NamedTuple):
@@ -33,8 +29,9 @@ class Epoch(NamedTuple):
     logits_of: Callable[[Array], Array]  # runs the network on stored inputs (pixels may be uint8)
 
     def losses(self, labels: Array) -> Array:
-        """Each row's cross-entropy in its own step."""
-        logits, wanted = torch.tensor(self.seen).double(), torch.tensor(labels).long()
+        """Returns each row's cross-entropy in its own step."""
+        logits = torch.tensor(self.seen).double()
+        wanted = torch.tensor(labels).long()
         return torch.nn.functional.cross_entropy(logits, wanted, reduction="none").numpy()
 
 
@@ -53,86 +50,151 @@ def train(
     DP-SGD takes the inputs' scales from the `public` records, and draws from `noise`. A network
     that is to be released needs both. Without them, `data` and `random` take their places.
     """
-    privacy, seed = recipe.privacy, int(random.integers(2**62))
+    privacy = recipe.privacy
     scales = Scales.coarse(data if public is None else public) if privacy else Scales.exact(data)
-    network = Network(recipe.arch, spec, seed, scales.encoder, bool(privacy))
-    data = encoded(data, scales.encoder)
+    network = _new_network(recipe, spec, scales, seed=int(random.integers(2**62)))
     shuffler = torch.Generator().manual_seed(int(random.integers(2**62)))
+    labels = data.y if soft_labels is None else soft_labels
+    records = _Records(network, recipe, encoded(data, scales.encoder).x, labels, shuffler)
+    network.module.train()
+    epochs: _PlainEpochs | _PrivateEpochs
+    if privacy:
+        epochs = _PrivateEpochs(records, recipe, privacy, noise or SeededNoise(random))
+    else:
+        epochs = _PlainEpochs(records, recipe, has_soft_labels=soft_labels is not None)
+    for _ in range(recipe.epochs):
+        network.module.train()
+        with _denormals_flushed(), threads_for(network):
+            seen = epochs.run_one()
+        if not all(weight.sum().isfinite() for weight in network.module.parameters()):
+            raise LeakgaugeError("Training diverged. Lower the recipe's learning_rate.")
+        network.module.eval()
+        after_epoch(Epoch(seen.cpu().numpy(), records.logits_of_stored))
+    epochs.finish()
+    return network
+
+
+def _new_network(recipe: Recipe, spec: ModelSpec, scales: Scales, seed: int) -> Network:
+    network = Network(recipe.arch, spec, seed, scales.encoder, bool(recipe.privacy))
     for buffer, value in ("mean", scales.mean), ("deviation", scales.deviation):
         network.module.get_buffer(buffer).view(-1).copy_(torch.tensor(value))
-    module, device = network.accelerate().module, network.device
-    wanted = torch.tensor(data.y if soft_labels is None else soft_labels, device=device)
-    # Even batches, so that none is a single row, which batch normalisation cannot take.
-    batches = max(1, min(math.ceil(len(data) / recipe.batch_size), len(data) // 2))
-    batches = steps_an_epoch(len(data), recipe.batch_size) if privacy else batches
-    rates = learning_rates(recipe.schedule, recipe.learning_rate, recipe.epochs * batches)
-    mixed = has_bfloat16(device) and not privacy  # rounding could pass the clipping's limit
+    return network.accelerate()
 
-    def prepared(stored: Array) -> Tensor:
-        batch = torch.tensor(stored, device=device)
-        standard = module.standardise(batch / 255 if batch.dtype == torch.uint8 else batch)
-        return standard.bfloat16() if mixed else standard
 
-    def forward(batch: Tensor) -> Tensor:
-        with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
-            logits: Tensor = module.body(batch)
+class _Records:
+    """The training set on the network's device, standardised once."""
+
+    def __init__(
+        self, network: Network, recipe: Recipe, x: Array, labels: Array, shuffler: torch.Generator
+    ) -> None:
+        self.network = network
+        self.shuffler = shuffler  # draws each epoch's order, and the augmentation
+        self._recipe = recipe
+        # Under DP-SGD, rounding could pass the clipping's limit.
+        self._is_mixed = has_bfloat16(network.device) and not recipe.privacy
+        self.labels = torch.tensor(labels, device=network.device)
+        self.inputs = torch.cat(list(self._standardised(x)))
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    def batch(self, rows: Tensor) -> Tensor:
+        """Returns these rows, augmented, in the memory order that the network runs fastest in."""
+        chosen = _rows_of(self.inputs, rows.to(self.network.device))
+        augmented = augment(chosen, self._recipe, self.shuffler)
+        return augmented.contiguous(memory_format=self.network.module.layout)
+
+    def forward(self, batch: Tensor) -> Tensor:
+        """Returns the logits of a standardised batch."""
+        with torch.autocast(self.network.device.type, torch.bfloat16, enabled=self._is_mixed):
+            logits: Tensor = self.network.module.body(batch)
         return logits.float()
 
-    def parts(stored: Array) -> Iterator[Tensor]:
-        size = network.rows_a_pass
-        return (prepared(stored[start : start + size]) for start in range(0, len(stored), size))
+    def logits_of_stored(self, stored: Array) -> Array:
+        """Runs the network as it now is, on any inputs in the form that a Dataset stores."""
+        parts = self._standardised(self.network.encoded(stored))
+        with torch.no_grad(), threads_for(self.network):
+            return torch.cat([self.forward(part) for part in parts]).cpu().numpy()
 
-    def snapshot(stored: Array) -> Array:
-        ready = parts(network.encoded(stored))
-        with torch.no_grad(), threads_for(network):
-            return torch.cat([forward(part) for part in ready]).cpu().numpy()
+    def _standardised(self, stored: Array) -> Iterator[Tensor]:
+        size = self.network.rows_a_pass
+        for start in range(0, len(stored), size):
+            batch = torch.tensor(stored[start : start + size], device=self.network.device)
+            if batch.dtype == torch.uint8:
+                batch = batch / 255
+            standard = self.network.module.standardise(batch)
+            yield standard.bfloat16() if self._is_mixed else standard
 
-    def batch_of(rows: Tensor) -> Tensor:
-        batch = augment(_rows_of(inputs, rows.to(device)), recipe, shuffler)
-        return batch.contiguous(memory_format=module.layout)
 
-    def plain_epoch() -> Tensor:
-        order = torch.randperm(len(data), generator=shuffler).to(device)
-        parted = zip(order.tensor_split(batches), wanted[order].tensor_split(batches), strict=True)
-        seen = torch.empty(len(data), len(spec.classes), device=device)
-        seen[order] = torch.cat([step(batch_of(rows), y, next(rates)) for rows, y in parted])
+class _PlainEpochs:
+    def __init__(self, records: _Records, recipe: Recipe, has_soft_labels: bool) -> None:
+        self._records = records
+        self._batches = steps.even_batches(len(records), recipe.batch_size)
+        self._rates = _rates(recipe, self._batches)
+        module = records.network.module
+        if recipe.arch == "mlp" and recipe.optimiser == "adam" and not has_soft_labels:
+            self._step = steps.mlp_adam_step(recipe, module)
+        else:
+            self._step = steps.autograd_step(recipe, module, records.forward)
+
+    def run_one(self) -> Tensor:
+        """Runs an epoch, and returns each record's logits in its own step."""
+        records = self._records
+        network = records.network
+        order = torch.randperm(len(records), generator=records.shuffler).to(network.device)
+        batches = zip(
+            order.tensor_split(self._batches),
+            records.labels[order].tensor_split(self._batches),
+            strict=True,
+        )
+        logits = [
+            self._step(records.batch(rows), labels, next(self._rates)) for rows, labels in batches
+        ]
+        seen = torch.empty(len(records), len(network.spec.classes), device=network.device)
+        seen[order] = torch.cat(logits)
         return seen
 
-    def private_epoch() -> Tensor:
-        private.epoch(rates)
-        with torch.no_grad():
-            return torch.cat([*map(forward, inputs.split(network.rows_a_pass))])
+    def finish(self) -> None:
+        """Does nothing, since plain training leaves nothing on the network."""
 
-    # The data lives on the device, standardised once.
-    inputs = torch.cat(list(parts(data.x)))
-    module.train()
-    if privacy:
-        private = PrivateTraining(
+
+class _PrivateEpochs:
+    def __init__(self, records: _Records, recipe: Recipe, privacy: Privacy, noise: Noise) -> None:
+        self._records = records
+        self._rates = _rates(recipe, steps_an_epoch(len(records), recipe.batch_size))
+        module = records.network.module
+
+        def losses(batch: Tensor, labels: Tensor) -> Tensor:
+            return torch.nn.functional.cross_entropy(module.body(batch), labels, reduction="none")
+
+        def batches(rows: Tensor) -> tuple[Tensor, Tensor]:
+            return records.batch(rows).contiguous(), records.labels[rows]
+
+        self._training = PrivateTraining(
             module.body,
-            lambda x, y: torch.nn.functional.cross_entropy(module.body(x), y, reduction="none"),
-            lambda rows: (batch_of(rows).contiguous(), wanted[rows]),
-            optimiser_for(recipe, module),
+            losses,
+            batches,
+            steps.optimiser_for(recipe, module),
             privacy,
-            records=len(data),
+            records=len(records),
             batch_size=recipe.batch_size,
             epochs=recipe.epochs,
-            noise=noise or SeededNoise(random),
+            noise=noise,
         )
-    elif (recipe.arch, recipe.optimiser) == ("mlp", "adam") and soft_labels is None:
-        step = mlp_adam_step(recipe, module)
-    else:
-        step = autograd_step(recipe, module, forward)
-    for _ in range(recipe.epochs):
-        module.train()
-        with _denormals_flushed(), threads_for(network):
-            seen = private_epoch() if privacy else plain_epoch()
-        if not all(weight.sum().isfinite() for weight in module.parameters()):
-            raise LeakgaugeError("Training diverged. Lower the recipe's learning_rate.")
-        module.eval()
-        after_epoch(Epoch(seen.cpu().numpy(), snapshot))
-    if privacy:
-        private.finish()
-    return network
+
+    def run_one(self) -> Tensor:
+        """Runs an epoch, and returns each record's logits at its end."""
+        self._training.epoch(self._rates)
+        parts = self._records.inputs.split(self._records.network.rows_a_pass)
+        with torch.no_grad():
+            return torch.cat([self._records.forward(part) for part in parts])
+
+    def finish(self) -> None:
+        self._training.finish()
+
+
+def _rates(recipe: Recipe, batches: int) -> Iterator[float]:
+    return steps.learning_rates(recipe.schedule, recipe.learning_rate, recipe.epochs * batches)
 
 
 def _rows_of(inputs: Tensor, rows: Tensor) -> Tensor:
@@ -140,13 +202,6 @@ def _rows_of(inputs: Tensor, rows: Tensor) -> Tensor:
     if inputs.is_contiguous():
         return inputs.index_select(0, rows)
     return inputs.permute(0, 2, 3, 1).index_select(0, rows).permute(0, 3, 1, 2)
-
-
-def has_bfloat16(device: torch.device) -> bool:
-    """Whether the hardware has bfloat16. Emulated, it is slower than float32."""
-    if device.type == "cuda":
-        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return bool(torch.cpu._is_avx512_bf16_supported())
 
 
 @contextmanager

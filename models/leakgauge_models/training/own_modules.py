@@ -1,43 +1,36 @@
 """The trainer of the owner's own torch architecture, by a recipe that has to be assumed."""
 
 import copy
-import math
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from leakgauge_models.common import Array, LeakgaugeError, describe, digest, rng_for, some_of
 from leakgauge_models.common.seeds import preserving_generators
 from leakgauge_models.common.storage import touch_private
 from leakgauge_models.data import Dataset
-from leakgauge_models.inputs import Layout, as_matrix
+from leakgauge_models.inputs import Layout
 from leakgauge_models.networks import devices
 from leakgauge_models.runtimes import ModelAdapter, ModelOptions, open_runtime
-from leakgauge_models.runtimes.pytorch.runtime import TorchRuntime, unwrapped
-from leakgauge_models.training.dp_sgd import PrivateTraining, steps_an_epoch
+from leakgauge_models.runtimes.pytorch.modules import unwrapped
+from leakgauge_models.runtimes.pytorch.runtime import TorchRuntime
+from leakgauge_models.training import starting_weights
+from leakgauge_models.training.assumed_schedule import USUAL_BATCH, module_loss, schedule_for
 from leakgauge_models.training.external import ExternalTrainer, pickled
 from leakgauge_models.training.external_recipe import ExternalRecipe, Reading
-from leakgauge_models.training.loop import has_bfloat16
+from leakgauge_models.training.module_epochs import Epochs, Optimisation, PlainEpochs, PrivateEpochs
 from leakgauge_models.training.noise import SecretNoise, SeededNoise
-from leakgauge_models.training.starting_weights import (
-    Start,
-    find_start,
-    forget,
-    of_unknown_origin,
-    restart,
-)
-from leakgauge_models.training.steps import learning_rates
+from leakgauge_models.training.progress import FINE_STEPS, Progress, report_part
+from leakgauge_models.training.starting_weights import Start
 
-_BATCH, _CHECKED_ROWS, _TRIAL_ROWS = 64, 500, 128
-_MAX_TUNING_EPOCHS, _MAX_EPOCHS, _MAX_STEPS = 20, (60, 500), 3000
+_TRIAL_ROWS = 128
 
 
 class NotCopyable(LeakgaugeError):
@@ -61,99 +54,56 @@ class ModuleTrainer(ExternalTrainer):
     def of(
         cls,
         model: ModelAdapter,
-        given: Any,
+        opened_from: Any,
         options: ModelOptions,
         members: Dataset,
         epochs: int | None,
         folder: Path,
     ) -> Self:
-        """Makes it for `model`, which was opened from `given` with these settled options."""
-        runtime: Any = model.runtime
-        _require_trainable(model)
-        is_named = isinstance(given, Path | str)
-        name = Path(given).name if is_named else type(unwrapped(given)).__name__
-        built = [unwrapped(runtime.unloaded)] if runtime.unloaded else []
-        if built and is_named:
-            with preserving_generators(1):
-                built.append(unwrapped(_opened(str(given), options, object()).unloaded))
-        start = find_start(unwrapped(runtime.module), options.base, built, name)
-        touch_private(start_file := folder / "start.pt")
+        """Makes the trainer of `model`, or raises NotCopyable.
+
+        The model was `opened_from` a MODEL argument or a module in memory, with these settled
+        options. The files that workers need are written in `folder`.
+        """
+        runtime = _trainable_runtime(model)
+        is_named = isinstance(opened_from, Path | str)
+        name = Path(opened_from).name if is_named else type(unwrapped(opened_from)).__name__
+        built = _as_built(runtime, str(opened_from) if is_named else None, options)
+        start = starting_weights.find_start(unwrapped(runtime.module), options.base, built, name)
+        start_file = folder / "start.pt"
+        touch_private(start_file)
         torch.save(start._asdict(), start_file)
-        goal = None if epochs else float(f"{_loss(model, members):.3g}")
-        epochs = epochs or _cap(runtime, start, members)
-        schedule = start.origin, _rate_for(runtime, start), epochs, goal
-        fixed = (value.double().numpy() for value in start.state.values())
+        schedule = schedule_for(model, start, members, epochs)
+        start_values = (value.double().numpy() for value in start.state.values())
         recipe = ExternalRecipe(
             kind="like",
             name=name,
             fingerprint=runtime.fingerprint,
             pixels=options.pixel_settings(),
-            depends_on=digest(schedule, options.preprocess, options.cropped, *fixed),
+            depends_on=digest(schedule, options.preprocess, options.cropped, *start_values),
             reading=Reading(**options.model_dump(include=set(Reading.model_fields))),
         )
         try:
-            source = str(given if is_named else pickled(unwrapped(given), folder))
-            options = options if is_named else options.changed(allow_pickle=True)
-            made = cls(source, recipe, options, start_file, *schedule)
-            replace(made, epochs=1).train_model(few := members.take(slice(4)), few, 0)
+            if is_named:
+                source = str(opened_from)
+            else:
+                source = str(pickled(unwrapped(opened_from), folder))
+                options = options.changed(allow_pickle=True)
+            trainer = cls(source, recipe, options, start_file, **schedule._asdict())
+            trainer._try_briefly(members)
         except Exception as error:
             reason = str(error) if isinstance(error, LeakgaugeError) else describe(error)
             raise NotCopyable(reason) from None
-        return made
+        return trainer
+
+    # Describing it.
 
     def __str__(self) -> str:
         return f"of the architecture of {self.recipe.name}"
 
     @property
-    def files(self) -> list[Path]:
-        weights = [Path(self.options.weights)] if self.options.weights else []
-        return [*super().files, self.start_file, *weights]
-
-    @property
-    def copied_tensors(self) -> list[str]:
-        runtime = self.load()
-        if self.privacy and runtime.unloaded is not None:
-            return []
-        return of_unknown_origin(unwrapped(runtime.module), self._start)
-
-    def require_releasable(self, candidates: Dataset, member: Array) -> None:
-        if self.privacy and (copied := self.copied_tensors):
-            raise LeakgaugeError(
-                f"DP-SGD does not train {some_of(copied, 8)}. Copied from your model, they could "
-                "give its members away whatever ε is. Give MODEL as a function that builds the "
-                "module, with these set from public or non-member data, and give your weights "
-                "with --weights. If they are pretrained, give their source with --base."
-            )
-
-    def _advice(self, data: Dataset) -> list[str]:
-        return ["Give your training code with --trainer."]
-
-    def with_copies(self, folder: Path) -> Self:
-        if not (start := folder / self.start_file.name).is_file():
-            return self
-        weights = self.options.weights and str(folder / Path(self.options.weights).name)
-        moved = super().with_copies(folder)
-        return replace(moved, start_file=start, options=self.options.changed(weights=weights))
-
-    def with_settings(self, settings: Mapping[str, Any]) -> Self:
-        if not settings:
-            return self
-        own = {key: settings[key] for key in ("epochs", "learning_rate") if key in settings}
-        return replace(super().with_settings(settings), goal=None, **own)
-
-    def require_trainable(self, data: Dataset) -> None:
-        super().require_trainable(data)
-        if self.privacy:  # so that a layer which DP-SGD cannot take is named before any work
-            replace(self, epochs=1).train_model(few := data.take(slice(4)), few, 0)
-
-    @property
-    def how(self) -> str:
-        """Its optimiser, in words."""
-        name = f"DP-SGD at {self.privacy}, with plain SGD" if self.privacy else "AdamW"
-        falling = ", falling along a cosine" * bool(self.changes)
-        decay = self.changes.get("weight_decay")
-        batch = f"batches of {self.batch_size:,}{f', with weight decay {decay}' * bool(decay)}"
-        return f"{name} at a rate of {self.learning_rate:g}{falling}, in {batch}"
+    def steps(self) -> int:
+        return FINE_STEPS
 
     @property
     def weight_decay(self) -> float:
@@ -161,7 +111,19 @@ class ModuleTrainer(ExternalTrainer):
 
     @property
     def batch_size(self) -> int:
-        return int(self.changes.get("batch_size", _BATCH))
+        return int(self.changes.get("batch_size", USUAL_BATCH))
+
+    @property
+    def how(self) -> str:
+        """Its optimiser, in words."""
+        words = f"DP-SGD at {self.privacy}, with plain SGD" if self.privacy else "AdamW"
+        words += f" at a rate of {self.learning_rate:g}"
+        if self.changes:
+            words += ", falling along a cosine"
+        words += f", in batches of {self.batch_size:,}"
+        if decay := self.changes.get("weight_decay"):
+            words += f", with weight decay {decay}"
+        return words
 
     @property
     def assumptions(self) -> list[str]:
@@ -183,13 +145,55 @@ class ModuleTrainer(ExternalTrainer):
             )
         return sentences
 
-    def load(self) -> TorchRuntime:
-        runtime: TorchRuntime = _opened(self.source, self.options, self.recipe)
-        return runtime
+    @property
+    def copied_tensors(self) -> list[str]:
+        runtime = self.load()
+        if self.privacy and runtime.unloaded is not None:
+            return []
+        return starting_weights.tensors_of_unknown_origin(unwrapped(runtime.module), self._start)
+
+    # Making variants of it.
+
+    @property
+    def files(self) -> list[Path]:
+        weights = [Path(self.options.weights)] if self.options.weights else []
+        return [*super().files, self.start_file, *weights]
+
+    def with_copies(self, folder: Path) -> Self:
+        start_file = folder / self.start_file.name
+        if not start_file.is_file():
+            return self
+        options = self.options
+        if options.weights:
+            options = options.changed(weights=str(folder / Path(options.weights).name))
+        return replace(super().with_copies(folder), start_file=start_file, options=options)
+
+    def with_settings(self, settings: Mapping[str, Any]) -> Self:
+        if not settings:
+            return self
+        fields = {key: settings[key] for key in ("epochs", "learning_rate") if key in settings}
+        return replace(super().with_settings(settings), goal=None, **fields)
+
+    # Checking it before any work.
+
+    def require_trainable(self, data: Dataset) -> None:
+        super().require_trainable(data)
+        if self.privacy:  # so that a layer which DP-SGD cannot take is named at once
+            self._try_briefly(data)
+
+    def require_releasable(self, candidates: Dataset, member: Array) -> None:
+        if self.privacy and (copied := self.copied_tensors):
+            raise LeakgaugeError(
+                f"DP-SGD does not train {some_of(copied, 8)}. Copied from your model, they could "
+                "give its members away whatever ε is. Give MODEL as a function that builds the "
+                "module, with these set from public or non-member data, and give your weights "
+                "with --weights. If they are pretrained, give their source with --base."
+            )
 
     def trial_seconds(self, candidates: Dataset, sample: Dataset) -> tuple[float, float]:
         """Times one epoch on a few records, and allows for all the epochs."""
-        few, started = sample.take(slice(_TRIAL_ROWS)), time.perf_counter()
+        few = sample.take(slice(_TRIAL_ROWS))
+        started = time.perf_counter()
         model = replace(self, epochs=1).train_model(few, few, 0)
         fitted = time.perf_counter()
         model.predict(few.inputs())
@@ -198,139 +202,74 @@ class ModuleTrainer(ExternalTrainer):
         a_step = min((30 if self.privacy else 4) * a_query, (fitted - started) / len(few))
         return self.epochs * len(sample) * a_step, a_query
 
-    def train(self, data: Dataset, layout: Layout, seed: int) -> Any:
-        runtime = copy.copy(original := self.load())
+    def _try_briefly(self, data: Dataset) -> None:
+        """Trains for one epoch on four records, to bring out any error."""
+        few = data.take(slice(4))
+        replace(self, epochs=1).train_model(few, few, 0)
+
+    # Training.
+
+    def load(self) -> TorchRuntime:
+        runtime: TorchRuntime = _opened(self.source, self.options, self.recipe)
+        return runtime
+
+    def train(self, data: Dataset, layout: Layout, seed: int, progress: Progress) -> Any:
+        original = self.load()
+        runtime = copy.copy(original)
         runtime.module = copy.deepcopy(unwrapped(original.module))
         model = ModelAdapter(runtime, self.options, data)
         runtime.move_if_same(*model.native(model.one_pass_of_examples()))
-        start = self._start
-        if self.privacy and original.unloaded is not None:
-            built, start = _as_built(unwrapped(original.unloaded), start)
-            runtime.module = devices.move(built, runtime.device)
-        module = runtime.module
-        if self.privacy:
-            forget(module)
-        restart(module, start)
+        start = self._restart(runtime)
         data = data.shaped_for(model.spec, self.recipe.name)
-        labels = torch.tensor(model.task.labels(data, "the model's"), device=runtime.device)
-        _set_mode(module, start, is_training=True)
-        training = self._private_epochs if self.privacy else self._plain_epochs
-        with training(model, data, labels, seed) as epoch:
-            for _ in range(self.epochs):
-                _set_mode(module, start, is_training=True)
-                epoch()
-                _set_mode(module, start, is_training=False)
-                if self.goal is not None and _loss(model, data) <= self.goal:
-                    break
+        _set_mode(runtime.module, start, is_training=True)
+        epochs = self._epochs(model, data, seed)
+        for epoch in range(self.epochs):
+            _set_mode(runtime.module, start, is_training=True)
+            epochs.run_one(partial(report_part, progress, epoch, self.epochs))
+            _set_mode(runtime.module, start, is_training=False)
+            if self.goal is not None and module_loss(model, data) <= self.goal:
+                break
+        epochs.finish()
         return runtime
 
     @property
     def _start(self) -> Start:
         return Start(**torch.load(self.start_file, weights_only=True))
 
-    def _rates(self, batches: int) -> Iterator[float]:
-        schedule = "cosine" if self.changes else "constant"
-        return learning_rates(schedule, self.learning_rate, self.epochs * batches)
+    def _restart(self, runtime: TorchRuntime) -> Start:
+        """Puts the runtime's module at the start of training, and returns that start."""
+        start = self._start
+        if self.privacy:
+            if runtime.unloaded is not None:
+                # A copy of the module as it was built has never held the owner's weights.
+                built = unwrapped(runtime.unloaded)
+                start = starting_weights.as_built(start, built)
+                runtime.module = devices.move(copy.deepcopy(built), runtime.device)
+            starting_weights.forget(runtime.module)
+        starting_weights.restart(runtime.module, start)
+        return start
 
-    @contextmanager
-    def _plain_epochs(
-        self, model: Any, data: Dataset, labels: Tensor, seed: int
-    ) -> Iterator[Callable[[], None]]:
-        weights = [each for each in model.runtime.module.parameters() if each.requires_grad]
-        optimiser = torch.optim.AdamW(weights, weight_decay=self.weight_decay)
-        # Even batches, so that none is a single row, which batch normalisation cannot take.
-        batches = max(1, min(math.ceil(len(data) / self.batch_size), len(data) // 2))
-        rates = self._rates(batches)
-
-        def epoch() -> None:
-            for rows in torch.randperm(len(data)).tensor_split(batches):
-                optimiser.zero_grad()
-                _batch_loss(model, data.inputs(rows.numpy()), labels[rows]).backward()
-                optimiser.param_groups[0]["lr"] = next(rates)
-                optimiser.step()
-
-        yield epoch
-
-    @contextmanager
-    def _private_epochs(
-        self, model: Any, data: Dataset, labels: Tensor, seed: int
-    ) -> Iterator[Callable[[], None]]:
-        runtime, privacy = model.runtime, self.privacy
-        assert privacy is not None
-        training = PrivateTraining(
-            runtime.module,
-            lambda x, y: _losses(model, runtime.logits_of_prepared(x, model.kind), y),
-            lambda rows: (runtime.prepared(_batch(model, data.inputs(rows.numpy()))), labels[rows]),
-            torch.optim.SGD([each for each in runtime.module.parameters() if each.requires_grad]),
-            privacy,
-            records=len(data),
-            batch_size=self.batch_size,
+    def _epochs(self, model: ModelAdapter, data: Dataset, seed: int) -> Epochs:
+        settings = Optimisation(
+            schedule="cosine" if self.changes else "constant",
+            learning_rate=self.learning_rate,
             epochs=self.epochs,
-            noise=SecretNoise() if self.is_secret else SeededNoise(rng_for(seed, "noise")),
+            batch_size=self.batch_size,
+            weight_decay=self.weight_decay,
         )
-        rates = self._rates(steps_an_epoch(len(data), self.batch_size))
-        yield lambda: training.epoch(rates)
-        training.finish()
+        if self.privacy is None:
+            return PlainEpochs(model, data, settings)
+        noise = SecretNoise() if self.is_secret else SeededNoise(rng_for(seed, "noise"))
+        return PrivateEpochs(model, data, settings, self.privacy, noise)
+
+    def _advice(self, data: Dataset) -> list[str]:
+        return ["Give your training code with --trainer."]
 
 
-def _as_built(built: nn.Module, start: Start) -> tuple[nn.Module, Start]:
-    """A copy of the module that has never held the owner's weights, and a start without them."""
-    if start.is_from_model:
-        state = built.state_dict()
-        start = start._replace(state={name: state[name] for name in start.state})
-    return copy.deepcopy(built), start
-
-
-def _batch(model: Any, inputs: Array) -> Tensor:
-    native = as_matrix(model.native(inputs)[0], model.column_types)
-    return torch.tensor(native, device=model.runtime.device)
-
-
-def _losses(model: ModelAdapter, outputs: Tensor, labels: Tensor) -> Tensor:
-    if model.spec.classes:
-        return nn.functional.cross_entropy(outputs, labels, reduction="none")
-    return (outputs[:, 0] - labels.float()) ** 2
-
-
-def _batch_loss(model: ModelAdapter, inputs: Array, labels: Tensor) -> Tensor:
-    runtime: Any = model.runtime
-    mixed = runtime.is_heavy and has_bfloat16(runtime.device)
-    with torch.autocast(runtime.device.type, torch.bfloat16, enabled=mixed):
-        outputs = runtime.logits(_batch(model, inputs), model.kind)
-    return _losses(model, outputs, labels).mean()
-
-
-def _loss(model: ModelAdapter, data: Dataset) -> float:
-    sample = data.take(slice(_CHECKED_ROWS)).shaped_for(model.spec, "The model")
-    labels = model.task.labels(sample, "the model's")
-    return float(np.mean(model.task.exact_loss(model.predict(sample.inputs()), labels)))
-
-
-def _set_mode(module: nn.Module, start: Start, is_training: bool) -> None:
-    with suppress(NotImplementedError):  # an exported program has one mode
-        module.train(is_training)
-        for name, part in module.named_modules():
-            if f"{name}.running_mean" in start.frozen:
-                part.eval()
-
-
-def _rate_for(runtime: TorchRuntime, start: Start) -> float:
-    """A usual rate: lower for a large network, and lower still where it is only to be tuned."""
-    named = dict(unwrapped(runtime.module).named_parameters())
-    sizes = [weight.numel() for name, weight in named.items() if name not in start.frozen]
-    if sum(sizes) < 1_000_000:
-        return 0.003
-    return 0.001 if start.origin is None else 0.0003
-
-
-def _cap(runtime: TorchRuntime, start: Start, members: Dataset) -> int:
-    if start.origin is not None and runtime.is_heavy:
-        return _MAX_TUNING_EPOCHS
-    return int(np.clip(_MAX_STEPS * _BATCH // len(members), *_MAX_EPOCHS))
-
-
-def _require_trainable(model: ModelAdapter) -> None:
-    runtime: Any = model.runtime
+def _trainable_runtime(model: ModelAdapter) -> TorchRuntime:
+    """Returns the model's runtime, or raises NotCopyable if it is plain that it cannot train."""
+    runtime = model.runtime
+    assert isinstance(runtime, TorchRuntime)
     if model.kind == "labels":
         raise NotCopyable("it gives labels, which have no gradient")
     is_exported = bool(runtime.inputs)
@@ -338,8 +277,33 @@ def _require_trainable(model: ModelAdapter) -> None:
         raise NotCopyable("it was exported for one size of batch")
     if is_exported and any(key.endswith("running_mean") for key in runtime.module.state_dict()):
         raise NotCopyable("its batch normalisation was fixed when it was exported")
+    return runtime
+
+
+def _as_built(runtime: TorchRuntime, source: str | None, options: ModelOptions) -> list[nn.Module]:
+    """Returns the module as it was before --weights, and a second build if `source` allows one.
+
+    The weights that two builds agree on were not drawn at random.
+    """
+    if not runtime.unloaded:
+        return []
+    built = [unwrapped(runtime.unloaded)]
+    if source is not None:
+        with preserving_generators(1):
+            built.append(unwrapped(_opened(source, options, object()).unloaded))
+    return built
+
+
+def _set_mode(module: nn.Module, start: Start, is_training: bool) -> None:
+    """Sets the module's mode. Batch normalisation that the owner froze stays in eval mode."""
+    with suppress(NotImplementedError):  # an exported program has one mode
+        module.train(is_training)
+        for name, part in module.named_modules():
+            if f"{name}.running_mean" in start.frozen:
+                part.eval()
 
 
 @lru_cache(maxsize=1)
 def _opened(source: str, options: ModelOptions, call_key: object) -> Any:
+    """Opens the model, and does so again only for another `call_key`."""
     return open_runtime(source, options)

@@ -7,7 +7,8 @@ from pydantic import Field
 
 from leakgauge_models.common import Settings
 
-USUAL_DELTA, USUAL_NORM = 1e-5, 1.0
+USUAL_DELTA = 1e-5
+USUAL_NORM = 1.0
 Epsilon = Annotated[float, Field(gt=0, le=1000)]
 Delta = Annotated[float, Field(ge=0, lt=1)]
 
@@ -21,18 +22,18 @@ class Privacy(Settings):
 
     @classmethod
     def of(cls, epsilon: float | None, delta: float | None) -> "Privacy | None":
-        """From --epsilon and --delta."""
+        """Reads --epsilon and --delta. None where neither was given."""
         if epsilon is None and delta is None:
             return None
-        given = {"epsilon": epsilon, "delta": delta}
-        return cls.checked({name: value for name, value in given.items() if value is not None})
+        values = {"epsilon": epsilon, "delta": delta}
+        return cls.checked({name: value for name, value in values.items() if value is not None})
 
     def __str__(self) -> str:
         return f"ε = {self.epsilon:g}, δ = {self.delta:g}"
 
 
 def private_settings(epsilon: float, records: int = 5000) -> dict[str, Any]:
-    """Usual settings for DP-SGD by plain SGD along a cosine: fifteen large batches an epoch.
+    """Returns usual settings for DP-SGD by plain SGD along a cosine: fifteen batches an epoch.
 
     They were tuned on the `mlp` at ε = 8, with 5,000 images. The rate falls as the noise grows.
     """

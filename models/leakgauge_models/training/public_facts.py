@@ -15,7 +15,9 @@ from leakgauge_models.inputs import cells
 from leakgauge_models.inputs.table_encoder import TableEncoder, coarse_step
 from leakgauge_models.tasks import ModelSpec
 
-MIN_NON_MEMBERS, MIN_WITH_CATEGORY, MIN_IN_CLASS = 10, 5, 20
+MIN_NON_MEMBERS = 10
+MIN_WITH_CATEGORY = 5  # non-members, for a category to be listed
+MIN_IN_CLASS = 20  # members, for a class that no non-member has
 _OUTLYING = 0.01  # the share of values that a range leaves out at each end
 
 
@@ -33,24 +35,25 @@ class Scales(NamedTuple):
 
     @classmethod
     def coarse(cls, public: Dataset) -> "Scales":
-        """Rounded scales, which owe nothing to the records where their kind has a known range."""
+        """Makes rounded scales. They owe nothing to records whose kind has a known range."""
         if _has_known_range(public):
             low, high = map(np.array, public.kind.bounds)
             return cls(None, (low + high) / 2, (high - low) / 4)
         if encoder := public.kind.encoder(public.x):
             encoder = encoder.coarsened(public.x, MIN_WITH_CATEGORY)
         mean, deviation = encoded(public, encoder).statistics()
-        steps = np.array([coarse_step(each) for each in deviation])
+        steps = np.array([coarse_step(value) for value in deviation])
         return cls(encoder, steps * np.round(mean / steps), steps * np.round(deviation / steps))
 
 
 def encoded(data: Dataset, encoder: TableEncoder | None) -> Dataset:
+    """Returns the records as plain numbers."""
     return replace(data, x=encoder(data.x) if encoder else data.x, columns=None, types=None)
 
 
 def public_spec(public: Dataset) -> ModelSpec:
-    """The records' spec, with a rounded range that leaves out their most extreme values."""
-    spec = public.kind.spec.changed(classes=public.classes)
+    """Returns the records' spec, with a rounded range that leaves out their most extreme values."""
+    spec = public.bare_spec.changed(classes=public.classes)
     if _has_known_range(public):
         return spec
     features = cells.numbers(public.x).reshape(len(public), -1).T
@@ -60,16 +63,15 @@ def public_spec(public: Dataset) -> ModelSpec:
 
 def require_public_facts(candidates: Dataset, member: Array) -> None:
     """Refuses records from which a network could not be described without its members."""
-    if not _has_known_range(candidates) and (count := (~member).sum()) < MIN_NON_MEMBERS:
+    count = (~member).sum()
+    if not _has_known_range(candidates) and count < MIN_NON_MEMBERS:
         raise LeakgaugeError(
             "Under DP-SGD, the scales and categories of these records are taken from the "
             f"non-members, and there are {count}. Add at least {MIN_NON_MEMBERS} public records "
             "or others that are not trained on, as non-members."
         )
-    inside, outside = (
-        np.bincount(candidates.y[rows], minlength=len(candidates.classes))
-        for rows in (member, ~member)
-    )
+    inside = np.bincount(candidates.y[member], minlength=len(candidates.classes))
+    outside = np.bincount(candidates.y[~member], minlength=len(candidates.classes))
     is_telling = (inside > 0) & (inside < MIN_IN_CLASS) & (outside == 0)
     if is_telling.any():
         names = [candidates.classes[index] for index in np.flatnonzero(is_telling)]
@@ -82,7 +84,8 @@ def require_public_facts(candidates: Dataset, member: Array) -> None:
 
 
 def _has_known_range(data: Dataset) -> bool:
-    return bool(data.kind.bounds[0])
+    low, _ = data.kind.bounds
+    return bool(low)
 
 
 def _coarse_range(values: Array) -> tuple[float, float]:

@@ -17,6 +17,8 @@ from leakgauge_models.training.privacy import (
 
 
 class Recipe(Manifest):
+    """The settings for training a built-in network. Stored work is filed under a hash of them."""
+
     arch: Annotated[str, AnyCase]
     epochs: int = Field(ge=1, le=10_000)
     batch_size: int = Field(default=128, ge=2)
@@ -48,8 +50,9 @@ class Recipe(Manifest):
 
     @property
     def privacy(self) -> Privacy | None:
-        values = {name: getattr(self, name) for name in Privacy.model_fields}
-        return None if self.epsilon is None else Privacy(**values)
+        if self.epsilon is None:
+            return None
+        return Privacy(epsilon=self.epsilon, delta=self.delta, max_grad_norm=self.max_grad_norm)
 
     @field_validator("arch")
     @classmethod
@@ -63,6 +66,7 @@ class Recipe(Manifest):
         return self == stored
 
     def may_match(self, stored: object) -> bool:
+        """Is the same as `matches`, since a Recipe is always recorded in full."""
         return self == stored
 
     def load_model(self, file: Path, candidates: object) -> Any:
@@ -107,7 +111,7 @@ def resolve_recipe(
     epsilon: float | None = None,
     delta: float | None = None,
 ) -> Recipe:
-    """The recipe that a user means by --arch, --preset, --recipe, --epochs and --epsilon."""
+    """Returns the recipe that is meant by --arch, --preset, --recipe, --epochs and --epsilon."""
     privacy = Privacy.of(epsilon, None)
     changes = {"epochs": epochs, "epsilon": epsilon, "delta": delta}
     if recipe is not None and arch is None and preset is None:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from leakgauge_models.common import LeakgaugeError, describe
-from leakgauge_models.runtimes.pytorch import hub
+from leakgauge_models.runtimes.pytorch import hub, image_classifiers
 from leakgauge_models.runtimes.pytorch.state_dicts import State, named_as, read_state
 
 # The cosine between fine-tuned weights and their base's is near 1, and between strangers near 0.
@@ -20,6 +20,8 @@ _MODEL_LIBRARIES = "timm", "torchvision", "transformers"
 
 
 class Start(NamedTuple):
+    """Where a module's training starts. It is stored by its fields' names."""
+
     state: State  # the rest is drawn at random
     frozen: list[str]  # tensors that her training left as they were
     origin: str | None  # in words, or None for random weights
@@ -33,7 +35,7 @@ def find_start(trained: nn.Module, base: str | None, built: list[nn.Module], nam
     """
     if base is not None:
         try:
-            start = _from(_state_of(base, trained), trained, Path(base).name)
+            start = _start_at(_state_of(base, trained), trained, Path(base).name)
         except Exception as error:
             raise LeakgaugeError(f"Cannot load --base {base}: {describe(error)}") from None
         if start is None:
@@ -43,13 +45,14 @@ def find_start(trained: nn.Module, base: str | None, built: list[nn.Module], nam
             )
         return start
     if built:
-        first, last = built[0].state_dict(), built[-1].state_dict()
+        first = built[0].state_dict()
+        last = built[-1].state_dict()
         fixed = {key: value for key, value in first.items() if _same(value, last[key])}
-        if start := _from(fixed, trained, name):
+        if start := _start_at(fixed, trained, name):
             return start
     for other in hub.possible_bases(trained):
         with suppress(Exception):
-            if start := _from(_state_of(other, trained), trained, Path(other).name):
+            if start := _start_at(_state_of(other, trained), trained, Path(other).name):
                 return start
     return _from_frozen_parts(trained)
 
@@ -57,25 +60,28 @@ def find_start(trained: nn.Module, base: str | None, built: list[nn.Module], nam
 def _state_of(source: str, module: nn.Module) -> State:
     if Path(source).expanduser().is_file():
         return named_as(read_state(Path(source)), module)
-    state: State = hub.load_module(source, as_base=True).state_dict()
+    state: State = image_classifiers.load_module(source, as_base=True).state_dict()
     return state
 
 
-def _from(state: State, trained: nn.Module, name: str) -> Start | None:
-    """The start at this state, or None if that is unrelated to the module or is its end."""
-    own = {
+def _start_at(state: State, trained: nn.Module, name: str) -> Start | None:
+    """Makes the start at this state. None if that is unrelated to the module, or is its end."""
+    end = {
         key: value.cpu() for key, value in trained.state_dict().items() if torch.is_tensor(value)
     }
-    shared = {k: v.cpu() for k, v in state.items() if k in own and v.shape == own[k].shape}
-    matrices = [
-        key for key, _ in trained.named_parameters() if key in shared and own[key].dim() > 1
-    ]
+    shared = {
+        key: value.cpu()
+        for key, value in state.items()
+        if key in end and value.shape == end[key].shape
+    }
+    weights = [key for key, _ in trained.named_parameters()]
     cosines = [
-        torch.cosine_similarity(shared[key].flatten().float(), own[key].flatten().float(), dim=0)
-        for key in matrices
+        torch.cosine_similarity(shared[key].flatten().float(), end[key].flatten().float(), dim=0)
+        for key in weights
+        if key in shared and end[key].dim() > 1
     ]
-    frozen = [key for key, value in shared.items() if _same(value, own[key])]
-    learned = {key for key, _ in trained.named_parameters()} - {*frozen}
+    frozen = [key for key, value in shared.items() if _same(value, end[key])]
+    learned = set(weights) - set(frozen)
     if not cosines or not learned or torch.stack(cosines).median() < _RELATED:
         return None
     return Start(shared, frozen, f"the weights of {name}")
@@ -87,7 +93,16 @@ def _from_frozen_parts(trained: nn.Module) -> Start:
     # A module that is frozen whole was made ready for inference, which says nothing of training.
     if len(frozen) in (0, len(named)):
         return Start({}, [], None)
-    return Start(frozen, [*frozen], "its frozen weights, and random ones elsewhere", True)
+    origin = "its frozen weights, and random ones elsewhere"
+    return Start(frozen, list(frozen), origin, is_from_model=True)
+
+
+def as_built(start: Start, built: nn.Module) -> Start:
+    """Replaces whatever the start copied from the trained model by the values of a new module."""
+    if not start.is_from_model:
+        return start
+    state = built.state_dict()
+    return start._replace(state={name: state[name] for name in start.state})
 
 
 def restart(module: nn.Module, start: Start) -> None:
@@ -114,16 +129,16 @@ def forget(module: nn.Module) -> None:
                 weight.fill_(0 if _SHIFT.search(name.rpartition(".")[2]) else 1)
 
 
-def of_unknown_origin(trained: nn.Module, start: Start) -> list[str]:
-    """The tensors that a restarted module would keep, and that no base has."""
-    names = [*start.state] if start.is_from_model else []
+def tensors_of_unknown_origin(trained: nn.Module, start: Start) -> list[str]:
+    """Names the tensors that a restarted module would keep, and that no base has."""
+    names = list(start.state) if start.is_from_model else []
     stored = trained.state_dict().keys()
     for place, layer in trained.named_modules():
         if hasattr(layer, "reset_running_stats"):
             continue
         plain = [name for name, value in vars(layer).items() if torch.is_tensor(value)]
-        for own in [*dict(layer.named_buffers(recurse=False)), *plain]:
-            name = f"{place}.{own}" if place else own
+        for attribute in [*dict(layer.named_buffers(recurse=False)), *plain]:
+            name = f"{place}.{attribute}" if place else attribute
             # What such a layer does not store, its constructor works out from its shape.
             is_of_library = type(layer).__module__.partition(".")[0] in _MODEL_LIBRARIES
             if name not in start.state and (name in stored or not is_of_library):

@@ -9,8 +9,20 @@ from torch import Tensor, nn
 from leakgauge_models.training.recipe import Recipe
 
 # Takes a batch, its labels and a learning rate. Gives the logits from before the update.
-Step = Callable[[Tensor, Tensor, float], Tensor]
+TrainingStep = Callable[[Tensor, Tensor, float], Tensor]
 _ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """Whether the hardware has bfloat16. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def even_batches(records: int, batch_size: int) -> int:
+    """Counts an epoch's batches. None is a single row, which batch normalisation cannot take."""
+    return max(1, min(math.ceil(records / batch_size), records // 2))
 
 
 def learning_rates(schedule: str, peak: float, steps: int) -> Iterator[float]:
@@ -19,10 +31,12 @@ def learning_rates(schedule: str, peak: float, steps: int) -> Iterator[float]:
     def along_cosine(start: float, end: float, share: float) -> float:
         return end + (start - end) / 2 * (math.cos(math.pi * share) + 1)
 
-    turn = 0.3 * steps - 1
+    turn = 0.3 * steps - 1  # where one cycle has its peak
     for step in range(steps):
-        if schedule != "one-cycle":
-            yield along_cosine(peak, 0, step / steps) if schedule == "cosine" else peak
+        if schedule == "constant":
+            yield peak
+        elif schedule == "cosine":
+            yield along_cosine(peak, 0, step / steps)
         elif step <= turn:
             yield along_cosine(peak / 25, peak, step / turn)
         else:
@@ -30,18 +44,26 @@ def learning_rates(schedule: str, peak: float, steps: int) -> Iterator[float]:
 
 
 def optimiser_for(recipe: Recipe, body: nn.Module) -> torch.optim.Optimizer:
-    weights, momentum, decay = body.parameters(), recipe.momentum, recipe.weight_decay
+    weights = body.parameters()
     if recipe.optimiser == "adam":
-        return torch.optim.AdamW(weights, weight_decay=decay, fused=True)
-    return torch.optim.SGD(weights, momentum=momentum, weight_decay=decay, nesterov=momentum > 0)
+        return torch.optim.AdamW(weights, weight_decay=recipe.weight_decay, fused=True)
+    return torch.optim.SGD(
+        weights,
+        momentum=recipe.momentum,
+        weight_decay=recipe.weight_decay,
+        nesterov=recipe.momentum > 0,
+    )
 
 
-def autograd_step(recipe: Recipe, body: nn.Module, forward: Callable[[Tensor], Tensor]) -> Step:
+def autograd_step(
+    recipe: Recipe, body: nn.Module, forward: Callable[[Tensor], Tensor]
+) -> TrainingStep:
     optimiser = optimiser_for(recipe, body)
 
     def step(batch: Tensor, labels: Tensor, rate: float) -> Tensor:
         optimiser.zero_grad()
-        nn.functional.cross_entropy(logits := forward(batch), labels).backward()
+        logits = forward(batch)
+        nn.functional.cross_entropy(logits, labels).backward()
         optimiser.param_groups[0]["lr"] = rate
         optimiser.step()
         return logits.detach()
@@ -49,13 +71,17 @@ def autograd_step(recipe: Recipe, body: nn.Module, forward: Callable[[Tensor], T
     return step
 
 
-def mlp_adam_step(recipe: Recipe, mlp: nn.Module) -> Step:
-    """The kernels that `autograd_step` runs, and so its results, in half the time."""
-    # The MLP's steps are so short that autograd and the optimiser's own work outweigh them.
+def mlp_adam_step(recipe: Recipe, mlp: nn.Module) -> TrainingStep:
+    """Makes a step with the kernels of `autograd_step`, and so its results, in half the time.
+
+    The MLP's steps are so short that autograd and the optimiser's own work outweigh them.
+    """
     weights = [weight.detach() for weight in mlp.parameters()]
-    means, squares = ([torch.zeros_like(w) for w in weights] for _ in range(2))
+    means = [torch.zeros_like(weight) for weight in weights]
+    squares = [torch.zeros_like(weight) for weight in weights]
+    greatest_squares: list[Tensor] = []  # which only AMSGrad keeps
     count = torch.zeros((), device=weights[0].device)
-    state = means, squares, weights[:0], [count] * len(weights)
+    counts = [count] * len(weights)
     settings = {**_ADAM, "weight_decay": recipe.weight_decay}
 
     @torch.inference_mode()
@@ -65,14 +91,16 @@ def mlp_adam_step(recipe: Recipe, mlp: nn.Module) -> Step:
         logits, *found = _mlp_gradients(cast, batch, labels)
         gradients = [gradient.float() for gradient in found] if is_mixed else found
         count.add_(1)
-        torch._fused_adamw_(weights, gradients, *state, lr=rate, **settings)  # type: ignore[call-overload]
+        torch._fused_adamw_(  # type: ignore[call-overload]
+            weights, gradients, means, squares, greatest_squares, counts, lr=rate, **settings
+        )
         return logits
 
     return step
 
 
 def _mlp_gradients(weights: list[Tensor], batch: Tensor, labels: Tensor) -> tuple[Tensor, ...]:
-    """The logits, and then the gradients of the mean cross-entropy in the batch's precision."""
+    """Returns the logits, and then the mean cross-entropy's gradients in the batch's precision."""
     w1, b1, w2, b2 = weights
     inputs = batch.flatten(1)
     hidden = nn.functional.linear(inputs, w1, b1).relu_()

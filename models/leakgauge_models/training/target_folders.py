@@ -18,9 +18,12 @@ from leakgauge_models.training.target_manifest import MANIFEST_FILE, TargetManif
 
 
 def made_from(candidates: Dataset, member: Array, recipe: Recipe, seed: int) -> str:
-    made = digest(candidates.fingerprint, recipe.model_dump(), seed, member)
-    # A stored target that lacks these has a weaker guarantee, and must not pass for the same.
-    return digest(made, "secret noise and public scales") if recipe.privacy else made
+    """Hashes all that decides a target, so that a stored one is known to be the one asked for."""
+    fingerprint = digest(candidates.fingerprint, recipe.model_dump(), seed, member)
+    if recipe.privacy:
+        # A stored target that lacks these has a weaker guarantee, and must not pass for the same.
+        return digest(fingerprint, "secret noise and public scales")
+    return fingerprint
 
 
 def write_target(
@@ -32,10 +35,15 @@ def write_target(
     progress: bool,
     to_write: Collection[str] = files.TARGET_FILES,
 ) -> TargetManifest:
+    """Trains on the candidates in the mask `member`, and writes the folder `out`.
+
+    `to_write` may leave out the recipe and the list of members.
+    """
     members = candidates.take(member)
     with progress_bar("Training the target", recipe.epochs, progress) as advance:
         network = _trained(candidates, member, recipe, seed, lambda _: advance(1))
-    outputs, task = network.logits_of(candidates), network.spec.task
+    outputs = network.logits_of(candidates)
+    task = network.spec.task
 
     def accuracy(rows: Array) -> float:
         return task.accuracy(outputs[rows], candidates.y[rows])
@@ -74,6 +82,7 @@ def _trained(
         random = rng_for(seed, "target", "weights")
         return train(recipe, candidates.spec, members, random, after_epoch)
     require_public_facts(candidates, member)
-    public, random = candidates.take(~member), np.random.default_rng()
+    public = candidates.take(~member)
+    random = np.random.default_rng()  # with no seed that could be guessed
     spec = public_spec(public)
     return train(recipe, spec, members, random, after_epoch, public=public, noise=SecretNoise())

@@ -7,8 +7,11 @@ from leakgauge_models.common.settings import Manifest
 from leakgauge_models.runtimes.mlflow_folders import mlflow_folder
 from leakgauge_models.runtimes.pytorch.hub import is_hub_model
 
-MANIFEST_FILE, MODEL_FILE, MEMBERS_FILE = "target.json", "model.safetensors", "members.npz"
-RECIPE_FILE, TRUTH_FILE = "recipe.json", "membership.csv"
+MANIFEST_FILE = "target.json"
+MODEL_FILE = "model.safetensors"
+MEMBERS_FILE = "members.npz"
+RECIPE_FILE = "recipe.json"
+TRUTH_FILE = "membership.csv"
 TARGET_FILES = (MANIFEST_FILE, MODEL_FILE, MEMBERS_FILE, RECIPE_FILE, TRUTH_FILE)
 
 
@@ -23,10 +26,10 @@ class TargetManifest(Manifest):
     non_member_accuracy: float | None
 
     def __str__(self) -> str:
-        said = f"{self.member_accuracy:.1%} accurate on its {self.members:,} members"
+        accuracy = f"{self.member_accuracy:.1%} accurate on its {self.members:,} members"
         if self.non_member_accuracy is None:
-            return said
-        return f"{said}, {self.non_member_accuracy:.1%} on {self.non_members:,} non-members"
+            return accuracy
+        return f"{accuracy}, {self.non_member_accuracy:.1%} on {self.non_members:,} non-members"
 
 
 def is_target(source: str | None) -> bool:
@@ -37,6 +40,7 @@ def is_target(source: str | None) -> bool:
 
 
 def model_file(folder: Path) -> Path:
+    """Returns the network's file, once the folder has proved to be a whole target."""
     if not (folder / MANIFEST_FILE).is_file():
         raise LeakgaugeError(f"{folder} is not a target. Make one with `leakgauge-service train`.")
     TargetManifest.read(folder / MANIFEST_FILE)

@@ -15,7 +15,7 @@ import text_models
 from helpers import opened
 from leakgauge import LeakgaugeError
 from leakgauge_models.runtimes.text import language_model
-from leakgauge_models.tasks.token_scores import TokenScores, of_prefixes
+from leakgauge_models.tasks.token_scores import TokenScores, prefix_rows
 from text_models import CONTEXT, dataset, loaded, log_probabilities, saved, sentences
 
 TEXTS = [*sentences(12, 5, (1, 30)), "b", "naïve 東京 🙂", sentences(1, 6, (90, 91))[0]]
@@ -60,7 +60,7 @@ def test_only_one_batch_of_logits_is_held_and_batches_go_by_length(language, mon
 def test_a_prefix_gets_the_first_of_the_whole_texts_scores(language):
     model, prefixes = opened(language / "tuned"), [" ".join(t.split()[:4]) for t in TEXTS]
     direct = model.predict(dataset(prefixes).x)
-    derived = of_prefixes(model.predict(INPUTS), [*map(len, prefixes)])
+    derived = prefix_rows(model.predict(INPUTS), [*map(len, prefixes)])
     assert derived[:, : direct.shape[1]] == pytest.approx(direct, abs=1e-4)
     assert not derived[:, direct.shape[1] :].any()
 
@@ -97,13 +97,13 @@ def test_a_models_own_code_runs_only_when_told_to(language, tmp_path, monkeypatc
         "AutoModelForCausalLM": "own.OwnForCausalLM",
     }
     (folder / "config.json").write_text(json.dumps(config))
-    assert opened(folder).spec.is_language_model  # by the library's own class
+    assert opened(folder).task.scores_tokens  # by the library's own class
     for change in ({"_attn_implementation_internal": "some/kernel"}, {"model_type": "own"}):
         (folder / "config.json").write_text(json.dumps(config | change))
         with pytest.raises(LeakgaugeError, match="--trust-remote-code"):
             opened(folder)
     assert not mark.exists()
-    assert opened(folder, trust_remote_code=True).spec.is_language_model
+    assert opened(folder, trust_remote_code=True).task.scores_tokens
     assert mark.exists()
 
 

@@ -9,7 +9,7 @@ from leakgauge_models.common import Array, LeakgaugeError, digest, some_of
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import Columns, Layout, Port, as_matrix, cells
 from leakgauge_models.runtimes.base import Runtime
-from leakgauge_models.tasks import Classification, OutputKind, Regression
+from leakgauge_models.tasks import Classification, OutputKind, Regression, Task
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -24,44 +24,49 @@ class BoosterRuntime(Runtime):
     """
 
     can_clone = True
-    rounds: int
+    task: type[Task]
+    rounds: int  # that it predicts with
 
-    def describe(self, names: list[str] | None, features: int, classes: int, kind: Any) -> None:
-        """Notes its inputs and outputs. `kind` is an OutputKind, or None for a regressor."""
+    def take_signature(
+        self, names: list[str] | None, features: int, classes: int, kind: OutputKind | None
+    ) -> None:
+        """Notes its inputs and outputs. A regressor has no `kind`."""
         self.columns = tuple(names) if names else None
         if not names:
             self.inputs = [Port("input", np.dtype(np.float64), (-1, features))]
-        self.outputs: OutputKind | None = kind
-        self.task, self.width = Classification if kind else Regression, max(1, classes)
+        self.outputs = kind
+        self.task = Classification if kind else Regression
+        self.width = max(1, classes)
 
     @abstractmethod
-    def call(self, given: "DataFrame | Array") -> Array:
-        """The library's own prediction."""
+    def call(self, x: "DataFrame | Array") -> Array:
+        """Makes the library's own prediction."""
 
     @abstractmethod
-    def fit(self, given: "DataFrame | Array", labels: Array, seed: int) -> "BoosterRuntime": ...
+    def fit(self, x: "DataFrame | Array", labels: Array, seed: int) -> "BoosterRuntime":
+        """Trains a new booster, with the settings that `training` gives."""
 
     def predict(self, inputs: Array, columns: Columns) -> Array:
-        return self.call(self._own_inputs(inputs, columns))
+        return self.call(self._as_fitted(inputs, columns))
 
     def predict_frame(self, frame: "DataFrame") -> Array:
         return self.call(frame if self.columns else frame.to_numpy())
 
     def fit_clone(self, data: Dataset, layout: Layout, seed: int) -> Any:
-        is_regressor = self.task is Regression
-        labels = Regression(data.kind.spec).labels(data, "the model's") if is_regressor else data.y
-        given = self._own_inputs(layout.to_native(data.inputs()), data.column_types or None)
-        return self.fit(given, labels, seed)
+        labels = self.task.training_labels(data)
+        x = self._as_fitted(layout.to_native(data.inputs()), data.column_types or None)
+        return self.fit(x, labels, seed)
 
     def training(self) -> tuple[dict[str, Any], int]:
-        """The settings with which a clone trains, and its rounds."""
-        settings = self.settings() | {**self.changes}
-        return settings, settings.pop(ROUNDS, self.rounds)
+        """Returns the settings with which a clone trains, and its number of rounds."""
+        settings = self.settings() | dict(self.changes)
+        rounds = settings.pop(ROUNDS, self.rounds)
+        return settings, rounds
 
     def settings_hash(self) -> str:
         return digest(self.settings(), self.rounds, self.columns)
 
-    def _own_inputs(self, inputs: Array, columns: Columns) -> "DataFrame | Array":
+    def _as_fitted(self, inputs: Array, columns: Columns) -> "DataFrame | Array":
         if self.columns and columns:
             return cells.to_frame(inputs, columns)
         return as_matrix(inputs, columns).reshape(len(inputs), -1)

@@ -11,40 +11,59 @@ from leakgauge_models.common import Array, LeakgaugeError, digest, optional_modu
 from leakgauge_models.common.ownership import contains
 from leakgauge_models.common.storage import write_bytes
 from leakgauge_models.data import TableSchema
-from leakgauge_models.runtimes.base import ModelOptions, Runtime
+from leakgauge_models.runtimes.base import Runtime
 from leakgauge_models.runtimes.boosters.base import BoosterRuntime, rounds_to_use, unknown_objective
+from leakgauge_models.runtimes.boosters.options import BoosterOptions
 from leakgauge_models.runtimes.estimators.fitted_columns import as_category, lightgbm_names
+from leakgauge_models.tasks import OutputKind
 
 _CLASSIFYING = ("binary", "multiclass", "cross_entropy")
 _REGRESSING = ("regression", "huber", "fair", "poisson", "quantile", "mape", "gamma", "tweedie")
 # Settings of one training, and not of the model. Those that name files or machines are among them.
 _LEFT_OUT = (
-    *("seed", "early_stopping", "num_iterations", "num_threads", "metric", "categorical_feature"),
-    *("device", "gpu", "machine", "tree_learner", "port", "file", "_column", "header", "verbos"),
+    "seed",
+    "early_stopping",
+    "num_iterations",
+    "num_threads",
+    "metric",
+    "categorical_feature",
+    "device",
+    "gpu",
+    "machine",
+    "tree_learner",
+    "port",
+    "file",
+    "_column",
+    "header",
+    "verbos",
 )
 
 
 class LightGBMRuntime(BoosterRuntime):
-    suffixes, saved_suffix = (".txt",), ".txt"
+    suffixes = (".txt",)
+    saved_suffix = ".txt"
 
-    def __init__(self, booster: Any, options: ModelOptions) -> None:
-        self.booster, text = booster, booster.model_to_string(num_iteration=-1)
+    def __init__(self, booster: Any, options: BoosterOptions) -> None:
+        self.booster = booster
+        text = booster.model_to_string(num_iteration=-1)
+        self.fingerprint = digest(text)
         # A file spells every setting one way, whichever aliases the training used.
         with TemporaryDirectory() as scratch:
-            write_bytes(file := Path(scratch) / "model.txt", text.encode())
+            file = Path(scratch) / "model.txt"
+            write_bytes(file, text.encode())
             self._stated = type(booster)(model_file=file).params
-        self.fingerprint, objective = digest(text), str(self._stated.get("objective"))
+        objective = str(self._stated.get("objective"))
         if objective not in _CLASSIFYING and not objective.startswith(_REGRESSING):
             raise unknown_objective(objective)
         trained = booster.current_iteration()
         usual = booster.best_iteration if booster.best_iteration > 0 else trained
         self.rounds = rounds_to_use(options.rounds, usual, trained)
-        kind = "probabilities" if objective in _CLASSIFYING else None
+        kind: OutputKind | None = "probabilities" if objective in _CLASSIFYING else None
         names = lightgbm_names(booster.feature_name())
-        self.describe(names, booster.num_feature(), booster.num_model_per_iteration(), kind)
+        self.take_signature(names, booster.num_feature(), booster.num_model_per_iteration(), kind)
 
     @classmethod
-    def load(cls, path: Path, options: ModelOptions) -> Any:
+    def load(cls, path: Path, options: BoosterOptions) -> Any:
         # LightGBM follows a file's sizes unchecked, and crashes on one that was cut short.
         if not (contains(path, b"tree", 8) and b"\nend of parameters" in path.read_bytes()):
             raise LeakgaugeError(f"{path} is not a whole file of LightGBM's save_model().")
@@ -52,25 +71,21 @@ class LightGBMRuntime(BoosterRuntime):
         return cls(booster, options)
 
     @classmethod
-    def wrap(cls, model: Any, options: ModelOptions) -> Runtime | None:
-        is_booster = "lightgbm" in sys.modules and isinstance(
-            model, sys.modules["lightgbm"].Booster
-        )
-        return cls(model, options) if is_booster else None
+    def wrap(cls, model: Any, options: BoosterOptions) -> Runtime | None:
+        lightgbm = sys.modules.get("lightgbm")
+        if lightgbm is None or not isinstance(model, lightgbm.Booster):
+            return None
+        return cls(model, options)
 
     def save(self, path: Path, example: Array) -> None:
         self.booster.save_model(path)
-
-    @property
-    def _booster(self) -> Any:
-        return self.booster
 
     @property
     def schema(self) -> TableSchema:
         names = self.columns or ()
         return TableSchema(
             columns=self.columns,
-            unnamed_categories=[*map(as_category, self.booster.pandas_categorical or ())],
+            unnamed_categories=list(map(as_category, self.booster.pandas_categorical or ())),
             categorical=[names[place] for place in self._categorical if names],
         )
 
@@ -79,21 +94,27 @@ class LightGBMRuntime(BoosterRuntime):
         return ["LightGBM records no weights of records or classes, so none were used."]
 
     def settings(self) -> dict[str, Any]:
-        kept = {k: v for k, v in self._stated.items() if not any(end in k for end in _LEFT_OUT)}
+        kept = {
+            name: value
+            for name, value in self._stated.items()
+            if not any(part in name for part in _LEFT_OUT)
+        }
         return kept | {"verbosity": -1, "metric": "none"}
 
-    def call(self, given: Any) -> Array:
-        return np.asarray(self.booster.predict(given, num_iteration=self.rounds))
+    def call(self, x: Any) -> Array:
+        return np.asarray(self.booster.predict(x, num_iteration=self.rounds))
 
-    def fit(self, given: Any, labels: Array, seed: int) -> BoosterRuntime:
+    def fit(self, x: Any, labels: Array, seed: int) -> BoosterRuntime:
         lightgbm = optional_module("lightgbm", "lightgbm")
-        data = lightgbm.Dataset(given, labels, categorical_feature=self._categorical)
+        data = lightgbm.Dataset(x, labels, categorical_feature=self._categorical)
         settings, rounds = self.training()
-        return type(self)(lightgbm.train(settings | {"seed": seed}, data, rounds), ModelOptions())
+        booster = lightgbm.train(settings | {"seed": seed}, data, rounds)
+        return type(self)(booster, BoosterOptions())
 
     def deployable(self, clone: Any) -> Any:
         return clone.booster
 
     @property
     def _categorical(self) -> list[int]:
-        return [*self._stated.get("categorical_feature", ())]
+        """The places of the columns that it took as categories."""
+        return list(self._stated.get("categorical_feature", ()))

@@ -11,13 +11,14 @@ from leakgauge_models.common import Array, InputsRefused, digest, optional_modul
 from leakgauge_models.common.errors import MultiLabel
 from leakgauge_models.data import TableSchema
 from leakgauge_models.inputs import Columns
-from leakgauge_models.runtimes.base import ModelOptions, Remark, Runtime
+from leakgauge_models.runtimes.base import Runtime
 from leakgauge_models.runtimes.boosters.base import (
     ROUNDS,
     BoosterRuntime,
     rounds_to_use,
     unknown_objective,
 )
+from leakgauge_models.runtimes.boosters.options import BoosterOptions
 from leakgauge_models.runtimes.boosters.xgboost_settings import (
     Recovered,
     record_settings,
@@ -26,8 +27,10 @@ from leakgauge_models.runtimes.boosters.xgboost_settings import (
     target_count,
 )
 from leakgauge_models.runtimes.estimators.fitted_columns import as_category, xgboost_categories
+from leakgauge_models.runtimes.remarks import Remark
+from leakgauge_models.tasks import OutputKind
 
-_CLASSIFYING = {
+_CLASSIFYING: dict[str, OutputKind] = {
     "binary:logistic": "probabilities",
     "multi:softprob": "probabilities",
     "binary:logitraw": "logits",
@@ -37,39 +40,37 @@ _CLASSIFYING = {
 
 
 class XGBoostRuntime(BoosterRuntime):
-    suffixes, saved_suffix = (".json", ".ubj"), ".ubj"
+    suffixes = (".json", ".ubj")
+    saved_suffix = ".ubj"
     estimator: Any = None  # that held the Booster
 
     def __init__(
-        self, booster: Any, options: ModelOptions, stops_early: bool, missing: float = np.nan
+        self, booster: Any, options: BoosterOptions, stops_early: bool, missing: float = np.nan
     ) -> None:
         """With `stops_early` it predicts with its best round, as the estimators do."""
-        self.booster, self._missing, self._is_asked = booster, missing, bool(options.rounds)
+        self.booster = booster
+        self._missing = missing
         stated = stated_settings(booster)
-        objective, trained = stated["objective"], booster.num_boosted_rounds()
-        if objective not in _CLASSIFYING and not objective.startswith(("reg:", "count:")):
-            raise unknown_objective(objective)
+        kind = _output_kind(stated["objective"], options)
+        trained = booster.num_boosted_rounds()
         self._best = int(booster.attr("best_iteration") or trained - 1) + 1
+        self._are_rounds_stated = bool(options.rounds)
         self.rounds = rounds_to_use(options.rounds, self._best if stops_early else trained, trained)
         self.fingerprint = digest(np.frombuffer(booster.save_raw(), np.uint8), self.rounds)
-        kind = _CLASSIFYING.get(objective)
-        if objective == "reg:logistic" and options.task == "classification":
-            kind = "probabilities"
-        if objective == "multi:softmax" and options.outputs == "labels":
-            kind = "labels"
         if kind and (labels := target_count(booster)) > 1:
             raise MultiLabel.since(f"The model was trained on {labels} labels a record.")
-        self.describe(booster.feature_names, booster.num_features(), int(stated["num_class"]), kind)
+        classes = int(stated["num_class"])
+        self.take_signature(booster.feature_names, booster.num_features(), classes, kind)
         self._categories = xgboost_categories(booster)
 
     @classmethod
-    def load(cls, path: Path, options: ModelOptions) -> Any:
+    def load(cls, path: Path, options: BoosterOptions) -> Any:
         booster = optional_module("xgboost", "xgboost").Booster()
         booster.load_model(bytearray(path.read_bytes()))
         return cls(booster, options, stops_early=booster.attr("scikit_learn") is not None)
 
     @classmethod
-    def wrap(cls, model: Any, options: ModelOptions) -> Runtime | None:
+    def wrap(cls, model: Any, options: BoosterOptions) -> Runtime | None:
         if (xgboost := sys.modules.get("xgboost")) is None:
             return None
         if isinstance(model, xgboost.Booster):
@@ -78,22 +79,14 @@ class XGBoostRuntime(BoosterRuntime):
         is_plain = isinstance(model, xgboost.XGBModel) and isinstance(model.objective, str)
         if not (is_plain and model.__sklearn_is_fitted__()):
             return None
-        made = cls(model.get_booster(), options, True, model.missing)
-        made.estimator = model
-        return made
+        runtime = cls(model.get_booster(), options, stops_early=True, missing=model.missing)
+        runtime.estimator = model
+        return runtime
 
     def save(self, path: Path, example: Array) -> None:
         if not np.isnan(self._missing):
             raise NotImplementedError("a file does not record which value is missing")
         path.write_bytes(self.booster.save_raw("ubj"))
-
-    @property
-    def _booster(self) -> Any:
-        return self.booster
-
-    @property
-    def _estimator(self) -> Any:
-        return self.estimator
 
     @property
     def schema(self) -> TableSchema:
@@ -112,7 +105,7 @@ class XGBoostRuntime(BoosterRuntime):
         return self._recovered.settings
 
     def remarks(self, members: Array, columns: Columns) -> list[Remark]:
-        if self._is_asked or self._best >= self.rounds:
+        if self._are_rounds_stated or self._best >= self.rounds:
             return []
         return [
             Remark(
@@ -122,40 +115,47 @@ class XGBoostRuntime(BoosterRuntime):
             )
         ]
 
-    def call(self, given: Any) -> Array:
+    def call(self, x: Any) -> Array:
         # A linear model has no rounds to choose among, and refuses any range.
-        rounds = self.rounds * (self.rounds < self.booster.num_boosted_rounds())
-        asked = {"iteration_range": (0, rounds), "output_margin": self.outputs == "logits"}
-        return np.asarray(self.booster.predict(self._matrix(given), **asked))
+        uses_all = self.rounds >= self.booster.num_boosted_rounds()
+        outputs = self.booster.predict(
+            self._matrix(x),
+            iteration_range=(0, 0 if uses_all else self.rounds),
+            output_margin=self.outputs == "logits",
+        )
+        return np.asarray(outputs)
 
-    def fit(self, given: Any, labels: Array, seed: int) -> BoosterRuntime:
+    def fit(self, x: Any, labels: Array, seed: int) -> BoosterRuntime:
+        xgboost = optional_module("xgboost", "xgboost")
         settings, rounds = self.training()
-        xgboost, quiet = optional_module("xgboost", "xgboost"), {"seed": seed, "verbosity": 0}
-        booster = xgboost.train(settings | quiet, self._matrix(given, labels), rounds)
-        options = ModelOptions(task="classification" if self.outputs else None)
-        return type(self)(booster, options, False, self._missing)
+        settings |= {"seed": seed, "verbosity": 0}
+        booster = xgboost.train(settings, self._matrix(x, labels), rounds)
+        options = BoosterOptions(task="classification" if self.outputs else None)
+        return type(self)(booster, options, stops_early=False, missing=self._missing)
 
     def deployable(self, clone: Any) -> Any:
         booster = clone.booster.copy()
         booster.set_attr(scikit_learn=self.booster.attr("scikit_learn"))
-        record_settings(booster, self.training()[0])
+        settings, _ = self.training()
+        record_settings(booster, settings)
         if self.estimator is None:
             return booster
-        own = self.estimator.get_params() | {"early_stopping_rounds": None, "callbacks": None}
-        (made := type(self.estimator)(**own)).load_model(booster.save_raw())
+        no_stopping = {"early_stopping_rounds": None, "callbacks": None}
+        estimator = type(self.estimator)(**self.estimator.get_params() | no_stopping)
+        estimator.load_model(booster.save_raw())
         changes = {key: value for key, value in self.changes.items() if key != ROUNDS}
-        return made.set_params(**changes, n_estimators=clone.rounds)
+        return estimator.set_params(**changes, n_estimators=clone.rounds)
 
     @cached_property
     def _recovered(self) -> Recovered:
         return recover(self.booster)
 
-    def _matrix(self, given: Any, labels: Array | None = None) -> Any:
+    def _matrix(self, x: Any, labels: Array | None = None) -> Any:
         types = self.booster.feature_types
-        if not isinstance(given, np.ndarray):
-            given = self._with_own_categories(given)
+        if not isinstance(x, np.ndarray):
+            x = self._with_own_categories(x)
         return optional_module("xgboost", "xgboost").DMatrix(
-            given, labels, missing=self._missing, feature_types=types, enable_categorical=True
+            x, labels, missing=self._missing, feature_types=types, enable_categorical=True
         )
 
     def _with_own_categories(self, frame: Any) -> Any:
@@ -165,11 +165,28 @@ class XGBoostRuntime(BoosterRuntime):
         kinds = dict(zip(frame, self.booster.feature_types or (), strict=False))
         plain = [name for name in frame if not isinstance(frame[name].dtype, pd.CategoricalDtype)]
         numeric = pd.api.types.is_numeric_dtype
-        if bare := [n for n in plain if kinds.get(n) == "c" and not numeric(frame[n])]:
+        bare = [name for name in plain if kinds.get(name) == "c" and not numeric(frame[name])]
+        if bare:
             raise InputsRefused(
                 f"The model does not record the categories of {some_of(bare)}. Save it with "
                 "XGBoost 3.1 or later, or give Parquet files with the categories of training.",
                 "the model cannot take these inputs",
             )
-        known = {name: levels for name, levels in self._categories.items() if name not in plain}
-        return frame.assign(**{n: frame[n].cat.set_categories(own) for n, own in known.items()})
+        recoded = {
+            name: frame[name].cat.set_categories(levels)
+            for name, levels in self._categories.items()
+            if name not in plain
+        }
+        return frame.assign(**recoded)
+
+
+def _output_kind(objective: str, options: BoosterOptions) -> OutputKind | None:
+    """Tells what a model with this objective gives. A regressor's outputs have no kind."""
+    if objective not in _CLASSIFYING and not objective.startswith(("reg:", "count:")):
+        raise unknown_objective(objective)
+    stated_task = options.stated_task
+    if objective == "reg:logistic" and stated_task is not None and stated_task.scores_classes:
+        return "probabilities"
+    if objective == "multi:softmax" and options.outputs == "labels":
+        return "labels"
+    return _CLASSIFYING.get(objective)

@@ -12,7 +12,8 @@ _RECORD = "leakgauge_settings"
 _KEPT = (*_UNSEEN, "learning_rate", "reg_lambda", "max_depth", "min_child_weight", "gamma")
 _ALIASES = ("eta", "lambda", "alpha", "min_split_loss")
 # How nearly the leaves must follow from their parents, for each setting to be believed.
-_FOR_THE_RATE, _FOR_LAMBDA = 0.05, 0.001
+_MAX_ERROR_FOR_RATE = 0.05
+_MAX_ERROR_FOR_LAMBDA = 0.001
 _MAX_TREES = 300
 
 
@@ -23,18 +24,21 @@ class Recovered(NamedTuple):
 
 
 def stated_settings(booster: Any) -> dict[str, Any]:
-    """What a Booster says of its training. One that was loaded from a file says the defaults."""
+    """Reads what a Booster says of its training. One loaded from a file says the defaults."""
     learner = json.loads(booster.save_config())["learner"]
     method = learner["gradient_booster"]
     trees = method.get("gbtree", method)
-    stated = {
-        **trees.get("tree_train_param", {}),
-        **method.get("dart_train_param", {}),
-        **(method["updater"]["linear_train_param"] if method["name"] == "gblinear" else {}),
-    }
+    stated = {**trees.get("tree_train_param", {}), **method.get("dart_train_param", {})}
+    if method["name"] == "gblinear":
+        stated |= method["updater"]["linear_train_param"]
     for group in learner["objective"].values():
-        stated |= group if isinstance(group, dict) else {}
-    stated = {k: v for k, v in stated.items() if k not in _ALIASES and v not in ("", "()")}
+        if isinstance(group, dict):
+            stated |= group
+    stated = {
+        name: value
+        for name, value in stated.items()
+        if name not in _ALIASES and value not in ("", "()")
+    }
     if "gbtree_train_param" in trees:
         stated["tree_method"] = trees["gbtree_train_param"]["tree_method"]
         stated["num_parallel_tree"] = trees["gbtree_model_param"]["num_parallel_tree"]
@@ -46,66 +50,83 @@ def stated_settings(booster: Any) -> dict[str, Any]:
 
 
 def target_count(booster: Any) -> int:
-    """How many columns its labels had in training."""
+    """Counts the columns that its labels had in training."""
     return int(json.loads(booster.save_config())["learner"]["learner_model_param"]["num_target"])
 
 
 def record_settings(booster: Any, settings: dict[str, Any]) -> None:
     """Stores the settings that a file would lose, so that its clones can train as it did."""
-    booster.set_attr(**{_RECORD: json.dumps({k: settings[k] for k in _KEPT if k in settings})})
+    kept = {name: settings[name] for name in _KEPT if name in settings}
+    booster.set_attr(**{_RECORD: json.dumps(kept)})
 
 
 def recover(booster: Any) -> Recovered:
-    """The Booster's own settings, or what its trees show where it has only a file's."""
-    stated, reloaded = stated_settings(booster), type(booster)(model_file=booster.save_raw())
+    """Returns the Booster's own settings, or what its trees show where it has only a file's."""
+    stated = stated_settings(booster)
+    reloaded = type(booster)(model_file=booster.save_raw())
     weights = "XGBoost records no weights of records, so none were used."
     if stated != stated_settings(reloaded):
         return Recovered(stated, [weights])
     if recorded := booster.attr(_RECORD):
         kept = {key: value for key, value in json.loads(recorded).items() if key in _KEPT}
         return Recovered(stated | kept, [weights])
+    return _guessed(booster, stated)
+
+
+def _guessed(booster: Any, stated: dict[str, Any]) -> Recovered:
+    """Replaces the defaults in `stated` by whatever the trees show."""
     method = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
     trees = method.get("gbtree", method)["model"].get("trees", [])[:_MAX_TREES]
     shown = _shown_by([tree for tree in trees if len(tree["left_children"]) > 1])
     if "learning_rate" in shown:
         shown["learning_rate"] *= int(stated["num_parallel_tree"])
     lacking = [name for name in ("learning_rate", "reg_lambda") if name not in shown] + _UNSEEN
-    read = ", ".join(f"{name} {value:.3g}" for name, value in shown.items())
-    said = [f"These settings would grow the model's trees, and were used: {read}."] * bool(shown)
-    said += [
+    assumptions = []
+    if shown:
+        listed = ", ".join(f"{name} {value:.3g}" for name, value in shown.items())
+        assumptions.append(f"These settings would grow the model's trees, and were used: {listed}.")
+    assumptions.append(
         f"The model lacks {', '.join(lacking)}, any monotone or interaction constraints "
         "and any weights, so defaults were used."
-    ]
-    return Recovered(stated | shown, said, is_guessed=True)
+    )
+    return Recovered(stated | shown, assumptions, is_guessed=True)
 
 
 def _shown_by(trees: list[dict[str, Any]]) -> dict[str, Any]:
     if not trees:
         return {}
     # The tightest limits that would have grown these same trees.
-    gains = (np.array(t["loss_changes"])[np.array(t["left_children"]) >= 0] for t in trees)
+    gains = (np.array(tree["loss_changes"])[np.array(tree["left_children"]) >= 0] for tree in trees)
     limits = {
         "max_depth": max(map(_depth, trees)),
         "min_child_weight": round(min(min(tree["sum_hessian"]) for tree in trees), 2),
         "gamma": max(0.0, round(float(min(map(np.min, gains))), 2)),
     }
-    return limits | _rate_and_lambda(np.concatenate([*map(_forks, trees)], axis=1))
+    return limits | _rate_and_lambda(np.concatenate([_forks(tree) for tree in trees], axis=1))
 
 
 def _depth(tree: dict[str, Any]) -> int:
     children = np.array([tree["left_children"], tree["right_children"]])
-    level, depth = np.array([0]), -1
+    level = np.array([0])
+    depth = -1
+    # The second test ends the walk of a damaged tree that has a loop.
     while len(level) and depth < children.shape[1]:
-        level, depth = np.unique((below := children[:, level])[below >= 0]), depth + 1
+        below = children[:, level]
+        level = np.unique(below[below >= 0])
+        depth += 1
     return depth
 
 
 def _forks(tree: dict[str, Any]) -> Array:
-    """Weight and hessian of each parent of two leaves, then the leaves' values and hessians."""
-    left, right = np.array(tree["left_children"]), np.array(tree["right_children"])
-    weight, value, hessian = (
-        np.array(tree[name]) for name in ("base_weights", "split_conditions", "sum_hessian")
-    )
+    """Describes each parent of two leaves, as [6, parents].
+
+    The rows are its weight and hessian, and then each leaf's value and hessian.
+    """
+    left = np.array(tree["left_children"])
+    right = np.array(tree["right_children"])
+    weight = np.array(tree["base_weights"])
+    value = np.array(tree["split_conditions"])  # where a leaf keeps its value
+    hessian = np.array(tree["sum_hessian"])
     at = np.flatnonzero((left >= 0) & (left[left] < 0) & (left[right] < 0))
     a, b = left[at], right[at]
     return np.stack([weight[at], hessian[at], value[a], hessian[a], value[b], hessian[b]])
@@ -118,7 +139,9 @@ def _rate_and_lambda(forks: Array) -> dict[str, float]:
     wanted = left * left_hessian + right * right_hessian
     solution, _, rank, _ = np.linalg.lstsq(terms, wanted)
     error = np.linalg.norm(terms @ solution - wanted) / (np.linalg.norm(wanted) or 1)
-    if rank < terms.shape[1] or error > _FOR_THE_RATE or solution[0] <= 0:
+    if rank < terms.shape[1] or error > _MAX_ERROR_FOR_RATE or solution[0] <= 0:
         return {}
     found = {"learning_rate": float(f"{solution[0]:.3g}")}
-    return found | ({"reg_lambda": max(0.0, round(solution[2], 2))} if error < _FOR_LAMBDA else {})
+    if error < _MAX_ERROR_FOR_LAMBDA:
+        found["reg_lambda"] = max(0.0, round(solution[2], 2))
+    return found

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from leakgauge_models.runtimes.estimators.clones import unfitted
+from leakgauge_models.runtimes.estimators.fitted_parts import unfitted
 
 
 class Learner(NamedTuple):
@@ -16,39 +16,45 @@ class Learner(NamedTuple):
 
 
 def settled(model: Any) -> Any:
-    """The model with a search over settings replaced by the estimator that the search chose."""
+    """Replaces a search over settings by the estimator that the search chose."""
     if hasattr(model, "best_estimator_"):
         return settled(model.best_estimator_)
     if hasattr(model, "steps"):
         *steps, (name, last) = model.steps
-        (model := copy.copy(model)).steps = [*steps, (name, settled(last))]
+        model = copy.copy(model)
+        model.steps = [*steps, (name, settled(last))]
     return model
 
 
 def has_search(model: Any) -> bool:
-    is_last = hasattr(model, "steps") and has_search(model.steps[-1][1])
-    return is_last or hasattr(model, "best_estimator_")
+    """Whether the model is, or ends in, a fitted search over settings."""
+    if hasattr(model, "best_estimator_"):
+        return True
+    return hasattr(model, "steps") and has_search(model.steps[-1][1])
 
 
 def learners_of(model: Any) -> list[Learner]:
-    return [
-        *_within(unfitted(settled(model)), "", np.asarray(getattr(model, "classes_", [])).tolist())
-    ]
+    """Finds the learners inside a Pipeline, an ensemble of named estimators or a wrapper."""
+    labels = np.asarray(getattr(model, "classes_", [])).tolist()
+    return list(_within(unfitted(settled(model)), "", labels))
 
 
 def _within(part: Any, prefix: str, labels: list[Any]) -> Iterator[Learner]:
-    own = part.get_params(deep=False)
-    inner = next((name for name in ("estimator", "regressor") if own.get(name) is not None), None)
-    if "steps" in own:
-        name, last = own["steps"][-1]
+    parameters = part.get_params(deep=False)
+    inner = next(
+        (name for name in ("estimator", "regressor") if parameters.get(name) is not None), None
+    )
+    if "steps" in parameters:
+        name, last = parameters["steps"][-1]
         yield from _within(last, f"{prefix}{name}__", labels)
-    elif "estimators" in own:
-        for name, each in own["estimators"]:
-            yield from _within(each, f"{prefix}{name}__", []) if each != "drop" else ()
-    elif inner and "max_samples" not in own:
+    elif "estimators" in parameters:
+        for name, estimator in parameters["estimators"]:
+            if estimator != "drop":
+                yield from _within(estimator, f"{prefix}{name}__", [])
+    elif inner and "max_samples" not in parameters:  # bagging has that, and is a learner itself
         is_recoded = type(part).__name__.startswith(("OneVs", "OutputCode"))
-        yield from _within(own[inner], f"{prefix}{inner}__", [] if is_recoded else labels)
+        yield from _within(parameters[inner], f"{prefix}{inner}__", [] if is_recoded else labels)
     elif type(part).__name__.startswith("HistGradientBoosting"):
-        yield Learner(prefix, part, [*range(len(labels))])  # it weighs classes by their numbers
+        yield Learner(prefix, part, list(range(len(labels))))  # it weighs classes by their numbers
     else:
         yield Learner(prefix, part, labels)

@@ -11,18 +11,21 @@ import numpy as np
 from leakgauge_models.common import Array, as_values, label_text
 from leakgauge_models.common.errors import InputsRefused, describe
 from leakgauge_models.data import Dataset, TableSchema
-from leakgauge_models.inputs import TEXT_INPUT, Columns, Layout, Port, cells
+from leakgauge_models.inputs import TEXT_INPUT, Columns, Layout, Port, cells, kind_of_columns
 from leakgauge_models.runtimes import column_names
-from leakgauge_models.runtimes.base import MANY_UNKNOWN, ModelOptions, Remark, Runtime
+from leakgauge_models.runtimes.base import Runtime
 from leakgauge_models.runtimes.estimators import clones
 from leakgauge_models.runtimes.estimators.fitted_columns import FittedColumns, reads_text
+from leakgauge_models.runtimes.estimators.fitted_parts import has_fitted_parts, keeps_calibration
 from leakgauge_models.runtimes.estimators.inner_encoders import count_unknown
 from leakgauge_models.runtimes.estimators.learners import settled
 from leakgauge_models.runtimes.estimators.multi_label import (
     require_one_label,
     require_one_prediction,
 )
+from leakgauge_models.runtimes.estimators.options import EstimatorOptions
 from leakgauge_models.runtimes.estimators.skops_files import load_skops, save_skops
+from leakgauge_models.runtimes.remarks import MANY_UNKNOWN, Remark
 from leakgauge_models.tasks import Classification, OutputKind, Regression, Task
 
 if TYPE_CHECKING:
@@ -45,6 +48,7 @@ _WITHOUT_THRESHOLDS = (
     "lightgbm.sklearn",
     "xgboost.sklearn",
 )
+_THAWED_NOTE = ", with its frozen parts trained again"
 _TYPES_HINT = (
     "If it was trained on digits as text, name those columns with --text. If on dates or "
     "categories, give Parquet files, which keep types."
@@ -52,16 +56,20 @@ _TYPES_HINT = (
 
 
 class EstimatorRuntime(Runtime):
-    suffixes, saved_suffix, can_clone = (".skops",), ".skops", True
+    suffixes = (".skops",)
+    saved_suffix = ".skops"
+    can_clone = True
 
     def __init__(self, estimator: Any, outputs: OutputKind | None = None) -> None:
-        self.estimator, self.task = estimator, _task_of(estimator)
+        """It reads `outputs` if the estimator has them, and otherwise the most telling kind."""
+        self.estimator = estimator
+        self.task = _task_of(estimator)
         require_one_label(_last_step(estimator))
-        self._is_checked = self.task is Regression
-        offered = [kind for kind, method in _METHODS.items() if hasattr(estimator, method)]
-        self.outputs = outputs if outputs in offered else offered[0]
-        if self.task is Regression:
-            self.outputs = None
+        # A classifier's first batch is checked for several labels a record.
+        self._is_checked = self.predicts_numbers
+        if not self.predicts_numbers:
+            offered = [kind for kind, method in _METHODS.items() if hasattr(estimator, method)]
+            self.outputs = outputs if outputs in offered else offered[0]
         self._scorer = _scoring_each_class(estimator) if self.outputs == "logits" else estimator
         self._fitted = FittedColumns(estimator)
         self.columns = self._fitted.schema.columns
@@ -73,11 +81,11 @@ class EstimatorRuntime(Runtime):
             self.classes = tuple(map(label_text, estimator.classes_))
 
     @classmethod
-    def load(cls, path: Path, options: ModelOptions) -> Any:
+    def load(cls, path: Path, options: EstimatorOptions) -> Any:
         return load_skops(path, options.trust)
 
     @classmethod
-    def wrap(cls, model: Any, options: ModelOptions) -> Runtime | None:
+    def wrap(cls, model: Any, options: EstimatorOptions) -> Runtime | None:
         is_estimator = hasattr(model, "get_params") and hasattr(model, "predict")
         return cls(model, options.outputs) if is_estimator else None
 
@@ -94,13 +102,16 @@ class EstimatorRuntime(Runtime):
         save_skops(self.estimator, path)
 
     def fit_clone(self, data: Dataset, layout: Layout, seed: int) -> Any:
-        labels = as_values(data.classes)[data.y]
-        if self.task is Regression:
-            labels = Regression(data.kind.spec).labels(data, "the model's")
+        if self.task is not None and self.task.predicts_numbers:
+            labels = self.task.training_labels(data)
         elif self.classes:
             labels = self.estimator.classes_[data.columns_in(self.classes, "the model's")]
+        else:
+            labels = as_values(data.classes)[data.y]
         # One that has not been fitted shows no need for a bare matrix.
-        x = self._own_inputs(layout.to_native(data.inputs()), data.column_types, not self.tensor)
+        x = self._as_fitted(
+            layout.to_native(data.inputs()), data.column_types, named=not self.tensor
+        )
         original = settled(self.estimator) if self.changes else self.estimator
         return clones.fit_clone(original, x, labels, seed, self.changes)
 
@@ -115,14 +126,13 @@ class EstimatorRuntime(Runtime):
 
     @property
     def clone_note(self) -> str:
-        if self.changes:
-            return ", with its frozen parts trained again" * clones.has_fitted_parts(self.estimator)
-        if stopping := clones.without_early_stopping(self.estimator):
-            rounds = max(filter(None, stopping.values()))
-            return f", for the {rounds:,} rounds that early stopping kept"
-        if clones.keeps_calibration(self.estimator):
-            return ", with the model beneath its calibration curve trained again"
-        return ", with its frozen parts trained again" * clones.has_fitted_parts(self.estimator)
+        if not self.changes:
+            if stopping := clones.without_early_stopping(self.estimator):
+                rounds = max(filter(None, stopping.values()))
+                return f", for the {rounds:,} rounds that early stopping kept"
+            if keeps_calibration(self.estimator):
+                return ", with the model beneath its calibration curve trained again"
+        return _THAWED_NOTE if has_fitted_parts(self.estimator) else ""
 
     @property
     def schema(self) -> TableSchema:
@@ -130,22 +140,23 @@ class EstimatorRuntime(Runtime):
 
     def predict(self, inputs: Array, columns: Columns) -> Array:
         try:
-            given = self._own_inputs(inputs, columns)
+            x = self._as_fitted(inputs, columns)
             if not self._is_checked:
-                require_one_prediction(self.estimator, given)
+                require_one_prediction(self.estimator, x)
                 self._is_checked = True
-            return self._call(given)
+            return self._call(x)
         except (ValueError, TypeError, AttributeError, OverflowError) as error:
-            is_table = bool(columns) and not cells.is_text_input(columns)
-            may_be_types = is_table and type(error).__name__ != "NotFittedError"
-            said = f"The model failed: {describe(error)} {_TYPES_HINT * may_be_types}"
-            raise InputsRefused(said.strip(), "the model cannot take these inputs") from None
+            message = f"The model failed: {describe(error)}"
+            is_table = bool(columns) and not kind_of_columns(columns).is_one_value
+            if is_table and type(error).__name__ != "NotFittedError":
+                message += f" {_TYPES_HINT}"
+            raise InputsRefused(message.strip(), "the model cannot take these inputs") from None
 
     def other_outputs(self, inputs: Array, columns: Columns) -> dict[str, Array]:
         if self.outputs == "labels" or _predicts_highest_score(self.estimator):
             return {}
         try:
-            labels = self.estimator.predict(self._own_inputs(inputs, columns))
+            labels = self.estimator.predict(self._as_fitted(inputs, columns))
         except NotImplementedError:
             return {}
         return {"predict": np.asarray(labels)}
@@ -163,50 +174,58 @@ class EstimatorRuntime(Runtime):
         return self._call(frame.to_numpy()) if answer is None else answer
 
     def remarks(self, members: Array, columns: Columns) -> list[Remark]:
-        given = self._own_inputs(members, columns)
-        return [*self._on_encoders(given), *self._on_decisions(given)]
+        x = self._as_fitted(members, columns)
+        return [*self._unknown_value_remarks(x), *self._threshold_remarks(x)]
 
-    def _on_encoders(self, given: Any) -> Iterator[Remark]:
-        method = _METHODS[self.outputs or "labels"]
-        for column, count in count_unknown(self.estimator, given, self._fitted.listed, method):
-            if count >= MANY_UNKNOWN * len(given):
+    def _unknown_value_remarks(self, x: Any) -> Iterator[Remark]:
+        for column, count in count_unknown(self.estimator, x, self._fitted.listed, self._method):
+            if count >= MANY_UNKNOWN * len(x):
                 yield Remark(
-                    f"For {count:,} of {len(given):,} members, an encoder inside the model gets "
+                    f"For {count:,} of {len(x):,} members, an encoder inside the model gets "
                     f"a value that it never met, in its column {column}. Either they were not in "
                     "its training set, or training read the column another way. Give Parquet "
                     "files, which keep types, or name a column of digits with --text.",
                     is_doubt=True,
                 )
 
-    def _on_decisions(self, given: Any) -> Iterator[Remark]:
-        if self.outputs == "labels" or not self.classes or self.task is Regression:
+    def _threshold_remarks(self, x: Any) -> Iterator[Remark]:
+        if self.outputs == "labels" or not self.classes or self.predicts_numbers:
             return
         try:
-            predicted = np.ravel(self.estimator.predict(given))
+            predicted = np.ravel(self.estimator.predict(x))
         except Exception as error:
             # The audit reads scores, so this is no reason to doubt it.
             yield Remark(f"The model's predict() failed to run: {type(error).__name__}.")
             return
-        scores = self._call(given)
+        scores = self._call(x)
         highest = (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
         count = (np.asarray(self.estimator.classes_)[highest] != predicted).sum()
-        if count > len(given) / 100:
+        if count > len(x) / 100:
             yield Remark(
-                f"For {count:,} of {len(given):,} members, the model's predict() is not its "
+                f"For {count:,} of {len(x):,} members, the model's predict() is not its "
                 "highest score. This audit's accuracy goes by the highest score. Attacks that see "
                 "only labels, harden's limit and compare all go by predict()."
             )
 
-    def _own_inputs(self, inputs: Array, columns: Columns, named: bool = False) -> Any:
-        """A DataFrame, a matrix or a list of texts, as it was fitted on."""
-        if isinstance(frame := cells.as_argument(inputs, columns), np.ndarray):
-            return frame.reshape(len(inputs), -1)
-        if isinstance(frame, list):
-            return frame
-        return self._fitted.as_met(frame) if self.columns or named else frame.to_numpy()
+    def _as_fitted(self, inputs: Array, columns: Columns, named: bool = False) -> Any:
+        """Makes a DataFrame, a matrix or a list of texts, whichever it was fitted on.
 
-    def _call(self, given: Any) -> Array:
-        return np.asarray(getattr(self._scorer, _METHODS[self.outputs or "labels"])(given))
+        With `named`, a table stays a DataFrame even if the estimator records no names.
+        """
+        x = cells.as_argument(inputs, columns)
+        if isinstance(x, np.ndarray):
+            return x.reshape(len(inputs), -1)
+        if isinstance(x, list):
+            return x
+        return self._fitted.with_encoder_values(x) if self.columns or named else x.to_numpy()
+
+    def _call(self, x: Any) -> Array:
+        return np.asarray(getattr(self._scorer, self._method)(x))
+
+    @property
+    def _method(self) -> str:
+        """The name of the estimator's method whose outputs are read."""
+        return _METHODS[self.outputs or "labels"]
 
 
 def _scoring_each_class(estimator: Any) -> Any:

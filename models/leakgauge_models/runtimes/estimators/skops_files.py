@@ -22,18 +22,20 @@ def load_skops(path: Path, trusted: Collection[str]) -> Any:
         if sum(entry.file_size for entry in archive.infolist()) > _MAX_BYTES:
             raise LeakgaugeError(f"{path} unpacks to more than {_MAX_BYTES >> 30} GiB.")
     unusual = skops.get_untrusted_types(file=path)
-    if foreign := [name for name in unusual if name not in trusted and not is_built_in(name)]:
+    foreign = [name for name in unusual if name not in trusted and not is_built_in(name)]
+    if foreign:
         raise LeakgaugeError(
             f"{path} holds types that are not scikit-learn's own: {some_of(foreign, 8)}. "
             "If you trust them, name each with --trust."
         )
     model = skops.load(path, trusted=unusual)
-    if not all(_sound(part, features) for part, features in _parts(model, None, set())):
+    if not all(_is_sound(part, features) for part, features in _parts(model, None, set())):
         raise LeakgaugeError(f"{path} holds a tree whose indices point outside it. It is damaged.")
     return model
 
 
 def is_built_in(name: str) -> bool:
+    """Whether a type or function is scikit-learn's own, and so needs no trust."""
     module, _, member = name.rpartition(".")
     if name == "numpy.dtype":
         return True
@@ -44,21 +46,21 @@ def is_built_in(name: str) -> bool:
     except (ImportError, AttributeError):
         return False
     # What a module merely imports, such as os.system, is not its own.
-    own = getattr(found, "__module__", None) == module
-    return own and (isinstance(found, type) or bool(_SCORING.match(name)))
+    is_defined_there = getattr(found, "__module__", None) == module
+    return is_defined_there and (isinstance(found, type) or bool(_SCORING.match(name)))
 
 
 def _parts(whole: Any, features: float | None, seen: set[Any]) -> Iterator[tuple[Any, float]]:
-    """Every object inside, with the number of features that its estimator will be given."""
+    """Yields every object inside, with the number of features that its estimator will be given."""
     if isinstance(whole, str | bytes | int | float | type) or (id(whole), features) in seen:
         return
     seen.add((id(whole), features))
     attributes = getattr(whole, "__dict__", {})
-    own = attributes.get("n_features_in_", features)
+    width = attributes.get("n_features_in_", features)
     if attributes.get("_preprocessor") is None and hasattr(whole, "tree_") and features:
         # A forest hands its trees its own inputs, unchecked.
-        own = min(own or 0, features)
-    yield whole, own or 0
+        width = min(width or 0, features)
+    yield whole, width or 0
     inner: Any = attributes.values()
     if isinstance(whole, dict):
         inner = whole.values()
@@ -67,10 +69,10 @@ def _parts(whole: Any, features: float | None, seen: set[Any]) -> Iterator[tuple
     elif isinstance(whole, list | tuple | set | frozenset):
         inner = whole
     for part in inner:
-        yield from _parts(part, own, seen)
+        yield from _parts(part, width, seen)
 
 
-def _sound(part: Any, features: float) -> bool:
+def _is_sound(part: Any, features: float) -> bool:
     """Whether a tree's indices stay within it. scikit-learn follows them unchecked."""
     kind = type(part).__name__ if type(part).__module__.startswith("sklearn.") else ""
     if kind == "Tree":

@@ -11,19 +11,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from leakgauge_models.common import Array, LeakgaugeError, some_of
+from leakgauge_models.common import LeakgaugeError, some_of
 from leakgauge_models.inputs import Port
-from leakgauge_models.runtimes.base import ModelOptions
-from leakgauge_models.runtimes.pytorch import WRAP_INPUTS
-from leakgauge_models.runtimes.pytorch.runtime import TorchRuntime, unwrapped
+from leakgauge_models.runtimes.pytorch.modules import WRAP_INPUTS
 
 _MAX_BYTES = 8 * 2**30
-_GRAPH, _SAMPLE = r"models/\w+\.json", r"data/sample_inputs/\w+\.pt"
+# The names of the parts of such a file, which is a zip archive.
+_GRAPH = r"models/\w+\.json"
+_SAMPLE = r"data/sample_inputs/\w+\.pt"
 _CONTENTS = r"data/(weights|constants)/\w+_config\.json"
 _RAW_TENSOR = r"(weight|tensor)_\d+"
 _PLAIN = rf"data/(weights|constants)/{_RAW_TENSOR}|archive_(format|version)|byteorder|\.data/\w+"
@@ -43,9 +43,16 @@ class _Unsafe(Exception):
     """A part of a file that could run code. The message names it."""
 
 
-def load_exported(path: Path, options: ModelOptions) -> TorchRuntime:
+class ExportedProgram(NamedTuple):
+    module: torch.nn.Module
+    port: Port  # its one input
+    dtype: torch.dtype  # of that input. The port has NumPy's nearest type
+
+
+def load_exported(path: Path, trusted: bool) -> ExportedProgram:
+    """Loads a .pt2 file. Unless it is `trusted`, one with a part that could run code is refused."""
     try:
-        archive = _rebuilt(path, options.allow_pickle)
+        archive = _rebuilt(path, trusted)
     except _Unsafe as part:
         raise LeakgaugeError(
             f"{path} holds {part}, and loading that could run code. "
@@ -65,16 +72,14 @@ def load_exported(path: Path, options: ModelOptions) -> TorchRuntime:
     example = next(node for node in program.graph.nodes if node.name == names[0]).meta["val"]
     shape = tuple(size if isinstance(size, int) else -1 for size in example.shape)
     dtype = np.dtype(str(example.dtype).removeprefix("torch.").replace("bfloat16", "float32"))
-    runtime = TorchRuntime(module, options.output, Port("input", dtype, shape), example.dtype)
-    runtime.may_move = True
-    return runtime
+    return ExportedProgram(module, Port("input", dtype, shape), example.dtype)
 
 
-def save_exported(runtime: TorchRuntime, example: Array, path: Path) -> None:
-    module = unwrapped(runtime.module)
-    rows = torch.zeros((2, *example.shape[1:]), dtype=runtime.dtype, device=runtime.device)
+def save_exported(module: torch.nn.Module, batch: torch.Tensor, path: Path) -> None:
+    """Exports a module for inputs like `batch`, with any number of rows."""
+    any_rows = ({0: torch.export.Dim.AUTO},)
     with _quietly():
-        program = torch.export.export(module, (rows,), dynamic_shapes=({0: torch.export.Dim.AUTO},))
+        program = torch.export.export(module, (batch,), dynamic_shapes=any_rows)
         torch.export.save(program, path)
 
 
@@ -84,24 +89,22 @@ def _rebuilt(path: Path, trusted: bool) -> io.BytesIO:
     with zipfile.ZipFile(path) as source, zipfile.ZipFile(rebuilt, "w") as copy:
         if sum(entry.file_size for entry in source.infolist()) > _MAX_BYTES:
             raise LeakgaugeError(f"{path} unpacks to more than {_MAX_BYTES >> 30} GiB.")
-        if not any(
-            name.endswith(("archive_format", "_program.json")) for name in source.namelist()
-        ):
+        names = dict.fromkeys(source.namelist())
+        if not any(name.endswith(("archive_format", "_program.json")) for name in names):
             raise LeakgaugeError(f"{path} is not a file of torch.export.save.")
-        for name in dict.fromkeys(source.namelist()):
+        for name in names:
             if not name.endswith("/"):
-                copy.writestr(
-                    name, _checked(name.partition("/")[2] or name, source.read(name), trusted)
-                )
+                part = name.partition("/")[2] or name  # without the archive's top folder
+                copy.writestr(name, _checked(part, source.read(name), trusted))
     rebuilt.seek(0)
     return rebuilt
 
 
 def _checked(part: str, content: bytes, trusted: bool) -> bytes:
+    """Returns the content to keep of one part, or raises _Unsafe."""
     if re.fullmatch(f"{_GRAPH}|{_CONTENTS}", part):
-        return json.dumps(
-            json.loads(content, object_hook=partial(_checked_entry, trusted))
-        ).encode()
+        document = json.loads(content, object_hook=partial(_checked_entry, trusted))
+        return json.dumps(document).encode()
     if re.fullmatch(_SAMPLE, part):
         return b""  # a pickle of example inputs, which running the model does not need
     if not trusted and not re.fullmatch(f"{_PLAIN}|{_NOTES}", part):
@@ -111,7 +114,7 @@ def _checked(part: str, content: bytes, trusted: bool) -> bytes:
 
 def _checked_entry(trusted: bool, entry: dict[str, Any]) -> dict[str, Any]:
     """Checks one JSON object of the graph, or of a list of weights."""
-    if entry.keys() == {"type", "index"}:
+    if entry.keys() == {"type", "index"}:  # a device, which this machine may lack
         return {"type": "cpu", "index": None}
     if "guards_code" in entry:
         entry["guards_code"] = []  # Python source that checks the inputs' sizes
@@ -127,13 +130,14 @@ def _checked_entry(trusted: bool, entry: dict[str, Any]) -> dict[str, Any]:
 
 
 def _is_size(expression: str) -> bool:
+    """Whether a symbolic size is plain arithmetic, and so is safe to evaluate."""
+
     def allowed(node: ast.AST) -> bool:
         if isinstance(node, ast.Name):
             return _SIZE_NAMES.fullmatch(node.id) is not None
         if isinstance(node, ast.Constant):
-            return isinstance(node.value, int | float) or bool(
-                _SIZE_TEXT.fullmatch(str(node.value))
-            )
+            is_number = isinstance(node.value, int | float)
+            return is_number or _SIZE_TEXT.fullmatch(str(node.value)) is not None
         return isinstance(node, _SIZE_NODES)
 
     return all(map(allowed, ast.walk(ast.parse(expression, mode="eval").body)))

@@ -15,15 +15,19 @@ from leakgauge_models.common import Array, ModelFailed, digest, some_of
 from leakgauge_models.inputs import Columns, Port, as_matrix
 from leakgauge_models.networks import devices
 from leakgauge_models.networks.network import differentiate
-from leakgauge_models.runtimes.base import Remark, Runtime
-from leakgauge_models.runtimes.pytorch import TorchFormat
+from leakgauge_models.runtimes.base import Runtime
+from leakgauge_models.runtimes.pytorch.exported_programs import save_exported
+from leakgauge_models.runtimes.pytorch.modules import unwrapped
+from leakgauge_models.runtimes.remarks import Remark
 from leakgauge_models.tasks import OutputKind
 
-_MIN_PROBABILITY, _MANY_WEIGHTS = 1e-37, 5_000_000
+_MIN_PROBABILITY = 1e-37
+_MANY_WEIGHTS = 5_000_000
 _SAME_ON_A_GPU = 1e-3  # of the largest output
 
 
-class TorchRuntime(TorchFormat, Runtime):
+class TorchRuntime(Runtime):
+    saved_suffix = ".pt2"
     is_torch_network = True
 
     def __init__(
@@ -33,19 +37,19 @@ class TorchRuntime(TorchFormat, Runtime):
         port: Port | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
-        self.module, self._output, self.inputs = module, output, [port] if port else []
-        floats = (each.dtype for each in module.parameters() if each.is_floating_point())
-        self.dtype = dtype or next(floats, torch.float32)
-        places = (each.device for each in chain(module.parameters(), module.buffers()))
-        self.device = next(places, devices.CPU)
+        """`output` names the one to read. Only an exported program knows `port` and `dtype`."""
+        self.module = module
+        self.inputs = [port] if port else []
+        self.dtype = dtype or _float_type_of(module)  # of its inputs
+        self.device = _device_of(module)
         self.may_move = False  # to a GPU, at its first batch. A caller's own module never does
         self.differentiable = self.dtype.is_floating_point
         self.fingerprint = digest(*_weights(module))
         self.is_heavy = sum(map(_size, module.parameters())) > _MANY_WEIGHTS
         self.unloaded: nn.Module | None = None  # the module before --weights was put in a copy
+        self._output = output
         # A module does not say that it takes indices. The first batch settles it.
-        lookups = (isinstance(each, nn.Embedding | nn.EmbeddingBag) for each in module.modules())
-        self._may_take_integers = dtype is None and any(lookups)
+        self._may_take_integers = dtype is None and _has_embeddings(module)
         self._rivals: list[str] = []  # outputs of one shape, where none was named
 
     def predict(self, inputs: Array, columns: Columns) -> Array:
@@ -56,11 +60,14 @@ class TorchRuntime(TorchFormat, Runtime):
             except (RuntimeError, IndexError):
                 if not self._may_take_integers or not batch.equal(batch.round()):
                     raise
-                self.dtype, self.differentiable = torch.int64, False
+                self.dtype = torch.int64
+                self.differentiable = False
                 output = self._forward(batch)
             finally:
                 self._may_take_integers = False
-        outputs = (output.float() if output.dtype == torch.bfloat16 else output).numpy(force=True)
+        if output.dtype == torch.bfloat16:  # which NumPy lacks
+            output = output.float()
+        outputs = output.numpy(force=True)
         if self.may_move:
             self.may_move = False
             self.move_if_same(inputs, columns)
@@ -71,23 +78,26 @@ class TorchRuntime(TorchFormat, Runtime):
         device = devices.usual_device()
         if device == devices.CPU or self.device != devices.CPU:
             return
-        expected, moved = self.predict(inputs, columns).astype(float), copy.copy(self)
+        expected = self.predict(inputs, columns).astype(float)
+        moved = copy.copy(self)
         try:
-            moved.module, moved.device = devices.move(copy.deepcopy(self.module), device), device
+            moved.module = devices.move(copy.deepcopy(self.module), device)
+            moved.device = device
             difference = np.abs(moved.predict(inputs, columns) - expected).max()
         except Exception:  # such as a tensor that its code makes on the CPU, or too little memory
             return
         if difference <= _SAME_ON_A_GPU * max(1, np.abs(expected).max()):
-            self.module, self.device = moved.module, device
+            self.module = moved.module
+            self.device = device
 
     def save(self, path: Path, example: Array) -> None:
-        from leakgauge_models.runtimes.pytorch.exported_programs import save_exported
-
-        save_exported(self, example, path)
+        batch = torch.zeros((2, *example.shape[1:]), dtype=self.dtype, device=self.device)
+        save_exported(unwrapped(self.module), batch, path)
 
     def deployable(self, clone: Any) -> Any:
         if clone.device != devices.CPU:
-            clone.module, clone.device = devices.move(clone.module, devices.CPU), devices.CPU
+            clone.module = devices.move(clone.module, devices.CPU)
+            clone.device = devices.CPU
         return clone.module
 
     def remarks(self, members: Array, columns: Columns) -> list[Remark]:
@@ -103,7 +113,8 @@ class TorchRuntime(TorchFormat, Runtime):
         self, inputs: Array, labels: Array, of_confidence: bool, kind: OutputKind | None
     ) -> tuple[Array, Array, Array]:
         logits_of = partial(self.logits, kind=kind)
-        batch, wanted = (torch.tensor(each, device=self.device) for each in (inputs, labels))
+        batch = torch.tensor(inputs, device=self.device)
+        wanted = torch.tensor(labels, device=self.device)
         # The caller may be inside no_grad or inference_mode.
         with torch.inference_mode(False), torch.enable_grad():
             return differentiate(logits_of, batch.clone(), wanted.clone(), of_confidence)
@@ -114,43 +125,61 @@ class TorchRuntime(TorchFormat, Runtime):
 
     def logits_of_prepared(self, batch: Tensor, kind: OutputKind | None) -> Tensor:
         output = self._call(batch).float().reshape(len(batch), -1)
+        # A binary classifier may score only its second class.
+        is_single = output.shape[1] == 1
         if kind == "probabilities":
-            both = torch.cat([1 - output, output], 1) if output.shape[1] == 1 else output
-            return both.clamp(min=_MIN_PROBABILITY).log()
-        return torch.cat([0 * output, output], 1) if kind and output.shape[1] == 1 else output
+            probabilities = torch.cat([1 - output, output], 1) if is_single else output
+            return probabilities.clamp(min=_MIN_PROBABILITY).log()
+        if kind and is_single:
+            return torch.cat([0 * output, output], 1)
+        return output
 
     def prepared(self, batch: Tensor) -> Tensor:
-        """The batch as the module takes it."""
-        return (batch if self.differentiable else batch.round()).to(self.dtype)
+        """Returns the batch as the module takes it."""
+        if not self.differentiable:
+            batch = batch.round()
+        return batch.to(self.dtype)
 
     def _forward(self, batch: Tensor) -> Tensor:
         return self._call(self.prepared(batch))
 
     def _call(self, batch: Tensor) -> Tensor:
+        """Runs the module, and returns the output to read."""
         output = self.module(batch)
         if isinstance(output, tuple | list):
+            # These are named by their places, which the user may count from the end.
             first = -len(output) if (self._output or "").startswith("-") else 0
-            output = {str(place): each for place, each in enumerate(output, start=first)}
-        if not isinstance(output, Mapping):
-            return output  # type: ignore[no-any-return]
-        name = self._output or ("logits" if "logits" in output else next(iter(output)))
-        if name not in output:
+            output = {str(place): value for place, value in enumerate(output, start=first)}
+        if isinstance(output, Mapping):
+            return self._chosen_output(output)
+        return output  # type: ignore[no-any-return]
+
+    def _chosen_output(self, outputs: Mapping[str, Tensor]) -> Tensor:
+        usual = "logits" if "logits" in outputs else next(iter(outputs))
+        name = self._output or usual
+        if name not in outputs:
             raise ModelFailed(
-                f"The model has no output {name!r}. Its outputs are {some_of(output, 8)}."
+                f"The model has no output {name!r}. Its outputs are {some_of(outputs, 8)}."
             )
-        chosen: Tensor = output[name]
+        chosen = outputs[name]
         if self._output is None and name != "logits":
-            self._rivals = [
-                key for key, each in output.items() if getattr(each, "shape", None) == chosen.shape
-            ]
+            shapes = {key: getattr(value, "shape", None) for key, value in outputs.items()}
+            self._rivals = [key for key, shape in shapes.items() if shape == chosen.shape]
         return chosen
 
 
-def unwrapped(module: Any) -> Any:
-    """The module inside DataParallel or torch.compile."""
-    while isinstance(module, nn.DataParallel) or hasattr(module, "_orig_mod"):
-        module = getattr(module, "_orig_mod", None) or module.module
-    return module
+def _float_type_of(module: nn.Module) -> torch.dtype:
+    types = (weight.dtype for weight in module.parameters() if weight.is_floating_point())
+    return next(types, torch.float32)
+
+
+def _device_of(module: nn.Module) -> torch.device:
+    tensors = chain(module.parameters(), module.buffers())
+    return next((tensor.device for tensor in tensors), devices.CPU)
+
+
+def _has_embeddings(module: nn.Module) -> bool:
+    return any(isinstance(layer, nn.Embedding | nn.EmbeddingBag) for layer in module.modules())
 
 
 def _size(weight: Tensor) -> int:
@@ -158,7 +187,7 @@ def _size(weight: Tensor) -> int:
 
 
 def _weights(module: nn.Module) -> Iterator[Array]:
-    for each in module.state_dict().values():
-        if isinstance(each, Tensor) and not nn.parameter.is_lazy(each):
-            plain = each.dequantize() if each.is_quantized else each.to_dense()
+    for value in module.state_dict().values():
+        if isinstance(value, Tensor) and not nn.parameter.is_lazy(value):
+            plain = value.dequantize() if value.is_quantized else value.to_dense()
             yield plain.detach().cpu().real.double().numpy()

@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from leakgauge_models.common import LeakgaugeError, describe, some_of
-from leakgauge_models.runtimes.pytorch.runtime import unwrapped
+from leakgauge_models.runtimes.pytorch.modules import unwrapped
 
 State = dict[str, Tensor]
 _IN_A_CHECKPOINT = ("state_dict", "model_state_dict", "model", "net")
@@ -57,25 +57,31 @@ def read_state(path: Path) -> State:
         ) from None
     except Exception as error:
         raise LeakgaugeError(f"Cannot read the weights {path}: {describe(error)}") from None
-    found = [stored, *map(stored.get, _IN_A_CHECKPOINT)] if isinstance(stored, Mapping) else []
-    for each in found:
-        if isinstance(each, Mapping) and each and all(map(torch.is_tensor, each.values())):
-            return dict(each)
+    if isinstance(stored, Mapping):
+        for candidate in (stored, *map(stored.get, _IN_A_CHECKPOINT)):
+            if _is_state(candidate):
+                return dict(candidate or {})
     raise LeakgaugeError(f"{path} holds no plain state_dict. {_SAVE_STATE}")
 
 
+def _is_state(value: Any) -> bool:
+    return isinstance(value, Mapping) and bool(value) and all(map(torch.is_tensor, value.values()))
+
+
 def _stand_ins(path: Path) -> list[Any]:
-    """One for each type beside the weights, such as the Namespace of Lightning's settings."""
+    """Makes one for each type beside the weights, such as Lightning's Namespace of settings."""
     names = []
     with suppress(Exception):  # torch's older format cannot be searched, and may load all the same
         names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
-    return [(_IgnoredMapping if n.lower().endswith("dict") else _Ignored, n) for n in names]
+    return [
+        (_IgnoredMapping if name.lower().endswith("dict") else _Ignored, name) for name in names
+    ]
 
 
 def named_as(state: State, module: nn.Module) -> State:
-    """The state without the prefixes of wrappers that it was saved in, such as DataParallel."""
-    own = module.state_dict().keys()
-    while not own & state.keys() and len({name.partition(".")[0] for name in state}) == 1:
+    """Strips the prefixes of wrappers that the state was saved in, such as DataParallel."""
+    expected = module.state_dict().keys()
+    while not expected & state.keys() and len({name.partition(".")[0] for name in state}) == 1:
         if not all("." in name for name in state):
             break
         state = {name.partition(".")[2]: value for name, value in state.items()}
@@ -83,13 +89,13 @@ def named_as(state: State, module: nn.Module) -> State:
 
 
 def without_wrapper(state: State, module: nn.Module, path: Path) -> State:
-    """The module's part of a wrapper's state, such as a LightningModule's that has a loss too."""
-    own = module.state_dict().keys()
-    if not own or own <= state.keys():
+    """Takes the module's part of a wrapper's state, such as a LightningModule's with a loss."""
+    expected = module.state_dict().keys()
+    if not expected or expected <= state.keys():
         return state
-    first = next(iter(own))
+    first = next(iter(expected))
     prefixes = [name.removesuffix(first) for name in state if name.endswith(f".{first}")]
-    whole = [prefix for prefix in prefixes if all(prefix + name in state for name in own)]
+    whole = [prefix for prefix in prefixes if all(prefix + name in state for name in expected)]
     if not whole:
         return state
     remedy = (
@@ -101,7 +107,8 @@ def without_wrapper(state: State, module: nn.Module, path: Path) -> State:
         raise LeakgaugeError(f"{path} holds the module more than once, as {parts}. {remedy}")
     (prefix,) = whole
     others = [name for name in state if not name.startswith(prefix)]
-    if unknown := [n for n in others if not any(map(_FOR_TRAINING.fullmatch, n.split(".")))]:
+    unknown = [name for name in others if not any(map(_FOR_TRAINING.fullmatch, name.split(".")))]
+    if unknown:
         raise LeakgaugeError(
             f"{path} holds the module as {prefix.rstrip('.')!r}, in a wrapper that also has "
             f"{some_of(unknown)}. That may change its predictions. {remedy}"
@@ -109,15 +116,15 @@ def without_wrapper(state: State, module: nn.Module, path: Path) -> State:
     return {name.removeprefix(prefix): state[name] for name in state if name.startswith(prefix)}
 
 
-def loaded(module: nn.Module, path: Path) -> nn.Module:
-    """A copy of the module with these weights, all of which must fit."""
-    made: nn.Module = copy.deepcopy(unwrapped(module))
-    state = named_as(without_wrapper(read_state(path), made, path), made)
+def with_weights(module: nn.Module, path: Path) -> nn.Module:
+    """Returns a copy of the module with these weights, all of which must fit."""
+    loaded: nn.Module = copy.deepcopy(unwrapped(module))
+    state = named_as(without_wrapper(read_state(path), loaded, path), loaded)
     try:
-        lacking, spare = made.load_state_dict(state, strict=False)
+        lacking, spare = loaded.load_state_dict(state, strict=False)
     except RuntimeError as error:
         raise LeakgaugeError(f"{path} does not fit the module: {describe(error)}") from None
     if lacking or spare:
         problem = f"lacks {some_of(lacking)}" if lacking else f"also has {some_of(spare)}"
         raise LeakgaugeError(f"{path} does not fit the module: the file {problem}.")
-    return made
+    return loaded

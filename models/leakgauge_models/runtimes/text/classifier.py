@@ -10,12 +10,15 @@ import torch
 from leakgauge_models.common import Array, label_text
 from leakgauge_models.common.errors import MultiLabel
 from leakgauge_models.inputs import Columns, cells
-from leakgauge_models.runtimes.base import ModelOptions, Remark
-from leakgauge_models.runtimes.pytorch import require_single_label
+from leakgauge_models.runtimes.pytorch.modules import require_single_label
+from leakgauge_models.runtimes.remarks import Remark
+from leakgauge_models.runtimes.text.options import TextOptions
 from leakgauge_models.runtimes.text.runtime import TextRuntime
 from leakgauge_models.tasks import Classification, Regression
 from leakgauge_models.tasks.label_counts import look_multi_label, look_single_label
 
+# The task of a head with one output, by the `problem_type` that transformers records.
+_TASK_OF_ONE_OUTPUT = {"regression": Regression}
 _MULTI_LABEL_SIGN = (
     "The model does not record whether it is multi-label, and it answers as such a model does: "
     "many members get several labels, or none."
@@ -31,33 +34,40 @@ _IF_SINGLE_LABEL = (
 
 
 class ClassifierRuntime(TextRuntime):
-    def __init__(self, module: Any, tokenizer: Any, options: ModelOptions) -> None:
+    def __init__(self, module: Any, tokenizer: Any, options: TextOptions) -> None:
         super().__init__(module, tokenizer, options)
         config = module.config
         require_single_label(config.problem_type)
         self.width = config.num_labels
         if config.num_labels > 1:
-            self.task, self.outputs = Classification, "logits"
-            names = tuple(label_text(config.id2label[n]) for n in range(config.num_labels))
-            self.classes = None if all(re.fullmatch(r"LABEL_\d+", n) for n in names) else names
-        elif config.problem_type == Regression.name:
-            self.task = Regression
+            self.task = Classification
+            self.outputs = "logits"
+            names = tuple(label_text(config.id2label[place]) for place in range(config.num_labels))
+            if not all(re.fullmatch(r"LABEL_\d+", name) for name in names):
+                self.classes = names
+        else:
+            self.task = _TASK_OF_ONE_OUTPUT.get(config.problem_type)
 
     @property
     def can_pad(self) -> bool:
-        own, known = self.tokenizer.inner, getattr(self.module.config, "pad_token_id", None)
-        return known is not None and own.pad_token_id == known and own.padding_side == "right"
+        tokenizer = self.tokenizer.inner
+        pad_id = getattr(self.module.config, "pad_token_id", None)
+        is_same_pad = pad_id is not None and tokenizer.pad_token_id == pad_id
+        return is_same_pad and tokenizer.padding_side == "right"
 
     def predict(self, inputs: Array, columns: Columns) -> Array:
-        texts, logits = inputs[:, 0], np.empty((len(inputs), self.width or 1), np.float32)
-        for rows in self.batches(counts := self.token_counts(texts.tolist())):
-            given = self.tokenizer.padded(texts[rows].tolist())  # while others use the module
+        texts = inputs[:, 0]
+        counts = self.token_counts(texts.tolist())
+        logits = np.empty((len(inputs), self.width or 1), np.float32)
+        for rows in self.batches(counts):
+            batch = self.tokenizer.padded(texts[rows].tolist())  # while others use the module
             with self.running(counts[rows].sum()):
-                logits[rows] = self._logits(given).numpy(force=True)
+                logits[rows] = self._logits(batch).numpy(force=True)
         return logits
 
     def direct_differences(self, texts: Sequence[str]) -> Array:
-        ours, theirs = self.predict(cells.from_columns([texts]), None), []
+        ours = self.predict(cells.from_columns([texts]), None)
+        theirs = []
         for text in texts:
             with self.running():
                 theirs.append(self._logits(self.tokenizer.padded([text]))[0].numpy(force=True))
@@ -75,7 +85,7 @@ class ClassifierRuntime(TextRuntime):
 
     @property
     def _may_be_multi_label(self) -> bool:
-        return self.task is Classification and self.module.config.problem_type is None
+        return self.scores_classes and self.module.config.problem_type is None
 
     def training_loss(self, texts: Sequence[str], labels: Array) -> torch.Tensor:
         logits = self._logits(self.tokenizer.padded(texts))
@@ -85,9 +95,9 @@ class ClassifierRuntime(TextRuntime):
         return torch.nn.functional.cross_entropy(logits, wanted, reduction="sum")
 
     def _logits(self, tokens: Any) -> torch.Tensor:
-        given = tokens.to(self.module.device)
+        batch = tokens.to(self.module.device)
         # Zeros are the default of the models that take them, and the others refuse them.
-        if "token_type_ids" in given and not given["token_type_ids"].any():
-            del given["token_type_ids"]
-        logits: torch.Tensor = self.module(**given).logits.float()
+        if "token_type_ids" in batch and not batch["token_type_ids"].any():
+            del batch["token_type_ids"]
+        logits: torch.Tensor = self.module(**batch).logits.float()
         return logits

@@ -10,16 +10,17 @@ from leakgauge_models.runtimes.text.runtime import TextRuntime
 class EncoderRuntime(TextRuntime):
     @property
     def can_pad(self) -> bool:
-        own = self.tokenizer.inner
-        return own.pad_token_id is not None and own.padding_side == "right"
+        tokenizer = self.tokenizer.inner
+        return tokenizer.pad_token_id is not None and tokenizer.padding_side == "right"
 
     def predict(self, inputs: Array, columns: Columns) -> Array:
-        texts, found = inputs[:, 0], dict[int, Array]()
+        texts = inputs[:, 0]
+        found: dict[int, Array] = {}
         for rows in self.batches(self.token_counts(texts.tolist())):
-            given = self.tokenizer.padded(texts[rows].tolist()).to(self.module.device)
+            batch = self.tokenizer.padded(texts[rows].tolist()).to(self.module.device)
             with self.running():
-                states = self.module(**given).last_hidden_state.float()
-                mask = given["attention_mask"][..., None]
+                states = self.module(**batch).last_hidden_state.float()
+                mask = batch["attention_mask"][..., None]
                 means = (states * mask).sum(1) / mask.sum(1)
             found.update(zip(rows, means.numpy(force=True), strict=True))
         return np.stack([found[row] for row in range(len(texts))])

@@ -19,18 +19,21 @@ class Generated(NamedTuple):
 
 
 def generate(runtime: TextRuntime, prompt: list[int], options: CompletionOptions) -> Generated:
+    """Generates up to `options.max_tokens` after the ids in `prompt`."""
     if not options.max_tokens:
         return Generated([], "", "length")
-    tokenizer, device = runtime.tokenizer, runtime.module.device
+    tokenizer = runtime.tokenizer
+    device = runtime.module.device
     # A token's leading space shows only beside the one before it.
     skipped = len(tokenizer.decoded(prompt[-4:], skip_special=True))
 
-    def text_of(ids: Tensor) -> str:
-        return tokenizer.decoded(ids[0, len(prompt[:-4]) :].tolist(), True)[skipped:]
+    def new_text(ids: Tensor) -> str:
+        tail = ids[0, len(prompt[:-4]) :].tolist()
+        return tokenizer.decoded(tail, skip_special=True)[skipped:]
 
     def has_stopped(ids: Tensor, *_: Any, **__: Any) -> Tensor:
         runtime.turns.pause()
-        stopped = any(stop in text_of(ids) for stop in options.stop)
+        stopped = any(stop in new_text(ids) for stop in options.stop)
         return torch.tensor([stopped], device=device)
 
     samples = options.temperature > _LEAST_TEMPERATURE
@@ -45,7 +48,8 @@ def generate(runtime: TextRuntime, prompt: list[int], options: CompletionOptions
             pad_token_id=0,
             do_sample=False,
         )
-    new, text = ids[0, len(prompt) :].tolist(), text_of(ids)
+    new = ids[0, len(prompt) :].tolist()
+    text = new_text(ids)
     end = min((text.index(stop) for stop in options.stop if stop in text), default=None)
     is_cut_short = end is None and len(new) == options.max_tokens
     return Generated(new, text[:end], "length" if is_cut_short else "stop")
@@ -58,7 +62,8 @@ class _Sampler:
     """
 
     def __init__(self, options: CompletionOptions, device: torch.device) -> None:
-        self._options, self._random = options, torch.Generator(device)
+        self._options = options
+        self._random = torch.Generator(device)
         if options.seed is None:
             self._random.seed()
         else:

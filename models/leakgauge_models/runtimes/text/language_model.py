@@ -13,9 +13,11 @@ from leakgauge_models.common.sharing import Room
 from leakgauge_models.data import TableSchema
 from leakgauge_models.data.schema import UNLABELLED_TEXTS
 from leakgauge_models.inputs import Columns, cells
-from leakgauge_models.runtimes.base import ModelOptions, Remark
+from leakgauge_models.runtimes.remarks import Remark
 from leakgauge_models.runtimes.text.generation import Generated, generate
 from leakgauge_models.runtimes.text.last_layer import states_before
+from leakgauge_models.runtimes.text.options import TextOptions
+from leakgauge_models.runtimes.text.pretrained import CAUSAL
 from leakgauge_models.runtimes.text.runtime import TextRuntime
 from leakgauge_models.tasks import LanguageModelling
 from leakgauge_models.tasks.completions import Completion, CompletionOptions, Token
@@ -23,17 +25,23 @@ from leakgauge_models.tasks.token_scores import HIDDEN, TokenScores, mean_over, 
 
 T = TypeVar("T")
 LogitsAt = Callable[[slice], Tensor]  # gives one text's logits at these places
-_LOGITS_A_BATCH, _IGNORED = 2**25, -100  # 128 MiB as float32
-_PLACES_AT_ONCE, _LONG_TEXT = 128, 256  # tokens
-_CLEAR_GAIN, _MOST_TEXTS = 0.05, 0.8  # in nats a token, and the share of texts that gain
+_LOGITS_A_BATCH = 2**25  # 128 MiB as float32
+_IGNORED = -100  # the label that torch's cross-entropy skips
+_PLACES_AT_ONCE = 128  # tokens whose logits are read together
+_LONG_TEXT = 256  # tokens, past which logits are made only as they are read
+# A second start token must gain this much, in nats a token, and for this share of the texts.
+_CLEAR_GAIN = 0.05
+_MOST_TEXTS = 0.8
 
 
 class LanguageModelRuntime(TextRuntime):
     task = LanguageModelling
+    head = CAUSAL
 
-    def __init__(self, module: Any, tokenizer: Any, options: ModelOptions) -> None:
+    def __init__(self, module: Any, tokenizer: Any, options: TextOptions) -> None:
         super().__init__(module, tokenizer, options)
-        self._room_to_generate, self._can_put_off_logits = Room(self.max_tokens), True
+        self._room_to_generate = Room(self.max_tokens)
+        self._can_put_off_logits = True
 
     @property
     def schema(self) -> TableSchema:
@@ -48,33 +56,37 @@ class LanguageModelRuntime(TextRuntime):
         scores = self._read(
             [text.ids for text in texts], lambda _, logits, ids: self._scores(logits, ids)
         )
-        pairs = zip(texts, scores, strict=True)
-        return stacked([row_of(text.ends, *own, text.cut) for text, own in pairs])
+        rows = [
+            row_of(text.ends, values, ranks, text.cut)
+            for text, (values, ranks) in zip(texts, scores, strict=True)
+        ]
+        return stacked(rows)
 
     def direct_differences(self, texts: Sequence[str]) -> Array:
-        ours, differences = TokenScores(self.predict(cells.from_columns([texts]), None)).means, []
+        ours = self._token_scores(texts).means
+        differences = []
         for text, mean in zip(self.tokenizer(texts), ours, strict=True):
             if len(text.ids) > 1:
                 ids, mask = self._padded([text.ids])
                 with self.running():
                     logits = self.module(input_ids=ids, attention_mask=mask).logits
                 # Counted from the end, since some adapters put virtual tokens before the text.
-                own = logits[0, -len(text.ids) : -1].float()
-                loss = torch.nn.functional.cross_entropy(own, ids[0, 1:])
+                text_logits = logits[0, -len(text.ids) : -1].float()
+                loss = torch.nn.functional.cross_entropy(text_logits, ids[0, 1:])
                 differences.append(abs(float(loss) + mean))
         return np.array(differences)
 
     def remarks(self, members: Array, columns: Columns) -> list[Remark]:
+        """Doubts texts that spell the start token, if the model fits them better with two."""
         special = self.tokenizer.special
-        texts = [*filter(special.start, members[:, 0])]
+        texts = [text for text in members[:, 0] if special.is_at_start(text)]
         if not texts:
             return []
-        once = TokenScores(self.predict(cells.from_columns([texts]), None))
-        doubled = [f"{special.first}{text}" for text in texts]
-        twice = TokenScores(self.predict(cells.from_columns([doubled]), None))
+        once = self._token_scores(texts)
+        twice = self._token_scores([f"{special.first}{text}" for text in texts])
         # The second of the two is not one of the text's own tokens.
-        own_tokens = twice.scored & (np.arange(twice.ranks.shape[1]) > 1)
-        gains = mean_over(twice.filled, own_tokens, HIDDEN) - once.means
+        text_tokens = twice.scored & (np.arange(twice.ranks.shape[1]) > 1)
+        gains = mean_over(twice.filled, text_tokens, HIDDEN) - once.means
         if gains.mean() < _CLEAR_GAIN or (gains > 0).mean() < _MOST_TEXTS:
             return []
         text = (
@@ -90,31 +102,43 @@ class LanguageModelRuntime(TextRuntime):
         logits = self._logits(ids, mask).flatten(0, 1)
         return torch.nn.functional.cross_entropy(logits, following.flatten(), reduction="sum")
 
+    def loss_terms(self, lengths: Array) -> int:
+        # Nothing predicts a text's first token.
+        return max(1, int((lengths.clip(max=self.max_tokens) - 1).sum()))
+
     def complete(self, prompt: list[str], options: CompletionOptions) -> list[Completion]:
+        """Continues each of the texts in `prompt`, as a /v1/completions endpoint does."""
         prompts = self.tokenizer(prompt)
-        if any(
-            each.cut or len(each.ids) + options.max_tokens > self.max_tokens for each in prompts
-        ):
-            said = f"the prompt and max_tokens may be {self.max_tokens} tokens together"
-            raise InputsRefused(f"Too long: {said}.", said)
-        made = [self._generated(each.ids, options) for each in prompts]
-        tokens: Sequence[tuple[Token, ...] | None] = [None] * len(prompt)
-        if (count := options.logprobs) is not None:
-            wholes = [own.ids + new.ids for own, new in zip(prompts, made, strict=True)]
-            starts = [0 if options.echo else len(own.ids) for own in prompts]
-            tokens = self._read(
-                wholes, lambda row, logits, ids: self._tokens(logits, ids, starts[row], count)
-            )
-        return [
-            Completion(
-                given + new.text if options.echo else new.text,
-                len(own.ids),
-                len(new.ids),
-                new.finish_reason,
-                scored,
-            )
-            for given, own, new, scored in zip(prompt, prompts, made, tokens, strict=True)
-        ]
+        room = self.max_tokens - options.max_tokens
+        if any(tokenized.cut or len(tokenized.ids) > room for tokenized in prompts):
+            limit = f"the prompt and max_tokens may be {self.max_tokens} tokens together"
+            raise InputsRefused(f"Too long: {limit}.", limit)
+        prompt_ids = [tokenized.ids for tokenized in prompts]
+        generated = [self._generated(ids, options) for ids in prompt_ids]
+        scored = self._scored_tokens(prompt_ids, generated, options)
+        completions = []
+        for text, ids, new, tokens in zip(prompt, prompt_ids, generated, scored, strict=True):
+            reply = text + new.text if options.echo else new.text
+            completions.append(Completion(reply, len(ids), len(new.ids), new.finish_reason, tokens))
+        return completions
+
+    def _scored_tokens(
+        self, prompts: list[list[int]], generated: list[Generated], options: CompletionOptions
+    ) -> Sequence[tuple[Token, ...] | None]:
+        """Scores each completion's tokens, if asked. With `echo`, its prompt's come first."""
+        alternatives = options.logprobs
+        if alternatives is None:
+            return [None] * len(prompts)
+
+        def read(row: int, logits_at: LogitsAt, ids: Tensor) -> tuple[Token, ...]:
+            start = 0 if options.echo else len(prompts[row])
+            return self._tokens(logits_at, ids, start, alternatives)
+
+        wholes = [ids + new.ids for ids, new in zip(prompts, generated, strict=True)]
+        return self._read(wholes, read)
+
+    def _token_scores(self, texts: Sequence[str]) -> TokenScores:
+        return TokenScores(self.predict(cells.from_columns([texts]), None))
 
     def _generated(self, prompt: list[int], options: CompletionOptions) -> Generated:
         # A text that is being continued holds a cache of its tokens, also while it waits.
@@ -126,15 +150,18 @@ class LanguageModelRuntime(TextRuntime):
     ) -> list[T]:
         """Runs texts in batches, and keeps only what `read` makes of each row, logits and ids."""
 
-        def of_batch(rows: Array) -> Iterator[tuple[int, T]]:
+        # This is a function so that one batch's logits are freed before the next are made.
+        def read_batch(rows: Array) -> Iterator[tuple[int, T]]:
             ids, mask = self._padded([texts[row] for row in rows])
-            for row, logits_at, own in zip(rows, self._logits_by_row(ids, mask), ids, strict=True):
-                yield row, read(row, logits_at, own[: len(texts[row])])
+            logits = self._logits_by_row(ids, mask)
+            for row, logits_at, padded_ids in zip(rows, logits, ids, strict=True):
+                yield row, read(row, logits_at, padded_ids[: len(texts[row])])
 
+        lengths = np.array([len(ids) for ids in texts])
         found: dict[int, T] = {}
-        for rows in self.batches(lengths := np.array([*map(len, texts)])):
+        for rows in self.batches(lengths):
             with self.running(lengths[rows].sum()):
-                found.update(of_batch(rows))
+                found.update(read_batch(rows))
         return [found[row] for row in range(len(texts))]
 
     def _logits_by_row(self, ids: Tensor, mask: Tensor) -> list[LogitsAt]:
@@ -148,9 +175,11 @@ class LanguageModelRuntime(TextRuntime):
         return [row.__getitem__ for row in self._logits(ids, mask)]
 
     def _padded(self, texts: Sequence[list[int]]) -> tuple[Tensor, Tensor]:
-        """Pads on the right, where it changes no earlier token. Gives the ids, and their mask."""
-        ids = torch.nn.utils.rnn.pad_sequence([*map(torch.tensor, texts)], True, -1)
-        return ids.clamp(min=0).to(self.module.device), (ids >= 0).long().to(self.module.device)
+        """Pads on the right, where it changes no earlier token. Returns the ids and their mask."""
+        tensors = [torch.tensor(ids) for ids in texts]
+        ids = torch.nn.utils.rnn.pad_sequence(tensors, batch_first=True, padding_value=-1)
+        ids = ids.to(self.module.device)
+        return ids.clamp(min=0), (ids >= 0).long()
 
     def _logits(self, ids: Tensor, mask: Tensor) -> Tensor:
         logits: Tensor = self.module(input_ids=ids, attention_mask=mask, use_cache=False).logits
@@ -159,7 +188,7 @@ class LanguageModelRuntime(TextRuntime):
     def _parts(
         self, logits_at: LogitsAt, ids: Tensor, first: int = 1
     ) -> Iterator[tuple[Tensor, Tensor]]:
-        """Some tokens at a time from the `first` on, each after the logits that predict it.
+        """Yields (logits, ids) for some tokens at a time from the `first` on.
 
         Work on all of a text's logits at once would take several times their own memory.
         """
@@ -169,8 +198,9 @@ class LanguageModelRuntime(TextRuntime):
             yield logits_at(slice(start - 1, end - 1)).float(), ids[start:end]
 
     def _scores(self, logits_at: LogitsAt, ids: Tensor) -> tuple[Array, Array]:
-        """Each token's log-probability and rank. The first, which nothing predicts, gets zeros."""
-        values, ranks = [0.0], [0]
+        """Returns each token's log-probability and rank. Nothing predicts the first: it gets 0."""
+        values = [0.0]
+        ranks = [0]
         for part in self._parts(logits_at, ids):
             more_values, more_ranks = _values_and_ranks(*part)
             values += more_values
@@ -180,16 +210,19 @@ class LanguageModelRuntime(TextRuntime):
     def _tokens(
         self, logits_at: LogitsAt, ids: Tensor, start: int, alternatives: int
     ) -> tuple[Token, ...]:
-        """A text's tokens from `start` on, each with its score and its likeliest alternatives."""
+        """Returns a text's tokens from `start` on, with their scores and likeliest alternatives."""
         tokens = [Token(self.tokenizer.decoded(ids[:1].tolist()))] if start == 0 else []
         for logits, some_ids in self._parts(logits_at, ids, max(1, start)):
             best = logits.log_softmax(-1).topk(min(alternatives, logits.shape[-1]))
-            names = self.tokenizer.names([*{*some_ids.tolist(), *best.indices.ravel().tolist()}])
+            shown_ids = {*some_ids.tolist(), *best.indices.ravel().tolist()}
+            names = self.tokenizer.names(list(shown_ids))
             values, ranks = _values_and_ranks(logits, some_ids)
-            columns = some_ids.tolist(), values, ranks, best.indices.tolist(), best.values.tolist()
-            for own, value, rank, top_ids, top_values in zip(*columns, strict=True):
-                likeliest = zip((names[each] for each in top_ids), top_values, strict=True)
-                tokens.append(Token(names[own], value, rank, tuple(likeliest)))
+            top_ids = best.indices.tolist()
+            top_values = best.values.tolist()
+            for place, token_id in enumerate(some_ids.tolist()):
+                top_names = [names[top_id] for top_id in top_ids[place]]
+                likeliest = tuple(zip(top_names, top_values[place], strict=True))
+                tokens.append(Token(names[token_id], values[place], ranks[place], likeliest))
         return tuple(tokens)
 
 
@@ -199,7 +232,8 @@ def _applied(last_layer: Any, states: Tensor, places: slice) -> Tensor:
 
 
 def _values_and_ranks(logits: Tensor, ids: Tensor) -> tuple[list[float], list[int]]:
-    """Each token's log-probability and rank, from logits [tokens, vocabulary] and ids [tokens]."""
-    own = logits.gather(-1, ids[:, None])
-    values, ranks = own[:, 0] - logits.logsumexp(-1), (logits > own).count_nonzero(-1) + 1
+    """Finds log-probabilities and ranks, from logits [tokens, vocabulary] and ids [tokens]."""
+    chosen = logits.gather(-1, ids[:, None])
+    values = chosen[:, 0] - logits.logsumexp(-1)
+    ranks = (logits > chosen).count_nonzero(-1) + 1
     return values.tolist(), ranks.tolist()

@@ -19,11 +19,11 @@ def states_before(last_layer: Any, run: Callable[[], Tensor]) -> Tensor | None:
     Gives None if that layer alone does not make the logits, as where a model caps or scales them.
     """
     taken: list[Tensor] = []
-    own_thread = threading.get_ident()
+    this_thread = threading.get_ident()
 
     def take(_: Any, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
         # Other callers' passes reach the same layer while this one pauses.
-        if threading.get_ident() != own_thread or len(inputs) != 1 or inputs[0].ndim != 3:
+        if threading.get_ident() != this_thread or len(inputs) != 1 or inputs[0].ndim != 3:
             return None
         taken.append(inputs[0])
         return (inputs[0][:, :_CHECKED_PLACES],)

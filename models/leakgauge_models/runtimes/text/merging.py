@@ -19,7 +19,8 @@ _FURTHER_SETTINGS = (
     "target_parameters",
     "trainable_token_indices",
 )
-_ROUNDING, _SAMPLE_TOKENS = 1e-3, 8
+_ROUNDING = 1e-3  # of the largest logit
+_SAMPLE_TOKENS = 8
 
 
 def can_merge(adapted: Any) -> bool:
@@ -31,8 +32,9 @@ def can_merge(adapted: Any) -> bool:
     settings = next(iter(adapted.peft_config.values()))
     if is_quantised(adapted) or any(getattr(settings, key, None) for key in _FURTHER_SETTINGS):
         return False
-    uses = Counter(each.data_ptr() for _, each in adapted.named_parameters(remove_duplicate=False))
-    layers = (each.base_layer for each in adapted.modules() if hasattr(each, "lora_A"))
+    weights = adapted.named_parameters(remove_duplicate=False)
+    uses = Counter(weight.data_ptr() for _, weight in weights)
+    layers = (layer.base_layer for layer in adapted.modules() if hasattr(layer, "lora_A"))
     return all(
         type(layer).__name__ in _PLAIN_LAYERS
         and layer.weight.dtype == torch.float32
@@ -42,7 +44,7 @@ def can_merge(adapted: Any) -> bool:
 
 
 def merged_if_same(adapted: Any) -> Any:
-    """The merged model, checked against a call of the adapter, or else the adapter as it is."""
+    """Returns the merged model, checked against a call of the adapter, or else the adapter."""
     if not can_merge(adapted.eval()):
         return adapted
     before = _sample_logits(adapted)

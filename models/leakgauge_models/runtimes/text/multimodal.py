@@ -16,7 +16,7 @@ _ROUNDING = 1e-3  # of the largest logit. The two rows share a batch, and so are
 
 
 def loader_of(config: dict[str, Any]) -> str | None:
-    """The loader that gives the very class which was saved, if that is such a model."""
+    """Names the loader that gives the very class which was saved, if that is such a model."""
     saved = [name for name in config.get("architectures") or () if name.endswith(_NAME_END)]
     if not saved or config.get("is_encoder_decoder"):
         return None

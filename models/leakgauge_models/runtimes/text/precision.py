@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from leakgauge_models.runtimes.base import FloatType
+from leakgauge_models.runtimes.text.options import FloatType
 
 _HALVES: tuple[FloatType, ...] = "bfloat16", "float16"
 _VALUES_TO_TEST = 4096
@@ -18,18 +18,18 @@ class Precision(NamedTuple):
 
     @classmethod
     def of(cls, module: Any) -> "Precision":
-        """That of most of its weights. An adapter's are left out, as they are kept apart."""
-        computed, held = Counter[FloatType](), Counter[FloatType]()
+        """Finds that of most of its weights. An adapter's are left out, as they are kept apart."""
+        computed = Counter[FloatType]()
+        held = Counter[FloatType]()
         for name, weight in module.named_parameters():
             if weight.is_floating_point() and weight.dim() > 1 and "lora_" not in name:
-                own = (each for each in _HALVES if weight.dtype == getattr(torch, each))
-                computed[next(own, "float32")] += weight.numel()
+                computed[_type_of(weight)] += weight.numel()
                 held[_narrowest(weight)] += weight.numel()
         return cls(_commonest(computed), _commonest(held), is_quantised(module))
 
 
 def is_quantised(module: Any) -> bool:
-    has_integers = not all(each.is_floating_point() for each in module.parameters())
+    has_integers = not all(weight.is_floating_point() for weight in module.parameters())
     return has_integers or getattr(module.config, "quantization_config", None) is not None
 
 
@@ -53,9 +53,14 @@ def imitate_bfloat16(module: Any) -> None:
         layer.register_forward_hook(rounded)
 
 
+def _type_of(weight: torch.Tensor) -> FloatType:
+    return next((half for half in _HALVES if weight.dtype == getattr(torch, half)), "float32")
+
+
 def _narrowest(weight: torch.Tensor) -> FloatType:
+    """Returns the narrowest type that holds a sample of its values exactly."""
     values = weight.detach().reshape(-1)[:: weight.numel() // _VALUES_TO_TEST + 1].float()
-    exact = (each for each in _HALVES if values.to(getattr(torch, each)).float().equal(values))
+    exact = (half for half in _HALVES if values.to(getattr(torch, half)).float().equal(values))
     return next(exact, "float32")
 
 

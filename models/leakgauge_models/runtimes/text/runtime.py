@@ -12,8 +12,9 @@ from xxhash import xxh3_128
 from leakgauge_models.common import Array, LeakgaugeError, digest
 from leakgauge_models.common.sharing import Turns
 from leakgauge_models.inputs import TEXT_INPUT
-from leakgauge_models.runtimes.base import ModelOptions, Runtime
-from leakgauge_models.runtimes.text import TextFormat
+from leakgauge_models.runtimes.base import Runtime
+from leakgauge_models.runtimes.text import pretrained, stored
+from leakgauge_models.runtimes.text.options import TextOptions
 from leakgauge_models.runtimes.text.precision import Precision
 from leakgauge_models.runtimes.text.tokenizing import Tokenizer
 
@@ -23,17 +24,23 @@ _SMALL_BATCH_TOKENS = 128
 _ROUNDING = {"float32": 0.005, "bfloat16": 0.25, "float16": 0.25}
 
 
-class TextRuntime(TextFormat, Runtime):
-    columns, is_heavy = TEXT_INPUT, True
+class TextRuntime(Runtime):
+    saved_suffix = ".textmodel"
+    columns = TEXT_INPUT
+    is_heavy = True
+    head = pretrained.CLASSIFIER  # with which it is stored
     adapter: Mapping[str, Any] | None = None  # LoRA's settings, if it was tuned so
     new_tokens: Collection[int] = ()  # of a base: those that it was given, and never trained on
     max_tokens: int
 
-    def __init__(self, module: Any, tokenizer: Any, options: ModelOptions) -> None:
+    def __init__(self, module: Any, tokenizer: Any, options: TextOptions) -> None:
         positions = getattr(module.config.get_text_config(), "max_position_embeddings", None)
-        self.module, self.tokenizer = module, Tokenizer(tokenizer, options.context, positions)
-        self.max_tokens, self.base = self.tokenizer.max_tokens, options.base
-        if tokenizer.vocab_size > (known := len(module.get_input_embeddings().weight)):
+        self.module = module
+        self.tokenizer = Tokenizer(tokenizer, options.context, positions)
+        self.max_tokens = self.tokenizer.max_tokens
+        self.base = options.base
+        known = len(module.get_input_embeddings().weight)
+        if tokenizer.vocab_size > known:
             raise LeakgaugeError(
                 f"The tokenizer has {tokenizer.vocab_size:,} tokens, and the model {known:,}. "
                 "Save the model with its own tokenizer."
@@ -44,7 +51,9 @@ class TextRuntime(TextFormat, Runtime):
         self.precision = Precision.of(module)
         self.fingerprint = digest(_hash_of(module), self.tokenizer.fingerprint)
         self._rows_a_batch = options.batch or 2**31
-        self.turns, self._large_batches, self._is_shared = Turns(), Turns(), False
+        self.turns = Turns()  # of callers, at the module
+        self._large_batches = Turns()
+        self._is_shared = False
 
     @property
     def tokens_a_batch(self) -> int:
@@ -56,14 +65,18 @@ class TextRuntime(TextFormat, Runtime):
         return True
 
     def training_loss(self, texts: Sequence[str], labels: Array) -> torch.Tensor:
-        """The summed loss of one batch, with its gradient."""
+        """Returns the summed loss of one batch, with its gradient."""
         raise NotImplementedError
+
+    def loss_terms(self, lengths: Array) -> int:
+        """Counts the terms that `training_loss` sums, for texts of these lengths in tokens."""
+        return len(lengths)
 
     def token_counts(self, texts: Sequence[str]) -> Array:
         return self.tokenizer.counts(texts)
 
     def texts_as_read(self, texts: Sequence[str]) -> list[str]:
-        return [*map(self.tokenizer.start_of, texts)]
+        return [self.tokenizer.start_of(text) for text in texts]
 
     def share_between_clients(self) -> None:
         """Has a pass through the module pause before each layer, for others or to be stopped."""
@@ -71,21 +84,22 @@ class TextRuntime(TextFormat, Runtime):
             return
         self._is_shared = True
         self.module.eval()
-        stacks = [each for each in self.module.modules() if isinstance(each, torch.nn.ModuleList)]
-        for layer in (layer for stack in stacks for layer in stack):
-            layer.register_forward_pre_hook(lambda *_: self.turns.pause())
+        for part in self.module.modules():
+            if isinstance(part, torch.nn.ModuleList):
+                for layer in part:
+                    layer.register_forward_pre_hook(lambda *_: self.turns.pause())
 
     def writes_special_tokens(self, texts: Sequence[str]) -> bool:
         return self.tokenizer.special.are_in(texts)
 
     def direct_differences(self, texts: Sequence[str]) -> Array:
-        """How far our answer for each text is from its library's, given that text alone."""
+        """Measures how far our answer for each text is from its library's for that text alone."""
         raise NotImplementedError
 
     def require_read_rightly(self, members: Array) -> None:
         worst = self.direct_differences(members[:_DIRECT_TEXTS, 0].tolist()).max(initial=0)
-        is_quantised, arithmetic = self.precision.is_quantised, self.precision.arithmetic
-        if worst > _ROUNDING["bfloat16" if is_quantised else arithmetic]:
+        arithmetic = "bfloat16" if self.precision.is_quantised else self.precision.arithmetic
+        if worst > _ROUNDING[arithmetic]:
             raise LeakgaugeError(
                 f"The model's answers differ by {worst:.2g} between leakgauge's batches and a "
                 "direct call on one text. If padding changes them, give --model-option batch=1. "
@@ -93,13 +107,15 @@ class TextRuntime(TextFormat, Runtime):
             )
 
     def save(self, path: Path, example: Array) -> None:
-        from leakgauge_models.runtimes.text.stored import save_stored
-
-        save_stored(self, path)
+        if self.precision.is_quantised or not stored.can_store(self.module):
+            raise ValueError("this model is not stored")
+        model = stored.StoredModel(self.module, self.tokenizer.inner, self.head, self.max_tokens)
+        stored.save_stored(model, path)
 
     def batches(self, lengths: Array) -> Iterator[Array]:
-        """Rows of like length, longest first, that fill a batch when padded to the first."""
-        order, start = np.argsort(-lengths, kind="stable"), 0
+        """Yields rows of like length, longest first, that fill a batch when padded to the first."""
+        order = np.argsort(-lengths, kind="stable")
+        start = 0
         most = self._rows_a_batch if self.can_pad else 1
         while start < len(order):
             longest = int(np.clip(lengths[order[start]], 1, self.max_tokens))

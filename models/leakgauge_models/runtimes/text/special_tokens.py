@@ -24,12 +24,12 @@ class SpecialTokens:
         last = names[-1] if is_added[-1] else None
         return cls(first, last, is_added[::-1].index(0))
 
-    def start(self, text: str) -> bool:
+    def is_at_start(self, text: str) -> bool:
         """Whether the text starts with the first, as one from a chat template does."""
         return self.first is not None and text.lstrip().startswith(self.first)
 
-    def end(self, text: str) -> bool:
+    def is_at_end(self, text: str) -> bool:
         return self.last is not None and text.rstrip().endswith(self.last)
 
     def are_in(self, texts: Iterable[str]) -> bool:
-        return any(self.start(text) or self.end(text) for text in texts)
+        return any(self.is_at_start(text) or self.is_at_end(text) for text in texts)

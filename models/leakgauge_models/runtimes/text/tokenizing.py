@@ -26,17 +26,21 @@ class Tokenized(NamedTuple):
 
 
 class Tokenizer:
-    def __init__(self, own: Any, context: int | None, positions: int | None) -> None:
-        """Reads `context` tokens of a text, or else as many as is usual, if the model can."""
-        limits = (
-            (context, positions) if context else (USUAL_CONTEXT, positions, own.model_max_length)
-        )
+    """Wraps a tokenizer so that several threads can use it, and cuts texts to the context."""
+
+    def __init__(self, tokenizer: Any, context: int | None, positions: int | None) -> None:
+        """Reads `context` tokens of a text, or the usual number, up to the model's `positions`."""
+        if context:
+            limits = [context, positions]
+        else:
+            limits = [USUAL_CONTEXT, positions, tokenizer.model_max_length]
         self.max_tokens: int = min(limit for limit in limits if limit and limit > 0)
         # A copy and a lock, since each call sets the tokenizer's own truncation.
-        self.inner, self._turns = copy.deepcopy(own), Turns()
+        self.inner = copy.deepcopy(tokenizer)
+        self.inner.truncation_side = "right"
+        self._turns = Turns()
         self._for_long_texts: Any = None
         self._long_turns = Turns()
-        self.inner.truncation_side = "right"
         self.special = SpecialTokens.of(self.inner)
 
     @property
@@ -54,23 +58,25 @@ class Tokenizer:
 
     def __call__(self, texts: Sequence[str]) -> list[Tokenized]:
         """Tokenizes each text as the model's own library would, and cuts it to the context."""
-        most, found = self.max_tokens, []
-        for each in self._encoded(texts, most + 1, self.inner.is_fast):
-            if not (ids := each["input_ids"]):
+        most = self.max_tokens
+        found = []
+        for fields in self._encoded(texts, most + 1, self.inner.is_fast):
+            ids = fields["input_ids"]
+            if not ids:
                 raise InputsRefused(
                     "A text has no token that the model knows.", "a text has no tokens"
                 )
-            ends = _ends(each.get("offset_mapping"), len(ids))
+            ends = _ends(fields.get("offset_mapping"), len(ids))
             found.append(Tokenized(ids[:most], ends[:most], len(ids) > most))
         return found
 
     def counts(self, texts: Sequence[str]) -> Array:
-        """The tokens in each text, up to one past the context."""
+        """Counts the tokens in each text, up to one past the context."""
         encoded = self._encoded(texts, self.max_tokens + 1)
-        return np.array([len(each["input_ids"]) for each in encoded])
+        return np.array([len(fields["input_ids"]) for fields in encoded])
 
     def padded(self, texts: Sequence[str]) -> Any:
-        """A batch of tensors, as a classifier takes it."""
+        """Makes a batch of tensors, as a classifier takes it."""
         encoded = self._encoded(texts, self.max_tokens)
         return self.inner.pad(encoded, padding=len(texts) > 1, return_tensors="pt")
 
@@ -80,18 +86,18 @@ class Tokenizer:
             return str(self.inner.decode(ids, **options))
 
     def names(self, ids: Sequence[int]) -> dict[int, str]:
-        """Each of these tokens' text, alone."""
+        """Returns the text of each of these tokens, decoded alone."""
         with self._turns.taken():
             texts = self.inner.batch_decode([[n] for n in ids], clean_up_tokenization_spaces=False)
         return dict(zip(ids, texts, strict=True))
 
     def start_of(self, text: str) -> str:
-        """As much of a text as fills the context, and a margin. The rest would only cost time."""
+        """Keeps as much of a text as fills the context, and a margin. More would only cost time."""
         enough = self.max_tokens + _MARGIN_TOKENS
         length = enough * _CHARACTERS_A_TOKEN
         while length < len(text):
-            with self._taken_for(length) as own:
-                ids = own(text[:length], truncation=True, max_length=enough)["input_ids"]
+            with self._taken_for(length) as tokenizer:
+                ids = tokenizer(text[:length], truncation=True, max_length=enough)["input_ids"]
             if len(ids) == enough:
                 return text[:length]
             length *= 2
@@ -111,35 +117,38 @@ class Tokenizer:
             yield self._for_long_texts
 
     def _encoded(self, texts: Sequence[str], most: int, with_offsets: bool = False) -> list[Fields]:
-        """Each text's tokens. A special token that the text spells out is not added again."""
-        groups = _in_groups([*map(self.start_of, texts)])
-        return [each for group in groups for each in self._encoded_group(group, most, with_offsets)]
+        """Tokenizes each text. A special token that the text spells out is not added again."""
+        encoded = []
+        for group in _in_groups([self.start_of(text) for text in texts]):
+            encoded += self._encoded_group(group, most, with_offsets)
+        return encoded
 
     def _encoded_group(self, texts: Sequence[str], most: int, with_offsets: bool) -> list[Fields]:
         options = {"truncation": True, "max_length": most, "return_offsets_mapping": with_offsets}
         # A template that writes the first token writes all of them.
-        is_whole = [*map(self.special.start, texts)]
+        has_start = [self.special.is_at_start(text) for text in texts]
         found: dict[int, Fields] = {}
-        for whole in {*is_whole}:
-            rows = [row for row, each in enumerate(is_whole) if each == whole]
+        for is_templated in set(has_start):
+            rows = [row for row in range(len(texts)) if has_start[row] == is_templated]
             some = [texts[row] for row in rows]
-            with self._taken_for(sum(map(len, some))) as own:
-                batch = own(some, add_special_tokens=not whole, **options)
+            with self._taken_for(sum(map(len, some))) as tokenizer:
+                batch = tokenizer(some, add_special_tokens=not is_templated, **options)
             for place, row in enumerate(rows):
                 found[row] = {name: values[place] for name, values in batch.items()}
-                if not whole and self.special.end(texts[row]):
+                if not is_templated and self.special.is_at_end(texts[row]):
                     found[row] = _with_one_end(found[row], self.special.count_after)
         return [found[row] for row in range(len(texts))]
 
 
 def _in_groups(texts: Sequence[str]) -> Iterator[list[str]]:
-    """Runs of texts that are quick to tokenize, so that other callers get their turn between."""
+    """Yields runs of texts that are quick to tokenize, so that other callers get a turn between."""
     group: list[str] = []
     characters = 0
     for text in texts:
         if group and characters + len(text) > _CHARACTERS_AT_ONCE:
             yield group
-            group, characters = [], 0
+            group = []
+            characters = 0
         group.append(text)
         characters += len(text)
     if group:

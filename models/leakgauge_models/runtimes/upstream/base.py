@@ -13,12 +13,17 @@ from leakgauge_models.common import Array, InputsRefused, ModelFailed, errors, j
 from leakgauge_models.common.errors import TooManyRows, UpstreamError
 from leakgauge_models.common.jobs import current_job
 from leakgauge_models.inputs import Columns
-from leakgauge_models.runtimes.base import ModelOptions, Runtime
+from leakgauge_models.runtimes.base import Runtime
+from leakgauge_models.runtimes.server_options import ServerOptions
+from leakgauge_models.tasks import Task
 from leakgauge_proto.calls import without_secrets
 
 Form = TypeVar("Form")
 Result = TypeVar("Result")
-USUAL_SECONDS, METADATA_SECONDS, READY_SECONDS = 60.0, 20.0, 2.0
+# How long a prediction, a model's metadata and a check of readiness may take.
+USUAL_SECONDS = 60.0
+METADATA_SECONDS = 20.0
+READY_SECONDS = 2.0
 # Told of each prediction's request: the bytes sent, those received, and whether it was refused.
 OnExchange = Callable[[int, int, bool], None]
 _PUBLIC: dict[type[ModelFailed], str] = {
@@ -44,7 +49,8 @@ current_version: ContextVar[Version] = ContextVar("version")
 @contextmanager
 def model_version(asked: str) -> Iterator[Version]:
     """Asks an upstream for this version within the block. "" leaves the choice to it."""
-    token = current_version.set(version := Version(asked))
+    version = Version(asked)
+    token = current_version.set(version)
     try:
         yield version
     finally:
@@ -61,19 +67,23 @@ class Answer:
 
 
 class RemoteRuntime(Runtime):
+    """A model on another server. Each protocol's subclass sends one request, in `answers`."""
+
     is_remote = True
     output = ""  # the name of the one that is read
-    splits = True  # a request that is too large. A caller who pays for each reply does that itself
+    # Whether it splits a request that is too large. A caller who pays for each reply does that.
+    splits = True
     has_null = True  # whether a missing text can travel as such
     unnamed_columns = 0  # how many of a table's it has taken by position
     was_reached = False  # when it was opened
     is_leakgauge = False  # whether the server has shown itself to be a leakgauge service
 
-    def __init__(self, address: str, options: ModelOptions) -> None:
-        self.endpoint, self.outputs = without_secrets(address), options.outputs
+    def __init__(self, address: str, options: ServerOptions) -> None:
+        self.endpoint = without_secrets(address)
+        self.outputs = options.outputs
         self.on_exchange: OnExchange = lambda sent, received, refused: None
         self._options = options
-        self._form: Any = None
+        self._form: Any = None  # of a request, once the server has taken one
         self.columns = self.columns or options.columns
 
     @abstractmethod
@@ -95,8 +105,10 @@ class RemoteRuntime(Runtime):
 
     def other_outputs(self, inputs: Array, columns: Columns) -> dict[str, Array]:
         # A request that names an output may get others than a usual one does.
-        named, usual = (self.answers(inputs, columns, every) for every in (False, True))
-        return {name: each.values for name, each in (usual | named).items() if name != self.output}
+        named = self.answers(inputs, columns)
+        usual = self.answers(inputs, columns, every=True)
+        answers = usual | named
+        return {name: answer.values for name, answer in answers.items() if name != self.output}
 
     def predict(self, inputs: Array, columns: Columns) -> Array:
         return self.predict_with(inputs, columns, ())[0]
@@ -109,7 +121,8 @@ class RemoteRuntime(Runtime):
                 raise
             halves = [self.predict_with(half, columns, names) for half in np.array_split(inputs, 2)]
             return [joined(parts) for parts in zip(*halves, strict=True)]
-        if lacking := [name for name in names if name not in answers]:
+        lacking = [name for name in names if name not in answers]
+        if lacking:
             raise server_failure(ModelFailed, f"{self.endpoint} no longer gives {lacking[0]}.")
         return [answers[name].values for name in (self.output, *names)]
 
@@ -121,17 +134,26 @@ class RemoteRuntime(Runtime):
     def _in_its_form(self, forms: Sequence[Form], send: Callable[[Form], Result]) -> Result:
         """Sends in each form until the server takes one, and keeps to that one from then on."""
         refusals: list[ModelFailed] = []
-        for form in forms if self._form is None else [self._form]:
+        candidates = forms if self._form is None else [self._form]
+        for form in candidates:
             try:
-                result, self._form = send(form), form
-                return result
+                result = send(form)
             except (InputsRefused, UpstreamError) as refusal:
                 refusals.append(refusal)
+            else:
+                self._form = form
+                return result
         raise refusals[0]
 
 
+def numeric_task(options: ServerOptions) -> type[Task] | None:
+    """Returns the user's task if it predicts numbers, which no reply could tell from labels."""
+    task = options.stated_task
+    return task if task is not None and task.predicts_numbers else None
+
+
 def server_failure(kind: type[ModelFailed], message: str, **facts: Any) -> ModelFailed:
-    """An error with a text for a proxy's callers, who must not see the upstream's own."""
+    """Makes an error with a text for a proxy's callers, who must not see the upstream's own."""
     failure = kind(message, _PUBLIC.get(kind, "the upstream failed"))
     vars(failure).update(facts)
     return failure

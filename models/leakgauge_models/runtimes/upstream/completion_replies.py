@@ -22,7 +22,7 @@ class Logprobs(BaseModel):
     top_logprobs: list[dict[str, _Value] | None] | None = None
 
     def read(self, asked: int) -> tuple[Token, ...]:
-        """The tokens, each with at most the alternatives that were asked for."""
+        """Returns the tokens, each with at most the alternatives that were asked for."""
         tops = self.top_logprobs or [None] * len(self.tokens)
         columns = zip(self.tokens, self.token_logprobs, tops, strict=True)
         return tuple(_token(text, value, top or {}, asked) for text, value, top in columns)
@@ -61,24 +61,32 @@ def _token(text: str, value: float | None, top: dict[str, float], asked: int) ->
     likeliest = (pair for pair in top.items() if not (is_added and pair[0] == text))
     listed = tuple(sorted(likeliest, key=lambda pair: -pair[1])[:asked])
     if not listed:
-        return Token(text, value, 1 if value is not None and value > -np.log(2) else _NOT_LISTED)
+        # A token with more than half of the probability must be the likeliest.
+        is_likeliest = value is not None and value > -np.log(2)
+        return Token(text, value, 1 if is_likeliest else _NOT_LISTED)
     # Parts of a character all read alike, and some servers spell an alternative another way.
-    is_own = [
-        name == text if value is None else abs(of - value) <= _SAME and not is_added
-        for name, of in listed
-    ]
-    return Token(text, value, is_own.index(True) + 1 if any(is_own) else _NOT_LISTED, listed)
+    for rank, (name, listed_value) in enumerate(listed, start=1):
+        if value is None:
+            is_the_token = name == text
+        else:
+            is_the_token = abs(listed_value - value) <= _SAME and not is_added
+        if is_the_token:
+            return Token(text, value, rank, listed)
+    return Token(text, value, _NOT_LISTED, listed)
 
 
 def row_for(prompt: str, tokens: tuple[Token, ...], cut: bool) -> Array:
-    """A prompt's row of TokenScores. Tokens have ends only if they spell the prompt."""
+    """Makes a prompt's row of TokenScores. Tokens have ends only if they spell the prompt."""
     texts = [token.text for token in tokens]
     ends: Any = [UNKNOWN_END] * len(texts)
     for first in (0, 1):  # the first may be one that the server added
         if "".join(texts[first:]) == prompt:
-            ends = np.cumsum([0] * first + [*map(len, texts[first:])])
-    values = [
-        HIDDEN * (token.rank > 1) if token.log_probability is None else token.log_probability
-        for token in tokens
-    ]
+            ends = np.cumsum([0] * first + [len(text) for text in texts[first:]])
+    values = [_log_probability(token) for token in tokens]
     return row_of(ends, np.maximum(values, _FLOOR), [token.rank for token in tokens], cut)
+
+
+def _log_probability(token: Token) -> float:
+    if token.log_probability is not None:
+        return token.log_probability
+    return HIDDEN if token.rank > 1 else 0.0

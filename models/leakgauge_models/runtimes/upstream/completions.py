@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pydantic import ValidationError
 
@@ -12,7 +12,8 @@ from leakgauge_models.common.errors import LeakgaugeError, TooManyRows, Upstream
 from leakgauge_models.data import TableSchema
 from leakgauge_models.data.schema import UNLABELLED_TEXTS
 from leakgauge_models.inputs import TEXT_INPUT, Columns
-from leakgauge_models.runtimes.base import ModelOptions
+from leakgauge_models.runtimes.server_options import CompletionsServerOptions
+from leakgauge_models.runtimes.text.options import TextOptions
 from leakgauge_models.runtimes.upstream.base import Answer, RemoteRuntime, server_failure
 from leakgauge_models.runtimes.upstream.completion_replies import Choice, Reply, faults_in, row_for
 from leakgauge_models.runtimes.upstream.echoes import BadEcho, Echo, PromptTokens, prompt_tokens
@@ -31,28 +32,47 @@ NEEDS_ECHO = (
 _IF_TOO_LONG = " If a text is longer than the model's context, give --base, so that it can be cut."
 _JSON = {"content-type": "application/json"}
 # Whom a server lists as the owner of its models, which is how it can be told.
-_VLLM, _SGLANG, _LLAMA_CPP, _LLAMA_CPP_PYTHON = "vllm", "sglang", "llamacpp", "me"
+_VLLM = "vllm"
+_SGLANG = "sglang"
+_LLAMA_CPP = "llamacpp"
+_LLAMA_CPP_PYTHON = "me"
 # To score prompts, vLLM holds a row of logits for each of their tokens, in memory that it has not
 # set aside, and it stops if that runs out. These tokens take 0.6 GB at 150,000 logits a row.
 MAX_REQUEST_TOKENS = 1024
 _SGLANG_SPARE_TOKENS = 7  # it refuses a prompt within 6 tokens of its context length
 
 
+class _ListedModel(NamedTuple):
+    """What a server's list of models says of the one that is used."""
+
+    name: str
+    positions: int | None  # its context length
+    owner: object
+
+
 class CompletionsRuntime(RemoteRuntime):
     """Opening it asks for the list of models. With `base`, it has a tokenizer, and cuts texts."""
 
-    task, columns, output, is_heavy = LanguageModelling, TEXT_INPUT, "tokens", True
+    task = LanguageModelling
+    columns = TEXT_INPUT
+    output = "tokens"
+    is_heavy = True
+    was_reached = True
     max_rows = 64  # their replies, in JSON, are some fifty times their size
     alternatives = 1  # to ask for at each token: enough to tell the ranks that a policy goes by
 
-    def __init__(self, url: str, options: ModelOptions, credentials: Credentials) -> None:
+    def __init__(
+        self, url: str, options: CompletionsServerOptions, credentials: Credentials
+    ) -> None:
         from leakgauge_models.runtimes.upstream.http_client import HttpClient
 
         super().__init__(url, options)
-        self.client, self.base = HttpClient(url, credentials), options.base
+        self.client = HttpClient(url, credentials)
+        self.base = options.base
         self._models_path = self.client.path.rstrip("/").removesuffix("completions") + "models"
-        self.name, positions, owner = self._chosen(self.client.document(self._models_path) or {})
-        self.was_reached, self.is_leakgauge = True, self.client.is_leakgauge
+        listing = self.client.document(self._models_path) or {}
+        self.name, positions, owner = self._chosen(listing, options.name)
+        self.is_leakgauge = self.client.is_leakgauge
         self._tokenizer = _tokenizer(options, positions, owner)
         self._is_llama_cpp = owner == _LLAMA_CPP
         self.max_tokens = self._tokenizer.max_tokens if self._tokenizer else None
@@ -61,7 +81,8 @@ class CompletionsRuntime(RemoteRuntime):
         self._new_tokens = [0, 1] if self.is_leakgauge or owner == _VLLM else [1, 0]
         self._added_start = ""  # a special token that the server adds, once a prompt has had it too
         if owner == _LLAMA_CPP_PYTHON:
-            self._new_tokens, self.row_limit = [1], 1
+            self._new_tokens = [1]
+            self.row_limit = 1
             self.fingerprint = digest(self.fingerprint, owner)
 
     @property
@@ -89,38 +110,46 @@ class CompletionsRuntime(RemoteRuntime):
             self._added_start = doubled
             return self.answers(inputs, columns)
         rows = [
-            row_for(prompt, own.with_one_end(prompt).with_unechoed, prompt != text)
-            for prompt, text, own in zip(prompts, texts, found, strict=True)
+            row_for(prompt, scored.with_one_end(prompt).with_unechoed, cut=prompt != text)
+            for prompt, text, scored in zip(prompts, texts, found, strict=True)
         ]
         return {self.output: Answer(stacked(rows))}
 
     def complete(self, prompt: list[str], options: CompletionOptions) -> list[Completion]:
         """Sends each prompt alone, since a reply counts the tokens of all its prompts together."""
         if options.max_tokens:
-            return [self._completed(each, options) for each in prompt]
-
-        def without_generating(each: str, new_tokens: int) -> Completion:
-            made = self._completed(each, options.changed(max_tokens=new_tokens))
-            if not made.new_tokens:
-                return made
-            tokens = made.tokens and made.tokens[: -made.new_tokens]
-            return Completion(each if options.echo else "", made.prompt_tokens, 0, "length", tokens)
-
+            return [self._completed(text, options) for text in prompt]
         return [
-            self._in_its_form(self._new_tokens, partial(without_generating, each))
-            for each in prompt
+            self._in_its_form(self._new_tokens, partial(self._without_generating, text, options))
+            for text in prompt
         ]
 
+    def _without_generating(
+        self, prompt: str, options: CompletionOptions, new_tokens: int
+    ) -> Completion:
+        """Answers max_tokens=0 by asking for `new_tokens`, and dropping any that are generated."""
+        completion = self._completed(prompt, options.changed(max_tokens=new_tokens))
+        if not completion.new_tokens:
+            return completion
+        tokens = completion.tokens
+        if tokens:
+            tokens = tokens[: -completion.new_tokens]
+        text = prompt if options.echo else ""
+        return Completion(text, completion.prompt_tokens, 0, "length", tokens)
+
     def _completed(self, prompt: str, options: CompletionOptions) -> Completion:
-        asked = options.model_dump(exclude_none=True, exclude={"stop"})
-        reply = self._post([prompt], asked | ({"stop": options.stop} if options.stop else {}))
-        (choice,), usage = reply.choices, reply.usage
+        fields = options.model_dump(exclude_none=True, exclude={"stop"})
+        if options.stop:
+            fields["stop"] = options.stop
+        reply = self._post([prompt], fields)
+        (choice,) = reply.choices
+        usage = reply.usage
         if usage is None:
             raise self._failure("did not say how many tokens it used.")
         tokens = None if options.logprobs is None else self._tokens(choice, options.logprobs)
         reason = "length" if choice.finish_reason == "length" else "stop"
-        counts = usage.prompt_tokens, usage.completion_tokens or 0
-        return Completion(choice.text, *counts, reason, tokens)
+        new_tokens = usage.completion_tokens or 0
+        return Completion(choice.text, usage.prompt_tokens, new_tokens, reason, tokens)
 
     def _scored(self, prompts: list[str]) -> list[PromptTokens]:
         """Has the server score the prompts, and keeps only their own tokens."""
@@ -142,13 +171,16 @@ class CompletionsRuntime(RemoteRuntime):
             found = prompt_tokens(echoes, reply.usage, self._form)
         except BadEcho as fault:
             raise self._failure(f"{fault} {NEEDS_ECHO}") from None
-        scored = [token for each in found for token in each.tokens[1:]]
-        if scored and all(t.log_probability is None and not t.alternatives for t in scored):
+        scored = [token for prompt in found for token in prompt.tokens[1:]]
+        has_scores = any(
+            token.log_probability is not None or token.alternatives for token in scored
+        )
+        if scored and not has_scores:
             raise self._failure(f"gave no log-probabilities. {NEEDS_ECHO}")
         return found
 
     def _explanation(self, refusal: ModelFailed) -> str:
-        """Why a server may have failed to score prompts."""
+        """Says why a server may have failed to score prompts."""
         has_scored = self._form is not None
         if self._is_llama_cpp and not has_scored:
             return f"{self.endpoint} is llama.cpp's server, which refuses echo. {NEEDS_ECHO}"
@@ -174,16 +206,21 @@ class CompletionsRuntime(RemoteRuntime):
             )
 
     def _cut(self, texts: list[str]) -> list[str]:
+        """Cuts each text to the context, where there is a tokenizer to count with."""
         if self._tokenizer is None:
             return texts
-        cut = [*texts]
+        cut = list(texts)
         # A cut inside a character leaves a text with a token or two more, so it may take another.
-        rows = [*range(len(texts))]
-        while rows:
-            found = zip(rows, self._tokenizer([cut[row] for row in rows]), strict=True)
-            ends = {row: min(own.ends[-1], len(cut[row]) - 1) for row, own in found if own.cut}
-            for row in (rows := [*ends]):
-                cut[row] = cut[row][: ends[row]]
+        unchecked = list(range(len(texts)))
+        while unchecked:
+            tokenized = self._tokenizer([cut[row] for row in unchecked])
+            shortened = []
+            for row, tokens in zip(unchecked, tokenized, strict=True):
+                if tokens.cut:
+                    end = min(tokens.ends[-1], len(cut[row]) - 1)
+                    cut[row] = cut[row][:end]
+                    shortened.append(row)
+            unchecked = shortened
         return cut
 
     def _post(self, prompts: list[str], fields: Mapping[str, Any]) -> Reply:
@@ -196,7 +233,7 @@ class CompletionsRuntime(RemoteRuntime):
         except ValidationError as error:
             raise self._failure(f"gave a malformed reply: {faults_in(error)}.") from None
         reply.choices.sort(key=lambda choice: choice.index)
-        if [choice.index for choice in reply.choices] != [*range(len(prompts))]:
+        if [choice.index for choice in reply.choices] != list(range(len(prompts))):
             raise self._failure(f"gave {len(reply.choices)} choices for {len(prompts)} prompts.")
         return reply
 
@@ -206,39 +243,42 @@ class CompletionsRuntime(RemoteRuntime):
         except ValueError:
             raise self._failure("gave lists of tokens that differ in length.") from None
 
-    def _failure(self, said: str) -> ModelFailed:
-        return server_failure(ModelFailed, f"{self.endpoint} {said}")
+    def _failure(self, fault: str) -> ModelFailed:
+        return server_failure(ModelFailed, f"{self.endpoint} {fault}")
 
-    def _chosen(self, listing: Mapping[str, Any]) -> tuple[str, int | None, Any]:
-        """The model's name, and its context length and its owner if the server states them."""
-        listed = listing.get("data") if isinstance(listing.get("data"), list) else ()
-        models = {str(each.get("id")): each for each in listed or () if isinstance(each, dict)}
-        name = self._options.name or (next(iter(models)) if len(models) == 1 else None)
+    def _chosen(self, listing: Mapping[str, Any], stated_name: str | None) -> _ListedModel:
+        """Finds the model that the user named, or else the only one that the server lists."""
+        entries = listing.get("data")
+        if not isinstance(entries, list):
+            entries = []
+        models = {str(entry.get("id")): entry for entry in entries if isinstance(entry, dict)}
+        name = stated_name or (next(iter(models)) if len(models) == 1 else None)
         if name is None:
             has = f"has the models {some_of(models, 8)}" if models else "does not list its models"
             raise LeakgaugeError(f"{self.endpoint} {has}. Name one: --model-option name=NAME.")
-        own = models.get(name, {})
+        model = models.get(name, {})
         # vLLM lists an adapter without a length, under its parent.
-        length = own.get("max_model_len") or models.get(str(own.get("parent")), {}).get(
-            "max_model_len"
-        )
+        parent = models.get(str(model.get("parent")), {})
+        length = model.get("max_model_len") or parent.get("max_model_len")
+        positions = length if isinstance(length, int) and length > 2 else None
         # llama-cpp-python answers to any name.
-        owner = next((each.get("owned_by") for each in (own, *models.values()) if each), None)
-        return name, length if isinstance(length, int) and length > 2 else None, owner
+        owner = next((entry.get("owned_by") for entry in (model, *models.values()) if entry), None)
+        return _ListedModel(name, positions, owner)
 
 
-def _tokenizer(options: ModelOptions, positions: int | None, owner: object) -> "Tokenizer | None":
+def _tokenizer(options: TextOptions, positions: int | None, owner: object) -> "Tokenizer | None":
+    """Loads the base's tokenizer, if there is a base, to cut texts to what the server takes."""
     if options.base is None:
         if options.context:
             raise LeakgaugeError("Cutting texts to a context needs a tokenizer. Give --base.")
         return None
-    from leakgauge_models.runtimes.text.loading import tokenizer_of
+    from leakgauge_models.runtimes.text.pretrained import tokenizer_of
     from leakgauge_models.runtimes.text.tokenizing import Tokenizer
 
-    own = tokenizer_of([options.base], options)
+    tokenizer = tokenizer_of([options.base], options)
     if owner == _SGLANG:
         # Its older releases list no length.
-        room = (positions or own.model_max_length) - _SGLANG_SPARE_TOKENS
-        return Tokenizer(own, options.context, room)
-    # A server keeps room for one new token.
-    return Tokenizer(own, options.context, positions and positions - 1)
+        positions = (positions or tokenizer.model_max_length) - _SGLANG_SPARE_TOKENS
+    elif positions:
+        positions -= 1  # a server keeps room for one new token
+    return Tokenizer(tokenizer, options.context, positions)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import unquote
 
 from leakgauge_models.common import LeakgaugeError
-from leakgauge_models.runtimes.base import ModelOptions
+from leakgauge_models.runtimes.server_options import ServerOptions
 from leakgauge_models.runtimes.upstream.json_paths import JsonPath, parse_path
 from leakgauge_proto import json_bodies
 from leakgauge_proto.calls import without_secrets
@@ -16,7 +16,9 @@ from leakgauge_proto.tensors import MalformedTensor
 if TYPE_CHECKING:
     from leakgauge_models.runtimes.upstream.http_client import Reply
 
-MLFLOW, PREDICT, PLAIN = "mlflow", "predict", "plain"
+MLFLOW = "mlflow"
+PREDICT = "predict"  # of TensorFlow Serving, and KServe's first protocol
+PLAIN = "plain"  # any other, where the user says where the rows and the answers are
 _INFER = re.compile(r"(.*)/v2/models/([^/]+)(?:/versions/([^/]+))?/infer/?")
 _PREDICT = re.compile(
     r"(.*)(/v1/models/[^/:]+(?:/(?:versions|labels)/[^/:]+)?)(?::|%3[Aa])predict/?"
@@ -46,9 +48,11 @@ class Dialect:
 
 
 def inference_route(url: str) -> InferenceRoute | None:
-    """The parts of a URL of the Open Inference Protocol, or None for another."""
+    """Splits a URL of the Open Inference Protocol. None for any other."""
     found = _INFER.fullmatch(_path_of(url))
-    return found and InferenceRoute(found[1], found[2], found[3] or "")
+    if found is None:
+        return None
+    return InferenceRoute(found[1], found[2], found[3] or "")
 
 
 def is_completions(url: str) -> bool:
@@ -60,16 +64,19 @@ def is_chat(url: str) -> bool:
     return _path_of(url).rstrip("/").endswith(CHAT_ROUTES)
 
 
-def dialect_of(url: str, options: ModelOptions) -> Dialect:
-    """The dialect that the options state, or else the one that the path names."""
-    path, answers = _path_of(url), parse_path(options.response or "predictions")
+def dialect_of(url: str, options: ServerOptions) -> Dialect:
+    """Returns the dialect that the options state, or else the one that the path names."""
+    path = _path_of(url)
+    answers = parse_path(options.response or "predictions")
     if options.request is None:
         if found := _PREDICT.fullmatch(path):
-            return Dialect(
-                PREDICT, ("instances",), answers, f"{found[2]}:predict", found[1], found[2]
-            )
+            prefix, model = found.groups()
+            route = f"{model}:predict"
+            return Dialect(PREDICT, ("instances",), answers, route, prefix, ready_route=model)
         if found := _INVOCATIONS.fullmatch(path):
-            return Dialect(MLFLOW, ("inputs",), answers, "/invocations", found[1], "/ping")
+            prefix = found[1]
+            route = "/invocations"
+            return Dialect(MLFLOW, ("inputs",), answers, route, prefix, ready_route="/ping")
     if options.request is None or options.response is None:
         raise LeakgaugeError(
             f"The path of {without_secrets(url)} is none of /v2/models/NAME/infer, "
@@ -88,10 +95,10 @@ def answers_as_ready(reply: "Reply") -> bool:
     if reply.status >= 500 and reply.status != 501:
         return False
     with suppress(MalformedTensor, AttributeError, TypeError):
-        said = json_bodies.parse(reply.body)
-        if (versions := said.get("model_version_status")) is not None:
-            return any(each.get("state") == "AVAILABLE" for each in versions)
-        return str(said.get("ready")).lower() != "false"
+        document = json_bodies.parse(reply.body)
+        if (versions := document.get("model_version_status")) is not None:
+            return any(version.get("state") == "AVAILABLE" for version in versions)
+        return str(document.get("ready")).lower() != "false"
     return True
 
 

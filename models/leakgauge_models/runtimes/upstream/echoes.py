@@ -27,11 +27,11 @@ class PromptTokens(NamedTuple):
     unechoed: int  # leading tokens that the server read and left out, as some do a BOS token
 
     def doubled_start(self, prompt: str) -> str:
-        """The special token that starts the prompt, if the server put another before it."""
+        """Returns the special token that starts the prompt, if the server put another before it."""
         if (found := _SPECIAL.match(prompt)) is None:
             return ""
         special = found.group()
-        written = _leading([*re.split(f"({re.escape(special)})", prompt)], special)
+        written = _leading(re.split(f"({re.escape(special)})", prompt), special)
         echoed = _leading([token.text for token in self.tokens], special)
         return special if max(echoed, self.unechoed) > written else ""
 
@@ -73,6 +73,7 @@ def prompt_tokens(echoes: Sequence[Echo], usage: Usage | None, asked: int) -> li
 
 
 def _generated_counts(echoes: Sequence[Echo], usage: Usage | None, asked: int) -> list[int]:
+    """Counts the tokens that were generated after each prompt."""
     total = usage.completion_tokens if usage else None
     if total is not None and len(echoes) == 1:
         return [total]
@@ -89,16 +90,14 @@ def _generated_counts(echoes: Sequence[Echo], usage: Usage | None, asked: int) -
 
 
 def _spelled_count(echo: Echo) -> int:
-    """How many of the last tokens it takes to spell what follows the prompt."""
+    """Counts the last tokens that it takes to spell what follows the prompt."""
     new = echo.text.removeprefix(echo.prompt)
     if not new:
         # An end-of-text token adds nothing to the text.
         last = echo.tokens[-1].text
         return int(bool(_SPECIAL.fullmatch(last)) and not echo.prompt.endswith(last))
     count = length = 0
-    while length < len(new.strip()) or (new and not count):
-        if count == len(echo.tokens):
-            break
+    while count < len(echo.tokens) and (count == 0 or length < len(new.strip())):
         count += 1
         length = len("".join(token.text for token in echo.tokens[-count:]).strip())
     return count
@@ -116,6 +115,6 @@ def _lacks_last_token(echo: Echo, kept: int) -> bool:
 
 
 def _leading(texts: Sequence[str], special: str) -> int:
-    """How many of the first texts are this special token, not counting empty ones."""
-    named = [*filter(None, texts)]
+    """Counts the first texts that are this special token, passing over empty ones."""
+    named = [text for text in texts if text]
     return next((place for place, text in enumerate(named) if text != special), len(named))

@@ -32,7 +32,10 @@ from leakgauge_proto import calls, json_bodies
 from leakgauge_proto.tensors import MalformedTensor
 
 MAX_REPLY_BYTES = 64 * 2**20
-_MAX_REDIRECTS, _METADATA_TRIES, _CONNECT_SECONDS = 3, 5, 10
+_MAX_REDIRECTS = 3
+_METADATA_TRIES = 5
+_CONNECT_SECONDS = 10
+_LONGEST_WAIT = 3 * METADATA_SECONDS  # for a limit on metadata to pass
 # Shorter than any usual server's, since a request sent as the server hangs up counts as lost.
 _KEEP_ALIVE_SECONDS = 1.5
 _FAILURES: dict[int, type[ModelFailed]] = {
@@ -58,29 +61,35 @@ class Reply(NamedTuple):
 class HttpClient:
     def __init__(self, url: str, credentials: Credentials) -> None:
         self._name = calls.without_secrets(url)
-        self._url, headers = _parsed(url), credentials.all_headers()
+        self._url = _parsed(url)
+        headers = credentials.all_headers()
         if credentials.uses_tls and self._url.scheme == "http":
             raise LeakgaugeError(f"{self._name} has no TLS. Write https://.")
         login = self._url.username, self._url.password
         if any(login):
             basic = base64.b64encode(":".join(login).encode()).decode()
             headers[calls.KEY_HEADER] = f"Basic {basic}"
-        typed = [pair.partition("=")[2] or pair for pair in self._url.query.decode().split("&")]
-        hidden = [part for part in self.path.split("/") if unquote(part) not in unquote(self._name)]
-        self._secrets = [*secrets_in(headers), *login, *typed, *map(unquote, typed), *hidden]
+        self._secrets = [*secrets_in(headers), *login, *self._secrets_in_url()]
         self._url = self._url.copy_with(userinfo=b"")
-        is_secure = self._url.scheme == "https"
+        if self._url.scheme == "https":
+            tls = credentials.tls_context()
+        else:
+            tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # unused, so it loads no certificates
         self._client = httpx.AsyncClient(
             headers={"accept-encoding": "identity", **headers},
-            verify=credentials.tls_context()
-            if is_secure
-            else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
+            verify=tls,
             timeout=httpx.Timeout(None, connect=_CONNECT_SECONDS),
             limits=httpx.Limits(max_connections=None, keepalive_expiry=_KEEP_ALIVE_SECONDS),
             trust_env=not calls.is_loopback_host(self._url.host),
         )
         self._loop = _event_loop(os.getpid())
         self.is_leakgauge = False
+
+    def _secrets_in_url(self) -> list[str]:
+        """Lists the query's values, and the parts of the path that messages leave out."""
+        values = [pair.partition("=")[2] or pair for pair in self._url.query.decode().split("&")]
+        hidden = [part for part in self.path.split("/") if unquote(part) not in unquote(self._name)]
+        return [*values, *map(unquote, values), *hidden]
 
     @property
     def path(self) -> str:
@@ -90,19 +99,25 @@ class HttpClient:
         asyncio.run_coroutine_threadsafe(self._client.aclose(), self._loop).result()
 
     def post(
-        self, path: str, body: bytes, headers: Mapping[str, str], seconds: float, tell: OnExchange
+        self,
+        path: str,
+        body: bytes,
+        headers: Mapping[str, str],
+        seconds: float,
+        on_exchange: OnExchange,
     ) -> Reply:
         """Sends a prediction's request. Any answer but a success raises ModelFailed."""
         try:
             reply = self._send("POST", path, seconds, body, headers)
         except ModelFailed as failure:
             if not failure.is_refusal:
-                tell(len(body), 0, False)
+                on_exchange(len(body), 0, False)
             raise
-        refused = None if reply.status < 300 else self._failure(reply, body)
-        tell(len(body), len(reply.body), refused is not None and refused.is_refusal)
-        if refused is not None:
+        if reply.status >= 300:
+            refused = self._failure(reply, body)
+            on_exchange(len(body), len(reply.body), refused.is_refusal)
             raise refused
+        on_exchange(len(body), len(reply.body), False)
         return reply
 
     def document(self, path: str) -> dict[str, Any] | None:
@@ -112,20 +127,20 @@ class HttpClient:
             if reply.status < 300 or reply.status in _NO_SUCH_ROUTE:
                 break
             failure = self._failure(reply)
-            if (
-                not tries_left
-                or (seconds := failure.retry_seconds) is None
-                or seconds > METADATA_SECONDS * 3
-            ):
+            seconds = failure.retry_seconds
+            if not tries_left or seconds is None or seconds > _LONGEST_WAIT:
                 raise failure
             time.sleep(seconds)
-        with suppress(MalformedTensor):
-            if reply.status < 300 and isinstance(found := json_bodies.parse(reply.body), dict):
-                return found
-        return None
+        if reply.status >= 300:
+            return None
+        try:
+            document = json_bodies.parse(reply.body)
+        except MalformedTensor:
+            return None
+        return document if isinstance(document, dict) else None
 
     def peek(self, path: str) -> Reply | None:
-        """A quick GET, or None where no reply comes."""
+        """Sends a quick GET. None where no reply comes."""
         with suppress(ModelFailed):
             return self._send("GET", path, READY_SECONDS)
         return None
@@ -148,15 +163,15 @@ class HttpClient:
                 stop_if_unwanted()
             return call.result()
         except TimeoutError:
-            said = f"{self._name} gave no whole reply in {seconds:.3g} s."
-            raise server_failure(errors.ModelSlow, said) from None
+            message = f"{self._name} gave no whole reply in {seconds:.3g} s."
+            raise server_failure(errors.ModelSlow, message) from None
         except (httpx.HTTPError, httpx.InvalidURL, OSError) as error:
             # An error of the protocol quotes what the server sent.
             quoted = body if isinstance(error, httpx.RemoteProtocolError) else b""
             cause = excerpt(_deepest(error), self._secrets, quoted)
             if isinstance(error, _NEVER_SENT):
-                said = f"Cannot connect to {self._name}: {cause}."
-                raise server_failure(errors.ModelAway, said, is_refusal=True) from None
+                message = f"Cannot connect to {self._name}: {cause}."
+                raise server_failure(errors.ModelAway, message, is_refusal=True) from None
             raise server_failure(errors.ReplyBroken, f"{self._name} broke off: {cause}.") from None
         finally:
             call.cancel()
@@ -164,21 +179,24 @@ class HttpClient:
     async def _exchange(
         self, method: str, url: httpx.URL, seconds: float, body: bytes, headers: Mapping[str, str]
     ) -> Reply:
+        """Sends a request, and follows only redirects that keep its method and its origin."""
         async with asyncio.timeout(seconds):
             for _ in range(_MAX_REDIRECTS + 1):
-                async with self._client.stream(method, url, content=body, headers=headers) as got:
-                    self.is_leakgauge = got.headers.get("server") == "leakgauge"
-                    if got.next_request is None:
-                        return Reply(got.status_code, got.headers, await self._body(got))
-                    moved = got.next_request
+                stream = self._client.stream(method, url, content=body, headers=headers)
+                async with stream as response:
+                    self.is_leakgauge = response.headers.get("server") == "leakgauge"
+                    if response.next_request is None:
+                        content = await self._body(response)
+                        return Reply(response.status_code, response.headers, content)
+                    moved = response.next_request
                 if moved.method != method or _origin(moved.url) != _origin(self._url):
                     break
                 url = moved.url
         to = excerpt(calls.without_secrets(str(moved.url)), self._secrets)
-        said = (
+        message = (
             f"{self._name} redirects to {to}, which is not followed. Give that URL if it is right."
         )
-        raise server_failure(ModelFailed, said, is_refusal=True)
+        raise server_failure(ModelFailed, message, is_refusal=True)
 
     async def _body(self, reply: httpx.Response) -> bytes:
         # Other encodings, or one inside another, can unpack to any size in one step.
@@ -187,8 +205,10 @@ class HttpClient:
         body = bytearray()
         async for part in reply.aiter_bytes():
             if len(body) + len(part) > MAX_REPLY_BYTES:
-                said = f"{self._name} gave a reply of more than {MAX_REPLY_BYTES >> 20} MiB."
-                raise server_failure(ModelFailed, f"{said} Give a smaller --model-option batch=N.")
+                message = f"{self._name} gave a reply of more than {MAX_REPLY_BYTES >> 20} MiB."
+                raise server_failure(
+                    ModelFailed, f"{message} Give a smaller --model-option batch=N."
+                )
             body += part
             if reply.status_code == 500:
                 break  # which ends the connection: after a crash, uvicorn drops it unannounced
@@ -198,12 +218,15 @@ class HttpClient:
         # A leakgauge service's refusals repeat no input.
         quoted = b"" if calls.OUTCOME_HEADER in reply.headers else request
         words = excerpt(reply.body[: 2**16].decode(errors="replace"), self._secrets, quoted)
-        remedy = " Check --api-key or --header." * (reply.status in (401, 403))
+        message = f"{self._name} gave {reply.status}"
+        message += f": {words}." if words else "."
+        if reply.status in (401, 403):
+            message += " Check --api-key or --header."
         # Gateways give these, and codes of their own from 520, once they have passed a request on.
         is_lost = reply.status in (502, 504) or reply.status >= 520
         return server_failure(
             _FAILURES.get(reply.status, errors.ReplyBroken if is_lost else ModelFailed),
-            f"{self._name} gave {reply.status}{f': {words}' * bool(words)}.{remedy}",
+            message,
             status=reply.status,
             is_refusal=not is_lost,
             reason=reply.headers.get(calls.OUTCOME_HEADER, ""),
@@ -213,7 +236,7 @@ class HttpClient:
 
 @cache
 def _event_loop(process: int) -> asyncio.AbstractEventLoop:
-    """One loop for all clients. Only on a loop can a deadline end a reply that drips in."""
+    """Starts one loop for a process's clients. Only there can a deadline end a dripping reply."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, daemon=True).start()
     return loop
@@ -239,7 +262,7 @@ def _origin(url: httpx.URL) -> tuple[object, ...]:
 
 
 def _deepest(error: BaseException) -> str:
-    """The first cause of an error, since the layers above it say little."""
+    """Describes the first cause of an error, since the layers above it say little."""
     while (cause := error.__cause__ or error.__context__) is not None:
         error = cause
     return str(error) or type(error).__name__
@@ -247,11 +270,15 @@ def _deepest(error: BaseException) -> str:
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
     """Reads Retry-After: seconds, or a date, which goes by the server's own clock."""
-    said = headers.get("retry-after", "")
+    header = headers.get("retry-after", "")
     with suppress(ValueError):
-        return max(0.0, float(said)) if math.isfinite(float(said)) else None
-    then = _timestamp(said)
-    return then and max(0.0, then - (_timestamp(headers.get("date", "")) or time.time()))
+        seconds = float(header)
+        return max(0.0, seconds) if math.isfinite(seconds) else None
+    then = _timestamp(header)
+    if then is None:
+        return None
+    now = _timestamp(headers.get("date", "")) or time.time()
+    return max(0.0, then - now)
 
 
 def _timestamp(date: str) -> float | None:

@@ -2,45 +2,54 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 from leakgauge_models.common import Array, ModelFailed, digest
 from leakgauge_models.common.credentials import Credentials
-from leakgauge_models.inputs import Columns, Port, as_matrix, cells
-from leakgauge_models.runtimes.base import ModelOptions, choose_output
+from leakgauge_models.inputs import Columns, Port, as_matrix, cells, kind_of_columns
+from leakgauge_models.runtimes.ports import RuntimeWithPorts, choose_output
+from leakgauge_models.runtimes.server_options import ServerOptions
 from leakgauge_models.runtimes.upstream.base import (
     Answer,
     RemoteRuntime,
     Version,
     current_version,
+    numeric_task,
     server_failure,
 )
 from leakgauge_models.runtimes.upstream.inference_wires import VERSION, GrpcWire, RestWire
-from leakgauge_models.tasks import Regression
 from leakgauge_proto import calls, inference
 from leakgauge_proto.tensors import MalformedTensor
 
 _NO_CREDENTIALS = Credentials()
 # How a request holds its rows. KServe builds a DataFrame from typed contents only, and MLServer
 # cannot answer those with text.
-_TENSOR, _COLUMNS, _TYPED_COLUMNS = "tensor", "columns", "typed columns"
+_TENSOR = "tensor"
+_COLUMNS = "columns"
+_TYPED_COLUMNS = "typed columns"
 
 
-class UpstreamRuntime(RemoteRuntime):
+class _Form(NamedTuple):
+    """One way to ask, which a server may or may not take."""
+
+    layout: str
+    output: str  # to ask for by name, or "" to name none
+
+
+class UpstreamRuntime(RemoteRuntime, RuntimeWithPorts):
     """A model at HOST:PORT/NAME or a URL. Opening it reads its metadata, and sends no query."""
 
-    was_reached, has_null = True, False
+    was_reached = True
+    has_null = False
 
     def __init__(
-        self, address: str, options: ModelOptions, credentials: Credentials = _NO_CREDENTIALS
+        self, address: str, options: ServerOptions, credentials: Credentials = _NO_CREDENTIALS
     ) -> None:
         super().__init__(address, options)
-        self.wire = (RestWire if calls.is_url(address) else GrpcWire)(address, credentials)
-        self.name, self.task = (
-            self.wire.name,
-            Regression if options.task == Regression.name else None,
-        )
+        wire_class = RestWire if calls.is_url(address) else GrpcWire
+        self.wire = wire_class(address, credentials)
+        self.name = self.wire.name
+        self.task = numeric_task(options)
         try:
             with self._checked():
                 self._read_metadata()
@@ -49,21 +58,22 @@ class UpstreamRuntime(RemoteRuntime):
             raise
 
     def _read_metadata(self) -> None:
-        self.metadata = said = self.wire.metadata("")
-        self.fingerprint = digest(self.endpoint, str(said))
-        self.is_leakgauge = said.platform == "leakgauge"
-        self.config = self.wire.config("") if said.inputs else None
-        self.row_limit = (self.config and self.config.max_batch_size) or None
-        self.datatypes = {each.name: each.datatype for each in said.inputs}
-        self.wire.sends_bytes |= any(
-            t.datatype in inference.ONLY_RAW for t in (*said.inputs, *said.outputs)
-        )
-        inputs, outputs = _ports(said.inputs), _ports(said.outputs)
+        self.metadata = metadata = self.wire.metadata("")
+        self.fingerprint = digest(self.endpoint, str(metadata))
+        self.is_leakgauge = metadata.platform == "leakgauge"
+        self.config = self.wire.config("") if metadata.inputs else None
+        if self.config and self.config.max_batch_size:
+            self.row_limit = self.config.max_batch_size
+        self.datatypes = {tensor.name: tensor.datatype for tensor in metadata.inputs}
+        tensors = [*metadata.inputs, *metadata.outputs]
+        if any(tensor.datatype in inference.ONLY_RAW for tensor in tensors):
+            self.wire.sends_bytes = True
+        inputs = _ports(metadata.inputs)
+        outputs = _ports(metadata.outputs)
         self.has_rows = bool(self.row_limit) or _has_rows(inputs, outputs)
         if not self.has_rows:
-            inputs, outputs = (
-                [p._replace(shape=(1, *p.shape)) for p in each] for each in (inputs, outputs)
-            )
+            inputs = _with_one_row(inputs)
+            outputs = _with_one_row(outputs)
         self.output = self.take_ports(inputs, outputs, self._options.output)
 
     def close(self) -> None:
@@ -77,16 +87,19 @@ class UpstreamRuntime(RemoteRuntime):
         return self.wire.is_ready(version)
 
     def answers(self, inputs: Array, columns: Columns, every: bool = False) -> dict[str, Answer]:
-        def send(form: tuple[str, str]) -> Any:
-            names = [form[1]] if form[1] and not every else []
-            return self.infer(self.request(inputs, columns, names, form[0]))
+        def send(form: _Form) -> Any:
+            names = [form.output] if form.output and not every else []
+            return self.infer(self.request(inputs, columns, names, form.layout))
 
-        reply = self._in_its_form([*product(self._layouts(inputs, columns), self._names())], send)
-        found = self.read(reply)
-        self.unnamed_columns = len(columns or ()) * (self._form[0] == _TENSOR)
+        layouts = self._layouts(inputs, columns)
+        outputs = self._names()
+        forms = [_Form(layout, output) for layout in layouts for output in outputs]
+        found = self.read(self._in_its_form(forms, send))
+        self.unnamed_columns = len(columns or ()) if self._form.layout == _TENSOR else 0
         if self.output not in found and not every:
-            ports = [Port(name, a.values.dtype, a.values.shape) for name, a in found.items()]
-            named = self._options.output or self._form[1]
+            arrays = {name: answer.values for name, answer in found.items()}
+            ports = [Port(name, array.dtype, array.shape) for name, array in arrays.items()]
+            named = self._options.output or self._form.output
             self.output = choose_output(ports, named if named in found else None, self.outputs).name
         return found
 
@@ -95,7 +108,7 @@ class UpstreamRuntime(RemoteRuntime):
     ) -> dict[str, Answer]:
         if not names:
             return self.answers(inputs, columns)
-        takes_names = bool(self._form[1])
+        takes_names = bool(self._form.output)
         wanted = [self.output, *names] if takes_names else []
         return self.read(self.infer(self.request(inputs, columns, wanted)))
 
@@ -111,7 +124,7 @@ class UpstreamRuntime(RemoteRuntime):
         request = inference.message("ModelInferRequest")(
             model_name=self.name, model_version=version
         )
-        layout = layout or self._form[0]
+        layout = layout or self._form.layout
         feeds = self._feeds(inputs, columns, layout != _TENSOR)
         if columns and set(feeds) == set(columns):
             # With this, MLServer and KServe hand their model a DataFrame. Others ignore it.
@@ -139,27 +152,30 @@ class UpstreamRuntime(RemoteRuntime):
         with self._checked():
             arrays = inference.read_tensors(reply.outputs, reply.raw_output_contents)
         return {
-            each.name: Answer(
-                arrays[each.name] if self.has_rows else arrays[each.name][None],
-                each.datatype,
-                inference.parameters_of(each),
+            tensor.name: Answer(
+                arrays[tensor.name] if self.has_rows else arrays[tensor.name][None],
+                tensor.datatype,
+                inference.parameters_of(tensor),
             )
-            for each in reply.outputs
+            for tensor in reply.outputs
         }
 
     def _layouts(self, inputs: Array, columns: Columns) -> list[str]:
-        """The layouts that the server may take, the likeliest first."""
+        """Lists the layouts that the server may take, the likeliest first."""
         if not columns or self.tensor or (self._options.shape and not self.inputs):
             return [_TENSOR]
-        layouts = [_COLUMNS]
-        if isinstance(self.wire, GrpcWire) and self.config is None:
-            layouts = (
-                [_TYPED_COLUMNS] if self.wire.server == "kserve" else [_COLUMNS, _TYPED_COLUMNS]
-            )
-        return layouts if self.inputs or cells.text_columns(inputs).any() else [*layouts, _TENSOR]
+        if not isinstance(self.wire, GrpcWire) or self.config is not None:
+            layouts = [_COLUMNS]
+        elif self.wire.server == "kserve":
+            layouts = [_TYPED_COLUMNS]
+        else:
+            layouts = [_COLUMNS, _TYPED_COLUMNS]
+        if not self.inputs and not cells.text_columns(inputs).any():
+            layouts.append(_TENSOR)
+        return layouts
 
     def _names(self) -> list[str]:
-        """The output to ask for, where "" names none."""
+        """Lists the outputs to try asking for, where "" names none."""
         if self.metadata.outputs or self._options.output:
             return [self.output]
         # MLServer publishes nothing unless configured, and gives scores only to this name.
@@ -170,25 +186,30 @@ class UpstreamRuntime(RemoteRuntime):
     def _feeds(self, inputs: Array, columns: Columns, by_column: bool) -> Mapping[str, Array]:
         if self.inputs:
             return self.feeds(inputs, columns)
-        if cells.is_text_input(columns):
+        if kind_of_columns(columns).is_one_value:
             return {"text": inputs[:, 0]}
-        return (
-            cells.as_columns(inputs, columns)
-            if by_column
-            else {"input": as_matrix(inputs, columns)}
-        )
+        if by_column:
+            return cells.as_columns(inputs, columns)
+        return {"input": as_matrix(inputs, columns)}
 
     @contextmanager
     def _checked(self) -> Iterator[None]:
         try:
             yield
         except MalformedTensor as error:
-            said = f"{self.endpoint} gave a malformed reply: {error}."
-            raise server_failure(ModelFailed, said) from None
+            message = f"{self.endpoint} gave a malformed reply: {error}."
+            raise server_failure(ModelFailed, message) from None
 
 
 def _ports(tensors: Any) -> list[Port]:
-    return [Port(t.name, inference.dtype_of(t.datatype), tuple(t.shape)) for t in tensors]
+    return [
+        Port(tensor.name, inference.dtype_of(tensor.datatype), tuple(tensor.shape))
+        for tensor in tensors
+    ]
+
+
+def _with_one_row(ports: Sequence[Port]) -> list[Port]:
+    return [port._replace(shape=(1, *port.shape)) for port in ports]
 
 
 def _has_rows(inputs: Sequence[Port], outputs: Sequence[Port]) -> bool:
@@ -198,10 +219,10 @@ def _has_rows(inputs: Sequence[Port], outputs: Sequence[Port]) -> bool:
     rows, *record = inputs[0].shape
     if not record and len(inputs) == 1:
         return False
-    # An image [3, H, W] and three scores are likelier than a batch of three.
-    alike = [
-        p
-        for p in outputs
-        if p.shape[:1] in ((rows,), (-1,)) and (len(record), len(p.shape)) != (2, 1)
-    ]
-    return bool(alike) or not outputs
+
+    def has_as_many_rows(output: Port) -> bool:
+        # An image [3, H, W] and three scores are likelier than a batch of three.
+        is_image_with_scores = len(record) == 2 and len(output.shape) == 1
+        return output.shape[:1] in ((rows,), (-1,)) and not is_image_with_scores
+
+    return not outputs or any(map(has_as_many_rows, outputs))

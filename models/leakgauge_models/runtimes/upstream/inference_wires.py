@@ -39,11 +39,13 @@ VERSION = re.compile(r"(\w[\w.-]{0,63})?", re.ASCII)
 
 
 class GrpcWire:
-    prefix, sends_bytes = "", True
+    prefix = ""  # of a gateway's paths, which only REST has
+    sends_bytes = True  # whether tensors may travel as raw bytes
 
     def __init__(self, endpoint: str, credentials: Credentials) -> None:
         address, _, self.name = endpoint.partition("/")
-        self._endpoint, self._headers = calls.without_secrets(endpoint), credentials.grpc_headers()
+        self._endpoint = calls.without_secrets(endpoint)
+        self._headers = credentials.grpc_headers()
         try:
             self._channel = credentials.channel(address if self.name else "")
         except ValueError:
@@ -65,7 +67,7 @@ class GrpcWire:
         return self._call("ModelMetadata", self._named(version), METADATA_SECONDS)
 
     def config(self, version: str) -> Any:
-        """Triton's configuration of the model, or None from another server."""
+        """Asks for Triton's configuration of the model. None from another server."""
         try:
             return self._call("ModelConfig", self._named(version), METADATA_SECONDS).config
         except (errors.ModelAway, errors.ModelSlow):
@@ -79,13 +81,13 @@ class GrpcWire:
         except ModelFailed as failure:
             return not version and " gave UNIMPLEMENTED" in str(failure)
 
-    def infer(self, request: Any, seconds: float, tell: OnExchange) -> Any:
+    def infer(self, request: Any, seconds: float, on_exchange: OnExchange) -> Any:
         try:
             reply = self._call("ModelInfer", request, seconds)
         except ModelFailed as failure:
-            tell(request.ByteSize(), 0, failure.is_refusal)
+            on_exchange(request.ByteSize(), 0, failure.is_refusal)
             raise
-        tell(request.ByteSize(), reply.ByteSize(), False)
+        on_exchange(request.ByteSize(), reply.ByteSize(), False)
         return reply
 
     def _named(self, version: str) -> Any:
@@ -93,7 +95,8 @@ class GrpcWire:
 
     def _call(self, name: str, request: Any, seconds: float, reply_type: str = "") -> Any:
         method: Any = self._channel.unary_unary(f"/{inference.SERVICE}/{name}")
-        call = method.future(sent := request.SerializeToString(), seconds, self._headers)
+        sent = request.SerializeToString()
+        call = method.future(sent, seconds, self._headers)
         try:
             return message(reply_type or f"{name}Response").FromString(_reply_to(call))
         except DecodeError:
@@ -102,7 +105,8 @@ class GrpcWire:
             raise self._failure(error, sent if name == "ModelInfer" else b"") from None
 
     def _failure(self, error: grpc.RpcError, request: bytes) -> ModelFailed:
-        kind, (reason, wait) = _FAILURES.get(error.code(), ModelFailed), reason_and_hint(error)
+        kind = _FAILURES.get(error.code(), ModelFailed)
+        reason, wait = reason_and_hint(error)
         if kind is errors.ReplyBroken and reason:
             kind = errors.ModelAway
         elif error.code() is _CODE.RESOURCE_EXHAUSTED and wait is not None:
@@ -135,34 +139,35 @@ class RestWire:
     def __init__(self, url: str, credentials: Credentials) -> None:
         from leakgauge_models.runtimes.upstream.http_client import HttpClient
 
-        self._client, route = HttpClient(url, credentials), inference_route(url)
+        self._client = HttpClient(url, credentials)
+        route = inference_route(url)
         assert route is not None
-        self.prefix, self.name, self._version = route.prefix, route.name, route.version
-        self._model, self._endpoint = (
-            f"{self.prefix}/v2/models/{route.quoted}",
-            calls.without_secrets(url),
-        )
+        self.prefix = route.prefix
+        self.name = route.name
+        self._version = route.version
+        self._model = f"{self.prefix}/v2/models/{route.quoted}"
+        self._endpoint = calls.without_secrets(url)
         try:
-            said = self._client.document(f"{self.prefix}/v2") or {}
+            document = self._client.document(f"{self.prefix}/v2") or {}
         except BaseException:
             self.close()
             raise
-        self.server = str(said.get("name", ""))
-        self.sends_bytes = inference_json.BINARY_EXTENSION in str(said.get("extensions"))
+        self.server = str(document.get("name", ""))
+        self.sends_bytes = inference_json.BINARY_EXTENSION in str(document.get("extensions"))
 
     def close(self) -> None:
         self._client.close()
 
     def metadata(self, version: str) -> Any:
-        """What the server says of the model. A gateway may pass on predictions and nothing else."""
-        said = self._client.document(self._path(version))
-        if said is None and version:
+        """Asks for the model's metadata. A gateway may pass on predictions and nothing else."""
+        document = self._client.document(self._path(version))
+        if document is None and version:
             raise server_failure(errors.NoSuchModel, f"{self._endpoint} has no such version.")
-        return self._read(said or {}, "ModelMetadataResponse")
+        return self._read(document or {}, "ModelMetadataResponse")
 
     def config(self, version: str) -> Any:
-        said = self._client.document(f"{self._path(version)}/config")
-        return self._read(said, "Config") if said and "max_batch_size" in said else None
+        document = self._client.document(f"{self._path(version)}/config")
+        return self._read(document, "Config") if document and "max_batch_size" in document else None
 
     def is_ready(self, version: str) -> bool:
         if not VERSION.fullmatch(version):
@@ -173,15 +178,15 @@ class RestWire:
             return reply is not None and reply.status == 200 and answers_as_ready(reply)
         return reply is not None and answers_as_ready(reply)
 
-    def infer(self, request: Any, seconds: float, tell: OnExchange) -> Any:
-        names = [each.name for each in request.inputs] if self.sends_bytes else []
+    def infer(self, request: Any, seconds: float, on_exchange: OnExchange) -> Any:
+        names = [tensor.name for tensor in request.inputs] if self.sends_bytes else []
         if self.sends_bytes:
             request.parameters["binary_data_output"].flag = True
-            for each in request.outputs:
-                each.parameters["binary_data"].flag = True
+            for tensor in request.outputs:
+                tensor.parameters["binary_data"].flag = True
         body, headers = inference_json.write_inference(request, names)
         path = f"{self._path(request.model_version)}/infer"
-        reply = self._client.post(path, body, headers, seconds, tell)
+        reply = self._client.post(path, body, headers, seconds, on_exchange)
         length = reply.headers.get(inference_json.LENGTH_HEADER)
         return inference_json.read_inference(message("ModelInferResponse")(), reply.body, length)
 

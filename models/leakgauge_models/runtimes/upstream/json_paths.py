@@ -8,7 +8,8 @@ from leakgauge_models.common import LeakgaugeError
 
 JsonPath = tuple[str | int | None, ...]
 ROWS = None  # the step into each item of the list that has an item for each row
-_MAX_DEPTH, _MAX_CHARACTERS = 8, 200
+_MAX_DEPTH = 8
+_MAX_CHARACTERS = 200
 
 
 def parse_path(text: str) -> JsonPath:
@@ -16,7 +17,13 @@ def parse_path(text: str) -> JsonPath:
     if len(text) > _MAX_CHARACTERS:
         raise LeakgaugeError(f"A path into JSON may have {_MAX_CHARACTERS} characters.")
     steps = re.findall(r"\[\]|[^.\[\]]+", text.strip().removeprefix("$"))
-    return tuple(ROWS if s in ("*", "[]") else int(s) if s.isdecimal() else s for s in steps)
+    return tuple(map(_parse_step, steps))
+
+
+def _parse_step(text: str) -> str | int | None:
+    if text in ("*", "[]"):
+        return ROWS
+    return int(text) if text.isdecimal() else text
 
 
 def path_text(path: JsonPath) -> str:
@@ -24,34 +31,37 @@ def path_text(path: JsonPath) -> str:
 
 
 def locate(node: Any, path: JsonPath) -> JsonPath:
-    """The path with its step into the rows made plain. Raises LookupError."""
+    """Completes a path with the step into the rows, which a user may omit. Raises LookupError."""
     steps: list[Any] = []
     for step in path:
         while isinstance(node, list) and isinstance(step, str):
-            node, steps = node[0], [*steps, ROWS]
+            node = node[0]
+            steps.append(ROWS)
         if isinstance(node, dict) and step is not ROWS:
             step = str(step)
         elif not isinstance(node, list):
             raise LookupError
         steps.append(step)
         node = node[0 if step is ROWS else steps[-1]]
-    return (*steps, ROWS) if ROWS not in steps and isinstance(node, list) else tuple(steps)
+    if ROWS not in steps and isinstance(node, list):
+        steps.append(ROWS)
+    return tuple(steps)
 
 
 def read(node: Any, path: JsonPath) -> Any:
-    """What is at a path: a list, if that leads through the rows. Raises LookupError."""
+    """Returns what is at a path: a list, if that leads through the rows. Raises LookupError."""
     for place, step in enumerate(path):
         if not isinstance(node, dict if isinstance(step, str) else list):
             raise LookupError
         if step is ROWS:
             rest = path[place + 1 :]
-            return [read(each, rest) for each in node] if rest else node
+            return [read(row, rest) for row in node] if rest else node
         node = node[step]  # type: ignore[index]
     return node
 
 
 def row_paths(node: Any, rows: int, path: JsonPath = ()) -> Iterator[JsonPath]:
-    """The path of each field that has a value for every row."""
+    """Yields the path of each field that has a value for every row."""
     if len(path) > _MAX_DEPTH:
         return
     if isinstance(node, dict):
@@ -64,7 +74,7 @@ def row_paths(node: Any, rows: int, path: JsonPath = ()) -> Iterator[JsonPath]:
 
 
 def build(fields: Mapping[JsonPath, Any]) -> Any:
-    """The document with these values, and nothing else. A path through the rows takes a list."""
+    """Builds a document with these values alone. A path through the rows takes a list."""
     document = None
     for path, value in fields.items():
         document = _put(document, path, value)
@@ -72,16 +82,17 @@ def build(fields: Mapping[JsonPath, Any]) -> Any:
 
 
 def _put(node: Any, path: JsonPath, value: Any) -> Any:
+    """Returns `node`, which is None if it is yet to be made, with `value` at `path`."""
     if not path:
         return value
     step, rest = path[0], path[1:]
     if isinstance(step, str):
-        return (node or {}) | {step: _put((node or {}).get(step), rest, value)}
+        fields = node or {}
+        return fields | {step: _put(fields.get(step), rest, value)}
     if step is ROWS:
-        return [
-            _put(*each)
-            for each in zip(node or [None] * len(value), [rest] * len(value), value, strict=True)
-        ]
-    items = [*(node or []), *[None] * (step + 1 - len(node or []))]
+        rows = node or [None] * len(value)
+        return [_put(row, rest, item) for row, item in zip(rows, value, strict=True)]
+    items = list(node or [])
+    items += [None] * (step + 1 - len(items))
     items[step] = _put(items[step], rest, value)
     return items

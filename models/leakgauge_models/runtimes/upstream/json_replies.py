@@ -10,7 +10,9 @@ import numpy as np
 from leakgauge_models.common import Array, ModelFailed, label_text, some_of
 from leakgauge_models.common.spelling import places_among
 from leakgauge_models.inputs import Port
-from leakgauge_models.runtimes.base import ModelOptions, choose_output
+from leakgauge_models.runtimes.ports import choose_output
+from leakgauge_models.runtimes.server_options import ServerOptions
+from leakgauge_models.runtimes.upstream.base import numeric_task
 from leakgauge_models.runtimes.upstream.json_paths import (
     ROWS,
     JsonPath,
@@ -25,27 +27,32 @@ from leakgauge_proto.tensors import MalformedTensor
 _CLASS_NAMES = re.compile(r"(all_)?(class(es)?|labels?)(_?names?)?|names?", re.IGNORECASE)
 _CHANGED = "the upstream's reply has another form than at the start"
 _UNREADABLE = LookupError, MalformedTensor, TypeError
+_LABELS_READ = 256  # of each reply, to see which labels stand beside a lone score
 
 
 class ReplyReader:
-    """The first reply shows where the output is."""
+    """Reads one server's replies. The first shows where the output is, and later ones follow it."""
 
-    def __init__(self, endpoint: str, response: JsonPath, options: ModelOptions) -> None:
-        self._endpoint, self._response, self._options = endpoint, response, options
+    def __init__(self, endpoint: str, response: JsonPath, options: ServerOptions) -> None:
+        self._endpoint = endpoint
+        self._response = response
+        self._options = options
         self.classes: Sequence[str] = ()
         self.path: JsonPath = ()
         self.is_reordered = False  # whether lists of scores have come in another order
         self._keys: list[str] = []  # where a row's scores are an object
         self._has_scores = options.outputs in ("probabilities", "logits")
-        self._may_be_confidence = options.outputs is None and options.task != "regression"
+        self._may_be_confidence = options.outputs is None and numeric_task(options) is None
         self._labels_seen: dict[JsonPath, set[str]] = {}
 
     @property
     def class_keys(self) -> list[str]:
         """Where a row's scores are an object, its keys in column order."""
-        return [self._keys[n] for n in self._places(self._keys) or range(len(self._keys))]
+        places = self._places(self._keys) or range(len(self._keys))
+        return [self._keys[place] for place in places]
 
     def output(self, reply: Any) -> Array:
+        """Returns the model's answers, with the rows first and any scores in the classes' order."""
         try:
             self.path = self.path or self._find(reply)
             return self._by_key(reply) if self._keys else self._by_place(reply)
@@ -57,36 +64,46 @@ class ReplyReader:
             ) from None
 
     def others(self, reply: Any, rows: int) -> Iterator[tuple[JsonPath, Array]]:
-        """The reply's other fields that have a value for each row."""
+        """Yields the reply's other fields that have a value for each row."""
         for path in row_paths(reply, rows):
             with suppress(*_UNREADABLE):
                 if path[: len(self.path)] != self.path:
                     yield path, _values(read(reply, path))
 
     def _find(self, reply: Any) -> JsonPath:
+        """Finds the path to the output, and notes its keys if each row's scores are an object."""
         path = locate(reply, self._response)
-        while isinstance(held := _first(reply, path), list) and isinstance(held[0], dict):
+        first = _first(reply, path)
+        while isinstance(first, list) and isinstance(first[0], dict):
             path = (*path, ROWS)  # an object for each class
-        if isinstance(held, dict) and (self._options.output or not self._are_scores(reply, path)):
-            paths = {key: locate(reply, (*path, key)) for key in held}
-            ports = [*filter(None, (_port(key, read(reply, each)) for key, each in paths.items()))]
-            path = paths[choose_output(ports, self._options.output, self._options.outputs).name]
-        self._keys = [*held] if isinstance(held := _first(reply, path), dict) else []
+            first = _first(reply, path)
+        if isinstance(first, dict) and (self._options.output or not self._are_scores(reply, path)):
+            path = self._chosen_field(reply, path, list(first))
+            first = _first(reply, path)
+        self._keys = list(first) if isinstance(first, dict) else []
         if ROWS not in path:
             raise LookupError
         return path
 
+    def _chosen_field(self, reply: Any, path: JsonPath, keys: list[str]) -> JsonPath:
+        """Returns the path of the output to read, among the fields of the object at `path`."""
+        paths = {key: locate(reply, (*path, key)) for key in keys}
+        fields = (_port(key, read(reply, paths[key])) for key in keys)
+        ports = [port for port in fields if port is not None]
+        return paths[choose_output(ports, self._options.output, self._options.outputs).name]
+
     def _are_scores(self, reply: Any, path: JsonPath) -> bool:
         """Whether each row is an object with a score for each class: named so, or summing to 1."""
         first = _first(reply, path)
-        if path.count(ROWS) != 1 or len(first) < 2 or {*map(type, first.values())} - {int, float}:
+        are_numbers = all(type(value) in (int, float) for value in first.values())
+        if path.count(ROWS) != 1 or len(first) < 2 or not are_numbers:
             return False
         totals = json_bodies.numbers([read(reply, (*path, key)) for key in first]).sum(axis=0)
-        return bool(self._places([*first]) or np.allclose(totals, 1, atol=0.03))
+        return bool(self._places(list(first)) or np.allclose(totals, 1, atol=0.03))
 
     def _by_key(self, reply: Any) -> Array:
         is_named = self._places(self._keys) is not None
-        if not is_named and any([*row] != self._keys for row in read(reply, self.path)):
+        if not is_named and any(list(row) != self._keys for row in read(reply, self.path)):
             raise self._failure(
                 f"has the scores {some_of(self._keys)}, in no fixed order, and the classes are "
                 f"{some_of(self.classes)}. Label the records with the server's names."
@@ -96,12 +113,13 @@ class ReplyReader:
     def _by_place(self, reply: Any) -> Array:
         values = _values(read(reply, self.path))
         # Some servers write a probability of 1.0 as 1, which alone would pass for a label.
-        self._has_scores |= values.dtype.kind == "f" and self._options.outputs != "labels"
-        values = values.astype(float) if self._has_scores and values.dtype.kind == "i" else values
+        if values.dtype.kind == "f" and self._options.outputs != "labels":
+            self._has_scores = True
+        if self._has_scores and values.dtype.kind == "i":
+            values = values.astype(float)
         if values.size > len(values):
-            return self._in_class_order(reply, values.reshape(len(values), -1)).reshape(
-                values.shape
-            )
+            ordered = self._in_class_order(reply, values.reshape(len(values), -1))
+            return ordered.reshape(values.shape)
         if self._may_be_confidence and values.dtype.kind == "f":
             self._require_no_confidence(reply, values.ravel())
         return values
@@ -126,20 +144,25 @@ class ReplyReader:
         return scores
 
     def _names_beside(self, reply: Any) -> Iterator[JsonPath]:
+        """Yields the paths of fields that may name the classes, the nearest to the output first."""
         for end in reversed(range(len(self.path))):
-            if isinstance(self.path[end], str):
-                keys = set(_first(reply, self.path[:end])) - {self.path[end]}
-                yield from (
-                    (*self.path[:end], k) for k in sorted(keys) if _CLASS_NAMES.fullmatch(k)
-                )
+            if not isinstance(self.path[end], str):
+                continue
+            parent = self.path[:end]
+            for key in sorted(set(_first(reply, parent)) - {self.path[end]}):
+                if _CLASS_NAMES.fullmatch(key):
+                    yield (*parent, key)
 
     def _require_no_confidence(self, reply: Any, scores: Array) -> None:
         """Refuses a lone score that is 0.5 or more whichever label stands beside it."""
         self._may_be_confidence = bool(scores.min() >= 0.5 and scores.max() <= 1)
-        for path, values in self.others(reply, len(scores)) if self._may_be_confidence else ():
+        if not self._may_be_confidence:
+            return
+        for path, values in self.others(reply, len(scores)):
             seen = self._labels_seen.setdefault(path, set())
-            seen.update(map(label_text, values.ravel()[: 256 * (len(seen) <= 2)]))
-            is_label = seen == {*self.classes} or re.search("label|class|pred", str(path[-1]))
+            if len(seen) <= 2:
+                seen.update(map(label_text, values.ravel()[:_LABELS_READ]))
+            is_label = seen == set(self.classes) or re.search("label|class|pred", str(path[-1]))
             if len(seen) == 2 and values.dtype.kind != "f" and is_label:
                 raise self._failure(
                     f"seems to give the confidence in {path_text(path)}, and not the second "
@@ -149,38 +172,45 @@ class ReplyReader:
                 )
 
     def _places(self, names: Sequence[Any]) -> list[int] | None:
-        """Where each class is among these names: itself, after a prefix, or as its number."""
-        if not (texts := [*map(label_text, names)]):
+        """Finds each class among these names: as itself, after a prefix, or as its number."""
+        texts = [label_text(name) for name in names]
+        if not texts:
             return None
-        ends = [0, *(each.end() for each in re.finditer("[_ :.-]", texts[0][:64]))]
-        for wanted in (self.classes, [*map(str, range(len(texts)))]):
-            for spelt in ([text.removeprefix(texts[0][:end]) for text in texts] for end in ends):
-                if sorted(places := places_among(spelt, wanted)) == [*range(len(texts))]:
+        separators = re.finditer("[_ :.-]", texts[0][:64])
+        prefixes = ["", *(texts[0][: separator.end()] for separator in separators)]
+        numbers = [str(number) for number in range(len(texts))]
+        for wanted in (self.classes, numbers):
+            for prefix in prefixes:
+                places = places_among([text.removeprefix(prefix) for text in texts], wanted)
+                if sorted(places) == list(range(len(texts))):
                     return places
         return None
 
-    def _failure(self, said: str) -> ModelFailed:
-        return ModelFailed(f"The reply of {self._endpoint} {said}", _CHANGED)
+    def _failure(self, fault: str) -> ModelFailed:
+        return ModelFailed(f"The reply of {self._endpoint} {fault}", _CHANGED)
 
 
 def _first(reply: Any, path: JsonPath) -> Any:
+    """Reads a path for the first row alone."""
     return read(reply, tuple(0 if step is ROWS else step for step in path))
 
 
 def _values(rows: Any) -> Array:
-    """An output's values. A lone one keeps its type, which tells a label from a score."""
+    """Makes an output's array. A lone value keeps its type, which tells a label from a score."""
     if not isinstance(rows, list) or not rows:
         raise LookupError
-    held = np.array(rows, object)
-    kinds = {*map(type, held.ravel())} if held.size == len(rows) else {float}
-    if kinds == {str}:
-        return held
-    return json_bodies.numbers(rows).astype(kinds.pop() if kinds in ({int}, {bool}) else float)
+    objects = np.array(rows, object)
+    is_lone = objects.size == len(rows)
+    types = set(map(type, objects.ravel())) if is_lone else {float}
+    if types == {str}:
+        return objects
+    dtype = types.pop() if types in ({int}, {bool}) else float
+    return json_bodies.numbers(rows).astype(dtype)
 
 
 def _port(name: str, rows: Any) -> Port | None:
-    """A field as an output, if it could be one. An object may hold a score for each class."""
+    """Describes a field as an output, if it could be one. An object may hold a row's scores."""
     with suppress(*_UNREADABLE):
-        values = _values([[*each.values()] if isinstance(each, dict) else each for each in rows])
+        values = _values([list(row.values()) if isinstance(row, dict) else row for row in rows])
         return Port(name, values.dtype, values.shape)
     return None

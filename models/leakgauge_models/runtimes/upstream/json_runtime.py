@@ -8,20 +8,27 @@ import numpy as np
 
 from leakgauge_models.common import Array, ModelFailed, digest
 from leakgauge_models.common.credentials import Credentials
-from leakgauge_models.inputs import Columns, cells
+from leakgauge_models.inputs import Columns, cells, kind_of_columns
 from leakgauge_models.inputs.column_types import ColumnType
-from leakgauge_models.runtimes.base import ModelOptions
+from leakgauge_models.runtimes.server_options import ServerOptions
 from leakgauge_models.runtimes.upstream import json_paths
-from leakgauge_models.runtimes.upstream.base import Answer, RemoteRuntime, server_failure
+from leakgauge_models.runtimes.upstream.base import (
+    Answer,
+    RemoteRuntime,
+    numeric_task,
+    server_failure,
+)
 from leakgauge_models.runtimes.upstream.dialects import MLFLOW, PLAIN, answers_as_ready, dialect_of
 from leakgauge_models.runtimes.upstream.json_paths import JsonPath, path_text
 from leakgauge_models.runtimes.upstream.json_replies import ReplyReader
-from leakgauge_models.tasks import Regression
 from leakgauge_proto import json_bodies
 from leakgauge_proto.tensors import MalformedTensor
 
-# A table's row as a list; as an object; as KServe's object of lists; or in MLflow's split frame.
-LISTS, OBJECTS, WRAPPED, SPLIT = "lists", "objects", "wrapped", "split"
+# The forms in which a request may hold its rows.
+LISTS = "lists"  # each row is a list
+OBJECTS = "objects"  # each row is an object, with a key for each column
+WRAPPED = "wrapped"  # the same with each cell in a list, as KServe takes it
+SPLIT = "split"  # MLflow's frame of "columns" and "data"
 TEXTS = "texts"  # each row is a string
 _JSON = {"content-type": "application/json"}
 
@@ -29,13 +36,14 @@ _JSON = {"content-type": "application/json"}
 class JsonRuntime(RemoteRuntime):
     """Opening it sends nothing."""
 
-    def __init__(self, url: str, options: ModelOptions, credentials: Credentials) -> None:
+    def __init__(self, url: str, options: ServerOptions, credentials: Credentials) -> None:
         from leakgauge_models.runtimes.upstream.http_client import HttpClient
 
         super().__init__(url, options)
-        self.dialect, self.client = dialect_of(url, options), HttpClient(url, credentials)
+        self.dialect = dialect_of(url, options)
+        self.client = HttpClient(url, credentials)
         self.fingerprint = digest(self.endpoint, self.dialect.request, self.dialect.response)
-        self.task = Regression if options.task == Regression.name else None
+        self.task = numeric_task(options)
         self.paths: dict[str, JsonPath] = {}  # of each output, by name
         self.reader = ReplyReader(self.endpoint, self.dialect.response, options)
 
@@ -43,7 +51,8 @@ class JsonRuntime(RemoteRuntime):
         self.client.close()
 
     def take_classes(self, classes: Sequence[str]) -> None:
-        self.reader.classes, self.reader.is_reordered = classes, False
+        self.reader.classes = classes
+        self.reader.is_reordered = False
 
     def is_ready(self, version: str = "") -> bool:
         route = self.dialect.ready_route
@@ -55,20 +64,22 @@ class JsonRuntime(RemoteRuntime):
     def answers(self, inputs: Array, columns: Columns, every: bool = False) -> dict[str, Answer]:
         def send(form: str) -> Any:
             path = ("dataframe_split",) if form == SPLIT else self.dialect.request
-            return self._post({path: _rows(inputs, columns, form, self.dialect.name == MLFLOW)})
+            missing = np.nan if self.dialect.name == MLFLOW else None
+            return self._post({path: _rows(inputs, columns, form, missing)})
 
         reply = self._in_its_form(self._forms(inputs, columns), send)
-        self.unnamed_columns = len(columns or ()) * (self._form == LISTS)
-        values = self.reader.output(reply)
-        found, self.output = {self.reader.path: values}, path_text(self.reader.path)
+        self.unnamed_columns = len(columns or ()) if self._form == LISTS else 0
+        values = self.reader.output(reply)  # which finds the reader's path, the first time
+        found = {self.reader.path: values}
+        self.output = path_text(self.reader.path)
         if every:
             found.update(self.reader.others(reply, len(inputs)))
             self.paths = self.paths or {path_text(path): path for path in found}
-        return {path_text(path): Answer(each) for path, each in found.items()}
+        return {path_text(path): Answer(array) for path, array in found.items()}
 
     def answers_by_column(self, inputs: Array, columns: Columns) -> bool:
         """Whether "inputs" get "outputs", as from TensorFlow Serving, and not "predictions"."""
-        rows = _rows(inputs, columns, self._form, False)
+        rows = _rows(inputs, columns, self._form, missing=None)
         if self._form == OBJECTS:
             rows = {name: [row[name] for row in rows] for name in columns or ()}
         with suppress(ModelFailed, TypeError):
@@ -82,13 +93,14 @@ class JsonRuntime(RemoteRuntime):
             reply = self.client.post(self.client.path, body, _JSON, self._seconds, self.on_exchange)
             return json_bodies.parse(reply.body)
         except MalformedTensor as error:
-            said = f"{self.endpoint} gave a malformed reply: {error}."
-            raise server_failure(ModelFailed, said) from None
+            message = f"{self.endpoint} gave a malformed reply: {error}."
+            raise server_failure(ModelFailed, message) from None
         finally:
             self.is_leakgauge = self.client.is_leakgauge
 
     def _forms(self, inputs: Array, columns: Columns) -> list[str]:
-        if cells.is_text_input(columns):
+        """Lists the forms that the server may take, the likeliest first."""
+        if kind_of_columns(columns).is_one_value:
             return [TEXTS]
         if not columns or self._options.rows == LISTS or self._options.shape:
             return [LISTS]
@@ -100,23 +112,28 @@ class JsonRuntime(RemoteRuntime):
         return [*named, LISTS] if cells.text_columns(inputs).any() else [LISTS, *named]
 
 
-def _rows(inputs: Array, columns: Columns, form: str, missing_is_nan: bool) -> Any:
+def _rows(inputs: Array, columns: Columns, form: str, missing: float | None) -> Any:
+    """Writes the inputs in one of the forms. `missing` takes the place of each missing cell."""
     if not columns:
         return inputs.tolist()
     if form == TEXTS:
         return inputs[:, 0].tolist()
-    typed = map(
-        _column, inputs.T, columns.values(), [np.nan if missing_is_nan else None] * len(columns)
-    )
-    rows = [*zip(*typed, strict=True)]
-    if form in (LISTS, SPLIT):
-        return rows if form == LISTS else {"columns": [*columns], "data": rows}
-    held = rows if form == OBJECTS else [[[cell] for cell in row] for row in rows]
-    return [dict(zip(columns, row, strict=True)) for row in held]
+    typed = [
+        _column(column, column_type, missing)
+        for column, column_type in zip(inputs.T, columns.values(), strict=False)
+    ]
+    rows = list(zip(*typed, strict=True))
+    if form == LISTS:
+        return rows
+    if form == SPLIT:
+        return {"columns": list(columns), "data": rows}
+    if form == WRAPPED:
+        rows = [tuple([cell] for cell in row) for row in rows]
+    return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
 def _column(column: Array, known: ColumnType | None, missing: float | None) -> list[Any]:
-    """A column's cells as their owner would write them: 3 and true, not 3.0 and 1.0."""
+    """Writes a column's cells as their owner would write them: 3 and true, not 3.0 and 1.0."""
     dtype = known.dtype.lower() if known else ""
 
     def written(cell: Any) -> Any:
@@ -128,4 +145,4 @@ def _column(column: Array, known: ColumnType | None, missing: float | None) -> l
             return bool(cell)
         return int(cell) if dtype.startswith(("int", "uint")) and cell % 1 == 0 else cell
 
-    return [*map(written, column)]
+    return [written(cell) for cell in column]

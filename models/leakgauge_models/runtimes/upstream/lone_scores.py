@@ -18,7 +18,8 @@ _RECHECK_SECONDS = 1.0
 class LoneScoreCheck:
     def __init__(self, model: ModelAdapter, scores_are_hidden: bool) -> None:
         """Where a policy hides scores, it goes by the clock, or a reply's time would show one."""
-        self._model, self._goes_by_clock = model, scores_are_hidden
+        self._model = model
+        self._goes_by_clock = scores_are_hidden
         self._passed_at = -np.inf
         example = model.one_pass_of_examples()
         self._witness = example[~self._are_whole(model.predict(example))][:1]
@@ -41,4 +42,6 @@ class LoneScoreCheck:
     def _are_whole(self, logits: Array) -> Array:
         """Whether the server gave a whole number for each row."""
         gaps = logits[:, 1] - logits[:, 0]
-        return np.asarray(gaps % 1 == 0 if self._model.kind == "logits" else abs(gaps) > _CERTAIN)
+        if self._model.kind == "logits":
+            return np.asarray(gaps % 1 == 0)
+        return np.asarray(abs(gaps) > _CERTAIN)

@@ -7,8 +7,16 @@ from typing import Any
 from leakgauge_models.common import Array
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import Columns, Layout
+from leakgauge_models.runtimes.base import ModelFormat, Runtime
 from leakgauge_models.runtimes.estimators.runtime import EstimatorRuntime
 from leakgauge_models.runtimes.functions import as_float32, in_either_precision
+from leakgauge_models.runtimes.general_options import GeneralOptions
+
+
+class WrappedNetworkFormat(ModelFormat):
+    @classmethod
+    def wrap(cls, model: Any, options: GeneralOptions) -> Runtime | None:
+        return WrappedNetworkRuntime(model, options.outputs) if wraps_network(model) else None
 
 
 def wraps_network(estimator: Any) -> bool:
@@ -34,15 +42,16 @@ class WrappedNetworkRuntime(EstimatorRuntime):
         unsettled._refuses_float64 = False
         return EstimatorRuntime.fit_clone(unsettled, data, layout, seed)
 
-    def _own_inputs(self, inputs: Array, columns: Columns, named: bool = False) -> Any:
-        """A matrix, unless it names its columns: skorch takes a DataFrame for several inputs."""
-        given = super()._own_inputs(inputs, columns)
-        return as_float32(given) if self._refuses_float64 else given
+    def _as_fitted(self, inputs: Array, columns: Columns, named: bool = False) -> Any:
+        """Makes a matrix, unless it names its columns: skorch takes a frame for several inputs."""
+        x = super()._as_fitted(inputs, columns)
+        return as_float32(x) if self._refuses_float64 else x
 
-    def _call(self, given: Any) -> Array:
-        def call(taken: Any) -> Array:
-            answer = EstimatorRuntime._call(self, taken)
-            self._refuses_float64 |= taken is not given
+    def _call(self, x: Any) -> Array:
+        def call(converted: Any) -> Array:
+            answer = EstimatorRuntime._call(self, converted)
+            if converted is not x:
+                self._refuses_float64 = True
             return answer
 
-        return in_either_precision(call, given)
+        return in_either_precision(call, x)

@@ -1,0 +1,9 @@
+"""The options of an XGBoost or LightGBM model."""
+
+from pydantic import Field
+
+from leakgauge_models.runtimes.general_options import GeneralOptions
+
+
+class BoosterOptions(GeneralOptions):
+    rounds: int | None = Field(default=None, ge=1)  # predict with only so many of the first

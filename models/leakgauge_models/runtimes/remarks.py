@@ -1,0 +1,14 @@
+"""Warnings about a model, for an audit's page."""
+
+from typing import NamedTuple
+
+# The share of members with values that the model never met, from which an audit has a doubt.
+# Fewer may be those of a validation split.
+MANY_UNKNOWN = 0.05
+
+
+class Remark(NamedTuple):
+    """A warning about a model. It quotes no record, since an audit's page may be shared."""
+
+    text: str
+    is_doubt: bool = False  # whether it keeps an audit from finding that nothing leaks
