@@ -13,7 +13,7 @@ from leakgauge_models.common.errors import (
 )
 from leakgauge_models.common.escaping import printable, write_csv
 from leakgauge_models.common.seeds import rng_for
-from leakgauge_models.common.settings import Settings, gather
+from leakgauge_models.common.settings import Settings
 from leakgauge_models.common.spelling import as_values, label_text, plain
 from leakgauge_models.common.storage import (
     digest,

@@ -1,11 +1,10 @@
 """Settings that users write, and manifests that leakgauge writes."""
 
-import inspect
 import json
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
@@ -80,12 +79,3 @@ def comma_separated(value: Any) -> Any:
 
 
 CommaSeparated = BeforeValidator(comma_separated)
-
-
-T = TypeVar("T")
-
-
-def gather(taker: Callable[..., T], arguments: Mapping[str, Any], **more: Any) -> T:
-    """Calls a settings class, or a function, with those of the arguments that it takes."""
-    names = inspect.signature(taker).parameters
-    return taker(**{name: value for name, value in arguments.items() if name in names} | more)

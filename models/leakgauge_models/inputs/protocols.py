@@ -4,14 +4,11 @@
 """
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Protocol, Self, TypeVar
+from typing import Protocol, Self, TypeVar
 
 from leakgauge_models.common import Array
 from leakgauge_models.inputs.cells import ColumnTypes
 from leakgauge_models.inputs.column_types import ColumnType
-
-if TYPE_CHECKING:
-    from leakgauge_models.tasks.spec import ModelSpec
 
 
 class InputSpec(Protocol):
@@ -31,11 +28,6 @@ class InputSpec(Protocol):
 
     @property
     def column_types(self) -> Mapping[str, ColumnType]: ...
-
-    @property
-    def classes(self) -> tuple[str, ...]: ...
-
-    def changed(self, **changes: Any) -> "ModelSpec": ...
 
 
 class InputRecords(Protocol):
