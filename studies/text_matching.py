@@ -20,10 +20,12 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", choices=DRAWS)
     parser.add_argument("data", type=Path)
-    given = parser.parse_args()
-    draw, count = DRAWS[given.name]
-    texts, random = draw(given.data, 2 * count)["text"].tolist(), np.random.default_rng(0)
-    similar, sent = SimilarTexts(texts[:count]), {"honest": texts[count:]}
+    arguments = parser.parse_args()
+    draw, count = DRAWS[arguments.name]
+    texts = draw(arguments.data, 2 * count)["text"].tolist()
+    random = np.random.default_rng(0)
+    similar = SimilarTexts(texts[:count])
+    sent = {"honest": texts[count:]}
     for name in DISGUISES:
         sent[name] = [disguised_text(text, Disguise.parse(name), random) for text in texts[:count]]
     for name, queries in sent.items():

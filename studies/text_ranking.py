@@ -22,7 +22,10 @@ from text_targets import ENCODER, LANGUAGE_MODEL, passages, questions, train_tar
 
 import leakgauge
 
-PAIRS, SEEDS, FPR, RANDOM_ORDERS = 4, (0, 1, 2), 0.01, 200
+PAIRS = 4
+SEEDS = (0, 1, 2)
+FPR = 0.01
+RANDOM_ORDERS = 200
 
 
 @dataclass(frozen=True)
@@ -40,10 +43,26 @@ class Design:
 
 DESIGNS = {
     "wikitext-2": Design(
-        passages, 800, LANGUAGE_MODEL, 2e-5, 1, 8, ("lira", "error-zone"), (0, 24, 12), (10, 25, 50)
+        records=passages,
+        count=800,
+        base=LANGUAGE_MODEL,
+        rate=2e-5,
+        epochs=1,
+        batch=8,
+        methods=("lira", "error-zone"),
+        prefixes=(0, 24, 12),
+        wanted=(10, 25, 50),
     ),
     "banking77": Design(
-        questions, 2000, ENCODER, 2e-4, 6, 16, ("lira", "loss"), (0, 8, 4), (10, 25, 50)
+        records=questions,
+        count=2000,
+        base=ENCODER,
+        rate=2e-4,
+        epochs=6,
+        batch=16,
+        methods=("lira", "loss"),
+        prefixes=(0, 8, 4),
+        wanted=(10, 25, 50),
     ),
 }
 
@@ -79,7 +98,8 @@ def serving(target: Path) -> Iterator[str]:
 
 def scores(design: Design, out: Path, target: Path) -> dict[tuple[str, int], pd.DataFrame]:
     """Each method's score of every candidate, for each prefix, with the tokens that it cost."""
-    found, tokenizer = {}, transformers.AutoTokenizer.from_pretrained(design.base)
+    found = {}
+    tokenizer = transformers.AutoTokenizer.from_pretrained(design.base)
     texts = pd.read_json(out / "candidates.jsonl", lines=True).set_index("id")["text"]
     with serving(target) as address:
         for prefix in design.prefixes:
@@ -102,8 +122,8 @@ def scores(design: Design, out: Path, target: Path) -> dict[tuple[str, int], pd.
                 sent = texts.str.split().str[: prefix or None].str.join(" ")
                 paid["tokens"] = sent.map(lambda text: len(tokenizer(text)["input_ids"]))
             for method, run in zip(design.methods, runs, strict=True):
-                own = pd.read_csv(run / "scores.csv", index_col="id")
-                found[method, prefix] = own.assign(tokens=paid["tokens"])
+                scored = pd.read_csv(run / "scores.csv", index_col="id")
+                found[method, prefix] = scored.assign(tokens=paid["tokens"])
     return found
 
 
@@ -119,10 +139,13 @@ def costs(scored: pd.DataFrame, order: pd.Series, wanted: int) -> tuple[float, f
 
 def measure(design: Design, out: Path, orders: dict[str, pd.Series]) -> Iterator[dict[str, object]]:
     for seed in SEEDS:
-        members = pd.read_json((target := out / f"target{seed}") / "members.jsonl", lines=True)[
-            "id"
+        target = out / f"target{seed}"
+        members = pd.read_json(target / "members.jsonl", lines=True)["id"]
+        # The orders that each ranking's costs are averaged over.
+        by_ranking = {name: [order] for name, order in orders.items()}
+        by_ranking["random"] = [
+            orders["lgr"].sample(frac=1, random_state=draw) for draw in range(RANDOM_ORDERS)
         ]
-        shuffled = [orders["lgr"].sample(frac=1, random_state=n) for n in range(RANDOM_ORDERS)]
         for (method, prefix), scored in scores(design, out, target).items():
             member, score = scored.index.isin(members), scored["score"]
             # One threshold for every order, set in hindsight, so that only the order differs.
@@ -130,10 +153,7 @@ def measure(design: Design, out: Path, orders: dict[str, pd.Series]) -> Iterator
             flagged = score > outside[-1 - int(FPR * len(outside))]
             scored = scored.assign(member=member, flagged=flagged)
             overall = {"auc": roc_auc_score(member, score), "found": (flagged & member).sum()}
-            for ranking, tried in {
-                **{k: [v] for k, v in orders.items()},
-                "random": shuffled,
-            }.items():
+            for ranking, tried in by_ranking.items():
                 for wanted in design.wanted:
                     spent = np.mean([costs(scored, order, wanted) for order in tried], axis=0)
                     named = dict(zip(["tokens", "queries", "false"], spent, strict=True))
@@ -154,8 +174,9 @@ def main(design: Design, data: Path, out: Path) -> None:
     orders = rankings(design, out)
     for seed in SEEDS:
         if not (out / f"target{seed}" / "non-members.jsonl").exists():
-            recipe = design.rate, design.epochs, design.batch
-            train_target(records, out / f"target{seed}", seed, *recipe)
+            train_target(
+                records, out / f"target{seed}", seed, design.rate, design.epochs, design.batch
+            )
     results = pd.DataFrame(measure(design, out, orders))
     results.to_csv(out / "results.csv", index=False)
     print(results.groupby(["method", "prefix"])[["auc", "found"]].mean().round(3), end="\n\n")
@@ -170,5 +191,5 @@ if __name__ == "__main__":
     parser.add_argument("name", choices=DESIGNS)
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
-    given = parser.parse_args()
-    main(DESIGNS[given.name], given.data, given.out)
+    arguments = parser.parse_args()
+    main(DESIGNS[arguments.name], arguments.data, arguments.out)

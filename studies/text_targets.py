@@ -12,7 +12,8 @@ import pandas as pd
 import torch
 import transformers
 
-LANGUAGE_MODEL, ENCODER = "distilbert/distilgpt2", "sentence-transformers/all-MiniLM-L6-v2"
+LANGUAGE_MODEL = "distilbert/distilgpt2"
+ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 PASSAGE_TOKENS = 64
 
 
@@ -27,7 +28,7 @@ def passages(folder: Path, count: int) -> pd.DataFrame:
         for line, spans in zip(lines, offsets, strict=True)
         if len(spans) > PASSAGE_TOKENS
     }
-    return _drawn(pd.DataFrame({"text": [*texts]}), count)
+    return _drawn(pd.DataFrame({"text": list(texts)}), count)
 
 
 def questions(folder: Path, count: int) -> pd.DataFrame:
@@ -48,17 +49,18 @@ def train_target(
     torch.manual_seed(seed)
     classes = sorted(set(records["label"])) if "label" in records else []
     model, tokenizer = _pretrained(classes)
-    optimiser, members = torch.optim.AdamW(model.parameters(), rate, fused=True), records[member]
+    optimiser = torch.optim.AdamW(model.parameters(), rate, fused=True)
+    members = records[member]
     model.train()
     for _ in range(epochs):
         for rows in torch.randperm(len(members)).split(batch):
             part = members.iloc[rows.numpy()]
-            given = tokenizer([*part["text"]], padding=True, return_tensors="pt")
+            encoded = tokenizer(list(part["text"]), padding=True, return_tensors="pt")
             if classes:
-                labels = torch.tensor([*map(classes.index, part["label"])])
+                labels = torch.tensor([classes.index(label) for label in part["label"]])
             else:
-                labels = given["input_ids"].masked_fill(given["attention_mask"] == 0, -100)
-            model(**given, labels=labels).loss.backward()
+                labels = encoded["input_ids"].masked_fill(encoded["attention_mask"] == 0, -100)
+            model(**encoded, labels=labels).loss.backward()
             optimiser.step()
             optimiser.zero_grad()
     model.save_pretrained(out / "model")
@@ -82,8 +84,22 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("--seed", type=int, default=0)
-    given = parser.parse_args()
-    if given.name == "wikitext-2":
-        train_target(passages(given.data, 600), given.out, given.seed, 1e-4, 1, 8)
+    arguments = parser.parse_args()
+    if arguments.name == "wikitext-2":
+        train_target(
+            passages(arguments.data, 600),
+            arguments.out,
+            arguments.seed,
+            rate=1e-4,
+            epochs=1,
+            batch=8,
+        )
     else:
-        train_target(questions(given.data, 2000), given.out, given.seed, 2e-4, 6, 16)
+        train_target(
+            questions(arguments.data, 2000),
+            arguments.out,
+            arguments.seed,
+            rate=2e-4,
+            epochs=6,
+            batch=16,
+        )

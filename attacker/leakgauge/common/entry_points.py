@@ -39,10 +39,11 @@ def entry_point(function: Callable[P, T]) -> Callable[P, T]:
 
 def _mistyped(function: Any, arguments: Any, keywords: Any) -> str | None:
     """What to say of the first argument that is not of its declared type."""
-    hints, config = get_type_hints(function), ConfigDict(arbitrary_types_allowed=True, strict=True)
+    hints = get_type_hints(function)
+    config = ConfigDict(arbitrary_types_allowed=True, strict=True)
     # An unknown or missing argument is Python's own TypeError.
-    given = inspect.signature(function).bind(*arguments, **keywords).arguments
-    for name, value in given.items():
+    bound = inspect.signature(function).bind(*arguments, **keywords).arguments
+    for name, value in bound.items():
         try:
             TypeAdapter(hints[name], config=config).validate_python(value)
         except ValidationError:
@@ -54,12 +55,13 @@ def _mistyped(function: Any, arguments: Any, keywords: Any) -> str | None:
 @contextmanager
 def preserving_modes(module: Any) -> Iterator[None]:
     """Puts each part of a torch module back in the mode that it was in."""
+    was_training = module.training
     modes = [(part, part.training) for part in module.modules()]
     try:
         yield
     finally:
-        if module.training != modes[0][1]:
-            module.train(modes[0][1])  # which a module may have overridden
+        if module.training != was_training:
+            module.train(was_training)  # which a module may have overridden
         for part, training in modes:
             part.training = training
 
@@ -67,7 +69,8 @@ def preserving_modes(module: Any) -> Iterator[None]:
 @contextmanager
 def _preserving_imports() -> Iterator[None]:
     """Restores the import path and modules, which loading FILE.py:function changes."""
-    path, modules = [*sys.path], {**sys.modules}
+    path = list(sys.path)
+    modules = dict(sys.modules)
     try:
         yield
     finally:

@@ -2,7 +2,10 @@
 
 from collections.abc import Iterable
 
-_LONGEST, _START, _END = 80, 50, 25
+_LONGEST = 80
+# The characters that a longer name keeps.
+_START = 50
+_END = 25
 
 
 def shortened(name: str, among: Iterable[str] = ()) -> str:

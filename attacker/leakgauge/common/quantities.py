@@ -11,24 +11,44 @@ _COUNT = re.compile(r"\s*(\d{1,18}|[1-9]\d{0,2}(,\d{3}){1,5})\s*")
 
 def parse_rate(rate: str | float, flag: str = "--fpr") -> float:
     """Reads "1%" or 0.01. A bare number above one half is refused: it was surely a percentage."""
-    percent = _PERCENT.fullmatch(str(rate))
-    try:
-        value = float(f"{percent[1]}e-2") if percent else float(rate)
-    except ValueError:
-        value = 0.0
+    value = _fraction(rate)
     if not 1e-9 <= value <= 0.5:
         raise LeakgaugeError(f"{flag} is {rate!r}. Give a rate above 0 and up to 50%, such as 1%.")
     return value
+
+
+def parse_share(share: str | float, flag: str) -> float:
+    """Reads "5%" or 0.05, from none to all. A bare 1 is refused: it may mean either."""
+    value = _fraction(share)
+    is_all = value == 1 and _PERCENT.fullmatch(str(share))
+    if not (0 <= value < 1 or is_all):
+        raise LeakgaugeError(f"{flag} is {share!r}. Give a share such as 5%.")
+    return value
+
+
+def _fraction(written: str | float) -> float:
+    """Reads a percentage or a plain number. Anything else gives NaN, which is in no range."""
+    if percentage := _PERCENT.fullmatch(str(written)):
+        return float(f"{percentage[1]}e-2")  # dividing by 100 would round a second time
+    try:
+        return float(written)
+    except ValueError:
+        return math.nan
 
 
 def parse_size(size: str | int | None, total: int, flag: str = "--top") -> int:
     """Reads a count, or a percentage of `total`. A count above `total` is returned as it is."""
     if size is None:
         return total
-    if (percent := _PERCENT.fullmatch(str(size))) and 0 < float(percent[1]) <= 100:
-        return max(1, round(total * float(percent[1]) / 100))
-    if _COUNT.fullmatch(str(size)) and (count := int(str(size).replace(",", ""))):
-        return count
+    text = str(size)
+    if percentage := _PERCENT.fullmatch(text):
+        share = float(percentage[1])
+        if 0 < share <= 100:
+            return max(1, round(total * share / 100))
+    elif _COUNT.fullmatch(text):
+        count = int(text.replace(",", ""))
+        if count > 0:
+            return count
     raise LeakgaugeError(f"{flag} is {size!r}. Give a count such as 500, or a share such as 20%.")
 
 
@@ -44,7 +64,7 @@ def rounded_down(bound: float, form: str) -> str:
 
 
 def rounded_up(bound: float, form: str) -> str:
-    """Formats an upper bound likewise."""
+    """Formats an upper bound as ".1%" or ".3f" would, but never so that it is lower."""
     steps = _steps_in_one(form)
     return format(math.ceil(steps * bound - 1e-9) / steps, form)
 
@@ -54,19 +74,8 @@ def _steps_in_one(form: str) -> int:
     return int(10 ** (decimals + 2 if form.endswith("%") else decimals))
 
 
-def parse_share(share: str | float, flag: str) -> float:
-    """Reads "5%" or 0.05, from none to all. A bare 1 is refused: it may mean either."""
-    written = _PERCENT.fullmatch(str(share))
-    try:
-        value = float(f"{written[1]}e-2") if written else float(share)
-    except ValueError:
-        value = -1.0
-    if not (0 <= value < 1 or (written and value == 1)):
-        raise LeakgaugeError(f"{flag} is {share!r}. Give a share such as 5%.")
-    return value
-
-
 def roughly(seconds: float) -> str:
+    """Formats a forecast time in whole days, hours or minutes."""
     for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
         if seconds >= 1.5 * length:
             return f"{round(seconds / length):,} {unit}"

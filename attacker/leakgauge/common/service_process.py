@@ -19,6 +19,8 @@ _STOP_SECONDS = 40
 
 @dataclass(frozen=True)
 class Service:
+    """A service that this process has started."""
+
     address: str
     metrics_url: str
     process: subprocess.Popen[str]
@@ -79,20 +81,24 @@ def serving(
         ["serve", target, "--stop-with-stdin", *ports, *arguments], messages, environment
     ) as process:
         assert process.stdout is not None
-        announced = [process.stdout.readline().split() for _ in range(2)]
-        if not all(announced):
+        # Its first two lines end with its address, and with that of its metrics.
+        first = process.stdout.readline().split()
+        second = process.stdout.readline().split()
+        if not first or not second:
             process.wait()
             raise _failure(messages)
-        yield Service(announced[0][-1], announced[1][-1], process)
+        yield Service(address=first[-1], metrics_url=second[-1], process=process)
 
 
 def check_config(file: Path) -> None:
+    """Has the service check a configuration, and raises its complaint if it has one."""
     checked = subprocess.run([*_COMMAND, "check", file], capture_output=True, text=True)
     if checked.returncode:
         raise LeakgaugeError(checked.stderr.strip().removeprefix("Error: "))
 
 
 def _failure(messages: Path) -> LeakgaugeError:
+    """The error that ended a service, from the file of its messages."""
     lines = messages.read_text(errors="replace").strip().splitlines() or [""]
     # A model's own output may follow the error.
     last = next((line for line in reversed(lines) if line.startswith("Error: ")), lines[-1])

@@ -1,38 +1,64 @@
 """The main job in one go, on the bundled Fashion-MNIST."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from leakgauge.common.entry_points import entry_point
 from leakgauge.common.service_process import Service, serving, training
 from leakgauge.evaluation.leakage import first_alarm
 from leakgauge.rankings.api import rank
 from leakgauge.references.folder import stored_files
-from leakgauge.reports.api import compare
+from leakgauge.reports.api import write_run_report
 from leakgauge.reports.headline import flags_of, identified, noticed
-from leakgauge.reports.page import Report, require_replaceable
+from leakgauge.reports.page import require_replaceable
+from leakgauge.reports.report import Report
 from leakgauge.results.findings import Finding
 from leakgauge.runs.api import attack
-from leakgauge.runs.folder import JOURNAL_FILE, RUN_FILES
-from leakgauge.targets.remote.service import RemoteTarget
-from leakgauge_models.common import LeakgaugeError, say
+from leakgauge.runs.folder import JOURNAL_FILE, RUN_FILES, Run
+from leakgauge_models.common import LeakgaugeError, say, stage
 from leakgauge_models.common.ownership import database_files, keep_private, remove_files
 from leakgauge_models.common.storage import exclusive_lock, require_folder, write_text
 from leakgauge_models.training.target_manifest import MANIFEST_FILE, TARGET_FILES, TargetManifest
 
-_DATA, _ARCH, _PAIRS, _FPR = "fashion-mnist", "mlp", 6, "1%"
+_DATA = "fashion-mnist"
+_ARCH = "mlp"
+_PAIRS = 6
+_FPR = "1%"
+_NOISE = "noise=0.05"
+
+
+@dataclass(frozen=True)
+class _Attack:
+    """One of the demo's runs. The fields after the description are arguments of `attack`."""
+
+    description: str
+    method: str = "lira"
+    ranking: str | None = None
+    top: str | None = "20%"
+    rehearsals: int | None = None
+    disguise: str | None = None
+
+
 # Fixed before any result is seen. Each run is a client of its own.
-_RUNS: dict[str, dict[str, Any]] = {
-    "query-all": {"method": "lira", "ranking": "random"},
-    "random-top": {"method": "lira", "ranking": "random", "top": "20%"},
-    "lgr-top": {"method": "lira", "top": "20%"},
-    "imia-simba": {"method": "imia-simba", "top": "20%", "rehearsals": 500},
-    "imia-pgd": {"method": "imia-pgd", "top": "20%"},
-    "label-walk": {"method": "label-walk", "top": "20%"},
-    "disguised": {"method": "lira", "top": "20%", "disguise": "noise=0.05"},
-    "blocked": {"method": "lira", "top": "20%", "disguise": "noise=0.05"},
+_RUNS = {
+    "query-all": _Attack("one query for every image", ranking="random", top=None),
+    "random-top": _Attack("one query each for a random fifth of the images", ranking="random"),
+    "lgr-top": _Attack("one query each for the fifth that the references rank as most at risk"),
+    "imia-simba": _Attack(
+        "that fifth, each altered until it is misclassified, guided by probabilities",
+        method="imia-simba",
+        rehearsals=500,
+    ),
+    "imia-pgd": _Attack("the same, guided by the model's gradients", method="imia-pgd"),
+    "label-walk": _Attack("the same, seeing only the predicted labels", method="label-walk"),
+    "disguised": _Attack(
+        "as lgr-top, with noise on each image to hide it from the monitor", disguise=_NOISE
+    ),
+    "blocked": _Attack(
+        "as disguised, but the service blocks a client it suspects", disguise=_NOISE
+    ),
 }
 _SERVICE_CONFIG = """\
 [monitor]
@@ -65,7 +91,7 @@ def running_demo(
     out: Path, seed: int, progress: bool, *service_arguments: str
 ) -> Iterator[tuple[Report, Service]]:
     """Runs the demo, and yields its report while the service still runs."""
-    target, references, messages = out / "target", out / "references", out / "service.log"
+    target = out / "target"
     require_folder(out)
     if not (out / _MARKER).exists() and out.exists() and any(out.iterdir()):
         raise LeakgaugeError(f"{out} holds files that the demo did not make. Choose another --out.")
@@ -74,21 +100,59 @@ def running_demo(
         require_replaceable(out, None)
         keep_private(_earlier_files(out), out)  # for the folders that stay
         remove_files(_earlier_files(out), out)
-        say("[1/2] Training a target on a secret half of 10,000 Fashion-MNIST images,", progress)
-        say("      and references that rank the images offline", progress)
-        with training(target, messages, "--data", _DATA, "--arch", _ARCH, "--seed", seed):
-            rank(_DATA, arch=_ARCH, pairs=_PAIRS, seed=seed, out=references, progress=progress)
-        say(f"The target is {TargetManifest.read(target / MANIFEST_FILE)}.", progress)
-        write_text(config := out / "service.toml", _SERVICE_CONFIG)
-        with serving(target, messages, "--config", config, *service_arguments) as service:
+        _train(out, seed, progress)
+        config = out / "service.toml"
+        write_text(config, _SERVICE_CONFIG)
+        with ExitStack() as stack:
+            with stage("Starting the service", progress, announced=False):
+                service = stack.enter_context(
+                    serving(target, out / "service.log", "--config", config, *service_arguments)
+                )
             say(f"[2/2] Querying the service at {service.address}", progress)
-            shared: dict[str, Any] = {"references": references, "fpr": _FPR, "seed": seed}
-            runs = []
-            for name, settings in _RUNS.items():
-                with RemoteTarget(service.address, client=name) as remote:
-                    runs.append(attack(remote, out=out / "runs" / name, **shared, **settings))
-                say(f"{name}: {runs[-1].cost.queries:,} queries", progress)
-            yield compare(runs, target / "membership.csv", out, summarise=_story), service
+            runs = [_attack(name, service, out, seed, progress) for name in _RUNS]
+            with stage("Writing the report", progress, announced=False):
+                report = write_run_report(
+                    runs,
+                    target / "membership.csv",
+                    out,
+                    summarise=_story,
+                    descriptions={name: run.description for name, run in _RUNS.items()},
+                )
+            yield report, service
+
+
+def _train(out: Path, seed: int, progress: bool) -> None:
+    """Trains the target in another process, and meanwhile the references."""
+    say("[1/2] Training a target on a secret half of 10,000 Fashion-MNIST images,", progress)
+    say("      and references that rank the images offline", progress)
+    target = out / "target"
+    with (
+        stage("Training the target", progress, announced=False),
+        training(target, out / "service.log", "--data", _DATA, "--arch", _ARCH, "--seed", seed),
+    ):
+        rank(_DATA, arch=_ARCH, pairs=_PAIRS, seed=seed, out=out / "references", progress=progress)
+    say(f"The target is {TargetManifest.read(target / MANIFEST_FILE)}.", progress)
+
+
+def _attack(name: str, service: Service, out: Path, seed: int, progress: bool) -> Run:
+    planned = _RUNS[name]
+    with stage(f"Running {name}", progress, announced=False):
+        run = attack(
+            service.address,
+            client=name,
+            method=planned.method,
+            ranking=planned.ranking,
+            top=planned.top,
+            rehearsals=planned.rehearsals,
+            disguise=planned.disguise,
+            references=out / "references",
+            fpr=_FPR,
+            seed=seed,
+            out=out / "runs" / name,
+            progress=progress,
+        )
+    say(f"{name}: {run.cost.queries:,} queries", progress)
+    return run
 
 
 def _earlier_files(out: Path) -> Iterator[Path]:
@@ -96,13 +160,18 @@ def _earlier_files(out: Path) -> Iterator[Path]:
     yield from (out / "target" / name for name in TARGET_FILES)
     yield from database_files(out / "target" / "queries.sqlite")
     yield from stored_files(out / "references")
-    for run in (out / "runs" / name for name in _RUNS):
-        yield from (*(run / name for name in RUN_FILES), *database_files(run / JOURNAL_FILE))
+    for name in _RUNS:
+        run = out / "runs" / name
+        yield from (run / file for file in RUN_FILES)
+        yield from database_files(run / JOURNAL_FILE)
 
 
 def _story(findings: Sequence[Finding], truth: Mapping[str, bool] | None) -> list[str]:
+    """The sentences at the top of the demo's report."""
     assert truth is not None
-    everyone, at_random, ranked, *_, disguised, blocked = findings
+    by_name = dict(zip(_RUNS, findings, strict=True))
+    everyone, at_random, ranked = by_name["query-all"], by_name["random-top"], by_name["lgr-top"]
+    disguised, blocked = by_name["disguised"], by_name["blocked"]
     found = identified(ranked, sum(truth.values()))
     return [
         f"By ranking the images first, the client (lgr-top) {found}. "

@@ -1,8 +1,11 @@
-"""Ways to score a record, by name."""
+"""Ways to score a record, by name.
+
+To add one, write a `Method` (its docstring in base.py gives the steps) and name it in `METHODS`.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from leakgauge.methods import baselines, tokens
 from leakgauge.methods.attack_r import AttackR
@@ -24,18 +27,24 @@ from leakgauge_models.common import LeakgaugeError, choose
 
 @dataclass(frozen=True)
 class _Searching:
+    """A method that runs a search. Its options are the search's, `calibrate` and perhaps `ties`."""
+
     search: type[Search]
-    measure: str
-    defaults: Mapping[str, Any] = field(default_factory=dict)
+    measure: Literal["counts", "distances"]  # what it scores a record by
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # in place of the search's own
     calibrated_if_possible: bool = False
     ties: tuple[str, ...] = ()  # the ways to break them, of which the first that can is used
 
 
 _BY_CONFIDENCE = "references", "margin", "keep"
-# Options that came after the first release, with the values that do as it did.
+# Options that the first release lacked, with the values that do as it did. Its stored runs and
+# journals are named by hashes that leave these out.
 _FIRST_OPTIONS = {"ties": "keep", "directions": "normal"}
 
-
+# Every method, by the name that --method and a study's file give it. An entry is a Method's class,
+# or a Search's class with how to score by it. A name here is all that `attack`, `audit` and `study`
+# need, and the tests run each one. An audit runs one unasked only if the task's `usual_methods`
+# has it.
 METHODS: dict[str, type[Method] | _Searching] = {
     "loss": baselines.Loss,
     "learned": Learned,
@@ -75,15 +84,15 @@ def make_method(
         raise LeakgaugeError(f"{name} has no option {unknown[0]!r}. {offered}")
     if not isinstance(entry, _Searching):
         return entry.checked(options, name)
-    given = {**entry.defaults, **options}
-    calibrate = given.pop("calibrate", entry.calibrated_if_possible and has_references)
+    search_options = {**entry.defaults, **options}
+    calibrate = search_options.pop("calibrate", entry.calibrated_if_possible and has_references)
     settings = {"measure": entry.measure, "calibrate": calibrate}
     if entry.ties:
         usual = entry.ties[0] if has_references and references_cover else "margin"
-        settings["ties"] = choose(
-            "ties", str(given.pop("ties", usual)).lower(), {t: t for t in entry.ties}
-        )
-    return BySearch.checked({"search": entry.search.checked(given, name), **settings}, name)
+        ties = str(search_options.pop("ties", usual)).lower()
+        settings["ties"] = choose("ties", ties, {way: way for way in entry.ties})
+    search = entry.search.checked(search_options, name)
+    return BySearch.checked({"search": search, **settings}, name)
 
 
 def first_options(name: str) -> dict[str, Any]:
@@ -102,6 +111,9 @@ def hashed_options(method: Method) -> dict[str, Any]:
 
 
 def _option_names(entry: type[Method] | _Searching) -> list[str]:
-    if isinstance(entry, _Searching):
-        return [*entry.search.model_fields, "calibrate", *["ties"] * bool(entry.ties)]
-    return [*entry.model_fields]
+    if not isinstance(entry, _Searching):
+        return list(entry.model_fields)
+    names = [*entry.search.model_fields, "calibrate"]
+    if entry.ties:
+        names.append("ties")
+    return names

@@ -10,23 +10,30 @@ _GREATEST_LOSS = 1000.0
 
 
 class AttackR(Method):
+    """Scores 1 − q, where q is the quantile of the target's loss among the OUT references'."""
+
     def needs(self) -> Needs:
         return Needs(references=True)
 
     def prepare(self, oracle: Oracle, context: AttackContext) -> Scorer:
         references = context.references
-        outside = np.where(references.trained, np.nan, oracle.task.loss(references.signals))
+        out_losses = np.where(references.trained, np.nan, oracle.task.loss(references.signals))
 
         def score(rows: Array) -> Scored:
             losses = oracle.task.loss(oracle.signals(rows)[0])
-            return Scored(1 - quantile_among(losses, outside[:, rows[: len(losses)]]))
+            return Scored(1 - quantile_among(losses, out_losses[:, rows[: len(losses)]]))
 
         return score
 
 
 def quantile_among(losses: Array, out_losses: Array) -> Array:
-    """Interpolates q [records] among losses [n, records], skipping NaN. Ties share a level."""
-    losses, out_losses = (np.minimum(each, _GREATEST_LOSS) for each in (losses, out_losses))
+    """The quantile q [records] of each loss [records] among its OUT losses [references, records].
+
+    It is interpolated between the nearest two, with 0 and a very large loss as the ends. NaN stands
+    for a reference that is IN, and is skipped. Equal OUT losses share one level.
+    """
+    losses = np.minimum(losses, _GREATEST_LOSS)
+    out_losses = np.minimum(out_losses, _GREATEST_LOSS)
     ends = np.zeros((1, len(losses)))
     knots = np.concatenate([ends, out_losses, ends + _GREATEST_LOSS])
     below = np.where(knots <= losses, knots, 0).max(axis=0)

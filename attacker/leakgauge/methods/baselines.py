@@ -12,16 +12,25 @@ from leakgauge_models.tasks import Classification, classification
 
 
 class Loss(Method):
+    """Scores minus the loss (Yeom et al.): a model fits its members better."""
+
     def prepare(self, oracle: Oracle, context: AttackContext) -> Scorer:
-        return lambda rows: Scored(-oracle.task.loss(oracle.signals(rows)[0]))
+        def score(rows: Array) -> Scored:
+            (signals,) = oracle.signals(rows)  # one view of each record
+            return Scored(-oracle.task.loss(signals))
+
+        return score
 
 
 class _OfProbabilities(Method):
+    """A method that is one formula of a classifier's probabilities."""
+
     def needs(self) -> Needs:
         return Needs(task=Classification)
 
     @abstractmethod
-    def formula(self, probabilities: Array, labels: Array, floor: float) -> Array: ...
+    def formula(self, probabilities: Array, labels: Array, floor: float) -> Array:
+        """Scores [rows] from p [rows, classes] and y [rows]. No p counts as below `floor`."""
 
     def prepare(self, oracle: Oracle, context: AttackContext) -> Scorer:
         def score(rows: Array) -> Scored:
@@ -35,20 +44,19 @@ class _OfProbabilities(Method):
 class Softmax(_OfProbabilities):
     def formula(self, probabilities: Array, labels: Array, floor: float) -> Array:
         """max p, rebuilt in float64 from the other classes, as the float32 one saturates."""
-        return np.exp(
-            -classification.loss_from_confidence(
-                classification.top_confidence(probabilities, floor)
-            )
-        )
+        top = classification.top_confidence(probabilities, floor)
+        return np.exp(-classification.loss_from_confidence(top))
 
 
 class Entropy(_OfProbabilities):
     def formula(self, probabilities: Array, labels: Array, floor: float) -> Array:
+        """Σ p ln p."""
         return -classification.entropy(probabilities, floor)
 
 
 class ModifiedEntropy(_OfProbabilities):
     def formula(self, probabilities: Array, labels: Array, floor: float) -> Array:
+        """(1 − p_y) ln p_y + Σ p_i ln(1 − p_i) over i ≠ y (Song and Mittal)."""
         return -classification.modified_entropy(probabilities, labels, floor)
 
 

@@ -14,7 +14,8 @@ from leakgauge.searches.outcomes import SearchOutcomes
 from leakgauge_models.common import Array
 from leakgauge_models.tasks import Classification
 
-_POOLED_RECORDS, _OUT_WEIGHT = 200, 2
+_POOLED_RECORDS = 200  # whose searches on the references give the pooled variances
+_OUT_WEIGHT = 2
 
 
 class BySearch(Method):
@@ -33,8 +34,8 @@ class BySearch(Method):
         return QueryCost(maximum=self.search.max_queries(math.prod(context.candidates.spec.shape)))
 
     def options(self) -> dict[str, Any]:
-        own = self.model_dump(include={"calibrate", "ties"}, exclude_none=True)
-        return {**self.search.model_dump(), **own}
+        scoring = self.model_dump(include={"calibrate", "ties"}, exclude_none=True)
+        return {**self.search.model_dump(), **scoring}
 
     @property
     def runs_references(self) -> bool:
@@ -61,8 +62,10 @@ class BySearch(Method):
         references = context.references
 
         def signals(rows: Array) -> tuple[Array, Array]:
-            found = [model.search(self.search, rows, context.seed) for model in references.models]
-            return np.stack([self._signal(each) for each in found]), references.trained[:, rows]
+            outcomes = [
+                model.search(self.search, rows, context.seed) for model in references.models
+            ]
+            return np.stack(list(map(self._signal, outcomes))), references.trained[:, rows]
 
         pooled = gaussians.pool(*signals(spread(len(oracle.labels), _POOLED_RECORDS)))
 
@@ -76,14 +79,17 @@ class BySearch(Method):
 
     def _tie_breaks(self, outcomes: SearchOutcomes, rows: Array, context: AttackContext) -> Array:
         """From 0 to 1 for each search that reached the cap, and 0 for the others."""
-        left, rows = outcomes.margins, rows[: len(outcomes.margins)]
+        margins = outcomes.margins
+        if self.ties in (None, "keep"):
+            return np.zeros(len(margins))
         if self.ties == "references":
             # A wide margin says little of a record that any model finds easy.
-            references = context.references
-            signals = references.signals[:, rows].clip(*references.signal_limit * np.array([-1, 1]))
-            left = left - _OUT_WEIGHT * mean_where(signals, ~references.trained[:, rows])
-        is_tied = (outcomes.counts > self.search.iterations) & (self.ties not in (None, "keep"))
-        return np.asarray(is_tied * (0.5 + np.arctan(left / 10) / np.pi))
+            references, rows = context.references, rows[: len(margins)]
+            limit = references.signal_limit
+            signals = references.signals[:, rows].clip(-limit, limit)
+            margins = margins - _OUT_WEIGHT * mean_where(signals, ~references.trained[:, rows])
+        is_capped = outcomes.counts > self.search.iterations
+        return np.where(is_capped, 0.5 + np.arctan(margins / 10) / np.pi, 0)
 
     def _signal(self, outcomes: SearchOutcomes) -> Array:
         return np.asarray(np.log1p(getattr(outcomes, self.measure)))

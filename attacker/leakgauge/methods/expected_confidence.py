@@ -10,8 +10,12 @@ from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.data import Dataset
 from leakgauge_models.tasks.classification import confidence_from_logits
 
-_SAMPLE, _MAX_FEATURES, _COMPONENTS, _LANDMARKS = 3000, 4096, 256, 500
-_WIDTH, _PENALTIES = 0.1, (0.001, 0.01, 0.1, 1, 10)
+_SAMPLE = 3000  # records that the kernel's features are fitted to
+_MAX_FEATURES = 4096  # of a record. Of a larger one, every so many are kept
+_COMPONENTS = 256  # of the PCA
+_LANDMARKS = 500  # of the Nyström approximation
+_WIDTH = 0.1  # the kernel's γ, times the points' total variance
+_PENALTIES = (0.001, 0.01, 0.1, 1, 10)  # for the ridge regression to choose among
 
 
 def kernel_features(samples: Sequence[Dataset]) -> Callable[[Dataset], Array]:
@@ -21,23 +25,28 @@ def kernel_features(samples: Sequence[Dataset]) -> Callable[[Dataset], Array]:
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import MinMaxScaler
 
-    parts = [each.take(spread(len(each), _SAMPLE // len(samples))) for each in samples]
-    kind, every = parts[0].kind, np.concatenate([part.x for part in parts])
-    encoder = kind.sketches if kind.sketch_size else kind.encoder(every)
+    parts = [data.take(spread(len(data), _SAMPLE // len(samples))) for data in samples]
+    kind = parts[0].kind
+    if kind.sketch_size:
+        encoder: Callable[[Array], Array] | None = kind.sketches
+    else:
+        encoder = kind.encoder(np.concatenate([part.x for part in parts]))
 
     def numbers(data: Dataset) -> Array:
-        batches = (encoder(batch) if encoder else batch for batch in data.batches(256))
-        flat = (batch.reshape(len(batch), -1) for batch in batches)
-        stepped = [
-            each[:, :: math.ceil(each.shape[1] / _MAX_FEATURES) or 1].copy() for each in flat
-        ]
-        return np.concatenate([np.zeros((len(data), 1), "f4"), np.concatenate(stepped)], axis=1)
+        """The records as rows of numbers. A column of zeros comes first, so that there is one."""
+        rows = []
+        for batch in data.batches(256):
+            flat = (encoder(batch) if encoder else batch).reshape(len(batch), -1)
+            step = max(1, math.ceil(flat.shape[1] / _MAX_FEATURES))
+            rows.append(flat[:, ::step].copy())
+        return np.concatenate([np.zeros((len(data), 1), "f4"), np.concatenate(rows)], axis=1)
 
-    sample = np.concatenate([*map(numbers, parts)])
+    sample = np.concatenate([numbers(part) for part in parts])
     linear = make_pipeline(MinMaxScaler(), PCA(min(_COMPONENTS, *sample.shape), random_state=0))
     with np.errstate(invalid="ignore"):  # where no feature varies
         points = linear.fit_transform(sample).astype(float)
-    gamma, landmarks = _WIDTH / (points.var(axis=0).sum() or 1), min(_LANDMARKS, len(points))
+    gamma = _WIDTH / (points.var(axis=0).sum() or 1)
+    landmarks = min(_LANDMARKS, len(points))
     kernel = Nystroem(gamma=gamma, n_components=landmarks, random_state=0).fit(points)
     return lambda data: np.asarray(kernel.transform(linear.transform(numbers(data)).astype(float)))
 
@@ -63,7 +72,7 @@ class ExpectedConfidence:
         self._deviation = GammaRegressor(alpha=1).fit(self._hardness(mean), sizes)
 
     def excess(self, points: Array, replies: Array, labels: Array) -> Array:
-        """(φ − mean) / mean absolute deviation."""
+        """(φ − mean) / mean absolute deviation [rows], from points [rows, d] and their replies."""
         mean, excess = self._mean_and_excess(points, replies, labels)
         return np.asarray(excess / self._deviation.predict(self._hardness(mean)))
 

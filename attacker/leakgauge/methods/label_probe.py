@@ -14,7 +14,8 @@ from leakgauge_models.common import Array
 from leakgauge_models.tasks import Classification
 
 _LENGTHS = np.geomspace(0.25, 4, 17)  # multiples of the descent's offset
-_TUNING_RECORDS, _CHUNK = 1000, 1024
+_TUNING_RECORDS = 1000
+_CHUNK = 1024
 
 
 class LabelProbe(Method):
@@ -48,8 +49,10 @@ class LabelProbe(Method):
         length = probes.length_for(context.fpr)
 
         def score(rows: Array) -> Scored:
-            shifts, parts = probes.offsets(rows), [np.empty(0)]
-            for part in (slice(at, at + _CHUNK) for at in range(0, len(rows), _CHUNK)):
+            shifts = probes.offsets(rows)
+            parts = [np.empty(0)]
+            for start in range(0, len(rows), _CHUNK):
+                part = slice(start, start + _CHUNK)
                 inputs = moved(context.candidates, rows[part], length * shifts[part])
                 right = oracle.is_right(rows[part], inputs)
                 parts.append(right * probes.assurance[rows[part]][: len(right)])
@@ -62,6 +65,8 @@ class LabelProbe(Method):
 
 @dataclass
 class _Probes:
+    """Splits the references into guides, which steer the descent, and judges, which test it."""
+
     method: LabelProbe
     context: AttackContext
 
@@ -69,8 +74,8 @@ class _Probes:
         references = self.context.references
         rounds = sorted({model.round for model in references.models})
         # Two rounds judge where two remain. Their stand-ins then share the run's own descent.
-        first = max(rounds[1], 2 if rounds[-1] > 2 else 0)
-        self._judges = [model for model in references.models if model.round < first]
+        first_guiding = max(rounds[1], 2 if rounds[-1] > 2 else 0)
+        self._judges = [model for model in references.models if model.round < first_guiding]
         self._guides = replace(references, models=references.models[len(self._judges) :])
 
     def offsets(self, rows: Array) -> Array:
@@ -85,7 +90,8 @@ class _Probes:
         top = order[: max(len(order) // 10, _TUNING_RECORDS // 5)]
         rows = top[spread(len(top), _TUNING_RECORDS)]
         member = np.stack([judge.trained[rows] for judge in self._judges])
-        shifts, found = self.offsets(rows), []
+        shifts = self.offsets(rows)
+        found = []
         models = [judge.offline_oracle() for judge in self._judges]
         for length in _LENGTHS:
             inputs = moved(self.context.candidates, rows, length * shifts)

@@ -10,13 +10,14 @@ from leakgauge.methods import gaussians
 from leakgauge.methods.base import AttackContext, Method, Needs, Scored, Scorer
 from leakgauge.oracles.base import Oracle
 from leakgauge.references import References
-from leakgauge_models.common import Array, digest, rng_for
+from leakgauge_models.common import Array, digest, rng_for, stage
 from leakgauge_models.tasks import Task
 
 if TYPE_CHECKING:
     from sklearn.ensemble import HistGradientBoostingClassifier
 
-_MAX_EXAMPLES, _MAX_KEPT = 400_000, 64
+_MAX_EXAMPLES = 400_000
+_MAX_KEPT = 64  # fits
 _RISING = 7  # the leading features, which rise with the target's φ
 _TIE_BREAK = 1e-6
 # Stand-ins of one round share a fit, and so do the runs of an audit or a study.
@@ -35,18 +36,23 @@ class Learned(Method):
 
     def prepare(self, oracle: Oracle, context: AttackContext) -> Scorer:
         references, task = context.references, oracle.task
-        limit, trained = references.signal_limit, references.trained
+        trained = references.trained
+        limit = references.signal_limit
         signals = references.signals.clip(-limit, limit)
-        trees, pooled = _fitted(references, signals, task), gaussians.pool(signals, trained)
+        trees = _fitted(references, signals, task)
+        pooled = gaussians.pool(signals, trained)
 
         def score(rows: Array) -> Scored:
             observed = oracle.signals(rows)[0].clip(-limit, limit)
-            if not len(rows := rows[: len(observed)]):
+            rows = rows[: len(observed)]
+            if not len(rows):
                 return Scored(np.empty(0))
-            seen = features(observed, signals[:, rows], trained[:, rows], pooled, task)
+            inputs = features(observed, signals[:, rows], trained[:, rows], pooled, task)
             with threadpool_limits(1, user_api="openmp"):
                 # Trees give many records one value, which would waste part of a low rate.
-                return Scored(trees.decision_function(seen) + _TIE_BREAK * np.arcsinh(seen[:, 0]))
+                return Scored(
+                    trees.decision_function(inputs) + _TIE_BREAK * np.arcsinh(inputs[:, 0])
+                )
 
         return score
 
@@ -54,10 +60,10 @@ class Learned(Method):
 def features(
     observed: Array, signals: Array, trained: Array, pooled: gaussians.Pooled, task: Task
 ) -> Array:
-    """What the trees see of each record, [records, 12]."""
+    """What the trees see of each record, [records, 12]. The arguments are as in `gaussians`."""
     inside = gaussians.fit(signals, trained, pooled.inside)
     outside = gaussians.fit(signals, ~trained, pooled.outside)
-    deviations = np.sqrt(inside.variance), np.sqrt(outside.variance)
+    in_deviation, out_deviation = np.sqrt(inside.variance), np.sqrt(outside.variance)
     above_in, above_out = observed - inside.mean, observed - outside.mean
     rmia = np.log(task.likelihood(observed) / task.likelihood(signals).mean(axis=0))
     if task.signal_rises:
@@ -67,44 +73,57 @@ def features(
     else:
         lira = gaussians.likelihood_ratio(observed, signals, trained, pooled)
     rising = [rmia, lira, observed, above_in, above_out]
-    rising += [above_in / deviations[0], above_out / deviations[1]]
-    of_the_record = [inside.mean, outside.mean, inside.mean - outside.mean, *deviations]
-    return np.stack([*rising, *of_the_record], axis=1)
+    rising += [above_in / in_deviation, above_out / out_deviation]
+    difficulty = [
+        inside.mean,
+        outside.mean,
+        inside.mean - outside.mean,
+        in_deviation,
+        out_deviation,
+    ]
+    return np.stack([*rising, *difficulty], axis=1)
 
 
 def _fitted(references: References, signals: Array, task: Task) -> "HistGradientBoostingClassifier":
-    from sklearn.ensemble import HistGradientBoostingClassifier
-
+    """The trees for these references, which are fitted only if they are not among the kept ones."""
     key = digest(signals, references.trained, task.name)
-    if (trees := _fits.get(key)) is None:
-        seen, member = _examples(references, signals, task)
-        # A regressor's residual tells by its size, so only the two scores are known to rise.
-        rising = _RISING if task.signal_rises else 2
-        trees = HistGradientBoostingClassifier(
-            max_iter=50,
-            learning_rate=0.2,
-            max_depth=4,
-            min_samples_leaf=int(np.clip(len(member) // 50, 1, 100)),
-            l2_regularization=10,
-            early_stopping=False,
-            monotonic_cst=(np.arange(seen.shape[1]) < rising).astype(int),
-            random_state=0,
-        )
-        # On busy cores, several threads are many times slower than one.
-        with threadpool_limits(1, user_api="openmp"):
-            _fits[key] = trees.fit(seen, member)
+    if key not in _fits:
+        with stage("Fitting the learned method", references.workers.progress):
+            _fits[key] = _fit(*_examples(references, signals, task), task)
         if len(_fits) > _MAX_KEPT:
             _fits.popitem(last=False)
-    return trees
+    return _fits[key]
+
+
+def _fit(examples: Array, member: Array, task: Task) -> "HistGradientBoostingClassifier":
+    from sklearn.ensemble import HistGradientBoostingClassifier
+
+    # A regressor's residual tells by its size, so only the two scores are known to rise.
+    rising = _RISING if task.signal_rises else 2
+    trees = HistGradientBoostingClassifier(
+        max_iter=50,
+        learning_rate=0.2,
+        max_depth=4,
+        min_samples_leaf=int(np.clip(len(member) // 50, 1, 100)),
+        l2_regularization=10,
+        early_stopping=False,
+        monotonic_cst=(np.arange(examples.shape[1]) < rising).astype(int),
+        random_state=0,
+    )
+    # On busy cores, several threads are many times slower than one.
+    with threadpool_limits(1, user_api="openmp"):
+        return trees.fit(examples, member)
 
 
 def _examples(references: References, signals: Array, task: Task) -> tuple[Array, Array]:
     """Features and membership, with each reference as the target and its own round left out."""
-    trained, rounds = references.trained, np.array([model.round for model in references.models])
-    order = rng_for(0, "learned").permutation(trained.shape[1])
+    rounds = np.array([model.round for model in references.models])
+    order = rng_for(0, "learned").permutation(signals.shape[1])
     rows = np.sort(order[: _MAX_EXAMPLES // len(rounds)])
-    signals, trained, parts = signals[:, rows], trained[:, rows], []
-    for own, number in zip(signals, rounds, strict=True):
-        others = signals[rounds != number], trained[rounds != number]
-        parts.append(features(own, *others, gaussians.pool(*others), task))
+    signals, trained = signals[:, rows], references.trained[:, rows]
+    parts = []
+    for observed, left_out in zip(signals, rounds, strict=True):
+        others = rounds != left_out
+        pooled = gaussians.pool(signals[others], trained[others])
+        parts.append(features(observed, signals[others], trained[others], pooled, task))
     return np.concatenate(parts), trained.ravel()

@@ -14,6 +14,11 @@ _POOLED_RECORDS = 2000  # for extra views, which each reference must be run on
 
 
 class Lira(Method):
+    """Scores how much likelier the target's signal is if it trained on the record than if not.
+
+    With several `views` of an image, the score is the mean of theirs.
+    """
+
     views: int = Field(default=1, ge=1, le=MAX_VIEWS)
 
     def compare(self, observed: Array, signals: Array, trained: Array, pooled: Pooled) -> Array:
@@ -27,7 +32,8 @@ class Lira(Method):
 
     def prepare(self, oracle: Oracle, context: AttackContext) -> Scorer:
         references = context.references
-        trained, limit = references.trained, references.signal_limit
+        trained = references.trained
+        limit = references.signal_limit
         plain = references.signals.clip(-limit, limit)
 
         def signals(rows: Array) -> Array:
@@ -38,7 +44,7 @@ class Lira(Method):
             return np.stack(by_model, axis=1).clip(-limit, limit)
 
         sample = spread(len(oracle.labels), _POOLED_RECORDS if self.views > 1 else plain.shape[1])
-        pooled = [gaussians.pool(each, trained.take(sample, axis=1)) for each in signals(sample)]
+        pooled = [gaussians.pool(view, trained.take(sample, axis=1)) for view in signals(sample)]
 
         def score(rows: Array) -> Scored:
             observed = oracle.signals(rows, self.views).clip(-limit, limit)
@@ -53,5 +59,7 @@ class Lira(Method):
 
 
 class OfflineLira(Lira):
+    """Scores how far the target's signal lies above those of the OUT references."""
+
     def compare(self, observed: Array, signals: Array, trained: Array, pooled: Pooled) -> Array:
         return gaussians.standard_score(observed, signals, trained, pooled)

@@ -10,8 +10,11 @@ from leakgauge_models.tasks import Model
 from leakgauge_models.tasks.classification import confidence_from_logits
 
 # The loss is the mean softplus(1 − φ) over IN, and 4 times the mean softplus(φ + 5) over OUT.
-_IN_MARGIN, _OUT_MARGIN, _OUT_WEIGHT = 1, 5, 4
-_REFERENCES_A_STEP, _VALUES_AT_ONCE = 4, 2**18
+_IN_MARGIN = 1
+_OUT_MARGIN = 5
+_OUT_WEIGHT = 4
+_REFERENCES_A_STEP = 4
+_VALUES_AT_ONCE = 2**18
 
 
 def offsets(guides: References, rows: Array, steps: int, step_size: float) -> Array:
@@ -19,15 +22,18 @@ def offsets(guides: References, rows: Array, steps: int, step_size: float) -> Ar
 
     Offsets are kept in the REFS folder, so every run, also one that resumes, sends the same probes.
     """
-    folder, width = guides.folder, int(np.prod(guides.folder.candidates.x.shape[1:]))
-    file = folder.derived_file("probes", [m.index for m in guides.models], steps, step_size)
+    folder = guides.folder
+    width = int(np.prod(folder.candidates.x.shape[1:]))
+    indexes = [guide.index for guide in guides.models]
+    file = folder.derived_file("probes", indexes, steps, step_size)
     kept = read_cached(file) or {"rows": np.empty(0, int), "offsets": np.empty((0, width), "f2")}
-    if len(missing := np.setdiff1d(rows, kept["rows"])):
-        models, found = [guide.load() for guide in guides.models], [kept["offsets"]]
+    missing = np.setdiff1d(rows, kept["rows"])
+    if len(missing):
+        found = [kept["offsets"]]
+        parts = min(len(missing), len(missing) * width // _VALUES_AT_ONCE + 1)
         with progress_bar("Crafting probes", len(missing), guides.workers.progress) as advance:
-            for part in np.array_split(
-                missing, min(len(missing), len(missing) * width // _VALUES_AT_ONCE + 1)
-            ):
+            models = [guide.load() for guide in guides.models]
+            for part in np.array_split(missing, parts):
                 found.append(_descend(guides, models, part, steps, step_size).astype("f2"))
                 advance(len(part))
         kept = {"rows": np.concatenate([kept["rows"], missing]), "offsets": np.concatenate(found)}
@@ -38,9 +44,8 @@ def offsets(guides: References, rows: Array, steps: int, step_size: float) -> Ar
 
 def moved(records: Dataset, rows: Array, shifts: Array) -> Array:
     """The records' inputs, moved in their search spaces."""
-    return records.spec.kind.search_spaces(records.inputs(rows)).to_inputs(
-        shifts.astype(np.float32)
-    )
+    spaces = records.spec.kind.search_spaces(records.inputs(rows))
+    return spaces.to_inputs(shifts.astype(np.float32))
 
 
 def _descend(
@@ -49,22 +54,26 @@ def _descend(
     """Runs Adam. Each step asks a few whole rounds of references, in turn."""
     from scipy.special import expit
 
-    records, labels = guides.folder.candidates, guides.models[0].labels[rows]
+    records = guides.folder.candidates
+    labels = guides.models[0].labels[rows]
     spaces = records.spec.kind.search_spaces(records.inputs(rows))
     size = guides.folder.manifest.design.round_size
     count = min(len(models), max(size, _REFERENCES_A_STEP // size * size))
     offset, mean, square = np.zeros((3, *spaces.origins.shape), np.float32)
     for step in range(1, steps + 1):
         asked = (step * count + np.arange(count)) % len(models)
-        inputs, trained = spaces.to_inputs(offset), guides.trained[asked][:, rows]
-        gradient, inside = np.zeros_like(offset), trained.sum(axis=0)
+        inputs = spaces.to_inputs(offset)
+        trained = guides.trained[asked][:, rows]
+        inside = trained.sum(axis=0)
+        gradient = np.zeros_like(offset)
         for number, is_in in zip(asked, trained, strict=True):
-            seen = models[number].gradients(inputs, labels, of_confidence=True)
-            margin = confidence_from_logits(seen.logits, labels)
+            answer = models[number].gradients(inputs, labels, of_confidence=True)
+            margin = confidence_from_logits(answer.logits, labels)
             up = expit(_IN_MARGIN - margin) / inside
             down = _OUT_WEIGHT * expit(margin + _OUT_MARGIN) / (count - inside)
             weights = np.where(is_in, up, -down).astype(np.float32)
-            gradient += weights[:, None] * spaces.moving(seen.gradient)
+            gradient += weights[:, None] * spaces.moving(answer.gradient)
+        # Adam's update, with β₁ = 0.9 and β₂ = 0.999.
         mean += 0.1 * (gradient - mean)
         square += 0.001 * (gradient**2 - square)
         scale = step_size * (1 - 0.999**step) ** 0.5 / (1 - 0.9**step)

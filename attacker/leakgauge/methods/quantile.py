@@ -13,7 +13,9 @@ from leakgauge_models.common import Array, rng_for
 from leakgauge_models.data import Dataset
 from leakgauge_models.tasks import Classification
 
-MIN_NON_MEMBERS, _FOLDS, _CHUNK = 20, 5, 4096
+MIN_NON_MEMBERS = 20
+_FOLDS = 5
+_CHUNK = 4096
 
 
 class Quantile(Method):
@@ -38,13 +40,16 @@ class Quantile(Method):
         return 4
 
     def prepare(self, oracle: Oracle, context: AttackContext) -> Scorer:
-        fit, candidates = self._fit(oracle, context), context.candidates
-        place, known_rows = np.full(len(candidates), -1), self._known_rows(context)
+        fit = self._fit(oracle, context)
+        candidates = context.candidates
+        # Where each candidate's reply is among those of the set-up, or -1.
+        known_rows = self._known_rows(context)
+        place = np.full(len(candidates), -1)
         place[known_rows] = np.arange(len(known_rows))
 
         def score(rows: Array) -> Scored:
             fresh = oracle.replies(rows[place[rows] < 0])[:, 0]
-            rows = rows[np.cumsum(place[rows] < 0) <= len(fresh)]
+            rows = rows[np.cumsum(place[rows] < 0) <= len(fresh)]  # if the queries ran out
             replies = fit.replies[place[rows]]
             replies[place[rows] < 0] = fresh
             return Scored(fit.scores(candidates, rows, replies, oracle.labels[rows]))
@@ -56,10 +61,11 @@ class Quantile(Method):
         return fit.scores(fit.known, np.arange(len(fit.known)), fit.replies, fit.labels)
 
     def set_up_records(self, context: AttackContext) -> Dataset | None:
-        if len(rows := self._known_rows(context)):
+        rows = self._known_rows(context)
+        if len(rows):
             return context.candidates.take(rows)
         known = context.non_members or context.auxiliary
-        return known and known.take(spread(len(known), self.records))
+        return known.take(spread(len(known), self.records)) if known else None
 
     def _known_rows(self, context: AttackContext) -> Array:
         rows = context.non_member_rows
@@ -74,6 +80,8 @@ class Quantile(Method):
 
 @dataclass
 class _CrossFit:
+    """For each fold, a fit to the known non-members of the other folds."""
+
     known: Dataset
     replies: Array
     labels: Array
@@ -82,24 +90,29 @@ class _CrossFit:
 
     def __post_init__(self) -> None:
         # Fitted on candidates of both kinds, or it would describe non-members better than members.
-        are_candidates = len(self.context.non_member_rows) > 0
-        samples = [self.context.candidates, *[self.known] * (not are_candidates)]
+        samples = [self.context.candidates]
+        if not len(self.context.non_member_rows):  # the known records are not among them
+            samples.append(self.known)
         self._embed = kernel_features(samples)
-        points, folds = self._embed(self.known), self._folds(self.known)
-        floor, self._fits = self.oracle.disclosure.floor, []
+        points = self._embed(self.known)
+        folds = self._folds(self.known)
+        floor = self.oracle.disclosure.floor
+        self._fits = []
         for fold in range(_FOLDS):
-            others = points[folds != fold], self.replies[folds != fold], self.labels[folds != fold]
-            self._fits.append(ExpectedConfidence(*others, floor))
+            others = folds != fold
+            self._fits.append(
+                ExpectedConfidence(points[others], self.replies[others], self.labels[others], floor)
+            )
 
     def scores(self, data: Dataset, rows: Array, replies: Array, labels: Array) -> Array:
-        found = np.zeros(len(rows))
+        scores = np.zeros(len(rows))
         for start in range(0, len(rows), _CHUNK):
             part = data.take(rows[start : start + _CHUNK])
             points, folds = self._embed(part), self._folds(part)
             for fold in np.unique(folds):
                 at = start + np.flatnonzero(folds == fold)
-                found[at] = self._fits[fold].excess(points[folds == fold], replies[at], labels[at])
-        return found
+                scores[at] = self._fits[fold].excess(points[folds == fold], replies[at], labels[at])
+        return scores
 
     def _folds(self, data: Dataset) -> Array:
         """Each record's fold, which a person's records and a record's copies share."""

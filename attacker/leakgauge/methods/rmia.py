@@ -10,7 +10,10 @@ from leakgauge_models.common import Array
 
 
 class Rmia(Method):
-    """Scores R(x). With a `population`, scores the share of its records z with R(x)/R(z) > γ."""
+    """Scores R(x) = Pr(x | θ) / Pr(x), where θ is the target and Pr(x | θ) is its p_y.
+
+    With a `population`, it scores the share of that many auxiliary records z with R(x) / R(z) > γ.
+    """
 
     population: int = Field(default=0, ge=0)
     gamma: float = Field(default=1.0, gt=0)
@@ -21,19 +24,15 @@ class Rmia(Method):
     def price(self, context: AttackContext) -> QueryCost:
         return QueryCost(setup=self.population)
 
-    def prior(self, shares: Array, trained: Array) -> Array:
-        """P(x) from the references' p_y [references, records]."""
-        return np.asarray(shares.mean(axis=0))
+    def prior(self, likelihoods: Array, trained: Array) -> Array:
+        """Pr(x) [records]: the mean of the references' Pr(x | θ') [references, records]."""
+        return np.asarray(likelihoods.mean(axis=0))
 
     def prepare(self, oracle: Oracle, context: AttackContext) -> Scorer:
-        references, likelihood = context.references, oracle.task.likelihood
+        references = context.references
+        likelihood = oracle.task.likelihood
         prior = self.prior(likelihood(references.signals), references.trained)
-        population = None
-        if self.population:
-            records = context.auxiliary_sample(self.population)
-            shares = likelihood(np.stack([m.auxiliary_signals(records) for m in references.models]))
-            outside = self.prior(shares, np.zeros(shares.shape, bool))
-            population = np.sort(likelihood(oracle.auxiliary_signals(records)) / outside)
+        population = self._population_ratios(oracle, context) if self.population else None
 
         def score(rows: Array) -> Scored:
             (observed,) = oracle.signals(rows)
@@ -44,13 +43,25 @@ class Rmia(Method):
 
         return score
 
+    def _population_ratios(self, oracle: Oracle, context: AttackContext) -> Array:
+        """R(z) [population], sorted. Every reference is OUT for an auxiliary record."""
+        records = context.auxiliary_sample(self.population)
+        signals = [model.auxiliary_signals(records) for model in context.references.models]
+        likelihoods = oracle.task.likelihood(np.stack(signals))
+        prior = self.prior(likelihoods, np.zeros(likelihoods.shape, bool))
+        return np.sort(oracle.task.likelihood(oracle.auxiliary_signals(records)) / prior)
+
 
 class OfflineRmia(Rmia):
+    """RMIA with OUT references alone. `a` scales their mean to stand in for the IN ones'."""
+
     a: float = Field(default=0.3, ge=0, le=1)
 
-    def prior(self, shares: Array, trained: Array) -> Array:
-        return np.asarray(((1 + self.a) * mean_where(shares, ~trained) + 1 - self.a) / 2)
+    def prior(self, likelihoods: Array, trained: Array) -> Array:
+        """Pr(x) = ((1 + a) · Pr(x)_OUT + 1 − a) / 2, [records]."""
+        return np.asarray(((1 + self.a) * mean_where(likelihoods, ~trained) + 1 - self.a) / 2)
 
 
 def share_dominated(ratios: Array, sorted_population: Array, gamma: float) -> Array:
+    """Pr_z[R(x) / R(z) > γ] for each R(x) [records], from the sorted R(z) [population]."""
     return np.searchsorted(sorted_population, ratios / gamma, side="left") / len(sorted_population)

@@ -10,7 +10,8 @@ from leakgauge_models.common import Array, digest, progress_bar, rng_for
 from leakgauge_models.tasks import Classification, Disclosure, classification
 from leakgauge_models.training import resolve_recipe
 
-_MAX_EPOCHS, _TEACHING_RECORDS = 50, 20_000
+_MAX_EPOCHS = 50
+_TEACHING_RECORDS = 20_000  # of a reference, that the classifier of sequences learns from
 
 
 class Seq(Method):
@@ -45,7 +46,8 @@ class Seq(Method):
         """Distils a student, and gives each candidate's metrics by epoch, [N, epochs, 5]."""
         from leakgauge_models.training.loop import Epoch, train
 
-        references, records = context.references, context.auxiliary_sample(self.records)
+        references = context.references
+        records = context.auxiliary_sample(self.records)
         recipe = references.recipe or resolve_recipe("mlp")
         recipe = recipe.changed(epochs=self.epochs or min(recipe.epochs, _MAX_EPOCHS))
         # The replies are asked for even where the student is kept: it is filed under them.
@@ -55,7 +57,9 @@ class Seq(Method):
         if kept := read_cached(file):
             return kept["metrics"]
 
-        by_epoch, exact, random = [], Disclosure(), rng_for(context.seed, "seq", "student")
+        by_epoch = []
+        exact = Disclosure()
+        random = rng_for(context.seed, "seq", "student")
         with progress_bar("Distilling", recipe.epochs, references.workers.progress) as advance:
 
             def after_epoch(epoch: Epoch) -> None:

@@ -8,14 +8,17 @@ from torch import Tensor, nn
 
 from leakgauge_models.common import Array
 
-_UNITS, _STEPS, _BATCH = 50, 800, 128
+_UNITS = 50
+_STEPS = 800
+_BATCH = 128
 
 
 class SequenceClassifier(nn.Module):
     def __init__(self, examples: Array) -> None:
         super().__init__()
         scaled = _log_scaled(torch.tensor(examples))
-        self._mean, self._deviation = scaled.mean(dim=0), scaled.std(dim=0).clamp(min=1e-3)
+        self._mean = scaled.mean(dim=0)
+        self._deviation = scaled.std(dim=0).clamp(min=1e-3)
         self.lstm = nn.LSTM(examples.shape[2], _UNITS, batch_first=True)
         self.head = nn.Linear(2 * _UNITS, 2)
 
@@ -48,6 +51,7 @@ class SequenceClassifier(nn.Module):
         return classifier
 
     def scores(self, sequences: Array) -> Array:
+        """The log odds of membership [rows], from sequences [rows, steps, metrics]."""
         with torch.no_grad():
             logits = torch.cat([self(part) for part in torch.tensor(sequences).split(4096)])
         return (logits[:, 1] - logits[:, 0]).double().numpy()

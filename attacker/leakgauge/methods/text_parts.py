@@ -9,7 +9,7 @@ has. So each part that such tokens can describe is tried, and the one that gaine
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -35,7 +35,8 @@ class Part:
     only_last: bool = False  # whether only the last opener counts
 
     def mask(self, ids: Array) -> Array:
-        places, chosen = np.arange(ids.shape[1]), ids != NO_TOKEN
+        places = np.arange(ids.shape[1])
+        chosen = ids != NO_TOKEN
         if self.opener is None:
             if self.length is not None:
                 chosen &= places >= chosen.sum(axis=1, keepdims=True) - self.length
@@ -53,6 +54,8 @@ class Part:
 
 @dataclass(frozen=True)
 class TrainedTokens:
+    """The tokens that tuning trained on: those of a part, less those of the template."""
+
     part: Part
     template: Array  # the pairs of adjacent tokens that nearly every text has
 
@@ -70,12 +73,12 @@ class TrainedTokens:
 
         def merit(part: Part) -> float:
             """The scan statistic: the sum of the part's gains over the root of their number."""
-            own = gains[part.mask(ids) & counted]
-            return float(own.sum() / np.sqrt(len(own))) if len(own) else -np.inf
+            picked = gains[part.mask(ids) & counted]
+            return float(picked.sum() / np.sqrt(len(picked))) if len(picked) else -np.inf
 
         merits = {part: merit(part) for part in _open_parts(markers)}
         ranked = sorted(merits, key=merits.__getitem__, reverse=True)
-        openers = [*dict.fromkeys(part.opener for part in ranked if part.opener is not None)]
+        openers = list(dict.fromkeys(part.opener for part in ranked if part.opener is not None))
         closed = _closed_parts(openers[:_OPENERS_TO_CLOSE], markers)
         merits |= {part: merit(part) for part in closed}
         # An answer's first words gain most, but all of it was trained on.
@@ -115,16 +118,16 @@ def _open_parts(markers: list[int]) -> Iterator[Part]:
     for length in (None, *_LENGTHS):
         yield Part(length=length)
         for opener in markers:
-            yield (part := Part(opener, length=length))
-            yield replace(part, only_last=True)
+            yield Part(opener, length=length)
+            yield Part(opener, length=length, only_last=True)
 
 
 def _closed_parts(openers: list[int], markers: list[int]) -> Iterator[Part]:
     for opener in openers:
         for closer in markers:
             if closer != opener:
-                yield (part := Part(opener, closer))
-                yield replace(part, only_last=True)
+                yield Part(opener, closer)
+                yield Part(opener, closer, only_last=True)
 
 
 def _latest(ids: Array, marker: int) -> Array:
@@ -140,7 +143,8 @@ def _pairs(ids: Array) -> Array:
 
 
 def _in_nearly_all(values: Array, chosen: Array) -> list[int]:
-    rows = (set(row[own].tolist()) for row, own in zip(values, chosen, strict=True))
+    """The values that nearly every text has among its `chosen` tokens."""
+    rows = (set(row[mask].tolist()) for row, mask in zip(values, chosen, strict=True))
     counts = Counter(value for row in rows for value in row)
     # All that a lone text has is in "nearly all" of it.
     needed = max(2, _NEARLY_ALL * len(values))

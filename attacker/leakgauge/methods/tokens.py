@@ -13,8 +13,6 @@ from leakgauge_models.common import Array, joined
 from leakgauge_models.tasks import LanguageModelling
 from leakgauge_models.tasks.token_scores import HIDDEN, TokenScores, mean_over
 
-# What an audit of a language model runs, where it has what each needs.
-USUAL_FOR_TEXTS = ("learned", "lira", "error-zone", "base-ratio", "trained-part", "min-k", "loss")
 _FIRST_TEXTS = 16  # asked apart, so that a wrong base is refused before the rest are paid for
 _ROUNDING = 1e-4  # how far two runs of one float32 model may differ
 _TIE_BREAK = 1e-6
@@ -39,23 +37,27 @@ class _Comparison(NamedTuple):
     texts: list[str]
     tokens: TokenScores
     gains: Array  # the target's log-probabilities less the base's
-    scored: Array
+    scored: Array  # a mask of the tokens that both gave a log-probability for
 
 
 def _compare(oracle: Oracle, context: AttackContext, rows: Array) -> _Comparison:
-    base, all_texts = context.references.base, context.candidates.x[:, 0]
+    base = context.references.base
+    all_texts = context.candidates.x[:, 0]
     assert base is not None, "needs are checked before a method runs"
     replies = oracle.replies(rows[:_FIRST_TEXTS])[:, 0]
-    if len(replies) == _FIRST_TEXTS < len(rows):
+    if len(rows) > _FIRST_TEXTS and len(replies) == _FIRST_TEXTS:
         first = all_texts[rows[:_FIRST_TEXTS]].tolist()
         base.compared(first, replies, oracle.spec, oracle.disclosure)
         replies = joined([replies, oracle.replies(rows[_FIRST_TEXTS:])[:, 0]])
     texts = all_texts[rows[: len(replies)]].tolist()
     gains, scored = base.compared(texts, replies, oracle.spec, oracle.disclosure)
-    return _Comparison(texts, TokenScores(replies), gains * (np.abs(gains) > _ROUNDING), scored)
+    gains = gains * (np.abs(gains) > _ROUNDING)
+    return _Comparison(texts, TokenScores(replies), gains, scored)
 
 
 class _AgainstBase(Method):
+    """A method that is one formula of the target's gains over the base."""
+
     def needs(self) -> Needs:
         return Needs(task=LanguageModelling, base=True)
 
@@ -65,8 +67,8 @@ class _AgainstBase(Method):
 
     def prepare(self, oracle: Oracle, context: AttackContext) -> Scorer:
         def score(rows: Array) -> Scored:
-            found = _compare(oracle, context, rows)
-            return Scored(self.formula(found.gains, found.scored, found.tokens.is_top))
+            compared = _compare(oracle, context, rows)
+            return Scored(self.formula(compared.gains, compared.scored, compared.tokens.is_top))
 
         return score
 
@@ -83,7 +85,8 @@ class ErrorZone(_AgainstBase):
 
     def formula(self, gains: Array, scored: Array, is_top: Array) -> Array:
         errors = scored & ~is_top
-        raised, moved = ((each * errors).sum(axis=1) for each in (gains.clip(min=0), np.abs(gains)))
+        raised = (gains.clip(min=0) * errors).sum(axis=1)
+        moved = (np.abs(gains) * errors).sum(axis=1)
         shares = np.divide(raised, moved, out=np.full(len(moved), 0.5), where=moved > 0)
         # A text that is predicted whole is the most memorised.
         shares[scored.any(axis=1) & ~errors.any(axis=1)] = 2
@@ -104,7 +107,8 @@ class TrainedPart(Method):
         return Needs(task=LanguageModelling, base=True)
 
     def prepare(self, oracle: Oracle, context: AttackContext) -> Scorer:
-        base, finder = context.references.base, self._finders.setdefault(type(oracle), PartFinder())
+        finder = self._finders.setdefault(type(oracle), PartFinder())
+        base = context.references.base
         assert base is not None, "needs are checked before a method runs"
 
         def score(rows: Array) -> Scored:
@@ -121,6 +125,7 @@ class TrainedPart(Method):
 
 
 def min_k(tokens: TokenScores, share: float) -> Array:
+    """Min-K% Prob [texts]: the mean of the lowest `share` of each text's log-probabilities."""
     counts = tokens.scored.sum(axis=1)
     kept = np.minimum(counts, np.maximum(1, (counts * share + 1e-9).astype(int)))
     ordered = np.sort(np.where(tokens.scored, tokens.filled, 1), axis=1)

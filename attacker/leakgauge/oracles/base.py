@@ -19,7 +19,8 @@ class Oracle(ABC):
     """
 
     def __init__(self, spec: ModelSpec, disclosure: Disclosure, records: Dataset) -> None:
-        self.spec, self.disclosure = spec, disclosure
+        self.spec = spec
+        self.disclosure = disclosure
         self.labels = spec.task.labels(records, "the target's")
         self.task = spec.task.scaled_to(self.labels)
 
@@ -45,10 +46,13 @@ class Oracle(ABC):
 
     def signals(self, rows: Array, views: int = 1) -> Array:
         """The records' signals, [views, rows]."""
-        replies, signal = self.replies(rows, views), self.task.signal
+        replies = self.replies(rows, views)
         labels = self.labels[rows[: len(replies)]]
-        return np.stack([signal(replies[:, n], labels, self.disclosure) for n in range(views)])
+        return np.stack(
+            [self.task.signal(replies[:, view], labels, self.disclosure) for view in range(views)]
+        )
 
     def auxiliary_signals(self, auxiliary: Dataset) -> Array:
+        """The signals [records] of records that are not candidates."""
         labels = self.task.labels(auxiliary, "the target's")
         return self.task.signal(self.auxiliary_replies(auxiliary), labels, self.disclosure)

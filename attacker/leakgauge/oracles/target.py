@@ -32,6 +32,8 @@ class RecordCosts:
 
 
 class TargetOracle(Oracle):
+    """Answers a method's questions about `records` by querying the target."""
+
     def __init__(
         self,
         target: BudgetedTarget,
@@ -39,14 +41,22 @@ class TargetOracle(Oracle):
         auxiliary: Dataset | None,
         cache: ReplyCache | None = None,
     ) -> None:
-        self._target, description = target, target.description
+        description = target.description
+        self._target = target
         self._cache = cache or ReplyCache(description)
-        self.advance: Advance = lambda _: None
-        self._given, self._set_up = records, dict[str, Array]()
+        self.advance: Advance = lambda _: None  # is told of each record that is finished
+        self._set_up: dict[str, Array] = {}  # replies, by the fingerprint of their records
+        self._unshaped = records
         self._records = records.shaped_for(description.spec, "The target")
-        self._auxiliary = auxiliary and auxiliary.shaped_for(description.spec, "The target")
+        self._auxiliary = None
+        if auxiliary:
+            self._auxiliary = auxiliary.shaped_for(description.spec, "The target")
         super().__init__(description.spec, description.disclosure, records)
-        self.costs = RecordCosts(*np.zeros((3, len(records)), int))
+        self.costs = RecordCosts(
+            queries=np.zeros(len(records), int),
+            decided_at=np.zeros(len(records), int),
+            tokens=np.zeros(len(records), int),
+        )
 
     def replies(self, rows: Array, views: int = 1) -> Array:
         def all_views(part: Array) -> Array:
@@ -67,7 +77,8 @@ class TargetOracle(Oracle):
         return replies[: whole * views].reshape(whole, views, replies.shape[1])
 
     def auxiliary_replies(self, auxiliary: Dataset) -> Array:
-        if (key := auxiliary.fingerprint) not in self._set_up:
+        key = auxiliary.fingerprint
+        if key not in self._set_up:
             inputs = auxiliary.shaped_for(self.spec, "The target").inputs
             replies, _ = self._score(np.arange(len(auxiliary)), inputs, 1, lambda _: None)
             if len(replies) < len(auxiliary):
@@ -76,15 +87,17 @@ class TargetOracle(Oracle):
         return self._set_up[key]
 
     def is_right(self, rows: Array, inputs: Array) -> Array:
-        given, before = self._given, self._target.queries
-        probes = replace(given, x=inputs, y=given.y[rows], ids=given.ids[rows], persons=None)
+        records = self._unshaped
+        before = self._target.queries
+        probes = replace(records, x=inputs, y=records.y[rows], ids=records.ids[rows], persons=None)
         probes = probes.shaped_for(self.spec, "The target")
         with self._timed():
-            (said,) = self._target.ask("label", probes.inputs())
-        self.advance(len(rows := rows[: len(said)]))
+            (predicted,) = self._target.ask("label", probes.inputs())
+        rows = rows[: len(predicted)]
+        self.advance(len(rows))
         self.costs.queries[rows] += 1
         self.costs.decided_at[rows] = before + 1 + np.arange(len(rows))
-        return np.asarray(said == self.labels[rows])
+        return np.asarray(predicted == self.labels[rows])
 
     def search(self, search: Search, rows: Array, seed: int) -> SearchOutcomes:
         with self._timed():
@@ -99,15 +112,18 @@ class TargetOracle(Oracle):
     ) -> tuple[Array, Array]:
         """Replies, and a mask of those that cost a query."""
         step = max(1, self._target.description.batch_rows // views)
-        parts = [(np.empty((0, self.task.width), np.float32), np.empty(0, bool))]
+        all_replies = [np.empty((0, self.task.width), np.float32)]
+        all_charged = [np.empty(0, bool)]
         with self._timed():
-            for part in (rows[start : start + step] for start in range(0, len(rows), step)):
-                parts.append(self._cache.score(self._target, inputs_of(part), views))
+            for start in range(0, len(rows), step):
+                part = rows[start : start + step]
+                replies, charged = self._cache.score(self._target, inputs_of(part), views)
+                all_replies.append(replies)
+                all_charged.append(charged)
                 advance(len(part))
-                if len(parts[-1][0]) < views * len(part):
+                if len(replies) < views * len(part):
                     break
-        replies, charged = map(joined, zip(*parts, strict=True))
-        return replies, charged
+        return joined(all_replies), joined(all_charged)
 
     @contextmanager
     def _timed(self) -> Iterator[None]:

@@ -39,11 +39,18 @@ class Feedback(NamedTuple):
 
 # Yields probes [probes, d], and is sent what was seen.
 Walk = Generator[Array, Feedback, SearchOutcome]
-_ZERO, _ONE = np.zeros((), np.float32), np.ones((), np.float32)
+_ZERO = np.zeros((), np.float32)
+_ONE = np.ones((), np.float32)
 
 
 class Search(Settings):
-    endpoint: ClassVar[str]
+    """A way to look for a misclassified input near one record. Its fields are its options.
+
+    To add one, subclass this, write `walk` and `max_queries`, and name it in `methods.METHODS`.
+    A subclass's name is hashed into the names of stored files, so it must not change afterwards.
+    """
+
+    endpoint: ClassVar[str]  # that answers its probes: score, label or gradient
     iterations: int
 
     @abstractmethod
@@ -51,14 +58,20 @@ class Search(Settings):
         """A bound for one record that `walk` never passes."""
 
     @abstractmethod
-    def walk(self, record: Record) -> Walk: ...
+    def walk(self, record: Record) -> Walk:
+        """Yields blocks of probes, is sent the feedback on each, and returns how it ended.
+
+        It sends nothing itself. `LockStep` puts many records' probes into each request.
+        """
 
     @property
     def widest_block(self) -> int:
+        """The most probes that `walk` yields at once."""
         return 1
 
     @property
     def trace_length(self) -> int:
+        """The most distances that an outcome's trace holds."""
         return 0
 
 
@@ -75,6 +88,7 @@ def distance(a: Array, b: Array) -> float:
 
 
 def nowhere_to_go(record: object) -> LeakgaugeError:
+    """The refusal of a record, given by its id, whose search space is empty."""
     return LeakgaugeError(
         f"The record {str(record)!r} has no number that varies, so a search has nowhere to go."
     )

@@ -13,9 +13,13 @@ from leakgauge.searches.outcomes import MISCLASSIFIED, Ending, SearchOutcome
 from leakgauge_models.common import Array
 from leakgauge_models.common.settings import AnyCase
 
-_AUXILIARY_TRIES, _START_TRIES, _MAX_HALVINGS, _BLOCK = 10, 100, 25, 100
+_START_TRIES = 100  # to find a misclassified point to start from
+_AUXILIARY_TRIES = 10  # of those, the first are records of other classes, and the rest noise
+_MAX_HALVINGS = 25
+_BLOCK = 100
 # The eight signs that each byte stands for.
 _SIGNS = 2 * np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.float32) - 1
+# Part of a walk, which returns a point or a direction [d].
 Steps = Generator[Array, Feedback, Array]
 
 
@@ -51,13 +55,13 @@ class HopSkipJump(Search):
         if (yield origin[None]).wrong[0]:
             return MISCLASSIFIED
         noise = (record.random.random(size, np.float32) for _ in count())
-        for far in islice(chain(islice(record.others, _AUXILIARY_TRIES), noise), _START_TRIES):
+        starts = chain(islice(record.others, _AUXILIARY_TRIES), noise)
+        for far in islice(starts, _START_TRIES):
             if (yield far[None]).wrong[0]:
                 break
         else:
-            return SearchOutcome(
-                self.iterations + 1, Ending.NO_START, math.sqrt(size), (), math.sqrt(size)
-            )
+            diagonal = math.sqrt(size)
+            return SearchOutcome(self.iterations + 1, Ending.NO_START, diagonal, margin=diagonal)
         point = yield from self._project(origin, far)
         trace: list[float] = []
         for t in range(1, self.iterations + 1):
@@ -73,12 +77,14 @@ class HopSkipJump(Search):
         )
 
     def _theta(self, dimensions: int) -> float:
+        """θ = γ · d^(−3/2), the precision to which the boundary is found."""
         return float(self.gamma * dimensions**-1.5)
 
     def _bisections(self, dimensions: int) -> int:
         return max(1, math.ceil(-math.log2(self._theta(dimensions))))
 
     def _probes(self, t: int) -> int:
+        """B_t = B_0 · √t, the probes that estimate the normal at iteration t."""
         return min(int(self.initial_probes * math.sqrt(t)), self.most_probes)
 
     def _offsets(self, rows: int, size: int, length: float, random: np.random.Generator) -> Array:
@@ -106,7 +112,11 @@ class HopSkipJump(Search):
     def _normal(
         self, point: Array, delta: float, probes: int, random: np.random.Generator
     ) -> Steps:
-        """mean((s − s̄)·e), from running sums, so that no block of probes need be kept."""
+        """The boundary's unit normal [d] at `point`: the direction of mean((s − s̄)·e).
+
+        Each e is a random offset of length δ, and s is 1 if `point` + e is misclassified, else −1.
+        The mean comes from running sums, so that no block of probes need be kept.
+        """
         sum_e, sum_se, sum_s = np.zeros(len(point)), np.zeros(len(point)), 0.0
         for start in range(0, probes, _BLOCK):
             block = self._offsets(min(_BLOCK, probes - start), len(point), delta, random)
@@ -115,8 +125,10 @@ class HopSkipJump(Search):
             signs = np.where((yield block).wrong, 1, -1).astype(np.float32)
             # The real displacement. Dividing it by δ would cancel in the normalisation.
             block -= point
-            sum_e, sum_se = sum_e + block.sum(axis=0), sum_se + signs @ block
+            sum_e += block.sum(axis=0)
+            sum_se += signs @ block
             sum_s += float(signs.sum())
+        # If every s is the same, taking s̄ away would leave nothing.
         normal = sum_se if abs(sum_s) == probes else sum_se - sum_s / probes * sum_e
         unit: Array = normal / max(float(np.linalg.norm(normal)), 1e-30)
         return unit.astype(np.float32)

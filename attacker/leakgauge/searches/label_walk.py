@@ -33,7 +33,8 @@ class LabelWalk(Search):
             return MISCLASSIFIED
         step = (1 - origin) / self.iterations
         for count in range(1, self.iterations):
-            if (yield (point := origin + count * step)).wrong[0]:
+            point = origin + count * step
+            if (yield point).wrong[0]:
                 return SearchOutcome(count, Ending.SUCCEEDED, distance(point, origin))
         return SearchOutcome(
             self.iterations + 1, Ending.CAPPED, distance(np.ones_like(origin), origin)
@@ -46,27 +47,42 @@ class LabelWalk(Search):
 
         Each call of `is_right(rows, inputs)` gets enough steps to fill `batch` rows.
         """
-        outcomes, width = SearchOutcomes.blank(len(rows), 0), math.prod(records.x.shape[1:])
-        size = max(1, _VALUES_AT_ONCE // width)
-        for part in (slice(at, at + size) for at in range(0, len(rows), size)):
-            spaces = records.spec.kind.search_spaces(records.inputs(rows[part]))
-            if (stuck := ~spaces.free.any(axis=1)).any():
-                raise nowhere_to_go(records.ids[rows[part]][stuck.argmax()])
-            way, counts = 1 - spaces.origins, np.full(len(spaces.free), self.iterations)
-            going, first = np.arange(len(way)), 0
-            while len(going) and first < self.iterations:
-                steps = np.arange(
-                    first, min(first - min(batch, size) // -len(going), self.iterations)
-                )
-                each, shares = np.repeat(going, len(steps)), np.tile(steps, len(going))[:, None]
-                offsets = way[each] * (shares / self.iterations).astype(np.float32)
-                right = is_right(rows[part][each], spaces.to_inputs(offsets, each))
-                wrong = ~right.reshape(len(going), -1)
-                ended = wrong.any(axis=1)
-                counts[going[ended]] = first + wrong[ended].argmax(axis=1)
-                going, first = going[~ended], first + len(steps)
-            outcomes.distances[part] = np.linalg.norm(way, axis=1) * counts / self.iterations
-            outcomes.endings[part] = np.where(counts, Ending.SUCCEEDED, Ending.MISCLASSIFIED)
-            counts[going], outcomes.endings[part][going] = self.iterations + 1, Ending.CAPPED
-            outcomes.counts[part] = counts
+        outcomes = SearchOutcomes.blank(len(rows), 0)
+        size = max(1, _VALUES_AT_ONCE // math.prod(records.x.shape[1:]))
+        for start in range(0, len(rows), size):
+            part = slice(start, start + size)
+            steps, lengths = self._steps_taken(records, rows[part], is_right, min(batch, size))
+            capped = steps == self.iterations
+            endings = np.where(steps == 0, Ending.MISCLASSIFIED, Ending.SUCCEEDED)
+            outcomes.endings[part] = np.where(capped, Ending.CAPPED, endings)
+            outcomes.counts[part] = np.where(capped, self.iterations + 1, steps)
+            outcomes.distances[part] = lengths * steps / self.iterations
         return outcomes
+
+    def _steps_taken(
+        self, records: Dataset, rows: Array, is_right: Callable[[Array, Array], Array], batch: int
+    ) -> tuple[Array, Array]:
+        """The step at which each record's label changes, and its whole way's length. Both [rows].
+
+        A label that never changes takes all `iterations` steps.
+        """
+        spaces = records.spec.kind.search_spaces(records.inputs(rows))
+        stuck = ~spaces.free.any(axis=1)
+        if stuck.any():
+            raise nowhere_to_go(records.ids[rows][stuck.argmax()])
+        ways = 1 - spaces.origins
+        taken = np.full(len(rows), self.iterations)
+        going = np.arange(len(rows))
+        first = 0
+        while len(going) and first < self.iterations:
+            steps = np.arange(first, min(first + math.ceil(batch / len(going)), self.iterations))
+            # One probe for each of these steps of each record that is still going.
+            probed = np.repeat(going, len(steps))
+            shares = np.tile(steps, len(going))[:, None] / self.iterations
+            inputs = spaces.to_inputs(ways[probed] * shares.astype(np.float32), probed)
+            wrong = ~is_right(rows[probed], inputs).reshape(len(going), len(steps))
+            ended = wrong.any(axis=1)
+            taken[going[ended]] = first + wrong[ended].argmax(axis=1)
+            going = going[~ended]
+            first += len(steps)
+        return taken, np.linalg.norm(ways, axis=1)

@@ -1,4 +1,4 @@
-"""Advance many records' searches together, so that one request carries probes of many."""
+"""Advances many records' searches together, so that one request carries probes of many."""
 
 import math
 from collections import deque
@@ -12,6 +12,7 @@ from threadpoolctl import threadpool_limits
 from leakgauge.searches.base import Feedback, Record, Search, Walk, nowhere_to_go
 from leakgauge.searches.outcomes import Ending, SearchOutcomes
 from leakgauge.targets import BudgetedTarget, Pending, Reply
+from leakgauge.targets.base import nothing_pending
 from leakgauge_models.common import Array, rng_for
 from leakgauge_models.common.console import Advance
 from leakgauge_models.data import Dataset
@@ -26,6 +27,8 @@ _MIN_SHARED = 64  # searches in a request, below which halving it costs more tha
 
 @dataclass(slots=True)
 class _Walker:
+    """One record's search, with the probes that it is waiting to have answered."""
+
     row: int
     space: UnitSpace
     walk: Walk
@@ -50,20 +53,28 @@ class LockStep:
         auxiliary: Dataset | None,
         seed: int,
     ) -> None:
-        self._search, self._target, self._seed = search, target, seed
-        self._records, self._auxiliary = records, auxiliary
-        self._spec, self._kind = target.description.spec, target.description.spec.kind
+        self._search = search
+        self._target = target
+        self._records = records
+        self._auxiliary = auxiliary
+        self._seed = seed
+        self._spec = target.description.spec
+        self._kind = self._spec.kind
         dimensions = math.prod(self._spec.shape)
-        self._worst = search.max_queries(dimensions)
+        self._worst = search.max_queries(dimensions)  # for one record
         probe_bytes = 8 * dimensions * search.widest_block
         self._together = min(MAX_TOGETHER, _MAX_PROBE_BYTES // probe_bytes + 1)
         self._labels = records.columns_in(self._spec.classes, "the target's")
         self._outcomes = SearchOutcomes.blank(len(records), search.trace_length)
         self._waiting: deque[_Walker] = deque()
-        self._started = self._running = self._reserved = 0
+        self._started = 0
+        self._running = 0
+        self._reserved = 0  # the queries that the running searches may still send
         self._unsent = target.remaining  # the allowance, less what has been sent
-        self._answered, self._is_quiet = target.queries, False
-        self.queries, self.decided_at = np.zeros((2, len(records)), int)
+        self._answered = target.queries
+        self._is_quiet = False  # whether a monitor is watching, and has raised no alarm yet
+        self.queries = np.zeros(len(records), int)
+        self.decided_at = np.zeros(len(records), int)
 
     def run(self, advance: Advance) -> SearchOutcomes:
         """Searches, and gives the leading records' outcomes: all, unless the queries ran out."""
@@ -71,16 +82,20 @@ class LockStep:
             batch = self._next_batch()
             pending = self._sender(batch)()
             while batch:
-                send = self._sender(following := self._next_batch())
+                following = self._next_batch()
+                send = self._sender(following)
                 if self._target.overlaps and not self._is_quiet:
-                    coming, reply = send(), pending()
+                    coming = send()
+                    reply = pending()
                 else:
                     # The next request is ready to leave, so the target works while this is read.
-                    reply, coming = pending(), send()
+                    reply = pending()
+                    coming = send()
                 advance(self._deliver(batch, reply))
                 batch, pending = following, coming
-                if not batch:
-                    pending = self._sender(batch := self._next_batch())()
+                if not batch:  # every search was waiting for the reply that has just come
+                    batch = self._next_batch()
+                    pending = self._sender(batch)()
         # A record is decided once those ranked above it are, as with one query a record.
         np.maximum.accumulate(self.decided_at, out=self.decided_at)
         unfinished = np.flatnonzero(self._outcomes.endings == Ending.UNFINISHED)
@@ -90,18 +105,11 @@ class LockStep:
         """Takes enough walkers to fill a request. A block is sent whole or not at all."""
         if self._target.is_spent:
             return []
-        self._is_quiet = self._target.watch.is_quiet(self._answered)
-        finished, together = self._started - self._running, self._together
-        if self._is_quiet:
-            together = min(together, 1 + finished // _FINISHED_FOR_EACH)
-        while self._started < len(self._records) and self._running < together:
-            if self._running and self._reserved + self._worst > self._unsent:
-                break
-            self._waiting.append(self._start(self._started))
-            self._started, self._running = self._started + 1, self._running + 1
-            self._reserved += self._worst
+        self._start_more()
         batch: list[_Walker] = []
-        rows, room = 0, self._target.description.batch_rows
+        rows = 0
+        room = self._target.description.batch_rows
+        # With two requests in flight, each carries half of the searches.
         half = max(_MIN_SHARED, math.ceil(self._running / 2))
         while self._waiting and (len(batch) < half or not self._target.overlaps):
             more = rows + len(self._waiting[0].probes)
@@ -109,11 +117,28 @@ class LockStep:
                 break
             batch.append(self._waiting.popleft())
             rows = more
-        self._unsent, self._reserved = self._unsent - rows, self._reserved - rows
+        self._unsent -= rows
+        self._reserved -= rows
         return batch
 
+    def _start_more(self) -> None:
+        """Starts as many further searches as the monitor, the memory and the budget allow."""
+        self._is_quiet = self._target.watch.is_quiet(self._answered)
+        together = self._together
+        if self._is_quiet:
+            finished = self._started - self._running
+            together = min(together, 1 + finished // _FINISHED_FOR_EACH)
+        while self._started < len(self._records) and self._running < together:
+            if self._running and self._reserved + self._worst > self._unsent:
+                break
+            self._waiting.append(self._start(self._started))
+            self._started += 1
+            self._running += 1
+            self._reserved += self._worst
+
     def _start(self, row: int) -> _Walker:
-        records, auxiliary, name = self._records, self._auxiliary, str(self._records.ids[row])
+        records, auxiliary = self._records, self._auxiliary
+        name = str(records.ids[row])
         space = self._kind.search_space(records.inputs(slice(row, row + 1))[0])
         if not len(space.origin):
             raise nowhere_to_go(name)
@@ -129,47 +154,59 @@ class LockStep:
         walk = self._search.walk(record)
         return _Walker(row, space, walk, next(walk))
 
-    def _wanted(self, batch: list[_Walker]) -> Array:
-        return np.repeat(self._labels[[w.row for w in batch]], [len(w.probes) for w in batch])
+    def _true_labels(self, batch: list[_Walker]) -> Array:
+        """The label of the record that each of the batch's probes comes from."""
+        labels = self._labels[[walker.row for walker in batch]]
+        return np.repeat(labels, [len(walker.probes) for walker in batch])
 
     def _sender(self, batch: list[_Walker]) -> Callable[[], Pending]:
+        """Makes a batch's request ready, and gives the function that sends it."""
         if not batch:
-            return lambda: tuple
-        inputs = np.concatenate(
-            [w.space.to_inputs(w.probes) for w in batch], dtype=self._kind.dtype
-        )
+            return lambda: nothing_pending
+        blocks = [walker.space.to_inputs(walker.probes) for walker in batch]
+        inputs = np.concatenate(blocks, dtype=self._kind.dtype).reshape(-1, *self._spec.shape)
         endpoint = self._search.endpoint
-        labels = self._wanted(batch) if endpoint == "gradient" else None
-        return partial(self._target.begin, endpoint, inputs.reshape(-1, *self._spec.shape), labels)
+        labels = self._true_labels(batch) if endpoint == "gradient" else None
+        return partial(self._target.begin, endpoint, inputs, labels)
+
+    def _feedback(self, reply: Reply, labels: Array) -> Feedback:
+        """What a reply says of all its probes. A gradient is still of the model's own inputs."""
+        outputs = reply[0]
+        if self._search.endpoint == "label":
+            return Feedback(outputs != labels, confidence=np.empty(0))
+        wrong = outputs.argmax(axis=1) != labels
+        if self._search.endpoint == "score":
+            floor = self._target.description.disclosure.floor
+            return Feedback(wrong, confidence(outputs, labels, floor))
+        gradients = reply[1].reshape(len(labels), math.prod(self._spec.shape))
+        return Feedback(wrong, confidence_from_logits(outputs, labels), gradients)
 
     def _deliver(self, batch: list[_Walker], reply: Reply) -> int:
         """Hands each search its answers, and gives the number of searches that ended."""
-        endpoint, wanted = self._search.endpoint, self._wanted(batch)[: len(reply[0])]
-        scaled = wrong = (reply[0] if endpoint == "label" else reply[0].argmax(axis=1)) != wanted
-        if endpoint == "score":
-            scaled = confidence(reply[0], wanted, self._target.description.disclosure.floor)
-        elif endpoint == "gradient":
-            scaled = confidence_from_logits(reply[0], wanted)
-            gradients = reply[1].reshape(len(wanted), math.prod(self._spec.shape))
-        running, end = self._running, 0
+        answered = len(reply[0])
+        wrong, confidences, gradients = self._feedback(reply, self._true_labels(batch)[:answered])
+        were_running = self._running
+        end = 0
         for walker in batch:
             start, end = end, end + len(walker.probes)
-            if end > len(wanted):
-                self.queries[walker.row] += len(wanted) - start
+            if end > answered:  # the queries ran out
+                self.queries[walker.row] += answered - start
                 break
             self.queries[walker.row] += end - start
-            moving = walker.space.moving(gradients[start:end]) if endpoint == "gradient" else None
-            seen = Feedback(wrong[start:end], scaled[start:end], moving)
+            gradient = None if gradients is None else walker.space.moving(gradients[start:end])
+            feedback = Feedback(wrong[start:end], confidences[start:end], gradient)
             try:
-                walker.probes = walker.walk.send(seen)
-                # Single probes ride along with others' blocks, or they would fill no request.
-                is_small = 2 * len(walker.probes) < self._search.widest_block
-                goes_first = is_small and self._target.overlaps
-                (self._waiting.appendleft if goes_first else self._waiting.append)(walker)
+                walker.probes = walker.walk.send(feedback)
             except StopIteration as ended:
                 self._outcomes.put(walker.row, ended.value)
                 self.decided_at[walker.row] = self._answered + end
                 self._reserved -= self._worst - int(self.queries[walker.row])
                 self._running -= 1
-        self._answered += len(wanted)
-        return running - self._running
+                continue
+            # Single probes ride along with others' blocks, or they would fill no request.
+            if self._target.overlaps and 2 * len(walker.probes) < self._search.widest_block:
+                self._waiting.appendleft(walker)
+            else:
+                self._waiting.append(walker)
+        self._answered += answered
+        return were_running - self._running

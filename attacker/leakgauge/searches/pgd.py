@@ -10,6 +10,8 @@ from leakgauge.searches.outcomes import MISCLASSIFIED, Ending, SearchOutcome
 
 
 class PGD(Search):
+    """Steps by α · sign(gradient), within ε of the record, until the label changes."""
+
     endpoint = "gradient"
     iterations: int = Field(default=50, ge=1, le=1_000_000)
     epsilon: float = Field(default=3 / 255, gt=0, le=1)
@@ -17,7 +19,8 @@ class PGD(Search):
     random_start: bool = True
 
     def max_queries(self, dimensions: int) -> int:
-        return 1 + self.random_start + self.iterations
+        at_start = 2 if self.random_start else 1
+        return at_start + self.iterations
 
     def walk(self, record: Record) -> Walk:
         origin = point = record.origin[None]

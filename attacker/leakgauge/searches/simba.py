@@ -16,6 +16,8 @@ _MAX_KEPT_PIXELS = 4096
 
 
 class SimBA(Search):
+    """Tries −ε and then +ε along each direction, and keeps a step that lowers the confidence."""
+
     endpoint = "score"
     iterations: int = Field(default=300, ge=1, le=1_000_000)
     epsilon: float = Field(default=0.05, gt=0, le=1000)
@@ -35,7 +37,7 @@ class SimBA(Search):
         for count, (channel, step) in enumerate(steps, start=1):
             for move in (np.subtract, np.add):
                 trial = point.copy()
-                move(moved := trial[0, channel], step, moved)
+                move(trial[0, channel], step, out=trial[0, channel])
                 seen = yield clipped(trial)
                 if seen.wrong[0]:
                     return SearchOutcome(
@@ -62,10 +64,12 @@ class SimBA(Search):
             for index in record.random.permutation(count)[: self.iterations].copy():
                 channel, frequency = divmod(int(index), tall * wide)
                 place = slice(channel * pixels, (channel + 1) * pixels)
-                yield place, step(height, width, *divmod(frequency, wide), self.epsilon)
+                down, across = divmod(frequency, wide)
+                yield place, step(height, width, down, across, self.epsilon)
 
 
 def _step(height: int, width: int, down: int, across: int, epsilon: float) -> Array:
+    """ε times the image of one pair of frequencies, [height · width]."""
     return np.outer(_basis(height)[down] * np.float32(epsilon), _basis(width)[across]).reshape(-1)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Any
 
-from leakgauge.reports.tables import ABSENT, Table, reach_cells, reach_header
+from leakgauge.reports.tables import ABSENT, Table, undetected_cells, undetected_header
 from leakgauge.results.undetected import FoundUndetected, furthest
 from leakgauge.studies.cell_results import CellResult
 from leakgauge.studies.figures import label
@@ -47,13 +47,13 @@ def best_attackers(
         for event, by_attacker in by_event.items():
             best = furthest(_mean(repeats) for repeats in by_attacker.values())
             document[f"before_{event}"] = best.document() if best else None
-            row += [*reach_cells(best, event), best.attacker if best else ABSENT]
+            row += [*undetected_cells(best, event), best.attacker if best else ABSENT]
         documents.append(document)
         rows.append(row)
 
     header = list(shown)
     for event in _EVENTS:
-        header += [*reach_header(event), "By"]
+        header += [*undetected_header(event), "By"]
     title = f"{experiment.title}: best attacker"
     return Table(title, _CAPTION, header, rows, len(shown)), documents
 

@@ -15,9 +15,16 @@ from leakgauge_proto import calls
 # score: probabilities [rows, classes]. label: columns [rows].
 # gradient: logits [rows, classes], and the gradient of −φ [rows, *shape].
 Reply = tuple[Array, ...]
+# Waits for the reply to a request that has been begun.
 Pending = Callable[[], Reply]
 TRAFFIC_COUNTS = ("requests", "refusals", "bytes_sent", "bytes_received", "seconds_waited")
-_FRAMING_BYTES, _COLUMN_BYTES = 256, 24
+_FRAMING_BYTES = 256  # of a request, besides its rows and its columns
+_COLUMN_BYTES = 24  # of a column, besides its name
+
+
+def nothing_pending() -> Reply:
+    """Stands for the reply where there was nothing to send."""
+    return ()
 
 
 @dataclass(frozen=True)
@@ -32,10 +39,13 @@ class Access(Credentials):
     def all_headers(self) -> dict[str, str]:
         if self.client is not None and not calls.is_name(self.client):
             raise LeakgaugeError(f"A client's name is {calls.NAME_RULE}.")
-        return ({calls.CLIENT_HEADER: self.client} if self.client else {}) | super().all_headers()
+        name = {calls.CLIENT_HEADER: self.client} if self.client else {}
+        return name | super().all_headers()
 
 
 class Rate(Settings):
+    """A limit of so many queries in each window of so many seconds."""
+
     queries: int
     seconds: int
 
@@ -49,6 +59,8 @@ class Rate(Settings):
 
 @dataclass(frozen=True)
 class Description:
+    """What a target says of its model, its disclosure policy and this client's limits."""
+
     name: str
     spec: ModelSpec
     fingerprint: str
@@ -71,6 +83,7 @@ class Description:
 
     @property
     def batch_rows(self) -> int:
+        """The most rows to put in one request."""
         rows = max(1, min(self.max_rows, self._room // (4 * math.prod(self.spec.shape) + 8)))
         if self.rate is None:
             return rows
@@ -84,11 +97,14 @@ class Description:
 
     @property
     def _room(self) -> int:
+        """The bytes that a request has for its rows."""
         names = sum(len(name.encode()) + _COLUMN_BYTES for name in self.spec.columns or ())
         return min(self.spec.kind.request_bytes, self.max_bytes - _FRAMING_BYTES - names)
 
 
 class Alarm(Settings):
+    """A monitor's rule, and the query of the run at which it raised an alarm or a block."""
+
     rule: str
     query_number: int
 
@@ -110,6 +126,7 @@ class Exposure(Settings):
 
 
 def new_tag() -> str:
+    """A name by which a service tells one run's queries from the same client's others."""
     return uuid.uuid4().hex[:12]
 
 
@@ -127,6 +144,8 @@ class Traffic:
 
 
 class Target(Protocol):
+    """A model that can be queried. Budgets, retries and journals are targets that wrap another."""
+
     def describe(self, like: Dataset | None = None) -> Description:
         """Describes the model. `like` fills in what a server does not say of it."""
 

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from leakgauge.targets.alarm_watch import AlarmWatch
-from leakgauge.targets.base import Description, Pending, Reply, Target, Traffic
+from leakgauge.targets.base import Description, Pending, Reply, Target, Traffic, nothing_pending
 from leakgauge.targets.errors import Blocked, QuotaSpent, Refused, ReplyLost, TargetFailed
 from leakgauge_models.common import Array, joined
 
@@ -16,24 +16,35 @@ _ENDS: dict[type, str] = {QuotaSpent: "quota", Blocked: "block"}
 
 
 class BudgetedTarget:
+    """Sends any number of rows to a target, until the budget or the quota is spent.
+
+    It raises no failure of the target's. It keeps that in `failure`, and answers no more.
+    """
+
     def __init__(
         self, target: Target, budget: int | None = None, description: Description | None = None
     ) -> None:
         self._target = target
         self.description = description or target.describe()
         self.traffic = Traffic()
-        self.queries = self.tokens = 0
         self._task = self.description.spec.task
+
+        self.queries = 0  # that were answered
+        self.tokens = 0
+        self.rechecked = 0  # of `queries`, those that tested whether the model had changed
         self.unconfirmed = 0  # rows whose reply was lost; the service may have charged them
+        self._in_flight = 0  # rows
+
+        # `cap_name` is what ends the run if it is cut short: budget, quota, block or failure.
         caps = {"budget": budget, "quota": self.description.quota_remaining}
         self._cap, self.cap_name = min(
             (math.inf if cap is None else cap, name) for name, cap in caps.items()
         )
         self.failure: TargetFailed | None = None
-        self.watch, self.overlaps = AlarmWatch(), False  # whether a search keeps two requests out
-        self._in_flight = 0  # rows
+
+        self.watch = AlarmWatch()
+        self.overlaps = False  # whether a search keeps two requests in flight
         self.before_request: Callable[[], None] = lambda: None
-        self.rechecked = 0  # of `queries`, those that tested whether the model had changed
 
     @property
     def remaining(self) -> float:
@@ -52,31 +63,33 @@ class BudgetedTarget:
         """Starts an `ask` by sending its first request. Call the results in the same order."""
 
         def send(done: int) -> tuple[int, Pending]:
+            """Sends the next request, after `done` rows. Gives its number of rows too."""
             if done == len(inputs):
-                return 0, tuple
+                return 0, nothing_pending
             self.before_request()
             count = int(min(self.description.rows_that_fit(inputs[done:]), self.remaining))
             if not count:
-                return 0, tuple
+                return 0, nothing_pending
             rows = slice(done, done + count)
             wanted = None if labels is None else labels[rows]
             self._in_flight += count
             return count, self._target.request(endpoint, inputs[rows], wanted, self.traffic)
 
         def finish(count: int, pending: Pending) -> Reply:
-            parts, done = [self._no_reply(endpoint)], 0
+            parts = [self._no_reply(endpoint)]
+            done = 0
             while count:
                 try:
-                    parts.append(pending())
-                    answered = len(parts[-1][0])
-                    self.queries, done = self.queries + answered, done + answered
-                    self.count_tokens(parts[-1][0])
+                    reply = pending()
+                    parts.append(reply)
+                    done += len(reply[0])
+                    self.queries += len(reply[0])
+                    self.count_tokens(reply[0])
                 except ReplyLost as lost:
                     self.unconfirmed += lost.lost_rows or count
                 except TargetFailed as failure:
-                    self.unconfirmed += (
-                        0 if isinstance(failure, Refused) else failure.lost_rows or count
-                    )
+                    if not isinstance(failure, Refused):
+                        self.unconfirmed += failure.lost_rows or count
                     self.stop(failure)
                 self._in_flight -= count
                 count, pending = send(done)
@@ -89,15 +102,20 @@ class BudgetedTarget:
             self.tokens += int(tokens.sum())
 
     def charge_recheck(self, queries: int, unconfirmed: int, tokens: int = 0) -> None:
-        self.queries, self.rechecked = self.queries + queries, self.rechecked + queries
-        self.unconfirmed, self.tokens = self.unconfirmed + unconfirmed, self.tokens + tokens
+        self.queries += queries
+        self.rechecked += queries
+        self.unconfirmed += unconfirmed
+        self.tokens += tokens
 
     def stop(self, failure: TargetFailed) -> None:
+        """Ends the run: no more is sent."""
         if self.failure is None:
-            self._cap, self.cap_name = 0, _ENDS.get(type(failure), "failure")
+            self._cap = 0
+            self.cap_name = _ENDS.get(type(failure), "failure")
             self.failure = None if type(failure) in _ENDS else failure
 
     def _no_reply(self, endpoint: str) -> Reply:
+        """A reply with no rows, in the endpoint's form."""
         spec = self.description.spec
         if endpoint == "label":
             return (np.empty(0, np.int64),)

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import attrgetter
 
 from leakgauge.targets.base import Alarm, Description, Exposure, Pending, Reply, Target, Traffic
 from leakgauge.targets.errors import Blocked, QuotaSpent, Refused, ReplyLost
@@ -21,12 +22,19 @@ class _Client:
 
     def in_run(self, event: Alarm, logged: int) -> Alarm:
         """Numbers an alarm or a block among the run's queries. This client has `logged` of them."""
-        left, number = event.query_number, 0
+        left = event.query_number  # of this client's queries, until the event
+        # Those that the service logged although their reply never came.
         unheard = logged - sum(rows for _, rows, came in self.requests if came)
+        number = 0
         for before, rows, came in self.requests:
-            answered = rows if came else min(rows, unheard)
-            unheard -= answered * (not came)
-            number, left = before + max(1, min(left, rows) * came), left - answered
+            if came:
+                number = before + max(1, min(left, rows))
+                left -= rows
+            else:  # the run did not count these, so the event falls on its next query
+                number = before + 1
+                answered = min(rows, unheard)
+                unheard -= answered
+                left -= answered
             if left <= 0:
                 break
         return event.changed(query_number=number)
@@ -34,10 +42,14 @@ class _Client:
 
 def further_clients(target: Target, count: int) -> list[Target]:
     """Opens so many other clients of the same service."""
-    if count and not hasattr(target, "_as_client"):
+    if not count:
+        return []
+    open_client = getattr(target, "_as_client", None)
+    if open_client is None:
         raise LeakgaugeError("--clients is for a leakgauge service, which tells clients apart.")
-    others = [target._as_client(number) for number in range(count)]  # type: ignore[attr-defined]
-    if others and len({each.describe().client for each in (target, *others)}) <= count:
+    others = [open_client(number) for number in range(count)]
+    names = {client.describe().client for client in (target, *others)}
+    if len(names) < 1 + count:
         raise LeakgaugeError("--clients needs the keys of as many clients, and two are of one.")
     return others
 
@@ -50,14 +62,20 @@ class ClientPool:
 
     def __init__(self, clients: Sequence[Target], first: Description, rows_a_turn: int) -> None:
         quota = first.quota_remaining
-        self._clients = [_Client(each, math.inf if quota is None else quota) for each in clients]
-        self._turns, self._answered = deque(self._clients), 0
+        self._clients = [
+            _Client(client, math.inf if quota is None else quota) for client in clients
+        ]
+        self._turns = deque(self._clients)
+        self._answered = 0
         self._end: Refused = QuotaSpent("every client's quota is spent")
-        rows = min(first.batch_rows, rows_a_turn)
-        self._said = replace(first, max_rows=rows, quota_remaining=quota and quota * len(clients))
+        self._description = replace(
+            first,
+            max_rows=min(first.batch_rows, rows_a_turn),
+            quota_remaining=None if quota is None else quota * len(clients),
+        )
 
     def describe(self, like: Dataset | None = None) -> Description:
-        return self._said
+        return self._description
 
     def request(
         self, endpoint: str, inputs: Array, labels: Array | None, traffic: Traffic
@@ -65,23 +83,26 @@ class ClientPool:
         return partial(self._answer, endpoint, inputs, labels, traffic)
 
     def exposure(self, run: str) -> Exposure:
-        seen = [client.target.exposure(run) for client in self._clients]
-        counts = [name for name, value in seen[0] if isinstance(value, int)]
-        totals = {name: sum(getattr(each, name) for each in seen) for name in counts}
-
-        def events(name: str) -> list[Alarm]:
-            pairs = zip(self._clients, seen, strict=True)
-            found = [c.in_run(each, own.queries) for c, own in pairs for each in getattr(own, name)]
-            return sorted(found, key=lambda each: each.query_number)
-
-        return seen[0].changed(**totals, alarms=events("alarms"), blocks=events("blocks"))
+        """The clients' accounts added up, with their events numbered among the run's queries."""
+        accounts = [client.target.exposure(run) for client in self._clients]
+        counts = [name for name, value in accounts[0] if isinstance(value, int)]
+        totals = {name: sum(getattr(account, name) for account in accounts) for name in counts}
+        alarms, blocks = [], []
+        for client, account in zip(self._clients, accounts, strict=True):
+            alarms += [client.in_run(alarm, account.queries) for alarm in account.alarms]
+            blocks += [client.in_run(block, account.queries) for block in account.blocks]
+        when = attrgetter("query_number")
+        return accounts[0].changed(
+            **totals, alarms=sorted(alarms, key=when), blocks=sorted(blocks, key=when)
+        )
 
     def _answer(
         self, endpoint: str, inputs: Array, labels: Array | None, traffic: Traffic
     ) -> Reply:
         while self._turns:
             client = self._turns.popleft()
-            if not (rows := int(min(len(inputs), client.quota))):
+            rows = int(min(len(inputs), client.quota))
+            if not rows:
                 continue
             self._turns.append(client)
             wanted = None if labels is None else labels[:rows]
@@ -94,7 +115,9 @@ class ClientPool:
             except ReplyLost:
                 client.requests.append((self._answered, rows, False))
                 raise
-            client.requests.append((self._answered, answered := len(reply[0]), True))
-            client.quota, self._answered = client.quota - answered, self._answered + answered
+            answered = len(reply[0])
+            client.requests.append((self._answered, answered, True))
+            client.quota -= answered
+            self._answered += answered
             return reply
         raise self._end

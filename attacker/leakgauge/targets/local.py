@@ -11,14 +11,21 @@ from leakgauge_models.training.target_manifest import model_file
 
 
 class ModelTarget:
+    """A loaded model as a target, which answers under a disclosure policy as a service would."""
+
     def __init__(self, model: Model, disclosure: Disclosure | None = None) -> None:
-        self._model, self._disclosure = model, disclosure or Disclosure()
+        self._model = model
+        self._disclosure = disclosure or Disclosure()
         self._noise = rng_for(0, "noise", model.fingerprint)
 
     def describe(self, like: Dataset | None = None) -> Description:
-        model = self._model
-        said = model.spec, model.fingerprint, model.endpoints, self._disclosure
-        return Description("in process", *said)
+        return Description(
+            name="in process",
+            spec=self._model.spec,
+            fingerprint=self._model.fingerprint,
+            endpoints=self._model.endpoints,
+            disclosure=self._disclosure,
+        )
 
     def request(
         self, endpoint: str, inputs: Array, labels: Array | None, traffic: Traffic

@@ -16,16 +16,20 @@ class Cover:
     """Ordinary queries: each record once, and then new ones, since a repeat would be noticed."""
 
     def __init__(self, records: Dataset, ratio: int, seed: int) -> None:
-        self.ratio, self._random, self._taken = ratio, rng_for(seed, "cover"), 0
+        self.ratio = ratio
+        self._random = rng_for(seed, "cover")
+        self._taken = 0
         self._records = records.take(self._random.permutation(len(records)))
 
     def take(self, count: int) -> Array:
-        records, numbers = self._records, self._taken + np.arange(count)
+        """The inputs of the next so many cover queries."""
+        records = self._records
+        numbers = self._taken + np.arange(count)
         self._taken += count
-        real, made = numbers[numbers < len(records)], numbers[numbers >= len(records)]
-        if not len(made):
+        real, invented = numbers[numbers < len(records)], numbers[numbers >= len(records)]
+        if not len(invented):
             return records.inputs(real)
-        new = records.kind.made_like(records, made % len(records), self._random)
+        new = records.kind.made_like(records, invented % len(records), self._random)
         return np.concatenate([records.inputs(real), new])
 
 
@@ -40,8 +44,12 @@ def padded(wire: BudgetedTarget, repeats: int, cover: Cover | None = None) -> Bu
 
 
 class _Padded:
+    """Turns each probe into its repeats and their cover, and their replies back into one."""
+
     def __init__(self, wire: BudgetedTarget, repeats: int, cover: Cover | None) -> None:
-        self._wire, self._repeats, self._cover = wire, repeats, cover
+        self._wire = wire
+        self._repeats = repeats
+        self._cover = cover
         self._group = 1 + (cover.ratio if cover else 0)  # a probe comes after its cover
         self._stride = repeats * self._group
 
@@ -50,9 +58,9 @@ class _Padded:
         return int(self._wire.remaining // self._stride)
 
     def describe(self, like: Dataset | None = None) -> Description:
-        said = self._wire.description
-        rows = max(1, said.batch_rows // self._stride)
-        return replace(said, max_rows=rows, rate=None, quota_remaining=None)
+        description = self._wire.description
+        rows = max(1, description.batch_rows // self._stride)
+        return replace(description, max_rows=rows, rate=None, quota_remaining=None)
 
     def request(
         self, endpoint: str, inputs: Array, labels: Array | None, traffic: Traffic
@@ -69,15 +77,17 @@ class _Padded:
             sent[:, :-1] = self._cover.take(len(sent) * (group - 1)).reshape(len(sent), -1, *shape)
         labels = None if labels is None else np.repeat(labels, stride)
         reply = self._wire.ask(endpoint, sent.reshape(-1, *shape), labels)
-        if not (whole := len(reply[0]) // stride):
+        whole = len(reply[0]) // stride  # the probes whose queries were all answered
+        if not whole:
             raise QuotaSpent("no query is left")  # the wire's target knows why
+        # The cover's replies are dropped. What is left is [probes, repeats, ...].
         copies = [
             part[group - 1 : whole * stride : group].reshape(whole, self._repeats, *part.shape[1:])
             for part in reply
         ]
         if self._repeats == 1 or endpoint == "gradient":
-            return tuple(each[:, 0] for each in copies)
+            return tuple(part[:, 0] for part in copies)
         if endpoint == "label":
             return (np.array([np.bincount(votes).argmax() for votes in copies[0]]),)
-        said = self._wire.description
-        return (said.spec.task.averaged(copies[0], said.disclosure),)
+        description = self._wire.description
+        return (description.spec.task.averaged(copies[0], description.disclosure),)

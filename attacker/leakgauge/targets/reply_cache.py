@@ -28,12 +28,16 @@ class ReplyCache:
     """
 
     def __init__(self, description: Description, charged: bool = False) -> None:
-        self._answers, self._kind = description.answers, description.spec.kind
-        self.charged, self.reused = charged, 0
+        self._answers = description.answers
+        self._kind = description.spec.kind
+        self.charged = charged
+        self.reused = 0
         self.recheck = Recheck()
         self._stored: dict[bytes, tuple[Array, float]] = {}  # each with the seconds that it took
+        # For each request that this run paid for: its keys, its replies and its seconds.
         self._new: list[tuple[list[bytes], Array, float]] = []
         self._asked = Counter[bytes]()
+        # All that this run was answered, whether stored or new.
         self._keys: list[bytes] = []
         self._replies: list[Array] = []
 
@@ -42,49 +46,68 @@ class ReplyCache:
         return len(self._stored)
 
     def score(self, target: BudgetedTarget, inputs: Array, together: int) -> tuple[Array, Array]:
-        """Replies to the leading rows, and a mask of those that count as a query."""
-        # A group of `together` rows is not begun unless all of it can be paid for.
-        hashes = [xxh3_128_digest(row) for row in self._kind.fingerprints(inputs)]
+        """Replies to the leading rows, and a mask of those that count as a query.
+
+        A group of `together` rows is not begun unless all of it can be paid for.
+        """
+        hashes = self._hashes(inputs)
         keys = self._numbered(hashes, self._asked)
-        new = np.array([key not in self._stored for key in keys])
-        costs = (new | self.charged).reshape(-1, together).sum(axis=1)
-        count = (costs.cumsum() <= target.remaining).sum() * together
-        wanted, started = np.flatnonzero(new[:count]), time.perf_counter()
-        target.queries += int(count - len(wanted)) * self.charged
-        if not (self.charged or new.all()):
-            old = np.flatnonzero(~new)
-            self.recheck.offer(
-                "score", inputs[old], stacked([self._stored[keys[n]][0] for n in old])
-            )
+        is_new = np.array([key not in self._stored for key in keys])
+        group_costs = (is_new | self.charged).reshape(-1, together).sum(axis=1)
+        count = (group_costs.cumsum() <= target.remaining).sum() * together
+        wanted = np.flatnonzero(is_new[:count])
+        started = time.perf_counter()
+        if self.charged:
+            target.queries += int(count - len(wanted))
+        elif not is_new.all():
+            old = np.flatnonzero(~is_new)
+            stored = stacked([self._stored[keys[row]][0] for row in old])
+            self.recheck.offer("score", inputs[old], stored)
             target.before_request()  # even if nothing is new, since its figures are of this model
         (fresh,) = target.ask("score", inputs[wanted])
         self._new.append(([keys[row] for row in wanted], fresh, time.perf_counter() - started))
-        count = count if len(fresh) == len(wanted) else wanted[len(fresh)]
-        new, replies = new[:count], fresh
-        if len(old := np.flatnonzero(~new)):
-            stored, seconds = zip(*(self._stored[keys[row]] for row in old), strict=True)
-            replies = joined([fresh, stacked(stored)])[np.argsort(np.r_[np.flatnonzero(new), old])]
-            target.traffic.seconds_reused += sum(seconds)
-            self.reused += len(old)
-            if self.charged:
-                target.count_tokens(replies[old])
+        if len(fresh) < len(wanted):
+            count = wanted[len(fresh)]  # the first row that has no reply
+        is_new = is_new[:count]
+        replies = self._with_stored(target, fresh, keys, is_new)
         self._keys.append(b"".join(hashes[:count]))
         self._replies.append(replies)
-        return replies, new | self.charged
+        return replies, is_new | self.charged
 
     def stored(self, inputs: Array) -> tuple[Array, list[Array]]:
         """A mask of the rows that have a reply here, and those replies. Nothing is asked."""
-        found = [self._stored.get(xxh3_128_digest(row)) for row in self._kind.fingerprints(inputs)]
-        return np.array([bool(each) for each in found]), [each[0] for each in found if each]
+        hashes = self._hashes(inputs)
+        replies = [self._stored[key][0] for key in hashes if key in self._stored]
+        return np.array([key in self._stored for key in hashes]), replies
+
+    def _with_stored(
+        self, target: BudgetedTarget, fresh: Array, keys: list[bytes], is_new: Array
+    ) -> Array:
+        """Puts the stored replies in their places among the fresh ones, and counts their use."""
+        old = np.flatnonzero(~is_new)
+        if not len(old):
+            return fresh
+        stored, seconds = zip(*(self._stored[keys[row]] for row in old), strict=True)
+        rows = np.concatenate([np.flatnonzero(is_new), old])
+        replies = joined([fresh, stacked(stored)])[np.argsort(rows)]
+        target.traffic.seconds_reused += sum(seconds)
+        self.reused += len(old)
+        if self.charged:
+            target.count_tokens(replies[old])
+        return replies
+
+    def _hashes(self, inputs: Array) -> list[bytes]:
+        return [xxh3_128_digest(row) for row in self._kind.fingerprints(inputs)]
 
     def _numbered(self, hashes: list[bytes], seen: Counter[bytes]) -> list[bytes]:
         """Gives a repeated input a key of its own, since a run that is alone sends it again."""
         if not self.charged:
             return hashes
         keys = []
-        for each in hashes:
-            keys.append(each + str(seen[each] or "").encode())
-            seen[each] += 1
+        for key in hashes:
+            earlier = seen[key]
+            keys.append(key + str(earlier).encode() if earlier else key)
+            seen[key] += 1
         return keys
 
     def read_run(self, run: Path) -> Self:
@@ -96,7 +119,7 @@ class ReplyCache:
         arrays, metadata = read_arrays(run / REPLIES_FILE)
         if metadata["answers"] != self._answers:
             raise LeakgaugeError(f"{run} queried another model or policy. Leave out --reuse.")
-        keys = self._numbered([*map(bytes, arrays["keys"])], Counter())
+        keys = self._numbered([bytes(key) for key in arrays["keys"]], Counter())
         self._stored.update(zip(keys, zip(arrays["replies"], repeat(0.0)), strict=True))
         return self
 

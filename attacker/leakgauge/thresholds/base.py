@@ -10,6 +10,8 @@ from leakgauge_models.common import Array, Settings
 
 
 class Threshold(Settings):
+    """The score beyond which a record is flagged as a member, or why there is none."""
+
     source: Literal["references", "non-members", "given"] | None = None
     value: float | None = None
     sample: int = 0  # the non-member scores that set it
@@ -25,6 +27,7 @@ class Threshold(Settings):
 
 
 def scores_needed(fpr: float) -> int:
+    """The fewest scores of non-members that can set a threshold at this rate."""
     return math.ceil(1 / fpr - 1 - 1e-9)
 
 

@@ -1,5 +1,6 @@
 """Each reference plays the target, to show what scores non-members get."""
 
+import math
 from dataclasses import replace
 from functools import cached_property
 
@@ -12,28 +13,32 @@ from leakgauge.references import References
 from leakgauge.references.reference import Reference
 from leakgauge.thresholds.base import Threshold, from_non_members, scores_needed
 from leakgauge.thresholds.mixture import is_mixture
-from leakgauge_models.common import Array, rng_for
+from leakgauge_models.common import Array, progress_bar, rng_for
 
 # A search is rehearsed on at most this many records, and fewer where each is very costly.
-_SEARCH_RECORDS, _SEARCH_QUERIES = 2000, 5_000_000
-_ACCURACY_RECORDS, _FIT_RECORDS = 20_000, 300
+_SEARCH_RECORDS = 2000
+_SEARCH_QUERIES = 5_000_000
+_ACCURACY_RECORDS = 20_000  # to set the threshold with the best accuracy
+_FIT_RECORDS = 300  # to test whether a search's scores are like the references'
 
 
 class _StandIn:
     """A reference that plays the target. Its round is left out of ranking and scoring."""
 
     def __init__(self, model: Reference, method: Method, context: AttackContext) -> None:
-        self.model, self._method = model, method
+        self.model = model
+        self._method = method
         self._context = replace(context, references=context.references.without_round_of(model))
         self._scores = np.full(len(model.labels), np.nan)
         self._lots = rng_for(context.seed, "rehearsal", model.index).random(len(model.labels))
         self._orders: dict[tuple[object, ...], Array] = {}
 
     def order(self, ranking: str, rankers: References) -> Array:
+        """The candidates' rows [N], as a client would rank them if this were its target."""
         key = ranking, rankers.folder.path, len(rankers)
         if key not in self._orders:
-            others, seed = rankers.without_round_of(self.model), self._context.seed
-            self._orders[key] = ranked(ranking, others, len(self._scores), seed)[0]
+            others = rankers.without_round_of(self.model)
+            self._orders[key] = ranked(ranking, others, len(self._scores), self._context.seed)[0]
         return self._orders[key]
 
     def sample(self, rows: Array, maximum: int | None) -> Array:
@@ -43,17 +48,16 @@ class _StandIn:
         return rows[np.argpartition(self._lots[rows], maximum)[:maximum]]
 
     def scores(self, rows: Array) -> Array:
+        """The scores that the method gives these candidates at this reference."""
         missing = rows[np.isnan(self._scores[rows])]
+        if not len(missing):
+            return np.asarray(self._scores[rows])
         method, context = self._method, self._context
-        if (
-            len(missing)
-            and method.has_fixed_queries(context)
-            and method.price(context).maximum == 1
-        ):
+        if method.has_fixed_queries(context) and method.price(context).is_one_a_record:
             # All at once, so that the scorer's copy of the other references' signals can go.
-            scorer = self._method.prepare(self.model, self._context)
+            scorer = method.prepare(self.model, context)
             self._scores = scorer(np.arange(len(self._scores))).scores
-        elif len(missing):
+        else:
             self._scores[missing] = self._scorer(missing).scores
         return np.asarray(self._scores[rows])
 
@@ -63,11 +67,17 @@ class _StandIn:
 
 
 class ThresholdCalibrator:
+    """Sets a method's thresholds from rehearsals, on at most `records` records if that is given."""
+
     def __init__(self, method: Method, context: AttackContext, records: int | None = None) -> None:
-        self._method, self._context, self._records = method, context, records
+        self._method = method
+        self._context = context
+        self._records = records
         models = context.references.models
         self.has_work = bool(models) and records != 0
-        self._stand_ins = [_StandIn(m, method, context) for m in models[: method.max_stand_ins]]
+        self._stand_ins = [
+            _StandIn(model, method, context) for model in models[: method.max_stand_ins]
+        ]
 
     def threshold(self, ranking: str, rankers: References, places: slice, fpr: float) -> Threshold:
         """Sets a threshold for the records at `places` in the ranking."""
@@ -93,7 +103,8 @@ class ThresholdCalibrator:
 
     def explains(self, scores: Array, ranking: str, rankers: References) -> bool:
         """Whether the target's scores of the top records look like those that references get."""
-        places, maximum = slice(len(scores)), None
+        places = slice(len(scores))
+        maximum = None
         if self._method.runs_references:
             maximum = min(_FIT_RECORDS, self._max_records(0.5) or _FIT_RECORDS)
         outside = self._pooled(ranking, rankers, places, maximum, members=False)
@@ -105,9 +116,8 @@ class ThresholdCalibrator:
         if reason := self._obstacle(ranking, rankers):
             return Threshold(reason=reason)
         maximum = self._max_records(0.5) or _ACCURACY_RECORDS
-        outside, inside = (
-            self._pooled(ranking, rankers, places, maximum, m) for m in (False, True)
-        )
+        outside = self._pooled(ranking, rankers, places, maximum, members=False)
+        inside = self._pooled(ranking, rankers, places, maximum, members=True)
         if not (len(inside) and len(outside)):
             return Threshold(reason="the references' selections lack a member or a non-member")
         member = np.arange(len(inside) + len(outside)) < len(inside)
@@ -115,20 +125,22 @@ class ThresholdCalibrator:
         return Threshold(source="given", value=cuts[1 + np.argmax((tpr - fpr)[1:])])
 
     def _max_records(self, fpr: float) -> int | None:
+        """The most records to rehearse on for a threshold at this rate, or None for all."""
         price = self._method.price(self._context)
         if self._records is not None or not self._method.runs_references:
             return self._records
         return min(max(_SEARCH_RECORDS, 2 * scores_needed(fpr)), _SEARCH_QUERIES // price.maximum)
 
     def _obstacle(self, ranking: str, rankers: References) -> str | None:
+        """Why no threshold can be rehearsed, or None if one can."""
         if not self._stand_ins or not rankers:
             return "there are no references. Give --references, --non-members or --threshold"
         if self._records == 0:
             return "--rehearsals is 0"
         needs, references = self._method.needs(), self._context.references
-        if (needs.references and references.pairs == 1) or (
-            ranking not in (RANDOM, BASE_LOSS) and rankers.pairs == 1
-        ):
+        lacks_scorers = needs.references and references.pairs == 1
+        lacks_rankers = ranking not in (RANDOM, BASE_LOSS) and rankers.pairs == 1
+        if lacks_scorers or lacks_rankers:
             return "one pair leaves no reference to play the target. Add a pair"
         if references.rounds <= needs.rounds:
             return (
@@ -145,13 +157,21 @@ class ThresholdCalibrator:
         maximum: int | None,
         members: bool,
     ) -> Array:
-        each = None if maximum is None else -(-maximum // len(self._stand_ins))
+        """The scores of all stand-ins' members, or non-members, at `places` in their rankings."""
+        context = self._context
+        share = None if maximum is None else math.ceil(maximum / len(self._stand_ins))
         chosen = {}
         for stand_in in self._stand_ins:
             rows = stand_in.order(ranking, rankers)[places]
-            chosen[stand_in] = stand_in.sample(rows[stand_in.model.trained[rows] == members], each)
-        if maximum is not None:
-            # With the rows of the run itself, so that each reference is loaded and searched once.
-            own = ranked(ranking, rankers, len(self._context.candidates), self._context.seed)[0]
-            self._method.prefetch(np.concatenate([*chosen.values(), own[places]]), self._context)
-        return np.concatenate([stand_in.scores(rows) for stand_in, rows in chosen.items()])
+            chosen[stand_in] = stand_in.sample(rows[stand_in.model.trained[rows] == members], share)
+        scores = []
+        shown = context.references.workers.progress
+        with progress_bar("Rehearsing the threshold on references", len(chosen), shown) as advance:
+            if maximum is not None:
+                # With the run's own rows, so that each reference is loaded and searched once.
+                order, _ = ranked(ranking, rankers, len(context.candidates), context.seed)
+                self._method.prefetch(np.concatenate([*chosen.values(), order[places]]), context)
+            for stand_in, rows in chosen.items():
+                scores.append(stand_in.scores(rows))
+                advance(1)
+        return np.concatenate(scores)

@@ -7,7 +7,8 @@ from leakgauge_models.common import Array
 _KOLMOGOROV = 1.63  # the distance, times √n, that 1% of samples exceed
 # Allowed besides, since a reference plays the target with one round fewer to score it. That
 # matters most where only one is left.
-_ALLOWED, _ALLOWED_WITH_TWO_ROUNDS = 0.1, 0.15
+_ALLOWED = 0.1
+_ALLOWED_WITH_TWO_ROUNDS = 0.15
 _SHARES_OF_MEMBERS = np.linspace(0, 1, 101)
 _LEVELS = np.linspace(0, 1, 201)
 
@@ -18,13 +19,13 @@ def distance_from_mixture(scores: Array, inside: Array, outside: Array) -> float
     The share of members is not known, so every share is tried.
     """
     cuts = np.quantile(np.r_[scores, inside, outside], _LEVELS, method="nearest")
-    own, of_members, of_others = (
-        np.searchsorted(np.sort(sample), cuts, side="right") / len(sample)
-        for sample in (scores, inside, outside)
-    )
+
+    def cdf(sample: Array) -> Array:
+        return np.searchsorted(np.sort(sample), cuts, side="right") / len(sample)
+
     shares = _SHARES_OF_MEMBERS[:, None]
-    mixtures = shares * of_members + (1 - shares) * of_others
-    return float(np.abs(mixtures - own).max(axis=1).min())
+    mixtures = shares * cdf(inside) + (1 - shares) * cdf(outside)
+    return float(np.abs(mixtures - cdf(scores)).max(axis=1).min())
 
 
 def is_mixture(scores: Array, inside: Array, outside: Array, rounds: int) -> bool:

@@ -27,6 +27,8 @@ _UNLIKE = (
 
 
 class ThresholdSource(ABC):
+    """A way to set a run's threshold without knowing which candidates are members."""
+
     can_set = True  # false where it is known beforehand that it will give no value
     records: Dataset | None = None  # those that it has the target score
 
@@ -55,7 +57,8 @@ class KnownNonMembers(ThresholdSource):
     records: Dataset
 
     def __init__(self, records: Dataset, fpr: float) -> None:
-        self.records, self._fpr = records, fpr
+        self.records = records
+        self._fpr = fpr
 
     def prepare(self, score: ScoreOthers, expected: int) -> ThresholdFor:
         remedy = "--fpr, or give more records"
@@ -71,7 +74,8 @@ class Rehearsed(ThresholdSource):
     ) -> None:
         self._threshold = partial(calibrator.threshold, ranking, rankers, fpr=fpr)
         self._explains = partial(calibrator.explains, ranking=ranking, rankers=rankers)
-        self.can_set, self._fpr = calibrator.has_work, fpr
+        self._fpr = fpr
+        self.can_set = calibrator.has_work
         self.has_too_few_rounds = calibrator.has_too_few_rounds
 
     def prepare(self, score: ScoreOthers, expected: int) -> ThresholdFor:

@@ -23,8 +23,10 @@ from leakgauge_models.tasks import Disclosure
 
 _ROWS_A_REQUEST = 256
 # Failures in a row, after which a limit is taken for an outage, and a lost reply is not risked.
-_MAX_LIMITED, _MAX_LOST = 5, 4
-_FULL, _NO_NOISE = Disclosure(), rng_for(0)
+_MAX_LIMITED = 5
+_MAX_LOST = 4
+_FULL = Disclosure()  # a model server states no policy
+_NO_NOISE = rng_for(0)  # which that policy never draws from
 _ONLY_LABELS = (
     "{} gives labels, and not scores. Give --outputs labels to go on with those. For scores, log "
     'an MLflow model with pyfunc_predict_fn="predict_proba", or have the server call that.'
@@ -86,7 +88,8 @@ class ServerTransport:
     sends_ahead = False
 
     def __init__(self, address: str, options: ModelOptions, access: Access) -> None:
-        self._options, self.runtime = options, open_upstream(address, options, access)
+        self._options = options
+        self.runtime = open_upstream(address, options, access)
         self.runtime.splits = False
         self._model: ModelAdapter | None = None
         self._rows = options.batch or _ROWS_A_REQUEST  # the most that the server may take
@@ -102,10 +105,16 @@ class ServerTransport:
     def describe(self, like: Dataset | None = None) -> Description:
         if like is not None or self._model is None:
             self._model = ModelAdapter(self.runtime, self._options, like, probe=False)
-        model, name = self._model, self.runtime.endpoint
-        rows = min(model.rows_a_pass, self._options.batch or _ROWS_A_REQUEST)
-        said = model.spec, model.fingerprint, model.endpoints
-        return Description(name, *said, _FULL, max_rows=rows, is_pinned=False)
+        model = self._model
+        return Description(
+            name=self.runtime.endpoint,
+            spec=model.spec,
+            fingerprint=model.fingerprint,
+            endpoints=model.endpoints,
+            disclosure=_FULL,
+            max_rows=min(model.rows_a_pass, self._options.batch or _ROWS_A_REQUEST),
+            is_pinned=False,
+        )
 
     def request(
         self, endpoint: str, inputs: Array, labels: Array | None, traffic: Traffic
@@ -125,12 +134,24 @@ class ServerTransport:
             traffic.bytes_sent += sent
             traffic.bytes_received += received
 
-        model, self.runtime.on_exchange, most = self._model, count, len(inputs)
+        model = self._model
         assert model is not None, "a target is described before it is queried"
+        self.runtime.on_exchange = count
+        outputs = self._predict_leading(model, inputs)
+        self._limited = self._lost = 0
+        if endpoint == "label":
+            return (_FULL.labels(outputs, _NO_NOISE),)
+        if model.kind == "labels":
+            raise TargetFailed(_ONLY_LABELS.format(self.runtime.endpoint))
+        return (model.task.disclose(outputs, _FULL, _NO_NOISE),)
+
+    def _predict_leading(self, model: ModelAdapter, inputs: Array) -> Array:
+        """Outputs for the leading rows. A request that is too large is halved until it fits."""
+        most = len(inputs)
         while True:
+            sent = inputs[: min(most, self._rows)]
             try:
-                outputs = model.predict(sent := inputs[: min(most, self._rows)])
-                break
+                return model.predict(sent)
             except ModelFailed as error:
                 is_large = isinstance(error, TooManyRows)
                 if len(sent) == 1 or not (is_large or error.reason == "quota_spent"):
@@ -139,37 +160,42 @@ class ServerTransport:
                 # A request that was too large to send says nothing of the next one's rows.
                 if is_large and error.is_refusal:
                     self._rows = most
-        self._limited = self._lost = 0
-        if endpoint == "label":
-            return (_FULL.labels(outputs, _NO_NOISE),)
-        if model.kind == "labels":
-            raise TargetFailed(_ONLY_LABELS.format(self.runtime.endpoint))
-        return (model.task.disclose(outputs, _FULL, _NO_NOISE),)
 
     def _setback(self, error: ModelFailed, rows: int) -> Exception:
         """What a failed request of so many rows means for a run: a wait, or its end."""
-        if error.reason in ("quota_spent", "blocked"):
-            return (Blocked if error.reason == "blocked" else QuotaSpent)(str(error))
-        hint = f" Note that {_OVER_GRPC}." * (self.runtime.is_leakgauge and not error.reason)
-        failure = (Refused if error.is_refusal else TargetFailed)(f"{error}{hint}")
-        failure.lost_rows, wait = rows, error.retry_seconds
+        if error.reason == "blocked":
+            return Blocked(str(error))
+        if error.reason == "quota_spent":
+            return QuotaSpent(str(error))
+        message = str(error)
+        if self.runtime.is_leakgauge and not error.reason:
+            message += f" Note that {_OVER_GRPC}."
+        failure = Refused(message) if error.is_refusal else TargetFailed(message)
+        failure.lost_rows = rows
         if not isinstance(error, ModelAway | ModelSlow):
             # A key that has expired, or a model that has gone, is no fault of the inputs.
             failure.is_outage = error.is_refusal and type(error) in (ModelFailed, NoSuchModel)
             return failure
         failure.is_outage = True
-        self._limited += isinstance(error, ModelBusy)
-        self._lost += not error.is_refusal
+        return self._retry(error, failure, rows)
+
+    def _retry(self, error: ModelFailed, failure: TargetFailed, rows: int) -> Exception:
+        """How to wait for a server that is away, slow or busy. It is `failure` if not at all."""
+        if isinstance(error, ModelBusy):
+            self._limited += 1
+        if not error.is_refusal:
+            self._lost += 1
+        wait = error.retry_seconds
         if wait is not None and wait > MAX_WAIT_SECONDS:
             failure.args = (f"{error} It asks for a wait of more than a day.",)
             return failure
         if not error.is_refusal:
-            return Unavailable(failure, True) if self._lost < _MAX_LOST else failure
+            return Unavailable(failure, reply_lost=True) if self._lost < _MAX_LOST else failure
         if not self._was_reached:
             return failure
         if not isinstance(error, ModelBusy):
-            return Unavailable(failure, False, wait or 0)
+            return Unavailable(failure, reply_lost=False, seconds=wait or 0)
         if self._limited <= _MAX_LIMITED:
             return RateLimited(2.0 ** (self._limited - 2) if wait is None else wait)
         self._rows = max(1, rows // 2)  # it may be more than the limit's whole window
-        return Unavailable(failure, False, 2.0 if wait is None else wait)
+        return Unavailable(failure, reply_lost=False, seconds=2.0 if wait is None else wait)

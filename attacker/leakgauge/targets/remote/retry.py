@@ -12,17 +12,22 @@ from leakgauge.targets.errors import ReplyLost, TargetFailed
 from leakgauge_models.common import Array, say
 from leakgauge_models.data import Dataset
 
-_RETRY_SECONDS, _LONG_WAIT_SECONDS = 0.5, 15
+_RETRY_SECONDS = 0.5
+_LONG_WAIT_SECONDS = 15  # a longer wait is announced
 MAX_WAIT_SECONDS = 86_400
 
 
 @dataclass
 class RateLimited(Exception):
+    """The request was refused, and may be sent again after so many seconds."""
+
     seconds: float
 
 
 @dataclass
 class Unavailable(Exception):
+    """The server is away, and may come back."""
+
     failure: TargetFailed  # what to raise if it stays so
     reply_lost: bool  # whether the request may have been answered
     seconds: float = 0  # that the server asked to be left alone
@@ -39,10 +44,14 @@ class Transport(Target, Protocol):
 
 
 class RetryingTarget:
+    """Sends a request again after a rate limit, or after an outage of at most `wait` seconds."""
+
     def __init__(self, transport: Transport, name: str, wait: float) -> None:
-        self._transport, self._name = transport, name
-        self._wait, self._give_up_at = wait, math.inf
-        self._waits = 0  # for a limit
+        self._transport = transport
+        self._name = name
+        self._wait = wait
+        self._give_up_at = math.inf  # which is set while the server is away
+        self._waits = 0  # for a rate limit, so far
 
     def close(self) -> None:
         self._transport.close()
@@ -54,7 +63,8 @@ class RetryingTarget:
         self.close()
 
     def describe(self, like: Dataset | None = None) -> Description:
-        self._give_up_at, self._waits = math.inf, 0
+        self._give_up_at = math.inf
+        self._waits = 0
         return self._transport.describe(like)
 
     def exposure(self, run: str) -> Exposure:
@@ -71,14 +81,17 @@ class RetryingTarget:
     def _finish(
         self, early: Pending | None, send: Callable[[], Pending], traffic: Traffic
     ) -> Reply:
-        pending, has_waited = early or send(), early is not None and self._waits > 0
+        pending = early or send()
+        has_waited = early is not None and self._waits > 0
         while True:
             try:
-                reply, self._give_up_at = pending(), math.inf
+                reply = pending()
+                self._give_up_at = math.inf
                 return reply
             except RateLimited as limit:
                 # The request before it may have sat out this wait already.
-                wait, has_waited = limit.seconds * (not has_waited), False
+                wait = 0 if has_waited else limit.seconds
+                has_waited = False
                 self._waits += 1
                 say(f"Rate limited: waiting {wait:,.0f} s.", wait > _LONG_WAIT_SECONDS)
                 time.sleep(wait)

@@ -31,8 +31,10 @@ from leakgauge_proto.channels import reason_and_hint
 from leakgauge_proto.prediction_pb2_grpc import PredictionServiceStub
 from leakgauge_proto.tensors import decode, encode
 
-_DEADLINE_SECONDS, _DESCRIBE_SECONDS = 300, 20
+_DEADLINE_SECONDS = 300
+_DESCRIBE_SECONDS = 20
 _BROKEN_OFF = grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED
+# Failures that no other input would mend.
 _NOT_THE_INPUTS = (
     grpc.StatusCode.UNAUTHENTICATED,
     grpc.StatusCode.FAILED_PRECONDITION,
@@ -103,7 +105,8 @@ class ServiceTransport:
     sends_ahead = True
 
     def __init__(self, address: str, access: Access) -> None:
-        self._address, self._access = address, access
+        self._address = address
+        self._access = access
         self._client = access.client or "anonymous"
         self._headers = self._headers_of(self._client, access.api_key)
         try:
@@ -111,23 +114,26 @@ class ServiceTransport:
         except ValueError:
             shown = calls.without_secrets(address)
             raise LeakgaugeError(f"The target {shown!r} is not {calls.ADDRESS_RULE}.") from None
+        # These are known once the target has been described.
         self._kind: InputKind
         self._task: Task
         self._most_rows = 2**31  # that the limits in tokens let through at once
-        self._counts_tokens = False
+        self._limits_tokens = False
         self._same_model: list[tuple[str, str]] = []
         self._stub = PredictionServiceStub(self._channel)
 
     def as_client(self, number: int) -> "ServiceTransport":
         """A further client on the same channel, from 0. It has one of `more_keys`, or a name."""
-        keys, other = self._access.more_keys or (), copy(self)
-        keys = keys.split() if isinstance(keys, str) else keys
+        keys = self._access.more_keys or ()
+        if isinstance(keys, str):
+            keys = keys.split()
         if self._access.api_key and number >= len(keys):
             raise LeakgaugeError(
                 f"--clients needs a key for each client, and has {1 + len(keys)}. "
                 "Give the others with --more-keys, or set LEAKGAUGE_MORE_KEYS."
             )
         key = keys[number] if self._access.api_key else None
+        other = copy(self)
         other._headers = self._headers_of(f"{self._client[:58]}-{number + 2}", key)
         return other
 
@@ -139,49 +145,25 @@ class ServiceTransport:
 
     def describe(self, like: Dataset | None = None) -> Description:
         try:
-            said = self._stub.Describe(wire.DescribeRequest(), _DESCRIBE_SECONDS, self._headers)
+            response = self._stub.Describe(wire.DescribeRequest(), _DESCRIBE_SECONDS, self._headers)
         except grpc.RpcError as error:
             raise self._failure(error) from None
-        self._client, limits = said.client, said.limits
-        self._same_model = [(calls.MODEL_HEADER, said.answers_fingerprint)]
-        rate = Rate(queries=limits.rate_queries, seconds=limits.rate_seconds)
-        token_rate = Rate(queries=limits.rate_tokens, seconds=limits.rate_tokens_seconds)
-        has_token_quota = limits.HasField("token_quota_remaining")
-        policy = {field.name: value for field, value in said.disclosure.ListFields()}
-        described = Description(
-            name=self._address,
-            spec=ModelSpec(
-                shape=tuple(said.input_shape),
-                classes=tuple(said.classes),
-                low=tuple(said.input_low),
-                high=tuple(said.input_high),
-                columns=tuple(said.input_columns) or None,
-                dtypes=tuple(said.input_types) or None,
-                max_tokens=said.max_tokens or None,
-                task_name=announced_task_name(said),
-            ),
-            fingerprint=said.model_fingerprint,
-            endpoints=tuple(said.endpoints),
-            disclosure=Disclosure.checked(policy, self._address),
-            client=said.client,
-            max_rows=limits.max_rows,
-            max_bytes=limits.max_bytes,
-            rate=rate if rate.queries else None,
-            quota_remaining=limits.quota_remaining if limits.HasField("quota_remaining") else None,
-            enforced_rules=tuple(said.enforced_rules),
-            is_pinned=not said.has_upstream,
-            token_rate=token_rate if token_rate.queries else None,
-            token_quota_remaining=limits.token_quota_remaining if has_token_quota else None,
+        description = _description(response, self._address)
+        self._client = description.client
+        self._same_model = [(calls.MODEL_HEADER, response.answers_fingerprint)]
+        self._kind = description.spec.kind
+        self._task = description.spec.task
+        self._limits_tokens = (
+            description.token_rate is not None or description.token_quota_remaining is not None
         )
-        self._kind, self._task = described.spec.kind, described.spec.task
-        self._counts_tokens = has_token_quota or bool(token_rate.queries)
-        return described
+        return description
 
     def request(
         self, endpoint: str, inputs: Array, labels: Array | None, traffic: Traffic
     ) -> Pending:
         asked = getattr(wire, f"{endpoint.title()}Request")()
-        self._kind.encode(inputs := inputs[: self._most_rows], asked)
+        inputs = inputs[: self._most_rows]
+        self._kind.encode(inputs, asked)
         if labels is not None:
             encode(labels, into=asked.labels)
             asked.of_confidence = True
@@ -195,19 +177,20 @@ class ServiceTransport:
 
         def finish() -> Reply:
             if (error := call.exception()) is not None:
-                setback, reason = self._setback(error, traffic), reason_and_hint(error)[0]
-                is_over_limit = self._counts_tokens and reason in _TOO_MANY_TOKENS
+                setback = self._setback(error, traffic)
+                reason, _ = reason_and_hint(error)
+                is_over_limit = self._limits_tokens and reason in _TOO_MANY_TOKENS
                 if len(inputs) == 1 or not (is_over_limit or reason == "TOO_LARGE"):
                     raise setback
                 # Only the service can count a text's tokens, so fewer texts may still fit.
                 self._most_rows = len(inputs) // 2
                 return self.request(endpoint, inputs, labels, traffic)()
             traffic.bytes_received += len(call.result())
-            said = getattr(wire, f"{endpoint.title()}Response").FromString(call.result())
+            response = getattr(wire, f"{endpoint.title()}Response").FromString(call.result())
             if endpoint == "score":
-                return (self._task.decode(said),)
+                return (self._task.decode(response),)
             dtype = wire.DTYPE_INT64 if endpoint == "label" else wire.DTYPE_FLOAT32
-            return tuple(decode(getattr(said, name), dtype, name) for name in _FIELDS[endpoint])
+            return tuple(decode(getattr(response, name), dtype, name) for name in _FIELDS[endpoint])
 
         return finish
 
@@ -232,17 +215,13 @@ class ServiceTransport:
                     "it takes the operator's secret, or a key with that scope (--operator-key)"
                 ) from None
             raise NotObserved(f"the service did not answer ({error.code().name})") from None
-        fields = {name: getattr(reply, name) for name in Exposure.model_fields}
-        for name in ("alarms", "blocks"):
-            fields[name] = [Alarm.model_validate(a, from_attributes=True) for a in fields[name]]
-        if not reply.HasField("training_record_near_matches"):
-            del fields["training_record_near_matches"]  # which this service does not count
-        return Exposure(**{**fields, "rules": tuple(reply.rules)})
+        return _exposure(reply)
 
     def _setback(self, error: grpc.RpcError, traffic: Traffic) -> Exception:
         """What a failed call means for a run: a wait, or its end."""
         reason, wait = reason_and_hint(error)
-        traffic.refusals += bool(reason)
+        if reason:
+            traffic.refusals += 1
         if reason == "QUOTA_SPENT":
             return QuotaSpent("the service's quota is spent")
         if reason == "BLOCKED":
@@ -260,3 +239,61 @@ class ServiceTransport:
         failure = kind(f"{cause} {_REMEDIES.get(error.code(), '')}".strip())
         failure.is_outage = error.code() in _NOT_THE_INPUTS
         return failure
+
+
+def _description(response: Any, address: str) -> Description:
+    """Reads a DescribeResponse."""
+    limits = response.limits
+    rate = Rate(queries=limits.rate_queries, seconds=limits.rate_seconds)
+    token_rate = Rate(queries=limits.rate_tokens, seconds=limits.rate_tokens_seconds)
+    has_token_quota = limits.HasField("token_quota_remaining")
+    policy = {field.name: value for field, value in response.disclosure.ListFields()}
+    return Description(
+        name=address,
+        spec=ModelSpec(
+            shape=tuple(response.input_shape),
+            classes=tuple(response.classes),
+            low=tuple(response.input_low),
+            high=tuple(response.input_high),
+            columns=tuple(response.input_columns) or None,
+            dtypes=tuple(response.input_types) or None,
+            max_tokens=response.max_tokens or None,
+            task_name=announced_task_name(response),
+        ),
+        fingerprint=response.model_fingerprint,
+        endpoints=tuple(response.endpoints),
+        disclosure=Disclosure.checked(policy, address),
+        client=response.client,
+        max_rows=limits.max_rows,
+        max_bytes=limits.max_bytes,
+        rate=rate if rate.queries else None,
+        quota_remaining=limits.quota_remaining if limits.HasField("quota_remaining") else None,
+        enforced_rules=tuple(response.enforced_rules),
+        is_pinned=not response.has_upstream,
+        token_rate=token_rate if token_rate.queries else None,
+        token_quota_remaining=limits.token_quota_remaining if has_token_quota else None,
+    )
+
+
+def _exposure(response: Any) -> Exposure:
+    """Reads an ExposureResponse."""
+    counts_near_matches = response.HasField("training_record_near_matches")
+    return Exposure(
+        queries=response.queries,
+        requests=response.requests,
+        refusals=response.refusals,
+        tokens=response.tokens,
+        near_duplicates=response.near_duplicates,
+        training_record_hits=response.training_record_hits,
+        training_record_near_matches=(
+            response.training_record_near_matches if counts_near_matches else None
+        ),
+        earlier_queries=response.earlier_queries,
+        rules=tuple(response.rules),
+        alarms=tuple(map(_alarm, response.alarms)),
+        blocks=tuple(map(_alarm, response.blocks)),
+    )
+
+
+def _alarm(event: Any) -> Alarm:
+    return Alarm(rule=event.rule, query_number=event.query_number)
