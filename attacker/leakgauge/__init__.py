@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 _HOMES = {
     "AuditReport": "leakgauge.audits.write.audit_report",
     "ComparisonReport": "leakgauge.comparisons.comparison_report",
-    "Estimate": "leakgauge.runs.plan",
+    "Estimate": "leakgauge.runs.estimates",
     "HardenReport": "leakgauge.remedies.harden_report",
     "Inconclusive": "leakgauge.reports.report",
     "InferenceTarget": "leakgauge.targets.remote.inference",
@@ -66,8 +66,8 @@ if TYPE_CHECKING:
     from leakgauge.reports.api import report
     from leakgauge.reports.report import Inconclusive, Report
     from leakgauge.runs.api import attack, estimate
+    from leakgauge.runs.estimates import Estimate
     from leakgauge.runs.folder import Run
-    from leakgauge.runs.plan import Estimate
     from leakgauge.studies.api import study
     from leakgauge.targets.local import LocalTarget
     from leakgauge.targets.remote.inference import InferenceTarget

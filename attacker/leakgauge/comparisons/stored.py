@@ -9,8 +9,7 @@ from pydantic import ConfigDict, Field
 from leakgauge.audits.judge.guarantee import Guarantee
 from leakgauge.audits.judge.outcomes import AuditOutcomes
 from leakgauge.evaluation.intervals import Measured
-from leakgauge.reports.report import FIGURES_FILE as FIGURES_FILE
-from leakgauge.reports.report import PAGE_FILE
+from leakgauge.reports.report import FIGURES_FILE, PAGE_FILE
 from leakgauge_models.common import LeakgaugeError, Settings
 from leakgauge_models.common.settings import read_document
 from leakgauge_models.common.storage import FORMAT, require_known_format

@@ -12,7 +12,7 @@ from scipy.stats import beta, norm
 
 from leakgauge.evaluation.intervals import TAIL, Measured
 from leakgauge_models.common import Array
-from leakgauge_models.tasks import Task, task_named
+from leakgauge_models.tasks import Task
 
 
 @dataclass(frozen=True)
@@ -48,16 +48,10 @@ class Mean:
         return Measured(value=value, low=low, high=high)
 
 
-def errors_of(outputs: Array, labels: Array, has_classes: bool) -> Array:
-    return task_named("classification" if has_classes else "regression").errors(outputs, labels)
-
-
 def accuracies(
-    errors: Array, labels: Array, units: Array, task: Task | type[Task] | bool
+    errors: Array, labels: Array, units: Array, task: Task | type[Task]
 ) -> dict[str, Mean]:
     """Gives the measures that the task holds a model to, with its main one first."""
-    if isinstance(task, bool):
-        task = task_named("classification" if task else "regression")
     return {
         name: Mean.of(quality.value, units, quality.parts, quality.is_share)
         for name, quality in task.qualities(errors, labels).items()

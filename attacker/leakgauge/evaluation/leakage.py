@@ -69,7 +69,7 @@ def assess(run: Run, member: Array, truth: Mapping[str, bool]) -> Leakage:
 
 def found_at(run: Run, member: Array) -> Array:
     """The query number at which each correctly flagged member was decided, in order."""
-    return np.sort(run._decided_at[member & flagged_by(run)])
+    return np.sort(run.decided_at[member & flagged_by(run)])
 
 
 def flagged_by(run: Run) -> Array:
@@ -87,7 +87,7 @@ def first_alarm(run: Run) -> int | None:
 def blocked_at(run: Run) -> int | None:
     """The queries that were answered before the run's last client was blocked, if it was."""
     blocks = len(run.exposure.blocks) if run.exposure else 0
-    is_blocked = run._manifest.stopped_by == "block" or blocks >= run._manifest.settings.clients
+    is_blocked = run.manifest.stopped_by == "block" or blocks >= run.manifest.settings.clients
     return run.cost.queries if is_blocked else None
 
 

@@ -13,7 +13,7 @@ from leakgauge.methods import gaussians
 from leakgauge.remedies.options import Option
 from leakgauge.remedies.trials import Trials
 from leakgauge_models.common import Array, rng_for
-from leakgauge_models.tasks import Disclosure, Task, task_named
+from leakgauge_models.tasks import Disclosure, Task
 
 UNCHANGED = Option()
 
@@ -54,17 +54,13 @@ class Assessor:
     No option's accuracy on the non-members is looked at: those are kept for the final check.
     """
 
-    def __init__(
-        self, trials: Trials, audited: AuditOutcomes, aim: float, task: Task | None = None
-    ) -> None:
+    def __init__(self, trials: Trials, audited: AuditOutcomes, aim: float, task: Task) -> None:
         """`audited` and `task` are those of the owner's model, and `aim` a false-positive rate."""
         self.trials = trials
         self.audited = audited
         self.aim = aim
         # Trial models have the candidates' order of classes, which may not be her model's.
-        trial_task = trials.candidates.spec.with_task(
-            task or task_named("classification" if audited.classes else "regression")
-        ).task
+        trial_task = trials.candidates.spec.with_task(task).task
         self._labels = trial_task.labels(trials.candidates, "the model's")
         self._task = trial_task.scaled_to(self._labels)
         self._member = audited.member[audited.unit]  # by record
@@ -157,9 +153,6 @@ class Assessor:
         for group_of_unit in self.audited.groups:
             groups += [np.flatnonzero(group_of_unit == n) for n in np.unique(group_of_unit)]
         return groups
-
-
-Estimator = Assessor
 
 
 def _share(scores: Array, member: Array, aim: float) -> float:

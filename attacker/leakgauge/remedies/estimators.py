@@ -30,7 +30,7 @@ _RARE = 0.7  # a class is rare below this much of an even share
 _WEIGHTINGS = {"strong": 0.5, "mild": 0.25}  # the power of a class's share
 
 
-def ladders_for(runtime: Runtime, members: Dataset, task: Task | bool) -> list[Ladder]:
+def ladders_for(runtime: Runtime, members: Dataset, task: Task) -> list[Ladder]:
     """The ladders for a model. Where classes are uneven, also with weights on the rare ones."""
     learners = _learners(runtime)
     by_learner = [_ladders(learner.estimator, len(members)) for learner in learners]
@@ -42,7 +42,7 @@ def ladders_for(runtime: Runtime, members: Dataset, task: Task | bool) -> list[L
         )
     shares = np.bincount(members.y, minlength=len(members.classes)) / len(members)
     has_rare_class = shares[shares > 0].min() < _RARE / np.count_nonzero(shares)
-    is_uneven = (task if isinstance(task, bool) else task.scores_classes) and has_rare_class
+    is_uneven = task.scores_classes and has_rare_class
     ladders: list[Ladder] = []
     # The learners of an ensemble are tightened together.
     for number, together in enumerate(zip_longest(*by_learner, fillvalue=())):

@@ -1,7 +1,7 @@
 """All that `harden` found, for the page and for report.json."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -20,11 +20,11 @@ from leakgauge.remedies.instructions import Instructions, code_for
 from leakgauge.remedies.options import Option
 from leakgauge.remedies.plan import HardenPlan
 from leakgauge.remedies.search import RemedySearch
+from leakgauge.reports.report import NOT_JUDGED
 from leakgauge_models.common.storage import FORMAT
 from leakgauge_models.training import Trainer
 
-TOLERATED = (1, 10, 100, 1000)
-_NOT_JUDGED = "not judged: "
+TOLERATED = (1, 10, 100, 1000)  # numbers of members identified, for each of which a quota is given
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class HardenResult:
 
     @cached_property
     def instructions(self) -> Instructions | None:
-        """Those that may be shared. `private_document` has them in full."""
+        """The instructions as they may be shared. `private_document` has them in full."""
         return code_for(self.trainer, self.shown.settings, self._shareable) if self.shown else None
 
     @cached_property
@@ -62,23 +62,44 @@ class HardenResult:
         return not named.issuperset(self.before.outcomes.classes)
 
     def _shareable(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        return without_class_weights(settings) if self._has_small_class else {**settings}
+        return without_class_weights(settings) if self._has_small_class else dict(settings)
+
+    @property
+    def audits(self) -> list[StoredAudit]:
+        """The first audit, and the second if a model was written."""
+        return [self.before] if self.after is None else [self.before, self.after]
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether either audit left some records unscored."""
+        return any(audit.figures.share_scored < 1 for audit in self.audits)
+
+    @property
+    def is_cut_short(self) -> bool:
+        """Whether an attacker with more queries than the audits had might find more."""
+        return self.is_partial or self.plan.audit.setup.options.budget is not None
+
+    @property
+    def main_measure(self) -> str:
+        """The name of the task's main measure of accuracy."""
+        return next(iter(self.search.estimates[UNCHANGED].accuracies))
 
     @property
     def severities(self) -> tuple[str | None, str | None]:
-        """Before, and after if a model was written."""
+        """The severity before, and that after if a model was written."""
         return self.before.figures.severity, self.after.figures.severity if self.after else None
 
     @property
     def weakness_accepted(self) -> bool:
-        return bool(self.after and self.after.weaknesses and self.after.figures.weakness_accepted)
+        return self.after is not None and self.after.is_accepted_as_weak
 
     @property
     def obstacle(self) -> Obstacle | None:
         """Why the new model's audit cannot vouch for it, whether or not a gate was set."""
         if self.after is None:
             return None
-        figures, mend = self.after.figures, "Mend that, and run harden again."
+        figures = self.after.figures
+        mend = "Mend that, and run harden again."
         if figures.doubts:
             remedy = f"{' '.join(figures.doubts)} {mend}"
             return Obstacle("the new model may have been misread in its audit", remedy)
@@ -92,71 +113,62 @@ class HardenResult:
 
     @property
     def guarantee(self) -> Guarantee | None:
-        stored = self.after and self.after.document["guarantee"]
-        return Guarantee(**stored) if stored else None
+        return None if self.after is None else self.after.guarantee
 
     @property
-    def accuracies(self) -> Sequence[FigureChange]:
-        return (
-            [each for each in self.comparison.accuracy if each.group is None]
-            if self.comparison
-            else []
-        )
+    def accuracies(self) -> list[FigureChange]:
+        """How each overall measure of accuracy changed."""
+        if self.comparison is None:
+            return []
+        return [change for change in self.comparison.accuracy if change.group is None]
 
     @property
     def past_limit(self) -> list[FigureChange]:
         """The measures whose drop, in the final audit, is larger than the limit."""
-        return [c for c in self.accuracies if -(c.change.value or 0) > self.search.limit + 1e-9]
+        return [change for change in self.accuracies if -change.size > self.search.limit + 1e-9]
 
     @property
     def failures(self) -> list[str]:
         """Why a pipeline should not take the model."""
         if self.obstacle:
-            return [*self.shortfalls, f"{_NOT_JUDGED}{self.obstacle.reason}"]
-        return [*self.shortfalls, *(each for each in self._of_gates if _is_not_judged(each))]
+            return [*self.shortfalls, NOT_JUDGED + self.obstacle.reason]
+        undecided = [failure for failure in self._gate_failures if failure.startswith(NOT_JUDGED)]
+        return self.shortfalls + undecided
 
     @property
     def shortfalls(self) -> list[str]:
         """The failures that were shown, as against what could not be judged."""
-        if self.after is None:
+        if self.comparison is None:
             return ["no option fits the limit on accuracy and leaks less"]
-        limit = self.search.limit
         found = [
-            f"{each.measure} fell by more than {amount(each.measure, limit)}"
-            for each in self.past_limit
+            f"{change.measure} fell by more than {amount(change.measure, self.search.limit)}"
+            for change in self.past_limit
         ]
         if self.plan.privacy and not (self.shown and self.search.is_private(self.shown)):
             found.append(f"it was not trained to {self.plan.privacy}")
-        found += [
-            f"leakage rose: {title(each)}"
-            for each in (self.comparison.rises if self.comparison else ())
-        ]
-        if (checked := self.guarantee) and checked.violated:
-            found.append(f"the claimed ε = {checked.claimed_epsilon:g} does not hold")
-        found += [each for each in self._of_gates if not _is_not_judged(each)]
-        return [*dict.fromkeys(found)]
+        found += [f"leakage rose: {title(rise)}" for rise in self.comparison.rises]
+        guarantee = self.guarantee
+        if guarantee is not None and guarantee.violated:
+            found.append(f"the claimed ε = {guarantee.claimed_epsilon:g} does not hold")
+        found += [failure for failure in self._gate_failures if not failure.startswith(NOT_JUDGED)]
+        return list(dict.fromkeys(found))
 
     @property
-    def _of_gates(self) -> list[str]:
-        return [*(self.after.document["gate_failures"] or ())] if self.after else []
-
-    def worst_groups(self) -> tuple[FigureChange, FigureChange] | None:
-        """Each audit's worst named group. Where none beat chance, that with the largest share."""
-        if self.comparison is None or not (groups := self.comparison.leakage[2:]):
-            return None
-        old, new = self.comparison.worst_groups
-        return (
-            old or max(groups, key=lambda each: each.before.value or 0),
-            new or max(groups, key=lambda each: each.after.value or 0),
-        )
+    def _gate_failures(self) -> list[str]:
+        """Those of the new model's audit."""
+        return [] if self.after is None else list(self.after.document["gate_failures"] or ())
 
     def quotas(self, audit: StoredAudit) -> dict[int, int | None]:
         """The most queries with which no run identified more than so many, if one ever did."""
         assert audit.outcomes is not None
         found_at = audit.outcomes.found_at
-        return {n: int(found_at[n]) - 1 if n < len(found_at) else None for n in TOLERATED}
+        return {
+            members: int(found_at[members]) - 1 if members < len(found_at) else None
+            for members in TOLERATED
+        }
 
     def status(self, option: Option) -> str:
+        """Says in a few words what the search made of an option."""
         search = self.search
         if option is UNCHANGED:
             return "as it is"
@@ -170,43 +182,53 @@ class HardenResult:
 
     def document(self) -> dict[str, Any]:
         """The figures for report.json. As in an audit's, none is of a small group."""
-        search, worst = self.search, self.worst_groups()
+        search, comparison = self.search, self.comparison
+        before, after = self.severities
         written = self.instructions if search.chosen else None
         return {
-            "severity": dict(zip(("before", "after"), self.severities, strict=True)),
+            "severity": {"before": before, "after": after},
             "weakness_accepted": self.weakness_accepted,
             "max_accuracy_drop": search.limit,
             "model": self.model_file,
-            "chosen": search.chosen and search.chosen.name,
+            "chosen": search.chosen.name if search.chosen else None,
             "nearest": self.shown.name if self.shown and not search.chosen else None,
-            "settings": written and _as_json(written.settings),
-            "code": written and written.code,
-            "within_limit": self.comparison and not self.past_limit,
+            "settings": _as_json(written.settings) if written else None,
+            "code": written.code if written else None,
+            "within_limit": not self.past_limit if comparison else None,
             "gate_failures": self.failures,
-            "guarantee": self.guarantee and self.guarantee.model_dump(),
-            "comparison": self.comparison and comparison_document(self.comparison),
-            "worst_group": worst and {"before": worst[0].document(), "after": worst[1].document()},
+            "guarantee": self.guarantee.model_dump() if self.guarantee else None,
+            "comparison": comparison_document(comparison) if comparison else None,
+            "worst_group": self._worst_groups(),
             "unnamed_group_is_worst": {
-                each.name: each.figures.unnamed_group_is_worst
-                for each in (self.before, self.after)
-                if each
+                audit.name: audit.figures.unnamed_group_is_worst for audit in self.audits
             },
-            "quotas": {each.name: self.quotas(each) for each in (self.before, self.after) if each},
-            "options": [
-                {
-                    "name": option.name,
-                    "settings": _as_json(self._shareable(option.settings)),
-                    "status": self.status(option),
-                    "models": (own := search.estimates[option]).models,
-                    "identified": own.identified,
-                    "worst_group": own.worst_group,
-                    "accuracies": own.accuracies,
-                    "drops": {name: drop.value for name, drop in own.drops.items()},
-                }
-                for option in search.tried
-            ],
+            "quotas": {audit.name: self.quotas(audit) for audit in self.audits},
+            "options": [self._option_document(option) for option in search.tried],
             "missed_limit": {option.name: drops for option, drops in search.misses.items()},
-            "not_trained": {each.name: f"See {RETRAINING_FILE}." for each in search.failures},
+            "not_trained": {option.name: f"See {RETRAINING_FILE}." for option in search.failures},
+        }
+
+    def _worst_groups(self) -> dict[str, Any] | None:
+        """Each audit's worst named group. Where none beat chance, that with the largest share."""
+        if self.comparison is None or not self.comparison.group_shares:
+            return None
+        groups = self.comparison.group_shares
+        old, new = self.comparison.worst_groups
+        old = old or max(groups, key=lambda change: change.before.value or 0)
+        new = new or max(groups, key=lambda change: change.after.value or 0)
+        return {"before": old.document(), "after": new.document()}
+
+    def _option_document(self, option: Option) -> dict[str, Any]:
+        estimate = self.search.estimates[option]
+        return {
+            "name": option.name,
+            "settings": _as_json(self._shareable(option.settings)),
+            "status": self.status(option),
+            "models": estimate.models,
+            "identified": estimate.identified,
+            "worst_group": estimate.worst_group,
+            "accuracies": estimate.accuracies,
+            "drops": {name: drop.value for name, drop in estimate.drops.items()},
         }
 
     def private_document(self) -> dict[str, Any]:
@@ -214,15 +236,11 @@ class HardenResult:
         whole = code_for(self.trainer, self.shown.settings) if self.shown else None
         return {
             "format": FORMAT,
-            "option": self.shown and self.shown.name,
-            "settings": whole and _as_json(whole.settings),
-            "code": whole and whole.code,
+            "option": self.shown.name if self.shown else None,
+            "settings": _as_json(whole.settings) if whole else None,
+            "code": whole.code if whole else None,
             "not_trained": {option.name: why for option, why in self.search.failures.items()},
         }
-
-
-def _is_not_judged(failure: str) -> bool:
-    return failure.startswith(_NOT_JUDGED)
 
 
 def _as_json(settings: Mapping[str, Any]) -> dict[str, Any]:

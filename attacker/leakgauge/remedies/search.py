@@ -33,10 +33,6 @@ class RemedySearch:
     allowances: dict[str, float] = field(default_factory=dict)  # added to each option's drops
     is_cautious: bool = False  # then it takes the option that loses least, and not that leaks least
 
-    @property
-    def estimator(self) -> Assessor:
-        return self.assessor
-
     def run(self, run_tasks: RunTasks) -> None:
         """Tries the ladders' options on a few models each, and then the finalists on more."""
         few, many = model_counts(self.assessor.trials.design.round_size)
@@ -180,6 +176,3 @@ class RemedySearch:
             if untried and not is_beaten:
                 rungs.append(untried[0])
         return rungs
-
-
-Search = RemedySearch

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from leakgauge.references.caching import read_cached
 from leakgauge.references.designs import Design
-from leakgauge.references.folder import CANDIDATES_FILE, LIKE_FOLDER, read_cached
+from leakgauge.references.folder import CANDIDATES_FILE, LIKE_FOLDER
 from leakgauge.references.local_pool import tick
 from leakgauge.references.workers import RunTasks
 from leakgauge.remedies.options import Option

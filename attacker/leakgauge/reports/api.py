@@ -164,7 +164,7 @@ def plots_of(findings: Sequence[Finding]) -> list[Plot]:
         roc_curves(roc, {name: (run.scores, member) for name, run, member in judged}),
     ]
     for name, run, member in judged:
-        if run._iterations is not None and len(member):
+        if run.iterations is not None and len(member):
             counts = Plot(f"Iterations in {name}", "How long each record's search took.")
-            plots.append(histogram(counts, run._iterations, member, "Iterations"))
+            plots.append(histogram(counts, run.iterations, member, "Iterations"))
     return plots

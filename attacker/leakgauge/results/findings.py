@@ -28,7 +28,7 @@ class Finding:
 
     @property
     def manifest(self) -> RunManifest:
-        return self.run._manifest
+        return self.run.manifest
 
     @property
     def flags(self) -> Flags | None:
@@ -121,7 +121,7 @@ def _require_same_target(run: Run, truth_file: Path) -> None:
     if truth_file.name != "membership.csv" or not beside.is_file():
         return
     target = target_manifest.TargetManifest.read(beside)
-    if target.model_fingerprint != run._manifest.target.fingerprint:
+    if target.model_fingerprint != run.manifest.target.fingerprint:
         raise LeakgaugeError(
             f"{run.path} queried another model than the one in {truth_file.parent}. "
             "Give that model's membership file."

@@ -27,7 +27,7 @@ class FoundUndetected:
     @classmethod
     def before_alarm(cls, name: str, run: Run, member: Array) -> Self:
         alarm = first_alarm(run)
-        in_time = run._decided_at < (alarm or np.inf)
+        in_time = run.decided_at < (alarm or np.inf)
         return cls._until(name, run, member, alarm, in_time)
 
     @classmethod

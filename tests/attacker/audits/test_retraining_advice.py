@@ -2,7 +2,6 @@
 
 import ast
 import re
-from types import SimpleNamespace
 
 import lightgbm
 import numpy as np
@@ -20,7 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.semi_supervised import LabelSpreading
 
 import leakgauge
-from leakgauge.audits.write.page import advice as steps
+from leakgauge.audits.write.page.retraining import how_to_retrain
 from leakgauge_models.runtimes import ModelOptions, runtime_of
 from owners import fit_first_half, halves, noisy_table
 
@@ -39,9 +38,7 @@ GENERAL = "use a simpler model, or train it with differential privacy"
 
 
 def advice(settings, is_network=False):
-    spec = SimpleNamespace(max_tokens=None, is_language_model=False)
-    given = {"settings": settings, "is_network": is_network, "service": SimpleNamespace(spec=spec)}
-    return steps.how_to_retrain(SimpleNamespace(**given))
+    return how_to_retrain(settings, reads_tokens=False, is_network=is_network)
 
 
 def changes_in(text):

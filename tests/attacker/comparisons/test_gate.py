@@ -40,10 +40,39 @@ def test_a_class_that_goes_from_17_to_all_64_is_in_the_headline_and_fails(compar
     figures = compared(shifts=(1.8, 4.9)).figures
     rare = figures["steps"][0]["leakage"][-1]
     assert (64 * rare["before"]["value"], 64 * rare["after"]["value"]) == (17, 64)
-    expected = "Members identified in class “rare” at a 1.6% FPR rose from 26.6% to 100.0%, by more"
+    expected = "class “rare” at a 1.6% false-positive rate rose from 26.6% to 100.0%, by more"
     assert rare["direction"] == "rose" and expected in figures["headline"][1]
     assert any(expected in each for each in figures["gate_failures"])
     assert compared(shifts=(4.9, 1.8)).figures["steps"][0]["leakage"][-1]["direction"] == "fell"
+
+
+def words(report):
+    return " ".join(report.summary.split())
+
+
+def test_the_fields_and_the_summary_give_a_rise(compared):
+    report = compared(later={"severity": "high"}, shifts=(1.8, 4.9))
+    assert isinstance(report, leakgauge.ComparisonReport)
+    assert (report.passed, report.leakage_rose, report.severity) == (False, True, "high")
+    assert report.gate_failures == report.rises == report.figures["gate_failures"]
+    assert report.summary.startswith("The release gate failed")
+    assert "rose from 26.6% to 100.0%." in words(report) and "───" not in report.summary
+
+
+def test_a_pass_still_says_how_badly_the_model_leaks_and_what_was_left_open(compared):
+    report = compared({"severity": "high"}, {"severity": "high"}, shifts=(1.8, 1.85))
+    assert (report.passed, report.leakage_rose, report.gate_failures) == (True, False, [])
+    assert "The severity of new is “high”" in words(report)
+    assert "too few records to tell" in words(report)
+
+
+def test_a_doubt_passes_no_gate_and_is_in_the_summary_with_no_gate_too(compared, tmp_path):
+    with pytest.raises(leakgauge.Inconclusive) as raised:
+        compared(later={"doubts": ["Its scaler is missing."]})
+    assert raised.value.report.passed is False
+    report = leakgauge.compare([tmp_path / "old", tmp_path / "new"], out=tmp_path / "out")
+    assert (report.passed, report.leakage_rose, report.gate_failures) == (None, None, [])
+    assert report.cautions[0] in words(report) and "Its scaler is missing." in words(report)
 
 
 def test_a_test_without_power_does_not_say_within_chance(compared):

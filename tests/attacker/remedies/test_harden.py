@@ -60,6 +60,21 @@ def test_it_leaks_less_within_the_limit_and_a_separate_audit_agrees(forest, tmp_
     )
 
 
+def test_the_fields_and_the_summary_are_those_of_the_two_audits(forest):
+    report = forest.made
+    before, after = (strict_json(forest.out / name / "report.json") for name in ("before", "after"))
+    assert isinstance(report, leakgauge.HardenReport)
+    assert report.passed is True and report.gate_failures == []
+    assert (report.severity_before, report.severity) == (before["severity"], after["severity"])
+    assert report.identified_before == before["finding"]["identified"]
+    assert report.identified == after["finding"]["identified"] < report.identified_before
+    assert report.model == forest.out / "model.joblib" and report.accuracy_drop <= 0.03
+    assert report.settings.items() <= forest.new.get_params().items()
+    assert len(report.summary.splitlines()) <= 14 and "───" not in report.summary
+    summary = " ".join(report.summary.split())
+    assert summary.startswith(report.figures["headline"][0]) and "within the limit" in summary
+
+
 def test_the_settings_on_the_page_are_the_written_models(forest):
     exec(forest.made.text.splitlines()[-1].strip(), {"model": (model := clone(forest.own))})
     assert model.get_params() | {"random_state": 0} == forest.new.get_params() | {"random_state": 0}
@@ -107,7 +122,7 @@ def test_a_model_that_misses_the_limit_makes_way_for_a_milder_one(
     made = leakgauge.harden(forest.file, out=out, max_accuracy_drop="3%", **forest.given)
     ((first, lost),) = made.figures["missed_limit"].items()
     assert lost == {"accuracy": drop} and made.figures["chosen"] not in (first, None)
-    assert "a little flattered" in made.page.read_text()
+    assert "a little optimistic" in made.page.read_text()
 
 
 def test_where_nothing_fits_the_nearest_is_shown_and_no_model_stays(tmp_path):

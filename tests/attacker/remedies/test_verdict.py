@@ -92,12 +92,29 @@ def test_an_accepted_weakness_passes_and_is_named_at_the_top(hardened):
 
 
 def test_no_named_group_is_called_the_worst_where_a_smaller_one_is(hardened):
-    ran, figures = hardened(before={"unnamed_group_is_worst": True})
-    assert "Before, a group too small to name is far more exposed" in words(ran)
-    assert "Before, the worst" not in words(ran) and "The worst group was" not in words(ran)
+    _, figures = hardened(before={"unnamed_group_is_worst": True})
+    page = " ".join(figures["headline"])
+    assert "Before, a group too small to name is far more exposed" in page
+    assert "Before, the worst" not in page and "The worst group was" not in page
     assert figures["unnamed_group_is_worst"] == {"before": True, "after": False}
 
 
 def test_a_finding_that_did_not_beat_chance_is_called_guessing(hardened):
     finding = {"run": "lira", "aim": 0.1, "tpr": {"value": 0.1}, "beats_chance": False}
-    assert "no more than guessing would flag" in words(hardened({"finding": finding})[0])
+    _, figures = hardened({"finding": finding})
+    assert "no more than guessing would flag" in " ".join(figures["headline"])
+
+
+@pytest.mark.parametrize(
+    ("after", "caveat"),
+    [
+        ({"unnamed_group_is_worst": True}, "too small to name is far more exposed"),
+        ({"upper_bound": {"share": 0.25, "aim": 0.1}}, "at most 25.0% of members"),
+        ({"share_scored": 0.5}, "could not score every record"),
+        ({"confounded": True}, "can be told apart without the model"),
+        ({"policy": "labels only"}, "The policy that was tested: labels only."),
+    ],
+)
+def test_what_is_printed_keeps_each_caveat_of_the_new_models_audit(hardened, after, caveat):
+    ran, _ = hardened(after)
+    assert caveat in words(ran)

@@ -14,7 +14,8 @@ from leakgauge.methods import make_method
 from leakgauge.methods.base import AttackContext, Method
 from leakgauge_models.common import Array
 
-_STRONGEST, _USUAL = ("learned", "lira", "rmia"), "lira"
+_STRONGEST = ("learned", "lira", "rmia")
+_USUAL = "lira"
 _MAX_REFERENCES = 16
 
 
@@ -33,30 +34,34 @@ class AuditedReferences:
     def usual_share(self, among: Array | None = None) -> float:
         """The median share that is identified beyond chance, in a mask of the units or in all."""
         rows = slice(None) if among is None else among
-        own = self.verdict.widest.evidence
+        widest = self.verdict.widest.evidence
+        aim = widest.attack.asked
         shares = []
         for member, by_method in self._attacked:
             if why_undefined(member[rows]):
                 continue
             evidence = (
-                Evidence.of("", scores[rows], member[rows], None, own.attack.asked, own.looks)
+                Evidence.of("", scores[rows], member[rows], None, aim, widest.looks)
                 for scores in by_method
             )
-            shares.append(max((each.share for each in evidence if each.beats_chance), default=0))
+            shares.append(max((found.share for found in evidence if found.beats_chance), default=0))
         return float(np.median(shares)) if shares else 0.0
 
     def usual_auc(self) -> float:
         """The median AUC, where one that does not beat chance counts as a half."""
-        tail, best = self.verdict.widest.evidence.attack.tail, []
+        tail = self.verdict.widest.evidence.attack.tail
+        best = []
         for member, by_method in self._attacked:
             aucs = (auc_with_interval(scores, member, tail) for scores in by_method)
-            best.append(max((a.value or 0 for a in aucs if (a.low or 0) > 0.5), default=0.5))
+            above_chance = (auc.value or 0 for auc in aucs if (auc.low or 0) > 0.5)
+            best.append(max(above_chance, default=0.5))
         return float(np.median(best))
 
     @cached_property
     def _attacked(self) -> list[_Attacked]:
         references, units = self.context.references, self.verdict.units
-        rows, attacked = np.arange(len(units.of_record)), []
+        rows = np.arange(len(units.of_record))
+        attacked = []
         for model in references.models[:_MAX_REFERENCES]:
             context = replace(self.context, references=references.without_round_of(model))
             scorers = (method.prepare(model, context) for method in self._methods)
@@ -67,8 +72,8 @@ class AuditedReferences:
     @cached_property
     def _methods(self) -> list[Method]:
         ran = {run.finding.manifest.settings.method for run in self.verdict.runs}
-        methods = (make_method(name, {}, True) for name in _STRONGEST if name in ran)
+        methods = (make_method(name, {}, has_references=True) for name in _STRONGEST if name in ran)
         possible = [
-            each for each in methods if each.needs().rounds < self.context.references.rounds
+            method for method in methods if method.needs().rounds < self.context.references.rounds
         ]
-        return possible or [make_method(_USUAL, {}, True)]
+        return possible or [make_method(_USUAL, {}, has_references=True)]

@@ -1,10 +1,11 @@
 """What an audit that identified nobody can still say: an upper bound, and how to tighten it."""
 
 from leakgauge.audits.judge.verdict import Verdict
-from leakgauge.evaluation.conformal import bound_without_leakage, supported_aim
+from leakgauge.evaluation.conformal import Identified, bound_without_leakage, supported_aim
 from leakgauge_models.common import Settings
 
-_FACTORS = (2, 3, 4, 6, 10, 20, 50)
+_NON_MEMBER_FACTORS = (2, 3, 4, 6, 10)
+_FACTORS = (*_NON_MEMBER_FACTORS, 20, 50)
 
 
 class MoreRecords(Settings):
@@ -22,15 +23,25 @@ class UpperBound(Settings):
 def upper_bound(verdict: Verdict) -> UpperBound:
     """The highest of the runs' bounds, as the page's table of runs has them."""
     share = max(run.evidence.attack.tpr.high or 1.0 for run in verdict.runs)
-    own = verdict.widest.evidence.attack
+    attack = verdict.widest.evidence.attack
+    can_tighten = share > attack.asked and not verdict.is_partial
+    more = _records_to_tighten(share, attack) if can_tighten else None
+    return UpperBound(share=share, aim=attack.aim, tightened_by=more)
+
+
+def _records_to_tighten(share: float, attack: Identified) -> MoreRecords | None:
+    """Finds how many more records would bring the bound halfway down to what guessing gives."""
+    goal = (attack.asked + share) / 2
     # A training set seldom grows, so non-members alone are tried first.
-    sizes = [(own.members, own.non_members * factor) for factor in _FACTORS[:5]]
-    sizes += [(own.members * factor, own.non_members * factor) for factor in _FACTORS]
-    for members, others in sizes if share > own.asked and not verdict.is_partial else ():
-        bound = bound_without_leakage(members, others, supported_aim(own.asked, others), own.tail)
-        if bound <= (own.asked + share) / 2:
-            more = {"members": members - own.members, "non_members": others - own.non_members}
-            return UpperBound(
-                share=share, aim=own.aim, tightened_by=MoreRecords(**more, bound=bound)
+    sizes = [(attack.members, attack.non_members * factor) for factor in _NON_MEMBER_FACTORS]
+    sizes += [(attack.members * factor, attack.non_members * factor) for factor in _FACTORS]
+    for members, non_members in sizes:
+        aim = supported_aim(attack.asked, non_members)
+        bound = bound_without_leakage(members, non_members, aim, attack.tail)
+        if bound <= goal:
+            return MoreRecords(
+                members=members - attack.members,
+                non_members=non_members - attack.non_members,
+                bound=bound,
             )
-    return UpperBound(share=share, aim=own.aim, tightened_by=None)
+    return None

@@ -26,4 +26,4 @@ def _has_weights(key: str, value: Any) -> bool:
         return False
     # A search may have chosen a whole estimator, with weights of its own.
     name = key.rpartition("__")[2]
-    return name in CLASS_WEIGHTS or any(f"{each}=" in repr(value) for each in CLASS_WEIGHTS)
+    return name in CLASS_WEIGHTS or any(f"{setting}=" in repr(value) for setting in CLASS_WEIGHTS)

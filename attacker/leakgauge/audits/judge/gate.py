@@ -164,9 +164,3 @@ def _is_failed_by_references(limits: GateLimits, result: Measurements) -> bool:
         return False
     everyone_and_groups = [None, *(group.mask for group in result.judged_groups)]
     return any(references.usual_share(mask) > limits.group_share for mask in everyone_and_groups)
-
-
-class Gate(GateLimits):
-    @classmethod
-    def of(cls, share: float | str | None, group: float | str | None, auc: float | None) -> "Gate":
-        return cls.parse(share, group, auc)

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import networkx
 import numpy as np
@@ -16,12 +16,17 @@ from leakgauge.evaluation.metrics import why_undefined
 from leakgauge.references.designs import rarest_of_each
 from leakgauge_models.common import Array
 
-SMALLEST_GROUP, _MAX_GROUPS, _MAX_NUMBERS = 20, 100, 12
-POOLED, _MISSING = "(all smaller groups)", "(missing)"
+SMALLEST_GROUP = 20  # no published figure is about fewer members, or fewer non-members
+POOLED = "(all smaller groups)"
+_MISSING = "(missing)"
+_MAX_GROUPS = 100
+_MAX_NUMBERS = 12  # a column with more distinct numbers is put in quarters
 
 
 @dataclass(frozen=True)
 class Group:
+    """A line in a table of groups: one class, one value of a column, or the pool of small ones."""
+
     by: str  # "class" or "column"
     name: str
     mask: Array  # [units]
@@ -33,7 +38,12 @@ class Group:
     @cached_property
     def best(self) -> Evidence | None:
         """The run that identifies most of it, from among those that beat chance if any does."""
-        return max(self.evidence, key=lambda each: (each.beats_chance, each.share), default=None)
+        return max(self.evidence, key=lambda found: (found.beats_chance, found.share), default=None)
+
+    @property
+    def share(self) -> float:
+        """The share of its members that its best run identified."""
+        return self.best.share if self.best else 0
 
     @property
     def leaks(self) -> bool:
@@ -46,25 +56,31 @@ class Group:
     @cached_property
     def at_most(self) -> float:
         """An upper bound on the share of its members that any of the runs identifies."""
-        return max((each.attack.tpr.high or 1.0 for each in self.evidence), default=1.0)
+        return max((found.attack.tpr.high or 1.0 for found in self.evidence), default=1.0)
 
-    def flags(self, of_finding: Array) -> Array:
+    def flags(self, finding_flags: Array) -> Array:
         """Whom it flags among its own units. One with no threshold of its own has the finding's."""
-        return self.best.attack.flagged if self.best else np.asarray(of_finding[self.mask])
+        return self.best.attack.flagged if self.best else np.asarray(finding_flags[self.mask])
 
-    def document(self, of_finding: Array) -> dict[str, Any]:
+    def document(self, finding_flags: Array) -> dict[str, Any]:
         """Its figures at its own threshold, and at the finding's flags [units]."""
-        counts, members = self._counts(self.flags(of_finding)), int(self.member.sum())
-        share = proportion(counts["identified"], members, "the group has no member")
+        counts = self._counts(self.flags(finding_flags))
+        members = int(self.member.sum())
+        if self.best is None:
+            share = proportion(counts["identified"], members, "the group has no member")
+            own_threshold = None
+        else:
+            share = self.best.attack.tpr
+            own_threshold = self.best.document() | {"beats_chance": self.leaks}
         return {
             "name": self.name,
             "members": members,
             "non_members": len(self.member) - members,
             **counts,
-            "share_identified": (self.best.attack.tpr if self.best else share).model_dump(),
+            "share_identified": share.model_dump(),
             "auc": self.auc.model_dump(),
-            "own_threshold": self.best and self.best.document() | {"beats_chance": self.leaks},
-            "at_finding_threshold": self._counts(of_finding[self.mask]),
+            "own_threshold": own_threshold,
+            "at_finding_threshold": self._counts(finding_flags[self.mask]),
         }
 
     def _counts(self, flags: Array) -> dict[str, int]:
@@ -79,26 +95,29 @@ def true_groups(labels: Array, column: Array | None, units: Units) -> dict[str, 
 
     A person is in the rarest group that any of her records is in.
     """
-    values = {"class": labels} if column is None else {"class": labels, "column": column}
-    return {by: rarest_of_each(units.of_record, group_names(each)) for by, each in values.items()}
+    groups = {"class": rarest_of_each(units.of_record, group_names(labels))}
+    if column is not None:
+        groups["column"] = rarest_of_each(units.of_record, group_names(column))
+    return groups
 
 
 def group_tables(labels: Array, column: Array | None, verdict: Verdict) -> dict[str, list[Group]]:
     """Breaks leakage down by label and by `column`, each [N], with no line about a few people."""
-    member, true = verdict.units.member, true_groups(labels, column, verdict.units)
-    names = {by: pool_small(each, member) for by, each in true.items()}
+    member = verdict.units.member
+    unpooled = true_groups(labels, column, verdict.units)
+    names = {by: pool_small(unpooled[by], member) for by in unpooled}
     if column is not None:
         names["column"] = pool_against(names["column"], names["class"], member)
     # The totals are published anyway, but a table would add a line about them.
     if _too_few(member):
         return {by: [] for by in names}
-    masks = {by: {name: each == name for name in _in_order(each)} for by, each in names.items()}
-    tests = sum(_can_judge(mask, member) for each in masks.values() for mask in each.values())
-    if any(POOLED in each for each in masks.values()):
+    masks = {by: {name: names[by] == name for name in _in_order(names[by])} for by in names}
+    tests = sum(_can_judge(mask, member) for table in masks.values() for mask in table.values())
+    if any(POOLED in table for table in masks.values()):
         tests += 1  # which the groups inside the pools share
     return {
-        by: [_group(by, name, mask, verdict, tests) for name, mask in each.items()]
-        for by, each in masks.items()
+        by: [_group(by, name, mask, verdict, tests) for name, mask in table.items()]
+        for by, table in masks.items()
     }
 
 
@@ -114,11 +133,18 @@ def pool_small(names: Array, member: Array) -> Array:
 
 def pool_against(names: Array, others: Array, member: Array) -> Array:
     """Pools further, until no sum of groups differs from a sum of `others` by a few records."""
-    while few := _nearly_matched(names[member], others[member]) or _nearly_matched(
-        names[~member], others[~member]
-    ):
-        names = np.where(np.isin(names, few), POOLED, names)
-    return names
+    while True:
+        to_pool = _nearly_matched(names[member], others[member])
+        if not to_pool:
+            to_pool = _nearly_matched(names[~member], others[~member])
+        if not to_pool:
+            return names
+        names = np.where(np.isin(names, to_pool), POOLED, names)
+
+
+class _Node(NamedTuple):
+    is_other: bool  # whether it is a group of the other table, which is not pooled further
+    name: str
 
 
 def _nearly_matched(names: Array, others: Array) -> list[str]:
@@ -127,16 +153,18 @@ def _nearly_matched(names: Array, others: Array) -> list[str]:
     # two sums differ are a cut of that graph.
     graph = networkx.Graph()
     pairs = Counter(zip(names.tolist(), others.tolist(), strict=True))
-    graph.add_weighted_edges_from(((0, a), (1, b), count) for (a, b), count in pairs.items())
+    graph.add_weighted_edges_from(
+        (_Node(False, name), _Node(True, other), count) for (name, other), count in pairs.items()
+    )
+
+    def pooled_first_then_smallest(node: _Node) -> tuple[bool, int, str]:
+        return node.name != POOLED, graph.degree(node, "weight"), node.name
+
     for nodes in networkx.connected_components(graph):
         size, sides = networkx.stoer_wagner(graph.subgraph(nodes))
-        smallest = [
-            min(own, key=lambda node: (node[1] != POOLED, graph.degree(node, "weight"), node))[1]
-            for side in sides
-            if (own := [node for node in side if node[0] == 0])
-        ]
-        if size < SMALLEST_GROUP and len(smallest) == len(sides):
-            return smallest
+        poolable = [[node for node in side if not node.is_other] for side in sides]
+        if size < SMALLEST_GROUP and all(poolable):
+            return [min(side, key=pooled_first_then_smallest).name for side in poolable]
     return []
 
 
@@ -152,16 +180,23 @@ def _can_judge(mask: Array, member: Array) -> bool:
     return not mask.all() and why_undefined(member[mask]) is None
 
 
-def _group(by: str, name: str, mask: Array, verdict: Verdict, groups: int) -> Group:
-    member, scores = verdict.units.member, verdict.widest.scores
+def _group(by: str, name: str, mask: Array, verdict: Verdict, tests: int) -> Group:
+    """Judges one group, allowing for the number of `tests` of groups that are made."""
+    member = verdict.units.member
+    scores = verdict.widest.scores
     scored = mask & ~np.isnan(scores)
     auc = auc_with_interval(scores[scored], member[scored])
     if _too_few(member[scored]):
         auc = Measured(reason="too few of the group's records were scored")
-    control = None if verdict.control is None else verdict.control[mask]
-    given = member[mask], control, verdict.widest.evidence.attack.asked, groups * len(verdict.runs)
-    runs = verdict.runs if _can_judge(mask, member) else ()
-    evidence = [Evidence.of(run.finding.name, run.scores[mask], *given) for run in runs]
+    evidence = []
+    if _can_judge(mask, member):
+        control = None if verdict.control is None else verdict.control[mask]
+        aim = verdict.widest.evidence.attack.asked
+        looks = tests * len(verdict.runs)
+        evidence = [
+            Evidence.of(run.finding.name, run.scores[mask], member[mask], control, aim, looks)
+            for run in verdict.runs
+        ]
     return Group(by, name, mask, member[mask], auc, evidence)
 
 

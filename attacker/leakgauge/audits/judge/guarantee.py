@@ -25,13 +25,14 @@ class Guarantee(Settings):
         guesses: Guesses | None,
         records_bound: float | None,
     ) -> "Guarantee":
-        bounds = guesses.bound if guesses else None, records_bound
+        canaries_bound = guesses.bound if guesses else None
+        highest_bound = max(canaries_bound or 0, records_bound or 0)
         return cls(
             claimed_epsilon=claim.epsilon if claim else None,
             delta=delta_of(claim),
-            lower_bound=bounds[0],
+            lower_bound=canaries_bound,
             records_bound=records_bound,
-            violated=claim is not None and any((each or 0) > claim.epsilon for each in bounds),
+            violated=claim is not None and highest_bound > claim.epsilon,
             canaries=canaries,
             guesses=guesses.made if guesses else 0,
             right=guesses.right if guesses else 0,

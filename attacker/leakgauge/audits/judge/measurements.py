@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from leakgauge.audits.check import causes
 from leakgauge.audits.check.accuracy import Accuracy
@@ -33,6 +33,11 @@ from leakgauge_models.runtimes import Remark
 from leakgauge_models.training import CloneTrainer
 
 
+class Rates(NamedTuple):
+    tpr: Measured
+    fpr: Measured
+
+
 @dataclass(frozen=True)
 class Measurements:
     """What severity, weaknesses and the release gate are judged from."""
@@ -47,7 +52,7 @@ class Measurements:
     audited_references: AuditedReferences | None
     takes_columns_by_position: bool
     confounding: Confounding
-    shared: int
+    shared: int  # how many non-members are exact copies of a member
     remarks: Sequence[Remark]
     direct: DirectAnswers | None  # None for a live endpoint, or a model that is not repeatable
     service: Description  # as the first run met it
@@ -103,6 +108,7 @@ class Measurements:
 
     @property
     def is_swapped(self) -> bool:
+        """Whether the non-members look more like training records than the members do."""
         return self.verdict.backwards
 
     @cached_property
@@ -127,60 +133,78 @@ class Measurements:
 
     @cached_property
     def bound(self) -> UpperBound | None:
-        """For an audit that is conclusive, and identified nobody."""
+        """The most that could have been identified, in a conclusive audit that found nobody."""
         if self.best or self.leaks is None or self.doubts:
             return None
         return upper_bound(self.verdict)
 
     @cached_property
-    def rehearsed(self) -> list[RatedRun]:
+    def at_attackers_thresholds(self) -> list[RatedRun]:
         """The runs at the attacker's own thresholds, over all the records."""
         member, runs = self.setup.records.member, self.verdict.runs
-        sizes = int(member.sum()), int((~member).sum()), len(runs)
-        return [RatedRun(run.finding, *sizes) for run in runs if run.finding.flags]
+        members = int(member.sum())
+        non_members = len(member) - members
+        return [
+            RatedRun(run.finding, members, non_members, len(runs))
+            for run in runs
+            if run.finding.flags
+        ]
 
     @cached_property
     def attackers_best(self) -> RatedRun | None:
-        return best_run(self.rehearsed) if self.leaks and self.verdict.control is None else None
+        """The best run at its own threshold, where its flags can be put down to the model."""
+        if not self.leaks or self.verdict.control is not None:
+            return None
+        return best_run(self.at_attackers_thresholds)
 
     @property
     def policy(self) -> str | None:
         """The disclosure policy and limits that were tested. None for full scores, unlimited."""
-        said, quota = self.service, self.service.quota_remaining
-        steps = said.disclosure.changed(label_only=False)
-        parts = [] if steps.is_full else [str(steps)]
-        parts += ["labels only"] * (said.disclosure.label_only or "score" not in said.endpoints)
-        parts += [] if said.rate is None else [f"a rate limit of {said.rate}"]
-        parts += [] if quota is None else [f"a quota with {quota:,} queries left"]
-        if (rate := said.token_rate) is not None:
+        service = self.service
+        parts = []
+        on_scores = service.disclosure.changed(label_only=False)
+        if not on_scores.is_full:
+            parts.append(str(on_scores))
+        if service.disclosure.label_only or "score" not in service.endpoints:
+            parts.append("labels only")
+        if service.rate is not None:
+            parts.append(f"a rate limit of {service.rate}")
+        if service.quota_remaining is not None:
+            parts.append(f"a quota with {service.quota_remaining:,} queries left")
+        if (rate := service.token_rate) is not None:
             parts.append(f"a rate limit of {rate.queries:,} tokens in {rate.seconds:,} s")
-        if (tokens := said.token_quota_remaining) is not None:
-            parts.append(f"a quota with {tokens:,} tokens left")
+        if service.token_quota_remaining is not None:
+            parts.append(f"a quota with {service.token_quota_remaining:,} tokens left")
         return "; ".join(parts) or None
 
     @cached_property
-    def rates(self) -> tuple[Measured, Measured]:
-        """The true and the false positive rate of the shown run's threshold, as it stands."""
-        own = self.verdict.shown.evidence.attack
-        counts = (own.found, own.members), (own.false, own.non_members)
-        tpr, fpr = (proportion(hits, total, "", own.tail) for hits, total in counts)
-        return tpr, fpr
+    def rates(self) -> Rates:
+        """The rates at the shown run's threshold, which is taken as it stands."""
+        attack = self.verdict.shown.evidence.attack
+        return Rates(
+            proportion(attack.found, attack.members, "", attack.tail),
+            proportion(attack.false, attack.non_members, "", attack.tail),
+        )
 
     @property
     def epsilon(self) -> float | None:
+        """The least ε of differential privacy that the rates leave possible."""
         return None if self.confounding.confounded else empirical_epsilon(*self.rates)
 
     @cached_property
     def guarantee(self) -> Guarantee | None:
-        if not ((claim := self.setup.claim) or self.guesses):
+        """The claim of differential privacy beside what was measured, if there is either."""
+        claim = self.setup.claim
+        if claim is None and self.guesses is None:
             return None
         # A claim is for one record, and holds against an attacker with no clue but the model.
         is_fair = not (self.confounding.confounded or self.units.are_persons)
-        own = empirical_epsilon(*self.rates, delta_of(claim)) if is_fair else None
-        return Guarantee.of(claim, self.setup.canaries, self.guesses, own)
+        records_bound = empirical_epsilon(*self.rates, delta_of(claim)) if is_fair else None
+        return Guarantee.of(claim, self.setup.canaries, self.guesses, records_bound)
 
     @cached_property
     def precisions(self) -> dict[float, Measured]:
+        """How often a flag is right, by the share of members among those who are tested."""
         priors = sorted({0.5, 0.1, 0.01, self.setup.options.prior}, reverse=True)
         if self.confounding.confounded:
             return dict.fromkeys(priors, Measured(reason="the result is confounded"))
@@ -188,6 +212,7 @@ class Measurements:
 
     @cached_property
     def groups(self) -> dict[str, list[Group]]:
+        """The table of groups by "class", and that by "column" if --by was given."""
         return group_tables(self._labels, self.setup.records.by, self.verdict)
 
     @cached_property
@@ -195,8 +220,8 @@ class Measurements:
         """The true groups that leak, of those that the tables pool."""
         if self.is_swapped:
             return []
-        true = true_groups(self._labels, self.setup.records.by, self.units)
-        return leaking_unnamed_groups(true, self.groups, self.verdict)
+        unpooled = true_groups(self._labels, self.setup.records.by, self.units)
+        return leaking_unnamed_groups(unpooled, self.groups, self.verdict)
 
     @property
     def overall_share(self) -> float:
@@ -206,7 +231,7 @@ class Measurements:
     @property
     def worst_named_share(self) -> float:
         worst = self.worst_group
-        return worst.best.share if worst and worst.best else 0
+        return worst.share if worst else 0
 
     @cached_property
     def _labels(self) -> Array:
@@ -214,7 +239,8 @@ class Measurements:
 
     @property
     def judged_groups(self) -> list[Group]:
-        return [group for each in self.groups.values() for group in each if group.evidence]
+        """The groups that have enough non-members to be judged against their own."""
+        return [group for table in self.groups.values() for group in table if group.evidence]
 
     @property
     def leaking_groups(self) -> list[Group]:
@@ -223,19 +249,20 @@ class Measurements:
     @property
     def worst_group(self) -> Group | None:
         """Of the groups that beat chance, the one with the largest share identified."""
-        return max(self.leaking_groups, key=lambda g: g.best.share if g.best else 0, default=None)
+        return max(self.leaking_groups, key=lambda group: group.share, default=None)
 
     def stands_out(self, group: Group) -> bool:
         """Whether a larger share of it was identified than of all members."""
-        return group.best is not None and group.best.share > self.overall_share
+        return group.best is not None and group.share > self.overall_share
 
     def title_of(self, group: Group) -> str:
         """Names a group for a sentence."""
-        kind = self.service.spec.task.group_noun
-        kind = kind if group.by == "class" else self.setup.options.by or ""
+        kind = self.setup.options.by
+        if group.by == "class":
+            kind = self.service.spec.task.words.group_noun
         if group.is_pooled:
             return f"the pool of small groups by {kind}"
         return f"{kind} “{self.short_name(group)}”"
 
     def short_name(self, group: Group) -> str:
-        return shortened(group.name, [each.name for each in self.groups[group.by]])
+        return shortened(group.name, [other.name for other in self.groups[group.by]])

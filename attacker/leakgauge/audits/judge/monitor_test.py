@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from leakgauge.evaluation.intervals import Measured, proportion
 from leakgauge.results.findings import Finding
@@ -11,62 +11,79 @@ from leakgauge.results.undetected import FoundUndetected, furthest
 from leakgauge.targets import Exposure
 
 
+class Attempt(NamedTuple):
+    """One run that the monitor watched, and what it had found by the time that it was noticed."""
+
+    finding: Finding
+    before_alarm: FoundUndetected
+    before_block: FoundUndetected | None  # None where no block was on
+
+
 @dataclass(frozen=True)
 class MonitorTest:
     """How far each attacker got against the monitor and, where one was tried, against a block."""
 
     findings: Sequence[Finding]
-    is_careful: bool  # or these are the audit's usual runs
-    enforce: Mapping[str, Any]  # the block that they met; empty for none
-    calibrating: int  # non-members
-    ordinary: Exposure | None  # of the others
+    is_careful: bool  # whether they tried to avoid the monitor, or are the audit's usual runs
+    enforce: Mapping[str, Any]  # the settings of the block that they met; empty for none
+    calibrating: int  # how many non-members showed the monitor what ordinary queries are like
+    ordinary: Exposure | None  # of the other non-members, sent as an honest client's queries
 
     @cached_property
-    def reaches(self) -> list[tuple[Finding, FoundUndetected, FoundUndetected | None]]:
-        """Each watched run that has a threshold, with its reach before the alarm and the block."""
-        found = []
-        for each in self.findings:
-            if (
-                each.member is not None
-                and each.flags
-                and each.run.exposure
-                and each.run.exposure.rules
-            ):
-                given = each.name, each.run, each.member
-                block = FoundUndetected.before_block(*given) if self.enforce else None
-                found.append((each, FoundUndetected.before_alarm(*given), block))
-        return found
+    def attempts(self) -> list[Attempt]:
+        """The runs that have a threshold, and that some alarm rule watched."""
+        attempts = []
+        for finding in self.findings:
+            name, run, member = finding.name, finding.run, finding.member
+            is_watched = run.exposure is not None and bool(run.exposure.rules)
+            if member is None or finding.flags is None or not is_watched:
+                continue
+            alarm = FoundUndetected.before_alarm(name, run, member)
+            block = FoundUndetected.before_block(name, run, member) if self.enforce else None
+            attempts.append(Attempt(finding, alarm, block))
+        return attempts
 
     @property
     def before_alarm(self) -> FoundUndetected | None:
-        return furthest(alarm for _, alarm, _ in self.reaches)
+        """What the best attacker found before the first alarm."""
+        return furthest(attempt.before_alarm for attempt in self.attempts)
 
     @property
     def before_block(self) -> FoundUndetected | None:
-        return furthest(block for *_, block in self.reaches if block)
+        """What the best attacker found before it was blocked."""
+        return furthest(attempt.before_block for attempt in self.attempts if attempt.before_block)
 
     @property
     def match_rate(self) -> Measured | None:
-        if (seen := self.ordinary) is None or "training-records" not in seen.rules:
+        """The share of an honest client's queries that the monitor took for training records."""
+        ordinary = self.ordinary
+        if ordinary is None or "training-records" not in ordinary.rules:
             return None
-        return proportion(seen.training_record_near_matches or 0, seen.queries, "none was sent")
+        matches = ordinary.training_record_near_matches or 0
+        return proportion(matches, ordinary.queries, "none was sent")
 
     def document(self) -> dict[str, Any]:
-        def before(alarm: FoundUndetected | None, block: FoundUndetected | None) -> dict[str, Any]:
-            return {
-                "before_alarm": alarm and alarm.document(),
-                "before_block": block and block.document(),
-            }
-
+        ordinary, match_rate = self.ordinary, self.match_rate
         return {
-            **before(self.before_alarm, self.before_block),
+            **_found_before(self.before_alarm, self.before_block),
             "enforce": dict(self.enforce),
             "calibrating_non_members": self.calibrating,
-            "ordinary_queries": self.ordinary and self.ordinary.queries,
-            "ordinary_match_rate": self.match_rate and self.match_rate.model_dump(),
-            "ordinary_alarms": self.ordinary and [alarm.rule for alarm in self.ordinary.alarms],
+            "ordinary_queries": ordinary.queries if ordinary else None,
+            "ordinary_match_rate": match_rate.model_dump() if match_rate else None,
+            "ordinary_alarms": [alarm.rule for alarm in ordinary.alarms] if ordinary else None,
             "attackers": [
-                {"run": finding.name, **finding.manifest.settings.tactics, **before(alarm, block)}
-                for finding, alarm, block in self.reaches
+                {
+                    "run": attempt.finding.name,
+                    **attempt.finding.manifest.settings.tactics,
+                    **_found_before(attempt.before_alarm, attempt.before_block),
+                }
+                for attempt in self.attempts
             ],
         }
+
+
+def _found_before(alarm: FoundUndetected | None, block: FoundUndetected | None) -> dict[str, Any]:
+    return {
+        "before_alarm": alarm.document() if alarm else None,
+        "before_block": block.document() if block else None,
+    }

@@ -17,7 +17,7 @@ from leakgauge.audits.read.records import Records
 from leakgauge.evaluation import accuracy
 from leakgauge.evaluation.accuracy import Mean
 from leakgauge_models.common import Array, digest, read_arrays, write_arrays
-from leakgauge_models.tasks import Task, task_named
+from leakgauge_models.tasks import Task
 
 _MAX_FOUND = 100_000
 
@@ -73,12 +73,6 @@ class AuditOutcomes:
         if not task.scores_classes:
             return overall, {}
         return overall, accuracy.by_class(errors, labels, units, self.classes)
-
-    def accuracies(self, names: Array) -> tuple[dict[str, Mean], dict[str, Mean]]:
-        return self.qualities(task_named("classification" if self.classes else "regression"), names)
-
-
-Outcomes = AuditOutcomes
 
 
 def outcomes_of(result: Measurements) -> AuditOutcomes:

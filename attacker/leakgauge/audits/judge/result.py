@@ -10,6 +10,8 @@ from leakgauge.audits.judge.weaknesses import weaknesses_of
 
 
 class AuditResult(Measurements):
+    """Adds the judgements. Each is a function of the measurements, in a module of its own."""
+
     @cached_property
     def severity(self) -> str:
         return severity_of(self)

@@ -7,9 +7,9 @@ _HIGH_EXCESS = 0.1
 _MODERATE_EXCESS = 0.02
 _MODERATE_AUC = 0.6
 RULE = (
-    "High: overall or in some group, the share identified is 10 points or more above what chance "
-    "gives. Moderate: 2 points, or a member is told from a non-member 60% of the time. Low: any "
-    "other leakage that was detected. Inconclusive: something may have hidden how much there is."
+    "High: overall or in some group, the share identified is 10 percentage points or more above "
+    "guessing. Moderate: 2 points above, or a member is told from a non-member 60% of the time. "
+    "Low: any other detected leakage. Inconclusive: something may have hidden how much there is."
 )
 
 

@@ -19,15 +19,15 @@ class UnnamedGroup(NamedTuple):
     by: str  # "class" or "column"
     rows: Array  # its units
     flagged: Array  # [rows]
-    share: float  # as an Evidence has them
-    excess: float
+    share: float  # of its members that were identified
+    excess: float  # that share, less what guessing would flag
 
 
 def leaking_unnamed_groups(
-    true: Mapping[str, Array], tables: Mapping[str, Sequence[Group]], verdict: Verdict
+    unpooled: Mapping[str, Array], tables: Mapping[str, Sequence[Group]], verdict: Verdict
 ) -> list[UnnamedGroup]:
-    """Judges each of the `true` groups that has no line of its own in `tables`."""
-    pooled = [(by, rows) for by in true for rows in _pooled(true[by], tables[by], verdict)]
+    """Judges each of the `unpooled` groups that has no line of its own in `tables`."""
+    pooled = [(by, rows) for by in unpooled for rows in _pooled(unpooled[by], tables[by], verdict)]
     named = sum(bool(group.evidence) for table in tables.values() for group in table)
     # Together they have one named group's part of the chance of a false detection.
     looks = len(verdict.runs) * (named + 1) * len(pooled)
@@ -57,10 +57,10 @@ def _at_own_threshold(by: str, rows: Array, verdict: Verdict, looks: int) -> Unn
         Evidence.of(run.finding.name, run.scores[rows], member, control, aim, looks)
         for run in verdict.runs
     )
-    beating = [each for each in evidence if each.beats_chance]
+    beating = [found for found in evidence if found.beats_chance]
     if not beating:
         return None
-    best = max(beating, key=lambda each: each.share)
+    best = max(beating, key=lambda found: found.share)
     return UnnamedGroup(by, rows, best.attack.flagged, best.share, best.excess)
 
 
@@ -72,9 +72,11 @@ def _at_finding(by: str, rows: Array, verdict: Verdict, looks: int) -> UnnamedGr
     """
     if verdict.best is None:
         return None
-    overall, member = verdict.best.evidence, verdict.units.member[rows]
+    overall = verdict.best.evidence
+    member = verdict.units.member[rows]
     flagged = overall.attack.flagged[rows]
-    found, members = int(flagged[member].sum()), int(member.sum())
+    found = int(flagged[member].sum())
+    members = int(member.sum())
     if overall.control is not None:
         found -= int(overall.control.flagged[rows][member].sum())
     if found <= 0 or flagged[~member].any():

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.stats import mannwhitneyu
@@ -27,20 +28,20 @@ _CONTROL_MAY_TRAIL = 0.02
 
 @dataclass(frozen=True)
 class Evidence:
-    """What one run identified among some units, allowing for the `looks` that were taken."""
+    """What one run identified among some units, which are persons or else records."""
 
     name: str  # of the run
     attack: Identified
     control: Identified | None  # a classifier with no access to the model, if the files differ
-    looks: int
+    looks: int  # how many such tests are made, for a Bonferroni correction
 
     @classmethod
     def of(
         cls, name: str, scores: Array, member: Array, control: Array | None, aim: float, looks: int
     ) -> "Evidence":
-        rest = member, aim, TAIL / looks
-        blind = None if control is None else Identified(control, *rest)
-        return cls(name, Identified(scores, *rest), blind, looks)
+        tail = TAIL / looks
+        without_model = None if control is None else Identified(control, member, aim, tail)
+        return cls(name, Identified(scores, member, aim, tail), without_model, looks)
 
     @cached_property
     def gain(self) -> Measured | None:
@@ -68,9 +69,14 @@ class Evidence:
             "identified": self.attack.found,
             "false_accusations": self.attack.false,
             "tpr": self.attack.tpr.model_dump(),
-            "tpr_without_the_model": self.control and self.control.tpr.model_dump(),
-            "gain": self.gain and self.gain.model_dump(),
+            "tpr_without_the_model": self.control.tpr.model_dump() if self.control else None,
+            "gain": self.gain.model_dump() if self.gain else None,
         }
+
+
+class Scored(NamedTuple):
+    scores: Array
+    member: Array
 
 
 @dataclass(frozen=True)
@@ -87,9 +93,9 @@ class JudgedRun:
         return self.evidence.attack.scores
 
     @cached_property
-    def scored(self) -> tuple[Array, Array]:
+    def scored(self) -> Scored:
         """The scores and the membership of the units that it scored."""
-        return self.scores[self._known], self.evidence.attack.member[self._known]
+        return Scored(self.scores[self._known], self.evidence.attack.member[self._known])
 
     @cached_property
     def auc(self) -> Measured:
@@ -97,7 +103,7 @@ class JudgedRun:
 
     @cached_property
     def auc_gain(self) -> Measured | None:
-        return self._gain_of(self.scored[0]) if self.evidence.control else None
+        return self._gain_of(self.scored.scores) if self.evidence.control else None
 
     @property
     def found_at(self) -> Array:
@@ -118,7 +124,8 @@ class JudgedRun:
     @property
     def adds_to_control(self) -> bool:
         """Whether it and the control together beat the control alone."""
-        (scores, member), control = self.scored, self.evidence.control
+        scores, member = self.scored
+        control = self.evidence.control
         if control is None or why_undefined(member):
             return False
         both = gains.combined([scores, control.scores[self._known]], member)
@@ -126,6 +133,7 @@ class JudgedRun:
 
     @property
     def is_backwards(self) -> bool:
+        """Whether non-members clearly score higher than members."""
         highest = auc_with_interval(*self.scored, _BACKWARDS_LEVEL).high
         return highest is not None and highest < 0.5
 
@@ -135,12 +143,14 @@ class JudgedRun:
 
     def _gain_of(self, scores: Array) -> Measured:
         assert self.evidence.control is not None
-        control, tail = self.evidence.control.scores[self._known], TAIL / self.evidence.looks
-        return gains.auc_gain(scores, control, self.scored[1], tail)
+        control = self.evidence.control.scores[self._known]
+        return gains.auc_gain(scores, control, self.scored.member, TAIL / self.evidence.looks)
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """All the runs, and which of them the audit goes by."""
+
     runs: Sequence[JudgedRun]
     units: Units
     control: Array | None  # [units]: scores with no access to the model, if the files differ
@@ -158,6 +168,7 @@ class Verdict:
 
     @property
     def shown(self) -> JudgedRun:
+        """The run whose figures the page gives."""
         return self.best or self.widest
 
     @property
@@ -167,7 +178,7 @@ class Verdict:
 
     @property
     def scored_too_few(self) -> bool:
-        member = self.widest.scored[1]
+        member = self.widest.scored.member
         return self.is_partial and min(member.sum(), (~member).sum()) < MIN_RECORDS
 
     @property
@@ -195,14 +206,19 @@ class Verdict:
 def judge(
     findings: Sequence[Finding], records: Records, aim: float, control: Array | None
 ) -> Verdict:
-    units, runs = records.units, []
+    """Puts each run's scores in the order of the records, and sets a threshold that holds `aim`."""
+    units = records.units
+    runs = []
     place = {name: row for row, name in enumerate(records.candidates.ids.tolist())}
     for finding in findings:
         rows = np.array([place[name] for name in finding.run.ids.tolist()], int)
-        scores, decided = np.full(len(place), np.nan), np.zeros(len(place), int)
-        scores[rows], decided[rows] = finding.run.scores, finding.run._decided_at
-        given = units.mean(scores), units.member, control, aim, len(findings)
-        evidence = Evidence.of(finding.name, *given)
+        scores = np.full(len(place), np.nan)
+        scores[rows] = finding.run.scores
+        decided = np.zeros(len(place), int)
+        decided[rows] = finding.run.decided_at
+        evidence = Evidence.of(
+            finding.name, units.mean(scores), units.member, control, aim, looks=len(findings)
+        )
         runs.append(JudgedRun(finding, scores, units.highest(decided), evidence))
     return Verdict(runs, units, control)
 

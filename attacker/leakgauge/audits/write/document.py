@@ -8,12 +8,12 @@ from leakgauge.audits.judge.result import AuditResult
 from leakgauge.audits.judge.verdict import JudgedRun
 from leakgauge.common.quantities import percent
 from leakgauge.evaluation.intervals import Measured
+from leakgauge_models.common import Settings
 
 
 def document(result: AuditResult) -> dict[str, Any]:
     """The figures for report.json. They have no record's id, so they can be shared."""
-    widest, worst = result.verdict.widest, result.worst_group
-    setup, records, own = result.setup, result.setup.records, result.attackers_best
+    widest = result.verdict.widest
     return {
         "leakage_detected": result.leaks,
         "confounded": result.confounding.confounded,
@@ -25,77 +25,109 @@ def document(result: AuditResult) -> dict[str, Any]:
         "members": result.members,
         "non_members": result.non_members,
         "finding": _finding(result),
-        "attacker_threshold": own
-        and {
-            "run": own.finding.name,
-            "queries": own.finding.run.cost.queries,
-            "identified": own.found,
-            "false_accusations": own.false,
-            "tpr": own.tpr.model_dump(),
-            "fpr": own.fpr.model_dump(),
-        },
+        "attacker_threshold": _attackers_best(result),
         "careful_attacker": result.monitor_test.document(),
-        "upper_bound": result.bound and result.bound.model_dump(),
-        "worst_group": worst
-        and {
-            "by": worst.by,
-            "groups_looked_at": len(result.judged_groups),
-            **worst.document(result.flagged),
-        },
+        "upper_bound": _dumped(result.bound),
+        "worst_group": _worst_group(result),
         "unnamed_group_is_worst": result.unnamed_group_is_worst,
         "auc": {
             "run": widest.finding.name,
             **widest.auc.model_dump(),
-            "without_the_model": (blind := result.verdict.control_auc) and blind.model_dump(),
-            "gain": widest.auc_gain and widest.auc_gain.model_dump(),
+            "without_the_model": _dumped(result.verdict.control_auc),
+            "gain": _dumped(widest.auc_gain),
         },
         "epsilon": result.epsilon,
         "aim": widest.evidence.attack.asked,
         "doubts": result.doubts,
         "weaknesses": result.weaknesses,
-        "weakness_accepted": setup.options.accept_weak,
+        "weakness_accepted": result.setup.options.accept_weak,
         "share_scored": float(np.mean(~np.isnan(widest.record_scores))),
-        "guarantee": result.guarantee and result.guarantee.model_dump(),
+        "guarantee": _dumped(result.guarantee),
         "accuracy": _accuracies(result),
-        "precision": {percent(at): each.model_dump() for at, each in result.precisions.items()},
+        "precision": {
+            percent(prior): precision.model_dump() for prior, precision in result.precisions.items()
+        },
         "groups": {
-            by: [group.document(result.flagged) for group in each]
-            for by, each in result.groups.items()
+            by: [group.document(result.flagged) for group in table]
+            for by, table in result.groups.items()
         },
-        "checks": {
-            "accuracy": result.accuracy.model_dump(
-                exclude={"seconds_a_query", "is_poor", "is_repeatable"}
-            ),
-            "references": result.agreement and result.agreement.document(),
-            "records_in_both": result.shared,
-            "texts": result.texts and result.texts.model_dump(),
-            "no_model": result.confounding.model_dump(),
-            "warnings": [remark.text for remark in result.remarks],
-            "persons_in_both": records.persons_in_both if result.units.are_persons else None,
-            "records_left_out": records.left_out + records.copies + records.rows_of_those,
-            "direct_call": result.direct
-            and {"records": len(result.direct.sample), "explained": result.direct.explained},
-        },
-        "references": {
-            "made_by": result.references,
-            "matched": setup.references.matched,
-            "count": setup.references.count,
-            "share": (setup.references.share or 0.5) if setup.references.trainer else None,
-            "assumed": setup.references.trainer.assumptions if setup.references.trainer else [],
-        },
-        "not_run": {**result.plan.left_out},
-        "provenance": {**result.provenance},
+        "checks": _checks(result),
+        "references": _references(result),
+        "not_run": dict(result.plan.left_out),
+        "provenance": dict(result.provenance),
         "runs": [_run(run) for run in result.verdict.runs],
     }
 
 
-def _accuracies(result: AuditResult) -> dict[str, Any]:
-    """On the non-members. Only the classes that have a line in `groups` have one here."""
-    overall, classes = result.outcomes.qualities(result.service.spec.task)
-    shown = {group.name for group in result.groups["class"]}
+def _dumped(figures: Settings | None) -> dict[str, Any] | None:
+    return None if figures is None else figures.model_dump()
+
+
+def _attackers_best(result: AuditResult) -> dict[str, Any] | None:
+    best = result.attackers_best
+    if best is None:
+        return None
     return {
-        "overall": {name: each.measured().model_dump() for name, each in overall.items()},
-        "classes": {n: c.measured().model_dump() for n, c in classes.items() if n in shown},
+        "run": best.finding.name,
+        "queries": best.finding.run.cost.queries,
+        "identified": best.found,
+        "false_accusations": best.false,
+        "tpr": best.tpr.model_dump(),
+        "fpr": best.fpr.model_dump(),
+    }
+
+
+def _worst_group(result: AuditResult) -> dict[str, Any] | None:
+    worst = result.worst_group
+    if worst is None:
+        return None
+    return {
+        "by": worst.by,
+        "groups_looked_at": len(result.judged_groups),
+        **worst.document(result.flagged),
+    }
+
+
+def _checks(result: AuditResult) -> dict[str, Any]:
+    records = result.setup.records
+    direct_call = None
+    if result.direct is not None:
+        direct_call = {"records": len(result.direct.sample), "explained": result.direct.explained}
+    return {
+        "accuracy": result.accuracy.model_dump(
+            exclude={"seconds_a_query", "is_poor", "is_repeatable"}
+        ),
+        "references": None if result.agreement is None else result.agreement.document(),
+        "records_in_both": result.shared,
+        "texts": _dumped(result.texts),
+        "no_model": result.confounding.model_dump(),
+        "warnings": [remark.text for remark in result.remarks],
+        "persons_in_both": records.persons_in_both if result.units.are_persons else None,
+        "records_left_out": records.left_out + records.copies + records.rows_of_those,
+        "direct_call": direct_call,
+    }
+
+
+def _references(result: AuditResult) -> dict[str, Any]:
+    references = result.setup.references
+    return {
+        "made_by": result.references,
+        "matched": references.matched,
+        "count": references.count,
+        "share": (references.share or 0.5) if references.trainer else None,
+        "assumed": references.trainer.assumptions if references.trainer else [],
+    }
+
+
+def _accuracies(result: AuditResult) -> dict[str, Any]:
+    """The measures on the non-members. Only a class that has a line in `groups` has one here."""
+    overall, by_class = result.outcomes.qualities(result.service.spec.task)
+    named = {group.name for group in result.groups["class"]}
+    return {
+        "overall": {name: mean.measured().model_dump() for name, mean in overall.items()},
+        "classes": {
+            name: mean.measured().model_dump() for name, mean in by_class.items() if name in named
+        },
     }
 
 
@@ -108,7 +140,7 @@ def _finding(result: AuditResult) -> dict[str, Any]:
         "queries": run.finding.run.cost.queries,
         "tokens": run.finding.run.cost.tokens,
         "money": run.finding.money,
-        "fpr": result.rates[1].model_dump(),
+        "fpr": result.rates.fpr.model_dump(),
     }
     if result.best is not None:
         return finding

@@ -10,7 +10,6 @@ from matplotlib.figure import Figure
 from leakgauge.audits.folder import IMAGES_FILE, RISK_FILE
 from leakgauge.audits.judge.groups import group_names
 from leakgauge.audits.judge.result import AuditResult
-from leakgauge.audits.options import MAX_IMAGES as MAX_IMAGES
 from leakgauge.audits.read.records import Records
 from leakgauge_models.common import Array, printable, replacing, write_csv
 from leakgauge_models.data.dataset import NO_LABEL
@@ -23,20 +22,25 @@ def write_risk(result: AuditResult, out: Path, images: int) -> None:
 
     `flagged`, `score` and `non_members_as_high` are all of the finding's run.
     """
-    records, unit = result.setup.records, result.units.of_record
-    data, shown = records.candidates, result.verdict.shown.evidence.attack
-    flagged, scores = result.flagged[unit], shown.scores[unit]
+    records = result.setup.records
+    data = records.candidates
+    unit = result.units.of_record
+    shown = result.verdict.shown.evidence.attack
+    flagged = result.flagged[unit]
+    scores = shown.scores[unit]
     outside = np.sort(shown.filled[~shown.member])
     as_high = (len(outside) - np.searchsorted(outside, scores)) / len(outside)
-    in_class, in_column = (_flagged_in_groups(result, by)[unit] for by in ("class", "column"))
+    in_class = _flagged_in_groups(result, "class")[unit]
+    in_column = _flagged_in_groups(result, "column")[unit]
     in_group = in_class | in_column
+    labels = [None] if data.classes == NO_LABEL else data.classes
     # Records that the finding's run left unscored follow in the order of the widest run.
     by_widest = result.verdict.widest.evidence.attack.filled[unit]
     order = np.lexsort((-by_widest, -shown.filled[unit], ~in_group, ~flagged))
     columns = {
         "id": records.own_ids,
         "member": records.member.astype(int),
-        "label": np.array([None] if data.classes == NO_LABEL else data.classes, object)[data.y],
+        "label": np.array(labels, object)[data.y],
         "flagged": flagged.astype(int),
         "score": _blank_where_unscored(scores, scores),
         "non_members_as_high": _blank_where_unscored(as_high, scores),
@@ -49,7 +53,7 @@ def write_risk(result: AuditResult, out: Path, images: int) -> None:
         columns["flagged_in_class"] = in_class.astype(int)
         columns["flagged_in_by"] = in_column.astype(int)
     rows = zip(*(column[order].tolist() for column in columns.values()), strict=True)
-    write_csv(out / RISK_FILE, [*columns], rows)
+    write_csv(out / RISK_FILE, list(columns), rows)
     if images:
         _draw(records, order[records.member[order]][:images], out / IMAGES_FILE)
 
@@ -71,7 +75,9 @@ def _blank_where_unscored(values: Array, scores: Array) -> Array:
 
 
 def _draw(records: Records, rows: Array, path: Path) -> None:
-    data, lines = records.candidates, math.ceil(len(rows) / _ACROSS)
+    """Draws these records' images in a grid, each with its id and its class."""
+    data = records.candidates
+    lines = math.ceil(len(rows) / _ACROSS)
     with matplotlib.rc_context({"text.parse_math": False}), replacing(path) as scratch:
         figure = Figure(figsize=(1.4 * _ACROSS, 1.7 * lines), layout="constrained")
         for place, (row, image) in enumerate(zip(rows, data.inputs(rows), strict=True), start=1):

@@ -1,31 +1,40 @@
-"""An audit's page, and its text for the terminal."""
+"""An audit's page, its text for the terminal, and the report that holds both."""
 
-import textwrap
 from pathlib import Path
 
 from leakgauge.audits.judge.result import AuditResult
 from leakgauge.audits.judge.severity import RULE
 from leakgauge.audits.write.audit_report import AuditReport
 from leakgauge.audits.write.document import document
-from leakgauge.audits.write.page import advice, caveats, finding
+from leakgauge.audits.write.page import advice, caveats, finding, monitor_test
 from leakgauge.audits.write.page.pictures import pictures
 from leakgauge.audits.write.page.summary import summary_of
 from leakgauge.audits.write.page.tables import research_blocks, terminal_table
 from leakgauge.reports.page import Template, write_report
+from leakgauge.reports.report import wrapped
 
 
 def write_audit(result: AuditResult, out: Path) -> AuditReport:
-    outcome, group = finding.outcome(result), finding.worst_group(result)
-    warnings, severity = finding.warnings(result), result.severity
-    policy = finding.tested_policy(result)
+    """Writes index.html and report.json."""
+    outcome = finding.outcome(result)
     weakness = finding.weakness(result)
-    headline = [*outcome, *weakness, *group, *policy, *warnings]
-    sections = {"What to do next": advice.next_steps(result), **caveats.sections(result)}
-    first_page = {
+    group = finding.worst_group(result)
+    policy = finding.tested_policy(result)
+    warnings = finding.warnings(result)
+    # The template puts the first two on the first page, which must fit one sheet of A4.
+    sections = {
+        "What to do next": advice.next_steps(result),
+        "Would you have noticed?": [monitor_test.noticed(result)],
+        "A careful attacker": monitor_test.paragraphs(result),
+        "The assumed attacker": caveats.attacker(result),
+        "How sure is this?": caveats.uncertainty(result),
+        "What was not tested": caveats.untested(result),
+    }
+    values = {
         "model": result.model,
-        "policy": result.policy or finding.full_policy(result),
+        "policy": result.policy or f"{result.service.spec.task.words.full_replies}, no limits",
         "date": result.provenance["finished"][:10],
-        "severity": severity,
+        "severity": result.severity,
         "rule": RULE,
         "terms": finding.terms(result),
         "weakness": weakness,
@@ -35,26 +44,25 @@ def write_audit(result: AuditResult, out: Path) -> AuditReport:
         "pictures": pictures(result),
         "sections": sections,
     }
-    summary = [f"Severity: {severity}.", *weakness, *outcome, *group, *policy, *warnings]
-    text = _terminal_text(result, summary, sections)
-    figures, title = (
-        {"summary": sections, **document(result)},
-        f"Membership audit of {result.model}",
-    )
-    layout = Template(__name__, "audit.html.jinja", first_page)
-    blocks = research_blocks(result)
+    verdict = [f"Severity: {result.severity}.", *weakness, *outcome, *group, *policy, *warnings]
     written = write_report(
-        out, title, headline, blocks, figures, text, template=layout, summary=summary_of(result)
+        out,
+        title=f"Membership audit of {result.model}",
+        headline=[*outcome, *weakness, *group, *policy, *warnings],
+        blocks=research_blocks(result),
+        figures={"summary": sections, **document(result)},
+        text=_text(result, verdict, sections),
+        summary=summary_of(result),
+        template=Template(__name__, "audit.html.jinja", values),
     )
     return AuditReport.of(written)
 
 
-def _terminal_text(result: AuditResult, summary: list[str], sections: dict[str, list[str]]) -> str:
+def _text(result: AuditResult, verdict: list[str], sections: dict[str, list[str]]) -> str:
     """The table of runs, and then the page's words as paragraphs."""
-    paragraphs = [*summary]
+    paragraphs = list(verdict)
     for heading, sentences in sections.items():
         lead = heading if heading.endswith("?") else f"{heading}:"
         paragraphs.append(" ".join([lead, *sentences]))
     table = terminal_table(result)
-    wrapped = (textwrap.fill(paragraph, 96, break_on_hyphens=False) for paragraph in paragraphs)
-    return "\n\n".join([f"{table.caption}\n{table.as_text()}", *wrapped])
+    return "\n\n".join([f"{table.caption}\n{table.as_text()}", *map(wrapped, paragraphs)])

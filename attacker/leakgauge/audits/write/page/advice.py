@@ -3,16 +3,17 @@
 from collections.abc import Iterator
 
 from leakgauge.audits.judge.result import AuditResult
-from leakgauge.audits.write.page.retraining import how_to_retrain, reads_tokens
+from leakgauge.audits.write.page.retraining import how_to_retrain
 
 
 def next_steps(result: AuditResult) -> list[str]:
-    said = [*_repairs(result)]
+    """Lists the steps, with the most urgent first."""
+    steps = list(_repairs(result))
     if result.leaks:
-        said += _remedies(result)
+        steps += _remedies(result)
     elif result.leaks is not None and not result.weaknesses:
-        said.append("Audit again whenever the model or its training set changes.")
-    return said
+        steps.append("Audit again whenever the model or its training set changes.")
+    return steps
 
 
 def _repairs(result: AuditResult) -> Iterator[str]:
@@ -22,11 +23,13 @@ def _repairs(result: AuditResult) -> Iterator[str]:
     if result.is_swapped:
         yield "Check which file the model was trained on, and audit again."
     if result.confounding.confounded:
-        persons = " If a person has several rows, name her column with --person."
-        yield (
+        step = (
             "Audit again with non-members drawn at random from the same pool as the members, and "
-            f"prepared in the same way.{persons * (not result.units.are_persons)}"
+            "prepared in the same way."
         )
+        if not result.units.are_persons:
+            step += " If a person has several rows, name her column with --person."
+        yield step
     if result.weaknesses:
         yield "Make the audit stronger, as described above, and run it again."
     elif result.verdict.is_partial:
@@ -37,17 +40,19 @@ def _repairs(result: AuditResult) -> Iterator[str]:
 
 
 def _remedies(result: AuditResult) -> Iterator[str]:
-    how = how_to_retrain(result)
-    retrain = f"Retrain so that it learns less of single records, and audit again: {how}."
-    if not reads_tokens(result):
-        retrain += " leakgauge harden finds how much, and at what price in accuracy."
+    """What would make the model leak less."""
+    spec = result.service.spec
+    how = how_to_retrain(result.settings, spec.reads_tokens, result.is_network)
+    retrain = f"Retrain so that the model memorises less, and audit again: {how}."
+    if not spec.reads_tokens:
+        retrain += " leakgauge harden searches for such settings, and shows their cost in accuracy."
     yield retrain
-    if result.service.spec.is_language_model and not result.service.disclosure.label_only:
-        yield "If callers do not need their prompts' log-probabilities, stop giving them."
+    if spec.task.words.withholding_advice and not result.service.disclosure.label_only:
+        yield spec.task.words.withholding_advice
     if result.unnamed_group_is_worst:
         yield (
-            "Find the small group that is most exposed among the rows of risk.csv that are flagged "
-            "in a group, and judge the new model with --fail-above-group."
+            "To find the small group that is most exposed, see the rows of risk.csv with "
+            "flagged_in_group set. Judge the new model with --fail-above-group."
         )
     elif (worst := result.worst_group) and result.stands_out(worst):
         yield (
@@ -55,10 +60,10 @@ def _remedies(result: AuditResult) -> Iterator[str]:
             "overall figure can fall while a group stays exposed."
         )
     early = ""
-    if result.best and len(found := result.best.found_at) >= 10:
-        early = f": the first 10 members took {found[9]:,} queries"
+    if result.best and len(result.best.found_at) >= 10:
+        early = f": the first 10 members took {result.best.found_at[9]:,} queries"
     yield (
-        "Until then, let only those query the model who may know who was in its training set. A "
+        "Until then, give access only to people who are allowed to know who was in training. A "
         f"quota slows an attacker, and does not stop one{early}."
     )
     yield "risk.csv lists the records by how exposed they are. It names them, so do not share it."

@@ -1,104 +1,60 @@
-"""What stands behind an audit's finding, in plain words."""
+"""What stands behind an audit's finding: whom it assumes, how sure it is, what it leaves out."""
 
-from collections.abc import Sequence
-
-import numpy as np
+import math
+from collections.abc import Iterator, Sequence
 
 from leakgauge.audits.judge.result import AuditResult
-from leakgauge.audits.judge.verdict import JudgedRun
-from leakgauge.audits.write.page import monitor_test
 from leakgauge.audits.write.page.numbers import auc_gain, down, rate, span, up
 from leakgauge.common.quantities import percent
-from leakgauge.evaluation.leakage import first_alarm
 
 _SHARES_DIFFER = 0.03
-ALARM_HASTENED = "The audit's earlier queries under the same name may have hastened it."
 
 
-def sections(result: AuditResult) -> dict[str, list[str]]:
-    return {
-        "Would you have noticed?": _monitor(result),
-        "A careful attacker": monitor_test.paragraphs(result),
-        "The assumed attacker": _attacker(result),
-        "How sure is this?": _uncertainty(result),
-        "What was not tested": _untested(result),
-    }
-
-
-def _monitor(result: AuditResult) -> list[str]:
-    shown = result.verdict.shown
-    exposure, missing = shown.finding.run.exposure, shown.finding.manifest.exposure_missing
-    if exposure is None:
-        return [f"That was not observed: {missing}."]
-    whose = "The service's monitor" if result.setup.is_live else "leakgauge's monitor"
-    if not exposure.alarms:
-        why = "raised no alarm" if exposure.rules else "had no rule on"
-        said = f"{whose} logged {exposure.queries:,} queries and {why}."
-    else:
-        said = (
-            f"{whose} raised its {exposure.alarms[0].rule} alarm at query "
-            f"{first_alarm(shown.finding.run):,}{_found_by_then(result, shown)}."
-        )
-    if exposure.earlier_queries and exposure.alarms:
-        said += f" {ALARM_HASTENED}"
-    said += monitor_test.in_brief(result) or quiet_run(result)
-    if not result.setup.is_live:
-        said += " The monitor ran for this audit only: your own deployment may have none."
-    return [said]
-
-
-def quiet_run(result: AuditResult) -> str:
-    for run in (run for run in result.verdict.runs if run.evidence.beats_chance):
-        exposure, own = run.finding.run.exposure, run.evidence.attack
-        if run is not result.verdict.shown and exposure and exposure.rules and not exposure.alarms:
-            return (
-                f" A smaller probe of {exposure.queries:,} queries identified {own.found:,}, with "
-                f"{own.false:,} wrong, and raised no alarm."
-            )
-    return ""
-
-
-def _found_by_then(result: AuditResult, shown: JudgedRun) -> str:
-    if result.best is None:
-        return ""
-    before = np.searchsorted(shown.found_at, first_alarm(shown.finding.run) or 0)
-    return f", when {before:,} had been identified"
-
-
-def _attacker(result: AuditResult) -> list[str]:
-    setup, noun = result.setup, result.units.noun
-    is_language_model = result.service.spec.is_language_model
-    said = [
-        f"They hold the exact {'texts' if is_language_model else 'records and labels'} in "
-        "question, and can query the model. They do not know who the members are.",
+def attacker(result: AuditResult) -> list[str]:
+    """Says what the attacker is assumed to have."""
+    words = result.service.spec.task.words
+    paragraphs = [
+        f"They hold the exact {words.records} in question, and can query the model. They do not "
+        "know who the members are.",
     ]
-    if is_language_model:
-        has = " They also have the model that yours was fine-tuned from." * bool(setup.base)
-        label_only = result.service.disclosure.label_only
-        shown = "the top choice at" if label_only else "the log-probability of"
-        said.append(f"They read {shown} each token of their own prompt.{has}")
-    if setup.references.trainer is None:
-        return [*said, "They train no model of their own, so leakage may be understated."]
-    share = setup.references.share or 0.5
-    said.append(
+    label_only = result.service.disclosure.label_only
+    if reads := words.attacker_reads_of_labels if label_only else words.attacker_reads:
+        paragraph = f"They read {reads}."
+        if result.setup.base is not None:
+            paragraph += " They also have the model that yours was fine-tuned from."
+        paragraphs.append(paragraph)
+    return [*paragraphs, *_references(result)]
+
+
+def _references(result: AuditResult) -> Iterator[str]:
+    references = result.setup.references
+    if references.trainer is None:
+        yield "They train no model of their own, so leakage may be understated."
+        return
+    yield (
         "They also train references: models of their own, which show how a record scores when it "
         f"is in training and when it is not. Here those were {result.references}, each trained on "
-        f"{share:.0%} of the {noun}."
+        f"{references.share or 0.5:.0%} of the {result.units.noun}."
     )
-    if abs(share - setup.references.own_share) > _SHARES_DIFFER:
-        needed = int(
-            np.ceil(1 / min(setup.references.own_share, 1 - setup.references.own_share) - 0.05)
-        )
-        said.append(
-            f"Yours trained on {setup.references.own_share:.0%}. "
-            f"To match that takes --pairs {needed}, since "
-            "each record must be in two references and out of two."
-        )
-    if not setup.references.matched:
-        said.append("The references are not matched to yours, so leakage may be understated.")
-    if assumed := setup.references.trainer.assumptions:
-        said.append(_assumed(assumed))
-    return said
+    if _trained_on_another_share(result):
+        yield _pairs_to_match(references.own_share)
+    if not references.matched:
+        yield "The references are not matched to yours, so leakage may be understated."
+    if references.trainer.assumptions:
+        yield _assumed(references.trainer.assumptions)
+
+
+def _trained_on_another_share(result: AuditResult) -> bool:
+    references = result.setup.references
+    return abs((references.share or 0.5) - references.own_share) > _SHARES_DIFFER
+
+
+def _pairs_to_match(share: float) -> str:
+    needed = math.ceil(1 / min(share, 1 - share) - 0.05)
+    return (
+        f"Yours trained on {share:.0%}. To match that takes --pairs {needed}, since each record "
+        "must be in the training sets of two references, and left out of two."
+    )
 
 
 def _assumed(assumptions: Sequence[str]) -> str:
@@ -117,7 +73,8 @@ def _copies(result: AuditResult) -> str:
 
 def understatements(result: AuditResult) -> list[str]:
     """Why leakage may be understated, apart from the doubts and weaknesses at the page's top."""
-    trainer, reasons = result.setup.references.trainer, []
+    trainer = result.setup.references.trainer
+    reasons = []
     if trainer is not None and trainer.assumptions:
         reasons.append(_assumed(trainer.assumptions))
     if result.shared:
@@ -125,68 +82,87 @@ def understatements(result: AuditResult) -> list[str]:
     return reasons
 
 
-def _uncertainty(result: AuditResult) -> list[str]:
-    verdict, own = result.verdict, result.verdict.shown.evidence.attack
-    one = "person" if result.units.are_persons else "record"
-    said = [
-        f"A {one} is flagged for scoring higher than nearly all the known non-members. That holds "
-        f"false accusations to {rate(own.aim)} for any model, if both files come from one source. "
-        f"Ranges hold with 95% confidence, allowing for that threshold's own uncertainty and for "
-        "the pick of the best run.",
-        *_own_threshold(result),
+def uncertainty(result: AuditResult) -> list[str]:
+    """Says how the figures were measured, and what else bears on them."""
+    aim = result.verdict.shown.evidence.attack.aim
+    unit = "person" if result.units.are_persons else "record"
+    paragraphs = [
+        f"A {unit} is flagged for scoring higher than nearly all the known non-members. That holds "
+        f"false accusations to {rate(aim)} for any model, if both files come from one source. "
+        "Ranges hold with 95% confidence. They allow for the uncertainty of that threshold, and "
+        "for picking the best of the runs.",
+        *_attackers_threshold(result),
+        *_precision(result),
+        *_auc(result),
     ]
-    precision = result.precisions[result.setup.options.prior]
-    if result.best is not None and precision.value is not None:
-        said.append(
-            f"Were {percent(result.setup.options.prior)} of the people tested really members, "
-            f"between {down(precision.low)} and {up(precision.high)} of accusations would be right."
-        )
-    if (auc := verdict.widest.auc).value is not None:
-        gain = verdict.widest.auc_gain
-        among = " from the top-ranked records that it scored" * verdict.is_partial
-        said.append(
-            f"Given a member and a non-member{among}, the run {verdict.widest.finding.name} picks "
-            f"the member {auc.value:.1%} of the time ({span(auc)}); guessing gives 50%. That share "
-            "is called the AUC."
-        )
-        if gain is not None and gain.value is not None:
-            said[-1] += f" Its gain over having no model is {auc_gain(gain)}."
-    if (bag := result.confounding.bag_of_words) and bag.value is not None:
-        said.append(
+    bag = result.confounding.bag_of_words
+    if bag is not None and bag.value is not None:
+        paragraphs.append(
             "A classifier that has the texts' words, and no access to the model, picks the member "
             f"{bag.value:.1%} of the time ({span(bag)})."
         )
     if result.shared:
-        said.append(_copies(result))
-    return [*said, *(remark.text for remark in result.remarks if not remark.is_doubt)]
+        paragraphs.append(_copies(result))
+    return [*paragraphs, *(remark.text for remark in result.remarks if not remark.is_doubt)]
 
 
-def _own_threshold(result: AuditResult) -> list[str]:
+def _attackers_threshold(result: AuditResult) -> list[str]:
     """The second figure: what an attacker who knows no non-member would have flagged."""
-    lead = "At the attacker's own threshold, set on the references with no known non-member,"
+    lead = (
+        "A real attacker knows no non-members, and must set a threshold on its references. At the "
+        "attacker's own threshold,"
+    )
     aim = percent(result.setup.options.fpr)
-    if (own := result.attackers_best) is not None:
+    runs = result.at_attackers_thresholds
+    if (best := result.attackers_best) is not None:
         return [
-            f"{lead} the run {own.finding.name} identified {own.found:,} training records, and "
-            f"wrongly flagged {own.false:,}, or {own.fpr.value:.1%} of all non-members, for an "
+            f"{lead} the run {best.finding.name} identified {best.found:,} training records, and "
+            f"wrongly flagged {best.false:,}, or {best.fpr.value:.1%} of all non-members, for an "
             f"aim of {aim}."
         ]
-    if overshot := [run for run in result.rehearsed if run.overshot]:
+    if overshot := [run for run in runs if run.overshot]:
         rates = ", ".join(f"{run.finding.name} {run.fpr.value:.1%}" for run in overshot)
         return [f"{lead} runs went far past their aim of {aim} false accusations: {rates}."]
-    if result.best and result.rehearsed and result.verdict.control is None:
+    if result.best and runs and result.verdict.control is None:
         return [f"{lead} no run beat chance."]
     return []
 
 
-def _untested(result: AuditResult) -> list[str]:
-    tried = dict.fromkeys(run.finding.manifest.settings.method for run in result.verdict.runs)
-    skipped = "".join(
-        f" The run {name} was left out: {why}." for name, why in result.plan.left_out.items()
-    )
+def _precision(result: AuditResult) -> list[str]:
+    prior = result.setup.options.prior
+    precision = result.precisions[prior]
+    if result.best is None or precision.value is None:
+        return []
     return [
-        f"Only these methods were tried: {', '.join(tried)}.{skipped} A "
-        "stronger method, or more references, may identify more.",
+        f"If {percent(prior)} of the people tested were really members, between "
+        f"{down(precision.low)} and {up(precision.high)} of accusations would be right."
+    ]
+
+
+def _auc(result: AuditResult) -> list[str]:
+    widest = result.verdict.widest
+    if widest.auc.value is None:
+        return []
+    among = " from the top-ranked records that it scored" if result.verdict.is_partial else ""
+    text = (
+        f"Given a member and a non-member{among}, the run {widest.finding.name} picks the member "
+        f"{widest.auc.value:.1%} of the time ({span(widest.auc)}); guessing gives 50%. That share "
+        "is called the AUC."
+    )
+    if widest.auc_gain is not None and widest.auc_gain.value is not None:
+        text += f" Its gain over having no model is {auc_gain(widest.auc_gain)}."
+    return [text]
+
+
+def untested(result: AuditResult) -> list[str]:
+    tried = dict.fromkeys(run.finding.manifest.settings.method for run in result.verdict.runs)
+    on_methods = [
+        f"Only these methods were tried: {', '.join(tried)}.",
+        *(f"The run {name} was left out: {why}." for name, why in result.plan.left_out.items()),
+        "A stronger method, or more references, may identify more.",
+    ]
+    return [
+        " ".join(on_methods),
         "Nothing here tests for the recovery of records or of their attributes, for records in "
         "neither file, or for an attacker who holds only part of a record.",
     ]

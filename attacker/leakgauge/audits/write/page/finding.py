@@ -1,5 +1,6 @@
 """The top of an audit's page: what was found, overall and in the worst group."""
 
+from leakgauge.audits.judge.gate import Decision
 from leakgauge.audits.judge.result import AuditResult
 from leakgauge.audits.judge.verdict import Evidence, JudgedRun
 from leakgauge.audits.write.page import guarantee
@@ -21,12 +22,6 @@ def terms(result: AuditResult) -> str:
     )
 
 
-def full_policy(result: AuditResult) -> str:
-    spec = result.service.spec
-    exact = "exact log-probabilities" if spec.is_language_model else "exact predictions"
-    return f"{'full scores' if spec.classes else exact}, no limits"
-
-
 def tested_policy(result: AuditResult) -> list[str]:
     """Names the limits that the model was served with, since the result holds only under them."""
     return [f"The policy that was tested: {result.policy}."] if result.policy else []
@@ -37,109 +32,126 @@ def outcome(result: AuditResult) -> list[str]:
     if result.leaks is None:
         return [_inconclusive(result)]
     if result.severity == "inconclusive":
-        found = _identified(result, result.best) if result.best else []
-        lead = "This audit is inconclusive. It found some leakage, but there may be far more."
-        return [lead, *found, *limits(result), *_drift(result)]
-    if (best := result.best) is not None:
-        return [*_identified(result, best), *limits(result), *_drift(result)]
-    if not result.leaks:
-        beyond = " beyond the difference between the two files" * result.confounding.confounded
-        caution = "That does not show that the model is private."
-        if result.weaknesses:
-            caution = "But this audit is weak, and could have missed much."
-        first = f"There was no detectable leakage{beyond}. {caution}"
-    elif not result.verdict.leaks:
-        first = "The model leaks within a group, though no method singled out members overall."
+        found = ["This audit is inconclusive. It found some leakage, but there may be far more."]
+        if result.best is not None:
+            found += _identified(result, result.best)
+    elif result.best is not None:
+        found = _identified(result, result.best)
     else:
-        is_clear = not (result.doubts or result.confounding.confounded)
-        beyond = ", by more than they do without the model" * result.confounding.confounded
-        first = (
-            f"{'The model leaks: members' if is_clear else 'Members'} score higher than "
-            f"non-members{beyond}. But no method singled out enough of them to beat chance."
-        )
-    return [first, *_bound(result), *limits(result), *_drift(result)]
+        found = [_nobody_identified(result), *_bound(result)]
+    return [*found, *limits(result), *_drift(result)]
+
+
+def _nobody_identified(result: AuditResult) -> str:
+    is_confounded = result.confounding.confounded
+    if not result.leaks:
+        beyond = " beyond the difference between the two files" if is_confounded else ""
+        return f"There was no detectable leakage{beyond}. {no_proof_of_privacy(result)}"
+    if not result.verdict.leaks:
+        return "The model leaks within a group, though no method singled out members overall."
+    if is_confounded:
+        first = "Members score higher than non-members, by more than they do without the model."
+    elif result.doubts:
+        first = "Members score higher than non-members."
+    else:
+        first = "The model leaks: members score higher than non-members."
+    return f"{first} But no method singled out enough of them to beat chance."
+
+
+def no_proof_of_privacy(result: AuditResult) -> str:
+    """The sentence that must follow wherever no leakage was detected."""
+    if result.weaknesses:
+        return "But this audit is weak, and could have missed much."
+    return "That does not show that the model is private."
 
 
 def _identified(result: AuditResult, best: JudgedRun) -> list[str]:
-    own, noun = best.evidence.attack, result.units.noun
+    attack, control = best.evidence.attack, best.evidence.control
+    noun = result.units.noun
     members = "persons in training" if result.units.are_persons else "training records"
-    false = f"{own.false:,} false {'accusation' if own.false == 1 else 'accusations'}"
-    spent, control = best.finding.spent, best.evidence.control
-    first = (
-        f"With {spent}, at least {own.found:,} of {own.members:,} {members} were "
-        f"identified, with {false} among {own.non_members:,} {noun} that were not in training."
-    )
+    false = f"{attack.false:,} false {'accusation' if attack.false == 1 else 'accusations'}"
     if control is None:
-        return [first, f"That is {_share(best.evidence)}."]
-    return [
-        f"With {spent}, {own.found - control.found:,} more of the {own.members:,} "
-        f"{members} were identified than can be without the model: {own.found:,} against "
-        f"{control.found:,}, with {false} among {own.non_members:,} {noun} not in training.",
-        f"That is {_share(best.evidence)}.",
-    ]
+        first = (
+            f"With {best.finding.spent}, at least {attack.found:,} of {attack.members:,} {members} "
+            f"were identified, with {false} among {attack.non_members:,} {noun} that were not in "
+            "training."
+        )
+    else:
+        first = (
+            f"With {best.finding.spent}, {attack.found - control.found:,} more of the "
+            f"{attack.members:,} {members} were identified than can be without the model: "
+            f"{attack.found:,} against {control.found:,}, with {false} among "
+            f"{attack.non_members:,} {noun} not in training."
+        )
+    return [first, f"That is {_share(best.evidence)}."]
 
 
 def _share(evidence: Evidence) -> str:
-    own, gain = evidence.attack, evidence.gain
-    aim = f"with false accusations held to {rate(own.aim)} of non-members"
+    attack, gain = evidence.attack, evidence.gain
+    aim = f"with false accusations held to {rate(attack.aim)} of non-members"
     if gain is None:
-        return f"{own.share:.1%} of members (95% range: {span(own.tpr)}), {aim}"
+        return f"{attack.share:.1%} of members (95% range: {span(attack.tpr)}), {aim}"
     return f"a gain of {evidence.share:.1%} of members (95% range: {span(gain)}), {aim}"
 
 
 def _bound(result: AuditResult) -> list[str]:
-    bound, noun = result.bound, result.units.noun
+    bound = result.bound
     if bound is None:
         return []
-    said = (
+    text = (
         f"These methods identify at most {up(bound.share)} of members, with false accusations "
         f"held to {rate(bound.aim)} of non-members. Guessing would flag {rate(bound.aim)}."
     )
     if result.leaks or result.verdict.is_partial:
-        return [said]
-    if (more := bound.tightened_by) is None:
-        return [f"{said} More {noun} would hardly tighten that."]
-    members = f" and {more.members:,} more members" * bool(more.members)
+        return [text]
+    more = bound.tightened_by
+    if more is None:
+        return [f"{text} More {result.units.noun} would hardly tighten that."]
+    needed = f"{more.non_members:,} more non-members"
+    if more.members:
+        needed += f" and {more.members:,} more members"
     return [
-        f"{said} With {more.non_members:,} more non-members{members}, and still no leakage, the "
-        f"bound would fall to about {up(more.bound)}."
+        f"{text} With {needed}, and still no leakage, the bound would fall to about "
+        f"{up(more.bound)}."
     ]
 
 
 def limits(result: AuditResult) -> list[str]:
-    """What a want of non-members, or of queries, did to the figures."""
-    said, own = [], result.verdict.shown.evidence.attack
-    if own.aim != own.asked:
-        said.append(
-            f"{own.non_members:,} non-members are too few to hold the aim of {percent(own.asked)}; "
-            f"{rate(own.aim)} is the lowest rate that they can."
+    """What too few non-members, or too few queries, did to the figures."""
+    attack = result.verdict.shown.evidence.attack
+    sentences = []
+    if attack.aim != attack.asked:
+        sentences.append(
+            f"{attack.non_members:,} non-members are too few to hold false accusations to "
+            f"{percent(attack.asked)}; {rate(attack.aim)} is the lowest rate that they can."
         )
-    elif result.best and (own.tpr.low or 0) <= own.aim:
-        said.append("That beats chance, but more non-members would narrow the range.")
+    elif result.best and (attack.tpr.low or 0) <= attack.aim:
+        sentences.append("That beats chance, but more non-members would make the figure surer.")
     if result.verdict.is_partial:
-        said.append(f"{records_scored(result)}, so the model may leak far more.")
-    return said
+        sentences.append(f"{records_scored(result)}, so the model may leak far more.")
+    return sentences
 
 
 def records_scored(result: AuditResult) -> str:
-    scored, records = len(result.verdict.widest.finding.run.ids), len(result.setup.records.member)
+    scored = len(result.verdict.widest.finding.run.ids)
+    records = len(result.setup.records.member)
     return f"No run scored more than {scored:,} of the {records:,} records"
 
 
 def _drift(result: AuditResult) -> list[str]:
     if not result.confounding.confounded:
         return []
-    said = f"{difference_of_files(result)} Only an attack's gain over that counts here."
+    text = f"{difference_of_files(result)} Only an attack's gain over that counts here."
     if result.leaks and not result.setup.references.matched:
-        return [f"{said} No model like yours was trained, so the gain may be that difference too."]
-    return [f"{said} The model may leak more than the gain shows."]
+        return [f"{text} No model like yours was trained, so the gain may be that difference too."]
+    return [f"{text} The model may leak more than the gain shows."]
 
 
 def difference_of_files(result: AuditResult) -> str:
     auc = result.verdict.control_auc or result.confounding.auc
     return (
         "Members and non-members can be told apart with no access to the model "
-        f"({auc.value:.1%} of pairs; guessing gives 50%), chiefly by {result.confounding.clue}."
+        f"({auc.value:.1%} of the time; guessing gives 50%), chiefly by {result.confounding.clue}."
     )
 
 
@@ -172,32 +184,36 @@ def worst_group(result: AuditResult) -> list[str]:
 
 
 def worst_named_group(result: AuditResult) -> list[str]:
-    if not (groups := result.judged_groups):
+    groups = result.judged_groups
+    if not groups:
         return [
             "No class or group has figures of its own: that takes 20 members and 20 non-members "
             "in it."
         ]
-    looked = f"the {len(groups):,} groups looked at" if groups[1:] else "the one group looked at"
+    looked = "the one group looked at"
+    if len(groups) > 1:
+        looked = f"the {len(groups):,} groups looked at"
     pooled = ""
     if any(group.is_pooled for group in groups):
         pooled = " Small groups are pooled here, and each was also tested alone."
-    if (worst := result.worst_group) is None or worst.best is None:
-        loosest = max(groups, key=lambda group: group.at_most)
+    worst = result.worst_group
+    if worst is None or worst.best is None:
         lead = f"Of {looked}, none beat chance on its own."
         if result.doubts:
-            return [lead]
-        possible = f"up to {up(loosest.at_most)} possible in {result.title_of(loosest)}"
-        return [f"{lead} That leaves {possible}.{pooled}"]
-    own, control = worst.best.attack, worst.best.control
-    blind = f" ({control.found:,} without the model)" if control else ""
+            return [lead]  # a bound would hold only if the model was read rightly
+        loosest = max(groups, key=lambda group: group.at_most)
+        possible = f"up to {up(loosest.at_most)} of the members of {result.title_of(loosest)}"
+        return [f"{lead} Still, {possible} might be identifiable.{pooled}"]
+    attack, control = worst.best.attack, worst.best.control
+    without_model = f" ({control.found:,} without the model)" if control else ""
     lead = "The worst group is"
     if result.unnamed_group_is_worst:
         lead = "Of the groups that can be named, the most exposed is"
     elif not result.stands_out(worst):
         lead = "Of the groups that beat chance on their own, the worst is"
     return [
-        f"{lead} {result.title_of(worst)}: {own.found:,} of its {own.members:,} "
-        f"members were identified{blind}, judged against its own {own.non_members:,} non-members. "
+        f"{lead} {result.title_of(worst)}: {attack.found:,} of its {attack.members:,} members were "
+        f"identified{without_model}, judged against its own {attack.non_members:,} non-members. "
         f"That is {_share(worst.best)}. The range allows for {looked}.{pooled}"
     ]
 
@@ -215,33 +231,44 @@ def weakness(result: AuditResult) -> list[str]:
 
 def warnings(result: AuditResult) -> list[str]:
     """What must be read with the finding: doubts, a guarantee, and the release gate."""
-    said, decision = guarantee.sentences(result.guarantee), result.decision
+    paragraphs = guarantee.sentences(result.guarantee)
     if result.doubts:
-        said.append(f"Leakage may be understated. {' '.join(result.doubts)}")
-    if decision is not None and decision.undecided:
-        reason = decision.explanation
-        if result.doubts:
-            reason = f"{decision.undecided}."  # the details stand just above
-        elif result.weaknesses and decision.details:
-            reason = f"{decision.undecided}. --accept-weak would let it pass."
-        said.append(f"The release gate is not passed, as it cannot be judged: {reason}")
-    elif decision is not None and decision.exceeded:
-        said.append(f"The release gate failed: {'; '.join(decision.exceeded)}.")
-    elif decision is not None:
-        said.append(f"The release gate passed.{_not_ruled_out(result)}")
-    return said
+        paragraphs.append(f"Leakage may be understated. {' '.join(result.doubts)}")
+    if result.decision is not None:
+        paragraphs.append(_gate(result, result.decision))
+    return paragraphs
 
 
-def _not_ruled_out(result: AuditResult) -> str:
-    gate, bound = result.setup.options.gate, result.bound
-    overall = bound.share if bound else result.verdict.shown.evidence.attack.tpr.high or 1
+def _gate(result: AuditResult, decision: Decision) -> str:
+    if decision.exceeded:
+        return f"The release gate failed: {'; '.join(decision.exceeded)}."
+    if not decision.undecided:
+        return " ".join(["The release gate passed.", *_not_ruled_out(result)])
+    # The details of doubts and of weaknesses stand above already.
+    reason = decision.explanation
+    if result.doubts:
+        reason = f"{decision.undecided}."
+    elif result.weaknesses and decision.details:
+        reason = f"{decision.undecided}. --accept-weak would let it pass."
+    return f"The release gate is not passed, as it cannot be judged: {reason}"
+
+
+def _not_ruled_out(result: AuditResult) -> list[str]:
+    """Says so where the true share could be above a limit that the measured one is below."""
+    if result.confounding.confounded:
+        return []
+    gate = result.setup.options.gate
+    if result.bound is not None:
+        overall = result.bound.share
+    else:
+        overall = result.verdict.shown.evidence.attack.tpr.high or 1
     in_group = max((group.at_most for group in result.judged_groups), default=0)
     for limit, share, where in (
         (gate.share, overall, ""),
         (gate.group_share, in_group, " in a group"),
     ):
-        if limit is not None and share > limit and not result.confounding.confounded:
-            return (
-                f" But up to {up(share)}{where} is not ruled out, for a limit of {percent(limit)}."
-            )
-    return ""
+        if limit is not None and share > limit:
+            return [
+                f"But up to {up(share)}{where} is not ruled out, for a limit of {percent(limit)}."
+            ]
+    return []

@@ -6,32 +6,33 @@ from leakgauge.audits.judge.guarantee import Guarantee
 
 
 def sentences(guarantee: Guarantee | None) -> list[str]:
+    """Gives one paragraph, or none where nothing was claimed or tested."""
     if guarantee is None:
         return []
-    claimed, delta = guarantee.claimed_epsilon, f"δ = {guarantee.delta:g}"
-    said = [
-        f"The claim is ε = {claimed:g}, at {delta}."
-        if claimed
-        else f"No ε is claimed. Take {delta}."
-    ]
+    claimed = guarantee.claimed_epsilon
+    if claimed:
+        parts = [f"The claim is ε = {claimed:g}, at δ = {guarantee.delta:g}."]
+    else:
+        parts = [f"No ε is claimed. The bounds here are at δ = {guarantee.delta:g}."]
     if guarantee.lower_bound is not None:
-        said.append(
+        parts.append(
             f"Its training has {_at_least(guarantee.lower_bound)}, with 95% confidence: "
             f"{guarantee.right:,} of {guarantee.guesses:,} guesses were right about "
-            f"{guarantee.canaries:,} canaries, which are made-up records trained on by lot."
+            f"{guarantee.canaries:,} canaries. Those are made-up records, each put in training or "
+            "left out at random."
         )
     else:
-        said.append("Its training was not tested with canaries, which takes --trainer.")
+        parts.append("Its training was not tested with canaries, which takes --trainer.")
     if guarantee.records_bound is not None:
-        said.append(f"The members identified imply {_at_least(guarantee.records_bound)}.")
+        parts.append(f"The members identified imply {_at_least(guarantee.records_bound)}.")
     if guarantee.violated:
-        said.append(
+        parts.append(
             f"So the claimed ε = {claimed:g} does not hold. Check the clipping, the noise and the "
             "accounting, and that the noise has no fixed seed."
         )
     elif claimed:
-        said.append("The claim is not contradicted, and no audit can prove it.")
-    return [" ".join(said)]
+        parts.append("The claim is not contradicted, and no audit can prove it.")
+    return [" ".join(parts)]
 
 
 def _at_least(bound: float) -> str:

@@ -1,71 +1,110 @@
-"""What the monitor and a block achieve against a careful attacker, in words and tables."""
+"""Whether the monitor noticed, and what it achieves against an attacker who tries to avoid it."""
+
+import numpy as np
 
 from leakgauge.audits.judge.monitor_test import MonitorTest
 from leakgauge.audits.judge.result import AuditResult
 from leakgauge.audits.plan.careful import MIN_NON_MEMBERS
 from leakgauge.audits.write.page.numbers import span
+from leakgauge.evaluation.leakage import first_alarm
 from leakgauge.reports.tables import ABSENT, Table, undetected_cells, undetected_header
 from leakgauge.results.undetected import FoundUndetected
 
 
-def in_brief(result: AuditResult) -> str:
-    """One sentence for the first page, or none."""
-    monitor_test = result.monitor_test
-    if not (_is_evidence(result) and monitor_test.is_careful and monitor_test.before_alarm):
-        return ""
-    said = (
-        f"{reach.identified:,} in {reach.queries:,} queries {_until(reach, event)}"
-        for event, reach in _bests(monitor_test).items()
+def noticed(result: AuditResult) -> str:
+    """Says whether the monitor noticed the finding's run, for the first page."""
+    shown = result.verdict.shown
+    exposure = shown.finding.run.exposure
+    if exposure is None:
+        return f"That was not observed: {shown.finding.manifest.exposure_missing}."
+    monitor = "The service's monitor" if result.setup.is_live else "leakgauge's monitor"
+    alarm = first_alarm(shown.finding.run)
+    if alarm is None:
+        silence = "raised no alarm" if exposure.rules else "had no rule on"
+        first = f"{monitor} logged {exposure.queries:,} queries and {silence}."
+    else:
+        by_then = ""
+        if result.best is not None:
+            by_then = f", when {np.searchsorted(shown.found_at, alarm):,} had been identified"
+        first = f"{monitor} raised its {exposure.alarms[0].rule} alarm at query {alarm:,}{by_then}."
+    sentences = [first, *qualifications(result)]
+    if not result.setup.is_live:
+        sentences.append("The monitor ran for this audit only: your own deployment may have none.")
+    return " ".join(sentences)
+
+
+def qualifications(result: AuditResult) -> list[str]:
+    """Says why an alarm may promise too much: it came early, or another attacker avoided it."""
+    exposure = result.verdict.shown.finding.run.exposure
+    sentences = []
+    if exposure is not None and exposure.alarms and exposure.earlier_queries:
+        sentences.append("The audit's earlier queries under the same name may have hastened it.")
+    if evasion := _careful_attacker(result) or _quiet_run(result):
+        sentences.append(evasion)
+    return sentences
+
+
+def _careful_attacker(result: AuditResult) -> str | None:
+    test = result.monitor_test
+    if not (_is_evidence(result) and test.is_careful and test.before_alarm):
+        return None
+    clauses = (
+        f"{found.identified:,} in {found.queries:,} queries {_until(found, event)}"
+        for event, found in _best_by_event(test).items()
     )
-    return f" At a threshold of its own, a careful attacker identified {', and '.join(said)}."
+    return (
+        "An attacker who tried to hide, and set its own threshold, identified "
+        f"{', and '.join(clauses)}."
+    )
+
+
+def _quiet_run(result: AuditResult) -> str | None:
+    """Names another of the usual runs that identified members, and raised no alarm."""
+    for run in result.verdict.runs:
+        if run is result.verdict.shown or not run.evidence.beats_chance:
+            continue
+        exposure = run.finding.run.exposure
+        if exposure and exposure.rules and not exposure.alarms:
+            attack = run.evidence.attack
+            return (
+                f"A smaller probe of {exposure.queries:,} queries identified {attack.found:,}, "
+                f"with {attack.false:,} wrong, and raised no alarm."
+            )
+    return None
 
 
 def paragraphs(result: AuditResult) -> list[str]:
-    monitor_test = result.monitor_test
-    said = []
+    """Gives the section on careful attackers."""
+    test = result.monitor_test
+    best = []
     if _is_evidence(result):
-        said += [_best(result, reach, event) for event, reach in _bests(monitor_test).items()]
-    if not monitor_test.is_careful:
-        return [*said, f"No attacker tried to hide from the monitor: {_why_not(result)}."]
-    sent = max(len(finding.run.ids) for finding in monitor_test.findings)
-    rules = [
-        r.replace("_", " ")
-        for r in ("near_duplicates", "training_records")
-        if monitor_test.enforce.get(r)
-    ]
-    block = (
-        f" The block on {' and '.join(rules)} was on for these runs alone, so the finding is of "
-        "the model without it. Its noise makes these figures vary from audit to audit."
-    )
-    said.append(
-        f"Each attacker had one key and tried at most {sent:,} top-ranked records. One that was "
-        "not stopped would find more by going on, and each further key starts afresh."
-        + block
-        * bool(rules)
-    )
-    return [*said, " ".join(filter(None, [_calibration(result), _honest(result)]))]
+        best = [_best(test, found, event) for event, found in _best_by_event(test).items()]
+    if not test.is_careful:
+        return [*best, f"No attacker tried to hide from the monitor: {_why_not(result)}."]
+    return [*best, _conditions(test), " ".join([_calibration(result), *_honest_client(test)])]
 
 
 def tables(result: AuditResult) -> list[Table]:
-    monitor_test = result.monitor_test
-    if not (monitor_test.is_careful and monitor_test.reaches):
+    test = result.monitor_test
+    if not (test.is_careful and test.attempts):
         return []
     rows = [
         [
-            finding.name,
-            finding.manifest.settings.in_words or ABSENT,
-            *undetected_cells(alarm, "alarm"),
-            *undetected_cells(block, "block"),
+            attempt.finding.name,
+            attempt.finding.manifest.settings.in_words or ABSENT,
+            *undetected_cells(attempt.before_alarm, "alarm"),
+            *undetected_cells(attempt.before_block, "block"),
         ]
-        for finding, alarm, block in monitor_test.reaches
+        for attempt in test.attempts
     ]
     caption = (
         "Training records identified at the attacker's own threshold, until the first alarm and "
-        "until the block. Where none came, it is all that the run identified. Cover is made from "
-        "non-members, and no rate limit delays these runs."
+        "until the block. Where none came, it is all that the run identified. A probe is a query "
+        "of a record under test. Cover is ordinary queries, made from non-members, among which "
+        "probes are hidden. No rate limit delays these runs."
     )
     header = ["Run", "Tactics", *undetected_header("alarm"), *undetected_header("block")]
-    return [Table("Careful attackers", caption, header, rows, 2)]
+    return [Table("Careful attackers", caption, header, rows, labels=2)]
 
 
 def _is_evidence(result: AuditResult) -> bool:
@@ -73,27 +112,53 @@ def _is_evidence(result: AuditResult) -> bool:
     return result.best is not None and not result.confounding.confounded
 
 
-def _bests(monitor_test: MonitorTest) -> dict[str, FoundUndetected]:
-    """The best attacker's reach, by what it was up against."""
-    alarm, block = monitor_test.before_alarm, monitor_test.before_block
+def _best_by_event(test: MonitorTest) -> dict[str, FoundUndetected]:
+    """What the best attacker found, by the words for what it was up against."""
+    alarm, block = test.before_alarm, test.before_block
     if alarm is not None and alarm == block and not alarm.stopped:
         return {"the alarm or a block": alarm}
-    return {event: each for event, each in {"the alarm": alarm, "a block": block}.items() if each}
+    best = {}
+    if alarm is not None:
+        best["the alarm"] = alarm
+    if block is not None:
+        best["a block"] = block
+    return best
 
 
-def _until(reach: FoundUndetected, event: str) -> str:
-    return f"before {event}" if reach.stopped else f"without setting off {event}"
+def _until(found: FoundUndetected, event: str) -> str:
+    return f"before {event}" if found.stopped else f"without setting off {event}"
 
 
-def _best(result: AuditResult, reach: FoundUndetected, event: str) -> str:
-    finding = next(each for each in result.monitor_test.findings if each.name == reach.attacker)
-    how = finding.manifest.settings.in_words or finding.manifest.settings.method
+def _best(test: MonitorTest, found: FoundUndetected, event: str) -> str:
+    finding = next(finding for finding in test.findings if finding.name == found.attacker)
+    settings = finding.manifest.settings
     return (
-        f"The best attacker ({reach.attacker}: {how}) identified "
-        f"{reach.identified:,} training records {_until(reach, event)}, in {reach.queries:,} "
-        f"queries, and wrongly flagged {reach.false_accusations:,}. That is at the attacker's own "
-        "threshold."
+        f"The best attacker ({found.attacker}: {settings.in_words or settings.method}) identified "
+        f"{found.identified:,} training records {_until(found, event)}, in {found.queries:,} "
+        f"queries, and wrongly flagged {found.false_accusations:,}. That is at the attacker's own "
+        "threshold, which it set without knowing any non-member."
     )
+
+
+def _conditions(test: MonitorTest) -> str:
+    most = max(len(finding.run.ids) for finding in test.findings)
+    text = (
+        f"Each attacker had one API key, and tried at most the {most:,} records that it ranked as "
+        "most exposed. One that was not stopped would find more by going on. With a second key, "
+        "the monitor would count from zero again."
+    )
+    rules = [
+        rule.replace("_", " ")
+        for rule in ("near_duplicates", "training_records")
+        if test.enforce.get(rule)
+    ]
+    if rules:
+        text += (
+            f" The block on {' and '.join(rules)} was on for these runs alone, so the finding is "
+            "of the model without it. The block comes at a slightly random time, so these figures "
+            "vary from audit to audit."
+        )
+    return text
 
 
 def _why_not(result: AuditResult) -> str:
@@ -108,26 +173,32 @@ def _why_not(result: AuditResult) -> str:
 
 
 def _calibration(result: AuditResult) -> str:
+    """Says from which records the monitor learned what ordinary queries are like."""
     if count := result.monitor_test.calibrating:
-        return f"The monitor was calibrated on {count:,} non-members, which these runs left out."
+        return (
+            f"The monitor was calibrated on {count:,} non-members, to learn what ordinary queries "
+            "are like. These runs left those out."
+        )
     if (result.setup.policy or {}).get("monitor", {}).get("ordinary_data"):
         return "The monitor was calibrated on your monitor.ordinary_data."
-    exact = ", so it knew only exact copies of training records" * (result.texts is None)
-    return (
+    text = (
         f"With fewer than {MIN_NON_MEMBERS} non-members, none could be spared to calibrate the "
-        f"monitor{exact}."
+        "monitor"
     )
+    if not result.setup.records.candidates.kind.is_compared_by_words:
+        text += ", so it knew only exact copies of training records"
+    return f"{text}."
 
 
-def _honest(result: AuditResult) -> str:
-    seen, rate = result.monitor_test.ordinary, result.monitor_test.match_rate
-    if seen is None or rate is None or rate.value is None:
-        return ""
-    alarms = " and ".join(dict.fromkeys(alarm.rule for alarm in seen.alarms))
-    raised = (
-        f"the {alarms} alarm, so an alarm here is no sign of an attack" if alarms else "no alarm"
-    )
-    return (
-        f"Of {seen.queries:,} non-members that it had not met, sent as an honest client's queries, "
-        f"{rate.value:.1%} ({span(rate)}) matched a training record. They raised {raised}."
-    )
+def _honest_client(test: MonitorTest) -> list[str]:
+    ordinary, rate = test.ordinary, test.match_rate
+    if ordinary is None or rate is None or rate.value is None:
+        return []
+    raised = "no alarm"
+    if rules := dict.fromkeys(alarm.rule for alarm in ordinary.alarms):
+        raised = f"the {' and '.join(rules)} alarm, so an alarm here is no sign of an attack"
+    return [
+        f"To test for false alarms, {ordinary.queries:,} other non-members were sent as an honest "
+        f"client's queries. Of those, {rate.value:.1%} ({span(rate)}) matched a training record. "
+        f"They raised {raised}."
+    ]

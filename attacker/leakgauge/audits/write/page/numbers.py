@@ -27,5 +27,6 @@ def rate(aim: float) -> str:
 def auc_gain(gain: Measured) -> str:
     if gain.value is None:
         return "undefined"
-    low, high = rounded_down(gain.low or 0, ".3f"), rounded_up(gain.high or 0, ".3f")
+    low = rounded_down(gain.low or 0, ".3f")
+    high = rounded_up(gain.high or 0, ".3f")
     return f"{gain.value:.3f} ({low} to {high})"

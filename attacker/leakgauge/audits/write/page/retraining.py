@@ -8,18 +8,19 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from leakgauge.audits.judge.result import AuditResult
-
 Settings = Mapping[str, Any]
-_MOST_CHANGES = 2
+_MOST_ADJUSTMENTS = 2
 # LightGBM's names for one setting. The first that is present wins.
 _LIGHTGBM_LEAF = (
-    *("min_data_in_leaf", "min_data", "min_samples_leaf", "min_data_per_leaf"),
+    "min_data_in_leaf",
+    "min_data",
+    "min_samples_leaf",
+    "min_data_per_leaf",
     "min_child_samples",
 )
 
 
-class Change(NamedTuple):
+class _Adjustment(NamedTuple):
     name: str
     now: Any  # None where it is unset, or sets no limit
     to: Any
@@ -33,100 +34,105 @@ class Change(NamedTuple):
         return f"{verb} {self.name} from {self.now:g} to about {self.to:g}"
 
 
-def reads_tokens(result: AuditResult) -> bool:
-    return bool(result.service.spec.max_tokens or result.service.spec.is_language_model)
-
-
-def how_to_retrain(result: AuditResult) -> str:
-    if changes := [*_changes(result.settings)][:_MOST_CHANGES]:
-        return ", or ".join(map(str, changes))
-    if reads_tokens(result):
+def how_to_retrain(settings: Settings, reads_tokens: bool, is_network: bool) -> str:
+    """Says how to retrain a model with these settings, as a clause in the imperative."""
+    if adjustments := list(_adjustments(settings))[:_MOST_ADJUSTMENTS]:
+        return ", or ".join(map(str, adjustments))
+    if reads_tokens:
         return "remove repeated texts, and tune for fewer epochs or at a lower learning rate"
-    if result.is_network:
+    if is_network:
         return "train for fewer epochs, with more weight decay, or with differential privacy"
     return "use a simpler model, or train it with differential privacy"
 
 
-def _changes(own: Settings) -> Iterator[Change | str]:
-    """The most direct first. There are none for an estimator that is not known."""
-    if "subsample_for_bin" in own or "bin_construct_sample_cnt" in own:
-        return _of_lightgbm(own)
-    if {"booster", "objective", "reg_lambda"} <= own.keys():
-        return _of_xgboost(own)
-    if _number(own.get("min_samples_leaf")):
-        return _of_trees(own)
-    if "bootstrap_features" in own and "max_samples" in own:
-        return _smaller_samples(own)
-    if _number(own.get("n_neighbors")) and "weights" in own:
-        return _of_neighbours(own)
-    if "hidden_layer_sizes" in own and _number(own.get("alpha")) is not None:
-        return iter([Change("alpha", own["alpha"], max(10, 3 * own["alpha"]))])
-    if "fit_intercept" in own:
-        return _of_linear_model(own)
+def _adjustments(settings: Settings) -> Iterator[_Adjustment | str]:
+    """Gives the most direct first. There are none for an estimator that is not known."""
+    if "subsample_for_bin" in settings or "bin_construct_sample_cnt" in settings:
+        return _of_lightgbm(settings)
+    if {"booster", "objective", "reg_lambda"} <= settings.keys():
+        return _of_xgboost(settings)
+    if _number(settings.get("min_samples_leaf")):
+        return _of_trees(settings)
+    if "bootstrap_features" in settings and "max_samples" in settings:
+        return _smaller_samples(settings)
+    if _number(settings.get("n_neighbors")) and "weights" in settings:
+        return _of_neighbours(settings)
+    if "hidden_layer_sizes" in settings and _number(settings.get("alpha")) is not None:
+        return iter([_Adjustment("alpha", settings["alpha"], max(10, 3 * settings["alpha"]))])
+    if "fit_intercept" in settings:
+        return _of_linear_model(settings)
     return iter([])
 
 
-def _of_lightgbm(own: Settings) -> Iterator[Change]:
-    name = next((name for name in _LIGHTGBM_LEAF if own.get(name) is not None), _LIGHTGBM_LEAF[0])
-    leaf = _number(own.get(name))
-    yield Change(name, leaf, max(50, 3 * (leaf or 0)))
-    yield from _shallower(own, _number(own.get("num_leaves")))
+def _of_lightgbm(settings: Settings) -> Iterator[_Adjustment]:
+    name = next(
+        (name for name in _LIGHTGBM_LEAF if settings.get(name) is not None), _LIGHTGBM_LEAF[0]
+    )
+    leaf = _number(settings.get(name))
+    yield _Adjustment(name, leaf, max(50, 3 * (leaf or 0)))
+    yield from _shallower(settings, _number(settings.get("num_leaves")))
 
 
-def _of_xgboost(own: Settings) -> Iterator[Change | str]:
-    if own["booster"] == "gblinear":
+def _of_xgboost(settings: Settings) -> Iterator[_Adjustment | str]:
+    if settings["booster"] == "gblinear":
         yield from _of_linear_model({})
         return
     # It sums hessians, which are 1 a record for a regressor and far less for a classifier.
-    least = 50 if str(own.get("objective")).startswith("reg:sq") else 10
-    weight = _number(own.get("min_child_weight"))
-    yield Change("min_child_weight", weight, max(least, round(3 * (weight or 0))))
-    yield from _shallower(own, _number(own.get("max_leaves")))
+    least = 50 if str(settings.get("objective")).startswith("reg:sq") else 10
+    weight = _number(settings.get("min_child_weight"))
+    yield _Adjustment("min_child_weight", weight, max(least, round(3 * (weight or 0))))
+    yield from _shallower(settings, _number(settings.get("max_leaves")))
 
 
-def _of_trees(own: Settings) -> Iterator[Change]:
-    """Of scikit-learn's trees, forests and boosted trees."""
-    leaf = own["min_samples_leaf"]
+def _of_trees(settings: Settings) -> Iterator[_Adjustment]:
+    """The adjustments for scikit-learn's trees, forests and boosted trees."""
+    leaf = settings["min_samples_leaf"]
     if leaf >= 1:
-        yield Change("min_samples_leaf", leaf, max(20, 3 * leaf))
+        yield _Adjustment("min_samples_leaf", leaf, max(20, 3 * leaf))
     elif leaf < 0.15:  # a share of the records
-        yield Change("min_samples_leaf", leaf, max(0.05, 3 * leaf))
-    if own.get("bootstrap") and "max_samples" in own:  # which is refused without bootstrap
-        yield from _smaller_samples(own)
-    yield from _shallower(own, own.get("max_leaf_nodes"))
+        yield _Adjustment("min_samples_leaf", leaf, max(0.05, 3 * leaf))
+    if (
+        settings.get("bootstrap") and "max_samples" in settings
+    ):  # which is refused without bootstrap
+        yield from _smaller_samples(settings)
+    yield from _shallower(settings, settings.get("max_leaf_nodes"))
 
 
-def _smaller_samples(own: Settings) -> Iterator[Change]:
-    now = own["max_samples"]
+def _smaller_samples(settings: Settings) -> Iterator[_Adjustment]:
+    now = settings["max_samples"]
     if now is None or isinstance(now, float):
-        yield Change("max_samples", now, (now or 1) / 5)
+        yield _Adjustment("max_samples", now, (now or 1) / 5)
     elif (_number(now) or 0) >= 10:  # a count of records
-        yield Change("max_samples", now, now // 5)
+        yield _Adjustment("max_samples", now, now // 5)
 
 
-def _shallower(own: Settings, most_leaves: float | None) -> Iterator[Change]:
+def _shallower(settings: Settings, most_leaves: float | None) -> Iterator[_Adjustment]:
     """A depth that binds, also where the trees are already held to a number of leaves."""
-    depth = _number(own.get("max_depth"))
-    depth = depth if depth and depth > 0 else None
+    depth = _number(settings.get("max_depth"))
+    if depth is not None and depth <= 0:  # which sets no limit
+        depth = None
     by_leaves = math.log2(most_leaves) if most_leaves and most_leaves > 0 else math.inf
-    if (reached := min(depth or math.inf, by_leaves)) >= 2:
-        yield Change("max_depth", depth, int(min(3, reached / 2)))
+    reached = min(depth or math.inf, by_leaves)
+    if reached >= 2:
+        yield _Adjustment("max_depth", depth, int(min(3, reached / 2)))
 
 
-def _of_neighbours(own: Settings) -> Iterator[Change]:
-    if own["weights"] in ("uniform", None):
-        yield Change("n_neighbors", own["n_neighbors"], max(20, 4 * own["n_neighbors"]))
+def _of_neighbours(settings: Settings) -> Iterator[_Adjustment]:
+    if settings["weights"] in ("uniform", None):
+        yield _Adjustment(
+            "n_neighbors", settings["n_neighbors"], max(20, 4 * settings["n_neighbors"])
+        )
     else:
         # A member is at no distance from itself, and so outweighs any number of neighbours.
-        yield Change("weights", own["weights"], "uniform")
+        yield _Adjustment("weights", settings["weights"], "uniform")
 
 
-def _of_linear_model(own: Settings) -> Iterator[Change | str]:
+def _of_linear_model(settings: Settings) -> Iterator[_Adjustment | str]:
     # A stronger L2 penalty mostly rescales a linear model's outputs. An attacker with reference
     # models then identifies as many members, or more. What helps is fewer weights.
-    is_l1 = "selection" in own and own.get("l1_ratio") != 0
-    if is_l1 and _number(own.get("alpha")) is not None:
-        yield Change("alpha", own["alpha"], max(0.1, 10 * own["alpha"]))
+    is_l1 = "selection" in settings and settings.get("l1_ratio") != 0
+    if is_l1 and _number(settings.get("alpha")) is not None:
+        yield _Adjustment("alpha", settings["alpha"], max(0.1, 10 * settings["alpha"]))
     yield "fit it on fewer columns, keeping those that predict best"
 
 

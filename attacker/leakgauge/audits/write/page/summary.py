@@ -4,10 +4,11 @@ It leaves out the page's detail, but nothing that qualifies the result. Those ca
 sentences that the page has, so that the two cannot drift apart.
 """
 
+from leakgauge.audits.judge.bounds import UpperBound
 from leakgauge.audits.judge.result import AuditResult
 from leakgauge.audits.judge.verdict import JudgedRun
 from leakgauge.audits.write.page import advice, caveats, finding, monitor_test
-from leakgauge.audits.write.page.numbers import rate
+from leakgauge.audits.write.page.numbers import rate, up
 from leakgauge.evaluation.leakage import first_alarm
 from leakgauge.reports.report import as_summary
 
@@ -30,22 +31,39 @@ def summary_of(result: AuditResult) -> str:
 
 
 def _outcome(result: AuditResult) -> list[str]:
+    """Puts the two usual outcomes in words that need no definition, and others as the page does."""
     if result.leaks is None:
         return [*finding.outcome(result), *_other_obstacles(result)]
-    is_plain = result.severity != "inconclusive" and not result.confounding.confounded
-    if result.best is not None and is_plain:
+    if result.severity == "inconclusive" or result.confounding.confounded:
+        return finding.outcome(result)
+    if result.best is not None:
         return [_identified(result, result.best), *finding.limits(result)]
+    if not result.leaks and result.bound is not None:
+        return [_not_detected(result, result.bound), *finding.limits(result)]
     return finding.outcome(result)
+
+
+def _members(result: AuditResult) -> str:
+    noun = "persons in training" if result.units.are_persons else "training records"
+    return f"the {result.members:,} {noun} (the members)"
 
 
 def _identified(result: AuditResult, best: JudgedRun) -> str:
     attack = best.evidence.attack
-    members = "persons in the training set" if result.units.are_persons else "training records"
     return (
-        f"With {best.finding.spent}, an attacker identified at least {attack.found:,} of the "
-        f"{attack.members:,} {members} ({attack.share:.1%}). It wrongly flagged {attack.false:,} "
-        f"of {attack.non_members:,} other {result.units.noun}, with the false-positive rate held "
-        f"to {rate(attack.aim)}."
+        f"With {best.finding.spent}, an attacker identified at least {attack.found:,} of "
+        f"{_members(result)}, or {attack.share:.1%}. It wrongly flagged {attack.false:,} of "
+        f"{attack.non_members:,} non-members, with the false-positive rate held to "
+        f"{rate(attack.aim)}."
+    )
+
+
+def _not_detected(result: AuditResult, bound: UpperBound) -> str:
+    return (
+        f"With {result.verdict.shown.finding.spent}, no method told {_members(result)} from other "
+        f"{result.units.noun} better than guessing. {finding.no_proof_of_privacy(result)} These "
+        f"methods could still identify up to {up(bound.share)} of members, at a false-positive "
+        f"rate of {rate(bound.aim)}."
     )
 
 
@@ -73,10 +91,10 @@ def _worst_group(result: AuditResult) -> list[str]:
     if result.stands_out(worst):
         attack, control = worst.best.attack, worst.best.control
         named = "named " if result.unnamed_group_is_worst else ""
-        blind = "" if control is None else f", against {control.found:,} without the model"
+        without_model = "" if control is None else f", against {control.found:,} without the model"
         sentences.append(
             f"The most exposed {named}group is {result.title_of(worst)}: {attack.found:,} of its "
-            f"{attack.members:,} members ({attack.share:.1%}) were identified{blind}."
+            f"{attack.members:,} members ({attack.share:.1%}) were identified{without_model}."
         )
     return sentences
 
@@ -90,13 +108,10 @@ def _monitor(result: AuditResult) -> str:
         monitor = "leakgauge's monitor, which ran for this audit only,"
     if not run.exposure.alarms:
         silence = "raised no alarm" if run.exposure.rules else "had no alarm rule on"
-        return f"{monitor} {silence}."
-    sentences = [f"{monitor} raised an alarm at query {first_alarm(run):,}."]
-    if run.exposure.earlier_queries:
-        sentences.append(caveats.ALARM_HASTENED)
-    if evasion := monitor_test.in_brief(result) or caveats.quiet_run(result):
-        sentences.append(evasion.strip())
-    return " ".join(sentences)
+        first = f"{monitor} {silence}."
+    else:
+        first = f"{monitor} raised an alarm at query {first_alarm(run):,}."
+    return " ".join([first, *monitor_test.qualifications(result)])
 
 
 def _notes(result: AuditResult) -> list[str]:

@@ -13,7 +13,8 @@ from leakgauge.reports.page import Block, Listing
 from leakgauge.reports.run_tables import cost_table, full_tables
 from leakgauge.reports.tables import ABSENT, Table, count, with_interval
 
-_share, _auc = with_interval(".1%"), with_interval(".3f")
+_share = with_interval(".1%")
+_auc = with_interval(".3f")
 _COMPARED = {
     "member_error": "Error on its members",
     "member_misses": "Share of its members that it gets badly wrong",
@@ -23,9 +24,11 @@ _COMPARED = {
 
 
 def research_blocks(result: AuditResult) -> list[Block]:
+    """Gives the tables and lists that follow the page's words, in their order."""
     findings = [run.finding for run in result.verdict.runs]
-    notes = [f"{finding.name}: {note}" for finding in findings for note in finding.notes]
-    blocks: list[Block] = [_groups(by, each, result) for by, each in result.groups.items() if each]
+    blocks: list[Block] = [
+        _groups(by, groups, result) for by, groups in result.groups.items() if groups
+    ]
     blocks += [
         _runs(result),
         *monitor_test.tables(result),
@@ -34,9 +37,10 @@ def research_blocks(result: AuditResult) -> list[Block]:
         *_agreement(result),
         *map(_labelled, full_tables(findings)),
     ]
-    blocks += [Listing("Notes", notes)] if notes else []
-    known = {name: value for name, value in result.provenance.items() if value is not None}
-    return [*blocks, Listing("Provenance", [f"{name}: {value}" for name, value in known.items()])]
+    if notes := [f"{finding.name}: {note}" for finding in findings for note in finding.notes]:
+        blocks.append(Listing("Notes", notes))
+    facts = [f"{name}: {value}" for name, value in result.provenance.items() if value is not None]
+    return [*blocks, Listing("Provenance", facts)]
 
 
 def terminal_table(result: AuditResult) -> Table:
@@ -51,11 +55,12 @@ def terminal_table(result: AuditResult) -> Table:
     ]
     rows = []
     for run, row in zip(runs, costs.rows, strict=True):
-        own = run.evidence.attack
-        rows.append([*row, count(own.found), count(own.false), _auc(run.auc), _beats_chance(run)])
+        attack = run.evidence.attack
+        leakage = [count(attack.found), count(attack.false), _auc(run.auc), _beats_chance(run)]
+        rows.append(row + leakage)
     aim = rate(runs[0].evidence.attack.aim)
     caption = f"Each run, with false accusations held to {aim} of non-members:"
-    return Table("", caption, [*costs.header, *header], rows)
+    return Table("", caption, costs.header + header, rows)
 
 
 def _labelled(table: Table) -> Table:
@@ -91,7 +96,7 @@ def _agreement(result: AuditResult) -> list[Table]:
         for name, (comparison, disagrees) in agreement.comparisons.items()
     ]
     caption = (
-        "Each reference played the model, to show what a sound audit should see. An error is a "
+        "Each reference was audited as if it were the model, to show what to expect. An error is a "
         "mean loss on a scale from 0 to 1. A difference counts if it is more than allowed, and "
         "hides leakage: a worse fit to members, a better fit to non-members, or fewer flagged."
     )
@@ -100,27 +105,30 @@ def _agreement(result: AuditResult) -> list[Table]:
 
 
 def _runs(result: AuditResult) -> Table:
-    verdict = result.verdict
-    gains = ["Gain in share", "Gain in AUC"] * (verdict.control is not None)
-    return Table(
-        "Runs at the finding's threshold",
+    has_control = result.verdict.control is not None
+    header = ["Run", "Queries", "Identified", "Wrongly flagged", "Share", "AUC"]
+    if has_control:
+        header += ["Gain in share", "Gain in AUC"]
+    rows = []
+    for run in result.verdict.runs:
+        attack = run.evidence.attack
+        row = [
+            run.finding.name,
+            count(run.finding.run.cost.queries),
+            count(attack.found),
+            count(attack.false),
+            _share(attack.tpr),
+            _auc(run.auc),
+        ]
+        if has_control:
+            row += _gains(run)
+        rows.append([*row, _beats_chance(run)])
+    caption = (
         f"Over all the {result.units.noun}, with each threshold set against the known "
-        "non-members. Intervals allow for the number of runs. The tables from Runs onwards are by "
-        "record, at the attacker's own thresholds.",
-        ["Run", "Queries", "Identified", "Wrongly flagged", "Share", "AUC", *gains, "Beats chance"],
-        [
-            [
-                run.finding.name,
-                *map(count, (run.finding.run.cost.queries, own.found, own.false)),
-                _share(own.tpr),
-                _auc(run.auc),
-                *(_gains(run) if gains else []),
-                _beats_chance(run),
-            ]
-            for run in verdict.runs
-            if (own := run.evidence.attack)
-        ],
+        "non-members. Intervals allow for the number of runs. The table headed “Runs”, and those "
+        "after it, count records at the attacker's own thresholds."
     )
+    return Table("Runs at the finding's threshold", caption, [*header, "Beats chance"], rows)
 
 
 def _gains(run: JudgedRun) -> list[str]:
@@ -151,35 +159,42 @@ def _meaning(result: AuditResult) -> list[Block]:
 
 
 def _checks(result: AuditResult) -> Table:
-    accuracy, confounding, blind = result.accuracy, result.confounding, result.verdict.control_auc
-    fits = {"members": accuracy.members, "non-members": accuracy.non_members}
-    rows = [[f"R² on {side}", f"{fit:.3f}"] for side, fit in fits.items()]
-    if result.service.spec.is_language_model:
-        rows = [[f"Next-token accuracy on {side}", f"{fit:.1%}"] for side, fit in fits.items()]
-    elif result.service.spec.classes:
-        rows = [[f"Accuracy on {side}", f"{fit:.1%}"] for side, fit in fits.items()]
-        rows += [["Accuracy of naming the commonest class", f"{accuracy.commonest_class:.1%}"]]
-        rows += [["A better order of classes", "none found"]]
-    return Table(
-        "Checks",
+    accuracy = result.accuracy
+    rows = [
+        *_fit(result),
+        ["The same answer when asked again", "yes" if accuracy.is_repeatable else "no"],
+        *_direct_call(result),
+        ["Non-members that copy a member", count(result.shared)],
+        ["AUC of the test for a difference between the files", _auc(result.confounding.auc)],
+    ]
+    if result.verdict.control_auc is not None:
+        rows.append(["AUC with no model", _auc(result.verdict.control_auc)])
+    rows += _of_texts(result)
+    caption = (
         f"Accuracy is from a sample. The checks took {accuracy.queries:,} queries, which no run's "
-        "cost includes. "
-        "An AUC near 0.5 in the test of the files means that no difference was found.",
-        ["Check", "Result"],
-        [
-            *rows,
-            ["The same answer when asked again", "yes" if accuracy.is_repeatable else "no"],
-            *_direct_call(result),
-            ["Non-members that copy a member", count(result.shared)],
-            ["AUC of the test for a difference between the files", _auc(confounding.auc)],
-            *([["AUC with no model", _auc(blind)]] if blind else []),
-            *_of_texts(result),
-        ],
+        "cost includes. An AUC near 0.5 in the test of the files means that no difference was "
+        "found."
     )
+    return Table("Checks", caption, ["Check", "Result"], rows)
+
+
+def _fit(result: AuditResult) -> list[list[str]]:
+    """The rows on how well the model predicts."""
+    accuracy, task = result.accuracy, result.service.spec.task
+    measure, form = task.words.measure_title, task.words.measure_format
+    rows = [
+        [f"{measure} on members", format(accuracy.members, form)],
+        [f"{measure} on non-members", format(accuracy.non_members, form)],
+    ]
+    if task.scores_classes:
+        rows.append(["Accuracy of naming the commonest class", f"{accuracy.commonest_class:.1%}"])
+        rows.append(["A better order of classes", "none found"])
+    return rows
 
 
 def _of_texts(result: AuditResult) -> list[list[str]]:
-    if (texts := result.texts) is None:
+    texts = result.texts
+    if texts is None:
         return []
     bag = result.confounding.bag_of_words
     return [
@@ -190,54 +205,66 @@ def _of_texts(result: AuditResult) -> list[list[str]]:
 
 
 def _direct_call(result: AuditResult) -> list[list[str]]:
-    if (direct := result.direct) is None:
+    direct = result.direct
+    if direct is None:
         return []
-    said = f"the same on {len(direct.sample):,} records"
-    return [
-        ["The service's answers, and the model's when called directly", said],
-        *([f"Unlike pandas, the column {n!r} is read", why] for n, why in direct.explained.items()),
-    ]
+    agreement = f"the same on {len(direct.sample):,} records"
+    rows = [["The service's answers, and the model's when called directly", agreement]]
+    for column, how in direct.explained.items():
+        rows.append([f"Unlike pandas, the column {column!r} is read", how])
+    return rows
 
 
 def _groups(by: str, groups: list[Group], result: AuditResult) -> Table:
-    noun = result.service.spec.task.group_noun
-    name = noun if result.service.spec.classes else f"quarter of the {noun}"
-    name = result.setup.options.by or "" if by == "column" else name
-    caution = ""
+    name = result.service.spec.task.words.group_title
+    if by == "column":
+        name = result.setup.options.by or ""
+    sentences = []
     if result.severity == "inconclusive":
-        caution = "The audit is inconclusive, and so is this table. "
-    persons = "A person is in the rarest group of her records. " * result.units.are_persons
-    return Table(
-        f"Leakage by {name}",
-        f"{caution}Each group is judged by its best run against its own non-members, at the "
-        "lowest rate that they can hold if that is above the aim. Intervals of the share allow "
-        f"for all the groups and runs. AUC is that of {result.verdict.widest.finding.name}. "
-        f"{persons}Groups are pooled until no figure, nor a difference of figures, is about fewer "
-        f"than {SMALLEST_GROUP} {result.units.noun}.",
-        [
-            *(name, "Members", "Non-members", "Identified", "Share", "At an\nFPR of"),
-            *(
-                "Beats\nchance",
-                "AUC",
-                "Members that\nthe finding flags",
-                "Non-members\nthat it flags",
-            ),
-        ],
-        [_group_row(group, result) for group in groups],
+        sentences.append("The audit is inconclusive, and so is this table.")
+    sentences.append(
+        "Each group is judged by its best run, against its own non-members. Where those are too "
+        "few for the FPR that was asked for, it has the lowest that they allow. Intervals of the "
+        f"share allow for all the groups and runs. AUC is that of "
+        f"{result.verdict.widest.finding.name}."
     )
+    if result.units.are_persons:
+        sentences.append("A person is in the rarest group of her records.")
+    sentences.append(
+        "Small groups are pooled, so that neither a figure nor a difference of figures is about "
+        f"fewer than {SMALLEST_GROUP} {result.units.noun}."
+    )
+    header = [
+        name,
+        "Members",
+        "Non-members",
+        "Identified",
+        "Share",
+        "At an\nFPR of",
+        "Beats\nchance",
+        "AUC",
+        "Members that\nthe finding flags",
+        "Non-members\nthat it flags",
+    ]
+    rows = [_group_row(group, result) for group in groups]
+    return Table(f"Leakage by {name}", " ".join(sentences), header, rows)
 
 
 def _group_row(group: Group, result: AuditResult) -> list[str]:
     flagged = result.flagged[group.mask]
-    own = [count(flagged[group.member].sum()), ABSENT, ABSENT, ABSENT]
-    if (best := group.best) is not None:
-        own = [count(best.attack.found), _share(best.attack.tpr), rate(best.attack.aim)]
-        own.append("yes" if group.leaks else "no")
-    sides = group.member, ~group.member
+    flagged_members = count(flagged[group.member].sum())
+    if group.best is None:
+        at_own_threshold = [flagged_members, ABSENT, ABSENT, ABSENT]
+    else:
+        attack = group.best.attack
+        beats_chance = "yes" if group.leaks else "no"
+        at_own_threshold = [count(attack.found), _share(attack.tpr), rate(attack.aim), beats_chance]
     return [
         result.short_name(group),
-        *(count(side.sum()) for side in sides),
-        *own,
+        count(group.member.sum()),
+        count((~group.member).sum()),
+        *at_own_threshold,
         _auc(group.auc),
-        *(count(flagged[side].sum()) for side in sides),
+        flagged_members,
+        count(flagged[~group.member].sum()),
     ]
