@@ -14,7 +14,8 @@ from leakgauge_models.runtimes.boosters.base import ROUNDS
 from leakgauge_models.runtimes.boosters.lightgbm_models import LightGBMRuntime
 from leakgauge_models.runtimes.boosters.xgboost_models import XGBoostRuntime
 from leakgauge_models.runtimes.boosters.xgboost_settings import stated_settings
-from leakgauge_models.runtimes.estimators import clones
+from leakgauge_models.runtimes.estimators.clones import without_early_stopping
+from leakgauge_models.runtimes.estimators.fitted_parts import unfitted
 from leakgauge_models.runtimes.estimators.learners import settled
 
 Settings = dict[str, Any]
@@ -47,8 +48,8 @@ _CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
 def of_estimator(estimator: Any, chosen: Mapping[str, Any]) -> Settings:
     """For `set_params` of the estimator, or of the one inside its search."""
     original = settled(estimator)
-    stopping = clones.without_early_stopping(original)
-    for key, value in clones.unfitted(original).get_params().items():
+    stopping = without_early_stopping(original)
+    for key, value in unfitted(original).get_params().items():
         if key.rpartition("__")[2] == "early_stopping_rounds" and value is not None:
             stopping[key] = None
     return _searched(estimator) | stopping | dict(chosen)

@@ -9,7 +9,8 @@ from leakgauge.remedies import clone_settings
 from leakgauge_models.runtimes.boosters.base import ROUNDS
 from leakgauge_models.runtimes.boosters.lightgbm_models import LightGBMRuntime
 from leakgauge_models.runtimes.boosters.xgboost_models import XGBoostRuntime
-from leakgauge_models.runtimes.estimators import clones
+from leakgauge_models.runtimes.estimators.clones import without_early_stopping
+from leakgauge_models.runtimes.estimators.fitted_parts import has_fitted_parts, keeps_calibration
 from leakgauge_models.runtimes.estimators.learners import has_search, settled
 from leakgauge_models.training import CloneTrainer, RecipeTrainer, Trainer
 from leakgauge_models.training.function_trainer import FunctionTrainer
@@ -80,14 +81,14 @@ def _of_estimator(estimator: Any, chosen: Mapping[str, Any], shown: Shown) -> In
     if has_search(estimator):
         sentences.append("They include what your search chose, and take the place of the search.")
         lines.append(_without_search(estimator))
-    if clones.keeps_calibration(estimator):
+    if keeps_calibration(estimator):
         sentences.append(
             "They are for the model beneath your calibration, which the new one lacks."
         )
-    elif clones.has_fitted_parts(estimator):
+    elif has_fitted_parts(estimator):
         sentences.append("Fit its frozen or prefit parts on the same records too.")
     lines.append(_call("model.set_params", settings))
-    if clones.without_early_stopping(settled(estimator)):
+    if without_early_stopping(settled(estimator)):
         lines.append(_NO_STOPPING)
     return Instructions(" ".join([*sentences, _NO_WEIGHTS]), "\n".join(lines), settings)
 

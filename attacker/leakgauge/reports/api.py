@@ -99,9 +99,6 @@ def write_run_report(
     )
 
 
-compare = write_run_report
-
-
 def _folder_of(run: Run | Path | str) -> Path:
     return run.path if isinstance(run, Run) else Path(run)
 

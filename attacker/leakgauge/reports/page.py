@@ -11,9 +11,7 @@ from typing import Any
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from leakgauge.reports.plots import Plot
-from leakgauge.reports.report import FIGURES_FILE, PAGE_FILE
-from leakgauge.reports.report import REPORT_FILES as REPORT_FILES
-from leakgauge.reports.report import Report as Report
+from leakgauge.reports.report import FIGURES_FILE, PAGE_FILE, Report
 from leakgauge.reports.tables import Table
 from leakgauge_models.common import printable
 from leakgauge_models.common.ownership import contains, require_absent

@@ -31,7 +31,7 @@ class Report:
     page: Path
     figures: dict[str, Any] = field(repr=False)
     text: str = field(repr=False)
-    summary: str = field(default="", repr=False)
+    summary: str = field(repr=False)
 
 
 class Inconclusive(LeakgaugeError):

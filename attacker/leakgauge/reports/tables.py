@@ -69,7 +69,3 @@ def undetected_cells(found: FoundUndetected | None, event: str) -> list[str]:
     if not found.stopped:
         queries += f", no {event}"
     return [f"{found.identified:,.0f}", f"{found.false_accusations:,.0f}", queries]
-
-
-reach_header = undetected_header
-reach_cells = undetected_cells

@@ -8,8 +8,8 @@ from sklearn.tree import DecisionTreeClassifier
 
 import leakgauge
 from helpers import strict_json
+from leakgauge import Inconclusive
 from leakgauge.audits.check.confounding import Control
-from leakgauge.audits.judge.gate import Inconclusive
 from leakgauge.audits.read.records import Records
 from leakgauge.evaluation.intervals import empirical_epsilon, precision_at, proportion
 from leakgauge_models.common import rng_for

@@ -132,7 +132,8 @@ def test_where_nothing_fits_the_nearest_is_shown_and_no_model_stays(tmp_path):
     line = f"harden {file} --allow-pickle --members {members} --non-members {others} --pairs 2"
     line += f" --method rmia --out {tmp_path}/out --max-accuracy-drop"
     said = CliRunner().invoke(app, [*line.split(), "50%", "--budget", "20"])
-    assert "does not show what quota" in said.output and "may leak far more" in said.output
+    assert "may leak far more" in said.output
+    assert "does not show what quota" in (tmp_path / "out/index.html").read_text()
     assert "none needed" not in (tmp_path / "out/index.html").read_text()
     assert (tmp_path / "out/model.joblib").exists()
     said = CliRunner().invoke(app, [*line.split(), "0"])

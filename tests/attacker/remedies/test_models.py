@@ -105,7 +105,7 @@ def test_an_estimators_own_settings_reach_its_clones(model, table, tightened, tm
     with planned(fit_first_half(model, table), halves(table), tmp_path) as (plan, _):
         data, seen = plan.audit.setup.records.candidates, set()
         for settings in (ladder[0].settings for ladder in plan.ladders):
-            made = plan.trainer.with_settings(settings).train_model(data, data, 0).own.runtime
+            made = plan.trainer.with_settings(settings).train_model(data, data, 0).adapter.runtime
             assert settings.items() <= made.estimator.get_params().items()
             seen |= {key.rpartition("__")[2] for key in settings}
     assert tightened <= seen

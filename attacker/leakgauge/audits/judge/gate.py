@@ -9,7 +9,6 @@ from leakgauge.audits.judge.weaknesses import weaknesses_of
 from leakgauge.audits.options import GateLimits
 from leakgauge.common.quantities import percent
 from leakgauge.reports.report import NOT_JUDGED
-from leakgauge.reports.report import Inconclusive as Inconclusive
 
 _FAILED_BY_REFERENCES = (
     "Most of its references, which were trained like the model, would fail this gate. The model "
