@@ -91,5 +91,7 @@ def test_help_and_usage_errors_import_nothing_heavy(package, arguments):
     ],
 )
 def test_an_expected_failure_is_one_line(tmp_path, line, remedy):
-    (said,) = command(*line.split(), check=False, cwd=tmp_path).stderr.splitlines()
-    assert remedy in said and not list(tmp_path.iterdir())
+    *progress, error = command(*line.split(), check=False, cwd=tmp_path).stderr.splitlines()
+    assert all(stage.endswith(("...", " so far")) for stage in progress)
+    assert error.startswith("Error: ")
+    assert remedy in error and not list(tmp_path.iterdir())

@@ -185,7 +185,7 @@ ATTACK = (
             str,
             "NAME",
             "How to score a record. learned is the strongest. It and lira, rmia and label-probe "
-            "need references; loss does not. The manual lists the others.",
+            "need references; loss does not. docs/reference/methods.md has the rest.",
             is_required=True,
         ),
         Flag(
@@ -209,7 +209,8 @@ ATTACK = (
         both_programs.MODEL_OPTION,
         both_programs.BASE,
         both_programs.TRUST_REMOTE_CODE,
-        note="A leakgauge service describes its own model. Another server may need the first four.",
+        note="A leakgauge service describes its own model. Another server may need describing "
+        "with --task, --classes, --outputs or --model-option.",
     ),
     Group("Endpoint", *shared.ACCESS, _WAIT),
     Group(
