@@ -117,10 +117,6 @@ class Task(ABC):
         """What an audit breaks leakage down by, [N]: names, or numbers to put in quarters."""
         return self.labels(data, "the model's")
 
-    @property
-    def group_noun(self) -> str:
-        return self.words.group_noun
-
     # Serving replies.
 
     def require_policy(self, policy: Disclosure) -> None:

@@ -1,8 +1,6 @@
 """What a model takes and gives, and so which input kind and which task it has."""
 
-from typing import Any
-
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from leakgauge_models.common import Settings
 from leakgauge_models.inputs import Arrays, ColumnType, Images, InputKind
@@ -20,21 +18,13 @@ class ModelSpec(Settings):
     low: tuple[float, ...] = (0.0,)
     high: tuple[float, ...] = (1.0,)
     columns: tuple[str, ...] | None = None  # where inputs are cells, which may be text or missing
-    # Each column's ColumnType.dtype, or "" where it is not known. Left out of files and hashes.
+    # The fields below are left out of files and hashes.
+    # Each column's ColumnType.dtype, or "" where it is not known.
     dtypes: tuple[str, ...] | None = Field(default=None, exclude=True)
-    # Of a model that reads tokens, and left out in the same way:
-    max_tokens: int | None = Field(default=None, exclude=True)  # past which a text is cut
-    is_language_model: bool = Field(default=False, exclude=True)
-    # The task, where the other fields do not show it. Also left out of files and hashes.
+    # The length past which a model that reads tokens cuts a text.
+    max_tokens: int | None = Field(default=None, exclude=True)
+    # The task, where the other fields do not show it. `with_task` sets this.
     task_name: str | None = Field(default=None, exclude=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _agree_on_the_task(cls, values: Any) -> Any:
-        """Fills in either way to name a language model from the other."""
-        if values.get("is_language_model") or values.get("task_name") == "language-model":
-            return {**values, "is_language_model": True, "task_name": "language-model"}
-        return values
 
     @classmethod
     def bare(
@@ -58,10 +48,13 @@ class ModelSpec(Settings):
 
     @property
     def kind(self) -> InputKind:
+        """The kind of input that the model takes."""
         kind = kind_for(self.shape, self.columns) or InputKind
         # An image has channels, and the range of pixels.
         has_pixels = len(self.shape) == 3 and (self.low, self.high) == Images.bounds
-        return (Arrays if kind is Images and not has_pixels else kind)(self)
+        if kind is Images and not has_pixels:
+            return Arrays(self)
+        return kind(self)
 
     @property
     def task(self) -> Task:
@@ -78,9 +71,7 @@ class ModelSpec(Settings):
     def with_task(self, task: Task | type[Task]) -> "ModelSpec":
         """The spec of a model with the same inputs and this task, and classes if it has any."""
         classes = self.classes if task.scores_classes else ()
-        unnamed = self.model_copy(
-            update={"classes": classes, "task_name": None, "is_language_model": False}
-        )
+        unnamed = self.model_copy(update={"classes": classes, "task_name": None})
         # A task is named only where it must be, so that two specs of one model are equal.
         if unnamed.task.name == task.name:
             return unnamed
