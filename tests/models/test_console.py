@@ -45,6 +45,15 @@ def test_work_that_is_not_announced_is_named_only_if_it_lasts(capsys):
         assert output_until("so far", capsys).startswith("Checking: ")
 
 
+def test_short_stages_do_not_add_up_to_a_long_silence(capsys, monkeypatch):
+    monkeypatch.setattr(console, "SECONDS_BETWEEN_LINES", 0.4)
+    say("Starting.")
+    for _ in range(10):
+        with stage("Running", True, announced=False):
+            time.sleep(0.15)
+    assert "Running: " in capsys.readouterr().err
+
+
 def test_nothing_is_shown_when_progress_is_off(capsys):
     with stage("Loading", False), progress_bar("Training", 2, False) as advance:
         advance(1)

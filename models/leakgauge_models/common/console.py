@@ -23,10 +23,14 @@ from leakgauge_models.common.escaping import printable
 
 Advance = Callable[[float], None]  # is told how many more steps are done
 SECONDS_BETWEEN_LINES = 8.0
+# Silence is measured from the last line of any kind, since many short stages can add up.
+_last_line_at = time.monotonic()
 
 
 def say(message: str, shown: bool = True) -> None:
+    global _last_line_at
     if shown:
+        _last_line_at = time.monotonic()
         # One write, so that a line from another thread cannot land inside this one.
         print(f"{printable(message)}\n", end="", file=sys.stderr, flush=True)
 
@@ -129,9 +133,10 @@ def _lines(stack: list[_Work]) -> Iterator[None]:
     def report() -> None:
         # A closed standard error is for the work itself to meet, not for this thread.
         with suppress(OSError, ValueError):
-            while not ended.wait(SECONDS_BETWEEN_LINES):
-                innermost = stack[-1]
-                say(f"{innermost.title}: {innermost.status}")
+            while not ended.wait(SECONDS_BETWEEN_LINES / 8):
+                if time.monotonic() - _last_line_at >= SECONDS_BETWEEN_LINES:
+                    innermost = stack[-1]
+                    say(f"{innermost.title}: {innermost.status}")
 
     reporter = threading.Thread(target=report, daemon=True)
     reporter.start()
