@@ -26,7 +26,7 @@ def reference_problems(
     """Checks that the references are of these candidates, and of the target's task."""
     if rankers and rankers.folder.manifest.data_fingerprint != data_fingerprint:
         return ["The references that rank were trained on other candidates."]
-    if any(model.task.name != spec.task.name for model in context.references.models):
+    if any(type(model.task) is not type(spec.task) for model in context.references.models):
         return ["The references were trained for another task than the target's."]
     return []
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -99,6 +99,7 @@ class Connection:
     def open(self, target: str | Target) -> AbstractContextManager[Target]:
         """Opens an address for a block. A target that is open already is its owner's to close."""
         if not isinstance(target, str):
+            self._require_nothing_to_open()
             return nullcontext(target)
         options = dict(self.model_options or {})
         if self.task is not None:
@@ -106,6 +107,23 @@ class Connection:
         if self.trust_remote_code:
             options["trust_remote_code"] = True
         return open_target(target, self.access, options, self.base)
+
+    def _require_nothing_to_open(self) -> None:
+        """Refuses the arguments that a target which is open already would ignore."""
+        ignored = [
+            setting.name
+            for setting in fields(self.access)
+            if getattr(self.access, setting.name) != setting.default
+        ]
+        if self.task is not None:
+            ignored.append("task")
+        if (self.model_options or {}).keys() - _BASE_OPTIONS:
+            ignored.append("model_options")
+        if ignored:
+            raise LeakgaugeError(
+                f"`{ignored[0]}` says how to open an address, and this target is open already. "
+                "Leave it out, or give the address in place of the target."
+            )
 
 
 def schema_of(target: Target) -> TableSchema:
