@@ -7,7 +7,6 @@ from pathlib import Path
 
 from pydantic import Field
 
-from leakgauge.references.caching import read_cached as read_cached
 from leakgauge.references.designs import ComplementaryPairs, Design, Folds
 from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.common.ownership import contains

@@ -15,7 +15,8 @@ def visible_gpus() -> list[str]:
 
 def usable_gpus() -> list[str]:
     """Those that torch can use. A build for the CPU alone can use none."""
-    if not (names := visible_gpus()):
+    names = visible_gpus()
+    if not names:
         return []
     import torch
 
@@ -27,7 +28,8 @@ def in_turn(workers: int) -> list[str]:
 
     A user's trainer can thus still use several. Empty where there is no choice.
     """
-    if len(gpus := visible_gpus()) < 2:
+    gpus = visible_gpus()
+    if len(gpus) < 2:
         return []
     firsts = (worker % len(gpus) for worker in range(workers))
     return [",".join(gpus[first:] + gpus[:first]) for first in firsts]

@@ -1,12 +1,28 @@
 """What a planned run would cost in queries, tokens and waiting."""
 
 import math
+from dataclasses import dataclass
 
 from leakgauge.rankings import BASE_LOSS
 from leakgauge.references.pretrained import expected_tokens
-from leakgauge.runs.plan import Estimate as Estimate
 from leakgauge.runs.plan import Plan
 from leakgauge_models.common import LeakgaugeError
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """What a run would cost. A search's cost depends on the model, so it is a range."""
+
+    records: int
+    setup_queries: int
+    least_queries: int
+    most_queries: int
+    # Waiting for the service's rate, from an unused window. None where it states no rate limit.
+    least_seconds: int | None
+    most_seconds: int | None
+    notes: tuple[str, ...]
+    # Expected in the most queries, by the base's tokenizer or else at four bytes a token.
+    tokens: int | None = None
 
 
 def estimate_cost(plan: Plan) -> Estimate:

@@ -122,14 +122,6 @@ class Run:
         return self.manifest
 
     @property
-    def _decided_at(self) -> Array:
-        return self.decided_at
-
-    @property
-    def _iterations(self) -> Array | None:
-        return self.iterations
-
-    @property
     def cost(self) -> Cost:
         return self.manifest.cost
 

@@ -11,28 +11,12 @@ from leakgauge.methods.by_search import BySearch
 from leakgauge.rankings import RANKINGS, ranked
 from leakgauge.references import References
 from leakgauge.runs import requirements
-from leakgauge.runs.settings import RunSettings as RunSettings
+from leakgauge.runs.settings import RunSettings
 from leakgauge.targets import Description, ReplyCache
 from leakgauge.thresholds.calibrator import ThresholdCalibrator
 from leakgauge.thresholds.sources import GivenThreshold, KnownNonMembers, Rehearsed, ThresholdSource
 from leakgauge_models.common import Array, LeakgaugeError, choose
 from leakgauge_models.data import Dataset
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """What a run would cost. A search's cost depends on the model, so it is a range."""
-
-    records: int
-    setup_queries: int
-    least_queries: int
-    most_queries: int
-    # Waiting for the service's rate, from an unused window. None where it states no rate limit.
-    least_seconds: int | None
-    most_seconds: int | None
-    notes: tuple[str, ...]
-    # Expected in the most queries, by the base's tokenizer or else at four bytes a token.
-    tokens: int | None = None
 
 
 @dataclass
