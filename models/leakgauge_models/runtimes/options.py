@@ -1,13 +1,22 @@
 """All that a user may say about a model, as one flat set of keys."""
 
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
+
+from pydantic import SerializerFunctionWrapHandler, model_serializer
 
 from leakgauge_models.runtimes.boosters.options import BoosterOptions
 from leakgauge_models.runtimes.estimators.options import EstimatorOptions
 from leakgauge_models.runtimes.pytorch.options import TorchOptions
 from leakgauge_models.runtimes.server_options import CompletionsServerOptions
 from leakgauge_models.runtimes.text.options import AddedToken
+
+# The order in which an audit writes the keys to its service's settings. Any others come last.
+_WRITTEN_ORDER = """
+    pixels mean deviation channels_last task outputs output classes shape batch trust allow_pickle
+    trust_remote_code context dtype rounded_to learning_rate name columns array weights base
+    preprocess cropped rounds request response rows timeout
+"""
 
 
 class ModelOptions(CompletionsServerOptions, BoosterOptions, TorchOptions, EstimatorOptions):
@@ -17,6 +26,13 @@ class ModelOptions(CompletionsServerOptions, BoosterOptions, TorchOptions, Estim
     code is typed against that class alone. To give a new format options, subclass
     `GeneralOptions` beside it, and add that class to the bases here.
     """
+
+    @model_serializer(mode="wrap")
+    def _in_written_order(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Keeps stored files the same, whichever class declares each key."""
+        values: dict[str, Any] = dump(self)
+        ordered = {key: values[key] for key in _WRITTEN_ORDER.split() if key in values}
+        return ordered | values
 
 
 class BaseOptions(ModelOptions):

@@ -23,7 +23,8 @@ cropped rounds request response rows timeout
 
 
 def test_users_give_the_keys_of_all_formats_in_one_mapping():
-    assert set(ModelOptions().model_dump()) == set(KEYS.split())
+    assert list(ModelOptions().model_dump()) == KEYS.split()
+    assert ModelOptions(rounds=2).model_dump(exclude_unset=True) == {"rounds": 2}
     options = ModelOptions.checked({"rounds": "3", "trust": "a,b", "dtype": "BFloat16"})
     assert (options.rounds, options.trust, options.dtype) == (3, ("a", "b"), "bfloat16")
     with pytest.raises(LeakgaugeError, match="added_tokens"):

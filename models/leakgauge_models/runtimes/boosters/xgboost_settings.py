@@ -127,9 +127,11 @@ def _forks(tree: dict[str, Any]) -> Array:
     weight = np.array(tree["base_weights"])
     value = np.array(tree["split_conditions"])  # where a leaf keeps its value
     hessian = np.array(tree["sum_hessian"])
-    at = np.flatnonzero((left >= 0) & (left[left] < 0) & (left[right] < 0))
-    a, b = left[at], right[at]
-    return np.stack([weight[at], hessian[at], value[a], hessian[a], value[b], hessian[b]])
+    parents = np.flatnonzero((left >= 0) & (left[left] < 0) & (left[right] < 0))
+    rows = [weight[parents], hessian[parents]]
+    for leaves in (left[parents], right[parents]):
+        rows += [value[leaves], hessian[leaves]]
+    return np.stack(rows)
 
 
 def _rate_and_lambda(forks: Array) -> dict[str, float]:

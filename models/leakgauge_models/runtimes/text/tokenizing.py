@@ -44,14 +44,6 @@ class Tokenizer:
         self.special = SpecialTokens.of(self.inner)
 
     @property
-    def own(self) -> Any:
-        return self.inner
-
-    @own.setter
-    def own(self, inner: Any) -> None:
-        self.inner = inner
-
-    @property
     def fingerprint(self) -> str:
         sample = self(["A test: naïve  tokens, 123.\n"])[0].ids
         return digest(sample, len(self.inner), self.max_tokens)

@@ -40,7 +40,7 @@ class Usage(BaseModel):
     completion_tokens: int | None = Field(default=None, ge=0, lt=2**31)
 
 
-class Reply(BaseModel):
+class CompletionsReply(BaseModel):
     choices: list[Choice]
     usage: Usage | None = None
 

@@ -15,7 +15,12 @@ from leakgauge_models.inputs import TEXT_INPUT, Columns
 from leakgauge_models.runtimes.server_options import CompletionsServerOptions
 from leakgauge_models.runtimes.text.options import TextOptions
 from leakgauge_models.runtimes.upstream.base import Answer, RemoteRuntime, server_failure
-from leakgauge_models.runtimes.upstream.completion_replies import Choice, Reply, faults_in, row_for
+from leakgauge_models.runtimes.upstream.completion_replies import (
+    Choice,
+    CompletionsReply,
+    faults_in,
+    row_for,
+)
 from leakgauge_models.runtimes.upstream.echoes import BadEcho, Echo, PromptTokens, prompt_tokens
 from leakgauge_models.tasks import LanguageModelling
 from leakgauge_models.tasks.completions import Completion, CompletionOptions, Token
@@ -155,7 +160,7 @@ class CompletionsRuntime(RemoteRuntime):
         """Has the server score the prompts, and keeps only their own tokens."""
         fields = {"echo": True, "logprobs": self.alternatives, "temperature": 0}
 
-        def send(new_tokens: int) -> Reply:
+        def send(new_tokens: int) -> CompletionsReply:
             return self._post(prompts, {"max_tokens": new_tokens, **fields})
 
         try:
@@ -223,11 +228,11 @@ class CompletionsRuntime(RemoteRuntime):
             unchecked = shortened
         return cut
 
-    def _post(self, prompts: list[str], fields: Mapping[str, Any]) -> Reply:
+    def _post(self, prompts: list[str], fields: Mapping[str, Any]) -> CompletionsReply:
         body = json_bodies.dump({"model": self.name, "prompt": prompts, **fields})
         try:
             sent = self.client.post(self.client.path, body, _JSON, self._seconds, self.on_exchange)
-            reply = Reply.model_validate(json_bodies.parse(sent.body))
+            reply = CompletionsReply.model_validate(json_bodies.parse(sent.body))
         except MalformedTensor as error:
             raise self._failure(f"gave a malformed reply: {error}.") from None
         except ValidationError as error:
