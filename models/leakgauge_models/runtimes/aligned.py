@@ -26,10 +26,6 @@ class Aligned:
         # For each of the candidates' classes, the model's column.
         self._places = _places_of(spec.classes, labels)
 
-    @property
-    def own(self) -> ModelAdapter:
-        return self.adapter
-
     def predict(self, inputs: Array) -> Array:
         task = self.spec.task
         if not len(inputs):

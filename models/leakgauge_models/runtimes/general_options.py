@@ -1,15 +1,24 @@
 """The options that apply to a model of any format."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from leakgauge_models.common import label_text
 from leakgauge_models.common.settings import AnyCase, CommaSeparated, comma_separated
 from leakgauge_models.inputs.layout import Pixels
-from leakgauge_models.tasks import OutputKind, Task, task_named
+from leakgauge_models.tasks import TASKS, OutputKind, Task, task_named
 
-TaskName = Literal["classification", "regression", "language-model"]
+
+def _known_task(name: str) -> str:
+    names = sorted({task.name for task in TASKS})
+    if name not in names:
+        *others, last = map(repr, names)
+        raise ValueError(f"Input should be {', '.join(others)} or {last}")
+    return name
+
+
+TaskName = Annotated[str, AfterValidator(_known_task)]
 
 
 def _as_labels(value: Any) -> Any:

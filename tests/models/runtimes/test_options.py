@@ -13,7 +13,7 @@ from leakgauge_models.inputs import as_matrix
 from leakgauge_models.runtimes import FORMATS, ModelOptions, Runtime, formats
 from leakgauge_models.runtimes.boosters.options import BoosterOptions
 from leakgauge_models.runtimes.general_options import GeneralOptions
-from leakgauge_models.tasks import Regression
+from leakgauge_models.tasks import TASKS, Regression
 
 KEYS = """
 pixels mean deviation channels_last task outputs output classes shape batch trust allow_pickle
@@ -29,6 +29,21 @@ def test_users_give_the_keys_of_all_formats_in_one_mapping():
     assert (options.rounds, options.trust, options.dtype) == (3, ("a", "b"), "bfloat16")
     with pytest.raises(LeakgaugeError, match="added_tokens"):
         ModelOptions.checked({"added_tokens": []})
+
+
+def test_any_registered_task_can_be_stated_and_no_other():
+    class Counting(Regression):
+        name = "counting"
+
+    refusal = "task: Input should be 'classification', 'language-model' or 'regression'"
+    with pytest.raises(LeakgaugeError, match=refusal):
+        ModelOptions.checked({"task": "counting"})
+    TASKS.register(Counting)
+    try:
+        assert ModelOptions.checked({"task": " Counting"}).stated_task is Counting
+    finally:
+        TASKS.remove(Counting)
+        REGISTERED.remove(Counting)
 
 
 def test_a_family_has_only_the_general_keys_and_its_own():

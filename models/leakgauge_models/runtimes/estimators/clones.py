@@ -14,24 +14,9 @@ from leakgauge_models.runtimes.estimators.fitted_columns import (
     is_catboost,
     is_lightgbm,
 )
-from leakgauge_models.runtimes.estimators.fitted_parts import (
-    calibrated_as,
-    has_fitted_parts,
-    keeps_calibration,
-    unfitted,
-)
+from leakgauge_models.runtimes.estimators.fitted_parts import calibrated_as, unfitted
 from leakgauge_models.runtimes.functions import in_either_precision
 from leakgauge_models.runtimes.pytorch.modules import is_torch_module
-
-__all__ = [
-    "fit_clone",
-    "has_fitted_parts",
-    "keeps_calibration",
-    "settings_hash",
-    "unfitted",
-    "with_own_jobs",
-    "without_early_stopping",
-]
 
 _SEEDS = {"random_state", "seed", "random_seed"}
 _STOPPING = ("early_stopping_round", "early_stopping_rounds", "early_stopping", "n_iter_no_change")
