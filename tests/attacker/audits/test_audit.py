@@ -172,7 +172,7 @@ def test_her_own_trainer_makes_references_that_can_be_searched(world, tmp_path, 
     member = world.member(run.ids)
     assert run.scores[member].mean() > 2 * run.scores[~member].mean()
     # They were searched for a threshold, which a linear model's scores cannot set for an MLP.
-    threshold = run._manifest.threshold
+    threshold = run.manifest.threshold
     assert threshold.sample > 100 and "unlike those of the references" in threshold.reason
     with pytest.raises(leakgauge.LeakgaugeError, match="lt-iqr needs losses by epoch"):
         leakgauge.attack(target, method="loss", ranking="lt-iqr", out="other", **given)
