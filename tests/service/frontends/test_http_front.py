@@ -326,10 +326,8 @@ def test_our_own_client_splits_waits_and_spends_the_whole_quota(world, serve, tm
     given = {"method": "loss", "data": world.data}
     with leakgauge.InferenceTarget(address, client="me") as target:
         run = leakgauge.attack(target, out=tmp_path / "run", **given)
-    assert (run.cost.queries, run.cost.unconfirmed_queries) == (
-        333,
-        0,
-    ) and run._manifest.stopped_by == "quota"
+    assert (run.cost.queries, run.cost.unconfirmed_queries) == (333, 0)
+    assert run.manifest.stopped_by == "quota"
     assert counter(running.metrics_url, "leakgauge_queries_total", client="me") == 333
     local = leakgauge.attack(leakgauge.LocalTarget(world.target), out=tmp_path / "local", **given)
     np.testing.assert_allclose(run.scores, local.scores[:333], 1e-3, 1e-5)
