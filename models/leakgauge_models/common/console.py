@@ -76,7 +76,7 @@ class _Work:
         elapsed = f"{timedelta(seconds=round(now - self.started))} so far"
         if not self.total:
             return elapsed
-        share = f"{min(1, self.done / self.total):.0%}"
+        share = f"{min(100, int(100 * self.done / self.total))}%"  # so 100% only once it is done
         if not self.first_steps < self.done < self.total:
             return f"{share}, {elapsed}"
         seconds_a_step = (now - self.first_ended) / (self.done - self.first_steps)
