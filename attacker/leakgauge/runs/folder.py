@@ -118,10 +118,6 @@ class Run:
     manifest: RunManifest
 
     @property
-    def _manifest(self) -> RunManifest:
-        return self.manifest
-
-    @property
     def cost(self) -> Cost:
         return self.manifest.cost
 
