@@ -6,8 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from e2e import manual
 from e2e.processes import eventually, started, working_in
-from helpers import BIN, command, strict_json
+from helpers import BIN, ROOT, command, strict_json
 from privacy import open_to_others
 
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -22,6 +23,9 @@ def test_the_demo_meets_its_figures(tmp_path):
         (out / name).parent.mkdir(parents=True, exist_ok=True)
         (out / name).write_text("earlier")
     printed = command(INSTALLED / "leakgauge", "demo", cwd=tmp_path).stdout
+    guide = manual.blocks_of(ROOT / "docs/guides/attack.md")
+    (demo,) = (block for block in guide if block.text == "make demo\n")
+    assert manual.first_misquote(demo.quoted_output, printed) is None
     assert (out / "runs/mine/run.json").read_text() == "earlier"
     planted = {".leakgauge-demo", "runs/mine", "runs/mine/run.json", "runs", "runs/lgr-top"}
     assert set(open_to_others(out)) <= planted
