@@ -9,7 +9,7 @@ TWO_WORKERS := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 MLSERVER ?= .venv/mlserver/bin/mlserver
 export MLSERVER
 
-.PHONY: install demo test long floors lint stubs mlserver servers bench
+.PHONY: install demo test long floors lint stubs mlserver install-servers servers bench
 
 install: $(INSTALLED)
 
@@ -70,8 +70,10 @@ mlserver: $(MLSERVER)
 		opentelemetry-instrumentation-fastapi==0.54b1 opentelemetry-instrumentation-grpc==0.54b1 \
 		opentelemetry-exporter-otlp-proto-grpc==1.33.1
 
-# The tests against every real server. Those of KServe and Triton skip until this installs them.
-servers: mlserver .venv/kserve/.installed .venv/triton/.installed
+install-servers: mlserver .venv/kserve/.installed .venv/triton/.installed
+
+# Only the tests against real servers. Elsewhere they skip until those servers are installed.
+servers: install-servers
 	$(BIN)/pytest $(TWO_WORKERS) \
 		tests/e2e/test_mlserver.py tests/e2e/test_model_servers.py tests/e2e/test_triton.py
 
