@@ -62,6 +62,14 @@ def test_a_tuned_language_model_leaks_and_each_text_is_paid_for_once(audit, lang
             assert run.cost.tokens < count
 
 
+def test_compare_says_that_a_language_models_groups_are_by_length(audit, language, tmp_path):
+    folders = [tmp_path / name for name in ("base", "tuned")]
+    for folder in folders:
+        audit(language / folder.name, out=folder, fpr="10%")
+    (step,) = leakgauge.compare(folders, out=tmp_path / "comparison").figures["steps"]
+    assert {change["by"] for change in step["leakage"] if change["group"]} == {"length in words"}
+
+
 def test_the_base_itself_shows_no_leakage_and_its_copies_and_cut_texts_are_counted(
     audit, language, tmp_path
 ):
