@@ -20,8 +20,8 @@ from leakgauge.targets.alarm_watch import AlarmWatch, awaits_an_alarm
 from leakgauge.targets.base import TRAFFIC_COUNTS, Exposure, Target, new_tag
 from leakgauge.targets.client_pool import ClientPool, further_clients
 from leakgauge.targets.errors import BLOCKED, Blocked, NotObserved
-from leakgauge.targets.journal import JournalledTarget
 from leakgauge.targets.recheck import Recheck
+from leakgauge.targets.replay import JournalledTarget
 from leakgauge_models.common import Array, say
 from leakgauge_models.common.ownership import keep_private
 

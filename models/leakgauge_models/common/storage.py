@@ -171,6 +171,11 @@ def database(path: Path, remedy: str) -> Iterator[sqlite3.Connection]:
         raise LeakgaugeError(f"Cannot use {path}: {error}. {remedy}.") from None
 
 
+def has_table(connection: sqlite3.Connection, name: str) -> bool:
+    query = "SELECT 1 FROM sqlite_schema WHERE name = ?"
+    return connection.execute(query, [name]).fetchone() is not None
+
+
 @contextmanager
 def reading_text(path: Path, max_bytes: int) -> Iterator[TextIO]:
     """Opens a UTF-8 file of a limited size, and names it in any error."""

@@ -4,7 +4,7 @@ import pytest
 
 import leakgauge
 from helpers import counter, opened
-from leakgauge.targets.journal import JournalledTarget
+from leakgauge.targets.replay import JournalledTarget
 from text_models import sentences, write_texts
 
 pytestmark = pytest.mark.usefixtures("in_process")
