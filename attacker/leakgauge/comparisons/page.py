@@ -106,7 +106,7 @@ def _findings(
     worse = [change for change in [*rises, *falls] if change not in main]
     sentences = [describe(change) for change in [*main, *worse[:most]]]
     if rest := worse[most:]:
-        sentences.append(f"The page's tables have {len(rest)} more that got worse.")
+        sentences.append(f"Other figures that got worse are in the page's tables ({len(rest)}).")
     for audit in comparison.audits:
         sentences += wording.unnamed_group(audit)
     return [

@@ -81,7 +81,7 @@ def _carry_out(grid: Study, artifacts: Artifacts, out: Path) -> Report:
     blocks: list[Block] = []
     documents = []
     for experiment in grid.experiments:
-        with stage(f"Evaluating {experiment.title}", artifacts.progress):
+        with stage(f"Evaluating “{experiment.title}”", artifacts.progress):
             cells = partial(_cells, artifacts, store, experiment)
             new_blocks, document = _evaluate(grid, experiment, cells)
         blocks += new_blocks

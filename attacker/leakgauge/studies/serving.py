@@ -85,7 +85,7 @@ def _run_against_one_service(
             # Jobs that differ only in what their method ignores, such as pairs, are one run.
             run = finished_run(missing.out)
             if run is None:
-                say(f"Running {missing.out.name}.", artifacts.progress)
+                say(f"Running {missing.job.method}.", artifacts.progress)
                 with RemoteTarget(
                     service.address, client=missing.client, headers=service.headers
                 ) as remote:

@@ -63,9 +63,11 @@ def test_a_tuned_language_model_leaks_and_each_text_is_paid_for_once(audit, lang
 
 
 def test_compare_says_that_a_language_models_groups_are_by_length(audit, language, tmp_path):
+    members = write_texts(tmp_path / "members.jsonl", sentences(300, 5))
+    others = write_texts(tmp_path / "others.jsonl", sentences(300, 6))
     folders = [tmp_path / name for name in ("base", "tuned")]
     for folder in folders:
-        audit(language / folder.name, out=folder, fpr="10%")
+        audit(language / folder.name, members=members, non_members=others, out=folder, fpr="10%")
     (step,) = leakgauge.compare(folders, out=tmp_path / "comparison").figures["steps"]
     assert {change["by"] for change in step["leakage"] if change["group"]} == {"length in words"}
 

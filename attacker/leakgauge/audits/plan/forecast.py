@@ -25,7 +25,9 @@ class ReferenceTimes(NamedTuple):
 def forecast(setup: AuditSetup, plan: AuditPlan, seconds_a_query: float) -> str:
     """Gives one line on the plan, and one on its cost."""
     steps = f"{setup.references}, then {', '.join(plan.runs)}"
-    if plan.careful:
+    if len(plan.careful) == 1:
+        steps += ", and 1 that tests the monitor"
+    elif plan.careful:
         steps += f", and {len(plan.careful)} that test the monitor"
     if setup.canaries:
         steps += f"; then {setup.canaries:,} canaries"

@@ -128,7 +128,7 @@ class EstimatorRuntime(Runtime):
     def clone_note(self) -> str:
         if not self.changes:
             if stopping := clones.without_early_stopping(self.estimator):
-                rounds = max(filter(None, stopping.values()))
+                rounds = max(count for count in stopping.values() if count)
                 return f", for the {rounds:,} rounds that early stopping kept"
             if keeps_calibration(self.estimator):
                 return ", with the model beneath its calibration curve trained again"
