@@ -1,6 +1,7 @@
 """An audit that e16b563 began goes on with its own runs, and pays for no reply again."""
 
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import leakgauge
 from helpers import opened
 from leakgauge_models.data import load_data
+from leakgauge_models.tasks import Classification
 from leakgauge_service.log.reading import read_entries
 from released import interrupted_audit as example
 from released.reading import models, newer_libraries
@@ -33,8 +35,20 @@ def test_it_goes_on_with_the_runs_that_it_began(serve, tmp_path, monkeypatch):
         scored = sum(entry["rows"] for entry in entries if entry["endpoint"] == "score")
         return {run["name"]: run["leakage"]["auc"] for run in runs}, scored
 
+    # As in a later release, whose usual methods are others.
+    later = replace(Classification.usual_methods, with_references=("rmia", "lira"))
+    monkeypatch.setattr(Classification, "usual_methods", later)
     resumed, paid_now = audited("audit")
     fresh, paid_afresh = audited("fresh")
-    assert resumed.pop("lira-top") and resumed == fresh
+    assert list(resumed) == [
+        "learned-top",
+        "lira-top",
+        "learned",
+        "lira",
+        "rmia",
+        "loss",
+        "label-walk",
+    ]
+    assert resumed["lira"] == fresh["lira"]
     assert paid_afresh - paid_now == PAID_BEFORE
     assert models("audit") == references

@@ -40,7 +40,7 @@ def prepared(options: AuditOptions, made_by: Trainer | None = None) -> Iterator[
     with TemporaryDirectory() as scratch, modes:
         with stage("Reading the model and the records", options.progress):
             setup = _set_up(options, made_by, Path(scratch))
-            plan = choose_runs(setup)
+            plan = choose_runs(setup, setup.description.spec.task.usual_methods)
         files = planned_files(setup, plan)
         folder.require_free(options.out, files)
         folder.require_outside(options.out, files, options.files)

@@ -14,6 +14,8 @@ from leakgauge.methods import make_method
 from leakgauge.methods.base import AttackContext, Method
 from leakgauge_models.common import Array
 
+# The methods with which the references are attacked, to learn what a sound audit would find.
+# They must be cheap, since each runs once for every reference.
 _STRONGEST = ("learned", "lira", "rmia")
 _USUAL = "lira"
 _MAX_REFERENCES = 16

@@ -10,14 +10,15 @@ from leakgauge.methods.base import Method, QueryCost
 from leakgauge.runs.tactics import Tactics
 from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.tasks import Disclosure
+from leakgauge_models.tasks.traits import UsualMethods
 from leakgauge_models.training import RecipeTrainer
 
 _MAX_SEARCHED = 1000
 
 
-def choose_runs(setup: AuditSetup) -> AuditPlan:
-    """Plans the methods that the owner named, or else the usual ones that can run."""
-    methods, left_out = _methods_that_can_run(setup)
+def choose_runs(setup: AuditSetup, usual: UsualMethods) -> AuditPlan:
+    """Plans the methods that the owner named, or else those of the `usual` ones that can run."""
+    methods, left_out = _methods_that_can_run(setup, usual)
     if not methods or (setup.options.methods and left_out):
         reasons = (f"{name} cannot run: {reason}." for name, reason in left_out.items())
         raise LeakgaugeError(" ".join(reasons))
@@ -36,12 +37,14 @@ def ranked_size(setup: AuditSetup) -> int:
     return min(everyone, parse_size(setup.options.top, everyone))
 
 
-def _methods_that_can_run(setup: AuditSetup) -> tuple[dict[str, Method], dict[str, str]]:
+def _methods_that_can_run(
+    setup: AuditSetup, usual: UsualMethods
+) -> tuple[dict[str, Method], dict[str, str]]:
     """Gives those methods by name, and the reason why each of the others is left out."""
     names = list(setup.options.methods)
     left_out: dict[str, str] = {}
     if not names:
-        names, left_out = _usual_methods(setup)
+        names, left_out = _usual_methods(setup, usual)
     methods = {}
     for name in names:
         method = make_method(name, {}, has_references=setup.references.trainer is not None)
@@ -52,9 +55,9 @@ def _methods_that_can_run(setup: AuditSetup) -> tuple[dict[str, Method], dict[st
     return methods, left_out
 
 
-def _usual_methods(setup: AuditSetup) -> tuple[list[str], dict[str, str]]:
-    """Gives the task's usual methods, and the reason why any is left out from the start."""
-    usual, endpoints = setup.description.spec.task.usual_methods, setup.description.endpoints
+def _usual_methods(setup: AuditSetup, usual: UsualMethods) -> tuple[list[str], dict[str, str]]:
+    """Gives the usual methods that suit this model, and why any is left out from the start."""
+    endpoints = setup.description.endpoints
     candidates, has_references = setup.records.candidates, setup.references.trainer is not None
     names = list(usual.with_references if has_references else usual.without_references)
     left_out: dict[str, str] = {}

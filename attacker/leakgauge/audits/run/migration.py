@@ -1,19 +1,36 @@
 """Recovers the plan of an interrupted audit whose journal holds only a hash of it.
 
-Format 1 allows such a journal. Its plan has one more run, `lira-top`, which sends no new query.
+Format 1 allows such a journal. Its plan follows from the methods that were usual in that format,
+which are listed here and must never change, and has one more run, `lira-top`.
 """
 
 from dataclasses import replace
 
+from leakgauge.audits.plan.choosing import choose_runs
 from leakgauge.audits.plan.runs import AuditPlan
 from leakgauge.audits.plan.setup import AuditSetup
 from leakgauge_models.common import Array, digest
+from leakgauge_models.tasks.traits import UsualMethods
 
 _FIRST, _SECOND = "learned-top", "lira-top"
+_ONE_QUERY = ("learned", "lira", "rmia", "loss")
+_OF_TOKENS = ("learned", "lira", "error-zone", "base-ratio", "min-k", "loss")
+_USUAL_BY_TASK = {
+    "classification": UsualMethods(
+        with_references=_ONE_QUERY,
+        without_references=("loss", "modified-entropy", "quantile"),
+        searches=("imia-pgd", "label-probe", "label-walk"),
+        instead_of_searches=("correctness",),
+    ),
+    "regression": UsualMethods(with_references=_ONE_QUERY, without_references=("loss",)),
+    "language-model": UsualMethods(with_references=_OF_TOKENS, without_references=_OF_TOKENS),
+}
 
 
-def format_1_plan(setup: AuditSetup, plan: AuditPlan) -> AuditPlan:
-    """Gives the runs that such a journal stands for, from those that are planned today."""
+def format_1_plan(setup: AuditSetup) -> AuditPlan:
+    """Gives the runs that such a journal stands for."""
+    task = setup.description.spec.task
+    plan = choose_runs(setup, _USUAL_BY_TASK.get(task.name, task.usual_methods))
     if setup.options.methods or _FIRST not in plan.runs or "lira" not in plan.runs:
         return plan
     first = plan.runs[_FIRST]

@@ -60,7 +60,7 @@ def start_or_resume(
 ) -> Start:
     """Goes on from the journal if it is this audit's, and otherwise writes a new one."""
     command = command_hash(setup, own_answers)
-    _migrate(journal, setup, plan, command, own_answers)
+    _migrate(journal, setup, command, own_answers)
     header = JournalHeader.of(setup.description, command)._replace(quota=setup.quota)
     earlier = journal.interrupted(header)
     # The checks were sized to the quota, so a raised one makes this another audit.
@@ -80,13 +80,11 @@ def start_or_resume(
     return Start(as_begun, _stored_plan(journal), earlier.tag, is_resumed=True)
 
 
-def _migrate(
-    journal: Journal, setup: AuditSetup, plan: AuditPlan, command: str, own_answers: Array | None
-) -> None:
+def _migrate(journal: Journal, setup: AuditSetup, command: str, own_answers: Array | None) -> None:
     """Adds its plan to a journal of this audit that was written without one."""
     if journal.command is None or journal.plan is not None:
         return
-    earlier_plan = format_1_plan(setup, plan)
+    earlier_plan = format_1_plan(setup)
     if journal.command == format_1_command(setup, earlier_plan, own_answers):
         journal.add_plan(command, _as_json(earlier_plan))
 
