@@ -91,6 +91,7 @@ class References:
 
     @property
     def signals(self) -> Array:
+        """Each reference's signal for each candidate, [references, N]."""
         return np.stack([model.all_signals for model in self.models])
 
     @property

@@ -38,7 +38,7 @@ def ladders_for(runtime: Runtime, members: Dataset, task: Task) -> list[Ladder]:
         names = " and ".join(type(learner.estimator).__name__ for learner in learners)
         raise LeakgaugeError(
             f"{names} has no setting that harden knows how to tighten. Use a kind of model that "
-            "has a penalty, such as Ridge, and give it with --like."
+            "has a penalty, such as Ridge or LogisticRegression, and give it with --like."
         )
     shares = np.bincount(members.y, minlength=len(members.classes)) / len(members)
     has_rare_class = shares[shares > 0].min() < _RARE / np.count_nonzero(shares)

@@ -167,7 +167,10 @@ class Runtime(ModelFormat, ABC):
     def fit_clone(self, data: Dataset, layout: Layout, seed: int) -> Any:
         """Trains a new model on `data`, as this one was trained.
 
-        Returns its Runtime, or an object that some format's `wrap` takes.
+        The columns of `data` are this model's, in its order. For a classifier, `data.y` holds
+        indexes into `data.classes`, which are this model's classes in the order of its outputs.
+        `layout.to_native(data.inputs())` gives the inputs as `predict` gets them, which matters
+        for images. Returns the Runtime of the new model, or an object that some `wrap` takes.
         """
         raise NotImplementedError
 

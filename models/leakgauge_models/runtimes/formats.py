@@ -1,26 +1,8 @@
 """The list of model formats, and what a MODEL argument means.
 
-To add a format, subclass `Runtime` and list the class in FORMATS. Code outside leakgauge does that
-with a decorator:
-
-    @FORMATS.register
-    class LinearModel(Runtime):
-        suffixes = (".weights",)
-        task = Regression
-
-        def __init__(self, weights):
-            self.weights = weights
-
-        @classmethod
-        def load(cls, path, options):
-            return cls(np.loadtxt(path))
-
-        def predict(self, inputs, columns):
-            return as_matrix(inputs, columns) @ self.weights
-
-Its files can then be served and audited. `Runtime` says what more lets an audit train references
-like it, and `ModelOptions` says how it gets options of its own. `onnx_graphs.py` is a short format
-of files, and `boosters/lightgbm_models.py` is one that also wraps objects and trains clones.
+To add a format, subclass `Runtime` and list the class in FORMATS. docs/architecture.md has a whole
+example. Code outside leakgauge lists its class with the decorator `@FORMATS.register`, which puts
+it first.
 """
 
 import re
@@ -48,6 +30,7 @@ from leakgauge_models.runtimes.text.loading import is_text_model, open_text_mode
 from leakgauge_models.runtimes.user_code import import_function, is_function
 from leakgauge_proto.calls import is_url, without_secrets
 
+# A file goes to the first format that has its suffix, so no two formats should share one.
 # An object goes to the first format that takes it, so the narrower come first: a text pipeline and
 # a torch module are also callable, and XGBoost's estimators are also scikit-learn's.
 FORMATS = Registry[type[ModelFormat]](

@@ -8,7 +8,11 @@ MANY_UNKNOWN = 0.05
 
 
 class Remark(NamedTuple):
-    """A warning about a model. It quotes no record, since an audit's page may be shared."""
+    """A warning about a model or its records, with the remedy.
+
+    It quotes no record, since an audit's page may be shared. A doubt is one that could hide
+    leakage. It keeps an audit from passing a gate, and makes any severity but high inconclusive.
+    """
 
     text: str
-    is_doubt: bool = False  # whether it keeps an audit from finding that nothing leaks
+    is_doubt: bool = False

@@ -97,6 +97,7 @@ class Classification(Task):
         last_misreadings=("labels that were recoded or have changed",),
     )
     usual_methods = UsualMethods(
+        with_references=("learned", "lira", "rmia", "loss"),
         without_references=("loss", "modified-entropy", "quantile"),
         searches=("imia-pgd", "label-probe", "label-walk"),
         instead_of_searches=("correctness",),

@@ -40,7 +40,7 @@ class Words:
 class UsualMethods:
     """The names of the methods that an audit runs when it is given none, in their order."""
 
-    # These read the scores of each record once.
+    # These read the scores of each record once. The first also runs on the ranking's top alone.
     with_references: tuple[str, ...] = ("learned", "lira", "rmia", "loss")
     without_references: tuple[str, ...] = ("loss",)
     # These need the label endpoint. Searches also need references, and records that can be moved.

@@ -1,19 +1,20 @@
 """Users give one flat set of options, and each family of formats declares its own."""
 
-import textwrap
+import json
+import re
 import typing
 
-import numpy as np
 import pytest
 
-from helpers import opened, records
+import leakgauge
+from helpers import ROOT, opened
 from leakgauge import LeakgaugeError
 from leakgauge_models.common.registry import REGISTERED
-from leakgauge_models.inputs import as_matrix
-from leakgauge_models.runtimes import FORMATS, ModelOptions, Runtime, formats
+from leakgauge_models.runtimes import FORMATS, ModelOptions
 from leakgauge_models.runtimes.boosters.options import BoosterOptions
 from leakgauge_models.runtimes.general_options import GeneralOptions
 from leakgauge_models.tasks import TASKS, Regression
+from owners import halves, noisy_table
 
 KEYS = """
 pixels mean deviation channels_last task outputs output classes shape batch trust allow_pickle
@@ -62,16 +63,33 @@ def test_a_format_is_typed_against_a_part_of_what_users_give(model_format):
         assert issubclass(ModelOptions, declared)
 
 
-def test_the_example_of_a_new_format_works(tmp_path):
-    example = formats.__doc__.partition("decorator:\n")[2].partition("\nIts files")[0]
-    names = {"np": np, "as_matrix": as_matrix, "Regression": Regression}
-    names |= {"FORMATS": FORMATS, "Runtime": Runtime}
-    exec(textwrap.dedent(example), names)
+@pytest.mark.usefixtures("in_process")
+def test_the_manuals_example_of_a_new_format_can_be_audited_with_a_gate(tmp_path):
+    (example,) = re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.S
+    )
+    exec(example, names := {})
+    table = noisy_table(400, columns=3)
+    means = table[:200].groupby("label").mean()
+    # Its classes are in another order than the files', which its clones must follow.
+    by_class = {str(label): row.tolist() for label, row in means[::-1].iterrows()}
+    (model := tmp_path / "model.means").write_text(json.dumps(by_class))
+    nearest_mean = FORMATS.register(names["NearestMean"])
     try:
-        np.savetxt(tmp_path / "model.weights", [1, 10])
-        data = records([[1, 2], [3, 4]])
-        model = opened(tmp_path / "model.weights", data)
-        assert model.predict(data.inputs()).tolist() == [[21], [43]]
+        report = leakgauge.audit(
+            model, **halves(table), methods=["lira"], fail_above="30%", out=tmp_path / "out"
+        )
     finally:
-        FORMATS.remove(names["LinearModel"])
-        REGISTERED.remove(names["LinearModel"])
+        FORMATS.remove(nearest_mean)
+        REGISTERED.remove(nearest_mean)
+    assert (report.passed, report.doubts, report.weaknesses) == (True, [], [])
+    assert report.figures["references"]["made_by"] == "16 references cloned from model.means"
+
+
+def test_a_json_file_that_is_not_xgboosts_is_refused_plainly(tmp_path):
+    (file := tmp_path / "model.json").write_text('{"centroids": [1, 2]}')
+    with pytest.raises(
+        LeakgaugeError, match="read as one that XGBoost's save_model wrote"
+    ) as error:
+        opened(file)
+    assert "Stack trace" not in str(error.value)

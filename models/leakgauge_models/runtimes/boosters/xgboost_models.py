@@ -7,7 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from leakgauge_models.common import Array, InputsRefused, digest, optional_module, some_of
+from leakgauge_models.common import (
+    Array,
+    InputsRefused,
+    LeakgaugeError,
+    digest,
+    optional_module,
+    some_of,
+)
 from leakgauge_models.common.errors import MultiLabel
 from leakgauge_models.data import TableSchema
 from leakgauge_models.inputs import Columns
@@ -65,8 +72,16 @@ class XGBoostRuntime(BoosterRuntime):
 
     @classmethod
     def load(cls, path: Path, options: BoosterOptions) -> Any:
-        booster = optional_module("xgboost", "xgboost").Booster()
-        booster.load_model(bytearray(path.read_bytes()))
+        xgboost = optional_module("xgboost", "xgboost")
+        booster = xgboost.Booster()
+        try:
+            booster.load_model(bytearray(path.read_bytes()))
+        except xgboost.core.XGBoostError as error:
+            cause = str(error).partition("Stack trace")[0].strip()
+            raise LeakgaugeError(
+                f"Cannot load the model {path}. A {path.suffix} file is read as one that XGBoost's "
+                f"save_model wrote, and XGBoost says: {cause}"
+            ) from None
         return cls(booster, options, stops_early=booster.attr("scikit_learn") is not None)
 
     @classmethod
