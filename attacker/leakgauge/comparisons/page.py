@@ -99,7 +99,7 @@ def _left_open(series: AuditSeries) -> list[str]:
 def _findings(
     comparison: Comparison, describe: Callable[[FigureChange], str], most: int
 ) -> list[str]:
-    """Gives a paragraph on the main figures and the `most` others that got worse, then cautions."""
+    """Gives a paragraph on the main figures and the `most` others that got worse, with cautions."""
     main = [comparison.share, comparison.accuracy[0]]
     rises = sorted(comparison.rises, key=lambda change: change.size, reverse=True)
     falls = [change for change in comparison.accuracy if change.direction == FELL]
@@ -110,8 +110,9 @@ def _findings(
     for audit in comparison.audits:
         sentences += wording.unnamed_group(audit)
     return [
+        *wording.hidden_rises(comparison),  # first, or a fall in the figures would reassure
         f"From {comparison.before.name} to {comparison.after.name}: {' '.join(sentences)}",
-        *wording.cautions(comparison),
+        *wording.differences(comparison),
     ]
 
 

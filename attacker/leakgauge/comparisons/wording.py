@@ -109,6 +109,8 @@ def what_remains(audit: StoredAudit) -> list[str]:
         sentences.append(
             f"These methods now identify at most {up(figures.upper_bound.share)} of members."
         )
+        if audit.weaknesses:
+            sentences.append("That audit is weak, so a stronger one may identify far more.")
     if figures.unnamed_group_is_worst:
         sentences.append("A group too small to name is far more exposed than any figure shows.")
     worst = figures.worst_group
@@ -195,11 +197,15 @@ def unnamed_group(audit: StoredAudit) -> list[str]:
 
 def cautions(comparison: Comparison) -> list[str]:
     """Says why a rise could be hidden, and how the audits differ apart from their models."""
-    hidden = [
+    return [*hidden_rises(comparison), *differences(comparison)]
+
+
+def hidden_rises(comparison: Comparison) -> list[str]:
+    """Gives each reason why leakage could have risen without the figures showing it."""
+    return [
         f"A rise may be hidden: {obstacle.reason}. {obstacle.remedy}"
         for obstacle in obstacles(comparison)
     ]
-    return [*hidden, *differences(comparison)]
 
 
 def differences(comparison: Comparison) -> list[str]:

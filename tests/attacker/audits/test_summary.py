@@ -113,6 +113,15 @@ def test_the_summary_names_the_policy_and_the_records_that_it_left_unscored(tmp_
     assert "60 of the 600 records, so the model may leak far more" in summary
 
 
+def test_a_pass_that_a_quota_explains_says_so_and_still_advises_retraining(tmp_path):
+    config = tmp_path / "service.toml"
+    config.write_text("[limits]\nquota = 60")
+    report = leakgauge.audit(FOREST, out=tmp_path / "out", config=config, fail_above="25%", **QUICK)
+    assert report.passed
+    assert "The release gate passed. That holds only for one client under that" in words(report)
+    assert "Retrain so that the model memorises less" in words(report)
+
+
 def test_a_broken_claim_of_privacy_is_in_the_summary_with_no_gate_too(tmp_path):
     report = leakgauge.audit(FOREST, out=tmp_path, epsilon=0.1, canaries=0, **QUICK)
     assert "the claimed ε = 0.1 does not hold" in words(report)

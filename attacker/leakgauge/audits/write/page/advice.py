@@ -16,6 +16,16 @@ def next_steps(result: AuditResult) -> list[str]:
     return steps
 
 
+def first_steps(result: AuditResult) -> list[str]:
+    """Lists the first step that would mend the audit, and the first that would mend the model."""
+    steps = next_steps(result)[:1]
+    if result.leaks:
+        retraining = next(_remedies(result))
+        if retraining not in steps:
+            steps.append(retraining)
+    return steps
+
+
 def _repairs(result: AuditResult) -> Iterator[str]:
     """What would make the audit itself sounder."""
     if result.doubts:

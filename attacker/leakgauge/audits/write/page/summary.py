@@ -123,5 +123,5 @@ def _notes(result: AuditResult) -> list[str]:
 
 
 def _next_step(result: AuditResult) -> str:
-    steps = advice.next_steps(result)
-    return f"Next: {steps[0]}" if steps else ""
+    steps = advice.first_steps(result)
+    return f"Next: {' '.join(steps)}" if steps else ""
