@@ -32,6 +32,10 @@ def test_train_serve_attack_watch_and_report(world, tmp_path):
         rows = {line.split()[0]: line.split() for line in view.stdout.splitlines() if line.strip()}
         assert rows["probe"][1:3] == ["training-records", "250"]
         assert (rows["ordinary"][1], rows["ordinary"][-1]) == ("40", "0")
+        mistaken = command(
+            "leakgauge-service", "watch", "--once", "--metrics", address, check=False
+        )
+        assert "It may be the gRPC port" in " ".join(mistaken.stderr.split())
         second = command("leakgauge-service", "serve", target, "--listen", address, check=False)
         assert "in use" in second.stderr
         process.send_signal(signal.SIGTERM)

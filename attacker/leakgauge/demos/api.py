@@ -123,8 +123,12 @@ def running_demo(
 
 def _train(out: Path, seed: int, progress: bool) -> None:
     """Trains the target in another process, and meanwhile the references."""
-    say("[1/2] Training a target on a secret half of 10,000 Fashion-MNIST images,", progress)
-    say("      and references that rank the images offline", progress)
+    say(
+        "[1/2] Training the model to attack, or target, on a secret half of 10,000 Fashion-MNIST\n"
+        "      images. The attacker trains imitations of it, called references, to learn which\n"
+        "      images are the most revealing. It aims to wrongly flag only 1% of the other images.",
+        progress,
+    )
     target = out / "target"
     with (
         stage("Training the target", progress, announced=False),

@@ -135,6 +135,11 @@ def _accuracy(result: HardenResult, comparison: Comparison, describe: Describe) 
             f"of {measure} on the same non-members. As they helped to choose it, its accuracy on "
             "them is a little optimistic."
         )
+    if any(result.search.allowances.values()):
+        yield (
+            "After that miss, every option's estimated accuracy was lowered by as much as the miss "
+            "had been underestimated. So an option that is shown as past the limit might keep it."
+        )
     by_class = [change for change in comparison.accuracy if change.group is not None]
     worst_class = min(by_class, key=lambda change: change.size, default=None)
     if worst_class is not None and worst_class.direction == FELL:

@@ -13,9 +13,15 @@ _STOPPED = {
     "stop-after": "The run stopped on flagging the number wanted",
 }
 _TIES = {
-    "keep": "Scores are the paper's plain count of iterations.",
-    "margin": "Unlike in the paper, the margin left at the cap breaks ties.",
-    "references": "Unlike in the paper, the references and the margin left at the cap break ties.",
+    "keep": "A record's score is its count of search steps: the IMIA paper's plain count.",
+    "margin": (
+        "Records that outlasted the whole search were ordered by how near they came to being "
+        "misclassified. The IMIA paper leaves them tied."
+    ),
+    "references": (
+        "Records that outlasted the whole search were ordered by the model's remaining confidence, "
+        "beside the references'. The IMIA paper leaves them tied."
+    ),
 }
 
 

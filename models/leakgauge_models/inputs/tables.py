@@ -133,9 +133,12 @@ class Tables(InputKind):
                 raise InvalidInputs("each column must have shape [rows] or [rows, 1]")
             columns = [array.ravel() for array in arrays]
         else:
-            columns = list(
-                only_tensor(tensors, layout, ", or one for each of the model's columns").T
-            )
+            alternative = ", or one for each of the model's columns"
+            if lacking := [name for name in self._names if name not in tensors]:
+                alternative += f". The request lacks {some_of(lacking)}"
+            else:
+                alternative += ". The request has others too"
+            columns = list(only_tensor(tensors, layout, alternative).T)
         return cells.from_columns([_with_nulls(column) for column in columns])
 
     def fingerprints(self, inputs: Array) -> Array:

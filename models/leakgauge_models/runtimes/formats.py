@@ -46,6 +46,7 @@ FORMATS = Registry[type[ModelFormat]](
         CallableRuntime,
     ]
 )
+_WEIGHTS_SUFFIXES = (".pt", ".pth", ".ckpt", ".safetensors", ".bin")
 
 
 def open_runtime(source: Path | str, options: ModelOptions) -> Runtime:
@@ -127,7 +128,13 @@ def _load_file(path: Path, options: ModelOptions) -> Any:
         readable = model_format.suffixes or (model_format.saved_suffix,)
         if suffix and suffix in readable:
             return model_format.load(path, options)
-    raise LeakgaugeError(f"{path} is not a kind of model that leakgauge reads. Give {_choices()}.")
+    message = f"{path} is not a kind of model that leakgauge reads. Give {_choices()}."
+    if suffix in _WEIGHTS_SUFFIXES:
+        message += (
+            " If it holds a torch module's weights, give it as --weights, and as MODEL the "
+            "file.py:function that builds the module."
+        )
+    raise LeakgaugeError(message)
 
 
 def _suffixes() -> list[str]:

@@ -274,7 +274,10 @@ def _trainable_runtime(model: ModelAdapter) -> TorchRuntime:
         raise NotCopyable("it gives labels, which have no gradient")
     is_exported = bool(runtime.inputs)
     if is_exported and runtime.inputs[0].shape[0] > 0:
-        raise NotCopyable("it was exported for one size of batch")
+        raise NotCopyable(
+            "it was exported for one size of batch. Export it with "
+            "dynamic_shapes=({0: torch.export.Dim('rows')},)"
+        )
     if is_exported and any(key.endswith("running_mean") for key in runtime.module.state_dict()):
         raise NotCopyable("its batch normalisation was fixed when it was exported")
     return runtime

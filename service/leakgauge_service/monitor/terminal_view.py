@@ -4,7 +4,7 @@ import time
 import urllib.request
 from collections import defaultdict
 from collections.abc import Iterable
-from http.client import HTTPException
+from http.client import BadStatusLine, HTTPException
 
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
@@ -65,6 +65,11 @@ def _scrape(address: str, token: str | None) -> Scrape:
         opener = urllib.request.build_opener(urllib.request.ProxyHandler(proxies))
         with opener.open(request, timeout=10) as reply:
             families = list(text_string_to_metric_families(reply.read().decode()))
+    except BadStatusLine:
+        raise LeakgaugeError(
+            f"No metrics at {address}, which does not answer in HTTP. It may be the gRPC port. "
+            "Give --metrics the address on the service's line `Metrics`."
+        ) from None
     except (OSError, ValueError, HTTPException) as error:
         raise LeakgaugeError(
             f"No metrics at {address}: {error}. Check --metrics and --token."

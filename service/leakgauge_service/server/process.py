@@ -138,6 +138,8 @@ def _notes(core: Core) -> list[str]:
         notes.append("under noise a label is the highest noisy score, not the model's own")
     if core.monitor.design.blocking and not config.keys:
         notes.append("without [[keys]], a blocked caller can take another name")
+    if config.limits.has_allowances and not config.keys:
+        notes.append("without [[keys]], a caller gets a new rate and quota by taking another name")
     if config.tls is None and not config.is_local:
         notes.append("without [tls], keys and inputs cross the network unencrypted")
     return notes

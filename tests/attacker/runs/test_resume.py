@@ -110,7 +110,9 @@ def test_a_search_begun_as_in_the_first_release_goes_on_that_way(
     run = leakgauge.attack(running.address, **given)
     assert paid(running) == run.cost.queries + run.cost.unconfirmed_queries
     assert run.cost.unconfirmed_queries <= 10 and (run.scores % 1 == 0).all()
-    assert "the paper's plain count" in leakgauge.report([run.path], out=tmp_path / "report").text
+    assert "paper's plain count" in " ".join(
+        leakgauge.report([run.path], out=tmp_path / "report").text.split()
+    )
 
 
 @pytest.mark.parametrize("method", ["loss", "imia-pgd"])

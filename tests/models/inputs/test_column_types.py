@@ -18,7 +18,9 @@ from helpers import opened
 from leakgauge import LeakgaugeError
 from leakgauge.targets import BudgetedTarget
 from leakgauge_models.data import load_data
+from leakgauge_models.inputs.base import InvalidInputs
 from leakgauge_models.runtimes import ModelOptions, runtime_of
+from leakgauge_models.tasks import ModelSpec
 
 DAYS = ["2024-01-31", "2023-02-01", "1999-12-05"]
 TIMES = ["2024-01-31 09:30:00", "2024-07-01 23:59:59", "1999-12-05 00:00:00"]
@@ -130,3 +132,10 @@ def test_dates_in_other_spellings(tmp_path, written, cause):
     else:
         with pytest.raises(LeakgaugeError, match=cause):
             load_data(*given, wanted)
+
+
+@pytest.mark.parametrize(("sent", "cause"), [("ab", "lacks 'c'"), ("abcd", "has others too")])
+def test_a_request_with_other_columns_is_told_what_is_wrong(sent, cause):
+    kind = ModelSpec(shape=(3,), classes=(), columns=("a", "b", "c")).kind
+    with pytest.raises(InvalidInputs, match=cause):
+        kind.from_tensors({name: np.ones(2) for name in sent}, layout=None)
