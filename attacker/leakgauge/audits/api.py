@@ -59,7 +59,7 @@ def audit(
     canaries: int | None = None,
     auxiliary: Where | None = None,
     pairs: int = DEFAULT_PAIRS,
-    methods: Sequence[str] | None = None,
+    methods: Sequence[str] | str | None = None,
     top: int | str = "20%",
     fpr: float | str = "1%",
     prior: float | str = "1%",

@@ -137,7 +137,7 @@ class AuditOptions:
         ]
 
 
-def method_names(methods: Sequence[str] | None) -> tuple[str, ...]:
+def method_names(methods: Sequence[str] | str | None) -> tuple[str, ...]:
     """Gives each of the named methods once, in order. One name may come without a list."""
     if isinstance(methods, str):
         return (methods,)

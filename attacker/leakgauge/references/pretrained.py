@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -26,6 +26,9 @@ from leakgauge_models.runtimes import BaseOptions, ModelOptions
 from leakgauge_models.runtimes.text import loading
 from leakgauge_models.tasks import Disclosure, ModelSpec
 from leakgauge_models.tasks.token_scores import HIDDEN, UNKNOWN_END, TokenScores
+
+if TYPE_CHECKING:  # which would import torch
+    from leakgauge_models.runtimes.text.runtime import TextRuntime
 
 _TEXTS_AT_ONCE = 256
 _WORTH_STORING = 64  # new texts, beyond which their outputs are written to the REFS folder
@@ -70,7 +73,7 @@ class PretrainedModel:
         return cls(str(source), BaseOptions.with_tokens(shared, used), data, progress, folder)
 
     @cached_property
-    def runtime(self) -> Any:
+    def runtime(self) -> "TextRuntime":
         with stage("Loading the base model", self.progress):
             return loading.open_base(self.source, self.options)
 
@@ -78,7 +81,8 @@ class PretrainedModel:
     def losses(self) -> Array:
         """Each candidate's loss [N]. For a classifier, under a linear head that did not see it."""
         outputs = self.outputs(self.candidates.texts or ())
-        if self.runtime.task.scores_tokens:
+        task = self.runtime.task  # None for an encoder, which has no head
+        if task is not None and task.scores_tokens:
             return -TokenScores(outputs).means
         return _held_out_losses(outputs, self.candidates)
 
@@ -192,7 +196,7 @@ def expected_tokens(
     step = len(records) // _SAMPLED_TEXTS + 1
     texts = records.take(slice(None, None, step)).texts or []
     if base is None:
-        counts = [len(text.encode()) / 4 for text in texts]
+        counts = np.array([len(text.encode()) / 4 for text in texts])
     else:
         counts = base.runtime.token_counts(texts)
     return round(queries * float(np.clip(counts, 1, spec.max_tokens).mean()))

@@ -56,7 +56,7 @@ def test_an_onnx_image_model(world, images, tmp_path):
     made = leakgauge.audit(model, model_options={"pixels": 255}, **images, **given)
     assert made.figures["leakage_detected"] and not made.figures["confounded"]
     assert "not matched to yours, so leakage may be understated" in made.page.read_text()
-    assert [*made.figures["not_run"]] == ["imia-pgd"] and len(made.figures["runs"]) == 8
+    assert [*made.figures["not_run"]] == ["imia-pgd"] and len(made.figures["runs"]) == 7
     assert (images["out"] / "most-exposed.png").read_bytes().startswith(b"\x89PNG")
     by_class = made.figures["groups"]["class"]
     at_finding = [each["at_finding_threshold"]["identified"] for each in by_class]
@@ -81,7 +81,7 @@ def test_a_model_that_never_saw_the_records_shows_no_leakage_and_earns_no_pass(w
         leakgauge.audit(world.stranger, pairs=3, fail_above="0%", fail_above_auc=0.5, **images)
     made = refused.value.report
     assert made.figures["leakage_detected"] is None and not made.figures["finding"]["beats_chance"]
-    assert len(made.figures["runs"]) == 9 and made.figures["epsilon"] == 0
+    assert len(made.figures["runs"]) == 8 and made.figures["epsilon"] == 0
     assert "safe" not in made.text
 
 

@@ -102,7 +102,7 @@ def test_scores_of_pairs_of_classes_are_not_taken_for_those_of_classes():
 def test_a_decision_threshold_of_the_models_own_is_remarked_on(tmp_path):
     model = fit_first_half(FixedThresholdClassifier(LogisticRegression(), threshold=0.2), TABLE)
     made = leakgauge.audit(model, out=tmp_path, **halves(TABLE), **QUICK)
-    assert "predict() is not its highest score" in made.text
+    assert "predict() is not its highest score" in " ".join(made.text.split())
 
 
 class ScoresOnly(LogisticRegression):
