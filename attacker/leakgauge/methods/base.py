@@ -107,7 +107,7 @@ class Method(Settings):
     To add a method:
 
     1. Subclass this in a module of its own. The fields are the method's options, which a user
-       sets with --option NAME=VALUE.
+       sets with `attack --option NAME=VALUE`.
     2. Write `prepare`. `baselines.Loss` is the shortest example, and `rmia.Rmia` is one that uses
        references and has options.
     3. Override `needs` if it takes more than the Score endpoint, and `price` if it takes other

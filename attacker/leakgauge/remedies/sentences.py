@@ -122,7 +122,9 @@ def _accuracy(result: HardenResult, comparison: Comparison, describe: Describe) 
             "only in the search."
         )
     for change in result.past_limit:
-        is_clear = -(change.change.high or 0) > result.search.limit
+        # A drop is a negative change, so the top of its range is the smallest drop.
+        smallest_drop = -(change.change.high or 0)
+        is_clear = smallest_drop > result.search.limit
         luck = "" if is_clear else ", though chance could explain the miss"
         yield (
             f"The drop in {change.measure} is past the limit of {_limit(result)}, which the search "

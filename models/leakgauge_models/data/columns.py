@@ -74,7 +74,7 @@ def _may_spell_numbers(sheet: Sheet, request: ColumnRequest) -> bool:
     """Whether the column's cells are text that should be read as numbers if it can be."""
     if request.kind == NUMBER:
         return not isinstance(sheet.columns[request.name], np.ndarray)
-    return request.kind is None and sheet.is_written(request.name)
+    return request.kind is None and sheet.may_spell_numbers(request.name)
 
 
 def _typed_column(

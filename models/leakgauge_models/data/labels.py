@@ -70,7 +70,7 @@ def labels_in(sheet: Sheet, column: str, options: TableOptions) -> list[str]:
             spelling = "written with another form of its accents" if alike else some_of([first])
             problem = f"the label {some_of([label])} is {spelling} elsewhere. Use one."
             raise sheet.fault(column, labels.index(label), problem)
-    if sheet.is_written(column) and len(spellings) > MANY_LABELS:
+    if sheet.may_spell_numbers(column) and len(spellings) > MANY_LABELS:
         written = {cell.strip() for cell in sheet.columns[column] if isinstance(cell, str)}
         if _are_measurements(written):
             asked = ColumnRequest(column, ColumnType(dtype="float64"), False, frozenset())

@@ -72,7 +72,7 @@ class Sheet:
             )
         return found
 
-    def is_written(self, column: str) -> bool:
+    def may_spell_numbers(self, column: str) -> bool:
         """Whether its cells are text that may stand for numbers, as in a CSV file."""
         if column in self.mixed:
             return True

@@ -106,7 +106,7 @@ def _lost_zero_notes(
     """Notes each column that was taken for numbers, and has digits such as 007."""
     for request, found in zip(requests, types, strict=True):
         name = request.name
-        is_guessed = sheet.is_written(name) and request.kind is None and found.kind == NUMBER
+        is_guessed = sheet.may_spell_numbers(name) and request.kind is None and found.kind == NUMBER
         if not is_guessed:
             continue
         lines = "\n".join(cell for cell in sheet.columns[name] if cell)

@@ -84,8 +84,8 @@ def require_public_facts(candidates: Dataset, member: Array) -> None:
 
 
 def _has_known_range(data: Dataset) -> bool:
-    low, _ = data.kind.bounds
-    return bool(low)
+    lowest_values, _ = data.kind.bounds
+    return len(lowest_values) > 0
 
 
 def _coarse_range(values: Array) -> tuple[float, float]:

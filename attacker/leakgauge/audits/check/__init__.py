@@ -16,7 +16,7 @@ does one of three things:
 | After them | `remarks`, `texts`, `precision`, `confounding`, `agreement` | `judge/evaluating.py` |
 | With the verdict | `overlap`, `causes` | `judge/measurements.py` |
 
-`rehearsal` serves `agreement`, and `stand_ins` serves `confounding`.
+`rehearsal` serves `agreement`, and `control_models` serves `confounding`.
 
 To add a check of the records or of the model's accuracy, write a function in `remarks.py` that
 yields remarks, and call it from `reading_remarks`. Nothing else has to change. What depends on the

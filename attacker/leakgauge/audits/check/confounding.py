@@ -9,7 +9,7 @@ from scipy.stats import mannwhitneyu
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 
-from leakgauge.audits.check.stand_ins import losses_of_generic_models, losses_of_like_models
+from leakgauge.audits.check.control_models import losses_of_generic_models, losses_of_like_models
 from leakgauge.audits.read.records import Records, balanced_sample
 from leakgauge.evaluation.gains import combined
 from leakgauge.evaluation.intervals import Measured, auc_with_interval
@@ -84,7 +84,7 @@ class Control:
         return found.model_copy(update={"bag_of_words": by_words.auc, "beyond_words": beyond_words})
 
     def scores(self, trainer: Trainer | None, task: Task) -> Array:
-        """Every unit's score [units], from forests and stand-in models that did not see it."""
+        """Every unit's score [units], from forests and control models that did not see it."""
         records = self.records
         rows = np.arange(len(records.member))
         features = self._features(rows)
@@ -117,7 +117,7 @@ class Control:
     def _scores_by_loss(
         self, trainer: Trainer | None, task: Task, inputs: Array, folds: Array
     ) -> list[Array]:
-        """Scores [N] from each stand-in's loss: as it is, and beside the record's difficulty."""
+        """Scores [N] from each control's loss: as it is, and beside the record's difficulty."""
         records = self.records
         losses = list(losses_of_generic_models(records, inputs, records.member, folds))
         if trainer is not None:

@@ -31,7 +31,10 @@ def path_text(path: JsonPath) -> str:
 
 
 def locate(node: Any, path: JsonPath) -> JsonPath:
-    """Completes a path with the step into the rows, which a user may omit. Raises LookupError."""
+    """Completes a path with the step into the rows, which a user may omit. Raises LookupError.
+
+    In {"results": [{"score": 0.9}]}, the path results.score becomes results[*].score.
+    """
     steps: list[Any] = []
     for step in path:
         while isinstance(node, list) and isinstance(step, str):

@@ -11,7 +11,7 @@ def next_steps(result: AuditResult) -> list[str]:
     steps = list(_repairs(result))
     if result.leaks:
         steps += _remedies(result)
-    elif result.leaks is not None and not result.weaknesses:
+    elif result.leaks is not None and not (result.weaknesses or _is_gate_undecided(result)):
         steps.append("Audit again whenever the model or its training set changes.")
     return steps
 
@@ -24,6 +24,10 @@ def first_steps(result: AuditResult) -> list[str]:
         if retraining not in steps:
             steps.append(retraining)
     return steps
+
+
+def _is_gate_undecided(result: AuditResult) -> bool:
+    return result.decision is not None and result.decision.undecided is not None
 
 
 def _repairs(result: AuditResult) -> Iterator[str]:
