@@ -10,10 +10,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from helpers import opened
-from leakgauge import RemoteTarget
+from leakgauge import LeakgaugeError, RemoteTarget
 from leakgauge.targets import BudgetedTarget
 from leakgauge_models.data import load_data
 from leakgauge_models.runtimes import ModelAdapter, ModelOptions, caller_process, runtime_of
+from leakgauge_service.config import ServiceConfig
+from leakgauge_service.models.loading import open_served
 from proxies import PREDICT, start_proxy
 from servers.scripted import scripted
 
@@ -193,3 +195,22 @@ def test_a_probability_that_is_written_as_a_whole_number_is_still_served(serve, 
         _, client = start_proxy(serve, server.url, members)
         reply = client.post(PREDICT, json={"instances": [[1], [0]]})
     assert reply.json() == {"predictions": [1.0, 0.0]}
+
+
+def test_a_guessed_order_of_classes_that_the_members_refute_is_refused(tmp_path):
+    tiers = np.arange(300) % 3
+    table = pd.DataFrame({"x": tiers, "label": np.array(["low", "mid", "high"])[tiers]})
+    table.to_csv(members := tmp_path / "members.csv", index=False)
+    (code := tmp_path / "model.py").write_text(
+        "import numpy as np\n"
+        "def load():\n"
+        "    return lambda rows: -5.0 * (np.asarray(rows, float) - np.arange(3)) ** 2\n"
+    )
+
+    def served(**options):
+        config = ServiceConfig.checked({"members": str(members), "model": options})
+        return open_served(f"{code}:load", config).model
+
+    with pytest.raises(LeakgaugeError, match="give --classes low,mid,high"):
+        served()
+    assert served(classes="low,mid,high").spec.classes == ("low", "mid", "high")

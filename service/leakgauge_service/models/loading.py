@@ -17,6 +17,7 @@ from leakgauge_proto.calls import is_url
 from leakgauge_service.config import ServiceConfig
 
 LOG_FILE = "queries.sqlite"
+_CHECKED_MEMBERS = 200
 _IF_MORE_COLUMNS = (
     "If --members has columns that the model does not take, list those that it does: "
     "--model-option columns=NAME,NAME."
@@ -51,7 +52,26 @@ def open_served(source: str | None, config: ServiceConfig) -> Served:
         if runtime.is_remote and not runtime.columns and members and members.columns:
             refusal.args = (f"{refusal} {_IF_MORE_COLUMNS}",)
         raise
+    names_its_classes = runtime.classes or config.model.classes
+    if members is not None and not (names_its_classes or runtime.is_remote):
+        _require_class_order(model, members)
     return Served(model, members, ordinary, config.log or Path(LOG_FILE))
+
+
+def _require_class_order(model: ModelAdapter, members: Dataset) -> None:
+    """Refuses an order of classes that was guessed from the data, and is clearly wrong.
+
+    Callers would otherwise be given the wrong class's name.
+    """
+    if not model.task.scores_classes:
+        return
+    step = len(members) // _CHECKED_MEMBERS + 1
+    sample = members.take(slice(None, None, step)).shaped_for(model.spec, "The model")
+    try:
+        labels = model.task.labels(sample, "the model's")
+    except LeakgaugeError:
+        return  # the monitor needs no labels, so the file may have others, or none
+    model.task.require_right_order(model.predict(sample.inputs()), labels)
 
 
 def _open_runtime(source: str | None, config: ServiceConfig) -> Runtime:
