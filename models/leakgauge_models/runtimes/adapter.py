@@ -16,7 +16,7 @@ from leakgauge_models.runtimes import spec_inference
 from leakgauge_models.runtimes.base import Runtime
 from leakgauge_models.runtimes.general_options import GeneralOptions
 from leakgauge_models.runtimes.remarks import Remark
-from leakgauge_models.tasks import Gradients, ModelSpec
+from leakgauge_models.tasks import Gradients, ModelSpec, Task
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -85,8 +85,7 @@ class ModelAdapter:
         width = runtime.width
         if raw is not None:
             self.raw_width = raw.shape[1]
-            with _explained():
-                self.kind = task.output_kind(raw, self.kind)
+            self._settle_kind(task, raw)
             if self.kind != "labels":
                 width = self.raw_width
         labels = sample.classes if sample else ()
@@ -95,6 +94,13 @@ class ModelAdapter:
         self.spec = spec.with_task(task)
         self.task = task(self.spec)
         runtime.take_classes(classes)
+
+    def _settle_kind(self, task: type[Task], raw: Array) -> None:
+        """Finds whether the outputs are logits, probabilities or labels."""
+        if self.runtime.has_linear_head and self.kind == "logits":
+            return  # a barely trained head's logits can look like a multi-label model's outputs
+        with _explained():
+            self.kind = task.output_kind(raw, self.kind)
 
     def _published_dtypes(self) -> tuple[str, ...] | None:
         """The columns' types for Describe. An upstream's are unknown: it gets cells as sent."""
@@ -188,8 +194,7 @@ class ModelAdapter:
     def _check_form(self, raw: Array) -> None:
         """The first raw outputs settle their kind, and a classifier's later ones must be alike."""
         if self.raw_width is None:
-            with _explained():
-                self.kind = self.task.output_kind(raw, self.kind)
+            self._settle_kind(type(self.task), raw)
             self.raw_width = raw.shape[1]
         if self.task.scores_classes and raw.shape[1] != self.raw_width:
             change = f"{raw.shape[1]} values a row, where it gave {self.raw_width} before"

@@ -60,6 +60,7 @@ class Runtime(ModelFormat, ABC):
     columns: tuple[str, ...] | None = None  # where it takes a table's columns by name
     classes: tuple[str, ...] | None = None  # in the order of its outputs
     outputs: OutputKind | None = None
+    has_linear_head = False  # its outputs are then logits, however they look
     width: int | None = None  # of a row's output
     max_tokens: int | None = None  # past which a text is cut
     base: str | None = None  # the pretrained text model that it was fine-tuned from

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from catboost import CatBoostClassifier
 from scipy.special import expit
 from sklearn.ensemble import RandomForestClassifier
@@ -21,6 +22,7 @@ import leakgauge
 import text_models
 from helpers import opened
 from leakgauge import LeakgaugeError
+from leakgauge_models.runtimes import ModelOptions, runtime_of
 from owners import halves, noisy_table
 from text_models import dataset, saved, sentences
 
@@ -140,3 +142,16 @@ def test_an_adapter_that_shows_neither_is_doubted_until_its_configuration_says(t
     model = opened(tmp_path / "adapter", classes=CLASSES)
     model.runtime.module.classifier.weight.data[1] = 0
     assert model.remarks(members) == []
+
+
+def test_a_classifier_head_whose_logits_happen_to_lie_between_0_and_1_is_not_refused():
+    model, data = text_models.encoder(["a", "b"]), dataset(sentences(40))
+    pair = model, text_models.tokenizer()
+    raw = runtime_of(pair, ModelOptions()).predict(data.x, None)
+    low, span = raw.min(axis=0), np.ptp(raw, axis=0)
+    with torch.no_grad():  # so that each logit runs from 0.1 to 0.6
+        scale = torch.tensor(0.5 / span)
+        model.classifier.weight *= scale[:, None]
+        model.classifier.bias.copy_((model.classifier.bias - torch.tensor(low)) * scale + 0.1)
+    logits = opened(pair, data).predict(data.x)
+    assert (logits.min(), logits.max()) == pytest.approx((0.1, 0.6), abs=0.01)

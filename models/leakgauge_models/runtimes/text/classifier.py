@@ -42,6 +42,7 @@ class ClassifierRuntime(TextRuntime):
         if config.num_labels > 1:
             self.task = Classification
             self.outputs = "logits"
+            self.has_linear_head = not options.trust_remote_code  # which may end in anything
             names = tuple(label_text(config.id2label[place]) for place in range(config.num_labels))
             if not all(re.fullmatch(r"LABEL_\d+", name) for name in names):
                 self.classes = names
