@@ -43,6 +43,7 @@ class _Bound(_Part):
 class StoredGroup(_Part):
     name: str
     own_threshold: Share | None = None
+    upper_bound: float | None = None
 
 
 class _WorstGroup(StoredGroup):

@@ -111,6 +111,7 @@ def what_remains(audit: StoredAudit) -> list[str]:
         )
         if audit.weaknesses:
             sentences.append("That audit is weak, so a stronger one may identify far more.")
+    sentences += possible_in_a_group(audit)
     if figures.unnamed_group_is_worst:
         sentences.append("A group too small to name is far more exposed than any figure shows.")
     worst = figures.worst_group
@@ -128,6 +129,18 @@ def what_remains(audit: StoredAudit) -> list[str]:
     if figures.policy not in (None, "full scores"):
         sentences.append(f"The policy that was tested: {figures.policy}.")
     return sentences
+
+
+def possible_in_a_group(audit: StoredAudit) -> list[str]:
+    """Where no group beat chance, says how much one could still leak, as the audit's page does."""
+    figures = audit.figures
+    if figures.worst_group is not None or figures.doubts:
+        return []
+    groups = [group for table in figures.groups.values() for group in table]
+    bounds = [group.upper_bound for group in groups if group.upper_bound is not None]
+    if not bounds:
+        return []
+    return [f"In a single class or group, up to {up(max(bounds))} might still be identifiable."]
 
 
 def tables(comparison: Comparison, suffix: str = "") -> list[Table]:

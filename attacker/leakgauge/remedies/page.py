@@ -164,7 +164,7 @@ def _options(result: HardenResult) -> Table:
 
 
 def _quotas(result: HardenResult) -> Table:
-    absent = "not known" if result.obstacle or result.is_cut_short else "none needed"
+    absent = "not known" if result.obstacle or result.is_cut_short else "not reached"
     by_audit = [result.quotas(audit) for audit in result.audits]
     rows = []
     for members in TOLERATED:
@@ -173,7 +173,8 @@ def _quotas(result: HardenResult) -> Table:
     caption = (
         "Each figure is the most queries with which no run of the audit had identified more "
         "members than you would tolerate. A quota is for each client, so it holds only where an "
-        "attacker cannot get more API keys."
+        "attacker cannot get more API keys. “Not reached” means that these attacks never "
+        "identified so many. A stronger one might, so keep a quota."
     )
     header = ["Members tolerated", *(audit.name for audit in result.audits)]
     return Table("Quotas", caption, header, rows)

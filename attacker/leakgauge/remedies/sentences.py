@@ -65,7 +65,13 @@ def outcome(result: HardenResult) -> Iterator[str]:
         yield from _why_no_model(result)
         return
     yield _trained_with(result)
-    yield " ".join([*_leakage(comparison, wording.sentence), *_worst_groups(comparison)])
+    yield " ".join(
+        [
+            *_leakage(comparison, wording.sentence),
+            *_worst_groups(comparison),
+            *wording.possible_in_a_group(comparison.after),
+        ]
+    )
     yield " ".join(_accuracy(result, comparison, wording.sentence))
     yield _quota(result, comparison.after)
 

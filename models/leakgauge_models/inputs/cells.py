@@ -69,7 +69,8 @@ def as_matrix(inputs: Array, columns: Columns) -> Array:
         names = np.array(list(columns))[text]
         raise InputsRefused(
             f"The model takes numbers only, and {some_of(names)} holds text. "
-            "Encode it as in training, or give the whole Pipeline.",
+            "Encode it as in training, or give the whole Pipeline. If it only names the records, "
+            "give it as --id.",
             "the model takes numbers only",
         )
     return numbers(inputs)

@@ -1,5 +1,7 @@
 """An audit's short summary and its typed fields say what its page says, and never less."""
 
+import re
+import shutil
 import subprocess
 import sys
 from dataclasses import fields
@@ -141,3 +143,16 @@ def test_nothing_in_a_dry_run_reads_as_a_clean_result(tmp_path, function):
 def test_catching_an_inconclusive_audit_imports_no_analysis():
     code = "import sys; from leakgauge import Inconclusive; sys.exit('scipy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_each_limit_that_is_not_ruled_out_is_named_and_compare_repeats_the_groups_bound(tmp_path):
+    gates = {"fail_above": "2%", "fail_above_group": "3%", "accept_weak": True}
+    report = leakgauge.audit(LINEAR, out=tmp_path / "a", **gates, **QUICK)
+    assert report.passed
+    assert "is not ruled out, for a limit of 2%" in words(report)
+    bound = re.search(
+        r"up to ([\d.]+%) in a group is not ruled out, for a limit of 3%", words(report)
+    )
+    shutil.copytree(tmp_path / "a", tmp_path / "b")
+    compared = leakgauge.compare([tmp_path / "a", tmp_path / "b"], out=tmp_path / "changes")
+    assert f"In a single class or group, up to {bound[1]} might" in words(compared)

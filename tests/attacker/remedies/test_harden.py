@@ -134,7 +134,7 @@ def test_where_nothing_fits_the_nearest_is_shown_and_no_model_stays(tmp_path):
     said = CliRunner().invoke(app, [*line.split(), "50%", "--budget", "20"])
     assert "may leak far more" in said.output
     assert "does not show what quota" in (tmp_path / "out/index.html").read_text()
-    assert "none needed" not in (tmp_path / "out/index.html").read_text()
+    assert "not reached" not in (tmp_path / "out/index.html").read_text()
     assert (tmp_path / "out/model.joblib").exists()
     said = CliRunner().invoke(app, [*line.split(), "0"])
     assert said.exit_code == 3 and "No option fits the limit of 0 points" in said.output

@@ -54,7 +54,8 @@ class DirectAnswers:
             raise LeakgaugeError(
                 f"On {count:,} of {len(served):,} records, the model answers otherwise when it is "
                 "served than when it is called directly. It is loaded once for each: check that "
-                "every load gives the same trained model."
+                "every load gives the same trained model. A function that only builds a torch "
+                "module needs its trained weights, as --weights."
             )
 
 

@@ -78,6 +78,7 @@ class Group:
             "non_members": len(self.member) - members,
             **counts,
             "share_identified": share.model_dump(),
+            "upper_bound": self.at_most if self.evidence else None,
             "auc": self.auc.model_dump(),
             "own_threshold": own_threshold,
             "at_finding_threshold": self._counts(finding_flags[self.mask]),

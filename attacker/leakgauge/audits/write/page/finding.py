@@ -277,12 +277,14 @@ def _not_ruled_out(result: AuditResult) -> list[str]:
     else:
         overall = result.verdict.shown.evidence.attack.tpr.high or 1
     in_group = max((group.at_most for group in result.judged_groups), default=0)
+    sentences: list[str] = []
     for limit, share, where in (
         (gate.share, overall, ""),
         (gate.group_share, in_group, " in a group"),
     ):
         if limit is not None and share > limit:
-            return [
-                f"But up to {up(share)}{where} is not ruled out, for a limit of {percent(limit)}."
-            ]
-    return []
+            lead = "Also, up to" if sentences else "But up to"
+            sentences.append(
+                f"{lead} {up(share)}{where} is not ruled out, for a limit of {percent(limit)}."
+            )
+    return sentences

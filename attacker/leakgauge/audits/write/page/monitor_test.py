@@ -49,7 +49,8 @@ def _careful_attacker(result: AuditResult) -> str | None:
     if not (_is_evidence(result) and test.is_careful and test.before_alarm):
         return None
     clauses = (
-        f"{found.identified:,} in {found.queries:,} queries {_until(found, event)}"
+        f"{found.identified:,} in {found.queries:,} queries {_until(found, event)} "
+        f"(and wrongly flagged {found.false_accusations:,})"
         for event, found in _best_by_event(test).items()
     )
     return (
