@@ -130,7 +130,8 @@ def audit(
         fail_above: Fail the release gate if a larger share of members is identified.
         fail_above_group: Fail it if a larger share of any class or group is identified.
         fail_above_auc: Fail the release gate if the AUC is higher.
-        accept_weak: Let an audit pass a gate with no references, unlike ones or a spent budget.
+        accept_weak: Let an audit pass a gate with no references, unlike ones, or a spent budget
+            or quota.
         client: Your name at an endpoint that has no keys.
         api_key: Your key at an endpoint.
         operator_key: A key that is used only to read exposure.

@@ -127,7 +127,7 @@ _GATE_FLAGS = (
     switch(
         "accept_weak",
         "Let a gate pass although the audit could have missed a leak, as when it has no "
-        "references, they are unlike the model, or --budget cut it short.",
+        "references, they are unlike the model, or --budget or a quota cut it short.",
     ),
 )
 _EXIT_CODES = "The command exits with 3 if a gate fails, and with 1 if a gate cannot be judged."

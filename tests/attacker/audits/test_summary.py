@@ -115,12 +115,14 @@ def test_the_summary_names_the_policy_and_the_records_that_it_left_unscored(tmp_
     assert "60 of the 600 records, so the model may leak far more" in summary
 
 
-def test_a_pass_that_a_quota_explains_says_so_and_still_advises_retraining(tmp_path):
+def test_an_accepted_pass_that_a_quota_explains_says_so_and_still_advises_retraining(tmp_path):
     config = tmp_path / "service.toml"
     config.write_text("[limits]\nquota = 60")
-    report = leakgauge.audit(FOREST, out=tmp_path / "out", config=config, fail_above="25%", **QUICK)
+    report = leakgauge.audit(
+        FOREST, out=tmp_path / "out", config=config, fail_above="25%", accept_weak=True, **QUICK
+    )
     assert report.passed
-    assert "The release gate passed. That holds only for one client under that" in words(report)
+    assert "shows only what one client could find" in words(report)
     assert "Retrain so that the model memorises less" in words(report)
 
 

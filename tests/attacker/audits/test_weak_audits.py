@@ -6,6 +6,7 @@ from sklearn.linear_model import LogisticRegression
 from typer.testing import CliRunner
 
 from audited import audited
+from helpers import opened
 from leakgauge import Inconclusive
 from leakgauge.cli import app
 from owners import fit_first_half, halves, noisy_table, saved
@@ -57,11 +58,27 @@ def test_a_budget_that_cuts_nothing_short_is_no_weakness(tmp_path):
     assert made.passed and "is weak" not in made.page
 
 
-def test_a_quota_is_the_policy_under_test_and_no_weakness(tmp_path):
-    (config := tmp_path / "service.toml").write_text("[limits]\nquota = 60")
-    made = audited(FOREST, tmp_path, config=config, budget=5000, fail_above="15%", **QUICK)
-    assert made.passed and made.figures["share_scored"] == 0.1
-    assert made.figures["weaknesses"] == []
+@pytest.mark.parametrize("is_live", [False, True], ids=["served", "endpoint"])
+def test_a_quota_that_leaves_records_unscored_earns_no_pass(tmp_path, serve, is_live):
+    def under_quota(out, **more):
+        given = {"budget": 5000, "fail_above": "40%", **QUICK, **more}
+        if is_live:
+            address = serve(opened(FOREST), limits={"quota": 200}).address
+            return audited(address, tmp_path / out, like=FOREST, **given)
+        (config := tmp_path / "service.toml").write_text("[limits]\nquota = 60")
+        return audited(FOREST, tmp_path / out, config=config, **given)
+
+    made = under_quota("plain")
+    assert not made.passed and made.figures["share_scored"] < 0.4
+    (weakness,) = made.figures["weaknesses"]
+    assert weakness.startswith("A quota kept it from scoring every record")
+    assert under_quota("accepted", accept_weak=True).passed
+
+
+def test_a_quota_that_leaves_room_for_every_record_is_no_weakness(tmp_path):
+    (config := tmp_path / "service.toml").write_text("[limits]\nquota = 600")
+    made = audited(FOREST, tmp_path, config=config, fail_above="90%", **QUICK)
+    assert made.passed and made.figures["weaknesses"] == []
 
 
 def test_a_model_under_a_limit_that_its_references_exceed_does_not_pass(tmp_path):

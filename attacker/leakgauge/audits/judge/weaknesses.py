@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from leakgauge.audits.check import causes
 from leakgauge.audits.judge.measurements import Measurements
-from leakgauge.audits.run.querying import BUDGET_SPENT
+from leakgauge.audits.run.querying import BUDGET_SPENT, QUOTA_SPENT
 from leakgauge.methods import make_method
 
 _MISSED_SHARE = 0.02  # of members, by which chosen methods may trail one that uses references
@@ -15,6 +15,11 @@ def weaknesses_of(result: Measurements) -> list[str]:
     weaknesses = list(_of_references(result))
     if _was_cut_short(result):
         weaknesses.append("It was cut short by --budget. Raise that, or leave it out.")
+    elif _quota_hid_records(result):
+        weaknesses.append(
+            "A quota kept it from scoring every record, so it shows only what one client could "
+            "find, and an attacker may hold several keys. Audit the model with no quota."
+        )
     elif _methods_miss_members(result):
         weaknesses.append(
             "The methods that --method chose identify fewer members than its references show that "
@@ -59,6 +64,16 @@ def _was_cut_short(result: Measurements) -> bool:
     if any(plan.left_out.get(name) == BUDGET_SPENT for name in plan.runs):
         return True
     return any(run.finding.manifest.stopped_by == "budget" for run in result.verdict.runs)
+
+
+def _quota_hid_records(result: Measurements) -> bool:
+    """Whether no run scored every record, because a quota ended it or ruled it out."""
+    if not result.verdict.is_partial:
+        return False
+    plan = result.plan
+    if any(plan.left_out.get(name) == QUOTA_SPENT for name in plan.runs):
+        return True
+    return any(run.finding.manifest.stopped_by == "quota" for run in result.verdict.runs)
 
 
 def _methods_miss_members(result: Measurements) -> bool:

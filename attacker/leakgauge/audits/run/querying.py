@@ -24,7 +24,7 @@ from leakgauge.targets.recheck import Recheck
 from leakgauge_models.common import LeakgaugeError, say, stage
 
 BUDGET_SPENT = "the budget was spent"
-_QUOTA_SPENT = "the quota was spent"
+QUOTA_SPENT = "the quota was spent"
 
 
 class _RuledOut(Exception):
@@ -81,7 +81,7 @@ class RunQueue:
                 raise _RuledOut(self.left_out[lender_name])
             if lender.unscored:
                 by_budget = lender.manifest.stopped_by == "budget"
-                raise _RuledOut(BUDGET_SPENT if by_budget else _QUOTA_SPENT)
+                raise _RuledOut(BUDGET_SPENT if by_budget else QUOTA_SPENT)
             return None
         if budget is None:
             return None
@@ -160,7 +160,7 @@ class RunQueue:
         is_begun = (out / JOURNAL_FILE).exists()
         is_too_few = plan.allowance is not None and plan.allowance < self._least_useful(name, plan)
         if is_too_few and not is_begun:
-            raise _RuledOut(BUDGET_SPENT if plan.allowance == allowance else _QUOTA_SPENT)
+            raise _RuledOut(BUDGET_SPENT if plan.allowance == allowance else QUOTA_SPENT)
         runner = Runner(self._progress, resumable=self._setup.is_live, recheck=self._recheck)
         return runner.run(plan, target, out, self._followed(name))
 

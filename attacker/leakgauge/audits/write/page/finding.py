@@ -243,9 +243,7 @@ def _gate(result: AuditResult, decision: Decision) -> str:
     if decision.exceeded:
         return f"The release gate failed: {'; '.join(decision.exceeded)}."
     if not decision.undecided:
-        return " ".join(
-            ["The release gate passed.", *_only_under_quota(result), *_not_ruled_out(result)]
-        )
+        return " ".join(["The release gate passed.", *_not_ruled_out(result)])
     # The details of doubts and of weaknesses stand above already.
     reason = decision.explanation
     if result.doubts:
@@ -253,18 +251,6 @@ def _gate(result: AuditResult, decision: Decision) -> str:
     elif result.weaknesses and decision.details:
         reason = f"{decision.undecided}. --accept-weak would let it pass."
     return f"The release gate is not passed, as it cannot be judged: {reason}"
-
-
-def _only_under_quota(result: AuditResult) -> list[str]:
-    """Says so where a quota, and not the model, may be what kept the figures within the limits."""
-    service = result.service
-    has_quota = service.quota_remaining is not None or service.token_quota_remaining is not None
-    if not (has_quota and result.verdict.is_partial):
-        return []
-    return [
-        "That holds only for one client under that quota. An attacker with several keys, or at a "
-        "service that asks for no key, may go past the limit."
-    ]
 
 
 def _not_ruled_out(result: AuditResult) -> list[str]:
