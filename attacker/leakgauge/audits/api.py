@@ -34,7 +34,7 @@ def audit(
     model: Any = None,
     *,
     members: Any,
-    non_members: Any,
+    non_members: Any = None,
     out: Where,
     predictions: Any = None,
     label: str | None = None,
@@ -93,7 +93,8 @@ def audit(
             URL; or an estimator, a Booster, a torch module, the pair (model, tokenizer) or a
             function of a batch.
         members: Its training set: a table, an .npz file, an image folder or a DataFrame.
-        non_members: Like records that it never saw.
+        non_members: Like records that it never saw. Without them, its recipe is audited: a
+            stand-in is trained on three quarters of the members, and attacked in its place.
         out: The folder to write. An interrupted audit there goes on.
         predictions: In place of `model`, a table of ids and its saved outputs.
         label: A table's column of labels.

@@ -40,9 +40,14 @@ class DataChoice:
     """The owner's records, each set as a path or a DataFrame, and how to read them."""
 
     members: Any
-    non_members: Any
+    non_members: Any  # None for an audit of the recipe
     auxiliary: Path | str | None
     table: TableOptions
+
+    @property
+    def audits_recipe(self) -> bool:
+        """Whether a stand-in is trained and audited, since the model has no non-members."""
+        return self.non_members is None
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from leakgauge.audits.plan.budget import quota_in_queries
 from leakgauge.audits.plan.choosing import choose_runs
 from leakgauge.audits.plan.references import plan_references
 from leakgauge.audits.plan.setup import AuditSetup
+from leakgauge.audits.plan.stand_in import with_stand_in
 from leakgauge.audits.read.records import Records
 from leakgauge.audits.runner import AuditRunner, planned_files
 from leakgauge.audits.sources import ModelSource
@@ -77,7 +78,7 @@ def _set_up(options: AuditOptions, made_by: Trainer | None, scratch: Path) -> Au
         scratch=scratch,
     )
     auxiliary = load_auxiliary(options.data.auxiliary, "", records.candidates, options.data.table)
-    return AuditSetup(
+    setup = AuditSetup(
         options=options,
         source=source,
         description=description,
@@ -87,6 +88,7 @@ def _set_up(options: AuditOptions, made_by: Trainer | None, scratch: Path) -> Au
         base=base,
         quota=quota_in_queries(description, base, records.candidates),
     )
+    return with_stand_in(setup, scratch) if options.data.audits_recipe else setup
 
 
 def _open_base(
@@ -110,7 +112,9 @@ def _open_base(
 def _inputs(options: AuditOptions) -> dict[str, object]:
     """Gives the model and the two sets of records, by the names that the page has for them."""
     model, predictions = options.model.model, options.model.predictions
-    records = {"members": options.data.members, "non-members": options.data.non_members}
+    records = {"members": options.data.members}
+    if not options.data.audits_recipe:
+        records["non-members"] = options.data.non_members
     if predictions is not None:
         return {"predictions": predictions, **records}
     if isinstance(model, str) and is_url(model):

@@ -13,7 +13,7 @@ from leakgauge.audits.check.answers import Answers
 from leakgauge.audits.check.direct_calls import DirectAnswers
 from leakgauge.audits.judge.evaluating import Checked, Evaluator
 from leakgauge.audits.judge.result import AuditResult
-from leakgauge.audits.plan.budget import accuracy_sample, run_for_accuracy
+from leakgauge.audits.plan.budget import accuracy_sample, deployed_sample, run_for_accuracy
 from leakgauge.audits.plan.careful import block_settings, split_non_members
 from leakgauge.audits.plan.runs import AuditPlan
 from leakgauge.audits.plan.setup import AuditSetup
@@ -62,6 +62,7 @@ class AuditRunner:
         self._accuracy: Accuracy | None = None
         self._sampled: Answers | None = None  # the answers that accuracy was measured on
         self._direct: DirectAnswers | None = None
+        self._of_deployed: Answers | None = None  # in an audit of the recipe
         if not setup.is_live:
             with setup.source.connect("checks") as target:
                 self._accuracy, self._sampled = accuracy_sample(setup).check(BudgetedTarget(target))
@@ -77,7 +78,7 @@ class AuditRunner:
         return digest(
             command_hash(setup, self._own_answers),
             list(self.plan.all_runs),
-            setup.description.fingerprint,
+            (setup.deployed or setup).description.fingerprint,
             repr(judging),
             showing,
         )
@@ -140,18 +141,24 @@ class AuditRunner:
     @contextmanager
     def _checking_client(self, name: str, recheck: Recheck) -> Iterator[BudgetedTarget]:
         """Connects for the checks' queries, which the journal keeps."""
-        setup = self.setup
-        with setup.source.connect(name) as target:
-            target.describe(setup.records.candidates)  # which a connection needs before a query
-            with self._journal.wrap(target, setup.description.spec.kind, recheck) as journalled:
-                checks = BudgetedTarget(journalled, None, setup.description)
+        model = self.setup.deployed or self.setup
+        with model.source.connect(name) as target:
+            # A connection needs this before a query.
+            target.describe(self.setup.records.candidates)
+            with self._journal.wrap(target, model.description.spec.kind, recheck) as journalled:
+                checks = BudgetedTarget(journalled, None, model.description)
                 journalled.guard(checks)
                 yield checks
 
     def _check_endpoint(self, checks: BudgetedTarget) -> None:
-        """Checks a live endpoint's accuracy, or the part that cannot wait for a run's replies."""
+        """Checks a live endpoint's accuracy, or the part that cannot wait for a run's replies.
+
+        In an audit of the recipe, the owner's own model is the one that is checked here.
+        """
         sample = accuracy_sample(self.setup)
-        if run_for_accuracy(self.setup, self.plan):
+        if of_deployed := deployed_sample(self.setup):
+            _, self._of_deployed = of_deployed.check(checks)
+        elif run_for_accuracy(self.setup, self.plan):
             sample.check_early(checks)
         elif self.setup.is_live:
             self._accuracy, self._sampled = sample.check(checks)
@@ -176,7 +183,7 @@ class AuditRunner:
             service = setup.description  # with the quota that it had at the start
             remarks.append(Remark(_RESUMED))
         assert self._accuracy is not None and self._sampled is not None
-        checked = Checked(self._accuracy, self._sampled, self._direct, remarks)
+        checked = Checked(self._accuracy, self._sampled, self._direct, remarks, self._of_deployed)
         as_made = replace(plan, left_out=queue.left_out)
         evaluator = Evaluator(setup, as_made, checked, self._origins)
         with stage("Judging the runs", setup.options.progress):

@@ -27,8 +27,8 @@ _REQUIRED = Group(
         "non_members",
         str,
         "DATA",
-        "Records of the same kind that it never saw, such as its test set.",
-        is_required=True,
+        "Records of the same kind that it never saw, such as its test set. Without them, a "
+        "stand-in is trained in the same way on most of the members, and audited in its place.",
     ),
     shared.OUT,
 )

@@ -103,6 +103,7 @@ class Figures(_Part):
     unnamed_group_is_worst: bool = False
     weaknesses: list[str] | None = None
     weakness_accepted: bool = False
+    recipe_audit: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)

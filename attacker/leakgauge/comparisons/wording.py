@@ -225,6 +225,12 @@ def differences(comparison: Comparison) -> list[str]:
     """Says how the audits differ, apart from their models."""
     old, new = comparison.before.figures, comparison.after.figures
     found = []
+    if of_recipes := [audit.name for audit in comparison.audits if audit.figures.recipe_audit]:
+        found.append(
+            f"The figures of {' and of '.join(of_recipes)} describe a way of training (a recipe), "
+            "and not a deployed model itself. No non-members were given, so a stand-in model was "
+            "trained on three quarters of the members, and attacked."
+        )
     if old.policy and new.policy and old.policy != new.policy:
         found.append(f"The policy changed too, from “{old.policy}” to “{new.policy}”.")
     if any(audit.has_attackers_threshold for audit in comparison.audits):

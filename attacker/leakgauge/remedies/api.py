@@ -37,7 +37,7 @@ def harden(
     model: Any = None,
     *,
     members: Any,
-    non_members: Any,
+    non_members: Any = None,
     out: Where,
     max_accuracy_drop: float | str = "1%",
     predictions: Any = None,
@@ -101,7 +101,8 @@ def harden(
             URL; or an estimator, a Booster, a torch module, the pair (model, tokenizer) or a
             function of a batch.
         members: Its training set: a table, an .npz file, an image folder or a DataFrame.
-        non_members: Like records that it never saw.
+        non_members: Like records that it never saw. Without them, its recipe is audited: a
+            stand-in is trained on three quarters of the members, and attacked in its place.
         out: The folder to write. Interrupted work there goes on.
         max_accuracy_drop: The most accuracy, balanced accuracy or R² to give up.
         predictions: In place of `model`, a table of ids and its saved outputs.

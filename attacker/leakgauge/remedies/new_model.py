@@ -15,7 +15,7 @@ from leakgauge_models.training.function_trainer import FunctionTrainer
 
 def write_model(trainer: Trainer, records: Records, like: Any, seed: int, folder: Path) -> None:
     """Trains the model and saves it in the folder. `like` is the MODEL that it copies."""
-    candidates, member = records.candidates, records.member
+    candidates, member = records.candidates, records.deployed_member
     if isinstance(trainer, RecipeTrainer):
         from leakgauge_models.training.target_folders import write_target
 

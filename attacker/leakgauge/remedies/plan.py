@@ -73,6 +73,11 @@ class HardenPlan:
             f"best on {many}; then train the new model and audit it.",
             f"Expect roughly {roughly(self._seconds(few, many))}.",
         ]
+        if setup.deployed is not None:
+            lines.append(
+                "With no --non-members, each audit attacks a stand-in that is trained on three "
+                "quarters of the members. The new model itself is trained on them all."
+            )
         if setup.is_live:
             lines.append(f"The first audit: {forecast(setup, self.audit.plan, 0)}")
         return "\n".join(lines)
@@ -102,7 +107,7 @@ def _require_guarantee_holds(trainer: Trainer, ladders: list[Ladder], records: R
     private = [ladder[0].settings for ladder in ladders if "epsilon" in ladder[0].settings]
     if private:
         trainer = trainer.with_settings(private[0])
-    trainer.require_releasable(records.candidates, records.member)
+    trainer.require_releasable(records.candidates, records.deployed_member)
     if private:
         trainer.require_trainable(records.candidates)
 

@@ -58,7 +58,8 @@ class HardenRunner:
             result = HardenResult(self.plan, search, before, after, model_name, removed_old_model)
             with stage("Writing the report", self.options.progress, announced=False):
                 report = write_page(result, out)
-            if self._setup.is_live:  # it may have other weights next time
+            # An endpoint may have other weights next time.
+            if (self._setup.deployed or self._setup).source.is_live:
                 self.folder.note_audit(None)
         # A weak or doubted audit can still show a failure. It only cannot show a success.
         if result.failures and not result.shortfalls:
@@ -143,7 +144,8 @@ class HardenRunner:
         options, records = self.options, self._setup.records
         trainer = self.plan.trainer.with_settings(chosen.settings)
         recipe = trainer.recipe_for(records.candidates).model_dump()
-        identity = digest(records.candidates.fingerprint, records.member, recipe, options.seed)
+        trained_on = records.deployed_member
+        identity = digest(records.candidates.fingerprint, trained_on, recipe, options.seed)
         if trainer.adds_noise:
             # A stored model that lacks these has a weaker guarantee, so it is trained again.
             identity = digest(identity, "secret noise and public scales")

@@ -207,7 +207,25 @@ def _price(result: HardenResult, option: Option) -> str:
 
 def caveats(result: HardenResult) -> list[str]:
     """Gives all that must be read with the outcome. The summary has these too."""
-    return [*guarantee.sentences(result.guarantee), *_missing_guarantee(result), *_doubts(result)]
+    return [
+        *guarantee.sentences(result.guarantee),
+        *_missing_guarantee(result),
+        *_doubts(result),
+        *_recipe(result),
+    ]
+
+
+def _recipe(result: HardenResult) -> Iterator[str]:
+    """With a new model, the comparison of the two audits says that they are of recipes."""
+    if result.before.figures.recipe_audit is None:
+        return
+    if result.after:
+        yield "The new model was trained on all the members, with its stand-in's settings."
+    else:
+        yield (
+            "No non-members were given, so these figures describe your way of training (the "
+            "recipe), and not the deployed model itself."
+        )
 
 
 def _missing_guarantee(result: HardenResult) -> Iterator[str]:

@@ -15,6 +15,7 @@ from leakgauge.audits.check.accuracy import Accuracy, non_member_errors
 from leakgauge.audits.check.agreement import Agreement
 from leakgauge.audits.check.answers import Answers, policy_of
 from leakgauge.audits.check.confounding import Confounding, Control
+from leakgauge.audits.check.deployed_fit import DeployedFit
 from leakgauge.audits.check.direct_calls import DirectAnswers
 from leakgauge.audits.check.precision import rounding_remarks
 from leakgauge.audits.check.rehearsal import Rehearsal
@@ -54,6 +55,7 @@ class Checked(NamedTuple):
     sampled: Answers  # that the accuracy was measured on
     direct: DirectAnswers | None
     remarks: Sequence[Remark]
+    of_deployed: Answers | None  # the owner's own model's, in an audit of its recipe
 
 
 class Evaluator:
@@ -81,6 +83,9 @@ class Evaluator:
         texts = self._text_checks(runs, service)
         confounding, control = self._drift(references, service)
         remarks = self._remarks(service, texts, answers, confounding)
+        deployed_fit = self._deployed_fit(references)
+        if deployed_fit is not None:
+            remarks += deployed_fit.remarks
 
         truth = options.out / folder.TRUTH_FILE
         examined, _ = examine(list(runs.values()), truth, options.prices)
@@ -106,6 +111,7 @@ class Evaluator:
             is_network=source.is_network,
             errors=errors,
             texts=texts,
+            deployed_fit=deployed_fit,
             guesses=self._guesses(),
             provenance=self._provenance(references),
         )
@@ -212,6 +218,15 @@ class Evaluator:
         models = References.load(references, answers.policy)
         rehearsal = Rehearsal(models, self._records.units, answers.rows)
         return Agreement.of(rehearsal, answers.signals(self._records, self._setup.description.spec))
+
+    def _deployed_fit(self, references: ReferenceFolder | None) -> DeployedFit | None:
+        """Compares the owner's own model with its recipe, in an audit that attacked a stand-in."""
+        deployed, answers = self._setup.deployed, self._checked.of_deployed
+        if deployed is None or answers is None or references is None:
+            return None
+        models = References.load(references, answers.policy)
+        rehearsal = Rehearsal(models, self._records.units, answers.rows)
+        return DeployedFit.of(rehearsal, answers.signals(self._records, deployed.description.spec))
 
     def _audited_references(
         self, references: ReferenceFolder | None, service: Description, verdict: Verdict

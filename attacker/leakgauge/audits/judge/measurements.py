@@ -9,6 +9,7 @@ from leakgauge.audits.check import causes
 from leakgauge.audits.check.accuracy import Accuracy
 from leakgauge.audits.check.agreement import Agreement
 from leakgauge.audits.check.confounding import Confounding
+from leakgauge.audits.check.deployed_fit import DeployedFit
 from leakgauge.audits.check.direct_calls import DirectAnswers
 from leakgauge.audits.check.overlap import overlap_doubt
 from leakgauge.audits.check.texts import TextChecks
@@ -62,6 +63,7 @@ class Measurements:
     errors: Array  # [N]: of the non-members whose answer is known, and else NaN
     guesses: Guesses | None  # about canaries
     texts: TextChecks | None = None
+    deployed_fit: DeployedFit | None = None  # in an audit of the recipe
 
     @property
     def units(self) -> Units:

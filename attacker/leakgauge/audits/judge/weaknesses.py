@@ -13,6 +13,11 @@ _MISSED_SHARE = 0.02  # of members, by which chosen methods may trail one that u
 def weaknesses_of(result: Measurements) -> list[str]:
     """Gives a sentence or two for each weakness, with its remedy."""
     weaknesses = list(_of_references(result))
+    if result.setup.deployed is not None and not result.setup.references.knows_recipe:
+        weaknesses.append(
+            "The model's file does not show all of its training, so a part of the stand-in's was "
+            "guessed. Give your own training with --like or --trainer, or give --non-members."
+        )
     if _was_cut_short(result):
         weaknesses.append("It was cut short by --budget. Raise that, or leave it out.")
     elif _quota_hid_records(result):

@@ -55,6 +55,16 @@ def accuracy_sample(setup: AuditSetup) -> AccuracySample:
     return AccuracySample.of(setup.records, setup.description, cap, setup.is_live, setup.base)
 
 
+def deployed_sample(setup: AuditSetup) -> AccuracySample | None:
+    """Chooses the records on which an audit of the recipe checks the owner's own model."""
+    deployed = setup.deployed
+    if deployed is None:
+        return None
+    caps = setup.options.budget, deployed.quota
+    cap = min((cap for cap in caps if cap is not None), default=math.inf)
+    return AccuracySample.of(setup.records, deployed.description, cap, is_paid=True)
+
+
 def run_for_accuracy(setup: AuditSetup, plan: AuditPlan) -> str | None:
     """Names the run, if any, whose replies a live audit's accuracy check can use for nothing."""
     if not setup.is_live:
@@ -73,11 +83,13 @@ def run_for_accuracy(setup: AuditSetup, plan: AuditPlan) -> str | None:
 
 
 def total_queries(setup: AuditSetup, plan: AuditPlan) -> QueryRange:
-    """Counts the queries of the whole audit. Those of its checks count only at a live endpoint."""
+    """Counts the queries of the whole audit. Most checks count only at a live endpoint."""
     checks = 0
     if setup.is_live:
         sample = accuracy_sample(setup)
         checks = sample.queries_beside_a_run if run_for_accuracy(setup, plan) else sample.queries
+    elif of_deployed := deployed_sample(setup):
+        checks = of_deployed.queries
     ranges = [new_queries(plan, name) for name in plan.all_runs]
     fewest = checks + sum(queries.fewest for queries in ranges)
     most = checks + sum(queries.most for queries in ranges)

@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from leakgauge.audits.plan.budget import new_queries, total_queries
+from leakgauge.audits.plan.budget import deployed_sample, new_queries, total_queries
 from leakgauge.audits.plan.runs import AuditPlan
 from leakgauge.audits.plan.setup import AuditSetup
 from leakgauge.common.quantities import roughly
@@ -34,7 +34,13 @@ def forecast(setup: AuditSetup, plan: AuditPlan, seconds_a_query: float) -> str:
     time = roughly(expected_seconds(setup, plan, seconds_a_query))
     if setup.is_live:
         time += ", besides the endpoint's own time"
-    return f"Plan: {steps}.\nExpect {_cost_in_words(setup, plan)} and roughly {time}."
+    lines = [f"Plan: {steps}.", f"Expect {_cost_in_words(setup, plan)} and roughly {time}."]
+    if sample := deployed_sample(setup):
+        lines.append(
+            "With no --non-members, this audits the recipe: it attacks a stand-in that is trained "
+            f"on three quarters of the members. Your model gets only {sample.queries:,} queries."
+        )
+    return "\n".join(lines)
 
 
 def expected_seconds(setup: AuditSetup, plan: AuditPlan, seconds_a_query: float) -> float:

@@ -11,6 +11,7 @@ from leakgauge.audits.options import AuditOptions
 from leakgauge.audits.plan.references import ReferencePlan
 from leakgauge.audits.read.records import Records
 from leakgauge.audits.sources import ModelSource
+from leakgauge.audits.sources.stand_in import DeployedModel
 from leakgauge.methods.base import AttackContext
 from leakgauge.references import References
 from leakgauge.references.pretrained import PretrainedModel
@@ -31,6 +32,8 @@ class AuditSetup:
     references: ReferencePlan
     base: PretrainedModel | None  # that a text model was fine-tuned from
     quota: int | None  # the queries that the endpoint still allows
+    # The owner's own model, in an audit of its recipe. `source` is then a stand-in for it.
+    deployed: DeployedModel | None = None
 
     @property
     def is_live(self) -> bool:

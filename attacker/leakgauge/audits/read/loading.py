@@ -1,6 +1,6 @@
 """Reads the owner's two files, and joins them into one set of records."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 from xxhash import xxh3_64_intdigest
 
-from leakgauge.audits.read.persons import read_persons
+from leakgauge.audits.read.holding_out import with_held_out
+from leakgauge.audits.read.persons import numbered, read_persons
 from leakgauge.audits.read.records import MIN_RECORDS, STAND_IN_COLUMN, Records
 from leakgauge_models.common import Array, LeakgaugeError, rng_for, some_of
 from leakgauge_models.common.spelling import all_whole, in_order, loose
@@ -36,25 +37,32 @@ def load_records(
     crop: Crop | None = None,
     needs_inputs: bool = True,
 ) -> Records:
-    """Reads and joins the members and the non-members, each a DATA argument or a DataFrame."""
+    """Reads and joins the members and the non-members, each a DATA argument or a DataFrame.
+
+    With None for the non-members, a part of the members is held out in their place.
+    """
     first, first_left_out = _open_records(members, "members", table, schema)
-    second, second_left_out = _open_records(non_members, "non_members", table, schema)
+    sources, second_left_out = [first], LeftOut()
+    if non_members is not None:
+        second, second_left_out = _open_records(non_members, "non_members", table, schema)
+        sources.append(second)
     if not (needs_inputs or table.input):
-        first, second = _with_an_input(first, table, by), _with_an_input(second, table, by)
-    inside, outside = _load_alike((first, second), table, schema, crop)
-    _require_enough(first, inside)
-    _require_enough(second, outside)
+        sources = [_with_an_input(source, table, by) for source in sources]
+    parts = _load_alike(sources, table, schema, crop)
+    files = list(zip(sources, parts, strict=True))
+    for source, part in files:
+        _require_enough(source, part)
 
     # Each of these has the members first, and is then put in the random `order`.
-    member = np.arange(len(inside) + len(outside)) < len(inside)
-    own_ids = np.concatenate([inside.ids, outside.ids])
-    file_rows = np.concatenate([_places(first, inside), _places(second, outside)])
+    own_ids = np.concatenate([part.ids for part in parts])
+    member = np.arange(len(own_ids)) < len(parts[0])
+    file_rows = np.concatenate([_places(source, part) for source, part in files])
     ids = own_ids
-    if _share_local_ids((first, second), inside, outside, table):
+    if non_members is not None and _share_local_ids(sources, parts, table):
         ids = np.char.add(np.where(member, "members/", "non-members/"), own_ids)
-    has_table = isinstance(first, Sheet) or isinstance(second, Sheet)
+    sheets = [source for source in sources if isinstance(source, Sheet)]
     order = rng_for(seed, "audit", "order").permutation(len(member))
-    candidates = replace(_joined(inside, outside, sort=has_table), ids=ids).take(order)
+    candidates = replace(_joined(parts, sort=bool(sheets)), ids=ids).take(order)
     records = Records(
         candidates=candidates,
         member=member[order],
@@ -64,21 +72,26 @@ def load_records(
         other_rows=(first_left_out, second_left_out),
     )
 
-    if isinstance(first, Sheet) and isinstance(second, Sheet):
+    if len(sheets) == len(sources):
         if by is not None:
-            groups = _read_groups((first, second), candidates, table, by)
+            groups = _read_groups(sheets, candidates, table, by)
             records = replace(records, by=groups[order])
-        records = _with_pandas_readers(records, (first, second), table, schema)
+        records = _with_pandas_readers(records, (sheets[0], sheets[-1]), table, schema)
     elif by is not None:
         raise LeakgaugeError("--by names a column, so it needs tables.")
     kept = filled(candidates)
     if not kept.all():
         records = replace(records.take(kept), candidates=without_blanks(candidates, ""))
-    if table.person is None:
-        return records
-    persons = read_persons(first, table.person, len(inside))
-    persons += read_persons(second, table.person, len(outside))
-    return records.by_person(np.array(persons, object)[order][kept].astype(str), seed)
+
+    persons = None
+    if table.person is not None:
+        names: list[str] = []
+        for source, part in files:
+            names += read_persons(source, table.person, len(part))
+        persons = np.array(names, object)[order][kept].astype(str)
+    if non_members is None:
+        records = with_held_out(records, None if persons is None else numbered(persons, seed), seed)
+    return records if persons is None else records.by_person(persons, seed)
 
 
 def _require_enough(source: Source, data: Dataset) -> None:
@@ -88,10 +101,11 @@ def _require_enough(source: Source, data: Dataset) -> None:
 
 
 def _share_local_ids(
-    sources: tuple[Source, Source], inside: Dataset, outside: Dataset, table: TableOptions
+    sources: Sequence[Source], parts: Sequence[Dataset], table: TableOptions
 ) -> bool:
     """Whether the files share row numbers or paths as ids. Any other shared id is refused."""
     first, second = sources
+    inside, outside = parts
     shared = np.intersect1d(inside.ids, outside.ids)
     if not len(shared):
         return False
@@ -104,7 +118,7 @@ def _share_local_ids(
 
 
 def _read_groups(
-    sheets: tuple[Sheet, Sheet], candidates: Dataset, table: TableOptions, by: str
+    sheets: Sequence[Sheet], candidates: Dataset, table: TableOptions, by: str
 ) -> Array:
     """Reads the column of --by, for the members and then the non-members."""
     texts = set(candidates.texts or ())
@@ -176,12 +190,12 @@ def _name(source: Source) -> str:
 
 
 def _load_alike(
-    sources: tuple[Source, Source],
+    sources: Sequence[Source],
     table: TableOptions,
     schema: TableSchema,
     crop: Crop | None = None,
-) -> tuple[Dataset, Dataset]:
-    """Loads both sources, so that a column which is text in either is text in both."""
+) -> list[Dataset]:
+    """Loads one or two sources, so that a column which is text in either is text in both."""
 
     def load(source: Source, like: TableSchema) -> Dataset:
         if isinstance(source, Sheet):
@@ -189,16 +203,21 @@ def _load_alike(
         return load_folder(Path(source).expanduser(), crop=crop) if crop else load_data(source)
 
     inside = load(sources[0], schema)
+    if len(sources) == 1:
+        return [inside]
     outside = load(sources[1], columns_of(inside, schema))
     outside = outside.shaped_for(inside.spec, f"A model of {_name(sources[0])}")
     text = columns_of(outside).text
     if text != columns_of(inside).text:
         inside = load(sources[0], schema.changed(columns=inside.columns, text=text))
-    return inside, outside
+    return [inside, outside]
 
 
-def _joined(inside: Dataset, outside: Dataset, sort: bool) -> Dataset:
-    """Puts the members and the non-members in one Dataset, with one list of classes."""
+def _joined(files: Sequence[Dataset], sort: bool) -> Dataset:
+    """Puts the members and any non-members in one Dataset, with one list of classes."""
+    if len(files) == 1:
+        return files[0]
+    inside, outside = files
     classes = inside.classes
     try:
         outside.columns_in(classes, "the members'")

@@ -38,10 +38,20 @@ class Records:
     rows_of_those: int = 0
     # The rows that are no records, in the members' file and in the non-members'.
     other_rows: tuple[LeftOut, LeftOut] = (LeftOut(), LeftOut())
+    # In an audit of the recipe, all that the stand-in trains on, with any copies. Its members are
+    # then the stand-in's, and the owner's model has trained on every record.
+    stand_in_training: Dataset | None = None
 
     @cached_property
     def units(self) -> Units:
         return Units.of(self.candidates.persons, self.member)
+
+    @property
+    def deployed_member(self) -> Array:
+        """Marks the records [N] that the owner's own model trained on."""
+        if self.stand_in_training is None:
+            return self.member
+        return np.ones_like(self.member)
 
     @property
     def has_inputs(self) -> bool:
@@ -81,7 +91,7 @@ class Records:
         """Keeps each record once, in a file that repeats its rows as an oversampled one does."""
         # Copies are not independent, so they would narrow every interval. Rows that are equal by
         # chance are as common between the files as within them, and stay.
-        _, content = np.unique(_hashes(self.candidates), return_inverse=True)
+        _, content = np.unique(content_hashes(self.candidates), return_inverse=True)
         member_counts = np.bincount(content[self.member], minlength=content.max() + 1)
         other_counts = np.bincount(content[~self.member], minlength=content.max() + 1)
         equal_between = member_counts @ other_counts / (member_counts.sum() * other_counts.sum())
@@ -121,11 +131,11 @@ def _repeats_its_rows(counts: Array, equal_between: float) -> bool:
 
 def count_shared(records: Records) -> int:
     """Counts the non-members that have the very inputs and label of some member."""
-    hashes = _hashes(records.candidates)
+    hashes = content_hashes(records.candidates)
     return int(np.isin(hashes[~records.member], hashes[records.member]).sum())
 
 
-def _hashes(data: Dataset) -> Array:
+def content_hashes(data: Dataset) -> Array:
     """Hashes each record's inputs and label, [N]."""
     pairs = zip(data.kind.fingerprints(data.x), data.y.tolist(), strict=True)
     return np.array([hash((row.tobytes(), label)) for row, label in pairs])

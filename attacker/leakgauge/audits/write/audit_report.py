@@ -35,6 +35,8 @@ class AuditReport(Report):
             `identified` and `auc` then include what that difference reveals.
         doubts: What may have hidden leakage, such as a model that seems misread.
         weaknesses: Why the audit may have been too weak to see a leak, each with its remedy.
+        is_of_recipe: Whether no non-members were given, so that all the figures are those of a
+            stand-in that was trained as the model was.
     """
 
     severity: str
@@ -52,6 +54,7 @@ class AuditReport(Report):
     confounded: bool | None
     doubts: list[str]
     weaknesses: list[str]
+    is_of_recipe: bool | None
 
     @classmethod
     def of_dry_run(cls, out: Path, forecast: str) -> Self:
@@ -77,6 +80,7 @@ class AuditReport(Report):
             confounded=None,
             doubts=[nothing_audited],
             weaknesses=[nothing_audited],
+            is_of_recipe=None,
         )
 
     @classmethod
@@ -107,4 +111,5 @@ class AuditReport(Report):
             confounded=figures["confounded"],
             doubts=list(figures["doubts"]),
             weaknesses=list(figures["weaknesses"]),
+            is_of_recipe=figures["recipe_audit"] is not None,
         )

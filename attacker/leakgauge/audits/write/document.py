@@ -24,6 +24,7 @@ def document(result: AuditResult) -> dict[str, Any]:
         "unit": result.units.noun,
         "members": result.members,
         "non_members": result.non_members,
+        "recipe_audit": None if result.deployed_fit is None else result.deployed_fit.document(),
         "finding": _finding(result),
         "attacker_threshold": _attackers_best(result),
         "careful_attacker": result.monitor_test.document(),

@@ -6,7 +6,7 @@ from leakgauge.audits.judge.result import AuditResult
 from leakgauge.audits.judge.severity import RULE
 from leakgauge.audits.write.audit_report import AuditReport
 from leakgauge.audits.write.document import document
-from leakgauge.audits.write.page import advice, caveats, finding, monitor_test
+from leakgauge.audits.write.page import advice, caveats, finding, monitor_test, recipe
 from leakgauge.audits.write.page.pictures import pictures
 from leakgauge.audits.write.page.summary import summary_of
 from leakgauge.audits.write.page.tables import research_blocks, terminal_table
@@ -16,6 +16,7 @@ from leakgauge.reports.report import wrapped
 
 def write_audit(result: AuditResult, out: Path) -> AuditReport:
     """Writes index.html and report.json."""
+    scope = recipe.scope(result)
     outcome = finding.outcome(result)
     weakness = finding.weakness(result)
     group = finding.worst_group(result)
@@ -37,6 +38,7 @@ def write_audit(result: AuditResult, out: Path) -> AuditReport:
         "severity": result.severity,
         "rule": RULE,
         "terms": finding.terms(result),
+        "scope": scope,
         "weakness": weakness,
         "outcome": outcome,
         "group": group,
@@ -44,11 +46,12 @@ def write_audit(result: AuditResult, out: Path) -> AuditReport:
         "pictures": pictures(result),
         "sections": sections,
     }
-    verdict = [f"Severity: {result.severity}.", *weakness, *outcome, *group, *policy, *warnings]
+    severity = f"Severity: {result.severity}."
+    verdict = [severity, *scope, *weakness, *outcome, *group, *policy, *warnings]
     written = write_report(
         out,
         title=f"Membership audit of {result.model}",
-        headline=[*outcome, *weakness, *group, *policy, *warnings],
+        headline=[*scope, *outcome, *weakness, *group, *policy, *warnings],
         blocks=research_blocks(result),
         figures={"summary": sections, **document(result)},
         text=_text(result, verdict, sections),

@@ -169,6 +169,11 @@ def _inconclusive(result: AuditResult) -> str:
             "No method clearly did better than that, but the difference may hide what the model "
             "reveals."
         )
+    if result.deployed_fit is not None and result.deployed_fit.difference:
+        return (
+            "This audit is inconclusive. No method beat chance on the stand-in, but your model "
+            "is unlike it."
+        )
     return (
         "This audit is inconclusive. No method beat chance, but a model shows less leakage than "
         "it has when it is misread, or when it has seen the non-members."

@@ -7,7 +7,7 @@ sentences that the page has, so that the two cannot drift apart.
 from leakgauge.audits.judge.bounds import UpperBound
 from leakgauge.audits.judge.result import AuditResult
 from leakgauge.audits.judge.verdict import JudgedRun
-from leakgauge.audits.write.page import advice, caveats, finding, monitor_test
+from leakgauge.audits.write.page import advice, caveats, finding, monitor_test, recipe
 from leakgauge.audits.write.page.numbers import rate, up
 from leakgauge.evaluation.leakage import first_alarm
 from leakgauge.reports.report import as_summary
@@ -18,6 +18,7 @@ def summary_of(result: AuditResult) -> str:
     return as_summary(
         [
             f"Severity: {result.severity}.",
+            *recipe.scope(result),
             *finding.weakness(result),
             " ".join(_outcome(result)),
             " ".join(_worst_group(result)),
