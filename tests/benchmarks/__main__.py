@@ -12,6 +12,7 @@ from benchmarks import (
     language_models,
     matching,
     misread,
+    recipes,
     rest,
     searching,
     serving,
@@ -36,6 +37,7 @@ PARTS = {
     "memory": growth.service_memory,
     "calibration": audits.calibration,
     "misread": misread.misread_audits,
+    "recipes": recipes.recipe_audits,
     "matched": audits.matched_references,
     "resnet18": fine_tuning.resnet18,
     "audit-time": audits.audit_time,
@@ -51,7 +53,7 @@ parser.add_argument("--repeats", type=int, default=3)
 parser.add_argument("--cifar10", default="cifar10", metavar="DATA", help="its training split")
 parser.add_argument("--images", default="fashion-mnist", metavar="DATA", help="for dp-sgd")
 parser.add_argument("--texts", metavar="FILE.jsonl", help="for language-model; default: made up")
-parser.add_argument("--tables", type=Path, metavar="DIR", help="the real tables, for misread")
+parser.add_argument("--tables", type=Path, metavar="DIR", help="the four real tables")
 parser.add_argument("--exact-only", action="store_true", help="no near matches, for searches")
 parser.add_argument("--only", default="", metavar="TEXT", help="the worst requests named so")
 options = parser.parse_args()

@@ -11,7 +11,8 @@ _UNLIKE = (
 _SEEN = (
     "It has probably seen some or all of them, as when a final model is refitted on all rows, or "
     "it was trained on more records than the members' file holds. Give all its training records "
-    "as members, and non-members that it never saw."
+    "as members, and non-members that it never saw. If there are none, leave out --non-members, "
+    "and its recipe is audited."
 )
 
 
