@@ -1,5 +1,6 @@
 """Tasks in processes of this machine."""
 
+import gc
 import os
 import queue
 import signal
@@ -22,6 +23,7 @@ _ticks: Any = None  # in a worker: the queue on which it reports progress
 _THREADS = "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"
 # Else glibc hands a step's activations back to the system, and the next step faults them in again.
 _MALLOC = {"MALLOC_TOP_PAD_": str(2**26), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000  # the default of 700 slows imports, and storing a forest
 
 
 class Pool(NamedTuple):
@@ -88,6 +90,7 @@ def tick() -> None:
 
 def _start_worker(ticks: Any, parent: int, gpu_queue: Any) -> None:
     global _ticks
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     if gpu_queue is not None:
         with suppress(queue.Empty):  # for a worker that replaces another
             os.environ[gpus.VISIBLE] = gpu_queue.get(timeout=5)

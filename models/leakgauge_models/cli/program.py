@@ -1,5 +1,7 @@
 """Builds a program from commands and their flags. Typer does the parsing."""
 
+import atexit
+import gc
 import inspect
 import signal
 import sys
@@ -16,6 +18,7 @@ from leakgauge_models.cli.flags import Flag, Group, keyword_arguments
 Work = TypeVar("Work", bound=Callable[..., None])
 
 _PROGRAM_FLAGS = (("--version", "Print the version."), ("--help", "Print this help."))
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 @dataclass(frozen=True)
@@ -108,6 +111,9 @@ class Program:
         # Unwind on SIGTERM as on Ctrl-C, so that child processes are stopped.
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+        # At the default of 700, the garbage collector takes a fifth of the time of the imports.
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+        atexit.register(gc.freeze)  # or the exit would walk all that the libraries loaded
         try:
             self.app()
         except Exception as error:

@@ -4,9 +4,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from leakgauge_models.common import optional_module
 from leakgauge_models.runtimes import mlflow_folders
 from leakgauge_models.runtimes.adapter import ModelAdapter
+from leakgauge_models.runtimes.estimators.skops_files import import_skops
 from leakgauge_models.runtimes.formats import FORMATS, open_runtime
 from leakgauge_models.runtimes.options import ModelOptions
 from leakgauge_models.runtimes.pytorch.modules import is_torch_module
@@ -68,7 +68,7 @@ def _write_weights(module: Any, file: Path) -> None:
 def _write(trained: Any, model: ModelAdapter, file: Path) -> None:
     match file.suffix.lower():
         case ".skops":
-            optional_module("skops.io", "skops").dump(trained, file)
+            import_skops().dump(trained, file)
         case ".joblib":
             import joblib
 

@@ -22,6 +22,7 @@ from owners import features, forest, layers_of, patients, read_scores, write_onn
 PATIENTS = patients()
 QUICK = {"pairs": 3, "methods": ["rmia"], "workers": 1}
 TABLE = {"label": "outcome", "id": "patient", **QUICK}
+ONE_QUERY = ["learned-top", "learned", "lira", "rmia", "loss"]
 
 
 @pytest.fixture
@@ -56,7 +57,8 @@ def test_an_onnx_image_model(world, images, tmp_path):
     made = leakgauge.audit(model, model_options={"pixels": 255}, **images, **given)
     assert made.figures["leakage_detected"] and not made.figures["confounded"]
     assert "not matched to yours, so leakage may be understated" in made.page.read_text()
-    assert [*made.figures["not_run"]] == ["imia-pgd"] and len(made.figures["runs"]) == 7
+    assert [*made.figures["not_run"]] == ["imia-pgd", "label-probe", "label-walk"]
+    assert [run["name"] for run in made.figures["runs"]][:5] == ONE_QUERY
     assert (images["out"] / "most-exposed.png").read_bytes().startswith(b"\x89PNG")
     by_class = made.figures["groups"]["class"]
     at_finding = [each["at_finding_threshold"]["identified"] for each in by_class]
@@ -81,7 +83,8 @@ def test_a_model_that_never_saw_the_records_shows_no_leakage_and_earns_no_pass(w
         leakgauge.audit(world.stranger, pairs=3, fail_above="0%", fail_above_auc=0.5, **images)
     made = refused.value.report
     assert made.figures["leakage_detected"] is None and not made.figures["finding"]["beats_chance"]
-    assert len(made.figures["runs"]) == 8 and made.figures["epsilon"] == 0
+    assert [run["name"] for run in made.figures["runs"]] == ONE_QUERY
+    assert made.figures["epsilon"] == 0
     assert "safe" not in made.text
 
 

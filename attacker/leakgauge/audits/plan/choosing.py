@@ -14,11 +14,15 @@ from leakgauge_models.tasks.traits import UsualMethods
 from leakgauge_models.training import RecipeTrainer
 
 _MAX_SEARCHED = 1000
+_SCORES_SAY_MORE = "the model gives full scores, from which one query learns more than a search"
 
 
-def choose_runs(setup: AuditSetup, usual: UsualMethods) -> AuditPlan:
-    """Plans the methods that the owner named, or else those of the `usual` ones that can run."""
-    methods, left_out = _methods_that_can_run(setup, usual)
+def choose_runs(setup: AuditSetup, usual: UsualMethods, always_search: bool = False) -> AuditPlan:
+    """Plans the methods that the owner named, or else those of the `usual` ones that can run.
+
+    Searches are left out where they could add nothing to the scores, unless `always_search`.
+    """
+    methods, left_out = _methods_that_can_run(setup, usual, always_search)
     if not methods or (setup.options.methods and left_out):
         reasons = (f"{name} cannot run: {reason}." for name, reason in left_out.items())
         raise LeakgaugeError(" ".join(reasons))
@@ -38,13 +42,13 @@ def ranked_size(setup: AuditSetup) -> int:
 
 
 def _methods_that_can_run(
-    setup: AuditSetup, usual: UsualMethods
+    setup: AuditSetup, usual: UsualMethods, always_search: bool
 ) -> tuple[dict[str, Method], dict[str, str]]:
     """Gives those methods by name, and the reason why each of the others is left out."""
     names = list(setup.options.methods)
     left_out: dict[str, str] = {}
     if not names:
-        names, left_out = _usual_methods(setup, usual)
+        names, left_out = _usual_methods(setup, usual, always_search)
     methods = {}
     for name in names:
         method = make_method(name, {}, has_references=setup.references.trainer is not None)
@@ -55,7 +59,9 @@ def _methods_that_can_run(
     return methods, left_out
 
 
-def _usual_methods(setup: AuditSetup, usual: UsualMethods) -> tuple[list[str], dict[str, str]]:
+def _usual_methods(
+    setup: AuditSetup, usual: UsualMethods, always_search: bool
+) -> tuple[list[str], dict[str, str]]:
     """Gives the usual methods that suit this model, and why any is left out from the start."""
     endpoints = setup.description.endpoints
     candidates, has_references = setup.records.candidates, setup.references.trainer is not None
@@ -69,14 +75,33 @@ def _usual_methods(setup: AuditSetup, usual: UsualMethods) -> tuple[list[str], d
         searches = list(usual.searches)
         if not _references_have_gradients(setup):
             searches = [name for name in searches if name != "label-probe"]
-        if not setup.source.is_heavy:
+        if setup.source.is_heavy:
+            reason = "searching so large a network takes long, so it needs --method"
+            left_out = dict.fromkeys(searches, reason)
+        elif always_search or not _gives_full_scores(setup):
             return names + searches, left_out
-        reason = "searching so large a network takes long, so it needs --method"
-        left_out = dict.fromkeys(searches, reason)
+        else:
+            for name in searches:
+                needs = make_method(name, {}, has_references=True).needs()
+                left_out[name] = unmet_need(setup, needs) or _SCORES_SAY_MORE
     # A text's label says no more than its scores, and would cost its tokens again.
     if "score" not in endpoints or not (can_move or candidates.kind.is_costly_to_send):
         names += usual.instead_of_searches
     return names, left_out
+
+
+def _gives_full_scores(setup: AuditSetup) -> bool:
+    """Whether replies are known to hold the model's own scores, and those are finely graded."""
+    if "score" not in setup.description.endpoints or not _disclosure(setup).is_full:
+        return False
+    return setup.source.has_fine_scores(setup.records)
+
+
+def _disclosure(setup: AuditSetup) -> Disclosure:
+    """Gives the policy that the runs' replies will pass through."""
+    if setup.policy:
+        return Disclosure(**setup.policy.get("disclosure", {}))
+    return setup.description.disclosure
 
 
 def _references_have_gradients(setup: AuditSetup) -> bool:
@@ -130,9 +155,7 @@ def _sizes(
 
 def _repeats_against_noise(setup: AuditSetup) -> int:
     """Gives how often a query must be repeated to average away the noise on its reply."""
-    disclosure = setup.description.disclosure
-    if setup.policy:
-        disclosure = Disclosure(**setup.policy.get("disclosure", {}))
+    disclosure = _disclosure(setup)
     if not disclosure.noise:
         return 1
     return setup.description.spec.task.repeats_against(disclosure.noise)

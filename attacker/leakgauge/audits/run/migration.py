@@ -30,7 +30,8 @@ _USUAL_BY_TASK = {
 def format_1_plan(setup: AuditSetup) -> AuditPlan:
     """Gives the runs that such a journal stands for."""
     task = setup.description.spec.task
-    plan = choose_runs(setup, _USUAL_BY_TASK.get(task.name, task.usual_methods))
+    usual = _USUAL_BY_TASK.get(task.name, task.usual_methods)
+    plan = choose_runs(setup, usual, always_search=True)
     if setup.options.methods or _FIRST not in plan.runs or "lira" not in plan.runs:
         return plan
     first = plan.runs[_FIRST]

@@ -83,6 +83,13 @@ class ModelSource(ABC):
         """Gives the settings of its training, where the model records them."""
         return {}
 
+    def has_fine_scores(self, records: Records) -> bool:
+        """Whether its scores are known to be unaltered, and to take many values.
+
+        An endpoint may round or mask its scores without saying so.
+        """
+        return False
+
     def decision_errors(self, records: Records) -> Array | None:
         """Gives each non-member's error [N] by the model's own labels, where it has such."""
         return None

@@ -14,7 +14,7 @@ from leakgauge.audits.read.records import Records
 from leakgauge.audits.sources.base import Connect, ModelSource, MonitorSetup, orders_differ
 from leakgauge.audits.sources.own_service import OwnService, read_policy
 from leakgauge.references.pretrained import PretrainedModel
-from leakgauge.targets import Description, ModelTarget, Target
+from leakgauge.targets import BudgetedTarget, Description, ModelTarget, Target
 from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.data import TableOptions, TableSchema
 from leakgauge_models.data.image_folders import Crop, image_sizes
@@ -36,6 +36,10 @@ from leakgauge_models.training import CloneTrainer, Recipe, RecipeTrainer, Train
 from leakgauge_models.training.target_manifest import RECIPE_FILE, is_target, model_file
 
 _LARGEST_SIDE = 256  # of images that are sent as they are, to a model that resizes them
+# Scores are fine if the highest of each reply takes so many values, over a sample of the records.
+_FINE_SCORE_VALUES = 20
+_SAMPLED_RECORDS = 500
+_DECIMALS_OF_NOTE = 6
 
 
 class HostedModel(ModelSource):
@@ -175,6 +179,16 @@ class HostedModel(ModelSource):
         if self._source is None:
             return CloneTrainer.of_object(self._as_given, scratch, self._settled_options)
         return CloneTrainer.of(self._source, self._settled_options)
+
+    def has_fine_scores(self, records: Records) -> bool:
+        if isinstance(self._runtime, CallableRuntime):
+            return False  # a function may do anything to the scores of the model inside it
+        spec = self._model.spec
+        sample = records.candidates.take(slice(_SAMPLED_RECORDS)).shaped_for(spec, "The model")
+        replies = BudgetedTarget(ModelTarget(self._model)).ask("score", sample.inputs())[0]
+        # The votes of one tree, or of a few neighbours, say little more than a label.
+        highest = replies.max(axis=1).round(_DECIMALS_OF_NOTE)
+        return len(np.unique(highest)) >= _FINE_SCORE_VALUES
 
     def decision_errors(self, records: Records) -> Array | None:
         spec, others = self._model.spec, records.candidates.take(~records.member)

@@ -1,8 +1,10 @@
 """A skops file, loaded with scikit-learn's own types and those that the user trusts."""
 
 import re
+import sys
 import zipfile
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -14,13 +16,50 @@ from leakgauge_models.common import Array, LeakgaugeError, optional_module, some
 _MAX_BYTES = 8 * 2**30
 # Other functions of scikit-learn download, unpickle or run things, and a file could call them.
 _SCORING = re.compile(r"sklearn\.(feature_selection|metrics\._(classification|ranking))\.")
+# The types of scikit-learn's trees, which skops does not trust and `_is_sound` checks.
+_TREES = (
+    "sklearn.tree._tree.Tree",
+    "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor",
+)
+_ARRAY_ADAPTERS = tuple(
+    f"sklearn.externals.array_api_compat.{library}" for library in ("torch", "dask", "cupy")
+)
+
+
+def import_skops() -> Any:
+    """Imports skops.io without torch and Dask, which would take most of the time and memory.
+
+    skops lists the estimators by walking through all of scikit-learn's packages, and some of those
+    only adapt other array libraries. The walk passes over a package that cannot be imported.
+    """
+    if "skops.io" in sys.modules:
+        return optional_module("skops.io", "skops")
+    hidden = [name for name in _ARRAY_ADAPTERS if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]  # None refuses an import
+    try:
+        return optional_module("skops.io", "skops")
+    finally:
+        for name in hidden:
+            sys.modules.pop(name, None)
 
 
 def load_skops(path: Path, trusted: Collection[str]) -> Any:
-    skops = optional_module("skops.io", "skops")
     with zipfile.ZipFile(path) as archive:
         if sum(entry.file_size for entry in archive.infolist()) > _MAX_BYTES:
             raise LeakgaugeError(f"{path} unpacks to more than {_MAX_BYTES >> 30} GiB.")
+    model = _load_if_trusted(path, trusted)
+    if not all(_is_sound(part, features) for part, features in _parts(model, None, set())):
+        raise LeakgaugeError(f"{path} holds a tree whose indices point outside it. It is damaged.")
+    return model
+
+
+def _load_if_trusted(path: Path, trusted: Collection[str]) -> Any:
+    skops = import_skops()
+    from skops.io.exceptions import UntrustedTypesFoundException
+
+    # Listing a file's types takes as long as loading it, and most files need no more than these.
+    with suppress(UntrustedTypesFoundException):
+        return skops.load(path, trusted=list(_TREES))
     unusual = skops.get_untrusted_types(file=path)
     foreign = [name for name in unusual if name not in trusted and not is_built_in(name)]
     if foreign:
@@ -28,10 +67,7 @@ def load_skops(path: Path, trusted: Collection[str]) -> Any:
             f"{path} holds types that are not scikit-learn's own: {some_of(foreign, 8)}. "
             "If you trust them, name each with --trust."
         )
-    model = skops.load(path, trusted=unusual)
-    if not all(_is_sound(part, features) for part, features in _parts(model, None, set())):
-        raise LeakgaugeError(f"{path} holds a tree whose indices point outside it. It is damaged.")
-    return model
+    return skops.load(path, trusted=unusual)
 
 
 def is_built_in(name: str) -> bool:
@@ -97,7 +133,7 @@ def _within(splits: Array, left: Array, right: Array, feature: Array, features: 
 
 
 def save_skops(estimator: Any, path: Path) -> None:
-    skops = optional_module("skops.io", "skops")
+    skops = import_skops()
     skops.dump(estimator, path)
     if not all(map(is_built_in, skops.get_untrusted_types(file=path))):
         raise LeakgaugeError("It could not be loaded again without trust.")
