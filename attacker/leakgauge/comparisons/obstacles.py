@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from leakgauge.audits.judge.verdict import CALIBRATED
 from leakgauge.comparisons.comparison import Comparison
 from leakgauge.comparisons.figure_change import TOO_FEW, FigureChange
 from leakgauge.comparisons.stored import StoredAudit
@@ -88,6 +89,8 @@ def _is_weaker(before: StoredAudit, after: StoredAudit) -> bool:
     if old_count is not None and new_count is not None and new_count < 0.75 * old_count:
         return True
     lacking = {run.name for run in old.runs} - {run.name for run in new.runs}
+    if new.references.matched and CALIBRATED not in after.document.get("not_run", ()):
+        lacking.discard(CALIBRATED)  # references of the model's own recipe need no such help
     if before.detection and before.detection.run in lacking:
         return True
     lost_its_match = old.references.matched and not new.references.matched

@@ -18,7 +18,9 @@ if TYPE_CHECKING:
 
 _MAX_EXAMPLES = 400_000
 _MAX_KEPT = 64  # fits
+_FEATURES = 12
 _RISING = 7  # the leading features, which rise with the target's φ
+DIFFICULTY = slice(_RISING, _FEATURES)  # the features that owe nothing to the target
 _TIE_BREAK = 1e-6
 # Stand-ins of one round share a fit, and so do the runs of an audit or a study.
 _fits: OrderedDict[str, "HistGradientBoostingClassifier"] = OrderedDict()
@@ -84,6 +86,13 @@ def features(
     return np.stack([*rising, *difficulty], axis=1)
 
 
+def directions(task: Task) -> list[int]:
+    """Gives 1 for each feature with which a score may only rise, and 0 for the others."""
+    # A regressor's residual tells by its size, so only the two scores are known to rise.
+    rising = _RISING if task.signal_rises else 2
+    return [1] * rising + [0] * (_FEATURES - rising)
+
+
 def _fitted(references: References, signals: Array, task: Task) -> "HistGradientBoostingClassifier":
     """The trees for these references, which are fitted only if they are not among the kept ones."""
     key = digest(signals, references.trained, task.name)
@@ -98,8 +107,6 @@ def _fitted(references: References, signals: Array, task: Task) -> "HistGradient
 def _fit(examples: Array, member: Array, task: Task) -> "HistGradientBoostingClassifier":
     from sklearn.ensemble import HistGradientBoostingClassifier
 
-    # A regressor's residual tells by its size, so only the two scores are known to rise.
-    rising = _RISING if task.signal_rises else 2
     trees = HistGradientBoostingClassifier(
         max_iter=50,
         learning_rate=0.2,
@@ -107,7 +114,7 @@ def _fit(examples: Array, member: Array, task: Task) -> "HistGradientBoostingCla
         min_samples_leaf=int(np.clip(len(member) // 50, 1, 100)),
         l2_regularization=10,
         early_stopping=False,
-        monotonic_cst=(np.arange(examples.shape[1]) < rising).astype(int),
+        monotonic_cst=directions(task),
         random_state=0,
     )
     # On busy cores, several threads are many times slower than one.

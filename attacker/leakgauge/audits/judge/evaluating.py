@@ -21,11 +21,12 @@ from leakgauge.audits.check.precision import rounding_remarks
 from leakgauge.audits.check.rehearsal import Rehearsal
 from leakgauge.audits.check.remarks import column_order_remark, reading_remarks
 from leakgauge.audits.check.texts import TextChecks
+from leakgauge.audits.judge import calibrated
 from leakgauge.audits.judge.audited_references import AuditedReferences
 from leakgauge.audits.judge.guarantee import delta_of
 from leakgauge.audits.judge.monitor_test import MonitorTest
 from leakgauge.audits.judge.result import AuditResult
-from leakgauge.audits.judge.verdict import Verdict, judge
+from leakgauge.audits.judge.verdict import CALIBRATED, Verdict, judge
 from leakgauge.audits.plan.careful import block_settings, split_non_members
 from leakgauge.audits.plan.runs import AuditPlan
 from leakgauge.audits.plan.setup import AuditSetup
@@ -91,11 +92,11 @@ class Evaluator:
         examined, _ = examine(list(runs.values()), truth, options.prices)
         findings = [finding for finding in examined if finding.name in self._plan.runs]
         careful = [finding for finding in examined if finding.name in self._plan.careful]
-        verdict = judge(findings, records, options.fpr, control)
+        verdict, plan = self._verdict(findings, control, references, service)
         return AuditResult(
             model=source.name,
             setup=self._setup,
-            plan=self._plan,
+            plan=plan,
             verdict=verdict,
             monitor_test=self._monitor_test(findings, careful, ordinary),
             accuracy=self._checked.accuracy,
@@ -115,6 +116,25 @@ class Evaluator:
             guesses=self._guesses(),
             provenance=self._provenance(references),
         )
+
+    def _verdict(
+        self,
+        findings: Sequence[Finding],
+        control: Array | None,
+        references: ReferenceFolder | None,
+        service: Description,
+    ) -> tuple[Verdict, AuditPlan]:
+        """Judges the runs with the calibrated scorer, or notes in the plan why that is left out."""
+        records, plan, aim = self._records, self._plan, self._options.fpr
+        verdict = judge(findings, records, aim, control)
+        source = calibrated.run_to_calibrate(self._setup, verdict)
+        if source is None or references is None:
+            return verdict, plan
+        if reason := calibrated.why_left_out(source, verdict):
+            return verdict, replace(plan, left_out={**plan.left_out, CALIBRATED: reason})
+        finding = calibrated.calibrated_finding(source, records, references, service)
+        # It comes last, so that it is the finding only where it identifies more.
+        return judge([*findings, finding], records, aim, control), plan
 
     def _remarks(
         self,

@@ -1,12 +1,13 @@
 """An audit's runs, judged on all its persons or records at a threshold that holds."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.stats import mannwhitneyu
+from scipy.stats import mannwhitneyu, norm
 
 from leakgauge.audits.read.persons import Units
 from leakgauge.audits.read.records import MIN_RECORDS, Records
@@ -19,6 +20,7 @@ from leakgauge_models.common import Array
 
 # The 5% chance of a false detection is split evenly: by flags, by AUC, and in some group.
 LEVEL = 0.05 / 3
+CALIBRATED = "calibrated"  # the name of the calibrated scorer's run
 _BACKWARDS_LEVEL = 1e-4
 # Files that are further apart than this AUC leave an attack too little to gain.
 _TOO_FAR_APART = 0.9
@@ -43,6 +45,16 @@ class Evidence:
         without_model = None if control is None else Identified(control, member, aim, tail)
         return cls(name, Identified(scores, member, aim, tail), without_model, looks)
 
+    @property
+    def level(self) -> float:
+        """The p-value below which a test of this run beats chance."""
+        level = LEVEL / self.looks
+        if self.name != CALIBRATED:
+            return level
+        # Its scores are not independent: of two units, each taught the fit that scores the other.
+        # So a chance likeness between two members counts twice, which can double a test's variance.
+        return float(norm.sf(math.sqrt(2) * norm.isf(level)))
+
     @cached_property
     def gain(self) -> Measured | None:
         return gains.share_gain(self.attack.tpr, self.control.tpr) if self.control else None
@@ -59,7 +71,7 @@ class Evidence:
 
     @cached_property
     def beats_chance(self) -> bool:
-        is_unlikely = self.attack.p_value < LEVEL / self.looks
+        is_unlikely = self.attack.p_value < self.level
         return is_unlikely and (self.gain is None or (self.gain.low or 0) > 0)
 
     def document(self) -> dict[str, object]:
@@ -92,6 +104,11 @@ class JudgedRun:
     def scores(self) -> Array:
         return self.evidence.attack.scores
 
+    @property
+    def is_calibrated(self) -> bool:
+        """Whether it is the stronger attacker, who knows the membership of most other units."""
+        return self.evidence.name == CALIBRATED
+
     @cached_property
     def scored(self) -> Scored:
         """The scores and the membership of the units that it scored."""
@@ -119,7 +136,7 @@ class JudgedRun:
             return False
         chance = mannwhitneyu(scores[member], scores[~member], alternative="greater").pvalue
         gains_too = self.auc_gain is None or (self.auc_gain.low or 0) > _CONTROL_MAY_TRAIL
-        return bool(chance < LEVEL / self.evidence.looks) and gains_too
+        return bool(chance < self.evidence.level) and gains_too
 
     @property
     def adds_to_control(self) -> bool:
@@ -134,6 +151,8 @@ class JudgedRun:
     @property
     def is_backwards(self) -> bool:
         """Whether non-members clearly score higher than members."""
+        if self.is_calibrated:
+            return False  # its own fit has chosen which way its scores point
         highest = auc_with_interval(*self.scored, _BACKWARDS_LEVEL).high
         return highest is not None and highest < 0.5
 
@@ -160,6 +179,12 @@ class Verdict:
         """Of the runs whose flags beat chance, the one that found most, and then the cheapest."""
         beating = (run for run in self.runs if run.evidence.beats_chance)
         return max(beating, key=_merit, default=None)
+
+    @property
+    def best_without_known_members(self) -> JudgedRun | None:
+        """The same, without the calibrated scorer."""
+        others = [run for run in self.runs if not run.is_calibrated]
+        return Verdict(others, self.units, self.control).best
 
     @cached_property
     def widest(self) -> JudgedRun:

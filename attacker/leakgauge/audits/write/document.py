@@ -138,6 +138,7 @@ def _finding(result: AuditResult) -> dict[str, Any]:
     finding = {
         **run.evidence.document(),
         "beats_chance": result.best is not None,
+        "knows_part_of_training_set": result.best is not None and result.best.is_calibrated,
         "queries": run.finding.run.cost.queries,
         "tokens": run.finding.run.cost.tokens,
         "money": run.finding.money,
@@ -160,6 +161,6 @@ def _finding(result: AuditResult) -> dict[str, Any]:
 
 def _run(run: JudgedRun) -> dict[str, Any]:
     """A run as `report` gives it, at the attacker's own threshold; and as the audit judges it."""
-    figures = run.finding.document()
+    figures = run.finding.document() | {"knows_part_of_training_set": run.is_calibrated}
     judged = {"beats_chance": run.evidence.beats_chance, "auc": run.auc.model_dump()}
     return figures | {"at_finding_threshold": run.evidence.document() | judged}

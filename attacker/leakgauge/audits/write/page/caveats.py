@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from leakgauge.audits.judge.result import AuditResult
+from leakgauge.audits.write.page import stronger_attacker
 from leakgauge.audits.write.page.numbers import auc_gain, down, rate, span, up
 from leakgauge.common.quantities import percent
 
@@ -23,7 +24,7 @@ def attacker(result: AuditResult) -> list[str]:
         if result.setup.base is not None:
             paragraph += " They also have the model that yours was fine-tuned from."
         paragraphs.append(paragraph)
-    return [*paragraphs, *_references(result)]
+    return [*paragraphs, *_references(result), *stronger_attacker.assumption(result)]
 
 
 def _references(result: AuditResult) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from leakgauge.audits.judge.gate import Decision
 from leakgauge.audits.judge.result import AuditResult
 from leakgauge.audits.judge.verdict import Evidence, JudgedRun
-from leakgauge.audits.write.page import guarantee
+from leakgauge.audits.write.page import guarantee, stronger_attacker
 from leakgauge.audits.write.page.numbers import rate, span, up
 from leakgauge.common.quantities import percent
 
@@ -39,7 +39,7 @@ def outcome(result: AuditResult) -> list[str]:
         found = _identified(result, result.best)
     else:
         found = [_nobody_identified(result), *_bound(result)]
-    return [*found, *limits(result), *_drift(result)]
+    return [*found, *stronger_attacker.label(result), *limits(result), *_drift(result)]
 
 
 def _nobody_identified(result: AuditResult) -> str:

@@ -7,7 +7,14 @@ sentences that the page has, so that the two cannot drift apart.
 from leakgauge.audits.judge.bounds import UpperBound
 from leakgauge.audits.judge.result import AuditResult
 from leakgauge.audits.judge.verdict import JudgedRun
-from leakgauge.audits.write.page import advice, caveats, finding, monitor_test, recipe
+from leakgauge.audits.write.page import (
+    advice,
+    caveats,
+    finding,
+    monitor_test,
+    recipe,
+    stronger_attacker,
+)
 from leakgauge.audits.write.page.numbers import rate, up
 from leakgauge.evaluation.leakage import first_alarm
 from leakgauge.reports.report import as_summary
@@ -37,10 +44,11 @@ def _outcome(result: AuditResult) -> list[str]:
         return [*finding.outcome(result), *_other_obstacles(result)]
     if result.severity == "inconclusive" or result.confounding.confounded:
         return finding.outcome(result)
+    qualifications = [*stronger_attacker.label(result), *finding.limits(result)]
     if result.best is not None:
-        return [_identified(result, result.best), *finding.limits(result)]
+        return [_identified(result, result.best), *qualifications]
     if not result.leaks and result.bound is not None:
-        return [_not_detected(result, result.bound), *finding.limits(result)]
+        return [_not_detected(result, result.bound), *qualifications]
     return finding.outcome(result)
 
 
