@@ -2,6 +2,7 @@
 
 import shutil
 from functools import partial
+from itertools import count
 
 import loky
 import numpy as np
@@ -73,31 +74,35 @@ def plain_loop(file, recipe, seed):
 def _compare(work, data, recipe, pairs, folder, repeats):
     data.save(file := folder / "data.npz")
     recipe.write(folder / "recipe.json")
-    cores, accuracy = loky.cpu_count(), {}
+    cores, accuracy = loky.cpu_count(), {"leakgauge": [], "plain loop": []}
+    our_seeds, plain_seeds = count(), count()
 
     def ours():
         shutil.rmtree(out := folder / "refs", ignore_errors=True)
         given = {"recipe": folder / "recipe.json", "pairs": pairs, "workers": cores}
-        seconds, _ = timed(partial(leakgauge.rank, file, out=out, **given))
+        seconds, _ = timed(partial(leakgauge.rank, file, out=out, seed=next(our_seeds), **given))
         files = map(ReferenceFolder(out).model_file, range(2 * pairs))
         signals = [read_arrays(each, "signals.")[0] for each in files]
         right = [(each["logits"].argmax(axis=1) == data.y)[~each["trained"]] for each in signals]
-        accuracy["leakgauge"] = np.concatenate(right).mean()
+        accuracy["leakgauge"].append(np.concatenate(right).mean())
         return 120 * pairs / seconds
 
     def plain():
+        seeds = [next(plain_seeds) for _ in range(2 * pairs)]
+
         def train_all():
             with loky.ProcessPoolExecutor(cores, env={"OMP_NUM_THREADS": "1"}) as pool:
-                return [*pool.map(partial(plain_loop, file, recipe), range(2 * pairs))]
+                return [*pool.map(partial(plain_loop, file, recipe), seeds)]
 
         seconds, accuracies = timed(train_all)
-        accuracy["plain loop"] = np.mean(accuracies)
+        accuracy["plain loop"] += accuracies
         return 120 * pairs / seconds
 
     speeds = take_turns({"leakgauge": ours, "plain loop": plain}, repeats)
     goal = 3 if torch.cpu._is_avx512_bf16_supported() else 2
     show(work, "references a minute", speeds, "plain loop", goal)
-    print("  held-out accuracy:", ", ".join(f"{side} {a:.1%}" for side, a in accuracy.items()))
+    means = (f"{side} {np.mean(values):.1%}" for side, values in accuracy.items())
+    print("  held-out accuracy:", ", ".join(means), flush=True)
 
 
 def mlp_references(folder, options):

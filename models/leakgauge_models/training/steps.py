@@ -74,7 +74,9 @@ def autograd_step(
 def mlp_adam_step(recipe: Recipe, mlp: nn.Module) -> TrainingStep:
     """Makes a step with the kernels of `autograd_step`, and so its results, in half the time.
 
-    The MLP's steps are so short that autograd and the optimiser's own work outweigh them.
+    The MLP's steps are so short that autograd and the optimiser's own work outweigh them. A
+    bfloat16 batch is multiplied by the first layer in that type. All else is in float32, which
+    for such small matrices is quicker.
     """
     weights = [weight.detach() for weight in mlp.parameters()]
     means = [torch.zeros_like(weight) for weight in weights]
@@ -86,10 +88,7 @@ def mlp_adam_step(recipe: Recipe, mlp: nn.Module) -> TrainingStep:
 
     @torch.inference_mode()
     def step(batch: Tensor, labels: Tensor, rate: float) -> Tensor:
-        is_mixed = batch.dtype != torch.float32
-        cast = [weight.to(batch.dtype) for weight in weights] if is_mixed else weights
-        logits, *found = _mlp_gradients(cast, batch, labels)
-        gradients = [gradient.float() for gradient in found] if is_mixed else found
+        logits, *gradients = _mlp_gradients(weights, batch, labels)
         count.add_(1)
         torch._fused_adamw_(  # type: ignore[call-overload]
             weights, gradients, means, squares, greatest_squares, counts, lr=rate, **settings
@@ -100,13 +99,17 @@ def mlp_adam_step(recipe: Recipe, mlp: nn.Module) -> TrainingStep:
 
 
 def _mlp_gradients(weights: list[Tensor], batch: Tensor, labels: Tensor) -> tuple[Tensor, ...]:
-    """Returns the logits, and then the mean cross-entropy's gradients in the batch's precision."""
+    """Returns the logits, and then the mean cross-entropy's gradients."""
     w1, b1, w2, b2 = weights
     inputs = batch.flatten(1)
-    hidden = nn.functional.linear(inputs, w1, b1).relu_()
-    logits = nn.functional.linear(hidden, w2, b2).float()
+    if inputs.dtype == torch.float32:
+        hidden = nn.functional.linear(inputs, w1, b1).relu_()
+    else:
+        hidden = nn.functional.linear(inputs, w1.to(inputs.dtype)).float().add_(b1).relu_()
+    logits = nn.functional.linear(hidden, w2, b2)
     logs = logits.log_softmax(1)
     by_logs = torch.zeros_like(logs).scatter_(1, labels[:, None], -1 / len(labels))
-    by_logits = torch._log_softmax_backward_data(by_logs, logs, 1, logs.dtype).to(batch.dtype)
+    by_logits = torch._log_softmax_backward_data(by_logs, logs, 1, logs.dtype)
     by_hidden = torch.ops.aten.threshold_backward.default(by_logits @ w2, hidden, 0)
-    return logits, by_hidden.T @ inputs, by_hidden.sum(0), by_logits.T @ hidden, by_logits.sum(0)
+    by_w1 = (by_hidden.to(inputs.dtype).T @ inputs).float()
+    return logits, by_w1, by_hidden.sum(0), by_logits.T @ hidden, by_logits.sum(0)

@@ -31,8 +31,11 @@ def test_rates_are_torchs(schedule, steps):
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_the_mlps_step_by_hand_is_autograds(dtype):
     def forward(batch):
-        with torch.autocast("cpu", enabled=dtype is torch.bfloat16):
-            return twin(batch).float()
+        if dtype is torch.float32:
+            return twin(batch)
+        first = twin[1]
+        product = batch.flatten(1) @ first.weight.to(dtype).T
+        return twin[2:](product.float() + first.bias)
 
     torch.manual_seed(0)
     twin, recipe = copy.deepcopy(net := mlp((1, 4, 4), 3)), Recipe(arch="mlp", epochs=1)
