@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 
 from leakgauge.audits import folder
 from leakgauge.audits.options import AuditOptions
+from leakgauge.audits.plan.black_box import with_family
 from leakgauge.audits.plan.budget import quota_in_queries
 from leakgauge.audits.plan.choosing import choose_runs
 from leakgauge.audits.plan.references import plan_references
@@ -88,7 +89,7 @@ def _set_up(options: AuditOptions, made_by: Trainer | None, scratch: Path) -> Au
         base=base,
         quota=quota_in_queries(description, base, records.candidates),
     )
-    return with_stand_in(setup, scratch) if options.data.audits_recipe else setup
+    return with_stand_in(setup, scratch) if options.data.audits_recipe else with_family(setup)
 
 
 def _open_base(

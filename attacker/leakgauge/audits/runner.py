@@ -13,10 +13,16 @@ from leakgauge.audits.check.answers import Answers
 from leakgauge.audits.check.direct_calls import DirectAnswers
 from leakgauge.audits.judge.evaluating import Checked, Evaluator
 from leakgauge.audits.judge.result import AuditResult
-from leakgauge.audits.plan.budget import accuracy_sample, deployed_sample, run_for_accuracy
+from leakgauge.audits.plan.budget import (
+    accuracy_sample,
+    deployed_sample,
+    queries_to_choose,
+    run_for_accuracy,
+)
 from leakgauge.audits.plan.careful import block_settings, split_non_members
 from leakgauge.audits.plan.runs import AuditPlan
 from leakgauge.audits.plan.setup import AuditSetup
+from leakgauge.audits.run.choosing_family import with_chosen_family
 from leakgauge.audits.run.clients import ClientNames
 from leakgauge.audits.run.ordinary import ORDINARY_CLIENT, send_ordinary
 from leakgauge.audits.run.querying import RunQueue
@@ -169,6 +175,7 @@ class AuditRunner:
         setup, plan, candidates = self.setup, self.plan, self.setup.records.candidates
         # The model is served first, so that a fault in the service costs no training.
         with self._served(clients) as connect:
+            setup = self.setup = with_chosen_family(setup, plan, checks, self._sampled)
             references = train_references(setup)
             with connect(clients.of(next(iter(plan.runs)))) as target:
                 service = target.describe(candidates)
@@ -211,6 +218,7 @@ class AuditRunner:
         budget, sample = self.setup.options.budget, accuracy_sample(self.setup)
         accuracy_run = run_for_accuracy(self.setup, self.plan)
         reserved = sample.queries_beside_a_run if accuracy_run else 0
+        reserved += queries_to_choose(self.setup, self.plan)
         for name in self.plan.all_runs:
             for_checks = max(reserved + checks.rechecked, checks.queries + checks.unconfirmed)
             queue.make(name, None if budget is None else budget - for_checks)

@@ -18,6 +18,7 @@ from leakgauge_proto import prediction_pb2 as wire
 from leakgauge_proto.tensors import decode, encode
 
 MAX_VIEWS = 18
+_MAX_FAMILY_COLUMNS = 300  # a longer row is most likely pixels or an embedding
 LARGEST = float(np.finfo(np.float32).max)  # most models compute in float32
 TOO_LARGE = f"inputs hold infinity, or a number beyond ±{LARGEST:.1e}"
 
@@ -53,6 +54,12 @@ class InputKind:
 
     def __init__(self, spec: InputSpec) -> None:
         self.spec = spec
+
+    @property
+    def suits_families(self) -> bool:
+        """Whether a record is a short row of values, such as forests and boosted trees take."""
+        shape = self.spec.shape
+        return len(shape) == 1 and shape[0] <= _MAX_FAMILY_COLUMNS and not self.is_one_value
 
     @classmethod
     def claims(cls, shape: tuple[int, ...], columns: tuple[str, ...] | None) -> bool:

@@ -13,6 +13,7 @@ from leakgauge_models.runtimes.adapter import ModelAdapter
 from leakgauge_models.runtimes.aligned import Aligned
 from leakgauge_models.runtimes.general_options import TaskName
 from leakgauge_models.tasks import Model, OutputKind
+from leakgauge_models.training.family_models import FamilyModel
 
 
 class Reading(Settings):
@@ -27,7 +28,7 @@ class Reading(Settings):
 class ExternalRecipe(Settings):
     """What a folder records of such a trainer. Nothing is imported or loaded by this name."""
 
-    kind: Literal["like", "trainer"]
+    kind: Literal["like", "trainer", "family"]
     name: str
     fingerprint: str
     pixels: Pixels
@@ -59,6 +60,8 @@ class ExternalRecipe(Settings):
 
     def load_model(self, file: Path, candidates: Dataset) -> Model:
         """Loads the model that was stored beside a reference's file."""
+        if self.kind == "family":
+            return FamilyModel.load(file, candidates)
         _, metadata = read_arrays(file, "signals.trained")
         suffix = metadata.get("runtime")
         if not suffix:

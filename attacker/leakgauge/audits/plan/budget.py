@@ -10,6 +10,8 @@ from leakgauge.references.pretrained import PretrainedModel, expected_tokens
 from leakgauge.targets import Description
 from leakgauge_models.data import Dataset
 
+_MIN_TO_CHOOSE, _MAX_TO_CHOOSE = 100, 500
+
 
 class QueryRange(NamedTuple):
     """A search's cost depends on the model, so a count of queries is known only within a range."""
@@ -82,12 +84,27 @@ def run_for_accuracy(setup: AuditSetup, plan: AuditPlan) -> str | None:
     return None
 
 
+def queries_to_choose(setup: AuditSetup, plan: AuditPlan) -> int:
+    """Counts the queries that an endpoint is sent only to choose the references' family.
+
+    They take no room from the run that scores every record. Where there is no such run, the checks
+    ask for a sample before training anyway, and the choice goes by that.
+    """
+    if not (setup.references.chooses_family and run_for_accuracy(setup, plan)):
+        return 0
+    everyone = len(setup.records.member)
+    room = query_cap(setup) - everyone - accuracy_sample(setup).queries_beside_a_run
+    wanted = min(everyone, max(_MIN_TO_CHOOSE, min(_MAX_TO_CHOOSE, everyone // 4)))
+    return int(max(0, min(wanted, room)))
+
+
 def total_queries(setup: AuditSetup, plan: AuditPlan) -> QueryRange:
     """Counts the queries of the whole audit. Most checks count only at a live endpoint."""
     checks = 0
     if setup.is_live:
         sample = accuracy_sample(setup)
         checks = sample.queries_beside_a_run if run_for_accuracy(setup, plan) else sample.queries
+        checks += queries_to_choose(setup, plan)
     elif of_deployed := deployed_sample(setup):
         checks = of_deployed.queries
     ranges = [new_queries(plan, name) for name in plan.all_runs]

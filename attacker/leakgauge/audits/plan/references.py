@@ -8,6 +8,7 @@ from leakgauge.audits.read.persons import Units
 from leakgauge.audits.read.records import Records
 from leakgauge.audits.sources import ModelSource
 from leakgauge.references.designs import matched_share
+from leakgauge.references.family_search import Choice
 from leakgauge.references.folder import design_for, reference_count
 from leakgauge.references.pretrained import PretrainedModel
 from leakgauge_models.common import LeakgaugeError
@@ -23,6 +24,16 @@ class ReferencePlan:
     units: Units
     matched: bool  # whether they are meant to be like the model, and not just built-in networks
     is_own_training: bool  # whether the trainer is known to be the model's, and not assumed
+    # Whether neither the owner nor the model said how to train. Such references must be shown to
+    # answer as the model does, and even then they are not `matched`.
+    is_guessed: bool = False
+    # Where a family is chosen to suit the model: the plan that this replaces, and what was chosen.
+    without_family: "ReferencePlan | None" = None
+    choice: Choice | None = None
+
+    @property
+    def chooses_family(self) -> bool:
+        return self.without_family is not None
 
     @property
     def own_share(self) -> float:
@@ -53,6 +64,8 @@ class ReferencePlan:
     def __str__(self) -> str:
         if self.trainer is None:
             return "no references"
+        if self.chooses_family and self.choice is None:
+            return f"{self.count} references of the family that answers most like the model"
         return f"{self.count} references {self.trainer}"
 
 
@@ -82,12 +95,15 @@ def plan_references(
     # A network's file does not say how it was trained, so usual settings stand in for its own.
     is_network = source.is_network or base is not None
     is_assumed = is_network and not (choice.named or source.records_recipe)
+    is_directed = choice.named or choice.is_tuned or choice.epsilon is not None
     return ReferencePlan(
         trainer=trainer,
         pairs=options.pairs,
         units=records.units,
         matched=matched,
         is_own_training=trained_the_model or (matched and not is_assumed),
+        is_guessed=bool(options.pairs)
+        and not (matched or is_directed or options.data.audits_recipe),
     )
 
 

@@ -52,6 +52,8 @@ def command_hash(setup: AuditSetup, own_answers: Array | None) -> str:
         "endpoints": setup.description.endpoints,
         "policy": setup.policy or {},
     }
+    if setup.references.chooses_family:
+        asked["recipe"] = "a family, chosen by the replies"
     return digest(asked, records.member, own_answers)
 
 
@@ -59,6 +61,7 @@ def start_or_resume(
     journal: Journal, setup: AuditSetup, plan: AuditPlan, own_answers: Array | None
 ) -> Start:
     """Goes on from the journal if it is this audit's, and otherwise writes a new one."""
+    setup = _without_family(journal, setup, own_answers) or setup
     command = command_hash(setup, own_answers)
     _migrate(journal, setup, command, own_answers)
     header = JournalHeader.of(setup.description, command)._replace(quota=setup.quota)
@@ -78,6 +81,21 @@ def start_or_resume(
         description = replace(description, quota_remaining=earlier.quota)
     as_begun = replace(setup, quota=earlier.quota, description=description)
     return Start(as_begun, _stored_plan(journal), earlier.tag, is_resumed=True)
+
+
+def _without_family(
+    journal: Journal, setup: AuditSetup, own_answers: Array | None
+) -> AuditSetup | None:
+    """Gives the setup of an audit that began with no family chosen, and has paid for replies so."""
+    if setup.references.without_family is None or journal.command is None:
+        return None
+    plain = replace(setup, references=setup.references.without_family)
+    command = command_hash(plain, own_answers)
+    _migrate(journal, plain, command, own_answers)
+    earlier = journal.interrupted(JournalHeader.of(setup.description, command))
+    if earlier is None or _limit(setup.quota) > _limit(earlier.quota):
+        return None
+    return plain
 
 
 def _migrate(journal: Journal, setup: AuditSetup, command: str, own_answers: Array | None) -> None:
