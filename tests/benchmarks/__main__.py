@@ -14,6 +14,7 @@ from benchmarks import (
     misread,
     recipes,
     rest,
+    risks,
     searching,
     serving,
     training,
@@ -38,6 +39,7 @@ PARTS = {
     "calibration": audits.calibration,
     "misread": misread.misread_audits,
     "recipes": recipes.recipe_audits,
+    "risk": risks.risk,
     "matched": audits.matched_references,
     "resnet18": fine_tuning.resnet18,
     "audit-time": audits.audit_time,
@@ -55,7 +57,7 @@ parser.add_argument("--images", default="fashion-mnist", metavar="DATA", help="f
 parser.add_argument("--texts", metavar="FILE.jsonl", help="for language-model; default: made up")
 parser.add_argument("--tables", type=Path, metavar="DIR", help="the four real tables")
 parser.add_argument("--exact-only", action="store_true", help="no near matches, for searches")
-parser.add_argument("--only", default="", metavar="TEXT", help="the worst requests named so")
+parser.add_argument("--only", default="", metavar="TEXT", help="only the cases named so")
 options = parser.parse_args()
 if unknown := set(options.parts) - set(PARTS):
     parser.error(f"there is no part {min(unknown)}")

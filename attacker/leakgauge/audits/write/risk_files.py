@@ -10,11 +10,13 @@ from matplotlib.figure import Figure
 from leakgauge.audits.folder import IMAGES_FILE, RISK_FILE
 from leakgauge.audits.judge.groups import group_names
 from leakgauge.audits.judge.result import AuditResult
+from leakgauge.audits.judge.risk import risk_of
 from leakgauge.audits.read.records import Records
 from leakgauge_models.common import Array, printable, replacing, write_csv
 from leakgauge_models.data.dataset import NO_LABEL
 
 _ACROSS = 8  # images in a row
+_RISK_DECIMALS = 3
 
 
 def write_risk(result: AuditResult, out: Path, images: int) -> None:
@@ -52,10 +54,23 @@ def write_risk(result: AuditResult, out: Path, images: int) -> None:
         columns["by"] = group_names(records.by)
         columns["flagged_in_class"] = in_class.astype(int)
         columns["flagged_in_by"] = in_column.astype(int)
+    columns |= _risk_columns(result)
     rows = zip(*(column[order].tolist() for column in columns.values()), strict=True)
     write_csv(out / RISK_FILE, list(columns), rows)
     if images:
         _draw(records, order[records.member[order]][:images], out / IMAGES_FILE)
+
+
+def _risk_columns(result: AuditResult) -> dict[str, Array]:
+    """The columns are blank where the risk is not known, since 0 would say that there is none."""
+    unit = result.units.of_record
+    risk = risk_of(result)
+    if risk is None:
+        return dict.fromkeys(("risk", "risk_if_removed"), np.full(len(unit), None))
+    return {
+        "risk": risk.if_member[unit].round(_RISK_DECIMALS),
+        "risk_if_removed": risk.if_removed[unit].round(_RISK_DECIMALS),
+    }
 
 
 def _flagged_in_groups(result: AuditResult, by: str) -> Array:
