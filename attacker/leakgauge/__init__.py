@@ -15,6 +15,8 @@ _HOMES = {
     "InferenceTarget": "leakgauge.targets.remote.inference",
     "LeakgaugeError": "leakgauge_models.common.errors",
     "LocalTarget": "leakgauge.targets.local",
+    "LookupResult": "leakgauge.lookups.result",
+    "Match": "leakgauge.lookups.result",
     "RemoteTarget": "leakgauge.targets.remote.service",
     "Report": "leakgauge.reports.report",
     "Run": "leakgauge.runs.folder",
@@ -24,6 +26,7 @@ _HOMES = {
     "demo": "leakgauge.demos.api",
     "estimate": "leakgauge.runs.api",
     "harden": "leakgauge.remedies.api",
+    "lookup": "leakgauge.lookups.api",
     "rank": "leakgauge.rankings.api",
     "report": "leakgauge.reports.api",
     "study": "leakgauge.studies.api",
@@ -38,6 +41,8 @@ __all__ = [
     "InferenceTarget",
     "LeakgaugeError",
     "LocalTarget",
+    "LookupResult",
+    "Match",
     "RemoteTarget",
     "Report",
     "Run",
@@ -47,6 +52,7 @@ __all__ = [
     "demo",
     "estimate",
     "harden",
+    "lookup",
     "rank",
     "report",
     "study",
@@ -60,6 +66,8 @@ if TYPE_CHECKING:
     from leakgauge.comparisons.comparison_report import ComparisonReport
     from leakgauge.demos.api import demo
     from leakgauge.demos.traffic import traffic
+    from leakgauge.lookups.api import lookup
+    from leakgauge.lookups.result import LookupResult, Match
     from leakgauge.rankings.api import rank
     from leakgauge.remedies.api import harden
     from leakgauge.remedies.harden_report import HardenReport

@@ -11,7 +11,7 @@ from typing import Any
 from typer import BadParameter, Exit
 
 import leakgauge
-from leakgauge.cli import attack_flags, audit_flags
+from leakgauge.cli import attack_flags, audit_flags, lookup_flags
 from leakgauge.cli.printing import print_estimate, print_report, print_run, print_summary
 from leakgauge_models.cli.program import Program
 
@@ -140,6 +140,27 @@ def compare(**arguments: Any) -> None:
         verdict = leakgauge.compare(**arguments)
     print_summary(verdict)
     _exit_if_a_gate_failed(verdict.gate_failures)
+
+
+@program.command(
+    _OWNER,
+    lookup_flags.LOOKUP,
+    example="""
+    # The example in `leakgauge audit --help` leaves this folder.
+    leakgauge lookup report P017
+    """,
+)
+def lookup(**arguments: Any) -> None:
+    """Say what an audit knows of one record or person.
+
+    It says whether she was identified, how exposed she is, and what deleting her records and
+    retraining would change. It reads only the audit's folder, and writes nothing. The answer is
+    about individuals, so keep it private. It exits with 1 if an id is not in the audit.
+    """
+    result = leakgauge.lookup(**arguments)
+    print(result.text)
+    if result.unknown:
+        raise Exit(1)
 
 
 @program.command(
