@@ -30,20 +30,26 @@ class Lira(Method):
     def price(self, context: AttackContext) -> QueryCost:
         return QueryCost(self.views, self.views)
 
+    def prefetch(self, rows: Array, context: AttackContext) -> None:
+        references = context.references
+        if references.are_sampled and self.views == 1:
+            references.signals_at(np.concatenate([rows, references.folder.pooled_rows]))
+
     def prepare(self, oracle: Oracle, context: AttackContext) -> Scorer:
         references = context.references
         trained = references.trained
         limit = references.signal_limit
-        plain = references.signals.clip(-limit, limit)
 
         def signals(rows: Array) -> Array:
             """The references' signals, [views, references, rows]."""
             if self.views == 1:
-                return plain.take(rows, axis=1)[None]
+                return references.signals_at(rows).clip(-limit, limit)[None]
             by_model = [model.signals(rows, self.views) for model in references.models]
             return np.stack(by_model, axis=1).clip(-limit, limit)
 
-        sample = spread(len(oracle.labels), _POOLED_RECORDS if self.views > 1 else plain.shape[1])
+        sample = references.folder.pooled_rows
+        if self.views > 1:
+            sample = spread(len(oracle.labels), _POOLED_RECORDS)
         pooled = [gaussians.pool(view, trained.take(sample, axis=1)) for view in signals(sample)]
 
         def score(rows: Array) -> Scored:

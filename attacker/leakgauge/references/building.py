@@ -1,18 +1,28 @@
 """Trains the references that a REFS folder lacks. The `fit_` functions run in workers."""
 
 import time
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 
 from leakgauge.references import folder as files
-from leakgauge.references.folder import MANIFEST_FILE, ReferenceFolder, ReferencesManifest
+from leakgauge.references.folder import (
+    MANIFEST_FILE,
+    DisguisedFolder,
+    ReferenceFolder,
+    ReferencesManifest,
+)
 from leakgauge.references.local_pool import tick
+from leakgauge.references.reference import Reference
 from leakgauge.references.workers import Workers
 from leakgauge_models.common import LeakgaugeError, rng_for, say
 from leakgauge_models.common.ownership import keep_private, remove_files, require_absent
 from leakgauge_models.common.storage import digest, exclusive_lock, write_arrays
 from leakgauge_models.data import Dataset
+from leakgauge_models.inputs import Disguise
+from leakgauge_models.tasks import Disclosure, Model
 from leakgauge_models.training import Recipe, Trainer
 
 DEFAULT_PAIRS = 8
@@ -34,8 +44,12 @@ def build_references(
     seed: int,
     workers: Workers,
     share: float | None = None,
+    disguises: Sequence[Disguise] = (),
 ) -> ReferenceFolder:
-    """Trains what the folder lacks. Each reference trains on `share` of the candidates, or half."""
+    """Trains what the folder lacks. Each reference trains on `share` of the candidates, or half.
+
+    `disguises` are those that runs with this seed will use, which the workers can prepare for.
+    """
     trainer.require_trainable(candidates)
     if pairs is not None and not 1 <= pairs <= MAX_PAIRS:
         raise LeakgaugeError(f"--pairs must be from 1 to {MAX_PAIRS:,}.")
@@ -60,7 +74,7 @@ def build_references(
         if auxiliary is not None:
             auxiliary.save(out / files.AUXILIARY_FILE)
         folder = ReferenceFolder(out)
-        _train_missing(folder, trainer, workers)
+        _train_missing(folder, trainer, workers, disguises)
     return folder
 
 
@@ -87,7 +101,9 @@ def _require_same(stored: ReferencesManifest, wanted: ReferencesManifest, out: P
             )
 
 
-def _train_missing(folder: ReferenceFolder, trainer: Trainer, workers: Workers) -> None:
+def _train_missing(
+    folder: ReferenceFolder, trainer: Trainer, workers: Workers, disguises: Sequence[Disguise]
+) -> None:
     count = files.reference_count(folder.manifest.design, folder.manifest.pairs)
     progress = workers.progress
     missing = [index for index in range(count) if folder.training_seconds(index) is None]
@@ -101,7 +117,7 @@ def _train_missing(folder: ReferenceFolder, trainer: Trainer, workers: Workers) 
         say(f"{path} is damaged or out of date; training it again.", progress and path.exists())
     if len(missing) < count:
         say(f"{count - len(missing)} of the {count} references are already done.", progress)
-    tasks = [partial(fit_reference, trainer, index) for index in missing]
+    tasks = [partial(fit_reference, trainer, index, disguises) for index in missing]
     workers = replace(workers, uses_gpu=trainer.uses_gpu)
     title = f"Training {len(missing)} references"
     workers.run(title, folder.path, tasks, trainer.steps, trainer.files)
@@ -111,7 +127,7 @@ def _train_missing(folder: ReferenceFolder, trainer: Trainer, workers: Workers) 
 _opened = lru_cache(maxsize=1)(ReferenceFolder)
 
 
-def fit_reference(trainer: Trainer, index: int, path: Path) -> None:
+def fit_reference(trainer: Trainer, index: int, disguises: Sequence[Disguise], path: Path) -> None:
     """Trains the reference of this index, and stores it in the REFS folder at `path`."""
     folder = _opened(path)
     started = time.perf_counter()
@@ -127,6 +143,22 @@ def fit_reference(trainer: Trainer, index: int, path: Path) -> None:
         made_from=digest(manifest.made_from, index),
         seconds=f"{time.perf_counter() - started:.2f}",
     )
+    if model.model is not None:
+        _answer_in_disguise(folder, index, model.model, disguises)
+
+
+def _answer_in_disguise(
+    folder: ReferenceFolder, index: int, model: Model, disguises: Sequence[Disguise]
+) -> None:
+    """Stores a reference's outputs for disguised records now, which spares loading it later."""
+    folder.loaded = {index: model}
+    try:
+        for disguise in disguises:
+            with suppress(LeakgaugeError):  # the run that needs them will report it
+                disguised = DisguisedFolder(folder, disguise, folder.manifest.seed)
+                Reference(disguised, index, Disclosure()).signals_at(disguised.pooled_rows)
+    finally:
+        folder.loaded = None
 
 
 def fit_auxiliary_model(recipe: Recipe, index: int, path: Path) -> None:

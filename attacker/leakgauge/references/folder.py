@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 from pydantic import Field
 
 from leakgauge.references.designs import ComplementaryPairs, Design, Folds
-from leakgauge_models.common import LeakgaugeError
+from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.common.ownership import contains
 from leakgauge_models.common.settings import Manifest
 from leakgauge_models.common.spelling import places_among
@@ -25,6 +26,7 @@ CANDIDATES_FILE = "candidates.npz"
 AUXILIARY_FILE = "auxiliary.npz"
 LIKE_FOLDER = "like"  # on a cluster's worker: the trainer's files
 _MAX_KEPT_BYTES = 2**28
+_MAX_POOLED_IN_DISGUISE = 10_000
 _MODEL_FILE = re.compile(r"models/pair\d{3}[ab]\.\w+|derived/[\w-]+-[0-9a-f]{24}\.safetensors")
 
 
@@ -107,6 +109,11 @@ class ReferenceFolder:
         fingerprint = self.manifest.auxiliary_fingerprint
         return None if fingerprint is None else self._data(AUXILIARY_FILE, fingerprint)
 
+    @property
+    def pooled_rows(self) -> Array:
+        """The candidates over which a statistic of all the references' signals is taken."""
+        return np.arange(len(self.candidates))
+
     def model_file(self, index: int) -> Path:
         return self.path / "models" / f"pair{index // 2:03}{'ab'[index % 2]}.safetensors"
 
@@ -156,6 +163,12 @@ class DisguisedFolder(ReferenceFolder):
         self.undisguised = folder
         self.candidates = folder.candidates.disguised(disguise, seed)
         self.auxiliary = folder.auxiliary.disguised(disguise, seed) if folder.auxiliary else None
+
+    @property
+    def pooled_rows(self) -> Array:
+        """Of many candidates only an even sample, since every reference must be run on them."""
+        count = min(len(self.candidates), _MAX_POOLED_IN_DISGUISE)
+        return np.arange(count) * len(self.candidates) // count
 
     def derived_file(self, kind: str, *depends_on: object) -> Path:
         auxiliary = self.auxiliary.fingerprint if self.auxiliary else None

@@ -20,7 +20,8 @@ from leakgauge_models.data import Dataset
 from leakgauge_models.tasks import Disclosure, Model, ModelSpec, task_named
 
 _VALUES_AT_ONCE = 2**20
-_ROWS_AT_ONCE = 1024
+_MIN_ROWS_AT_ONCE = 1024
+_MAX_ROWS_AT_ONCE = 8192
 
 
 class Reference(Oracle):
@@ -51,6 +52,8 @@ class Reference(Oracle):
         super().__init__(spec, disclosure, folder.candidates)
         self.fingerprint = digest(folder.manifest.made_from, index)
         self.trained = self._stored("trained")  # a mask [N] of the candidates
+        self._signals = np.zeros(len(self.trained))  # those that `signals_at` has worked out
+        self._has_signal = np.zeros(len(self.trained), bool)
 
     @cached_property
     def losses(self) -> Array:
@@ -69,6 +72,16 @@ class Reference(Oracle):
     def all_signals(self) -> Array:
         """Every candidate's signal [N], as the target's policy would show it."""
         return np.asarray(self.signals(np.arange(len(self.labels)))[0])
+
+    def signals_at(self, rows: Array) -> Array:
+        """The signals of these candidates. Under a disguise, the model is run on no others."""
+        if self.folder is self.folder.undisguised:
+            return np.asarray(self.all_signals[rows])
+        missing = np.unique(rows[~self._has_signal[rows]])
+        if len(missing):
+            self._signals[missing] = self.signals(missing)[0]
+            self._has_signal[missing] = True
+        return np.asarray(self._signals[rows])
 
     def answers_like(self, other: "Reference") -> bool:
         """Whether the two give the same output for every candidate."""
@@ -155,7 +168,10 @@ class Reference(Oracle):
 
     def _outputs_of(self, inputs_of: Callable[[Array], Array], rows: Array) -> Array:
         model = self.load()
-        parts = np.array_split(rows, len(rows) // _ROWS_AT_ONCE + 1)
+        # A forest spends as long on each call as on a thousand rows, so narrow records go together.
+        fitting = _VALUES_AT_ONCE // self.folder.candidates.x[0].size
+        at_once = int(np.clip(fitting, _MIN_ROWS_AT_ONCE, _MAX_ROWS_AT_ONCE))
+        parts = np.array_split(rows, len(rows) // at_once + 1)
         return joined([model.predict(inputs_of(part)) for part in parts])
 
     def _disclose(self, outputs: Array, purpose: str) -> Array:

@@ -94,6 +94,15 @@ class References:
         """Each reference's signal for each candidate, [references, N]."""
         return np.stack([model.all_signals for model in self.models])
 
+    def signals_at(self, rows: Array) -> Array:
+        """The same for some candidates, [references, rows]. Under a disguise, that costs less."""
+        return np.stack([model.signals_at(rows) for model in self.models])
+
+    @property
+    def are_sampled(self) -> bool:
+        """Whether they should be run only on the candidates that are needed."""
+        return bool(self.models) and len(self.folder.pooled_rows) < len(self.folder.candidates)
+
     @property
     def recipe(self) -> Recipe | None:
         """Their recipe, if they are built-in networks."""
@@ -103,8 +112,10 @@ class References:
     @cached_property
     def signal_limit(self) -> float:
         """The size to which signals are clipped. A built-in network's never need it."""
+        if self.recipe:
+            return np.inf
         first = self.models[0]
-        return np.inf if self.recipe else first.task.signal_limit(self.signals, first.disclosure)
+        return first.task.signal_limit(self.signals_at(self.folder.pooled_rows), first.disclosure)
 
     def auxiliary_model_losses(self) -> Array:
         """Losses [models, N] of models that train, on first use, on the auxiliary data alone."""

@@ -34,6 +34,7 @@ class Plan:
     notes: list[str] = field(default_factory=list)
     rows: Array | None = None  # in place of the top of the ranking
     cover: Dataset | None = None  # by default, the auxiliary records
+    stand_ins: int | None = None  # the most references that play the target, to set the threshold
     # Whether to withhold a threshold that the target's scores speak against. An audit or a study
     # need not: it has the truth, and reports the rate that the threshold really gave.
     confirms_threshold: bool = False
@@ -128,7 +129,7 @@ class Plan:
             set_up_records = self.method.set_up_records(context)
             if set_up_records:
                 return KnownNonMembers(set_up_records, settings.fpr)
-        calibrator = ThresholdCalibrator(self.method, context, settings.rehearsals)
+        calibrator = ThresholdCalibrator(self.method, context, settings.rehearsals, self.stand_ins)
         return Rehearsed(calibrator, settings.ranking, self.ranking_references, settings.fpr)
 
     def _require_possible(self) -> None:

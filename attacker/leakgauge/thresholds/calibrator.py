@@ -53,7 +53,8 @@ class _StandIn:
         if not len(missing):
             return np.asarray(self._scores[rows])
         method, context = self._method, self._context
-        if method.has_fixed_queries(context) and method.price(context).is_one_a_record:
+        is_plain = method.has_fixed_queries(context) and method.price(context).is_one_a_record
+        if is_plain and not context.references.are_sampled:
             # All at once, so that the scorer's copy of the other references' signals can go.
             scorer = method.prepare(self.model, context)
             self._scores = scorer(np.arange(len(self._scores))).scores
@@ -67,13 +68,22 @@ class _StandIn:
 
 
 class ThresholdCalibrator:
-    """Sets a method's thresholds from rehearsals, on at most `records` records if that is given."""
+    """Sets a method's thresholds from rehearsals.
 
-    def __init__(self, method: Method, context: AttackContext, records: int | None = None) -> None:
+    They take at most so many `records` and `stand_ins`, where those are given.
+    """
+
+    def __init__(
+        self,
+        method: Method,
+        context: AttackContext,
+        records: int | None = None,
+        stand_ins: int | None = None,
+    ) -> None:
         self._method = method
         self._context = context
         self._records = records
-        models = context.references.models
+        models = context.references.models[:stand_ins]
         self.has_work = bool(models) and records != 0
         self._stand_ins = [
             _StandIn(model, method, context) for model in models[: method.max_stand_ins]
@@ -167,7 +177,7 @@ class ThresholdCalibrator:
         scores = []
         shown = context.references.workers.progress
         with progress_bar("Rehearsing the threshold on references", len(chosen), shown) as advance:
-            if maximum is not None:
+            if maximum is not None or context.references.are_sampled:
                 # With the run's own rows, so that each reference is loaded and searched once.
                 order, _ = ranked(ranking, rankers, len(context.candidates), context.seed)
                 self._method.prefetch(np.concatenate([*chosen.values(), order[places]]), context)

@@ -11,6 +11,7 @@ from numpy.random import Generator
 from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.data import Dataset, TableSchema
 from leakgauge_models.data.dataset import NO_LABEL
+from leakgauge_models.tasks import Model
 from leakgauge_models.training.external_recipe import ExternalRecipe
 from leakgauge_models.training.privacy import Privacy
 from leakgauge_models.training.progress import Step
@@ -24,6 +25,7 @@ class Trained(NamedTuple):
     save: Callable[..., None]  # (file, arrays, **metadata): stores the model with those
     # Gives every candidate's label [N], where the model may have a threshold of its own.
     decisions: Callable[[], Array | None] = lambda: None
+    model: Model | None = None  # the model itself, where it answers as it will once it is loaded
 
 
 @dataclass(frozen=True)

@@ -97,7 +97,7 @@ class ExternalTrainer(Trainer):
                 **metadata,
             )
 
-        return Trained({"logits": outputs}, save, lambda: own_decisions(model, candidates))
+        return Trained({"logits": outputs}, save, lambda: own_decisions(model, candidates), model)
 
     def trial_seconds(self, candidates: Dataset, sample: Dataset) -> tuple[float, float]:
         started = time.perf_counter()

@@ -12,6 +12,7 @@ from leakgauge.methods import make_method
 from leakgauge.methods.base import Needs, QueryCost
 from leakgauge.runs.tactics import Tactics
 from leakgauge_models.common import Array
+from leakgauge_models.inputs import Disguise
 
 MIN_NON_MEMBERS = 200  # with fewer, none can be spared to calibrate the monitor
 MAX_PROBED = 500
@@ -30,9 +31,7 @@ def careful_runs(
 
     Each scores the top `ranked` records. `repeats` is how many it takes to average noise away.
     """
-    if setup.policy is None or unmet_need(setup, Needs(references=True)):
-        return {}
-    if setup.options.methods and "enforce" not in setup.policy:
+    if not _tests_monitor(setup):
         return {}
     top = min(ranked, MAX_PROBED)
     runs = {"careful-plain": _careful_run("lira", top, Tactics())}
@@ -44,6 +43,19 @@ def careful_runs(
     if "label-probe" in other_runs:
         runs["careful-label-probe"] = _careful_run("label-probe", top, Tactics())
     return runs
+
+
+def careful_disguises(setup: AuditSetup) -> list[Disguise]:
+    """Gives the disguises of those runs, under which every reference will have to answer."""
+    if not _tests_monitor(setup) or setup.source.is_heavy:
+        return []
+    return [Disguise.parse(tactics.disguise) for tactics in _EVASIONS.values() if tactics.disguise]
+
+
+def _tests_monitor(setup: AuditSetup) -> bool:
+    if setup.policy is None or unmet_need(setup, Needs(references=True)):
+        return False
+    return not setup.options.methods or "enforce" in setup.policy
 
 
 def _careful_run(method: str, top: int, tactics: Tactics) -> PlannedRun:

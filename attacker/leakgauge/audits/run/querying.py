@@ -1,5 +1,6 @@
 """Makes an audit's runs against its model, within one budget."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -25,6 +26,9 @@ from leakgauge_models.common import LeakgaugeError, say, stage
 
 BUDGET_SPENT = "the budget was spent"
 QUOTA_SPENT = "the quota was spent"
+# A threshold from the references should have about so many of their non-members above it.
+_ABOVE_THRESHOLD = 20
+_MIN_STAND_INS = 4
 
 
 class _RuledOut(Exception):
@@ -171,7 +175,7 @@ class RunQueue:
         non_members = split_non_members(setup)
         context = replace(setup.context, references=references)
         cover = setup.records.candidates.take(non_members.judging)
-        plan = Plan(settings, context, description, cover=cover)
+        plan = Plan(settings, context, description, cover=cover, stand_ins=self._stand_ins(name))
         if name in self._plan.careful:
             rows = plan.selection()
             plan.rows = rows[~np.isin(rows, non_members.calibrating)]
@@ -179,6 +183,19 @@ class RunQueue:
             lender = self.runs[planned.borrows]
             plan.cache = ReplyCache(description, charged=True).read_run(lender.path)
         return plan
+
+    def _stand_ins(self, name: str) -> int | None:
+        """Gives how many references are enough to set the attacker's own threshold.
+
+        The finding does not use that threshold, and `learned` is fitted anew for each round of
+        them. The test of the monitor does use it, so its runs take as many as `attack` would.
+        """
+        planned, setup = self._plan.all_runs[name], self._setup
+        if name in self._plan.careful or not self._plan.careful or not planned.price.is_fixed:
+            return None
+        non_members_each = planned.top * (1 - (setup.references.share or 0.5))
+        enough = math.ceil(_ABOVE_THRESHOLD / setup.options.fpr / non_members_each)
+        return max(_MIN_STAND_INS, enough)
 
     def _references_under(self, description: Description) -> References:
         """Loads the references, so that they disclose only what the service does."""

@@ -1,6 +1,7 @@
 """Trains an audit's references, or takes up those that an earlier audit left in its folder."""
 
 from leakgauge.audits import folder
+from leakgauge.audits.plan.careful import careful_disguises
 from leakgauge.audits.plan.setup import AuditSetup
 from leakgauge.references import ReferenceFolder, Workers, build_references
 
@@ -22,6 +23,7 @@ def train_references(setup: AuditSetup) -> ReferenceFolder | None:
         options.seed,
         Workers(options.workers, options.cluster, options.progress),
         share,
+        careful_disguises(setup),
     )
     references.keep_models()  # searches and disguises each run them all
     return references
