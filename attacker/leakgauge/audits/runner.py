@@ -27,7 +27,7 @@ from leakgauge.audits.run.clients import ClientNames
 from leakgauge.audits.run.ordinary import ORDINARY_CLIENT, send_ordinary
 from leakgauge.audits.run.querying import RunQueue
 from leakgauge.audits.run.resuming import Start, command_hash, start_or_resume
-from leakgauge.audits.run.training import train_references
+from leakgauge.audits.run.training import starting_workers, train_references
 from leakgauge.audits.sources import Connect, MonitorSetup
 from leakgauge.audits.write.audit_report import AuditReport
 from leakgauge.audits.write.page import write_audit
@@ -174,9 +174,9 @@ class AuditRunner:
     ) -> AuditResult:
         setup, plan, candidates = self.setup, self.plan, self.setup.records.candidates
         # The model is served first, so that a fault in the service costs no training.
-        with self._served(clients) as connect:
+        with starting_workers(setup) as workers, self._served(clients) as connect:
             setup = self.setup = with_chosen_family(setup, plan, checks, self._sampled)
-            references = train_references(setup)
+            references = train_references(setup, workers)
             with connect(clients.of(next(iter(plan.runs)))) as target:
                 service = target.describe(candidates)
             queue = RunQueue(setup, plan, references, connect, clients.of, recheck)

@@ -1,5 +1,6 @@
 """Tasks in processes of this machine."""
 
+import atexit
 import gc
 import os
 import queue
@@ -91,6 +92,7 @@ def tick() -> None:
 def _start_worker(ticks: Any, parent: int, gpu_queue: Any) -> None:
     global _ticks
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)  # or the exit, which the parent waits for, walks every object
     if gpu_queue is not None:
         with suppress(queue.Empty):  # for a worker that replaces another
             os.environ[gpus.VISIBLE] = gpu_queue.get(timeout=5)

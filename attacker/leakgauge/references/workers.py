@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, wait
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from leakgauge.references.gpus import usable_gpus
 from leakgauge.references.local_pool import Pool, local_pool
 from leakgauge_models.common import progress_bar, replacing
 from leakgauge_models.common.registry import REGISTERED
+from leakgauge_models.training import Trainer
 
 # Picklable. It is given a REFS folder, and writes its result there.
 WorkerTask = Callable[[Path], None]
@@ -28,6 +29,8 @@ class Workers:
     cluster: str | None = None
     progress: bool = False
     uses_gpu: bool = False  # whether the tasks do. Without a `count`, there is then one a GPU
+    # Processes that `warming_up` started. They serve the next tasks, and end with them.
+    early: AbstractContextManager[Pool] | None = field(default=None, repr=False)
 
     @property
     def at_once(self) -> int:
@@ -49,14 +52,32 @@ class Workers:
     @contextmanager
     def started(self, folder: Path, most_tasks: int, files: Sequence[Path]) -> Iterator[RunTasks]:
         """Keeps the workers for several batches of tasks."""
-        if self.cluster is None:
-            place = local_pool(folder.resolve(), most_tasks, self.count or self._gpus() or None)
+        if self.early is not None:
+            place = self.early
+        elif self.cluster is None:
+            place = self._local_pool(folder, most_tasks)
         else:
             from leakgauge.references.cluster import cluster_pool
 
             place = cluster_pool(self.cluster, folder, files, self.progress)
         with place as pool:
             yield partial(self._finish, pool, folder)
+
+    @contextmanager
+    def warming_up(self, folder: Path, most_tasks: int, trainer: Trainer) -> Iterator["Workers"]:
+        """Starts the processes now, so that they import their libraries while the caller works."""
+        if self.cluster is not None:
+            yield self
+            return
+        workers = replace(self, uses_gpu=trainer.uses_gpu)
+        with ExitStack() as stack:
+            pool = stack.enter_context(workers._local_pool(folder, most_tasks))
+            for _ in range(min(workers.at_once, most_tasks)):
+                pool.submit(partial(_run_with, REGISTERED, partial(_warm_up, trainer)))
+            yield replace(workers, early=_until_done(pool, stack))
+
+    def _local_pool(self, folder: Path, most_tasks: int) -> AbstractContextManager[Pool]:
+        return local_pool(folder.resolve(), most_tasks, self.count or self._gpus() or None)
 
     def _gpus(self) -> list[str]:
         return usable_gpus() if self.uses_gpu else []
@@ -75,6 +96,18 @@ class Workers:
                             scratch.write_bytes(content)
                 # A cluster's workers send no ticks, so there only a finished task counts.
                 advance(pool.new_ticks() if pool.new_ticks else len(done) * ticks)
+
+
+@contextmanager
+def _until_done(pool: Pool, owner: ExitStack) -> Iterator[Pool]:
+    """Lends a pool, and then closes the stack that holds it, which frees its memory."""
+    with owner:
+        yield pool
+
+
+def _warm_up(trainer: Trainer, folder: Path) -> None:
+    with suppress(Exception):  # training will meet the same fault, and report it
+        trainer.warm_up()
 
 
 def _has_failed(future: Future[Any]) -> bool:

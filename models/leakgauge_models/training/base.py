@@ -84,6 +84,10 @@ class Trainer(ABC):
         """Returns the trainer with some settings changed, by the names of its own library."""
         raise NotImplementedError
 
+    def warm_up(self) -> None:
+        """Imports or loads what `fit` will need, in a worker that has nothing to do yet."""
+        return
+
     def require_trainable(self, data: Dataset) -> None:
         """Refuses records that it cannot train on, before any work starts."""
         if len(data) < 4 or (len(data.classes) < 2 and data.classes != NO_LABEL):

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from importlib import import_module
 from typing import Any, Self
 
 import numpy as np
@@ -60,6 +61,9 @@ class RecipeTrainer(Trainer):
     def require_releasable(self, candidates: Dataset, member: Array) -> None:
         if self.privacy:
             require_public_facts(candidates, member)
+
+    def warm_up(self) -> None:
+        import_module("leakgauge_models.training.loop")
 
     def recipe_for(self, candidates: Dataset) -> Recipe:
         return self.recipe

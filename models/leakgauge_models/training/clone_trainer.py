@@ -81,6 +81,9 @@ class CloneTrainer(ExternalTrainer):
     def load(self) -> Runtime:
         return _original(self.source, self.options, self.recipe).with_changes(self.changes)
 
+    def warm_up(self) -> None:
+        self.load()
+
     def as_fitted(self, data: Dataset) -> Dataset:
         """Returns the records with the model's own classes, in its order."""
         original = self.load()
