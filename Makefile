@@ -4,12 +4,13 @@ INSTALLED := .venv/.installed
 INSTALLED_BARE := .venv/.installed-bare
 FLOORS := .venv/floors
 STUBS ?= proto
+PRINT_PACKAGES := import sysconfig; print(sysconfig.get_path("purelib"))
 TWO_WORKERS := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 MLSERVER ?= .venv/mlserver/bin/mlserver
 export MLSERVER
 
-.PHONY: install demo test long floors lint stubs mlserver install-servers servers bench
+.PHONY: install demo test long floors lint stubs mlserver install-servers servers sacroml bench
 
 install: $(INSTALLED)
 
@@ -90,7 +91,17 @@ servers: install-servers
 	.venv/triton/bin/pip install --quiet --no-compile nvidia-pytriton==0.7.0
 	touch $@
 
-bench: install mlserver
+# A peer for the benchmarks, in an environment of its own, since it needs an older pandas. It sees
+# our packages after its own, so both train with one scikit-learn and torch is installed once.
+sacroml: .venv/sacroml/.installed
+
+.venv/sacroml/.installed: | install
+	$(PYTHON) -m venv .venv/sacroml
+	$(BIN)/python -c '$(PRINT_PACKAGES)' > "$$(.venv/sacroml/bin/python -c '$(PRINT_PACKAGES)')/shared.pth"
+	.venv/sacroml/bin/pip install --quiet sacroml==2.0.1
+	touch $@
+
+bench: install mlserver sacroml
 	$(BIN)/pip install --quiet adversarial-robustness-toolbox==1.20.1 foolbox==3.3.4
 	PYTHONPATH=tests $(BIN)/python -m benchmarks $(BENCH)
 

@@ -49,9 +49,9 @@ def write_clinic(folder):
     return model
 
 
-def noisy_table(rows=600, columns=6, noise=1.0):
+def noisy_table(rows=600, columns=6, noise=1.0, seed=0):
     """Numbers that a float32 holds, and labels that a forest can only fit by memorising them."""
-    random = np.random.default_rng(0)
+    random = np.random.default_rng(seed)
     x = random.integers(-128, 128, (rows, columns)) / 64
     table = pd.DataFrame(x, columns=[f"x{n}" for n in range(columns)])
     return table.assign(label=(x[:, 0] + noise * random.normal(size=rows) > 0).astype(int))
