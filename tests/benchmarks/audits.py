@@ -31,8 +31,16 @@ from simulations import DESIGNS, coverage, visits
 AUDITS = 200
 
 
+def outputs_only():
+    """Stores only the outputs of cloned references, which is all that one-query methods read."""
+    return patch("leakgauge_models.training.external._save_beside", return_value="")
+
+
 def _null_audit(folder, design, seed):
-    """A real audit of a forest that was trained on other records of the same source."""
+    """A real audit of a forest that was trained on other records of the same source.
+
+    The references' recipe counts as guessed, so that the calibrated scorer is among the runs.
+    """
     logging.disable()
     members, others, rare, each = design
     table = visits(np.random.default_rng(seed), 2 * members + others, each, rare)
@@ -41,27 +49,35 @@ def _null_audit(folder, design, seed):
     forest.fit(strangers.drop(columns=["label", "patient"]), strangers["label"])
     given = {"members": inside, "non_members": table[2 * members * each :], "seed": seed}
     given |= {
-        "pairs": 5,
+        "pairs": 2,
         "methods": ["learned", "lira", "rmia", "loss"],
         "out": folder / f"null-{seed}",
     }
-    with one_process():
+    as_guessed = patch.object(ReferencePlan, "knows_recipe", False)
+    no_pictures = patch("leakgauge.audits.write.page.pictures", return_value=[])
+    with one_process(), as_guessed, outputs_only(), no_pictures:
         figures = leakgauge.audit(forest, person="patient" if each > 1 else None, **given).figures
     shutil.rmtree(given["out"])
-    return figures["leakage_detected"] is True, figures["confounded"]
+    was_run = any(run["name"] == "calibrated" for run in figures["runs"])
+    # It is left out only where the files seem to differ.
+    assert was_run or "between the two files" in figures["not_run"]["calibrated"]
+    return figures["leakage_detected"] is True, figures["confounded"], was_run
 
 
 def calibration(folder, options):
     for name, design in DESIGNS.items():
+        if options.only not in name:
+            continue
         with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
             made = pool.map(
                 partial(_null_audit, folder / name.replace("/", "-"), design), range(AUDITS)
             )
-            detected, confounded = np.sum([*made], axis=0)
+            detected, confounded, calibrated = np.sum([*made], axis=0)
         covered = (f"{coverage(design, AUDITS, rate)} at {rate:.0%}" for rate in (0.05, 0.2, 0.6))
         print(
             f"{name}, of {AUDITS}: with no leakage {detected} detect some, and {confounded} are "
-            f"called confounded. The interval covers the true TPR in {', '.join(covered)}",
+            f"called confounded. The calibrated scorer ran in {calibrated}. "
+            f"The interval covers the true TPR in {', '.join(covered)}",
             flush=True,
         )
 

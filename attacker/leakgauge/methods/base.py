@@ -27,6 +27,9 @@ class AttackContext:
     # Records that are known not to be members: others than the candidates, or rows of them.
     non_members: Dataset | None = None
     non_member_rows: Array = field(default_factory=lambda: np.empty(0, int))
+    # Whether the run scores every candidate, in one call of the scorer. Only then may a score
+    # depend on the replies for other records.
+    scores_all_at_once: bool = False
 
     @property
     def known_non_members(self) -> int:
@@ -115,7 +118,7 @@ class Method(Settings):
     4. Name it in `METHODS`, in this package's __init__.py.
 
     Thresholds, budgets, resuming and reports then work with no further code. A record's score must
-    not depend on which other records are selected.
+    not depend on which other records are selected, unless `uses_other_replies` says so.
     """
 
     @abstractmethod
@@ -145,6 +148,14 @@ class Method(Settings):
     @property
     def uses_aim(self) -> bool:
         """Whether its queries depend on the false-positive rate that is aimed at."""
+        return False
+
+    def uses_other_replies(self, context: AttackContext) -> bool:
+        """Whether a record's score here depends on the replies for the other candidates.
+
+        That is allowed only if `context.scores_all_at_once`. If the queries run out all the same,
+        the scorer must give the scores that it would without that.
+        """
         return False
 
     # How its threshold is rehearsed on references.

@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from leakgauge.methods import gaussians
 from leakgauge.methods.base import AttackContext, Method, Needs, Scored, Scorer
+from leakgauge.methods.neighbours import Neighbours, have_neighbours
 from leakgauge.oracles.base import Oracle
 from leakgauge.references import References
 from leakgauge_models.common import Array, digest, rng_for, stage
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from sklearn.ensemble import HistGradientBoostingClassifier
 
 _MAX_EXAMPLES = 400_000
+_MAX_EXAMPLES_WITH_NEIGHBOURS = 200_000
 _MAX_KEPT = 64  # fits
 _FEATURES = 12
 _RISING = 7  # the leading features, which rise with the target's φ
@@ -27,7 +29,10 @@ _fits: OrderedDict[str, "HistGradientBoostingClassifier"] = OrderedDict()
 
 
 class Learned(Method):
-    """Scores the log odds of membership, by gradient-boosted trees over LiRA's statistics."""
+    """Scores the log odds of membership, by gradient-boosted trees over LiRA's statistics.
+
+    In a run that scores every candidate, the trees also see the replies for a record's neighbours.
+    """
 
     def needs(self) -> Needs:
         return Needs(references=True, rounds=2)
@@ -36,13 +41,19 @@ class Learned(Method):
     def rounds_to_hold_aim(self) -> int:
         return 4  # with 3, a stand-in's trees learn from single rounds, and score timidly
 
+    def uses_other_replies(self, context: AttackContext) -> bool:
+        return context.scores_all_at_once and have_neighbours(context.candidates)
+
     def prepare(self, oracle: Oracle, context: AttackContext) -> Scorer:
         references, task = context.references, oracle.task
         trained = references.trained
         limit = references.signal_limit
         signals = references.signals.clip(-limit, limit)
-        trees = _fitted(references, signals, task)
         pooled = gaussians.pool(signals, trained)
+        neighbours = None
+        if self.uses_other_replies(context):
+            neighbours = Neighbours.of(context.candidates, task)
+        trees = _fitted(references, signals, task, neighbours)
 
         def score(rows: Array) -> Scored:
             observed = oracle.signals(rows)[0].clip(-limit, limit)
@@ -50,13 +61,20 @@ class Learned(Method):
             if not len(rows):
                 return Scored(np.empty(0))
             inputs = features(observed, signals[:, rows], trained[:, rows], pooled, task)
-            with threadpool_limits(1, user_api="openmp"):
-                # Trees give many records one value, which would waste part of a low rate.
-                return Scored(
-                    trees.decision_function(inputs) + _TIE_BREAK * np.arcsinh(inputs[:, 0])
-                )
+            if neighbours is None:
+                return _scored(trees, inputs)
+            if len(rows) < len(context.candidates):  # the queries ran out
+                return _scored(_fitted(references, signals, task, None), inputs)
+            excess = observed[np.argsort(rows)] - signals.mean(axis=0)
+            return _scored(trees, np.column_stack([inputs, neighbours.features(excess)[rows]]))
 
         return score
+
+
+def _scored(trees: "HistGradientBoostingClassifier", inputs: Array) -> Scored:
+    with threadpool_limits(1, user_api="openmp"):
+        # Trees give many records one value, which would waste part of a low rate.
+        return Scored(trees.decision_function(inputs) + _TIE_BREAK * np.arcsinh(inputs[:, 0]))
 
 
 def features(
@@ -93,12 +111,14 @@ def directions(task: Task) -> list[int]:
     return [1] * rising + [0] * (_FEATURES - rising)
 
 
-def _fitted(references: References, signals: Array, task: Task) -> "HistGradientBoostingClassifier":
+def _fitted(
+    references: References, signals: Array, task: Task, neighbours: Neighbours | None
+) -> "HistGradientBoostingClassifier":
     """The trees for these references, which are fitted only if they are not among the kept ones."""
-    key = digest(signals, references.trained, task.name)
+    key = digest(signals, references.trained, task.name, neighbours and neighbours.distances)
     if key not in _fits:
         with stage("Fitting the learned method", references.workers.progress):
-            _fits[key] = _fit(*_examples(references, signals, task), task)
+            _fits[key] = _fit(*_examples(references, signals, task, neighbours), task)
         if len(_fits) > _MAX_KEPT:
             _fits.popitem(last=False)
     return _fits[key]
@@ -117,20 +137,36 @@ def _fit(examples: Array, member: Array, task: Task) -> "HistGradientBoostingCla
         monotonic_cst=directions(task),
         random_state=0,
     )
+    if examples.shape[1] > _FEATURES:
+        # Fewer and larger steps find as many members, and pay for the neighbours' features.
+        unconstrained = [0] * (examples.shape[1] - _FEATURES)
+        trees.set_params(
+            max_iter=35,
+            learning_rate=0.3,
+            max_bins=127,
+            monotonic_cst=directions(task) + unconstrained,
+        )
     # On busy cores, several threads are many times slower than one.
     with threadpool_limits(1, user_api="openmp"):
         return trees.fit(examples, member)
 
 
-def _examples(references: References, signals: Array, task: Task) -> tuple[Array, Array]:
+def _examples(
+    references: References, signals: Array, task: Task, neighbours: Neighbours | None
+) -> tuple[Array, Array]:
     """Features and membership, with each reference as the target and its own round left out."""
     rounds = np.array([model.round for model in references.models])
     order = rng_for(0, "learned").permutation(signals.shape[1])
-    rows = np.sort(order[: _MAX_EXAMPLES // len(rounds)])
-    signals, trained = signals[:, rows], references.trained[:, rows]
+    most = _MAX_EXAMPLES if neighbours is None else _MAX_EXAMPLES_WITH_NEIGHBOURS
+    rows = np.sort(order[: most // len(rounds)])
+    sampled, trained = signals[:, rows], references.trained[:, rows]
     parts = []
-    for observed, left_out in zip(signals, rounds, strict=True):
+    for number, left_out in enumerate(rounds):
         others = rounds != left_out
-        pooled = gaussians.pool(signals[others], trained[others])
-        parts.append(features(observed, signals[others], trained[others], pooled, task))
+        pooled = gaussians.pool(sampled[others], trained[others])
+        part = features(sampled[number], sampled[others], trained[others], pooled, task)
+        if neighbours is not None:
+            excess = signals[number] - signals[others].mean(axis=0)
+            part = np.column_stack([part, neighbours.features(excess)[rows]])
+        parts.append(part)
     return np.concatenate(parts), trained.ravel()

@@ -38,6 +38,8 @@ class Plan:
     # Whether to withhold a threshold that the target's scores speak against. An audit or a study
     # need not: it has the truth, and reports the rate that the threshold really gave.
     confirms_threshold: bool = False
+    # Whether each record's score must rest on its own reply, even if the run has all the others.
+    scores_apart: bool = False
 
     def __post_init__(self) -> None:
         settings = self.settings
@@ -53,9 +55,10 @@ class Plan:
         # A search is paced: it watches for the monitor's alarm, and keeps two requests in flight.
         self.is_paced = isinstance(self.method, BySearch)
         self.price = self.method.price(self.context)
-        self.thresholds = self._threshold_source()
         self.cache = ReplyCache(self.description)
         self.count = self._selection_size()
+        self.context = replace(self.context, scores_all_at_once=self._scores_all_at_once())
+        self.thresholds = self._threshold_source()
         if isinstance(self.thresholds, Rehearsed) and self.thresholds.has_too_few_rounds:
             self.notes.append(
                 f"With so few references, a threshold for {settings.method} could flag several "
@@ -77,6 +80,11 @@ class Plan:
             )
         for run in runs:
             self.cache.read_run(run)
+
+    def score_apart(self) -> None:
+        """Sets thresholds from now on for scores that use no other record's reply."""
+        self.context = replace(self.context, scores_all_at_once=False)
+        self.thresholds = self._threshold_source()
 
     def selection(self) -> Array:
         """The rows to score, in order."""
@@ -118,6 +126,13 @@ class Plan:
         if asked > total:
             self.notes.append(f"--top {asked:,} is capped at the {total:,} candidates.")
         return min(asked, total)
+
+    def _scores_all_at_once(self) -> bool:
+        settings = self.settings
+        # In disguise, the references answer only for the records that a threshold needs.
+        if self.scores_apart or self.rows is not None or settings.stop_after or settings.disguise:
+            return False
+        return self.count == len(self.context.candidates)
 
     def _threshold_source(self) -> ThresholdSource:
         settings, context = self.settings, self.context

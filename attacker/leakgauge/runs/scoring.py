@@ -47,6 +47,11 @@ def score_rows(plan: Plan, budgeted: BudgetedTarget, rows: Array, progress: bool
         threshold = Threshold(reason="the queries ran out during set-up")
     else:
         with stage("Setting the threshold", progress, announced=False):
+            is_cut_short = len(scored.scores) < len(context.candidates)
+            if is_cut_short and plan.method.uses_other_replies(context):
+                # The scorer has done without the other replies, so the rehearsals must too.
+                plan.score_apart()
+                threshold_for = _prepare_threshold(plan, probed, oracle)
             threshold = _final_threshold(plan, budgeted, scored.scores, threshold_for)
     # The oracle counted probes, and each took `stride` queries.
     oracle.costs.queries *= settings.stride

@@ -155,4 +155,7 @@ def _plan(
         return Plan(settings, context, description, notes=notes, rows=missing.rows, cover=cover)
     settings = settings.changed(ranking=live.ranking, top=live.top, fpr=live.fpr)
     rankers = setup.rankers(job, live.ranking, live.ranker, live.ranking_pairs)
-    return Plan(settings, context, description, ranking_references=rankers, cover=cover)
+    # As in the shared runs, so that a study's cells differ only in what they are meant to.
+    return Plan(
+        settings, context, description, ranking_references=rankers, cover=cover, scores_apart=True
+    )

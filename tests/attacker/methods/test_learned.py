@@ -14,7 +14,10 @@ def references(world):
 
 def test_a_higher_confidence_never_scores_lower(references):
     signals, trained, task = references.signals, references.trained, references.models[0].task
-    trees, pooled = learned._fitted(references, signals, task), gaussians.pool(signals, trained)
+    trees, pooled = (
+        learned._fitted(references, signals, task, None),
+        gaussians.pool(signals, trained),
+    )
     seen = (
         learned.features(np.full(1000, each), signals, trained, pooled, task)
         for each in np.linspace(-30, 40, 36)

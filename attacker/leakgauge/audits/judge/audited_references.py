@@ -65,7 +65,11 @@ class AuditedReferences:
         rows = np.arange(len(units.of_record))
         attacked = []
         for model in references.models[:_MAX_REFERENCES]:
-            context = replace(self.context, references=references.without_round_of(model))
+            context = replace(
+                self.context,
+                references=references.without_round_of(model),
+                scores_all_at_once=not self.verdict.is_partial,
+            )
             scorers = (method.prepare(model, context) for method in self._methods)
             scores = [units.mean(score(rows).scores) for score in scorers]
             attacked.append(_Attacked(units.mean(model.trained.astype(float)) > 0, scores))
