@@ -25,7 +25,9 @@ _MAX_TRIALS = 14
 _MAX_TRIALS_IF_LARGE = 8
 _LARGE = 20_000  # candidates
 _CLOSE_SECOND = 1.2  # times the best family's distance
-_WORSE_STAGES = 2  # in a row, after which further rounds of training are not tried
+# Further rounds of training are not tried after two worse stages, or one that is clearly worse.
+_WORSE_STAGES = 2
+_CLEARLY_WORSE = 1.05
 _MAX_BOOSTED_CLASSES = 30  # boosting grows a tree for each class in each round
 _MAX_VOTES = 300
 
@@ -53,6 +55,14 @@ class Choice(NamedTuple):
     trainer: FamilyTrainer
     trials: int  # how many settings were tried
     replies: int  # how many of the model's it went by
+
+    def document(self) -> dict[str, Any]:
+        return {
+            "family": self.trainer.family,
+            "settings": dict(self.trainer.values),
+            "settings_tried": self.trials,
+            "replies": self.replies,
+        }
 
 
 def usual_trainer(task_name: str) -> FamilyTrainer:
@@ -179,7 +189,8 @@ class _Search:
             signals = [self._signals(estimator, n) for n, (_, estimator) in enumerate(stage)]
             stages.append(_Trial(distance(observed, signals, self._groups), family, stage[0][0]))
             best = int(np.argmin([trial.distance for trial in stages]))
-            if len(stages) - 1 - best >= _WORSE_STAGES:
+            is_clearly_worse = stages[-1].distance > _CLEARLY_WORSE * stages[best].distance
+            if is_clearly_worse or len(stages) - 1 - best >= _WORSE_STAGES:
                 break
         return stages[best]
 

@@ -111,7 +111,7 @@ class Networks(Family):
         "learning_rate_init": 0.005,
         "max_iter": 90,
     }
-    _EPOCHS = (4, 8, 12, 18, 27, 40, 60, 90, 135, 200, 300)
+    _EPOCHS = (4, 8, 12, 18, 27, 40, 60, 90, 135, 200)
     _MAX_ROWS_SEEN = 3_000_000  # in all epochs together
 
     def estimator(self, values: Values, predicts_numbers: bool, seed: int) -> Any:
@@ -125,12 +125,10 @@ class Networks(Family):
     ) -> Iterator[tuple[Values, Any]]:
         estimator = self.estimator(values, predicts_numbers, seed)
         # With a plain seed, each call would shuffle the rows in the same way.
-        estimator.set_params(random_state=np.random.RandomState(seed))
-        classes = {} if predicts_numbers else {"classes": np.unique(y)}
+        estimator.set_params(random_state=np.random.RandomState(seed), warm_start=True)
         done = 0
         for epochs in self._EPOCHS:
-            for _ in range(epochs - done):
-                estimator.partial_fit(x, y, **classes)
+            estimator.set_params(max_iter=epochs - done).fit(x, y)
             done = epochs
             yield {**values, "max_iter": epochs}, estimator
             if epochs * len(x) > self._MAX_ROWS_SEEN:

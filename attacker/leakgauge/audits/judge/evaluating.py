@@ -17,6 +17,7 @@ from leakgauge.audits.check.answers import Answers, policy_of
 from leakgauge.audits.check.confounding import Confounding, Control
 from leakgauge.audits.check.deployed_fit import DeployedFit
 from leakgauge.audits.check.direct_calls import DirectAnswers
+from leakgauge.audits.check.likeness import Likeness
 from leakgauge.audits.check.precision import rounding_remarks
 from leakgauge.audits.check.rehearsal import Rehearsal
 from leakgauge.audits.check.remarks import column_order_remark, reading_remarks
@@ -88,6 +89,10 @@ class Evaluator:
         if deployed_fit is not None:
             remarks += deployed_fit.remarks
 
+        likeness = self._likeness(references, answers)
+        are_alike = self._setup.references.matched or bool(likeness and likeness.is_close)
+        alike = references if are_alike else None
+
         truth = options.out / folder.TRUTH_FILE
         examined, _ = examine(list(runs.values()), truth, options.prices)
         findings = [finding for finding in examined if finding.name in self._plan.runs]
@@ -100,8 +105,9 @@ class Evaluator:
             verdict=verdict,
             monitor_test=self._monitor_test(findings, careful, ordinary),
             accuracy=self._checked.accuracy,
-            agreement=self._agreement(references, answers),
-            audited_references=self._audited_references(references, service, verdict),
+            likeness=likeness,
+            agreement=self._agreement(alike, answers),
+            audited_references=self._audited_references(alike, service, verdict),
             takes_columns_by_position=self._takes_columns_by_position,
             confounding=confounding,
             shared=count_shared(records),
@@ -231,9 +237,19 @@ class Evaluator:
             errors = non_member_errors(records, spec, on_non_members)
         return sample, errors
 
+    def _likeness(self, references: ReferenceFolder | None, answers: Answers) -> Likeness | None:
+        """Measures how well references fit the model, where nothing said how to train them."""
+        if references is None or not self._setup.references.is_guessed:
+            return None
+        if answers.policy.noise or answers.policy.label_only:
+            return None  # such replies would look alike from models that are not
+        signals = answers.signals(self._records, self._setup.description.spec)
+        models = References.load(references, answers.policy)
+        return Likeness.of(models, answers.rows, signals, self._records.member[answers.rows])
+
     def _agreement(self, references: ReferenceFolder | None, answers: Answers) -> Agreement | None:
         """Compares the model with its references, if those should be like it."""
-        if references is None or not self._setup.references.matched:
+        if references is None:
             return None
         models = References.load(references, answers.policy)
         rehearsal = Rehearsal(models, self._records.units, answers.rows)
@@ -252,7 +268,7 @@ class Evaluator:
         self, references: ReferenceFolder | None, service: Description, verdict: Verdict
     ) -> AuditedReferences | None:
         """Audits the references under the tested policy, unless its quota decided the result."""
-        if references is None or not self._setup.references.matched:
+        if references is None:
             return None
         has_quota = service.quota_remaining is not None or service.token_quota_remaining is not None
         if has_quota and verdict.is_partial:

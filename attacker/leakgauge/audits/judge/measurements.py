@@ -11,6 +11,7 @@ from leakgauge.audits.check.agreement import Agreement
 from leakgauge.audits.check.confounding import Confounding
 from leakgauge.audits.check.deployed_fit import DeployedFit
 from leakgauge.audits.check.direct_calls import DirectAnswers
+from leakgauge.audits.check.likeness import Likeness
 from leakgauge.audits.check.overlap import overlap_doubt
 from leakgauge.audits.check.texts import TextChecks
 from leakgauge.audits.judge.audited_references import AuditedReferences
@@ -63,6 +64,7 @@ class Measurements:
     errors: Array  # [N]: of the non-members whose answer is known, and else NaN
     guesses: Guesses | None  # about canaries
     texts: TextChecks | None = None
+    likeness: Likeness | None = None  # to references that were made with no recipe
     deployed_fit: DeployedFit | None = None  # in an audit of the recipe
 
     @property

@@ -43,7 +43,13 @@ def _of_references(result: Measurements) -> Iterator[str]:
             "It trained no references, which are models to compare yours with. Give --pairs 2 or "
             f"more, and {ways_to_train} if the model does not show how it was trained."
         )
-    elif not setup.references.matched:
+    elif result.likeness is not None and not result.likeness.is_close:
+        yield (
+            "Its references were made without the model's recipe, and do not answer as the model "
+            "does. The model may be of another kind, or misread, or it may have seen the "
+            f"non-members. Check the files, and give {ways_to_train}."
+        )
+    elif not setup.references.matched and result.likeness is None:
         yield f"Its references are not trained as the model was. Give {ways_to_train}."
     elif agreement is None:
         yield "It had too few of the model's answers to check them against the references."

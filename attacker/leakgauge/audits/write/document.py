@@ -114,6 +114,8 @@ def _references(result: AuditResult) -> dict[str, Any]:
     return {
         "made_by": result.references,
         "matched": references.matched,
+        "chosen": None if references.choice is None else references.choice.document(),
+        "fit": None if result.likeness is None else result.likeness.document(),
         "count": references.count,
         "share": (references.share or 0.5) if references.trainer else None,
         "assumed": references.trainer.assumptions if references.trainer else [],

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
+from leakgauge.audits.check.likeness import MAX_RATIO, Likeness
 from leakgauge.audits.judge.result import AuditResult
 from leakgauge.audits.write.page import stronger_attacker
 from leakgauge.audits.write.page.numbers import auc_gain, down, rate, span, up
@@ -39,10 +40,27 @@ def _references(result: AuditResult) -> Iterator[str]:
     )
     if _trained_on_another_share(result):
         yield _pairs_to_match(references.own_share)
-    if not references.matched:
+    if references.choice is not None and references.choice.trials:
+        yield (
+            f"Your model's recipe was not given. Of {references.choice.trials} kinds of model that "
+            f"were tried, this one answered most like yours on {references.choice.replies:,} "
+            "records. The choice did not use who the members are."
+        )
+    if result.likeness is not None:
+        yield _fit(result.likeness)
+    elif not references.matched:
         yield "The references are not matched to yours, so leakage may be understated."
     if references.trainer.assumptions:
         yield _assumed(references.trainer.assumptions)
+
+
+def _fit(likeness: Likeness) -> str:
+    outcome = "They fit" if likeness.is_close else "They do not fit"
+    return (
+        f"Your model's replies lie {likeness.ratio:.1f} times as far from the references' as those "
+        f"lie from one another, and up to {MAX_RATIO:g} counts as a fit. {outcome}. An attacker "
+        "who knows your recipe may identify more members."
+    )
 
 
 def _trained_on_another_share(result: AuditResult) -> bool:
