@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -33,6 +34,9 @@ class FamilyTrainer(Trainer):
     def uses_gpu(self) -> bool:
         return False
 
+    def warm_up(self) -> None:
+        import_module("sklearn.ensemble")
+
     def recipe_for(self, candidates: Dataset) -> ExternalRecipe:
         return ExternalRecipe(
             kind="family",
@@ -51,7 +55,7 @@ class FamilyTrainer(Trainer):
         def save(file: Path, arrays: Mapping[str, Array], **metadata: str) -> None:
             write_arrays(file, arrays, **model.save_beside(file), **metadata)
 
-        return Trained({"logits": outputs}, save)
+        return Trained({"logits": outputs}, save, model=model)
 
     def trial_seconds(self, candidates: Dataset, sample: Dataset) -> tuple[float, float]:
         problem = Problem(sample, self.task_name)
