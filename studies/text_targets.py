@@ -42,7 +42,13 @@ def _drawn(frame: pd.DataFrame, count: int) -> pd.DataFrame:
 
 
 def train_target(
-    records: pd.DataFrame, out: Path, seed: int, rate: float, epochs: int, batch: int
+    records: pd.DataFrame,
+    out: Path,
+    seed: int,
+    rate: float,
+    epochs: int,
+    batch: int,
+    bfloat16: bool = False,
 ) -> None:
     """Fine-tunes a model on a random half of the records, and writes it with the two halves."""
     member = np.random.default_rng(seed).permutation(len(records)) < len(records) // 2
@@ -60,7 +66,9 @@ def train_target(
                 labels = torch.tensor([classes.index(label) for label in part["label"]])
             else:
                 labels = encoded["input_ids"].masked_fill(encoded["attention_mask"] == 0, -100)
-            model(**encoded, labels=labels).loss.backward()
+            with torch.autocast("cpu", enabled=bfloat16):
+                loss = model(**encoded, labels=labels).loss
+            loss.backward()
             optimiser.step()
             optimiser.zero_grad()
     model.save_pretrained(out / "model")

@@ -44,6 +44,7 @@ PARTS = {
     "neighbours": neighbours.neighbours,
     "matched": audits.matched_references,
     "resnet18": fine_tuning.resnet18,
+    "banking77": fine_tuning.banking77,
     "audit-time": audits.audit_time,
     "audit-memory": audits.audit_memory,
     "harden": hardening.forest,
@@ -57,6 +58,7 @@ parser.add_argument("--repeats", type=int, default=3)
 parser.add_argument("--cifar10", default="cifar10", metavar="DATA", help="its training split")
 parser.add_argument("--images", default="fashion-mnist", metavar="DATA", help="for dp-sgd")
 parser.add_argument("--texts", metavar="FILE.jsonl", help="for language-model; default: made up")
+parser.add_argument("--banking77", type=Path, metavar="DIR", help="with its train.csv")
 parser.add_argument("--tables", type=Path, metavar="DIR", help="the four real tables")
 parser.add_argument("--exact-only", action="store_true", help="no near matches, for searches")
 parser.add_argument("--only", default="", metavar="TEXT", help="only the cases named so")

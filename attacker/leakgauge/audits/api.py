@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from leakgauge.audits.folder import remove_results
 from leakgauge.audits.options import (
     AuditOptions,
     DataChoice,
@@ -13,7 +14,9 @@ from leakgauge.audits.options import (
     model_options_with,
 )
 from leakgauge.audits.plan.forecast import forecast
+from leakgauge.audits.plan.heads import heads_are_on_trial, settles_the_matter
 from leakgauge.audits.preparing import prepared
+from leakgauge.audits.runner import AuditRunner
 from leakgauge.audits.write.audit_report import AuditReport
 from leakgauge.common.entry_points import entry_point
 from leakgauge.common.quantities import parse_rate
@@ -201,10 +204,22 @@ def audit(
 
 def run_audit(options: AuditOptions) -> AuditReport:
     """Plans the audit, and carries it out unless this is a dry run."""
+    with prepared(options, may_use_heads=True) as runner:
+        report = _forecast_and_run(runner)
+        is_final = options.dry_run or not heads_are_on_trial(runner.setup)
+    if is_final or settles_the_matter(report.severity, report.confounded):
+        return report
+    say("Heads found too little to go by. Auditing with fully tuned references.", options.progress)
+    remove_results(options.out)  # so that an interruption leaves no weak verdict behind
     with prepared(options) as runner:
-        with stage("Timing a reference model", options.progress, announced=False):
-            expected = forecast(runner.setup, runner.plan, runner.seconds_a_query)
-        if options.dry_run:
-            return AuditReport.of_dry_run(options.out, expected)
-        say(expected, options.progress)
-        return runner.run()
+        return _forecast_and_run(runner)
+
+
+def _forecast_and_run(runner: AuditRunner) -> AuditReport:
+    options = runner.setup.options
+    with stage("Timing a reference model", options.progress, announced=False):
+        expected = forecast(runner.setup, runner.plan, runner.seconds_a_query)
+    if options.dry_run:
+        return AuditReport.of_dry_run(options.out, expected)
+    say(expected, options.progress)
+    return runner.run()

@@ -11,6 +11,7 @@ from leakgauge.audits.options import AuditOptions
 from leakgauge.audits.plan.black_box import with_family
 from leakgauge.audits.plan.budget import quota_in_queries
 from leakgauge.audits.plan.choosing import choose_runs
+from leakgauge.audits.plan.heads import with_heads
 from leakgauge.audits.plan.references import plan_references
 from leakgauge.audits.plan.setup import AuditSetup
 from leakgauge.audits.plan.stand_in import with_stand_in
@@ -30,10 +31,13 @@ from leakgauge_proto.calls import is_endpoint, is_url, without_secrets
 
 
 @contextmanager
-def prepared(options: AuditOptions, made_by: Trainer | None = None) -> Iterator[AuditRunner]:
+def prepared(
+    options: AuditOptions, made_by: Trainer | None = None, may_use_heads: bool = False
+) -> Iterator[AuditRunner]:
     """Yields an audit that is ready to run. Nothing is written yet.
 
     `made_by` is the trainer of the model itself, where the caller has just trained it.
+    `may_use_heads` allows cheap references, whose trainer must never stand for the model's recipe.
     """
     folder.require_ours(options.out)
     model = options.model.model
@@ -42,6 +46,8 @@ def prepared(options: AuditOptions, made_by: Trainer | None = None) -> Iterator[
     with TemporaryDirectory() as scratch, modes:
         with stage("Reading the model and the records", options.progress):
             setup = _set_up(options, made_by, Path(scratch))
+            if may_use_heads:
+                setup = with_heads(setup, Path(scratch))
             plan = choose_runs(setup, setup.description.spec.task.usual_methods)
         files = planned_files(setup, plan)
         folder.require_free(options.out, files)

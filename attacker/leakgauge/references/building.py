@@ -117,6 +117,7 @@ def _train_missing(
         say(f"{path} is damaged or out of date; training it again.", progress and path.exists())
     if len(missing) < count:
         say(f"{count - len(missing)} of the {count} references are already done.", progress)
+    trainer.do_shared_work(folder.candidates, progress)
     tasks = [partial(fit_reference, trainer, index, disguises) for index in missing]
     workers = replace(workers, uses_gpu=trainer.uses_gpu)
     title = f"Training {len(missing)} references"

@@ -129,7 +129,8 @@ MODEL_OPTION = Flag(
     "Say something else that the model does not say of itself, such as pixels=255. Can be "
     "repeated. For any model: shape, output, batch. For images: pixels, mean, deviation, "
     "channels-last, array. For boosted trees: rounds. For text: context, learning-rate. For a "
-    "URL: request, response, rows, name, timeout. docs/reference/models.md has them all.",
+    "fine-tuned classifier: tune. For a URL: request, response, rows, name, timeout. "
+    "docs/reference/models.md has them all.",
     mapping="model_options",
 )
 

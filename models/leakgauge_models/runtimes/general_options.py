@@ -1,6 +1,6 @@
 """The options that apply to a model of any format."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
@@ -38,6 +38,8 @@ class GeneralOptions(Pixels):
     batch: int | None = Field(default=None, ge=1)  # the most rows that the model takes at once
     array: bool | None = None  # it takes plain numbers, though in the shape of images
     base: str | None = None  # the pretrained model that it was fine-tuned from
+    # What an audit's references train of that base: all its weights, or only a new head.
+    tune: Annotated[Literal["all", "head"], AnyCase] | None = None
 
     @property
     def stated_task(self) -> type[Task] | None:

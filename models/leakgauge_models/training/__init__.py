@@ -5,9 +5,10 @@
 - `function_trainer`: the owner's own training function.
 - `own_modules`: the owner's torch architecture, by a recipe that is assumed.
 - `fine_tuning`: a pretrained text model, also by a recipe that is assumed.
+- `heads`: a cheap stand-in for those two, on the features that `frozen_bases` gives.
 - `family_trainer`: one of the scikit-learn `families`, for a table model whose recipe is unknown.
 
-All but the first and the last share `external`.
+All but the first and `heads` share `external`.
 """
 
 from leakgauge_models.training.base import Trainer

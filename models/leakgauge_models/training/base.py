@@ -97,6 +97,14 @@ class Trainer(ABC):
         """Refuses where its guarantee would not cover a model that is trained on these members."""
         return
 
+    def do_shared_work(self, candidates: Dataset, progress: bool = False) -> None:
+        """Does once what all its models need, and keeps that in its `files` for the workers."""
+        return
+
+    def shared_seconds(self, candidates: Dataset) -> float:
+        """Estimates the time that `do_shared_work` takes."""
+        return 0.0
+
     @abstractmethod
     def recipe_for(self, candidates: Dataset) -> Recipe | ExternalRecipe:
         """Returns what a folder records of this training, and loads its models by."""

@@ -25,6 +25,7 @@ from leakgauge_models.training import starting_weights
 from leakgauge_models.training.assumed_schedule import USUAL_BATCH, module_loss, schedule_for
 from leakgauge_models.training.external import ExternalTrainer, pickled
 from leakgauge_models.training.external_recipe import ExternalRecipe, Reading
+from leakgauge_models.training.frozen_bases import FrozenModule
 from leakgauge_models.training.module_epochs import Epochs, Optimisation, PlainEpochs, PrivateEpochs
 from leakgauge_models.training.noise import SecretNoise, SeededNoise
 from leakgauge_models.training.progress import FINE_STEPS, Progress, report_part
@@ -173,6 +174,15 @@ class ModuleTrainer(ExternalTrainer):
             return self
         fields = {key: settings[key] for key in ("epochs", "learning_rate") if key in settings}
         return replace(super().with_settings(settings), goal=None, **fields)
+
+    def frozen_base(self, data: Dataset) -> FrozenModule | None:
+        """Gives the pretrained network that it starts from, if features can be read from one."""
+        start = self._start
+        if start.origin is None or start.is_from_model:
+            return None
+        with preserving_generators(0):
+            base = FrozenModule(self.load(), self.options, start, data)
+        return base if base.layers else None
 
     # Checking it before any work.
 

@@ -17,6 +17,7 @@ from leakgauge_models.runtimes.pytorch.state_dicts import State, named_as, read_
 _RELATED = 0.3
 _SHIFT = re.compile("bias|beta|shift|offset")
 _MODEL_LIBRARIES = "timm", "torchvision", "transformers"
+_OF_A_BASE = "the weights of "
 
 
 class Start(NamedTuple):
@@ -26,6 +27,11 @@ class Start(NamedTuple):
     frozen: list[str]  # tensors that her training left as they were
     origin: str | None  # in words, or None for random weights
     is_from_model: bool = False  # then `state` is copied from the trained model, and not public
+
+    @property
+    def base_name(self) -> str:
+        """The name of the pretrained model, for a start that is one."""
+        return (self.origin or "").removeprefix(_OF_A_BASE)
 
 
 def find_start(trained: nn.Module, base: str | None, built: list[nn.Module], name: str) -> Start:
@@ -84,7 +90,7 @@ def _start_at(state: State, trained: nn.Module, name: str) -> Start | None:
     learned = set(weights) - set(frozen)
     if not cosines or not learned or torch.stack(cosines).median() < _RELATED:
         return None
-    return Start(shared, frozen, f"the weights of {name}")
+    return Start(shared, frozen, _OF_A_BASE + name)
 
 
 def _from_frozen_parts(trained: nn.Module) -> Start:

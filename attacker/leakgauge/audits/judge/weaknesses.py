@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from leakgauge.audits.check import causes
 from leakgauge.audits.judge.measurements import Measurements
+from leakgauge.audits.plan.heads import TUNE_ALL
 from leakgauge.audits.run.querying import BUDGET_SPENT, QUOTA_SPENT
 from leakgauge.methods import make_method
 
@@ -42,6 +43,12 @@ def _of_references(result: Measurements) -> Iterator[str]:
         yield (
             "It trained no references, which are models to compare yours with. Give --pairs 2 or "
             f"more, and {ways_to_train} if the model does not show how it was trained."
+        )
+    elif setup.references.are_heads:
+        yield (
+            "To save time, its references trained only a head on the frozen base model. Fully "
+            "tuned ones may identify more members, and can show whether the model was misread. "
+            f"Give {TUNE_ALL}."
         )
     elif result.likeness is not None and not result.likeness.is_close:
         yield (

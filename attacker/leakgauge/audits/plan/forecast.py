@@ -1,9 +1,11 @@
 """Tells the owner what an audit will do, and what it should take in queries, money and time."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 from leakgauge.audits.plan.budget import deployed_sample, new_queries, total_queries
+from leakgauge.audits.plan.heads import TUNE_ALL, heads_are_on_trial
 from leakgauge.audits.plan.runs import AuditPlan
 from leakgauge.audits.plan.setup import AuditSetup
 from leakgauge.common.quantities import roughly
@@ -41,7 +43,21 @@ def forecast(setup: AuditSetup, plan: AuditPlan, seconds_a_query: float) -> str:
             "With no --non-members, this audits the recipe: it attacks a stand-in that is trained "
             f"on three quarters of the members. Your model gets only {sample.queries:,} queries."
         )
+    if heads_are_on_trial(setup):
+        lines.append(_if_heads_find_little(setup, plan, seconds_a_query))
     return "\n".join(lines)
+
+
+def _if_heads_find_little(setup: AuditSetup, plan: AuditPlan, seconds_a_query: float) -> str:
+    """Says what may follow. Only a dry run times that, since the trial is itself slow."""
+    further = ""
+    if setup.options.dry_run and setup.references.in_full is not None:
+        in_full = replace(setup, references=setup.references.in_full)
+        further = f", for roughly {roughly(expected_seconds(in_full, plan, seconds_a_query))} more"
+    return (
+        f"If heads find little leakage, fully tuned references follow{further}. To start with "
+        f"those, give {TUNE_ALL}."
+    )
 
 
 def expected_seconds(setup: AuditSetup, plan: AuditPlan, seconds_a_query: float) -> float:
@@ -120,4 +136,5 @@ def _offline_seconds(setup: AuditSetup, plan: AuditPlan) -> float:
         predictions += most - fewest
         if run.method == "label-probe":
             predictions += _PASSES_A_PROBE * run.top
-    return _START_UP_SECONDS + rounds * times.training + count * predictions * times.prediction
+    training = trainer.shared_seconds(setup.records.candidates) + rounds * times.training
+    return _START_UP_SECONDS + training + count * predictions * times.prediction

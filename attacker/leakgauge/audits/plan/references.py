@@ -30,6 +30,12 @@ class ReferencePlan:
     # Where a family is chosen to suit the model: the plan that this replaces, and what was chosen.
     without_family: "ReferencePlan | None" = None
     choice: Choice | None = None
+    # Where only heads are trained on a frozen base: the plan of fine-tuning that this replaces.
+    in_full: "ReferencePlan | None" = None
+
+    @property
+    def are_heads(self) -> bool:
+        return self.in_full is not None
 
     @property
     def chooses_family(self) -> bool:

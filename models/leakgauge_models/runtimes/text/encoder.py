@@ -1,6 +1,7 @@
 """A pretrained text model with no head, which gives each text's mean hidden state."""
 
 import numpy as np
+import torch
 
 from leakgauge_models.common import Array
 from leakgauge_models.inputs import Columns
@@ -14,13 +15,20 @@ class EncoderRuntime(TextRuntime):
         return tokenizer.pad_token_id is not None and tokenizer.padding_side == "right"
 
     def predict(self, inputs: Array, columns: Columns) -> Array:
-        texts = inputs[:, 0]
+        return self._means(inputs[:, 0], of_every_layer=False)[:, 0]
+
+    def layer_means(self, texts: Array) -> Array:
+        """Gives the mean hidden state of the embeddings and of each layer, [texts, layers, d]."""
+        return self._means(texts, of_every_layer=True)
+
+    def _means(self, texts: Array, of_every_layer: bool) -> Array:
         found: dict[int, Array] = {}
         for rows in self.batches(self.token_counts(texts.tolist())):
             batch = self.tokenizer.padded(texts[rows].tolist()).to(self.module.device)
             with self.running():
-                states = self.module(**batch).last_hidden_state.float()
+                output = self.module(**batch, output_hidden_states=of_every_layer)
+                layers = output.hidden_states if of_every_layer else [output.last_hidden_state]
                 mask = batch["attention_mask"][..., None]
-                means = (states * mask).sum(1) / mask.sum(1)
-            found.update(zip(rows, means.numpy(force=True), strict=True))
+                means = [(states.float() * mask).sum(1) / mask.sum(1) for states in layers]
+            found.update(zip(rows, torch.stack(means, 1).numpy(force=True), strict=True))
         return np.stack([found[row] for row in range(len(texts))])
