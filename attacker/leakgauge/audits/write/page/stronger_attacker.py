@@ -15,7 +15,7 @@ def label(result: AuditResult) -> list[str]:
         worst = result.worst_group
         if worst and worst.best and worst.best.name == CALIBRATED:
             return [f"The figure for the most exposed group is that of {_WHO}."]
-        return [f"The runs include {_WHO}."]
+        return [f"The audit also tried {_WHO}."]
     plain = verdict.best_without_known_members
     if plain is None:
         return [f"This is {_WHO}. Without that knowledge, no run's flags beat chance."]
