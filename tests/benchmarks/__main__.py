@@ -19,6 +19,7 @@ from benchmarks import (
     searching,
     serving,
     training,
+    whole_audits,
     worst_requests,
 )
 from leakgauge import LeakgaugeError
@@ -45,8 +46,8 @@ PARTS = {
     "matched": audits.matched_references,
     "resnet18": fine_tuning.resnet18,
     "banking77": fine_tuning.banking77,
-    "audit-time": audits.audit_time,
-    "audit-memory": audits.audit_memory,
+    "sacroml": whole_audits.against_sacroml,
+    "large-audit": whole_audits.large_audit,
     "harden": hardening.forest,
     "dp-sgd": hardening.dp_sgd,
     "compare": hardening.comparisons,

@@ -1,31 +1,22 @@
-"""Whole audits: how often they err, what matched references add, and their time and memory."""
+"""Whole audits: how often they err, and what matched references add."""
 
 import logging
 import shutil
-import time
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
 from functools import partial
 from multiprocessing import get_context
-from subprocess import DEVNULL
 from unittest.mock import patch
 
 import numpy as np
-import psutil
 from sklearn.ensemble import RandomForestClassifier
 
 import leakgauge
-from benchmarks.ratios import timed
-from helpers import BIN, command, strict_json
 from leakgauge.audits.plan.references import ReferencePlan
-from leakgauge.references import ReferenceFolder, Workers, build_references
 from leakgauge_models.common import rng_for
 from leakgauge_models.data import load_data
-from leakgauge_models.runtimes import ModelOptions
-from leakgauge_models.training import CloneTrainer, resolve_recipe
+from leakgauge_models.training import resolve_recipe
 from leakgauge_models.training.loop import train
 from one_process import one_process
-from owners import fit_first_half, halves, noisy_table, saved
 from simulations import DESIGNS, coverage, visits
 
 AUDITS = 200
@@ -105,55 +96,3 @@ def matched_references(folder, options):
                 f"attacker's own threshold: {own and own['fpr']['value']}",
                 flush=True,
             )
-
-
-def _peak_memory(*arguments):
-    """The peak in MB of a command's processes together. A shared page is counted once."""
-    peak, process = 0, psutil.Popen([BIN / "leakgauge", *arguments], stdout=DEVNULL, stderr=DEVNULL)
-    while process.poll() is None:
-        with suppress(psutil.Error):
-            family = [process, *process.children(recursive=True)]
-            peak = max(peak, sum(each.memory_full_info().pss for each in family))
-        time.sleep(0.1)
-    assert process.returncode == 0
-    return peak / 2**20
-
-
-def _forest_audit(folder, rows):
-    """A folder with a default forest and its records, and the arguments of their default audit."""
-    (here := folder / f"forest-{time.monotonic_ns()}").mkdir()
-    table = noisy_table(rows, 12)
-    model = saved(fit_first_half(RandomForestClassifier(random_state=0), table), here / "m.skops")
-    members, others = halves(table, here).values()
-    return here, [
-        "audit",
-        model,
-        "--members",
-        members,
-        "--non-members",
-        others,
-        "--out",
-        here / "out",
-    ]
-
-
-def audit_time(folder, options):
-    for _ in range(options.repeats):
-        here, arguments = _forest_audit(folder, 4000)
-        seconds, _ = timed(partial(command, "leakgauge", *arguments))
-        candidates = ReferenceFolder(here / "out/references").candidates
-        trainer = CloneTrainer.of(str(here / "m.skops"), ModelOptions())
-        given = here / "alone", candidates, None, trainer, 8, 0, Workers()
-        training, _ = timed(partial(build_references, *given))
-        runs = len(strict_json(here / "out/report.json")["runs"])
-        verdict = "meets" if seconds <= 2 * training + 15 else "MISSES"
-        print(
-            f"4,000 rows, {runs} runs: {seconds:.1f} s; its references alone {training:.1f} s. "
-            f"{verdict} {2 * training + 15:.1f} s",
-            flush=True,
-        )
-
-
-def audit_memory(folder, options):
-    seconds, memory = timed(partial(_peak_memory, *_forest_audit(folder, 100_000)[1]))
-    print(f"100,000 rows: {seconds:.0f} s, {memory:,.0f} MB in all its processes", flush=True)

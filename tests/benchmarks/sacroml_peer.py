@@ -35,8 +35,7 @@ def read(file):
 def main(folder, shadow_models):
     logging.disable()
     warnings.simplefilter("ignore")
-    # It trains one shadow model at a time, so only the forest's own threads can use the cores.
-    model = joblib.load(folder / "m.joblib").set_params(n_jobs=-1)
+    model = joblib.load(folder / "m.joblib")
     x_train, y_train = read(folder / "members.csv")
     x_test, y_test = read(folder / "non_members.csv")
     target = Target(model=model, X_train=x_train, y_train=y_train, X_test=x_test, y_test=y_test)

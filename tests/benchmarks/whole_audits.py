@@ -17,24 +17,37 @@ from benchmarks.ratios import timed
 from helpers import BIN, ROOT, command, strict_json
 from leakgauge import LeakgaugeError
 from leakgauge.evaluation.conformal import Identified
-from owners import fit_first_half, halves, noisy_table, saved
+from owners import fit_first_half, halves, noisy_table, rare_class_table, saved
 
 PEER_PYTHON = Path(os.environ.get("SACROML_PYTHON", ROOT / ".venv/sacroml/bin/python"))
 PEER_SCRIPT = Path(__file__).with_name("sacroml_peer.py")
 SHADOW_MODELS = 100, 16  # its default, and as many as an audit has references
 OURS, THEIR_DEFAULT = "leakgauge", "SACRO-ML, 100 shadow models, offline"
 ROWS = 4000
+TABLES = {
+    "rare class": lambda seed: rare_class_table(ROWS, seed),
+    "noisy labels": lambda seed: noisy_table(ROWS, 12, seed=seed),
+}
 
 
-def _forest(folder, rows, seed):
+def _forest(folder, table, seed):
     """Writes a default forest and its records. Gives it, and the arguments of its default audit."""
     folder.mkdir()
-    table = noisy_table(rows, 12, seed=seed)
     forest = fit_first_half(RandomForestClassifier(random_state=seed, n_jobs=-1), table)
     model = saved(forest.set_params(n_jobs=None), folder / "m.skops")
     members, others = halves(table, folder).values()
     files = "--members", members, "--non-members", others
     return forest, ["audit", model, *files, "--out", folder / "out"]
+
+
+def _quicker_jobs(table):
+    """SACRO-ML trains one shadow model at a time, so only a forest's threads can use the cores."""
+
+    def seconds(jobs):
+        fit = partial(fit_first_half, RandomForestClassifier(n_jobs=jobs), table)
+        return min(timed(fit)[0] for _ in range(2))
+
+    return min(1, -1, key=seconds)
 
 
 def _peer(folder, shadow_models):
@@ -55,11 +68,20 @@ def against_sacroml(folder, options):
     # So that no side's first turn pays for reading and compiling its libraries.
     subprocess.run([PEER_PYTHON, "-c", "import sacroml.attacks.likelihood_attack"], check=True)
     subprocess.run([BIN / "python", "-c", "import leakgauge.audits.api"], check=True)
+    for title, table_for in TABLES.items():
+        if options.only in title:
+            jobs = _quicker_jobs(table_for(0))
+            print(f"Table: {title}. SACRO-ML's forests have n_jobs={jobs}.", flush=True)
+            _show(*_take_turns(folder, table_for, jobs, options.repeats))
+
+
+def _take_turns(folder, table_for, jobs, targets):
+    """Gives each side's share of members identified, and its seconds, for each target."""
     member = np.arange(ROWS) < ROWS // 2
     shares, times = defaultdict(list), defaultdict(list)
-    for seed in range(options.repeats):
-        forest, arguments = _forest(here := folder / f"peer-{seed}", ROWS, seed)
-        saved(forest, here / "m.joblib")
+    for seed in range(targets):
+        forest, arguments = _forest(here := folder / f"peer-{seed}", table_for(seed), seed)
+        saved(forest.set_params(n_jobs=jobs), here / "m.joblib")
         times[OURS].append(timed(partial(command, "leakgauge", *arguments))[0])
         finding = strict_json(here / "out/report.json")["finding"]
         shares[OURS].append(finding["identified"] / member.sum())
@@ -72,7 +94,7 @@ def against_sacroml(folder, options):
         shutil.rmtree(here)
         pair = (f"{shares[n][-1]:.1%} in {times[n][-1]:.1f} s" for n in (OURS, THEIR_DEFAULT))
         print(f"Target {seed}, by {finding['run']}:", " against ".join(pair), flush=True)
-    _show(shares, times)
+    return shares, times
 
 
 def _show(shares, times):
@@ -104,7 +126,8 @@ def _peak_memory(*arguments):
 def large_audit(folder, options):
     figures = []
     for seed in range(options.repeats):
-        _, arguments = _forest(here := folder / f"large-{seed}", 100_000, seed)
+        here = folder / f"large-{seed}"
+        arguments = _forest(here, noisy_table(100_000, 12, seed=seed), seed)[1]
         figures.append(timed(partial(_peak_memory, *arguments)))
         shutil.rmtree(here)
         print("100,000 rows: {:.0f} s, {:,.0f} MB".format(*figures[-1]), flush=True)
