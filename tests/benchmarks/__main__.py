@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory
 
 from benchmarks import (
     audits,
+    black_boxes,
     fine_tuning,
     growth,
     hardening,
@@ -40,6 +41,8 @@ PARTS = {
     "memory": growth.service_memory,
     "calibration": audits.calibration,
     "misread": misread.misread_audits,
+    "black-boxes": black_boxes.black_boxes,
+    "black-box-gates": black_boxes.black_box_gates,
     "recipes": recipes.recipe_audits,
     "risk": risks.risk,
     "neighbours": neighbours.neighbours,

@@ -19,11 +19,13 @@ from leakgauge_models.training.families import FAMILIES, BoostedTrees, Forests, 
 from leakgauge_models.training.family_models import Problem, fitting
 from leakgauge_models.training.family_trainer import FamilyTrainer
 
-PILOTS = 2  # for each setting that is tried
+_PILOTS = 2  # for each setting that is tried
 MIN_REPLIES = 20
 _MAX_TRIALS = 14
-_MAX_TRIALS_IF_LARGE = 8
-_LARGE = 20_000  # candidates
+# Of more candidates than this, only so many go to tell the families apart. The best is then tuned
+# on them all, since how closely a model fits each member depends on how many it has.
+_LARGE = 10_000
+_MAX_TUNED_IF_LARGE = 4
 _CLOSE_SECOND = 1.2  # times the best family's distance
 # Further rounds of training are not tried after two worse stages, or one that is clearly worse.
 _WORSE_STAGES = 2
@@ -70,8 +72,9 @@ def usual_trainer(task_name: str) -> FamilyTrainer:
     return FamilyTrainer(Networks.name, Networks.start, task_name)
 
 
-def most_trials(candidates: int) -> int:
-    return _MAX_TRIALS_IF_LARGE if candidates > _LARGE else _MAX_TRIALS
+def most_pilots(candidates: int) -> int:
+    """Gives the most pilots of full size that a search trains."""
+    return _PILOTS * (_MAX_TUNED_IF_LARGE if candidates > _LARGE else _MAX_TRIALS)
 
 
 def votes_in(probabilities: Array) -> int | None:
@@ -88,7 +91,8 @@ def choose_family(problem: Problem, replies: Replies, design: Design, seed: int)
     if len(replies.rows) < MIN_REPLIES:
         return Choice(usual_trainer(problem.task.name), 0, 0)
     search = _Search(problem, replies, design, seed)
-    if not all(map(problem.can_be_learned_from, search.training_sets)):
+    smallest_sets = (np.flatnonzero(part[:_LARGE]) for part in search.training_sets)
+    if not all(map(problem.can_be_learned_from, smallest_sets)):
         return Choice(usual_trainer(problem.task.name), 0, 0)
     with fitting():
         best = search.run()
@@ -127,12 +131,16 @@ class _Search:
         self._seed = int(rng_for(seed, "pilots").integers(2**30))
         self.training_sets = [
             design.trained(number * design.round_size, problem.candidates, self._seed)
-            for number in range(PILOTS)
+            for number in range(_PILOTS)
         ]
         self.trials = 0
+        self._max_trials = _MAX_TRIALS
 
     def run(self) -> _Trial:
-        firsts = sorted((self._try(*start) for start in self._starts()), key=_by_distance)
+        firsts = sorted((self._try(*start, _LARGE) for start in self._starts()), key=_by_distance)
+        if len(self._problem.candidates) > _LARGE:
+            self._max_trials = self.trials + _MAX_TUNED_IF_LARGE
+            return self._tuned(self._try(firsts[0].family, firsts[0].values))
         close: dict[str, _Trial] = {}
         for trial in firsts:
             if trial.distance <= _CLOSE_SECOND * firsts[0].distance:
@@ -165,7 +173,7 @@ class _Search:
 
     def _walked(self, best: _Trial, setting: str, values: Sequence[Any]) -> _Trial:
         for value in values:
-            if self.trials >= most_trials(len(self._problem.candidates)):
+            if self.trials >= self._max_trials:
                 break
             trial = self._try(best.family, {**best.values, setting: value})
             if trial.distance >= best.distance:
@@ -173,15 +181,18 @@ class _Search:
             best = trial
         return best
 
-    def _try(self, family: str, values: Values) -> _Trial:
-        """Trains the pilots. For a family that trains in rounds, it finds the best number too."""
+    def _try(self, family: str, values: Values, among: int | None = None) -> _Trial:
+        """Trains the pilots on their parts of the first `among` candidates, or of all.
+
+        For a family that trains in rounds, it finds the best number of those too.
+        """
         self.trials += 1
         problem, numbers = self._problem, self._task.predicts_numbers
         pilots = [
             FAMILIES[family].stages(
                 values, numbers, self._seed + n, problem.x[rows], problem.y[rows]
             )
-            for n, rows in enumerate(self.training_sets)
+            for n, rows in enumerate(np.flatnonzero(part[:among]) for part in self.training_sets)
         ]
         observed = self._scale(self._replies.signals)
         stages: list[_Trial] = []

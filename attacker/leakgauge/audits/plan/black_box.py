@@ -7,6 +7,9 @@ from leakgauge.methods import make_method
 from leakgauge.references.family_search import usual_trainer
 from leakgauge_models.tasks import Disclosure
 
+# Records times classes. A forest keeps a share of each class in each node: past this, gigabytes.
+_MAX_CELLS = 2_000_000
+
 
 def with_family(setup: AuditSetup) -> AuditSetup:
     """Plans to choose the references' family from the model's replies, where that can be done.
@@ -33,6 +36,8 @@ def _can_choose(setup: AuditSetup) -> bool:
     if not (setup.records.has_inputs and setup.records.candidates.kind.suits_families):
         return False
     if not (task.scores_classes or task.predicts_numbers):
+        return False
+    if len(setup.records.candidates) * task.width > _MAX_CELLS:
         return False
     # Labels say too little to choose by, and the best attack on them needs references' gradients.
     if "score" not in endpoints or tested_policy(setup).label_only:

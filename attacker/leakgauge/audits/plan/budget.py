@@ -87,15 +87,16 @@ def run_for_accuracy(setup: AuditSetup, plan: AuditPlan) -> str | None:
 def queries_to_choose(setup: AuditSetup, plan: AuditPlan) -> int:
     """Counts the queries that an endpoint is sent only to choose the references' family.
 
-    They take no room from the run that scores every record. Where there is no such run, the checks
-    ask for a sample before training anyway, and the choice goes by that.
+    They take at most half of what the run that scores every record leaves, since a lost reply or
+    an interruption costs a little more. Where there is no such run, the checks ask for a sample
+    before training anyway, and the choice goes by that.
     """
     if not (setup.references.chooses_family and run_for_accuracy(setup, plan)):
         return 0
     everyone = len(setup.records.member)
     room = query_cap(setup) - everyone - accuracy_sample(setup).queries_beside_a_run
     wanted = min(everyone, max(_MIN_TO_CHOOSE, min(_MAX_TO_CHOOSE, everyone // 4)))
-    return int(max(0, min(wanted, room)))
+    return int(max(0, min(wanted, room / 2)))
 
 
 def total_queries(setup: AuditSetup, plan: AuditPlan) -> QueryRange:

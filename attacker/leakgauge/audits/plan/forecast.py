@@ -9,7 +9,7 @@ from leakgauge.audits.plan.heads import TUNE_ALL, heads_are_on_trial
 from leakgauge.audits.plan.runs import AuditPlan
 from leakgauge.audits.plan.setup import AuditSetup
 from leakgauge.common.quantities import roughly
-from leakgauge.references.family_search import PILOTS, most_trials
+from leakgauge.references.family_search import most_pilots
 from leakgauge.references.pretrained import expected_tokens
 from leakgauge.references.workers import Workers
 from leakgauge.results.prices import amount
@@ -127,7 +127,7 @@ def _offline_seconds(setup: AuditSetup, plan: AuditPlan) -> float:
     times = reference_times(setup, trainer)
     rounds = math.ceil(count / parallel_workers(setup))
     if setup.references.chooses_family:
-        rounds += PILOTS * most_trials(len(setup.records.member))
+        rounds += most_pilots(len(setup.records.member))
     if setup.canaries:
         rounds += 2  # one model with them, and one without
     predictions = 0  # by each reference
