@@ -1,7 +1,7 @@
 """What a method declares, and what it gives."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -174,6 +174,9 @@ class Method(Settings):
     def max_stand_ins(self) -> int:
         """How many references it is worth letting play the target, to set a threshold."""
         return 32
+
+    def fit_ahead(self, contexts: Sequence[AttackContext]) -> None:
+        """Fits side by side whatever `prepare` will need for each of these contexts."""
 
     def prefetch(self, rows: Array, context: AttackContext) -> None:
         """Runs the references on all of `rows` at once, before many scorers ask."""

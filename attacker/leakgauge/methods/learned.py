@@ -1,10 +1,15 @@
 """A scorer that is fitted to the references' known membership."""
 
+import warnings
 from collections import OrderedDict
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import TYPE_CHECKING
 
+import loky
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from leakgauge.methods import gaussians
 from leakgauge.methods.base import AttackContext, Method, Needs, Scored, Scorer
@@ -20,6 +25,7 @@ if TYPE_CHECKING:
 _MAX_EXAMPLES = 400_000
 _MAX_EXAMPLES_WITH_NEIGHBOURS = 200_000
 _MAX_KEPT = 64  # fits
+_MAX_AT_ONCE = 4  # fits, each of which holds its examples in memory
 _FEATURES = 12
 _RISING = 7  # the leading features, which rise with the target's φ
 DIFFICULTY = slice(_RISING, _FEATURES)  # the features that owe nothing to the target
@@ -44,16 +50,24 @@ class Learned(Method):
     def uses_other_replies(self, context: AttackContext) -> bool:
         return context.scores_all_at_once and have_neighbours(context.candidates)
 
+    def fit_ahead(self, contexts: Sequence[AttackContext]) -> None:
+        context = contexts[0]  # the others differ only in their references
+        task = context.references.models[0].task
+        neighbours = None
+        if self.uses_other_replies(context):
+            neighbours = Neighbours.of(context.candidates, task)
+        _fit_missing([each.references for each in contexts], task, neighbours)
+
     def prepare(self, oracle: Oracle, context: AttackContext) -> Scorer:
         references, task = context.references, oracle.task
         trained = references.trained
         limit = references.signal_limit
-        signals = references.signals.clip(-limit, limit)
+        signals = _clipped_signals(references)
         pooled = gaussians.pool(signals, trained)
         neighbours = None
         if self.uses_other_replies(context):
             neighbours = Neighbours.of(context.candidates, task)
-        trees = _fitted(references, signals, task, neighbours)
+        trees = _fitted(references, task, neighbours)
 
         def score(rows: Array) -> Scored:
             observed = oracle.signals(rows)[0].clip(-limit, limit)
@@ -64,7 +78,7 @@ class Learned(Method):
             if neighbours is None:
                 return _scored(trees, inputs)
             if len(rows) < len(context.candidates):  # the queries ran out
-                return _scored(_fitted(references, signals, task, None), inputs)
+                return _scored(_fitted(references, task, None), inputs)
             excess = observed[np.argsort(rows)] - signals.mean(axis=0)
             return _scored(trees, np.column_stack([inputs, neighbours.features(excess)[rows]]))
 
@@ -111,17 +125,49 @@ def directions(task: Task) -> list[int]:
     return [1] * rising + [0] * (_FEATURES - rising)
 
 
+def _clipped_signals(references: References) -> Array:
+    limit = references.signal_limit
+    return references.signals.clip(-limit, limit)
+
+
+def _key(references: References, task: Task, neighbours: Neighbours | None) -> str:
+    signals = _clipped_signals(references)
+    return digest(signals, references.trained, task.name, neighbours and neighbours.distances)
+
+
 def _fitted(
-    references: References, signals: Array, task: Task, neighbours: Neighbours | None
+    references: References, task: Task, neighbours: Neighbours | None
 ) -> "HistGradientBoostingClassifier":
     """The trees for these references, which are fitted only if they are not among the kept ones."""
-    key = digest(signals, references.trained, task.name, neighbours and neighbours.distances)
+    key = _key(references, task, neighbours)
     if key not in _fits:
-        with stage("Fitting the learned method", references.workers.progress):
-            _fits[key] = _fit(*_examples(references, signals, task, neighbours), task)
-        if len(_fits) > _MAX_KEPT:
-            _fits.popitem(last=False)
+        _fit_missing([references], task, neighbours)
     return _fits[key]
+
+
+def _fit_missing(sets: Sequence[References], task: Task, neighbours: Neighbours | None) -> None:
+    """Fits and keeps the trees of each set of references that has none yet, a thread to each."""
+    import sklearn.ensemble  # noqa: F401  # first, so that its OpenMP is there to be limited
+
+    by_key = {_key(references, task, neighbours): references for references in sets}
+    missing = {key: references for key, references in by_key.items() if key not in _fits}
+    if not missing:
+        return
+
+    def fit(references: References) -> "HistGradientBoostingClassifier":
+        return _fit(*_examples(references, _clipped_signals(references), task, neighbours), task)
+
+    # On busy cores, several threads to one fit are many times slower than one.
+    one_thread = partial(ThreadpoolController().limit, limits=1, user_api="openmp")
+    with (
+        stage("Fitting the learned method", sets[0].workers.progress),
+        one_thread(),
+        warnings.catch_warnings(),  # or the threads could leave scikit-learn's filters in place
+        ThreadPoolExecutor(min(loky.cpu_count(), _MAX_AT_ONCE), initializer=one_thread) as threads,
+    ):
+        _fits.update(zip(missing, threads.map(fit, missing.values()), strict=True))
+    while len(_fits) > _MAX_KEPT:
+        _fits.popitem(last=False)
 
 
 def _fit(examples: Array, member: Array, task: Task) -> "HistGradientBoostingClassifier":
@@ -146,9 +192,7 @@ def _fit(examples: Array, member: Array, task: Task) -> "HistGradientBoostingCla
             max_bins=127,
             monotonic_cst=directions(task) + unconstrained,
         )
-    # On busy cores, several threads are many times slower than one.
-    with threadpool_limits(1, user_api="openmp"):
-        return trees.fit(examples, member)
+    return trees.fit(examples, member)
 
 
 def _examples(

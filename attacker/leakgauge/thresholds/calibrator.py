@@ -28,7 +28,7 @@ class _StandIn:
     def __init__(self, model: Reference, method: Method, context: AttackContext) -> None:
         self.model = model
         self._method = method
-        self._context = replace(context, references=context.references.without_round_of(model))
+        self.context = replace(context, references=context.references.without_round_of(model))
         self._scores = np.full(len(model.labels), np.nan)
         self._lots = rng_for(context.seed, "rehearsal", model.index).random(len(model.labels))
         self._orders: dict[tuple[object, ...], Array] = {}
@@ -38,7 +38,7 @@ class _StandIn:
         key = ranking, rankers.folder.path, len(rankers)
         if key not in self._orders:
             others = rankers.without_round_of(self.model)
-            self._orders[key] = ranked(ranking, others, len(self._scores), self._context.seed)[0]
+            self._orders[key] = ranked(ranking, others, len(self._scores), self.context.seed)[0]
         return self._orders[key]
 
     def sample(self, rows: Array, maximum: int | None) -> Array:
@@ -52,7 +52,7 @@ class _StandIn:
         missing = rows[np.isnan(self._scores[rows])]
         if not len(missing):
             return np.asarray(self._scores[rows])
-        method, context = self._method, self._context
+        method, context = self._method, self.context
         is_plain = method.has_fixed_queries(context) and method.price(context).is_one_a_record
         if is_plain and not context.references.are_sampled:
             # All at once, so that the scorer's copy of the other references' signals can go.
@@ -64,7 +64,7 @@ class _StandIn:
 
     @cached_property
     def _scorer(self) -> Scorer:
-        return self._method.prepare(self.model, self._context)
+        return self._method.prepare(self.model, self.context)
 
 
 class ThresholdCalibrator:
@@ -88,6 +88,7 @@ class ThresholdCalibrator:
         self._stand_ins = [
             _StandIn(model, method, context) for model in models[: method.max_stand_ins]
         ]
+        self._is_fitted = False
 
     def threshold(self, ranking: str, rankers: References, places: slice, fpr: float) -> Threshold:
         """Sets a threshold for the records at `places` in the ranking."""
@@ -169,6 +170,10 @@ class ThresholdCalibrator:
     ) -> Array:
         """The scores of all stand-ins' members, or non-members, at `places` in their rankings."""
         context = self._context
+        if not self._is_fitted:
+            by_round = {each.model.round: each.context for each in self._stand_ins}
+            self._method.fit_ahead([context, *by_round.values()])
+            self._is_fitted = True
         share = None if maximum is None else math.ceil(maximum / len(self._stand_ins))
         chosen = {}
         for stand_in in self._stand_ins:

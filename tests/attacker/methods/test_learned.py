@@ -15,7 +15,7 @@ def references(world):
 def test_a_higher_confidence_never_scores_lower(references):
     signals, trained, task = references.signals, references.trained, references.models[0].task
     trees, pooled = (
-        learned._fitted(references, signals, task, None),
+        learned._fitted(references, task, None),
         gaussians.pool(signals, trained),
     )
     seen = (
