@@ -30,9 +30,11 @@ class Likeness:
 
     @classmethod
     def of(cls, references: References, rows: Array, signals: Array, member: Array) -> Self | None:
-        """Compares the model's signals [rows]. None where there are too few to tell by."""
+        """Compares the model's signals [rows]. None where they show too little to tell by."""
         if min(member.sum(), (~member).sum()) < _MIN_RECORDS or references.rounds < 2:
             return None
+        if np.ptp(np.abs(signals)) == 0:
+            return None  # its probabilities are all 0 or 1, which says no more than labels do
         first = references.models[0]
         scale = SignalScale.of(signals, first.task, first.disclosure)
         observed, known = scale(signals), scale(references.signals[:, rows])
