@@ -75,7 +75,7 @@ def _fresh_flags(out, other):
     """Attacks each of the other audit's references as this audit would. Gives their members."""
     references = References.load(ReferenceFolder(out / "references"))
     candidates = references.folder.candidates
-    context = AttackContext(candidates, None, references, 0)
+    context = AttackContext(candidates, None, references, 0, scores_all_at_once=True)
     methods = [make_method(name, {}, has_references=True) for name in METHODS]
     parts = []
     for fresh in References.load(ReferenceFolder(other / "references")).models:
