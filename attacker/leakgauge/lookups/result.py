@@ -53,7 +53,7 @@ class LookupResult:
     Attributes:
         matches: One for each record or person that an id can mean, in each audit.
         unknown: The ids that match nothing. The model may still have trained on them.
-        caveats: Why the figures may be too low or mean less than they seem to.
+        caveats: What limits the audit's figures, such as a doubt or a weakness.
         text: All of that in plain words, as the command prints it.
     """
 

@@ -26,6 +26,7 @@ class _Finding(_Part):
     identified: int | None = None
     aim: float | None = None
     beats_chance: bool = True  # earlier releases wrote null for a finding that did not
+    knows_part_of_training_set: bool = False
 
 
 class _References(_Part):

@@ -84,6 +84,11 @@ def caveats(figures: Figures) -> Iterator[str]:
             "The audit is confounded: its members can be told from its non-members without the "
             "model. A flag or a risk may come from that, and retraining would not change that part."
         )
+    if figures.finding is not None and figures.finding.knows_part_of_training_set:
+        yield (
+            "The flags and the risks are for an attacker who already knows a part of the training "
+            "set. One who does not may find fewer."
+        )
     if figures.policy not in (None, "full scores"):
         yield (
             f"The model was tested under this policy: {_one_line(str(figures.policy))}. Someone "

@@ -119,6 +119,12 @@ def test_an_audits_faults_come_before_its_answers(copy, changes, identified, phr
     assert phrase in said(result).partition("Identified?")[0] and phrase in " ".join(result.caveats)
 
 
+def test_an_attacker_who_knew_part_of_the_training_set_is_named(audit, copy):
+    change_report(copy, finding=audit.figures["finding"] | {"knows_part_of_training_set": True})
+    assert "already knows a part" in said(leakgauge.lookup(copy, "r20"))
+    assert "already knows a part" not in said(leakgauge.lookup(audit, "r20"))
+
+
 def test_an_unknown_id_is_not_said_to_be_a_non_member(audit):
     result = leakgauge.lookup(audit, ["nobody", "r20"])
     assert result.unknown == ["nobody"] and [match.id for match in result.matches] == ["r20"]
