@@ -81,8 +81,7 @@ class FrozenModule(FrozenBase):
 
         with _watching(self.layers, keep):
             self._model.predict(inputs)
-        # A model with a fixed size of batch is given spare rows at the end.
-        return [pooled[layer][: len(inputs)].numpy(force=True) for layer in self.layers]
+        return [pooled[layer].numpy(force=True) for layer in self.layers]
 
     def _layers_to_read(self, module: nn.Module, start: Start, sample: Dataset) -> list[nn.Module]:
         """Picks evenly spaced layers, up to the head. Gives none if the module does not suit."""

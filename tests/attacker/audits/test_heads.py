@@ -101,6 +101,20 @@ def test_a_texts_features_are_its_bases_hidden_states_with_no_padding():
         np.testing.assert_allclose(last[row], states.last_hidden_state[0].mean(0), atol=1e-5)
 
 
+def test_a_base_with_a_decoder_gives_the_decoders_states():
+    import transformers
+
+    sizes = dict.fromkeys(["d_model", "encoder_ffn_dim", "decoder_ffn_dim"], 16)
+    config = transformers.BartConfig(vocab_size=500, encoder_layers=1, decoder_layers=1, **sizes)
+    encoder = EncoderRuntime(
+        transformers.BartModel(config), text_models.tokenizer(), ModelOptions()
+    )
+    data = text_models.dataset(text_models.sentences(3))
+    first, *_, last = FrozenEncoder(encoder, "base").features(data)
+    np.testing.assert_allclose(last, encoder.predict(data.x, None), atol=1e-5)
+    assert not np.allclose(first, last)
+
+
 def test_heads_show_a_leak_from_one_pass_of_the_base_and_are_called_weak(audit, monkeypatch):
     passes, features = [], FrozenModule.features
 

@@ -1,5 +1,7 @@
 """A pretrained text model with no head, which gives each text's mean hidden state."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
@@ -27,8 +29,15 @@ class EncoderRuntime(TextRuntime):
             batch = self.tokenizer.padded(texts[rows].tolist()).to(self.module.device)
             with self.running():
                 output = self.module(**batch, output_hidden_states=of_every_layer)
-                layers = output.hidden_states if of_every_layer else [output.last_hidden_state]
+                layers = _layers_of(output) if of_every_layer else [output.last_hidden_state]
                 mask = batch["attention_mask"][..., None]
                 means = [(states.float() * mask).sum(1) / mask.sum(1) for states in layers]
             found.update(zip(rows, torch.stack(means, 1).numpy(force=True), strict=True))
         return np.stack([found[row] for row in range(len(texts))])
+
+
+def _layers_of(output: Any) -> list[torch.Tensor]:
+    """Lists the hidden states that have a row for each token. Some models pool them on the way."""
+    last = output.last_hidden_state
+    every = output.get("hidden_states") or output.get("decoder_hidden_states") or [last]
+    return [states for states in every if states.shape == last.shape]
