@@ -33,6 +33,7 @@ class _Finding(Share):
     run: str | None = None
     identified: int | None = None
     beats_chance: bool = True  # earlier releases wrote null for one that did not
+    knows_part_of_training_set: bool = False
 
 
 class _Bound(_Part):

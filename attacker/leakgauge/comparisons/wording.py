@@ -231,6 +231,12 @@ def differences(comparison: Comparison) -> list[str]:
             "and not a deployed model itself. No non-members were given, so a stand-in model was "
             "trained on three quarters of the members, and attacked."
         )
+    for audit in comparison.audits:
+        if audit.detection and audit.detection.knows_part_of_training_set:
+            found.append(
+                f"The finding of {audit.name} is that of a stronger attacker, who already knows "
+                "part of the training set."
+            )
     if old.policy and new.policy and old.policy != new.policy:
         found.append(f"The policy changed too, from “{old.policy}” to “{new.policy}”.")
     if any(audit.has_attackers_threshold for audit in comparison.audits):

@@ -131,7 +131,8 @@ def test_references_of_the_models_recipe_do_without_it(tmp_path):
 def test_compare_misses_it_only_where_the_later_audit_needed_it(tmp_path):
     member = np.arange(RECORDS) % 2 == 0
     stored = partial(audit_of_scores, leaky_features(member)[:, 2], member, 0 * member, ["a"])
-    finding = stored().document["finding"] | {"run": "calibrated"}
+    of_scorer = {"run": "calibrated", "knows_part_of_training_set": True}
+    finding = stored().document["finding"] | of_scorer
     stored(tmp_path / "old", finding=finding, runs=[{"name": "lira"}, {"name": "calibrated"}])
     stored(tmp_path / "own recipe")
     stored(tmp_path / "left out", not_run={"calibrated": "it needs answers"})
@@ -140,7 +141,8 @@ def test_compare_misses_it_only_where_the_later_audit_needed_it(tmp_path):
         both = [tmp_path / "old", tmp_path / later]
         return leakgauge.compare(both, out=tmp_path / "out", fail_on_rise=True)
 
-    assert gate("own recipe").passed
+    compared = gate("own recipe")
+    assert compared.passed and STRONGER in " ".join(compared.summary.split())
     with pytest.raises(leakgauge.LeakgaugeError, match="weaker audit"):
         gate("left out")
 
