@@ -76,6 +76,15 @@ def test_a_linear_model_passes_a_gate_and_a_second_audit_reuses_its_references(t
     assert reference.stat().st_mtime_ns == written
 
 
+def test_a_model_just_under_the_limit_does_not_pass_without_its_recipe(tmp_path):
+    outputs = FOREST.predict_proba(INPUTS)
+    roomy = of_predictions(outputs, tmp_path, fail_above="90%")
+    assert roomy.passed
+    limit = 1.35 * roomy.figures["finding"]["identified"] / 300
+    (failure,) = of_predictions(outputs, tmp_path, fail_above=limit).figures["gate_failures"]
+    assert failure.startswith("not judged: the model is near the limit")
+
+
 def test_a_regressor_gets_references_too(tmp_path):
     table = TABLE.assign(label=100 * INPUTS["x0"] + np.random.default_rng(1).normal(500, 80, 600))
     outputs = fit_first_half(Ridge(), table).predict(INPUTS)

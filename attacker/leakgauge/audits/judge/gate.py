@@ -15,6 +15,11 @@ _FAILED_BY_REFERENCES = (
     "may seem better because it has seen some of the non-members, because it is slightly misread, "
     "or by luck. Check the files, and audit again with more non-members."
 )
+_FOUND_WITHOUT_RECIPE = 0.7
+_NEAR_WITHOUT_RECIPE = (
+    "References that are made without the model's recipe find less than those that have it, and "
+    "with it the model might exceed the limit. Give --like or --trainer."
+)
 _TO_ACCEPT = "To let such an audit pass, give --accept-weak."
 
 
@@ -60,7 +65,19 @@ def decide(limits: GateLimits, result: Measurements) -> Decision | None:
     if _is_failed_by_references(limits, result):
         reason = "models like this one exceed the limit"
         return _unless_accepted(result, reason, [_FAILED_BY_REFERENCES])
+    if result.setup.references.is_guessed and any(_exceeded(_with_margin(limits), result)):
+        reason = "the model is near the limit, and its recipe is not known"
+        return _unless_accepted(result, reason, [_NEAR_WITHOUT_RECIPE])
     return Decision([])
+
+
+def _with_margin(limits: GateLimits) -> GateLimits:
+    """Lowers each limit by the part of the leakage that references with no recipe may miss."""
+    return GateLimits(
+        share=limits.share and limits.share * _FOUND_WITHOUT_RECIPE,
+        group_share=limits.group_share and limits.group_share * _FOUND_WITHOUT_RECIPE,
+        auc=limits.auc and 0.5 + (limits.auc - 0.5) * _FOUND_WITHOUT_RECIPE,
+    )
 
 
 def _unless_accepted(result: Measurements, reason: str, weaknesses: list[str]) -> Decision:
