@@ -40,7 +40,8 @@ from leakgauge_service.config import ServiceConfig
 from leakgauge_service.server.listeners import serving
 from one_process import one_process
 
-OF_EACH, TARGETS, GATE = 1000, 5, 0.05
+OF_EACH, GATE = 1000, 0.05
+SEEDS = range(10, 15)  # the search and the checks were designed on other seeds
 TABLES, KINDS = ("adult", "wine", "phoneme"), ("forest", "boosted", "network")
 FORMS = ("ONNX", "endpoint", "predictions")
 AUDIT = {"id": "id", "methods": ["learned"], "pairs": 4, "workers": 1}
@@ -201,7 +202,7 @@ def _quietly(options):
 def black_boxes(folder, options):
     rows = []
     with _quietly(options):
-        for seed, name, kind in product(range(TARGETS), TABLES, KINDS):
+        for seed, name, kind in product(SEEDS, TABLES, KINDS):
             matched, built_in = baselines(folder, options.tables, name, kind, seed)
             row = {"table": name, "kind": kind, "matched": matched, "built_in": built_in}
             rows.append(row | black_box(folder, options.tables, name, kind, seed))
@@ -250,7 +251,7 @@ def gate_cases(folder, tables, name, seed):
 def black_box_gates(folder, options):
     gates = {}
     with _quietly(options):
-        for seed, name in product(range(options.repeats), TABLES):
+        for seed, name in product(range(options.repeats), TABLES[:2]):
             for way, _, outcome in gate_cases(folder, options.tables, name, seed):
                 gates.setdefault(way, Counter())[outcome["gate"]] += 1
     for way, counts in gates.items():

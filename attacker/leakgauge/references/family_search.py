@@ -22,6 +22,7 @@ from leakgauge_models.training.family_trainer import FamilyTrainer
 _PILOTS = 2  # for each setting that is tried
 MIN_REPLIES = 20
 _MAX_TRIALS = 14
+_MAX_TUNED_AFRESH = 2  # from each of the other starts
 # Of more candidates than this, only so many go to tell the families apart. The best is then tuned
 # on them all, since how closely a model fits each member depends on how many it has.
 _LARGE = 10_000
@@ -73,7 +74,7 @@ def usual_trainer(task_name: str) -> FamilyTrainer:
 
 
 def most_pilots(candidates: int) -> int:
-    """Gives the most pilots of full size that a search trains."""
+    """Gives about the most pilots of full size that a search trains."""
     return _PILOTS * (_MAX_TUNED_IF_LARGE if candidates > _LARGE else _MAX_TRIALS)
 
 
@@ -145,7 +146,18 @@ class _Search:
         for trial in firsts:
             if trial.distance <= _CLOSE_SECOND * firsts[0].distance:
                 close.setdefault(trial.family, trial)
-        return min(map(self._tuned, close.values()), key=_by_distance)
+        return self._or_other_start(min(map(self._tuned, close.values()), key=_by_distance))
+
+    def _or_other_start(self, best: _Trial) -> _Trial:
+        """Gives the families that lost a second chance. It must beat the winner as it was tuned."""
+        for name, family in FAMILIES.items():
+            if name == best.family or family.other_start is None:
+                continue
+            trial = self._try(name, {**family.start, **family.other_start})
+            if trial.distance < best.distance:
+                self._max_trials = self.trials + _MAX_TUNED_AFRESH
+                best = self._tuned(trial)
+        return best
 
     def _starts(self) -> Iterator[tuple[str, Values]]:
         for name, family in FAMILIES.items():

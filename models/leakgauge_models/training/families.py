@@ -21,6 +21,8 @@ class Family(ABC):
     title: ClassVar[str]  # as in "the references are …"
     ladders: ClassVar[Mapping[str, tuple[Any, ...]]]  # each setting's values, in order
     start: ClassVar[Values]  # where a search begins
+    # A change to `start` that answers so unlike it that the family could wrongly lose without it.
+    other_start: ClassVar[Values | None] = None
 
     @abstractmethod
     def estimator(self, values: Values, predicts_numbers: bool, seed: int) -> Any:
@@ -49,6 +51,7 @@ class Forests(Family):
         "max_depth": None,
         "max_features": "sqrt",
     }
+    other_start: ClassVar = {"min_samples_leaf": 2, "extra_trees": True}
 
     def estimator(self, values: Values, predicts_numbers: bool, seed: int) -> Any:
         from sklearn import ensemble
@@ -111,6 +114,7 @@ class Networks(Family):
         "learning_rate_init": 0.005,
         "max_iter": 90,
     }
+    other_start: ClassVar = {"hidden_layer_sizes": (64, 32)}
     _EPOCHS = (4, 8, 12, 18, 27, 40, 60, 90, 135, 200)
     _MAX_ROWS_SEEN = 3_000_000  # in all epochs together
 
