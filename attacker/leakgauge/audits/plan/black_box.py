@@ -5,7 +5,6 @@ from dataclasses import replace
 from leakgauge.audits.plan.setup import AuditSetup
 from leakgauge.methods import make_method
 from leakgauge.references.family_search import usual_trainer
-from leakgauge_models.tasks import Disclosure
 
 # Records times classes. A forest keeps a share of each class in each node: past this, gigabytes.
 _MAX_CELLS = 2_000_000
@@ -24,13 +23,6 @@ def with_family(setup: AuditSetup) -> AuditSetup:
     return replace(setup, references=references)
 
 
-def tested_policy(setup: AuditSetup) -> Disclosure:
-    """Gives what an attacker is shown of the model's outputs."""
-    if setup.policy:
-        return Disclosure(**setup.policy.get("disclosure", {}))
-    return setup.description.disclosure
-
-
 def _can_choose(setup: AuditSetup) -> bool:
     task, endpoints = setup.description.spec.task, setup.description.endpoints
     if not (setup.records.has_inputs and setup.records.candidates.kind.suits_families):
@@ -40,7 +32,7 @@ def _can_choose(setup: AuditSetup) -> bool:
     if len(setup.records.candidates) * task.width > _MAX_CELLS:
         return False
     # Labels say too little to choose by, and the best attack on them needs references' gradients.
-    if "score" not in endpoints or tested_policy(setup).label_only:
+    if "score" not in endpoints or setup.disclosure.label_only:
         return False
     # A model that has gradients is a network, as the built-in references are.
     if "gradient" in endpoints or setup.source.is_network:

@@ -9,7 +9,6 @@ from leakgauge.methods import make_method
 from leakgauge.methods.base import Method, QueryCost
 from leakgauge.runs.tactics import Tactics
 from leakgauge_models.common import LeakgaugeError
-from leakgauge_models.tasks import Disclosure
 from leakgauge_models.tasks.traits import UsualMethods
 from leakgauge_models.training import RecipeTrainer
 
@@ -92,16 +91,9 @@ def _usual_methods(
 
 def _gives_full_scores(setup: AuditSetup) -> bool:
     """Whether replies are known to hold the model's own scores, and those are finely graded."""
-    if "score" not in setup.description.endpoints or not _disclosure(setup).is_full:
+    if "score" not in setup.description.endpoints or not setup.disclosure.is_full:
         return False
     return setup.source.has_fine_scores(setup.records)
-
-
-def _disclosure(setup: AuditSetup) -> Disclosure:
-    """Gives the policy that the runs' replies will pass through."""
-    if setup.policy:
-        return Disclosure(**setup.policy.get("disclosure", {}))
-    return setup.description.disclosure
 
 
 def _references_have_gradients(setup: AuditSetup) -> bool:
@@ -155,7 +147,7 @@ def _sizes(
 
 def _repeats_against_noise(setup: AuditSetup) -> int:
     """Gives how often a query must be repeated to average away the noise on its reply."""
-    disclosure = _disclosure(setup)
+    disclosure = setup.disclosure
     if not disclosure.noise:
         return 1
     return setup.description.spec.task.repeats_against(disclosure.noise)

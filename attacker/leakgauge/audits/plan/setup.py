@@ -17,6 +17,7 @@ from leakgauge.references import References
 from leakgauge.references.pretrained import PretrainedModel
 from leakgauge.targets import Description
 from leakgauge_models.data import Dataset
+from leakgauge_models.tasks import Disclosure
 from leakgauge_models.training.privacy import Privacy
 
 USUAL_CANARIES = 1000
@@ -44,6 +45,13 @@ class AuditSetup:
     def policy(self) -> Mapping[str, Any] | None:
         """The owner's settings for the service, or None unless the audit serves the model."""
         return self.source.policy
+
+    @property
+    def disclosure(self) -> Disclosure:
+        """What the runs will be shown of the model's outputs."""
+        if self.policy:
+            return Disclosure(**self.policy.get("disclosure", {}))
+        return self.description.disclosure
 
     @cached_property
     def context(self) -> AttackContext:

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from leakgauge.audits.check.answers import Answers
-from leakgauge.audits.plan.black_box import tested_policy
 from leakgauge.audits.plan.budget import queries_to_choose
 from leakgauge.audits.plan.runs import AuditPlan
 from leakgauge.audits.plan.setup import AuditSetup
@@ -54,7 +53,7 @@ def _paid(
 
 def _free(setup: AuditSetup) -> Answers:
     """Asks a model that is at hand, and keeps only what its service would disclose."""
-    task, policy = setup.description.spec.task, tested_policy(setup)
+    task, policy = setup.description.spec.task, setup.disclosure
     rows = np.arange(min(len(setup.records.member), _MAX_FREE_REPLIES))
     with setup.source.connect("checks") as target:
         answers = Answers.asked(setup.records, BudgetedTarget(target), rows)
