@@ -166,7 +166,10 @@ class _Search:
             if name != Forests.name:
                 yield name, family.start
             elif (self._replies.votes or 0) > 1:
-                yield name, {**family.start, "n_estimators": self._replies.votes}
+                # Whole votes come from fully grown trees, of either kind.
+                for extra_trees in (False, True):
+                    changes = {"n_estimators": self._replies.votes, "extra_trees": extra_trees}
+                    yield name, {**family.start, **changes}
             else:
                 # A forest whose trees stop early answers quite unlike one whose trees do not.
                 yield name, family.start

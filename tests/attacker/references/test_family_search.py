@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import wasserstein_distance
-from sklearn.ensemble import GradientBoostingClassifier
+from sklearn.ensemble import ExtraTreesClassifier, GradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 
@@ -30,6 +30,7 @@ def problem_of(table, folder):
     [
         ("boosted-trees", GradientBoostingClassifier(random_state=0), Disclosure(decimals=2)),
         ("network", MLPClassifier(max_iter=300, random_state=0), Disclosure()),
+        ("forest", ExtraTreesClassifier(20, random_state=0), Disclosure()),
         ("linear", LogisticRegression(), Disclosure()),
     ],
 )
@@ -42,7 +43,9 @@ def test_it_finds_the_models_own_family(tmp_path, monkeypatch, family, model, po
     outputs = log_of(fit_first_half(model, table).predict_proba(table.drop(columns="label")))
     shown = problem.task.disclose(outputs, policy, np.random.default_rng(0))
     signals = problem.task.signal(shown, problem.labels, policy)
-    replies = Replies(np.arange(len(table)), signals, policy, votes=None)
+    replies = Replies(
+        np.arange(len(table)), signals, policy, votes_in(shown) if policy.is_full else None
+    )
     assert choose_family(problem, replies, ComplementaryPairs(), 0).trainer.family == family
 
 
