@@ -159,18 +159,18 @@ def audited_in_full(target, out, shared, **given):
 
 
 def _compare(folder, target_of, full_options):
-    """Compares the default audit with one that has fully tuned references."""
+    """Compares an audit that has heads with one that has fully tuned references."""
     cheap, full = [], []
     for seed in range(TARGETS):
         target = target_of(folder, seed)
-        cheap.append(audited(target, folder / f"heads-{seed}"))
+        cheap.append(audited(target, folder / f"heads-{seed}", model_options={"tune": "head"}))
         full.append(
             audited_in_full(target, folder / f"full-{seed}", folder / "full", **full_options)
         )
-        print(f"Target {seed}. Default: {cheap[-1]}. Fully tuned: {full[-1]}.", flush=True)
+        print(f"Target {seed}. Heads: {cheap[-1]}. Fully tuned: {full[-1]}.", flush=True)
     ours, theirs = Result(*np.mean(cheap, axis=0)), Result(*np.mean(full, axis=0))
     print(
-        f"Mean. Default: {ours}. Fully tuned: {theirs}, of which "
+        f"Mean. Heads: {ours}. Fully tuned: {theirs}, of which "
         f"{_SharedReferences(folder / 'full').seconds:.0f} s for the references. That is "
         f"{ours.members / theirs.members:.2f} of the members, in "
         f"{ours.seconds / theirs.seconds:.2f} of the time."

@@ -59,10 +59,10 @@ class HeadTrainer(Trainer):
     @property
     def assumptions(self) -> list[str]:
         return [
-            f"To save time, the references were not fine-tuned. Each is a head, which is a small "
+            "To save time, the references were not fine-tuned. Each is a head, which is a small "
             f"network with one hidden layer, on what {self.base_name} computes of a record at "
             f"several depths. It was trained until its loss fell to the model's own "
-            f"({self.goal:g}), or nearly so."
+            f"({self.goal:g}), or it reached a limit on its steps."
         ]
 
     @property

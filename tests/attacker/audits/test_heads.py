@@ -177,6 +177,13 @@ def test_heads_that_find_nothing_give_way_to_full_tuning_which_a_second_run_keep
     assert FULLY_TUNED in plan(audit, members=strangers)
 
 
+def test_only_the_highest_severity_stands_without_full_tuning():
+    assert heads.settles_the_matter("high", is_confounded=False)
+    assert not heads.settles_the_matter("high", is_confounded=True)
+    for severity in ("moderate", "low", "not detected", "inconclusive"):
+        assert not heads.settles_the_matter(severity, is_confounded=False)
+
+
 def test_harden_retrains_the_network_itself(audit, owner, tmp_path):
     files = {name: owner[name] for name in ("members", "non_members", "base")}
     with planned(owner["model"], files, tmp_path / "hardened") as (hardening, _):
@@ -211,7 +218,8 @@ def test_a_text_classifier_gets_heads_and_a_language_model_never(language, tmp_p
     labels = [classes.index(label) for label in members["label"]]
     model = text_models.encoder(classes)
     text_models.tuned(model, tokenizer, [*members["text"]], labels, epochs=25)
-    report = leakgauge.audit(
+    audit = partial(
+        leakgauge.audit,
         (model, tokenizer),
         members=members,
         non_members=text_models.labelled(60, 2),
@@ -220,8 +228,8 @@ def test_a_text_classifier_gets_heads_and_a_language_model_never(language, tmp_p
         methods="rmia",
         out=tmp_path / "out",
     )
-    assert report.figures["references"]["made_by"] == HEADS.removesuffix(".pt")
-    assert report.auc > 0.65
+    assert HEADS.removesuffix(".pt") in plan(audit)
+    assert audit(model_options={"tune": "head"}).auc > 0.65
 
     files = {"members": language / "members.jsonl", "non_members": language / "others.jsonl"}
     given = {"base": language / "base", "pairs": 2, "out": tmp_path / "other", **files}

@@ -55,7 +55,7 @@ def _if_heads_find_little(setup: AuditSetup, plan: AuditPlan, seconds_a_query: f
         in_full = replace(setup, references=setup.references.in_full)
         further = f", for roughly {roughly(expected_seconds(in_full, plan, seconds_a_query))} more"
     return (
-        f"If heads find little leakage, fully tuned references follow{further}. To start with "
+        f"Unless heads find high leakage, fully tuned references follow{further}. To start with "
         f"those, give {TUNE_ALL}."
     )
 

@@ -63,17 +63,17 @@ def with_heads(setup: AuditSetup, scratch: Path) -> AuditSetup:
 
 
 def heads_are_on_trial(setup: AuditSetup) -> bool:
-    """Whether the audit chose heads itself, and so goes on to full tuning if they find little."""
+    """Whether the audit chose heads itself, and so may go on to full tuning."""
     return setup.references.are_heads and setup.options.model.options.tune is None
 
 
 def settles_the_matter(severity: str, is_confounded: bool | None) -> bool:
     """Whether what heads found may stand as the audit's result.
 
-    A misread model, or one that has seen the non-members, seems to leak little or nothing. And only
-    a model like it can tell its leakage from a difference between the two files.
+    Fully tuned references could raise any severity but the highest. And only a model like the
+    owner's can tell its leakage from a difference between the two files.
     """
-    return severity in ("moderate", "high") and not is_confounded
+    return severity == "high" and not is_confounded
 
 
 def _obstacle(setup: AuditSetup) -> str | None:
