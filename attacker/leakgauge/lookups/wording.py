@@ -198,6 +198,8 @@ def _exposure(match: Match, audit: AuditIndex, subject: str) -> str:
         text += " Attacks within a group are not counted, so the real exposure is higher."
     elif audit.figures.is_inconclusive:
         text += " The audit is inconclusive, so the real figure may be far higher."
+    elif audit.figures.doubts or _weaknesses(audit.figures):
+        text += " This audit could have missed leakage, so the real figure may be far higher."
     elif match.risk < _LOW_RISK:
         text += " This is an estimate for one attack, and a stronger one may do better."
     return text
@@ -208,6 +210,8 @@ def _why_no_risk(audit: AuditIndex) -> str:
         return "This risk.csv has no column of risks, as in earlier releases. Audit again for one."
     if audit.figures.is_inconclusive and audit.figures.references.count:
         return "This audit could not estimate it. Mend what made it inconclusive, and audit again."
+    if audit.figures.references.count:
+        return "This audit's reference models are unlike the model. Its page says how to mend that."
     return (
         "The estimate needs reference models, which are trained for comparison, and this audit had "
         "none. Its page says how to get them."
@@ -224,9 +228,9 @@ def _deletion(match: Match, subject: str) -> str:
         effect = f"This audit does not show what retraining without {subject} would change."
     else:
         effect = (
-            f"Once the model is retrained without {subject}, the chance of being picked out, now "
-            f"wrongly, would be {_chance(match.risk_if_removed)}. Today it is "
-            f"{_chance(match.risk)}."
+            f"Today the chance of being picked out is {_chance(match.risk)}. Once the model is "
+            f"retrained without {subject}, the chance of being wrongly picked out would be "
+            f"{_chance(match.risk_if_removed)}."
         )
     every_row = "Delete every row about the person, including any repeats."
     return f"{effect} {every_row} {_LIMITS_OF_DELETING}"

@@ -31,6 +31,8 @@ def verdict(result: HardenResult) -> Iterator[str]:
     yield f"{_lead(result)} The severity was “{before}” before, and is “{after}” after."
     if result.failures:
         yield f"Do not release it yet: {'; '.join(result.failures)}."
+    elif result.after.document["gate_failures"] is not None:
+        yield "The new model passed the release gate."
     if obstacle := result.obstacle:
         yield obstacle.remedy
     elif after == "high":

@@ -228,6 +228,9 @@ class ModuleTrainer(ExternalTrainer):
         runtime = copy.copy(original)
         runtime.module = copy.deepcopy(unwrapped(original.module))
         model = ModelAdapter(runtime, self.options, data)
+        if model.task.scores_classes and model.kind == "logits":
+            # The owner's weights have shown that. A barely trained copy's outputs might not.
+            runtime.outputs, runtime.has_linear_head = "logits", True
         runtime.move_if_same(*model.native(model.one_pass_of_examples()))
         start = self._restart(runtime)
         data = data.shaped_for(model.spec, self.recipe.name)

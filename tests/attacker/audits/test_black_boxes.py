@@ -112,6 +112,18 @@ def test_references_that_only_resemble_the_model_earn_it_no_pass(tmp_path, outpu
     assert made.figures["weaknesses"] or made.figures["doubts"]
 
 
+def test_a_refitted_model_is_doubted_and_given_no_risks_though_no_family_fits_it(tmp_path):
+    made = of_predictions(_refitted(), tmp_path, fail_above="5%", accept_weak=True)
+    assert made.figures["severity"] == "inconclusive" and not made.passed
+    assert "as if it had trained on them" in made.figures["doubts"][0]
+    assert made.risk["risk"].isna().all()
+
+
+def test_a_sound_model_of_another_family_can_pass_as_weak(tmp_path):
+    made = of_predictions(_of_another_family(), tmp_path, fail_above="20%", accept_weak=True)
+    assert made.passed and made.figures["weaknesses"] and made.risk["risk"].isna().all()
+
+
 def test_labels_alone_keep_the_built_in_references_and_the_audit_weak(tmp_path):
     made = of_predictions(LINEAR.predict(INPUTS), tmp_path)
     assert "built-in" in made.figures["references"]["made_by"] and made.figures["weaknesses"]

@@ -20,9 +20,10 @@ from xgboost import XGBClassifier
 
 import leakgauge
 import text_models
-from helpers import opened
+from helpers import opened, records
 from leakgauge import LeakgaugeError
 from leakgauge_models.runtimes import ModelOptions, runtime_of
+from leakgauge_models.training.own_modules import ModuleTrainer
 from owners import halves, noisy_table
 from text_models import dataset, saved, sentences
 
@@ -155,3 +156,20 @@ def test_a_classifier_head_whose_logits_happen_to_lie_between_0_and_1_is_not_ref
         model.classifier.bias.copy_((model.classifier.bias - torch.tensor(low)) * scale + 0.1)
     logits = opened(pair, data).predict(data.x)
     assert (logits.min(), logits.max()) == pytest.approx((0.1, 0.6), abs=0.01)
+
+
+class Shifted(torch.nn.Linear):
+    """Its logits lie between 0 and 1 until training has made its weights large."""
+
+    def forward(self, x):
+        return 0.5 + 0.15 * super().forward(x)
+
+
+def test_a_barely_trained_copy_of_a_module_is_read_as_the_module_is(tmp_path):
+    torch.manual_seed(0)
+    data = records(INPUTS.to_numpy("f4"), TABLE["label"].to_numpy())
+    module = Shifted(6, 2)
+    module.weight.data *= 40
+    trainer = ModuleTrainer.of(opened(module, data), module, ModelOptions(), data, 1, tmp_path)
+    logits = trainer.train_model(data, data, 0).predict(data.inputs())
+    assert logits.min() > 0 and logits.max() < 1 and np.ptp(logits, axis=0).min() > 0.1

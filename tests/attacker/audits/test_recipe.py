@@ -9,7 +9,11 @@ import pytest
 import torch
 import xgboost
 from sklearn.base import clone
-from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
+from sklearn.ensemble import (
+    GradientBoostingClassifier,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
 from sklearn.linear_model import LogisticRegression
 from torch import nn
 
@@ -63,13 +67,19 @@ def test_a_recipe_that_leaks_little_passes_a_gate(tmp_path):
         (FOREST, LogisticRegression(), "more closely"),
         (FOREST, RandomForestClassifier(10, min_samples_leaf=20), "more closely"),
         (clone(FOREST).fit(INPUTS * 5 + 3, LABELS), None, "less closely"),
+        (
+            RandomForestClassifier(30, min_samples_leaf=25, random_state=0).fit(INPUTS, LABELS),
+            GradientBoostingClassifier(n_estimators=12, max_depth=1, learning_rate=0.17),
+            "other answers",
+        ),
     ],
-    ids=["another-family", "milder-settings", "other-units"],
+    ids=["another-family", "milder-settings", "other-units", "the-same-mean-error"],
 )
 def test_a_model_that_is_unlike_its_stand_in_passes_no_gate(tmp_path, model, like, difference):
-    with pytest.raises(Inconclusive, match=f"fits its members clearly {difference}") as caught:
+    with pytest.raises(Inconclusive, match=f"clearly {difference}") as caught:
         leakgauge.audit(model, like=like, out=tmp_path, fail_above="90%", **QUICK)
     assert not caught.value.report.figures["recipe_audit"]["agrees"]
+    assert pd.read_csv(tmp_path / "risk.csv")["risk"].isna().all()
     assert "as the stand-in does" not in " ".join(caught.value.report.summary.split())
 
 
@@ -168,7 +178,8 @@ def test_rows_that_are_equal_by_chance_are_on_both_sides():
 def test_harden_writes_a_model_that_is_trained_on_every_row(tmp_path):
     settings = {**QUICK, "model_options": {"allow_pickle": True}}
     file, out = saved(FOREST, tmp_path / "model.joblib"), tmp_path / "out"
-    report = leakgauge.harden(file, out=out, max_accuracy_drop="10%", **settings)
+    report = leakgauge.harden(file, out=out, max_accuracy_drop="10%", fail_above=0.5, **settings)
+    assert "The new model passed the release gate." in report.summary
     written = joblib.load(report.model)
     assert np.concatenate(written.estimators_samples_).max() == len(TABLE) - 1
     assert "not a deployed model itself" in " ".join(report.summary.split())

@@ -117,6 +117,18 @@ class Agreement:
         return self.fits_non_members_better and -self._non_member_excess > self._far
 
     @property
+    def defies_any_recipe(self) -> bool:
+        """Whether it differs in a way that references of the wrong family would not explain.
+
+        It does if it fits the non-members far better than they can without training on them, or
+        its own members worse than that.
+        """
+        if self.fits_non_members_better and -self._non_member_excess > self._far:
+            return True
+        past_unseen = self.member_error.model - self.non_member_error.references
+        return self.member_error.is_higher and past_unseen > self._far
+
+    @property
     def memorises_far_more(self) -> bool:
         """Whether it fits its members far better, or training does twice as much to its errors."""
         if self.member_error.is_lower and -self._member_excess > self._far:

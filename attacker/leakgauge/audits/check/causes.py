@@ -24,7 +24,7 @@ def difference(agreement: Agreement) -> str:
         how = "fits its own members clearly worse"
     else:
         how = "gives away clearly fewer members to the same attack"
-    return f"Beside its references, which are models that were trained like it, the model {how}."
+    return f"Beside its references, which are models that were made to be like it, the model {how}."
 
 
 def likely_cause(agreement: Agreement, data: Dataset, spec: ModelSpec, by_position: bool) -> str:

@@ -9,6 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from leakgauge.audits.check import likeness
 from leakgauge.audits.check.rehearsal import Play, Rehearsal
 from leakgauge_models.common import Array
 from leakgauge_models.runtimes import Remark
@@ -19,7 +20,6 @@ _TRIFLING_ERROR = 0.02
 # than the stand-in, so a model of limited size fits each of them somewhat less closely.
 _CLOSER_PART = 0.2
 _LOOSER_PART = 0.5
-_SCATTER_FACTOR = 1.5
 
 _REMEDY = (
     "So the stand-in may leak less than your model. Check that --members holds the records just as "
@@ -31,16 +31,15 @@ _REMEDY = (
 class DeployedFit:
     """The deployed model beside references that were trained just as the stand-in was.
 
-    An error is a weighted loss on a member, scaled from 0 to 1. The scatter is how far a model's
-    errors lie from the references' mean, record by record.
+    An error is a weighted loss on a member, scaled from 0 to 1. The distance is how far its
+    answers lie from theirs, record by record, where 1 is as far as one of them lies from the rest.
     """
 
     error: float
     recipe_error: float
     allowed_below: float
     allowed_above: float
-    scatter: float
-    allowed_scatter: float
+    distance: float
 
     @classmethod
     def of(cls, rehearsal: Rehearsal, signals: Array) -> Self:
@@ -52,15 +51,15 @@ class DeployedFit:
         sampling = np.mean([excess.std() for excess in excesses]) / np.sqrt(len(model[0].error))
         by_chance = max(_CLEAR * spread, _CLEAR * float(sampling), _TRIFLING_ERROR)
         effect = float(np.mean([play.error_if_out - play.error_if_in for play in model]))
-        usual_scatter = float(np.mean([np.abs(excess).mean() for excess in excesses]))
-        allowed_above = max(by_chance, _LOOSER_PART * effect)
+        everyone = np.ones(len(signals), bool)
         return cls(
             error=float(np.mean([play.error for play in model])),
             recipe_error=float(np.mean([play.error_if_in for play in model])),
             allowed_below=max(by_chance, _CLOSER_PART * effect),
-            allowed_above=allowed_above,
-            scatter=float(np.mean([np.abs(_excess(play)) for play in model])),
-            allowed_scatter=_SCATTER_FACTOR * usual_scatter + by_chance,
+            allowed_above=max(by_chance, _LOOSER_PART * effect),
+            distance=likeness.distance(
+                rehearsal.references, rehearsal.rows, signals, everyone, of_members=True
+            ),
         )
 
     @property
@@ -70,7 +69,7 @@ class DeployedFit:
             return "fits its members clearly more closely"
         if self.error - self.recipe_error > self.allowed_above:
             return "fits its members clearly less closely"
-        if self.scatter > self.allowed_scatter:
+        if self.distance > likeness.MAX_RATIO:
             return "gives clearly other answers for its members"
         return None
 

@@ -35,21 +35,10 @@ class Likeness:
             return None
         if np.ptp(np.abs(signals)) == 0:
             return None  # its probabilities are all 0 or 1, which says no more than labels do
-        first = references.models[0]
-        scale = SignalScale.of(signals, first.task, first.disclosure)
-        observed, known = scale(signals), scale(references.signals[:, rows])
-        trained = references.trained[:, rows]
-        rounds = np.array([model.round for model in references.models])
-        of_model, of_references = [], []
-        for left_out in np.unique(rounds)[:_MAX_ROUNDS]:
-            others = rounds != left_out
-            if_in = mean_where(known[others], trained[others])
-            if_out = mean_where(known[others], ~trained[others])
-            of_model.append(_squared_distances(observed, member, if_in, if_out))
-            for own, was_trained in zip(known[~others], trained[~others], strict=True):
-                of_references.append(_squared_distances(own, was_trained, if_in, if_out))
-        model, usual = np.mean(of_model, axis=0), np.mean(of_references, axis=0)
-        return cls(*np.sqrt((model + _TRIFLE**2) / (usual + _TRIFLE**2)).tolist())
+        return cls(
+            on_members=distance(references, rows, signals, member, of_members=True),
+            on_non_members=distance(references, rows, signals, member, of_members=False),
+        )
 
     @property
     def ratio(self) -> float:
@@ -63,6 +52,24 @@ class Likeness:
         return {"distance": self.ratio, "allowed": MAX_RATIO, "fits": self.is_close}
 
 
-def _squared_distances(signals: Array, member: Array, if_in: Array, if_out: Array) -> list[float]:
-    """The mean square by which a model misses what is expected, on its members and on the rest."""
-    return [np.mean((signals - if_in)[member] ** 2), np.mean((signals - if_out)[~member] ** 2)]
+def distance(
+    references: References, rows: Array, signals: Array, member: Array, of_members: bool
+) -> float:
+    """Measures how far a model's signals [rows] lie from what its references lead one to expect.
+
+    It looks at the model's members, or else at the rest. A reference lies at a distance of 1.
+    """
+    first = references.models[0]
+    scale = SignalScale.of(signals, first.task, first.disclosure)
+    observed, known = scale(signals), scale(references.signals[:, rows])
+    is_on_side = references.trained[:, rows] == of_members
+    rounds = np.array([model.round for model in references.models])
+    of_model, of_references = [], []
+    for left_out in np.unique(rounds)[:_MAX_ROUNDS]:
+        others = rounds != left_out
+        expected = mean_where(known[others], is_on_side[others])
+        of_model.append(np.mean((observed - expected)[member == of_members] ** 2))
+        for own, on_side in zip(known[~others], is_on_side[~others], strict=True):
+            if on_side.any():
+                of_references.append(np.mean((own - expected)[on_side] ** 2))
+    return float(np.sqrt((np.mean(of_model) + _TRIFLE**2) / (np.mean(of_references) + _TRIFLE**2)))

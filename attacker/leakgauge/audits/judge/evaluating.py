@@ -106,7 +106,7 @@ class Evaluator:
             monitor_test=self._monitor_test(findings, careful, ordinary),
             accuracy=self._checked.accuracy,
             likeness=likeness,
-            agreement=self._agreement(alike, answers),
+            agreement=self._agreement(references, answers, are_alike),
             audited_references=self._audited_references(alike, service, verdict),
             takes_columns_by_position=self._takes_columns_by_position,
             confounding=confounding,
@@ -247,13 +247,23 @@ class Evaluator:
         models = References.load(references, answers.policy)
         return Likeness.of(models, answers.rows, signals, self._records.member[answers.rows])
 
-    def _agreement(self, references: ReferenceFolder | None, answers: Answers) -> Agreement | None:
-        """Compares the model with its references, if those should be like it."""
-        if references is None:
+    def _agreement(
+        self, references: ReferenceFolder | None, answers: Answers, are_alike: bool
+    ) -> Agreement | None:
+        """Compares the model with its references, if those should be like it.
+
+        No family fits a model that was refitted or is badly misread. So where a chosen family is
+        unlike the model, the comparison still counts if no recipe could explain the difference.
+        """
+        if references is None or not (are_alike or self._setup.references.chooses_family):
             return None
         models = References.load(references, answers.policy)
         rehearsal = Rehearsal(models, self._records.units, answers.rows)
-        return Agreement.of(rehearsal, answers.signals(self._records, self._setup.description.spec))
+        signals = answers.signals(self._records, self._setup.description.spec)
+        agreement = Agreement.of(rehearsal, signals)
+        if are_alike or (agreement is not None and agreement.defies_any_recipe):
+            return agreement
+        return None
 
     def _deployed_fit(self, references: ReferenceFolder | None) -> DeployedFit | None:
         """Compares the owner's own model with its recipe, in an audit that attacked a stand-in."""

@@ -41,7 +41,11 @@ def risk_of(result: AuditResult) -> Risk | None:
         return None
     is_matched = result.setup.references.matched
     may_hide_leakage = result.leaks is None or bool(result.doubts) or result.verdict.is_partial
-    if may_hide_leakage and not is_matched and result.best is None:
+    if result.deployed_fit is not None and result.deployed_fit.difference:
+        return None  # both the references and the flags are of some other recipe
+    are_unlike = result.likeness is not None and not result.likeness.is_close
+    flags_show_little = result.best is None or result.severity != "high"
+    if (may_hide_leakage or are_unlike) and not is_matched and flags_show_little:
         return None  # neither the references nor the flags show what the model leaks
 
     shown = result.verdict.shown

@@ -60,6 +60,8 @@ def _remedies(result: AuditResult) -> Iterator[str]:
     retrain = f"Retrain so that the model memorises less, and audit again: {how}."
     if not spec.reads_tokens:
         retrain += " leakgauge harden searches for such settings, and shows their cost in accuracy."
+        if not (result.setup.references.matched or result.setup.references.are_heads):
+            retrain += " For this model, it needs --like or --trainer."
     yield retrain
     if spec.task.words.withholding_advice and not result.service.disclosure.label_only:
         yield spec.task.words.withholding_advice

@@ -15,4 +15,6 @@ def scope(result: AuditResult) -> list[str]:
     )
     if result.deployed_fit is not None and result.deployed_fit.difference is None:
         text += " Your own model fits its members as the stand-in does."
+    if result.setup.options.training.named:
+        text += " The result holds only if your model was really trained in the way that you named."
     return [text]

@@ -103,7 +103,8 @@ def _worst_group(result: AuditResult) -> list[str]:
         without_model = "" if control is None else f", against {control.found:,} without the model"
         sentences.append(
             f"The most exposed {named}group is {result.title_of(worst)}: {attack.found:,} of its "
-            f"{attack.members:,} members ({attack.share:.1%}) were identified{without_model}."
+            f"{attack.members:,} members ({attack.share:.1%}) were identified{without_model}, "
+            "by comparing them with its own non-members."
         )
     return sentences
 
