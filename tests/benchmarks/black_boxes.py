@@ -41,7 +41,7 @@ from leakgauge_service.server.listeners import serving
 from one_process import one_process
 
 OF_EACH, GATE = 1000, 0.05
-SEEDS = range(10, 15)  # the search and the checks were designed on other seeds
+SEEDS = range(20, 25)  # the search and the checks were designed on other seeds
 TABLES, KINDS = ("adult", "wine", "phoneme"), ("forest", "boosted", "network")
 FORMS = ("ONNX", "endpoint", "predictions")
 AUDIT = {"id": "id", "methods": ["learned"], "pairs": 4, "workers": 1}
