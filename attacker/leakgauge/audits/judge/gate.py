@@ -73,11 +73,13 @@ def decide(limits: GateLimits, result: Measurements) -> Decision | None:
 
 def _with_margin(limits: GateLimits) -> GateLimits:
     """Lowers each limit by the part of the leakage that references with no recipe may miss."""
-    return GateLimits(
-        share=limits.share and limits.share * _FOUND_WITHOUT_RECIPE,
-        group_share=limits.group_share and limits.group_share * _FOUND_WITHOUT_RECIPE,
-        auc=limits.auc and 0.5 + (limits.auc - 0.5) * _FOUND_WITHOUT_RECIPE,
-    )
+
+    def lowered(limit: float | None, floor: float = 0) -> float | None:
+        if limit is None:
+            return None
+        return floor + (limit - floor) * _FOUND_WITHOUT_RECIPE
+
+    return GateLimits(lowered(limits.share), lowered(limits.group_share), lowered(limits.auc, 0.5))
 
 
 def _unless_accepted(result: Measurements, reason: str, weaknesses: list[str]) -> Decision:
