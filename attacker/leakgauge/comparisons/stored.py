@@ -4,25 +4,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from leakgauge.audits.judge.guarantee import Guarantee
 from leakgauge.audits.judge.outcomes import AuditOutcomes
 from leakgauge.evaluation.intervals import Measured
 from leakgauge.reports.report import FIGURES_FILE, PAGE_FILE
-from leakgauge_models.common import LeakgaugeError, Settings
+from leakgauge.reports.stored import StoredPart, StoredReferences
+from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.common.settings import read_document
 from leakgauge_models.common.storage import FORMAT, require_known_format
 from leakgauge_models.tasks import Task, task_named
 
 
-class _Part(Settings):
-    """Some keys of a report.json. Those with defaults are missing from earlier releases' files."""
-
-    model_config = ConfigDict(extra="ignore")
-
-
-class Share(_Part):
+class Share(StoredPart):
     """A share of members identified, and the false-positive rate that it was held to."""
 
     tpr: Measured
@@ -36,12 +31,12 @@ class _Finding(Share):
     knows_part_of_training_set: bool = False
 
 
-class _Bound(_Part):
+class _Bound(StoredPart):
     share: float
     aim: float
 
 
-class StoredGroup(_Part):
+class StoredGroup(StoredPart):
     name: str
     own_threshold: Share | None = None
     upper_bound: float | None = None
@@ -52,32 +47,27 @@ class _WorstGroup(StoredGroup):
 
 
 class _Auc(Measured):
-    model_config = _Part.model_config
+    model_config = StoredPart.model_config
 
 
-class _Accuracy(_Part):
+class _Accuracy(StoredPart):
     overall: dict[str, Measured] = Field(default_factory=dict)
     classes: dict[str, Measured] = Field(default_factory=dict)
 
 
-class _Fit(_Part):
+class _Fit(StoredPart):
     non_members: float
 
 
-class _Checks(_Part):
+class _Checks(StoredPart):
     accuracy: _Fit
 
 
-class _References(_Part):
-    matched: bool
-    count: int | None = None
-
-
-class _Run(_Part):
+class _Run(StoredPart):
     name: str
 
 
-class Figures(_Part):
+class Figures(StoredPart):
     """What a comparison reads of an audit's report.json."""
 
     leakage_detected: bool | None
@@ -88,7 +78,7 @@ class Figures(_Part):
     auc: _Auc
     groups: dict[str, list[StoredGroup]]
     checks: _Checks
-    references: _References
+    references: StoredReferences
     runs: list[_Run]
     provenance: dict[str, Any]
     task: str = "classification"

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 
 from leakgauge.reports.report import FIGURES_FILE, REPORT_FILES
-from leakgauge_models.common import LeakgaugeError, Settings
+from leakgauge.reports.stored import StoredPart, StoredReferences
+from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.common.settings import read_document
 from leakgauge_models.common.storage import FORMAT, require_known_format
 
@@ -16,31 +17,20 @@ RISK_FILE = "risk.csv"
 Model = Literal["audited", "before", "after"]
 
 
-class _Part(Settings):
-    """Some keys of a report.json. Those with defaults are missing from earlier releases' files."""
-
-    model_config = ConfigDict(extra="ignore")
-
-
-class _Finding(_Part):
+class _Finding(StoredPart):
     identified: int | None = None
     aim: float | None = None
     beats_chance: bool = True  # earlier releases wrote null for a finding that did not
     knows_part_of_training_set: bool = False
 
 
-class _References(_Part):
-    matched: bool
-    count: int | None = None
-
-
-class Figures(_Part):
+class Figures(StoredPart):
     leakage_detected: bool | None
     confounded: bool
     members: int
     non_members: int
     finding: _Finding | None
-    references: _References
+    references: StoredReferences
     provenance: dict[str, Any]
     unit: str = "records"
     policy: str | None = None
