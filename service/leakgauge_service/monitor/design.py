@@ -6,11 +6,12 @@ import limits
 
 from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.data import Dataset
+from leakgauge_models.inputs.radii import MIN_ORDINARY
 from leakgauge_models.tasks import ModelSpec
 from leakgauge_service.config import Enforcement, MonitorConfig
 from leakgauge_service.monitor.near_duplicates import Projection, calibrate
 from leakgauge_service.monitor.sequential import NoisyTest, ShareTest
-from leakgauge_service.monitor.training_records import MIN_ORDINARY, TrainingRecords
+from leakgauge_service.monitor.training_records import TrainingRecords
 from leakgauge_service.monitor.training_texts import TrainingTexts
 
 VOLUME = "volume"

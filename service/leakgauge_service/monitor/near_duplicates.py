@@ -6,8 +6,8 @@ import numpy as np
 
 from leakgauge_models.common import Array, rng_for
 from leakgauge_models.data import Dataset
+from leakgauge_models.inputs.tails import distance_for
 from leakgauge_models.tasks import ModelSpec
-from leakgauge_service.monitor.tails import distance_for
 
 DIMENSIONS = 32
 # The threshold aims at half of the 0.1% bound on false alarms, and then keeps a margin.

@@ -4,7 +4,6 @@ Whether a record is found depends on that record, the query and the ordinary dat
 record. The block's privacy rests on that, which rules out a graph index and a search for the top k.
 """
 
-import math
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -18,21 +17,6 @@ _LEADING_AXES = 10
 _PAIRS_A_QUERY = 3
 _CELLS_PROBED = 2
 _RECORDS_A_CELL = 64
-
-
-def nearest(points: Array, others: Array, count: int) -> tuple[Array, Array]:
-    """Returns the distances to each point's nearest others, and their rows, [points, count]."""
-    if len(points) > MAX_SCANNED:
-        squares, rows = _faiss().knn(points, others, count)
-        return np.sqrt(squares.clip(0)), rows
-    found = []
-    lengths = np.vecdot(others, others)
-    for part in np.array_split(points, math.ceil(len(points) * len(others) / _PAIRS_AT_ONCE)):
-        found.append(np.argpartition(lengths - 2 * part @ others.T, count - 1, axis=1)[:, :count])
-    rows = np.concatenate(found)
-    distances = np.linalg.norm(points[:, None] - others[rows], axis=2)
-    order = np.argsort(distances, axis=1)
-    return np.take_along_axis(distances, order, 1), np.take_along_axis(rows, order, 1)
 
 
 class Index(ABC):

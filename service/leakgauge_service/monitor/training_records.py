@@ -1,6 +1,5 @@
 """Which queries match a training record, exactly or nearly."""
 
-import math
 from collections.abc import Sequence
 from itertools import repeat
 from typing import NamedTuple
@@ -8,21 +7,21 @@ from typing import NamedTuple
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from leakgauge_models.common import Array, rng_for
+from leakgauge_models.common import Array
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import InputKind
-from leakgauge_service.monitor.neighbours import MAX_SCANNED, CellIndex, Index, Scan, nearest
-from leakgauge_service.monitor.tails import distance_for
-
-MIN_ORDINARY = 100
-_MAX_ORDINARY = 4096
-_NEIGHBOURS = 4
-_AIM = 0.003  # the share of ordinary queries that are to match nearly
-# Past this radius, plain photographs match one another, which too few pairs are there to show.
-_MAX_RADIUS = 0.4
-# For more training records than this, that radius shrinks as their number's fourth root.
-_AT_SIZE = 2**13
-_POWER = 4
+from leakgauge_models.inputs.radii import (
+    MATCH_AIM,
+    MIN_ORDINARY,
+    NEIGHBOURS,
+    nearest,
+    neighbour_ratios,
+    ordinary_rows,
+    public_size,
+    radii_of,
+    radius_for,
+)
+from leakgauge_service.monitor.neighbours import MAX_SCANNED, CellIndex, Index, Scan
 
 
 class Matches(NamedTuple):
@@ -54,16 +53,14 @@ class TrainingRecords:
         radius: float | None = None,
     ) -> None:
         self._kind = kind
-        self._size = 1 << (len(training_set) - 1).bit_length()  # rounded up to a power of two
+        self._size = public_size(len(training_set))
         self._index: Index | None = None
         self.radius: float | None = None  # as a share of the distance to ordinary records
         # The share of ordinary queries that match: measured, and predicted from them alone.
         self.measured_share = self.predicted_share = 0.0
         self.ordinary_count = 0
         if ordinary is not None:
-            ordinary = ordinary.take(
-                rng_for(0, "ordinary").permutation(len(ordinary))[:_MAX_ORDINARY]
-            )
+            ordinary = ordinary.take(ordinary_rows(len(ordinary)))
         if ordinary is None or len(ordinary) < MIN_ORDINARY:
             hashes = [hashed(self._coarse(batch)) for batch in training_set.batches()]
             self.hashes: Array = np.unique(np.concatenate(hashes))
@@ -113,16 +110,16 @@ class TrainingRecords:
         # How often ordinary records are copies of one another, scaled to the training set's size.
         unique = (copies == 1).sum() / len(ordinary)
         self.predicted_share = 1 - unique ** max(1, self._size / len(ordinary))
-        self.radius = radius or _radius_for(others, self._size)
-        if self.radius and len(others) > _NEIGHBOURS:
-            distances, rows = nearest(points, others, _NEIGHBOURS + 1)
-            matched[rows[_ratios(distances) < self.radius]] = True
-            radii = self.radius * distances[:, :_NEIGHBOURS].mean(axis=1)
+        self.radius = radius or radius_for(others, self._size)
+        if self.radius and len(others) > NEIGHBOURS:
+            distances, rows = nearest(points, others, NEIGHBOURS + 1)
+            matched[rows[neighbour_ratios(distances) < self.radius]] = True
+            radii = radii_of(distances, self.radius)
             if self._size > MAX_SCANNED:
                 self._index = CellIndex(points, radii, others, self._size)
             else:
                 self._index = Scan(points, radii)
-            self.predicted_share += _AIM
+            self.predicted_share += MATCH_AIM
         else:
             self.radius = None
         self.measured_share = copies[matched].sum() / len(ordinary)
@@ -143,25 +140,3 @@ class TrainingRecords:
 
 def hashed(coarse: Array) -> Array:
     return np.fromiter(map(xxh3_64_intdigest, np.ascontiguousarray(coarse)), np.uint64, len(coarse))
-
-
-def _ratios(distances: Array) -> Array:
-    """Lets each of a point's nearest ordinary records play a query.
-
-    Returns its distance to the point, over the mean distance of the other neighbours.
-    """
-    others = (distances.sum(axis=1, keepdims=True) - distances) / _NEIGHBOURS
-    return np.asarray(distances / np.maximum(others, 1e-12))
-
-
-def _radius_for(ordinary: Array, size: int) -> float | None:
-    """Lets ordinary records play the training set, and scales the result to `size` of them."""
-    if len(ordinary) < MIN_ORDINARY // 2:
-        return None
-    distances, _ = nearest(ordinary, ordinary, _NEIGHBOURS + 2)
-    ratios = _ratios(distances[:, 1:])  # a record's nearest is itself
-    ratios = ratios[ratios > 1e-4]
-    if len(ratios) < MIN_ORDINARY:
-        return None
-    most = _MAX_RADIUS * math.pow(min(1, _AT_SIZE / size), 1 / _POWER)
-    return min(most, distance_for(ratios, _AIM * len(ordinary) ** 2 / size))

@@ -10,8 +10,8 @@ from helpers import records
 from leakgauge_models.common import rng_for
 from leakgauge_models.data import Dataset, load_data
 from leakgauge_models.inputs import Disguise
+from leakgauge_models.inputs.tails import distance_for
 from leakgauge_service.monitor import neighbours
-from leakgauge_service.monitor.tails import distance_for
 from leakgauge_service.monitor.training_records import TrainingRecords
 from watching import monitoring, observed, share_matched
 
