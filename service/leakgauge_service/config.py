@@ -218,6 +218,7 @@ class Enforcement(Settings):
     near_duplicates: bool = False
     training_records: bool = False
     epsilon: float = Field(default=1.0, ge=0.01, le=100)
+    dry_run: bool = False  # the rules only mark the clients that they would block
     clients: dict[str, ClientEnforcement] = Field(default_factory=dict)
 
     def applies(self, rule: str, client: str) -> bool:

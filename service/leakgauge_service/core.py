@@ -108,7 +108,9 @@ class Core:
 
     def can_answer(self) -> bool:
         """Whether what a request needs beside the model is there: the log, and any Redis."""
-        needs_redis = self.config.limits.has_allowances or self.monitor.design.blocking
+        design = self.monitor.design
+        can_block = bool(design.blocking) and not design.is_dry_run
+        needs_redis = self.config.limits.has_allowances or can_block
         return self.ledger.can_record() and (not needs_redis or self.allowances.is_reachable())
 
     def client_of(self, headers: Mapping[str, str]) -> str:
@@ -184,7 +186,7 @@ class Core:
         lifted = self.monitor.lift(call.entry, client)
         if lifted:
             logger.warning("Block lifted: %s, by %s", client, call.caller.client)
-            self.metrics.show_blocked(self.monitor.blocks())
+            self.metrics.show_blocked(self.monitor.blocks(), self.monitor.dry_run_blocks())
         return lifted
 
     def _predict(self, call: Call, inputs: Array, with_labels: bool) -> Prediction:

@@ -113,3 +113,22 @@ def test_replicas_share_the_monitors_counts_and_blocks(world, serve, tmp_path):
         assert ask(three, [300])[0] == 0
         Operator(three.address, None, False, None).lift("racer")
     assert ask(three, [301], "racer")[0] == 0  # it cannot be counted, so it is not answered
+
+
+@pytest.mark.usefixtures("noiseless_block")
+def test_a_dry_run_is_shared_by_replicas_and_refuses_nobody_without_redis(world, serve, tmp_path):
+    members = load_data(world.target / "members.npz").inputs()
+    settings = {"enforce": {"training_records": True, "dry_run": True}, "http": "127.0.0.1:0"}
+
+    def answered(replica, rows):
+        with leakgauge.RemoteTarget(replica.address, client="prober", wait=0) as remote:
+            target = BudgetedTarget(remote)
+            target.ask("score", members[rows])
+            return target.queries
+
+    with redis_server(free_port(), tmp_path) as url:
+        one, two = (serve(world.target, limits={"redis": url}, **settings) for _ in range(2))
+        assert (answered(one, slice(20)), answered(two, slice(20, 40))) == (20, 20)
+        assert [*one.core.monitor.dry_run_blocks()] == ["prober"]
+    assert answered(one, slice(40, 100)) == 60
+    assert httpx.get(f"{one.http_url}/v2/health/ready").status_code == 200

@@ -182,7 +182,8 @@ def blocks(**connection: Any) -> None:
     """List the clients that a running service has blocked.
 
     Each line gives the time, the rule that blocked the client, and its name. A service blocks
-    only under the rules that [enforce] turns on in its configuration.
+    only under the rules that [enforce] turns on in its configuration. In a dry run, this lists
+    the clients that it would have blocked.
     """
     from leakgauge_service.frontends.operator_calls import Operator
 

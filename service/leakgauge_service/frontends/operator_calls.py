@@ -1,5 +1,6 @@
 """An operator's calls to a running service: list its blocks, and lift one."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -28,12 +29,13 @@ class Operator:
     ca_certificate: Path | None
 
     def blocks(self) -> str:
-        lines = [
-            f"{datetime.fromtimestamp(block.time, UTC).isoformat(timespec='seconds')}  "
-            f"{block.rule:16}  {block.client}"
-            for block in self._call("Blocks", wire.BlocksRequest()).blocks
-        ]
-        return "\n".join(map(printable, lines)) or "No client is blocked."
+        reply = self._call("Blocks", wire.BlocksRequest())
+        if not reply.is_dry_run:
+            return _lines(reply.blocks) or "No client is blocked."
+        heading = "This is a dry run, so no client is blocked."
+        if not reply.dry_run_blocks:
+            return f"{heading} None would have been."
+        return f"{heading} These would have been:\n{_lines(reply.dry_run_blocks)}"
 
     def lift(self, client: str) -> str:
         if not (
@@ -56,3 +58,13 @@ class Operator:
                 f"{self.target} gave {error.code().name}: {abridged(error.details() or '', 200)}. "
                 "Check --target, --operator-key and --tls."
             ) from None
+
+
+def _lines(blocks: Iterable[wire.Block]) -> str:
+    return "\n".join(
+        printable(
+            f"{datetime.fromtimestamp(block.time, UTC).isoformat(timespec='seconds')}  "
+            f"{block.rule:16}  {block.client}"
+        )
+        for block in blocks
+    )

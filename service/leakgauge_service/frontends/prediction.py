@@ -61,14 +61,14 @@ def _limits_of(core: Core, client: str) -> wire.Limits:
 
 def _score(core: Core, call: Call, request: wire.ScoreRequest) -> Message:
     replies = core.score(call, core.kind.decode(request))
-    response = wire.ScoreResponse(blocked=bool(call.entry.block))
+    response = wire.ScoreResponse(blocked=call.entry.brought_block)
     core.task.encode(replies, response)
     return response
 
 
 def _label(core: Core, call: Call, request: wire.LabelRequest) -> Message:
     labels = core.classify(call, core.kind.decode(request)).labels()
-    return wire.LabelResponse(labels=encode(labels), blocked=bool(call.entry.block))
+    return wire.LabelResponse(labels=encode(labels), blocked=call.entry.brought_block)
 
 
 def _gradient(core: Core, call: Call, request: wire.GradientRequest) -> Message:
@@ -76,7 +76,7 @@ def _gradient(core: Core, call: Call, request: wire.GradientRequest) -> Message:
     labels = decode(request.labels, wire.DTYPE_INT64, "labels")
     answer = core.gradient(call, inputs, labels, request.of_confidence)
     tensors = {name: encode(array) for name, array in vars(answer).items()}
-    return wire.GradientResponse(**tensors, blocked=bool(call.entry.block))
+    return wire.GradientResponse(**tensors, blocked=call.entry.brought_block)
 
 
 def _exposure(core: Core, call: Call, request: wire.ExposureRequest) -> Message:
@@ -85,10 +85,15 @@ def _exposure(core: Core, call: Call, request: wire.ExposureRequest) -> Message:
 
 
 def _blocks(core: Core, call: Call, _: wire.BlocksRequest) -> Message:
-    listed = core.monitor.blocks().items()
     return wire.BlocksResponse(
-        blocks=[wire.Block(client=client, rule=rule, time=time) for client, (rule, time) in listed]
+        blocks=_listed(core.monitor.blocks()),
+        is_dry_run=core.monitor.design.is_dry_run,
+        dry_run_blocks=_listed(core.monitor.dry_run_blocks()),
     )
+
+
+def _listed(blocks: dict[str, tuple[str, float]]) -> list[wire.Block]:
+    return [wire.Block(client=name, rule=rule, time=time) for name, (rule, time) in blocks.items()]
 
 
 def _lift(core: Core, call: Call, request: wire.LiftRequest) -> Message:

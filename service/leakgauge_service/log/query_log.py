@@ -21,6 +21,7 @@ from leakgauge_models.common.storage import FORMAT, exclusive_lock, require_know
 from leakgauge_service.refusals import CHARGED, Outcome
 
 FINGERPRINT_BYTES = 8
+WOULD_BLOCK = "would block: "  # comes before the rule, in the column `block` of a dry run
 _APPLICATION_ID = int.from_bytes(b"lkgg")
 _SCHEMA = f"""
 BEGIN;
@@ -115,11 +116,18 @@ class Entry:
     fingerprints: bytes = b""
     alarms: dict[str, int] = field(default_factory=dict)  # rule to the row that raised it, from 1
     training_record_near_matches: int = 0
-    block: str = ""  # the rule that blocked the client at this request's end, or "lifted CLIENT"
+    # The rule that blocked the client at this request's end, WOULD_BLOCK and the rule in a dry run,
+    # or "lifted CLIENT".
+    block: str = ""
     tokens: int = 0  # that a request to a language model was charged
     counts: dict[str, str] = field(default_factory=dict)  # the monitor's, by client
     # Keyed hashes of the training records that the client matched for the first time.
     first_matches: list[int] = field(default_factory=list)
+
+    @property
+    def brought_block(self) -> bool:
+        """Whether this request's queries got its client blocked, and not just in a dry run."""
+        return bool(self.block and self.rows) and not self.block.startswith(WOULD_BLOCK)
 
 
 # Those that `leakgauge-service log` prints.
@@ -194,8 +202,9 @@ class QueryLog:
             return counts, {record for (record,) in matched}
 
     def blocked_counts(self) -> list[tuple[str, str]]:
-        """Returns each blocked client's name and counts."""
-        query = "SELECT * FROM counts WHERE json_extract(counts, '$.blocked_by') != ''"
+        """Returns the name and the counts of each client that is blocked, or would have been."""
+        query = """SELECT * FROM counts WHERE json_extract(counts, '$.blocked_by') != ''
+                   OR json_extract(counts, '$.would_block_by') != '' """
         with self._lock:
             return self._database.execute(query).fetchall()
 

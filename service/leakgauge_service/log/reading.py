@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from leakgauge_models.common.escaping import print_csv
-from leakgauge_service.log.query_log import COLUMNS, read_entries, reading
+from leakgauge_service.log.query_log import COLUMNS, WOULD_BLOCK, read_entries, reading
 
 MAX_ALARMS = 100
 _IN_SCOPE = """
@@ -32,7 +32,8 @@ _NUMBERED = f"""
 _EVENTS = {
     "alarms": f"""SELECT rule, through - rows + MIN(row, rows + 1)
                   FROM {_NUMBERED} JOIN alarms ON request = id""",
-    "blocks": f"SELECT block, through FROM {_NUMBERED} WHERE block != ''",
+    "blocks": f"""SELECT block, through FROM {_NUMBERED}
+                  WHERE block != '' AND block NOT LIKE '{WOULD_BLOCK}%'""",
 }
 _EARLIER = f"SELECT TOTAL({_ANSWERED}) FROM requests WHERE client = ? AND id < ?"
 
@@ -51,7 +52,7 @@ def exposure_of(log: Path, client: str, run: str) -> dict[str, Any]:
     return exposure
 
 
-_TABLE_ROW = "{:29}  {:16}  {:12}  {:8}  {:>6}  {:15}  {:>15}  {:>20}  {:16}  {:>28}  {:16}  {:>6}"
+_TABLE_ROW = "{:29}  {:16}  {:12}  {:8}  {:>6}  {:15}  {:>15}  {:>20}  {:16}  {:>28}  {:29}  {:>6}"
 
 
 def print_log(path: Path, form: str, file: TextIO) -> None:

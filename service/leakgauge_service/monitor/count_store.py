@@ -113,7 +113,10 @@ class CountStore:
         return "" if counts is None else counts.blocked_by
 
     def blocks(self) -> dict[str, Counts]:
-        """Returns the blocked clients' counts. It asks Redis, even if it was away."""
+        """Returns the counts of the clients that are blocked, or would have been.
+
+        It asks Redis, even if that was away.
+        """
         if self._redis is not None and self._is_away:
             with suppress(self._error):
                 self._is_away = not self._redis.ping()
@@ -136,7 +139,7 @@ class CountStore:
     def _keep(self, client: str, counts: Counts) -> None:
         self._kept(client).counts = str(counts)
         self._blocks.pop(client, None)
-        if counts.blocked_by:
+        if counts.is_listed:
             self._blocks[client] = counts
 
     def _named(self, records: Collection[int], names: "array[int]") -> list[int]:
@@ -175,7 +178,7 @@ class CountStore:
 
             pipe.multi()
             pipe.mset({own_key: str(own), pooled_key: str(pooled)})
-            if own.blocked_by:
+            if own.is_listed:
                 pipe.sadd(_BLOCKED, client)
             else:
                 pipe.srem(_BLOCKED, client)

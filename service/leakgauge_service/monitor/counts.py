@@ -25,6 +25,14 @@ class Counts:
     noisy_sum: float = 0.0
     blocked_by: str = ""  # the rule that has blocked the client, or ""
     lifts: int = 0  # so that counts from before a block are not taken for its lifting
+    # The rule that would have blocked the client in a dry run, and when. It never becomes a block.
+    would_block_by: str = ""
+    would_block_time: float = 0.0
+
+    @property
+    def is_listed(self) -> bool:
+        """Whether the client is blocked, or would have been."""
+        return bool(self.blocked_by or self.would_block_by)
 
     @classmethod
     def read(cls, text: str | bytes | None) -> Self:

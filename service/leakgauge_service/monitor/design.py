@@ -58,15 +58,25 @@ class Design:
             self._add_training_records(self.records)
         elif enforce.is_used("training_records"):
             raise LeakgaugeError("enforce.training_records needs the training set. Give --members.")
+        self.is_dry_run = enforce.dry_run and bool(self.blocking)
+        if enforce.dry_run and not self.blocking:
+            self.notes.append(
+                "enforce.dry_run has no rule to try, so it will show nobody: "
+                "set enforce.training_records or enforce.near_duplicates"
+            )
 
     def enforced(self, client: str) -> list[str]:
-        """Lists the rules that can block this client."""
+        """Lists the rules that can block this client. In a dry run there are none."""
+        return [] if self.is_dry_run else self.blocking_rules(client)
+
+    def blocking_rules(self, client: str) -> list[str]:
+        """Lists the rules that block this client, or that would if it were not a dry run."""
         rules = NEAR_DUPLICATES, TRAINING_RECORDS
         return [rule for rule in rules if self._enforce.applies(rule.replace("-", "_"), client)]
 
     @property
     def blocking(self) -> list[str]:
-        """The rules that can block some client, in words."""
+        """The rules that can block some client, or would but for a dry run, in words."""
         rules = []
         if self._enforce.is_used("near_duplicates"):
             rules.append(NEAR_DUPLICATES)

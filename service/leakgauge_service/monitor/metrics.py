@@ -11,7 +11,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metr
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from leakgauge_service.log.query_log import Entry
+from leakgauge_service.log.query_log import WOULD_BLOCK, Entry
 from leakgauge_service.monitor.count_store import ALL_CLIENTS
 from leakgauge_service.monitor.design import ALL_CLIENTS_RULE
 from leakgauge_service.refusals import Outcome
@@ -49,6 +49,7 @@ class Metrics:
         self.registry = CollectorRegistry()
         process = ProcessCollector(registry=self.registry)
         self._unannounced: deque[tuple[str, str]] = deque()
+        self._unannounced_marks: deque[tuple[str, str]] = deque()
         self.registry.register(self)  # first, so that a scrape has every alarm so far
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
@@ -71,6 +72,7 @@ class Metrics:
         )
         self._blocks = counter("blocks", "Blocks put on a client.", "rule")
         self._blocked = gauge("blocked", "1 while a client is blocked.")
+        self._would_block = gauge("would_block", "1 for a client that only a dry run lets through.")
         self._alarms = counter("alarms", "Alarms raised. None does not mean no leakage.", "rule")
         self._quota = gauge("quota_remaining", "Queries left.")
         self._token_quota = gauge("token_quota_remaining", "Tokens left.")
@@ -119,7 +121,9 @@ class Metrics:
             series(self._near_matches, client).inc(entry.training_record_near_matches)
         # Not announced here, where the client could time it.
         self._unannounced.extend((entry.client, rule) for rule in entry.alarms)
-        if entry.block and entry.rows:
+        if entry.block.startswith(WOULD_BLOCK):
+            self._unannounced_marks.append((entry.client, entry.block.removeprefix(WOULD_BLOCK)))
+        if entry.brought_block:
             series(self._blocks, client, entry.block).inc()
             series(self._blocked, client).set(1)
             logger.warning("Block: %s, by the %s rule", entry.client, entry.block)
@@ -130,7 +134,7 @@ class Metrics:
                 self._series(gauge, client).set(left)
 
     def announce_alarms(self) -> None:
-        """Counts and prints the alarms that requests have raised since it was last called."""
+        """Counts and prints the alarms, and a dry run's marks, since it was last called."""
         with suppress(IndexError):  # none is left; another thread may take the last one
             while True:
                 client, rule = self._unannounced.popleft()
@@ -138,22 +142,28 @@ class Metrics:
                 self._alarms.labels(ALL_CLIENTS if is_pooled else self._label(client), rule).inc()
                 who = "the clients together" if is_pooled else client
                 logger.warning("Alarm: %s passed the %s rule", who, rule)
+        with suppress(IndexError):
+            while True:
+                client, rule = self._unannounced_marks.popleft()
+                self._would_block.labels(self._label(client)).set(1)
+                logger.warning("Dry run: the %s rule would have blocked %s", rule, client)
 
     def collect(self) -> list[Metric]:
         """Is called by the registry at the start of each scrape."""
         self.announce_alarms()
         return []
 
-    def show_blocked(self, clients: Collection[str]) -> None:
-        """Marks these clients as blocked, and all others as not."""
+    def show_blocked(self, blocked: Collection[str], would_be_blocked: Collection[str]) -> None:
+        """Shows who is blocked, and who would be if this were not a dry run."""
+        self._set_only(self._blocked, blocked)
+        self._set_only(self._would_block, would_be_blocked)
+
+    def _set_only(self, gauge: Gauge, clients: Collection[str]) -> None:
+        """Sets a gauge to 1 for these clients, and to 0 for all others."""
         labels = {self._label(client) for client in clients}
-        shown = {
-            sample.labels["client"]
-            for metric in self._blocked.collect()
-            for sample in metric.samples
-        }
+        shown = {sample.labels["client"] for metric in gauge.collect() for sample in metric.samples}
         for label in labels | shown:
-            self._blocked.labels(label).set(label in labels)
+            gauge.labels(label).set(label in labels)
 
     def _label(self, client: str) -> str:
         """Returns a client's label. They are limited, or callers could make series without end."""

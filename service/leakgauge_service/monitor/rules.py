@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from leakgauge_models.common import Array
-from leakgauge_service.log.query_log import Entry, QueryLog
+from leakgauge_service.log.query_log import WOULD_BLOCK, Entry, QueryLog
 from leakgauge_service.monitor.count_store import ALL_CLIENTS, MAX_CLIENTS, CountStore
 from leakgauge_service.monitor.counts import Counts
 from leakgauge_service.monitor.design import (
@@ -75,6 +75,8 @@ class Monitor:
         self._threads = ThreadPoolExecutor()
 
     def require_unblocked(self, client: str) -> None:
+        if self.design.is_dry_run:
+            return
         rule = self._store.block_of(client)
         if rule and rule in self.design.enforced(client):
             raise blocked()
@@ -115,19 +117,21 @@ class Monitor:
         entry.rows = len(queries.fingerprints)
         if not design.rules:
             return {}
-        enforced = design.enforced(entry.client)
+        blocking = design.blocking_rules(entry.client)
         counted: dict[str, Sequence[int]] = {VOLUME: range(entry.rows), NEAR_DUPLICATES: []}
         if NEAR_DUPLICATES in design.rules:
             points = queries.points()
             counted[NEAR_DUPLICATES] = watched.recent.rows_near(points, design.near_distance or 0)
         matches = queries.matches()
         counted[TRAINING_RECORDS] = matches.exact
-        first_rows = matches.first_rows if TRAINING_RECORDS in enforced else {}
-        tally = Tally(design, entry.time, enforced, entry.rows, counted, matches.near, first_rows)
+        first_rows = matches.first_rows if TRAINING_RECORDS in blocking else {}
+        tally = Tally(design, entry.time, blocking, entry.rows, counted, matches.near, first_rows)
         self._take_step(entry, tally)
 
         entry.rows = tally.rows
         entry.block = tally.block
+        if design.is_dry_run and tally.block:
+            entry.block = WOULD_BLOCK + tally.block
         entry.near_duplicates = bisect_left(counted[NEAR_DUPLICATES], entry.rows)
         entry.training_record_hits = bisect_left(matches.exact, entry.rows)
         entry.training_record_near_matches = bisect_left(matches.near, entry.rows)
@@ -139,16 +143,15 @@ class Monitor:
     def _take_step(self, entry: Entry, tally: Tally) -> None:
         """Adds a request to its client's counts, or refuses it if the client is blocked."""
         records = list(tally.first_rows)
+        can_block = bool(tally.blocking_rules) and not self.design.is_dry_run
         try:
-            self._store.update(
-                entry, entry.client, records, tally, needs_redis=bool(tally.enforced)
-            )
+            self._store.update(entry, entry.client, records, tally, needs_redis=can_block)
             if not tally.rows:
                 raise blocked()
         except Refusal:
             self.forget_queries(entry.client)
             raise
-        if tally.block:
+        if tally.block and can_block:
             self.forget_queries(entry.client)
 
     def forget_queries(self, client: str) -> None:
@@ -173,19 +176,32 @@ class Monitor:
             if counts.blocked_by in self.design.enforced(client)
         }
 
+    def dry_run_blocks(self) -> dict[str, tuple[str, float]]:
+        """Returns the same for the clients that would be blocked if this were not a dry run."""
+        if not self.design.is_dry_run:
+            return {}
+        listed = {}
+        for client, counts in sorted(self._store.blocks().items()):
+            rules = self.design.blocking_rules(client)
+            if counts.blocked_by in rules:  # before the dry run began
+                listed[client] = (counts.blocked_by, counts.time)
+            elif counts.would_block_by in rules:
+                listed[client] = (counts.would_block_by, counts.would_block_time)
+        return listed
+
     def lift(self, entry: Entry, client: str) -> bool:
-        """Lifts a block, if there is one. The records that the client matched stay matched."""
+        """Lifts a block or a dry run's mark, if any. The records that were matched stay matched."""
 
         def step(own: Counts, pooled: Counts, unseen: set[int]) -> Collection[int]:
-            entry.block = f"lifted {client}" if own.blocked_by else ""
-            if own.blocked_by:
-                own.blocked_by = ""
+            entry.block = f"lifted {client}" if own.is_listed else ""
+            if own.is_listed:
+                own.blocked_by = own.would_block_by = ""
                 own.noisy_sum = 0.0
                 own.lifts += 1
                 own.windows.pop(NEAR_DUPLICATES, None)
             return ()
 
-        if client in self.blocks():
+        if client in self.blocks() or client in self.dry_run_blocks():
             self._store.update(entry, client, [], step, needs_redis=True)
         return bool(entry.block)
 

@@ -21,38 +21,62 @@ class Tally:
     """The Step of one request. It may be taken again, so it changes only the counts and itself.
 
     Afterwards `rows` is how many rows may be answered, and `block` is any rule that has blocked the
-    client. `passed` has the row, from 1, that passed each rule's limit, or 0 where none did.
+    client. In a dry run every row may be, and `block` is any rule that would newly have blocked
+    it. `passed` has the row, from 1, that passed each rule's limit, or 0 where none did.
     """
 
     design: Design
     now: float
-    enforced: list[str]
+    blocking_rules: list[str]
     sent: int  # rows
     counted: dict[str, Sequence[int]]  # the rows that each rule's rate counts, in order
     matched: Sequence[int]  # the rows that match a training record, exactly or nearly
     first_rows: dict[int, int]  # of each record that was matched, where that can block
 
     def __call__(self, own: Counts, pooled: Counts, unseen: set[int]) -> Collection[int]:
-        self.rows = self.sent
+        self.rows = self._block_row = self.sent
         self.block = ""
         self.passed: dict[str, int] = {}
-        if own.blocked_by in self.enforced:
+        if own.blocked_by in self.blocking_rules and not self.design.is_dry_run:
             self.rows = 0
             return ()
         own.time = pooled.time = self.now
         self._rates_passed(own)
-        if NEAR_DUPLICATES in self.enforced and self.passed[NEAR_DUPLICATES]:
-            self.rows = self.passed[NEAR_DUPLICATES]
-            self.block = NEAR_DUPLICATES
-        if TRAINING_RECORDS in self.enforced:
+        if NEAR_DUPLICATES in self.blocking_rules and self.passed[NEAR_DUPLICATES]:
+            self._block_at(self.passed[NEAR_DUPLICATES], NEAR_DUPLICATES)
+        if TRAINING_RECORDS in self.blocking_rules:
             self._count_first_matches(own, unseen)
-        if own.blocked_by:  # by a rule that is not enforced here, so that block is lifted
-            own.lifts += 1
-        own.blocked_by = self.block
+        if self.design.is_dry_run:
+            self._keep_mark(own)
+        else:
+            self._keep_block(own)
         for rule, rate in self.design.rates.items():
             own.add(rule, rate, self.now, bisect_left(self.counted[rule], self.rows))
         self._test_shares(own, pooled)
         return [record for record in unseen if self.first_rows[record] < self.rows]
+
+    def _block_at(self, rows: int, rule: str) -> None:
+        """Ends the request after so many rows, unless this is a dry run."""
+        if rows > self._block_row:  # a dry run goes on past its first block
+            return
+        self._block_row = rows
+        self.block = rule
+        if not self.design.is_dry_run:
+            self.rows = rows
+
+    def _keep_block(self, own: Counts) -> None:
+        if own.blocked_by:  # by a rule that is not enforced here, so that block is lifted
+            own.lifts += 1
+        own.blocked_by = self.block
+        own.would_block_by = ""
+
+    def _keep_mark(self, own: Counts) -> None:
+        """Marks a client the first time that it would be blocked. A real block is left as it is."""
+        if own.would_block_by in self.blocking_rules:
+            self.block = ""
+        else:
+            own.would_block_by = self.block
+            own.would_block_time = self.now
 
     def _rates_passed(self, own: Counts) -> None:
         for rule, rate in self.design.rates.items():
@@ -76,8 +100,9 @@ class Tally:
                 own.noisy_sum = test.advance(own.noisy_sum, own.first_matches)
                 own.queries = own.first_matches = 0
                 if own.noisy_sum > test.limit:
-                    self.rows = end
-                    self.block = TRAINING_RECORDS
+                    self._block_at(end, TRAINING_RECORDS)
+                    # Or the end of a dry run would block the client for what it did during it.
+                    own.noisy_sum = 0.0
             start = end
 
     def _test_shares(self, own: Counts, pooled: Counts) -> None:

@@ -99,6 +99,7 @@ def _view(now: Scrape, before: Scrape, seconds: float, width: int) -> Table:
         *now["requests_total"],
         *now["alarms_total"],
         *now["blocked"],
+        *now["would_block"],
         *now["quota_remaining"],
     ]
     for client in sorted({sample.labels["client"] for sample in samples}):
@@ -127,6 +128,8 @@ def _cells(client: str, now: Scrape, before: Scrape, seconds: float) -> dict[str
     events = sorted(alarm.labels["rule"] for alarm in alarms if alarm.value)
     if total(now, "blocked"):
         events.insert(0, "BLOCKED")
+    if total(now, "would_block"):
+        events.insert(0, "WOULD BE BLOCKED")
     secret = {
         "near-\ndups": f"{total(now, 'near_duplicate_queries_total') / (queries or 1):.1%}",
         "train\nhits": f"{total(now, 'training_record_hits_total'):,.0f}",

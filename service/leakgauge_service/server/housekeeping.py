@@ -37,7 +37,7 @@ def housekeeping(core: Core) -> Iterator[None]:
 
 def _tidy(core: Core, stop: threading.Event) -> None:
     core.metrics.announce_alarms()
-    core.metrics.show_blocked(core.monitor.blocks())
+    core.metrics.show_blocked(core.monitor.blocks(), core.monitor.dry_run_blocks())
     with suppress(Refusal):
         core.allowances.report_all()
         if core.config.limits.counts_tokens:

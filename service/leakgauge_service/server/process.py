@@ -124,7 +124,9 @@ def _announcement(running: Running) -> str:
             f"Matches  within a radius of {records.radius:.2f}, as {records.measured_share:.2%} of "
             f"{records.ordinary_count:,} ordinary records do"
         )
-    if design.blocking:
+    if design.is_dry_run:
+        lines.append(f"Blocks   nobody, as this is a dry run of {'; '.join(design.blocking)}")
+    elif design.blocking:
         lines.append(f"Blocks   {'; '.join(design.blocking)}")
     lines += [f"Note     {note}" for note in _notes(running.core)]
     return "\n".join(lines)

@@ -1,6 +1,7 @@
 import sqlite3
 
 import grpc
+import httpx
 import numpy as np
 import pytest
 import tritonclient.grpc as triton
@@ -22,6 +23,7 @@ from leakgauge_service.log.query_log import read_entries
 
 pytestmark = pytest.mark.usefixtures("noiseless_block")
 ENFORCE = {"training_records": True}
+DRY_RUN = {**ENFORCE, "dry_run": True}
 KEYS = [
     {"client": name, "key": f"the-example-key-of-{name}", "scopes": scopes}
     for name, scopes in {"guest": ["score", "label", "white-box"], "owner": ["operator"]}.items()
@@ -175,6 +177,81 @@ def test_a_run_ends_at_the_block_and_a_blocked_client_is_told_what_to_do(world, 
         given |= {"method": "imia-pgd", "rehearsals": 0}
         search = leakgauge.attack(remote, **given, out=tmp_path / "search")
     assert search.exposure.blocks and search.cost.queries == search.exposure.queries
+
+
+def test_a_dry_run_shows_who_would_be_blocked_and_answers_in_full(
+    world, serve, members, others, caplog
+):
+    service = serve(world.target, enforce=DRY_RUN, http="127.0.0.1:0")
+    assert "None would have been" in operate(service, "blocks")
+    plain = serve(world.target)
+    assert ask(service, members) == ask(plain, members)
+    assert ask(service, members[::-1], "Label") == ask(plain, members[::-1], "Label")
+    assert answered(ask(service, others[:200], client="honest")) == (200, False)
+    with leakgauge.RemoteTarget(service.address, client="guest") as remote:
+        assert remote.describe().enforced_rules == ()
+        assert not remote.exposure("").blocks
+
+    heading, line = operate(service, "blocks").splitlines()
+    assert heading == "This is a dry run, so no client is blocked. These would have been:"
+    assert line.split()[1:] == ["training-records", "guest"]
+    assert counter(service.metrics_url, "leakgauge_would_block", client="guest") == 1
+    totals = ("would_block", "blocked", "blocks_total")
+    assert [counter(service.metrics_url, f"leakgauge_{name}") for name in totals] == [1, 0, 0]
+    assert "would_block" not in httpx.get(service.metrics_url).text
+    assert caplog.text.count("the training-records rule would have blocked guest") == 1
+    address = httpx.URL(service.metrics_url).netloc.decode()
+    watched = CliRunner().invoke(app, ["watch", "--once", "--metrics", address])
+    assert watched.stdout.count("WOULD BE BLOCKED") == 1
+
+    operate(service, "lift", "guest")
+    assert counter(service.metrics_url, "leakgauge_would_block") == 0
+    logged = [entry["block"] for entry in read_entries(service.core.log.path) if entry["block"]]
+    assert logged == ["would block: training-records", "lifted guest"]
+
+
+def test_a_dry_run_marks_a_client_where_and_why_the_block_comes(world, serve, members):
+    def events(enforce, requests):
+        rules = {**enforce, "near_duplicates": True}
+        service = serve(
+            world.target,
+            ordinary=load_data(world.auxiliary),
+            enforce=rules,
+            monitor={"near_duplicates": "5/hour"},
+        )
+        for rows in requests:
+            ask(service, members[rows])
+        blocks = [entry["block"] for entry in read_entries(service.core.log.path)]
+        return [(at, block.split()[-1]) for at, block in enumerate(blocks) if block]
+
+    for requests, expected in [
+        ([[row] for row in range(70)], (31, "training-records")),
+        ([[0] * 7 + [*range(1, 99)]], (0, "near-duplicates")),
+        ([[*range(40)] + [0] * 20], (0, "training-records")),
+    ]:
+        assert events(DRY_RUN, requests) == events(ENFORCE, requests) == [expected]
+
+
+def test_a_dry_run_neither_makes_a_block_nor_lifts_one(world, serve, members, others, tmp_path):
+    def restarted(enforce):
+        serve.stop_all()
+        return serve(world.target, log=tmp_path / "log", enforce=enforce)
+
+    assert answered(ask(restarted(ENFORCE), members, client="before")) == (32, True)
+    service = restarted(DRY_RUN)
+    assert answered(ask(service, others[:5], client="before")) == (5, False)
+    assert answered(ask(service, members[:64], client="during")) == (64, False)
+    assert [*restarted(DRY_RUN).core.monitor.dry_run_blocks()] == ["before", "during"]
+    service = restarted(ENFORCE)
+    assert ask(service, others[:5], client="before") == grpc.StatusCode.PERMISSION_DENIED
+    assert answered(ask(service, others[:64], client="during")) == (64, False)
+    assert counter(service.metrics_url, "leakgauge_would_block") == 0
+
+
+def test_a_dry_run_of_no_rule_is_no_all_clear(world, serve):
+    service = serve(world.target, enforce={"dry_run": True})
+    assert any("has no rule to try" in note for note in service.core.monitor.design.notes)
+    assert "would have been" not in operate(service, "blocks")
 
 
 @pytest.mark.parametrize(
