@@ -9,6 +9,7 @@ import numpy as np
 from leakgauge_models.common import Array
 from leakgauge_models.common.seeds import random_half, rng_for
 from leakgauge_models.data import Dataset
+from leakgauge_models.training.references_manifest import round_size_for
 
 # A part this near to 1/K is made 1/K, which takes one reference fewer in each round.
 _NEARLY = 0.05
@@ -53,7 +54,7 @@ class Folds:
 
     @property
     def round_size(self) -> int:
-        return math.ceil(1 / self._arc - 1e-9)
+        return round_size_for(self.share)
 
     @property
     def _arc(self) -> float:

@@ -6,23 +6,21 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-from pydantic import Field
 
 from leakgauge.references.designs import ComplementaryPairs, Design, Folds
 from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.common.ownership import contains
-from leakgauge_models.common.settings import Manifest
 from leakgauge_models.common.spelling import places_among
 from leakgauge_models.common.storage import DamagedFile, digest, read_arrays
 from leakgauge_models.data import Dataset, load_data
 from leakgauge_models.inputs import Disguise
 from leakgauge_models.runtimes import FORMATS, ModelOptions, open_runtime
 from leakgauge_models.tasks import Model
-from leakgauge_models.training import ExternalRecipe, Recipe
+from leakgauge_models.training.references_manifest import CANDIDATES_FILE as CANDIDATES_FILE
+from leakgauge_models.training.references_manifest import MANIFEST_FILE as MANIFEST_FILE
+from leakgauge_models.training.references_manifest import StoredManifest, reference_file
 
-MANIFEST_FILE = "references.json"
 RANKING_FILE = "ranking.csv"
-CANDIDATES_FILE = "candidates.npz"
 AUXILIARY_FILE = "auxiliary.npz"
 LIKE_FOLDER = "like"  # on a cluster's worker: the trainer's files
 _MAX_KEPT_BYTES = 2**28
@@ -30,30 +28,13 @@ _MAX_POOLED_IN_DISGUISE = 10_000
 _MODEL_FILE = re.compile(r"models/pair\d{3}[ab]\.\w+|derived/[\w-]+-[0-9a-f]{24}\.safetensors")
 
 
-class ReferencesManifest(Manifest):
-    """The contents of references.json."""
-
-    data_fingerprint: str
-    auxiliary_fingerprint: str | None
-    recipe: Recipe | ExternalRecipe
-    seed: int
-    pairs: int = Field(ge=1)
-    # Of the candidates that each one trains on. None is for complementary halves.
-    share: float | None = Field(default=None, gt=0, lt=1)
+class ReferencesManifest(StoredManifest):
+    """The contents of references.json, with the design that they stand for."""
 
     @property
     def design(self) -> Design:
         """Which records each reference trains on."""
         return design_for(self.share)
-
-    @property
-    def made_from(self) -> str:
-        """A hash of all that a reference depends on, besides its index."""
-        # Defaults are left out, so that a new recipe field does not orphan stored references.
-        recipe = self.recipe.model_dump(exclude_defaults=True)
-        if self.share is None:
-            return digest(self.data_fingerprint, recipe, self.seed)
-        return digest(self.data_fingerprint, recipe, self.seed, self.share)
 
 
 def design_for(share: float | None) -> Design:
@@ -115,7 +96,7 @@ class ReferenceFolder:
         return np.arange(len(self.candidates))
 
     def model_file(self, index: int) -> Path:
-        return self.path / "models" / f"pair{index // 2:03}{'ab'[index % 2]}.safetensors"
+        return reference_file(self.path, index)
 
     def derived_file(self, kind: str, *depends_on: object) -> Path:
         """Where to keep something costly that can be worked out again."""

@@ -1,6 +1,6 @@
 """One stored reference, as an oracle: its outputs pass through the target's disclosure policy."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 
@@ -17,7 +17,8 @@ from leakgauge.targets import BudgetedTarget, ModelTarget
 from leakgauge.targets.padding import padded
 from leakgauge_models.common import Array, LeakgaugeError, digest, joined, read_arrays, rng_for
 from leakgauge_models.data import Dataset
-from leakgauge_models.tasks import Disclosure, Model, ModelSpec, task_named
+from leakgauge_models.tasks import Disclosure, Model
+from leakgauge_models.training.references_manifest import stored_spec
 
 _VALUES_AT_ONCE = 2**20
 _MIN_ROWS_AT_ONCE = 1024
@@ -48,7 +49,7 @@ class Reference(Oracle):
             )
         self.training_seconds = seconds
         _, metadata = read_arrays(self._file, "signals.trained")
-        spec = _stored_spec(folder.candidates.spec, metadata)
+        spec = stored_spec(folder.candidates.spec, metadata)
         super().__init__(spec, disclosure, folder.candidates)
         self.fingerprint = digest(folder.manifest.made_from, index)
         self.trained = self._stored("trained")  # a mask [N] of the candidates
@@ -191,11 +192,3 @@ class Reference(Oracle):
 
     def _derived(self, kind: str, *depends_on: object) -> Path:
         return self.folder.derived_file(kind.lower(), self.index, *depends_on)
-
-
-def _stored_spec(spec: ModelSpec, metadata: Mapping[str, str]) -> ModelSpec:
-    """A reference's spec, from that of its candidates and what its file says of its outputs."""
-    if "task" in metadata:
-        return spec.with_task(task_named(metadata["task"]))
-    # A file that names no task shows it by its number of classes.
-    return spec.changed(classes=()) if metadata.get("classes") == "0" else spec
