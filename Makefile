@@ -10,7 +10,7 @@ TWO_WORKERS := --numprocesses 2 --dist loadfile --no-loadscope-reorder
 MLSERVER ?= .venv/mlserver/bin/mlserver
 export MLSERVER
 
-.PHONY: install demo test long floors lint stubs mlserver install-servers servers sacroml bench
+.PHONY: install demo test long floors lint stubs mlserver install-servers servers grafana-schema sacroml bench
 
 install: $(INSTALLED)
 
@@ -51,7 +51,7 @@ $(FLOORS)/.installed: pyproject.toml
 	sed -n '/^dependencies/,/^dev =/p' pyproject.toml | grep -oE '[a-z0-9-]+>=[0-9.]+' \
 		| sed 's/>=/==/' > $(FLOORS)/floors.txt
 	$(FLOORS)/bin/pip install --quiet --requirement $(FLOORS)/floors.txt --editable . \
-		catboost hypothesis openai pytest pytest-xdist skl2onnx 'tritonclient[grpc,http]'
+		catboost hypothesis openai playwright pytest pytest-xdist skl2onnx 'tritonclient[grpc,http]'
 	touch $@
 
 lint: install
@@ -89,6 +89,14 @@ servers: install-servers
 .venv/triton/.installed: | install
 	$(PYTHON) -m venv .venv/triton
 	.venv/triton/bin/pip install --quiet --no-compile nvidia-pytriton==0.7.0
+	touch $@
+
+# Grafana's schema, for the release in deploy/compose.yaml. Its test skips without it.
+grafana-schema: .venv/grafana-schema/.installed
+
+.venv/grafana-schema/.installed: | install
+	npm install --silent --no-package-lock --ignore-scripts --prefix .venv/grafana-schema \
+		@grafana/schema@12.1.0 typescript@5.9
 	touch $@
 
 # A peer for the benchmarks, in an environment of its own, since it needs an older pandas. It sees
