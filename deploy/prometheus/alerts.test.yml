@@ -85,6 +85,22 @@ tests:
             exp_annotations: { summary: "probe is blocked, until an operator lifts that" }
       - { eval_time: 31m, alertname: LeakgaugeBlocked, exp_alerts: [] }
 
+  - name: a dry run's mark has an alert of its own, until it is cleared
+    interval: 1m
+    input_series:
+      - series: leakgauge_would_block{client="probe",instance="one"}
+        values: 1 1 0
+      - series: leakgauge_would_block{client="probe",instance="two"}
+        values: _ 1 0
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: LeakgaugeWouldBlock
+        exp_alerts:
+          - exp_labels: { severity: warning, client: probe }
+            exp_annotations: { summary: "probe would be blocked, but a dry run lets it go on" }
+      - { eval_time: 1m, alertname: LeakgaugeBlocked, exp_alerts: [] }
+      - { eval_time: 2m, alertname: LeakgaugeWouldBlock, exp_alerts: [] }
+
   - name: a quota alerts only once it is spent
     interval: 1m
     input_series:

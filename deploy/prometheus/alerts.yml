@@ -24,6 +24,12 @@ groups:
         annotations:
           summary: "{{ $labels.client }} is blocked, until an operator lifts that"
 
+      - alert: LeakgaugeWouldBlock
+        expr: max by (client) (leakgauge_would_block) == 1
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.client }} would be blocked, but a dry run lets it go on"
+
       - alert: LeakgaugeQuotaSpent
         expr: leakgauge_quota_remaining == 0
         labels: { severity: info }
