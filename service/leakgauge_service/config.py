@@ -189,6 +189,12 @@ class Upstream(Settings):
         return self
 
 
+class ClientMonitoring(Settings):
+    """One client's exceptions to the monitor's settings. None means no exception."""
+
+    honest_share: Share | None = Field(default=None, ge=1e-6, lt=1)
+
+
 class MonitorConfig(Settings):
     """The monitor's rules. Each raises its alarm past the rate given; `false` turns it off."""
 
@@ -202,7 +208,9 @@ class MonitorConfig(Settings):
     recent_queries: int = Field(default=4096, ge=16, le=65_536)
     near_distance: float | None = Field(default=None, gt=0)
     ordinary_data: str | None = None
+    risk: Path | None = None  # an audit's folder, or a REFS folder
     seed: int = 0
+    clients: dict[str, ClientMonitoring] = Field(default_factory=dict)
 
 
 class ClientEnforcement(Settings):
@@ -270,9 +278,12 @@ class ServiceConfig(Settings):
             changes["tls"] = Tls(
                 certificate=folder / self.tls.certificate, key=folder / self.tls.key
             )
-        if self.monitor.ordinary_data:
-            ordinary_data = beside(folder, self.monitor.ordinary_data)
-            changes["monitor"] = self.monitor.changed(ordinary_data=ordinary_data)
+        monitor = self.monitor
+        if monitor.ordinary_data:
+            monitor = monitor.changed(ordinary_data=beside(folder, monitor.ordinary_data))
+        if monitor.risk:
+            monitor = monitor.changed(risk=folder / monitor.risk.expanduser())
+        changes["monitor"] = monitor
 
         model = self.model
         if model.weights:
@@ -306,13 +317,14 @@ class ServiceConfig(Settings):
             raise ValueError("gradient would reveal what [disclosure] hides; leave it out")
         if len({key.key.get_secret_value() for key in self.keys}) < len(self.keys):
             raise ValueError("two [[keys]] have the same key")
-        for table in ("limits", "enforce"):
+        for table in ("limits", "monitor", "enforce"):
             strangers = set(getattr(self, table).clients) - {key.client for key in self.keys}
             if self.keys and strangers:
                 raise ValueError(f"{table}.clients names {min(strangers)!r}, who has no key")
         for rule in ClientEnforcement.model_fields:
             if self.enforce.is_used(rule) and not getattr(self.monitor, rule):
                 raise ValueError(f"enforce.{rule} needs monitor.{rule}, which is off")
-        if self.monitor.all_clients and not self.monitor.training_records:
-            raise ValueError("monitor.all_clients needs monitor.training_records, which is off")
+        for key in ("all_clients", "risk", "clients"):
+            if getattr(self.monitor, key) and not self.monitor.training_records:
+                raise ValueError(f"monitor.{key} needs monitor.training_records, which is off")
         return self

@@ -55,7 +55,9 @@ class Core:
         self.work = WorkLimits(config.limits, self.task.width)
 
         self.monitor = Monitor(design, log, self.allowances.redis)
-        self.metrics = Metrics([key.client for key in config.keys], self.endpoints)
+        self.metrics = Metrics(
+            [key.client for key in config.keys], self.endpoints, self.monitor.members_exposed
+        )
         for client in spent_queries:  # so that a spent quota still shows after a restart
             self.metrics.show_quotas(client, *self._quotas_of(client))
         self.ledger = Ledger(

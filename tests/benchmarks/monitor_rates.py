@@ -94,7 +94,7 @@ def match_rates(records, members, held_out):
 
 def members_before_block(design, members, references, disguise):
     """For each of many ranked clients, the members that it is answered on before its block."""
-    folder, test = ReferenceFolder(references), design.noisy_test
+    folder, test = ReferenceFolder(references), design.share_tests("simulated").noisy
     top = ranked("lgr", References.load(folder), len(folder.candidates), 0)[0][: 10 * BLOCK]
     sent = (
         folder.candidates.disguised(Disguise.parse(disguise), 0) if disguise else folder.candidates
@@ -115,7 +115,8 @@ def main(target, ordinary, held_out, references=None):
     enforce = {"clients": {"simulated": {"training_records": True}}}
     with monitoring(network.spec, members, ordinary, enforce=enforce) as monitor:
         design = monitor.design
-        print(f"Slack {design.noisy_test.slack:.2f} and limit {design.noisy_test.limit:.1f}")
+        noisy_test = design.share_tests("simulated").noisy
+        print(f"Slack {noisy_test.slack:.2f} and limit {noisy_test.limit:.1f}")
         print(f"near_distance {design.near_distance:.3f}, match_radius {design.records.radius:.3f}")
         for name, (total, hits) in near_duplicate_rates(
             network, monitor, members, held_out

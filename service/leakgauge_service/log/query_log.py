@@ -74,6 +74,7 @@ _ADDED = {
     ),
     "block": _AddedColumn("TEXT NOT NULL DEFAULT ''", "''"),
     "tokens": _AddedColumn("INTEGER NOT NULL DEFAULT 0", "0"),
+    "members_exposed": _AddedColumn("REAL NOT NULL DEFAULT 0", "0.0"),
 }
 _IS_CHARGED = f"outcome IN {tuple(outcome.value for outcome in CHARGED)}"
 _FORGET = [
@@ -120,6 +121,7 @@ class Entry:
     # or "lifted CLIENT".
     block: str = ""
     tokens: int = 0  # that a request to a language model was charged
+    members_exposed: float = 0.0  # the sum of the risks of its first matches, with monitor.risk
     counts: dict[str, str] = field(default_factory=dict)  # the monitor's, by client
     # Keyed hashes of the training records that the client matched for the first time.
     first_matches: list[int] = field(default_factory=list)
@@ -172,7 +174,7 @@ class QueryLog:
             request = self._database.execute(
                 "INSERT INTO requests VALUES (NULL, :time, :client, :run, :endpoint, :rows,"
                 " :outcome, :near_duplicates, :training_record_hits, :fingerprints,"
-                " :training_record_near_matches, :block, :tokens)",
+                " :training_record_near_matches, :block, :tokens, :members_exposed)",
                 vars(entry),
             ).lastrowid
             # The same pages are written with an alarm and without, or the time would show one.
@@ -200,6 +202,16 @@ class QueryLog:
             (counts,) = run("SELECT MAX(counts) FROM counts WHERE client = ?", [client]).fetchone()
             matched = run("SELECT record FROM matched WHERE client = ?", [client])
             return counts, {record for (record,) in matched}
+
+    def all_counts(self) -> list[tuple[str, str]]:
+        """Returns every client's name and counts."""
+        with self._lock:
+            return self._database.execute("SELECT client, counts FROM counts").fetchall()
+
+    def all_matched(self) -> Iterator[tuple[str, int]]:
+        """Yields each client with each record that it has matched."""
+        with reading(self.path) as database:
+            yield from database.execute("SELECT client, record FROM matched")
 
     def blocked_counts(self) -> list[tuple[str, str]]:
         """Returns the name and the counts of each client that is blocked, or would have been."""

@@ -52,7 +52,9 @@ def exposure_of(log: Path, client: str, run: str) -> dict[str, Any]:
     return exposure
 
 
-_TABLE_ROW = "{:29}  {:16}  {:12}  {:8}  {:>6}  {:15}  {:>15}  {:>20}  {:16}  {:>28}  {:29}  {:>6}"
+_TABLE_ROW = (
+    "{:29}  {:16}  {:12}  {:8}  {:>6}  {:15}  {:>15}  {:>20}  {:16}  {:>28}  {:29}  {:>6}  {:>15}"
+)
 
 
 def print_log(path: Path, form: str, file: TextIO) -> None:

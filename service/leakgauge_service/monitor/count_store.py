@@ -4,8 +4,8 @@ import logging
 import sqlite3
 import threading
 from array import array
-from collections import OrderedDict
-from collections.abc import Collection, Iterable, Iterator
+from collections import OrderedDict, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import compress
@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 MAX_CLIENTS = 1000  # in memory
 ALL_CLIENTS = "_all"  # which no client can be named
 _BLOCKED = "leakgauge:blocked"
+_EXPOSED = "leakgauge:exposed"  # a sorted set of clients, by their members exposed
 
 
 class Step(Protocol):
@@ -55,9 +56,16 @@ class CountStore:
     """Each client's counts, and the records that it has matched, by their place in `hashes`.
 
     Redis has the last word. Each replica's own copy serves while Redis is away, or has lost some.
+    With the records' `risks`, it also keeps every client's members exposed at hand.
     """
 
-    def __init__(self, log: QueryLog, hashes: Array, redis: "Redis | None" = None) -> None:
+    def __init__(
+        self,
+        log: QueryLog,
+        hashes: Array,
+        redis: "Redis | None" = None,
+        risks: Sequence[float] | None = None,
+    ) -> None:
         self._log = log
         self._redis = redis
         self._is_away = False
@@ -70,6 +78,8 @@ class CountStore:
         self._clients: OrderedDict[str, _Kept] = OrderedDict()
         self._pooled = log.counts_of(ALL_CLIENTS)[0]
         self._blocks = {name: Counts.read(text) for name, text in log.blocked_counts()}
+        self._has_risks = risks is not None
+        self._exposed = {} if risks is None else self._logged_exposure(risks)
         self._lock = threading.Lock()
 
     def update(
@@ -89,7 +99,7 @@ class CountStore:
                     if redis is not None:
                         result = self._shared_step(redis, client, kept, records, unseen, step)
             if result is None:
-                result = self._local_step(kept, unseen, step)
+                result = self._local_step(client, kept, unseen, step)
             self._keep(client, result.own)
             self._pooled = str(result.pooled)
             entry.counts = {client: kept.counts or "", ALL_CLIENTS: self._pooled}
@@ -101,6 +111,7 @@ class CountStore:
         """Goes back to what the log has, after it could not be written."""
         with self._lock:
             self._clients.pop(client, None)
+            self._exposed.pop(client, None)
             with suppress(sqlite3.Error):
                 self._keep(client, Counts.read(self._kept(client).counts))
 
@@ -128,6 +139,41 @@ class CountStore:
                     self._hear_of(list(clients))
             return dict(self._blocks)
 
+    def members_exposed(self) -> dict[str, float]:
+        """Returns each client's members exposed, also through the other replicas."""
+        with self._lock:
+            with self._reaching(needs_redis=False) as redis:
+                if redis is not None:
+                    listed: Any = redis.zrange(_EXPOSED, 0, -1, withscores=True)
+                    for name, total in listed:
+                        self._raise_exposure(name.decode(), total)
+            return dict(self._exposed)
+
+    def _logged_exposure(self, risks: Sequence[float]) -> dict[str, float]:
+        """Reads each client's members exposed from the log.
+
+        A record that was matched before there were risks never is a first match again. So a total
+        is at least the sum of the risks of all the records that the client has matched.
+        """
+        risk_by_name = dict(zip(self._names, risks, strict=True))
+        sums: defaultdict[str, float] = defaultdict(float)
+        for client, name in self._log.all_matched():
+            sums[client] += risk_by_name.get(name, 0.0)
+        return {
+            client: max(Counts.read(text).members_exposed, round(sums[client], 3))
+            for client, text in self._log.all_counts()
+            if client != ALL_CLIENTS
+        }
+
+    def _raise_exposure(self, client: str, total: float) -> None:
+        self._exposed[client] = max(total, self._exposed.get(client, 0.0))
+
+    def _read(self, client: str, text: str | bytes | None) -> Counts:
+        """Reads a client's counts. Its members exposed never fall, though Redis was away."""
+        counts = Counts.read(text)
+        counts.members_exposed = max(counts.members_exposed, self._exposed.get(client, 0.0))
+        return counts
+
     def _kept(self, client: str) -> _Kept:
         if client not in self._clients:
             self._clients[client] = _Kept(*self._log.counts_of(client))
@@ -138,6 +184,8 @@ class CountStore:
 
     def _keep(self, client: str, counts: Counts) -> None:
         self._kept(client).counts = str(counts)
+        if self._has_risks:
+            self._raise_exposure(client, counts.members_exposed)
         self._blocks.pop(client, None)
         if counts.is_listed:
             self._blocks[client] = counts
@@ -146,8 +194,8 @@ class CountStore:
         """Names the records to write down. It is never empty, so that a match adds no write."""
         return [names[record] for record in records or [self._nobody]]
 
-    def _local_step(self, kept: _Kept, unseen: set[int], step: Step) -> _StepResult:
-        own = Counts.read(kept.counts)
+    def _local_step(self, client: str, kept: _Kept, unseen: set[int], step: Step) -> _StepResult:
+        own = self._read(client, kept.counts)
         pooled = Counts.read(self._pooled)
         return _StepResult(own, pooled, step(own, pooled, unseen))
 
@@ -167,7 +215,7 @@ class CountStore:
 
         def attempt(pipe: Any) -> _StepResult:
             own_text, pooled_text = pipe.mget([own_key, pooled_key])
-            own = Counts.read(own_text or kept.counts)
+            own = self._read(client, own_text or kept.counts)
             pooled = Counts.read(pooled_text or self._pooled)
             own.restore_block(Counts.read(kept.counts))
             seen: Iterable[int] = ()
@@ -178,6 +226,8 @@ class CountStore:
 
             pipe.multi()
             pipe.mset({own_key: str(own), pooled_key: str(pooled)})
+            if self._has_risks:
+                pipe.zadd(_EXPOSED, {client: own.members_exposed}, gt=True)
             if own.is_listed:
                 pipe.sadd(_BLOCKED, client)
             else:

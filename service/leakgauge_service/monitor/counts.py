@@ -6,7 +6,7 @@ from typing import Self
 from limits import RateLimitItem
 from pydantic_core import from_json, to_json
 
-_PADDED_TO = 384
+_PADDED_TO = 512
 _SLICES = 100  # of a window. The requests in one expire together
 
 
@@ -19,9 +19,11 @@ class Counts:
     windows: dict[str, list[list[int]]] = field(default_factory=dict)
     sums: list[float] = field(default_factory=lambda: [0.0, 0.0])  # of the ShareTest
     flagged_at: float | None = None  # when those last passed a limit
+    risk_sum: float = 0.0  # of the RiskTest
+    members_exposed: float = 0.0  # the sum of the risks of all its first matches
     # For the NoisyTest: the batch of queries that is being filled, and the sum of those before it.
     queries: int = 0
-    first_matches: int = 0
+    first_matches: float = 0  # by their weight
     noisy_sum: float = 0.0
     blocked_by: str = ""  # the rule that has blocked the client, or ""
     lifts: int = 0  # so that counts from before a block are not taken for its lifting

@@ -1,27 +1,42 @@
 """The rules that a configuration and the owner's data give, and what they leave weaker."""
 
+import copy
 import math
+from array import array
+from functools import cache
+from typing import NamedTuple
 
 import limits
+import numpy as np
 
-from leakgauge_models.common import LeakgaugeError
+from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs.radii import MIN_ORDINARY
 from leakgauge_models.tasks import ModelSpec
 from leakgauge_service.config import Enforcement, MonitorConfig
 from leakgauge_service.monitor.near_duplicates import Projection, calibrate
-from leakgauge_service.monitor.sequential import NoisyTest, ShareTest
+from leakgauge_service.monitor.risks import Risks
+from leakgauge_service.monitor.sequential import NoisyTest, RiskTest, ShareTest
 from leakgauge_service.monitor.training_records import TrainingRecords
 from leakgauge_service.monitor.training_texts import TrainingTexts
 
 VOLUME = "volume"
 NEAR_DUPLICATES = "near-duplicates"
 TRAINING_RECORDS = "training-records"
+RISKY_RECORDS = "risky-records"
 ALL_CLIENTS_RULE = "all-clients"
 # Bounds on the share of an honest client's queries that is expected to match a training record.
 _USUAL_SHARE = 0.005
 _MAX_SHARE = 0.99
 _GIVE_DATA = f"set monitor.ordinary_data to {MIN_ORDINARY} or more distinct records"
+
+
+class ShareTests(NamedTuple):
+    """The tests of one client's matches, which all follow from its honest share."""
+
+    alone: ShareTest
+    pooled: ShareTest  # for its part in the sums of all clients together
+    noisy: NoisyTest | None
 
 
 class Design:
@@ -34,16 +49,21 @@ class Design:
         spec: ModelSpec,
         training_set: Dataset | None,
         ordinary: Dataset | None,
+        risks: Risks | None = None,
     ) -> None:
         self.config = config
+        self.risks = risks
         self.kind = spec.kind
         self._enforce = enforce
         self.rules: dict[str, str] = {}  # each with when it raises its alarm
         self.rates: dict[str, limits.RateLimitItem] = {}
         self.notes: list[str] = []  # for the operator, on what these settings leave weaker
         self.records: TrainingRecords | None = None
-        self.share_test: ShareTest | None = None
-        self.noisy_test: NoisyTest | None = None
+        # What a first match of each record weighs, and last a 0 for the place that stands for none.
+        self.weights = array("d")
+        self.risk_test: RiskTest | None = None
+        self._usual_tests: ShareTests | None = None
+        self._tests_by_client: dict[str, ShareTests] = {}
         if training_set is not None:
             training_set = training_set.shaped_for(spec, "The model")
         if ordinary is not None:
@@ -65,6 +85,15 @@ class Design:
                 "set enforce.training_records or enforce.near_duplicates"
             )
 
+    def share_tests(self, client: str) -> ShareTests | None:
+        """Gives the tests of this client's matches, or None where no records are matched."""
+        return self._tests_by_client.get(client, self._usual_tests)
+
+    @property
+    def can_block_on_matches(self) -> bool:
+        """Whether the noisy test runs for any client."""
+        return self._enforce.is_used("training_records")
+
     def enforced(self, client: str) -> list[str]:
         """Lists the rules that can block this client. In a dry run there are none."""
         return [] if self.is_dry_run else self.blocking_rules(client)
@@ -80,7 +109,7 @@ class Design:
         rules = []
         if self._enforce.is_used("near_duplicates"):
             rules.append(NEAR_DUPLICATES)
-        if self.noisy_test is not None:
+        if self.can_block_on_matches:
             rules.append(f"{TRAINING_RECORDS}, at epsilon {self._enforce.epsilon:g}")
         return rules
 
@@ -124,10 +153,13 @@ class Design:
         self.honest_share = config.honest_share or _bounded(
             records.measured_share + _standard_error(records)
         )
-        false_alarm_rate = config.false_alarm_rate / 2  # for the alarm, and as much for the block
-        self.share_test = ShareTest(self.honest_share, false_alarm_rate)
-        if self._enforce.is_used("training_records"):
-            self.noisy_test = NoisyTest(share_for_block, false_alarm_rate, self._enforce.epsilon)
+        weights = np.ones(len(records.hashes))
+        if self.risks is not None:
+            weights = self.risks.of(records.hashes)
+        self.weights = array("d", np.append(weights, 0.0).tobytes())
+        # Half is for the block and half for the alarms, of which risks make two.
+        alarm_rate = config.false_alarm_rate / (2 if self.risks is None else 4)
+        self._add_share_tests(weights, alarm_rate, share_for_block)
 
         when = f"when clearly over {100 * self.honest_share:.2g}% match"
         if isinstance(config.training_records, str):
@@ -138,14 +170,54 @@ class Design:
             )
         else:
             self.rules[TRAINING_RECORDS] = when
+        if self.risks is not None:
+            self.risk_test = RiskTest(weights, alarm_rate)
+            self.rules[RISKY_RECORDS] = "when the matches are clearly riskier than most"
         pools_clients = config.all_clients
         if pools_clients is None:
             pools_clients = config.training_records is True
         if pools_clients:
             self.rules[ALL_CLIENTS_RULE] = when
-        self._note_weaknesses(records, share_for_block if self.noisy_test else self.honest_share)
+        self._note_weaknesses(
+            records, share_for_block if self.can_block_on_matches else self.honest_share
+        )
+
+    def _add_share_tests(self, weights: Array, alarm_rate: float, share_for_block: float) -> None:
+        own_shares = {
+            name: client.honest_share
+            for name, client in self.config.clients.items()
+            if client.honest_share
+        }
+        # All clients add to the same sums, so the limits of those must suit any of them.
+        shares = {self.honest_share, *own_shares.values()}
+        alone = {share: ShareTest(share, alarm_rate, weights) for share in shares}
+        pooled_limits = np.max([test.limits for test in alone.values()], axis=0).tolist()
+
+        @cache
+        def tests_for(alarm_share: float, block_share: float) -> ShareTests:
+            pooled = copy.copy(alone[alarm_share])
+            pooled.limits = pooled_limits
+            return ShareTests(alone[alarm_share], pooled, self._noisy_test(block_share))
+
+        self._usual_tests = tests_for(self.honest_share, share_for_block)
+        self._tests_by_client = {name: tests_for(own, own) for name, own in own_shares.items()}
+
+    def _noisy_test(self, honest_share: float) -> NoisyTest | None:
+        if not self.can_block_on_matches:
+            return None
+        if self.risks is not None and honest_share > _USUAL_SHARE:
+            # The usual share is allowed at full weight, which is what leaves room for returning
+            # customers. Beyond it, a match of risk r is taken to count 1 with a chance of r. That
+            # has the same mean and varies more, so it errs towards fewer false blocks.
+            honest_share = _USUAL_SHARE + (honest_share - _USUAL_SHARE) * self.risks.mean_at_most
+        return NoisyTest(honest_share, self.config.false_alarm_rate / 2, self._enforce.epsilon)
 
     def _note_weaknesses(self, records: TrainingRecords, allowed_share: float) -> None:
+        if self.risks is not None and self.risks.privacy_fault and self.can_block_on_matches:
+            self.notes.append(
+                f"the references of monitor.risk {self.risks.privacy_fault}, so the block's "
+                "epsilon does not cover what its weights reveal"
+            )
         if records.weakness:
             self.notes.append(f"{records.weakness}: {_GIVE_DATA}")
         measured = records.measured_share

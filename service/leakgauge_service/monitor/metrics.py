@@ -2,8 +2,8 @@
 
 import logging
 import threading
-from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 
@@ -45,7 +45,13 @@ class _PublicView(Collector):
 class Metrics:
     """The service's counters. `registry` has them all, and `public_registry` the harmless ones."""
 
-    def __init__(self, known_clients: Iterable[str], endpoints: Iterable[str]) -> None:
+    def __init__(
+        self,
+        known_clients: Iterable[str],
+        endpoints: Iterable[str],
+        members_exposed: Callable[[], dict[str, float] | None] = lambda: None,
+    ) -> None:
+        self._members_exposed = members_exposed
         self.registry = CollectorRegistry()
         process = ProcessCollector(registry=self.registry)
         self._unannounced: deque[tuple[str, str]] = deque()
@@ -151,7 +157,22 @@ class Metrics:
     def collect(self) -> list[Metric]:
         """Is called by the registry at the start of each scrape."""
         self.announce_alarms()
-        return []
+        totals = self._members_exposed()
+        return [] if totals is None else [self._exposure_gauge(totals)]
+
+    def _exposure_gauge(self, totals: dict[str, float]) -> Metric:
+        by_label: defaultdict[str, float] = defaultdict(float)
+        # The largest first, since labels can run out.
+        for client in sorted(totals, key=totals.__getitem__, reverse=True):
+            by_label[self._label(client)] += totals[client]
+        gauge = GaugeMetricFamily(
+            "leakgauge_members_exposed",
+            "An estimate of the members that a client could have identified by its matches.",
+            labels=["client"],
+        )
+        for label, total in by_label.items():
+            gauge.add_metric([label], total)
+        return gauge
 
     def show_blocked(self, blocked: Collection[str], would_be_blocked: Collection[str]) -> None:
         """Shows who is blocked, and who would be if this were not a dry run."""

@@ -64,11 +64,11 @@ class Monitor:
 
     def __init__(self, design: Design, log: QueryLog, redis: "Redis | None" = None) -> None:
         self.design = design
-        # Only the block needs to know which records a client has already matched.
+        # Only the block and the risks need to know which records a client has already matched.
         hashes = np.empty(0, np.uint64)
-        if design.noisy_test is not None and design.records is not None:
+        if design.records is not None and (design.can_block_on_matches or design.risks):
             hashes = design.records.hashes
-        self._store = CountStore(log, hashes, redis)
+        self._store = CountStore(log, hashes, redis, design.weights if design.risks else None)
         self._clients: OrderedDict[str, _Watched] = OrderedDict()
         self._raised_for_all: dict[tuple[str, str], float] = {}
         self._lock = threading.Lock()
@@ -124,14 +124,24 @@ class Monitor:
             counted[NEAR_DUPLICATES] = watched.recent.rows_near(points, design.near_distance or 0)
         matches = queries.matches()
         counted[TRAINING_RECORDS] = matches.exact
-        first_rows = matches.first_rows if TRAINING_RECORDS in blocking else {}
-        tally = Tally(design, entry.time, blocking, entry.rows, counted, matches.near, first_rows)
+        counts_first_matches = TRAINING_RECORDS in blocking or design.risks is not None
+        tally = Tally(
+            design=design,
+            now=entry.time,
+            blocking_rules=blocking,
+            tests=design.share_tests(entry.client),
+            sent=entry.rows,
+            counted=counted,
+            matched=matches.near,
+            first_rows=matches.first_rows if counts_first_matches else {},
+        )
         self._take_step(entry, tally)
 
         entry.rows = tally.rows
         entry.block = tally.block
         if design.is_dry_run and tally.block:
             entry.block = WOULD_BLOCK + tally.block
+        entry.members_exposed = tally.members_exposed
         entry.near_duplicates = bisect_left(counted[NEAR_DUPLICATES], entry.rows)
         entry.training_record_hits = bisect_left(matches.exact, entry.rows)
         entry.training_record_near_matches = bisect_left(matches.near, entry.rows)
@@ -175,6 +185,10 @@ class Monitor:
             for client, counts in sorted(self._store.blocks().items())
             if counts.blocked_by in self.design.enforced(client)
         }
+
+    def members_exposed(self) -> dict[str, float] | None:
+        """Estimates how many members each client could have identified. None without risks."""
+        return None if self.design.risks is None else self._store.members_exposed()
 
     def dry_run_blocks(self) -> dict[str, tuple[str, float]]:
         """Returns the same for the clients that would be blocked if this were not a dry run."""

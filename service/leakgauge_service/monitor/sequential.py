@@ -2,10 +2,12 @@
 
 import math
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain, repeat
 
 import numpy as np
+
+from leakgauge_models.common import Array
 
 HORIZON = 100_000  # the queries within which a false-alarm rate holds
 BLOCK = 32  # the queries that the NoisyTest counts together
@@ -18,23 +20,33 @@ _random = secrets.SystemRandom()
 
 
 class ShareTest:
-    """The alarm's test. Two sums rise by 1 for each match, and fall by a slack for each query.
+    """The alarm's test. Two sums rise by each match's weight, and fall by a slack for each query.
 
-    Neither goes below 0, and the alarm comes when either passes its limit.
+    Neither goes below 0, and the alarm comes when either passes its limit. An honest client's
+    matches are drawn at random from `weights`, which lie in [0, 1]. Without those, each weighs 1.
     """
 
-    def __init__(self, honest_share: float, false_alarm_rate: float) -> None:
-        # With this slack a sum is a log-likelihood ratio over ln(odds), so that a rise from its
-        # first match gains h more with a chance of at most odds^-h.
+    def __init__(
+        self, honest_share: float, false_alarm_rate: float, weights: Array | None = None
+    ) -> None:
+        # With this slack, odds to the power of a sum's step has a mean of 1 for an honest client.
+        # So a rise from its first match gains h more with a chance of at most odds^-h.
         rises = HORIZON * honest_share * len(_ODDS)
-        self.slacks = [math.log1p(honest_share * (odds - 1)) / math.log(odds) for odds in _ODDS]
+        self.slacks = [
+            math.log1p(honest_share * (_mean_power(odds, weights) - 1)) / math.log(odds)
+            for odds in _ODDS
+        ]
         gains = (max(0, math.log(rises / false_alarm_rate)) / math.log(odds) for odds in _ODDS)
         self.limits = [1 - slack + gain for slack, gain in zip(self.slacks, gains, strict=True)]
 
     def advance(
-        self, sums: list[float], matches: Sequence[int], rows: int
+        self,
+        sums: list[float],
+        matches: Sequence[int],
+        rows: int,
+        weights: Iterable[float] | None = None,
     ) -> tuple[list[float], int]:
-        """Takes in a request of so many rows, of which these match.
+        """Takes in a request of so many rows, of which these match, with these weights.
 
         Gives the new sums, and the row (from 1) that passed a limit, or 0. They are then 0 again.
         """
@@ -45,7 +57,8 @@ class ShareTest:
         passed = 0
         # A step at the last row changes nothing once that is done. A request takes a few in any
         # case, so that it is no quicker for having no match.
-        steps = chain(zip(matches, repeat(1)), repeat((rows - 1, 0)))
+        weighed = zip(matches, repeat(1) if weights is None else weights, strict=False)
+        steps = chain(weighed, repeat((rows - 1, 0)))
         for taken, (row, count) in enumerate(steps, 1):
             fast = max(0.0, max(0.0, fast - fast_slack * (row - done)) + count - fast_slack)
             slow = max(0.0, max(0.0, slow - slow_slack * (row - done)) + count - slow_slack)
@@ -59,12 +72,43 @@ class ShareTest:
         return [fast, slow], 0
 
 
+class RiskTest:
+    """The test of whether a client's first matches are riskier than records drawn at random.
+
+    A sum rises by each one's risk, and falls by a slack. Queries that match nothing leave it alone,
+    so neither cover nor a high share of returning customers makes any difference.
+    """
+
+    def __init__(self, risks: Array, false_alarm_rate: float) -> None:
+        odds = _ODDS[0]
+        self.slack = math.log(_mean_power(odds, risks)) / math.log(odds)
+        rises = min(HORIZON, len(risks))  # a record is matched for the first time only once
+        self.limit = 1 - self.slack + math.log(rises / false_alarm_rate) / math.log(odds)
+
+    def advance(
+        self, total: float, matches: Sequence[int], risks: Iterable[float]
+    ) -> tuple[float, int]:
+        """Takes in these rows of a request. Those with a risk of 0 are no first matches.
+
+        Gives the new sum, and the row (from 1) that passed the limit, or 0. It is then 0 again.
+        """
+        for row, risk in zip(matches, risks, strict=True):
+            total = max(0.0, total + risk - self.slack * (risk > 0))
+            if total > self.limit:
+                return 0.0, row + 1
+        return total, 0
+
+
+def _mean_power(odds: float, weights: Array | None) -> float:
+    return odds if weights is None else float(np.mean(odds**weights))
+
+
 class NoisyTest:
     """The test that can block a client, which must not tell it which of its queries matched.
 
     After each BLOCK queries, it adds their count of first matches to a sum, with Laplace noise and
-    less a slack. One record changes one count by at most 1, so all that follows from the noisy
-    counts is ε-differentially private.
+    less a slack. A match counts as 1, or as its record's risk. So one record changes one count by
+    at most 1, and all that follows from the noisy counts is ε-differentially private.
     """
 
     def __init__(self, honest_share: float, false_alarm_rate: float, epsilon: float) -> None:
@@ -86,7 +130,7 @@ class NoisyTest:
             else:
                 low = middle
 
-    def advance(self, total: float, count: int) -> float:
+    def advance(self, total: float, count: float) -> float:
         """Returns the sum after one more block, which had this count of first matches."""
         # The difference of two exponential draws has Laplace's distribution.
         noise = _random.expovariate(self.epsilon) - _random.expovariate(self.epsilon)

@@ -8,10 +8,12 @@ from leakgauge_service.monitor.counts import Counts
 from leakgauge_service.monitor.design import (
     ALL_CLIENTS_RULE,
     NEAR_DUPLICATES,
+    RISKY_RECORDS,
     TRAINING_RECORDS,
     Design,
+    ShareTests,
 )
-from leakgauge_service.monitor.sequential import BLOCK
+from leakgauge_service.monitor.sequential import BLOCK, NoisyTest
 
 QUIET_SECONDS = 3600  # after a sequential alarm
 
@@ -23,20 +25,23 @@ class Tally:
     Afterwards `rows` is how many rows may be answered, and `block` is any rule that has blocked the
     client. In a dry run every row may be, and `block` is any rule that would newly have blocked
     it. `passed` has the row, from 1, that passed each rule's limit, or 0 where none did.
+    `members_exposed` is the sum of the risks of its first matches.
     """
 
     design: Design
     now: float
     blocking_rules: list[str]
+    tests: ShareTests | None
     sent: int  # rows
     counted: dict[str, Sequence[int]]  # the rows that each rule's rate counts, in order
     matched: Sequence[int]  # the rows that match a training record, exactly or nearly
-    first_rows: dict[int, int]  # of each record that was matched, where that can block
+    first_rows: dict[int, int]  # of each record that was matched, where first matches count
 
     def __call__(self, own: Counts, pooled: Counts, unseen: set[int]) -> Collection[int]:
         self.rows = self._block_row = self.sent
         self.block = ""
         self.passed: dict[str, int] = {}
+        self.members_exposed = 0.0
         if own.blocked_by in self.blocking_rules and not self.design.is_dry_run:
             self.rows = 0
             return ()
@@ -44,16 +49,48 @@ class Tally:
         self._rates_passed(own)
         if NEAR_DUPLICATES in self.blocking_rules and self.passed[NEAR_DUPLICATES]:
             self._block_at(self.passed[NEAR_DUPLICATES], NEAR_DUPLICATES)
+        weights = self._weights_by_row(unseen)
         if TRAINING_RECORDS in self.blocking_rules:
-            self._count_first_matches(own, unseen)
+            assert self.tests is not None and self.tests.noisy is not None
+            self._count_first_matches(own, self.tests.noisy, weights)
         if self.design.is_dry_run:
             self._keep_mark(own)
         else:
             self._keep_block(own)
         for rule, rate in self.design.rates.items():
             own.add(rule, rate, self.now, bisect_left(self.counted[rule], self.rows))
-        self._test_shares(own, pooled)
-        return [record for record in unseen if self.first_rows[record] < self.rows]
+        counted = [record for record in unseen if self.first_rows[record] < self.rows]
+        if self.design.risks is None:
+            self._test_shares(own, pooled, self.matched[: bisect_left(self.matched, self.rows)])
+        else:
+            self._weigh_matches(own, pooled, counted, weights)
+        return counted
+
+    def _weights_by_row(self, unseen: set[int]) -> list[float]:
+        """Gives each query the weight of the heaviest record that it is the first to match, or 0.
+
+        So one record changes the weight of one query, by at most 1.
+        """
+        by_record = self.design.weights
+        by_row = [0.0] * self.sent
+        for record, row in self.first_rows.items():
+            by_row[row] = max(by_row[row], by_record[record] * (record in unseen))
+        return by_row
+
+    def _weigh_matches(
+        self, own: Counts, pooled: Counts, counted: list[int], weights: list[float]
+    ) -> None:
+        """Adds first matches to the members exposed, and to the alarms' tests by their risk."""
+        self.members_exposed = round(sum(map(self.design.weights.__getitem__, counted), 0.0), 3)
+        own.members_exposed = round(own.members_exposed + self.members_exposed, 3)
+        # These include a row for the place that stands for no record, so there is always work.
+        rows = sorted(set(self.first_rows.values()))
+        rows = rows[: bisect_left(rows, self.rows)]
+        risks = [weights[row] for row in rows]
+        self._test_shares(own, pooled, rows, risks)
+        test = self.design.risk_test
+        assert test is not None
+        own.risk_sum, self.passed[RISKY_RECORDS] = test.advance(own.risk_sum, rows, risks)
 
     def _block_at(self, rows: int, rule: str) -> None:
         """Ends the request after so many rows, unless this is a dry run."""
@@ -84,18 +121,13 @@ class Tally:
             room = own.room(rule, rate, self.now)
             self.passed[rule] = rows[room] + 1 if room < len(rows) else 0
 
-    def _count_first_matches(self, own: Counts, unseen: set[int]) -> None:
-        """Counts each query once, however many records it is the first to match."""
-        test = self.design.noisy_test
-        assert test is not None
-        is_first = [False] * self.sent
-        for record, row in self.first_rows.items():
-            is_first[row] |= record in unseen
+    def _count_first_matches(self, own: Counts, test: NoisyTest, weights: list[float]) -> None:
+        """Adds the queries' weights to their groups, and each full group to the noisy sum."""
         start = 0
         while start < self.rows:
             end = min(self.rows, start + BLOCK - own.queries)
             own.queries += end - start
-            own.first_matches += sum(is_first[start:end])
+            own.first_matches += sum(weights[start:end])
             if own.queries == BLOCK:
                 own.noisy_sum = test.advance(own.noisy_sum, own.first_matches)
                 own.queries = own.first_matches = 0
@@ -105,14 +137,21 @@ class Tally:
                     own.noisy_sum = 0.0
             start = end
 
-    def _test_shares(self, own: Counts, pooled: Counts) -> None:
+    def _test_shares(
+        self,
+        own: Counts,
+        pooled: Counts,
+        matched: Sequence[int],
+        weights: list[float] | None = None,
+    ) -> None:
         """Advances the alarm's test, for this client alone and for all clients together."""
-        test = self.design.share_test
-        if test is None:
+        tests = self.tests
+        if tests is None:
             return
-        matched = self.matched[: bisect_left(self.matched, self.rows)]
-        own.sums, passed_alone = test.advance(own.sums, matched, self.rows)
-        pooled_sums, passed_together = test.advance(pooled.sums, matched, self.rows)
+        own.sums, passed_alone = tests.alone.advance(own.sums, matched, self.rows, weights)
+        pooled_sums, passed_together = tests.pooled.advance(
+            pooled.sums, matched, self.rows, weights
+        )
         if TRAINING_RECORDS in self.design.rates:
             passed_alone = 0  # the configuration has put a rate in this test's place
         else:
@@ -120,9 +159,9 @@ class Tally:
         # A client that has its own alarm is left out, or it would bring one on all the others.
         is_known = own.flagged_at is not None and self.now - own.flagged_at < QUIET_SECONDS
         if ALL_CLIENTS_RULE in self.design.rules and not is_known:
-            pooled.sums = pooled_sums
-            self.passed[ALL_CLIENTS_RULE] = (
-                0 if passed_together == passed_alone else passed_together
-            )
+            # Likewise for what it has already added to their sums.
+            pooled.sums = [0.0, 0.0] if passed_alone else pooled_sums
+            is_its_own = 0 < passed_alone <= passed_together
+            self.passed[ALL_CLIENTS_RULE] = 0 if is_its_own else passed_together
         if passed_alone:
             own.flagged_at = self.now

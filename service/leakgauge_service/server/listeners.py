@@ -25,6 +25,7 @@ from leakgauge_service.frontends.prediction import prediction_handler
 from leakgauge_service.frontends.readiness import Readiness
 from leakgauge_service.log.query_log import open_log
 from leakgauge_service.monitor import Design
+from leakgauge_service.monitor.risks import load_risks
 from leakgauge_service.server.housekeeping import housekeeping
 from leakgauge_service.server.operator_secret import linked_for_prometheus, secret_kept
 from leakgauge_service.server.threads import HANDLER_THREADS, HandlerThreads
@@ -57,7 +58,8 @@ def serving(
 ) -> Iterator[Running]:
     """Serves for the block. Then health turns off, calls drain, and the log is closed."""
     _test_prediction(model, config)
-    design = Design(config.monitor, config.enforce, model.spec, training_set, ordinary)
+    risks = load_risks(config.monitor.risk, model, training_set)
+    design = Design(config.monitor, config.enforce, model.spec, training_set, ordinary, risks)
     with ExitStack() as stack:
         core = Core(model, config, stack.enter_context(open_log(log)), design)
         stack.enter_context(housekeeping(core))

@@ -124,6 +124,11 @@ def _announcement(running: Running) -> str:
             f"Matches  within a radius of {records.radius:.2f}, as {records.measured_share:.2%} of "
             f"{records.ordinary_count:,} ordinary records do"
         )
+    if design.risks is not None:
+        lines.append(
+            f"Risks    {sum(design.weights):,.0f} in all for {len(design.weights) - 1:,} distinct "
+            f"training records, {design.risks.description}"
+        )
     if design.is_dry_run:
         lines.append(f"Blocks   nobody, as this is a dry run of {'; '.join(design.blocking)}")
     elif design.blocking:
@@ -140,6 +145,8 @@ def _notes(core: Core) -> list[str]:
         notes.append("under noise a label is the highest noisy score, not the model's own")
     if core.monitor.design.blocking and not config.keys:
         notes.append("without [[keys]], a blocked caller can take another name")
+    if config.monitor.clients and not config.keys:
+        notes.append("without [[keys]], any caller can take a name under monitor.clients")
     if config.limits.has_allowances and not config.keys:
         notes.append("without [[keys]], a caller gets a new rate and quota by taking another name")
     if config.tls is None and not config.is_local:

@@ -11,7 +11,7 @@ from helpers import records
 from leakgauge_models.common import rng_for
 from leakgauge_service.monitor import sequential
 from leakgauge_service.monitor.sequential import BLOCK, ShareTest
-from watching import honest_clients, monitoring, observed
+from watching import honest_clients, monitoring, observed, risks_of
 
 ENFORCE = {"training_records": True}
 
@@ -48,10 +48,10 @@ def test_honest_clients_stay_within_the_false_alarm_rate(share, rate, epsilon):
     assert 8 <= blocked <= 32  # about half of the rate, so the limit is no higher than it need be
 
 
-def block_times(members, ordinary, queries, epsilon, trials=1500):
+def block_times(members, ordinary, risks, queries, epsilon, trials=1500):
     """After how many queries each of so many clients is blocked, or infinity."""
     tables = {"enforce": {**ENFORCE, "epsilon": epsilon}, "monitor": {"near_duplicates": False}}
-    with monitoring(members.spec, members, ordinary, **tables) as monitor:
+    with monitoring(members.spec, members, ordinary, risks, **tables) as monitor:
         entries = [observed(monitor, queries, f"client{n}") for n in range(trials)]
     return np.array([entry.rows if entry.block else np.inf for entry in entries])
 
@@ -66,9 +66,9 @@ def epsilon_at_least(first, second):
     return math.log(found)
 
 
-@pytest.mark.parametrize("epsilon", [1, 2])
+@pytest.mark.parametrize(("epsilon", "has_risks"), [(1, False), (2, False), (1, True)])
 def test_the_blocks_time_is_within_epsilon_on_neighbouring_sets_and_not_without_noise(
-    epsilon, monkeypatch
+    epsilon, has_risks, monkeypatch
 ):
     data = records(rng_for(0).normal(size=(900, 12)))
     with_her, ordinary = data.take(slice(200)), data.take(slice(400, 900))
@@ -77,12 +77,17 @@ def test_the_blocks_time_is_within_epsilon_on_neighbouring_sets_and_not_without_
     # asks for her in every way: as she is and altered, in this block and in the next three.
     test = sequential.NoisyTest(0.005, 0.005, epsilon)
     known = math.floor(test.limit + test.slack)
+    risks = None
+    if has_risks:
+        # Of all the candidates, so they are the same with her and without. Hers is the highest.
+        risks = risks_of(data.take(slice(400)), [1.0] + [0.75] * 399)
+        known = math.floor((test.limit + test.slack) / 0.75)
     variants = her + np.linspace(0, 0.02, 4 * BLOCK - known, dtype="f4")[:, None]
     queries = np.concatenate([data.x[1 : 1 + known], variants])
 
     def measured():
-        times = (block_times(each, ordinary, queries, epsilon) for each in (with_her, without_her))
-        return epsilon_at_least(*times)
+        sets = (with_her, without_her)
+        return epsilon_at_least(*(block_times(s, ordinary, risks, queries, epsilon) for s in sets))
 
     monkeypatch.setattr(sequential, "_random", random.Random(0))
     assert epsilon / 3 < measured() <= epsilon

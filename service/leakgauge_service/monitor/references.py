@@ -1,0 +1,112 @@
+"""Reads the references that `leakgauge rank` or an audit stored. It loads none of their models."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from leakgauge_models.common import Array, LeakgaugeError, digest, read_arrays, rng_for
+from leakgauge_models.common.settings import read_document
+from leakgauge_models.common.storage import DamagedFile
+from leakgauge_models.data import Dataset, load_data
+from leakgauge_models.tasks import Disclosure, Task
+from leakgauge_models.training import ExternalRecipe
+from leakgauge_models.training.references_manifest import (
+    CANDIDATES_FILE,
+    MANIFEST_FILE,
+    StoredManifest,
+    reference_file,
+    round_size_for,
+    stored_spec,
+)
+
+_IN_AN_AUDIT = "references"
+_AUDITS_REPORT = "report.json"
+_RUN_AGAIN = "Run the `leakgauge audit` or `leakgauge rank` that made it again."
+
+
+@dataclass(frozen=True)
+class StoredReferences:
+    """Each reference's signal for each candidate. The arrays are [references, N], but `rounds`."""
+
+    candidates: Dataset
+    task: Task
+    signals: Array
+    trained: Array
+    rounds: Array  # [references]. In each round, every candidate is both IN and OUT
+    were_chosen_by_replies: bool  # whether an audit picked their family to suit the model
+
+
+def read_references(folder: Path) -> StoredReferences:
+    """Opens a REFS folder, or the one inside an audit's folder."""
+    if not (folder / MANIFEST_FILE).is_file():
+        folder = _references_of_audit(folder)
+    manifest = StoredManifest.read(folder / MANIFEST_FILE)
+    round_size = round_size_for(manifest.share or 0.5)
+    round_count = 2 * manifest.pairs // round_size
+    if round_count < 2:
+        raise LeakgaugeError(
+            f"{folder} has too few references. Make them again with --pairs {round_size} or more."
+        )
+    candidates = load_data(folder / CANDIDATES_FILE)
+    if candidates.fingerprint != manifest.data_fingerprint:
+        raise LeakgaugeError(f"{folder / CANDIDATES_FILE} has changed. {_RUN_AGAIN}")
+
+    signals, trained = [], []
+    for index in range(round_count * round_size):
+        task, its_signals, its_records = _read_one(folder, index, manifest, candidates)
+        signals.append(its_signals)
+        trained.append(its_records)
+    recipe = manifest.recipe
+    return StoredReferences(
+        candidates=candidates,
+        task=task,
+        signals=np.stack(signals),
+        trained=np.stack(trained),
+        rounds=np.arange(len(signals)) // round_size,
+        were_chosen_by_replies=isinstance(recipe, ExternalRecipe) and recipe.kind == "family",
+    )
+
+
+def _references_of_audit(folder: Path) -> Path:
+    """Finds an audit's references, and refuses those that it did not find to be like the model."""
+    if not (folder / _IN_AN_AUDIT / MANIFEST_FILE).is_file():
+        raise LeakgaugeError(
+            f"{folder} holds no references. Give a folder that `leakgauge rank` wrote, or that of "
+            "a `leakgauge audit` with 2 or more --pairs. In a folder of `harden`, that is `after`."
+        )
+    if not (folder / _AUDITS_REPORT).is_file():
+        raise LeakgaugeError(f"The audit in {folder} has not finished. Run it again.")
+    described = read_document(folder / _AUDITS_REPORT).get("references")
+    if not isinstance(described, dict):
+        raise LeakgaugeError(
+            f"{folder / _AUDITS_REPORT} is not the report of an audit. To use the references "
+            f"beside it, give {folder / _IN_AN_AUDIT}."
+        )
+    fit = described.get("fit")
+    if not (described.get("matched") or (isinstance(fit, dict) and fit.get("fits"))):
+        raise LeakgaugeError(
+            f"The audit in {folder} had no references that are like the model, so their risks "
+            "could be far too low. Its page says how to get better ones. Do that, and audit again."
+        )
+    return folder / _IN_AN_AUDIT
+
+
+def _read_one(
+    folder: Path, index: int, manifest: StoredManifest, candidates: Dataset
+) -> tuple[Task, Array, Array]:
+    """Gives a reference's task, its signals [N], and a mask [N] of what it trained on."""
+    file = reference_file(folder, index)
+    try:
+        stored, metadata = read_arrays(file, "signals.")
+    except DamagedFile as damage:
+        raise LeakgaugeError(f"{damage} {_RUN_AGAIN}") from None
+    if metadata.get("made_from") != digest(manifest.made_from, index):
+        raise LeakgaugeError(f"{file} is out of date. {_RUN_AGAIN}")
+    task = stored_spec(candidates.spec, metadata).task
+    labels = task.labels(candidates, "the references'")
+    task = task.scaled_to(labels)
+    # Whatever the service's own policy hides, repeated or crafted queries find out much of it.
+    full_scores = Disclosure()
+    replies = task.disclose(stored["logits"], full_scores, rng_for(0, "no noise"))
+    return task, task.signal(replies, labels, full_scores), stored["trained"]

@@ -1,0 +1,124 @@
+"""The weights of `monitor.risk`: the chance that an attack identifies each training record.
+
+They come from the references alone. An audit's risk.csv is corrected by who really is a member, so
+a block that used it would tell a client something of every member at once.
+"""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from leakgauge_models.common import Array, LeakgaugeError
+from leakgauge_models.data import Dataset
+from leakgauge_models.risk import rehearse_risk
+from leakgauge_models.tasks import Disclosure, Model, ModelSpec
+from leakgauge_service.monitor.reference_check import require_like_model
+from leakgauge_service.monitor.references import StoredReferences, read_references
+from leakgauge_service.monitor.training_records import hashed
+
+# A client who tries all the candidates and accuses 1% of the non-members works at 1%. One who tries
+# the top fifth, and accuses 1% of those, works at 0.2% of them all. This lies between the two.
+FALSE_POSITIVE_RATE = 0.005
+MAX_UNKNOWN_SHARE = 0.05  # of the training records, that the references may lack
+_UNKNOWN_RISK = 1.0
+_DECIMALS = 3
+_MIN_NON_MEMBER_SHARE = 0.02  # of the candidates. With fewer, they are the training set itself
+
+
+@dataclass(frozen=True)
+class Risks:
+    """The risk of each distinct candidate, were it a member."""
+
+    hashes: Array  # in order
+    values: Array
+    description: str = ""  # of their source, for the operator
+    privacy_fault: str | None = None  # why they may depend on who is a member
+
+    def of(self, hashes: Array) -> Array:
+        """Gives the risks of these records. One that is no candidate is taken to be exposed."""
+        places = np.searchsorted(self.hashes, hashes).clip(max=len(self.hashes) - 1)
+        return np.where(self.hashes[places] == hashes, self.values[places], _UNKNOWN_RISK)
+
+    @property
+    def mean_at_most(self) -> float:
+        """A bound on the mean risk of the members, which owes nothing to who they are."""
+        known = (1 - MAX_UNKNOWN_SHARE) * float(self.values.mean())
+        return known + MAX_UNKNOWN_SHARE * _UNKNOWN_RISK
+
+
+def load_risks(folder: Path | None, model: Model, training_set: Dataset | None) -> Risks | None:
+    """Works out the risks from the folder of `monitor.risk`, or refuses a folder that is wrong."""
+    if folder is None:
+        return None
+    if training_set is None:
+        raise LeakgaugeError("monitor.risk needs the training set. Give --members.")
+    training_set = training_set.shaped_for(model.spec, "The model")
+    try:
+        return _risks_from(folder, model, training_set)
+    except LeakgaugeError as error:
+        raise LeakgaugeError(f"Cannot use monitor.risk, which is {folder}. {error}") from None
+
+
+def _risks_from(folder: Path, model: Model, training_set: Dataset) -> Risks:
+    references = read_references(folder)
+    # Records are told by their content, since ids and the order of rows differ between files.
+    trained_on = np.unique(_hashes(training_set, model.spec, training_set))
+    candidates = references.candidates.shaped_for(model.spec, "The model")
+    hashes = _hashes(candidates, model.spec, training_set)
+    unknown = int((~np.isin(trained_on, hashes)).sum())
+    if unknown > MAX_UNKNOWN_SHARE * len(trained_on):
+        raise LeakgaugeError(
+            f"Its references lack {unknown:,} of the {len(trained_on):,} distinct training "
+            "records, so they are for other data, or for a sample. Audit this model with its "
+            "whole training set, and give that audit's folder."
+        )
+    member = np.isin(hashes, trained_on)
+    require_like_model(references, model, member)
+
+    distinct, places = np.unique(hashes, return_inverse=True)
+    values = np.zeros(len(distinct))
+    np.maximum.at(values, places, _risks_of_candidates(references))
+    description = f"from {len(references.signals)} references in {folder}"
+    if unknown:
+        description += f", which lack {unknown:,} training records; each of those counts as 1"
+    return Risks(distinct, values.round(_DECIMALS), description, _privacy_fault(references, member))
+
+
+def _hashes(data: Dataset, spec: ModelSpec, training_set: Dataset) -> Array:
+    """Hashes each record [N] as the monitor would, were it spelt as in the training set."""
+    kind = spec.kind
+    batches = data.batches()
+    if data is not training_set:
+        batches = (kind.respelt(batch, training_set.column_types) for batch in batches)
+    return np.concatenate([hashed(kind.coarsened(kind.fingerprints(batch))) for batch in batches])
+
+
+def _risks_of_candidates(references: StoredReferences) -> Array:
+    """Gives each candidate's risk [N]. A person's records add up to at least her own risk."""
+    limit = references.task.signal_limit(references.signals, Disclosure())
+    signals = references.signals.clip(-limit, limit)
+
+    def rehearsed(unit: Array | None) -> Array:
+        risk = rehearse_risk(
+            signals, references.trained, references.rounds, FALSE_POSITIVE_RATE, unit
+        )
+        assert risk is not None, "there are two rounds or more"
+        return risk.if_member
+
+    risks = rehearsed(None)
+    if references.candidates.persons is None:
+        return risks
+    # Many records that each say little can together identify their person.
+    _, person, counts = np.unique(
+        references.candidates.persons, return_inverse=True, return_counts=True
+    )
+    return np.asarray(np.maximum(risks, (rehearsed(person) / counts)[person]))
+
+
+def _privacy_fault(references: StoredReferences, member: Array) -> str | None:
+    if (~member).mean() < _MIN_NON_MEMBER_SHARE:
+        return "were trained on the training set itself"
+    if references.were_chosen_by_replies:
+        return "were chosen by the model's replies"
+    return None
