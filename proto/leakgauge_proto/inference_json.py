@@ -69,12 +69,15 @@ def _read_tensor(entry: Any, binary: BytesIO, tensors: Any, raw: Any) -> None:
 
 
 def write_inference(
-    message: Any, binary: Collection[str] = (), shortest: bool = False
+    message: Any,
+    binary: Collection[str] = (),
+    shortest: bool = False,
+    always_parameters: bool = False,
 ) -> tuple[bytes, dict[str, str]]:
     """Gives the body and headers for a message with raw contents.
 
     Tensors named in `binary` follow the JSON as bytes. With `shortest`, which is slower, a float32
-    has no more digits than it needs.
+    has no more digits than it needs. With `always_parameters`, that key is written even if empty.
     """
     side, tensors, raw = _tensors_of(message)
     document = {"id": message.id} if message.id else {}
@@ -99,6 +102,8 @@ def write_inference(
             values = arrays[tensor.name].ravel()
             is_narrow = shortest and values.dtype.kind == "f"
             entry["data"] = _shortest(values) if is_narrow else values.tolist()
+    if always_parameters:
+        document["parameters"] = {}
     head = json_bodies.dump(_with_parameters(message, document))
     if not after:
         return head, {"content-type": "application/json"}

@@ -61,7 +61,7 @@ class DescribeRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class DescribeResponse(_message.Message):
-    __slots__ = ("input_shape", "input_dtype", "input_low", "input_high", "classes", "endpoints", "disclosure", "limits", "model_fingerprint", "client", "input_columns", "answers_fingerprint", "input_types", "enforced_rules", "has_upstream", "max_tokens", "is_language_model")
+    __slots__ = ("input_shape", "input_dtype", "input_low", "input_high", "classes", "endpoints", "disclosure", "limits", "model_fingerprint", "client", "input_columns", "answers_fingerprint", "input_types", "enforced_rules", "has_upstream", "max_tokens", "is_language_model", "passes_row_fields")
     INPUT_SHAPE_FIELD_NUMBER: _ClassVar[int]
     INPUT_DTYPE_FIELD_NUMBER: _ClassVar[int]
     INPUT_LOW_FIELD_NUMBER: _ClassVar[int]
@@ -79,6 +79,7 @@ class DescribeResponse(_message.Message):
     HAS_UPSTREAM_FIELD_NUMBER: _ClassVar[int]
     MAX_TOKENS_FIELD_NUMBER: _ClassVar[int]
     IS_LANGUAGE_MODEL_FIELD_NUMBER: _ClassVar[int]
+    PASSES_ROW_FIELDS_FIELD_NUMBER: _ClassVar[int]
     input_shape: _containers.RepeatedScalarFieldContainer[int]
     input_dtype: DType
     input_low: _containers.RepeatedScalarFieldContainer[float]
@@ -96,7 +97,8 @@ class DescribeResponse(_message.Message):
     has_upstream: bool
     max_tokens: int
     is_language_model: bool
-    def __init__(self, input_shape: _Optional[_Iterable[int]] = ..., input_dtype: _Optional[_Union[DType, str]] = ..., input_low: _Optional[_Iterable[float]] = ..., input_high: _Optional[_Iterable[float]] = ..., classes: _Optional[_Iterable[str]] = ..., endpoints: _Optional[_Iterable[str]] = ..., disclosure: _Optional[_Union[Disclosure, _Mapping]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., model_fingerprint: _Optional[str] = ..., client: _Optional[str] = ..., input_columns: _Optional[_Iterable[str]] = ..., answers_fingerprint: _Optional[str] = ..., input_types: _Optional[_Iterable[str]] = ..., enforced_rules: _Optional[_Iterable[str]] = ..., has_upstream: _Optional[bool] = ..., max_tokens: _Optional[int] = ..., is_language_model: _Optional[bool] = ...) -> None: ...
+    passes_row_fields: bool
+    def __init__(self, input_shape: _Optional[_Iterable[int]] = ..., input_dtype: _Optional[_Union[DType, str]] = ..., input_low: _Optional[_Iterable[float]] = ..., input_high: _Optional[_Iterable[float]] = ..., classes: _Optional[_Iterable[str]] = ..., endpoints: _Optional[_Iterable[str]] = ..., disclosure: _Optional[_Union[Disclosure, _Mapping]] = ..., limits: _Optional[_Union[Limits, _Mapping]] = ..., model_fingerprint: _Optional[str] = ..., client: _Optional[str] = ..., input_columns: _Optional[_Iterable[str]] = ..., answers_fingerprint: _Optional[str] = ..., input_types: _Optional[_Iterable[str]] = ..., enforced_rules: _Optional[_Iterable[str]] = ..., has_upstream: _Optional[bool] = ..., max_tokens: _Optional[int] = ..., is_language_model: _Optional[bool] = ..., passes_row_fields: _Optional[bool] = ...) -> None: ...
 
 class Disclosure(_message.Message):
     __slots__ = ("noise", "temperature", "top_k", "decimals", "label_only")

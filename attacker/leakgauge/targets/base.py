@@ -75,6 +75,7 @@ class Description:
     is_pinned: bool = True  # whether its fingerprint would change with its weights
     token_rate: Rate | None = None  # its `queries` are tokens
     token_quota_remaining: int | None = None
+    passes_row_fields: bool = False  # whether other callers get more of a row than its answer
 
     @property
     def answers(self) -> str:

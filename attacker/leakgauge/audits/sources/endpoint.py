@@ -23,6 +23,11 @@ _NO_NULL = (
     "The server's protocol has no null, so the missing cells of {} were sent as empty text. If the "
     "model was trained on missing cells there, it has not met these records, and looks safer."
 )
+_PASSES_FIELDS = (
+    "The proxy passes further fields of its upstream's replies (upstream.pass_fields), and the "
+    "audit attacked only the scores and labels. Those fields may reveal more. To judge the scores "
+    "and labels alone, audit a proxy that passes no field of a row."
+)
 
 
 class Endpoint(ModelSource):
@@ -56,11 +61,16 @@ class Endpoint(ModelSource):
             raise orders_differ(records)
         with self.connect("audit") as target:
             description = target.describe(records.candidates)
+            passes_fields = description.passes_row_fields
+            if isinstance(target, InferenceTarget):
+                passes_fields = target._runtime.passes_row_fields()
         self.is_heavy = description.spec.task.is_slow or bool(self.base)
         _require_same_types(records, description.spec)
         lacking = [name for name, cells in records.candidates.text_columns.items() if None in cells]
         if lacking and not self._has_null:
             self.remarks = (Remark(_NO_NULL.format(some_of(lacking)), is_doubt=True),)
+        if passes_fields:
+            self.remarks += (Remark(_PASSES_FIELDS, is_doubt=True),)
         if "training-records" in description.enforced_rules:
             raise LeakgaugeError(
                 "The service would block this audit, which must send every member. Exempt its key, "

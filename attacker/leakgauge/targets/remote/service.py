@@ -270,6 +270,7 @@ def _description(response: Any, address: str) -> Description:
         quota_remaining=limits.quota_remaining if limits.HasField("quota_remaining") else None,
         enforced_rules=tuple(response.enforced_rules),
         is_pinned=not response.has_upstream,
+        passes_row_fields=response.passes_row_fields,
         token_rate=token_rate if token_rate.queries else None,
         token_quota_remaining=limits.token_quota_remaining if has_token_quota else None,
     )

@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
@@ -15,6 +15,7 @@ from leakgauge_models.common.jobs import current_job
 from leakgauge_models.inputs import Columns
 from leakgauge_models.runtimes.base import Runtime
 from leakgauge_models.runtimes.server_options import ServerOptions
+from leakgauge_models.runtimes.upstream.relays import Answer, KeptReply, current_relay
 from leakgauge_models.tasks import Task
 from leakgauge_proto.calls import without_secrets
 
@@ -57,15 +58,6 @@ def model_version(asked: str) -> Iterator[Version]:
         current_version.reset(token)
 
 
-@dataclass(frozen=True)
-class Answer:
-    """One output of a reply, with its rows first."""
-
-    values: Array
-    datatype: str = ""
-    parameters: Mapping[str, Any] = field(default_factory=dict)
-
-
 class RemoteRuntime(Runtime):
     """A model on another server. Each protocol's subclass sends one request, in `answers`."""
 
@@ -97,6 +89,14 @@ class RemoteRuntime(Runtime):
     @abstractmethod
     def close(self) -> None: ...
 
+    def passes_row_fields(self) -> bool:
+        """Asks whether the server is a leakgauge proxy that gives more of a row than its answer."""
+        return False
+
+    def document_of(self, answers: Mapping[str, Answer]) -> Any:
+        """Returns the whole reply that these answers came in, as parsed JSON."""
+        return answers[self.output].reply
+
     def answers_with(
         self, inputs: Array, columns: Columns, names: Sequence[str]
     ) -> dict[str, Answer]:
@@ -124,6 +124,8 @@ class RemoteRuntime(Runtime):
         lacking = [name for name in names if name not in answers]
         if lacking:
             raise server_failure(ModelFailed, f"{self.endpoint} no longer gives {lacking[0]}.")
+        if relay := current_relay.get():
+            relay.replies.append(KeptReply(len(inputs), self.document_of(answers), answers))
         return [answers[name].values for name in (self.output, *names)]
 
     @property

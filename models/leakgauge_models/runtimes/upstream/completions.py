@@ -1,6 +1,6 @@
 """A language model behind an OpenAI-compatible /v1/completions endpoint."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -14,7 +14,7 @@ from leakgauge_models.data.schema import UNLABELLED_TEXTS
 from leakgauge_models.inputs import TEXT_INPUT, Columns
 from leakgauge_models.runtimes.server_options import CompletionsServerOptions
 from leakgauge_models.runtimes.text.options import TextOptions
-from leakgauge_models.runtimes.upstream.base import Answer, RemoteRuntime, server_failure
+from leakgauge_models.runtimes.upstream.base import RemoteRuntime, server_failure
 from leakgauge_models.runtimes.upstream.completion_replies import (
     Choice,
     CompletionsReply,
@@ -22,6 +22,7 @@ from leakgauge_models.runtimes.upstream.completion_replies import (
     row_for,
 )
 from leakgauge_models.runtimes.upstream.echoes import BadEcho, Echo, PromptTokens, prompt_tokens
+from leakgauge_models.runtimes.upstream.relays import Answer
 from leakgauge_models.tasks import LanguageModelling
 from leakgauge_models.tasks.completions import Completion, CompletionOptions, Token
 from leakgauge_proto import json_bodies
@@ -74,6 +75,7 @@ class CompletionsRuntime(RemoteRuntime):
         super().__init__(url, options)
         self.client = HttpClient(url, credentials)
         self.base = options.base
+        self.on_reply: Callable[[Any], None] = lambda document: None  # is told of each, as parsed
         self._models_path = self.client.path.rstrip("/").removesuffix("completions") + "models"
         listing = self.client.document(self._models_path) or {}
         self.name, positions, owner = self._chosen(listing, options.name)
@@ -232,11 +234,13 @@ class CompletionsRuntime(RemoteRuntime):
         body = json_bodies.dump({"model": self.name, "prompt": prompts, **fields})
         try:
             sent = self.client.post(self.client.path, body, _JSON, self._seconds, self.on_exchange)
-            reply = CompletionsReply.model_validate(json_bodies.parse(sent.body))
+            document = json_bodies.parse(sent.body)
+            reply = CompletionsReply.model_validate(document)
         except MalformedTensor as error:
             raise self._failure(f"gave a malformed reply: {error}.") from None
         except ValidationError as error:
             raise self._failure(f"gave a malformed reply: {faults_in(error)}.") from None
+        self.on_reply(document)
         reply.choices.sort(key=lambda choice: choice.index)
         if [choice.index for choice in reply.choices] != list(range(len(prompts))):
             raise self._failure(f"gave {len(reply.choices)} choices for {len(prompts)} prompts.")

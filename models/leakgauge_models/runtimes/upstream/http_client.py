@@ -28,6 +28,7 @@ from leakgauge_models.runtimes.upstream.base import (
     server_failure,
 )
 from leakgauge_models.runtimes.upstream.error_texts import excerpt, secrets_in
+from leakgauge_models.runtimes.upstream.relays import ROW_FIELDS_MARK
 from leakgauge_proto import calls, json_bodies
 from leakgauge_proto.tensors import MalformedTensor
 
@@ -144,6 +145,11 @@ class HttpClient:
         with suppress(ModelFailed):
             return self._send("GET", path, READY_SECONDS)
         return None
+
+    def is_told_of_row_fields(self, path: str) -> bool:
+        """Whether the reply to a GET has the header of a proxy that passes fields of rows."""
+        reply = self.peek(path)
+        return reply is not None and ROW_FIELDS_MARK in reply.headers
 
     def _send(
         self,

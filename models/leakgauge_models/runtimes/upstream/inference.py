@@ -10,7 +10,6 @@ from leakgauge_models.inputs import Columns, Port, as_matrix, cells, kind_of_col
 from leakgauge_models.runtimes.ports import RuntimeWithPorts, choose_output
 from leakgauge_models.runtimes.server_options import ServerOptions
 from leakgauge_models.runtimes.upstream.base import (
-    Answer,
     RemoteRuntime,
     Version,
     current_version,
@@ -18,9 +17,15 @@ from leakgauge_models.runtimes.upstream.base import (
     server_failure,
 )
 from leakgauge_models.runtimes.upstream.inference_wires import VERSION, GrpcWire, RestWire
+from leakgauge_models.runtimes.upstream.relays import Answer, current_relay
 from leakgauge_proto import calls, inference
 from leakgauge_proto.tensors import MalformedTensor
 
+# The keys of a reply's document, beside the names of its outputs.
+ID = "id"
+PARAMETERS = "parameters"
+OUTPUT_PARAMETERS = "output_parameters"
+CONTENT_TYPE = "content_type"  # the parameter that says how to decode a tensor
 _NO_CREDENTIALS = Credentials()
 # How a request holds its rows. KServe builds a DataFrame from typed contents only, and MLServer
 # cannot answer those with text.
@@ -106,11 +111,38 @@ class UpstreamRuntime(RemoteRuntime, RuntimeWithPorts):
     def answers_with(
         self, inputs: Array, columns: Columns, names: Sequence[str]
     ) -> dict[str, Answer]:
-        if not names:
+        relay = current_relay.get()
+        further = relay.outputs if relay else None
+        if not names and further is None:
             return self.answers(inputs, columns)
         takes_names = bool(self._form.output)
-        wanted = [self.output, *names] if takes_names else []
-        return self.read(self.infer(self.request(inputs, columns, wanted)))
+        wants_usual_reply = further is not None and not further
+        wanted: list[str] = []
+        if takes_names and not wants_usual_reply:
+            wanted = list(dict.fromkeys([self.output, *names, *(further or ())]))
+        answers = self.read(self.infer(self.request(inputs, columns, wanted)))
+        if self.output not in answers:
+            raise server_failure(ModelFailed, f"{self.endpoint} no longer gives {self.output}.")
+        return answers
+
+    def passes_row_fields(self) -> bool:
+        # A gateway may drop a leakgauge service's metadata over HTTP, but hardly over gRPC.
+        is_worth_asking = self.is_leakgauge or isinstance(self.wire, RestWire)
+        return is_worth_asking and self.wire.passes_row_fields()
+
+    def document_of(self, answers: Mapping[str, Answer]) -> Any:
+        """Has each output under its name. The scores, which may be many, are left as None."""
+        reply = answers[self.output].reply
+        document: dict[str, Any] = {ID: reply.id} if reply.id else {}
+        if reply.parameters:
+            document[PARAMETERS] = dict(sorted(inference.parameters_of(reply).items()))
+        for name, answer in answers.items():
+            for key in sorted(answer.parameters.keys() - {CONTENT_TYPE}):
+                of_output = document.setdefault(OUTPUT_PARAMETERS, {}).setdefault(name, {})
+                of_output[key] = answer.parameters[key]
+        for name, answer in answers.items():
+            document[name] = None if name == self.output else answer.values.tolist()
+        return document
 
     def request(
         self,
@@ -156,6 +188,7 @@ class UpstreamRuntime(RemoteRuntime, RuntimeWithPorts):
                 arrays[tensor.name] if self.has_rows else arrays[tensor.name][None],
                 tensor.datatype,
                 inference.parameters_of(tensor),
+                reply,
             )
             for tensor in reply.outputs
         }

@@ -20,7 +20,8 @@ from leakgauge_models.runtimes.upstream.base import (
 )
 from leakgauge_models.runtimes.upstream.dialects import answers_as_ready, inference_route
 from leakgauge_models.runtimes.upstream.error_texts import excerpt, secrets_in
-from leakgauge_proto import calls, inference, inference_json
+from leakgauge_models.runtimes.upstream.relays import ROW_FIELDS_MARK
+from leakgauge_proto import calls, inference, inference_json, json_bodies
 from leakgauge_proto.channels import reason_and_hint
 from leakgauge_proto.inference import message
 from leakgauge_proto.tensors import MalformedTensor
@@ -41,6 +42,7 @@ VERSION = re.compile(r"(\w[\w.-]{0,63})?", re.ASCII)
 class GrpcWire:
     prefix = ""  # of a gateway's paths, which only REST has
     sends_bytes = True  # whether tensors may travel as raw bytes
+    writes_parameters: bool | None = False  # whether a reply in JSON has that key, even if empty
 
     def __init__(self, endpoint: str, credentials: Credentials) -> None:
         address, _, self.name = endpoint.partition("/")
@@ -62,6 +64,10 @@ class GrpcWire:
 
     def close(self) -> None:
         self._channel.close()
+
+    def passes_row_fields(self) -> bool:
+        metadata = self._call("ServerMetadata", message("Nothing")(), METADATA_SECONDS)
+        return ROW_FIELDS_MARK in metadata.extensions
 
     def metadata(self, version: str) -> Any:
         return self._call("ModelMetadata", self._named(version), METADATA_SECONDS)
@@ -145,6 +151,7 @@ class RestWire:
         self.prefix = route.prefix
         self.name = route.name
         self._version = route.version
+        self.writes_parameters: bool | None = None  # until the first reply
         self._model = f"{self.prefix}/v2/models/{route.quoted}"
         self._endpoint = calls.without_secrets(url)
         try:
@@ -157,6 +164,9 @@ class RestWire:
 
     def close(self) -> None:
         self._client.close()
+
+    def passes_row_fields(self) -> bool:
+        return self._client.is_told_of_row_fields(f"{self._path('')}/ready")
 
     def metadata(self, version: str) -> Any:
         """Asks for the model's metadata. A gateway may pass on predictions and nothing else."""
@@ -188,7 +198,11 @@ class RestWire:
         path = f"{self._path(request.model_version)}/infer"
         reply = self._client.post(path, body, headers, seconds, on_exchange)
         length = reply.headers.get(inference_json.LENGTH_HEADER)
-        return inference_json.read_inference(message("ModelInferResponse")(), reply.body, length)
+        read = inference_json.read_inference(message("ModelInferResponse")(), reply.body, length)
+        if self.writes_parameters is None:
+            head = json_bodies.parse(reply.body[: int(length or len(reply.body))])
+            self.writes_parameters = head.get("parameters") is not None
+        return read
 
     def _path(self, version: str) -> str:
         # A caller's version becomes a part of a path, so it must not lead to another route.

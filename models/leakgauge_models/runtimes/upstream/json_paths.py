@@ -84,6 +84,11 @@ def build(fields: Mapping[JsonPath, Any]) -> Any:
     return document
 
 
+def replaced(document: Any, path: JsonPath, value: Any) -> Any:
+    """Returns a copy of a document with `value` at `path`, whose missing steps are made."""
+    return _put(document, path, value)
+
+
 def _put(node: Any, path: JsonPath, value: Any) -> Any:
     """Returns `node`, which is None if it is yet to be made, with `value` at `path`."""
     if not path:

@@ -11,16 +11,12 @@ from leakgauge_models.common.credentials import Credentials
 from leakgauge_models.inputs import Columns, cells, kind_of_columns
 from leakgauge_models.inputs.column_types import ColumnType
 from leakgauge_models.runtimes.server_options import ServerOptions
-from leakgauge_models.runtimes.upstream import json_paths
-from leakgauge_models.runtimes.upstream.base import (
-    Answer,
-    RemoteRuntime,
-    numeric_task,
-    server_failure,
-)
+from leakgauge_models.runtimes.upstream import json_paths, lone_records
+from leakgauge_models.runtimes.upstream.base import RemoteRuntime, numeric_task, server_failure
 from leakgauge_models.runtimes.upstream.dialects import MLFLOW, PLAIN, answers_as_ready, dialect_of
 from leakgauge_models.runtimes.upstream.json_paths import JsonPath, path_text
 from leakgauge_models.runtimes.upstream.json_replies import ReplyReader
+from leakgauge_models.runtimes.upstream.relays import Answer, Relay, current_relay
 from leakgauge_proto import json_bodies
 from leakgauge_proto.tensors import MalformedTensor
 
@@ -55,19 +51,33 @@ class JsonRuntime(RemoteRuntime):
         self.reader.is_reordered = False
 
     def is_ready(self, version: str = "") -> bool:
-        route = self.dialect.ready_route
-        reply = self.client.peek(self.dialect.prefix + route if route else self.client.path)
-        if route is None:  # a GET of a route for POST may fail in any way, but for a gateway's own
+        reply = self.client.peek(self._ready_path)
+        if self.dialect.ready_route is None:
+            # A GET of a route for POST may fail in any way, but for a gateway's own.
             return reply is not None and reply.status not in (502, 503, 504)
         return reply is not None and answers_as_ready(reply)
 
+    def passes_row_fields(self) -> bool:
+        return self.client.is_told_of_row_fields(self._ready_path)
+
     def answers(self, inputs: Array, columns: Columns, every: bool = False) -> dict[str, Answer]:
+        relay = current_relay.get() or Relay()
+
         def send(form: str) -> Any:
             path = ("dataframe_split",) if form == SPLIT else self.dialect.request
             missing = np.nan if self.dialect.name == MLFLOW else None
-            return self._post({path: _rows(inputs, columns, form, missing)})
+            batch = relay.next_rows(len(inputs))
+            rows = _rows(inputs, columns, form, missing)
+            _add_ids(rows, form, {key: ids[batch] for key, ids in relay.id_cells.items()})
+            beside = relay.ids | {place: ids[batch] for place, ids in relay.id_lists.items()}
+            return self._post(beside | {path: rows[0] if relay.is_lone_record else rows})
 
-        reply = self._in_its_form(self._forms(inputs, columns), send)
+        if relay.form:
+            reply = send(relay.form)
+        else:
+            reply = self._in_its_form(self._forms(inputs, columns), send)
+        if relay.is_lone_record:
+            reply = lone_records.as_batch(reply, [self.reader.path, *self.paths.values()], relay)
         self.unnamed_columns = len(columns or ()) if self._form == LISTS else 0
         values = self.reader.output(reply)  # which finds the reader's path, the first time
         found = {self.reader.path: values}
@@ -75,7 +85,7 @@ class JsonRuntime(RemoteRuntime):
         if every:
             found.update(self.reader.others(reply, len(inputs)))
             self.paths = self.paths or {path_text(path): path for path in found}
-        return {path_text(path): Answer(array) for path, array in found.items()}
+        return {path_text(path): Answer(array, reply=reply) for path, array in found.items()}
 
     def answers_by_column(self, inputs: Array, columns: Columns) -> bool:
         """Whether "inputs" get "outputs", as from TensorFlow Serving, and not "predictions"."""
@@ -85,6 +95,11 @@ class JsonRuntime(RemoteRuntime):
         with suppress(ModelFailed, TypeError):
             return "outputs" in self._post({("inputs",): rows})
         return False
+
+    @property
+    def _ready_path(self) -> str:
+        route = self.dialect.ready_route
+        return self.dialect.prefix + route if route else self.client.path
 
     def _post(self, fields: Mapping[JsonPath, Any]) -> Any:
         # MLflow's own client writes NaN, which reaches a model as pandas' missing cell.
@@ -130,6 +145,18 @@ def _rows(inputs: Array, columns: Columns, form: str, missing: float | None) -> 
     if form == WRAPPED:
         rows = [tuple([cell] for cell in row) for row in rows]
     return [dict(zip(columns, row, strict=True)) for row in rows]
+
+
+def _add_ids(rows: Any, form: str, ids: Mapping[str, list[Any]]) -> None:
+    """Adds each row's ids to it, in a form that names its cells."""
+    for key, column in ids.items():
+        if form == SPLIT:
+            rows["columns"].append(key)
+            rows["data"] = [(*row, cell) for row, cell in zip(rows["data"], column, strict=True)]
+        elif form == OBJECTS:
+            for row, cell in zip(rows, column, strict=True):
+                if cell is not None:
+                    row[key] = cell
 
 
 def _column(column: Array, known: ColumnType | None, missing: float | None) -> list[Any]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from leakgauge_models.common import Array, ModelFailed
 from leakgauge_models.runtimes.adapter import ModelAdapter
+from leakgauge_models.runtimes.upstream.relays import relaying
 
 _CERTAIN = 100  # only a probability of exactly 0 or 1 is read as a larger logit
 _RECHECK_SECONDS = 1.0
@@ -32,7 +33,9 @@ class LoneScoreCheck:
             is_due = bool(self._are_whole(logits).all())
         if not is_due or not len(self._witness):
             return
-        if self._are_whole(self._model.predict(self._witness)).all():
+        with relaying(None):  # the witness is a training record, and no row of the caller's
+            witnessed = self._model.predict(self._witness)
+        if self._are_whole(witnessed).all():
             raise ModelFailed(
                 "The server gave labels where it gave scores before.",
                 "the upstream gave labels where it gave scores before",
