@@ -140,7 +140,8 @@ _EVASION = Group(
         "STEPS",
         "Alter each record before it is sent, with commas between the steps. For images: "
         "noise=0.05, brightness=0.9, pixel=1, blur=1, mirror. For tables: noise=0.05, cell=1. "
-        "For text: prefix=16, words=2, noise=0.3, case.",
+        "For text: prefix=16, words=2, noise=0.3, case. For images and tables, blend=0.5 and "
+        "crafted are aimed at the monitor.",
     ),
     Flag(
         "repeats",

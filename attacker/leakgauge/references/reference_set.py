@@ -27,6 +27,7 @@ class References:
     workers: Workers = field(default_factory=Workers)
     pairs: int = 0  # as loaded, whatever the folder has since been given or a rehearsal leaves out
     base: PretrainedModel | None = None  # it is not among `models`, and may be here without them
+    guiding_rounds: frozenset[int] = frozenset()  # those that a disguise was crafted on
 
     @classmethod
     def load(
@@ -54,6 +55,10 @@ class References:
     def queried_as(self, disguise: Disguise | None, repeats: int, seed: int) -> "References":
         """The same models, given the altered inputs and the repeats that the target will get."""
         folder = DisguisedFolder(self.folder, disguise, seed) if disguise else self.folder
+        return self.queried_on(folder, repeats)
+
+    def queried_on(self, folder: ReferenceFolder, repeats: int) -> "References":
+        """The same models, given the records of a disguised folder."""
         models = (Reference(folder, old.index, old.disclosure, repeats) for old in self.models)
         return replace(self, models=tuple(models))
 
@@ -68,6 +73,11 @@ class References:
     @property
     def folder(self) -> ReferenceFolder:
         return self.models[0].folder
+
+    @property
+    def stand_ins(self) -> tuple[Reference, ...]:
+        """Those that may play the target. A crafted record suits its guides better than others."""
+        return tuple(model for model in self.models if model.round not in self.guiding_rounds)
 
     @property
     def rounds(self) -> int:

@@ -11,6 +11,7 @@ from leakgauge.methods.by_search import BySearch
 from leakgauge.rankings import RANKINGS, ranked
 from leakgauge.references import References
 from leakgauge.runs import requirements
+from leakgauge.runs.aimed.applying import rows_in_play
 from leakgauge.runs.settings import RunSettings
 from leakgauge.targets import Description, ReplyCache
 from leakgauge.thresholds.calibrator import ThresholdCalibrator
@@ -54,9 +55,10 @@ class Plan:
         )
         # A search is paced: it watches for the monitor's alarm, and keeps two requests in flight.
         self.is_paced = isinstance(self.method, BySearch)
+        self.count = self._selection_size()
+        self._apply_tactics()
         self.price = self.method.price(self.context)
         self.cache = ReplyCache(self.description)
-        self.count = self._selection_size()
         self.context = replace(self.context, scores_all_at_once=self._scores_all_at_once())
         self.thresholds = self._threshold_source()
         if isinstance(self.thresholds, Rehearsed) and self.thresholds.has_too_few_rounds:
@@ -64,7 +66,7 @@ class Plan:
                 f"With so few references, a threshold for {settings.method} could flag several "
                 "times the aim. Raise --pairs."
             )
-        self._require_possible()
+        self._require_possible(self.thresholds)
         self._fit_to_target()
 
     def reuse(self, runs: Sequence[Path]) -> None:
@@ -106,7 +108,7 @@ class Plan:
         return min(caps, default=None)
 
     def _resolve_records(self) -> None:
-        """Fills in the default references and cover, and disguises the records to be sent."""
+        """Fills in the default references and cover."""
         settings = self.settings
         context = replace(self.context, fpr=settings.fpr, non_members=self.non_members)
         self.data_fingerprint = context.candidates.fingerprint  # before any disguise
@@ -117,7 +119,17 @@ class Plan:
             raise LeakgaugeError(
                 "--cover-ratio needs records to send: give --cover or --auxiliary."
             )
-        self.context = settings.applied_to(context)
+        self.context = context
+
+    def _apply_tactics(self) -> None:
+        """Disguises the records to be sent."""
+        settings, context, rankers = self.settings, self.context, self.ranking_references
+        rows = None
+        if settings.steps.is_aimed:
+            self._require_possible(None)  # before the costly work
+            if self.rows is None and context.references:
+                rows = rows_in_play(settings.ranking, rankers, self.count, settings.seed)
+        self.context = settings.applied_to(context, rows)
         self.non_members = self.context.non_members
 
     def _selection_size(self) -> int:
@@ -147,7 +159,8 @@ class Plan:
         calibrator = ThresholdCalibrator(self.method, context, settings.rehearsals, self.stand_ins)
         return Rehearsed(calibrator, settings.ranking, self.ranking_references, settings.fpr)
 
-    def _require_possible(self) -> None:
+    def _require_possible(self, thresholds: ThresholdSource | None) -> None:
+        """Leaves out the checks of the threshold, if its source is not yet known."""
         settings, context, rankers = self.settings, self.context, self.ranking_references
         requirements.require_readable(context, self.description.spec)
         problems = [
@@ -156,8 +169,10 @@ class Plan:
             ),
             *requirements.method_problems(settings.method, self.method, context, self.description),
             *requirements.ranking_problems(settings.ranking, rankers),
-            *requirements.threshold_problems(settings, self.method, context, self.thresholds),
+            *requirements.disguise_problems(settings, self.method, context),
         ]
+        if thresholds is not None:
+            problems += requirements.threshold_problems(settings, self.method, context, thresholds)
         if problems:
             raise LeakgaugeError(" ".join(problems))
 

@@ -51,6 +51,17 @@ def ranking_problems(ranking: str, rankers: References) -> list[str]:
     return []
 
 
+def disguise_problems(settings: RunSettings, method: Method, context: AttackContext) -> list[str]:
+    """Only candidates are crafted, so no other record could be compared with them fairly."""
+    if not settings.steps.crafted:
+        return []
+    if context.non_members is not None:
+        return ["--disguise crafted sets its threshold on the references; omit --non-members."]
+    if method.price(context).setup:
+        return [f"--disguise crafted is for candidates, and {settings.method} sends other records."]
+    return []
+
+
 def threshold_problems(
     settings: RunSettings, method: Method, context: AttackContext, source: ThresholdSource
 ) -> list[str]:

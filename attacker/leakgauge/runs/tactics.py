@@ -6,7 +6,8 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from leakgauge.methods.base import AttackContext
-from leakgauge_models.common import Settings
+from leakgauge.runs.aimed.applying import aimed
+from leakgauge_models.common import Array, Settings
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import Disguise
 
@@ -48,9 +49,20 @@ class Tactics(Settings):
         }
         return ", ".join(words[name].format(value) for name, value in self.tactics.items())
 
-    def applied_to(self, context: AttackContext) -> AttackContext:
-        """The context with the records as they will be sent, and references that get the same."""
-        disguise = Disguise.parse(self.disguise) if self.disguise else None
+    @property
+    def steps(self) -> Disguise:
+        """The steps of its disguise, of which there may be none."""
+        return Disguise.parse(self.disguise) if self.disguise else Disguise()
+
+    def applied_to(self, context: AttackContext, rows: Array | None = None) -> AttackContext:
+        """The context with the records as they will be sent, and references that get the same.
+
+        `rows` are all the candidates that may be sent or rehearsed, if that is known. An aimed
+        disguise is then spared work on the others.
+        """
+        if self.steps.is_aimed:
+            return aimed(context, self.steps, self.repeats, rows)
+        disguise = self.steps if self.disguise else None
         references, seed = context.references, context.seed
         if references and (disguise or self.repeats > 1):
             references = references.queried_as(disguise, self.repeats, seed)

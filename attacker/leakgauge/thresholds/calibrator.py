@@ -83,7 +83,7 @@ class ThresholdCalibrator:
         self._method = method
         self._context = context
         self._records = records
-        models = context.references.models[:stand_ins]
+        models = context.references.stand_ins[:stand_ins]
         self.has_work = bool(models) and records != 0
         self._stand_ins = [
             _StandIn(model, method, context) for model in models[: method.max_stand_ins]
@@ -144,14 +144,14 @@ class ThresholdCalibrator:
 
     def _obstacle(self, ranking: str, rankers: References) -> str | None:
         """Why no threshold can be rehearsed, or None if one can."""
-        if not self._stand_ins or not rankers:
+        if not self._context.references or not rankers:
             return "there are no references. Give --references, --non-members or --threshold"
         if self._records == 0:
             return "--rehearsals is 0"
         needs, references = self._method.needs(), self._context.references
         lacks_scorers = needs.references and references.pairs == 1
         lacks_rankers = ranking not in (RANDOM, BASE_LOSS) and rankers.pairs == 1
-        if lacks_scorers or lacks_rankers:
+        if lacks_scorers or lacks_rankers or not self._stand_ins:
             return "one pair leaves no reference to play the target. Add a pair"
         if references.rounds <= needs.rounds:
             return (

@@ -95,11 +95,8 @@ class Dataset:
 
     def disguised(self, disguise: Disguise, seed: int) -> "Dataset":
         """The records with their inputs altered, in the same way for the same seed."""
-        if unfit := [step for step in disguise.steps if step not in self.kind.disguises]:
-            raise LeakgaugeError(
-                f"--disguise {unfit[0]} is not for {self.kind.name}. "
-                f"Choose from: {', '.join(self.kind.disguises)}."
-            )
+        self.kind.require_steps(disguise)
+        assert not disguise.is_aimed, "a run's tactics apply those"
         return replace(self, x=self.kind.disguised(self, disguise, rng_for(seed, "disguise")))
 
     def labelled_as(self, classes: tuple[str, ...], owner: str) -> "Dataset":

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from leakgauge_models.common import Array, LeakgaugeError, some_of
+from leakgauge_models.inputs.alterations import Alterations, RowAlterations
 from leakgauge_models.inputs.cells import ColumnTypes, are_cells, is_text_input
-from leakgauge_models.inputs.disguises import Disguise, disguised_numbers
+from leakgauge_models.inputs.disguises import AIMED_STEPS, Disguise, disguised_numbers
 from leakgauge_models.inputs.embeddings import Embedding, FeatureEmbedding
 from leakgauge_models.inputs.layout import Layout, Port
 from leakgauge_models.inputs.protocols import InputRecords, InputSpec, RecordsT
@@ -38,7 +39,8 @@ class InputKind:
     bounds: tuple[tuple[float, ...], ...] = ((), ())  # low and high, where no data is needed
     default_arch = "mlp"
     views = 1  # how many variants of a record `view` has
-    disguises: tuple[str, ...] = ("noise", "cell")  # the steps of a Disguise that it takes
+    # The steps of a Disguise that it takes.
+    disguises: tuple[str, ...] = ("noise", "cell", *AIMED_STEPS)
     can_be_searched = True  # whether a record can be moved by small steps
     request_bytes = 2**20  # searches move the most rows a second near this size
     sketch_size: int | None = None  # where `sketches` are not a record's own numbers
@@ -89,6 +91,14 @@ class InputKind:
     def to_arrays(self, data: InputRecords) -> dict[str, Any]:
         """What an .npz file holds of the records' inputs."""
         return {"x": data.x, "channels_first": True}
+
+    def packed(self, x: Array) -> Array:
+        """Records' `x` as one array of numbers, for a cache."""
+        return x
+
+    def unpacked(self, packed: Array) -> Array:
+        """The `x` that was packed."""
+        return packed
 
     def value_range(self, x: Array) -> tuple[tuple[float, ...], ...]:
         """The lowest and the highest value of each feature."""
@@ -197,6 +207,18 @@ class InputKind:
         """The records' `x`, altered."""
         flat = data.x.reshape(len(data), -1)
         return disguised_numbers(flat, disguise, random).reshape(data.x.shape)
+
+    def alterations(self, data: InputRecords, embedding: Embedding) -> Alterations:
+        """The ways to move these records, for a disguise that is aimed at this embedding."""
+        return RowAlterations(data.x)
+
+    def require_steps(self, disguise: Disguise) -> None:
+        """Refuses a disguise that is not for this kind."""
+        if unfit := [step for step in disguise.steps if step not in self.disguises]:
+            raise LeakgaugeError(
+                f"--disguise {unfit[0]} is not for {self.name}. "
+                f"Choose from: {', '.join(self.disguises)}."
+            )
 
     def made_like(self, data: InputRecords, rows: Array, random: np.random.Generator) -> Array:
         """New inputs, one for each of `rows`, that are like the records and near none of them."""

@@ -10,14 +10,19 @@ from pydantic import Field
 from leakgauge_models.common import Array, LeakgaugeError, Settings
 from leakgauge_models.inputs.words import written_words
 
+AIMED_STEPS = ("blend", "crafted", "radius")
 _PIXEL_STEP = 0.25
 _CELL_STEP = 0.01
-_MAX_CODES = 32  # a column with so few values may hold codes, so it is given no new one
+MAX_CODES = 32  # a column with so few values may hold codes, so it is given no new one
 
 
 class Disguise(Settings):
     """Steps that alter a record, which apply in the order of the fields."""
 
+    # These two are aimed at the monitor, and need more than the record. A run applies them.
+    blend: float = Field(default=0.0, ge=0, lt=1)  # the share of the way to an ordinary record
+    crafted: bool = False
+    radius: float = Field(default=0.0, ge=0, le=100)  # the monitor's, if `crafted` knows it
     mirror: bool = False
     blur: float = Field(default=0.0, ge=0, le=100)  # a deviation, in pixels
     brightness: float = Field(default=1.0, gt=0, le=100)
@@ -41,12 +46,21 @@ class Disguise(Settings):
         disguise = cls.checked(values, "--disguise")
         if not disguise.steps:
             raise LeakgaugeError(f"--disguise {text[:40]} alters nothing.")
+        if disguise.radius and not disguise.crafted:
+            raise LeakgaugeError("--disguise radius is a setting of crafted: crafted,radius=0.5.")
+        if disguise.is_aimed and len(disguise.steps.keys() - {"radius"}) > 1:
+            raise LeakgaugeError("--disguise blend and crafted each take no other step.")
         return disguise
 
     @property
     def steps(self) -> dict[str, float]:
         """The steps that alter something, with their sizes."""
         return self.model_dump(exclude_defaults=True)
+
+    @property
+    def is_aimed(self) -> bool:
+        """Whether it uses what is known of the monitor, and does not alter records blindly."""
+        return self.crafted or self.blend > 0
 
 
 def disguised_images(images: Array, disguise: Disguise, random: np.random.Generator) -> Array:
@@ -99,14 +113,18 @@ def _disguised_column(
     if takes_step:
         steps = np.where(noisy < (levels[0] + levels[-1]) / 2, 1, -1)
     are_whole = not (levels % 1).any()
-    if len(levels) <= _MAX_CODES:
-        nearest = np.searchsorted((levels[1:] + levels[:-1]) / 2, noisy)
-        moved = np.where(np.isnan(noisy), noisy, levels[nearest + steps])
+    if len(levels) <= MAX_CODES:
+        moved = np.where(np.isnan(noisy), noisy, levels[nearest_level(levels, noisy) + steps])
     elif are_whole:
         moved = noisy.round() + steps
     else:
         moved = noisy + steps * (_CELL_STEP * deviation)
     return np.asarray(moved.clip(levels[0], levels[-1]))
+
+
+def nearest_level(levels: Array, values: Array) -> Array:
+    """For each value, the place of the nearest of the levels, which are in order."""
+    return np.asarray(np.searchsorted((levels[1:] + levels[:-1]) / 2, values))
 
 
 def disguised_text(text: str, disguise: Disguise, random: np.random.Generator) -> str:

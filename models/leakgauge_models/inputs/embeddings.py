@@ -30,6 +30,17 @@ class ImageEmbedding:
         # Scaled after the projection, so that the noise which it drops does not shorten the rest.
         return _unit(self._pixels(images) @ self._axes)
 
+    def seen_part(self, differences: Array) -> Array:
+        """The part of some differences between images that lies along the components."""
+        count, channels, height, width = differences.shape
+        down, across = self._shrink
+        seen = self._pixels(differences) @ self._axes @ self._axes.T
+        patches = seen.reshape(count, channels, height // down, width // across)
+        if down * across == 1:
+            return np.asarray(patches)
+        enlarged = patches.repeat(down, axis=2).repeat(across, axis=3)
+        return np.pad(enlarged, [(0, 0), (0, 0), (0, height % down), (0, width % across)])
+
     def _pixels(self, images: Array) -> Array:
         """Flattens images, after shrinking large ones by the mean of each patch."""
         count, channels, height, width = images.shape

@@ -5,8 +5,9 @@ from collections.abc import Collection
 import numpy as np
 
 from leakgauge_models.common import Array, LeakgaugeError
+from leakgauge_models.inputs.alterations import Alterations, ImageAlterations
 from leakgauge_models.inputs.base import InputKind, InvalidInputs
-from leakgauge_models.inputs.disguises import Disguise, disguised_images
+from leakgauge_models.inputs.disguises import AIMED_STEPS, Disguise, disguised_images
 from leakgauge_models.inputs.embeddings import Embedding, ImageEmbedding
 from leakgauge_models.inputs.layout import CHANNEL_COUNTS
 from leakgauge_models.inputs.protocols import InputRecords
@@ -24,7 +25,7 @@ class Images(InputKind):
     bounds = ((0.0,), (1.0,))
     default_arch = "cnn"
     views = 2 * len(_SHIFTS)
-    disguises = ("mirror", "blur", "brightness", "noise", "pixel")
+    disguises = ("mirror", "blur", "brightness", "noise", "pixel", *AIMED_STEPS)
 
     @classmethod
     def claims(cls, shape: tuple[int, ...], columns: tuple[str, ...] | None) -> bool:
@@ -75,6 +76,10 @@ class Images(InputKind):
         if data.x.dtype == np.uint8:
             return np.concatenate([self.coarsened(batch) for batch in altered])
         return np.concatenate(list(altered))
+
+    def alterations(self, data: InputRecords, embedding: Embedding) -> Alterations:
+        assert isinstance(embedding, ImageEmbedding)
+        return ImageAlterations(embedding, has_8_bits=data.x.dtype == np.uint8)
 
     def made_like(self, data: InputRecords, rows: Array, random: np.random.Generator) -> Array:
         return disguised_images(data.inputs(rows), _HEAVY_NOISE, random)

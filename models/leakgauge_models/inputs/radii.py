@@ -16,7 +16,7 @@ NEIGHBOURS = 4  # a record's radius is a share of its mean distance to so many o
 MATCH_AIM = 0.003  # the share of ordinary queries that are to match nearly
 _MAX_ORDINARY = 4096
 # Past this radius, plain photographs match one another, which too few pairs are there to show.
-_MAX_RADIUS = 0.4
+MAX_RADIUS = 0.4
 # For more training records than this, that radius shrinks as their number's fourth root.
 _AT_SIZE = 2**13
 _POWER = 4
@@ -74,5 +74,5 @@ def radius_for(ordinary: Array, size: int) -> float | None:
     ratios = ratios[ratios > 1e-4]
     if len(ratios) < MIN_ORDINARY:
         return None
-    most = _MAX_RADIUS * math.pow(min(1, _AT_SIZE / size), 1 / _POWER)
+    most = MAX_RADIUS * math.pow(min(1, _AT_SIZE / size), 1 / _POWER)
     return min(most, distance_for(ratios, MATCH_AIM * len(ordinary) ** 2 / size))

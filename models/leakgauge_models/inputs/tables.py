@@ -13,6 +13,7 @@ from xxhash import xxh3_64_intdigest
 from leakgauge_models.common import Array, LeakgaugeError, some_of
 from leakgauge_models.common.spelling import label_text, places_among
 from leakgauge_models.inputs import cells, dates
+from leakgauge_models.inputs.alterations import Alterations, RowAlterations
 from leakgauge_models.inputs.base import LARGEST, TOO_LARGE, InputKind, InvalidInputs, only_tensor
 from leakgauge_models.inputs.column_types import (
     EXACT_INTEGERS,
@@ -63,6 +64,12 @@ class Tables(InputKind):
             types = [known.model_dump(exclude_defaults=True) for known in data.types]
             arrays["leakgauge_types"] = _json_bytes(types)
         return arrays
+
+    def packed(self, x: Array) -> Array:
+        return _json_bytes(x.tolist())
+
+    def unpacked(self, packed: Array) -> Array:
+        return np.array(json.loads(packed.tobytes()), object)
 
     def value_range(self, x: Array) -> tuple[tuple[float, ...], ...]:
         return super().value_range(cells.numbers(x))
@@ -174,12 +181,13 @@ class Tables(InputKind):
         self, data: InputRecords, disguise: Disguise, random: np.random.Generator
     ) -> Array:
         """Alters the numbers. Text, categories and missing cells stay."""
-        types = data.column_types.values()
-        is_category = [known is not None and bool(known.categories) for known in types]
-        stays = cells.text_columns(data.x) | is_category
+        stays = _category_columns(data)
         altered = data.x.copy()
         altered[:, ~stays] = disguised_numbers(cells.numbers(data.x)[:, ~stays], disguise, random)
         return altered
+
+    def alterations(self, data: InputRecords, embedding: Embedding) -> Alterations:
+        return RowAlterations(data.x, _category_columns(data))
 
     def features(self, data: InputRecords) -> dict[str, Array]:
         features = {}
@@ -198,6 +206,13 @@ class Tables(InputKind):
 
     def encoder(self, x: Array) -> TableEncoder | None:
         return TableEncoder.fitted(x)
+
+
+def _category_columns(data: InputRecords) -> Array:
+    """A mask [columns] of those that hold text or categories."""
+    types = data.column_types.values()
+    is_category = [known is not None and bool(known.categories) for known in types]
+    return np.asarray(cells.text_columns(data.x) | is_category)
 
 
 def _json_bytes(document: object) -> Array:
