@@ -16,6 +16,7 @@ OUTCOME_HEADER = "x-leakgauge-outcome"
 STATUS_TRAILER = "grpc-status-details-bin"
 PUSHBACK_TRAILER = "grpc-retry-pushback-ms"
 
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._@-]{0,63}")
 NAME_RULE = "1 to 64 letters, digits or . _ @ -, starting with a letter or digit"
 MAX_KEY_LENGTH = 8000  # gRPC and most gateways take 8 KiB
 UNREADABLE_URL = "the URL"
@@ -30,7 +31,7 @@ _TOKEN = re.compile(
 
 def is_name(text: str) -> bool:
     """Whether `text` may name a client or a run."""
-    return re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9._@-]{0,63}", text) is not None
+    return _NAME.fullmatch(text) is not None
 
 
 def is_key(text: str) -> bool:

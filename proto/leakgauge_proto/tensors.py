@@ -35,11 +35,13 @@ def decode(tensor: wire.Tensor, expected: wire.DType, name: str) -> npt.NDArray[
     dtype = _DTYPES[expected]
     if tensor.dtype != expected:
         raise MalformedTensor(f"{name} must be a tensor of dtype {dtype.name}")
-    check_shape(tensor.shape, name)
+    # Copied once, since each reading of a message's field is slow. One too many shows a long one.
+    shape = tensor.shape[: _MAX_DIMENSIONS + 1]
+    check_shape(shape, name)
     data = tensor.data
-    if len(data) != math.prod(tensor.shape) * dtype.itemsize:
+    if len(data) != math.prod(shape) * dtype.itemsize:
         raise MalformedTensor(f"{name} has {len(data)} bytes, which disagrees with its shape")
-    return np.frombuffer(data, dtype).reshape(tensor.shape)
+    return np.frombuffer(data, dtype).reshape(shape)
 
 
 def check_shape(shape: Sequence[int], name: str) -> None:

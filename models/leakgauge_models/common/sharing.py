@@ -24,6 +24,11 @@ class Room:
         self._used: Counter[str] = Counter()
         self._changed = threading.Condition()
 
+    def take_for_the_job(self, amount: int) -> None:
+        """Waits for room as `taken` does, and holds it until the job's reply has gone out."""
+        if amount > self._negligible:
+            current_job().held.enter_context(self.taken(amount))
+
     @contextmanager
     def taken(self, amount: int) -> Iterator[None]:
         """Waits until the current job's client has room for so much, and holds it for the block."""

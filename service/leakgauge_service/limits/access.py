@@ -5,7 +5,7 @@ import secrets
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from leakgauge_proto import calls
 from leakgauge_service.config import OPERATOR, SCOPE_OF, ServiceConfig
@@ -15,8 +15,7 @@ _RETRY_SECONDS = 0.05
 _ALL_SCOPES = frozenset(SCOPE_OF.values())
 
 
-@dataclass(frozen=True)
-class Caller:
+class Caller(NamedTuple):
     """Who sent a request: the client, the run that it tagged the request with, and its scopes."""
 
     client: str
@@ -92,7 +91,7 @@ class Access:
 
 
 def _hash(secret: str) -> bytes:
-    return hashlib.sha256(secret.encode()).digest()
+    return hashlib.blake2s(secret.encode()).digest()
 
 
 def _hash_of_bearer(authorization: str) -> bytes:

@@ -8,7 +8,7 @@ from functools import cache
 
 import limits
 
-from leakgauge_service.config import Limits
+from leakgauge_service.config import ClientLimits, Limits
 from leakgauge_service.limits.memory import MemoryLimiter
 from leakgauge_service.limits.redis import QUERIES, RedisLimiter
 from leakgauge_service.refusals import Outcome, Refusal
@@ -51,24 +51,27 @@ class Allowances:
         quota = self._config.of(client).quota
         if quota is None:
             return None
-        return max(0, quota - self._spent[client] - self._elsewhere[client])
+        return self._left_of(quota, client)
 
     def admit(self, client: str, rows: int) -> None:
         """Charges all of `rows`, or refuses and charges nothing."""
-        rate = self.rate(client)
-        quota = self._config.of(client).quota
-        if rate is None and quota is None:
+        allowed = self._config.of(client)
+        if allowed.rate is None and allowed.quota is None:
+            return
+        if self.redis is None:
+            with self._lock:
+                self._charge_rate_within_quota(allowed, client, rows)
+                if allowed.quota is not None:
+                    self._spent[client] += rows
             return
         with self._turn():
-            if quota is not None:
+            if allowed.quota is not None:
                 self._report(client)
-                self._require_quota(client, rows)
-            if rate is not None:
-                self._charge_rate(rate, client, rows)
-            if quota is not None:
+            self._charge_rate_within_quota(allowed, client, rows)
+            if allowed.quota is not None:
                 # Checked again, since another replica may have spent it meanwhile.
-                self._report(client, self._spent[client] + rows, quota)
-                self._require_quota(client, rows)
+                self._report(client, self._spent[client] + rows, allowed.quota)
+                self._require_quota(allowed.quota, client, rows)
                 self._spent[client] += rows
 
     def refund(self, client: str, rows: int) -> None:
@@ -113,8 +116,18 @@ class Allowances:
         else:
             del self._elsewhere[client]
 
-    def _require_quota(self, client: str, rows: int) -> None:
-        remaining = self.last_known_quota(client) or 0
+    def _left_of(self, quota: int, client: str) -> int:
+        return max(0, quota - self._spent.get(client, 0) - self._elsewhere.get(client, 0))
+
+    def _charge_rate_within_quota(self, allowed: ClientLimits, client: str, rows: int) -> None:
+        """Refuses rows that the quota has no room for, and otherwise charges them to the rate."""
+        if allowed.quota is not None:
+            self._require_quota(allowed.quota, client, rows)
+        if allowed.rate is not None:
+            self._charge_rate(_parse_rate(allowed.rate), client, rows)
+
+    def _require_quota(self, quota: int, client: str, rows: int) -> None:
+        remaining = self._left_of(quota, client)
         if rows > remaining:
             raise Refusal(Outcome.QUOTA_SPENT, f"the quota has {remaining} {self._unit} left")
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 
 from leakgauge_models.common import Array
-from leakgauge_models.common.jobs import current_job
 from leakgauge_models.common.sharing import Room
 from leakgauge_service.config import Limits
 from leakgauge_service.refusals import Outcome, Refusal
@@ -70,10 +69,10 @@ class WorkLimits:
         return tokens, is_exact
 
     def wait_for_bytes(self, count: int) -> None:
-        current_job().held.enter_context(self._for_bytes.taken(count))
+        self._for_bytes.take_for_the_job(count)
 
     def wait_for_tokens(self, count: int) -> None:
-        current_job().held.enter_context(self._for_tokens.taken(count))
+        self._for_tokens.take_for_the_job(count)
 
     def wait_for_values(self, count: int) -> None:
-        current_job().held.enter_context(self._for_values.taken(count))
+        self._for_values.take_for_the_job(count)

@@ -15,16 +15,16 @@ class ServedNetwork(Network):
     """A network whose MLP runs in numpy, since torch's dispatch outweighs its two products."""
 
     def predict(self, inputs: Array) -> Array:
-        if self.arch != "mlp" or self.device.type != "cpu":
+        if self._arrays is None:
             predict = super().predict
             return np.concatenate([predict(inputs[rows]) for rows in self._passes(inputs)])
         mean, deviation, w1, b1, w2, b2 = self._arrays
         # An overflow gives a logit that is not finite, which the core refuses.
         with np.errstate(all="ignore"):
-            standard = np.subtract(self.encoded(inputs), mean, dtype=np.float32)
+            features = self.encoded(inputs).reshape(len(inputs), -1)
+            standard = np.subtract(features, mean, dtype=np.float32)
             standard /= deviation
-            hidden = standard.reshape(len(inputs), -1) @ w1 + b1
-            logits: Array = np.maximum(hidden, 0) @ w2 + b2
+            logits: Array = np.maximum(standard @ w1 + b1, 0) @ w2 + b2
         return logits
 
     def gradients(self, inputs: Array, labels: Array, of_confidence: bool) -> Gradients:
@@ -46,7 +46,17 @@ class ServedNetwork(Network):
             yield slice(start, start + self.rows_a_pass)
 
     @cached_property
-    def _arrays(self) -> list[Array]:
-        """The MLP's normalisation, and then each layer's weights and biases."""
+    def _arrays(self) -> list[Array] | None:
+        """The MLP's normalisation, and then each layer's weights and biases, all as matrices.
+
+        None for a network that runs in torch.
+        """
+        if self.arch != "mlp" or self.device.type != "cpu":
+            return None
+        shape = (self.encoder.width,) if self.encoder else self.spec.shape
+        normalisation = [
+            np.broadcast_to(values.numpy(), shape).flatten()
+            for values in (self.module.mean, self.module.deviation)
+        ]
         layers = [weight.detach().numpy().T.copy() for weight in self.module.parameters()]
-        return [self.module.mean.numpy(), self.module.deviation.numpy(), *layers]
+        return [np.atleast_2d(array) for array in (*normalisation, *layers)]

@@ -17,7 +17,7 @@ _CALIBRATION_RECORDS = 10_000
 # Both are small enough to stay in the processor's cache.
 _BLOCK = 64  # queries
 _DISTANCES_AT_ONCE = 2**15
-_LEADING_AXES = 15  # on which an ordinary query is already far from all the others
+_LEADING_AXES = 9  # on which an ordinary query is already far from all the others
 _IS_LEADING = np.arange(DIMENSIONS) < _LEADING_AXES
 # A product with this sums a row over the leading axes, and over the rest.
 _LEADING_OR_NOT = np.column_stack([_IS_LEADING, ~_IS_LEADING]).astype(np.float32)
@@ -100,9 +100,10 @@ class Recent:
         count = len(asking)
         squares = stored[0] + stored[-1]  # |q|²
         end = self._added  # of the part of the ring that is yet to be searched
-        nearest = np.full(count, np.inf, np.float32)
         if count > 1:
             nearest = (asking @ stored + _NOT_EARLIER[:count, :count]).min(axis=1) + squares
+        else:
+            nearest = np.array([np.inf], np.float32)
         in_doubt = nearest >= limit
         if end and limit > 0 and not self._is_searching:
             leading = asking[:, : _LEADING_AXES + 1] @ self._ring[: _LEADING_AXES + 1, :end]

@@ -31,16 +31,16 @@ class Index(ABC):
 
         The place past the last record may be among those, and stands for none.
         """
-        matched = np.zeros(len(queries), bool)
+        matched = np.empty(len(queries), bool)
         first_rows: dict[int, int] = {}
-        # Backwards, so that an earlier query replaces a later one in `first_rows`.
+        # Parts and pairs go backwards, so that an earlier query replaces a later one.
         for start in reversed(range(0, len(queries), self._rows_at_once)):
             part = queries[start : start + self._rows_at_once]
             rows, records = self._pairs(part)
             match_counts = np.bincount(rows, weights=records < self._count, minlength=len(part))
             matched[start : start + len(part)] = match_counts
-            distinct, firsts = np.unique(records, return_index=True)
-            first_rows.update(zip(distinct.tolist(), (start + rows[firsts]).tolist(), strict=True))
+            pairs = zip(records[::-1].tolist(), (start + rows[::-1]).tolist(), strict=True)
+            first_rows.update(pairs)
         return matched, first_rows
 
     @abstractmethod
