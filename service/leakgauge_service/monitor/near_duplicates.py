@@ -100,6 +100,7 @@ class Recent:
         count = len(asking)
         squares = stored[0] + stored[-1]  # |q|²
         end = self._added  # of the part of the ring that is yet to be searched
+        nearest: Array
         if count > 1:
             nearest = (asking @ stored + _NOT_EARLIER[:count, :count]).min(axis=1) + squares
         else:
