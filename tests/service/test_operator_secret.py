@@ -105,7 +105,7 @@ def test_watch_without_the_secret_does_not_look_like_all_clear(world, serve, mem
     service.secret_file.unlink()
     view = run("watch", "--once", "--metrics", service.metrics_url.split("/")[2])
     assert "alarms and blocks are hidden" in view and "No alarm" not in view
-    assert view.count("?") == 4
+    assert view.count("?") == 5
 
 
 def test_each_service_has_its_own_secret_which_is_offered_only_on_loopback(world, serve):

@@ -172,6 +172,26 @@ def log(*, file: Path, format: flags.LogFormat) -> None:
 
 @program.command(
     _OPERATING,
+    flags.SUGGEST,
+    example="""
+    # The example in `leakgauge-service --help` writes this log.
+    leakgauge-service suggest out/target/queries.sqlite
+    """,
+)
+def suggest(*, files: list[Path], days: int) -> None:
+    """Suggest settings for each client, from its traffic in the log.
+
+    It prints configuration to paste: a quota, and the honest_share, which is the share of the
+    client's queries that may match training records without an alarm or a block. The lines for a
+    client that looks like an attacker are comments.
+    """
+    from leakgauge_service.monitor.suggestions import suggested_settings
+
+    print(suggested_settings(files, days))
+
+
+@program.command(
+    _OPERATING,
     flags.BLOCKS,
     example="""
     # First start the service, as the example in `leakgauge-service --help` does.

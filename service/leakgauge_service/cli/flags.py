@@ -182,6 +182,22 @@ LOG = (
     ),
 )
 
+SUGGEST = (
+    Group(
+        "Required",
+        positional(
+            "files",
+            list[Path],
+            "FILE...",
+            "A query log, such as queries.sqlite, or each replica's.",
+        ),
+    ),
+    Group(
+        "Options",
+        Flag("days", int, "N", "How long the quotas should last.", default=30, minimum=1),
+    ),
+)
+
 _SERVICE = Group(
     "Service",
     Flag("target", str, "HOST:PORT", "The service's gRPC address.", default="127.0.0.1:50051"),

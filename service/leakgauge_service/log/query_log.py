@@ -222,11 +222,11 @@ class QueryLog:
 
     def queries_by_client(self) -> dict[str, int]:
         with reading(self.path) as database:
-            return dict(database.execute(_SPENT).fetchall())
+            return spent_queries(database)
 
     def tokens_by_client(self) -> dict[str, int]:
         with reading(self.path) as database:
-            return dict(database.execute(_SPENT_TOKENS).fetchall())
+            return spent_tokens(database)
 
     def forget_some(self, before: float) -> bool:
         """Removes the oldest entries from before that time. False if there were none."""
@@ -279,8 +279,21 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
         if lacking := _lacking(database):
             added = ", ".join(f"{_ADDED[name].filler} AS {name}" for name in lacking)
             database.execute(f"CREATE TEMP VIEW requests AS SELECT *, {added} FROM main.requests")
+        tables = {name for (name,) in database.execute("SELECT name FROM sqlite_schema")}
+        if "forgotten_tokens" not in tables:  # a stored log may lack it
+            database.execute("CREATE TEMP TABLE forgotten_tokens (client, tokens)")
         database.execute("BEGIN")
         yield database
+
+
+def spent_queries(database: sqlite3.Connection) -> dict[str, int]:
+    """Returns the queries that count against each client's quota."""
+    return dict(database.execute(_SPENT).fetchall())
+
+
+def spent_tokens(database: sqlite3.Connection) -> dict[str, int]:
+    """Returns the tokens that count against each client's quota."""
+    return dict(database.execute(_SPENT_TOKENS).fetchall())
 
 
 def read_entries(path: Path) -> Iterator[dict[str, Any]]:

@@ -26,7 +26,7 @@ TRAINING_RECORDS = "training-records"
 RISKY_RECORDS = "risky-records"
 ALL_CLIENTS_RULE = "all-clients"
 # Bounds on the share of an honest client's queries that is expected to match a training record.
-_USUAL_SHARE = 0.005
+USUAL_SHARE = 0.005
 _MAX_SHARE = 0.99
 _GIVE_DATA = f"set monitor.ordinary_data to {MIN_ORDINARY} or more distinct records"
 
@@ -205,11 +205,11 @@ class Design:
     def _noisy_test(self, honest_share: float) -> NoisyTest | None:
         if not self.can_block_on_matches:
             return None
-        if self.risks is not None and honest_share > _USUAL_SHARE:
+        if self.risks is not None and honest_share > USUAL_SHARE:
             # The usual share is allowed at full weight, which is what leaves room for returning
             # customers. Beyond it, a match of risk r is taken to count 1 with a chance of r. That
             # has the same mean and varies more, so it errs towards fewer false blocks.
-            honest_share = _USUAL_SHARE + (honest_share - _USUAL_SHARE) * self.risks.mean_at_most
+            honest_share = USUAL_SHARE + (honest_share - USUAL_SHARE) * self.risks.mean_at_most
         return NoisyTest(honest_share, self.config.false_alarm_rate / 2, self._enforce.epsilon)
 
     def _note_weaknesses(self, records: TrainingRecords, allowed_share: float) -> None:
@@ -227,7 +227,7 @@ class Design:
                 "clients will be taken for attackers: take out any records that the model saw, "
                 "or raise monitor.honest_share"
             )
-        elif not self.config.honest_share and measured > 2 * _USUAL_SHARE:
+        elif not self.config.honest_share and measured > 2 * USUAL_SHARE:
             self.notes.append(
                 f"{measured:.1%} of {records.measured_on} matches a training record, so the alarm "
                 "expects that of honest clients, and comes later: take out any that the model saw"
@@ -235,7 +235,7 @@ class Design:
 
 
 def _bounded(share: float) -> float:
-    return min(_MAX_SHARE, max(_USUAL_SHARE, share))
+    return min(_MAX_SHARE, max(USUAL_SHARE, share))
 
 
 def _standard_error(records: TrainingRecords) -> float:

@@ -21,7 +21,8 @@ from leakgauge_proto import calls
 _REFRESH_SECONDS = 1.0
 _HIDDEN = "Matches, alarms and blocks are hidden. Run this as the service's user, or give --token."
 _FULL_WIDTH = 120
-_NARROW_COLUMNS = "queries", "refused", "quota\nleft", "near-\ndups", "near\nmatches"
+_EXPOSED = "members\nexposed"
+_NARROW_COLUMNS = "queries", "refused", "quota\nleft", "near\nmatches", _EXPOSED
 _WIDE_COLUMNS = (
     *calls.ENDPOINTS,
     "a second",
@@ -30,6 +31,7 @@ _WIDE_COLUMNS = (
     "near-\ndups",
     "train\nhits",
     "near\nmatches",
+    _EXPOSED,
 )
 Scrape = dict[str, list[Sample]]  # by metric name
 
@@ -82,11 +84,10 @@ def _scrape(address: str, token: str | None) -> Scrape:
 
 
 def _view(now: Scrape, before: Scrape, seconds: float, width: int) -> Table:
-    caveat = "No alarm does not mean no leakage." if _shows_membership(now) else _HIDDEN
     table = Table(
         box=box.SIMPLE_HEAD,
         padding=(0, 0, 0, 1),
-        caption=Text(f"{_latencies(now)}Counts are since the service started. {caveat}"),
+        caption=Text(_latencies(now) + _caveats(now)),
         caption_justify="left",
     )
     # Alarms come first and are never cut, so that no terminal is too narrow to show one.
@@ -100,6 +101,7 @@ def _view(now: Scrape, before: Scrape, seconds: float, width: int) -> Table:
         *now["alarms_total"],
         *now["blocked"],
         *now["would_block"],
+        *now["members_exposed"],
         *now["quota_remaining"],
     ]
     for client in sorted({sample.labels["client"] for sample in samples}):
@@ -134,9 +136,21 @@ def _cells(client: str, now: Scrape, before: Scrape, seconds: float) -> dict[str
         "near-\ndups": f"{total(now, 'near_duplicate_queries_total') / (queries or 1):.1%}",
         "train\nhits": f"{total(now, 'training_record_hits_total'):,.0f}",
         "near\nmatches": f"{total(now, 'training_record_near_matches_total'):,.0f}",
+        _EXPOSED: f"{total(now, 'members_exposed'):,.0f}" if now["members_exposed"] else "–",
         "alarms": "\n".join(events),
     }
     return traffic | (secret if _shows_membership(now) else dict.fromkeys(secret, "?"))
+
+
+def _caveats(scrape: Scrape) -> str:
+    since = "Counts are since the service started"
+    if not _shows_membership(scrape):
+        return f"{since}. {_HIDDEN}"
+    if scrape["members_exposed"]:
+        scope = f"{since}, but members exposed are in all."
+    else:
+        scope = f"{since}. Members exposed are estimated only with monitor.risk."
+    return f"{scope} No alarm does not mean no leakage."
 
 
 def _shows_membership(scrape: Scrape) -> bool:
