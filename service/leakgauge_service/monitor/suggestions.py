@@ -69,7 +69,10 @@ def _section(client: str, usage: Usage, share: float | None, periods: float) -> 
             f"This looks like an attack: {sign}. Use these lines only if that is the client's job."
         )
         lines = [f"# {line}" for line in lines]
-    elif share is not None and share > 2 * USUAL_SHARE:
+        return "\n".join([_comment(" ".join(sentences)), *lines])
+    if usage.was_held_back:
+        sentences.append("Since it was held back, it may need a larger quota.")
+    if share is not None and share > 2 * USUAL_SHARE:
         sentences.append(
             "Keep its honest_share only if you know why it asks about training records, since "
             "it can then do so unnoticed."
@@ -88,8 +91,6 @@ def _description(client: str, usage: Usage) -> list[str]:
         sentences.append("It would have been blocked.")
     if NEAR_DUPLICATES in usage.alarms:
         sentences.append(f"It raised the {NEAR_DUPLICATES} alarm, which these lines do not change.")
-    if usage.was_held_back:
-        sentences.append("Since it was held back, it may need a larger quota.")
     return sentences
 
 
