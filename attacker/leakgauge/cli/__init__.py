@@ -3,6 +3,7 @@
 A command's docstring is its help. Commands import their work late, so that --help is quick.
 """
 
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -46,6 +47,7 @@ def demo(*, out: Path, seed: int, keep_serving: bool) -> None:
     identified, and when the service raised an alarm. It needs no download.
     """
     from leakgauge.demos.api import running_demo
+    from leakgauge_models.common.token_files import page_link
 
     ports = []
     if keep_serving:
@@ -54,7 +56,9 @@ def demo(*, out: Path, seed: int, keep_serving: bool) -> None:
         print_report(demo_report)
         if keep_serving:
             print(f"\nServing {service.address}, with metrics at {service.metrics_url}")
-            print("Try `leakgauge-service watch` in another terminal. Ctrl-C stops.", flush=True)
+            page = page_link(service.metrics_url.removesuffix("metrics"), sys.stdout)
+            print(f"Watch it in a browser, at {page}")
+            print("Or try `leakgauge-service watch` in another terminal. Ctrl-C stops.", flush=True)
             service.process.wait()
 
 

@@ -10,6 +10,8 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import TextIO
+from urllib.parse import urlsplit
 
 from leakgauge_models.common.errors import LeakgaugeError
 from leakgauge_models.common.storage import write_text, writing
@@ -45,6 +47,16 @@ def find_token(address: str) -> str | None:
             if _is_private(file.parent):
                 return file.read_text().strip()
     return None
+
+
+def page_link(url: str, output: TextIO) -> str:
+    """Returns the live page's address, to print to `output`. On a terminal the link signs in.
+
+    A file or a pipe may be kept or shared, so it gets no secret. The secret goes after the #, which
+    a browser never sends. It is only ever one that the service made, since no other is kept.
+    """
+    secret = find_token(urlsplit(url).netloc) if output.isatty() else None
+    return f"{url}#secret={secret}" if secret else url
 
 
 def _files_for(port: int) -> Iterator[Path]:

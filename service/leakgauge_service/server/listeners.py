@@ -20,7 +20,7 @@ from leakgauge_service.core import Core
 from leakgauge_service.frontends import keyless_calls
 from leakgauge_service.frontends.inference import InferenceService
 from leakgauge_service.frontends.inference_grpc import inference_handlers
-from leakgauge_service.frontends.metrics import serving_metrics
+from leakgauge_service.frontends.metrics import page_url, serving_metrics
 from leakgauge_service.frontends.prediction import prediction_handler
 from leakgauge_service.frontends.readiness import Readiness
 from leakgauge_service.log.query_log import open_log
@@ -43,6 +43,7 @@ class Running:
 
     address: str
     metrics_url: str
+    page_url: str
     core: Core
     http_url: str | None = None
     secret_file: Path | None = None  # where it keeps the operator's secret, if it made one
@@ -76,7 +77,8 @@ def serving(
         metrics = stack.enter_context(serving_metrics(core))
         secret_file = stack.enter_context(_secret_shared(core, address, metrics))
         stack.callback(core.ledger.end_calls_within, DRAIN_SECONDS)
-        yield Running(address, f"http://{metrics}/metrics", core, url, secret_file)
+        page = page_url(metrics, config)
+        yield Running(address, f"http://{metrics}/metrics", page, core, url, secret_file)
 
 
 @contextmanager

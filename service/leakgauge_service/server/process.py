@@ -14,7 +14,9 @@ from typing import TextIO
 from loky import cpu_count
 from threadpoolctl import threadpool_limits
 
+from leakgauge_models.common.token_files import page_link
 from leakgauge_models.tasks import Model
+from leakgauge_proto import calls
 from leakgauge_service.config import ServiceConfig
 from leakgauge_service.core import Core
 from leakgauge_service.models.loading import open_served
@@ -40,7 +42,7 @@ def host(source: str | None, config: ServiceConfig, stop_with_stdin: bool) -> No
             signal.signal(number, lambda *_: stop.set())
         if stop_with_stdin:
             threading.Thread(target=_stop_at_end_of_input, args=[stop], daemon=True).start()
-        print(_announcement(running), file=announcements, flush=True)
+        print(_announcement(running, announcements), file=announcements, flush=True)
         # Polled: a signal may be delivered to one of gRPC's threads, which wakes no waiter here.
         while not stop.wait(0.2):
             pass
@@ -107,13 +109,14 @@ def _stop_at_end_of_input(stop: threading.Event) -> None:
     stop.set()
 
 
-def _announcement(running: Running) -> str:
+def _announcement(running: Running, output: TextIO) -> str:
     """Returns what the service prints when it is up. Programs read its first two lines."""
     design = running.core.monitor.design
     rules = "; ".join(f"{rule} {when}" for rule, when in design.rules.items())
     lines = [f"Serving  {running.address}", f"Metrics  {running.metrics_url}"]
     if running.http_url:
         lines.append(f"HTTP     {running.http_url}")
+    lines.append(f"Page     {page_link(running.page_url, output)}")
     lines.append(f"Log      {running.core.log.path}")
     lines.append(f"Alarms   {rules or 'no rule is on'}")
     if running.secret_file:
@@ -151,4 +154,6 @@ def _notes(core: Core) -> list[str]:
         notes.append("without [[keys]], a caller gets a new rate and quota by taking another name")
     if config.tls is None and not config.is_local:
         notes.append("without [tls], keys and inputs cross the network unencrypted")
+    elif config.tls is None and not calls.is_loopback(config.metrics):
+        notes.append("without [tls], the live page and its secret cross the network unencrypted")
     return notes

@@ -1,0 +1,195 @@
+"""What the live page shows, as one JSON object of bounded size."""
+
+import heapq
+import threading
+import time
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from leakgauge_service.core import Core
+from leakgauge_service.log.history import History
+from leakgauge_service.log.query_log import WOULD_BLOCK
+from leakgauge_service.monitor import Monitor
+from leakgauge_service.monitor.design import (
+    ALL_CLIENTS_RULE,
+    NEAR_DUPLICATES,
+    RISKY_RECORDS,
+    TRAINING_RECORDS,
+    VOLUME,
+)
+
+# Of each sort: the latest blocks, the latest alarms, and the most members exposed.
+LISTED_CLIENTS = 25
+MAX_CHARTED = 6
+_TOTALS_A_SECOND = 2000
+_LIFTED = "lifted "
+Blocks = dict[str, tuple[str, float]]
+
+
+@dataclass(frozen=True)
+class View:
+    """What the operator has chosen to see. None leaves the choice to the service."""
+
+    period: int | None = None
+    charted: list[str] | None = None
+    prefix: str = ""  # of the names to list
+
+
+class _Exposure:
+    """A copy of the monitor's members exposed, which also covers other replicas and old entries.
+
+    Copying takes longer the more clients there are, so it is then done less often. Meanwhile the
+    log shows any total that has grown here.
+    """
+
+    def __init__(self, monitor: Monitor) -> None:
+        self._monitor = monitor
+        self._due = 0.0
+        self.totals: dict[str, float] = {}
+        self.highest: list[str] = []
+
+    def update(self) -> None:
+        if time.monotonic() < self._due:
+            return
+        self.totals = self._monitor.members_exposed() or {}
+        self.highest = heapq.nlargest(LISTED_CLIENTS, self.totals, key=self.totals.__getitem__)
+        self._due = time.monotonic() + len(self.totals) // _TOTALS_A_SECOND
+
+
+class Figures:
+    """Gathers the page's figures. It leaves the log alone until a page first asks for them."""
+
+    def __init__(self, core: Core) -> None:
+        self._core = core
+        self._token_limits = core.config.limits.in_tokens()
+        self._exposure = _Exposure(core.monitor)
+        self._history: History | None = None
+        self._lock = threading.Lock()
+
+    def close(self) -> None:
+        with self._lock:
+            if self._history is not None:
+                self._history.close()
+
+    def of(self, view: View) -> dict[str, Any]:
+        core = self._core
+        is_dry_run = core.monitor.design.is_dry_run
+        blocks = core.monitor.dry_run_blocks() if is_dry_run else core.monitor.blocks()
+        service = _service(core)
+        with self._lock:
+            if self._history is None:
+                self._history = History(core.log.path, ALL_CLIENTS_RULE)
+            history = self._history
+            history.update(time.time())
+            self._exposure.update()
+            now = time.time()
+
+            exposing = self._most_exposing(history)
+            names = _listed(history, blocks, list(exposing), view)
+            clients = [self._client(history, blocks, name) for name in names]
+            clients.sort(key=_concern, reverse=True)
+            charted = view.charted
+            if charted is None:
+                charted = [client["name"] for client in clients]
+            period = view.period or history.period_covering_all(now)
+            known = history.clients_starting_with(view.prefix, len(names) + 1)
+            return {
+                "now": now,
+                "service": service,
+                "is_complete": history.is_complete,
+                "blocked_count": len(blocks),
+                "latest_alarm": history.latest_alarm(),
+                "most_exposing": next(iter(exposing.items()), None),
+                "alarms_of_all_clients": history.alarms(""),
+                "clients": clients,
+                "has_more_clients": not {*known, *_starting(blocks, view.prefix)} <= set(names),
+                "period": period,
+                "steps": [[name, history.steps(name, period)] for name in charted[:MAX_CHARTED]],
+                "events": [_event(**event) for event in history.events()],
+            }
+
+    def _totals(self, history: History, name: str) -> dict[str, Any]:
+        totals = history.totals(name)
+        copied = self._exposure.totals.get(name, 0)
+        return totals | {"members_exposed": max(totals["members_exposed"], copied)}
+
+    def _most_exposing(self, history: History) -> dict[str, float]:
+        """Returns the members exposed of the clients that may have learnt the most, in order."""
+        names = [*history.most_exposing(LISTED_CLIENTS), *self._exposure.highest]
+        exposed = {name: self._totals(history, name)["members_exposed"] for name in names}
+        return dict(Counter(exposed).most_common(LISTED_CLIENTS))
+
+    def _client(self, history: History, blocks: Blocks, name: str) -> dict[str, Any]:
+        core = self._core
+        quotas = [
+            ("queries", core.allowances.last_known_quota(name), core.config.limits.of(name).quota),
+            ("tokens", core.tokens.last_known_quota(name), self._token_limits.of(name).quota),
+        ]
+        block = None
+        if name in blocks:
+            rule, since = blocks[name]
+            block = {"rule": rule, "time": since}
+        return {
+            "name": name,
+            **self._totals(history, name),
+            "block": block,
+            "quotas": [
+                {"unit": unit, "left": left, "quota": quota}
+                for unit, left, quota in quotas
+                if quota is not None
+            ],
+        }
+
+
+def _service(core: Core) -> dict[str, Any]:
+    """Says what the service watches for, so that the page can say what it does not."""
+    design = core.monitor.design
+    config = core.config
+    rules = TRAINING_RECORDS, RISKY_RECORDS, ALL_CLIENTS_RULE, NEAR_DUPLICATES, VOLUME
+    has_replicas = config.limits.redis is not None
+    return {
+        "rules": dict.fromkeys(rules) | design.rules,  # None for one that is off
+        "blocking": design.blocking,
+        "is_dry_run": design.is_dry_run,
+        "counts_matches": design.records is not None,
+        "estimates_members": design.records is not None and design.risks is not None,
+        "notes": design.notes,
+        "has_keys": bool(config.keys),
+        "retention_days": config.retention_days,
+        "has_replicas": has_replicas,
+        "is_redis_away": has_replicas and not core.allowances.is_reachable(),
+        "can_log": core.ledger.can_record(),
+    }
+
+
+def _listed(history: History, blocks: Blocks, exposing: list[str], view: View) -> list[str]:
+    """Names the clients for the table. Those on the charts are always among them."""
+    blocked = _starting(blocks, view.prefix)
+    names = heapq.nlargest(LISTED_CLIENTS, blocked, key=lambda name: blocks[name][1])
+    if view.prefix:
+        names += history.clients_starting_with(view.prefix, LISTED_CLIENTS)
+    else:
+        names += history.latest_alarmed(LISTED_CLIENTS) + exposing
+    names += (view.charted or [])[:MAX_CHARTED]
+    return list(dict.fromkeys(names))
+
+
+def _starting(blocks: Blocks, prefix: str) -> list[str]:
+    return [name for name in blocks if name.startswith(prefix)]
+
+
+def _concern(client: dict[str, Any]) -> tuple[float, ...]:
+    """Orders the table: blocks first, and then by how much each client may have learnt."""
+    is_blocked = client["block"] is not None
+    has_alarm = bool(client["alarms"])
+    return is_blocked, client["members_exposed"], has_alarm, client["matches"], client["queries"]
+
+
+def _event(time: float, client: str, alarm: str, block: str) -> dict[str, Any]:
+    if alarm:
+        return {"time": time, "kind": "alarm", "client": client, "rule": alarm}
+    if block.startswith(_LIFTED):
+        return {"time": time, "kind": "lift", "client": block.removeprefix(_LIFTED), "by": client}
+    kind = "would block" if block.startswith(WOULD_BLOCK) else "block"
+    return {"time": time, "kind": kind, "client": client, "rule": block.removeprefix(WOULD_BLOCK)}

@@ -1,0 +1,226 @@
+"""A running summary of the query log, from which the live page is drawn.
+
+The summary is an SQLite database in memory, and SQLite fills it straight from the log. That needs
+neither Python's global lock nor the log's writer, so requests do not wait for it.
+"""
+
+import sqlite3
+import time
+from pathlib import Path
+from typing import Any
+
+from leakgauge_service.config import OPERATOR_CALLS
+from leakgauge_service.refusals import CHARGED
+
+PERIODS = 900, 3600, 86_400, 30 * 86_400  # in seconds, that a chart can cover
+STEPS_A_PERIOD = 180
+MAX_EVENTS = 100
+ROWS_AT_ONCE = 2000
+_SECONDS_AN_UPDATE = 0.05
+
+_SCHEMA = """
+CREATE TABLE clients (
+    client TEXT PRIMARY KEY,
+    queries INTEGER DEFAULT 0,
+    matches INTEGER DEFAULT 0,
+    members_exposed REAL DEFAULT 0
+) WITHOUT ROWID;
+CREATE INDEX by_exposure ON clients (members_exposed, matches, queries);
+CREATE TABLE alarm_counts (
+    client TEXT, rule TEXT, count INTEGER, latest REAL, PRIMARY KEY (client, rule)
+) WITHOUT ROWID;
+CREATE INDEX by_latest ON alarm_counts (latest);
+CREATE TABLE steps (
+    period INTEGER, client TEXT, step INTEGER, first REAL, last REAL,
+    queries INTEGER, matches INTEGER, members_exposed REAL,
+    PRIMARY KEY (period, client, step)
+) WITHOUT ROWID;
+CREATE INDEX by_age ON steps (period, step);
+-- An alarm's rule, or else the log's column `block`.
+CREATE TABLE events (request INTEGER, time REAL, client TEXT, alarm TEXT, block TEXT);
+-- The entries that are being added, summed by client and by the shortest step.
+CREATE TABLE batch (
+    client TEXT, first REAL, last REAL, queries INTEGER, matches INTEGER, members_exposed REAL
+);
+"""
+_CHARGED = tuple(outcome.value for outcome in CHARGED)
+_TABLES = "clients", "alarm_counts", "steps", "events"
+# The monitor's own total, as of the client's latest request.
+_EXPOSED = "COALESCE(json_extract(counts, '$.members_exposed'), 0)"
+_ALARMS = "log.alarms JOIN log.requests ON id = request WHERE request BETWEEN :low AND :high"
+_ADD_ENTRIES = [
+    "DELETE FROM batch",
+    f"""INSERT INTO batch
+        SELECT client, MIN(time), MAX(time), SUM(rows * (outcome IN {_CHARGED})),
+            SUM(training_record_near_matches), SUM(members_exposed)
+        FROM log.requests NOT INDEXED
+        WHERE id BETWEEN :low AND :high AND client != ''
+            AND endpoint NOT IN {("describe", *OPERATOR_CALLS)}
+        GROUP BY client, CAST(time / {PERIODS[0] // STEPS_A_PERIOD} AS INTEGER)""",
+    f"""INSERT INTO clients (client, queries, matches, members_exposed)
+        SELECT client, SUM(queries), SUM(matches), {_EXPOSED}
+        FROM batch LEFT JOIN log.counts USING (client) GROUP BY client
+        ON CONFLICT DO UPDATE SET queries = queries + excluded.queries,
+            matches = matches + excluded.matches, members_exposed = excluded.members_exposed""",
+    f"""INSERT INTO alarm_counts
+        SELECT IIF(rule = :pooled_rule, '', client), rule, COUNT(*), MAX(time)
+        FROM {_ALARMS} GROUP BY 1, 2
+        ON CONFLICT DO UPDATE SET count = count + excluded.count,
+            latest = MAX(latest, excluded.latest)""",
+    f"""INSERT INTO events
+        SELECT id, time, IIF(rule = :pooled_rule, '', client), rule, '' FROM {_ALARMS}""",
+    """INSERT INTO events SELECT id, time, client, '', block FROM log.requests
+       WHERE id BETWEEN :low AND :high AND block != ''""",
+    f"""DELETE FROM events WHERE rowid NOT IN
+        (SELECT rowid FROM events ORDER BY request DESC LIMIT {MAX_EVENTS})""",
+]
+_ADD_STEPS = """
+INSERT INTO steps
+SELECT :period, client, CAST(first / :width AS INTEGER), first, last,
+    queries, matches, members_exposed
+FROM batch WHERE first >= :start AND queries > 0
+ON CONFLICT DO UPDATE SET first = MIN(first, excluded.first), last = MAX(last, excluded.last),
+    queries = queries + excluded.queries, matches = matches + excluded.matches,
+    members_exposed = members_exposed + excluded.members_exposed
+"""
+
+
+class History:
+    """Each client's totals, its queries over time, and the latest alarms and blocks.
+
+    It reads the log only in `update`, the newest entries first. Alarms of `pooled_rule` belong to
+    no one client, and are filed under the name "". One thread at a time may use it.
+    """
+
+    def __init__(self, log: Path, pooled_rule: str) -> None:
+        self._pooled_rule = pooled_rule
+        self._database = sqlite3.connect(
+            ":memory:", uri=True, check_same_thread=False, isolation_level=None
+        )
+        self._database.row_factory = sqlite3.Row
+        # The summary is as secret as the log, so none of it may go to a temporary file.
+        self._database.executescript(f"PRAGMA temp_store = MEMORY; {_SCHEMA}")
+        self._database.execute("ATTACH ? AS log", [f"{log.resolve().as_uri()}?mode=ro"])
+        self._start_again()
+
+    def close(self) -> None:
+        self._database.close()
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the last update left nothing of the log unread."""
+        return not self._unread
+
+    def update(self, now: float) -> None:
+        """Reads what is new in the log, or as much of that as it can in a moment."""
+        deadline = time.monotonic() + _SECONDS_AN_UPDATE
+        try:
+            with self._database:
+                self._database.execute("BEGIN")
+                self._find_new_entries()
+                while self._unread:
+                    self._read_entries(now)
+                    if time.monotonic() > deadline:
+                        break
+                self._drop_old_steps(now)
+        except sqlite3.Error:
+            self._start_again()  # since entries that were rolled back are marked as read
+            raise
+
+    def latest_alarmed(self, count: int) -> list[str]:
+        """Names the clients that raised that many of the latest alarms."""
+        return self._names("alarm_counts WHERE client != '' ORDER BY latest DESC LIMIT ?", count)
+
+    def most_exposing(self, count: int) -> list[str]:
+        """Names the clients with the most members exposed, or else matches, or else queries."""
+        order = "members_exposed DESC, matches DESC, queries DESC"
+        return self._names(f"clients ORDER BY {order} LIMIT ?", count)
+
+    def clients_starting_with(self, prefix: str, count: int) -> list[str]:
+        after = f"{prefix}\U0010ffff"
+        return self._names("clients WHERE client BETWEEN ? AND ? LIMIT ?", prefix, after, count)
+
+    def totals(self, client: str) -> dict[str, Any]:
+        """Returns a client's queries, matches, members exposed, and alarms by rule."""
+        query = "SELECT queries, matches, members_exposed FROM clients WHERE client = ?"
+        found = self._rows(query, client) or [{"queries": 0, "matches": 0, "members_exposed": 0}]
+        return {**found[0], "alarms": self.alarms(client)}
+
+    def alarms(self, client: str) -> dict[str, int]:
+        query = "SELECT rule, count FROM alarm_counts WHERE client = ?"
+        return dict(self._database.execute(query, [client]))
+
+    def latest_alarm(self) -> float | None:
+        """Returns the time of the latest alarm of any one client, or of all together."""
+        query = "SELECT MAX(latest) FROM alarm_counts"
+        latest: float | None = self._database.execute(query).fetchone()[0]
+        return latest
+
+    def steps(self, client: str, period: int) -> list[dict[str, Any]]:
+        """Returns what a client added to its totals in each step of the period, oldest first."""
+        query = """SELECT first, last, queries, matches, members_exposed FROM steps
+                   WHERE period = ? AND client = ? ORDER BY step"""
+        return self._rows(query, period, client)
+
+    def events(self) -> list[dict[str, Any]]:
+        """Returns the latest alarms, blocks and lifts, newest first."""
+        query = "SELECT time, client, alarm, block FROM events ORDER BY request DESC, block DESC"
+        return self._rows(query)
+
+    def period_covering_all(self, now: float) -> int:
+        """Returns the shortest period that has all the queries which a chart can show."""
+        query = "SELECT first FROM steps WHERE period = ? ORDER BY step LIMIT 1"
+        oldest = self._rows(query, PERIODS[-1])
+        age = now - oldest[0]["first"] if oldest else 0
+        return next((period for period in PERIODS if period >= age), PERIODS[-1])
+
+    def _start_again(self) -> None:
+        for table in _TABLES:
+            self._database.execute(f"DELETE FROM {table}")
+        self._newest: tuple[int, float] | None = None  # the id and time of the last entry found
+        self._unread: list[range] = []  # of ids, with the newest last
+
+    def _find_new_entries(self) -> None:
+        run = self._database.execute
+        is_there = "SELECT 1 FROM log.requests WHERE id = ? AND time = ?"
+        if self._newest and not run(is_there, self._newest).fetchone():
+            # Retention has removed all that was read, and SQLite may then use the ids again.
+            self._start_again()
+        newest = run("SELECT id, time FROM log.requests ORDER BY id DESC LIMIT 1").fetchone()
+        if newest is None or tuple(newest) == self._newest:
+            return
+        if self._newest:
+            first = self._newest[0] + 1
+        else:
+            (first,) = run("SELECT MIN(id) FROM log.requests").fetchone()
+        self._unread.append(range(first, newest["id"] + 1))
+        self._newest = newest["id"], newest["time"]
+
+    def _read_entries(self, now: float) -> None:
+        """Adds the newest of the unread entries to the summary."""
+        unread = self._unread.pop()
+        ids = unread[-ROWS_AT_ONCE:]
+        if earlier := unread[:-ROWS_AT_ONCE]:
+            self._unread.append(earlier)
+        for statement in _ADD_ENTRIES:
+            self._database.execute(
+                statement, {"low": ids[0], "high": ids[-1], "pooled_rule": self._pooled_rule}
+            )
+        for period in PERIODS:
+            width = period // STEPS_A_PERIOD
+            self._database.execute(
+                _ADD_STEPS, {"period": period, "width": width, "start": now - period}
+            )
+
+    def _drop_old_steps(self, now: float) -> None:
+        for period in PERIODS:
+            oldest = (now - period) // (period // STEPS_A_PERIOD)
+            query = "DELETE FROM steps WHERE period = ? AND step < ?"
+            self._database.execute(query, [period, oldest])
+
+    def _names(self, source: str, *values: object) -> list[str]:
+        found = self._database.execute(f"SELECT client FROM {source}", values)
+        return [name for (name,) in found]
+
+    def _rows(self, query: str, *values: object) -> list[dict[str, Any]]:
+        return [dict(row) for row in self._database.execute(query, values)]

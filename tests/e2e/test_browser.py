@@ -1,0 +1,237 @@
+"""The live page in headless Chromium, against real services."""
+
+import os
+import pty
+import shutil
+import signal
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from e2e.processes import free_port, started
+from helpers import BIN
+from leakgauge_models.data import load_data
+from leakgauge_service.log.query_log import Entry, open_log, read_entries
+from leakgauge_service.models.served_network import ServedNetwork
+from sending import send
+
+CHROMIUM = shutil.which("chromium")
+pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium: apt-get install chromium")
+OFF_THE_NETWORK = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--disable-sync",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+# CI names an environment that has the built wheel, and no extra.
+INSTALLED = Path(os.environ.get("WHEEL_BIN", BIN))
+BLOCKING = {"enforce": {"training_records": True}}
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        flags = [*OFF_THE_NETWORK, "--disable-gpu"]
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=flags)
+
+
+@pytest.fixture
+def page(browser):
+    """A tab that agrees to each question. Its test fails on an error, or a request elsewhere."""
+    context = browser.new_context()
+    tab, urls, errors = context.new_page(), [], []
+    tab.on("request", lambda request: urls.append(request.url))
+    tab.on("pageerror", errors.append)
+    tab.on("dialog", lambda dialog: dialog.accept())
+    tab.on("console", lambda message: "Policy" in message.text and errors.append(message.text))
+    yield tab
+    context.close()
+    # The policy refuses Plotly's styles for maps.
+    assert not [error for error in errors if "Applying inline style" not in str(error)]
+    assert len({url.split("/")[2] for url in urls}) == 1
+
+
+@pytest.fixture
+def members(world):
+    return load_data(world.target / "members.npz").inputs()
+
+
+def open_page(page, service):
+    page.goto(f"{service.page_url}#secret={service.secret_file.read_text()}")
+    expect(page.locator("#connection")).to_contain_text("Live")
+
+
+def row(page, client):
+    return page.locator("#clients tr").filter(has_text=client)
+
+
+def line_ends_at(page, chart, value):
+    """Waits until the first line of a chart ends at this value, and gives all its values."""
+    values = f"document.getElementById('{chart}-chart').data?.[0]?.y"
+    page.wait_for_function(f"() => Math.abs({values}?.at(-1) - {value}) < 1e-6", timeout=60_000)
+    return page.evaluate(f"() => {values}")
+
+
+def test_an_operator_signs_in_watches_and_lifts_by_keyboard(world, serve, page, members):
+    risk = {"risk": str(world.refs)}
+    service = serve(world.target, monitor=risk, limits={"quota": 2000}, **BLOCKING)
+    send(service, load_data(world.auxiliary).inputs()[:30], "clinic")
+    assert page.goto(service.page_url).status == 401
+    expect(page.get_by_label("The operator's secret")).to_be_focused()
+    page.keyboard.type("a-guess\n")
+    expect(page.locator("#refused")).to_contain_text("does not accept")
+    assert "clinic" not in page.content()
+    page.keyboard.type(f"{service.secret_file.read_text()}\n")
+    expect(row(page, "clinic")).to_contain_text("1,970 of 2,000 queries")
+    expect(page.locator("#blocks-tile")).to_contain_text("0 blocked")
+
+    answered = send(service, members, "probe")
+    expect(row(page, "probe").locator(".block")).to_contain_text("Blocked by training-records")
+    expect(row(page, "probe").locator(".queries")).to_have_text(str(answered))
+    expect(row(page, "probe").locator(".alarms")).to_contain_text("training-records")
+    page.reload()
+    exposed = service.core.monitor.members_exposed()["probe"]
+    assert line_ends_at(page, "queries", answered)[0] == 0
+    assert line_ends_at(page, "exposure", exposed)[0] == pytest.approx(0, abs=1e-6)
+    expect(page.locator("#against-chart .point").first).to_be_visible()
+    expect(page.locator(".main-svg").first).to_have_css("position", "absolute")  # Plotly's styles
+    shown = row(page, "probe").locator(".exposed").inner_text()
+    assert float(shown) == pytest.approx(exposed, abs=0.5)
+
+    row(page, "probe").get_by_role("checkbox").focus()
+    page.keyboard.press("Space")
+    expect(page.locator("#legend")).to_have_text("clinic")
+    page.keyboard.press("Tab")
+    expect(page.get_by_role("button", name="Lift block on probe")).to_be_focused()
+    page.keyboard.press("Enter")
+    expect(page.locator("#events")).to_contain_text("on probe was lifted by operator")
+    expect(page.locator("#blocks-tile")).to_contain_text("0 blocked")
+    assert [*read_entries(service.core.log.path)][-1]["block"] == "lifted probe"
+    assert send(service, members[:1], "probe") == 1
+    assert page.context.cookies() == [] and page.evaluate("() => localStorage.length") == 0
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.locator("#sign-in")).to_be_visible()
+    assert "probe" not in page.content()
+
+
+def test_a_dry_run_without_risk_says_what_it_does_not_do(world, serve, page, members):
+    service = serve(world.target, enforce={"training_records": True, "dry_run": True})
+    send(service, members[:300], "probe")
+    open_page(page, service)
+    assert page.url == service.page_url
+    expect(page.locator("#blocks-tile")).to_contain_text("dry run, which blocks nobody")
+    expect(row(page, "probe")).to_contain_text("Would be blocked by training-records")
+    expect(page.locator("#exposed-tile")).to_contain_text("Set monitor.risk")
+    expect(row(page, "probe").locator(".number")).to_contain_text(["300", "300", "not estimated"])
+    line_ends_at(page, "exposure", 300)
+    expect(page.locator("figcaption").last).to_have_text("Matches against queries")
+    page.get_by_role("button", name="Clear mark on probe").click()
+    expect(page.locator("#blocks-tile")).to_contain_text("0 would be blocked")
+
+
+def test_nothing_watched_is_no_all_clear_and_hostile_text_stays_text(world, serve, page, tmp_path):
+    # The service refuses such a name, so it is put straight into the log.
+    name = "<img src=x onerror=alert(1)><a href='//x.example'>&amp;\"</a>"
+    with open_log(tmp_path / "log") as log:
+        for client, rows in {name: 9, "constructor": 2, "__proto__": 1}.items():
+            log.append(Entry("score", 1.0, client, rows=rows))
+        log.append(Entry("lift", 2.0, name, block=f"lifted {name}"))
+    model = ServedNetwork.load(world.target / "model.safetensors")
+    open_page(page, serve(model, log=tmp_path / "log"))
+    expect(page.locator(".tiles strong")).to_have_text(
+        ["Blocking is off", "No rule is on", "Not watched"]
+    )
+    expect(page.locator("#rules dt span")).to_have_text(["is off"] * 5)
+    expect(page.locator("#clients .matches")).to_have_text(["not watched"] * 3)
+    for place in ("#clients .name", "#legend li"):
+        expect(page.locator(place)).to_have_text([name, "constructor", "__proto__"])
+    expect(page.locator("#events")).to_contain_text(f"{name} was lifted by {name}")
+    line_ends_at(page, "queries", 9)
+    assert page.locator("main img, main a").count() == 0
+
+
+ATTEMPTS = """async ([url, secret]) => {
+    const lift = `${url}lift?client=probe`;
+    const headers = { Authorization: `Bearer ${secret}` };
+    const attempts = await Promise.allSettled([
+        fetch(lift, { method: "POST", credentials: "include" }),
+        fetch(lift, { method: "POST", headers }),
+        fetch(lift, { method: "POST", headers, mode: "no-cors" }),
+        fetch(`${url}figures`, { headers }),
+    ]);
+    for (const name of ["page", "form"]) {
+        document.body.append(Object.assign(document.createElement("iframe"), { name }));
+    }
+    const loaded = (frame) => new Promise((resolve) => (frame.onload = resolve));
+    const frames = document.querySelectorAll("iframe");
+    frames[0].src = `${url}#secret=${secret}`;
+    const form = Object.assign(document.createElement("form"), { method: "post", action: lift });
+    form.target = "form";
+    document.body.append(form);
+    form.submit();
+    await Promise.all([...frames].map(loaded));
+    return attempts.map((attempt) => attempt.status);
+}"""
+
+
+def test_a_page_on_another_port_cannot_read_lift_or_frame(world, serve, page, members, tmp_path):
+    service = serve(world.target, **BLOCKING)
+    send(service, members, "probe")
+    open_page(page, service)
+    (tmp_path / "index.html").write_text("<p>Another site</p>")
+    handler = partial(SimpleHTTPRequestHandler, directory=tmp_path)
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as site:
+        threading.Thread(target=site.serve_forever, args=[0.05], daemon=True).start()
+        other = page.context.new_page()
+        other.goto(f"http://127.0.0.1:{site.server_port}/")
+        site.shutdown()
+    # It is even told the secret, which the browser must not let it send.
+    told = [service.page_url, service.secret_file.read_text()]
+    assert other.evaluate(ATTEMPTS, told) == ["rejected"] * 4
+    assert other.frame("page").locator("#figures").count() == 0
+    assert list(service.core.monitor.blocks()) == ["probe"]
+
+
+def test_a_service_that_hangs_dies_or_restarts_does_not_look_live(
+    world, serve, page, members, tmp_path
+):
+    """The first service is the installed program, and prints to a terminal."""
+    metrics, log = f"127.0.0.1:{free_port()}", tmp_path / "log"
+    (config := tmp_path / "service.toml").write_text("enforce.training_records = true")
+    flags = "--listen", "127.0.0.1:0", "--metrics", metrics, "--log", log, "--config", config
+    screen, terminal = pty.openpty()
+    program = INSTALLED / "leakgauge-service"
+    lost, lift = page.locator("#lost"), page.get_by_role("button", name="Lift block")
+    with started(program, "serve", world.target, *flags, stdout=terminal) as process:
+        os.close(terminal)
+        with os.fdopen(screen) as printed:
+            address, _, link = (printed.readline().split()[-1] for _ in range(3))
+        answered = send(SimpleNamespace(address=address), members, "probe")
+        page.goto(link)
+        line_ends_at(page, "queries", answered)
+
+        process.send_signal(signal.SIGSTOP)
+        expect(lost).to_contain_text("Not live. The service does not answer")
+        expect(lift).to_be_disabled()
+        expect(page.locator("#figures")).to_have_css("filter", "grayscale(1)")
+        expect(page).to_have_title("Not live · leakgauge")
+        process.send_signal(signal.SIGCONT)
+        expect(lost).to_be_hidden()
+        expect(lift).to_be_enabled()
+    expect(lost).to_contain_text("Not live. The service cannot be reached")
+
+    restarted = serve(world.target, log=log, metrics=metrics, **BLOCKING)
+    expect(lost).to_contain_text("new secret")
+    expect(page.locator("#sign-in")).to_be_visible()
+    open_page(page, restarted)
+    expect(lost).to_be_hidden()
+    expect(row(page, "probe").locator(".queries")).to_have_text(str(answered))
+    expect(page.locator("#events")).to_contain_text("probe was blocked by training-records")
