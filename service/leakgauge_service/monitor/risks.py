@@ -17,10 +17,11 @@ from leakgauge_service.monitor.reference_check import require_like_model
 from leakgauge_service.monitor.references import StoredReferences, read_references
 from leakgauge_service.monitor.training_records import hashed
 
-# A client who tries all the candidates and accuses 1% of the non-members works at 1%. One who tries
-# the top fifth, and accuses 1% of those, works at 0.2% of them all. This lies between the two.
-FALSE_POSITIVE_RATE = 0.005
-MAX_UNKNOWN_SHARE = 0.05  # of the training records, that the references may lack
+# An attacker wrongly flags 1% of the non-members that it tries. If it tries only the riskiest fifth
+# of the candidates, that is 0.2% of them all.
+_USUAL_FPR = 0.01
+_RANKED_FPR = 0.002
+_MAX_UNKNOWN_SHARE = 0.05  # of the training records, that the references may lack
 _UNKNOWN_RISK = 1.0
 _DECIMALS = 3
 _MIN_NON_MEMBER_SHARE = 0.02  # of the candidates. With fewer, they are the training set itself
@@ -43,8 +44,8 @@ class Risks:
     @property
     def mean_at_most(self) -> float:
         """A bound on the mean risk of the members, which owes nothing to who they are."""
-        known = (1 - MAX_UNKNOWN_SHARE) * float(self.values.mean())
-        return known + MAX_UNKNOWN_SHARE * _UNKNOWN_RISK
+        known = (1 - _MAX_UNKNOWN_SHARE) * float(self.values.mean())
+        return known + _MAX_UNKNOWN_SHARE * _UNKNOWN_RISK
 
 
 def load_risks(folder: Path | None, model: Model, training_set: Dataset | None) -> Risks | None:
@@ -67,7 +68,7 @@ def _risks_from(folder: Path, model: Model, training_set: Dataset) -> Risks:
     candidates = references.candidates.shaped_for(model.spec, "The model")
     hashes = _hashes(candidates, model.spec, training_set)
     unknown = int((~np.isin(trained_on, hashes)).sum())
-    if unknown > MAX_UNKNOWN_SHARE * len(trained_on):
+    if unknown > _MAX_UNKNOWN_SHARE * len(trained_on):
         raise LeakgaugeError(
             f"Its references lack {unknown:,} of the {len(trained_on):,} distinct training "
             "records, so they are for other data, or for a sample. Audit this model with its "
@@ -96,24 +97,34 @@ def _hashes(data: Dataset, spec: ModelSpec, training_set: Dataset) -> Array:
 
 def _risks_of_candidates(references: StoredReferences) -> Array:
     """Gives each candidate's risk [N]. A person's records add up to at least her own risk."""
-    limit = references.task.signal_limit(references.signals, Disclosure())
-    signals = references.signals.clip(-limit, limit)
-
-    def rehearsed(unit: Array | None) -> Array:
-        risk = rehearse_risk(
-            signals, references.trained, references.rounds, FALSE_POSITIVE_RATE, unit
-        )
-        assert risk is not None, "there are two rounds or more"
-        return risk.if_member
-
-    risks = rehearsed(None)
+    risks = _rehearsed(references, None)
     if references.candidates.persons is None:
         return risks
     # Many records that each say little can together identify their person.
     _, person, counts = np.unique(
         references.candidates.persons, return_inverse=True, return_counts=True
     )
-    return np.asarray(np.maximum(risks, (rehearsed(person) / counts)[person]))
+    return np.asarray(np.maximum(risks, (_rehearsed(references, person) / counts)[person]))
+
+
+def _rehearsed(references: StoredReferences, unit: Array | None) -> Array:
+    """Gives risks [units] whose sum suits both a client who ranks and one who does not.
+
+    A ranked client needs a strict threshold, so each risk starts from that. Any other record that
+    a client tries lets it loosen the threshold, which exposes more of the risky ones. So what the
+    usual threshold adds is shared among all the records, and is not put on those that it flags.
+    """
+    limit = references.task.signal_limit(references.signals, Disclosure())
+    signals = references.signals.clip(-limit, limit)
+
+    def at(fpr: float) -> Array:
+        risk = rehearse_risk(signals, references.trained, references.rounds, fpr, unit)
+        assert risk is not None, "there are two rounds or more"
+        return risk.if_member
+
+    strict = at(_RANKED_FPR)
+    shared = max(0.0, (at(_USUAL_FPR).mean() - strict.mean()) / (1 - strict.mean()))
+    return np.asarray(strict + shared * (1 - strict))
 
 
 def _privacy_fault(references: StoredReferences, member: Array) -> str | None:
