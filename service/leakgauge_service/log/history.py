@@ -43,7 +43,7 @@ CREATE TABLE batch (
     client TEXT, first REAL, last REAL, queries INTEGER, matches INTEGER, members_exposed REAL
 );
 """
-_CHARGED = tuple(outcome.value for outcome in CHARGED)
+_IF_CHARGED = f"FILTER (WHERE outcome IN {tuple(outcome.value for outcome in CHARGED)})"
 _TABLES = "clients", "alarm_counts", "steps", "events"
 # The monitor's own total, as of the client's latest request.
 _EXPOSED = "COALESCE(json_extract(counts, '$.members_exposed'), 0)"
@@ -51,7 +51,7 @@ _ALARMS = "log.alarms JOIN log.requests ON id = request WHERE request BETWEEN :l
 _ADD_ENTRIES = [
     "DELETE FROM batch",
     f"""INSERT INTO batch
-        SELECT client, MIN(time), MAX(time), SUM(rows * (outcome IN {_CHARGED})),
+        SELECT client, MIN(time) {_IF_CHARGED}, MAX(time) {_IF_CHARGED}, TOTAL(rows) {_IF_CHARGED},
             SUM(training_record_near_matches), SUM(members_exposed)
         FROM log.requests NOT INDEXED
         WHERE id BETWEEN :low AND :high AND client != ''

@@ -122,6 +122,7 @@ class Figures:
 
     def _client(self, history: History, blocks: Blocks, name: str) -> dict[str, Any]:
         core = self._core
+        design = core.monitor.design
         quotas = [
             ("queries", core.allowances.last_known_quota(name), core.config.limits.of(name).quota),
             ("tokens", core.tokens.last_known_quota(name), self._token_limits.of(name).quota),
@@ -134,6 +135,7 @@ class Figures:
             "name": name,
             **self._totals(history, name),
             "block": block,
+            "is_exempt": bool(design.blocking) and not design.blocking_rules(name),
             "quotas": [
                 {"unit": unit, "left": left, "quota": quota}
                 for unit, left, quota in quotas

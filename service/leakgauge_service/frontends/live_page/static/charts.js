@@ -12,7 +12,10 @@ let library; // a promise. The script is large, so it is loaded only after signi
 
 function loadLibrary() {
   library ??= new Promise((resolve, reject) => {
-    const script = Object.assign(document.createElement("script"), { onload: resolve, onerror: reject });
+    const script = Object.assign(document.createElement("script"), {
+      onload: resolve,
+      onerror: reject,
+    });
     script.src = "static/plotly.min.js";
     document.head.append(script);
   });
@@ -25,7 +28,11 @@ function assignColours(names) {
   }
   for (const name of names) {
     const taken = [...colours.values()];
-    if (!colours.has(name)) colours.set(name, COLOURS.find((colour) => !taken.includes(colour)));
+    if (!colours.has(name))
+      colours.set(
+        name,
+        COLOURS.find((colour) => !taken.includes(colour)),
+      );
   }
 }
 
@@ -44,7 +51,10 @@ function pointsOf(client, steps, start, now) {
 
 function tracesOf({ name, points, marks }, x, y) {
   const valueOf = (point, axis) => (axis === "time" ? new Date(1000 * point.time) : point[axis]);
-  const along = (list) => ({ x: list.map((each) => valueOf(each, x)), y: list.map((each) => each[y]) });
+  const along = (list) => ({
+    x: list.map((each) => valueOf(each, x)),
+    y: list.map((each) => each[y]),
+  });
   const color = colours.get(name);
   // Plotly reads markup in any text that it is given, so it is given no client's name.
   return [
@@ -60,18 +70,30 @@ function tracesOf({ name, points, marks }, x, y) {
 }
 
 function draw(id, lines, x, y) {
-  const axis = { gridcolor: "#e9edf1", zerolinecolor: "#c5ccd5", fixedrange: true, automargin: true, nticks: 6 };
+  const axis = {
+    gridcolor: "#e9edf1",
+    zerolinecolor: "#c5ccd5",
+    fixedrange: true,
+    automargin: true,
+    nticks: 6,
+  };
   const amount = { ...axis, type: "linear", rangemode: "nonnegative", hoverformat: ",.1~f" };
   const highest = Math.max(1, ...lines.map(({ points }) => points.at(-1)[y]));
   const layout = {
     margin: { l: 40, r: 12, t: 12, b: 40 },
     font: { family: "system-ui, sans-serif", size: 12, color: "#55606e" },
     showlegend: false,
-    xaxis: x === "time" ? { ...axis, type: "date", nticks: 4 } : { ...amount, title: { text: LABELS[x] } },
+    xaxis:
+      x === "time"
+        ? { ...axis, type: "date", nticks: 4 }
+        : { ...amount, title: { text: LABELS[x] } },
     yaxis: { ...amount, range: [-0.02 * highest, 1.06 * highest] },
   };
   const traces = lines.flatMap((line) => tracesOf(line, x, y));
-  setText(byId(id).previousElementSibling, x === "time" ? LABELS[y] : `${LABELS[y]} against queries`);
+  setText(
+    byId(id).previousElementSibling,
+    x === "time" ? LABELS[y] : `${LABELS[y]} against queries`,
+  );
   return Plotly.react(byId(id), traces, layout, { displayModeBar: false, responsive: true });
 }
 
@@ -87,7 +109,12 @@ export async function drawCharts({ service, clients, steps, events, period, now 
   const firsts = steps.map(([, own]) => own[0]?.first).filter(Boolean);
   const start = firsts.length ? Math.min(...firsts) : now - period;
   const lines = steps.map(([name, own]) => {
-    const points = pointsOf(clients.find((client) => client.name === name), own, start, now);
+    const points = pointsOf(
+      clients.find((client) => client.name === name),
+      own,
+      start,
+      now,
+    );
     const marks = events
       .filter((event) => event.client === name && event.kind in SYMBOLS && event.time >= start)
       .map(({ time, kind }) => ({ ...points.findLast(isBy(time, own)), kind }));
@@ -95,7 +122,8 @@ export async function drawCharts({ service, clients, steps, events, period, now 
   });
 
   const exposure = service.estimates_members ? "members_exposed" : "matches";
-  for (const id of ["exposure-chart", "against-chart"]) byId(id).parentElement.hidden = !service.counts_matches;
+  for (const id of ["exposure-chart", "against-chart"])
+    byId(id).parentElement.hidden = !service.counts_matches;
   try {
     await loadLibrary();
     await draw("queries-chart", lines, "time", "queries");
@@ -103,8 +131,11 @@ export async function drawCharts({ service, clients, steps, events, period, now 
       await draw("exposure-chart", lines, "time", exposure);
       await draw("against-chart", lines, "queries", exposure);
     }
-    setText(byId("charts-note"), "Lines are running totals. ▲ marks an alarm, ■ a block, and □ a dry " +
-      `run's mark. Tick up to ${MAX_CHARTED} clients in the table to chart them.`);
+    setText(
+      byId("charts-note"),
+      "Lines are running totals. ▲ marks an alarm, ■ a block, and □ a dry " +
+        `run's mark. Tick up to ${MAX_CHARTED} clients in the table to chart them.`,
+    );
   } catch {
     if (!window.Plotly) library = undefined;
     for (const figure of document.querySelectorAll("figure > div")) window.Plotly?.purge(figure);

@@ -36,7 +36,10 @@ async function poll() {
   clearTimeout(nextPoll);
   const thisPoll = ++latestPoll;
   if (!sessionStorage.getItem(SECRET)) return askForSecret("");
-  const parameters = [["period", byId("period").value], ["prefix", byId("prefix").value.trim()]];
+  const parameters = [
+    ["period", byId("period").value],
+    ["prefix", byId("prefix").value.trim()],
+  ];
   // The empty name tells the service that a choice was made, even one of no client.
   if (chosenClients) parameters.push(...["", ...chosenClients].map((name) => ["chart", name]));
   let wait = POLL_MS;
@@ -81,9 +84,12 @@ function showLost(cause) {
 function secretRefused() {
   sessionStorage.removeItem(SECRET);
   const wasSignedIn = figures && byId("sign-in").hidden;
-  if (wasSignedIn) showLost("The service has a new secret, as it does after a restart. Sign in again.");
+  if (wasSignedIn)
+    showLost("The service has a new secret, as it does after a restart. Sign in again.");
   if (!figures) byId("lost").hidden = true;
-  askForSecret(wasSignedIn ? "" : "The service does not accept that secret. It may have restarted.");
+  askForSecret(
+    wasSignedIn ? "" : "The service does not accept that secret. It may have restarted.",
+  );
 }
 
 function askForSecret(complaint) {

@@ -1,9 +1,12 @@
 // Puts the service's figures into words. Every value goes into the page as text, never as HTML.
 
 const RULES = {
-  "training-records": "A client asks about training records far more often than an honest one would.",
-  "risky-records": "A client's matches are mostly of the members that are easiest to identify. It needs monitor.risk.",
-  "all-clients": "All clients together ask about training records too often, as when one attacker uses many names.",
+  "training-records":
+    "A client asks about training records far more often than an honest one would.",
+  "risky-records":
+    "A client picks out the members that are easiest to identify. This rule needs monitor.risk.",
+  "all-clients":
+    "All clients together ask about training records too often, as when one attacker uses many names.",
   "near-duplicates": "A client keeps sending slight variations of one record.",
   volume: "A client sends more queries than the set rate.",
 };
@@ -71,7 +74,11 @@ function blocksTile({ service, blocked_count: blocked }) {
   const rules = service.blocking.join("; ");
   if (service.is_dry_run) {
     const headline = `${count(blocked)} would be blocked`;
-    return { headline, detail: `This is a dry run, which blocks nobody. It tries ${rules}.`, tone: "warning" };
+    return {
+      headline,
+      detail: `This is a dry run, which blocks nobody. It tries ${rules}.`,
+      tone: "warning",
+    };
   }
   const detail = `The service blocks on ${rules}.`;
   return { headline: `${count(blocked)} blocked`, detail, tone: blocked ? "danger" : "" };
@@ -81,10 +88,15 @@ function alarmsTile({ service, latest_alarm: latest, is_complete: isComplete, no
   if (latest !== null) {
     const isRecent = now - latest < RECENT_SECONDS;
     const headline = isRecent ? "Raised in the last day" : "Raised earlier";
-    return { headline, detail: `The latest was on ${timeOf(latest)}.`, tone: isRecent ? "danger" : "" };
+    return {
+      headline,
+      detail: `The latest was on ${timeOf(latest)}.`,
+      tone: isRecent ? "danger" : "",
+    };
   }
   const rulesOn = Object.keys(service.rules).filter((rule) => service.rules[rule]);
-  if (!rulesOn.length) return { headline: "No rule is on", detail: "No alarm can be raised.", tone: "warning" };
+  if (!rulesOn.length)
+    return { headline: "No rule is on", detail: "No alarm can be raised.", tone: "warning" };
   if (!isComplete) return { headline: "Not known yet", detail: "The log is still being read." };
   const headline = service.has_replicas ? "None at this replica" : "None in the log";
   return { headline, detail: `The rules that are on: ${rulesOn.join(", ")}.` };
@@ -92,40 +104,56 @@ function alarmsTile({ service, latest_alarm: latest, is_complete: isComplete, no
 
 function exposedTile({ service, most_exposing: most, is_complete: isComplete }) {
   if (!service.counts_matches) {
-    const detail = "Queries are not compared with the training set. That needs --members, and " +
+    const detail =
+      "Queries are not compared with the training set. That needs --members, and " +
       "monitor.training_records left on.";
     return { headline: "Not watched", detail, tone: "warning" };
   }
   if (!service.estimates_members) {
-    const detail = "Set monitor.risk to the folder of this model's audit. Until then, go by the matches.";
+    const detail =
+      "Set monitor.risk to the folder of this model's audit. Until then, go by the matches.";
     return { headline: "Not estimated", detail, tone: "warning" };
   }
   if (!isComplete) return { headline: "Not known yet", detail: "The log is still being read." };
   const [client, members] = most ?? ["", 0];
-  if (!members) return { headline: "None counted", detail: "Matches from before monitor.risk was set may be left out." };
+  if (!members)
+    return {
+      headline: "None counted",
+      detail: "Matches from before monitor.risk was set may be left out.",
+    };
   const headline = members < 1 ? "Under 1" : `About ${count(Math.round(members))}`;
-  return { headline, detail: `To ${client}, which is the most for any one client.` };
+  return { headline, detail: `Exposed to ${client}. No other client has more.` };
 }
 
 /** Lists what makes the figures less than the whole story. */
 function notices({ service, is_complete: isComplete, alarms_of_all_clients: pooled }) {
   const texts = [];
-  if (!service.can_log) texts.push("The query log cannot be written, so the service refuses every request.");
+  if (!service.can_log)
+    texts.push("The query log cannot be written, so the service refuses every request.");
   if (service.is_redis_away) {
-    texts.push("Redis cannot be reached, so blocks and quotas are only as this replica last heard.");
+    texts.push(
+      "Redis cannot be reached, so blocks and quotas are only as this replica last heard.",
+    );
   }
-  if (!isComplete) texts.push("The log is still being read, newest entries first, so totals are too low.");
+  if (!isComplete)
+    texts.push("The log is still being read, newest entries first, so totals are too low.");
   if (pooled["all-clients"]) {
-    texts.push(`All clients together have raised ${plural(pooled["all-clients"], "alarm")}, ` +
-      "which the table gives to no one client.");
+    texts.push(
+      `All clients together have raised ${plural(pooled["all-clients"], "alarm")}, ` +
+        "which the table gives to no one client.",
+    );
   }
   if (service.has_replicas) {
-    texts.push("This is one replica. Blocks and members exposed cover all replicas, and so does a quota, " +
-      "as of the client's last request here. Queries, matches, alarms and the charts' rises are this replica's alone.");
+    texts.push(
+      "This is one replica. Blocks and members exposed cover all replicas, and so does a quota, " +
+        "as of the client's last request here. Queries, matches, alarms and the charts' rises are this replica's alone.",
+    );
   }
   if (service.retention_days) {
-    texts.push(`The log keeps ${plural(service.retention_days, "day")}, so older queries, matches ` +
-      "and alarms may be missing.");
+    texts.push(
+      `The log keeps ${plural(service.retention_days, "day")}, so older queries, matches ` +
+        "and alarms may be missing.",
+    );
   }
   return [...texts, ...service.notes.map((note) => `Note: ${note}.`)];
 }
@@ -141,7 +169,8 @@ function showClients(figures, maxCharted) {
     rows.delete(name);
   }
   figures.clients.forEach((client, place) => {
-    if (!rows.has(client.name)) rows.set(client.name, byId("client-row").content.firstElementChild.cloneNode(true));
+    if (!rows.has(client.name))
+      rows.set(client.name, byId("client-row").content.firstElementChild.cloneNode(true));
     const row = rows.get(client.name);
     showClient(row, client, figures);
     const box = row.querySelector("input");
@@ -152,13 +181,20 @@ function showClients(figures, maxCharted) {
   if (focused !== document.activeElement) focused.focus({ preventScroll: true }); // its row has moved
 
   const notes = [];
-  if (!names.length) notes.push(byId("prefix").value ? "No client has such a name." : "No client is in the log yet.");
+  if (!names.length)
+    notes.push(
+      byId("prefix").value ? "No client has such a name." : "No client is in the log yet.",
+    );
   if (figures.has_more_clients) {
-    notes.push("There are more clients than these, which have the latest blocks and alarms and the " +
-      "most exposure. Find another by its name.");
+    notes.push(
+      "There are more clients than these, which have the latest blocks and alarms and the " +
+        "most exposure. Find another by its name.",
+    );
   }
-  if (!figures.service.has_keys) notes.push("The service has no keys, so one caller can use many names.");
-  if (!figures.may_lift) notes.push("This secret may watch, but not lift a block. That takes an operator's.");
+  if (!figures.service.has_keys)
+    notes.push("The service has no keys, so one caller can use many names.");
+  if (!figures.may_lift)
+    notes.push("This secret may watch, but not lift a block. That takes an operator's.");
   setText(byId("clients-note"), notes.join(" "));
 }
 
@@ -170,14 +206,22 @@ function showClient(row, client, { service, may_lift: mayLift }) {
   row.dataset.client = client.name;
   put(".name", client.name);
   put(".queries", count(client.queries));
-  put(".matches", service.counts_matches ? count(client.matches) : "not watched", !service.counts_matches);
+  put(
+    ".matches",
+    service.counts_matches ? count(client.matches) : "not watched",
+    !service.counts_matches,
+  );
   // Matches that weigh nothing were made before monitor.risk was set.
   const isEstimated = service.estimates_members && (client.members_exposed > 0 || !client.matches);
   put(".exposed", isEstimated ? estimate(client.members_exposed) : "not estimated", !isEstimated);
-  const alarms = Object.entries(client.alarms).map(([rule, times]) => (times > 1 ? `${rule} × ${count(times)}` : rule));
+  const alarms = Object.entries(client.alarms).map(([rule, times]) =>
+    times > 1 ? `${rule} × ${count(times)}` : rule,
+  );
   put(".alarms", alarms.join("\n") || "none", !alarms.length);
 
-  const quotas = client.quotas.map(({ left, quota, unit }) => `${count(left)} of ${count(quota)} ${unit}`);
+  const quotas = client.quotas.map(
+    ({ left, quota, unit }) => `${count(left)} of ${count(quota)} ${unit}`,
+  );
   put(".quota", quotas.join("\n") || "no quota");
   const meter = row.querySelector("meter");
   meter.hidden = !quotas.length;
@@ -188,7 +232,8 @@ function showClient(row, client, { service, may_lift: mayLift }) {
     ? ["Would be blocked", "warning", "Clear mark"]
     : ["Blocked", "danger", "Lift block"];
   row.querySelector(".badge").className = block ? `badge ${tone}` : "badge";
-  put(".badge", block ? state : "none");
+  const unblocked = client.is_exempt ? "exempt" : "none";
+  put(".badge", block ? state : unblocked);
   put(".block .hint", block ? `by ${block.rule}, ${timeOf(block.time)}` : "");
   put("button", action);
   const button = row.querySelector("button");
@@ -200,12 +245,16 @@ function showClient(row, client, { service, may_lift: mayLift }) {
 function sentenceFor({ kind, client, rule, by }) {
   if (kind === "alarm") return `${client || "All clients together"} raised the alarm ${rule}.`;
   if (kind === "block") return `${client} was blocked by ${rule}.`;
-  if (kind === "would block") return `${client} would have been blocked by ${rule}, but for the dry run.`;
+  if (kind === "would block")
+    return `${client} would have been blocked by ${rule}, but for the dry run.`;
   return `The block or mark on ${client} was lifted by ${by}.`;
 }
 
 function showEvents({ events, is_complete: isComplete }) {
   const lines = events.map((event) => [timeOf(event.time), sentenceFor(event)]);
-  if (!lines.length) lines.push(["", isComplete ? "The log has none." : "The log is still being read."]);
-  fill("events", lines, ([time, sentence]) => element("li", "", element("time", "", time), " ", sentence));
+  if (!lines.length)
+    lines.push(["", isComplete ? "The log has none." : "The log is still being read."]);
+  fill("events", lines, ([time, sentence]) =>
+    element("li", "", element("time", "", time), " ", sentence),
+  );
 }
