@@ -49,8 +49,9 @@ def assert_shown(tmp_path):
 
 @pytest.mark.parametrize("series", UNWATCHED.values(), ids=UNWATCHED)
 def test_what_cannot_be_seen_is_not_known(assert_shown, series):
-    assert_shown(series, {"Alarms": {}, "Blocked clients": {}})
-    for title in ("Alarms", "Blocked clients"):
+    titles = "Alarms", "Blocked clients", "Would be blocked", "Members exposed"
+    assert_shown(series, {title: {} for title in titles})
+    for title in titles:
         assert PANELS[title]["fieldConfig"]["defaults"]["noValue"].startswith("Not known")
 
 
@@ -58,6 +59,8 @@ def test_a_quiet_service_that_is_watched_says_so(assert_shown):
     quiet = {
         "Alarms": {'{client="No alarm",rule="that does not mean no leakage"}': 0},
         "Blocked clients": {'{client="No client is blocked"}': 0},
+        "Would be blocked": {'{client="None is marked, or this is no dry run"}': 0},
+        "Members exposed": {},  # without monitor.risk, which must not look like 0
     }
     assert_shown(WATCHED | {'leakgauge_blocked{client="lifted"}': "1 0"}, quiet)
 
@@ -67,10 +70,13 @@ def test_alarms_and_blocks_are_shown_alone(assert_shown, other):
     events = {
         'leakgauge_alarms_total{client="probe",rule="volume"}': "1 2",
         'leakgauge_blocked{client="probe"}': "0 1",
+        'leakgauge_would_block{client="tried"}': "0 1",
+        'leakgauge_would_block{client="cleared"}': "1 0",
     }
     shown = {
         "Alarms": {'{client="probe",rule="volume"}': 2},
         "Blocked clients": {'{client="probe"}': 1},
+        "Would be blocked": {'{client="tried"}': 1},
     }
     assert_shown(WATCHED | events | other, shown)
 
@@ -81,6 +87,14 @@ def test_the_state_of_the_scrape_is_shown(assert_shown):
         "Alarms, matches and blocks": {f"leakgauge_membership_visible{ONE}": 0},
     }
     assert_shown(UNWATCHED["no secret"] | {f"up{TWO}": "0 0"}, shown)
+
+
+def test_members_exposed_are_not_added_up_over_replicas_that_share_the_total(assert_shown):
+    series = {
+        'leakgauge_members_exposed{client="probe",instance="one"}': "3 12.5",
+        'leakgauge_members_exposed{client="probe",instance="two"}': "3 11",
+    }
+    assert_shown(series, {"Members exposed": {'{client="probe"}': 12.5}})
 
 
 def test_tokens_are_shown(assert_shown):

@@ -108,6 +108,7 @@ def test_every_dashboard_query_gets_data_from_a_real_prometheus(world, tmp_path)
         (DEPLOY / "service.toml")
         .read_text()
         .replace("fashion-mnist:auxiliary", str(world.auxiliary))
+        .replace("[monitor]", f'[monitor]\nrisk = "{world.refs}"')
     )
     (tmp_path / "service.toml").write_text(
         f"{own}[enforce.clients.ordinary]\ntraining_records = true"

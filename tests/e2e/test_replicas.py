@@ -16,6 +16,7 @@ from leakgauge.targets import BudgetedTarget
 from leakgauge_models.data import load_data
 from leakgauge_proto import calls
 from leakgauge_service.frontends.operator_calls import Operator
+from sending import send
 
 pytestmark = pytest.mark.skipif(not shutil.which("redis-server"), reason="needs redis-server")
 
@@ -132,3 +133,20 @@ def test_a_dry_run_is_shared_by_replicas_and_refuses_nobody_without_redis(world,
         assert [*one.core.monitor.dry_run_blocks()] == ["prober"]
     assert answered(one, slice(40, 100)) == 60
     assert httpx.get(f"{one.http_url}/v2/health/ready").status_code == 200
+
+
+def test_a_replicas_live_page_has_the_others_blocks_and_exposure(world, serve, tmp_path):
+    def figures(replica):
+        headers = {"Authorization": f"Bearer {replica.secret_file.read_text()}"}
+        return httpx.get(f"{replica.page_url}figures", headers=headers).json()
+
+    settings = {"enforce": {"training_records": True}, "monitor": {"risk": str(world.refs)}}
+    with redis_server(free_port(), tmp_path) as url:
+        one, two = (serve(world.target, limits={"redis": url}, **settings) for _ in range(2))
+        answered = send(one, load_data(world.target / "members.npz").inputs(), "probe")
+        (here,), (there,) = figures(one)["clients"], figures(two)["clients"]
+        assert (here["queries"], there["queries"]) == (answered, 0)
+        assert there["block"] == here["block"] is not None
+        assert there["members_exposed"] == here["members_exposed"] > 0
+        assert figures(two)["service"]["has_replicas"]
+    assert figures(two)["service"]["is_redis_away"]
