@@ -28,6 +28,7 @@ SCOPE_OF = {
 }
 # Redis's moving window keeps an entry for each query in it.
 _MAX_IN_A_WINDOW = 10_000_000
+ALL_FIELDS = "all"
 
 
 def _rate(text: str) -> str:
@@ -71,6 +72,17 @@ def _secret(value: Any) -> Any:
     value = _from_environment(value)
     if isinstance(value, str) and not (16 <= len(value) <= 512 and calls.is_key(value)):
         raise ValueError("a secret is 16 to 512 printable ASCII characters, with no space")
+    return value
+
+
+def _paths_or_all(value: Any) -> Any:
+    if isinstance(value, str) and value.strip().lower() == ALL_FIELDS:
+        return ALL_FIELDS
+    if not isinstance(value, list | tuple) or not all(isinstance(path, str) for path in value):
+        raise ValueError('write a list of paths, such as ["result.decision"], or "all"')
+    for path in value:
+        if path.strip().lower() == ALL_FIELDS or not path.strip(" $.*[]"):
+            raise ValueError('to pass every field, write "all" in place of the list')
     return value
 
 
@@ -168,6 +180,7 @@ class Upstream(Settings):
     ca_certificate: Path | None = None
     client_certificate: Path | None = None
     client_key: Path | None = None
+    pass_fields: Annotated[Literal["all"] | tuple[str, ...], BeforeValidator(_paths_or_all)] = ()
 
     @property
     def credentials(self) -> Credentials:
@@ -315,6 +328,12 @@ class ServiceConfig(Settings):
             raise ValueError("metrics off loopback need a metrics_token, as they reveal membership")
         if "gradient" in self.open_endpoints and not self.disclosure.is_full:
             raise ValueError("gradient would reveal what [disclosure] hides; leave it out")
+        hides_scores = not self.disclosure.is_full or "score" not in self.open_endpoints
+        if self.upstream.pass_fields == ALL_FIELDS and hides_scores:
+            raise ValueError(
+                'upstream.pass_fields = "all" would pass the exact scores, which [disclosure] or '
+                "endpoints hides; list the fields to pass"
+            )
         if len({key.key.get_secret_value() for key in self.keys}) < len(self.keys):
             raise ValueError("two [[keys]] have the same key")
         for table in ("limits", "monitor", "enforce"):

@@ -19,6 +19,7 @@ from leakgauge_models.tasks.class_outputs import log_of
 from leakgauge_models.tasks.completions import MAX_ALTERNATIVES, Completion, CompletionOptions
 from leakgauge_proto import calls
 from leakgauge_service.config import OPERATOR_CALLS, SCOPE_OF, ServiceConfig
+from leakgauge_service.fields import inspect_upstream
 from leakgauge_service.ledger import Call, Ledger
 from leakgauge_service.limits.access import Access
 from leakgauge_service.limits.allowances import Allowances
@@ -65,6 +66,9 @@ class Core:
         )
 
         self.predictor = Predictor(model, config.disclosure)
+        labels = self.predictor.label_spellings
+        self.fields, self.upstream_notes = inspect_upstream(model, config, labels)
+        self.passes_row_fields = self.fields is not None and self.fields.passes_row_fields
         self._runtime: Any = getattr(model, "runtime", None)
         self._column_types = getattr(model, "column_types", None) or model.spec.column_types
         self._noise = np.random.default_rng()

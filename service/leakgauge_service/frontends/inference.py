@@ -9,10 +9,15 @@ import numpy as np
 from leakgauge_models.common import Array
 from leakgauge_models.inputs import Port
 from leakgauge_models.runtimes.upstream.base import model_version
+from leakgauge_models.runtimes.upstream.relays import ROW_FIELDS_MARK, Relay, relaying
 from leakgauge_proto import inference, inference_json
 from leakgauge_proto.inference import message
+from leakgauge_service.config import ALL_FIELDS
 from leakgauge_service.core import Core
+from leakgauge_service.fields import ReplyFields
 from leakgauge_service.frontends.outputs import answer, choose_outputs, may_see
+from leakgauge_service.frontends.passed_fields import gets_fields, require_size
+from leakgauge_service.frontends.passed_tensors import PassedTensors
 from leakgauge_service.frontends.readiness import Readiness
 from leakgauge_service.frontends.signature import Output, signature_of
 from leakgauge_service.ledger import Call
@@ -32,6 +37,12 @@ class InferenceService:
         self.core = core
         self.is_ready = is_ready
         self.signature = signature_of(core)
+        upstream = self.signature.upstream
+        passes_all = core.config.upstream.pass_fields == ALL_FIELDS
+        # Whether a reply in JSON has "parameters" even if there are none, as MLServer's does.
+        self.always_writes_parameters = bool(
+            passes_all and upstream and upstream.wire.writes_parameters
+        )
 
     def is_model_ready(self, name: str, version: str) -> bool:
         if self.signature.name not in (None, name):
@@ -41,9 +52,12 @@ class InferenceService:
 
     def server_metadata(self, headers: Headers, receive: Receive) -> Any:
         with self.core.call("describe", headers):
-            return message("ServerMetadataResponse")(
+            reply = message("ServerMetadataResponse")(
                 name="leakgauge", version=version("leakgauge"), extensions=_EXTENSIONS
             )
+            if self.core.passes_row_fields:
+                reply.extensions.append(ROW_FIELDS_MARK)
+            return reply
 
     def model_metadata(self, headers: Headers, receive: Receive) -> Any:
         with self.core.call("describe", headers) as call:
@@ -63,21 +77,56 @@ class InferenceService:
             self._require_few_tensors(request)
             _require_supported(request)
             names = [wanted.name for wanted in request.outputs]
-            outputs = choose_outputs(core, call, self.signature.outputs, names)
+            fields = self._fields_for(call, names)
+            if fields is None:
+                outputs = choose_outputs(core, call, self.signature.outputs, names)
+            else:
+                outputs = choose_outputs(core, call, self.signature.outputs, fields.answers_named)
             class_counts = {wanted.name: self._class_count(wanted) for wanted in request.outputs}
             call.named_scores = sum(min(count, core.task.width) for count in class_counts.values())
             inputs = self._inputs(request)
+            relay = Relay() if fields is None else fields.relay_for(call, inputs)
             with model_version(request.model_version) as versions:
-                answers = answer(core, call, outputs, inputs)
+                answers = self._answers(call, outputs, inputs, relay)
 
             reply = message("ModelInferResponse")(
                 model_name=request.model_name, model_version=versions.answered, id=request.id
             )
             is_raw = bool(request.raw_input_contents) or self.signature.is_always_raw
-            for output, values in zip(outputs, answers, strict=True):
+            given = list(zip(outputs, answers, strict=True))
+            if fields is not None:
+                given = fields.added_to(reply, given, inputs, relay)
+            for output, values in given:
                 class_count = class_counts.get(output.port.name, 0)
                 self._add_output(reply, output, values, class_count, is_raw)
-            return reply
+        if fields is not None:
+            require_size(core, fields.size)
+        return reply
+
+    def _answers(
+        self, call: Call, outputs: list[Output], inputs: Array, relay: Relay
+    ) -> list[Array]:
+        core = self.core
+        if core.fields is None:
+            return answer(core, call, outputs, inputs)
+        with relaying(relay):
+            answers = answer(core, call, outputs, inputs)
+        core.fields.name_new_fields(relay)
+        return answers
+
+    def _fields_for(self, call: Call, names: list[str]) -> PassedTensors | None:
+        """Returns what adds the passed fields to a reply, if this caller gets any."""
+        fields = self._passed_fields(call)
+        if fields is None:
+            return None
+        return PassedTensors(self.core, fields, self.signature, names)
+
+    def _passed_fields(self, call: Call) -> ReplyFields | None:
+        fields = self.core.fields
+        # A JSON upstream's fields have no place in this protocol.
+        if fields is None or self.signature.upstream is None or not gets_fields(fields, call):
+            return None
+        return fields
 
     def _inputs(self, request: Any) -> Array:
         tensors = inference.read_tensors(request.inputs, request.raw_input_contents)
@@ -95,7 +144,7 @@ class InferenceService:
             datatype = ""
             parameters = {}
         if not self.signature.has_rows:
-            values = values[0]
+            values = values[0, ...]
         raw = reply.raw_output_contents if is_raw else None
         tensor = inference.add_tensor(reply.outputs, raw, output.port.name, values, datatype)
         inference.set_parameters(tensor, parameters)
@@ -115,6 +164,9 @@ class InferenceService:
         for output in self.signature.outputs.by_name.values():
             if may_see(self.core, call, output):
                 self._describe_port(reply.outputs, output.port, output.datatype)
+        if upstream is not None and (fields := self._passed_fields(call)):
+            further = fields.further_tensors()
+            reply.outputs.extend(one for one in upstream.metadata.outputs if one.name in further)
         return reply
 
     def _describe_port(self, tensors: Any, port: Port, datatype: str | None) -> None:
@@ -151,7 +203,8 @@ class InferenceService:
         count = inference.parameters_of(wanted).get("classification", 0)
         if not isinstance(count, int) or count < 0:
             raise Refusal(Outcome.INVALID, "classification must be a number of classes")
-        if count and self.signature.outputs.by_name[wanted.name].kind == "labels":
+        output = self.signature.outputs.by_name.get(wanted.name)
+        if count and (output is None or output.kind == "labels"):
             raise Refusal(Outcome.INVALID, "classification is for an output of scores")
         return count
 

@@ -60,7 +60,9 @@ def _infer(service: InferenceService, http_request: HttpRequest) -> Response:
     reply = service.infer(http_request.headers, receive)
     is_rounded = service.core.config.disclosure.decimals is not None
     binary = _binary_outputs(request, reply)
-    body, headers = inference_json.write_inference(reply, binary, shortest=is_rounded)
+    body, headers = inference_json.write_inference(
+        reply, binary, shortest=is_rounded, always_parameters=service.always_writes_parameters
+    )
     return Response(body, headers=headers)
 
 

@@ -32,6 +32,17 @@ class RowReader:
         # A client may send columns that the model does not take, such as an id.
         self._max_columns = 2 * math.prod(model.spec.shape) + 64
 
+    def is_lone_record(self, sent: Any) -> bool:
+        """Whether this is one record by itself, and not a list of rows or an object of columns."""
+        if isinstance(sent, dict):
+            columns = [value for name, value in sent.items() if name in self._types]
+            return bool(columns) and not any(isinstance(value, list) for value in columns)
+        if self._takes_bare_values:
+            return isinstance(sent, str)
+        shape = self._model.layout.native
+        is_flat = isinstance(sent, list) and not any(isinstance(cell, list | dict) for cell in sent)
+        return is_flat and shape == (len(sent),) and len(sent) > 1
+
     def read(self, sent: Any) -> Array:
         """Reads a list of rows, each a list or an object; or an object of columns."""
         if isinstance(sent, dict):

@@ -38,6 +38,7 @@ def _describe(core: Core, call: Call, _: wire.DescribeRequest) -> Message:
         client=client,
         enforced_rules=core.monitor.design.enforced(client),
         has_upstream=upstream_of(core.model) is not None,
+        passes_row_fields=core.passes_row_fields,
         max_tokens=spec.max_tokens,
     )
     core.task.announce(description)

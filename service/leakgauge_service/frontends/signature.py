@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from leakgauge_models.common import ModelFailed, as_values
-from leakgauge_models.common.errors import TooManyRows
 from leakgauge_models.inputs import Layout, Port
 from leakgauge_models.runtimes import ModelAdapter
 from leakgauge_models.runtimes.upstream import RemoteRuntime, UpstreamRuntime
 from leakgauge_models.tasks import Model, OutputKind
 from leakgauge_service.core import Core
+from leakgauge_service.fields.samples import named_and_usual_outputs
 
 
 @dataclass(frozen=True)
@@ -99,9 +99,9 @@ def _upstream_signature(core: Core, model: ModelAdapter, upstream: UpstreamRunti
 
 def upstream_outputs(core: Core, model: ModelAdapter, upstream: RemoteRuntime) -> Outputs:
     """Finds an upstream's outputs of scores and of labels, from test predictions."""
-    # Any other output, such as an embedding, is withheld: no disclosure policy could cover it.
+    # Any other output, such as an embedding, is a field, which passes only if it is listed.
     outputs: dict[str, Output] = {}
-    scores_only, usual = _test_replies(model, upstream)
+    scores_only, usual = named_and_usual_outputs(model, upstream)
     for name, answer in (usual | scores_only).items():
         port = Port(name, answer.values.dtype, (-1, *answer.values.shape[1:]))
         # Any other parameter might speak of the test prediction's records.
@@ -113,21 +113,6 @@ def upstream_outputs(core: Core, model: ModelAdapter, upstream: RemoteRuntime) -
             outputs[name] = Output(port, "labels", answer.datatype, kept, is_numbered)
     defaults = [name for name in usual if name in outputs]
     return Outputs(outputs, defaults or [upstream.output])
-
-
-def _test_replies(
-    model: ModelAdapter, upstream: RemoteRuntime
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Asks for the output of scores alone, and then for every output of a usual reply."""
-    example = model.one_pass_of_examples()
-    while True:
-        try:
-            native = model.native(example)
-            return upstream.answers(*native), upstream.answers(*native, every=True)
-        except TooManyRows:
-            example = example[: len(example) // 2]
-            if len(example) == 0:
-                raise
 
 
 def _class_names(model: ModelAdapter, upstream: UpstreamRuntime) -> dict[int, str]:

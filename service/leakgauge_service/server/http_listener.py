@@ -11,6 +11,7 @@ from starlette.requests import Request
 from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.runtimes import ModelAdapter
 from leakgauge_models.runtimes.upstream import JsonRuntime
+from leakgauge_models.runtimes.upstream.relays import ROW_FIELDS_MARK
 from leakgauge_proto import calls
 from leakgauge_service.core import Core
 from leakgauge_service.frontends.completions import CompletionsFront
@@ -32,6 +33,9 @@ def serving_http(
     """Serves for the block. Yields its URL, and a function that begins to stop it."""
     tls = core.config.tls
     routes = _routes(core, is_ready, service)
+    headers = [("server", "leakgauge")]
+    if core.passes_row_fields:
+        headers.append((ROW_FIELDS_MARK, "true"))  # so that an audit of this front is not misled
     with _listener(core) as listener, HandlerThreads(HANDLER_THREADS) as threads:
 
         def identify(request: Request) -> str:
@@ -50,7 +54,7 @@ def serving_http(
             log_level="error",
             access_log=False,
             proxy_headers=False,
-            headers=[("server", "leakgauge")],
+            headers=headers,
             timeout_keep_alive=_KEEP_ALIVE_SECONDS,
             timeout_graceful_shutdown=drain_seconds,
             ssl_certfile=tls.certificate if tls else None,

@@ -75,7 +75,8 @@ class CompletionsRuntime(RemoteRuntime):
         super().__init__(url, options)
         self.client = HttpClient(url, credentials)
         self.base = options.base
-        self.on_reply: Callable[[Any], None] = lambda document: None  # is told of each, as parsed
+        self.first_reply: Any = None  # as parsed JSON
+        self.on_reply: Callable[[Any], None] = lambda document: None
         self._models_path = self.client.path.rstrip("/").removesuffix("completions") + "models"
         listing = self.client.document(self._models_path) or {}
         self.name, positions, owner = self._chosen(listing, options.name)
@@ -240,6 +241,7 @@ class CompletionsRuntime(RemoteRuntime):
             raise self._failure(f"gave a malformed reply: {error}.") from None
         except ValidationError as error:
             raise self._failure(f"gave a malformed reply: {faults_in(error)}.") from None
+        self.first_reply = self.first_reply or document
         self.on_reply(document)
         reply.choices.sort(key=lambda choice: choice.index)
         if [choice.index for choice in reply.choices] != list(range(len(prompts))):
