@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -28,7 +29,8 @@ from leakgauge_service.limits.work import VALUES_A_NAMED_SCORE, WorkLimits
 from leakgauge_service.log.query_log import FINGERPRINT_BYTES, Entry, QueryLog
 from leakgauge_service.monitor import Design, Monitor
 from leakgauge_service.monitor.metrics import Metrics
-from leakgauge_service.monitor.rules import Queries, blocked
+from leakgauge_service.monitor.queries import Queries
+from leakgauge_service.monitor.rules import blocked
 from leakgauge_service.predictor import Prediction, Predictor, require_finite
 from leakgauge_service.refusals import Outcome, Refusal, refusal_for
 
@@ -45,6 +47,7 @@ class Core:
         self.kind = model.spec.kind
         self.task = model.spec.task
         self.endpoints = config.open_endpoints & set(model.endpoints)
+        self._open_calls = {*self.endpoints, "describe", *OPERATOR_CALLS}
         self._require_settings_suit_the_model()
         self.answers_fingerprint = digest(model.fingerprint, config.disclosure.model_dump())
 
@@ -74,6 +77,8 @@ class Core:
         self._noise = np.random.default_rng()
         self._lock = threading.Lock()
         self._turns = WeakValueDictionary[str, threading.Lock]()
+        # The cache keeps recent clients' locks alive, which would be made anew for each request.
+        self._turn_of = lru_cache(self._find_turn)
 
     def _require_settings_suit_the_model(self) -> None:
         if lacking := (self.config.endpoints or frozenset()) - self.endpoints:
@@ -133,7 +138,7 @@ class Core:
 
     def require_open(self, call: Call, endpoint: str) -> None:
         """Refuses a call to an endpoint that is switched off, or that its key does not allow."""
-        if endpoint not in {*self.endpoints, "describe", *OPERATOR_CALLS}:
+        if endpoint not in self._open_calls:
             raise Refusal(Outcome.CLOSED, f"the {endpoint} endpoint is switched off")
         if call.caller.may_call(endpoint):
             return
@@ -245,7 +250,7 @@ class Core:
             # Words that the model never reads must not hide a match.
             texts = self.kind.texts(inputs)
             inputs = cells.from_columns([self._runtime.texts_as_read(texts)])
-        queries = self.monitor.begin(fingerprints, inputs)
+        queries = self.monitor.begin(fingerprints, inputs, self.ledger.calls_in_progress == 1)
         # Or a caller who keeps leaving could pile up matching that nobody waits for.
         call.held.callback(queries.wait)
         return queries
@@ -255,7 +260,8 @@ class Core:
         entry = call.entry
         if tokens is not None:
             self.tokens.settle(call.charge, int(tokens.sum()))
-        # Hashed first, while the matching may still be at work.
+        # These need no turn, so a client's requests can work on them at the same time.
+        queries.prepare()
         logged = self.log.fingerprints(queries.fingerprints)
         # The turn is held until the request is logged, so that an alarm's query number is right.
         call.held.enter_context(self._turn_of(entry.client))
@@ -270,7 +276,7 @@ class Core:
         """Returns the queries and the tokens that a client has left."""
         return self.allowances.last_known_quota(client), self.tokens.last_known_quota(client)
 
-    def _turn_of(self, client: str) -> "threading.Lock":
+    def _find_turn(self, client: str) -> "threading.Lock":
         """Returns the lock under which a client's requests are counted, one at a time."""
         with self._lock:
             return self._turns.setdefault(client, threading.Lock())

@@ -106,6 +106,10 @@ class Ledger:
             return Refusal(Outcome.LOG_FAILED, "the query log cannot be written")
         return refusal
 
+    @property
+    def calls_in_progress(self) -> int:
+        return len(self._in_progress)
+
     def can_record(self) -> bool:
         """Whether the log can be written. It is tried only once a write has failed."""
         if self._log_has_failed:

@@ -18,7 +18,7 @@ class Disclosure(Settings):
     @property
     def is_full(self) -> bool:
         """Whether replies are the model's exact outputs."""
-        return self == Disclosure()
+        return self == _FULL
 
     @property
     def floor(self) -> float:
@@ -61,3 +61,6 @@ class Disclosure(Settings):
         """Applies the step `noise` alone, and gives float64."""
         exact = logits.astype(np.float64)
         return exact + random.normal(0, self.noise, logits.shape) if self.noise else exact
+
+
+_FULL = Disclosure()

@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import takewhile
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -76,6 +77,21 @@ _ADDED = {
     "tokens": _AddedColumn("INTEGER NOT NULL DEFAULT 0", "0"),
     "members_exposed": _AddedColumn("REAL NOT NULL DEFAULT 0", "0.0"),
 }
+# The columns of `requests` after its id, each with a field of Entry of the same name.
+_WRITTEN = [
+    "time",
+    "client",
+    "run",
+    "endpoint",
+    "rows",
+    "outcome",
+    "near_duplicates",
+    "training_record_hits",
+    "fingerprints",
+    *_ADDED,
+]
+_APPEND = f"INSERT INTO requests ({', '.join(_WRITTEN)}) VALUES ({', '.join('?' * len(_WRITTEN))})"
+_written_values = attrgetter(*_WRITTEN)
 _IS_CHARGED = f"outcome IN {tuple(outcome.value for outcome in CHARGED)}"
 _FORGET = [
     f"""INSERT INTO forgotten SELECT client, SUM(rows) FROM requests NOT INDEXED
@@ -100,6 +116,8 @@ SELECT client, SUM(tokens) FROM (
 ) GROUP BY client
 """
 _FORGOTTEN_AT_ONCE = 1000
+# A request writes five pages, and the one that brings a checkpoint waits for the disk twice.
+_PAGES_BETWEEN_CHECKPOINTS = 4000
 
 
 @dataclass
@@ -171,12 +189,9 @@ class QueryLog:
     def append(self, entry: Entry) -> None:
         """Writes an entry, its alarms and the monitor's counts, in one transaction."""
         with self._lock, self._database:
-            request = self._database.execute(
-                "INSERT INTO requests VALUES (NULL, :time, :client, :run, :endpoint, :rows,"
-                " :outcome, :near_duplicates, :training_record_hits, :fingerprints,"
-                " :training_record_near_matches, :block, :tokens, :members_exposed)",
-                vars(entry),
-            ).lastrowid
+            # Python would begin and commit by itself, but would compile both statements each time.
+            self._database.execute("BEGIN")
+            request = self._database.execute(_APPEND, _written_values(entry)).lastrowid
             # The same pages are written with an alarm and without, or the time would show one.
             alarms = [(request, rule, row) for rule, row in entry.alarms.items()]
             alarms.append((request, "", 0))
@@ -185,6 +200,7 @@ class QueryLog:
             self._database.executemany("REPLACE INTO counts VALUES (?, ?)", entry.counts.items())
             matched = [(entry.client, record, entry.time) for record in entry.first_matches]
             self._database.executemany("REPLACE INTO matched VALUES (?, ?, ?)", matched)
+            self._database.execute("COMMIT")
 
     def can_be_written(self) -> bool:
         """Tries a write that changes nothing."""
@@ -265,6 +281,7 @@ def open_log(path: Path) -> Iterator[QueryLog]:
             database.executescript(f"{_FORGOTTEN}; {_COUNTS}; PRAGMA secure_delete = ON")
             # A commit then survives a killed process, without waiting for the disk.
             database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
+            database.execute(f"PRAGMA wal_autocheckpoint = {_PAGES_BETWEEN_CHECKPOINTS}")
             yield QueryLog(path, database, _fingerprint_key(path.with_name(f"{path.name}.key")))
 
 

@@ -7,6 +7,7 @@ from array import array
 from collections import OrderedDict, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from copy import copy
 from dataclasses import dataclass
 from itertools import compress
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
@@ -42,7 +43,7 @@ class Step(Protocol):
 class _Kept:
     """This replica's copy of one client's counts, and of the records that it has matched."""
 
-    counts: str | None
+    counts: Counts
     matched: set[int]
 
 
@@ -76,7 +77,7 @@ class CountStore:
         self._names = array("q", log.fingerprints(shared[:, None]))
         self._nobody = len(hashes)
         self._clients: OrderedDict[str, _Kept] = OrderedDict()
-        self._pooled = log.counts_of(ALL_CLIENTS)[0]
+        self._pooled = Counts.read(log.counts_of(ALL_CLIENTS)[0])
         self._blocks = {name: Counts.read(text) for name, text in log.blocked_counts()}
         self._has_risks = risks is not None
         self._exposed = {} if risks is None else self._logged_exposure(risks)
@@ -101,8 +102,8 @@ class CountStore:
             if result is None:
                 result = self._local_step(client, kept, unseen, step)
             self._keep(client, result.own)
-            self._pooled = str(result.pooled)
-            entry.counts = {client: kept.counts or "", ALL_CLIENTS: self._pooled}
+            self._pooled = result.pooled
+            entry.counts = {client: str(result.own), ALL_CLIENTS: str(result.pooled)}
             if records:
                 entry.first_matches = self._named(result.counted, self._names)
                 kept.matched.update(entry.first_matches)
@@ -113,7 +114,7 @@ class CountStore:
             self._clients.pop(client, None)
             self._exposed.pop(client, None)
             with suppress(sqlite3.Error):
-                self._keep(client, Counts.read(self._kept(client).counts))
+                self._keep(client, self._kept(client).counts)
 
     def block_of(self, client: str) -> str:
         """Returns the rule that blocked a client, as far as this replica has heard, or ""."""
@@ -137,7 +138,8 @@ class CountStore:
                     listed: Any = redis.smembers(_BLOCKED)
                     clients = set(self._blocks) | {name.decode() for name in listed}
                     self._hear_of(list(clients))
-            return dict(self._blocks)
+            # Copies, since a later request changes a client's counts in place.
+            return {client: copy(counts) for client, counts in self._blocks.items()}
 
     def members_exposed(self) -> dict[str, float]:
         """Returns each client's members exposed, also through the other replicas."""
@@ -168,22 +170,21 @@ class CountStore:
     def _raise_exposure(self, client: str, total: float) -> None:
         self._exposed[client] = max(total, self._exposed.get(client, 0.0))
 
-    def _read(self, client: str, text: str | bytes | None) -> Counts:
-        """Reads a client's counts. Its members exposed never fall, though Redis was away."""
-        counts = Counts.read(text)
+    def _restore_exposure(self, client: str, counts: Counts) -> None:
+        """Keeps a client's members exposed from falling, though Redis was away."""
         counts.members_exposed = max(counts.members_exposed, self._exposed.get(client, 0.0))
-        return counts
 
     def _kept(self, client: str) -> _Kept:
         if client not in self._clients:
-            self._clients[client] = _Kept(*self._log.counts_of(client))
+            text, matched = self._log.counts_of(client)
+            self._clients[client] = _Kept(Counts.read(text), matched)
             if len(self._clients) > MAX_CLIENTS:
                 self._clients.popitem(last=False)
         self._clients.move_to_end(client)
         return self._clients[client]
 
     def _keep(self, client: str, counts: Counts) -> None:
-        self._kept(client).counts = str(counts)
+        self._kept(client).counts = counts
         if self._has_risks:
             self._raise_exposure(client, counts.members_exposed)
         self._blocks.pop(client, None)
@@ -195,9 +196,8 @@ class CountStore:
         return [names[record] for record in records or [self._nobody]]
 
     def _local_step(self, client: str, kept: _Kept, unseen: set[int], step: Step) -> _StepResult:
-        own = self._read(client, kept.counts)
-        pooled = Counts.read(self._pooled)
-        return _StepResult(own, pooled, step(own, pooled, unseen))
+        self._restore_exposure(client, kept.counts)
+        return _StepResult(kept.counts, self._pooled, step(kept.counts, self._pooled, unseen))
 
     def _shared_step(
         self,
@@ -215,9 +215,11 @@ class CountStore:
 
         def attempt(pipe: Any) -> _StepResult:
             own_text, pooled_text = pipe.mget([own_key, pooled_key])
-            own = self._read(client, own_text or kept.counts)
-            pooled = Counts.read(pooled_text or self._pooled)
-            own.restore_block(Counts.read(kept.counts))
+            # An attempt may fail, so it never changes this replica's own counts.
+            own = Counts.read(own_text or str(kept.counts))
+            pooled = Counts.read(pooled_text or str(self._pooled))
+            self._restore_exposure(client, own)
+            own.restore_block(kept.counts)
             seen: Iterable[int] = ()
             if records:
                 names = [self._shared_names[record] for record in records]
@@ -250,7 +252,7 @@ class CountStore:
             for client, text in zip(clients, texts, strict=True):
                 counts = Counts.read(text)
                 kept = self._kept(client)
-                if text is None or counts.restore_block(Counts.read(kept.counts)):
+                if text is None or counts.restore_block(kept.counts):
                     counts = self._shared_step(redis, client, kept, [], set(), _no_step).own
                 self._keep(client, counts)
 

@@ -1,6 +1,7 @@
 """What the monitor has counted of one client, in a form that can be stored."""
 
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Self
 
 from limits import RateLimitItem
@@ -8,6 +9,7 @@ from pydantic_core import from_json, to_json
 
 _PADDED_TO = 512
 _SLICES = 100  # of a window. The requests in one expire together
+_count_of_slice = itemgetter(1)
 
 
 @dataclass
@@ -57,9 +59,10 @@ class Counts:
     def room(self, rule: str, rate: RateLimitItem, now: float) -> int:
         """Drops what has left the window, and returns how many more queries the rate allows."""
         expired = 1000 * (now - rate.get_expiry())
-        kept = [[start, count] for start, count in self.windows.get(rule, ()) if start > expired]
-        self.windows[rule] = kept
-        return max(0, rate.amount - sum(count for _, count in kept))
+        window = self.windows.setdefault(rule, [])
+        while window and window[0][0] <= expired:
+            del window[0]
+        return max(0, rate.amount - sum(map(_count_of_slice, window)))
 
     def add(self, rule: str, rate: RateLimitItem, now: float, count: int) -> None:
         """Counts queries in the window's last slice, or in a new one if that has ended."""

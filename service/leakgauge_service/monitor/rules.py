@@ -7,11 +7,10 @@ request makes the same calls and writes either way, and the metrics announce ala
 import threading
 from bisect import bisect_left
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -27,8 +26,8 @@ from leakgauge_service.monitor.design import (
     Design,
 )
 from leakgauge_service.monitor.near_duplicates import Recent
+from leakgauge_service.monitor.queries import Queries
 from leakgauge_service.monitor.tally import QUIET_SECONDS, Tally
-from leakgauge_service.monitor.training_records import NO_MATCHES, Matches
 from leakgauge_service.refusals import Outcome, Refusal
 
 if TYPE_CHECKING:
@@ -38,24 +37,12 @@ _MAX_RUNS = 64  # for each client, whose last alarms are remembered
 _ROWS_WORTH_A_THREAD = 24
 
 
-def _nothing_to_wait_for() -> None:
-    pass
-
-
-class Queries(NamedTuple):
-    """A request's rows. Their points and matches may still be in the making, so call for them."""
-
-    fingerprints: Array
-    points: Callable[[], Array]
-    matches: Callable[[], Matches]
-    wait: Callable[[], object] = _nothing_to_wait_for  # for any work in the background
-
-
 @dataclass
 class _Watched:
     """What is kept of a client in memory only: its recent queries, and when it raised alarms."""
 
     recent: Recent
+    blocking_rules: list[str]
     raised: dict[tuple[str, str], float] = field(default_factory=dict)  # by rule and run
 
 
@@ -81,31 +68,18 @@ class Monitor:
         if rule and rule in self.design.enforced(client):
             raise blocked()
 
-    def begin(self, fingerprints: Array, inputs: Array | None = None) -> Queries:
-        """Starts the work that needs no counts, so that it can go on beside the model's."""
-        design = self.design
-        records = design.records
-        inputs = fingerprints if inputs is None else inputs
+    def begin(
+        self, fingerprints: Array, inputs: Array | None = None, is_alone: bool = False
+    ) -> Queries:
+        """Takes in a request's rows, before the model has them.
 
-        def project() -> Array:
-            return design.project(design.kind.sketches(inputs, fingerprints))
-
-        if records is None:
-            return Queries(fingerprints, project, lambda: NO_MATCHES)
-        if len(fingerprints) < _ROWS_WORTH_A_THREAD:
-            return Queries(fingerprints, project, partial(records.match, fingerprints, inputs))
-        points = Future[Array]()
-
-        def work() -> Matches:
-            # Both on one thread, since two beside the model's were slower than none.
-            try:
-                points.set_result(project())
-            except Exception as error:
-                points.set_exception(error)
-            return records.match(fingerprints, inputs)
-
-        matching = self._threads.submit(work)
-        return Queries(fingerprints, points.result, matching.result, matching.exception)
+        A large request is matched beside the model, if it `is_alone` in the service. Among others,
+        a further thread would only compete with theirs for Python's global lock.
+        """
+        queries = Queries(self.design, fingerprints, fingerprints if inputs is None else inputs)
+        if is_alone and len(fingerprints) >= _ROWS_WORTH_A_THREAD:
+            queries.match_in_background(self._threads)
+        return queries
 
     def observe(self, entry: Entry, queries: Queries) -> dict[str, Sequence[int]]:
         """Writes counts, alarms and any block into `entry`, with the rows that may be answered.
@@ -117,7 +91,7 @@ class Monitor:
         entry.rows = len(queries.fingerprints)
         if not design.rules:
             return {}
-        blocking = design.blocking_rules(entry.client)
+        blocking = watched.blocking_rules
         counted: dict[str, Sequence[int]] = {VOLUME: range(entry.rows), NEAR_DUPLICATES: []}
         if NEAR_DUPLICATES in design.rules:
             points = queries.points()
@@ -239,7 +213,8 @@ class Monitor:
     def _watch(self, client: str) -> _Watched:
         with self._lock:
             if client not in self._clients:
-                self._clients[client] = _Watched(Recent(self.design.config.recent_queries))
+                recent = Recent(self.design.config.recent_queries)
+                self._clients[client] = _Watched(recent, self.design.blocking_rules(client))
                 if len(self._clients) > MAX_CLIENTS:
                     self._clients.popitem(last=False)
             self._clients.move_to_end(client)
