@@ -25,7 +25,7 @@ def risks_of(data, values):
     """Risks that are given, and not worked out from references."""
     hashes = hashed(data.kind.coarsened(data.kind.fingerprints(data.inputs())))
     order = np.argsort(hashes)
-    return Risks(hashes[order], np.asarray(values, float)[order])
+    return Risks(hashes[order], np.asarray(values, float)[order], float(np.mean(values)))
 
 
 def observed(monitor, inputs, client="a", time=0.0, run=""):

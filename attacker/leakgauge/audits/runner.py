@@ -20,6 +20,7 @@ from leakgauge.audits.plan.budget import (
     run_for_accuracy,
 )
 from leakgauge.audits.plan.careful import block_settings, split_non_members
+from leakgauge.audits.plan.monitor_risk import own_risk_folder
 from leakgauge.audits.plan.runs import AuditPlan
 from leakgauge.audits.plan.setup import AuditSetup
 from leakgauge.audits.run.choosing_family import with_chosen_family
@@ -173,10 +174,16 @@ class AuditRunner:
         self, start: Start, clients: ClientNames, checks: BudgetedTarget, recheck: Recheck
     ) -> AuditResult:
         setup, plan, candidates = self.setup, self.plan, self.setup.records.candidates
-        # The model is served first, so that a fault in the service costs no training.
-        with starting_workers(setup) as workers, self._served(clients) as connect:
+        with starting_workers(setup) as workers, ExitStack() as stack:
+            # The model is served first, so that a fault in the service costs no training. But a
+            # monitor that is to take its risks from these references must wait for them.
+            needs_references = own_risk_folder(setup) is not None
+            if not needs_references:
+                connect = stack.enter_context(self._served(clients))
             setup = self.setup = with_chosen_family(setup, plan, checks, self._sampled)
             references = train_references(setup, workers)
+            if needs_references:
+                connect = stack.enter_context(self._served(clients))
             with connect(clients.of(next(iter(plan.runs)))) as target:
                 service = target.describe(candidates)
             queue = RunQueue(setup, plan, references, connect, clients.of, recheck)
@@ -205,6 +212,7 @@ class AuditRunner:
             calibrating=split_non_members(setup).calibrating,
             block=block_settings(setup),
             blockable_clients=[clients.of(name) for name in testers],
+            risk=own_risk_folder(setup),
         )
         service_folder = setup.options.out / folder.SERVICE
         serving = setup.source.served(setup.records, service_folder, self._direct, monitor)

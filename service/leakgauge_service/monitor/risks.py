@@ -4,6 +4,7 @@ They come from the references alone. An audit's risk.csv is corrected by who rea
 a block that used it would tell a client something of every member at once.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,6 +34,7 @@ class Risks:
 
     hashes: Array  # in order
     values: Array
+    mean: float  # over the candidates, so that it owes nothing to who is a member
     description: str = ""  # of their source, for the operator
     privacy_fault: str | None = None  # why they may depend on who is a member
 
@@ -43,9 +45,8 @@ class Risks:
 
     @property
     def mean_at_most(self) -> float:
-        """A bound on the mean risk of the members, which owes nothing to who they are."""
-        known = (1 - _MAX_UNKNOWN_SHARE) * float(self.values.mean())
-        return known + _MAX_UNKNOWN_SHARE * _UNKNOWN_RISK
+        """The mean risk of a training set with as many unknown records as are allowed."""
+        return (1 - _MAX_UNKNOWN_SHARE) * self.mean + _MAX_UNKNOWN_SHARE * _UNKNOWN_RISK
 
 
 def load_risks(folder: Path | None, model: Model, training_set: Dataset | None) -> Risks | None:
@@ -64,26 +65,44 @@ def load_risks(folder: Path | None, model: Model, training_set: Dataset | None) 
 def _risks_from(folder: Path, model: Model, training_set: Dataset) -> Risks:
     references = read_references(folder)
     # Records are told by their content, since ids and the order of rows differ between files.
-    trained_on = np.unique(_hashes(training_set, model.spec, training_set))
     candidates = references.candidates.shaped_for(model.spec, "The model")
     hashes = _hashes(candidates, model.spec, training_set)
-    unknown = int((~np.isin(trained_on, hashes)).sum())
-    if unknown > _MAX_UNKNOWN_SHARE * len(trained_on):
+    trained_on = _hashes(training_set, model.spec, training_set)
+    is_known = np.isin(trained_on, hashes)
+    # A record's risk is for its label. With another, it may be far higher.
+    with suppress(LeakgaugeError):  # the monitor needs no labels, so --members may have none
+        labelled = _with_labels(trained_on, training_set, model.spec)
+        is_known = np.isin(labelled, _with_labels(hashes, candidates, model.spec))
+    unknown = np.unique(trained_on[~is_known])
+    count = len(np.unique(trained_on))
+    if len(unknown) > _MAX_UNKNOWN_SHARE * count:
         raise LeakgaugeError(
-            f"Its references lack {unknown:,} of the {len(trained_on):,} distinct training "
-            "records, so they are for other data, or for a sample. Audit this model with its "
-            "whole training set, and give that audit's folder."
+            f"Its references lack {len(unknown):,} of the {count:,} distinct training records, or "
+            "have other labels for them. So they are for other data, or for a sample. Audit this "
+            "model with its whole training set, and give that audit's folder."
         )
     member = np.isin(hashes, trained_on)
     require_like_model(references, model, member)
 
     distinct, places = np.unique(hashes, return_inverse=True)
     values = np.zeros(len(distinct))
-    np.maximum.at(values, places, _risks_of_candidates(references))
+    np.maximum.at(values, places, _risks_of_candidates(references).round(_DECIMALS))
     description = f"from {len(references.signals)} references in {folder}"
-    if unknown:
-        description += f", which lack {unknown:,} training records; each of those counts as 1"
-    return Risks(distinct, values.round(_DECIMALS), description, _privacy_fault(references, member))
+    if len(unknown):
+        description += f", which lack {len(unknown):,} training records; each of those counts as 1"
+    return Risks(
+        hashes=distinct,
+        values=np.where(np.isin(distinct, unknown), _UNKNOWN_RISK, values),
+        mean=float(values.mean()),
+        description=description,
+        privacy_fault=_privacy_fault(references, member),
+    )
+
+
+def _with_labels(hashes: Array, data: Dataset, spec: ModelSpec) -> Array:
+    """Mixes each record's label into its hash [N]."""
+    labels = spec.task.labels(data, "the model's").astype(np.float32)
+    return np.asarray(hashes ^ hashed(labels[:, None]))
 
 
 def _hashes(data: Dataset, spec: ModelSpec, training_set: Dataset) -> Array:

@@ -33,6 +33,8 @@ def read_policy(config: Path | None) -> Mapping[str, Any]:
     check_config(config)
     if ordinary := tables.get("monitor", {}).get("ordinary_data"):
         tables["monitor"]["ordinary_data"] = beside(config.parent, ordinary)
+    if risk := tables.get("monitor", {}).get("risk"):
+        tables["monitor"]["risk"] = str((config.parent / Path(risk).expanduser()).resolve())
     return tables
 
 
@@ -81,6 +83,9 @@ class OwnService:
             limits = {**limits, "clients": limits.get("clients", {}) | hurried}
         # Each run stands for an attacker who comes alone.
         watching = {**self.policy.get("monitor", {}), "all_clients": False}
+        watching.pop("clients", None)  # those are the owner's, though one may share a run's name
+        if monitor.risk is not None:
+            watching["risk"] = str(monitor.risk)
         return {**self.policy, "monitor": watching, "enforce": enforce, "limits": limits}
 
     @contextmanager
