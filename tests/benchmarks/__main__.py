@@ -64,7 +64,6 @@ parser.add_argument("--images", default="fashion-mnist", metavar="DATA", help="f
 parser.add_argument("--texts", metavar="FILE.jsonl", help="for language-model; default: made up")
 parser.add_argument("--banking77", type=Path, metavar="DIR", help="with its train.csv")
 parser.add_argument("--tables", type=Path, metavar="DIR", help="the four real tables")
-parser.add_argument("--exact-only", action="store_true", help="no near matches, for searches")
 parser.add_argument("--only", default="", metavar="TEXT", help="only the cases named so")
 options = parser.parse_args()
 if unknown := set(options.parts) - set(PARTS):

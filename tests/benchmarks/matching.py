@@ -8,7 +8,13 @@ import numpy as np
 
 from benchmarks.ratios import show, take_turns, timed
 from benchmarks.serving import rows_a_second, score_request, scorer
-from benchmarks.subject import ENFORCED, members_and_others, trained_target
+from benchmarks.subject import (
+    ENFORCED,
+    guarded_service,
+    members_and_others,
+    trained_target,
+    watched_service,
+)
 from leakgauge.evaluation.intervals import auc_with_interval
 from leakgauge_models.common import rng_for
 from leakgauge_models.data import load_data
@@ -41,8 +47,10 @@ def training_records(folder, options):
             matcher = TrainingRecords(records.kind, records, ordinary)
             noisy = records.take(slice(FEW)).disguised(Disguise(noise=0.05), 0)
             flags = folder / str(count), "--members", file
-            start = partial(scorer, stack, target, *flags, ordinary=folder / "ordinary.npz")
-            seconds, call = timed(start)
+            service = guarded_service(
+                target, *flags, more=ENFORCED, ordinary=folder / "ordinary.npz"
+            )
+            seconds, call = timed(partial(scorer, stack, service))
             print(
                 f"{count:,} records: starts in {seconds:.0f} s; matches "
                 f"{share_matched(matcher, noisy):.1%} of members under noise of 0.05, and "
@@ -64,7 +72,8 @@ def timing(folder, options):
         member, micro = np.arange(2 * count) < count, np.zeros((options.repeats, 2 * count))
         for repeat, own in enumerate(micro):
             with ExitStack() as stack:
-                call = scorer(stack, target, folder / f"timing{copies}-{repeat}", more=more)
+                service = watched_service(target, folder / f"timing{copies}-{repeat}", more=more)
+                call = scorer(stack, service)
                 for row in rng_for(repeat, "timing").permutation(len(member)):
                     message = score_request(images[[row] * copies])
                     own[row] = 1e6 * timed(partial(call, message))[0]

@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.ratios import fastest, show, take_turns
 from benchmarks.serving import mlserver, rows_a_second
-from benchmarks.subject import ENFORCED, KEY, guarded_service, members_and_others, trained_target
+from benchmarks.subject import KEY, members_and_others, trained_target, watched_service
 from e2e.processes import free_port
 
 BATCH, GOAL = 64, 1
@@ -37,7 +37,7 @@ def rest(folder, options):
     images = members_and_others(target := trained_target(folder))[1].inputs(slice(4608))
     parts, ours = np.split(images, len(images) // BATCH), f"127.0.0.1:{free_port()}"
     with ExitStack() as stack:
-        stack.enter_context(guarded_service(target, folder / "rest", "--http", ours, more=ENFORCED))
+        stack.enter_context(watched_service(target, folder / "rest", "--http", ours))
         sides = {"leakgauge": (ours, [request(each, each.shape) for each in parts])}
         flat = [request(each, [BATCH, each[0].size]) for each in parts]
         for workers in (0, 1):

@@ -8,11 +8,13 @@ import torch
 
 import leakgauge
 from benchmarks.ratios import fastest, show, take_turns, timed
-from benchmarks.subject import KEY, guarded_service, trained_target
+from benchmarks.subject import ENFORCED, KEY, trained_target, watched_service
 from leakgauge_models.data import load_data
 from leakgauge_models.networks.network import Network
 
 HSJA_ITERATIONS = 10
+# A block would end a search. A dry run does all of its work.
+DRY_RUN = f"{ENFORCED}dry_run = true\n"
 
 
 class Counting(torch.nn.Module):
@@ -45,15 +47,8 @@ def _with_each_thread_count(name, side):
 
 def _compare(folder, options, work, unit, goal, records, speed_of, peers, method):
     records.save(data := folder / "searched.npz")
-    served = {"ordinary": None} if options.exact_only else {}
-    with (
-        guarded_service(trained_target(folder), folder / method["method"], **served) as (
-            _,
-            address,
-            _,
-        ),
-        leakgauge.RemoteTarget(address, api_key=KEY) as remote,
-    ):
+    service = watched_service(trained_target(folder), folder / method["method"], more=DRY_RUN)
+    with service as (_, address, _), leakgauge.RemoteTarget(address, api_key=KEY) as remote:
 
         def ours():
             given = {"data": data, "out": folder / "run", "overwrite": True, **method}

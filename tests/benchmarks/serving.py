@@ -13,7 +13,7 @@ import numpy as np
 from sklearn.neural_network import MLPClassifier
 
 from benchmarks.ratios import fastest, show, take_turns
-from benchmarks.subject import ENFORCED, KEY, guarded_service, members_and_others, trained_target
+from benchmarks.subject import KEY, members_and_others, trained_target, watched_service
 from e2e.processes import eventually, own_channel, started
 from leakgauge_models.networks.network import Network
 from leakgauge_proto import calls, inference
@@ -70,10 +70,10 @@ def _require_same_model(ours, theirs, rows):
     np.testing.assert_allclose(decode(said, wire.DTYPE_FLOAT32, ""), peer, atol=1e-4)
 
 
-def scorer(stack, target, folder, *flags, more=ENFORCED, **options):
-    """Starts a service with all its rules enforced, and gives its Score call."""
-    guarded = guarded_service(target, folder, *flags, more=more, **options)
-    channel = own_channel(stack.enter_context(guarded)[1])
+def scorer(stack, service):
+    """Starts a service, and gives its Score call."""
+    _, address, _ = stack.enter_context(service)
+    channel = own_channel(address)
     return partial(channel.unary_unary(f"/{calls.SERVICE}/Score"), metadata=bearer(KEY))
 
 
@@ -81,7 +81,7 @@ def serving(folder, options):
     # An honest client's: more than the monitor remembers, so that none is settled as a repeat.
     images = members_and_others(target := trained_target(folder))[1].inputs(slice(4608))
     with ExitStack() as stack:
-        ours = scorer(stack, target, folder / "serving")
+        ours = scorer(stack, watched_service(target, folder / "serving"))
         script = Path(__file__).with_name("bare_server.py")
         bare = stack.enter_context(started(sys.executable, script, stdin=subprocess.PIPE))
         ceiling = own_channel(f"127.0.0.1:{int(bare.stdout.readline())}").unary_unary("/bare/Score")
