@@ -143,7 +143,7 @@ def _announcement(running: Running, output: TextIO) -> str:
 def _notes(core: Core) -> list[str]:
     """Lists the ways in which these settings may surprise the operator."""
     config = core.config
-    notes = list(core.monitor.design.notes)
+    notes = [*core.monitor.design.notes, *core.upstream_notes]
     if config.disclosure.noise and core.predictor.label_spellings:
         notes.append("under noise a label is the highest noisy score, not the model's own")
     if core.monitor.design.blocking and not config.keys:
