@@ -28,7 +28,7 @@ OFF_THE_NETWORK = [
     "--disable-quic",
     "--disable-sync",
     "--no-proxy-server",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--host-resolver-rules=MAP rebound.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
 # CI names an environment that has the built wheel, and no extra.
 INSTALLED = Path(os.environ.get("WHEEL_BIN", BIN))
@@ -198,6 +198,31 @@ def test_a_page_on_another_port_cannot_read_lift_or_frame(world, serve, page, me
     assert other.evaluate(ATTEMPTS, told) == ["rejected"] * 4
     assert other.frame("page").locator("#figures").count() == 0
     assert list(service.core.monitor.blocks()) == ["probe"]
+
+
+def test_another_name_for_the_service_has_no_secret(world, serve, page):
+    """This is all that DNS rebinding gives a site."""
+    service = serve(world.target)
+    open_page(page, service)
+    expect(page.locator("#unencrypted")).to_be_hidden()
+    with page.expect_popup() as opened:
+        url = service.page_url.replace("127.0.0.1", "rebound.test")
+        page.evaluate("(url) => { window.open(url); }", url)
+    expect(opened.value.locator("#sign-in")).to_be_visible()
+    expect(opened.value.locator("#unencrypted")).to_be_visible()
+    assert opened.value.evaluate("async () => (await fetch('figures')).status") == 401
+
+
+def test_figures_from_before_a_sleep_do_not_look_live(world, serve, page):
+    open_page(page, serve(world.target))
+    page.evaluate("""() => {
+        const later = Date.now() + 60_000;
+        Date.now = () => later;
+        document.dispatchEvent(new Event("visibilitychange"));
+        window.onWaking = document.getElementById("lost").checkVisibility();
+    }""")
+    assert page.evaluate("() => window.onWaking")
+    expect(page.locator("#lost")).to_be_hidden()
 
 
 def test_a_service_that_hangs_dies_or_restarts_does_not_look_live(
