@@ -87,6 +87,13 @@ def _check_watching(study: Study, path: Path) -> None:
     checked = set()
     for defence in (NONE, *study.defences):
         tables = study.watching(defence)
+        risk = tables["monitor"].pop("risk", False)
+        if not isinstance(risk, bool):
+            raise LeakgaugeError(
+                f"{path}: a study trains the references for monitor.risk, so write risk = true."
+            )
+        if risk:
+            tables["monitor"]["risk"] = "."  # the service checks only that it is a path
         # TOML has dates, which JSON lacks and no key takes.
         text = json.dumps(tables, default=str)
         if text in checked or not any(tables.values()):

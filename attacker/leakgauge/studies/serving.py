@@ -17,7 +17,8 @@ from leakgauge.runs.folder import Run, finished_run
 from leakgauge.runs.plan import Plan
 from leakgauge.runs.runner import Runner
 from leakgauge.runs.settings import RunSettings
-from leakgauge.studies.file import Study
+from leakgauge.studies.artifacts import Artifacts
+from leakgauge.studies.file import MATCHED, NONE, Study
 from leakgauge.studies.jobs import Job, JobSetup
 from leakgauge.studies.run_names import HASH_LENGTH
 from leakgauge.targets import Description, ReplyCache, Target
@@ -25,6 +26,7 @@ from leakgauge.targets.remote.service import RemoteTarget
 from leakgauge_models.common import Array, say, stage, write_json
 
 _NO_RULES = {"near_duplicates": False, "training_records": False}
+_OWNERS_TRIAL = 1  # runs use the references of trial 0
 _SHARED_NOTE = (
     "This run scored the records that a study's cells need, which the truth may have helped to "
     "choose. Read its leakage from the study's tables."
@@ -73,7 +75,7 @@ def _run_against_one_service(
     contexts = [setup.context(run.job, setup.uses_references(run.job)) for run in group]
     folder = artifacts.work / "services" / uuid.uuid4().hex[:12]
     config = folder / "service.json"
-    write_json(config, _service_config(artifacts.study, key, group))
+    write_json(config, _service_config(artifacts, key, group))
     target = artifacts.target(key.target, key.seed).folder
     runs = {}
     with ExitStack() as stack:
@@ -94,10 +96,18 @@ def _run_against_one_service(
     return runs
 
 
-def _service_config(study: Study, key: _ServiceKey, group: list[MissingRun]) -> dict[str, Any]:
+def _service_config(
+    artifacts: Artifacts, key: _ServiceKey, group: list[MissingRun]
+) -> dict[str, Any]:
+    study = artifacts.study
+    guards = _guards(study, key, group)
+    if guards["monitor"].pop("risk", False):
+        # The owner trains references of her own, since she could not have the attacker's.
+        owners = artifacts.references(key.target, MATCHED, study.pairs, _OWNERS_TRIAL, NONE)
+        guards["monitor"]["risk"] = str(owners.folder.path.resolve())
     return {
         "disclosure": study.defence(key.defence).model_dump(),
-        **_guards(study, key, group),
+        **guards,
         "table": study.table.model_dump(exclude={"id"}),
         "log": "queries.sqlite",
         "private": True,
