@@ -72,6 +72,7 @@ MEASURES = {
     "at-cap": Measure(costs.share_at_cap, _SHARE),
     "member-accuracy": Measure(costs.member_accuracy, _SHARE, Uses.NO_QUERY),
     "served-accuracy": Measure(costs.served_accuracy, _SHARE, Uses.HELD_OUT_LABELS),
+    "matched": Measure(alarms.matched_share, _SHARE, Uses.LIVE_RUN),
     "first-alarm": Measure(alarms.first_alarm_at, _COUNT, Uses.LIVE_RUN),
     "found-before-alarm": Measure(alarms.found_before_alarm, _COUNT, Uses.LIVE_RUN),
     "blocked-at": Measure(alarms.block_at, _COUNT, Uses.LIVE_RUN),

@@ -22,6 +22,14 @@ def found_before_alarm(result: CellResult) -> int:
     return int((found_at(run, result.member) < (first_alarm(run) or np.inf)).sum())
 
 
+def matched_share(result: CellResult) -> float | str:
+    """The share of the run's queries that the monitor took for training records."""
+    exposure = result.run.exposure
+    if exposure is None or exposure.training_record_near_matches is None or not exposure.queries:
+        return "not observed"
+    return exposure.training_record_near_matches / exposure.queries
+
+
 def block_at(result: CellResult) -> int | str:
     return blocked_at(result.run) or "no block"
 
