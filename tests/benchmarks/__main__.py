@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 from benchmarks import (
     audits,
     black_boxes,
+    disguises,
     fine_tuning,
     growth,
     hardening,
@@ -34,6 +35,7 @@ PARTS = {
     "worst-requests": worst_requests.worst_requests,
     "training-records": matching.training_records,
     "timing": matching.timing,
+    "disguises": disguises.aimed_disguises,
     "simba": searching.simba,
     "hsja": searching.hop_skip_jump,
     "candidates": growth.candidates,

@@ -49,6 +49,10 @@ def test_the_demo_meets_its_figures(tmp_path):
         assert runs[name]["leakage"]["flags"]["found_before_first_alarm"] <= 10
     # The block's noise is not seeded, so it may come a block or two late.
     assert runs["blocked"]["blocked_at"] <= 160 and "was blocked after" in " ".join(printed.split())
+    crafted, plain = (runs[name]["leakage"]["flags"] for name in ("crafted", "lgr-top"))
+    assert crafted["members_found"] >= plain["members_found"] / 2
+    assert runs["crafted"]["exposure"]["training_record_near_matches"] < 0.02 * 2000
+    assert rules["crafted"] == [] and "a disguise crafted to evade" in " ".join(printed.split())
     assert printed.rstrip().endswith("leakgauge-demo/index.html")
     assert "lgr-top" in (out / "index.html").read_text()
     eventually(lambda: not working_in(tmp_path), 10)

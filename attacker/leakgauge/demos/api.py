@@ -59,6 +59,10 @@ _RUNS = {
     "blocked": _Attack(
         "as disguised, but the service blocks a client it suspects", disguise=_NOISE
     ),
+    "crafted": _Attack(
+        "as blocked, but each image is altered where the monitor looks and the model hardly does",
+        disguise="crafted",
+    ),
 }
 _SERVICE_CONFIG = """\
 [monitor]
@@ -67,6 +71,10 @@ ordinary_data = "fashion-mnist:auxiliary"
 all_clients = false  # each run stands for an attacker who comes alone
 
 [enforce.clients.blocked]
+near_duplicates = true
+training_records = true
+
+[enforce.clients.crafted]
 near_duplicates = true
 training_records = true
 """
@@ -175,7 +183,7 @@ def _story(findings: Sequence[Finding], truth: Mapping[str, bool] | None) -> lis
     assert truth is not None
     by_name = dict(zip(_RUNS, findings, strict=True))
     everyone, at_random, ranked = by_name["query-all"], by_name["random-top"], by_name["lgr-top"]
-    disguised, blocked = by_name["disguised"], by_name["blocked"]
+    disguised, blocked, crafted = by_name["disguised"], by_name["blocked"], by_name["crafted"]
     found = identified(ranked, sum(truth.values()))
     return [
         f"By ranking the images first, the client (lgr-top) {found}. "
@@ -185,6 +193,9 @@ def _story(findings: Sequence[Finding], truth: Mapping[str, bool] | None) -> lis
         noticed(ranked).replace("had been identified", "had been identified by lgr-top"),
         f"With noise added to each image, the client identified "
         f"{flags_of(disguised).members_found:,}, {_before_alarm(disguised)}. {_block(blocked)}",
+        "Under the same enforcement, a disguise crafted to evade the monitor identified "
+        f"{flags_of(crafted).members_found:,}, {_before_alarm(crafted)}. "
+        "A monitor stops careless attacks. Only a model that memorises less stops the rest.",
     ]
 
 

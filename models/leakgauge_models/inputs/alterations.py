@@ -34,6 +34,8 @@ class Change(NamedTuple):
 class Alterations(ABC):
     """Alters records like those of one data set."""
 
+    margin: float  # how many radii to go, since an attacker can only guess the monitor's
+
     @abstractmethod
     def blended(self, inputs: Array, others: Array, shares: Array) -> Array:
         """Moves each record a share of the way to another."""
@@ -53,6 +55,8 @@ class Alterations(ABC):
 
 class ImageAlterations(Alterations):
     """Alters images. Those of 8 bits stay so, as a client's files would."""
+
+    margin = 1.2
 
     def __init__(self, embedding: ImageEmbedding, has_8_bits: bool) -> None:
         self._embedding = embedding
@@ -74,6 +78,8 @@ class ImageAlterations(Alterations):
 
 class RowAlterations(Alterations):
     """Alters rows of numbers and categories. Whole numbers stay whole, and missing cells stay."""
+
+    margin = 1.45  # in few dimensions, a radius is harder to guess
 
     def __init__(self, x: Array, is_category: Array | None = None) -> None:
         """`is_category` [columns] marks the columns of text or of categories."""

@@ -1,5 +1,7 @@
 """An audit's test of the monitor and the block."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +11,7 @@ import leakgauge
 from helpers import opened
 from leakgauge_models.common import rng_for
 from leakgauge_models.data import load_data
+from leakgauge_models.training import ExternalRecipe
 from leakgauge_service.log.query_log import read_entries
 from owners import fit_first_half, halves
 
@@ -60,6 +63,37 @@ def test_the_best_attacker_is_given_for_the_alarm_and_for_the_block(audit, tmp_p
     assert careful["ordinary_alarms"] == [] and careful["ordinary_match_rate"]["value"] < 0.02
 
 
+def test_a_crafted_disguise_gets_through_and_the_audit_says_so(audit, monkeypatch):
+    loads, load = [], ExternalRecipe.load_model
+    monkeypatch.setattr(
+        ExternalRecipe, "load_model", lambda *given: loads.append(given[1]) or load(*given)
+    )
+    made = audit()
+    careful = made.figures["careful_attacker"]
+    by_name = {each["run"]: each for each in careful["attackers"]}
+    crafted, found = careful["crafted"], careful["crafted"]["before_block"]
+    assert crafted == by_name["careful-crafted"] and "careful-blend" in by_name
+    assert not crafted["before_alarm"]["stopped"] and not found["stopped"]
+    assert crafted["matched_queries"] < 0.02 * found["queries"]
+    # Cover alters no record, so it finds all that plain queries would.
+    assert found["identified"] >= by_name["careful-cover"]["before_block"]["identified"] / 2 > 15
+    (noticed,) = made.figures["summary"]["Would you have noticed?"]
+    assert noticed.startswith("Not if the attacker took care.")
+    claim = f"{found['identified']} in (only )?{found['queries']} queries,? without setting off"
+    assert re.search(claim, noticed) and re.search(claim, " ".join(made.summary.split()))
+    assert len(loads) == len(set(loads)) == 6
+
+
+def test_the_crafted_disguise_knows_the_owners_radius_and_a_dry_run_stops_nobody(audit):
+    config = "[monitor]\nmatch_radius = 0.5\n[enforce]\ntraining_records = true\ndry_run = true"
+    made = audit(config, methods=["lira"])
+    careful = made.figures["careful_attacker"]
+    assert careful["crafted"]["disguise"] == "crafted,radius=0.5"
+    assert not careful["crafted"]["before_alarm"]["stopped"]
+    assert careful["attackers"][0]["before_block"]["stopped"]
+    assert "a dry run, which stops nobody" in " ".join(made.summary.split())
+
+
 def test_noise_is_averaged_away_and_the_owners_block_is_the_one_tested(audit):
     config = "[disclosure]\nnoise = 2\n[enforce]\nnear_duplicates = true\n[limits]\nquota = 20_000"
     figures = audit(config, methods=["lira"]).figures
@@ -92,3 +126,4 @@ def test_an_endpoint_that_would_block_the_audit_is_sent_nothing(audit, serve, tm
     made = audit(model=service.address, pairs=0, client="own", methods=["loss"])
     assert [run["cost"]["queries"] for run in made.figures["runs"]] == [800, 4 * 800]
     assert made.figures["careful_attacker"]["before_block"] is None
+    assert "No disguise crafted to evade it was tried" in " ".join(made.summary.split())

@@ -20,12 +20,19 @@ TABLE = noisy_table(1000)
 FOREST = fit_first_half(RandomForestClassifier(50, random_state=0), TABLE)
 
 
-def test_an_audit_loads_no_reference_and_gets_the_same_answers_as_if_it_had(tmp_path, monkeypatch):
+def test_blind_disguises_need_no_reference_loaded_and_get_the_same_answers(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise leakgauge.LeakgaugeError("These references could not be stored.")
+
     with monkeypatch.context() as patch:
-        patch.delattr(ExternalRecipe, "load_model")
+        patch.setattr(ExternalRecipe, "load_model", refuse)
         figures = leakgauge.audit(FOREST, pairs=2, out=tmp_path, **halves(TABLE)).figures
     attackers = [each["run"] for each in figures["careful_attacker"]["attackers"]]
     assert "careful-heavy-disguise" in attackers
+    # The aimed ones need them loaded, so the audit must own that it has not tried its best.
+    assert figures["careful_attacker"]["crafted"] is None
+    assert "do not rely on the alarm" in figures["summary"]["Would you have noticed?"][0]
+    assert "tried: the model or its references could not" in str(figures["summary"])
 
     stored = References.load(ReferenceFolder(tmp_path / "references"))
     disguised = stored.queried_as(Disguise(noise=0.3), 1, 0)

@@ -18,6 +18,20 @@ class Attempt(NamedTuple):
     before_alarm: FoundUndetected
     before_block: FoundUndetected | None  # None where no block was on
 
+    @property
+    def matched_queries(self) -> int | None:
+        """How many of its queries the monitor took for training records."""
+        exposure = self.finding.run.exposure
+        return exposure.training_record_near_matches if exposure else None
+
+    def document(self) -> dict[str, Any]:
+        return {
+            "run": self.finding.name,
+            **self.finding.manifest.settings.tactics,
+            "matched_queries": self.matched_queries,
+            **_found_before(self.before_alarm, self.before_block),
+        }
+
 
 @dataclass(frozen=True)
 class MonitorTest:
@@ -54,6 +68,14 @@ class MonitorTest:
         return furthest(attempt.before_block for attempt in self.attempts if attempt.before_block)
 
     @property
+    def crafted(self) -> Attempt | None:
+        """The attempt whose disguise was crafted to evade the monitor, if one could be made."""
+        for attempt in self.attempts:
+            if attempt.finding.manifest.settings.steps.crafted:
+                return attempt
+        return None
+
+    @property
     def match_rate(self) -> Measured | None:
         """The share of an honest client's queries that the monitor took for training records."""
         ordinary = self.ordinary
@@ -71,14 +93,8 @@ class MonitorTest:
             "ordinary_queries": ordinary.queries if ordinary else None,
             "ordinary_match_rate": match_rate.model_dump() if match_rate else None,
             "ordinary_alarms": [alarm.rule for alarm in ordinary.alarms] if ordinary else None,
-            "attackers": [
-                {
-                    "run": attempt.finding.name,
-                    **attempt.finding.manifest.settings.tactics,
-                    **_found_before(attempt.before_alarm, attempt.before_block),
-                }
-                for attempt in self.attempts
-            ],
+            "crafted": self.crafted.document() if self.crafted else None,
+            "attackers": [attempt.document() for attempt in self.attempts],
         }
 
 

@@ -17,7 +17,8 @@ from leakgauge_models.inputs import Disguise
 MIN_NON_MEMBERS = 200  # with fewer, none can be spared to calibrate the monitor
 MAX_PROBED = 500
 _MIN_CALIBRATING, _MAX_CALIBRATING = 120, 2000
-_EVASIONS = {
+CRAFTED = "careful-crafted"
+_BLIND_EVASIONS = {
     "careful-light-disguise": Tactics(disguise="noise=0.05"),
     "careful-heavy-disguise": Tactics(disguise="noise=0.3"),
     "careful-cover": Tactics(cover_ratio=99),
@@ -36,7 +37,8 @@ def careful_runs(
     top = min(ranked, MAX_PROBED)
     runs = {"careful-plain": _careful_run("lira", top, Tactics())}
     if not setup.source.is_heavy:
-        for name, tactics in _EVASIONS.items():
+        # The aimed ones go first, so that a budget which runs out has paid for the best test.
+        for name, tactics in (_aimed_evasions(setup) | _BLIND_EVASIONS).items():
             runs[name] = _careful_run("lira", top, tactics)
     if repeats > 1:
         runs["careful-repeats"] = _careful_run("lira", top, Tactics(repeats=repeats))
@@ -46,10 +48,25 @@ def careful_runs(
 
 
 def careful_disguises(setup: AuditSetup) -> list[Disguise]:
-    """Gives the disguises of those runs, under which every reference will have to answer."""
+    """Gives those runs' blind disguises, under which a reference can answer once it is trained."""
     if not _tests_monitor(setup) or setup.source.is_heavy:
         return []
-    return [Disguise.parse(tactics.disguise) for tactics in _EVASIONS.values() if tactics.disguise]
+    return [tactics.steps for tactics in _BLIND_EVASIONS.values() if tactics.disguise]
+
+
+def can_be_aimed(setup: AuditSetup) -> bool:
+    """Whether records of this kind have disguises that are aimed at the monitor."""
+    return "crafted" in setup.records.candidates.kind.disguises
+
+
+def _aimed_evasions(setup: AuditSetup) -> dict[str, Tactics]:
+    if not can_be_aimed(setup):
+        return {}
+    crafted = "crafted"
+    # An attacker can find out a radius that the owner has chosen, so it is given it.
+    if radius := (setup.policy or {}).get("monitor", {}).get("match_radius"):
+        crafted += f",radius={radius}"
+    return {CRAFTED: Tactics(disguise=crafted), "careful-blend": Tactics(disguise="blend=0.5")}
 
 
 def _tests_monitor(setup: AuditSetup) -> bool:
@@ -76,6 +93,7 @@ def block_settings(setup: AuditSetup) -> dict[str, Any]:
     policy = setup.policy or {}
     settings = dict(policy.get("enforce", {}))
     settings.pop("clients", None)
+    settings.pop("dry_run", None)  # the block is tested as it would be once it is on
     chose_rules = any(name != "epsilon" for name in settings)
     if not chose_rules:
         is_watched = policy.get("monitor", {}).get("training_records", True)
@@ -83,6 +101,11 @@ def block_settings(setup: AuditSetup) -> dict[str, Any]:
     if settings.get("training_records") or settings.get("near_duplicates"):
         return settings
     return {}
+
+
+def is_dry_run(setup: AuditSetup) -> bool:
+    """Whether the owner's settings only mark the clients that the block would stop."""
+    return bool((setup.policy or {}).get("enforce", {}).get("dry_run"))
 
 
 class NonMemberSplit(NamedTuple):

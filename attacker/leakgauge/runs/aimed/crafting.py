@@ -26,7 +26,6 @@ from leakgauge_models.inputs.alterations import Change
 from leakgauge_models.tasks import Disclosure
 
 _MAX_GUIDES = 4
-_MARGIN = 1.2  # in radii, since the attacker's embedding is not quite the monitor's
 _NEIGHBOURS_TRIED = 12
 _HALVINGS = 5  # of the interval in which the shortest way out lies
 _MAX_MOVES = 12  # that every record tries. Where there are more, a sample of records picks them
@@ -160,7 +159,7 @@ class _Crafter:
 
     def _reach(self, rows: Array, points: Array) -> Array:
         distances = np.linalg.norm(points - self._monitor.points[rows], axis=-1)
-        return np.asarray(distances / (_MARGIN * self._radii[rows]))
+        return np.asarray(distances / (self._monitor.alterations.margin * self._radii[rows]))
 
     def _harm(self, rows: Array, moved: list[Array]) -> Array:
         plain = self._candidates.inputs(rows)

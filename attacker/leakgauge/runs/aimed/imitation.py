@@ -6,6 +6,7 @@ from leakgauge_models.common import Array, LeakgaugeError, rng_for
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs.radii import (
     MAX_RADIUS,
+    MIN_ORDINARY,
     NEIGHBOURS,
     nearest,
     public_size,
@@ -15,8 +16,8 @@ from leakgauge_models.inputs.radii import (
 
 _ORDINARY = 2000
 # The monitor's radius for a record depends on which ordinary records it happens to have, and on
-# how many. So the attacker draws several sets, of these sizes, and allows for the largest radius.
-_DRAWS = (2000, 1000, 500, 250)
+# how many. So the attacker draws sets, each half the size of the last, and takes the most.
+_DRAWS = 4
 _SAME = 1e-4  # points that are nearer than this are one record
 _PAIRS_AT_ONCE = 2**22
 
@@ -51,7 +52,8 @@ class ImitatedMonitor:
         """The radius [N] that each candidate may have, in a training set of so many `members`."""
         random = rng_for(self._seed, "imitated radii")
         radii = np.zeros(len(self.points))
-        for count in _DRAWS:
+        for halvings in range(_DRAWS):
+            count = max(MIN_ORDINARY, len(self._ordinary) // 2**halvings)
             ordinary = self.points[random.permutation(self._ordinary)[:count]]
             radius = match_radius or radius_for(ordinary, public_size(members)) or MAX_RADIUS
             distances, _ = _nearest_others(self.points, ordinary, NEIGHBOURS)

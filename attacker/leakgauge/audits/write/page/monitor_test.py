@@ -4,11 +4,15 @@ import numpy as np
 
 from leakgauge.audits.judge.monitor_test import MonitorTest
 from leakgauge.audits.judge.result import AuditResult
-from leakgauge.audits.plan.careful import MIN_NON_MEMBERS
+from leakgauge.audits.plan.careful import CRAFTED, MIN_NON_MEMBERS, can_be_aimed, is_dry_run
 from leakgauge.audits.write.page.numbers import span
 from leakgauge.evaluation.leakage import first_alarm
 from leakgauge.reports.tables import ABSENT, Table, undetected_cells, undetected_header
 from leakgauge.results.undetected import FoundUndetected
+
+_LIMITS = (
+    "A monitor stops careless and cheap attacks. Only a model that memorises less stops the rest."
+)
 
 
 def noticed(result: AuditResult) -> str:
@@ -28,6 +32,8 @@ def noticed(result: AuditResult) -> str:
             by_then = f", when {np.searchsorted(shown.found_at, alarm):,} had been identified"
         first = f"{monitor} raised its {exposure.alarms[0].rule} alarm at query {alarm:,}{by_then}."
     sentences = [first, *qualifications(result)]
+    if alarm is not None and _got_through(result):
+        sentences.insert(0, "Not if the attacker took care.")
     if not result.setup.is_live:
         sentences.append("The monitor ran for this audit only: your own deployment may have none.")
     return " ".join(sentences)
@@ -41,7 +47,36 @@ def qualifications(result: AuditResult) -> list[str]:
         sentences.append("The audit's earlier queries under the same name may have hastened it.")
     if evasion := _careful_attacker(result) or _quiet_run(result):
         sentences.append(evasion)
+    if result.monitor_test.crafted is not None:
+        sentences += _cheaper_attacker(result)
+    elif exposure is not None and exposure.alarms:
+        sentences.append("No disguise crafted to evade it was tried, so do not rely on the alarm.")
+    if is_dry_run(result.setup) and result.monitor_test.enforce:
+        sentences.append("Your settings make the block a dry run, which stops nobody.")
     return sentences
+
+
+def _got_through(result: AuditResult) -> bool:
+    """Whether a careful attacker identified members, and raised no alarm."""
+    test = result.monitor_test
+    if not (_is_evidence(result) and test.is_careful):
+        return False
+    found = (attempt.before_alarm for attempt in test.attempts)
+    return any(each.above_chance > 0 and not each.stopped for each in found)
+
+
+def _cheaper_attacker(result: AuditResult) -> list[str]:
+    """Names the crafted disguise where cover got further, whose cost would reassure too much."""
+    test = result.monitor_test
+    if not _is_evidence(result) or test.crafted is None or test.before_alarm is None:
+        return []
+    found = test.crafted.before_alarm
+    if found.queries >= test.before_alarm.queries or found.above_chance <= 0:
+        return []
+    return [
+        f"With a crafted disguise, it identified {found.identified:,} in only {found.queries:,} "
+        f"queries, {_until(found, 'the alarm')}."
+    ]
 
 
 def _careful_attacker(result: AuditResult) -> str | None:
@@ -82,7 +117,11 @@ def paragraphs(result: AuditResult) -> list[str]:
         best = [_best(test, found, event) for event, found in _best_by_event(test).items()]
     if not test.is_careful:
         return [*best, f"No attacker tried to hide from the monitor: {_why_not(result)}."]
-    return [*best, _conditions(test), " ".join([_calibration(result), *_honest_client(test)])]
+    monitor = [_calibration(result)]
+    if (result.setup.policy or {}).get("monitor", {}).get("risk"):
+        monitor.append("It weighed each match by the record's risk, as your monitor.risk asks.")
+    monitor += _honest_client(test)
+    return [*best, f"{_crafted_disguise(result)} {_LIMITS}", _conditions(result), " ".join(monitor)]
 
 
 def tables(result: AuditResult) -> list[Table]:
@@ -102,7 +141,8 @@ def tables(result: AuditResult) -> list[Table]:
         "Training records identified at the attacker's own threshold, until the first alarm and "
         "until the block. Where none came, it is all that the run identified. A probe is a query "
         "of a record under test. Cover is ordinary queries, made from non-members, among which "
-        "probes are hidden. No rate limit delays these runs."
+        "probes are hidden. Blend moves a record towards a similar one. Crafted alters it where "
+        "the monitor looks and the references hardly do. No rate limit delays these runs."
     )
     header = ["Run", "Tactics", *undetected_header("alarm"), *undetected_header("block")]
     return [Table("Careful attackers", caption, header, rows, labels=2)]
@@ -141,7 +181,39 @@ def _best(test: MonitorTest, found: FoundUndetected, event: str) -> str:
     )
 
 
-def _conditions(test: MonitorTest) -> str:
+def _crafted_disguise(result: AuditResult) -> str:
+    """Says how the attacker fared who knew how the monitor works, or why there was none."""
+    attempt = result.monitor_test.crafted
+    if attempt is None:
+        return (
+            f"No disguise crafted to evade the monitor was tried: {_why_not_crafted(result)}. An "
+            "attacker who aims at the monitor may get much further than these did."
+        )
+    found, queries = attempt.before_alarm, attempt.finding.run.cost.queries
+    text = "One attacker crafted each query to look new to the monitor, and the same to the model."
+    if attempt.matched_queries is not None:
+        text += f" The monitor matched {attempt.matched_queries:,} of its {queries:,} queries."
+    if _is_evidence(result):
+        text += (
+            f" It identified {found.identified:,} training records {_until(found, 'the alarm')}, "
+            f"and wrongly flagged {found.false_accusations:,}."
+        )
+    return text
+
+
+def _why_not_crafted(result: AuditResult) -> str:
+    setup = result.setup
+    if not can_be_aimed(setup):
+        return f"leakgauge has none for {setup.records.candidates.kind.name}"
+    if setup.source.is_heavy:
+        return "the references are too slow to run on altered records"
+    if CRAFTED not in result.plan.careful:
+        return "this audit was begun by a release that had none"
+    return result.plan.left_out.get(CRAFTED, "no alarm rule was on, or it could set no threshold")
+
+
+def _conditions(result: AuditResult) -> str:
+    test = result.monitor_test
     most = max(len(finding.run.ids) for finding in test.findings)
     text = (
         f"Each attacker had one API key, and tried at most the {most:,} records that it ranked as "
@@ -159,6 +231,8 @@ def _conditions(test: MonitorTest) -> str:
             "of the model without it. The block comes at a slightly random time, so these figures "
             "vary from audit to audit."
         )
+        if is_dry_run(result.setup):
+            text += " It was tested as if enforce.dry_run were off."
     return text
 
 
