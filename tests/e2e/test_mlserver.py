@@ -1,5 +1,6 @@
 """A real MLServer as the upstream, and the real tritonclient as the caller."""
 
+import httpx
 import joblib
 import numpy as np
 import pandas as pd
@@ -10,7 +11,9 @@ import tritonclient.grpc as triton
 import leakgauge
 from e2e.processes import service
 from helpers import counter
+from leakgauge_service.config import ServiceConfig
 from leakgauge_service.log.query_log import read_entries
+from leakgauge_service.models.loading import open_served
 from owners import features, forest, patients, read_scores, triton_inputs
 from servers import real
 
@@ -20,14 +23,21 @@ TABLE = {"label": "outcome", "id": "patient"}
 
 
 @pytest.fixture(scope="module")
-def mlserver(tmp_path_factory):
-    """Yields its address, its metrics' URL, and the folder with the model and its data."""
+def mlserver_addresses(tmp_path_factory):
+    """Yields its addresses, and the folder with the model and its data."""
     folder = tmp_path_factory.mktemp("mlserver")
     skops.io.dump(model := forest(PATIENTS[::2]), folder / "model.skops")
     PATIENTS[::2].to_csv(folder / "train.csv", index=False)
     PATIENTS[1::2].to_csv(folder / "test.csv", index=False)
     with real.mlserver(model, folder) as addresses:
-        yield addresses["grpc"], f"http://{addresses['metrics']}/metrics", folder
+        yield addresses, folder
+
+
+@pytest.fixture(scope="module")
+def mlserver(mlserver_addresses):
+    """Gives its gRPC address, its metrics' URL, and that folder."""
+    addresses, folder = mlserver_addresses
+    return addresses["grpc"], f"http://{addresses['metrics']}/metrics", folder
 
 
 def answered(metrics_url):
@@ -86,3 +96,56 @@ def test_attack_and_audit_query_it_directly(mlserver, tmp_path):
     made = leakgauge.audit(f"{upstream}/clinic", out=tmp_path / "audit", **files, **quick, **TABLE)
     assert made.figures["leakage_detected"]
     assert "not observed" in made.figures["summary"]["Would you have noticed?"][0]
+
+
+@pytest.mark.parametrize("wire", ["http", "grpc"])
+def test_all_fields_give_mlservers_own_replies(mlserver_addresses, serve, wire):
+    addresses, folder = mlserver_addresses
+    route = "/v2/models/clinic/infer"
+    direct = f"http://{addresses['http']}{route}"
+    address = direct if wire == "http" else f"{addresses['grpc']}/clinic"
+    settings = {
+        "members": str(folder / "train.csv"),
+        "table": TABLE,
+        "http": "127.0.0.1:0",
+        "upstream": {"address": address, "pass_fields": "all"},
+    }
+    served = open_served(None, ServiceConfig.checked(settings))
+    running = serve(served.model, served.training_set, **settings)
+    rows = features(PATIENTS)[:40]
+    for outputs in ([], ["predict_proba"], ["predict_proba", "predict"]):
+        if wire == "http":
+            body = {"id": "mine", "parameters": {"content_type": "pd"}, "inputs": json_inputs(rows)}
+            if outputs:
+                body["outputs"] = [{"name": name} for name in outputs]
+            ours, theirs = (
+                httpx.post(url, json=body) for url in (running.http_url + route, direct)
+            )
+            assert theirs.is_success and ours.json() == theirs.json()
+            continue
+        replies = []
+        for target in (running.address, addresses["grpc"]):
+            with triton.InferenceServerClient(target) as client:
+                wanted = [triton.InferRequestedOutput(name) for name in outputs]
+                reply = client.infer(
+                    "clinic",
+                    triton_inputs(rows),
+                    outputs=wanted,
+                    request_id="mine",
+                    parameters={"content_type": "pd"},
+                )
+            replies.append(reply.get_response())
+        assert replies[0] == replies[1]
+
+
+def json_inputs(rows):
+    inputs = []
+    for name, column in rows.items():
+        entry = {"name": name, "shape": [len(rows), 1]}
+        if pd.api.types.is_numeric_dtype(column):
+            entry |= {"datatype": "FP64", "data": column.astype(float).fillna(0).tolist()}
+        else:
+            entry |= {"datatype": "BYTES", "data": column.tolist()}
+            entry["parameters"] = {"content_type": "str"}
+        inputs.append(entry)
+    return inputs

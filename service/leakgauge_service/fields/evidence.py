@@ -12,9 +12,9 @@ from leakgauge_models.tasks import Disclosure
 from leakgauge_service.fields.samples import Batch
 
 MAX_BANDS = 3  # for one label: enough for "approve", "refer" and "decline"
-# Fewer different rows than these could lie apart, or share their runner-up, by chance.
-_ROWS_A_BAND = 4
-_ROWS_A_RUNNER_UP = 8
+_ENOUGH_SURPRISE = 14  # a chance of about one in a million
+_MAX_ROWS = 64  # that are counted for one value and label
+_GROWTH_BETWEEN_CHECKS = 1.02  # of the rows seen, so that a long-lived service seldom checks
 _MAX_COLUMNS = 16  # with more classes, only the highest score is followed
 _MAX_VALUES = 4096
 
@@ -27,6 +27,7 @@ class HiddenRow:
     label: int
     scores: Array | None  # None if the upstream gives only labels
     hidden_classes: Array  # the columns whose order the policy hides, the likeliest first
+    runner_up: int | None = None  # the first of those, unless it ties with the second
 
 
 def hidden_rows(
@@ -43,18 +44,20 @@ def hidden_rows(
         ]
 
     scores = softmax(outputs, axis=1)
-    if scores.shape[1] > _MAX_COLUMNS:
-        scores = scores.max(axis=1, keepdims=True)
+    highest = scores.max(axis=1, keepdims=True)
+    scores = highest if scores.shape[1] > _MAX_COLUMNS else np.hstack([scores, highest])
     is_hidden = policy.shares(outputs) == 0
     rows = []
     for place, order in enumerate(np.argsort(-outputs, axis=1, kind="stable")):
         hidden = order[1:][is_hidden[place, order[1:]]]
+        is_clear = len(hidden) > 1 and outputs[place, hidden[0]] > outputs[place, hidden[1]]
         rows.append(
             HiddenRow(
                 identities[place],
                 int(order[0]),
                 None if model.kind == "labels" else scores[place],
                 hidden if len(hidden) > 1 else no_classes,  # one class alone has no order
+                int(hidden[0]) if is_clear else None,
             )
         )
     return rows
@@ -66,76 +69,125 @@ class _Seen:
 
     lowest: Array | None
     highest: Array | None
-    rows: set[int] = field(default_factory=set)  # only as many as the checks ask for
-    runners_up: set[int] = field(default_factory=set)  # the likeliest hidden class of each
+    rows: set[int] = field(default_factory=set)
+    ranked_rows: int = 0  # those of them that had a runner-up
+    runners_up: set[int] = field(default_factory=set)
 
 
 class Evidence:
-    """Keeps the range of scores that came with each value of a field, for each label."""
+    """Keeps the range of scores that came with each value of a field, for each label.
+
+    A field that is a band of the score has values whose ranges do not overlap. Those of reason
+    codes do, but may fail to by chance while few rows have been seen. So an objection also needs
+    the split to be unlikely by chance.
+    """
 
     def __init__(self) -> None:
-        self._by_label: dict[int, dict[Hashable, _Seen]] = {}
-        self._unchecked = set[int]()
-        self._size = 0
+        self._seen: dict[tuple[int, Hashable], _Seen] = {}
+        self._changed_labels = set[int]()
+        self._rows = 0
+        self._rows_at_last_check = 0
 
     def add(self, value: Hashable, row: HiddenRow) -> None:
-        values = self._by_label.setdefault(row.label, {})
-        if value not in values:
-            if self._size == _MAX_VALUES:
+        seen = self._seen.get((row.label, value))
+        if seen is None:
+            if len(self._seen) == _MAX_VALUES:
                 return
-            self._size += 1
-            values[value] = _Seen(row.scores, row.scores)
-        seen = values[value]
+            seen = self._seen[row.label, value] = _Seen(row.scores, row.scores)
         if row.scores is not None and seen.lowest is not None and seen.highest is not None:
             seen.lowest = np.minimum(seen.lowest, row.scores)
             seen.highest = np.maximum(seen.highest, row.scores)
-        if len(seen.rows) < _ROWS_A_RUNNER_UP:
+        if row.runner_up is not None:
+            seen.runners_up.add(row.runner_up)
+        # Wider ranges can only overlap more, so only a new row calls for another check.
+        if len(seen.rows) < _MAX_ROWS and row.identity not in seen.rows:
             seen.rows.add(row.identity)
-        if len(row.hidden_classes) and len(seen.runners_up) < 2:
-            seen.runners_up.add(int(row.hidden_classes[0]))
-        self._unchecked.add(row.label)
+            seen.ranked_rows += row.runner_up is not None
+            self._rows += 1
+            self._changed_labels.add(row.label)
 
     def objection(self) -> str | None:
         """Says what the field gives away, if the rows added since the last call show anything."""
-        while self._unchecked:
-            values = list(self._by_label[self._unchecked.pop()].values())
-            if values[0].lowest is None:
-                if len(values) > MAX_BANDS:
-                    return (
-                        f"it has more than {MAX_BANDS} values for one label, and the proxy reads "
-                        "no scores to check them against"
-                    )
-            elif _most_bands(values) > MAX_BANDS:
-                return f"it cuts the scores of one label into more than {MAX_BANDS} bands"
-            elif _tells_runner_up(values):
-                return "it tells which of the hidden classes is the likeliest"
+        if self._rows <= self._rows_at_last_check * _GROWTH_BETWEEN_CHECKS:
+            return None
+        self._rows_at_last_check = self._rows
+        changed, self._changed_labels = self._changed_labels, set()
+        labels = np.array([label for label, _ in self._seen])
+        values = list(self._seen.values())
+        crowded = [label for label in changed if (labels == label).sum() > MAX_BANDS]
+        if values[0].lowest is None and crowded:
+            return (
+                f"it has more than {MAX_BANDS} values for one label, and the proxy reads no scores "
+                "to check them against"
+            )
+        if values[0].lowest is not None and self._has_bands(labels, crowded):
+            return f"it cuts the scores of one label into more than {MAX_BANDS} bands"
+        if _tells_runner_up(labels, values):
+            return "it tells which of the hidden classes is the likeliest"
         return None
 
+    def _has_bands(self, labels: Array, crowded: list[int]) -> bool:
+        """Looks for bands in all rows together, where they show sooner, and in each label's."""
+        if not crowded:
+            return False
+        lowest = np.array([seen.lowest for seen in self._seen.values()])  # [values, scores]
+        highest = np.array([seen.highest for seen in self._seen.values()])
+        rows = np.array([len(seen.rows) for seen in self._seen.values()])
+        numbers: dict[Hashable, int] = {}
+        value = np.array([numbers.setdefault(key, len(numbers)) for _, key in self._seen])
+        for low, high in zip(lowest.T, highest.T, strict=True):
+            for chosen in (np.full(len(labels), True), *(labels == label for label in crowded)):
+                band, surprise = _bands(value[chosen], low[chosen], high[chosen], rows[chosen])
+                most = max(len(set(band[labels[chosen] == label])) for label in crowded)
+                if most > MAX_BANDS and surprise > _ENOUGH_SURPRISE:
+                    return True
+        return False
 
-def _most_bands(values: list[_Seen]) -> int:
-    """Counts the bands of each class's score, and returns the highest count."""
-    if len(values) <= MAX_BANDS:
-        return len(values)
-    lowest = np.array([seen.lowest for seen in values])  # [values, classes]
-    highest = np.array([seen.highest for seen in values])
-    rows = np.array([len(seen.rows) for seen in values])
-    return max(_bands(low, high, rows) for low, high in zip(lowest.T, highest.T, strict=True))
 
+def _bands(value: Array, lowest: Array, highest: Array, rows: Array) -> tuple[Array, float]:
+    """Groups ranges into bands that do not overlap. Ranges of the same `value` count as one.
 
-def _bands(lowest: Array, highest: Array, rows: Array) -> int:
-    """Counts the groups of ranges that overlap no other group, and that have enough rows."""
-    order = np.lexsort((highest, lowest))
-    lowest, highest = lowest[order], highest[order]
-    reached = np.maximum.accumulate(highest)[:-1]
+    Returns each range's band, and how surprising the split is beyond its largest bands.
+    """
+    _, value = np.unique(value, return_inverse=True)
+    low = np.full(value.max() + 1, np.inf)
+    high = -low
+    np.minimum.at(low, value, lowest)
+    np.maximum.at(high, value, highest)
+    order = np.lexsort((high, low))
+    low, high = low[order], high[order]
+    reached = np.maximum.accumulate(high)[:-1]
     # An upstream may round its scores, so two bands can share the score at which they meet.
-    only_touches = (lowest[1:] == reached) & (highest[1:] > reached) & (lowest[:-1] < reached)
-    band = np.cumsum([False, *((lowest[1:] > reached) | only_touches)])
-    return int((np.bincount(band, rows[order]) >= _ROWS_A_BAND).sum())
+    only_touches = (low[1:] == reached) & (high[1:] > reached) & (low[:-1] < reached)
+    band = np.zeros(len(order), int)
+    band[order[1:]] = np.cumsum((low[1:] > reached) | only_touches)
+
+    band_rows = np.bincount(band[value], rows)
+    repeats = band_rows - np.bincount(band)
+    # A decision may set those apart, and reason codes may come with only one of its outcomes.
+    rest = np.argsort(-repeats)[MAX_BANDS - 1 :]
+    return band[value], _surprise(band_rows[rest], repeats[rest])
 
 
-def _tells_runner_up(values: list[_Seen]) -> bool:
-    """Whether each value always came with one runner-up, and common ones with different ones."""
+def _surprise(rows: Array, repeats: Array) -> float:
+    """Returns -log of the chance that each repeat of a value falls in the group of its first row.
+
+    The arrays give each group's rows, and how many of those repeat a value of an earlier one.
+    """
+    return float(-(repeats * np.log(rows / rows.sum())).sum())
+
+
+def _tells_runner_up(labels: Array, values: list[_Seen]) -> bool:
+    """Whether each value always came with one runner-up, more often than chance explains."""
     if any(len(seen.runners_up) > 1 for seen in values):
         return False
-    common = [seen for seen in values if len(seen.rows) >= _ROWS_A_RUNNER_UP]
-    return len({column for seen in common for column in seen.runners_up}) > 1
+    groups: dict[int, dict[int, list[int]]] = {}
+    for label, seen in zip(labels.tolist(), values, strict=True):
+        if seen.ranked_rows:
+            (runner_up,) = seen.runners_up
+            groups.setdefault(label, {}).setdefault(runner_up, []).append(seen.ranked_rows)
+    surprise = 0.0
+    for of_label in groups.values():
+        rows = np.array([sum(counts) for counts in of_label.values()])
+        surprise += _surprise(rows, rows - [len(counts) for counts in of_label.values()])
+    return surprise > _ENOUGH_SURPRISE

@@ -105,7 +105,7 @@ class ReplyFields:
         for reply in relay.replies:
             for path in self._withheld.new_among(self._withheld_in(reply.document)):
                 remedy = ""
-                if can_be_listed(path):
+                if self._can_be_listed(path):
                     remedy = (
                         f" To pass it, put under [upstream]: {setting_for(self._listed, [path])}"
                     )
@@ -172,6 +172,11 @@ class ReplyFields:
         path = upstream.reader.path if name == upstream.output else upstream.paths[name]
         return settled(path, self.examples[0].document)
 
+    def _can_be_listed(self, path: JsonPath) -> bool:
+        if len(path) == 1 and path[0] in self._known_outputs:
+            return can_be_listed(tuple(str(path[0]).split(".")))
+        return can_be_listed(path)
+
     def _path_of(self, text: str) -> JsonPath:
         """Reads a listed path. An output's own name may have dots in it."""
         if text in self._known_outputs:
@@ -184,9 +189,11 @@ class ReplyFields:
 
     @cached_property
     def tests(self) -> list[Batch]:
-        """The replies to all test predictions, which are many only under a policy."""
+        """The replies to all test predictions, which are many only where fields are judged."""
         tests = [*self.examples, *self._repeated, *self.sampler.of_lone_rows()]
-        return tests if self.policy.is_full else tests + self.sampler.of_mixed_rows()
+        if WHOLE in self.paths:
+            return tests
+        return tests + self.sampler.of_mixed_rows()
 
     @cached_property
     def _form(self) -> ReplyForm:
@@ -260,7 +267,7 @@ class ReplyFields:
         if not withheld:
             return []
         notes = [withheld_note(withheld)]
-        passable = [path for path in withheld[:MAX_NAMES] if can_be_listed(path)]
+        passable = [path for path in withheld[:MAX_NAMES] if self._can_be_listed(path)]
         if not self.policy.is_full:
             harmful = [path for path in passable if self._guard_of(path).objection]
             passable = [path for path in passable if path not in harmful]

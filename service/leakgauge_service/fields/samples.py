@@ -81,7 +81,7 @@ class Sampler:
         return [batch for row in rows for batch in self.replies_to(row[None])]
 
     def of_mixed_rows(self) -> list[Batch]:
-        """Sends rows that each mix two examples' cells.
+        """Sends rows that each mix two examples' cells, in batches and alone.
 
         The examples are training records, so their scores may all be near 0 or 1. These rows'
         scores lie between too. An upstream may refuse a mixture, which is then left out.
@@ -95,5 +95,6 @@ class Sampler:
             first, second = example[random.integers(len(example), size=(2, _ROWS_AT_ONCE))]
             mixed = np.where(random.random(first.shape) < 0.5, first, second)
             with suppress(InputsRefused, UpstreamError):
-                batches += self.replies_to(mixed)
+                batches += self.replies_to(mixed[1:])
+                batches += self.replies_to(mixed[:1])
         return batches

@@ -48,7 +48,7 @@ class IdReader:
             is_wanted = has_room and self._is_wanted(key) and _is_place_for_id(path, rows_at)
             if is_wanted and is_id(value):
                 relay.ids[path] = ids.of(key, value)
-            elif is_wanted and isinstance(value, list) and len(value) == count:
+            elif is_wanted and _is_id_for_each_row(value, count):
                 relay.id_lists[path] = [ids.of(key, item) for item in value]
             elif value is not None:
                 dropped.append(path)
@@ -73,6 +73,10 @@ class IdReader:
         if _loosely(key) in self._loose_columns:
             return False
         return self._passes_all or key in self._listed_keys
+
+
+def _is_id_for_each_row(value: Any, rows: int) -> bool:
+    return isinstance(value, list) and len(value) == rows and all(map(is_id, value))
 
 
 def _loosely(key: str) -> str:

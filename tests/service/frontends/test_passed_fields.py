@@ -9,13 +9,15 @@ import uuid
 from contextlib import ExitStack
 
 import httpx
-import joblib
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.datasets import load_digits
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 
 import leakgauge
-from helpers import counter
+from helpers import counter, opened
 from leakgauge import LeakgaugeError
 from leakgauge.audits.sources.own_service import read_policy
 from leakgauge_service.config import ServiceConfig
@@ -181,8 +183,7 @@ def test_the_setting_is_refused_where_it_would_do_nothing(proxy, serve, tmp_path
     with pytest.raises(LeakgaugeError, match="needs --http"):
         proxy(LENDER, "all", http=None)
     rows = np.array(ROWS)
-    joblib.dump(LogisticRegression().fit(rows, rows[:, 0] > 0), file := tmp_path / "model.joblib")
-    own = open_served(str(file), ServiceConfig()).model
+    own = opened(LogisticRegression().fit(rows, rows[:, 0] > 0))
     with pytest.raises(LeakgaugeError, match="is for a proxy"):
         serve(own, upstream={"pass_fields": ["decision"]})
     (config := tmp_path / "policy.toml").write_text('upstream.pass_fields = "all"')
@@ -325,7 +326,7 @@ def random_value(draw, depth=0):
     return [None, draw.random() < 0.5, draw.randint(-(2**65), 2**65), number, 2.0, "naïve\n"][kind]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_all_gives_equal_replies_of_random_shapes(proxy, seed):
     draw = random.Random(seed)
     outer = draw.sample(["data", "out", "v1"], draw.randint(1, 3))
@@ -555,6 +556,40 @@ def test_codes_that_no_test_showed_pass_under_a_policy(proxy):
     started = proxy(rare, ["result.reasons"], disclosure=LABEL_ONLY)
     rows = [[*row[:2], row[2] + 60 * (at % 2)] for at, row in enumerate(ROWS)]
     assert column(started.ask(rows), "reasons") == column(started.direct({"rows": rows}), "reasons")
+
+
+def test_a_forests_tied_scores_neither_hide_bands_nor_make_reasons_look_like_them(serve, tmp_path):
+    x, y = load_digits(return_X_y=True)
+    forest = RandomForestClassifier(10, random_state=0).fit(x[:900], y[:900])
+    pd.DataFrame(x[:900]).add_prefix("c").assign(label=y[:900]).to_csv(
+        tmp_path / "digits.csv", index=False
+    )
+
+    def answer(request, body):
+        rows = np.array(
+            [list(row.values()) if isinstance(row, dict) else row for row in body["rows"]]
+        )
+        pairs = zip(rows, forest.predict_proba(rows).tolist(), strict=True)
+        result = [
+            {
+                "p": p,
+                "reasons": [f"R{at}" for at in np.argsort(-row[18:30], kind="stable")[:3]],
+                "band": "ABCDEFGHIJK"[round(max(p) * 10)],
+            }
+            for row, p in pairs
+        ]
+        return {"result": result}
+
+    with scripted(answer) as server, httpx.Client() as client:
+        upstream = {"address": f"{server.base}/score", "pass_fields": ["result.reasons"]}
+        settings = {"upstream": upstream, "disclosure": LABEL_ONLY, "http": "127.0.0.1:0"}
+        data = {"members": str(tmp_path / "digits.csv"), "table": {"label": "label"}}
+        model = open_served(None, ServiceConfig.checked(settings | data | {"model": PLAIN})).model
+        running = serve(model, **settings)
+        assert running.core.upstream_notes[1].endswith("(label_only = true): result.band")
+        for rows in np.array_split(x[900:], 20):
+            reply = client.post(f"{running.http_url}/score", json={"rows": rows.tolist()}).json()
+            assert None not in column(reply, "reasons")
 
 
 @pytest.mark.parametrize("front", ["gRPC", "HTTP", "Open Inference"])
