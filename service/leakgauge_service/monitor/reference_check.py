@@ -24,7 +24,7 @@ _HARDEST_SHARE = 0.25  # of the candidates. Training hardly changes the fit of t
 _LEAST_RATIO = 0.5
 _MOST_RATIO = 1.5
 _CLEAR_DEVIATIONS = 3.5
-_TRIFLE = 0.005  # of likelihood
+_TRIFLE = 0.01  # of the references' fit of their members
 _REMEDY = "Audit this model with its whole training set, and give that audit's folder."
 
 
@@ -44,11 +44,12 @@ def require_like_model(references: StoredReferences, model: Model, member: Array
         other_gains = _model_fits(model, references.candidates, others) - fit_if_out[others]
     model_gains -= other_gains.mean()
     reference_gains = (fit_if_in - fit_if_out)[members]
+    trifle = _TRIFLE * fit_if_in[members].mean()
     spread = np.average(fits, axis=1, weights=references.trained).std(ddof=1)
 
     def is_clearly_positive(differences: Array) -> bool:
         sampling = differences.var() / len(members) + other_gains.var() / len(other_gains)
-        allowed = _CLEAR_DEVIATIONS * math.sqrt(sampling + spread**2) + _TRIFLE
+        allowed = _CLEAR_DEVIATIONS * math.sqrt(sampling + spread**2) + trifle
         return bool(differences.mean() > allowed)
 
     if is_clearly_positive(model_gains - _MOST_RATIO * reference_gains):

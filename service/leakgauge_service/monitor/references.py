@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from pydantic import ConfigDict
 
-from leakgauge_models.common import Array, LeakgaugeError, digest, read_arrays, rng_for
-from leakgauge_models.common.settings import read_document
+from leakgauge_models.common import Array, LeakgaugeError, Settings, digest, read_arrays, rng_for
 from leakgauge_models.common.storage import DamagedFile
 from leakgauge_models.data import Dataset, load_data
 from leakgauge_models.tasks import Disclosure, Task
@@ -25,6 +25,38 @@ _AUDITS_REPORT = "report.json"
 _RUN_AGAIN = "Run the `leakgauge audit` or `leakgauge rank` that made it again."
 
 
+class _PartOfReport(Settings):
+    """Some keys of an audit's report.json. Those with defaults are missing from older files."""
+
+    model_config = ConfigDict(extra="ignore")
+
+
+class _Share(_PartOfReport):
+    value: float | None
+    low: float | None
+
+
+class Finding(_PartOfReport):
+    """The share of the members that an audit identified, at the false-positive rate `aim`."""
+
+    tpr: _Share
+    aim: float = 1.0  # where it is not known, nothing follows from the share
+
+
+class _Fit(_PartOfReport):
+    fits: bool
+
+
+class _ReferencesOfReport(_PartOfReport):
+    matched: bool  # whether they were trained as the model was
+    fit: _Fit | None = None  # for others, whether they answer as it does
+
+
+class _Report(_PartOfReport):
+    references: _ReferencesOfReport
+    finding: Finding | None
+
+
 @dataclass(frozen=True)
 class StoredReferences:
     """Each reference's signal for each candidate. The arrays are [references, N], but `rounds`."""
@@ -35,12 +67,15 @@ class StoredReferences:
     trained: Array
     rounds: Array  # [references]. In each round, every candidate is both IN and OUT
     were_chosen_by_replies: bool  # whether an audit picked their family to suit the model
+    finding: Finding | None  # where they are an audit's
 
 
 def read_references(folder: Path) -> StoredReferences:
     """Opens a REFS folder, or the one inside an audit's folder."""
+    finding = None
     if not (folder / MANIFEST_FILE).is_file():
-        folder = _references_of_audit(folder)
+        finding = _report_of_audit(folder).finding
+        folder = folder / _IN_AN_AUDIT
     manifest = StoredManifest.read(folder / MANIFEST_FILE)
     round_size = round_size_for(manifest.share or 0.5)
     round_count = 2 * manifest.pairs // round_size
@@ -65,11 +100,12 @@ def read_references(folder: Path) -> StoredReferences:
         trained=np.stack(trained),
         rounds=np.arange(len(signals)) // round_size,
         were_chosen_by_replies=isinstance(recipe, ExternalRecipe) and recipe.kind == "family",
+        finding=finding,
     )
 
 
-def _references_of_audit(folder: Path) -> Path:
-    """Finds an audit's references, and refuses those that it did not find to be like the model."""
+def _report_of_audit(folder: Path) -> _Report:
+    """Reads an audit's report, and refuses one that had no references like the model."""
     if not (folder / _IN_AN_AUDIT / MANIFEST_FILE).is_file():
         raise LeakgaugeError(
             f"{folder} holds no references. Give a folder that `leakgauge rank` wrote, or that of "
@@ -77,19 +113,14 @@ def _references_of_audit(folder: Path) -> Path:
         )
     if not (folder / _AUDITS_REPORT).is_file():
         raise LeakgaugeError(f"The audit in {folder} has not finished. Run it again.")
-    described = read_document(folder / _AUDITS_REPORT).get("references")
-    if not isinstance(described, dict):
-        raise LeakgaugeError(
-            f"{folder / _AUDITS_REPORT} is not the report of an audit. To use the references "
-            f"beside it, give {folder / _IN_AN_AUDIT}."
-        )
-    fit = described.get("fit")
-    if not (described.get("matched") or (isinstance(fit, dict) and fit.get("fits"))):
+    report = _Report.read(folder / _AUDITS_REPORT)
+    fit = report.references.fit
+    if not (report.references.matched or (fit is not None and fit.fits)):
         raise LeakgaugeError(
             f"The audit in {folder} had no references that are like the model, so their risks "
             "could be far too low. Its page says how to get better ones. Do that, and audit again."
         )
-    return folder / _IN_AN_AUDIT
+    return report
 
 
 def _read_one(

@@ -22,9 +22,11 @@ from leakgauge_service.monitor.training_records import hashed
 # of the candidates, that is 0.2% of them all.
 _USUAL_FPR = 0.01
 _RANKED_FPR = 0.002
+_MIN_FALSE_FLAGS = 3  # a threshold that fewer non-members set can be far too high by luck
 _MAX_UNKNOWN_SHARE = 0.05  # of the training records, that the references may lack
 _UNKNOWN_RISK = 1.0
 _DECIMALS = 3
+_MOST_SHORTFALL = 2  # an audit may identify this many times what the risks foretell
 _MIN_NON_MEMBER_SHARE = 0.02  # of the candidates. With fewer, they are the training set itself
 
 
@@ -83,10 +85,12 @@ def _risks_from(folder: Path, model: Model, training_set: Dataset) -> Risks:
         )
     member = np.isin(hashes, trained_on)
     require_like_model(references, model, member)
+    by_candidate = _risks_of_candidates(references).round(_DECIMALS)
+    _require_as_high_as_audit(references, by_candidate)
 
     distinct, places = np.unique(hashes, return_inverse=True)
     values = np.zeros(len(distinct))
-    np.maximum.at(values, places, _risks_of_candidates(references).round(_DECIMALS))
+    np.maximum.at(values, places, by_candidate)
     description = f"from {len(references.signals)} references in {folder}"
     if len(unknown):
         description += f", which lack {len(unknown):,} training records; each of those counts as 1"
@@ -142,8 +146,26 @@ def _rehearsed(references: StoredReferences, unit: Array | None) -> Array:
         return risk.if_member
 
     strict = at(_RANKED_FPR)
-    shared = max(0.0, (at(_USUAL_FPR).mean() - strict.mean()) / (1 - strict.mean()))
+    non_members = len(strict) * (~references.trained).mean()
+    usual = at(max(_USUAL_FPR, _MIN_FALSE_FLAGS / non_members))
+    shared = max(0.0, (usual.mean() - strict.mean()) / (1 - strict.mean()))
     return np.asarray(strict + shared * (1 - strict))
+
+
+def _require_as_high_as_audit(references: StoredReferences, risks: Array) -> None:
+    """Refuses risks [N] that the audit's own attack on the model has shown to be far too low."""
+    finding, persons = references.finding, references.candidates.persons
+    if finding is None or finding.tpr.value is None or finding.tpr.low is None:
+        return
+    foretold = float(risks.sum()) / len(risks if persons is None else np.unique(persons))
+    # At k times the false-positive rate, an attack identifies at most k times the members.
+    allowed = foretold * max(1.0, finding.aim / _USUAL_FPR)
+    if finding.tpr.low > allowed and finding.tpr.value > _MOST_SHORTFALL * allowed:
+        raise LeakgaugeError(
+            f"The audit identified {finding.tpr.value:.0%} of the members, and its references "
+            f"foretell only {foretold:.0%}, so their risks would be too low. Audit again with more "
+            "--pairs, or give your own training with --trainer."
+        )
 
 
 def _privacy_fault(references: StoredReferences, member: Array) -> str | None:

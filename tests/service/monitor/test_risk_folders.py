@@ -179,6 +179,12 @@ def _unmatched(folder):
     (folder / "report.json").write_text(json.dumps(figures))
 
 
+def _with_a_stronger_attack(folder):
+    figures = json.loads((folder / "report.json").read_text())
+    figures["finding"]["tpr"] = {"value": 0.95, "low": 0.9}
+    (folder / "report.json").write_text(json.dumps(figures))
+
+
 def _overwritten(folder):
     models = folder / "references/models"
     shutil.copy(models / "pair000a.safetensors", models / "pair001a.safetensors")
@@ -196,6 +202,7 @@ def _with_one_pair(folder):
         (lambda folder: (folder / "report.json").unlink(), "has not finished"),
         (lambda folder: (folder / "references/models/pair001b.safetensors").unlink(), "missing"),
         (_unmatched, "no references that are like the model"),
+        (_with_a_stronger_attack, "identified 95% of the members"),
         (_overwritten, "out of date"),
         (_with_one_pair, "--pairs 2 or more"),
     ],
