@@ -217,7 +217,7 @@ class ExposureRequest(_message.Message):
     def __init__(self, client: _Optional[str] = ..., run: _Optional[str] = ...) -> None: ...
 
 class ExposureResponse(_message.Message):
-    __slots__ = ("queries", "requests", "refusals", "near_duplicates", "training_record_hits", "alarms", "rules", "earlier_queries", "training_record_near_matches", "blocks", "tokens")
+    __slots__ = ("queries", "requests", "refusals", "near_duplicates", "training_record_hits", "alarms", "rules", "earlier_queries", "training_record_near_matches", "blocks", "tokens", "members_exposed")
     QUERIES_FIELD_NUMBER: _ClassVar[int]
     REQUESTS_FIELD_NUMBER: _ClassVar[int]
     REFUSALS_FIELD_NUMBER: _ClassVar[int]
@@ -229,6 +229,7 @@ class ExposureResponse(_message.Message):
     TRAINING_RECORD_NEAR_MATCHES_FIELD_NUMBER: _ClassVar[int]
     BLOCKS_FIELD_NUMBER: _ClassVar[int]
     TOKENS_FIELD_NUMBER: _ClassVar[int]
+    MEMBERS_EXPOSED_FIELD_NUMBER: _ClassVar[int]
     queries: int
     requests: int
     refusals: int
@@ -240,7 +241,8 @@ class ExposureResponse(_message.Message):
     training_record_near_matches: int
     blocks: _containers.RepeatedCompositeFieldContainer[Alarm]
     tokens: int
-    def __init__(self, queries: _Optional[int] = ..., requests: _Optional[int] = ..., refusals: _Optional[int] = ..., near_duplicates: _Optional[int] = ..., training_record_hits: _Optional[int] = ..., alarms: _Optional[_Iterable[_Union[Alarm, _Mapping]]] = ..., rules: _Optional[_Iterable[str]] = ..., earlier_queries: _Optional[int] = ..., training_record_near_matches: _Optional[int] = ..., blocks: _Optional[_Iterable[_Union[Alarm, _Mapping]]] = ..., tokens: _Optional[int] = ...) -> None: ...
+    members_exposed: float
+    def __init__(self, queries: _Optional[int] = ..., requests: _Optional[int] = ..., refusals: _Optional[int] = ..., near_duplicates: _Optional[int] = ..., training_record_hits: _Optional[int] = ..., alarms: _Optional[_Iterable[_Union[Alarm, _Mapping]]] = ..., rules: _Optional[_Iterable[str]] = ..., earlier_queries: _Optional[int] = ..., training_record_near_matches: _Optional[int] = ..., blocks: _Optional[_Iterable[_Union[Alarm, _Mapping]]] = ..., tokens: _Optional[int] = ..., members_exposed: _Optional[float] = ...) -> None: ...
 
 class Alarm(_message.Message):
     __slots__ = ("rule", "query_number")

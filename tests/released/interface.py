@@ -128,12 +128,13 @@ def _protobuf():
 
 
 def _monitoring():
-    metrics = Metrics([], [])
+    metrics = Metrics([], [], members_exposed=lambda: {"someone": 1.0})
     labels = {
         metric._name: ",".join(metric._labelnames)
         for metric in vars(metrics).values()
         if hasattr(metric, "_labelnames")
     }
+    labels |= {metric.name: ",".join(metric.samples[0].labels) for metric in metrics.collect()}
     for line in generate_latest(metrics.registry).decode().splitlines():
         if line.startswith("# TYPE leakgauge_"):
             name, metric_type = line.split()[2:]

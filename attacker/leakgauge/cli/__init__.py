@@ -52,7 +52,7 @@ def demo(*, out: Path, seed: int, keep_serving: bool) -> None:
     ports = []
     if keep_serving:
         ports = ["--listen", "127.0.0.1:50051", "--metrics", "127.0.0.1:9464"]
-    with running_demo(out, seed, True, *ports) as (demo_report, service):
+    with running_demo(out, seed, True, *ports, weighs_risk=keep_serving) as (demo_report, service):
         print_report(demo_report)
         if keep_serving:
             print(f"\nServing {service.address}, with metrics at {service.metrics_url}")

@@ -69,7 +69,7 @@ _SERVICE_CONFIG = """\
 volume = "5000/hour"
 ordinary_data = "fashion-mnist:auxiliary"
 all_clients = false  # each run stands for an attacker who comes alone
-
+{risk}
 [enforce.clients.blocked]
 near_duplicates = true
 training_records = true
@@ -78,6 +78,7 @@ training_records = true
 near_duplicates = true
 training_records = true
 """
+_RISK = 'risk = "references"\n'
 _MARKER = ".leakgauge-demo"
 
 
@@ -96,9 +97,12 @@ def demo(out: Path | str = "leakgauge-demo", *, seed: int = 0, progress: bool = 
 
 @contextmanager
 def running_demo(
-    out: Path, seed: int, progress: bool, *service_arguments: str
+    out: Path, seed: int, progress: bool, *service_arguments: str, weighs_risk: bool = False
 ) -> Iterator[tuple[Report, Service]]:
-    """Runs the demo, and yields its report while the service still runs."""
+    """Runs the demo, and yields its report while the service still runs.
+
+    With `weighs_risk`, the monitor takes risks from the references, and so counts members exposed.
+    """
     target = out / "target"
     require_folder(out)
     if not (out / _MARKER).exists() and out.exists() and any(out.iterdir()):
@@ -110,7 +114,7 @@ def running_demo(
         remove_files(_earlier_files(out), out)
         _train(out, seed, progress)
         config = out / "service.toml"
-        write_text(config, _SERVICE_CONFIG)
+        write_text(config, _SERVICE_CONFIG.format(risk=_RISK if weighs_risk else ""))
         with ExitStack() as stack:
             with stage("Starting the service", progress, announced=False):
                 service = stack.enter_context(

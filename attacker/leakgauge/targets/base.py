@@ -124,6 +124,7 @@ class Exposure(Settings):
     training_record_near_matches: int | None = None  # None from a release that did not count them
     blocks: tuple[Alarm, ...] = ()  # each with the last query that was answered before it
     tokens: int = 0  # at a language model
+    members_exposed: float | None = None  # None from a service with no monitor.risk
 
 
 def new_tag() -> str:

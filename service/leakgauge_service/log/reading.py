@@ -35,6 +35,7 @@ _EVENTS = {
     "blocks": f"""SELECT block, through FROM {_NUMBERED}
                   WHERE block != '' AND block NOT LIKE '{WOULD_BLOCK}%'""",
 }
+_EXPOSED = f"SELECT ROUND(TOTAL(members_exposed), 3) FROM requests WHERE {_IN_SCOPE}"
 _EARLIER = f"SELECT TOTAL({_ANSWERED}) FROM requests WHERE client = ? AND id < ?"
 
 
@@ -44,6 +45,7 @@ def exposure_of(log: Path, client: str, run: str) -> dict[str, Any]:
     with reading(log) as database:
         first_id, *totals = database.execute(_FIRST_AND_TOTALS, scope).fetchone()
         exposure: dict[str, Any] = dict(zip(_TOTALS, map(int, totals), strict=True))
+        (exposure["members_exposed"],) = database.execute(_EXPOSED, scope).fetchone()
         (earlier,) = database.execute(_EARLIER, (client, first_id)).fetchone()
         exposure["earlier_queries"] = int(earlier)
         for name, query in _EVENTS.items():

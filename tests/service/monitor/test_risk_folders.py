@@ -77,13 +77,16 @@ def test_the_metric_is_secret_and_near_the_members_that_a_client_identified(worl
     exposed = counter(service.metrics_url, METRIC, client="all")
     assert exposed == pytest.approx(identified, rel=0.5)
     logged = sum(entry["members_exposed"] for entry in read_entries(service.core.log.path))
-    assert exposed == pytest.approx(logged)
+    assert exposed == pytest.approx(logged) == run.exposure.members_exposed
     assert METRIC not in fetch(service.metrics_url)
 
     serve.stop_all()
     restarted = serve(world.target, log=service.core.log.path, monitor={"risk": world.refs})
     assert counter(restarted.metrics_url, METRIC, client="all") == exposed
-    assert METRIC not in scrape(serve(world.target).metrics_url)
+    plain = serve(world.target)
+    assert METRIC not in scrape(plain.metrics_url)
+    with leakgauge.RemoteTarget(plain.address) as target:
+        assert target.exposure("").members_exposed is None
 
 
 def test_each_replica_reports_a_clients_whole_total(world, serve, tmp_path):

@@ -289,6 +289,7 @@ def _exposure(response: Any) -> Exposure:
         training_record_near_matches=(
             response.training_record_near_matches if counts_near_matches else None
         ),
+        members_exposed=response.members_exposed if response.HasField("members_exposed") else None,
         earlier_queries=response.earlier_queries,
         rules=tuple(response.rules),
         alarms=tuple(map(_alarm, response.alarms)),
