@@ -127,7 +127,8 @@ class Plan:
         rows = None
         if settings.steps.is_aimed:
             self._require_possible(None)  # before the costly work
-            if self.rows is None and context.references:
+            # A study cuts a run to any size, so there no record may depend on the selection.
+            if context.references and self.rows is None and not self.scores_apart:
                 rows = rows_in_play(settings.ranking, rankers, self.count, settings.seed)
         self.context = settings.applied_to(context, rows)
         self.non_members = self.context.non_members
