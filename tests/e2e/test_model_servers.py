@@ -171,3 +171,14 @@ def test_an_mlflow_folder_gives_them_too(owner, audited, of_the_file):
         audited(owner[0] / "logged")
     figures, risk = audited(owner[0] / "logged", model_options={"allow_pickle": True})
     assert figures == of_the_file[0] and risk.equals(of_the_file[1])
+
+
+@pytest.mark.parametrize("name", ["mlflow", "mlserver-rest"])
+def test_passing_all_fields_gives_equal_replies(name, owner, address_of, serve):
+    address, rows = address_of(name), features(PATIENTS[::2]).query("note != 'NA'")[:20]
+    running = proxy(serve, address, owner[0], upstream={"pass_fields": "all"})
+    for request in requests_to(name, rows):
+        direct = httpx.post(address, **request).raise_for_status().json()
+        request["headers"] = request.get("headers", {}) | {"authorization": f"Bearer {KEY}"}
+        through = httpx.post(running.http_url + httpx.URL(address).path, **request)
+        assert through.json() == direct

@@ -10,6 +10,7 @@ from leakgauge_models.runtimes.upstream.json_paths import ROWS, JsonPath
 
 ABSENT: Any = object()  # a field that a document lacks, since None is JSON's null
 WHOLE: JsonPath = ()  # the path of the document itself
+_EMPTY = "(empty)"
 _VALUES_A_TEXT = 3
 _CHARACTERS_A_VALUE = 16
 
@@ -99,6 +100,8 @@ def atoms(node: Any, path: JsonPath = WHOLE) -> Iterator[Any]:
                 yield from atoms(value)
     elif isinstance(node, list):
         for item in node:
+            if isinstance(item, dict | list) and not item:
+                yield _EMPTY  # since the place of the next item could mean something
             yield from atoms(item, path)
     elif node is not ABSENT:
         yield node

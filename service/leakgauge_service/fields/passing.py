@@ -120,6 +120,10 @@ class ReplyFields:
         paths = [path for path in self.paths if path not in unasked]
         if self.policy.is_full:
             return paths
+        if relay.is_lone_record:
+            # Its reply may lack what is around the rows, and that must not count as a change.
+            document = relay.replies[0].document
+            paths = [path for path in paths if picked(document, [path]) is not ABSENT]
         batches = [self._judged(batch) for batch in batches_of(inputs, relay)]
         guards = [self._guards[path] for path in paths if path in self._guards]
         return [guard.path for guard in guards if guard.allows(batches, ids)]

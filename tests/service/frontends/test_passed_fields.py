@@ -282,6 +282,9 @@ def test_a_lone_record_gets_the_reply_to_a_lone_record(proxy, style):
     best = scores(ROWS[:1]).argmax()
     expected = {"p": np.eye(3)[best].tolist(), "label": CLASSES[best], "reasons": reasons(ROWS[0])}
     assert reply == (expected if style == "bare" else {"result": expected})
+    if style == "bare":
+        noisy = proxy(answer, ["version"], disclosure={"noise": 1})
+        assert "version" not in noisy.ask(record) and noisy.ask([record])["version"] == 3
 
 
 def test_mlflow_and_tensorflow_serving(proxy):
@@ -445,6 +448,26 @@ def test_a_key_for_labels_gets_no_field_that_could_hold_a_score(proxy):
     assert "confidence" in replies["score"].text
 
 
+@pytest.mark.parametrize("is_by_column", [False, True])
+def test_the_labels_of_as_many_rows_as_classes_do_not_reorder_the_scores(proxy, is_by_column):
+    def answer(request, body):
+        result = upstream()(request, body)["result"]
+        columns = {key: [row[key] for row in result] for key in ("p", "label")}
+        return {"result": columns if is_by_column else result}
+
+    rows = [[0, 1, 0], [0, 0, -2], [1, 0, 0]]
+    assert scores(rows).argmax(axis=1).tolist() == [1, 2, 0]
+    result = proxy(answer).ask(rows)["result"]
+    np.testing.assert_allclose(
+        result["p"] if is_by_column else [r["p"] for r in result], scores(rows)
+    )
+
+
+def test_a_name_that_only_some_rows_have_is_just_a_field(proxy):
+    named = upstream(lambda row, p: {"name": "x"} if row[0] > 0 else {})
+    proxy(named, "all").assert_equal_replies({"rows": [[1, 0, 0], [-1, 0, 0]]})
+
+
 # Keeping the policy.
 
 HARMFUL = {
@@ -477,6 +500,14 @@ def test_what_would_undo_the_policy_is_refused_at_start(proxy, config):
     with pytest.raises(LeakgaugeError, match="would undo") as refusal:
         proxy(TALKATIVE, paths, **config)
     assert re.findall(r"Leave out (\S+):", str(refusal.value)) == paths
+
+
+def test_a_fields_place_in_a_list_is_judged_too(proxy):
+    def of_row(row, p):
+        return {"classes": [{"second": True} if share == sorted(p)[1] else {} for share in p]}
+
+    with pytest.raises(LeakgaugeError, match="which of the hidden classes"):
+        proxy(upstream(of_row), ["result.classes.second"], disclosure=LABEL_ONLY)
 
 
 @pytest.mark.parametrize(

@@ -43,6 +43,7 @@ class ReplyReader:
         self._keys: list[str] = []  # where a row's scores are an object
         self._has_scores = options.outputs in ("probabilities", "logits")
         self._may_be_confidence = options.outputs is None and numeric_task(options) is None
+        self._row_fields = set[JsonPath]()  # lists that have had an item for each row
         self._labels_seen: dict[JsonPath, set[str]] = {}
 
     @property
@@ -127,8 +128,12 @@ class ReplyReader:
     def _in_class_order(self, reply: Any, scores: Array) -> Array:
         """Goes by the classes that the reply names beside the scores, for each row or for all."""
         for path in self._names_beside(reply):
+            if not self._may_name_classes(reply, path):
+                continue
             names = np.array(read(reply, path), object)
             if names.shape not in (scores.shape, scores.shape[1:]):
+                if names.shape == scores.shape[:1]:
+                    self._row_fields.add(path)
                 continue
             rows = [tuple(row) for row in np.broadcast_to(names, scores.shape)]
             places = {row: self._places(row) for row in set(rows)}
@@ -142,6 +147,15 @@ class ReplyReader:
                     f"{some_of(self.classes)}. Label the records with the server's names."
                 )
         return scores
+
+    def _may_name_classes(self, reply: Any, path: JsonPath) -> bool:
+        """Tells a list of classes from the rows' own labels, which may be just as many."""
+        if path in self._row_fields:
+            return False
+        first = _first(reply, path)
+        if isinstance(first, list):
+            return not any(isinstance(name, dict) for name in first)
+        return path.count(ROWS) > 1  # each class has an object, with its name and its score
 
     def _names_beside(self, reply: Any) -> Iterator[JsonPath]:
         """Yields the paths of fields that may name the classes, the nearest to the output first."""
