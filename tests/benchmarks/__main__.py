@@ -21,6 +21,7 @@ from benchmarks import (
     searching,
     serving,
     training,
+    weights,
     whole_audits,
     worst_requests,
 )
@@ -36,6 +37,7 @@ PARTS = {
     "training-records": matching.training_records,
     "timing": matching.timing,
     "disguises": disguises.aimed_disguises,
+    "weights": weights.weights,
     "simba": searching.simba,
     "hsja": searching.hop_skip_jump,
     "candidates": growth.candidates,

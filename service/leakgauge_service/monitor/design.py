@@ -28,6 +28,14 @@ ALL_CLIENTS_RULE = "all-clients"
 # Bounds on the share of an honest client's queries that is expected to match a training record.
 USUAL_SHARE = 0.005
 _MAX_SHARE = 0.99
+# With risks, the block by default leaves room for a client with this share of returning customers:
+# it meets a block within so many queries with no more than this chance.
+_RETURNING_SHARE = 0.1
+_RETURNING_QUERIES = 10_000
+_RETURNING_BLOCKED = 0.05
+# That room is a share of queries at full weight. It is capped, since an attacker can use it too.
+_ROOM_STEP = 0.0025
+_MOST_ROOM = 0.0225
 _GIVE_DATA = f"set monitor.ordinary_data to {MIN_ORDINARY} or more distinct records"
 
 
@@ -193,24 +201,38 @@ class Design:
         alone = {share: ShareTest(share, alarm_rate, weights) for share in shares}
         pooled_limits = np.max([test.limits for test in alone.values()], axis=0).tolist()
 
-        @cache
-        def tests_for(alarm_share: float, block_share: float) -> ShareTests:
-            pooled = copy.copy(alone[alarm_share])
+        def tests_for(share: float, noisy: NoisyTest | None) -> ShareTests:
+            pooled = copy.copy(alone[share])
             pooled.limits = pooled_limits
-            return ShareTests(alone[alarm_share], pooled, self._noisy_test(block_share))
+            return ShareTests(alone[share], pooled, noisy)
 
-        self._usual_tests = tests_for(self.honest_share, share_for_block)
-        self._tests_by_client = {name: tests_for(own, own) for name, own in own_shares.items()}
+        noisy_test = cache(self._noisy_test)
+        usual = noisy_test(share_for_block, makes_room=not self.config.honest_share)
+        self._usual_tests = tests_for(self.honest_share, usual)
+        self._tests_by_client = {
+            name: tests_for(share, noisy_test(share)) for name, share in own_shares.items()
+        }
 
-    def _noisy_test(self, honest_share: float) -> NoisyTest | None:
+    def _noisy_test(self, honest_share: float, makes_room: bool = False) -> NoisyTest | None:
+        """Sets the block's thresholds. With `makes_room`, they also allow returning customers."""
         if not self.can_block_on_matches:
             return None
-        if self.risks is not None and honest_share > USUAL_SHARE:
-            # The usual share is allowed at full weight, which is what leaves room for returning
-            # customers. Beyond it, a match of risk r is taken to count 1 with a chance of r. That
-            # has the same mean and varies more, so it errs towards fewer false blocks.
-            honest_share = USUAL_SHARE + (honest_share - USUAL_SHARE) * self.risks.mean_at_most
-        return NoisyTest(honest_share, self.config.false_alarm_rate / 2, self._enforce.epsilon)
+        false_alarm_rate, epsilon = self.config.false_alarm_rate / 2, self._enforce.epsilon
+        if self.risks is None:
+            return NoisyTest(honest_share, false_alarm_rate, epsilon)
+        # Matches up to the usual share may weigh 1, since chance need not pick records evenly.
+        # Beyond it, one of risk r is taken to count 1 with a chance of r. That has the same mean
+        # and varies more, so it errs towards fewer false blocks.
+        beyond = max(0.0, honest_share - USUAL_SHARE)
+        share = honest_share - beyond + beyond * self.risks.mean_at_most
+        test = NoisyTest(share, false_alarm_rate, epsilon)
+        while makes_room and share + _ROOM_STEP <= _MOST_ROOM:
+            returning = _RETURNING_SHARE * self.risks.mean
+            if test.chance_of_blocking(returning, _RETURNING_QUERIES) <= _RETURNING_BLOCKED:
+                break
+            share += _ROOM_STEP
+            test = NoisyTest(share, false_alarm_rate, epsilon)
+        return test
 
     def _note_weaknesses(self, records: TrainingRecords, allowed_share: float) -> None:
         if self.risks is not None and self.risks.privacy_fault and self.can_block_on_matches:

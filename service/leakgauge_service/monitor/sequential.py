@@ -116,16 +116,12 @@ class NoisyTest:
         mean = BLOCK * honest_share
         deviation = math.sqrt(mean * (1 - honest_share) + 2 / epsilon**2)
         self.slack = mean + _SLACK_DEVIATIONS * deviation
-        self._chances = [
-            math.comb(BLOCK, n) * honest_share**n * (1 - honest_share) ** (BLOCK - n)
-            for n in range(BLOCK + 1)
-        ]
         # Bisects for the lowest limit that an honest client passes rarely enough.
         low = 0.0
         self.limit = 30 * max(1, deviation)
         while self.limit - low > deviation / 20:
             middle = (low + self.limit) / 2
-            if HORIZON / BLOCK / self._mean_blocks(middle) <= false_alarm_rate:
+            if HORIZON / BLOCK / self._mean_blocks(middle, honest_share) <= false_alarm_rate:
                 self.limit = middle
             else:
                 low = middle
@@ -136,13 +132,20 @@ class NoisyTest:
         noise = _random.expovariate(self.epsilon) - _random.expovariate(self.epsilon)
         return max(0.0, total + count + noise - self.slack)
 
-    def _mean_blocks(self, limit: float) -> float:
-        """Finds the mean blocks until an honest client passes, by Brook and Evans's chain."""
+    def chance_of_blocking(self, share: float, queries: int) -> float:
+        """Bounds the chance of a block within so many queries, if this share of them counts 1."""
+        return queries / BLOCK / self._mean_blocks(self.limit, share)
+
+    def _mean_blocks(self, limit: float, share: float) -> float:
+        """Finds the mean blocks until a client of this share passes, by Brook and Evans's chain."""
+        chances = [
+            math.comb(BLOCK, n) * share**n * (1 - share) ** (BLOCK - n) for n in range(BLOCK + 1)
+        ]
         width = limit / (_STATES - 0.5)
         states = np.arange(_STATES)
         steps = (np.arange(1 - _STATES, _STATES) + 0.5) * width
         noise = self.epsilon * (steps[:, None] + self.slack - np.arange(BLOCK + 1))
-        at_most = (0.5 - 0.5 * np.sign(noise) * np.expm1(-np.abs(noise))) @ self._chances
+        at_most = (0.5 - 0.5 * np.sign(noise) * np.expm1(-np.abs(noise))) @ chances
         moves = np.diff(at_most[states - states[:, None] + _STATES - 1], axis=1, prepend=0)
         # The chance of passing before the sum is back at 0, and the time until either.
         passes = 1 - moves.sum(axis=1)

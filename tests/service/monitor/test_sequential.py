@@ -50,7 +50,8 @@ def test_honest_clients_stay_within_the_false_alarm_rate(share, rate, epsilon):
 
 def block_times(members, ordinary, risks, queries, epsilon, trials=1500):
     """After how many queries each of so many clients is blocked, or infinity."""
-    tables = {"enforce": {**ENFORCE, "epsilon": epsilon}, "monitor": {"near_duplicates": False}}
+    watching = {"near_duplicates": False, "honest_share": 0.005}
+    tables = {"enforce": {**ENFORCE, "epsilon": epsilon}, "monitor": watching}
     with monitoring(members.spec, members, ordinary, risks, **tables) as monitor:
         entries = [observed(monitor, queries, f"client{n}") for n in range(trials)]
     return np.array([entry.rows if entry.block else np.inf for entry in entries])

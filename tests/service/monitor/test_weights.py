@@ -118,6 +118,9 @@ def test_a_tenth_of_returning_customers_is_not_blocked_with_risks_and_is_without
             return honest_clients(monitor.design, 0.1, 300, rng_for(0), queries=10_000)[1]
 
     assert blocked(RISKS) <= 15 and blocked(None) == 300
+    # A forest's members are riskier, and get more room. But no model gives an attacker much.
+    assert blocked(risks_of(MEMBERS, np.where(RISK > 0.5, 0.95, 0.18))) <= 15
+    assert blocked(risks_of(MEMBERS, np.full(len(MEMBERS), 0.7))) == 300
 
 
 def test_the_blocks_thresholds_are_the_same_for_any_training_set():
