@@ -129,8 +129,8 @@ def _announcement(running: Running, output: TextIO) -> str:
         )
     if design.risks is not None:
         lines.append(
-            f"Risks    {sum(design.weights):,.0f} in all for {len(design.weights) - 1:,} distinct "
-            f"training records, {design.risks.description}"
+            f"Risks    add up to {sum(design.weights):,.0f} of {len(design.weights) - 1:,} "
+            f"distinct training records, {design.risks.description}"
         )
     if design.is_dry_run:
         lines.append(f"Blocks   nobody, as this is a dry run of {'; '.join(design.blocking)}")
