@@ -20,7 +20,7 @@ from leakgauge.audits.plan.budget import (
     run_for_accuracy,
 )
 from leakgauge.audits.plan.careful import block_settings, split_non_members
-from leakgauge.audits.plan.monitor_risk import own_risk_folder
+from leakgauge.audits.plan.monitor_risk import named_risk_folder, own_risk_folder
 from leakgauge.audits.plan.runs import AuditPlan
 from leakgauge.audits.plan.setup import AuditSetup
 from leakgauge.audits.run.choosing_family import with_chosen_family
@@ -43,6 +43,10 @@ from leakgauge_models.data.membership import write_membership
 from leakgauge_models.runtimes import Remark
 from leakgauge_models.tasks import WrongClassOrder
 
+_RISK_REFUSED = (
+    "The monitor refused this audit's references as its monitor.risk, so it was tested without "
+    "risks. They are too few, or unlike the model. `leakgauge-service serve` says which."
+)
 _RESUMED = (
     "The audit was interrupted and went on. Alarms may have come early, as a request was repeated, "
     "or late, if the service restarted and its monitor began counting again."
@@ -174,16 +178,22 @@ class AuditRunner:
         self, start: Start, clients: ClientNames, checks: BudgetedTarget, recheck: Recheck
     ) -> AuditResult:
         setup, plan, candidates = self.setup, self.plan, self.setup.records.candidates
+        remarks = []
         with starting_workers(setup) as workers, ExitStack() as stack:
             # The model is served first, so that a fault in the service costs no training. But a
             # monitor that is to take its risks from these references must wait for them.
-            needs_references = own_risk_folder(setup) is not None
-            if not needs_references:
-                connect = stack.enter_context(self._served(clients))
+            own_risk = own_risk_folder(setup)
+            if own_risk is None:
+                connect = stack.enter_context(self._served(clients, named_risk_folder(setup)))
             setup = self.setup = with_chosen_family(setup, plan, checks, self._sampled)
             references = train_references(setup, workers)
-            if needs_references:
-                connect = stack.enter_context(self._served(clients))
+            if own_risk is not None:
+                try:
+                    connect = stack.enter_context(self._served(clients, own_risk))
+                except LeakgaugeError:
+                    # References that the monitor refuses are no reason to lose the finding.
+                    connect = stack.enter_context(self._served(clients, None))
+                    remarks.append(Remark(_RISK_REFUSED))
             with connect(clients.of(next(iter(plan.runs)))) as target:
                 service = target.describe(candidates)
             queue = RunQueue(setup, plan, references, connect, clients.of, recheck)
@@ -192,7 +202,6 @@ class AuditRunner:
             if plan.careful:
                 ordinary = send_ordinary(setup, connect, clients.of(ORDINARY_CLIENT))
 
-        remarks = []
         if start.is_resumed and setup.is_live:
             service = setup.description  # with the quota that it had at the start
             remarks.append(Remark(_RESUMED))
@@ -204,7 +213,7 @@ class AuditRunner:
             return evaluator.evaluate(queue.runs, references, service, ordinary)
 
     @contextmanager
-    def _served(self, clients: ClientNames) -> Iterator[Connect]:
+    def _served(self, clients: ClientNames, risk: Path | None) -> Iterator[Connect]:
         """Serves the model for the runs, unless it is an endpoint already."""
         setup = self.setup
         testers = [*self.plan.careful, ORDINARY_CLIENT] if self.plan.careful else []
@@ -212,7 +221,7 @@ class AuditRunner:
             calibrating=split_non_members(setup).calibrating,
             block=block_settings(setup),
             blockable_clients=[clients.of(name) for name in testers],
-            risk=own_risk_folder(setup),
+            risk=risk,
         )
         service_folder = setup.options.out / folder.SERVICE
         serving = setup.source.served(setup.records, service_folder, self._direct, monitor)

@@ -239,3 +239,15 @@ def test_an_audit_weighs_by_its_own_references_and_ignores_the_owners_clients(tm
     audit(tmp_path / "model.skops", tmp_path / "out", config=tmp_path / "service.toml")
     exposure = strict_json(tmp_path / "out/runs/careful-plain/run.json")["exposure"]
     assert {alarm["rule"] for alarm in exposure["alarms"]} == {"training-records", "risky-records"}
+    assert "weighed each match" in (tmp_path / "out/index.html").read_text()
+
+
+def test_an_audit_whose_references_the_monitor_refuses_still_gives_its_finding(tmp_path):
+    skops.io.dump(forest(), tmp_path / "model.skops")
+    skops.io.dump(fitted(LogisticRegression()), tmp_path / "linear.skops")
+    Path(tmp_path, "service.toml").write_text('[monitor]\nrisk = "out"\n[enforce]\nepsilon = 1\n')
+    given = {"config": tmp_path / "service.toml", "like": tmp_path / "linear.skops"}
+    audit(tmp_path / "model.skops", tmp_path / "out", **given)
+    page = (tmp_path / "out/index.html").read_text()
+    assert "tested without risks" in page and "weighed each match" not in page
+    assert strict_json(tmp_path / "out/report.json")["finding"] is not None

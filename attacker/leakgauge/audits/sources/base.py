@@ -26,7 +26,7 @@ class MonitorSetup(NamedTuple):
     calibrating: Array  # the rows of the non-members that it takes as ordinary traffic
     block: Mapping[str, Any]  # its [enforce] settings
     blockable_clients: Sequence[str]  # the only ones that those settings apply to
-    risk: Path | None = None  # references that take the place of its monitor.risk
+    risk: Path | None = None  # the folder that it takes as monitor.risk
 
 
 class ModelSource(ABC):

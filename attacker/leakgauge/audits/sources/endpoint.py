@@ -63,7 +63,7 @@ class Endpoint(ModelSource):
             description = target.describe(records.candidates)
             passes_fields = description.passes_row_fields
             if isinstance(target, InferenceTarget):
-                passes_fields = target._runtime.passes_row_fields()
+                passes_fields = target.passes_row_fields()
         self.is_heavy = description.spec.task.is_slow or bool(self.base)
         _require_same_types(records, description.spec)
         lacking = [name for name, cells in records.candidates.text_columns.items() if None in cells]

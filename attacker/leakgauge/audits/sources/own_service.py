@@ -84,6 +84,7 @@ class OwnService:
         # Each run stands for an attacker who comes alone.
         watching = {**self.policy.get("monitor", {}), "all_clients": False}
         watching.pop("clients", None)  # those are the owner's, though one may share a run's name
+        watching.pop("risk", None)
         if monitor.risk is not None:
             watching["risk"] = str(monitor.risk)
         return {**self.policy, "monitor": watching, "enforce": enforce, "limits": limits}

@@ -81,6 +81,10 @@ class InferenceTarget(RetryingTarget):
         self._runtime = transport.runtime
         super().__init__(transport, self._runtime.endpoint, wait)
 
+    def passes_row_fields(self) -> bool:
+        """Asks whether the server is a leakgauge proxy that gives more of a row than its answer."""
+        return self._runtime.passes_row_fields()
+
 
 class ServerTransport:
     """Makes each request once, but for one that is refused for its size."""

@@ -118,7 +118,8 @@ def paragraphs(result: AuditResult) -> list[str]:
     if not test.is_careful:
         return [*best, f"No attacker tried to hide from the monitor: {_why_not(result)}."]
     monitor = [_calibration(result)]
-    if (result.setup.policy or {}).get("monitor", {}).get("risk"):
+    exposure = result.verdict.shown.finding.run.exposure
+    if exposure is not None and "risky-records" in exposure.rules:
         monitor.append("It weighed each match by the record's risk, as your monitor.risk asks.")
     monitor += _honest_client(test)
     return [*best, f"{_crafted_disguise(result)} {_LIMITS}", _conditions(result), " ".join(monitor)]
