@@ -1,7 +1,7 @@
 """Trains the references that a REFS folder lacks. The `fit_` functions run in workers."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -24,6 +24,7 @@ from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import Disguise
 from leakgauge_models.tasks import Disclosure, Model
 from leakgauge_models.training import Recipe, Trainer
+from leakgauge_models.training.base import Trained
 
 DEFAULT_PAIRS = 8
 MAX_PAIRS = 1000
@@ -132,11 +133,9 @@ def fit_reference(trainer: Trainer, index: int, disguises: Sequence[Disguise], p
     """Trains the reference of this index, and stores it in the REFS folder at `path`."""
     folder = _opened(path)
     started = time.perf_counter()
-    candidates, manifest = folder.candidates, folder.manifest
-    trainer = trainer.with_copies(path / files.LIKE_FOLDER)
-    rows = manifest.design.trained(index, candidates, manifest.seed)
-    random = rng_for(manifest.seed, "reference", "weights", index)
-    model = trainer.fit(candidates, rows, random, tick)
+    manifest = folder.manifest
+    model = trained_reference(folder, trainer.with_copies(path / files.LIKE_FOLDER), index, tick)
+    rows = manifest.design.trained(index, folder.candidates, manifest.seed)
     signals = {**model.signals, "trained": rows}
     model.save(
         folder.model_file(index),
@@ -146,6 +145,19 @@ def fit_reference(trainer: Trainer, index: int, disguises: Sequence[Disguise], p
     )
     if model.model is not None:
         _answer_in_disguise(folder, index, model.model, disguises)
+
+
+def trained_reference(
+    folder: ReferenceFolder,
+    trainer: Trainer,
+    index: int,
+    on_epoch: Callable[[], None] = lambda: None,
+) -> Trained:
+    """Trains the reference of this index, on its own records and from its own seed."""
+    candidates, manifest = folder.candidates, folder.manifest
+    rows = manifest.design.trained(index, candidates, manifest.seed)
+    random = rng_for(manifest.seed, "reference", "weights", index)
+    return trainer.fit(candidates, rows, random, on_epoch)
 
 
 def _answer_in_disguise(

@@ -84,6 +84,18 @@ def test_a_crafted_disguise_gets_through_and_the_audit_says_so(audit, monkeypatc
     assert len(loads) == len(set(loads)) == 6
 
 
+def test_references_that_cannot_be_stored_are_trained_again_to_craft_on(audit, tmp_path):
+    lightgbm = pytest.importorskip("lightgbm")
+    booster = lightgbm.LGBMClassifier(n_estimators=40, min_child_samples=3, n_jobs=1, verbose=-1)
+    config = "[enforce]\ntraining_records = true"
+    made = audit(config, fit_first_half(booster, TABLE), methods=["lira"], pairs=5)
+    assert {file.suffix for file in tmp_path.glob("out/references/models/*")} == {".safetensors"}
+    attackers = made.figures["careful_attacker"]["attackers"]
+    found = {each["run"]: each["before_alarm"] for each in attackers}
+    assert "careful-blend" in found and not found["careful-crafted"]["stopped"]
+    assert found["careful-crafted"]["identified"] >= found["careful-cover"]["identified"] / 2 > 10
+
+
 def test_the_crafted_disguise_knows_the_owners_radius_and_a_dry_run_stops_nobody(audit):
     config = "[monitor]\nmatch_radius = 0.5\n[enforce]\ntraining_records = true\ndry_run = true"
     made = audit(config, methods=["lira"])

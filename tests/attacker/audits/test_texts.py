@@ -179,6 +179,7 @@ def test_a_vectorisers_pipeline_is_cloned_and_its_monitor_knows_disguised_texts(
     light = leakgauge.report(tmp_path / "out/runs/careful-light-disguise", out=tmp_path / "light")
     seen = light.figures["runs"][0]["exposure"]
     assert seen["training_record_hits"] == 0 < seen["training_record_near_matches"]
+    assert "evade the monitor was tried: leakgauge has none for texts" in report.page.read_text()
     with pytest.raises(leakgauge.LeakgaugeError, match="must not quote"):
         audit(by="body")
     with pytest.raises(leakgauge.LeakgaugeError, match="not for texts"):

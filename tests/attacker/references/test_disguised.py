@@ -26,10 +26,11 @@ def test_blind_disguises_need_no_reference_loaded_and_get_the_same_answers(tmp_p
 
     with monkeypatch.context() as patch:
         patch.setattr(ExternalRecipe, "load_model", refuse)
+        patch.setattr("leakgauge.audits.run.refitting._MAX_SECONDS", -1)
         figures = leakgauge.audit(FOREST, pairs=2, out=tmp_path, **halves(TABLE)).figures
     attackers = [each["run"] for each in figures["careful_attacker"]["attackers"]]
     assert "careful-heavy-disguise" in attackers
-    # The aimed ones need them loaded, so the audit must own that it has not tried its best.
+    # The aimed ones need the models, so the audit must say that it has not tried them.
     assert figures["careful_attacker"]["crafted"] is None
     assert "do not rely on the alarm" in figures["summary"]["Would you have noticed?"][0]
     assert "tried: the model or its references could not" in str(figures["summary"])

@@ -76,10 +76,37 @@ def test_each_defence_gets_its_best_attacker(file, tmp_path):
     assert "Careful: best attacker" in made.text
 
 
+@pytest.mark.long
+def test_weighing_by_risk_does_not_stop_a_crafted_disguise(file, tmp_path):
+    text = STUDY[: STUDY.index("[variants]")].replace('npz" }', 'npz", risk = true }')
+    text += """
+        [variants]
+        crafted = { method = "lira", disguise = "crafted" }
+
+        [[experiments]]
+        title = "Risk"
+        targets = "small"
+        methods = ["lira", "crafted"]
+        sizes = 200
+        fpr = "5%"
+        metrics = ["matched", "first-alarm"]
+    """
+    file.write_text(text)
+    (experiment,) = leakgauge.study(file, out=tmp_path / "out").figures["experiments"]
+    cell = {(f["method"], f["metric"]): f["values"][0] for f in experiment["figures"]}
+    assert (
+        cell["lira", "matched"] == pytest.approx(0.5, abs=0.1) and cell["lira", "first-alarm"] < 50
+    )
+    assert cell["crafted", "matched"] <= 0.02 and cell["crafted", "first-alarm"] == "no alarm"
+    # The owner's references are not the attacker's.
+    assert len([*tmp_path.glob("out/work/references/*")]) == 2
+
+
 @pytest.mark.parametrize(
     ("right", "wrong", "message"),
     [
         ("epsilon = 100", "epsilom = 1", "epsilom"),
+        ('training_records = "50/hour"', 'risk = "refs"', "write risk = true"),
         ("brightness=0.9", "dim", "variant 'dimmed'.*no step 'dim'"),
         ("clients = 5", 'cover = "absent.npz"', "variant 'spread'.*absent.npz"),
     ],

@@ -11,6 +11,7 @@ from leakgauge.audits.plan.budget import new_queries
 from leakgauge.audits.plan.careful import split_non_members
 from leakgauge.audits.plan.runs import AuditPlan, PlannedRun
 from leakgauge.audits.plan.setup import AuditSetup
+from leakgauge.audits.run.refitting import runnable
 from leakgauge.audits.sources import Connect
 from leakgauge.methods import make_method
 from leakgauge.rankings import LOSS_GAP, RANDOM
@@ -173,9 +174,13 @@ class RunQueue:
         references = self._references_under(description)
         settings = self._run_settings(planned, references, allowance)
         non_members = split_non_members(setup)
-        context = replace(setup.context, references=references)
+        scorers, trainer = references, setup.references.trainer
+        if planned.tactics.steps.is_aimed and trainer is not None:
+            scorers = runnable(references, trainer)
+        context = replace(setup.context, references=scorers)
         cover = setup.records.candidates.take(non_members.judging)
-        plan = Plan(settings, context, description, cover=cover, stand_ins=self._stand_ins(name))
+        stand_ins = self._stand_ins(name)
+        plan = Plan(settings, context, description, references, cover=cover, stand_ins=stand_ins)
         if name in self._plan.careful:
             rows = plan.selection()
             plan.rows = rows[~np.isin(rows, non_members.calibrating)]
