@@ -15,26 +15,9 @@ from leakgauge.targets.base import Alarm
 from leakgauge.targets.client_pool import _Client
 from leakgauge.targets.padding import padded
 from leakgauge.targets.remote.service import ServiceTransport
-from leakgauge_models.data import load_data
 from leakgauge_models.inputs import Disguise
 from leakgauge_models.tasks import Disclosure
 from leakgauge_service.frontends.operator_calls import Operator
-
-
-@pytest.fixture
-def attack(world, tmp_path_factory):
-    def run(target, **given):
-        usual = {"references": world.refs, "method": "lira", "top": 200, "fpr": "5%"}
-        return leakgauge.attack(target, **{**usual, "out": tmp_path_factory.mktemp("run"), **given})
-
-    return run
-
-
-@pytest.fixture
-def watched(world, serve):
-    return lambda **tables: (
-        serve(world.target, ordinary=load_data(world.auxiliary), **tables).address
-    )
 
 
 def found(world, run):
