@@ -89,6 +89,8 @@ def _paths_or_all(value: Any) -> Any:
 def _share(value: Any) -> Any:
     if isinstance(value, str) and value.strip().endswith("%"):
         return float(value.strip().removesuffix("%")) / 100
+    if isinstance(value, int | float) and 1 < value < 100:
+        raise ValueError(f'a share is below 1, so write "{value:g}%" or {value / 100:g}')
     return value
 
 

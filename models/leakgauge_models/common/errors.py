@@ -60,8 +60,11 @@ def explain(error: ValidationError) -> str:
     for problem in error.errors()[:5]:
         key = ".".join(str(part) for part in problem["loc"])
         text = problem["msg"].removeprefix("Value error, ")
+        if problem["type"] == "path_type":
+            text = "write a path, in quotes"
         if problem["type"] == "extra_forbidden":
-            problems.append(f"unknown key '{key}'")
+            hint = " (keys have _ between words)" if "-" in str(problem["loc"][-1]) else ""
+            problems.append(f"unknown key '{key}'{hint}")
         else:
             problems.append(f"{key}: {text}" if key else text)
     return "; ".join(problems)

@@ -30,7 +30,10 @@ from leakgauge_service.fields.samples import Batch
 logger = logging.getLogger(__name__)
 
 MAX_CODES = 32  # in the test predictions
-MAX_NEW_CODES = 12  # that they did not show
+MAX_NEW_CODES = 100  # that they did not show
+# Rare reason codes turn up now and then. A field that spells out a score brings many at once.
+MAX_NEW_CODES_AT_ONCE = 12
+_ROWS_AT_ONCE = 100
 _TEST_ROWS_A_CODE = 4  # with more codes than that allows, they are no short list
 _LONGEST_CODE = 200
 _AN_ID = "(id)"  # stands for any id of the caller's
@@ -73,7 +76,8 @@ class FieldGuard:
         self._evidence = Evidence()
         # Kept apart too, since a value that the tests gave for every score would hide any bands.
         self._evidence_of_new = Evidence()
-        self._new_codes = set[Any]()
+        self._later_rows = 0
+        self._new_codes: dict[Any, int] = {}  # each with the count of those rows when it came
 
         sightings = [one for test in tests for one in self._sightings(*test, StandIns())]
         values = [sighting.codes for sighting in sightings]
@@ -170,12 +174,20 @@ class FieldGuard:
 
     def _objection_to_new(self, sighting: _Sighting) -> str | None:
         """Checks the codes that no test prediction showed."""
+        self._later_rows += len(sighting.rows)
         new = set(sighting.codes) - self._codes
         if not new:
             return None
         if any(_number_form(code) not in {None, *self._number_forms} for code in new):
             return "it holds a number where the test predictions had none"
-        self._new_codes |= new
+        for code in new:
+            self._new_codes.setdefault(code, self._later_rows)
+        lately = sum(self._later_rows - rows < _ROWS_AT_ONCE for rows in self._new_codes.values())
+        if lately > MAX_NEW_CODES_AT_ONCE:
+            return (
+                f"within {_ROWS_AT_ONCE} rows it had more than {MAX_NEW_CODES_AT_ONCE} values that "
+                "no test prediction showed"
+            )
         if len(self._new_codes) > MAX_NEW_CODES:
             return f"it has had more than {MAX_NEW_CODES} values that no test prediction showed"
         for row in sighting.rows:

@@ -46,7 +46,7 @@ class Usage:
     stretches: list[tuple[int, int]] = field(default_factory=list)  # queries, and their matches
     alarms: set[str] = field(default_factory=set)  # the rules
     was_blocked: bool = False
-    would_be_blocked: bool = False
+    would_be_blocked_by: str = ""  # a rule
     was_held_back: bool = False  # by a limit or a block
     # What its quotas have been charged, also for the entries that retention has removed.
     spent_queries: int = 0
@@ -83,7 +83,7 @@ def _add_log(log: Path, usages: defaultdict[str, Usage]) -> float:
             usages[client].alarms.add(rule)
         for client, block in database.execute(_BLOCKS):
             if block.startswith(WOULD_BLOCK):
-                usages[client].would_be_blocked = True
+                usages[client].would_be_blocked_by = block.removeprefix(WOULD_BLOCK)
             else:
                 usages[client].was_blocked = usages[client].was_held_back = True
         for (client,) in database.execute(_HELD_BACK):

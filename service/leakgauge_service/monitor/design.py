@@ -235,8 +235,11 @@ class Design:
         return test
 
     def _note_weaknesses(self, records: TrainingRecords, allowed_share: float) -> None:
-        if self.risks is not None and self.can_block_on_matches:
-            self.notes.append(_what_epsilon_assumes(self.risks))
+        if self.risks is not None and self.risks.privacy_fault and self.can_block_on_matches:
+            self.notes.append(
+                f"the references of monitor.risk {self.risks.privacy_fault}, so the block's "
+                "epsilon does not cover what its weights reveal"
+            )
         if records.weakness:
             self.notes.append(f"{records.weakness}: {_GIVE_DATA}")
         measured = records.measured_share
@@ -251,15 +254,6 @@ class Design:
                 f"{measured:.1%} of {records.measured_on} matches a training record, so the alarm "
                 "expects that of honest clients, and comes later: take out any that the model saw"
             )
-
-
-def _what_epsilon_assumes(risks: Risks) -> str:
-    if risks.privacy_fault:
-        return (
-            f"the references of monitor.risk {risks.privacy_fault}, so the block's epsilon does "
-            "not cover what its weights reveal"
-        )
-    return "the block's epsilon takes the references of monitor.risk, and their recipe, as public"
 
 
 def _bounded(share: float) -> float:

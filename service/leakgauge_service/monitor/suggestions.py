@@ -38,7 +38,8 @@ def suggested_settings(logs: Sequence[Path], days: int) -> str:
     sees_matches = any(usage.matches for usage in usages.values())
     introduction = (
         "Add this to the end of the service's configuration, for the clients that you trust. An "
-        "attacker who hides well looks honest in a log. A quota counts all queries ever, so each "
+        "attacker who hides well looks honest in a log. First take out any lines that already "
+        "set the same for a client. A quota counts all queries ever, so each "
         f"is what the client has spent, plus {days:,} days at twice its pace. Renew them by then."
     )
     if not sees_matches:
@@ -58,6 +59,10 @@ def _section(client: str, usage: Usage, share: float | None, periods: float) -> 
     lines = []
     if share is not None:
         lines += [f'[monitor.clients."{client}"]', f'honest_share = "{100 * share:g}%"']
+    # No client can have a rate of near-duplicates of its own, so it can only be exempt.
+    repeats_records = NEAR_DUPLICATES in usage.alarms
+    if repeats_records:
+        lines += [f'[enforce.clients."{client}"]', "near_duplicates = false"]
     lines.append(f'[limits.clients."{client}"]')
     lines.append(f"quota = {_quota(usage.spent_queries, usage.queries * periods):_}")
     if usage.tokens:
@@ -70,6 +75,11 @@ def _section(client: str, usage: Usage, share: float | None, periods: float) -> 
         )
         lines = [f"# {line}" for line in lines]
         return "\n".join([_comment(" ".join(sentences)), *lines])
+    if repeats_records:
+        sentences.append(
+            f"It often sends a record again, so it is exempted from the {NEAR_DUPLICATES} block. "
+            "That alarm stays on."
+        )
     if usage.was_held_back:
         sentences.append("Since it was held back, it may need a larger quota.")
     if share is not None and share > 2 * USUAL_SHARE:
@@ -87,10 +97,8 @@ def _description(client: str, usage: Usage) -> list[str]:
     sentences = [f"{sent}."]
     if usage.was_blocked:
         sentences.append("It was blocked, and these lines lift no block.")
-    elif usage.would_be_blocked:
-        sentences.append("It would have been blocked.")
-    if NEAR_DUPLICATES in usage.alarms:
-        sentences.append(f"It raised the {NEAR_DUPLICATES} alarm, which these lines do not change.")
+    elif usage.would_be_blocked_by:
+        sentences.append(f"The {usage.would_be_blocked_by} rule would have blocked it.")
     return sentences
 
 

@@ -46,6 +46,8 @@ class Tally:
             self.rows = 0
             return ()
         own.time = pooled.time = self.now
+        if own.would_block_by and not self.design.is_dry_run:
+            own.windows.pop(NEAR_DUPLICATES, None)  # or the dry run's would bring a block at once
         self._rates_passed(own)
         if NEAR_DUPLICATES in self.blocking_rules and self.passed[NEAR_DUPLICATES]:
             self._block_at(self.passed[NEAR_DUPLICATES], NEAR_DUPLICATES)

@@ -148,6 +148,8 @@ def _notes(core: Core) -> list[str]:
         notes.append("under noise a label is the highest noisy score, not the model's own")
     if core.monitor.design.blocking and not config.keys:
         notes.append("without [[keys]], a blocked caller can take another name")
+    if config.monitor.risk and core.monitor.design.can_block_on_matches:
+        notes.append("the block's epsilon takes the references of monitor.risk to be public")
     if config.monitor.clients and not config.keys:
         notes.append("without [[keys]], any caller can take a name under monitor.clients")
     if config.limits.has_allowances and not config.keys:

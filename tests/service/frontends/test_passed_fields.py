@@ -589,6 +589,16 @@ def test_codes_that_no_test_showed_pass_under_a_policy(proxy):
     assert column(started.ask(rows), "reasons") == column(started.direct({"rows": rows}), "reasons")
 
 
+def test_many_rare_codes_keep_passing_under_a_policy(proxy):
+    def rare_reasons(row, p):
+        return {"reasons": [f"RARE_{row[2]:.0f}"] if row[2] > 50 else reasons(row)}
+
+    started = proxy(upstream(rare_reasons), ["result.reasons"], disclosure=LABEL_ONLY)
+    for number in range(30):
+        rows = [[*ROWS[number][:2], 60 + number], *ROWS]
+        assert column(started.ask(rows), "reasons")[0] == [f"RARE_{60 + number}"]
+
+
 def test_a_forests_tied_scores_neither_hide_bands_nor_make_reasons_look_like_them(serve, tmp_path):
     x, y = load_digits(return_X_y=True)
     forest = RandomForestClassifier(10, random_state=0).fit(x[:900], y[:900])

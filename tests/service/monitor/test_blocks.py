@@ -248,6 +248,18 @@ def test_a_dry_run_neither_makes_a_block_nor_lifts_one(world, serve, members, ot
     assert counter(service.metrics_url, "leakgauge_would_block") == 0
 
 
+def test_the_near_duplicates_of_a_dry_run_bring_no_block_after_it(world, serve, others, tmp_path):
+    def restarted(**enforce):
+        serve.stop_all()
+        monitor = {"near_duplicates": "5/hour", "near_distance": 0.01}
+        enforce["near_duplicates"] = True
+        return serve(world.target, log=tmp_path / "log", enforce=enforce, monitor=monitor)
+
+    repeats = others[:1].repeat(30, axis=0)
+    assert answered(ask(restarted(dry_run=True), repeats)) == (30, False)
+    assert answered(ask(restarted(), repeats)) == (7, True)
+
+
 def test_a_dry_run_of_no_rule_is_no_all_clear(world, serve):
     service = serve(world.target, enforce={"dry_run": True})
     assert any("has no rule to try" in note for note in service.core.monitor.design.notes)
@@ -261,6 +273,9 @@ def test_a_dry_run_of_no_rule_is_no_all_clear(world, serve):
         ({"enforce": {"epsilon": 0}}, "epsilon"),
         ({"enforce": {"clients": {"nobody": ENFORCE}}, "keys": KEYS}, "who has no key"),
         ({"monitor": {"honest_share": "some%"}}, "honest_share"),
+        ({"monitor": {"honest_share": 10}}, 'write "10%" or 0.1'),
+        ({"monitor": {"risk": True}}, "monitor.risk: write a path, in quotes"),
+        ({"enforce": {"dry-run": True}}, "keys have _ between words"),
         ({"monitor": {"training_records": 50}}, "training_records"),
     ],
 )

@@ -55,6 +55,7 @@ def test_the_pasted_settings_let_an_honest_client_through_and_not_an_attacker(
         """Gives queries of which every fifth is one of these training records."""
         queries = np.resize(others, (5 * len(records), *others.shape[1:]))
         queries[::5] = records
+        queries[1::50] = others[0]  # someone who keeps coming back
         return queries
 
     def send(service, client, inputs):
@@ -63,8 +64,8 @@ def test_the_pasted_settings_let_an_honest_client_through_and_not_an_attacker(
             target.ask("score", inputs)
             return target.queries, remote.exposure(target.traffic.run).alarms
 
-    own = "[limits]\nquota = 2000\n[monitor]\nnear_duplicates = false\n"
-    own += "[enforce]\ntraining_records = true\n"
+    own = '[limits]\nquota = 2000\n[monitor]\nnear_distance = 0.01\nnear_duplicates = "9/hour"\n'
+    own += "[enforce]\ntraining_records = true\nnear_duplicates = true\n"
     log = tmp_path / "queries.sqlite"
     trial = serve(world.target, log=log, **tomllib.loads(own + "dry_run = true"))
     send(trial, "clinic.eu", with_returning(members[:200]))
@@ -76,7 +77,7 @@ def test_the_pasted_settings_let_an_honest_client_through_and_not_an_attacker(
     assert "prober sent 100 queries" in pasted and "looks like an attack" in in_words(pasted)
     service = serve(world.target, log=log, **tomllib.loads(own + pasted))
     queries, alarms = send(service, "clinic.eu", with_returning(members[200:]))
-    assert (queries, list(alarms)) == (1500, [])
+    assert (queries, [alarm.rule for alarm in alarms]) == (1500, ["near-duplicates"])
     assert send(service, "prober", members[100:])[0] <= 64
 
 
