@@ -105,8 +105,11 @@ class Core:
                 self.settle(call, endpoint)
             if headers.get(calls.MODEL_HEADER) not in (None, self.answers_fingerprint):
                 raise Refusal(Outcome.OTHER_MODEL, "another model or policy is served here now")
-            with self.access.in_progress(call.caller):
+            self.access.enter(call.caller)
+            try:
                 yield call
+            finally:
+                self.access.leave(call.caller)
         except Exception as error:
             refusal = refusal_for(error, entry.endpoint)
         if call is None:
@@ -209,7 +212,7 @@ class Core:
         queries = self._begin_watching(call, inputs)
         prediction = self.predictor.predict(inputs, with_labels)
         rows = self._watch(call, queries, self.task.tokens(prediction.outputs))
-        return prediction.first_rows(rows)
+        return prediction if rows == len(inputs) else prediction.first_rows(rows)
 
     def _admit_texts(
         self, call: Call, texts: list[str], asked: CompletionOptions | None = None
@@ -251,8 +254,9 @@ class Core:
             texts = self.kind.texts(inputs)
             inputs = cells.from_columns([self._runtime.texts_as_read(texts)])
         queries = self.monitor.begin(fingerprints, inputs, self.ledger.calls_in_progress == 1)
-        # Or a caller who keeps leaving could pile up matching that nobody waits for.
-        call.held.callback(queries.wait)
+        if queries.is_in_background:
+            # Or a caller who keeps leaving could pile up matching that nobody waits for.
+            call.held.callback(queries.wait)
         return queries
 
     def _watch(self, call: Call, queries: Queries, tokens: Array | None = None) -> int:

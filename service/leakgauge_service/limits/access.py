@@ -3,8 +3,7 @@
 import hashlib
 import secrets
 import threading
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from leakgauge_proto import calls
@@ -72,22 +71,20 @@ class Access:
         """Whether this header may read the metrics that reveal membership."""
         return _hash_of_bearer(authorization) in self._scrapers
 
-    @contextmanager
-    def in_progress(self, caller: Caller) -> Iterator[None]:
-        """Counts a call in progress, and refuses too many: each holds a thread."""
+    def enter(self, caller: Caller) -> None:
+        """Counts a call as in progress until `leave`, and refuses too many: each holds a thread."""
         with self._lock:
             count = self._calls.get(caller.client, 0)
             if count >= self._max_calls:
                 reason = f"a client may have {self._max_calls} calls in progress"
                 raise Refusal(Outcome.TOO_MANY_CALLS, reason, _RETRY_SECONDS)
             self._calls[caller.client] = count + 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._calls[caller.client] -= 1
-                if not self._calls[caller.client]:
-                    del self._calls[caller.client]
+
+    def leave(self, caller: Caller) -> None:
+        with self._lock:
+            self._calls[caller.client] -= 1
+            if not self._calls[caller.client]:
+                del self._calls[caller.client]
 
 
 def _hash(secret: str) -> bytes:

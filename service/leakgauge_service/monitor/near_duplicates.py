@@ -21,6 +21,7 @@ _LEADING_AXES = 9  # on which an ordinary query is already far from all the othe
 _IS_LEADING = np.arange(DIMENSIONS) < _LEADING_AXES
 # A product with this sums a row over the leading axes, and over the rest.
 _LEADING_OR_NOT = np.column_stack([_IS_LEADING, ~_IS_LEADING]).astype(np.float32)
+_ONE = np.ones(1, np.float32)
 _ENDS = slice(None, None, DIMENSIONS + 1)  # the first and the last of DIMENSIONS + 2 values
 # Added to a block's distances, it leaves each query only those before it.
 _NOT_EARLIER = np.where(np.tri(_BLOCK, k=-1), 0, np.inf).astype(np.float32)
@@ -70,9 +71,33 @@ class Recent:
 
     def rows_near(self, points: Array, near: float) -> list[int]:
         """Adds points, and gives the rows of those within `near` of an earlier one."""
-        rows: list[int] = (self._add(points, near**2) < near**2).nonzero()[0].tolist()
+        rows: list[int]
+        if len(points) == 1:
+            rows = [0] if self._add_one(points[0], near**2) else []
+        else:
+            rows = (self._add(points, near**2) < near**2).nonzero()[0].tolist()
         self._is_searching = 2 * len(rows) > len(points)
         return rows
+
+    def _add_one(self, point: Array, limit: float) -> bool:
+        """Adds a point, and says whether its squared distance to an earlier one is below `limit`.
+
+        This takes half as many calls of NumPy as a block does, and those are most of its time.
+        """
+        asking = np.concatenate([_ONE, point, _ONE])
+        on_leading, on_rest = ((point * point) @ _LEADING_OR_NOT).tolist()
+        is_near = False
+        if self._added:
+            earlier = self._ring[:, : self._added]
+            leading = asking[: _LEADING_AXES + 1] @ earlier[: _LEADING_AXES + 1]
+            if float(leading.min()) + on_leading < limit:
+                is_near = float((asking @ earlier).min()) + on_leading + on_rest < limit
+        column = self._ring[:, self._added % self._size]
+        np.multiply(asking, -2, out=column)
+        column[0] = on_leading
+        column[-1] = on_rest
+        self._added += 1
+        return is_near
 
     def _add(self, points: Array, limit: float) -> Array:
         """Adds points, and gives each one's squared distance to the nearest earlier one.
@@ -100,11 +125,7 @@ class Recent:
         count = len(asking)
         squares = stored[0] + stored[-1]  # |q|²
         end = self._added  # of the part of the ring that is yet to be searched
-        nearest: Array
-        if count > 1:
-            nearest = (asking @ stored + _NOT_EARLIER[:count, :count]).min(axis=1) + squares
-        else:
-            nearest = np.array([np.inf], np.float32)
+        nearest: Array = (asking @ stored + _NOT_EARLIER[:count, :count]).min(axis=1) + squares
         in_doubt = nearest >= limit
         if end and limit > 0 and not self._is_searching:
             leading = asking[:, : _LEADING_AXES + 1] @ self._ring[: _LEADING_AXES + 1, :end]

@@ -43,6 +43,12 @@ class Index(ABC):
             first_rows.update(pairs)
         return matched, first_rows
 
+    def records_near(self, query: Array) -> list[int]:
+        """Lists the records that one query [1, axes] matches, among places that stand for none."""
+        _, records = self._pairs(query)
+        places: list[int] = records.tolist()
+        return places
+
     @abstractmethod
     def _pairs(self, queries: Array) -> tuple[Array, Array]:
         """Pairs rows with the records that they match, by row. Further pairs name no record."""

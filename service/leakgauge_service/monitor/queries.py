@@ -23,11 +23,15 @@ class Queries:
         if records is not None:
             self._matching = threads.submit(records.match, self.fingerprints, self._inputs)
 
+    @property
+    def is_in_background(self) -> bool:
+        return self._matching is not None
+
     def prepare(self) -> None:
         """Does now whatever work is not going on in the background."""
         if NEAR_DUPLICATES in self._design.rules:
             self.points()
-        if self._matching is None:
+        if not self.is_in_background:
             self.matches()
 
     def points(self) -> Array:

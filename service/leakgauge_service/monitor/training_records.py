@@ -78,6 +78,8 @@ class TrainingRecords:
     def match(self, fingerprints: Array, inputs: Array | None = None) -> Matches:
         """Finds the matches. No Python runs for each, or many copies would show one by time."""
         coarse = np.ascontiguousarray(self._kind.coarsened(fingerprints))
+        if len(coarse) == 1 and self._index is not None:
+            return self._match_one(coarse, self._index)
         nobody = len(self.hashes)
         records = list(map(self._places.get, map(xxh3_64_intdigest, coarse), repeat(nobody)))
         exact = matched = np.array(records) < nobody
@@ -92,6 +94,15 @@ class TrainingRecords:
                 for record, row in first_near_rows.items()
             }
         return Matches(exact.nonzero()[0].data, matched.nonzero()[0].data, first_rows)
+
+    def _match_one(self, coarse: Array, index: Index) -> Matches:
+        """Finds a lone query's matches. Its row is the first for each, so none need sorting out."""
+        nobody = len(self.hashes)
+        exact = self._places.get(xxh3_64_intdigest(coarse), nobody)
+        near = index.records_near(self._embed(coarse))
+        first_rows = dict.fromkeys([nobody, exact, *near], 0)
+        # A range holds the row or nothing, and takes as long to make either way.
+        return Matches(range(int(exact < nobody)), range(int(len(first_rows) > 1)), first_rows)
 
     def _near(self, coarse: Array, inputs: Array | None) -> tuple[Array, dict[int, int]] | None:
         """Finds the near matches, as `Index.within` gives them. None where none can be found."""
