@@ -29,7 +29,7 @@ from leakgauge_service.limits.work import VALUES_A_NAMED_SCORE, WorkLimits
 from leakgauge_service.log.query_log import FINGERPRINT_BYTES, Entry, QueryLog
 from leakgauge_service.monitor import Design, Monitor
 from leakgauge_service.monitor.metrics import Metrics
-from leakgauge_service.monitor.queries import Queries
+from leakgauge_service.monitor.queries import BackgroundQueries, Queries
 from leakgauge_service.monitor.rules import blocked
 from leakgauge_service.predictor import Prediction, Predictor, require_finite
 from leakgauge_service.refusals import Outcome, Refusal, refusal_for
@@ -254,7 +254,7 @@ class Core:
             texts = self.kind.texts(inputs)
             inputs = cells.from_columns([self._runtime.texts_as_read(texts)])
         queries = self.monitor.begin(fingerprints, inputs, self.ledger.calls_in_progress == 1)
-        if queries.is_in_background:
+        if isinstance(queries, BackgroundQueries):
             # Or a caller who keeps leaving could pile up matching that nobody waits for.
             call.held.callback(queries.wait)
         return queries

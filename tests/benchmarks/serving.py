@@ -94,6 +94,8 @@ def serving(folder, options):
                 name = f"MLServer ({workers} workers, {form})"
                 sides[name] = call, partial(infer_request, raw=form == "raw")
         for batch, goal in GOALS.items():
+            if options.only and options.only != str(batch):
+                continue
             parts = np.split(images, len(images) // batch)
             timed = {
                 name: partial(rows_a_second, call, [*map(message_of, parts)], batch)

@@ -4,6 +4,7 @@ import math
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Protocol
 
 from leakgauge_models.common import Array, LeakgaugeError, Settings, digest
@@ -82,7 +83,7 @@ class Description:
         """A hash that is equal where two targets give the same replies."""
         return digest(self.fingerprint, self.disclosure.model_dump())
 
-    @property
+    @cached_property
     def batch_rows(self) -> int:
         """The most rows to put in one request."""
         rows = max(1, min(self.max_rows, self._room // (4 * math.prod(self.spec.shape) + 8)))
@@ -96,7 +97,7 @@ class Description:
         sizes = self.spec.kind.row_bytes(inputs[: self.batch_rows]) + 8
         return min(len(inputs), max(1, int((sizes.cumsum() <= self._room).sum())))
 
-    @property
+    @cached_property
     def _room(self) -> int:
         """The bytes that a request has for its rows."""
         names = sum(len(name.encode()) + _COLUMN_BYTES for name in self.spec.columns or ())

@@ -63,7 +63,9 @@ class Images(InputKind):
 
     def coarsened(self, fingerprints: Array) -> Array:
         """Rounds to 8 bits a pixel, however the image was scaled to floats."""
-        return np.asarray(fingerprints * 255 + 0.5, np.uint8)
+        scaled = fingerprints * 255.0
+        scaled += 0.5
+        return scaled.astype(np.uint8)
 
     def embedding(self, ordinary: InputRecords) -> Embedding:
         return ImageEmbedding(self.coarse_records(ordinary))

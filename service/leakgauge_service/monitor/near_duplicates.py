@@ -17,6 +17,7 @@ _CALIBRATION_RECORDS = 10_000
 # Both are small enough to stay in the processor's cache.
 _BLOCK = 64  # queries
 _DISTANCES_AT_ONCE = 2**15
+_BLOCK_OF_PROBES = 512  # of which at most _BLOCK need comparing
 _LEADING_AXES = 9  # on which an ordinary query is already far from all the others
 _IS_LEADING = np.arange(DIMENSIONS) < _LEADING_AXES
 # A product with this sums a row over the leading axes, and over the rest.
@@ -109,23 +110,36 @@ class Recent:
         asking[:, 1:-1] = points
         stored[:, 1:-1] = -2 * points
         stored[:, _ENDS] = (points * points) @ _LEADING_OR_NOT
-        nearest = np.empty(len(points), np.float32)
+        nearest = np.full(len(points), np.inf, np.float32)
+        block = _BLOCK
+        if self._is_searching:
+            # A probe is often near the one just before it. Few may then be left to compare.
+            steps = points[1:] - points[:-1]
+            nearest[1:] = np.vecdot(steps, steps)
+            if np.count_nonzero(nearest >= limit) <= _BLOCK:
+                block = _BLOCK_OF_PROBES
         start = 0
         while start < len(points):
             at = self._added % self._size
-            end = min(len(points), start + _BLOCK, start + self._size - at)
-            nearest[start:end] = self._nearest(asking[start:end], stored[start:end].T, limit)
+            end = min(len(points), start + block, start + self._size - at)
+            self._compare(asking[start:end], stored[start:end].T, nearest[start:end], limit)
             self._ring[:, at : at + end - start] = stored[start:end].T
             self._added += end - start
             start = end
         return nearest
 
-    def _nearest(self, asking: Array, stored: Array, limit: float) -> Array:
-        """Compares a block of queries with one another, and then with those in the ring."""
+    def _compare(self, asking: Array, stored: Array, nearest: Array, limit: float) -> None:
+        """Compares a block's queries with one another and with the ring, to lower `nearest`."""
         count = len(asking)
         squares = stored[0] + stored[-1]  # |q|²
         end = self._added  # of the part of the ring that is yet to be searched
-        nearest: Array = (asking @ stored + _NOT_EARLIER[:count, :count]).min(axis=1) + squares
+        if count <= _BLOCK:
+            products = asking @ stored + _NOT_EARLIER[:count, :count]
+            np.minimum(nearest, products.min(axis=1) + squares, out=nearest)
+        else:
+            far = (nearest >= limit).nonzero()[0]
+            products = np.where(np.arange(count) < far[:, None], asking[far] @ stored, np.inf)
+            nearest[far] = products.min(axis=1) + squares[far]
         in_doubt = nearest >= limit
         if end and limit > 0 and not self._is_searching:
             leading = asking[:, : _LEADING_AXES + 1] @ self._ring[: _LEADING_AXES + 1, :end]
@@ -139,7 +153,6 @@ class Recent:
             nearest[far] = np.minimum(nearest[far], earlier + squares[far])
             far = far[nearest[far] >= limit]
             end -= width
-        return nearest
 
 
 def calibrate(ordinary: Dataset, project: Projection, ring_size: int) -> float | None:

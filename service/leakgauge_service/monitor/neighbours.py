@@ -14,6 +14,7 @@ from leakgauge_models.common import Array
 MAX_SCANNED = 2**14  # records
 _PAIRS_AT_ONCE = 2**19
 _LEADING_AXES = 10
+_SLABS = 4
 _PAIRS_A_QUERY = 3
 _CELLS_PROBED = 2
 _RECORDS_A_CELL = 64
@@ -62,32 +63,74 @@ def _padded(values: Array, queries: int, blank: int) -> Array:
 
 
 class Scan(Index):
-    """Compares a query with every record: on the leading axes, and then on all if need be."""
+    """Compares a query with every record in reach: on the leading axes, and on all if need be.
 
-    def __init__(self, points: Array, radii: Array) -> None:
-        super().__init__(len(points), _PAIRS_AT_ONCE // len(points))
+    Space is cut into slabs along one axis, at quantiles of the ordinary records. A slab has each
+    record whose radius reaches into it. All are filled to one size, so all take the same time.
+    """
+
+    def __init__(self, points: Array, radii: Array, ordinary: Array) -> None:
         self._points = points
         self._squares = radii**2
+        self._axis = int(ordinary.std(axis=0).argmax())
+        shares = np.arange(1, _SLABS) / _SLABS
+        self._cuts = np.quantile(ordinary[:, self._axis], shares).astype(np.float32)
+        self._slabs = _records_by_slab(points[:, self._axis], radii, self._cuts)
+        super().__init__(len(points), _PAIRS_AT_ONCE // self._slabs.shape[1])
+
         leading = points[:, :_LEADING_AXES]
         # The product of a column with (q, 1, |q|²) is r² − |p − q|².
         room = self._squares - np.vecdot(leading, leading)
         columns = np.column_stack([2 * leading, room, -np.ones_like(room)])
-        self._columns = np.ascontiguousarray(columns.T, np.float32)
+        self._columns = [np.ascontiguousarray(columns[slab].T, np.float32) for slab in self._slabs]
+
+    def records_near(self, query: Array) -> list[int]:
+        slab = self._cuts.searchsorted(query[0, self._axis])
+        columns = _marked_pairs(_asking(query) @ self._columns[slab] > 0)
+        places: list[int] = self._confirmed(query, self._slabs[slab].take(columns)).tolist()
+        return places
 
     def _pairs(self, queries: Array) -> tuple[Array, Array]:
-        asking = np.empty((len(queries), len(self._columns)), np.float32)
-        leading = queries[:, :_LEADING_AXES]
-        asking[:, :-2] = leading
-        asking[:, -2] = 1
-        asking[:, -1] = np.vecdot(leading, leading)
-        in_doubt = (asking @ self._columns > 0).ravel()
-        # The last pair pads the list, and keeps numpy from ending its scan early where none match.
-        in_doubt[-1] = True
-        places = _padded(in_doubt.nonzero()[0], len(queries), len(in_doubt) - 1)
-        rows, records = np.divmod(places, self._count)
-        gaps = queries.take(rows, 0) - self._points.take(records, 0)
-        are_within = np.vecdot(gaps, gaps) < self._squares.take(records)
-        return rows, np.where(are_within, records, self._count)
+        slabs = self._cuts.searchsorted(queries[:, self._axis])
+        asking = _asking(queries)
+        in_doubt = np.empty((len(queries), self._slabs.shape[1]), bool)
+        for slab in set(slabs.tolist()):
+            is_here = slabs == slab
+            in_doubt[is_here] = asking[is_here] @ self._columns[slab] > 0
+        rows, columns = np.divmod(_marked_pairs(in_doubt), in_doubt.shape[1])
+        return rows, self._confirmed(queries.take(rows, 0), self._slabs[slabs[rows], columns])
+
+    def _confirmed(self, queries: Array, records: Array) -> Array:
+        """Gives each record that its query matches on all axes, and no record for the others."""
+        gaps = queries - self._points.take(records, 0)
+        return np.where(np.vecdot(gaps, gaps) < self._squares.take(records), records, self._count)
+
+
+def _asking(queries: Array) -> Array:
+    """Gives (q, 1, |q|²) for each query's leading axes q."""
+    leading = queries[:, :_LEADING_AXES]
+    asking = np.empty((len(queries), leading.shape[1] + 2), np.float32)
+    asking[:, :-2] = leading
+    asking[:, -2] = 1
+    asking[:, -1] = np.vecdot(leading, leading)
+    return asking
+
+
+def _marked_pairs(marks: Array) -> Array:
+    """Lists the flat places of the marks [queries, records], padded with the last place."""
+    flat = marks.ravel()
+    flat[-1] = True  # or numpy would end its scan early where none match
+    return _padded(flat.nonzero()[0], len(marks), len(flat) - 1)
+
+
+def _records_by_slab(positions: Array, radii: Array, cuts: Array) -> Array:
+    """Lists the records that reach into each slab, and then the next nearest, [slabs, records]."""
+    lows = np.append(-np.inf, cuts)[:, None]
+    highs = np.append(cuts, np.inf)[:, None]
+    # With a margin, so that rounding cannot make one record's match depend on the slabs' size.
+    gaps = np.maximum(lows - positions, positions - highs) - 1.001 * radii
+    size = (gaps <= 0).sum(axis=1).max()
+    return np.argsort(gaps, axis=1)[:, :size].copy()
 
 
 class CellIndex(Index):

@@ -16,23 +16,12 @@ class Queries:
         self._inputs = inputs
         self._points: Array | None = None
         self._matches: Matches | None = None
-        self._matching: Future[Matches] | None = None
-
-    def match_in_background(self, threads: Executor) -> None:
-        records = self._design.records
-        if records is not None:
-            self._matching = threads.submit(records.match, self.fingerprints, self._inputs)
-
-    @property
-    def is_in_background(self) -> bool:
-        return self._matching is not None
 
     def prepare(self) -> None:
-        """Does now whatever work is not going on in the background."""
+        """Does the work now, so that `points` and `matches` have none left."""
         if NEAR_DUPLICATES in self._design.rules:
             self.points()
-        if not self.is_in_background:
-            self.matches()
+        self.matches()
 
     def points(self) -> Array:
         """Returns the rows' projections, in which near-duplicates are found."""
@@ -42,16 +31,41 @@ class Queries:
         return self._points
 
     def matches(self) -> Matches:
-        records = self._design.records
-        if records is None:
-            return NO_MATCHES
-        if self._matching is not None:
-            return self._matching.result()
         if self._matches is None:
+            records = self._design.records
+            if records is None:
+                return NO_MATCHES
             self._matches = records.match(self.fingerprints, self._inputs)
         return self._matches
 
+
+class BackgroundQueries(Queries):
+    """Queries whose work goes on in another thread, beside the model's."""
+
+    def __init__(
+        self, design: Design, fingerprints: Array, inputs: Array, threads: Executor
+    ) -> None:
+        super().__init__(design, fingerprints, inputs)
+        self._projecting = Future[Array]()
+        self._matching = threads.submit(self._work)
+
+    def _work(self) -> Matches:
+        # Both on one thread, since two beside the model's were slower than none.
+        try:
+            self._projecting.set_result(super().points())
+        except Exception as error:
+            self._projecting.set_exception(error)
+        return super().matches()
+
+    def prepare(self) -> None:
+        """Waits for nothing, since the points can be compared while the matching goes on."""
+
+    def points(self) -> Array:
+        return self._projecting.result()
+
+    def matches(self) -> Matches:
+        return self._matching.result()
+
     def wait(self) -> None:
-        """Waits for any work in the background, however it ends."""
-        if self._matching is not None:
-            self._matching.exception()
+        """Waits for the work to end, however it does."""
+        self._matching.exception()

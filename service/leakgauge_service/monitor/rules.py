@@ -26,7 +26,7 @@ from leakgauge_service.monitor.design import (
     Design,
 )
 from leakgauge_service.monitor.near_duplicates import Recent
-from leakgauge_service.monitor.queries import Queries
+from leakgauge_service.monitor.queries import BackgroundQueries, Queries
 from leakgauge_service.monitor.tally import QUIET_SECONDS, Tally
 from leakgauge_service.refusals import Outcome, Refusal
 
@@ -76,10 +76,11 @@ class Monitor:
         A large request is matched beside the model, if it `is_alone` in the service. Among others,
         a further thread would only compete with theirs for Python's global lock.
         """
-        queries = Queries(self.design, fingerprints, fingerprints if inputs is None else inputs)
-        if is_alone and len(fingerprints) >= _ROWS_WORTH_A_THREAD:
-            queries.match_in_background(self._threads)
-        return queries
+        design = self.design
+        inputs = fingerprints if inputs is None else inputs
+        if is_alone and design.records is not None and len(fingerprints) >= _ROWS_WORTH_A_THREAD:
+            return BackgroundQueries(design, fingerprints, inputs, self._threads)
+        return Queries(design, fingerprints, inputs)
 
     def observe(self, entry: Entry, queries: Queries) -> dict[str, Sequence[int]]:
         """Writes counts, alarms and any block into `entry`, with the rows that may be answered.

@@ -98,7 +98,7 @@ class TrainingRecords:
     def _match_one(self, coarse: Array, index: Index) -> Matches:
         """Finds a lone query's matches. Its row is the first for each, so none need sorting out."""
         nobody = len(self.hashes)
-        exact = self._places.get(xxh3_64_intdigest(coarse), nobody)
+        exact = self._places.get(xxh3_64_intdigest(coarse.data), nobody)
         near = index.records_near(self._embed(coarse))
         first_rows = dict.fromkeys([nobody, exact, *near], 0)
         # A range holds the row or nothing, and takes as long to make either way.
@@ -129,7 +129,7 @@ class TrainingRecords:
             if self._size > MAX_SCANNED:
                 self._index = CellIndex(points, radii, others, self._size)
             else:
-                self._index = Scan(points, radii)
+                self._index = Scan(points, radii, others)
             self.predicted_share += MATCH_AIM
         else:
             self.radius = None

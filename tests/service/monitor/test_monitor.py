@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import limits
 import numpy as np
 import pytest
@@ -29,6 +31,19 @@ def test_the_ring_agrees_with_brute_force_and_then_forgets():
         assert Recent(512).rows_near(points[:512], near) == [row for row in found if row < 512]
     recent.distances(rng_for(1).normal(size=(512, 32)).astype(np.float32))
     assert recent.distances(points[:1])[0] > 1
+
+
+@pytest.mark.parametrize("run", [1, 3, 40])
+def test_the_ring_agrees_with_brute_force_on_runs_of_probes(run):
+    random = rng_for(0)
+    origins = random.normal(size=(60, 32))[random.integers(60, size=1800 // run)]
+    points = (origins.repeat(run, axis=0) + random.normal(0, 0.01, (1800, 32))).astype("f4")
+    points[::97] += random.normal(size=(19, 32))  # which are near nothing
+    earlier = np.where(np.tri(1800, k=-1), cdist(points, points), np.inf).min(axis=1)
+    recent, found = Recent(2048), []
+    for start, end in pairwise([0, 300, 301, 901, 1200, 1800]):
+        found += [start + row for row in recent.rows_near(points[start:end], 0.5)]
+    assert found == np.flatnonzero(earlier < 0.5).tolist()
 
 
 def test_a_rate_names_the_row_that_passes_it_once_for_each_run():

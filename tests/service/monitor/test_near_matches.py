@@ -75,7 +75,9 @@ def test_the_search_agrees_with_brute_force_whatever_other_records_there_are(is_
     def within(kept):
         given = points[kept], radii[kept]
         index = (
-            neighbours.CellIndex(*given, ordinary, 4096) if is_indexed else neighbours.Scan(*given)
+            neighbours.CellIndex(*given, ordinary, 4096)
+            if is_indexed
+            else neighbours.Scan(*given, ordinary)
         )
         matched, first_rows = index.within(queries)
         return matched, {kept[at]: row for at, row in first_rows.items() if at < len(kept)}
@@ -89,6 +91,34 @@ def test_the_search_agrees_with_brute_force_whatever_other_records_there_are(is_
     assert len(firsts & {*found.items()}) >= least * len(firsts) > 300
     assert matched.sum() >= least * true.any(axis=1).sum()
     assert within(np.arange(0, 3000, 2))[1] == {at: row for at, row in found.items() if at % 2 == 0}
+
+
+def test_a_scan_finds_records_across_its_cuts_for_one_query_and_for_many():
+    random = rng_for(0)
+    points, queries, ordinary = (random.normal(size=(n, 3)).astype("f4") for n in (400, 300, 100))
+    radii = random.uniform(0.05, 0.6, 400).astype("f4")
+    radii[0] = 2.5  # which reaches into every slab
+    scan = neighbours.Scan(points, radii, ordinary)
+    true = cdist(queries, points) < radii
+    for query, is_near in zip(queries, true, strict=True):
+        assert set(scan.records_near(query[None])) - {400} == set(np.flatnonzero(is_near))
+    matched, first_rows = scan.within(queries)
+    first_rows.pop(400, None)
+    assert matched.tolist() == true.any(axis=1).tolist()
+    assert first_rows == {at: true[:, at].argmax() for at in np.flatnonzero(true.any(axis=0))}
+
+
+def test_a_lone_query_matches_as_it_does_among_others():
+    members, ordinary, fresh = map(records, rng_for(0).normal(size=(3, 500, 12)))
+    matcher = TrainingRecords(members.kind, members, ordinary)
+    queries = np.concatenate([members.x[:5], members.x[5:10] + np.float32(1e-3), fresh.x[:5]])
+    alone = [matcher.match(query[None]) for query in queries]
+    assert [list(each.exact) for each in alone] == [[0]] * 5 + [[]] * 10
+    assert [list(each.near) for each in alone] == [[0]] * 10 + [[]] * 5
+    found = {record: row for row, each in enumerate(alone) for record in each.first_rows}
+    together = matcher.match(queries).first_rows
+    del found[500], together[500]  # which stands for no record
+    assert found == together and len(found) == 10
 
 
 def test_a_large_training_set_is_indexed():
