@@ -170,6 +170,21 @@ tests:
               summary: "The scrape lacks the operator's secret, so no alarm or block would be seen"
       - { eval_time: 6m, alertname: LeakgaugeAlarmsHidden, exp_alerts: [] }
 
+  - name: risks that no longer suit the upstream alert until a restart
+    interval: 1m
+    input_series:
+      - series: leakgauge_risks_withdrawn{instance="one"}
+        values: 0 1 0
+    alert_rule_test:
+      - { eval_time: 0m, alertname: LeakgaugeRisksWithdrawn, exp_alerts: [] }
+      - eval_time: 1m
+        alertname: LeakgaugeRisksWithdrawn
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: one }
+            exp_annotations:
+              summary: "The upstream has changed, and monitor.risk no longer suits it. Audit it again"
+      - { eval_time: 2m, alertname: LeakgaugeRisksWithdrawn, exp_alerts: [] }
+
   - name: a quota of tokens alerts only once it is spent
     interval: 1m
     input_series:

@@ -30,6 +30,12 @@ groups:
         annotations:
           summary: "{{ $labels.client }} would be blocked, but a dry run lets it go on"
 
+      - alert: LeakgaugeRisksWithdrawn
+        expr: leakgauge_risks_withdrawn == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "The upstream has changed, and monitor.risk no longer suits it. Audit it again"
+
       - alert: LeakgaugeQuotaSpent
         expr: leakgauge_quota_remaining == 0
         labels: { severity: info }

@@ -60,7 +60,10 @@ class Core:
 
         self.monitor = Monitor(design, log, self.allowances.redis)
         self.metrics = Metrics(
-            [key.client for key in config.keys], self.endpoints, self.monitor.members_exposed
+            [key.client for key in config.keys],
+            self.endpoints,
+            self.monitor.members_exposed,
+            has_risks=design.risks is not None,
         )
         for client in spent_queries:  # so that a spent quota still shows after a restart
             self.metrics.show_quotas(client, *self._quotas_of(client))

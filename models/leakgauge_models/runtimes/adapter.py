@@ -134,6 +134,11 @@ class ModelAdapter:
             return self.task.endpoints
         return (*self.task.endpoints, "gradient")
 
+    @property
+    def has_lone_score(self) -> bool:
+        """Whether it gives one score a row, which is read as the second class's."""
+        return self.task.scores_classes and self.kind != "labels" and self.raw_width == 1
+
     # Running the model.
 
     def predict(self, inputs: Array) -> Array:

@@ -82,7 +82,7 @@ def _gradient(core: Core, call: Call, request: wire.GradientRequest) -> Message:
 
 def _exposure(core: Core, call: Call, request: wire.ExposureRequest) -> Message:
     exposure = exposure_of(core.log.path, request.client or call.caller.client, request.run)
-    if core.monitor.design.risks is None:
+    if not core.monitor.design.estimates_members:
         del exposure["members_exposed"]  # since 0 would say that none was
     return wire.ExposureResponse(**exposure, rules=list(core.monitor.design.rules))
 

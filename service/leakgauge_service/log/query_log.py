@@ -59,7 +59,8 @@ _COUNTS = """
 CREATE TABLE IF NOT EXISTS counts (client TEXT PRIMARY KEY, counts TEXT NOT NULL) WITHOUT ROWID;
 CREATE TABLE IF NOT EXISTS matched (
     client TEXT, record INTEGER, time REAL NOT NULL, PRIMARY KEY (client, record)
-) WITHOUT ROWID
+) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS first_model (identity TEXT NOT NULL)
 """
 
 
@@ -228,6 +229,16 @@ class QueryLog:
         """Yields each client with each record that it has matched."""
         with reading(self.path) as database:
             yield from database.execute("SELECT client, record FROM matched")
+
+    def first_model(self, identity: str) -> str:
+        """Returns the identity that this log was first given here, which may be this one."""
+        with self._lock, self._database:
+            run = self._database.execute
+            run(
+                "INSERT INTO first_model SELECT ? WHERE NOT EXISTS (SELECT * FROM first_model)",
+                [identity],
+            )
+            return str(run("SELECT identity FROM first_model").fetchone()[0])
 
     def blocked_counts(self) -> list[tuple[str, str]]:
         """Returns the name and the counts of each client that is blocked, or would have been."""

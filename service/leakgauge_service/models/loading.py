@@ -3,21 +3,23 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from leakgauge_models.common import LeakgaugeError
-from leakgauge_models.common.errors import InputsRefused, UpstreamError
+from leakgauge_models.common import LeakgaugeError, some_of
+from leakgauge_models.common.errors import InputsRefused, UpstreamError, abridged
 from leakgauge_models.data import Dataset, TableSchema
 from leakgauge_models.data.loading import columns_of, load_data
 from leakgauge_models.inputs import TEXT_INPUT
 from leakgauge_models.runtimes import ModelAdapter, Runtime, open_runtime
-from leakgauge_models.runtimes.upstream import CompletionsRuntime, open_upstream
+from leakgauge_models.runtimes.upstream import CompletionsRuntime, RemoteRuntime, open_upstream
 from leakgauge_models.tasks import Model
 from leakgauge_models.tasks.completions import MAX_ALTERNATIVES
 from leakgauge_models.training.target_manifest import MEMBERS_FILE, is_target, model_file
 from leakgauge_proto.calls import is_url
 from leakgauge_service.config import ServiceConfig
+from leakgauge_service.monitor.id_columns import id_columns
 
 LOG_FILE = "queries.sqlite"
 _CHECKED_MEMBERS = 200
+_LONGEST_LIST = 200
 _IF_MORE_COLUMNS = (
     "If --members has columns that the model does not take, list those that it does: "
     "--model-option columns=NAME,NAME."
@@ -52,10 +54,29 @@ def open_served(source: str | None, config: ServiceConfig) -> Served:
         if runtime.is_remote and not runtime.columns and members and members.columns:
             refusal.args = (f"{refusal} {_IF_MORE_COLUMNS}",)
         raise
+    if isinstance(runtime, RemoteRuntime) and members is not None:
+        _require_no_id_column(runtime, members)
     names_its_classes = runtime.classes or config.model.classes
     if members is not None and not (names_its_classes or runtime.is_remote):
         _require_class_order(model, members)
     return Served(model, members, ordinary, config.log or Path(LOG_FILE))
+
+
+def _require_no_id_column(upstream: RemoteRuntime, members: Dataset) -> None:
+    """Refuses to take an id for one of the upstream's inputs, only because the file has it.
+
+    The upstream might look a record up by it, and so answer for a row that the monitor never saw.
+    """
+    if upstream.columns or upstream.unnamed_columns or members.columns is None:
+        return
+    ids = [members.columns[place] for place in id_columns(members)]
+    if ids:
+        others = ",".join(name for name in members.columns if name not in ids)
+        raise LeakgaugeError(
+            f"In --members, {some_of(ids)} seems to name the records, and would be taken for an "
+            f"input of the model. Give --id {ids[0]}, or list the columns that the upstream takes, "
+            f"as in --model-option columns={abridged(others, _LONGEST_LIST)}"
+        )
 
 
 def _require_class_order(model: ModelAdapter, members: Dataset) -> None:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
-from leakgauge_models.common import Array
+from leakgauge_models.common import Array, digest
 from leakgauge_service.log.query_log import Entry, QueryLog
 from leakgauge_service.monitor.counts import Counts
 from leakgauge_service.refusals import Outcome, Refusal
@@ -27,6 +27,7 @@ MAX_CLIENTS = 1000  # in memory
 ALL_CLIENTS = "_all"  # which no client can be named
 _BLOCKED = "leakgauge:blocked"
 _EXPOSED = "leakgauge:exposed"  # a sorted set of clients, by their members exposed
+_FIRST_MODEL = "leakgauge:first-model"
 
 
 class Step(Protocol):
@@ -47,6 +48,13 @@ class _Kept:
     matched: set[int]
 
 
+class _Names(NamedTuple):
+    """What each record is called where it is written down as matched."""
+
+    shared: "array[int]"  # among replicas: its hash, with a salt
+    logged: "array[int]"  # that under the log's key
+
+
 class _StepResult(NamedTuple):
     own: Counts
     pooled: Counts
@@ -58,6 +66,9 @@ class CountStore:
 
     Redis has the last word. Each replica's own copy serves while Redis is away, or has lost some.
     With the records' `risks`, it also keeps every client's members exposed at hand.
+
+    A record stays matched only for one `model`. It counts once more for a client when the block on
+    training records comes into force, which is possible only where the service `can_block`.
     """
 
     def __init__(
@@ -66,46 +77,73 @@ class CountStore:
         hashes: Array,
         redis: "Redis | None" = None,
         risks: Sequence[float] | None = None,
+        model: str = "",
+        can_block: bool = False,
     ) -> None:
         self._log = log
         self._redis = redis
         self._is_away = False
         # The last stands for no record, so that there is always something to write.
-        shared = np.append(hashes, np.uint64(0))
-        # Replicas know a record by its hash. The log knows it by that hash under the log's key.
-        self._shared_names = array("Q", shared.tobytes())
-        self._names = array("q", log.fingerprints(shared[:, None]))
+        self._hashes = np.append(hashes, np.uint64(0))
         self._nobody = len(hashes)
+        # Stored names may have no salt. Those belong to the first model that can block with them.
+        self._first_in_log = log.first_model(model) if can_block else None
+        self._first_in_redis = self._first_in_log
+        with self._reaching(needs_redis=False) as reached:
+            if reached is not None and self._first_in_log is not None:
+                reached.setnx(_FIRST_MODEL, self._first_in_log)
+                first: Any = reached.get(_FIRST_MODEL)
+                self._first_in_redis = first.decode()
+        self._names = self._names_for(model)
         self._clients: OrderedDict[str, _Kept] = OrderedDict()
         self._pooled = Counts.read(log.counts_of(ALL_CLIENTS)[0])
         self._blocks = {name: Counts.read(text) for name, text in log.blocked_counts()}
         self._has_risks = risks is not None
-        self._exposed = {} if risks is None else self._logged_exposure(risks)
         self._lock = threading.Lock()
+        self._exposed: dict[str, float] = {}
+        # At least the part of all clients' members exposed that is from earlier models.
+        self.earlier_exposure = 0.0
+        if risks is not None:
+            self._read_exposure(risks)
+
+    def count_for(self, model: str) -> None:
+        """Goes on for another model, for which each record counts again."""
+        self._names = self._names_for(model)
+        self.earlier_exposure = sum(self.members_exposed().values())
 
     def update(
-        self, entry: Entry, client: str, records: list[int], step: Step, needs_redis: bool
+        self,
+        entry: Entry,
+        client: str,
+        records: list[int],
+        step: Step,
+        needs_redis: bool,
+        is_under_block: bool = False,
     ) -> None:
         """Takes a step, and puts what the log must keep in `entry`.
 
         With `needs_redis`, it is refused while Redis is away. Otherwise it is counted here alone.
+        `is_under_block` says that the block on training records is in force for this client.
         """
+        names = self._names[is_under_block]
         with self._lock:
             kept = self._kept(client)
-            unseen = {record for record in records if self._names[record] not in kept.matched}
+            unseen = {record for record in records if names.logged[record] not in kept.matched}
             unseen.discard(self._nobody)
             result = None
             if self._redis is not None:
                 with self._reaching(needs_redis) as redis:
                     if redis is not None:
-                        result = self._shared_step(redis, client, kept, records, unseen, step)
+                        result = self._shared_step(
+                            redis, client, kept, records, names, unseen, step
+                        )
             if result is None:
                 result = self._local_step(client, kept, unseen, step)
             self._keep(client, result.own)
             self._pooled = result.pooled
             entry.counts = {client: str(result.own), ALL_CLIENTS: str(result.pooled)}
             if records:
-                entry.first_matches = self._named(result.counted, self._names)
+                entry.first_matches = self._named(result.counted, names.logged)
                 kept.matched.update(entry.first_matches)
 
     def forget(self, client: str) -> None:
@@ -135,6 +173,8 @@ class CountStore:
         with self._lock:
             with self._reaching(needs_redis=False) as redis:
                 if redis is not None:
+                    if self._first_in_redis is not None:  # in case Redis has lost it
+                        redis.setnx(_FIRST_MODEL, self._first_in_redis)
                     listed: Any = redis.smembers(_BLOCKED)
                     clients = set(self._blocks) | {name.decode() for name in listed}
                     self._hear_of(list(clients))
@@ -151,21 +191,43 @@ class CountStore:
                         self._raise_exposure(name.decode(), total)
             return dict(self._exposed)
 
-    def _logged_exposure(self, risks: Sequence[float]) -> dict[str, float]:
+    def _names_for(self, model: str) -> dict[bool, _Names]:
+        """Gives the records' names for a model, by whether a client is under the block."""
+
+        def named(shared_salt: int, logged_salt: int) -> _Names:
+            shared = self._hashes ^ np.uint64(shared_salt)
+            logged = self._log.fingerprints((self._hashes ^ np.uint64(logged_salt))[:, None])
+            return _Names(array("Q", shared.tobytes()), array("q", logged))
+
+        salt = _salt(model, "watched")
+        names = {False: named(salt, salt)}
+        if self._first_in_log is not None:
+            salt = _salt(model, "under the block")
+            names[True] = named(
+                shared_salt=0 if model == self._first_in_redis else salt,
+                logged_salt=0 if model == self._first_in_log else salt,
+            )
+        return names
+
+    def _read_exposure(self, risks: Sequence[float]) -> None:
         """Reads each client's members exposed from the log.
 
         A record that was matched before there were risks never is a first match again. So a total
-        is at least the sum of the risks of all the records that the client has matched.
+        is at least the sum of the risks of all that the client has matched with this model.
         """
-        risk_by_name = dict(zip(self._names, risks, strict=True))
+        risk_by_name: dict[int, float] = {}
+        for names in self._names.values():
+            risk_by_name.update(zip(names.logged, risks, strict=True))
         sums: defaultdict[str, float] = defaultdict(float)
         for client, name in self._log.all_matched():
             sums[client] += risk_by_name.get(name, 0.0)
-        return {
+        self._exposed = {
             client: max(Counts.read(text).members_exposed, round(sums[client], 3))
             for client, text in self._log.all_counts()
             if client != ALL_CLIENTS
         }
+        totals = self.members_exposed()
+        self.earlier_exposure = round(sum(totals.values()) - sum(sums.values()), 3)
 
     def _raise_exposure(self, client: str, total: float) -> None:
         self._exposed[client] = max(total, self._exposed.get(client, 0.0))
@@ -205,6 +267,7 @@ class CountStore:
         client: str,
         kept: _Kept,
         records: list[int],
+        names: _Names,
         unseen: set[int],
         step: Step,
     ) -> _StepResult:
@@ -222,8 +285,8 @@ class CountStore:
             own.restore_block(kept.counts)
             seen: Iterable[int] = ()
             if records:
-                names = [self._shared_names[record] for record in records]
-                seen = compress(records, pipe.smismember(matched_key, names))
+                asked = [names.shared[record] for record in records]
+                seen = compress(records, pipe.smismember(matched_key, asked))
             counted = step(own, pooled, unseen.difference(seen))
 
             pipe.multi()
@@ -235,7 +298,7 @@ class CountStore:
             else:
                 pipe.srem(_BLOCKED, client)
             if records:
-                pipe.sadd(matched_key, *self._named(counted, self._shared_names))
+                pipe.sadd(matched_key, *self._named(counted, names.shared))
             return _StepResult(own, pooled, counted)
 
         result: _StepResult = redis.transaction(
@@ -253,7 +316,8 @@ class CountStore:
                 counts = Counts.read(text)
                 kept = self._kept(client)
                 if text is None or counts.restore_block(kept.counts):
-                    counts = self._shared_step(redis, client, kept, [], set(), _no_step).own
+                    names = self._names[False]
+                    counts = self._shared_step(redis, client, kept, [], names, set(), _no_step).own
                 self._keep(client, counts)
 
     @property
@@ -279,6 +343,10 @@ class CountStore:
 
 def _no_step(own: Counts, pooled: Counts, unseen: set[int]) -> Collection[int]:
     return ()
+
+
+def _salt(model: str, use: str) -> int:
+    return int(digest(model, use)[:16], 16)
 
 
 def _key(client: str) -> str:

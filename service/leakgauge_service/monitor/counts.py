@@ -27,6 +27,7 @@ class Counts:
     queries: int = 0
     first_matches: float = 0  # by their weight
     noisy_sum: float = 0.0
+    is_from_dry_run: bool = False  # whether a dry run has added to those
     blocked_by: str = ""  # the rule that has blocked the client, or ""
     lifts: int = 0  # so that counts from before a block are not taken for its lifting
     # The rule that would have blocked the client in a dry run, and when. It never becomes a block.

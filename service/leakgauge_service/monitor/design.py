@@ -9,11 +9,12 @@ from typing import NamedTuple
 import limits
 import numpy as np
 
-from leakgauge_models.common import Array, LeakgaugeError
+from leakgauge_models.common import Array, LeakgaugeError, some_of
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs.radii import MIN_ORDINARY
 from leakgauge_models.tasks import ModelSpec
 from leakgauge_service.config import Enforcement, MonitorConfig
+from leakgauge_service.monitor.id_columns import id_columns, without_ids
 from leakgauge_service.monitor.near_duplicates import Projection, calibrate
 from leakgauge_service.monitor.risks import Risks
 from leakgauge_service.monitor.sequential import NoisyTest, RiskTest, ShareTest
@@ -45,10 +46,11 @@ class ShareTests(NamedTuple):
     alone: ShareTest
     pooled: ShareTest  # for its part in the sums of all clients together
     noisy: NoisyTest | None
+    are_weighed: bool  # whether the first two take each match's risk
 
 
 class Design:
-    """The monitor's rules and their thresholds, which are fixed when the service starts."""
+    """The monitor's rules and their thresholds. Only `withdraw_risks` changes them after start."""
 
     def __init__(
         self,
@@ -58,9 +60,12 @@ class Design:
         training_set: Dataset | None,
         ordinary: Dataset | None,
         risks: Risks | None = None,
+        model_identity: str = "",
     ) -> None:
         self.config = config
         self.risks = risks
+        self.risks_withdrawn: str | None = None  # why they no longer hold, and what to do
+        self.model_identity = model_identity  # at start. A record is first matched once for each
         self.kind = spec.kind
         self._enforce = enforce
         self.rules: dict[str, str] = {}  # each with when it raises its alarm
@@ -76,6 +81,12 @@ class Design:
             training_set = training_set.shaped_for(spec, "The model")
         if ordinary is not None:
             ordinary = ordinary.shaped_for(spec, "The model")
+        self.id_columns = [] if training_set is None else id_columns(training_set)
+        if training_set is not None and self.id_columns:
+            self._note_ids(training_set)
+            training_set = without_ids(training_set, self.id_columns)
+            if ordinary is not None:
+                ordinary = without_ids(ordinary, self.id_columns)
 
         if config.volume:
             self._add_rate(VOLUME, config.volume)
@@ -96,6 +107,28 @@ class Design:
     def share_tests(self, client: str) -> ShareTests | None:
         """Gives the tests of this client's matches, or None where no records are matched."""
         return self._tests_by_client.get(client, self._usual_tests)
+
+    @property
+    def estimates_members(self) -> bool:
+        """Whether there are risks that still suit the model."""
+        return self.risks is not None and self.risks_withdrawn is None
+
+    def withdraw_risks(self, reason: str) -> None:
+        """Stops estimating members exposed, and has the alarms count each match as 1.
+
+        The block keeps its weights, or it would now stop clients for whom it had left room.
+        """
+        note = (
+            "the upstream has changed, and monitor.risk no longer suits it, so members exposed are "
+            f"not estimated. {reason.removesuffix('.')}. Until you restart with that, alarms count "
+            "all matches alike"
+        )
+        if self.can_block_on_matches:
+            note += ", but the block goes by the old risks, and so may not come"
+        self.notes = [*self.notes, note]
+        self.risks_withdrawn = note
+        self.rules = {rule: when for rule, when in self.rules.items() if rule != RISKY_RECORDS}
+        self._add_share_tests(None, self.config.false_alarm_rate / 2)
 
     @property
     def can_block_on_matches(self) -> bool:
@@ -120,6 +153,14 @@ class Design:
         if self.can_block_on_matches:
             rules.append(f"{TRAINING_RECORDS}, at epsilon {self._enforce.epsilon:g}")
         return rules
+
+    def _note_ids(self, training_set: Dataset) -> None:
+        columns = training_set.columns or ()
+        names = some_of(columns[place] for place in self.id_columns)
+        self.notes.append(
+            f"the monitor ignores {names}, which seems to name the records: it matches a record "
+            "that comes under any id"
+        )
 
     def _add_rate(self, rule: str, text: str) -> None:
         self.rates[rule] = limits.parse(text)
@@ -157,7 +198,7 @@ class Design:
     def _add_training_records(self, records: TrainingRecords) -> None:
         config = self.config
         # The block's share may not rest on the training set. The alarm's may: no client sees it.
-        share_for_block = config.honest_share or _bounded(records.predicted_share)
+        self._share_for_block = config.honest_share or _bounded(records.predicted_share)
         self.honest_share = config.honest_share or _bounded(
             records.measured_share + _standard_error(records)
         )
@@ -167,7 +208,7 @@ class Design:
         self.weights = array("d", np.append(weights, 0.0).tobytes())
         # Half is for the block and half for the alarms, of which risks make two.
         alarm_rate = config.false_alarm_rate / (2 if self.risks is None else 4)
-        self._add_share_tests(weights, alarm_rate, share_for_block)
+        self._add_share_tests(None if self.risks is None else weights, alarm_rate)
 
         when = f"when clearly over {100 * self.honest_share:.2g}% match"
         if isinstance(config.training_records, str):
@@ -187,10 +228,10 @@ class Design:
         if pools_clients:
             self.rules[ALL_CLIENTS_RULE] = when
         self._note_weaknesses(
-            records, share_for_block if self.can_block_on_matches else self.honest_share
+            records, self._share_for_block if self.can_block_on_matches else self.honest_share
         )
 
-    def _add_share_tests(self, weights: Array, alarm_rate: float, share_for_block: float) -> None:
+    def _add_share_tests(self, weights: Array | None, alarm_rate: float) -> None:
         own_shares = {
             name: client.honest_share
             for name, client in self.config.clients.items()
@@ -204,10 +245,10 @@ class Design:
         def tests_for(share: float, noisy: NoisyTest | None) -> ShareTests:
             pooled = copy.copy(alone[share])
             pooled.limits = pooled_limits
-            return ShareTests(alone[share], pooled, noisy)
+            return ShareTests(alone[share], pooled, noisy, are_weighed=weights is not None)
 
         noisy_test = cache(self._noisy_test)
-        usual = noisy_test(share_for_block, makes_room=not self.config.honest_share)
+        usual = noisy_test(self._share_for_block, makes_room=not self.config.honest_share)
         self._usual_tests = tests_for(self.honest_share, usual)
         self._tests_by_client = {
             name: tests_for(share, noisy_test(share)) for name, share in own_shares.items()

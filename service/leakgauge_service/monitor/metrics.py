@@ -22,6 +22,7 @@ MAX_CLIENT_LABELS = 100
 OTHER = "_other"
 UNIDENTIFIED = "_unidentified"
 _VISIBLE = "leakgauge_membership_visible", "1 if this scrape shows matches, alarms and blocks."
+_WITHDRAWN = "leakgauge_risks_withdrawn", "1 once monitor.risk no longer suits the upstream."
 
 
 class _PublicView(Collector):
@@ -50,7 +51,10 @@ class Metrics:
         known_clients: Iterable[str],
         endpoints: Iterable[str],
         members_exposed: Callable[[], dict[str, float] | None] = lambda: None,
+        has_risks: bool = False,
     ) -> None:
+        """Where the service `has_risks`, `members_exposed` gives None once they are withdrawn."""
+        self._has_risks = has_risks
         self._members_exposed = members_exposed
         self.registry = CollectorRegistry()
         process = ProcessCollector(registry=self.registry)
@@ -158,7 +162,9 @@ class Metrics:
         """Is called by the registry at the start of each scrape."""
         self.announce_alarms()
         totals = self._members_exposed()
-        return [] if totals is None else [self._exposure_gauge(totals)]
+        if totals is not None:
+            return [self._exposure_gauge(totals), GaugeMetricFamily(*_WITHDRAWN, value=0)]
+        return [GaugeMetricFamily(*_WITHDRAWN, value=1)] if self._has_risks else []
 
     def _exposure_gauge(self, totals: dict[str, float]) -> Metric:
         by_label: defaultdict[str, float] = defaultdict(float)

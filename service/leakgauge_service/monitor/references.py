@@ -52,9 +52,20 @@ class _ReferencesOfReport(_PartOfReport):
     fit: _Fit | None = None  # for others, whether they answer as it does
 
 
-class _Report(_PartOfReport):
+class _Checks(_PartOfReport):
+    records_in_both: int = 0  # non-members that are copies of a member
+
+
+class AuditSummary(_PartOfReport):
+    """What an audit says of its references, of its attack, and of the size of the training set."""
+
     references: _ReferencesOfReport
     finding: Finding | None
+    # Both count persons, where the candidates have them.
+    members: int
+    non_members: int
+    recipe_audit: object = None  # where it is set, the model trained on the non-members too
+    checks: _Checks = _Checks()
 
 
 @dataclass(frozen=True)
@@ -67,14 +78,14 @@ class StoredReferences:
     trained: Array
     rounds: Array  # [references]. In each round, every candidate is both IN and OUT
     were_chosen_by_replies: bool  # whether an audit picked their family to suit the model
-    finding: Finding | None  # where they are an audit's
+    audit: AuditSummary | None  # where they are an audit's
 
 
 def read_references(folder: Path) -> StoredReferences:
     """Opens a REFS folder, or the one inside an audit's folder."""
-    finding = None
+    audit = None
     if not (folder / MANIFEST_FILE).is_file():
-        finding = _report_of_audit(folder).finding
+        audit = _report_of_audit(folder)
         folder = folder / _IN_AN_AUDIT
     manifest = StoredManifest.read(folder / MANIFEST_FILE)
     round_size = round_size_for(manifest.share or 0.5)
@@ -100,11 +111,11 @@ def read_references(folder: Path) -> StoredReferences:
         trained=np.stack(trained),
         rounds=np.arange(len(signals)) // round_size,
         were_chosen_by_replies=isinstance(recipe, ExternalRecipe) and recipe.kind == "family",
-        finding=finding,
+        audit=audit,
     )
 
 
-def _report_of_audit(folder: Path) -> _Report:
+def _report_of_audit(folder: Path) -> AuditSummary:
     """Reads an audit's report, and refuses one that had no references like the model."""
     if not (folder / _IN_AN_AUDIT / MANIFEST_FILE).is_file():
         raise LeakgaugeError(
@@ -113,7 +124,7 @@ def _report_of_audit(folder: Path) -> _Report:
         )
     if not (folder / _AUDITS_REPORT).is_file():
         raise LeakgaugeError(f"The audit in {folder} has not finished. Run it again.")
-    report = _Report.read(folder / _AUDITS_REPORT)
+    report = AuditSummary.read(folder / _AUDITS_REPORT)
     fit = report.references.fit
     if not (report.references.matched or (fit is not None and fit.fits)):
         raise LeakgaugeError(

@@ -4,8 +4,10 @@ They come from the references alone. An audit's risk.csv is corrected by who rea
 a block that used it would tell a client something of every member at once.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +16,8 @@ from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.data import Dataset
 from leakgauge_models.risk import rehearse_risk
 from leakgauge_models.tasks import Disclosure, Model, ModelSpec
-from leakgauge_service.monitor.reference_check import require_like_model
+from leakgauge_service.monitor.id_columns import blanked, id_columns
+from leakgauge_service.monitor.reference_check import is_remote, require_like_model
 from leakgauge_service.monitor.references import StoredReferences, read_references
 from leakgauge_service.monitor.training_records import hashed
 
@@ -23,7 +26,7 @@ from leakgauge_service.monitor.training_records import hashed
 _USUAL_FPR = 0.01
 _RANKED_FPR = 0.002
 _MIN_FALSE_FLAGS = 3  # a threshold that fewer non-members set can be far too high by luck
-_MAX_UNKNOWN_SHARE = 0.05  # of the training records, that the references may lack
+_MAX_UNKNOWN_SHARE = 0.05  # of the training records, that the references or --members may lack
 _UNKNOWN_RISK = 1.0
 _DECIMALS = 3
 _MOST_SHORTFALL = 2  # an audit may identify this many times what the risks foretell
@@ -39,6 +42,8 @@ class Risks:
     mean: float  # over the candidates, so that it owes nothing to who is a member
     description: str = ""  # of their source, for the operator
     privacy_fault: str | None = None  # why they may depend on who is a member
+    # For an upstream, which can change: refuses a model that the references are unlike.
+    require_like: Callable[[Model], None] | None = None
 
     def of(self, hashes: Array) -> Array:
         """Gives the risks of these records. One that is no candidate is taken to be exposed."""
@@ -68,8 +73,9 @@ def _risks_from(folder: Path, model: Model, training_set: Dataset) -> Risks:
     references = read_references(folder)
     # Records are told by their content, since ids and the order of rows differ between files.
     candidates = references.candidates.shaped_for(model.spec, "The model")
-    hashes = _hashes(candidates, model.spec, training_set)
-    trained_on = _hashes(training_set, model.spec, training_set)
+    ids = id_columns(training_set)
+    hashes = _hashes(candidates, model.spec, training_set, ids)
+    trained_on = _hashes(training_set, model.spec, training_set, ids)
     is_known = np.isin(trained_on, hashes)
     # A record's risk is for its label. With another, it may be far higher.
     with suppress(LeakgaugeError):  # the monitor needs no labels, so --members may have none
@@ -84,7 +90,9 @@ def _risks_from(folder: Path, model: Model, training_set: Dataset) -> Risks:
             "model with its whole training set, and give that audit's folder."
         )
     member = np.isin(hashes, trained_on)
-    require_like_model(references, model, member)
+    left_out = _require_whole_training_set(references, member)
+    require_like = partial(require_like_model, references, member)
+    require_like(model)
     by_candidate = _risks_of_candidates(references).round(_DECIMALS)
     _require_as_high_as_audit(references, by_candidate)
 
@@ -94,13 +102,47 @@ def _risks_from(folder: Path, model: Model, training_set: Dataset) -> Risks:
     description = f"from {len(references.signals)} references in {folder}"
     if len(unknown):
         description += f", which lack {len(unknown):,} training records; each of those counts as 1"
+    if left_out:
+        description += f"; --members lacks {left_out:,} of the audit's, which are not watched"
     return Risks(
         hashes=distinct,
         values=np.where(np.isin(distinct, unknown), _UNKNOWN_RISK, values),
         mean=float(values.mean()),
         description=description,
         privacy_fault=_privacy_fault(references, member),
+        require_like=require_like if is_remote(model) else None,
     )
+
+
+def _require_whole_training_set(references: StoredReferences, member: Array) -> int:
+    """Refuses --members if it lacks many of an audit's members, and gives how many it lacks.
+
+    `member` marks the candidates [N] that it has. They are only counted, because membership.csv is
+    private and may be gone, and because the references suit any split of their candidates.
+    """
+    audit, persons = references.audit, references.candidates.persons
+    if audit is None:
+        return 0
+    found = int(member.sum())
+    if audit.recipe_audit is not None:
+        expected = len(member)
+    elif persons is None:
+        # A non-member that copies a member is found too, and must not stand in for another.
+        expected = audit.members + audit.checks.records_in_both
+    else:
+        # The audit counted persons. Its members are taken to be those who are found most fully.
+        _, person, sizes = np.unique(persons, return_inverse=True, return_counts=True)
+        found_of_each = np.bincount(person, member)
+        fullest = np.argsort(-found_of_each / sizes, kind="stable")[: audit.members]
+        found, expected = int(found_of_each[fullest].sum()), int(sizes[fullest].sum())
+    lacking = max(0, expected - found)
+    if lacking > _MAX_UNKNOWN_SHARE * expected:
+        raise LeakgaugeError(
+            f"--members lacks about {lacking:,} of the {expected:,} training records in that "
+            "audit, so queries for those would go unnoticed. Give the whole training set. If the "
+            "model now trains on fewer records, audit it again."
+        )
+    return lacking
 
 
 def _with_labels(hashes: Array, data: Dataset, spec: ModelSpec) -> Array:
@@ -109,13 +151,14 @@ def _with_labels(hashes: Array, data: Dataset, spec: ModelSpec) -> Array:
     return np.asarray(hashes ^ hashed(labels[:, None]))
 
 
-def _hashes(data: Dataset, spec: ModelSpec, training_set: Dataset) -> Array:
+def _hashes(data: Dataset, spec: ModelSpec, training_set: Dataset, ids: list[int]) -> Array:
     """Hashes each record [N] as the monitor would, were it spelt as in the training set."""
     kind = spec.kind
     batches = data.batches()
     if data is not training_set:
         batches = (kind.respelt(batch, training_set.column_types) for batch in batches)
-    return np.concatenate([hashed(kind.coarsened(kind.fingerprints(batch))) for batch in batches])
+    fingerprints = (blanked(kind.fingerprints(batch), ids) for batch in batches)
+    return np.concatenate([hashed(kind.coarsened(batch)) for batch in fingerprints])
 
 
 def _risks_of_candidates(references: StoredReferences) -> Array:
@@ -154,7 +197,8 @@ def _rehearsed(references: StoredReferences, unit: Array | None) -> Array:
 
 def _require_as_high_as_audit(references: StoredReferences, risks: Array) -> None:
     """Refuses risks [N] that the audit's own attack on the model has shown to be far too low."""
-    finding, persons = references.finding, references.candidates.persons
+    finding = references.audit.finding if references.audit else None
+    persons = references.candidates.persons
     if finding is None or finding.tpr.value is None or finding.tpr.low is None:
         return
     foretold = float(risks.sum()) / len(risks if persons is None else np.unique(persons))

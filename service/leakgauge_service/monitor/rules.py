@@ -25,6 +25,7 @@ from leakgauge_service.monitor.design import (
     VOLUME,
     Design,
 )
+from leakgauge_service.monitor.id_columns import blanked
 from leakgauge_service.monitor.near_duplicates import Recent
 from leakgauge_service.monitor.queries import BackgroundQueries, Queries
 from leakgauge_service.monitor.tally import QUIET_SECONDS, Tally
@@ -55,11 +56,22 @@ class Monitor:
         hashes = np.empty(0, np.uint64)
         if design.records is not None and (design.can_block_on_matches or design.risks):
             hashes = design.records.hashes
-        self._store = CountStore(log, hashes, redis, design.weights if design.risks else None)
+        risks = design.weights if design.risks else None
+        can_block = design.can_block_on_matches and not design.is_dry_run
+        self._store = CountStore(log, hashes, redis, risks, design.model_identity, can_block)
         self._clients: OrderedDict[str, _Watched] = OrderedDict()
         self._raised_for_all: dict[tuple[str, str], float] = {}
         self._lock = threading.Lock()
         self._threads = ThreadPoolExecutor()
+
+    def count_for(self, model_identity: str) -> None:
+        """Goes on for another model, of which a client can learn anew from each record."""
+        self._store.count_for(model_identity)
+
+    @property
+    def earlier_exposure(self) -> float:
+        """At least the part of all clients' members exposed that is from earlier models."""
+        return self._store.earlier_exposure
 
     def require_unblocked(self, client: str) -> None:
         if self.design.is_dry_run:
@@ -77,6 +89,8 @@ class Monitor:
         a further thread would only compete with theirs for Python's global lock.
         """
         design = self.design
+        if design.id_columns:
+            fingerprints = blanked(fingerprints, design.id_columns)
         inputs = fingerprints if inputs is None else inputs
         if is_alone and design.records is not None and len(fingerprints) >= _ROWS_WORTH_A_THREAD:
             return BackgroundQueries(design, fingerprints, inputs, self._threads)
@@ -129,8 +143,9 @@ class Monitor:
         """Adds a request to its client's counts, or refuses it if the client is blocked."""
         records = list(tally.first_rows)
         can_block = bool(tally.blocking_rules) and not self.design.is_dry_run
+        is_under_block = can_block and TRAINING_RECORDS in tally.blocking_rules
         try:
-            self._store.update(entry, entry.client, records, tally, needs_redis=can_block)
+            self._store.update(entry, entry.client, records, tally, can_block, is_under_block)
             if not tally.rows:
                 raise blocked()
         except Refusal:
@@ -162,8 +177,8 @@ class Monitor:
         }
 
     def members_exposed(self) -> dict[str, float] | None:
-        """Estimates how many members each client could have identified. None without risks."""
-        return None if self.design.risks is None else self._store.members_exposed()
+        """Estimates how many members each client could have identified, while risks allow it."""
+        return self._store.members_exposed() if self.design.estimates_members else None
 
     def dry_run_blocks(self) -> dict[str, tuple[str, float]]:
         """Returns the same for the clients that would be blocked if this were not a dry run."""

@@ -62,7 +62,7 @@ class Tally:
         for rule, rate in self.design.rates.items():
             own.add(rule, rate, self.now, bisect_left(self.counted[rule], self.rows))
         counted = [record for record in unseen if self.first_rows[record] < self.rows]
-        if self.design.risks is None:
+        if self.tests is None or not self.tests.are_weighed:
             self._test_shares(own, pooled, self.matched[: bisect_left(self.matched, self.rows)])
         else:
             self._weigh_matches(own, pooled, counted, weights)
@@ -82,14 +82,23 @@ class Tally:
     def _weigh_matches(
         self, own: Counts, pooled: Counts, counted: list[int], weights: list[float]
     ) -> None:
-        """Adds first matches to the members exposed, and to the alarms' tests by their risk."""
-        self.members_exposed = round(sum(map(self.design.weights.__getitem__, counted), 0.0), 3)
+        """Adds first matches to the members exposed, and matches to the alarms' tests by risk.
+
+        `weights` are those of the first matches, by row.
+        """
+        by_record = self.design.weights
+        self.members_exposed = round(sum(map(by_record.__getitem__, counted), 0.0), 3)
         own.members_exposed = round(own.members_exposed + self.members_exposed, 3)
+        # A record that an earlier request matched weighs again here. A client may learn more the
+        # second time: a score after a label, the record itself after a copy, or a mean under noise.
         # These include a row for the place that stands for no record, so there is always work.
-        rows = sorted(set(self.first_rows.values()))
+        heaviest: dict[int, float] = {}
+        for record, row in self.first_rows.items():
+            heaviest[row] = max(heaviest.get(row, 0.0), by_record[record])
+        rows = sorted(heaviest)
         rows = rows[: bisect_left(rows, self.rows)]
+        self._test_shares(own, pooled, rows, [heaviest[row] for row in rows])
         risks = [weights[row] for row in rows]
-        self._test_shares(own, pooled, rows, risks)
         test = self.design.risk_test
         assert test is not None
         own.risk_sum, self.passed[RISKY_RECORDS] = test.advance(own.risk_sum, rows, risks)
@@ -125,6 +134,11 @@ class Tally:
 
     def _count_first_matches(self, own: Counts, test: NoisyTest, weights: list[float]) -> None:
         """Adds the queries' weights to their groups, and each full group to the noisy sum."""
+        if own.is_from_dry_run and not self.design.is_dry_run:
+            # The dry run's records count once more now, and must not count twice towards a block.
+            own.queries = own.first_matches = 0
+            own.noisy_sum = 0.0
+        own.is_from_dry_run = self.design.is_dry_run
         start = 0
         while start < self.rows:
             end = min(self.rows, start + BLOCK - own.queries)
@@ -135,7 +149,6 @@ class Tally:
                 own.queries = own.first_matches = 0
                 if own.noisy_sum > test.limit:
                     self._block_at(end, TRAINING_RECORDS)
-                    # Or the end of a dry run would block the client for what it did during it.
                     own.noisy_sum = 0.0
             start = end
 

@@ -26,9 +26,11 @@ from leakgauge_service.frontends.readiness import Readiness
 from leakgauge_service.log.query_log import open_log
 from leakgauge_service.monitor import Design
 from leakgauge_service.monitor.risks import load_risks
+from leakgauge_service.monitor.upstream_probe import probe_for
 from leakgauge_service.server.housekeeping import housekeeping
 from leakgauge_service.server.operator_secret import linked_for_prometheus, secret_kept
 from leakgauge_service.server.threads import HANDLER_THREADS, HandlerThreads
+from leakgauge_service.server.upstream_watch import UpstreamWatch, watching_upstream
 
 DRAIN_SECONDS = 30
 _STOP_SECONDS = DRAIN_SECONDS + 2  # so that a call whose work is stopped can still be told so
@@ -47,6 +49,7 @@ class Running:
     core: Core
     http_url: str | None = None
     secret_file: Path | None = None  # where it keeps the operator's secret, if it made one
+    upstream_watch: UpstreamWatch | None = None
 
 
 @contextmanager
@@ -59,11 +62,16 @@ def serving(
 ) -> Iterator[Running]:
     """Serves for the block. Then health turns off, calls drain, and the log is closed."""
     _test_prediction(model, config)
+    probe = probe_for(model, config)  # first, so that it sees a change during the risks' check
     risks = load_risks(config.monitor.risk, model, training_set)
-    design = Design(config.monitor, config.enforce, model.spec, training_set, ordinary, risks)
+    identity = model.fingerprint if probe is None else probe.identity(risks)
+    design = Design(
+        config.monitor, config.enforce, model.spec, training_set, ordinary, risks, identity
+    )
     with ExitStack() as stack:
         core = Core(model, config, stack.enter_context(open_log(log)), design)
         stack.enter_context(housekeeping(core))
+        watch = None if probe is None else stack.enter_context(watching_upstream(core, probe))
         is_ready = Readiness(core)
         service = InferenceService(core, is_ready) if core.task.protocol == "inference" else None
         http = stack.enter_context(ExitStack())  # so that it ends last, having drained beside gRPC
@@ -78,7 +86,7 @@ def serving(
         secret_file = stack.enter_context(_secret_shared(core, address, metrics))
         stack.callback(core.ledger.end_calls_within, DRAIN_SECONDS)
         page = page_url(metrics, config)
-        yield Running(address, f"http://{metrics}/metrics", page, core, url, secret_file)
+        yield Running(address, f"http://{metrics}/metrics", page, core, url, secret_file, watch)
 
 
 @contextmanager

@@ -15,6 +15,7 @@ from loky import cpu_count
 from threadpoolctl import threadpool_limits
 
 from leakgauge_models.common.token_files import page_link
+from leakgauge_models.runtimes import ModelAdapter
 from leakgauge_models.tasks import Model
 from leakgauge_proto import calls
 from leakgauge_service.config import ServiceConfig
@@ -144,6 +145,13 @@ def _notes(core: Core) -> list[str]:
     """Lists the ways in which these settings may surprise the operator."""
     config = core.config
     notes = [*core.monitor.design.notes, *core.upstream_notes]
+    model = core.model
+    if isinstance(model, ModelAdapter) and model.runtime.is_remote and model.has_lone_score:
+        first, second = model.spec.classes
+        notes.append(
+            f"the upstream's one score is read as that of {second!r}. If it is for {first!r}, "
+            f"give --classes {second},{first}"
+        )
     if config.disclosure.noise and core.predictor.label_spellings:
         notes.append("under noise a label is the highest noisy score, not the model's own")
     if core.monitor.design.blocking and not config.keys:

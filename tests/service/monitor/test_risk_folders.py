@@ -1,7 +1,9 @@
 """`monitor.risk`: which folders give risks, and which are refused."""
 
+import io
 import json
 import shutil
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -23,8 +25,11 @@ from leakgauge_service.log.query_log import read_entries
 from leakgauge_service.models.loading import open_served
 from leakgauge_service.models.served_network import ServedNetwork
 from leakgauge_service.monitor.risks import load_risks
+from leakgauge_service.server import upstream_watch
+from leakgauge_service.server.process import _announcement
 from one_process import one_process
 from owners import halves, noisy_table
+from servers.scripted import scripted
 
 METRIC = "leakgauge_members_exposed"
 TABLE = noisy_table(1200)
@@ -49,6 +54,43 @@ def audit(model, out, table=TABLE, **options):
 def report(tmp_path_factory):
     audit(forest(), out := tmp_path_factory.mktemp("audit") / "report")
     return out
+
+
+@pytest.fixture(scope="module")
+def harmless_report(tmp_path_factory):
+    audit(fitted(LogisticRegression()), out := tmp_path_factory.mktemp("audit") / "report")
+    return out
+
+
+@pytest.fixture
+def proxy(serve, tmp_path):
+    """Starts a proxy, whose upstream gives one column of the scores of `upstream.model`."""
+    MEMBERS.to_csv(members := tmp_path / "members.csv", index=False)
+
+    def answer(request, body):
+        rows = pd.DataFrame(body["instances"], columns=MEMBERS.columns.drop("label"))
+        scores = upstream.model.predict_proba(rows)[:, upstream.column]
+        noise = upstream.noise * random.normal(size=len(rows))
+        return {"predictions": (scores + noise).clip(0, 1).tolist()}
+
+    def start(model, folder, classes=None):
+        upstream.model = model
+        settings = {
+            "members": str(members),
+            "table": {"label": "label"},
+            "upstream": {"address": upstream.url},
+            "monitor": {"risk": folder},
+        }
+        config = ServiceConfig.checked(settings | {"model": {"classes": classes}})
+        served = open_served(None, config)
+        return serve(served.model, served.training_set, tmp_path / "log", **settings)
+
+    random = np.random.default_rng(0)
+    with ExitStack() as stack:
+        start.upstream = upstream = stack.enter_context(scripted(answer))
+        upstream.column, upstream.noise = 1, 0
+        stack.callback(serve.stop_all)
+        yield start
 
 
 @pytest.fixture
@@ -142,11 +184,105 @@ def test_a_few_unknown_records_are_named_and_many_are_refused(report, risks):
         risks(report, forest(other_columns), other_columns)
 
 
-def test_references_that_are_unlike_the_model_are_refused(report, risks, tmp_path):
-    audit(linear := fitted(LogisticRegression()), tmp_path / "linear")
-    assert risks(tmp_path / "linear", linear).values.mean() < 0.05
+def test_a_part_of_the_audits_training_set_is_refused(report, risks):
+    with pytest.raises(LeakgaugeError, match="lacks about 300 of the 600 training records"):
+        risks(report, members=pd.concat([MEMBERS[:300]] * 2))
+    assert "--members lacks 20 of the audit's" in risks(report, members=MEMBERS[20:]).description
+
+
+def test_copies_among_an_audits_records_neither_hide_a_missing_part_nor_pass_for_one(
+    risks, tmp_path
+):
+    members = pd.concat([MEMBERS[:200], MEMBERS[:10]])
+    table = pd.concat([members, MEMBERS[:60], TABLE[600:750]])
+    audit(model := fitted(LogisticRegression(), members), tmp_path / "out", table, pairs=2)
+    assert "lack" not in risks(tmp_path / "out", model, MEMBERS[:200]).description
+    with pytest.raises(LeakgaugeError, match="lacks about 50 of the 270"):
+        risks(tmp_path / "out", model, MEMBERS[:150])
+
+
+def test_the_estimate_is_withdrawn_when_the_upstream_outgrows_its_references(
+    proxy, harmless_report, report, serve, caplog
+):
+    inputs = MEMBERS.drop(columns="label").to_numpy(object)
+    service = proxy(fitted(LogisticRegression()), harmless_report)
+    monitor, watch = service.core.monitor, service.upstream_watch
+    send(service, inputs[:400], "a")
+    sent = len(proxy.upstream.seen)
+    watch.look()
+    ((_, _, body),) = proxy.upstream.seen[sent:]
+    assert len(body["instances"]) == 32
+    assert not set(map(tuple, body["instances"])) & set(map(tuple, inputs))
+    assert monitor.members_exposed()["a"] == pytest.approx(400 * monitor.design.risks.mean, rel=0.2)
+    assert "\nleakgauge_risks_withdrawn 0" in scrape(service.metrics_url)
+
+    proxy.upstream.model = forest()
+    watch.look()
+    watch.look()
+    assert monitor.members_exposed() is None and METRIC not in scrape(service.metrics_url)
+    assert "\nleakgauge_risks_withdrawn 1" in scrape(service.metrics_url)
+    assert "risks_withdrawn" not in fetch(service.metrics_url)
+    note = monitor.design.notes[-1]
+    assert "memorises clearly more" in note and "Audit this model" in note
+    assert caplog.text.count(note) == 1
+    # By the old risks, these would weigh next to nothing.
+    with leakgauge.RemoteTarget(service.address, client="b") as target:
+        BudgetedTarget(target).ask("score", inputs[:7])
+        exposure = target.exposure("")
+    assert "training-records" in [alarm.rule for alarm in exposure.alarms]
+    assert exposure.members_exposed is None and "risky-records" not in exposure.rules
+
+    # With the right audit, what was matched since the change counts by its true risks.
+    send(service, inputs, "a")
+    serve.stop_all()
+    monitor = proxy(forest(), report).core.monitor
+    assert monitor.members_exposed()["a"] == pytest.approx(sum(monitor.design.weights))
+
+
+def test_an_upstream_that_is_retrained_alike_keeps_the_estimate_and_counts_records_again(
+    proxy, report
+):
+    inputs = MEMBERS.drop(columns="label").to_numpy(object)
+    service = proxy(forest(), report)
+    monitor = service.core.monitor
+    send(service, inputs, "a")
+    proxy.upstream.model = fitted(RandomForestClassifier(20, random_state=1))
+    service.upstream_watch.look()
+    send(service, inputs, "a")
+    whole = sum(monitor.design.weights)
+    assert monitor.members_exposed() == {"a": pytest.approx(2 * whole)}
+    assert monitor.earlier_exposure == pytest.approx(whole)
+
+
+def test_a_change_that_noise_hides_is_found_by_checking_the_references(
+    proxy, harmless_report, monkeypatch
+):
+    monkeypatch.setattr(upstream_watch, "_MOST_UNSURE_LOOKS", 2)
+    proxy.upstream.noise = 0.15
+    service = proxy(fitted(LogisticRegression()), harmless_report)
+
+    def is_estimated_after_a_look():
+        service.upstream_watch.look()
+        return service.core.monitor.members_exposed() is not None
+
+    assert is_estimated_after_a_look() and is_estimated_after_a_look()
+    proxy.upstream.model = forest()
+    assert is_estimated_after_a_look() and not is_estimated_after_a_look()
+
+
+def test_a_lone_score_of_the_first_class_is_named_as_the_cause(proxy, report):
+    proxy.upstream.column = 0
+    with pytest.raises(LeakgaugeError, match=r"read as that of '1'.* --classes 1,0$"):
+        proxy(forest(), report)
+    service = proxy(forest(), report, classes=["1", "0"])
+    assert "one score is read as that of '0'" in _announcement(service, io.StringIO())
+
+
+def test_references_that_are_unlike_the_model_are_refused(report, harmless_report, risks):
+    linear = fitted(LogisticRegression())
+    assert risks(harmless_report, linear).values.mean() < 0.05
     with pytest.raises(LeakgaugeError, match="memorises clearly more"):
-        risks(tmp_path / "linear")
+        risks(harmless_report)
     with pytest.raises(LeakgaugeError, match="fits its members far less"):
         risks(report, linear)
     with pytest.raises(LeakgaugeError, match="another task"):
@@ -165,10 +301,15 @@ def test_a_regressor_and_persons_get_risks(risks, tmp_path):
     found = risks(tmp_path / "out", model, table[:600])
     by_person = pd.read_csv(tmp_path / "out/risk.csv")["risk"].mean()
     assert by_person > 0.3 and 6 * found.values.mean() > 0.7 * by_person
+    # Every person is still there, with half of her records.
+    with pytest.raises(LeakgaugeError, match="lacks about 300 of the 600"):
+        risks(tmp_path / "out", model, table[:600:2])
 
 
 def test_an_audit_of_the_recipe_gives_risks_and_the_block_warns_of_them(risks, serve, tmp_path):
     audit(model := forest(), tmp_path / "out", non_members=None, pairs=4)
+    with pytest.raises(LeakgaugeError, match="lacks about 100 of the 600"):
+        risks(tmp_path / "out", members=MEMBERS[:500])
     assert risks(tmp_path / "out").values.mean() > 0.03
     members = load_data(tmp_path / "members.csv", TableOptions(label="label"))
     settings = {"monitor": {"risk": tmp_path / "out"}, "enforce": {"training_records": True}}

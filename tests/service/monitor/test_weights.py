@@ -79,6 +79,15 @@ def test_harmless_members_cannot_cancel_risky_ones():
     assert hidden.alarms["training-records"] <= plain.alarms["training-records"]
 
 
+def test_records_that_were_matched_slowly_raise_the_alarm_when_they_are_asked_again():
+    with watching() as monitor:
+        # Too few to be noticed. Under noise, each repeat would then tell the client more.
+        assert not observed(monitor, among_strangers(RISKY[:3], every=5000)).alarms
+        repeats = [observed(monitor, RISKY[:3]) for _ in range(3)]
+        assert {rule for entry in repeats for rule in entry.alarms} == {"training-records"}
+        assert monitor.members_exposed() == {"a": 2.85}
+
+
 def test_returning_customers_are_told_from_a_ranking_and_a_share_of_their_own_quiets_them():
     with watching() as monitor:
         assert observed(monitor, returning(1000)).alarms.keys() == {"training-records"}
