@@ -65,8 +65,9 @@ class Core:
             self.monitor.members_exposed,
             has_risks=design.risks is not None,
         )
-        for client in spent_queries:  # so that a spent quota still shows after a restart
-            self.metrics.show_quotas(client, *self._quotas_of(client))
+        for client, queries in spent_queries.items():
+            if queries:  # so that a spent quota still shows after a restart
+                self.metrics.show_quotas(client, *self._quotas_of(client))
         self.ledger = Ledger(
             log, self.allowances, self.tokens, self.monitor, config.limits.max_seconds
         )

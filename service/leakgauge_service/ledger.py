@@ -54,6 +54,7 @@ class Ledger:
         self._in_progress: set[Call] = set()
         self._closing_time = math.inf  # by time.monotonic
         self._log_has_failed = False
+        self.log_failed_at: float | None = None  # the last time, which the log itself cannot tell
 
     def begin(self, caller: Caller, entry: Entry) -> Call:
         """Starts a call for a caller who has been identified, and sets its deadline."""
@@ -102,6 +103,7 @@ class Ledger:
             entry.block = ""
             entry.tokens = 0
             self._log_has_failed = True
+            self.log_failed_at = time.time()
             self._monitor.roll_back(entry)
             return Refusal(Outcome.LOG_FAILED, "the query log cannot be written")
         return refusal

@@ -4,21 +4,29 @@ import os
 import pty
 import shutil
 import signal
+import sqlite3
 import threading
+import time
+from contextlib import closing
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 
+import grpc
+import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from e2e.processes import free_port, started
 from helpers import BIN
 from leakgauge_models.data import load_data
+from leakgauge_service.config import ServiceConfig
 from leakgauge_service.log.query_log import Entry, open_log, read_entries
+from leakgauge_service.models.loading import open_served
 from leakgauge_service.models.served_network import ServedNetwork
 from sending import send
+from servers.scripted import scores, scripted, write_records
 
 CHROMIUM = shutil.which("chromium")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium: apt-get install chromium")
@@ -135,6 +143,106 @@ def test_a_dry_run_without_risk_says_what_it_does_not_do(world, serve, page, mem
     expect(page.locator("figcaption").last).to_have_text("Matches against queries")
     page.get_by_role("button", name="Clear mark on probe").click()
     expect(page.locator("#blocks-tile")).to_contain_text("0 would be blocked")
+
+
+def test_an_attack_over_many_names_is_added_up_until_the_estimate_is_withdrawn(
+    world, serve, page, members
+):
+    service = serve(world.target, monitor={"risk": str(world.refs)})
+    for number in range(10):
+        send(service, members[number::10], f"z-{number}")
+    open_page(page, service)
+    exposed = service.core.monitor.members_exposed()
+    most = max(exposed, key=exposed.get)
+    tile = page.locator("#exposed-tile")
+    expect(tile.locator("strong")).to_have_text(f"Up to about {sum(exposed.values()):.0f}")
+    expect(tile).to_contain_text("upper bound")
+    expect(tile).to_contain_text(f"one client is about {exposed[most]:.0f}, for {most}.")
+
+    service.core.monitor.design.withdraw_risks("Its answers differ")
+    expect(tile.locator("strong")).to_have_text("Not estimated")
+    expect(tile).to_contain_text("Its answers differ")
+    expect(tile).not_to_contain_text("Set monitor.risk")
+    expect(page.locator("#clients .exposed")).to_have_text(["not estimated"] * 10)
+    expect(page.locator("figcaption").last).to_have_text("Matches against queries")
+
+
+def test_marks_are_at_their_own_requests_and_not_at_the_end_of_a_step(world, serve, page, tmp_path):
+    """All four requests are in one step."""
+    with open_log(tmp_path / "log") as log:
+        now = time.time()
+        for rows, matches, event in [
+            (100, 4, {}),
+            (100, 50, {"alarms": {"training-records": 14}}),
+            (200, 6, {"block": "would block: training-records"}),
+            (5000, 900, {}),
+        ]:
+            entry = Entry("score", now, "probe", rows=rows, **event)
+            entry.training_record_near_matches = matches
+            log.append(entry)
+    open_page(page, serve(world.target, log=tmp_path / "log"))
+    line_ends_at(page, "against", 960)
+    line, marks, band = page.evaluate("""() =>
+        document.getElementById("against-chart").data.map(({ x, y }) => x.map((q, i) => [q, y[i]]))
+    """)
+    assert sorted(marks) == [[114, 11], [201, 54.03], [400, 60]]
+    assert band == sorted(marks)[1:]
+    assert line == sorted(line) and all(mark in line for mark in marks)
+    expect(page.locator("#events li")).to_contain_text(
+        ["at one of its queries 201 to 400, but", "training-records at its query 114."]
+    )
+
+
+def test_a_withheld_field_and_a_stopped_upstream_are_shown(serve, page, tmp_path):
+    def answer(request, body):
+        if is_stopped:  # a connection that was kept open outlives the server
+            return request.hang_up()
+        shares = scores(body["rows"]).tolist()
+        return {"result": [{"p": p, "note": max(p) if is_harmful else "fine"} for p in shares]}
+
+    def ask():
+        return httpx.post(f"{service.http_url}/score", json={"rows": [[0.5, 1.5, 2.5]]})
+
+    is_harmful = is_stopped = False
+    write_records(members := tmp_path / "members.csv")
+    with scripted(answer) as server:
+        settings = {
+            "members": str(members),
+            "table": {"label": "label"},
+            "http": "127.0.0.1:0",
+            "upstream": {"address": f"{server.base}/score", "pass_fields": ["result.note"]},
+            "disclosure": {"label_only": True},
+        }
+        model = {"request": "rows", "response": "result.p"}
+        served = open_served(None, ServiceConfig.checked(settings | {"model": model}))
+        service = serve(served.model, served.training_set, **settings)
+        open_page(page, service)
+        expect(page.locator("#notices")).not_to_contain_text("withheld")
+        is_harmful = True
+        assert ask().is_success
+        expect(page.locator("#notices")).to_contain_text("result.note is withheld")
+        expect(page.locator("#notices")).to_contain_text("it holds a fraction")
+        expect(page.locator("#failing")).to_be_hidden()
+    is_stopped = True
+    assert [ask().status_code for _ in range(2)] == [503, 503]
+    expect(page.locator("#failing")).to_contain_text(
+        "2 of 3 requests failed on the service's side: the upstream was away (2)."
+    )
+    expect(page.locator("#failing")).to_be_visible()
+    expect(page.locator("#connection")).to_have_class("failing")
+    expect(row(page, "anonymous").locator(".refusals")).to_have_text("2")
+
+
+def test_requests_that_the_log_could_not_take_are_shown(world, serve, page, members):
+    service = serve(world.target)
+    with closing(sqlite3.connect(service.core.log.path)) as database:
+        database.execute(
+            "CREATE TRIGGER full BEFORE INSERT ON requests BEGIN SELECT RAISE(FAIL, 'full'); END"
+        )
+    with pytest.raises(grpc.RpcError, match="log cannot be written"):
+        send(service, members[:1])
+    open_page(page, service)
+    expect(page.locator("#failing")).to_contain_text("The query log could not be written")
 
 
 def test_nothing_watched_is_no_all_clear_and_hostile_text_stays_text(world, serve, page, tmp_path):
@@ -259,4 +367,6 @@ def test_a_service_that_hangs_dies_or_restarts_does_not_look_live(
     open_page(page, restarted)
     expect(lost).to_be_hidden()
     expect(row(page, "probe").locator(".queries")).to_have_text(str(answered))
-    expect(page.locator("#events")).to_contain_text("probe was blocked by training-records")
+    expect(page.locator("#events")).to_contain_text(
+        f"probe was blocked by training-records at its query {answered}."
+    )

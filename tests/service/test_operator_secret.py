@@ -159,9 +159,10 @@ def test_a_user_whose_home_cannot_be_written_still_gets_the_secret(
 def test_watch_shows_a_block_and_an_alarm_in_a_terminal_of_any_width(world, serve, members, width):
     service = serve(world.target, enforce={"training_records": True}, limits={"quota": 10**9})
     call(service, "Score", inputs=encode(members))
-    scraped = terminal_view._scrape(service.metrics_url.split("/")[2], None)
+    address = service.metrics_url.split("/")[2]
+    scraped, summary = terminal_view._scrape(address, None), terminal_view._summary(address, None)
     with (console := Console(width=width)).capture() as shown:
-        console.print(terminal_view._view(scraped, scraped, 1, width))
+        console.print(terminal_view._view(scraped, scraped, summary, 1, width))
     assert "BLOCKED" in shown.get() and "training-records" in shown.get()
     assert width == 40 or "anonymous" in shown.get()
 

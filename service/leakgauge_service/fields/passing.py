@@ -128,6 +128,15 @@ class ReplyFields:
         guards = [self._guards[path] for path in paths if path in self._guards]
         return [guard.path for guard in guards if guard.allows(batches, ids)]
 
+    def notes_on_objections(self) -> list[str]:
+        """Says which listed fields have been withheld since the start, and why."""
+        return [
+            f"the field {name_of(path)} is withheld until the service restarts, to keep the "
+            f"disclosure policy: {guard.objection}"
+            for path, guard in self._guards.items()
+            if guard.objection
+        ]
+
     def document(
         self, relay: Relay, paths: Collection[JsonPath], outputs: Iterable[str] = ()
     ) -> Any:

@@ -10,11 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from leakgauge_service.config import OPERATOR_CALLS
-from leakgauge_service.refusals import CHARGED
+from leakgauge_service.refusals import CHARGED, Outcome
 
 PERIODS = 900, 3600, 86_400, 30 * 86_400  # in seconds, that a chart can cover
 STEPS_A_PERIOD = 180
 MAX_EVENTS = 100
+TOTALS = "queries", "matches", "members_exposed"  # that a chart can show
+RECENT_SECONDS = PERIODS[0]  # for which requests are counted by their outcome
+_SHORTEST_STEP = PERIODS[0] // STEPS_A_PERIOD
 ROWS_AT_ONCE = 2000
 _SECONDS_AN_UPDATE = 0.05
 
@@ -23,7 +26,9 @@ CREATE TABLE clients (
     client TEXT PRIMARY KEY,
     queries INTEGER DEFAULT 0,
     matches INTEGER DEFAULT 0,
-    members_exposed REAL DEFAULT 0
+    refusals INTEGER DEFAULT 0,
+    members_exposed REAL DEFAULT 0,
+    logged_exposure REAL DEFAULT 0 -- the part of members_exposed that is in the entries read
 ) WITHOUT ROWID;
 CREATE INDEX by_exposure ON clients (members_exposed, matches, queries);
 CREATE TABLE alarm_counts (
@@ -36,43 +41,101 @@ CREATE TABLE steps (
     PRIMARY KEY (period, client, step)
 ) WITHOUT ROWID;
 CREATE INDEX by_age ON steps (period, step);
--- An alarm's rule, or else the log's column `block`.
-CREATE TABLE events (request INTEGER, time REAL, client TEXT, alarm TEXT, block TEXT);
+CREATE TABLE outcomes (
+    step INTEGER, outcome TEXT, count INTEGER, latest REAL, PRIMARY KEY (step, outcome)
+) WITHOUT ROWID;
+-- An alarm's rule and row, or else the log's column `block`. Then what the event's request added to
+-- its client's totals, and what the client's later requests have added.
+CREATE TABLE events (
+    request INTEGER, time REAL, client TEXT, alarm TEXT, row INTEGER, block TEXT,
+    queries INTEGER, matches INTEGER, members_exposed REAL,
+    later_queries INTEGER DEFAULT 0, later_matches INTEGER DEFAULT 0,
+    later_members_exposed REAL DEFAULT 0
+);
 -- The entries that are being added, summed by client and by the shortest step.
 CREATE TABLE batch (
-    client TEXT, first REAL, last REAL, queries INTEGER, matches INTEGER, members_exposed REAL
+    client TEXT, first REAL, last REAL, queries INTEGER, matches INTEGER, members_exposed REAL,
+    refusals INTEGER
 );
 """
-_IF_CHARGED = f"FILTER (WHERE outcome IN {tuple(outcome.value for outcome in CHARGED)})"
-_TABLES = "clients", "alarm_counts", "steps", "events"
+_IS_CHARGED = f"outcome IN {tuple(outcome.value for outcome in CHARGED)}"
+_IF_CHARGED = f"FILTER (WHERE {_IS_CHARGED})"
+_TABLES = "clients", "alarm_counts", "steps", "outcomes", "events"
 # The monitor's own total, as of the client's latest request.
 _EXPOSED = "COALESCE(json_extract(counts, '$.members_exposed'), 0)"
 _ALARMS = "log.alarms JOIN log.requests ON id = request WHERE request BETWEEN :low AND :high"
+_QUERYING = f"""log.requests NOT INDEXED
+    WHERE id BETWEEN :low AND :high AND endpoint NOT IN {("describe", *OPERATOR_CALLS)}"""
+_ADD_EVENTS = [
+    f"""INSERT INTO events (request, time, client, alarm, row, block)
+        SELECT id, time, IIF(rule = :pooled_rule, '', client), rule, row, '' FROM {_ALARMS}""",
+    """INSERT INTO events (request, time, client, alarm, block)
+       SELECT id, time, client, '', block FROM log.requests
+       WHERE id BETWEEN :low AND :high AND block != ''""",
+    f"""DELETE FROM events WHERE rowid NOT IN
+        (SELECT rowid FROM events ORDER BY request DESC LIMIT {MAX_EVENTS})""",
+    # A new event is followed by the rest of its batch,
+    f"""UPDATE events SET queries = own.queries, matches = own.matches,
+            members_exposed = own.exposed, later_queries = own.later_queries,
+            later_matches = own.later_matches, later_members_exposed = own.later_exposed
+        FROM (
+            SELECT *, TOTAL(queries) OVER later AS later_queries,
+                TOTAL(matches) OVER later AS later_matches,
+                TOTAL(exposed) OVER later AS later_exposed
+            FROM (
+                SELECT id, client, IIF({_IS_CHARGED}, rows, 0) AS queries,
+                    training_record_near_matches AS matches, members_exposed AS exposed
+                FROM {_QUERYING} AND client != ''
+                    AND client IN (SELECT client FROM events WHERE request BETWEEN :low AND :high)
+            )
+            WINDOW later AS (
+                PARTITION BY client ORDER BY id DESC
+                ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+            )
+        ) AS own
+        WHERE request = own.id AND events.client = own.client""",
+    # and, if the batch is older than all that was read before, by all of that.
+    """UPDATE events SET later_queries = later_queries + clients.queries,
+           later_matches = later_matches + clients.matches,
+           later_members_exposed = later_members_exposed + logged_exposure
+       FROM clients
+       WHERE :is_older AND request BETWEEN :low AND :high AND clients.client = events.client""",
+    # An earlier event is followed by the whole batch.
+    """UPDATE events SET later_queries = later_queries + sums.queries,
+           later_matches = later_matches + sums.matches,
+           later_members_exposed = later_members_exposed + sums.exposed
+       FROM (
+           SELECT client, SUM(queries) AS queries, SUM(matches) AS matches,
+               SUM(members_exposed) AS exposed
+           FROM batch WHERE client IN (SELECT client FROM events) GROUP BY client
+       ) AS sums
+       WHERE request < :low AND sums.client = events.client""",
+]
 _ADD_ENTRIES = [
     "DELETE FROM batch",
     f"""INSERT INTO batch
         SELECT client, MIN(time) {_IF_CHARGED}, MAX(time) {_IF_CHARGED}, TOTAL(rows) {_IF_CHARGED},
-            SUM(training_record_near_matches), SUM(members_exposed)
-        FROM log.requests NOT INDEXED
-        WHERE id BETWEEN :low AND :high AND client != ''
-            AND endpoint NOT IN {("describe", *OPERATOR_CALLS)}
-        GROUP BY client, CAST(time / {PERIODS[0] // STEPS_A_PERIOD} AS INTEGER)""",
-    f"""INSERT INTO clients (client, queries, matches, members_exposed)
-        SELECT client, SUM(queries), SUM(matches), {_EXPOSED}
+            SUM(training_record_near_matches), SUM(members_exposed), SUM(outcome != '{Outcome.OK}')
+        FROM {_QUERYING} AND client != ''
+        GROUP BY client, CAST(time / {_SHORTEST_STEP} AS INTEGER)""",
+    *_ADD_EVENTS,  # before the clients' totals include the batch
+    f"""INSERT INTO clients
+        SELECT client, SUM(queries), SUM(matches), SUM(refusals), {_EXPOSED}, SUM(members_exposed)
         FROM batch LEFT JOIN log.counts USING (client) GROUP BY client
         ON CONFLICT DO UPDATE SET queries = queries + excluded.queries,
-            matches = matches + excluded.matches, members_exposed = excluded.members_exposed""",
+            matches = matches + excluded.matches, refusals = refusals + excluded.refusals,
+            members_exposed = excluded.members_exposed,
+            logged_exposure = logged_exposure + excluded.logged_exposure""",
     f"""INSERT INTO alarm_counts
         SELECT IIF(rule = :pooled_rule, '', client), rule, COUNT(*), MAX(time)
         FROM {_ALARMS} GROUP BY 1, 2
         ON CONFLICT DO UPDATE SET count = count + excluded.count,
             latest = MAX(latest, excluded.latest)""",
-    f"""INSERT INTO events
-        SELECT id, time, IIF(rule = :pooled_rule, '', client), rule, '' FROM {_ALARMS}""",
-    """INSERT INTO events SELECT id, time, client, '', block FROM log.requests
-       WHERE id BETWEEN :low AND :high AND block != ''""",
-    f"""DELETE FROM events WHERE rowid NOT IN
-        (SELECT rowid FROM events ORDER BY request DESC LIMIT {MAX_EVENTS})""",
+    f"""INSERT INTO outcomes
+        SELECT CAST(time / {_SHORTEST_STEP} AS INTEGER), outcome, COUNT(*), MAX(time)
+        FROM {_QUERYING} AND time >= :now - {RECENT_SECONDS} GROUP BY 1, 2
+        ON CONFLICT DO UPDATE SET count = count + excluded.count,
+            latest = MAX(latest, excluded.latest)""",
 ]
 _ADD_STEPS = """
 INSERT INTO steps
@@ -88,8 +151,9 @@ ON CONFLICT DO UPDATE SET first = MIN(first, excluded.first), last = MAX(last, e
 class History:
     """Each client's totals, its queries over time, and the latest alarms and blocks.
 
-    It reads the log only in `update`, the newest entries first. Alarms of `pooled_rule` belong to
-    no one client, and are filed under the name "". One thread at a time may use it.
+    It reads the log only in `update`. It starts at the newest entry, and what it has read stays one
+    unbroken stretch, which grows at both ends. Alarms of `pooled_rule` belong to no one client, and
+    are filed under the name "". One thread at a time may use it.
     """
 
     def __init__(self, log: Path, pooled_rule: str) -> None:
@@ -109,7 +173,7 @@ class History:
     @property
     def is_complete(self) -> bool:
         """Whether the last update left nothing of the log unread."""
-        return not self._unread
+        return not (self._newer or self._older)
 
     def update(self, now: float) -> None:
         """Reads what is new in the log, or as much of that as it can in a moment."""
@@ -118,7 +182,7 @@ class History:
             with self._database:
                 self._database.execute("BEGIN")
                 self._find_new_entries()
-                while self._unread:
+                while not self.is_complete:
                     self._read_entries(now)
                     if time.monotonic() > deadline:
                         break
@@ -141,10 +205,22 @@ class History:
         return self._names("clients WHERE client BETWEEN ? AND ? LIMIT ?", prefix, after, count)
 
     def totals(self, client: str) -> dict[str, Any]:
-        """Returns a client's queries, matches, members exposed, and alarms by rule."""
-        query = "SELECT queries, matches, members_exposed FROM clients WHERE client = ?"
-        found = self._rows(query, client) or [{"queries": 0, "matches": 0, "members_exposed": 0}]
-        return {**found[0], "alarms": self.alarms(client)}
+        """Returns a client's queries, matches, members exposed, refusals, and alarms by rule."""
+        names = *TOTALS, "refusals"
+        found = self._rows(f"SELECT {', '.join(names)} FROM clients WHERE client = ?", client)
+        totals = found[0] if found else dict.fromkeys(names, 0)
+        return {**totals, "alarms": self.alarms(client)}
+
+    def raised_alarms(self, count: int) -> list[dict[str, Any]]:
+        """Returns that many pairs of a client and a rule whose alarm it raised, latest first."""
+        query = "SELECT client, rule FROM alarm_counts ORDER BY latest DESC LIMIT ?"
+        return self._rows(query, count)
+
+    def recent_outcomes(self) -> list[dict[str, Any]]:
+        """Returns how many recent requests for queries had each outcome, and the latest's time."""
+        query = """SELECT outcome, SUM(count) AS count, MAX(latest) AS latest FROM outcomes
+                   GROUP BY outcome"""
+        return self._rows(query)
 
     def alarms(self, client: str) -> dict[str, int]:
         query = "SELECT rule, count FROM alarm_counts WHERE client = ?"
@@ -163,9 +239,12 @@ class History:
         return self._rows(query, period, client)
 
     def events(self) -> list[dict[str, Any]]:
-        """Returns the latest alarms, blocks and lifts, newest first."""
-        query = "SELECT time, client, alarm, block FROM events ORDER BY request DESC, block DESC"
-        return self._rows(query)
+        """Returns the latest alarms, blocks and lifts, newest first.
+
+        Each has the columns of the table `events`. Its request's own TOTALS are None for a lift,
+        and for an alarm of all clients together.
+        """
+        return self._rows("SELECT * FROM events ORDER BY request DESC, block DESC, row DESC")
 
     def period_covering_all(self, now: float) -> int:
         """Returns the shortest period that has all the queries which a chart can show."""
@@ -178,7 +257,8 @@ class History:
         for table in _TABLES:
             self._database.execute(f"DELETE FROM {table}")
         self._newest: tuple[int, float] | None = None  # the id and time of the last entry found
-        self._unread: list[range] = []  # of ids, with the newest last
+        # The ids that are unread, on each side of those that were read.
+        self._older = self._newer = range(0)
 
     def _find_new_entries(self) -> None:
         run = self._database.execute
@@ -190,22 +270,28 @@ class History:
         if newest is None or tuple(newest) == self._newest:
             return
         if self._newest:
-            first = self._newest[0] + 1
+            self._newer = range(self._newest[0] + 1 - len(self._newer), newest["id"] + 1)
         else:
             (first,) = run("SELECT MIN(id) FROM log.requests").fetchone()
-        self._unread.append(range(first, newest["id"] + 1))
+            self._older = range(first, newest["id"] + 1)
         self._newest = newest["id"], newest["time"]
 
     def _read_entries(self, now: float) -> None:
-        """Adds the newest of the unread entries to the summary."""
-        unread = self._unread.pop()
-        ids = unread[-ROWS_AT_ONCE:]
-        if earlier := unread[:-ROWS_AT_ONCE]:
-            self._unread.append(earlier)
+        """Adds the next of the newer entries to the summary, or else of the older ones."""
+        is_older = not self._newer
+        if is_older:
+            ids, self._older = self._older[-ROWS_AT_ONCE:], self._older[:-ROWS_AT_ONCE]
+        else:
+            ids, self._newer = self._newer[:ROWS_AT_ONCE], self._newer[ROWS_AT_ONCE:]
+        values = {
+            "low": ids[0],
+            "high": ids[-1],
+            "is_older": is_older,
+            "now": now,
+            "pooled_rule": self._pooled_rule,
+        }
         for statement in _ADD_ENTRIES:
-            self._database.execute(
-                statement, {"low": ids[0], "high": ids[-1], "pooled_rule": self._pooled_rule}
-            )
+            self._database.execute(statement, values)
         for period in PERIODS:
             width = period // STEPS_A_PERIOD
             self._database.execute(
@@ -217,6 +303,8 @@ class History:
             oldest = (now - period) // (period // STEPS_A_PERIOD)
             query = "DELETE FROM steps WHERE period = ? AND step < ?"
             self._database.execute(query, [period, oldest])
+        oldest = (now - RECENT_SECONDS) // _SHORTEST_STEP
+        self._database.execute("DELETE FROM outcomes WHERE step < ?", [oldest])
 
     def _names(self, source: str, *values: object) -> list[str]:
         found = self._database.execute(f"SELECT client FROM {source}", values)

@@ -3,6 +3,7 @@
 import io
 import socket
 import ssl
+import time
 
 import httpx
 import pytest
@@ -13,6 +14,8 @@ from leakgauge_service.config import ServiceConfig
 from leakgauge_service.frontends.live_page.figures import LISTED_CLIENTS, MAX_CHARTED
 from leakgauge_service.frontends.metrics import page_url
 from leakgauge_service.log.query_log import Entry, open_log, read_entries
+from leakgauge_service.monitor.counts import Counts
+from leakgauge_service.refusals import Outcome
 from sending import send
 from servers.real import certificate
 
@@ -57,6 +60,7 @@ def test_only_the_operator_sees_anything(world, serve, members):
         assert ask(service, "figures", secret).json() == {
             "error": "the operator's secret is needed"
         }
+        assert ask(service, "summary", secret).status_code == 401
         assert ask(service, "lift", secret, "POST", client="app").status_code == 401
     assert ask(service, "lift", service.core.access.secret, client="app").status_code == 405
     assert list(service.core.monitor.blocks()) == ["app"]
@@ -105,7 +109,7 @@ def test_members_exposed_cover_a_client_whose_entries_are_gone(world, serve, mem
     """Its matches were made before there were risks, so only the monitor can weigh them."""
     send(serve(world.target, log=tmp_path / "log", **BLOCKING), members[:20], "probe")
     serve.stop_all()
-    settings = {"retention_days": 1e-9, "monitor": {"risk": str(world.refs)}}
+    settings = {"retention_days": 1e-9, "monitor": {"risk": str(world.refs)}, **BLOCKING}
     service = serve(world.target, log=tmp_path / "log", **settings)
     exposed = service.core.monitor.members_exposed()["probe"]
     shown = figures(service)
@@ -113,6 +117,49 @@ def test_members_exposed_cover_a_client_whose_entries_are_gone(world, serve, mem
     assert [(each["queries"], each["members_exposed"]) for each in shown["clients"]] == [
         (0, exposed)
     ]
+
+
+def test_all_clients_together_expose_their_sum_but_no_more_than_everyone(world, serve, members):
+    service = serve(world.target, monitor={"risk": str(world.refs)})
+    for number in range(LISTED_CLIENTS + 5):
+        send(service, members[5 * number : 5 * number + 5], f"key-{number}")
+    together = figures(service)["service"]["exposed_together"]
+    send(service, members[: 5 * (LISTED_CLIENTS + 5)], "the-same-alone")
+    assert together == pytest.approx(service.core.monitor.members_exposed()["the-same-alone"])
+    send(service, members, "everyone")
+    everyone = service.core.monitor.members_exposed()["everyone"]
+    assert figures(service)["service"]["exposed_together"] == pytest.approx(everyone)
+
+
+def test_this_models_risks_do_not_cap_what_an_earlier_one_exposed(world, serve, tmp_path):
+    with open_log(tmp_path / "log") as log:
+        for client in "abc":
+            counts = {client: str(Counts(members_exposed=1000))}
+            log.append(Entry("score", 1.0, client, rows=2000, counts=counts))
+    service = serve(world.target, log=tmp_path / "log", monitor={"risk": str(world.refs)})
+    assert figures(service)["service"]["exposed_together"] == 3000
+
+
+@pytest.mark.parametrize(("answered_ago", "are_over"), [(400, False), (290, False), (10, True)])
+def test_failures_are_the_services_own_and_end_only_with_answers(
+    world, serve, tmp_path, answered_ago, are_over
+):
+    now = time.time()
+    with open_log(tmp_path / "log") as log:
+        log.append(Entry("score", now - 5000, "app", outcome=Outcome.MODEL_FAILED))
+        log.append(Entry("score", now - 300, "app", outcome=Outcome.LIMITS_AWAY))
+        log.append(Entry("score", now - 200, "app", outcome=Outcome.RATE_LIMITED))
+        log.append(Entry("score", now - answered_ago, "app", rows=1))
+        log.append(Entry("describe", now, "app"))
+    shown = figures(serve(world.target, log=tmp_path / "log"))
+    assert shown["clients"][0]["refusals"] == 3
+    assert shown["failures"] == {
+        "seconds": 900,
+        "requests": 3,
+        "causes": {"Redis was away": 1},
+        "latest": now - 300,
+        "are_over": are_over,
+    }
 
 
 def test_a_crowd_of_names_neither_swells_the_reply_nor_hides_a_client(world, serve, tmp_path):

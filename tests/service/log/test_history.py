@@ -69,6 +69,7 @@ def test_the_summary_is_right_when_entries_come_while_older_ones_are_unread(log,
             "queries": sum(each.rows for each in own),
             "matches": sum(each.training_record_near_matches for each in own),
             "members_exposed": pytest.approx(sum(each.members_exposed for each in own)),
+            "refusals": sum(each.client == client for each in entries) - len(own),
             "alarms": {"volume": sum("volume" in each.alarms for each in own)},
         }
         for period in PERIODS:
@@ -85,9 +86,40 @@ def test_the_summary_is_right_when_entries_come_while_older_ones_are_unread(log,
     assert history.latest_alarm() == alarmed[-1].time
     latest_first = [each.time for each in reversed(alarmed)]
     assert [event["time"] for event in history.events()] == latest_first[:MAX_EVENTS]
+    recent = Counter(each.outcome for each in entries if each.time >= NOW - 900)
+    assert {each["outcome"]: each["count"] for each in history.recent_outcomes()} == recent
 
     read_all(history, NOW + 1000)
+    assert history.recent_outcomes() == []
     assert history.steps("a", 900) == []
+
+
+@pytest.mark.parametrize("between_updates", [7, 130, 1000])
+def test_an_event_has_its_requests_sums_and_those_of_later_ones(log, history, between_updates):
+    entries = list(random_entries(300))
+    for number, entry in enumerate(entries):
+        log.append(entry)
+        if number > 100 and number % between_updates == 0:
+            history.update(NOW)
+    read_all(history)
+
+    events = [event for event in history.events() if event["client"]]
+    assert len(events) == sum("volume" in each.alarms for each in entries)
+    fields = {
+        "queries": "rows",
+        "matches": "training_record_near_matches",
+        "members_exposed": "members_exposed",
+    }
+    for event in events:
+        own, *later = (
+            each
+            for each in entries[event["request"] - 1 :]
+            if each.client == event["client"] and each.outcome is Outcome.OK
+        )
+        for name, field in fields.items():
+            assert event[name] == getattr(own, field)
+            total = sum(getattr(each, field) for each in later)
+            assert event[f"later_{name}"] == pytest.approx(total)
 
 
 def test_an_update_reads_a_bounded_number_of_entries_and_the_newest_first(log, history):

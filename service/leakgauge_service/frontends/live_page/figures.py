@@ -1,4 +1,4 @@
-"""What the live page shows, as one JSON object of bounded size."""
+"""What the live page shows, and what `watch` adds to the metrics, as JSON of bounded size."""
 
 import heapq
 import threading
@@ -7,8 +7,10 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from leakgauge_service.core import Core
-from leakgauge_service.log.history import History
+from leakgauge_service.log.history import RECENT_SECONDS, TOTALS, History
 from leakgauge_service.log.query_log import WOULD_BLOCK
 from leakgauge_service.monitor import Monitor
 from leakgauge_service.monitor.design import (
@@ -18,12 +20,23 @@ from leakgauge_service.monitor.design import (
     TRAINING_RECORDS,
     VOLUME,
 )
+from leakgauge_service.refusals import Outcome
 
 # Of each sort: the latest blocks, the latest alarms, and the most members exposed.
 LISTED_CLIENTS = 25
 MAX_CHARTED = 6
+LISTED_ALARMS = 200  # for `watch`, as pairs of a client and a rule
 _TOTALS_A_SECOND = 2000
 _LIFTED = "lifted "
+# The outcomes that are failures on the service's side, each with its cause.
+_FAILURES = {
+    Outcome.UPSTREAM_AWAY: "the upstream was away",
+    Outcome.UPSTREAM_SLOW: "the upstream was too slow",
+    Outcome.TIMED_OUT: "the model did not answer in time",
+    Outcome.MODEL_FAILED: "the model failed",
+    Outcome.LIMITS_AWAY: "Redis was away",
+}
+_RECOVERY_SECONDS = 60  # of answers with no failure, after which the failures are taken to be over
 Blocks = dict[str, tuple[str, float]]
 
 
@@ -46,14 +59,29 @@ class _Exposure:
     def __init__(self, monitor: Monitor) -> None:
         self._monitor = monitor
         self._due = 0.0
+        self._total_risk = float(np.sum(monitor.design.weights))
+        self.is_estimated = False
         self.totals: dict[str, float] = {}
         self.highest: list[str] = []
+        # Clients may have matched the same members, so this is an upper bound on their estimate.
+        self.together = 0.0
+
+    @property
+    def why_withdrawn(self) -> str | None:
+        """Why there is no estimate though monitor.risk is set. None in any other case."""
+        return None if self.is_estimated else self._monitor.design.risks_withdrawn
 
     def update(self) -> None:
-        if time.monotonic() < self._due:
+        design = self._monitor.design
+        if time.monotonic() < self._due and design.estimates_members:
             return
-        self.totals = self._monitor.members_exposed() or {}
+        totals = self._monitor.members_exposed()
+        self.is_estimated = totals is not None and design.records is not None
+        self.totals = totals or {}
         self.highest = heapq.nlargest(LISTED_CLIENTS, self.totals, key=self.totals.__getitem__)
+        # This model's risks do not bound what an earlier model exposed.
+        most = self._total_risk + self._monitor.earlier_exposure
+        self.together = min(sum(self.totals.values()), most)
         self._due = time.monotonic() + len(self.totals) // _TOTALS_A_SECOND
 
 
@@ -78,11 +106,7 @@ class Figures:
         blocks = core.monitor.dry_run_blocks() if is_dry_run else core.monitor.blocks()
         service = _service(core)
         with self._lock:
-            if self._history is None:
-                self._history = History(core.log.path, ALL_CLIENTS_RULE)
-            history = self._history
-            history.update(time.time())
-            self._exposure.update()
+            history = self._updated_history()
             now = time.time()
 
             exposing = self._most_exposing(history)
@@ -96,7 +120,8 @@ class Figures:
             known = history.clients_starting_with(view.prefix, len(names) + 1)
             return {
                 "now": now,
-                "service": service,
+                "service": service | self._estimate(exposing),
+                "failures": _failures(history),
                 "is_complete": history.is_complete,
                 "blocked_count": len(blocks),
                 "latest_alarm": history.latest_alarm(),
@@ -106,11 +131,63 @@ class Figures:
                 "has_more_clients": not {*known, *_starting(blocks, view.prefix)} <= set(names),
                 "period": period,
                 "steps": [[name, history.steps(name, period)] for name in charted[:MAX_CHARTED]],
-                "events": [_event(**event) for event in history.events()],
+                "events": [self._event(history, event) for event in history.events()],
             }
+
+    def summary(self) -> dict[str, Any]:
+        """Returns what the metrics cannot tell `watch`, such as the alarms of earlier starts."""
+        with self._lock:
+            history = self._updated_history()
+            alarms = history.raised_alarms(LISTED_ALARMS + 1)
+            return {
+                "is_complete": history.is_complete,
+                "alarms": alarms[:LISTED_ALARMS],
+                "has_more_alarms": len(alarms) > LISTED_ALARMS,
+                **self._estimate(self._most_exposing(history)),
+            }
+
+    def _updated_history(self) -> History:
+        if self._history is None:
+            self._history = History(self._core.log.path, ALL_CLIENTS_RULE)
+        self._history.update(time.time())
+        self._exposure.update()
+        return self._history
+
+    def _estimate(self, exposing: dict[str, float]) -> dict[str, Any]:
+        """Says whether members exposed are estimated, and how many for all clients together."""
+        exposure = self._exposure
+        together = max([exposure.together, *exposing.values()]) if exposure.is_estimated else None
+        return {
+            "estimates_members": exposure.is_estimated,
+            "why_withdrawn": exposure.why_withdrawn,
+            "exposed_together": together,
+        }
+
+    def _event(self, history: History, event: dict[str, Any]) -> dict[str, Any]:
+        """Describes an event, with its client's totals at the earliest and latest that it came."""
+        described = _described(event["time"], event["client"], event["alarm"], event["block"])
+        if event["queries"] is None or not history.is_complete:
+            return described
+        totals = self._totals(history, event["client"])
+        rows = event["queries"]
+
+        def totals_at(row: int) -> dict[str, float]:
+            # The log has only a request's sums, so those are spread evenly over its rows.
+            share_left = 1 - min(row, rows) / rows if rows else 0
+            return {
+                name: round(totals[name] - event[f"later_{name}"] - share_left * event[name], 3)
+                for name in TOTALS
+            }
+
+        # A block ends its request. A dry run's mark does not, and the log lacks its row.
+        last = event["row"] or rows
+        first = 1 if described["kind"] == "would block" else last
+        return described | {"earliest": totals_at(first), "latest": totals_at(last)}
 
     def _totals(self, history: History, name: str) -> dict[str, Any]:
         totals = history.totals(name)
+        if not self._exposure.is_estimated:
+            return totals | {"members_exposed": 0}  # whatever the log has from an earlier estimate
         copied = self._exposure.totals.get(name, 0)
         return totals | {"members_exposed": max(totals["members_exposed"], copied)}
 
@@ -155,13 +232,32 @@ def _service(core: Core) -> dict[str, Any]:
         "blocking": design.blocking,
         "is_dry_run": design.is_dry_run,
         "counts_matches": design.records is not None,
-        "estimates_members": design.records is not None and design.risks is not None,
-        "notes": design.notes,
+        "notes": [*design.notes, *(core.fields.notes_on_objections() if core.fields else [])],
         "has_keys": bool(config.keys),
         "retention_days": config.retention_days,
         "has_replicas": has_replicas,
         "is_redis_away": has_replicas and not core.allowances.is_reachable(),
         "can_log": core.ledger.can_record(),
+        "log_failed_at": core.ledger.log_failed_at,
+    }
+
+
+def _failures(history: History) -> dict[str, Any] | None:
+    """Sums up the recent requests that failed on the service's side, if any did."""
+    outcomes = history.recent_outcomes()
+    failed = [each for each in outcomes if each["outcome"] in _FAILURES]
+    if not failed:
+        return None
+    latest = max(each["latest"] for each in failed)
+    answered = max(
+        (each["latest"] for each in outcomes if each["outcome"] == Outcome.OK), default=0
+    )
+    return {
+        "seconds": RECENT_SECONDS,
+        "requests": sum(each["count"] for each in outcomes),
+        "causes": {_FAILURES[each["outcome"]]: each["count"] for each in failed},
+        "latest": latest,
+        "are_over": answered > latest + _RECOVERY_SECONDS,
     }
 
 
@@ -188,7 +284,7 @@ def _concern(client: dict[str, Any]) -> tuple[float, ...]:
     return is_blocked, client["members_exposed"], has_alarm, client["matches"], client["queries"]
 
 
-def _event(time: float, client: str, alarm: str, block: str) -> dict[str, Any]:
+def _described(time: float, client: str, alarm: str, block: str) -> dict[str, Any]:
     if alarm:
         return {"time": time, "kind": "alarm", "client": client, "rule": alarm}
     if block.startswith(_LIFTED):

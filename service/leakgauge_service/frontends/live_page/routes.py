@@ -26,7 +26,8 @@ logger = logging.getLogger(__name__)
 _STATIC = Path(__file__).parent / "static"
 _CHART_LIBRARY = "/static/plotly.min.js"
 _FILES = "/static/page.css", "/static/page.js", "/static/show.js", "/static/charts.js"
-_METHODS = dict.fromkeys(["/", "/figures", _CHART_LIBRARY, *_FILES], "GET") | {"/lift": "POST"}
+_READABLE = "/", "/figures", "/summary", _CHART_LIBRARY, *_FILES
+_METHODS = dict.fromkeys(_READABLE, "GET") | {"/lift": "POST"}
 PATHS = frozenset(_METHODS)
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript"}
 # Plotly adds an empty <style>, and fills it through the DOM. This is the hash of the empty text.
@@ -99,18 +100,19 @@ class LivePage:
         query = parse_qs(request.get("QUERY_STRING", ""), keep_blank_values=True)
         if path == "/lift":
             return self._lift(headers, _value(query, "client"))
-        return self._show(headers, query)
+        try:
+            if path == "/summary":
+                return _json(self._figures.summary())
+            return self._show(headers, query)
+        except sqlite3.Error as error:
+            logger.error("Cannot read %s for the live page: %s", self._core.log.path, error)
+            return _error(HTTPStatus.SERVICE_UNAVAILABLE, "the query log cannot be read")
 
     def _show(self, headers: dict[str, str], query: dict[str, list[str]]) -> _Reply:
         periods = {str(period): period for period in PERIODS}
         charted = [name for name in query["chart"] if name] if "chart" in query else None
         view = View(periods.get(_value(query, "period")), charted, _value(query, "prefix"))
-        try:
-            figures = self._figures.of(view)
-        except sqlite3.Error as error:
-            logger.error("Cannot read %s for the live page: %s", self._core.log.path, error)
-            return _error(HTTPStatus.SERVICE_UNAVAILABLE, "the query log cannot be read")
-        return _json(figures | {"may_lift": self._may_lift(headers)})
+        return _json(self._figures.of(view) | {"may_lift": self._may_lift(headers)})
 
     def _may_lift(self, headers: dict[str, str]) -> bool:
         try:

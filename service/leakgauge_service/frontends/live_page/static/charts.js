@@ -49,13 +49,29 @@ function pointsOf(client, steps, start, now) {
   return points.reverse();
 }
 
-function tracesOf({ name, points, marks }, x, y) {
+/** Returns an event's marks: one, or two where it is known only to lie between them. */
+function marksOf({ time, kind, earliest, latest }) {
+  const ends = earliest.queries === latest.queries ? [latest] : [earliest, latest];
+  return ends.map((totals) => ({ time, kind, ...totals }));
+}
+
+function tracesOf({ name, points, marksByEvent }, x, y) {
   const valueOf = (point, axis) => (axis === "time" ? new Date(1000 * point.time) : point[axis]);
   const along = (list) => ({
     x: list.map((each) => valueOf(each, x)),
     y: list.map((each) => each[y]),
   });
   const color = colours.get(name);
+  const marks = marksByEvent.flat();
+  const bands = marksByEvent
+    .filter((ends) => ends.length > 1)
+    .map((ends) => ({
+      ...along(ends),
+      mode: "lines",
+      line: { color, width: 10 },
+      opacity: 0.3,
+      hoverinfo: "skip",
+    }));
   // Plotly reads markup in any text that it is given, so it is given no client's name.
   return [
     { ...along(points), mode: "lines", line: { color, width: 2 }, hoverinfo: "x+y" },
@@ -66,6 +82,7 @@ function tracesOf({ name, points, marks }, x, y) {
       cliponaxis: false,
       hoverinfo: "skip",
     },
+    ...bands,
   ];
 }
 
@@ -115,10 +132,13 @@ export async function drawCharts({ service, clients, steps, events, period, now 
       start,
       now,
     );
-    const marks = events
-      .filter((event) => event.client === name && event.kind in SYMBOLS && event.time >= start)
-      .map(({ time, kind }) => ({ ...points.findLast(isBy(time, own)), kind }));
-    return { name, points, marks };
+    const marksByEvent = events
+      .filter((event) => event.client === name && event.latest && event.time >= start)
+      .map(marksOf);
+    // The line passes through its marks, which are more exact than its steps.
+    points.push(...marksByEvent.flat());
+    points.sort((one, other) => one.queries - other.queries || one.time - other.time);
+    return { name, points, marksByEvent };
   });
 
   const exposure = service.estimates_members ? "members_exposed" : "matches";
@@ -133,18 +153,14 @@ export async function drawCharts({ service, clients, steps, events, period, now 
     }
     setText(
       byId("charts-note"),
-      "Lines are running totals. ▲ marks an alarm, ■ a block, and □ a dry " +
-        `run's mark. Tick up to ${MAX_CHARTED} clients in the table to chart them.`,
+      "Lines are running totals. ▲ marks an alarm and ■ a block. A dry run would have blocked " +
+        "somewhere in the request between two □. Within one request, matches and members " +
+        "exposed are drawn as if they came evenly. " +
+        `Tick up to ${MAX_CHARTED} clients in the table to chart them.`,
     );
   } catch {
     if (!window.Plotly) library = undefined;
     for (const figure of document.querySelectorAll("figure > div")) window.Plotly?.purge(figure);
     setText(byId("charts-note"), "The charts cannot be drawn. The table is still live.");
   }
-}
-
-/** Returns a test for the points up to the end of the step in which something happened. */
-function isBy(time, steps) {
-  const end = steps.find((step) => step.last >= time)?.last ?? Infinity;
-  return (point) => point.time <= end;
 }

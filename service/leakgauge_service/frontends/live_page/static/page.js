@@ -1,6 +1,6 @@
 // Signs in, polls the service, and says when it is lost. show.js and charts.js do the drawing.
 import { drawCharts, MAX_CHARTED } from "./charts.js";
-import { byId, setText, show, timeOf } from "./show.js";
+import { byId, isFailing, setText, show, timeOf } from "./show.js";
 
 const POLL_MS = 2000;
 const CATCH_UP_MS = 250; // between polls, while the service is still reading its log
@@ -63,8 +63,11 @@ function showLive(fresh) {
   byId("sign-in").hidden = byId("lost").hidden = true;
   byId("figures").hidden = byId("sign-out").hidden = false;
   byId("figures").classList.remove("stale");
-  byId("connection").className = "live";
-  setText(byId("connection"), `Live, as of ${timeOf(figures.now)}`);
+  const [tone, state] = isFailing(figures)
+    ? ["failing", "Live, but requests are failing"]
+    : ["live", "Live"];
+  byId("connection").className = tone;
+  setText(byId("connection"), `${state}, as of ${timeOf(figures.now)}`);
   show(figures, MAX_CHARTED);
   drawCharts(figures);
 }

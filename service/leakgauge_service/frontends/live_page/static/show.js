@@ -4,13 +4,14 @@ const RULES = {
   "training-records":
     "A client asks about training records far more often than an honest one would.",
   "risky-records":
-    "A client picks out the members that are easiest to identify. This rule needs monitor.risk.",
+    "A client picks out the members that are easiest to identify. This rule needs the estimate of members exposed.",
   "all-clients":
     "All clients together ask about training records too often, as when one attacker uses many names.",
   "near-duplicates": "A client keeps sending slight variations of one record.",
   volume: "A client sends more queries than the set rate.",
 };
 const RECENT_SECONDS = 86400; // for which an alarm colours its tile
+const LOG_FAILING_SECONDS = 60; // after a write has failed
 const rows = new Map(); // by client. They are kept between polls, so that the focus stays put.
 const lastShown = new Map();
 
@@ -46,7 +47,43 @@ function estimate(members) {
   return members.toLocaleString("en", { maximumFractionDigits: members < 10 ? 1 : 0 });
 }
 
+const roughly = (members) => (members < 1 ? "under 1" : `about ${count(Math.round(members))}`);
+
+function isLogFailing({ service, now }) {
+  return !service.can_log || now - (service.log_failed_at ?? 0) < LOG_FAILING_SECONDS;
+}
+
+export function isFailing(figures) {
+  return isLogFailing(figures) || (figures.failures !== null && !figures.failures.are_over);
+}
+
+/** Says which requests have failed on the service's side. */
+function failureSentences({ service, failures }) {
+  const texts = [];
+  if (!service.can_log) {
+    texts.push("The query log cannot be written, so the service refuses every request.");
+  } else if (service.log_failed_at) {
+    texts.push(
+      `The query log could not be written on ${timeOf(service.log_failed_at)}. The requests ` +
+        "that were refused for that are missing from these figures.",
+    );
+  }
+  if (failures) {
+    const causes = Object.entries(failures.causes);
+    const failed = causes.reduce((sum, [, times]) => sum + times, 0);
+    const listed = causes.map(([cause, times]) => `${cause} (${count(times)})`).join(", ");
+    texts.push(
+      `In the last ${failures.seconds / 60} minutes, ${count(failed)} of ` +
+        `${plural(failures.requests, "request")} failed on the service's side: ${listed}. ` +
+        `The latest was on ${timeOf(failures.latest)}.`,
+    );
+  }
+  return texts;
+}
+
 export function show(figures, maxCharted) {
+  byId("failing").hidden = !isFailing(figures);
+  setText(byId("failing"), isFailing(figures) ? failureSentences(figures).join(" ") : "");
   showTile("blocks-tile", blocksTile(figures));
   showTile("alarms-tile", alarmsTile(figures));
   showTile("exposed-tile", exposedTile(figures));
@@ -58,7 +95,7 @@ export function show(figures, maxCharted) {
     element("dd", "hint", RULES[rule] ?? ""),
   ]);
   const blocks = figures.blocked_count ? `${blocksTile(figures).headline} · ` : "";
-  document.title = `${blocks}leakgauge`;
+  document.title = `${isFailing(figures) ? "Failing · " : ""}${blocks}leakgauge`;
 }
 
 function showTile(id, { headline, detail, tone = "" }) {
@@ -109,6 +146,10 @@ function exposedTile({ service, most_exposing: most, is_complete: isComplete }) 
       "monitor.training_records left on.";
     return { headline: "Not watched", detail, tone: "warning" };
   }
+  if (service.why_withdrawn) {
+    const detail = `Go by the matches: ${service.why_withdrawn}.`;
+    return { headline: "Not estimated", detail, tone: "warning" };
+  }
   if (!service.estimates_members) {
     const detail =
       "Set monitor.risk to the folder of this model's audit. Until then, go by the matches.";
@@ -121,22 +162,25 @@ function exposedTile({ service, most_exposing: most, is_complete: isComplete }) 
       headline: "None counted",
       detail: "Matches from before monitor.risk was set may be left out.",
     };
-  const headline = members < 1 ? "Under 1" : `About ${count(Math.round(members))}`;
-  return { headline, detail: `Exposed to ${client}. No other client has more.` };
+  const together = service.exposed_together;
+  return {
+    headline: together < 1 ? "Under 1" : `Up to ${roughly(together)}`,
+    detail:
+      "This is an upper bound on the estimate, since clients may have matched the same members. " +
+      `The most for one client is ${roughly(members)}, for ${client}.`,
+  };
 }
 
 /** Lists what makes the figures less than the whole story. */
-function notices({ service, is_complete: isComplete, alarms_of_all_clients: pooled }) {
-  const texts = [];
-  if (!service.can_log)
-    texts.push("The query log cannot be written, so the service refuses every request.");
+function notices(figures) {
+  const { service, is_complete: isComplete, alarms_of_all_clients: pooled } = figures;
+  const texts = isFailing(figures) ? [] : failureSentences(figures);
   if (service.is_redis_away) {
     texts.push(
       "Redis cannot be reached, so blocks and quotas are only as this replica last heard.",
     );
   }
-  if (!isComplete)
-    texts.push("The log is still being read, newest entries first, so totals are too low.");
+  if (!isComplete) texts.push("The log is still being read, so totals are too low.");
   if (pooled["all-clients"]) {
     texts.push(
       `All clients together have raised ${plural(pooled["all-clients"], "alarm")}, ` +
@@ -155,7 +199,8 @@ function notices({ service, is_complete: isComplete, alarms_of_all_clients: pool
         "and alarms may be missing.",
     );
   }
-  return [...texts, ...service.notes.map((note) => `Note: ${note}.`)];
+  const notes = service.notes.filter((note) => note !== service.why_withdrawn); // its tile has it
+  return [...texts, ...notes.map((note) => `Note: ${note}.`)];
 }
 
 function showClients(figures, maxCharted) {
@@ -206,6 +251,7 @@ function showClient(row, client, { service, may_lift: mayLift }) {
   row.dataset.client = client.name;
   put(".name", client.name);
   put(".queries", count(client.queries));
+  put(".refusals", count(client.refusals), !client.refusals);
   put(
     ".matches",
     service.counts_matches ? count(client.matches) : "not watched",
@@ -242,11 +288,21 @@ function showClient(row, client, { service, may_lift: mayLift }) {
   button.disabled = !mayLift;
 }
 
-function sentenceFor({ kind, client, rule, by }) {
-  if (kind === "alarm") return `${client || "All clients together"} raised the alarm ${rule}.`;
-  if (kind === "block") return `${client} was blocked by ${rule}.`;
+/** Says at which of its client's queries an event came, as far as that is known. */
+function placeOf({ earliest, latest }) {
+  if (!latest?.queries) return "";
+  if (earliest.queries === latest.queries) return ` at its query ${count(latest.queries)}`;
+  return ` at one of its queries ${count(earliest.queries)} to ${count(latest.queries)}`;
+}
+
+function sentenceFor(event) {
+  const { kind, client, rule, by } = event;
+  const place = placeOf(event);
+  if (kind === "alarm")
+    return `${client || "All clients together"} raised the alarm ${rule}${place}.`;
+  if (kind === "block") return `${client} was blocked by ${rule}${place}.`;
   if (kind === "would block")
-    return `${client} would have been blocked by ${rule}, but for the dry run.`;
+    return `${client} would have been blocked by ${rule}${place}, but for the dry run.`;
   return `The block or mark on ${client} was lifted by ${by}.`;
 }
 
