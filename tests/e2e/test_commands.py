@@ -31,7 +31,7 @@ def test_train_serve_attack_watch_and_report(world, tmp_path):
         view = command("leakgauge-service", "watch", "--once", "--metrics", metrics.split("/")[2])
         rows = {line.split()[0]: line.split() for line in view.stdout.splitlines() if line.strip()}
         assert rows["probe"][1:3] == ["training-records", "250"]
-        assert (rows["ordinary"][1], rows["ordinary"][-1]) == ("40", "0")
+        assert (rows["ordinary"][1], *rows["ordinary"][-2:]) == ("40", "0", "–")
         mistaken = command(
             "leakgauge-service", "watch", "--once", "--metrics", address, check=False
         )

@@ -105,6 +105,7 @@ def test_the_examples_of_settings_are_valid(toml_example, monkeypatch):
     assert not config.enforce.applies("training_records", "nightly-job")
     config = ServiceConfig.from_file(toml_example("reference/endpoints.md"))
     assert config.upstream.credentials.api_key == "short"
+    assert "result.decision" in config.upstream.pass_fields
 
 
 @pytest.mark.parametrize(

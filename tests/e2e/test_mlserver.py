@@ -135,6 +135,10 @@ def test_all_fields_give_mlservers_own_replies(mlserver_addresses, serve, wire):
                     parameters={"content_type": "pd"},
                 )
             replies.append(reply.get_response())
+        # Beside raw contents, MLServer sends an empty message where we send none.
+        for output in replies[1].outputs:
+            assert not output.contents.ListFields()
+            output.ClearField("contents")
         assert replies[0] == replies[1]
 
 

@@ -4,7 +4,8 @@ A request is read into rows and written anew, and so is a reply. Only ids go on 
 and only the fields of `upstream.pass_fields` come back beside the answers.
 """
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -53,6 +54,18 @@ class _Sent(NamedTuple):
     rows: Any = None  # as they were sent, but that a lone record is put in a list
     is_lone_record: bool = False
     wants_columns: bool = False  # whether its answers are wanted by column
+
+
+@contextmanager
+def _blaming_lone_record(sent: _Sent) -> Iterator[None]:
+    """Refuses a record with no list around it, if the upstream's reply to it cannot be read."""
+    try:
+        yield
+    except ModelFailed as error:
+        # Its subclasses have a cause of their own, such as an upstream that is away.
+        if sent.is_lone_record and type(error) is ModelFailed:
+            raise InvalidInputs("send a list of rows, even for one record") from None
+        raise
 
 
 class JsonFront:
@@ -113,10 +126,11 @@ class JsonFront:
             relay = Relay(form=self._form_for(sent), is_lone_record=sent.is_lone_record)
             call.named_scores = len(self._upstream.reader.class_keys)
             has_fields = gets_fields(fields, call)
-            if has_fields:
-                reply = self._with_fields(call, outputs, sent, relay)
-            else:
-                reply = self._disclosed(call, outputs, sent, relay)
+            with _blaming_lone_record(sent):
+                if has_fields:
+                    reply = self._with_fields(call, outputs, sent, relay)
+                else:
+                    reply = self._disclosed(call, outputs, sent, relay)
             fields.name_new_fields(relay)
             reply = lone_records.as_answered(reply, relay)
             if sent.wants_columns:

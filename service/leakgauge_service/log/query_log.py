@@ -230,15 +230,15 @@ class QueryLog:
         with reading(self.path) as database:
             yield from database.execute("SELECT client, record FROM matched")
 
-    def first_model(self, identity: str) -> str:
-        """Returns the identity that this log was first given here, which may be this one."""
+    def first_model(self, identity: str, keep: bool) -> str:
+        """Returns the first identity that this log was asked to `keep`, or else this one."""
         with self._lock, self._database:
             run = self._database.execute
-            run(
-                "INSERT INTO first_model SELECT ? WHERE NOT EXISTS (SELECT * FROM first_model)",
-                [identity],
-            )
-            return str(run("SELECT identity FROM first_model").fetchone()[0])
+            if kept := run("SELECT identity FROM first_model").fetchone():
+                return str(kept[0])
+            if keep:
+                run("INSERT INTO first_model VALUES (?)", [identity])
+            return identity
 
     def blocked_counts(self) -> list[tuple[str, str]]:
         """Returns the name and the counts of each client that is blocked, or would have been."""

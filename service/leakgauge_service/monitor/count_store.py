@@ -87,10 +87,10 @@ class CountStore:
         self._hashes = np.append(hashes, np.uint64(0))
         self._nobody = len(hashes)
         # Stored names may have no salt. Those belong to the first model that can block with them.
-        self._first_in_log = log.first_model(model) if can_block else None
-        self._first_in_redis = self._first_in_log
+        self._first_in_log = log.first_model(model, keep=can_block)
+        self._first_in_redis = self._first_in_log if can_block else None
         with self._reaching(needs_redis=False) as reached:
-            if reached is not None and self._first_in_log is not None:
+            if reached is not None and can_block:
                 reached.setnx(_FIRST_MODEL, self._first_in_log)
                 first: Any = reached.get(_FIRST_MODEL)
                 self._first_in_redis = first.decode()
@@ -199,15 +199,16 @@ class CountStore:
             logged = self._log.fingerprints((self._hashes ^ np.uint64(logged_salt))[:, None])
             return _Names(array("Q", shared.tobytes()), array("q", logged))
 
-        salt = _salt(model, "watched")
-        names = {False: named(salt, salt)}
-        if self._first_in_log is not None:
-            salt = _salt(model, "under the block")
-            names[True] = named(
-                shared_salt=0 if model == self._first_in_redis else salt,
-                logged_salt=0 if model == self._first_in_log else salt,
-            )
-        return names
+        # Both are needed with the block off too, to weigh what was matched while it was on.
+        watched = _salt(model, "watched")
+        blockable = _salt(model, "under the block")
+        return {
+            False: named(watched, watched),
+            True: named(
+                shared_salt=0 if model == self._first_in_redis else blockable,
+                logged_salt=0 if model == self._first_in_log else blockable,
+            ),
+        }
 
     def _read_exposure(self, risks: Sequence[float]) -> None:
         """Reads each client's members exposed from the log.

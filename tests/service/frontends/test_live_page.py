@@ -109,7 +109,7 @@ def test_members_exposed_cover_a_client_whose_entries_are_gone(world, serve, mem
     """Its matches were made before there were risks, so only the monitor can weigh them."""
     send(serve(world.target, log=tmp_path / "log", **BLOCKING), members[:20], "probe")
     serve.stop_all()
-    settings = {"retention_days": 1e-9, "monitor": {"risk": str(world.refs)}, **BLOCKING}
+    settings = {"retention_days": 1e-9, "monitor": {"risk": str(world.refs)}}
     service = serve(world.target, log=tmp_path / "log", **settings)
     exposed = service.core.monitor.members_exposed()["probe"]
     shown = figures(service)
