@@ -92,11 +92,15 @@ class Scan(Index):
 
     def _pairs(self, queries: Array) -> tuple[Array, Array]:
         slabs = self._cuts.searchsorted(queries[:, self._axis])
-        asking = _asking(queries)
-        in_doubt = np.empty((len(queries), self._slabs.shape[1]), bool)
-        for slab in set(slabs.tolist()):
-            is_here = slabs == slab
-            in_doubt[is_here] = asking[is_here] @ self._columns[slab] > 0
+        order = slabs.argsort()
+        asking = _asking(queries)[order]
+        products = np.empty((len(queries), self._slabs.shape[1]), np.float32)
+        start = 0
+        for slab, count in enumerate(np.bincount(slabs).tolist()):
+            part = slice(start, start + count)
+            np.matmul(asking[part], self._columns[slab], out=products[part])
+            start += count
+        in_doubt = (products > 0)[order.argsort()]  # in the queries' own order again
         rows, columns = np.divmod(_marked_pairs(in_doubt), in_doubt.shape[1])
         return rows, self._confirmed(queries.take(rows, 0), self._slabs[slabs[rows], columns])
 
