@@ -79,7 +79,8 @@ class ImageAlterations(Alterations):
 class RowAlterations(Alterations):
     """Alters rows of numbers and categories. Whole numbers stay whole, and missing cells stay."""
 
-    margin = 1.45  # in few dimensions, a radius is harder to guess
+    # In few dimensions a radius is harder to guess, and more so if persons have several rows.
+    margin = 2.2
 
     def __init__(self, x: Array, is_category: Array | None = None) -> None:
         """`is_category` [columns] marks the columns of text or of categories."""

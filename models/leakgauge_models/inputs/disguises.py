@@ -43,6 +43,8 @@ class Disguise(Settings):
                 f"--disguise has no step {unknown[0][:40]!r}. Write such as noise=0.05, with "
                 f"commas between steps. It has: {', '.join(cls.model_fields)}."
             )
+        if values.get("blend") == 1 or "%" in str(values.get("blend")):
+            raise LeakgaugeError("--disguise blend takes a share below 1, as in blend=0.5.")
         disguise = cls.checked(values, "--disguise")
         if not disguise.steps:
             raise LeakgaugeError(f"--disguise {text[:40]} alters nothing.")

@@ -15,7 +15,7 @@ from leakgauge_models.tasks.completions import MAX_ALTERNATIVES
 from leakgauge_models.training.target_manifest import MEMBERS_FILE, is_target, model_file
 from leakgauge_proto.calls import is_url
 from leakgauge_service.config import ServiceConfig
-from leakgauge_service.monitor.id_columns import id_columns
+from leakgauge_service.monitor.id_columns import id_columns, is_nearly_unique
 
 LOG_FILE = "queries.sqlite"
 _CHECKED_MEMBERS = 200
@@ -69,7 +69,8 @@ def _require_no_id_column(upstream: RemoteRuntime, members: Dataset) -> None:
     """
     if upstream.columns or upstream.unnamed_columns or members.columns is None:
         return
-    ids = [members.columns[place] for place in id_columns(members)]
+    places = [place for place in id_columns(members) if is_nearly_unique(members, place)]
+    ids = [members.columns[place] for place in places]
     if ids:
         others = ",".join(name for name in members.columns if name not in ids)
         raise LeakgaugeError(

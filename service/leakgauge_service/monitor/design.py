@@ -3,6 +3,7 @@
 import copy
 import math
 from array import array
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from leakgauge_models.data import Dataset
 from leakgauge_models.inputs.radii import MIN_ORDINARY
 from leakgauge_models.tasks import ModelSpec
 from leakgauge_service.config import Enforcement, MonitorConfig
-from leakgauge_service.monitor.id_columns import id_columns, without_ids
+from leakgauge_service.monitor.id_columns import without_ids
 from leakgauge_service.monitor.near_duplicates import Projection, calibrate
 from leakgauge_service.monitor.risks import Risks
 from leakgauge_service.monitor.sequential import NoisyTest, RiskTest, ShareTest
@@ -34,9 +35,9 @@ _MAX_SHARE = 0.99
 _RETURNING_SHARE = 0.1
 _RETURNING_QUERIES = 10_000
 _RETURNING_BLOCKED = 0.05
-# That room is a share of queries at full weight. It is capped, since an attacker can use it too.
+# That room is a share of queries at full weight. An attacker can use it too, so it is the least
+# that will do.
 _ROOM_STEP = 0.0025
-_MOST_ROOM = 0.0225
 _GIVE_DATA = f"set monitor.ordinary_data to {MIN_ORDINARY} or more distinct records"
 
 
@@ -61,6 +62,7 @@ class Design:
         ordinary: Dataset | None,
         risks: Risks | None = None,
         model_identity: str = "",
+        id_columns: Sequence[int] = (),
     ) -> None:
         self.config = config
         self.risks = risks
@@ -81,7 +83,7 @@ class Design:
             training_set = training_set.shaped_for(spec, "The model")
         if ordinary is not None:
             ordinary = ordinary.shaped_for(spec, "The model")
-        self.id_columns = [] if training_set is None else id_columns(training_set)
+        self.id_columns = list(id_columns)  # which the model ignores, and so must the monitor
         if training_set is not None and self.id_columns:
             self._note_ids(training_set)
             training_set = without_ids(training_set, self.id_columns)
@@ -156,10 +158,10 @@ class Design:
 
     def _note_ids(self, training_set: Dataset) -> None:
         columns = training_set.columns or ()
-        names = some_of(columns[place] for place in self.id_columns)
+        names = some_of((columns[place] for place in self.id_columns), 20)
         self.notes.append(
-            f"the monitor ignores {names}, which seems to name the records: it matches a record "
-            "that comes under any id"
+            f"the monitor ignores {names}, as the model does: it matches a record that comes "
+            "under any id"
         )
 
     def _add_rate(self, rule: str, text: str) -> None:
@@ -248,10 +250,13 @@ class Design:
             return ShareTests(alone[share], pooled, noisy, are_weighed=weights is not None)
 
         noisy_test = cache(self._noisy_test)
-        usual = noisy_test(self._share_for_block, makes_room=not self.config.honest_share)
+        # A client with a share of its own keeps the room that the others have.
+        makes_room = not self.config.honest_share
+        usual = noisy_test(self._share_for_block, makes_room)
         self._usual_tests = tests_for(self.honest_share, usual)
         self._tests_by_client = {
-            name: tests_for(share, noisy_test(share)) for name, share in own_shares.items()
+            name: tests_for(share, noisy_test(share, makes_room))
+            for name, share in own_shares.items()
         }
 
     def _noisy_test(self, honest_share: float, makes_room: bool = False) -> NoisyTest | None:
@@ -267,7 +272,7 @@ class Design:
         beyond = max(0.0, honest_share - USUAL_SHARE)
         share = honest_share - beyond + beyond * self.risks.mean_at_most
         test = NoisyTest(share, false_alarm_rate, epsilon)
-        while makes_room and share + _ROOM_STEP <= _MOST_ROOM:
+        while makes_room and share + _ROOM_STEP <= _MAX_SHARE:
             returning = _RETURNING_SHARE * self.risks.mean
             if test.chance_of_blocking(returning, _RETURNING_QUERIES) <= _RETURNING_BLOCKED:
                 break

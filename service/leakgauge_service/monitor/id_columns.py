@@ -8,10 +8,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from leakgauge_models.common import Array
+from leakgauge_models.common import Array, LeakgaugeError, joined, rng_for
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs.column_types import NUMBER, TEXT, ColumnType, is_missing
+from leakgauge_models.tasks import Model
 
+_TEST_ROWS = 256
+_ROWS_AT_ONCE = 64
 _MAX_SAMPLED = 10_000
 _MIN_ROWS = 30  # with fewer, any column may have no value twice
 _NEARLY_ALL = 0.9
@@ -22,6 +25,43 @@ _ONE_WORD = re.compile(r"(?!\d{4}-\d\d-\d\d)\S+")  # that is no date
 _ID_NAME = re.compile(
     r"(.*[\W_])?(?i:id|uuid|guid|key|index|no|nr|number|ref)|.*[a-z](Id|ID)|Unnamed: 0"
 )
+
+
+def ignored_ids(model: Model, training_set: Dataset | None) -> list[int]:
+    """Gives the places of the columns that look like ids, and that the model's answers ignore.
+
+    A column such as `store_id` may be a real input. Without it, honest queries would match.
+    """
+    if training_set is None:
+        return []
+    data = training_set.shaped_for(model.spec, "The model")
+    places = id_columns(data)
+    if not places:
+        return []
+    # Each cell comes from another record, since a model may answer alike for all that it knows.
+    sources = rng_for(0, "testing ids").integers(len(data), size=(_TEST_ROWS, data.x.shape[1]))
+    rows = np.take_along_axis(data.x, sources, axis=0)
+
+    def answers(inputs: Array) -> Array:
+        parts = np.split(inputs, _TEST_ROWS // _ROWS_AT_ONCE)
+        return joined([model.predict(part) for part in parts])
+
+    def is_ignored(place: int, usual: Array) -> bool:
+        changed = rows.copy()
+        changed[:, place] = np.roll(rows[:, place], 1)
+        return bool(np.allclose(answers(changed), usual))
+
+    try:
+        usual = answers(rows)
+        return [place for place in places if is_ignored(place, usual)]
+    except LeakgaugeError:  # it refuses such rows, so nothing shows that it ignores a column
+        return []
+
+
+def is_nearly_unique(data: Dataset, place: int) -> bool:
+    """Whether a column has another value in nearly every distinct record."""
+    column = data.x[_distinct_rows(data), place]
+    return len(set(column.tolist())) >= _NEARLY_ALL * len(column)
 
 
 def id_columns(data: Dataset) -> list[int]:

@@ -16,7 +16,7 @@ from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.data import Dataset
 from leakgauge_models.risk import rehearse_risk
 from leakgauge_models.tasks import Disclosure, Model, ModelSpec
-from leakgauge_service.monitor.id_columns import blanked, id_columns
+from leakgauge_service.monitor.id_columns import blanked, ignored_ids
 from leakgauge_service.monitor.reference_check import is_remote, require_like_model
 from leakgauge_service.monitor.references import StoredReferences, read_references
 from leakgauge_service.monitor.training_records import hashed
@@ -73,7 +73,7 @@ def _risks_from(folder: Path, model: Model, training_set: Dataset) -> Risks:
     references = read_references(folder)
     # Records are told by their content, since ids and the order of rows differ between files.
     candidates = references.candidates.shaped_for(model.spec, "The model")
-    ids = id_columns(training_set)
+    ids = ignored_ids(model, training_set)
     hashes = _hashes(candidates, model.spec, training_set, ids)
     trained_on = _hashes(training_set, model.spec, training_set, ids)
     is_known = np.isin(trained_on, hashes)

@@ -25,6 +25,7 @@ from leakgauge_service.frontends.prediction import prediction_handler
 from leakgauge_service.frontends.readiness import Readiness
 from leakgauge_service.log.query_log import open_log
 from leakgauge_service.monitor import Design
+from leakgauge_service.monitor.id_columns import ignored_ids
 from leakgauge_service.monitor.risks import load_risks
 from leakgauge_service.monitor.upstream_probe import probe_for
 from leakgauge_service.server.housekeeping import housekeeping
@@ -65,8 +66,9 @@ def serving(
     probe = probe_for(model, config)  # first, so that it sees a change during the risks' check
     risks = load_risks(config.monitor.risk, model, training_set)
     identity = model.fingerprint if probe is None else probe.identity(risks)
+    ids = ignored_ids(model, training_set)
     design = Design(
-        config.monitor, config.enforce, model.spec, training_set, ordinary, risks, identity
+        config.monitor, config.enforce, model.spec, training_set, ordinary, risks, identity, ids
     )
     with ExitStack() as stack:
         core = Core(model, config, stack.enter_context(open_log(log)), design)

@@ -131,13 +131,16 @@ def test_all_clients_together_expose_their_sum_but_no_more_than_everyone(world, 
     assert figures(service)["service"]["exposed_together"] == pytest.approx(everyone)
 
 
-def test_this_models_risks_do_not_cap_what_an_earlier_one_exposed(world, serve, tmp_path):
+@pytest.mark.parametrize(("each", "together"), [(150, 450), (400, 500), (1000, 1000)])
+def test_what_an_earlier_model_exposed_is_capped_by_the_members_and_not_by_their_risks(
+    world, serve, tmp_path, each, together
+):
     with open_log(tmp_path / "log") as log:
         for client in "abc":
-            counts = {client: str(Counts(members_exposed=1000))}
+            counts = {client: str(Counts(members_exposed=each))}
             log.append(Entry("score", 1.0, client, rows=2000, counts=counts))
     service = serve(world.target, log=tmp_path / "log", monitor={"risk": str(world.refs)})
-    assert figures(service)["service"]["exposed_together"] == 3000
+    assert figures(service)["service"]["exposed_together"] == together
 
 
 @pytest.mark.parametrize(("answered_ago", "are_over"), [(400, False), (290, False), (10, True)])

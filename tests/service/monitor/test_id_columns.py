@@ -108,3 +108,21 @@ def test_a_proxy_refuses_to_take_an_id_for_an_input_unless_told_to(loaded, tmp_p
             columns()
         assert columns(id="customer") == ("x0", "x1")
         assert columns(columns=["x0", "customer"]) == ("x0", "customer")
+
+
+def test_a_column_that_looks_like_an_id_stays_if_the_model_goes_by_it(loaded, serve):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {
+            "age": random.integers(20, 80, 800),
+            "plan": random.integers(8, size=800),
+            "store_id": random.integers(200, size=800),
+            "label": random.integers(2, size=800),
+        }
+    )
+    ordinary, members = loaded(table[400:]), loaded(table[:400])
+    assert id_columns(members) == [2]
+    forest = RandomForestClassifier(10, random_state=0)
+    forest.fit(table.drop(columns="label")[:400], table["label"][:400])
+    design = serve(opened(forest, members), members, ordinary=ordinary).core.monitor.design
+    assert design.id_columns == [] and design.honest_share < 0.03

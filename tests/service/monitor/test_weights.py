@@ -127,9 +127,17 @@ def test_a_tenth_of_returning_customers_is_not_blocked_with_risks_and_is_without
             return honest_clients(monitor.design, 0.1, 300, rng_for(0), queries=10_000)[1]
 
     assert blocked(RISKS) <= 15 and blocked(None) == 300
-    # A forest's members are riskier, and get more room. But no model gives an attacker much.
+    # A forest's members are riskier, and get more room.
     assert blocked(risks_of(MEMBERS, np.where(RISK > 0.5, 0.95, 0.18))) <= 15
-    assert blocked(risks_of(MEMBERS, np.full(len(MEMBERS), 0.7))) == 300
+    assert blocked(risks_of(MEMBERS, np.full(len(MEMBERS), 0.7))) <= 20
+
+
+def test_a_small_share_of_its_own_leaves_a_client_the_room_that_others_have():
+    leaky = risks_of(MEMBERS, np.full(len(MEMBERS), 0.6))
+    with watching(leaky, ENFORCE, clients={"clean": {"honest_share": 0.005}}) as monitor:
+        own, usual = (monitor.design.share_tests(name).noisy for name in ("clean", "other"))
+        assert (own.slack, own.limit) == (usual.slack, usual.limit)
+        assert observed(monitor, MEMBERS.x[:200], "other").rows <= 64
 
 
 def test_the_blocks_thresholds_are_the_same_for_any_training_set():

@@ -81,6 +81,9 @@ class _Exposure:
         self.highest = heapq.nlargest(LISTED_CLIENTS, self.totals, key=self.totals.__getitem__)
         # This model's risks do not bound what an earlier model exposed.
         most = self._total_risk + self._monitor.earlier_exposure
+        if design.records is not None:
+            # A record counts again for each model, so that may be more than there are.
+            most = min(most, max([len(design.records.hashes), *self.totals.values()]))
         self.together = min(sum(self.totals.values()), most)
         self._due = time.monotonic() + len(self.totals) // _TOTALS_A_SECOND
 

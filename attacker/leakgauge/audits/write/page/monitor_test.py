@@ -71,11 +71,14 @@ def _cheaper_attacker(result: AuditResult) -> list[str]:
     if not _is_evidence(result) or test.crafted is None or test.before_alarm is None:
         return []
     found = test.crafted.before_alarm
-    if found.queries >= test.before_alarm.queries or found.above_chance <= 0:
+    event, best = "the alarm", test.before_alarm
+    if found.queries >= best.queries and test.crafted.before_block and test.before_block:
+        event, found, best = "a block", test.crafted.before_block, test.before_block
+    if found.queries >= best.queries or found.above_chance <= 0:
         return []
     return [
         f"With a crafted disguise, it identified {found.identified:,} in only {found.queries:,} "
-        f"queries, {_until(found, 'the alarm')}."
+        f"queries, {_until(found, event)}."
     ]
 
 
@@ -83,8 +86,10 @@ def _careful_attacker(result: AuditResult) -> str | None:
     test = result.monitor_test
     if not (_is_evidence(result) and test.is_careful and test.before_alarm):
         return None
+    # The finding counts persons where it knows them, and these runs never do.
+    unit = " records" if result.setup.records.units.are_persons else ""
     clauses = (
-        f"{found.identified:,} in {found.queries:,} queries {_until(found, event)} "
+        f"{found.identified:,}{unit} in {found.queries:,} queries {_until(found, event)} "
         f"(and wrongly flagged {found.false_accusations:,})"
         for event, found in _best_by_event(test).items()
     )
