@@ -343,10 +343,13 @@ def test_a_service_that_hangs_dies_or_restarts_does_not_look_live(
     screen, terminal = pty.openpty()
     program = INSTALLED / "leakgauge-service"
     lost, lift = page.locator("#lost"), page.get_by_role("button", name="Lift block")
-    with started(program, "serve", world.target, *flags, stdout=terminal) as process:
+    # The screen stays open, or the service would fail if it had not yet printed its last line.
+    with (
+        os.fdopen(screen) as printed,
+        started(program, "serve", world.target, *flags, stdout=terminal) as process,
+    ):
         os.close(terminal)
-        with os.fdopen(screen) as printed:
-            address, _, link = (printed.readline().split()[-1] for _ in range(3))
+        address, _, link = (printed.readline().split()[-1] for _ in range(3))
         answered = send(SimpleNamespace(address=address), members, "probe")
         page.goto(link)
         line_ends_at(page, "queries", answered)
