@@ -151,19 +151,8 @@ class Entry:
         return bool(self.block and self.rows) and not self.block.startswith(WOULD_BLOCK)
 
 
-# Those that `leakgauge-service log` prints.
-COLUMNS = [
-    "time",
-    "client",
-    "run",
-    "endpoint",
-    "rows",
-    "outcome",
-    "near_duplicates",
-    "training_record_hits",
-    "alarms",
-    *_ADDED,
-]
+# Those that `leakgauge-service log` prints. It shows the alarms, and never the fingerprints.
+COLUMNS = ["alarms" if name == "fingerprints" else name for name in _WRITTEN]
 
 
 class QueryLog:
