@@ -5,17 +5,25 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from leakgauge.audits.judge.class_weights import CLASS_WEIGHTS
+from leakgauge_models.training import Trainer
+from leakgauge_models.training.distillation import Distillation
 
 _OF_DP_SGD = ("epsilon", "epochs", "learning_rate")  # which its options differ in
 
 
 @dataclass(frozen=True, eq=False)
 class Option:
-    """One remedy: some settings to train the model with."""
+    """One remedy: a way to train the model."""
 
     settings: Mapping[str, Any] = field(default_factory=dict)  # that differ from the model's own
     # A word for its weights on classes. Their values would show how few records a class has.
     weighting: str = ""
+    distillation: Distillation | None = None
+
+    def applied_to(self, trainer: Trainer) -> Trainer:
+        """Gives the trainer of this option's models, from that of the owner's."""
+        trainer = trainer.with_settings(self.settings)
+        return trainer.distilled(self.distillation) if self.distillation else trainer
 
     @property
     def name(self) -> str:
@@ -27,6 +35,8 @@ class Option:
             f"{self.weighting} {name}".strip() if name in CLASS_WEIGHTS else _short(name, value)
             for name, value in shown.items()
         ]
+        if self.distillation:
+            parts.insert(0, str(self.distillation))
         return ", ".join(parts) or "unchanged"
 
 

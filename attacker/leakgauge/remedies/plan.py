@@ -89,7 +89,7 @@ class HardenPlan:
         trials = slowest = 0.0
         for ladder in self.ladders:
             with suppress(LeakgaugeError):  # an option that cannot be trained is only left out
-                typical = self.trainer.with_settings(ladder[len(ladder) // 3].settings)
+                typical = ladder[len(ladder) // 3].applied_to(self.trainer)
                 one_model = reference_times(setup, typical).training
                 slowest = max(slowest, one_model)
                 trials += one_model * few * max(1, _CLIMBED * len(ladder))

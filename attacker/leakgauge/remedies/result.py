@@ -47,7 +47,7 @@ class HardenResult:
 
     @property
     def trainer(self) -> Trainer:
-        return self.plan.trainer.with_settings((self.shown or UNCHANGED).settings)
+        return (self.shown or UNCHANGED).applied_to(self.plan.trainer)
 
     @cached_property
     def instructions(self) -> Instructions | None:

@@ -142,7 +142,7 @@ class HardenRunner:
     def _trained(self, chosen: Option) -> AbstractContextManager[AuditRunner]:
         """Writes the option's model unless that is done, and prepares the audit of its file."""
         options, records = self.options, self._setup.records
-        trainer = self.plan.trainer.with_settings(chosen.settings)
+        trainer = chosen.applied_to(self.plan.trainer)
         recipe = trainer.recipe_for(records.candidates).model_dump()
         trained_on = records.deployed_member
         identity = digest(records.candidates.fingerprint, trained_on, recipe, options.seed)

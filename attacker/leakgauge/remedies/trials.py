@@ -73,7 +73,7 @@ class Trials:
         tasks: list[Callable[[Path], None]] = [
             partial(
                 _fit,
-                self.trainer.with_settings(option.settings),
+                option.applied_to(self.trainer),
                 self.design,
                 self._trial_seed,
                 index,
@@ -98,7 +98,7 @@ class Trials:
         return int(rng_for(self.seed, "harden", "trials").integers(2**62))
 
     def _file(self, option: Option, index: int) -> Path:
-        recipe = self.trainer.with_settings(option.settings).recipe_for(self.candidates)
+        recipe = option.applied_to(self.trainer).recipe_for(self.candidates)
         name = digest(
             self.candidates.fingerprint, recipe.model_dump(), vars(self.design), self.seed, index
         )

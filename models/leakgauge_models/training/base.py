@@ -12,6 +12,8 @@ from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.data import Dataset, TableSchema
 from leakgauge_models.data.dataset import NO_LABEL
 from leakgauge_models.tasks import Model
+from leakgauge_models.tasks.calibration import Curve
+from leakgauge_models.training.distillation import Distillation
 from leakgauge_models.training.external_recipe import ExternalRecipe
 from leakgauge_models.training.privacy import Privacy
 from leakgauge_models.training.progress import Step
@@ -65,6 +67,21 @@ class Trainer(ABC):
         return self.privacy is not None
 
     @property
+    def distillation(self) -> Distillation | None:
+        """How its models are distilled, if they are."""
+        return None
+
+    @property
+    def curve(self) -> Curve | None:
+        """The calibration that its models are given, if any."""
+        return None
+
+    @property
+    def calibration_floor(self) -> float | None:
+        """The `floor` of a curve that its models can take, or None if they can take no curve."""
+        return None
+
+    @property
     def copied_tensors(self) -> list[str]:
         """The names of what its models take from the owner's, where that may hold her records."""
         return []
@@ -82,6 +99,14 @@ class Trainer(ABC):
 
     def with_settings(self, settings: Mapping[str, Any]) -> Self:
         """Returns the trainer with some settings changed, by the names of its own library."""
+        raise NotImplementedError
+
+    def distilled(self, distillation: Distillation) -> Self:
+        """Returns the trainer whose models learn from teachers' answers on new records."""
+        raise NotImplementedError
+
+    def calibrated(self, curve: Curve) -> Self:
+        """Returns the trainer whose models answer through this curve."""
         raise NotImplementedError
 
     def warm_up(self) -> None:
