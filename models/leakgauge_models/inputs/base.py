@@ -12,6 +12,7 @@ from leakgauge_models.inputs.cells import ColumnTypes, are_cells, is_text_input
 from leakgauge_models.inputs.disguises import AIMED_STEPS, Disguise, disguised_numbers
 from leakgauge_models.inputs.embeddings import Embedding, FeatureEmbedding
 from leakgauge_models.inputs.layout import Layout, Port
+from leakgauge_models.inputs.new_records import new_numbers
 from leakgauge_models.inputs.protocols import InputRecords, InputSpec, RecordsT
 from leakgauge_models.inputs.search_spaces import RangeSpace, RangeSpaces, UnitSpace, UnitSpaces
 from leakgauge_models.inputs.table_encoder import TableEncoder
@@ -225,6 +226,15 @@ class InputKind:
         flat = data.x.reshape(len(data), -1)
         donors = random.integers(len(data), size=(len(rows), flat.shape[1]))
         return np.take_along_axis(flat, donors, axis=0).reshape(-1, *data.x.shape[1:])
+
+    def makes_new_records(self, data: InputRecords) -> bool:
+        """Whether `new_records` can be made of these records."""
+        return True
+
+    def new_records(self, data: InputRecords, copies: int, random: np.random.Generator) -> Array:
+        """The `x` of records that lie between these and their neighbours, `copies` for each."""
+        flat = data.inputs().reshape(len(data), -1)
+        return new_numbers(flat, copies, random).reshape(-1, *data.x.shape[1:])
 
     def canaries(self, data: InputRecords, count: int, random: np.random.Generator) -> Array:
         """Valid inputs that a model can tell from the records, and from one another."""

@@ -25,6 +25,7 @@ from leakgauge_models.inputs.column_types import (
 from leakgauge_models.inputs.disguises import Disguise, disguised_numbers
 from leakgauge_models.inputs.embeddings import Embedding, FeatureEmbedding
 from leakgauge_models.inputs.layout import Layout, Port
+from leakgauge_models.inputs.new_records import new_cells
 from leakgauge_models.inputs.numerals import read_number
 from leakgauge_models.inputs.protocols import InputRecords, InputSpec, RecordsT
 from leakgauge_models.inputs.table_encoder import TableEncoder
@@ -188,6 +189,14 @@ class Tables(InputKind):
 
     def alterations(self, data: InputRecords, embedding: Embedding) -> Alterations:
         return RowAlterations(data.x, _category_columns(data))
+
+    def makes_new_records(self, data: InputRecords) -> bool:
+        """A free text could only be copied, and the student would then learn a member's words."""
+        return not any(map(is_free_text, data.text_columns.values()))
+
+    def new_records(self, data: InputRecords, copies: int, random: np.random.Generator) -> Array:
+        numbers = np.where(_category_columns(data), np.nan, cells.numbers(data.x))
+        return new_cells(data.x, numbers, TableEncoder.fitted(data.x)(data.x), copies, random)
 
     def features(self, data: InputRecords) -> dict[str, Array]:
         features = {}

@@ -116,6 +116,9 @@ class Texts(Tables):
         texts = [" ".join(random.choice(pool, max(8, len(written[row])))) for row in rows]
         return cells.from_columns([texts])
 
+    def makes_new_records(self, data: InputRecords) -> bool:
+        return False
+
     def features(self, data: InputRecords) -> dict[str, Array]:
         from sklearn.utils.extmath import randomized_svd
 
