@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from leakgauge.audits import folder
-from leakgauge.audits.check.accuracy import Accuracy, non_member_errors
+from leakgauge.audits.check.accuracy import Accuracy
 from leakgauge.audits.check.answers import Answers
 from leakgauge.audits.check.direct_calls import DirectAnswers
+from leakgauge.audits.check.predictions import Predictions
 from leakgauge.audits.judge.evaluating import Checked, Evaluator
 from leakgauge.audits.judge.result import AuditResult
 from leakgauge.audits.plan.budget import (
@@ -33,6 +34,7 @@ from leakgauge.audits.sources import Connect, MonitorSetup
 from leakgauge.audits.write.audit_report import AuditReport
 from leakgauge.audits.write.page import write_audit
 from leakgauge.audits.write.risk_files import write_risk
+from leakgauge.evaluation.accuracy import Mean
 from leakgauge.reports.report import Inconclusive
 from leakgauge.targets import BudgetedTarget, Exposure, Journal, ReplyCache
 from leakgauge.targets.errors import ModelChanged
@@ -119,16 +121,19 @@ class AuditRunner:
         _require_conclusive(result, report)
         return report
 
-    def model_errors(self) -> Array:
-        """Gives the errors on the non-members [N] of a model that costs nothing to query."""
+    def model_predictions(self) -> Predictions:
+        """Asks a model that costs nothing to query about all the non-members."""
         source, records = self.setup.source, self.setup.records
-        errors = source.decision_errors(records)
-        if errors is not None:
-            return errors
         with source.connect("checks") as target:
             rows = np.flatnonzero(~records.member)
             answers = Answers.asked(records, BudgetedTarget(target), rows)
-        return non_member_errors(records, self.setup.description.spec, answers)
+        return source.predictions(records, self.setup.description.spec.task, answers)
+
+    def model_qualities(self) -> dict[str, Mean]:
+        """Gives such a model's measures on the non-members, as its audit will find them."""
+        records, task = self.setup.records, self.setup.description.spec.task
+        labels = task.labels(records.candidates, "the model's")
+        return self.model_predictions().qualities(task, labels, records.units.of_record)
 
     @property
     def _own_answers(self) -> Array | None:

@@ -118,6 +118,7 @@ class Comparison:
         overall = [
             _of_means(measure, None, old_overall[measure], new_overall[measure], TAIL)
             for measure in old_overall
+            if measure in new_overall
         ]
         shared = [name for name in old_classes if name in new_classes and not self._is_small(name)]
         by_class = [

@@ -20,9 +20,10 @@ from leakgauge.comparisons.obstacles import obstacles
 from leakgauge.comparisons.stored import StoredAudit
 from leakgauge.evaluation.intervals import Measured
 from leakgauge.reports.tables import ABSENT, Table, with_interval
-from leakgauge_models.tasks.traits import R_SQUARED
+from leakgauge_models.tasks.traits import OF_SCORES, R_SQUARED
 
 _ROUNDING = 1e-9
+_NOT_PERCENTAGES = (AUC, R_SQUARED, *OF_SCORES)
 
 
 def group_title(change: FigureChange) -> str:
@@ -47,7 +48,7 @@ def figure(measure: str, value: float | None) -> str:
 
 def amount(measure: str, value: float, sign: str = "") -> str:
     """Writes a difference of two figures, which for a share is in percentage points."""
-    if measure in (AUC, R_SQUARED):
+    if measure in _NOT_PERCENTAGES:
         return f"{value:{sign}.3f}"
     return f"{100 * value:{sign}.1f} points"
 
@@ -283,4 +284,4 @@ def _rounded_down(value: float) -> float:
 
 
 def _form(measure: str) -> str:
-    return ".3f" if measure in (AUC, R_SQUARED) else ".1%"
+    return ".3f" if measure in _NOT_PERCENTAGES else ".1%"

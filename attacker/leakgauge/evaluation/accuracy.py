@@ -58,6 +58,16 @@ def accuracies(
     }
 
 
+def of_scores(
+    outputs: Array, labels: Array, units: Array, task: Task | type[Task]
+) -> dict[str, Mean]:
+    """Gives the task's measures of the outputs [records, width] themselves, such as ROC AUC."""
+    return {
+        name: Mean.of(quality.value, units, quality.parts, quality.is_share)
+        for name, quality in task.score_qualities(outputs, labels).items()
+    }
+
+
 def by_class(errors: Array, labels: Array, units: Array, classes: Sequence[str]) -> dict[str, Mean]:
     """Gives the share of each class's records that the model puts in their class."""
     shares = {}

@@ -14,11 +14,12 @@ from leakgauge.audits.options import (
 )
 from leakgauge.audits.preparing import prepared
 from leakgauge.common.entry_points import entry_point
-from leakgauge.common.quantities import parse_rate, parse_share
+from leakgauge.common.quantities import parse_rate
 from leakgauge.references.building import DEFAULT_PAIRS
 from leakgauge.remedies.audit_options import for_old_model
 from leakgauge.remedies.folder import HardenFolder
 from leakgauge.remedies.harden_report import HardenReport
+from leakgauge.remedies.limits import Limits
 from leakgauge.remedies.plan import HardenGoal, HardenPlan
 from leakgauge.remedies.runner import HardenRunner
 from leakgauge.results.prices import Prices
@@ -205,7 +206,7 @@ def harden(
         progress=progress,
     )
     goal = HardenGoal(
-        max_accuracy_drop=parse_share(max_accuracy_drop, "--max-accuracy-drop"),
+        limits=Limits.parse(None, max_accuracy_drop),
         privacy=Privacy.of(epsilon, delta),
     )
     return run_harden(options, goal)
@@ -223,4 +224,4 @@ def run_harden(options: AuditOptions, goal: HardenGoal) -> HardenReport:
         if options.dry_run:
             return HardenReport.of_dry_run(options.out, expected)
         say(expected, options.progress)
-        return HardenRunner(plan, folder, goal.max_accuracy_drop, options).run()
+        return HardenRunner(plan, folder, goal, options).run()

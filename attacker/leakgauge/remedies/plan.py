@@ -16,6 +16,7 @@ from leakgauge.audits.runner import AuditRunner
 from leakgauge.common.quantities import roughly
 from leakgauge.references.folder import design_for
 from leakgauge.remedies import estimators, networks
+from leakgauge.remedies.limits import Limits
 from leakgauge.remedies.options import Ladder
 from leakgauge.remedies.search import FINALISTS, model_counts
 from leakgauge_models.common import LeakgaugeError
@@ -30,7 +31,8 @@ _CLIMBED = 0.6  # the share of a ladder that is tried, as a rule
 class HardenGoal:
     """What `harden` is asked for, beyond the options of its audits."""
 
-    max_accuracy_drop: float
+    limits: Limits
+    cut_off: float | None = None  # the owner's decision threshold
     privacy: Privacy | None  # to reach by DP-SGD
 
 

@@ -22,6 +22,7 @@ from leakgauge.remedies.plan import HardenPlan
 from leakgauge.remedies.search import RemedySearch
 from leakgauge.reports.report import NOT_JUDGED
 from leakgauge_models.common.storage import FORMAT
+from leakgauge_models.tasks.traits import OF_SCORES
 from leakgauge_models.training import Trainer
 
 TOLERATED = (1, 10, 100, 1000)  # numbers of members identified, for each of which a quota is given
@@ -120,7 +121,8 @@ class HardenResult:
         """How each overall measure of accuracy changed."""
         if self.comparison is None:
             return []
-        return [change for change in self.comparison.accuracy if change.group is None]
+        overall = [change for change in self.comparison.accuracy if change.group is None]
+        return [change for change in overall if change.measure not in OF_SCORES]
 
     @property
     def past_limit(self) -> list[FigureChange]:

@@ -10,7 +10,6 @@ from leakgauge.audits.plan.setup import AuditSetup
 from leakgauge.audits.preparing import prepared
 from leakgauge.audits.runner import AuditRunner
 from leakgauge.comparisons.stored import StoredAudit
-from leakgauge.evaluation.accuracy import accuracies
 from leakgauge.references import Workers
 from leakgauge.references.folder import CANDIDATES_FILE, design_for
 from leakgauge.remedies.audit_options import copied_model, for_new_model
@@ -20,13 +19,14 @@ from leakgauge.remedies.harden_report import HardenReport
 from leakgauge.remedies.new_model import write_model
 from leakgauge.remedies.options import Option
 from leakgauge.remedies.page import write_page
-from leakgauge.remedies.plan import HardenPlan
+from leakgauge.remedies.plan import HardenGoal, HardenPlan
 from leakgauge.remedies.result import HardenResult
 from leakgauge.remedies.search import RemedySearch, model_counts
 from leakgauge.remedies.trials import Trials, stored_files
 from leakgauge.reports.report import Inconclusive
 from leakgauge_models.common import digest, exclusive_lock, say, stage
 from leakgauge_models.common.ownership import remove_files
+from leakgauge_models.tasks.traits import OF_SCORES, worsening
 
 # Each lets the non-members steer the choice a little.
 _MAX_MISSES = 2
@@ -37,7 +37,7 @@ _ROUNDING = 1e-9
 class HardenRunner:
     plan: HardenPlan
     folder: HardenFolder
-    max_accuracy_drop: float
+    goal: HardenGoal
     options: AuditOptions  # as `harden` was given them
 
     def run(self) -> HardenReport:
@@ -99,7 +99,8 @@ class HardenRunner:
         remove_files(set(stored_files(path)) - needed, path)
         assert before.outcomes is not None
         assessor = Assessor(trials, before.outcomes, options.fpr, setup.description.spec.task)
-        return RemedySearch(assessor, self.plan.ladders, self.max_accuracy_drop, options.progress)
+        limit = self.goal.limits.accuracy_drop
+        return RemedySearch(assessor, self.plan.ladders, limit, options.progress)
 
     def _searched(self, search: RemedySearch) -> RemedySearch:
         options, trainer = self.options, self.plan.trainer
@@ -130,7 +131,7 @@ class HardenRunner:
 
     def _milder_search(self, search: RemedySearch, drops: dict[str, float]) -> RemedySearch | None:
         """Searches again after a model that lost too much. Gives None if the model should stay."""
-        is_within_limit = max(drops.values(), default=0) <= self.max_accuracy_drop + _ROUNDING
+        is_within_limit = max(drops.values(), default=0) <= search.limit + _ROUNDING
         if is_within_limit or len(search.misses) >= _MAX_MISSES:
             return None
         self._say("That model lost more accuracy than the limit.")
@@ -158,9 +159,7 @@ class HardenRunner:
 
 def _drops(old: AuditOutcomes, audit: AuditRunner) -> dict[str, float]:
     """Gives what the audit's model has lost on the non-members. Empty if the old is not known."""
-    records, task = audit.setup.records, audit.setup.description.spec.task
-    rows = ~records.member
-    labels = task.labels(records.candidates, "the model's")
-    new = accuracies(audit.model_errors()[rows], labels[rows], records.units.of_record[rows], task)
-    before, _ = old.qualities(task)
-    return {name: mean.value - new[name].value for name, mean in before.items()}
+    before, _ = old.qualities(audit.setup.description.spec.task)
+    new = audit.model_qualities()
+    held = [name for name in before if name not in OF_SCORES]
+    return {name: worsening(name, before[name].value, new[name].value) for name in held}

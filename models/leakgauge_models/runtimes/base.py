@@ -60,6 +60,7 @@ class Runtime(ModelFormat, ABC):
     columns: tuple[str, ...] | None = None  # where it takes a table's columns by name
     classes: tuple[str, ...] | None = None  # in the order of its outputs
     outputs: OutputKind | None = None
+    gives_margins = False  # its "logits" rank records, but stand for no probabilities
     has_linear_head = False  # its outputs are then logits, however they look
     width: int | None = None  # of a row's output
     max_tokens: int | None = None  # past which a text is cut

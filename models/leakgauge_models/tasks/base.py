@@ -31,6 +31,8 @@ class Task(ABC):
     protocol: ClassVar[Literal["inference", "completions"] | None] = None
     # The key of `qualities` that `accuracy` also measures.
     main_quality: ClassVar[str] = ACCURACY
+    # The keys of `qualities`, and then those of `score_qualities`.
+    measures: ClassVar[tuple[str, ...]] = ()
 
     # What the outputs hold. Code that reads them by itself asks for the form that it needs.
     scores_classes: ClassVar[bool] = False  # a column for each class of the spec
@@ -200,6 +202,20 @@ class Task(ABC):
         The `errors` are those of one model, or their mean over several.
         """
         return {}
+
+    @classmethod
+    def score_qualities(cls, outputs: Array, labels: Array) -> dict[str, Quality]:
+        """The measures that need the outputs themselves, and not only the errors."""
+        return {}
+
+    @classmethod
+    def outputs_behind(cls, replies: Array) -> Array | None:
+        """The outputs that replies under no policy stand for. None if no measure needs them."""
+        return None
+
+    def usual_limits(self, drop: float) -> dict[str, float]:
+        """The most that a remedy may lose of each measure, where the main one may lose `drop`."""
+        return dict.fromkeys(self.measures, drop)
 
     # Comparing two sets of replies to the same records.
 

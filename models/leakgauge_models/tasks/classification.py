@@ -5,17 +5,28 @@ from collections.abc import Sequence
 import numpy as np
 
 from leakgauge_models.common import Array, LeakgaugeError
+from leakgauge_models.tasks import class_scores
 from leakgauge_models.tasks.base import Task
 from leakgauge_models.tasks.class_fit import commonest_share, is_like_guessing, require_class_order
 from leakgauge_models.tasks.class_outputs import (
     OutputKind,
+    log_of,
     output_kind_of,
     to_logits,
     usual_classes,
 )
 from leakgauge_models.tasks.disclosure import Disclosure
 from leakgauge_models.tasks.protocols import LabelledRecords, OutputSpec
-from leakgauge_models.tasks.traits import ACCURACY, BALANCED, Quality, UsualMethods, Words
+from leakgauge_models.tasks.traits import (
+    ACCURACY,
+    BALANCED,
+    BRIER,
+    LOG_LOSS,
+    ROC_AUC,
+    Quality,
+    UsualMethods,
+    Words,
+)
 
 
 def confidence(probabilities: Array, labels: Array, floor: float) -> Array:
@@ -104,6 +115,7 @@ class Classification(Task):
     )
     endpoints = ("score", "label")
     protocol = "inference"
+    measures = (ACCURACY, BALANCED, ROC_AUC, BRIER, LOG_LOSS)
     scores_classes = True
     signal_rises = True
     suits_built_in_networks = True
@@ -156,6 +168,20 @@ class Classification(Task):
             ACCURACY: Quality(float(1 - errors.mean()), parts, is_share=True),
             BALANCED: Quality(float(1 - missed.mean()), balanced_parts, is_share=True),
         }
+
+    @classmethod
+    def score_qualities(cls, outputs: Array, labels: Array) -> dict[str, Quality]:
+        return class_scores.score_qualities(outputs, labels)
+
+    @classmethod
+    def outputs_behind(cls, replies: Array) -> Array:
+        return log_of(replies)
+
+    def usual_limits(self, drop: float) -> dict[str, float]:
+        """Leaves out log loss, which a few confident mistakes can decide."""
+        # The Brier score of two classes counts one of them, which is half of the sum over both.
+        brier = drop / 2 if self.width == 2 else drop
+        return {ACCURACY: drop, BALANCED: drop, ROC_AUC: drop, BRIER: brier}
 
     @classmethod
     def repeats_against(cls, noise: float) -> int:

@@ -33,6 +33,7 @@ class Regression(Task):
     )
     protocol = "inference"
     main_quality = R_SQUARED
+    measures = (R_SQUARED,)
     predicts_numbers = True
     unit = 1.0  # of residuals, until `scaled_to` sets it
 
@@ -95,6 +96,10 @@ class Regression(Task):
         unexplained = errors.sum() / total
         parts = (unexplained * spreads - errors) / total
         return {R_SQUARED: Quality(float(1 - unexplained), parts, is_share=False)}
+
+    @classmethod
+    def outputs_behind(cls, replies: Array) -> Array:
+        return replies
 
     def differences(self, first: Array, second: Array) -> Array:
         # A float32 keeps seven digits, however little the labels vary.

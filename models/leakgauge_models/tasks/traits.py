@@ -7,6 +7,18 @@ from leakgauge_models.common import Array
 ACCURACY = "accuracy"
 BALANCED = "balanced accuracy"
 R_SQUARED = "R²"
+ROC_AUC = "ROC AUC"
+BRIER = "Brier score"
+LOG_LOSS = "log loss"
+LOWER_IS_BETTER = frozenset({BRIER, LOG_LOSS})
+# These need a classifier's scores, and the last two need them to be probabilities.
+OF_SCORES = (ROC_AUC, BRIER, LOG_LOSS)
+OF_PROBABILITIES = (BRIER, LOG_LOSS)
+
+
+def worsening(measure: str, before: float, after: float) -> float:
+    """By how much a measure got worse. It is negative for a gain."""
+    return after - before if measure in LOWER_IS_BETTER else before - after
 
 
 @dataclass(frozen=True)

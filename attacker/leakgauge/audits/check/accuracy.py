@@ -134,14 +134,5 @@ class AccuracySample:
         return task.are_same_but_for_rounding(replies[: self.repeats], first)
 
 
-def non_member_errors(records: Records, spec: ModelSpec, answers: Answers) -> Array:
-    """The error [N] of each non-member that has an answer, and NaN for the rest."""
-    errors = np.full(len(records.member), np.nan)
-    is_non_member = ~records.member[answers.rows]
-    rows = answers.rows[is_non_member]
-    errors[rows] = spec.task.errors(answers.replies[is_non_member], _labels(records, spec, rows))
-    return errors
-
-
 def _labels(records: Records, spec: ModelSpec, rows: Array) -> Array:
     return spec.task.labels(records.candidates.take(rows), "the model's")

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from leakgauge.audits import folder
-from leakgauge.audits.check.accuracy import Accuracy, non_member_errors
+from leakgauge.audits.check.accuracy import Accuracy
 from leakgauge.audits.check.agreement import Agreement
 from leakgauge.audits.check.answers import Answers, policy_of
 from leakgauge.audits.check.confounding import Confounding, Control
@@ -19,6 +19,7 @@ from leakgauge.audits.check.deployed_fit import DeployedFit
 from leakgauge.audits.check.direct_calls import DirectAnswers
 from leakgauge.audits.check.likeness import Likeness
 from leakgauge.audits.check.precision import rounding_remarks
+from leakgauge.audits.check.predictions import Predictions
 from leakgauge.audits.check.rehearsal import Rehearsal
 from leakgauge.audits.check.remarks import column_order_remark, reading_remarks
 from leakgauge.audits.check.texts import TextChecks
@@ -81,7 +82,7 @@ class Evaluator:
     ) -> AuditResult:
         """Judges the runs. `ordinary` is what the monitor made of an honest client."""
         source, records, options = self._source, self._records, self._options
-        answers, errors = self._answers(runs, service)
+        answers, predictions = self._answers(runs, service)
         texts = self._text_checks(runs, service)
         confounding, control = self._drift(references, service)
         remarks = self._remarks(service, texts, answers, confounding)
@@ -116,7 +117,7 @@ class Evaluator:
             service=service,
             settings=source.settings(),
             is_network=source.is_network,
-            errors=errors,
+            predictions=predictions,
             texts=texts,
             deployed_fit=deployed_fit,
             guesses=self._guesses(),
@@ -215,10 +216,12 @@ class Evaluator:
         with self._source.connect("checks") as target:
             return Answers.asked(self._records, BudgetedTarget(target), rows)
 
-    def _answers(self, runs: Mapping[str, Run], service: Description) -> tuple[Answers, Array]:
-        """Gives answers on a fair sample of the records, and the errors on the non-members.
+    def _answers(
+        self, runs: Mapping[str, Run], service: Description
+    ) -> tuple[Answers, Predictions]:
+        """Gives answers on a fair sample of the records, and the predictions for non-members.
 
-        An endpoint is not asked again for either, and a large model only for the errors.
+        An endpoint is not asked again for either, and a large model only for the predictions.
         """
         source, records, spec = self._source, self._records, self._setup.description.spec
         if not (source.is_live or source.is_heavy):
@@ -232,10 +235,7 @@ class Evaluator:
                 on_non_members = paid
             else:
                 on_non_members = self._ask(np.flatnonzero(~records.member))
-        errors = source.decision_errors(records)
-        if errors is None:
-            errors = non_member_errors(records, spec, on_non_members)
-        return sample, errors
+        return sample, source.predictions(records, spec.task, on_non_members)
 
     def _likeness(self, references: ReferenceFolder | None, answers: Answers) -> Likeness | None:
         """Measures how well references fit the model, where nothing said how to train them."""

@@ -13,6 +13,7 @@ from leakgauge.audits.check.deployed_fit import DeployedFit
 from leakgauge.audits.check.direct_calls import DirectAnswers
 from leakgauge.audits.check.likeness import Likeness
 from leakgauge.audits.check.overlap import overlap_doubt
+from leakgauge.audits.check.predictions import Predictions
 from leakgauge.audits.check.texts import TextChecks
 from leakgauge.audits.judge.audited_references import AuditedReferences
 from leakgauge.audits.judge.bounds import UpperBound, upper_bound
@@ -61,7 +62,7 @@ class Measurements:
     settings: Mapping[str, Any]  # of the model's training, where it records them
     is_network: bool
     provenance: Mapping[str, Any]
-    errors: Array  # [N]: of the non-members whose answer is known, and else NaN
+    predictions: Predictions
     guesses: Guesses | None  # about canaries
     texts: TextChecks | None = None
     likeness: Likeness | None = None  # to references that were made with no recipe

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 from xxhash import xxh3_64_intdigest
 
+from leakgauge.audits.check.predictions import Predictions
 from leakgauge.audits.folder import OUTCOMES_FILE
 from leakgauge.audits.judge.measurements import Measurements
 from leakgauge.audits.judge.verdict import JudgedRun
@@ -40,10 +41,23 @@ class AuditOutcomes:
     groups: Array
     group_scores: Array  # of the run that identified most in that group
     found_at: Array  # the fewest queries in which any run identified 1 member, 2 members, …
+    # As in `Predictions`. An audit by an earlier release has no outputs.
+    outputs: Array | None = None
+    are_margins: bool = False
+
+    @property
+    def predictions(self) -> Predictions:
+        return Predictions(self.errors, self.outputs, self.are_margins)
 
     def write(self, folder: Path, provenance: Mapping[str, Any]) -> None:
-        arrays = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "classes"}
-        metadata = {"classes": json.dumps(self.classes), "audit": digest(provenance)}
+        arrays = {
+            name: value for name, value in vars(self).items() if isinstance(value, np.ndarray)
+        }
+        metadata = {
+            "classes": json.dumps(self.classes),
+            "audit": digest(provenance),
+            "are_margins": json.dumps(self.are_margins),
+        }
         write_arrays(folder / OUTCOMES_FILE, arrays, **metadata)
 
     @classmethod
@@ -54,7 +68,8 @@ class AuditOutcomes:
         arrays, metadata = read_arrays(folder / OUTCOMES_FILE)
         if metadata.get("audit") != digest(provenance):
             return None
-        return cls(tuple(json.loads(metadata["classes"])), **arrays)
+        are_margins = json.loads(metadata.get("are_margins", "false"))
+        return cls(tuple(json.loads(metadata["classes"])), are_margins=are_margins, **arrays)
 
     def qualities(
         self, task: Task | type[Task], names: Array | None = None
@@ -63,16 +78,13 @@ class AuditOutcomes:
 
         `names` [units] are for pairing with another audit. By default, units are numbered.
         """
-        known = ~np.isnan(self.errors)
-        if not known.any():
-            return {}, {}
-        errors = self.errors[known]
-        labels = self.labels[known]
-        units = self.unit[known] if names is None else names[self.unit[known]]
-        overall = accuracy.accuracies(errors, labels, units, task)
-        if not task.scores_classes:
+        units = self.unit if names is None else names[self.unit]
+        overall = self.predictions.qualities(task, self.labels, units)
+        if not (overall and task.scores_classes):
             return overall, {}
-        return overall, accuracy.by_class(errors, labels, units, self.classes)
+        known = ~np.isnan(self.errors)
+        errors, labels = self.errors[known], self.labels[known]
+        return overall, accuracy.by_class(errors, labels, units[known], self.classes)
 
 
 def outcomes_of(result: Measurements) -> AuditOutcomes:
@@ -91,7 +103,7 @@ def outcomes_of(result: Measurements) -> AuditOutcomes:
         classes=spec.classes,
         unit=result.units.of_record,
         labels=spec.task.labels(records.candidates, "the model's"),
-        errors=result.errors,
+        errors=result.predictions.errors,
         member=result.units.member,
         names=_names(records),
         scores=strongest.scores,
@@ -99,6 +111,8 @@ def outcomes_of(result: Measurements) -> AuditOutcomes:
         groups=groups,
         group_scores=group_scores,
         found_at=_soonest(verdict.runs),
+        outputs=result.predictions.outputs,
+        are_margins=result.predictions.are_margins,
     )
 
 

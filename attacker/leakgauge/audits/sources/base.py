@@ -6,7 +6,9 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from leakgauge.audits.check.answers import Answers
 from leakgauge.audits.check.direct_calls import DirectAnswers
+from leakgauge.audits.check.predictions import Predictions
 from leakgauge.audits.read.records import Records
 from leakgauge.references.pretrained import PretrainedModel
 from leakgauge.targets import Description, Target
@@ -14,6 +16,7 @@ from leakgauge_models.common import Array, LeakgaugeError, some_of
 from leakgauge_models.data import TableSchema
 from leakgauge_models.data.image_folders import Crop
 from leakgauge_models.runtimes import ModelOptions, Remark
+from leakgauge_models.tasks import Task
 from leakgauge_models.training import Trainer, TrainerChoice
 
 # Opens the target for the client of this name.
@@ -42,6 +45,7 @@ class ModelSource(ABC):
     is_network = False
     records_recipe = False  # whether it is a TARGET folder
     unnamed_inputs: int | None = None  # how many columns it takes, if by position
+    gives_margins = False  # scores such as an SVM's, which stand for no probabilities
     base: str | None = None  # that a text model names for itself
 
     @abstractmethod
@@ -94,6 +98,11 @@ class ModelSource(ABC):
     def decision_errors(self, records: Records) -> Array | None:
         """Gives each non-member's error [N] by the model's own labels, where it has such."""
         return None
+
+    def predictions(self, records: Records, task: Task, answers: Answers) -> Predictions:
+        """Gives what these answers of the model say of the non-members."""
+        own_errors = self.decision_errors(records)
+        return Predictions.of(records, task, answers, own_errors, self.gives_margins)
 
     def call_directly(self, records: Records) -> DirectAnswers | None:
         """Gets the model's own answers, or None where there is only its endpoint."""

@@ -83,6 +83,7 @@ class HostedModel(ModelSource):
         self.is_network = runtime.is_torch_network
         self.unnamed_inputs = runtime.tensor.shape[-1] if runtime.tensor else None
         self.base = runtime.base
+        self.gives_margins = runtime.gives_margins
         self._options = options
         if hasattr(runtime, "preprocessing"):
             self._options = options.changed(preprocess=True)

@@ -70,6 +70,7 @@ class EstimatorRuntime(Runtime):
         if not self.predicts_numbers:
             offered = [kind for kind, method in _METHODS.items() if hasattr(estimator, method)]
             self.outputs = outputs if outputs in offered else offered[0]
+        self.gives_margins = self.outputs == "logits"
         self._scorer = _scoring_each_class(estimator) if self.outputs == "logits" else estimator
         self._fitted = FittedColumns(estimator)
         self.columns = self._fitted.schema.columns
