@@ -1,7 +1,5 @@
 """Trains the chosen option on the members, and saves it as the owner's model is saved."""
 
-import secrets
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +9,7 @@ from leakgauge_models.runtimes.saving import MODEL_STEM, save_like
 from leakgauge_models.training import RecipeTrainer, Trainer
 from leakgauge_models.training.external import ExternalTrainer
 from leakgauge_models.training.function_trainer import FunctionTrainer
+from leakgauge_models.training.releasing import train_to_release
 
 
 def write_model(trainer: Trainer, records: Records, like: Any, seed: int, folder: Path) -> None:
@@ -23,15 +22,9 @@ def write_model(trainer: Trainer, records: Records, like: Any, seed: int, folder
         return
     assert isinstance(trainer, ExternalTrainer)
     training_seed = int(rng_for(seed, "harden").integers(2**31))
-    # A function may add noise of its own, though it does not take `epsilon`.
-    if trainer.privacy or isinstance(trainer, FunctionTrainer):
-        trainer = replace(trainer, is_secret=True)
-        training_seed = secrets.randbits(31)
-    model = trainer.train_model(candidates, candidates.take(member), training_seed).adapter
+    deployable, model = train_to_release(trainer, candidates, member, training_seed)
     if isinstance(trainer, FunctionTrainer):
-        deployable = model.runtime.deployable(model.runtime)
         save_like(deployable, model, None, None, folder)
     else:
         source = str(like) if isinstance(like, Path | str) else None
-        deployable = trainer.load().deployable(model.runtime)
         save_like(deployable, model, source, trainer.options.weights, folder)

@@ -245,6 +245,14 @@ class ModuleTrainer(ExternalTrainer):
         epochs.finish()
         return runtime
 
+    def untrained(self) -> nn.Module:
+        """Returns a copy of the module as it is at the start of training."""
+        runtime = copy.copy(self.load())
+        runtime.module = copy.deepcopy(unwrapped(runtime.module))
+        with preserving_generators(0):
+            self._restart(runtime)
+        return devices.move(runtime.module, devices.CPU)
+
     @property
     def _start(self) -> Start:
         return Start(**torch.load(self.start_file, weights_only=True))

@@ -39,9 +39,22 @@ def write_target(
 
     `to_write` may leave out the recipe and the list of members.
     """
-    members = candidates.take(member)
     with progress_bar("Training the target", recipe.epochs, progress) as advance:
-        network = _trained(candidates, member, recipe, seed, lambda _: advance(1))
+        network = train_target(candidates, member, recipe, seed, lambda _: advance(1))
+    return save_target(network, candidates, member, recipe, seed, out, to_write)
+
+
+def save_target(
+    network: Network,
+    candidates: Dataset,
+    member: Array,
+    recipe: Recipe,
+    seed: int,
+    out: Path,
+    to_write: Collection[str] = files.TARGET_FILES,
+) -> TargetManifest:
+    """Writes the folder `out`, for a network that was trained on the candidates in `member`."""
+    members = candidates.take(member)
     outputs = network.logits_of(candidates)
     task = network.spec.task
 
@@ -70,13 +83,14 @@ def write_target(
     return manifest
 
 
-def _trained(
+def train_target(
     candidates: Dataset,
     member: Array,
     recipe: Recipe,
     seed: int,
-    after_epoch: Callable[[Epoch], None],
+    after_epoch: Callable[[Epoch], None] = lambda _: None,
 ) -> Network:
+    """Trains a network to be served, on the candidates in the mask `member`."""
     members = candidates.take(member)
     if recipe.privacy is None:
         random = rng_for(seed, "target", "weights")

@@ -13,7 +13,7 @@ from xxhash import xxh3_64_intdigest
 from leakgauge.audits.read.holding_out import with_held_out
 from leakgauge.audits.read.persons import numbered, read_persons
 from leakgauge.audits.read.records import MIN_RECORDS, STAND_IN_COLUMN, Records
-from leakgauge_models.common import Array, LeakgaugeError, rng_for, some_of
+from leakgauge_models.common import Array, LeakgaugeError, rng_for, say, some_of
 from leakgauge_models.common.spelling import all_whole, in_order, loose
 from leakgauge_models.data import Dataset, TableOptions, TableSchema
 from leakgauge_models.data.image_folders import Crop, load_folder
@@ -92,6 +92,22 @@ def load_records(
     if non_members is None:
         records = with_held_out(records, None if persons is None else numbered(persons, seed), seed)
     return records if persons is None else records.by_person(persons, seed)
+
+
+def load_members(
+    members: Any, table: TableOptions, schema: TableSchema, crop: Crop | None = None
+) -> Dataset:
+    """Reads the members alone, in their own order, and says what was left out or guessed."""
+    source, left_out = _open_records(members, "members", table, schema)
+    (data,) = _load_alike([source], table, schema, crop)
+    if table.person is not None:
+        names = np.array(read_persons(source, table.person, len(data)))
+        data = replace(data, persons=numbered(names, seed=0))
+    data = without_blanks(data, _name(source))
+    if isinstance(source, Sheet):  # an image folder's reader says its own notes
+        for note in (*left_out.notes(_name(source)), *data.notes):
+            say(note)
+    return data
 
 
 def _require_enough(source: Source, data: Dataset) -> None:

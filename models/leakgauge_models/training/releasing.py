@@ -1,0 +1,27 @@
+"""Training a model that is to be deployed, as `harden` and its script `retrain.py` both do."""
+
+import secrets
+from dataclasses import replace
+from typing import Any
+
+from leakgauge_models.common import Array
+from leakgauge_models.data import Dataset
+from leakgauge_models.runtimes import ModelAdapter
+from leakgauge_models.training.external import ExternalTrainer
+from leakgauge_models.training.function_trainer import FunctionTrainer
+
+
+def train_to_release(
+    trainer: ExternalTrainer, candidates: Dataset, member: Array, seed: int
+) -> tuple[Any, ModelAdapter]:
+    """Trains on the candidates in `member`. Gives the object to deploy, and what runs it.
+
+    Where training may add noise, `seed` is not used, since it would let the noise be taken out.
+    """
+    # A function may add noise of its own, though it does not take `epsilon`.
+    if trainer.privacy or isinstance(trainer, FunctionTrainer):
+        trainer = replace(trainer, is_secret=True)
+        seed = secrets.randbits(31)
+    model = trainer.train_model(candidates, candidates.take(member), seed).adapter
+    like = model.runtime if isinstance(trainer, FunctionTrainer) else trainer.load()
+    return like.deployable(model.runtime), model
