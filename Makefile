@@ -25,7 +25,7 @@ $(INSTALLED_BARE): pyproject.toml | $(BIN)/pip
 
 # The package with its extras, and the tools for testing it.
 $(INSTALLED): pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --editable '.[dev,dask,excel,lightgbm,mlflow,onnx,opacus,redis,skops,text,timm,transformers]'
+	$(BIN)/pip install --editable '.[dev,dask,excel,interpret,lightgbm,mlflow,onnx,opacus,redis,skops,text,timm,transformers]'
 	touch $(INSTALLED_BARE) $@
 
 demo: $(INSTALLED_BARE)

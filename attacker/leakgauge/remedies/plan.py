@@ -15,12 +15,13 @@ from leakgauge.audits.read.records import Records
 from leakgauge.audits.runner import AuditRunner
 from leakgauge.common.quantities import roughly
 from leakgauge.references.folder import design_for
-from leakgauge.remedies import estimators, networks
+from leakgauge.remedies import estimators, networks, private_tables
 from leakgauge.remedies.limits import Limits
 from leakgauge.remedies.options import Ladder
 from leakgauge.remedies.search import FINALISTS, model_counts
 from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.training import CloneTrainer, RecipeTrainer, Trainer
+from leakgauge_models.training.ebm_trainer import PrivateEbmTrainer
 from leakgauge_models.training.function_trainer import FunctionTrainer
 from leakgauge_models.training.privacy import Privacy
 
@@ -33,7 +34,7 @@ class HardenGoal:
 
     limits: Limits
     cut_off: float | None = None  # the owner's decision threshold
-    privacy: Privacy | None  # to reach by DP-SGD
+    privacy: Privacy | None  # to reach by DP-SGD or a private EBM
 
 
 @dataclass(frozen=True)
@@ -105,10 +106,10 @@ class HardenPlan:
 
 
 def _require_guarantee_holds(trainer: Trainer, ladders: list[Ladder], records: Records) -> None:
-    """Refuses, before any work, a DP-SGD that cannot run or would not cover the written model."""
-    private = [ladder[0].settings for ladder in ladders if "epsilon" in ladder[0].settings]
+    """Refuses, before any work, a private training that cannot run or would not cover its model."""
+    private = [ladder[0] for ladder in ladders if "epsilon" in ladder[0].settings]
     if private:
-        trainer = trainer.with_settings(private[0])
+        trainer = private[0].applied_to(trainer)
     trainer.require_releasable(records.candidates, records.deployed_member)
     if private:
         trainer.require_trainable(records.candidates)
@@ -122,15 +123,20 @@ def _ladders(setup: AuditSetup, trainer: Trainer, privacy: Privacy | None) -> li
         return networks.of_recipe(trainer.recipe, privacy, len(members))
     if isinstance(trainer, FunctionTrainer):
         return networks.of_function(trainer, privacy)
+    if isinstance(trainer, PrivateEbmTrainer):
+        raise LeakgaugeError(
+            f"The model is already a private EBM, at {trainer.privacy}. For a lower ε, harden the "
+            "model that it replaced."
+        )
     if not isinstance(trainer, CloneTrainer):
         module: Any = trainer  # its class would import torch
         return networks.of_module(module.epochs, module.learning_rate, privacy, len(members))
-    if privacy:
-        raise LeakgaugeError(
-            "--epsilon is for DP-SGD, which trains a torch module or a built-in network. Leave it "
-            "out, and the model's own settings are tried."
-        )
     task = setup.description.spec.task
     if task.scores_classes:
         members = trainer.as_fitted(members)
-    return estimators.ladders_for(trainer.load(), members, task)
+    if privacy is None:
+        return estimators.ladders_for(trainer.load(), members, task)
+    ladders = [private_tables.ladder_for(trainer, records, task, privacy)]
+    with suppress(LeakgaugeError):  # the EBM needs no setting of the owner's to tighten
+        ladders += estimators.ladders_for(trainer.load(), members, task)
+    return ladders

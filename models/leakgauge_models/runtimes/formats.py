@@ -14,6 +14,7 @@ from leakgauge_models.common.registry import Registry
 from leakgauge_models.runtimes.base import ModelFormat, Runtime
 from leakgauge_models.runtimes.boosters.lightgbm_models import LightGBMRuntime
 from leakgauge_models.runtimes.boosters.xgboost_models import XGBoostRuntime
+from leakgauge_models.runtimes.estimators.private_ebms import PrivateEbmRuntime
 from leakgauge_models.runtimes.estimators.runtime import EstimatorRuntime
 from leakgauge_models.runtimes.estimators.wrapped_networks import WrappedNetworkFormat
 from leakgauge_models.runtimes.functions import CallableRuntime
@@ -40,6 +41,7 @@ FORMATS = Registry[type[ModelFormat]](
         WrappedNetworkFormat,
         XGBoostRuntime,
         LightGBMRuntime,
+        PrivateEbmRuntime,
         EstimatorRuntime,
         OnnxRuntime,
         PickleFormat,

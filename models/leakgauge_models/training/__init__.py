@@ -2,6 +2,7 @@
 
 - `built_in`: a built-in network, by a `Recipe`. Its training loop is in `loop`.
 - `clone_trainer`: clones of the owner's estimator or Booster.
+- `ebm_trainer`: a differentially private EBM, in place of a table's estimator or Booster.
 - `function_trainer`: the owner's own training function.
 - `own_modules`: the owner's torch architecture, by a recipe that is assumed.
 - `fine_tuning`: a pretrained text model, also by a recipe that is assumed.

@@ -11,6 +11,7 @@ from leakgauge_models.runtimes import ModelAdapter, ModelOptions
 from leakgauge_models.training.base import Trainer
 from leakgauge_models.training.built_in import RecipeTrainer
 from leakgauge_models.training.clone_trainer import CloneTrainer
+from leakgauge_models.training.ebm_trainer import as_noted
 from leakgauge_models.training.function_trainer import FunctionTrainer
 from leakgauge_models.training.recipe import resolve_recipe
 
@@ -79,10 +80,10 @@ class TrainerChoice:
         options = options.model_copy(update={"weights": None, "base": None, "preprocess": None})
         if not isinstance(self.like, PathLike | str | None):
             if scratch is not None:
-                return CloneTrainer.of_object(self.like, scratch, options)
+                return as_noted(CloneTrainer.of_object(self.like, scratch, options))
             raise LeakgaugeError(
                 "`like` is a model's file, or module:function. Save the estimator."
             )
         if self.like:
-            return CloneTrainer.of(str(self.like), options)
+            return as_noted(CloneTrainer.of(str(self.like), options))
         return FunctionTrainer.of(self.trainer or "", options)

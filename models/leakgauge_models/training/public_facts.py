@@ -57,7 +57,7 @@ def public_spec(public: Dataset) -> ModelSpec:
     if _has_known_range(public):
         return spec
     features = cells.numbers(public.x).reshape(len(public), -1).T
-    low, high = zip(*map(_coarse_range, features), strict=True)
+    low, high = zip(*map(coarse_range, features), strict=True)
     return spec.changed(low=low, high=high)
 
 
@@ -70,6 +70,11 @@ def require_public_facts(candidates: Dataset, member: Array) -> None:
             f"non-members, and there are {count}. Add at least {MIN_NON_MEMBERS} public records "
             "or others that are not trained on, as non-members."
         )
+    require_public_classes(candidates, member)
+
+
+def require_public_classes(candidates: Dataset, member: Array) -> None:
+    """Refuses a class that a model could list only because of a few members."""
     inside = np.bincount(candidates.y[member], minlength=len(candidates.classes))
     outside = np.bincount(candidates.y[~member], minlength=len(candidates.classes))
     is_telling = (inside > 0) & (inside < MIN_IN_CLASS) & (outside == 0)
@@ -88,7 +93,8 @@ def _has_known_range(data: Dataset) -> bool:
     return len(lowest_values) > 0
 
 
-def _coarse_range(values: Array) -> tuple[float, float]:
+def coarse_range(values: Array) -> tuple[float, float]:
+    """Gives a rounded range that leaves out the most extreme values."""
     present = values[np.isfinite(values)]
     if not len(present):
         return 0.0, 0.0

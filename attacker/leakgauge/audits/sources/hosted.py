@@ -33,6 +33,7 @@ from leakgauge_models.runtimes.own_labels import own_decisions
 from leakgauge_models.runtimes.text.vocabulary import added_tokens_of
 from leakgauge_models.tasks import Disclosure, Model
 from leakgauge_models.training import CloneTrainer, Recipe, RecipeTrainer, Trainer, TrainerChoice
+from leakgauge_models.training.ebm_trainer import as_noted
 from leakgauge_models.training.target_manifest import RECIPE_FILE, is_target, model_file
 
 _LARGEST_SIDE = 256  # of images that are sent as they are, to a model that resizes them
@@ -178,8 +179,8 @@ class HostedModel(ModelSource):
         if not self._runtime.can_clone:
             return None
         if self._source is None:
-            return CloneTrainer.of_object(self._as_given, scratch, self._settled_options)
-        return CloneTrainer.of(self._source, self._settled_options)
+            return as_noted(CloneTrainer.of_object(self._as_given, scratch, self._settled_options))
+        return as_noted(CloneTrainer.of(self._source, self._settled_options))
 
     def has_fine_scores(self, records: Records) -> bool:
         if isinstance(self._runtime, CallableRuntime):

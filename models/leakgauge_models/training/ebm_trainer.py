@@ -1,0 +1,113 @@
+"""Training a differentially private EBM, in place of a table's estimator or Booster."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from leakgauge_models.common import Array, digest, optional_module
+from leakgauge_models.data import Dataset, TableSchema
+from leakgauge_models.inputs import cells
+from leakgauge_models.inputs.layout import Layout
+from leakgauge_models.runtimes.estimators.private_ebms import PrivateEbmRuntime, with_training_note
+from leakgauge_models.tasks import Regression
+from leakgauge_models.training.clone_trainer import CloneTrainer
+from leakgauge_models.training.ebm_budget import interpret_budget
+from leakgauge_models.training.ebm_fitting import private_ebm
+from leakgauge_models.training.external import ExternalTrainer
+from leakgauge_models.training.privacy import Privacy
+from leakgauge_models.training.progress import Progress
+from leakgauge_models.training.public_facts import require_public_classes
+from leakgauge_models.training.public_tables import PublicTable
+
+_BIN_SHARE = 0.2  # of the budget, which is spent on how many records each bin has
+
+
+@dataclass(frozen=True)
+class PrivateEbmTrainer(ExternalTrainer):
+    """Its `changes` are all of its settings: `epsilon`, `delta`, and some of interpret's own.
+
+    All its models have the same `public` bins, whichever records they train on. So references
+    differ from the written model only in their records and their noise.
+    """
+
+    public: PublicTable
+    # The owner's trainer. It is asked only how her model reads columns and labels.
+    replaced: CloneTrainer
+
+    @classmethod
+    def in_place_of(
+        cls, replaced: CloneTrainer, public: PublicTable, settings: Mapping[str, Any]
+    ) -> Self:
+        depends_on = digest(replaced.recipe.depends_on, public.model_dump(), dict(settings))
+        recipe = replaced.recipe.changed(name="a private EBM", depends_on=depends_on)
+        options = replaced.options.model_copy(update={"outputs": None, "output": None})
+        return cls(replaced.source, recipe, options, public, replaced, changes=settings)
+
+    def __str__(self) -> str:
+        return f"that are private EBMs at {self.privacy}"
+
+    @property
+    def privacy(self) -> Privacy:
+        return Privacy(epsilon=self.changes["epsilon"], delta=self.changes["delta"])
+
+    @property
+    def interpret_settings(self) -> dict[str, Any]:
+        """The arguments of interpret's classifier, with each EBM's share of the budget."""
+        return dict(self.changes) | interpret_budget(self.privacy, self.public.models, _BIN_SHARE)
+
+    @property
+    def uses_gpu(self) -> bool:
+        return False
+
+    @property
+    def schema(self) -> TableSchema | None:
+        return self.replaced.schema
+
+    def with_copies(self, folder: Path) -> Self:
+        return replace(super().with_copies(folder), replaced=self.replaced.with_copies(folder))
+
+    def load(self) -> type[PrivateEbmRuntime]:
+        optional_module("interpret.privacy", "interpret")
+        return PrivateEbmRuntime
+
+    def warm_up(self) -> None:
+        self.load()
+
+    def require_trainable(self, data: Dataset) -> None:
+        super().require_trainable(data)
+        self.load()
+        optional_module("skops", "interpret")
+
+    def require_releasable(self, candidates: Dataset, member: Array) -> None:
+        if self.public.classes is not None:
+            require_public_classes(candidates, member)
+
+    def train(self, data: Dataset, layout: Layout, seed: int, progress: Progress) -> Any:
+        public = self.public.model_dump()
+        ordered = in_model_order(data, self.public.columns)
+        x = cells.as_argument(ordered.x, ordered.column_types if self.public.columns else None)
+        if self.public.classes is None:
+            y = Regression.training_labels(data)
+        else:
+            y = np.array(self.public.classes)[self.replaced.as_fitted(data).y]
+        model = private_ebm(x, y, public, self.interpret_settings, None if self.is_secret else seed)
+        return with_training_note(model, public, dict(self.changes))
+
+
+def in_model_order(data: Dataset, columns: tuple[str, ...] | None) -> Dataset:
+    """Gives the records with the model's own columns, where both it and they name any."""
+    if not (data.columns and columns):
+        return data
+    return data.shaped_for(data.bare_spec.changed(columns=columns), "The model")
+
+
+def as_noted(trainer: CloneTrainer) -> ExternalTrainer:
+    """Gives a private EBM's own trainer in place of its clones', which would have no noise."""
+    runtime = trainer.load()
+    if not isinstance(runtime, PrivateEbmRuntime):
+        return trainer
+    public = PublicTable.checked(runtime.public)
+    return PrivateEbmTrainer.in_place_of(trainer, public, runtime.training_settings)
