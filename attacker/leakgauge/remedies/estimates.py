@@ -1,170 +1,138 @@
-"""What an option's trial models show of its leakage, and of its price in accuracy."""
+"""What an option's trial models show of its leakage and its cost, with a curve and without."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
+from scipy.special import ndtr
 
 from leakgauge.audits.judge.outcomes import AuditOutcomes
-from leakgauge.evaluation.accuracy import Mean, accuracies
-from leakgauge.methods import gaussians
-from leakgauge.remedies.options import Option
+from leakgauge.remedies.limits import Limits, is_past
+from leakgauge.remedies.options import UNCHANGED, Option
+from leakgauge.remedies.trial_leakage import TrialLeakage
+from leakgauge.remedies.trial_quality import Drop, HeldOut, TrialQuality
 from leakgauge.remedies.trials import Trials
-from leakgauge_models.common import Array, rng_for
-from leakgauge_models.tasks import Disclosure, Task
+from leakgauge_models.common import Array
+from leakgauge_models.tasks import Task
+from leakgauge_models.tasks.calibration import Curve
+from leakgauge_models.tasks.traits import BALANCED, BRIER
 
-UNCHANGED = Option()
-
-
-class Drop(NamedTuple):
-    """How far a measure of accuracy is expected to fall from that of the owner's model."""
-
-    value: float
-    deviation: float  # its standard error
+# A model that learns less of single records names a rare class less often. A tilt restores that.
+_TILTS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.65)
+_RARE = 0.7  # a class is rare below this much of an even share
+# An option that only just fits would miss the limit in about half of the final audits.
+_MARGIN = 1.5  # standard errors, and at most half of the limit
+_TINY = 1e-4  # stands in for a limit or a standard error of 0, so that ratios can be taken
 
 
 @dataclass(frozen=True)
 class OptionEstimate:
+    """What to expect of one option. `limits` are the most that each measure may get worse by."""
+
     models: int  # the trial models that it rests on
     identified: float  # the share of members
     worst_group: float  # the share identified there
-    accuracies: dict[str, float]  # to expect on the non-members
+    accuracies: dict[str, float]  # each measure of quality, to expect on the non-members
     drops: dict[str, Drop]
 
     @property
     def drop(self) -> float:
-        """The largest drop in any measure."""
-        return max(drop.value for drop in self.drops.values())
+        """The drop in the main measure."""
+        return next(iter(self.drops.values())).value
 
-    def worse_by(self, amounts: Mapping[str, float]) -> Self:
-        """The estimate with some measures lower by these amounts."""
-        drops = {
-            name: Drop(drop.value + amounts.get(name, 0), drop.deviation)
+    def fits(self, limits: Mapping[str, float]) -> bool:
+        """Whether it should keep every limit."""
+        return not any(is_past(drop.value, limit) for drop, limit in self._held(limits))
+
+    def fits_well(self, limits: Mapping[str, float]) -> bool:
+        """Whether it should do so with room to spare."""
+        return not any(
+            is_past(drop.value + min(_MARGIN * drop.deviation, limit / 2), limit)
+            for drop, limit in self._held(limits)
+        )
+
+    def strain(self, limits: Mapping[str, float]) -> float:
+        """The largest share of any limit that it uses."""
+        shares = (drop.value / max(limit, _TINY) for drop, limit in self._held(limits))
+        return max(shares, default=0.0)
+
+    def chance_to_miss(self, limits: Mapping[str, float]) -> float:
+        """The chance that its model will be past some limit, if measures were independent."""
+        # Both this estimate and the final check have a sampling error.
+        room = [
+            (limit - drop.value) / (2**0.5 * max(drop.deviation, _TINY))
+            for drop, limit in self._held(limits)
+        ]
+        return float(1 - np.prod(ndtr(room)))
+
+    def at_least(self, drops: Mapping[str, float]) -> Self:
+        """The estimate with each drop raised to the given one, where that is larger."""
+        raised = {
+            name: Drop(max(drop.value, drops.get(name, drop.value)), drop.deviation)
             for name, drop in self.drops.items()
         }
-        lower = {name: value - amounts.get(name, 0) for name, value in self.accuracies.items()}
-        return replace(self, accuracies=lower, drops=drops)
+        return replace(self, drops=raised)
+
+    def _held(self, limits: Mapping[str, float]) -> Iterator[tuple[Drop, float]]:
+        return ((drop, limits[name]) for name, drop in self.drops.items() if name in limits)
 
 
 class Assessor:
-    """Estimates each option from its trial models.
+    """Estimates each option from its trial models."""
 
-    No option's accuracy on the non-members is looked at: those are kept for the final check.
-    """
-
-    def __init__(self, trials: Trials, audited: AuditOutcomes, aim: float, task: Task) -> None:
+    def __init__(
+        self, trials: Trials, audited: AuditOutcomes, aim: float, task: Task, limits: Limits
+    ) -> None:
         """`audited` and `task` are those of the owner's model, and `aim` a false-positive rate."""
         self.trials = trials
-        self.audited = audited
         self.aim = aim
-        # Trial models have the candidates' order of classes, which may not be her model's.
-        trial_task = trials.candidates.spec.with_task(task).task
-        self._labels = trial_task.labels(trials.candidates, "the model's")
-        self._task = trial_task.scaled_to(self._labels)
-        self._member = audited.member[audited.unit]  # by record
-        self._unchanged_errors: dict[int, Array] = {}  # by the number of models
+        self.limits = limits.of(task)
+        self._leakage = TrialLeakage(trials, audited, aim, task)
+        self._quality = TrialQuality(trials, audited, task, limits.lacking)
+        self._gives_probabilities = BRIER in task.measures and BRIER not in limits.lacking
 
-    def estimate(self, option: Option, count: int) -> OptionEstimate:
-        """Estimates an option from its first `count` trial models."""
-        trained = np.stack([self.trials.trained(index) for index in range(count)])
-        if count not in self._unchanged_errors:
-            self._unchanged_errors[count] = self._errors(UNCHANGED, trained)
-        unchanged = self._unchanged_errors[count]
-        before = self._measures(unchanged, self._member)
-        after = self._measures(self._errors(option, trained), self._member)
-        owners, clones = self._on_non_members(unchanged) or (before, before)
-        drops = {}
-        for name in before:
-            lost_by_cloning = owners[name].value - clones[name].value
-            lost_by_option = before[name].value - after[name].value
-            deviation = float(np.linalg.norm(before[name].parts - after[name].parts))
-            drops[name] = Drop(lost_by_cloning + lost_by_option, deviation)
-        expected = {name: owners[name].value - drop.value for name, drop in drops.items()}
-        identified, worst_group = self._leakage(self.trials.outputs(option, count), trained)
-        return OptionEstimate(count, identified, worst_group, expected, drops)
+    def variants(self, option: Option, count: int) -> dict[Option, OptionEstimate]:
+        """Estimates an option from `count` models: as it is, and then with each curve.
 
-    def _on_non_members(self, unchanged: Array) -> tuple[dict[str, Mean], dict[str, Mean]] | None:
-        """Measures the owner's model and its unchanged clones on the same non-members.
-
-        The limit is on a drop from her own model, which clones may not equal.
+        A curve keeps the order of the scores, so it is taken to leave the leakage as it is.
         """
-        known = ~np.isnan(self.audited.errors)
-        if not known.any():
-            return None
-        return self._measures(self.audited.errors, known), self._measures(unchanged, known)
+        identified, worst_group = self._leakage.identified(option, count)
+        predictions = self._quality.on_members(option, count)
+        calibrated = [replace(option, curve=curve) for curve in self._curves(option, predictions)]
+        estimates = {}
+        for variant in [option, *calibrated]:
+            drops = self._quality.drops(self._quality.through(variant.curve, predictions), count)
+            expected = self._quality.expected(drops, count)
+            estimates[variant] = OptionEstimate(count, identified, worst_group, expected, drops)
+        return estimates
 
-    def _errors(self, option: Option, trained: Array) -> Array:
-        """Each record's mean error [N] in the models that did not train on it."""
-        errors = self.trials.errors(option, len(trained), self._labels, self._task)
-        return np.asarray((errors * ~trained).sum(axis=0) / (~trained).sum(axis=0))
+    def drops_on_non_members(self, variant: Option, count: int) -> dict[str, float]:
+        """Gives what its trial models lose on the records of the final check."""
+        predictions = self._quality.on_non_members(replace(variant, curve=None), count)
+        return self._quality.drops_on_non_members(self._quality.through(variant.curve, predictions))
 
-    def _measures(self, errors: Array, rows: Array) -> dict[str, Mean]:
-        return accuracies(errors[rows], self._labels[rows], self.audited.unit[rows], self._task)
+    def with_drops(self, estimate: OptionEstimate, drops: Mapping[str, float]) -> OptionEstimate:
+        """Gives the estimate with drops of at least these."""
+        raised = estimate.at_least(drops)
+        return replace(raised, accuracies=self._quality.expected(raised.drops, raised.models))
 
-    def _leakage(self, outputs: Array, trained: Array) -> tuple[float, float]:
-        """The share identified overall and in the worst group, by the better of RMIA and LiRA."""
-        rmia, lira, member = self._attack(self._signals(outputs), trained)
-        shares = [
-            max(_share(scores[:, units], member[:, units], self.aim) for scores in (rmia, lira))
-            for units in self._groups
-        ]
-        return shares[0], max(shares)
-
-    def _signals(self, outputs: Array) -> Array:
-        """Each trial model's signal on each record, [models, N]."""
-        task, exact = self._task, Disclosure()
-        replies = (task.disclose(of_model, exact, rng_for(0)) for of_model in outputs)
-        signals = np.stack([task.signal(reply, self._labels, exact) for reply in replies])
-        limit = task.signal_limit(signals, exact)
-        return np.asarray(signals.clip(-limit, limit))
-
-    def _attack(self, signals: Array, trained: Array) -> tuple[Array, Array, Array]:
-        """Gives RMIA's scores, LiRA's scores and the true membership, each [attacks, units].
-
-        Each model is attacked with each other round as its references. So more models make the
-        figure steadier and the attack no stronger, and all options' figures compare.
-        """
-        size, likelihood = self.trials.design.round_size, self._task.likelihood
-        rmia, lira, member = [], [], []
-        for start in range(0, len(signals) - size + 1, size):
-            references = signals[start : start + size]
-            in_references = trained[start : start + size]
-            pooled = gaussians.pool(references, in_references)
-            usual = likelihood(references).mean(axis=0)
-            for index, signal in enumerate(signals):
-                if start <= index < start + size:
-                    continue
-                ratio = gaussians.likelihood_ratio(signal, references, in_references, pooled)
-                rmia.append(self._by_unit(likelihood(signal) / usual))
-                lira.append(self._by_unit(ratio))
-                member.append(self._by_unit(trained[index]) > 0)
-        return np.stack(rmia), np.stack(lira), np.stack(member)
-
-    def _by_unit(self, values: Array) -> Array:
-        """Averages a value [N] over each unit's records."""
-        return np.asarray(np.bincount(self.audited.unit, values) / np.bincount(self.audited.unit))
-
-    @cached_property
-    def _groups(self) -> list[Array]:
-        """All the units, and then those of each of the audit's groups."""
-        groups = [np.arange(len(self.audited.member))]
-        for group_of_unit in self.audited.groups:
-            groups += [np.flatnonzero(group_of_unit == n) for n in np.unique(group_of_unit)]
-        return groups
+    def _curves(self, option: Option, predictions: HeldOut) -> list[Curve]:
+        """Fits the curves that an option may have, from the least tilted to the most."""
+        trainer = option.applied_to(self.trials.trainer)
+        floor = trainer.calibration_floor
+        # A curve is fitted to the members without noise, so it would break a guarantee.
+        if option is UNCHANGED or floor is None or trainer.adds_noise:
+            return []
+        if not self._gives_probabilities:
+            return []
+        tilts = [0.0]
+        if BALANCED in self.limits and has_rare_class(self.trials.candidates.y):
+            tilts += _TILTS
+        return [self._quality.curve(predictions, floor, tilt) for tilt in tilts]
 
 
-def _share(scores: Array, member: Array, aim: float) -> float:
-    """The share of members identified at the aim, with scores that tie there flagged by lot.
-
-    A full-grown tree has few distinct scores, and would otherwise seem to leak nothing.
-    """
-    if member.all() or not member.any():
-        return 0.0
-    threshold = np.quantile(scores[~member], 1 - aim)
-    above = scores > threshold
-    tied = scores == threshold
-    room = max(0, aim - above[~member].mean())
-    chance = room / max(room, tied[~member].mean()) if room else 0
-    return float(above[member].mean() + chance * tied[member].mean())
+def has_rare_class(labels: Array) -> bool:
+    """Whether some class has far less than an even share of these labels."""
+    _, counts = np.unique(labels, return_counts=True)
+    return bool(counts.min() < _RARE * counts.mean())

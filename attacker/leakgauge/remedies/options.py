@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from leakgauge.audits.judge.class_weights import CLASS_WEIGHTS
+from leakgauge_models.tasks.calibration import Curve
 from leakgauge_models.training import Trainer
 from leakgauge_models.training.distillation import Distillation
 
@@ -19,11 +20,23 @@ class Option:
     # A word for its weights on classes. Their values would show how few records a class has.
     weighting: str = ""
     distillation: Distillation | None = None
+    curve: Curve | None = None  # the search fits this, and no ladder has one
 
     def applied_to(self, trainer: Trainer) -> Trainer:
         """Gives the trainer of this option's models, from that of the owner's."""
         trainer = trainer.with_settings(self.settings)
-        return trainer.distilled(self.distillation) if self.distillation else trainer
+        if self.distillation:
+            trainer = trainer.distilled(self.distillation)
+        return trainer.calibrated(self.curve) if self.curve else trainer
+
+    def trains_like(self, other: "Option") -> bool:
+        """Whether the two give the same model, apart from its calibration."""
+        return vars(self) | {"curve": None} == vars(other) | {"curve": None}
+
+    @property
+    def is_private(self) -> bool:
+        """Whether it is one of those that --epsilon asked for."""
+        return "epsilon" in self.settings
 
     @property
     def name(self) -> str:
@@ -37,8 +50,12 @@ class Option:
         ]
         if self.distillation:
             parts.insert(0, str(self.distillation))
+        if self.curve:
+            parts.append("calibrated")
         return ", ".join(parts) or "unchanged"
 
+
+UNCHANGED = Option()
 
 # One kind of remedy, from its strongest option to its mildest.
 Ladder = list[Option]

@@ -13,11 +13,12 @@ from leakgauge.comparisons.stored import StoredAudit
 from leakgauge.references import Workers
 from leakgauge.references.folder import CANDIDATES_FILE, design_for
 from leakgauge.remedies.audit_options import copied_model, for_new_model
-from leakgauge.remedies.estimates import UNCHANGED, Assessor
+from leakgauge.remedies.estimates import Assessor
 from leakgauge.remedies.folder import AFTER, BEFORE, TRIALS, HardenFolder
 from leakgauge.remedies.harden_report import HardenReport
+from leakgauge.remedies.limits import is_past
 from leakgauge.remedies.new_model import write_model
-from leakgauge.remedies.options import Option
+from leakgauge.remedies.options import UNCHANGED, Option
 from leakgauge.remedies.page import write_page
 from leakgauge.remedies.plan import HardenGoal, HardenPlan
 from leakgauge.remedies.result import HardenResult
@@ -26,11 +27,10 @@ from leakgauge.remedies.trials import Trials, stored_files
 from leakgauge.reports.report import Inconclusive
 from leakgauge_models.common import digest, exclusive_lock, say, stage
 from leakgauge_models.common.ownership import remove_files
-from leakgauge_models.tasks.traits import OF_SCORES, worsening
+from leakgauge_models.tasks.traits import worsening
 
 # Each lets the non-members steer the choice a little.
 _MAX_MISSES = 2
-_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class HardenRunner:
             if search.chosen is None:
                 removed_old_model = self.folder.remove_model()
             else:
-                search = self._train_and_audit(search)
+                search = self._train_and_audit(search, before)
                 after = StoredAudit.read(out / AFTER, AFTER)
                 model_name = self.folder.model.name
             result = HardenResult(self.plan, search, before, after, model_name, removed_old_model)
@@ -98,9 +98,9 @@ class HardenRunner:
         needed = trials.files_of([UNCHANGED, *chain(*self.plan.ladders)], self._most_models)
         remove_files(set(stored_files(path)) - needed, path)
         assert before.outcomes is not None
-        assessor = Assessor(trials, before.outcomes, options.fpr, setup.description.spec.task)
-        limit = self.goal.limits.accuracy_drop
-        return RemedySearch(assessor, self.plan.ladders, limit, options.progress)
+        task = setup.description.spec.task
+        assessor = Assessor(trials, before.outcomes, options.fpr, task, self.goal.limits)
+        return RemedySearch(assessor, self.plan.ladders, options.progress)
 
     def _searched(self, search: RemedySearch) -> RemedySearch:
         options, trainer = self.options, self.plan.trainer
@@ -111,16 +111,17 @@ class HardenRunner:
             search.run(run_tasks)
         return search
 
-    def _train_and_audit(self, search: RemedySearch) -> RemedySearch:
+    def _train_and_audit(self, search: RemedySearch, before: StoredAudit) -> RemedySearch:
         """Trains the chosen model and audits it. Gives the search that chose it.
 
-        A model that misses the limit on accuracy makes way for a milder one, if there is any.
+        A model that misses a limit makes way for another, if any should keep them all.
         """
+        assert before.outcomes is not None
         while True:
             assert search.chosen is not None
             with self._trained(search.chosen) as audit:
-                with stage("Measuring its accuracy", self.options.progress, announced=False):
-                    drops = _drops(search.assessor.audited, audit)
+                with stage("Measuring its quality", self.options.progress, announced=False):
+                    drops = _drops(before.outcomes, audit)
                 milder = self._milder_search(search, drops)
                 if milder is None:
                     self._say("Auditing the new model.")
@@ -131,13 +132,11 @@ class HardenRunner:
 
     def _milder_search(self, search: RemedySearch, drops: dict[str, float]) -> RemedySearch | None:
         """Searches again after a model that lost too much. Gives None if the model should stay."""
-        is_within_limit = max(drops.values(), default=0) <= search.limit + _ROUNDING
-        if is_within_limit or len(search.misses) >= _MAX_MISSES:
+        past = [name for name, limit in search.limits.items() if is_past(drops.get(name, 0), limit)]
+        if not past or len(search.misses) >= _MAX_MISSES:
             return None
-        self._say("That model lost more accuracy than the limit.")
+        self._say(f"That model is past the limit on {' and '.join(past)}.")
         milder = self._searched(search.after_miss(drops))
-        if not milder.chosen:
-            milder = self._searched(search.cautious(drops))
         return milder if milder.chosen else None
 
     def _trained(self, chosen: Option) -> AbstractContextManager[AuditRunner]:
@@ -161,5 +160,8 @@ def _drops(old: AuditOutcomes, audit: AuditRunner) -> dict[str, float]:
     """Gives what the audit's model has lost on the non-members. Empty if the old is not known."""
     before, _ = old.qualities(audit.setup.description.spec.task)
     new = audit.model_qualities()
-    held = [name for name in before if name not in OF_SCORES]
-    return {name: worsening(name, before[name].value, new[name].value) for name in held}
+    return {
+        name: worsening(name, mean.value, new[name].value)
+        for name, mean in before.items()
+        if name in new
+    }

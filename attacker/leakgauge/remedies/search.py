@@ -1,17 +1,20 @@
-"""Climbs each ladder of remedies until an option keeps the model's accuracy, and picks the best."""
+"""Climbs each ladder of remedies until an option keeps the limits, and picks the best."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
 from leakgauge.references.workers import RunTasks
-from leakgauge.remedies.estimates import UNCHANGED, Assessor, OptionEstimate
-from leakgauge.remedies.options import Ladder, Option
+from leakgauge.remedies.estimates import Assessor, OptionEstimate
+from leakgauge.remedies.options import UNCHANGED, Ladder, Option
+from leakgauge.remedies.variants import best_variant
 from leakgauge_models.common import LeakgaugeError, say
 
 FINALISTS = 3
-# An option that only just fits would miss the limit in about half of the final audits.
-_MARGIN = 1.5  # standard errors, and at most half of the limit
+# An option near a limit may well miss it, so it must leak this many times less to be preferred.
+_PRICE_OF_TIGHTNESS = 1.5
+# More trial models would not make up for leaking this many times what the best option does.
+_OUT_OF_REACH = 1.5
 
 
 def model_counts(round_size: int) -> tuple[int, int]:
@@ -21,74 +24,89 @@ def model_counts(round_size: int) -> tuple[int, int]:
 
 @dataclass
 class RemedySearch:
-    """The options that have been tried so far, and the choice among them."""
+    """The options that have been tried so far, and the choice among them.
+
+    A *rung* is an option as its ladder has it. Trial models are trained for rungs. Each rung then
+    stands in the choice as its best *variant*, which is itself or itself with a calibration curve.
+    """
 
     assessor: Assessor
     ladders: Sequence[Ladder]
-    limit: float  # the most accuracy to give up
     progress: bool
-    estimates: dict[Option, OptionEstimate] = field(default_factory=dict)
-    # The options whose real model lost more than the limit, with what it lost.
+    # The options whose real model was past a limit, with what it lost.
     misses: dict[Option, dict[str, float]] = field(default_factory=dict)
-    allowances: dict[str, float] = field(default_factory=dict)  # added to each option's drops
-    is_cautious: bool = False  # then it takes the option that loses least, and not that leaks least
+    estimates: dict[Option, OptionEstimate] = field(default_factory=dict, init=False)  # of variants
+    _variants: dict[Option, Option] = field(default_factory=dict, init=False)  # by rung
 
     def run(self, run_tasks: RunTasks) -> None:
         """Tries the ladders' options on a few models each, and then the finalists on more."""
         few, many = model_counts(self.assessor.trials.design.round_size)
-        wanted = {UNCHANGED: many} | dict.fromkeys(self._next_rungs(), few)
-        while wanted:
-            self._try(wanted, run_tasks)
-            if few in wanted.values():
+        self._try({UNCHANGED: many}, run_tasks)
+        while True:
+            if rungs := self._next_rungs():
+                self._try(dict.fromkeys(rungs, few), run_tasks)
                 tried = len(self.estimates) + len(self.failures) - 1
                 say(f"Tried {tried} options.", self.progress)
-            if rungs := self._next_rungs():
-                wanted = dict.fromkeys(rungs, few)
+            elif unsure := [rung for rung in self._finalists() if self._models_of(rung) < many]:
+                self._try(dict.fromkeys(unsure, many), run_tasks)
             else:
-                unsure = [o for o in self._finalists() if self.estimates[o].models < many]
-                wanted = dict.fromkeys(unsure, many)
+                return
 
     def _try(self, counts: Mapping[Option, int], run_tasks: RunTasks) -> None:
-        """Trains so many trial models of each option, and estimates it afresh from them."""
+        """Trains so many trial models of each rung, and estimates it afresh from them."""
         self.assessor.trials.train(counts, run_tasks)
         if UNCHANGED in self.failures:
             raise LeakgaugeError(self.failures[UNCHANGED])
-        for option, count in counts.items():
-            self.estimates.pop(option, None)
-            if option not in self.failures:
-                allowances = {} if option is UNCHANGED else self.allowances
-                self.estimates[option] = self.assessor.estimate(option, count).worse_by(allowances)
+        for rung, count in counts.items():
+            if rung in self._variants:
+                del self.estimates[self._variants.pop(rung)]
+            if rung not in self.failures:
+                self._estimate(rung, count)
+
+    def _estimate(self, rung: Option, count: int) -> None:
+        variants = self.assessor.variants(rung, count)
+        if self.misses and rung is not UNCHANGED:
+            variants = {
+                variant: self.assessor.with_drops(estimate, self._after_misses(variant, count))
+                for variant, estimate in variants.items()
+            }
+        best = best_variant(variants, self.limits)
+        self._variants[rung] = best
+        self.estimates[best] = variants[best]
+
+    def _after_misses(self, variant: Option, count: int) -> dict[str, float]:
+        """Gives the drops to expect in the final check, now that a model has failed it.
+
+        Much of a miss is the luck of the non-members, which trial models show for each option.
+        The rest is the luck of that one model, which would come back with another curve.
+        """
+        drops = self.assessor.drops_on_non_members(variant, count)
+        for missed, real in self.misses.items():
+            if missed.trains_like(variant):
+                foreseen = self.assessor.drops_on_non_members(missed, count)
+                return {
+                    name: drops[name] + real[name] - foreseen[name] for name in drops.keys() & real
+                }
+        return drops
 
     def after_miss(self, drops: dict[str, float]) -> Self:
-        """The search to go on with, once the chosen option's model has lost this much.
+        """The search to run next, once the chosen option's model has lost this much."""
+        assert self.chosen is not None
+        return replace(self, misses={self.chosen: drops, **self.misses})
 
-        What made one option look too good is mostly the luck of the records, which all share.
-        """
-        missed = self.chosen
-        assert missed is not None
-        expected = self.estimates[missed].drops
-        surprises = {
-            name: drop - expected[name].value for name, drop in drops.items() if drop > self.limit
-        }
-        return replace(
-            self,
-            estimates={
-                option: estimate.worse_by(surprises) for option, estimate in self.estimates.items()
-            },
-            misses={**self.misses, missed: drops},
-            allowances={
-                name: self.allowances.get(name, 0) + surprises.get(name, 0) for name in drops
-            },
-        )
+    @property
+    def limits(self) -> dict[str, float]:
+        """The most that each measure may get worse by."""
+        return self.assessor.limits
 
-    def cautious(self, drops: dict[str, float]) -> Self:
-        """The search to go on with where no option would fit after such a miss."""
-        return replace(
-            self,
-            estimates=dict(self.estimates),
-            misses=self.after_miss(drops).misses,
-            is_cautious=True,
-        )
+    @property
+    def limit(self) -> float:
+        """The limit on the main measure."""
+        return next(iter(self.limits.values()), 1.0)
+
+    @property
+    def allowances(self) -> dict[str, float]:
+        return {}
 
     @property
     def failures(self) -> dict[Option, str]:
@@ -98,39 +116,39 @@ class RemedySearch:
     @property
     def tried(self) -> list[Option]:
         """The options that have an estimate, in the order of the ladders."""
-        options = [UNCHANGED, *(option for ladder in self.ladders for option in ladder)]
-        return [option for option in options if option in self.estimates]
+        rungs = [UNCHANGED, *(rung for ladder in self.ladders for rung in ladder)]
+        return [self._variants[rung] for rung in rungs if rung in self._variants]
 
     @property
     def chosen(self) -> Option | None:
-        """The best option that fits the limit and leaks less, if there is any."""
+        """The best option that fits the limits and leaks less, if there is any."""
         return next(iter(self._eligible()), None)
 
     @property
     def nearest(self) -> Option | None:
-        """Of the options that leak less, the one that loses least accuracy."""
-        return next(iter(self._by_drop()), None)
+        """Of the options that leak less, the one that comes nearest to the limits."""
+        return next(iter(self._by_strain()), None)
 
     def is_private(self, option: Option) -> bool:
         """Whether it is one of those that --epsilon asked for."""
-        return "epsilon" in option.settings
+        return option.is_private
 
     def helps(self, option: Option) -> bool:
         """Whether it leaks less than the unchanged model, or gains a guarantee."""
-        if self.is_private(option):
+        if option.is_private:
             return True
         return self.estimates[option].worst_group < self.estimates[UNCHANGED].worst_group
 
     def fits(self, option: Option) -> bool:
-        """Whether it should keep within the limit on accuracy."""
-        return self.estimates[option].drop <= self.limit and option not in self.misses
+        """Whether it should keep every limit."""
+        return self.estimates[option].fits(self.limits)
 
     def fits_well(self, option: Option) -> bool:
         """Whether it should do so with room to spare."""
-        return all(
-            drop.value + min(_MARGIN * drop.deviation, self.limit / 2) <= self.limit
-            for drop in self.estimates[option].drops.values()
-        )
+        return self.estimates[option].fits_well(self.limits)
+
+    def _models_of(self, rung: Option) -> int:
+        return self.estimates[self._variants[rung]].models
 
     def _eligible(self) -> list[Option]:
         """The options that help and fit, best first."""
@@ -138,41 +156,45 @@ class RemedySearch:
         return sorted(eligible, key=self._rank)
 
     def _rank(self, option: Option) -> tuple[float, ...]:
-        """Sorts a guarantee first, then room to spare, and then the worst group's leakage."""
-        estimate = self.estimates[option]
-        lacks_guarantee = not self.is_private(option)
-        if self.is_cautious:
-            return lacks_guarantee, estimate.drop
-        is_tight = not self.fits_well(option)
-        leakage = estimate.worst_group
-        if self.is_private(option):
+        """Sorts a guarantee first, and then by the worst group's leakage."""
+        strain = self.estimates[option].strain(self.limits)
+        if option.is_private:
             # So near to chance, the epochs tell more of leakage than its estimate does.
-            leakage = option.settings.get("epochs", 0)
-        return lacks_guarantee, is_tight, leakage, estimate.drop
+            return 0, not self.fits_well(option), option.settings.get("epochs", 0), strain
+        return 1, self._leakage(option), strain
 
-    def _by_drop(self) -> list[Option]:
+    def _leakage(self, option: Option) -> float:
+        """The share identified in its worst group, counted higher if it is near a limit."""
+        share = self.estimates[option].worst_group
+        return share if self.fits_well(option) else _PRICE_OF_TIGHTNESS * share
+
+    def _by_strain(self) -> list[Option]:
         helping = (option for option in self.tried if self.helps(option))
-        return sorted(helping, key=lambda option: self.estimates[option].drop)
+        return sorted(helping, key=lambda option: self.estimates[option].strain(self.limits))
 
     def _finalists(self) -> list[Option]:
-        best = self._eligible() or self._by_drop()
-        private = [option for option in self._by_drop() if self.is_private(option)]
-        return best[:FINALISTS] + private[:1]
+        """The rungs of the best options, and of the private one that costs least."""
+        best = self._by_strain()[:1]
+        if eligible := self._eligible():
+            reach = _OUT_OF_REACH * self._leakage(eligible[0])
+            best = [option for option in eligible[:FINALISTS] if self._leakage(option) <= reach]
+        best += [option for option in self._by_strain() if option.is_private][:1]
+        return [rung for rung, variant in self._variants.items() if variant in best]
 
     def _next_rungs(self) -> list[Option]:
-        """Each ladder's next option, unless a stronger one of it fits, or is already beaten."""
+        """Each ladder's next rung, unless a stronger one of it fits, or is already beaten."""
         fitting = [option for option in self._eligible() if self.fits_well(option)]
-        least_leakage = min((self.estimates[option].worst_group for option in fitting), default=1.0)
+        least_leakage = min(map(self._leakage, self._eligible()), default=1.0)
         rungs = []
         for ladder in self.ladders:
-            tried = [option for option in ladder if option in self.estimates]
+            tried = [self._variants[rung] for rung in ladder if rung in self._variants]
             if any(option in fitting for option in tried):
                 continue
-            if self.is_private(ladder[0]):
-                is_beaten = any(self.is_private(option) for option in fitting)
+            if ladder[0].is_private:
+                is_beaten = any(option.is_private for option in fitting)
             else:
                 is_beaten = bool(tried) and self.estimates[tried[-1]].worst_group > least_leakage
-            untried = [o for o in ladder if o not in tried and o not in self.failures]
+            untried = [r for r in ladder if r not in self._variants and r not in self.failures]
             if untried and not is_beaten:
                 rungs.append(untried[0])
         return rungs

@@ -44,6 +44,15 @@ class Trials:
     seed: int
     failures: dict[Option, str] = field(default_factory=dict)
 
+    def task_and_labels(self, task: Task) -> tuple[Task, Array]:
+        """Gives the owner's task as the trial models have it, and the labels [N] for that.
+
+        They have the candidates' order of classes, which may not be her model's.
+        """
+        trial_task = self.candidates.spec.with_task(task).task
+        labels = trial_task.labels(self.candidates, "the model's")
+        return trial_task.scaled_to(labels), labels
+
     def trained(self, index: int) -> Array:
         """Which records [N] the model with this index trains on, whatever its option."""
         return self.design.trained(index, self.candidates, self._trial_seed)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_curve
 
-from leakgauge.remedies.estimates import _share
+from leakgauge.remedies.trial_leakage import _share
 
 
 @pytest.mark.parametrize("levels", [1, 2, 3, 10, 10**6])
