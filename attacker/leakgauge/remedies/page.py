@@ -8,10 +8,9 @@ from leakgauge.audits.judge.class_weights import WITHHELD
 from leakgauge.audits.write.page.numbers import rate
 from leakgauge.comparisons import wording
 from leakgauge.remedies import sentences
-from leakgauge.remedies.estimates import UNCHANGED
 from leakgauge.remedies.folder import OPTIONS_FILE, RETRAINING_FILE
 from leakgauge.remedies.harden_report import HardenReport
-from leakgauge.remedies.options import Option
+from leakgauge.remedies.options import UNCHANGED, Option
 from leakgauge.remedies.result import TOLERATED, HardenResult
 from leakgauge.reports import plots
 from leakgauge.reports.page import Block, Code, Listing, write_report

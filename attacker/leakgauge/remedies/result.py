@@ -14,10 +14,9 @@ from leakgauge.comparisons.obstacles import Obstacle
 from leakgauge.comparisons.series import comparison_document
 from leakgauge.comparisons.stored import StoredAudit
 from leakgauge.comparisons.wording import amount, title
-from leakgauge.remedies.estimates import UNCHANGED
 from leakgauge.remedies.folder import RETRAINING_FILE
 from leakgauge.remedies.instructions import Instructions, code_for
-from leakgauge.remedies.options import Option
+from leakgauge.remedies.options import UNCHANGED, Option
 from leakgauge.remedies.plan import HardenPlan
 from leakgauge.remedies.search import RemedySearch
 from leakgauge.reports.report import NOT_JUDGED

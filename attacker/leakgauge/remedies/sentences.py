@@ -10,9 +10,8 @@ from leakgauge.comparisons.figure_change import FELL, FigureChange
 from leakgauge.comparisons.obstacles import obstacles
 from leakgauge.comparisons.stored import StoredAudit
 from leakgauge.comparisons.wording import amount
-from leakgauge.remedies.estimates import UNCHANGED
 from leakgauge.remedies.folder import RETRAINING_FILE
-from leakgauge.remedies.options import Option
+from leakgauge.remedies.options import UNCHANGED, Option
 from leakgauge.remedies.result import HardenResult
 from leakgauge.reports.tables import with_interval
 from leakgauge_models.tasks.traits import ACCURACY, R_SQUARED
