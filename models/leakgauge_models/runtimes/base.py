@@ -182,6 +182,24 @@ class Runtime(ModelFormat, ABC):
         changed.changes = changes
         return changed
 
+    @property
+    def calibration_floor(self) -> float | None:
+        """The `floor` of a calibration curve that its clones can take. None if they take none."""
+        return None
+
+    @property
+    def curve_wrapper(self) -> str:
+        """The class in which a curve wraps its clones, or "" if they keep their own."""
+        return ""
+
+    def calibrated(self, slope: float, offsets: Mapping[str, float], floor: float) -> "Runtime":
+        """Returns a model that turns this one's p into softmax(slope × ln(p + floor) + offsets).
+
+        This model may be changed. `offsets` has its classes first, in the order of its outputs, and
+        then any that it never met.
+        """
+        raise NotImplementedError
+
     def deployable(self, clone: Any) -> Any:
         """Turns the Runtime of a trained clone into the kind of object that this model was."""
         raise NotImplementedError

@@ -12,6 +12,7 @@ from leakgauge_models.common import Array, Settings
 _PENALTY_ON_OFFSETS = 0.5
 _PENALTY_ON_SLOPE = 0.5
 _SLOPES = (0.05, 20.0)
+_TOLERANCE = 1e-12
 
 
 class Curve(Settings):
@@ -51,11 +52,12 @@ class Curve(Settings):
             loss += _PENALTY_ON_OFFSETS * (offsets @ offsets) / 2
             by_slope = (residuals * logs).sum() + _PENALTY_ON_SLOPE * (slope - 1)
             by_offsets = residuals.sum(axis=0) + _PENALTY_ON_OFFSETS * offsets
-            return loss / len(labels), np.r_[by_slope, by_offsets] / len(labels)
+            # A sum and not a mean, or the search would stop before rare classes had settled.
+            return loss, np.r_[by_slope, by_offsets]
 
         start = np.r_[1.0, np.zeros(len(classes))]
         bounds = [_SLOPES, *[(None, None)] * len(classes)]
-        best = minimize(loss_and_gradient, start, jac=True, method="L-BFGS-B", bounds=bounds).x
+        best = minimize(loss_and_gradient, start, jac=True, bounds=bounds, tol=_TOLERANCE).x
         offsets = tuple(zip(classes, best[1:].round(3).tolist(), strict=True))
         return cls(slope=round(float(best[0]), 3), offsets=offsets, floor=floor, tilt=tilt)
 

@@ -82,6 +82,11 @@ class Trainer(ABC):
         return None
 
     @property
+    def curve_wrapper(self) -> str:
+        """The class in which its curve wraps its models, or "" if they keep their own."""
+        return ""
+
+    @property
     def copied_tensors(self) -> list[str]:
         """The names of what its models take from the owner's, where that may hold her records."""
         return []
@@ -108,6 +113,10 @@ class Trainer(ABC):
     def calibrated(self, curve: Curve) -> Self:
         """Returns the trainer whose models answer through this curve."""
         raise NotImplementedError
+
+    def probed(self, candidates: Dataset) -> Self:
+        """Returns the trainer with its `calibration_floor` known, even if that takes a trial."""
+        return self
 
     def warm_up(self) -> None:
         """Imports or loads what `fit` will need, in a worker that has nothing to do yet."""

@@ -12,7 +12,12 @@ from leakgauge_models.inputs.layout import Layout
 from leakgauge_models.runtimes import ModelOptions, Runtime, open_runtime, runtime_of
 from leakgauge_models.runtimes.user_code import import_function
 from leakgauge_models.tasks.class_outputs import usual_classes
-from leakgauge_models.training.external import ExternalTrainer, changes_in_words, pickled
+from leakgauge_models.training.external import (
+    ExternalTrainer,
+    changes_in_words,
+    curve_in_words,
+    pickled,
+)
 from leakgauge_models.training.external_recipe import make_recipe, numbers_its_classes
 from leakgauge_models.training.progress import Progress
 from leakgauge_proto.calls import is_url
@@ -58,7 +63,17 @@ class CloneTrainer(ExternalTrainer):
 
     def __str__(self) -> str:
         changes = changes_in_words(self.changes)
-        return f"cloned from {self.recipe.name}{changes}{self.load().clone_note}"
+        note = self.load().clone_note
+        return f"cloned from {self.recipe.name}{changes}{note}{curve_in_words(self.curve)}"
+
+    @property
+    def calibration_floor(self) -> float | None:
+        # A second curve would take the place of the first, whose answers it was fitted to.
+        return None if self.curve else self.load().calibration_floor
+
+    @property
+    def curve_wrapper(self) -> str:
+        return self.load().curve_wrapper if self.curve else ""
 
     @property
     def uses_gpu(self) -> bool:

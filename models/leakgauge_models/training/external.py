@@ -23,7 +23,9 @@ from leakgauge_models.runtimes.adapter import ModelAdapter
 from leakgauge_models.runtimes.aligned import Aligned
 from leakgauge_models.runtimes.own_labels import own_decisions
 from leakgauge_models.runtimes.user_code import is_signal
+from leakgauge_models.tasks.calibration import Curve
 from leakgauge_models.training.base import Trained, Trainer
+from leakgauge_models.training.calibrated_models import with_curve
 from leakgauge_models.training.external_recipe import ExternalRecipe
 from leakgauge_models.training.privacy import Privacy
 from leakgauge_models.training.progress import Progress, Step, StepCounter, ignore_progress
@@ -40,6 +42,7 @@ class ExternalTrainer(Trainer):
     # The settings that `with_settings` has changed.
     changes: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
     is_secret: bool = field(default=False, kw_only=True)  # then no seed decides its noise
+    calibration: Curve | None = field(default=None, kw_only=True)  # which `calibrated` gave it
 
     @property
     def privacy(self) -> Privacy | None:
@@ -55,6 +58,13 @@ class ExternalTrainer(Trainer):
             depends_on = digest(depends_on, "secret noise and a public start")
         recipe = self.recipe.changed(depends_on=depends_on)
         return replace(self, recipe=recipe, changes=settings)
+
+    @property
+    def curve(self) -> Curve | None:
+        return self.calibration
+
+    def calibrated(self, curve: Curve | None) -> Self:
+        return replace(self, calibration=curve)
 
     @abstractmethod
     def load(self) -> Any:
@@ -75,9 +85,11 @@ class ExternalTrainer(Trainer):
             for name, column_type in types
             if column_type and not column_type.is_plain
         }
-        if not special:
-            return self.recipe
-        return self.recipe.changed(depends_on=digest(self.recipe.depends_on, special))
+        recipe = self.recipe
+        for part in (special, self.curve and self.curve.model_dump()):
+            if part:
+                recipe = recipe.changed(depends_on=digest(recipe.depends_on, part))
+        return recipe
 
     def fit(self, candidates: Dataset, rows: Array, random: Generator, step: Step) -> Trained:
         counter = StepCounter(step, self.steps)
@@ -129,6 +141,9 @@ class ExternalTrainer(Trainer):
             what = "the new model" if self.is_secret else "a reference"
             message = as_sentence(f"Training {what} with {name} failed: {describe(error)}")
             raise LeakgaugeError(" ".join([message, *self._advice(data)])) from None
+        if self.curve:
+            uncalibrated = self.recipe.model_of(runtime, candidates)
+            runtime = with_curve(uncalibrated, self.curve, dict(self.recipe.meanings))
         return self.recipe.model_of(runtime, candidates)
 
     def _advice(self, data: Dataset) -> list[str]:
@@ -144,6 +159,11 @@ class ExternalTrainer(Trainer):
             f"{counts.min()}. That may be too few for a step such as oversampling or "
             "cross-validation. If so, train references with fewer neighbours or folds in that step."
         ]
+
+
+def curve_in_words(curve: Curve | None) -> str:
+    """Words the end of a trainer's description. The offsets could show a small class."""
+    return ", then calibrated" if curve else ""
 
 
 def changes_in_words(changes: Mapping[str, Any]) -> str:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -16,7 +16,7 @@ from leakgauge_models.inputs import cells
 from leakgauge_models.inputs.layout import Layout
 from leakgauge_models.runtimes import ModelOptions
 from leakgauge_models.runtimes.user_code import import_function
-from leakgauge_models.training.external import ExternalTrainer, changes_in_words
+from leakgauge_models.training.external import ExternalTrainer, changes_in_words, curve_in_words
 from leakgauge_models.training.external_recipe import Reading, make_recipe
 from leakgauge_models.training.progress import Progress
 
@@ -37,8 +37,13 @@ _GPU_LIBRARIES = {
 }
 
 
+@dataclass(frozen=True)
 class FunctionTrainer(ExternalTrainer):
     """Calls the owner's function(x, y), with `seed` too if it takes one."""
+
+    # What `probed` has found of the models that the function returns.
+    floor: float | None = field(default=None, kw_only=True)
+    wrapper: str = field(default="", kw_only=True)
 
     @classmethod
     def of(cls, source: str, options: ModelOptions) -> Self:
@@ -52,7 +57,27 @@ class FunctionTrainer(ExternalTrainer):
         return cls(source, recipe, options)
 
     def __str__(self) -> str:
-        return f"trained by {self.recipe.name}{changes_in_words(self.changes)}"
+        changes = changes_in_words(self.changes)
+        return f"trained by {self.recipe.name}{changes}{curve_in_words(self.curve)}"
+
+    def probed(self, candidates: Dataset) -> Self:
+        """Trains on a few records, since only a model shows what kind the function returns."""
+        sample = candidates.take(slice(None, None, len(candidates) // _TRIAL_RECORDS + 1))
+        try:
+            runtime = self.train_model(candidates, sample, 0).adapter.runtime
+        except LeakgaugeError:
+            return self  # the records may be too few for it, and it does without a curve
+        if runtime.calibration_floor is None:
+            return self
+        return replace(self, floor=runtime.calibration_floor, wrapper=runtime.curve_wrapper)
+
+    @property
+    def calibration_floor(self) -> float | None:
+        return None if self.curve or self.adds_noise else self.floor
+
+    @property
+    def curve_wrapper(self) -> str:
+        return self.wrapper if self.curve else ""
 
     @property
     def schema(self) -> TableSchema | None:

@@ -1,6 +1,7 @@
 """What the runtimes of both libraries share."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -45,6 +46,18 @@ class BoosterRuntime(Runtime):
     @abstractmethod
     def fit(self, x: "DataFrame | Array", labels: Array, seed: int) -> "BoosterRuntime":
         """Trains a new booster, with the settings that `training` gives."""
+
+    @abstractmethod
+    def fold(self, slope: float, offsets: Array) -> None:
+        """Scales the booster's logits by `slope`, and adds an offset to each class's."""
+
+    def calibrated(self, slope: float, offsets: Mapping[str, float], floor: float) -> Runtime:
+        if floor or self.calibration_floor is None:
+            raise NotImplementedError
+        classes = max(2, self.width or 0)
+        self.fold(slope, np.array(list(offsets.values())[:classes]))
+        self.fingerprint = digest(self.fingerprint, slope, offsets)
+        return self
 
     def predict(self, inputs: Array, columns: Columns) -> Array:
         return self.call(self._as_fitted(inputs, columns))

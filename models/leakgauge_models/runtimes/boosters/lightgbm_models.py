@@ -14,6 +14,7 @@ from leakgauge_models.data import TableSchema
 from leakgauge_models.runtimes.base import Runtime
 from leakgauge_models.runtimes.boosters.base import BoosterRuntime, rounds_to_use, unknown_objective
 from leakgauge_models.runtimes.boosters.options import BoosterOptions
+from leakgauge_models.runtimes.curves import fold_into_lightgbm
 from leakgauge_models.runtimes.estimators.fitted_columns import as_category, lightgbm_names
 from leakgauge_models.tasks import OutputKind
 
@@ -110,6 +111,14 @@ class LightGBMRuntime(BoosterRuntime):
         settings, rounds = self.training()
         booster = lightgbm.train(settings | {"seed": seed}, data, rounds)
         return type(self)(booster, BoosterOptions())
+
+    @property
+    def calibration_floor(self) -> float | None:
+        is_one_softmax = self._stated.get("objective") in _CLASSIFYING
+        return 0.0 if is_one_softmax and not self._stated.get("linear_tree") else None
+
+    def fold(self, slope: float, offsets: Array) -> None:
+        fold_into_lightgbm(self.booster, slope, offsets)
 
     def deployable(self, clone: Any) -> Any:
         return clone.booster

@@ -33,6 +33,7 @@ from leakgauge_models.runtimes.boosters.xgboost_settings import (
     stated_settings,
     target_count,
 )
+from leakgauge_models.runtimes.curves import fold_into_xgboost
 from leakgauge_models.runtimes.estimators.fitted_columns import as_category, xgboost_categories
 from leakgauge_models.runtimes.remarks import Remark
 from leakgauge_models.tasks import OutputKind
@@ -147,6 +148,16 @@ class XGBoostRuntime(BoosterRuntime):
         booster = xgboost.train(settings, self._matrix(x, labels), rounds)
         options = BoosterOptions(task="classification" if self.outputs else None)
         return type(self)(booster, options, stops_early=False, missing=self._missing)
+
+    @property
+    def calibration_floor(self) -> float | None:
+        has_trees = stated_settings(self.booster)["booster"] != "gblinear"
+        has_plain_leaves = getattr(self.estimator, "multi_strategy", None) != "multi_output_tree"
+        gives_scores = self.outputs in ("probabilities", "logits")
+        return 0.0 if has_trees and has_plain_leaves and gives_scores else None
+
+    def fold(self, slope: float, offsets: Array) -> None:
+        fold_into_xgboost(self.booster, slope, offsets)
 
     def deployable(self, clone: Any) -> Any:
         booster = clone.booster.copy()

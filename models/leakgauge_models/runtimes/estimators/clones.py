@@ -37,11 +37,11 @@ def fit_clone(
     return fitted if settings else calibrated_as(original, fitted)
 
 
-def with_own_jobs(clone: Any, original: Any) -> Any:
+def restore_jobs(clone: Any, original: Any) -> None:
     """Gives a fitted clone the original's `n_jobs` back."""
     parameters = unfitted(original).get_params()
-    jobs = {key: value for key, value in parameters.items() if _bare_name(key) == "n_jobs"}
-    return clone.set_params(**jobs)
+    keys = [key for key in clone.get_params() if _bare_name(key) == "n_jobs"]
+    clone.set_params(**{key: parameters[key] for key in keys if key in parameters})
 
 
 def without_early_stopping(original: Any) -> dict[str, Any]:

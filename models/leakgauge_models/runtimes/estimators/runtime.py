@@ -1,7 +1,7 @@
 """A scikit-learn estimator or Pipeline."""
 
 import copy
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,9 +14,13 @@ from leakgauge_models.data import Dataset, TableSchema
 from leakgauge_models.inputs import TEXT_INPUT, Columns, Layout, Port, cells, kind_of_columns
 from leakgauge_models.runtimes import column_names
 from leakgauge_models.runtimes.base import Runtime
-from leakgauge_models.runtimes.estimators import clones
+from leakgauge_models.runtimes.estimators import calibrating, clones
 from leakgauge_models.runtimes.estimators.fitted_columns import FittedColumns, reads_text
-from leakgauge_models.runtimes.estimators.fitted_parts import has_fitted_parts, keeps_calibration
+from leakgauge_models.runtimes.estimators.fitted_parts import (
+    has_fitted_parts,
+    keeps_calibration,
+    unfitted,
+)
 from leakgauge_models.runtimes.estimators.inner_encoders import count_unknown
 from leakgauge_models.runtimes.estimators.learners import settled
 from leakgauge_models.runtimes.estimators.multi_label import (
@@ -117,7 +121,28 @@ class EstimatorRuntime(Runtime):
         return clones.fit_clone(original, x, labels, seed, self.changes)
 
     def deployable(self, clone: Any) -> Any:
-        return clones.with_own_jobs(clone.estimator, settled(self.estimator))
+        original = settled(calibrating.unwrapped(self.estimator))
+        clones.restore_jobs(calibrating.unwrapped(clone.estimator), original)
+        return clone.estimator
+
+    @property
+    def calibration_floor(self) -> float | None:
+        if self.outputs != "probabilities":
+            return None
+        return calibrating.floor_for(self._template, len(self.classes or ()))
+
+    @property
+    def curve_wrapper(self) -> str:
+        is_folded = calibrating.fold_for(calibrating.last_of(self._template))
+        return "" if is_folded else calibrating.WRAPPER
+
+    def calibrated(self, slope: float, offsets: Mapping[str, float], floor: float) -> Runtime:
+        return type(self)(calibrating.with_curve(self.estimator, slope, offsets, floor))
+
+    @property
+    def _template(self) -> Any:
+        """An estimator like its clones with other settings, which has not been fitted."""
+        return unfitted(settled(self.estimator))
 
     def settings_hash(self) -> str:
         return clones.settings_hash(self.estimator)
@@ -241,7 +266,7 @@ def _predicts_highest_score(estimator: Any) -> bool:
     module = type(estimator).__module__
     if module == "sklearn.pipeline":
         return _predicts_highest_score(estimator.steps[-1][1])
-    return module.startswith(_WITHOUT_THRESHOLDS)
+    return module.startswith(_WITHOUT_THRESHOLDS) or calibrating.is_wrapper(estimator)
 
 
 def _last_step(step: Any) -> Any:
