@@ -198,6 +198,21 @@ def _find(name: str) -> Path | None:
     return None
 
 
+def is_from_library(module: str) -> bool:
+    """Whether a loaded module is of Python or of an installed package, and not the user's own."""
+    is_loaded = module in sys.modules and module != "__main__"
+    return is_loaded and not _is_users(_file_of(sys.modules[module]))
+
+
+def import_root(module: str) -> Path | None:
+    """Finds the folder from which one of the user's own modules was imported."""
+    file = _file_of(sys.modules.get(module))
+    is_ours = module.partition(".")[0].partition("_")[0] == "leakgauge"
+    if file is None or not _is_users(file) or is_ours or module == "__main__":
+        return None
+    return file.parents[module.count(".") + (file.stem == "__init__")]
+
+
 def _file_of(module: ModuleType | None) -> Path | None:
     file = getattr(module, "__file__", None)
     return Path(file).resolve() if file else None

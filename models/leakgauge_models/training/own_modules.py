@@ -14,7 +14,7 @@ from torch import nn
 
 from leakgauge_models.common import Array, LeakgaugeError, describe, digest, rng_for, some_of
 from leakgauge_models.common.seeds import preserving_generators
-from leakgauge_models.common.storage import touch_private
+from leakgauge_models.common.storage import file_digest, touch_private
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import Layout
 from leakgauge_models.networks import devices
@@ -97,7 +97,35 @@ class ModuleTrainer(ExternalTrainer):
             raise NotCopyable(reason) from None
         return trainer
 
+    @classmethod
+    def stated(
+        cls, source: str, options: ModelOptions, start_file: Path, settings: Mapping[str, Any]
+    ) -> Self:
+        """Makes a trainer again from its `start_file` and its `stated_settings`."""
+        recipe = ExternalRecipe(
+            kind="like",
+            name=Path(source).name,
+            fingerprint=file_digest(start_file),
+            pixels=options.pixel_settings(),
+            reading=Reading(**options.model_dump(include=set(Reading.model_fields))),
+        )
+        rate, epochs = settings["learning_rate"], settings["epochs"]
+        trainer = cls(source, recipe, options, start_file, None, rate, epochs, None)
+        return replace(trainer, origin=trainer._start.origin).with_settings(settings)
+
     # Describing it.
+
+    @property
+    def stated_settings(self) -> dict[str, Any]:
+        """Its changed settings, with those that it assumes."""
+        assumed = {
+            "epochs": self.epochs,
+            "batch_size": self.batch_size,
+            "learning_rate": self.learning_rate,
+        }
+        if not self.privacy:
+            assumed["weight_decay"] = self.weight_decay
+        return assumed | dict(self.changes)
 
     def __str__(self) -> str:
         return f"of the architecture of {self.recipe.name}"
