@@ -54,14 +54,14 @@ def train(
     scales = Scales.coarse(data if public is None else public) if privacy else Scales.exact(data)
     network = _new_network(recipe, spec, scales, seed=int(random.integers(2**62)))
     shuffler = torch.Generator().manual_seed(int(random.integers(2**62)))
-    labels = data.y if soft_labels is None else soft_labels
+    labels = data.y if soft_labels is None else soft_labels.astype(np.float32)
     records = _Records(network, recipe, encoded(data, scales.encoder).x, labels, shuffler)
     network.module.train()
     epochs: _PlainEpochs | _PrivateEpochs
     if privacy:
         epochs = _PrivateEpochs(records, recipe, privacy, noise or SeededNoise(random))
     else:
-        epochs = _PlainEpochs(records, recipe, has_soft_labels=soft_labels is not None)
+        epochs = _PlainEpochs(records, recipe)
     for _ in range(recipe.epochs):
         network.module.train()
         with _denormals_flushed(), threads_for(network):
@@ -127,12 +127,12 @@ class _Records:
 
 
 class _PlainEpochs:
-    def __init__(self, records: _Records, recipe: Recipe, has_soft_labels: bool) -> None:
+    def __init__(self, records: _Records, recipe: Recipe) -> None:
         self._records = records
         self._batches = steps.even_batches(len(records), recipe.batch_size)
         self._rates = _rates(recipe, self._batches)
         module = records.network.module
-        if recipe.arch == "mlp" and recipe.optimiser == "adam" and not has_soft_labels:
+        if recipe.arch == "mlp" and recipe.optimiser == "adam":
             self._step = steps.mlp_adam_step(recipe, module)
         else:
             self._step = steps.autograd_step(recipe, module, records.forward)

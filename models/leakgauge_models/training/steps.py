@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from leakgauge_models.training.recipe import Recipe
 
 # Takes a batch, its labels and a learning rate. Gives the logits from before the update.
+# The labels are classes [rows], or probabilities [rows, classes].
 TrainingStep = Callable[[Tensor, Tensor, float], Tensor]
 _ADAM = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False, "maximize": False}
 
@@ -108,7 +109,10 @@ def _mlp_gradients(weights: list[Tensor], batch: Tensor, labels: Tensor) -> tupl
         hidden = nn.functional.linear(inputs, w1.to(inputs.dtype)).float().add_(b1).relu_()
     logits = nn.functional.linear(hidden, w2, b2)
     logs = logits.log_softmax(1)
-    by_logs = torch.zeros_like(logs).scatter_(1, labels[:, None], -1 / len(labels))
+    if labels.is_floating_point():
+        by_logs = labels / -len(labels)
+    else:
+        by_logs = torch.zeros_like(logs).scatter_(1, labels[:, None], -1 / len(labels))
     by_logits = torch._log_softmax_backward_data(by_logs, logs, 1, logs.dtype)
     by_hidden = torch.ops.aten.threshold_backward.default(by_logits @ w2, hidden, 0)
     by_w1 = (by_hidden.to(inputs.dtype).T @ inputs).float()
