@@ -19,6 +19,11 @@ def loss_trace_spread(references: References) -> Array:
         raise LeakgaugeError(
             "lt-iqr needs losses by epoch, which --like and --trainer do not give."
         )
+    if references.recipe.distillation:
+        raise LeakgaugeError(
+            "lt-iqr needs members' losses by epoch, and a distilled network never sees a member. "
+            "Choose another ranking."
+        )
     spreads = np.stack([model.loss_spreads for model in references.models])
     return mean_where(spreads, references.trained)
 

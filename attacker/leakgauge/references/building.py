@@ -176,12 +176,12 @@ def _answer_in_disguise(
 
 def fit_auxiliary_model(recipe: Recipe, index: int, path: Path) -> None:
     """Trains a model on the auxiliary data alone, and stores its losses on the candidates."""
-    from leakgauge_models.training.loop import train
+    from leakgauge_models.training.recipe_training import train_by_recipe
 
     folder = _opened(path)
     candidates, auxiliary = folder.candidates, folder.auxiliary
     assert auxiliary is not None
     random = rng_for(folder.manifest.seed, "outsider", "weights", index)
-    network = train(recipe, candidates.spec, auxiliary, random, lambda _: tick())
+    network = train_by_recipe(recipe, candidates.spec, auxiliary, random, lambda _: tick())
     losses = network.spec.task.exact_loss(network.logits_of(candidates), candidates.y)
     write_arrays(folder.auxiliary_model_file(index), {"losses": losses})

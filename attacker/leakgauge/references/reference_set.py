@@ -136,7 +136,8 @@ class References:
         if missing := [index for index, file in enumerate(files) if not read_cached(file)]:
             tasks = [partial(fit_auxiliary_model, recipe, index) for index in missing]
             workers = replace(self.workers, uses_gpu=True)
-            workers.run("Models of the auxiliary data", self.folder.path, tasks, recipe.epochs)
+            title = "Models of the auxiliary data"
+            workers.run(title, self.folder.path, tasks, recipe.total_epochs)
         return np.stack([read_cached(file)["losses"] for file in files])
 
 

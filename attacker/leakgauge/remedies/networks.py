@@ -1,16 +1,22 @@
-"""The remedies for a network: fewer epochs, weight decay and DP-SGD."""
+"""The remedies for a network: fewer epochs, weight decay, distillation and DP-SGD."""
 
 from typing import Any
 
 from leakgauge.remedies.options import Ladder, Option, rounded
 from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.training import Recipe
+from leakgauge_models.training.distillation import Distillation
 from leakgauge_models.training.function_trainer import FunctionTrainer
 from leakgauge_models.training.privacy import USUAL_DELTA, Privacy, private_settings
 
 _EPOCHS = (1, 2, 3, 5, 8, 12, 20, 30, 50, 80, 120, 200, 300)
 _PLAIN_SGD = {"optimiser": "sgd", "momentum": 0, "schedule": "cosine", "weight_decay": 0}
 _NO_AUGMENTATION = {"flip": False, "shift": 0, "cutout": 0}
+# Its teachers and student together take five times as long as a plain model of the same epochs.
+_DISTILLATION = Distillation(folds=5, copies=2)
+_SHARES_OF_EPOCHS = (0.2, 0.4, 0.7)
+# A module's references mostly reach its training loss long before their last epoch.
+_SHARES_OF_MOST_EPOCHS = (0.1, 0.2, 0.4)
 
 
 def of_recipe(recipe: Recipe, privacy: Privacy | None, records: int) -> list[Ladder]:
@@ -18,6 +24,8 @@ def of_recipe(recipe: Recipe, privacy: Privacy | None, records: int) -> list[Lad
     _require_no_weaker(privacy, recipe.epsilon)
     is_adam = recipe.optimiser == "adam"
     ladders = _regularised(recipe.epochs, recipe.weight_decay, recipe.learning_rate, is_adam)
+    if privacy is None and recipe.privacy is None:
+        ladders.append(_distillations(recipe.epochs, _SHARES_OF_EPOCHS))
     needed = {
         name: value
         for name, value in (_PLAIN_SGD | _NO_AUGMENTATION).items()
@@ -75,6 +83,12 @@ def _require_no_weaker(asked: Privacy | None, current: object) -> None:
 
 def _fewer_epochs(epochs: int) -> Ladder:
     return [Option({"epochs": count}) for count in _EPOCHS if count < epochs]
+
+
+def _distillations(epochs: int, shares: tuple[float, ...]) -> Ladder:
+    """Distillation for these shares of the epochs. The shorter it is, the less it leaks."""
+    counts = sorted({max(1, round(share * epochs)) for share in shares})
+    return [Option({"epochs": count}, distillation=_DISTILLATION) for count in counts]
 
 
 def _regularised(epochs: int, decay: float, rate: float, is_adam: bool) -> list[Ladder]:

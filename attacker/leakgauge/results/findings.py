@@ -88,6 +88,8 @@ def _remove_classes(recipe: dict[str, Any]) -> None:
         recipe["reading"]["classes"] = None
     if recipe.get("meanings"):
         recipe["meanings"] = []
+    if recipe.get("curve"):
+        recipe["curve"]["offsets"] = []
 
 
 def examine(

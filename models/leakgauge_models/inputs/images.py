@@ -1,5 +1,6 @@
 """Images: [channels, height, width], with pixels from 0 to 1."""
 
+import math
 from collections.abc import Collection
 
 import numpy as np
@@ -10,12 +11,18 @@ from leakgauge_models.inputs.base import InputKind, InvalidInputs
 from leakgauge_models.inputs.disguises import AIMED_STEPS, Disguise, disguised_images
 from leakgauge_models.inputs.embeddings import Embedding, ImageEmbedding
 from leakgauge_models.inputs.layout import CHANNEL_COUNTS
+from leakgauge_models.inputs.new_records import near_pairs
 from leakgauge_models.inputs.protocols import InputRecords
 from leakgauge_models.inputs.search_spaces import UnitSpace, UnitSpaces
 
 _SHIFTS = [(0, 0), (0, 1), (1, 0), (0, -1), (-1, 0), (1, 1), (-1, -1), (1, -1), (-1, 1)]
 _GRID = 8
 _HEAVY_NOISE = Disguise(noise=0.4)
+_COMPARED_SIDE = 32  # near images are found on at most this many pixels a side
+# A new image stays nearer to its own image than to the other. So a student is taught, just there,
+# by a teacher that never saw that image, which undoes what the other teachers learned of it.
+_BLEND = (0.1, 0.5)
+_VALUES_AT_ONCE = 2**22
 
 
 class Images(InputKind):
@@ -85,6 +92,22 @@ class Images(InputKind):
 
     def made_like(self, data: InputRecords, rows: Array, random: np.random.Generator) -> Array:
         return disguised_images(data.inputs(rows), _HEAVY_NOISE, random)
+
+    def new_records(self, data: InputRecords, copies: int, random: np.random.Generator) -> Array:
+        """Blends each image with a near one. Those of 8 bits stay so, to save memory."""
+        x = data.x
+        down, across = (math.ceil(side / _COMPARED_SIDE) for side in x.shape[2:])
+        thumbnails = x[:, :, ::down, ::across].reshape(len(x), -1).astype(np.float32)
+        own, partners = near_pairs(thumbnails, copies, random)
+        parts = random.uniform(*_BLEND, (len(own), 1, 1, 1)).astype(np.float32)
+        new = np.empty((len(own), *x.shape[1:]), x.dtype)
+        at_once = max(1, _VALUES_AT_ONCE // x[0].size)
+        for start in range(0, len(new), at_once):
+            rows = slice(start, start + at_once)
+            images = data.inputs(own[rows])
+            blends = images + parts[rows] * (data.inputs(partners[rows]) - images)
+            new[rows] = self.coarsened(blends) if x.dtype == np.uint8 else blends
+        return new
 
     def canaries(self, data: InputRecords, count: int, random: np.random.Generator) -> Array:
         # Black or white by lot. A network learns these far sooner than mislabelled images.

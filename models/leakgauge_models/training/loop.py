@@ -44,14 +44,21 @@ def train(
     soft_labels: Array | None = None,
     public: Dataset | None = None,
     noise: Noise | None = None,
+    scales: Scales | None = None,
 ) -> Network:
     """Fits a new network to `data`'s labels, or to `soft_labels` [rows, classes] instead.
 
     DP-SGD takes the inputs' scales from the `public` records, and draws from `noise`. A network
     that is to be released needs both. Without them, `data` and `random` take their places.
+    `scales`, if given, are used whatever the recipe.
+
+    It leaves the recipe's distillation and curve to `train_by_recipe`.
     """
     privacy = recipe.privacy
-    scales = Scales.coarse(data if public is None else public) if privacy else Scales.exact(data)
+    if scales is None and privacy:
+        scales = Scales.coarse(data if public is None else public)
+    elif scales is None:
+        scales = Scales.exact(data)
     network = _new_network(recipe, spec, scales, seed=int(random.integers(2**62)))
     shuffler = torch.Generator().manual_seed(int(random.integers(2**62)))
     labels = data.y if soft_labels is None else soft_labels.astype(np.float32)

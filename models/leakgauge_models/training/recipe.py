@@ -1,5 +1,6 @@
 """How a model is trained, apart from its seed and its training set."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -7,6 +8,8 @@ from pydantic import Field, field_validator, model_serializer, model_validator
 
 from leakgauge_models.common import LeakgaugeError, choose
 from leakgauge_models.common.settings import AnyCase, Manifest
+from leakgauge_models.tasks.calibration import Curve
+from leakgauge_models.training.distillation import Distillation
 from leakgauge_models.training.privacy import (
     USUAL_DELTA,
     USUAL_NORM,
@@ -34,18 +37,32 @@ class Recipe(Manifest):
     epsilon: Epsilon | None = None
     delta: float = Field(default=USUAL_DELTA, gt=0, lt=1)
     max_grad_norm: float = Field(default=USUAL_NORM, gt=0)
+    # With `distillation`, the settings above train the teachers and then the student.
+    distillation: Distillation | None = None
+    curve: Curve | None = None  # which is folded into the last layer after training
 
     @model_validator(mode="after")
     def _private_or_not(self) -> Self:
         if self.epsilon is None and (self.delta, self.max_grad_norm) != (USUAL_DELTA, USUAL_NORM):
             raise ValueError("delta and max_grad_norm are for DP-SGD, so they need epsilon")
+        if self.epsilon is not None and (self.distillation or self.curve):
+            raise ValueError("DP-SGD's guarantee would not cover a distillation or a curve")
         return self
+
+    @field_validator("curve")
+    @classmethod
+    def _linear(cls, curve: Curve | None) -> Curve | None:
+        if curve and curve.floor:
+            raise ValueError("its floor must be 0, since it is folded into a linear layer")
+        return curve
 
     @model_serializer(mode="wrap")
     def _without_unused_keys(self, dump: Any) -> Any:
-        """Leaves out DP-SGD's keys where it is off. Stored work is filed under a hash of this."""
+        """Leaves out the keys of what is off. Stored work is filed under a hash of this."""
         values = dump(self)  # first, since pydantic 2.7 tries this on a union's other members
-        unused = Privacy.model_fields if self.epsilon is None else ()
+        unused = [key for key in ("distillation", "curve") if getattr(self, key) is None]
+        if self.epsilon is None:
+            unused += Privacy.model_fields
         return {key: value for key, value in values.items() if key not in unused}
 
     @property
@@ -53,6 +70,20 @@ class Recipe(Manifest):
         if self.epsilon is None:
             return None
         return Privacy(epsilon=self.epsilon, delta=self.delta, max_grad_norm=self.max_grad_norm)
+
+    @property
+    def student_epochs(self) -> int:
+        """The epochs of the network itself. A distilled one has fewer, over more records."""
+        return student_epochs(self.epochs, self.distillation)
+
+    @property
+    def total_epochs(self) -> int:
+        """The epochs of the network and of any teachers."""
+        teachers = self.distillation.folds if self.distillation else 0
+        return teachers * self.epochs + self.student_epochs
+
+    def without(self, *keys: Literal["distillation", "curve"]) -> Self:
+        return self.model_copy(update=dict.fromkeys(keys))
 
     @field_validator("arch")
     @classmethod
@@ -73,6 +104,19 @@ class Recipe(Manifest):
         from leakgauge_models.networks.network import Network
 
         return Network.load(file)
+
+
+def student_epochs(epochs: int, distillation: Distillation | None) -> int:
+    """Gives the epochs over new records that take as many steps as `epochs` over the members."""
+    return math.ceil(epochs / distillation.copies) if distillation else epochs
+
+
+def passes_over_members(epochs: int, distillation: Distillation | None) -> int:
+    """Gives the work of training a network and any teachers, in epochs over all the members."""
+    if distillation is None:
+        return epochs
+    of_teachers = (distillation.folds - 1) * epochs
+    return of_teachers + distillation.copies * student_epochs(epochs, distillation)
 
 
 _DEEP: dict[str, Any] = {

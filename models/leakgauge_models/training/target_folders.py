@@ -14,6 +14,7 @@ from leakgauge_models.training.loop import Epoch, train
 from leakgauge_models.training.noise import SecretNoise
 from leakgauge_models.training.public_facts import public_spec, require_public_facts
 from leakgauge_models.training.recipe import Recipe
+from leakgauge_models.training.recipe_training import train_by_recipe
 from leakgauge_models.training.target_manifest import MANIFEST_FILE, TargetManifest
 
 
@@ -39,7 +40,7 @@ def write_target(
 
     `to_write` may leave out the recipe and the list of members.
     """
-    with progress_bar("Training the target", recipe.epochs, progress) as advance:
+    with progress_bar("Training the target", recipe.total_epochs, progress) as advance:
         network = train_target(candidates, member, recipe, seed, lambda _: advance(1))
     return save_target(network, candidates, member, recipe, seed, out, to_write)
 
@@ -94,7 +95,9 @@ def train_target(
     members = candidates.take(member)
     if recipe.privacy is None:
         random = rng_for(seed, "target", "weights")
-        return train(recipe, candidates.spec, members, random, after_epoch)
+        # A column's exact range would show the records at its ends.
+        spec = public_spec(members) if recipe.distillation else candidates.spec
+        return train_by_recipe(recipe, spec, members, random, after_epoch)
     require_public_facts(candidates, member)
     public = candidates.take(~member)
     random = np.random.default_rng()  # with no seed that could be guessed
