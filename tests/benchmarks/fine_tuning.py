@@ -108,10 +108,12 @@ class _SharedReferences:
     def seconds(self):
         return float(self._seconds_file.read_text()) if self._seconds_file.exists() else 0
 
-    def __call__(self, setup, workers):
+    def __call__(self, setup, plan, workers):
         if not self._seconds_file.exists():
             started = _core_seconds()
-            self._train(replace(setup, options=replace(setup.options, out=self._folder)), workers)
+            self._train(
+                replace(setup, options=replace(setup.options, out=self._folder)), plan, workers
+            )
             self._seconds_file.write_text(str(_core_seconds() - started))
         own = setup.options.out / "references"
         # The audit reads only their stored outputs.

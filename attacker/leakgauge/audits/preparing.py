@@ -12,6 +12,7 @@ from leakgauge.audits.plan.black_box import with_family
 from leakgauge.audits.plan.budget import quota_in_queries
 from leakgauge.audits.plan.choosing import choose_runs
 from leakgauge.audits.plan.heads import with_heads
+from leakgauge.audits.plan.nearby import has_distilled_references, with_nearby_run
 from leakgauge.audits.plan.references import plan_references
 from leakgauge.audits.plan.setup import AuditSetup
 from leakgauge.audits.plan.stand_in import with_stand_in
@@ -32,12 +33,16 @@ from leakgauge_proto.calls import is_endpoint, is_url, without_secrets
 
 @contextmanager
 def prepared(
-    options: AuditOptions, made_by: Trainer | None = None, may_use_heads: bool = False
+    options: AuditOptions,
+    made_by: Trainer | None = None,
+    may_use_heads: bool = False,
+    is_hardening: bool = False,
 ) -> Iterator[AuditRunner]:
     """Yields an audit that is ready to run. Nothing is written yet.
 
     `made_by` is the trainer of the model itself, where the caller has just trained it.
     `may_use_heads` allows cheap references, whose trainer must never stand for the model's recipe.
+    `is_hardening` marks both audits of `harden`, which also query near each record.
     """
     folder.require_ours(options.out)
     model = options.model.model
@@ -49,6 +54,8 @@ def prepared(
             if may_use_heads:
                 setup = with_heads(setup, Path(scratch))
             plan = choose_runs(setup, setup.description.spec.task.usual_methods)
+            if is_hardening or (has_distilled_references(setup) and not options.methods):
+                plan = with_nearby_run(setup, plan)
         files = planned_files(setup, plan)
         folder.require_free(options.out, files)
         folder.require_outside(options.out, files, options.files)

@@ -191,7 +191,7 @@ class AuditRunner:
             if own_risk is None:
                 connect = stack.enter_context(self._served(clients, named_risk_folder(setup)))
             setup = self.setup = with_chosen_family(setup, plan, checks, self._sampled)
-            references = train_references(setup, workers)
+            references = train_references(setup, plan, workers)
             if own_risk is not None:
                 try:
                     connect = stack.enter_context(self._served(clients, own_risk))

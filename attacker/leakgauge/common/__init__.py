@@ -1,1 +1,1 @@
-"""Helpers for the public functions: their guard, quantities, and a service process."""
+"""Helpers: the public functions' guard, quantities, nearest records, and a service process."""

@@ -14,6 +14,7 @@ from leakgauge.methods.by_search import BySearch
 from leakgauge.methods.label_probe import LabelProbe
 from leakgauge.methods.learned import Learned
 from leakgauge.methods.lira import Lira, OfflineLira
+from leakgauge.methods.nearby import Nearby
 from leakgauge.methods.quantile import Quantile
 from leakgauge.methods.rmia import OfflineRmia, Rmia
 from leakgauge.methods.seq import Seq
@@ -48,6 +49,7 @@ _FIRST_OPTIONS = {"ties": "keep", "directions": "normal"}
 METHODS: dict[str, type[Method] | _Searching] = {
     "loss": baselines.Loss,
     "learned": Learned,
+    "nearby": Nearby,
     "lira": Lira,
     "lira-offline": OfflineLira,
     "rmia": Rmia,

@@ -15,6 +15,7 @@ from leakgauge.methods import gaussians
 from leakgauge.methods.base import AttackContext, Method, Needs, Scored, Scorer
 from leakgauge.methods.neighbours import Neighbours, have_neighbours
 from leakgauge.oracles.base import Oracle
+from leakgauge.oracles.near_points import NearPoints
 from leakgauge.references import References
 from leakgauge_models.common import Array, digest, rng_for, stage
 from leakgauge_models.tasks import Task
@@ -50,13 +51,18 @@ class Learned(Method):
     def uses_other_replies(self, context: AttackContext) -> bool:
         return context.scores_all_at_once and have_neighbours(context.candidates)
 
+    def further_points(self, context: AttackContext) -> NearPoints | None:
+        """The points that it asks about besides each record, if any."""
+        return None
+
     def fit_ahead(self, contexts: Sequence[AttackContext]) -> None:
         context = contexts[0]  # the others differ only in their references
         task = context.references.models[0].task
         neighbours = None
         if self.uses_other_replies(context):
             neighbours = Neighbours.of(context.candidates, task)
-        _fit_missing([each.references for each in contexts], task, neighbours)
+        sets = [each.references for each in contexts]
+        _fit_missing(sets, task, neighbours, self.further_points(context))
 
     def prepare(self, oracle: Oracle, context: AttackContext) -> Scorer:
         references, task = context.references, oracle.task
@@ -67,18 +73,25 @@ class Learned(Method):
         neighbours = None
         if self.uses_other_replies(context):
             neighbours = Neighbours.of(context.candidates, task)
-        trees = _fitted(references, task, neighbours)
+        points = self.further_points(context)
+        trees = _fitted(references, task, neighbours, points)
 
         def score(rows: Array) -> Scored:
-            observed = oracle.signals(rows)[0].clip(-limit, limit)
+            asked = oracle.signals(rows) if points is None else oracle.signals_near(rows, points)
+            asked = asked.clip(-limit, limit)
+            observed = asked[0]
             rows = rows[: len(observed)]
             if not len(rows):
                 return Scored(np.empty(0))
             inputs = features(observed, signals[:, rows], trained[:, rows], pooled, task)
+            if points is not None:
+                near = _mean_signals_near(references, points)
+                further = _near_features(asked[1:].mean(axis=0), near, trained, rows, task)
+                inputs = np.column_stack([inputs, further])
             if neighbours is None:
                 return _scored(trees, inputs)
             if len(rows) < len(context.candidates):  # the queries ran out
-                return _scored(_fitted(references, task, None), inputs)
+                return _scored(_fitted(references, task, None, points), inputs)
             excess = observed[np.argsort(rows)] - signals.mean(axis=0)
             return _scored(trees, np.column_stack([inputs, neighbours.features(excess)[rows]]))
 
@@ -118,6 +131,22 @@ def features(
     return np.stack([*rising, *difficulty], axis=1)
 
 
+def _near_features(
+    observed: Array, signals: Array, trained: Array, rows: Array, task: Task
+) -> Array:
+    """What the trees see of the points near some records, [rows, 4].
+
+    `observed` [rows] and `signals` [references, N] are means over each record's points.
+    """
+    pooled = gaussians.pool(signals, trained)
+    signals, trained = signals[:, rows], trained[:, rows]
+    excess = observed - signals.mean(axis=0)
+    above_out = gaussians.standard_score(observed, signals, trained, pooled)
+    lira = gaussians.likelihood_ratio(observed, signals, trained, pooled)
+    rmia = np.log(task.likelihood(observed) / task.likelihood(signals).mean(axis=0))
+    return np.column_stack([excess, above_out, lira, rmia])
+
+
 def directions(task: Task) -> list[int]:
     """Gives 1 for each feature with which a score may only rise, and 0 for the others."""
     # A regressor's residual tells by its size, so only the two scores are known to rise.
@@ -130,32 +159,49 @@ def _clipped_signals(references: References) -> Array:
     return references.signals.clip(-limit, limit)
 
 
-def _key(references: References, task: Task, neighbours: Neighbours | None) -> str:
-    signals = _clipped_signals(references)
-    return digest(signals, references.trained, task.name, neighbours and neighbours.distances)
+def _mean_signals_near(references: References, points: NearPoints) -> Array:
+    """Each reference's mean signal over each record's points, [references, N]."""
+    limit, everyone = references.signal_limit, np.arange(len(points.records))
+    by_model = (model.signals_near(everyone, points)[1:] for model in references.models)
+    return np.stack([signals.clip(-limit, limit).mean(axis=0) for signals in by_model])
+
+
+def _key(
+    references: References, task: Task, neighbours: Neighbours | None, points: NearPoints | None
+) -> str:
+    further = neighbours and neighbours.distances, points and points.fingerprint
+    return digest(_clipped_signals(references), references.trained, task.name, *further)
 
 
 def _fitted(
-    references: References, task: Task, neighbours: Neighbours | None
+    references: References,
+    task: Task,
+    neighbours: Neighbours | None,
+    points: NearPoints | None = None,
 ) -> "HistGradientBoostingClassifier":
     """The trees for these references, which are fitted only if they are not among the kept ones."""
-    key = _key(references, task, neighbours)
+    key = _key(references, task, neighbours, points)
     if key not in _fits:
-        _fit_missing([references], task, neighbours)
+        _fit_missing([references], task, neighbours, points)
     return _fits[key]
 
 
-def _fit_missing(sets: Sequence[References], task: Task, neighbours: Neighbours | None) -> None:
+def _fit_missing(
+    sets: Sequence[References], task: Task, neighbours: Neighbours | None, points: NearPoints | None
+) -> None:
     """Fits and keeps the trees of each set of references that has none yet, a thread to each."""
     import sklearn.ensemble  # noqa: F401  # first, so that its OpenMP is there to be limited
 
-    by_key = {_key(references, task, neighbours): references for references in sets}
+    by_key = {_key(references, task, neighbours, points): references for references in sets}
     missing = {key: references for key, references in by_key.items() if key not in _fits}
     if not missing:
         return
+    if points is not None:
+        for references in missing.values():
+            _mean_signals_near(references, points)  # now, so that no two threads run one model
 
     def fit(references: References) -> "HistGradientBoostingClassifier":
-        return _fit(*_examples(references, _clipped_signals(references), task, neighbours), task)
+        return _fit(*_examples(references, task, neighbours, points), task)
 
     # On busy cores, several threads to one fit are many times slower than one.
     one_thread = partial(ThreadpoolController().limit, limits=1, user_api="openmp")
@@ -196,9 +242,11 @@ def _fit(examples: Array, member: Array, task: Task) -> "HistGradientBoostingCla
 
 
 def _examples(
-    references: References, signals: Array, task: Task, neighbours: Neighbours | None
+    references: References, task: Task, neighbours: Neighbours | None, points: NearPoints | None
 ) -> tuple[Array, Array]:
     """Features and membership, with each reference as the target and its own round left out."""
+    signals = _clipped_signals(references)
+    near = None if points is None else _mean_signals_near(references, points)
     rounds = np.array([model.round for model in references.models])
     order = rng_for(0, "learned").permutation(signals.shape[1])
     most = _MAX_EXAMPLES if neighbours is None else _MAX_EXAMPLES_WITH_NEIGHBOURS
@@ -209,6 +257,11 @@ def _examples(
         others = rounds != left_out
         pooled = gaussians.pool(sampled[others], trained[others])
         part = features(sampled[number], sampled[others], trained[others], pooled, task)
+        if near is not None:
+            further = _near_features(
+                near[number, rows], near[others], references.trained[others], rows, task
+            )
+            part = np.column_stack([part, further])
         if neighbours is not None:
             excess = signals[number] - signals[others].mean(axis=0)
             part = np.column_stack([part, neighbours.features(excess)[rows]])

@@ -6,14 +6,12 @@ membership.
 """
 
 from collections import OrderedDict
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import csr_array
-from threadpoolctl import threadpool_limits
 
-from leakgauge.methods.base import spread
+from leakgauge.common.nearest import fitted_embedding, nearest_records
 from leakgauge_models.common import Array
 from leakgauge_models.data import Dataset
 from leakgauge_models.tasks import Task
@@ -21,8 +19,6 @@ from leakgauge_models.tasks import Task
 NEIGHBOURS = 40
 _CLOSEST = 3
 _DISTANCE_RANKS = (0, 5)  # the neighbours whose distances show how crowded a record's place is
-_EMBEDDING_SAMPLE = 2000
-_MAX_SEARCHED = 4096  # records that are compared with one another
 _MAX_KEPT = 2
 # Every rehearsal of a run has the same records.
 _kept: OrderedDict[tuple[str, str], "Neighbours"] = OrderedDict()
@@ -50,9 +46,7 @@ class Neighbours:
 
     @classmethod
     def _found(cls, data: Dataset, task: Task) -> "Neighbours":
-        # On busy cores, several threads are many times slower than one.
-        with threadpool_limits(1):
-            rows, distances = nearest(_points(data), NEIGHBOURS)
+        rows, distances = nearest_records(data, fitted_embedding(data), NEIGHBOURS)
         has_same_label = np.ones(rows.shape, bool)  # a residual has one meaning for every label
         if task.scores_classes:
             has_same_label = data.y[rows] == data.y[:, None]
@@ -72,43 +66,6 @@ class Neighbours:
 def have_neighbours(data: Dataset) -> bool:
     """Whether there are enough records, of a kind that has a distance."""
     return len(data) > NEIGHBOURS and not data.kind.is_compared_by_words
-
-
-def nearest(points: Array, count: int) -> tuple[Array, Array]:
-    """Gives the rows of each point's nearest others, and their distances. Both are [N, count].
-
-    Many points are first cut into cells, so that the time grows little faster than their number.
-    A point at the edge of a cell then misses some neighbours, and gets the next nearest.
-    """
-    from sklearn.neighbors import NearestNeighbors
-
-    rows = np.empty((len(points), count), np.int32)
-    distances = np.empty(rows.shape)
-    for cell in _cells(points, np.arange(len(points))):
-        search = NearestNeighbors(n_neighbors=count, algorithm="brute").fit(points[cell])
-        distances[cell], places = search.kneighbors()
-        rows[cell] = cell[places]
-    return rows, distances
-
-
-def _cells(points: Array, rows: Array) -> Iterator[Array]:
-    """Halves the rows across their first principal axis, until each part is small."""
-    if len(rows) <= _MAX_SEARCHED:
-        yield rows
-        return
-    centred = points[rows] - points[rows].mean(axis=0)
-    _, axes = np.linalg.eigh(centred.T @ centred)
-    along = np.argsort(centred @ axes[:, -1], kind="stable")
-    for half in np.array_split(rows[along], 2):
-        yield from _cells(points, half)
-
-
-def _points(data: Dataset) -> Array:
-    """The records in the space in which the monitor looks for near copies, [N, dimensions]."""
-    kind = data.kind
-    embedding = kind.embedding(data.take(spread(len(data), _EMBEDDING_SAMPLE)))
-    coarse = (kind.coarsened(kind.fingerprints(batch)) for batch in data.batches(256))
-    return np.concatenate([embedding(batch) for batch in coarse])
 
 
 def _sparse(rows: Array, weights: Array) -> csr_array:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
+from leakgauge.oracles.near_points import NearPoints
 from leakgauge.searches.base import Search
 from leakgauge.searches.outcomes import SearchOutcomes
 from leakgauge_models.common import Array
@@ -29,6 +30,10 @@ class Oracle(ABC):
         """What Score gives for views of the records, [rows, views, width]."""
 
     @abstractmethod
+    def replies_near(self, rows: Array, points: NearPoints) -> Array:
+        """What Score gives for each record and then for its points, [rows, 1 + points, width]."""
+
+    @abstractmethod
     def auxiliary_replies(self, auxiliary: Dataset) -> Array:
         """What Score gives for other records. For the target, these are set-up queries."""
 
@@ -46,13 +51,19 @@ class Oracle(ABC):
 
     def signals(self, rows: Array, views: int = 1) -> Array:
         """The records' signals, [views, rows]."""
-        replies = self.replies(rows, views)
-        labels = self.labels[rows[: len(replies)]]
-        return np.stack(
-            [self.task.signal(replies[:, view], labels, self.disclosure) for view in range(views)]
-        )
+        return self._signals_of(self.replies(rows, views), rows)
+
+    def signals_near(self, rows: Array, points: NearPoints) -> Array:
+        """The signals for each record's label, at it and then at its points, [1 + points, rows]."""
+        return self._signals_of(self.replies_near(rows, points), rows)
 
     def auxiliary_signals(self, auxiliary: Dataset) -> Array:
         """The signals [records] of records that are not candidates."""
         labels = self.task.labels(auxiliary, "the target's")
         return self.task.signal(self.auxiliary_replies(auxiliary), labels, self.disclosure)
+
+    def _signals_of(self, replies: Array, rows: Array) -> Array:
+        """Gives [queries, rows], from the replies [rows, queries, width] for the leading rows."""
+        labels = self.labels[rows[: len(replies)]]
+        by_query = replies.swapaxes(0, 1)
+        return np.stack([self.task.signal(each, labels, self.disclosure) for each in by_query])

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from leakgauge.oracles.base import Oracle
+from leakgauge.oracles.near_points import POINTS, NearPoints
 from leakgauge.searches.base import Search
 from leakgauge.searches.lock_step import LockStep
 from leakgauge.searches.outcomes import SearchOutcomes
@@ -66,8 +67,25 @@ class TargetOracle(Oracle):
             )
             return stacked.reshape(-1, *self.spec.shape)
 
+        return self._replies_by_record(rows, all_views, views)
+
+    def replies_near(self, rows: Array, points: NearPoints) -> Array:
+        def with_points(part: Array) -> Array:
+            records = self._unshaped.take(part)
+            inputs = [self._records.inputs(part)]
+            for number in range(POINTS):
+                moved = replace(records, x=points.inputs(part, number))
+                inputs.append(moved.shaped_for(self.spec, "The target").inputs())
+            return np.stack(inputs, axis=1).reshape(-1, *self.spec.shape)
+
+        return self._replies_by_record(rows, with_points, 1 + POINTS)
+
+    def _replies_by_record(
+        self, rows: Array, inputs_of: Callable[[Array], Array], views: int
+    ) -> Array:
+        """Sends so many inputs for each record, and charges it for them."""
         before = self._target.queries
-        replies, charged = self._score(rows, all_views, views, self.advance)
+        replies, charged = self._score(rows, inputs_of, views, self.advance)
         paid = np.bincount(np.flatnonzero(charged) // views, minlength=len(rows))
         self.costs.queries[rows] += paid
         self.costs.decided_at[rows] = before + paid.cumsum()

@@ -7,6 +7,9 @@ from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 
+import numpy as np
+
+from leakgauge.oracles.near_points import near_points
 from leakgauge.references import folder as files
 from leakgauge.references.folder import (
     MANIFEST_FILE,
@@ -46,10 +49,12 @@ def build_references(
     workers: Workers,
     share: float | None = None,
     disguises: Sequence[Disguise] = (),
+    answers_near: bool = False,
 ) -> ReferenceFolder:
     """Trains what the folder lacks. Each reference trains on `share` of the candidates, or half.
 
     `disguises` are those that runs with this seed will use, which the workers can prepare for.
+    They prepare likewise for queries near each record, if `answers_near`.
     """
     trainer.require_trainable(candidates)
     if pairs is not None and not 1 <= pairs <= MAX_PAIRS:
@@ -75,7 +80,7 @@ def build_references(
         if auxiliary is not None:
             auxiliary.save(out / files.AUXILIARY_FILE)
         folder = ReferenceFolder(out)
-        _train_missing(folder, trainer, workers, disguises)
+        _train_missing(folder, trainer, workers, disguises, answers_near)
     return folder
 
 
@@ -103,7 +108,11 @@ def _require_same(stored: ReferencesManifest, wanted: ReferencesManifest, out: P
 
 
 def _train_missing(
-    folder: ReferenceFolder, trainer: Trainer, workers: Workers, disguises: Sequence[Disguise]
+    folder: ReferenceFolder,
+    trainer: Trainer,
+    workers: Workers,
+    disguises: Sequence[Disguise],
+    answers_near: bool,
 ) -> None:
     count = files.reference_count(folder.manifest.design, folder.manifest.pairs)
     progress = workers.progress
@@ -119,7 +128,7 @@ def _train_missing(
     if len(missing) < count:
         say(f"{count - len(missing)} of the {count} references are already done.", progress)
     trainer.do_shared_work(folder.candidates, progress)
-    tasks = [partial(fit_reference, trainer, index, disguises) for index in missing]
+    tasks = [partial(fit_reference, trainer, index, disguises, answers_near) for index in missing]
     workers = replace(workers, uses_gpu=trainer.uses_gpu)
     title = f"Training {len(missing)} references"
     workers.run(title, folder.path, tasks, trainer.steps, trainer.files)
@@ -129,7 +138,9 @@ def _train_missing(
 _opened = lru_cache(maxsize=1)(ReferenceFolder)
 
 
-def fit_reference(trainer: Trainer, index: int, disguises: Sequence[Disguise], path: Path) -> None:
+def fit_reference(
+    trainer: Trainer, index: int, disguises: Sequence[Disguise], answers_near: bool, path: Path
+) -> None:
     """Trains the reference of this index, and stores it in the REFS folder at `path`."""
     folder = _opened(path)
     started = time.perf_counter()
@@ -144,7 +155,7 @@ def fit_reference(trainer: Trainer, index: int, disguises: Sequence[Disguise], p
         seconds=f"{time.perf_counter() - started:.2f}",
     )
     if model.model is not None:
-        _answer_in_disguise(folder, index, model.model, disguises)
+        _answer_ahead(folder, index, model.model, disguises, answers_near)
 
 
 def trained_reference(
@@ -160,16 +171,20 @@ def trained_reference(
     return trainer.fit(candidates, rows, random, on_epoch)
 
 
-def _answer_in_disguise(
-    folder: ReferenceFolder, index: int, model: Model, disguises: Sequence[Disguise]
+def _answer_ahead(
+    folder: ReferenceFolder, index: int, model: Model, disguises: Sequence[Disguise], near: bool
 ) -> None:
-    """Stores a reference's outputs for disguised records now, which spares loading it later."""
+    """Stores a reference's outputs for altered records now, which spares loading it later."""
     folder.loaded = {index: model}
     try:
         for disguise in disguises:
             with suppress(LeakgaugeError):  # the run that needs them will report it
                 disguised = DisguisedFolder(folder, disguise, folder.manifest.seed)
                 Reference(disguised, index, Disclosure()).signals_at(disguised.pooled_rows)
+        if near:
+            with suppress(LeakgaugeError):
+                points, everyone = near_points(folder.candidates), np.arange(len(folder.candidates))
+                Reference(folder, index, Disclosure()).replies_near(everyone, points)
     finally:
         folder.loaded = None
 

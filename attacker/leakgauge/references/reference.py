@@ -1,12 +1,13 @@
 """One stored reference, as an oracle: its outputs pass through the target's disclosure policy."""
 
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 
 from leakgauge.oracles.base import Oracle
+from leakgauge.oracles.near_points import POINTS, NearPoints
 from leakgauge.oracles.target import TargetOracle
 from leakgauge.references.caching import cached_rows
 from leakgauge.references.folder import ReferenceFolder
@@ -55,6 +56,7 @@ class Reference(Oracle):
         self.trained = self._stored("trained")  # a mask [N] of the candidates
         self._signals = np.zeros(len(self.trained))  # those that `signals_at` has worked out
         self._has_signal = np.zeros(len(self.trained), bool)
+        self._signals_near: dict[str, Array] = {}  # by the points' fingerprint
 
     @cached_property
     def losses(self) -> Array:
@@ -95,9 +97,27 @@ class Reference(Oracle):
         ]
         return np.stack([everyone[rows] for everyone in disclosed], axis=1)
 
+    def replies_near(self, rows: Array, points: NearPoints) -> Array:
+        def compute(missing: Array) -> list[Array]:
+            model = self.load()
+            inputs = (partial(points.inputs, number=number) for number in range(POINTS))
+            return [self._outputs_of(model, inputs_of, missing) for inputs_of in inputs]
+
+        file = self._derived("near", points.fingerprint)
+        outputs = cached_rows(file, len(self.labels), rows, compute)
+        near = [self._disclose(each, f"near {number}")[rows] for number, each in enumerate(outputs)]
+        return np.stack([self.replies(rows)[:, 0], *near], axis=1)
+
+    def signals_near(self, rows: Array, points: NearPoints) -> Array:
+        # Every rehearsal of a run asks for these.
+        if points.fingerprint not in self._signals_near:
+            everyone = np.arange(len(self.labels))
+            self._signals_near[points.fingerprint] = super().signals_near(everyone, points)
+        return self._signals_near[points.fingerprint][:, rows]
+
     def auxiliary_replies(self, auxiliary: Dataset) -> Array:
         def compute(rows: Array) -> tuple[Array]:
-            return (self._outputs_of(auxiliary.inputs, rows),)
+            return (self._outputs_of(self.load(), auxiliary.inputs, rows),)
 
         file = self._derived("auxiliary", auxiliary.fingerprint)
         (outputs,) = cached_rows(file, len(auxiliary), np.arange(len(auxiliary)), compute)
@@ -163,12 +183,11 @@ class Reference(Oracle):
             return self.spec.kind.view(candidates.inputs(part), view)
 
         def compute(missing: Array) -> tuple[Array]:
-            return (self._outputs_of(viewed, missing),)
+            return (self._outputs_of(self.load(), viewed, missing),)
 
         return cached_rows(self._derived("view", view), len(self.labels), rows, compute)[0]
 
-    def _outputs_of(self, inputs_of: Callable[[Array], Array], rows: Array) -> Array:
-        model = self.load()
+    def _outputs_of(self, model: Model, inputs_of: Callable[[Array], Array], rows: Array) -> Array:
         # A forest spends as long on each call as on a thousand rows, so narrow records go together.
         fitting = _VALUES_AT_ONCE // self.folder.candidates.x[0].size
         at_once = int(np.clip(fitting, _MIN_ROWS_AT_ONCE, _MAX_ROWS_AT_ONCE))

@@ -54,8 +54,9 @@ class _StandIn:
             return np.asarray(self._scores[rows])
         method, context = self._method, self.context
         is_plain = method.has_fixed_queries(context) and method.price(context).is_one_a_record
-        if is_plain and not context.references.are_sampled:
-            # All at once, so that the scorer's copy of the other references' signals can go.
+        if method.uses_other_replies(context) or (is_plain and not context.references.are_sampled):
+            # The first kind must score all at once. The second does, so that the scorer's copy of
+            # the other references' signals can go.
             scorer = method.prepare(self.model, context)
             self._scores = scorer(np.arange(len(self._scores))).scores
         else:

@@ -6,6 +6,7 @@ from scipy.spatial.distance import cdist
 from sklearn.ensemble import RandomForestClassifier
 
 import leakgauge
+from leakgauge.common import nearest
 from leakgauge.evaluation.metrics import tpr_at
 from leakgauge.methods import neighbours
 from leakgauge.references import ReferenceFolder, References
@@ -25,21 +26,21 @@ def true_nearest(points, count):
 
 def test_few_points_get_their_true_neighbours():
     points = np.random.default_rng(0).normal(size=(300, 5))
-    rows, distances = neighbours.nearest(points, 7)
+    rows, distances = nearest.nearest(points, 7)
     true_rows, true_distances = true_nearest(points, 7)
     assert np.array_equal(rows, true_rows) and np.allclose(distances, true_distances)
 
 
 def test_points_that_are_cut_into_cells_get_most_of_theirs(monkeypatch):
-    monkeypatch.setattr(neighbours, "_MAX_SEARCHED", 300)
+    monkeypatch.setattr(nearest, "_MAX_SEARCHED", 300)
     points = np.random.default_rng(0).normal(size=(2000, 3))
-    rows, _ = neighbours.nearest(points, 5)
+    rows, _ = nearest.nearest(points, 5)
     is_true = (rows[:, :, None] == true_nearest(points, 5)[0][:, None]).any(axis=2)
     assert 0.8 < is_true.mean() < 1
 
 
 def test_a_record_with_many_copies_is_not_its_own_neighbour():
-    rows, distances = neighbours.nearest(np.zeros((100, 2)), 40)
+    rows, distances = nearest.nearest(np.zeros((100, 2)), 40)
     assert not (rows == np.arange(100)[:, None]).any() and not distances.any()
 
 

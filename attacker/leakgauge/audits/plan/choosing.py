@@ -114,7 +114,7 @@ def _runs_of(setup: AuditSetup, methods: dict[str, Method], ranked: int) -> dict
         if price.prepaid:
             if setup.is_live:
                 borrows = latest_by_setup.get(0)
-        elif method.has_fixed_queries(setup.context):
+        elif method.has_fixed_queries(setup.context) and price.is_one_a_record:
             follows = latest_by_setup.get(price.setup)
             latest_by_setup[price.setup] = run_name
         runs[run_name] = PlannedRun(

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from leakgauge.audits.plan.budget import deployed_sample, new_queries, total_queries
 from leakgauge.audits.plan.heads import TUNE_ALL, heads_are_on_trial
-from leakgauge.audits.plan.runs import AuditPlan
+from leakgauge.audits.plan.runs import NEARBY, AuditPlan
 from leakgauge.audits.plan.setup import AuditSetup
 from leakgauge.common.quantities import roughly
 from leakgauge.references.family_search import most_pilots
@@ -136,5 +136,7 @@ def _offline_seconds(setup: AuditSetup, plan: AuditPlan) -> float:
         predictions += most - fewest
         if run.method == "label-probe":
             predictions += _PASSES_A_PROBE * run.top
+        elif run.method == NEARBY:
+            predictions += most
     training = trainer.shared_seconds(setup.records.candidates) + rounds * times.training
     return _START_UP_SECONDS + training + count * predictions * times.prediction

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from leakgauge.methods.base import QueryCost
 from leakgauge.runs.tactics import Tactics
 
+NEARBY = "nearby"  # the method that queries near each record, and its run
+
 
 @dataclass(frozen=True, kw_only=True)
 class PlannedRun:

@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 from leakgauge.audits import folder
 from leakgauge.audits.plan.careful import careful_disguises
+from leakgauge.audits.plan.runs import NEARBY, AuditPlan
 from leakgauge.audits.plan.setup import AuditSetup
 from leakgauge.references import ReferenceFolder, Workers, build_references
 from leakgauge.references.folder import MANIFEST_FILE
@@ -19,7 +20,9 @@ def starting_workers(setup: AuditSetup) -> AbstractContextManager[Workers]:
     return workers.warming_up(path, setup.references.count, trainer)
 
 
-def train_references(setup: AuditSetup, workers: Workers) -> ReferenceFolder | None:
+def train_references(
+    setup: AuditSetup, plan: AuditPlan, workers: Workers
+) -> ReferenceFolder | None:
     """Gives None for an audit that has no references."""
     options, candidates = setup.options, setup.records.candidates
     trainer, share = setup.references.trainer, setup.references.share
@@ -37,6 +40,7 @@ def train_references(setup: AuditSetup, workers: Workers) -> ReferenceFolder | N
         workers,
         share,
         careful_disguises(setup),
+        answers_near=NEARBY in plan.runs,
     )
     references.keep_models()  # searches and disguises each run them all
     return references
