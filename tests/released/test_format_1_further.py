@@ -89,7 +89,9 @@ def test_hardening_again_trains_nothing_and_keeps_the_model():
     made = leakgauge.harden(**examples.HARDEN, out="harden")
     assert trained() == before
     assert made.figures["settings"] == strict_json(STORED / "harden/report.json")["settings"]
-    assert table("harden/options.csv") == table(STORED / "harden/options.csv")
+    now, then = table("harden/options.csv"), table(STORED / "harden/options.csv")
+    assert [*now][: len(then)] == [*then] and now["chosen"] == then["chosen"]
+    assert made.figures["measures"]["ROC AUC"]["kept"] is True
     assert missing_keys("harden/report.json") == set()
 
 

@@ -109,8 +109,9 @@ def harden(**arguments: Any) -> None:
 
     You give the model, the records that it was trained on (its members), and records of the same
     kind that it never saw (non-members). harden tries settings that make a model memorise less,
-    such as larger leaves or fewer epochs, and picks the one that leaks least within your limit on
-    accuracy. It writes the new model to --out, with the settings for your own training code.
+    such as larger leaves or fewer epochs, and picks the one that leaks least within your limits on
+    accuracy, ranking and calibration. It writes the new model to --out, with the settings for your
+    own training code.
 
     It exits with 3 if the new model misses a goal or a gate. If it is interrupted, run the same
     command again to go on.

@@ -193,9 +193,24 @@ HARDEN = (
             "max_accuracy_drop",
             str,
             "SHARE",
-            "The most accuracy to give up, where 2% means from 90% to 88%. It also limits the "
-            "drop in balanced accuracy, or in a regressor's R-squared.",
-            default="1%",
+            "The most accuracy, or R-squared, to give up, where 2% means from 90% to 88%. "
+            "Balanced accuracy and ROC AUC may lose as much. So may the Brier score, or half as "
+            "much for two classes. Default: 1%.",
+        ),
+        Flag(
+            "keep",
+            list[str],
+            "NAME=LIMIT",
+            "The most that one measure may get worse by, such as roc-auc=0.02. NAME is accuracy, "
+            "balanced-accuracy, roc-auc, brier, log-loss or r2. NAME=none lifts a limit. Can be "
+            "repeated.",
+        ),
+        Flag(
+            "cut_off",
+            str,
+            "[CLASS=]P",
+            "Your decision threshold, such as 0.8 or approved=0.8. The report then says how many "
+            "decisions the new model changes.",
         ),
         Flag(
             "epsilon",

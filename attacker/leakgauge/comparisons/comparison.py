@@ -19,7 +19,7 @@ from leakgauge.evaluation.accuracy import Mean
 from leakgauge.evaluation.conformal import Identified, NamedShare, supported_aim
 from leakgauge.evaluation.intervals import TAIL, Measured
 from leakgauge_models.common import Array, LeakgaugeError
-from leakgauge_models.tasks.traits import ACCURACY
+from leakgauge_models.tasks.traits import ACCURACY, OF_SCORES
 
 _UNKNOWN = Measured(reason="it was not recorded")
 
@@ -102,7 +102,7 @@ class Comparison:
 
     @cached_property
     def accuracy(self) -> list[FigureChange]:
-        """The changes in accuracy: overall, and then by class."""
+        """The changes in the model's quality: overall, and then in each class's accuracy."""
         return _with_short_names(self._paired_accuracy() or self._recorded_accuracy())
 
     def _paired_accuracy(self) -> list[FigureChange]:
@@ -111,14 +111,19 @@ class Comparison:
             return []
         task = self.before.task
         old, new = self._paired
-        old_overall, old_classes = old.outcomes.qualities(task, old.names)
-        new_overall, new_classes = new.outcomes.qualities(task, new.names)
+        old_overall, old_classes = _where_both_answered(old, new).qualities(task, old.names)
+        new_overall, new_classes = _where_both_answered(new, old).qualities(task, new.names)
         if not (old_overall and new_overall):
             return []
+        measures = [measure for measure in old_overall if measure in new_overall]
+        is_uneven = old.outcomes.is_partly_answered or new.outcomes.is_partly_answered
+        if is_uneven and not self.has_same_records:
+            measures = [measure for measure in measures if measure not in OF_SCORES]
+        # The measures share one chance of a false change, so that more of them bring no more.
+        tail = TAIL / len(measures) if set(measures) & set(OF_SCORES) else TAIL
         overall = [
-            _of_means(measure, None, old_overall[measure], new_overall[measure], TAIL)
-            for measure in old_overall
-            if measure in new_overall
+            _of_means(measure, None, old_overall[measure], new_overall[measure], tail)
+            for measure in measures
         ]
         shared = [name for name in old_classes if name in new_classes and not self._is_small(name)]
         by_class = [
@@ -293,6 +298,16 @@ class Comparison:
         return None
 
 
+def _where_both_answered(side: _Paired, other: _Paired) -> AuditOutcomes:
+    """Leaves out the units that the other audit has, but got no answer for.
+
+    A budget reaches only the top of the ranking, whose records are harder than the rest.
+    """
+    if not other.outcomes.is_partly_answered:
+        return side.outcomes
+    return side.outcomes.without_answers(np.isin(side.names, other.names[~other.outcomes.answered]))
+
+
 def _with_short_names(found: Sequence[FigureChange]) -> list[FigureChange]:
     named = []
     for change in found:
@@ -336,7 +351,9 @@ def _accuracy_in_report(audit: StoredAudit) -> dict[tuple[str, str | None], Meas
     overall = figures.accuracy.overall or {audit.task.main_quality: of_sample}
     found: dict[tuple[str, str | None], Measured] = {}
     for measure, measured in overall.items():
-        found[measure, None] = measured
+        # After a budget, an endpoint's scores are those of its hardest records.
+        if measure not in OF_SCORES or figures.share_scored == 1:
+            found[measure, None] = measured
     for class_name, measured in figures.accuracy.classes.items():
         found[ACCURACY, class_name] = measured
     return found

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from leakgauge.evaluation.intervals import Measured
+from leakgauge_models.tasks.traits import LOWER_IS_BETTER
 
 # The measures of leakage. Those of accuracy are named by the task.
 IDENTIFIED = "members identified"
@@ -40,6 +41,11 @@ class FigureChange:
         if high < 0:
             return FELL
         return TOO_FEW if max(-low, high) > _LARGE_CHANGE else WITHIN_CHANCE
+
+    @property
+    def is_loss(self) -> bool:
+        """Whether a measure of the model's quality got worse by more than chance."""
+        return self.direction == (ROSE if self.measure in LOWER_IS_BETTER else FELL)
 
     @property
     def size(self) -> float:

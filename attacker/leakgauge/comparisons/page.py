@@ -7,7 +7,7 @@ from leakgauge.audits.write.page import guarantee
 from leakgauge.comparisons import wording
 from leakgauge.comparisons.comparison import Comparison
 from leakgauge.comparisons.comparison_report import ComparisonReport
-from leakgauge.comparisons.figure_change import FELL, TOO_FEW, FigureChange
+from leakgauge.comparisons.figure_change import TOO_FEW, FigureChange
 from leakgauge.comparisons.series import AuditSeries
 from leakgauge.comparisons.stored import StoredAudit
 from leakgauge.reports.page import Block, Listing, write_report
@@ -102,8 +102,8 @@ def _findings(
     """Gives a paragraph on the main figures and the `most` others that got worse, with cautions."""
     main = [comparison.share, comparison.accuracy[0]]
     rises = sorted(comparison.rises, key=lambda change: change.size, reverse=True)
-    falls = [change for change in comparison.accuracy if change.direction == FELL]
-    worse = [change for change in [*rises, *falls] if change not in main]
+    losses = [change for change in comparison.accuracy if change.is_loss]
+    worse = [change for change in [*rises, *losses] if change not in main]
     sentences = [describe(change) for change in [*main, *worse[:most]]]
     if rest := worse[most:]:
         sentences.append(f"Other figures that got worse are in the page's tables ({len(rest)}).")

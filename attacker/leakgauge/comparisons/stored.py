@@ -82,6 +82,7 @@ class Figures(StoredPart):
     runs: list[_Run]
     provenance: dict[str, Any]
     task: str = "classification"
+    model_type: str | None = None
     unit: str = "records"
     policy: str | None = None
     severity: str | None = None

@@ -20,10 +20,26 @@ from leakgauge.comparisons.obstacles import obstacles
 from leakgauge.comparisons.stored import StoredAudit
 from leakgauge.evaluation.intervals import Measured
 from leakgauge.reports.tables import ABSENT, Table, with_interval
-from leakgauge_models.tasks.traits import OF_SCORES, R_SQUARED
+from leakgauge_models.tasks.class_scores import LOG_LOSS_FLOOR
+from leakgauge_models.tasks.traits import BRIER, OF_SCORES, R_SQUARED, ROC_AUC
 
 _ROUNDING = 1e-9
 _NOT_PERCENTAGES = (AUC, R_SQUARED, *OF_SCORES)
+# Two AUCs share a page, and one should be high and the other low. So each says whose it is.
+_NAMES = {AUC: "the attacker's AUC", ROC_AUC: "the model's ROC AUC", BRIER: "the Brier score"}
+
+
+def measure_name(measure: str) -> str:
+    """Names a measure within a sentence."""
+    return _NAMES.get(measure, measure)
+
+
+def is_percentage(measure: str) -> bool:
+    return measure not in _NOT_PERCENTAGES
+
+
+def capitalised(text: str) -> str:
+    return text[0].upper() + text[1:]
 
 
 def group_title(change: FigureChange) -> str:
@@ -38,7 +54,7 @@ def _group_title(by: str | None, name: str | None, short_name: str | None) -> st
 
 def title(change: FigureChange) -> str:
     if change.group is None:
-        return change.measure
+        return measure_name(change.measure)
     return f"{change.measure} in {group_title(change)}"
 
 
@@ -48,7 +64,7 @@ def figure(measure: str, value: float | None) -> str:
 
 def amount(measure: str, value: float, sign: str = "") -> str:
     """Writes a difference of two figures, which for a share is in percentage points."""
-    if measure in _NOT_PERCENTAGES:
+    if not is_percentage(measure):
         return f"{value:{sign}.3f}"
     return f"{100 * value:{sign}.1f} points"
 
@@ -68,35 +84,34 @@ def with_range(measure: str, change: Measured) -> str:
 
 def sentence(change: FigureChange) -> str:
     """Says how a figure moved, and whether chance can explain that."""
-    subject, from_to = _subject(change), _from_to(change)
+    subject, figures = _subject(change), from_to(change)
     size = with_range(change.measure, change.change)
     if change.direction is None:
-        return f"{subject} went {from_to}. That was not tested: {change.change.reason}."
+        return f"{subject} went {figures}. That was not tested: {change.change.reason}."
     if change.direction == WITHIN_CHANCE:
-        return f"{subject} went {from_to}, which is within chance: {size}."
+        return f"{subject} went {figures}, which is within chance: {size}."
     if change.direction == TOO_FEW:
-        return f"{subject} went {from_to}, with {TOO_FEW} a change from chance: {size}."
-    return f"{subject} {change.direction} {from_to}, by more than chance: {size}."
+        return f"{subject} went {figures}, with {TOO_FEW} a change from chance: {size}."
+    return f"{subject} {change.direction} {figures}, by more than chance: {size}."
 
 
 def brief_sentence(change: FigureChange) -> str:
     """Says the same for a summary, with the range only where the change could be large."""
     if change.direction == WITHIN_CHANCE:
-        return f"{_subject(change)} went {_from_to(change)}, which is within chance."
+        return f"{_subject(change)} went {from_to(change)}, which is within chance."
     if change.direction in (ROSE, FELL):
-        return f"{_subject(change)} {change.direction} {_from_to(change)}."
+        return f"{_subject(change)} {change.direction} {from_to(change)}."
     return sentence(change)
 
 
 def _subject(change: FigureChange) -> str:
-    name = title(change)
-    subject = name[0].upper() + name[1:]
+    subject = capitalised(title(change))
     if change.aim:
         subject += f" at a {rate(change.aim)} false-positive rate{_other_aim(change)}"
     return subject
 
 
-def _from_to(change: FigureChange) -> str:
+def from_to(change: FigureChange) -> str:
     old = figure(change.measure, change.before.value)
     new = figure(change.measure, change.after.value)
     return f"from {old} to {new}"
@@ -145,7 +160,7 @@ def possible_in_a_group(audit: StoredAudit) -> list[str]:
 
 
 def tables(comparison: Comparison, suffix: str = "") -> list[Table]:
-    """Gives the table of leakage and that of accuracy, with `suffix` after each title."""
+    """Gives the table of leakage and that of quality, with `suffix` after each title."""
     names = [audit.name for audit in comparison.audits]
     on_leakage = (
         "Each share is that of the run that identified most, at a threshold set against the "
@@ -157,9 +172,16 @@ def tables(comparison: Comparison, suffix: str = "") -> list[Table]:
         "These are measured on the non-members. A class's accuracy is the share of its records "
         "that the model puts in their class, and balanced accuracy is the mean of those."
     )
+    if any(change.measure in OF_SCORES for change in comparison.accuracy):
+        on_accuracy += (
+            " The model's ROC AUC is the chance that a record of a class outscores a record of "
+            "another, and says nothing of leakage. The Brier score and log loss measure the error "
+            "of its probabilities, so lower is better. For log loss, a probability is at least "
+            f"{LOG_LOSS_FLOOR:g}."
+        )
     return [
         _table(f"Leakage{suffix}", on_leakage, names, comparison.leakage),
-        _table(f"Accuracy{suffix}", on_accuracy, names, comparison.accuracy),
+        _table(f"The model's quality{suffix}", on_accuracy, names, comparison.accuracy),
     ]
 
 
@@ -174,7 +196,7 @@ def _table(
     for change in changes:
         show = with_interval(_form(change.measure))
         row = [
-            title(change),
+            title(change).removeprefix("the "),
             show(change.before),
             show(change.after),
             with_range(change.measure, change.change),
@@ -284,4 +306,4 @@ def _rounded_down(value: float) -> float:
 
 
 def _form(measure: str) -> str:
-    return ".3f" if measure in _NOT_PERCENTAGES else ".1%"
+    return ".1%" if is_percentage(measure) else ".3f"

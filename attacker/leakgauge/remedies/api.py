@@ -17,11 +17,14 @@ from leakgauge.common.entry_points import entry_point
 from leakgauge.common.quantities import parse_rate
 from leakgauge.references.building import DEFAULT_PAIRS
 from leakgauge.remedies.audit_options import for_old_model
+from leakgauge.remedies.cut_off import CutOff
 from leakgauge.remedies.folder import HardenFolder
 from leakgauge.remedies.harden_report import HardenReport
-from leakgauge.remedies.limits import Limits
+from leakgauge.remedies.limits import Keep, Limits
+from leakgauge.remedies.measurable import goal_for
 from leakgauge.remedies.plan import HardenGoal, HardenPlan
 from leakgauge.remedies.runner import HardenRunner
+from leakgauge.remedies.wording.limits import in_forecast
 from leakgauge.results.prices import Prices
 from leakgauge.targets import Access
 from leakgauge_models.common import LeakgaugeError, say, stage
@@ -40,7 +43,9 @@ def harden(
     members: Any,
     non_members: Any = None,
     out: Where,
-    max_accuracy_drop: float | str = "1%",
+    max_accuracy_drop: float | str | None = None,
+    keep: Keep = None,
+    cut_off: float | str | None = None,
     predictions: Any = None,
     label: str | None = None,
     id: str | None = None,
@@ -105,7 +110,12 @@ def harden(
         non_members: Like records that it never saw. Without them, its recipe is audited: a
             stand-in is trained on three quarters of the members, and attacked in its place.
         out: The folder to write. Interrupted work there goes on.
-        max_accuracy_drop: The most accuracy, balanced accuracy or R² to give up.
+        max_accuracy_drop: The most accuracy or R² to give up; by default 1%. Balanced accuracy and
+            ROC AUC may lose as much, and the Brier score too, or half as much for two classes.
+        keep: Other limits, such as {"roc-auc": 0.02} or ["brier=0.01"]. None lifts a limit. The
+            names are accuracy, balanced-accuracy, roc-auc, brier, log-loss and r2.
+        cut_off: Your decision threshold, such as 0.8 or "approved=0.8". The report then says how
+            many decisions change.
         predictions: In place of `model`, a table of ids and its saved outputs.
         label: A table's column of labels.
         id: A table's column of ids.
@@ -206,7 +216,8 @@ def harden(
         progress=progress,
     )
     goal = HardenGoal(
-        limits=Limits.parse(None, max_accuracy_drop),
+        limits=Limits.parse(keep, max_accuracy_drop),
+        cut_off=CutOff.parse(cut_off),
         privacy=Privacy.of(epsilon, delta),
     )
     return run_harden(options, goal)
@@ -218,9 +229,11 @@ def run_harden(options: AuditOptions, goal: HardenGoal) -> HardenReport:
         raise LeakgaugeError("harden trains references, so it needs 2 or more --pairs.")
     folder = HardenFolder(options.out, options.files)
     with prepared(for_old_model(options)) as audit:
+        goal = goal_for(goal, audit.setup)
         with stage("Choosing and timing the remedies", options.progress, announced=False):
             plan = HardenPlan.of(audit, goal.privacy)
-            expected = plan.forecast()
+            limits = goal.limits.of(audit.setup.description.spec.task)
+            expected = f"{plan.forecast()}\n{in_forecast(limits)}"
         if options.dry_run:
             return HardenReport.of_dry_run(options.out, expected)
         say(expected, options.progress)

@@ -36,11 +36,6 @@ class OptionEstimate:
     accuracies: dict[str, float]  # each measure of quality, to expect on the non-members
     drops: dict[str, Drop]
 
-    @property
-    def drop(self) -> float:
-        """The drop in the main measure."""
-        return next(iter(self.drops.values())).value
-
     def fits(self, limits: Mapping[str, float]) -> bool:
         """Whether it should keep every limit."""
         return not any(is_past(drop.value, limit) for drop, limit in self._held(limits))

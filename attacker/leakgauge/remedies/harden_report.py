@@ -26,6 +26,10 @@ class HardenReport(Report):
         members: How many members were tested.
         accuracy_drop: The most that the new model lost on the non-members, in accuracy, balanced
             accuracy or R². It is negative for a gain, and None if it was not measured.
+        drops: By how much each measure got worse on the non-members, by its name, such as
+            "ROC AUC". A gain is negative. A measure that could not be taken is left out.
+        decisions: How the decisions at `cut_off` changed, or None. Unlike `figures["cut_off"]`, it
+            is there for a class of few people too, so it may not be fit to share.
         doubts: What may have hidden leakage in the audit that `severity` is from.
         weaknesses: Why that audit may have been too weak to see a leak.
     """
@@ -40,6 +44,8 @@ class HardenReport(Report):
     identified_before: int | None
     members: int | None
     accuracy_drop: float | None
+    drops: dict[str, float]
+    decisions: dict[str, Any] | None
     doubts: list[str]
     weaknesses: list[str]
 
@@ -62,6 +68,8 @@ class HardenReport(Report):
             identified_before=None,
             members=None,
             accuracy_drop=None,
+            drops={},
+            decisions=None,
             doubts=[nothing_audited],
             weaknesses=[nothing_audited],
         )

@@ -14,6 +14,8 @@ from leakgauge_models.tasks.traits import ACCURACY, BALANCED, BRIER, LOG_LOSS, R
 Keep = Mapping[str, float | str | None] | Iterable[str] | str | None
 
 DEFAULT_DROP = 0.01
+# In roc-auc=0.85, the number is surely a floor and not a drop. So --keep refuses more than this.
+LARGEST_LIMIT = 0.5
 # Each measure's name in --keep.
 KEEP_NAMES = {
     ACCURACY: "accuracy",
@@ -62,6 +64,11 @@ class Limits:
                 "--max-accuracy-drop and --keep give two limits on the same measure. Give one."
             )
         return cls(drop, stated)
+
+    @property
+    def demanded(self) -> list[str]:
+        """The measures that --keep set a limit on. Each must be measured, or harden cannot pass."""
+        return [measure for measure, limit in self.stated.items() if limit is not None]
 
     def without(self, measures: Iterable[str]) -> Self:
         """The limits for a model whose outputs do not have these measures."""
@@ -135,9 +142,9 @@ def _plain_number(text: str) -> float | None:
 
 
 def _share(text: str) -> float | None:
-    """Reads 2% or 0.02. In roc-auc=0.85, the number is surely a floor and not a drop."""
+    """Reads 2% or 0.02, and 100% for no limit to speak of."""
     try:
         share = parse_share(text, "--keep")
     except LeakgaugeError:
         return None
-    return None if 0.5 < share < 1 else share
+    return None if LARGEST_LIMIT < share < 1 else share

@@ -7,57 +7,85 @@ from pathlib import Path
 from leakgauge.audits.judge.class_weights import WITHHELD
 from leakgauge.audits.write.page.numbers import rate
 from leakgauge.comparisons import wording
-from leakgauge.remedies import sentences
+from leakgauge.remedies import glance
 from leakgauge.remedies.folder import OPTIONS_FILE, RETRAINING_FILE
 from leakgauge.remedies.harden_report import HardenReport
+from leakgauge.remedies.limits import KEEP_NAMES
 from leakgauge.remedies.options import UNCHANGED, Option
 from leakgauge.remedies.result import TOLERATED, HardenResult
+from leakgauge.remedies.wording import caveats, lead, method, outcome
 from leakgauge.reports import plots
-from leakgauge.reports.page import Block, Code, Listing, write_report
+from leakgauge.reports.page import Block, Code, Listing, Template, write_report
 from leakgauge.reports.report import Report, as_summary, wrapped
 from leakgauge.reports.tables import Table, count
 from leakgauge_models.common.escaping import csv_text
 from leakgauge_models.common.storage import TextFile
+from leakgauge_models.tasks.traits import ACCURACY, OF_SCORES
+
+# The colours of an audit's page.
+_TONES = {"high": "#b3261e", "moderate": "#9a5200", "low": "#0b62a0"}
+_NEUTRAL_TONE = "#55606e"
 
 
 def write_page(result: HardenResult, out: Path) -> HardenReport:
     """Writes index.html, report.json, options.csv and retraining.json."""
-    verdict = list(sentences.verdict(result))
-    caveats = sentences.caveats(result)
-    details = [*sentences.outcome(result), *caveats]
+    first = list(lead.paragraphs(result))
+    cautions = caveats.paragraphs(result)
+    details = list(outcome.in_detail(result))
     code = _code(result)
-    changes = wording.tables(result.comparison) if result.comparison else []
     options = _options(result)
+    if result.comparison is None:
+        at_a_glance, changes = None, []
+        shown_first, shown_later = [*first, *details], []
+    else:
+        at_a_glance = glance.table(result, result.comparison)
+        changes = wording.tables(result.comparison)
+        shown_first, shown_later = first, details
     blocks: list[Block] = [
-        _picture(result),
         *code,
         *changes,
         _quotas(result),
+        _picture(result),
         options,
-        Listing("What this rests on", list(sentences.method(result))),
+        Listing("What this rests on", list(method.paragraphs(result))),
     ]
+    top = {
+        "tone": _tone(result),
+        "lead": shown_first,
+        "glance": at_a_glance,
+        "prose": {"Keep in mind": cautions, "In more detail": shown_later},
+    }
+    tables = [options] if at_a_glance is None else [at_a_glance, *changes]
     text = [
-        *map(wrapped, verdict),
-        *(table.as_text() for table in changes or [options]),
-        *map(wrapped, details),
+        *map(wrapped, first),
+        *(table.as_text() for table in tables),
+        *map(wrapped, [*details, *cautions]),
         *(f"{wrapped(block.caption)}\n{textwrap.indent(block.text, '    ')}" for block in code),
     ]
     written = write_report(
         out,
         title=f"Hardening {result.plan.audit.setup.source.name}",
-        headline=verdict + details,
+        headline=[*first, *details, *cautions],
         blocks=blocks,
         figures=result.document(),
         text="\n\n".join(text),
-        summary=as_summary([*verdict, *sentences.brief_outcome(result), *caveats]),
+        summary=as_summary([*first, *outcome.in_brief(result), *cautions]),
+        template=Template("leakgauge.remedies", "harden.html.jinja", top),
         beside=_files_beside(result, out),
     )
     return _typed(written, result, out)
 
 
+def _tone(result: HardenResult) -> str:
+    """The colour of the first paragraphs. A model that must not be released gets the gravest."""
+    severity = "high" if result.failures else result.severities[1]
+    return _TONES.get(severity or "", _NEUTRAL_TONE)
+
+
 def _typed(written: Report, result: HardenResult, out: Path) -> HardenReport:
     latest = result.after or result.before
-    drops = [-change.size for change in result.accuracies if change.change.value is not None]
+    drops = {cost.measure: cost.drop for cost in result.costs if cost.drop is not None}
+    of_accuracy = [drop for measure, drop in drops.items() if measure not in OF_SCORES]
     return HardenReport(
         page=written.page,
         figures=written.figures,
@@ -72,7 +100,9 @@ def _typed(written: Report, result: HardenResult, out: Path) -> HardenReport:
         identified=latest.identified,
         identified_before=result.before.identified,
         members=latest.figures.members,
-        accuracy_drop=max(drops, default=None),
+        accuracy_drop=max(of_accuracy, default=None),
+        drops=drops,
+        decisions=result.decisions_document(),
         doubts=list(latest.figures.doubts),
         weaknesses=list(latest.weaknesses),
     )
@@ -96,40 +126,52 @@ def _code(result: HardenResult) -> list[Code]:
 
 
 def _files_beside(result: HardenResult, out: Path) -> list[TextFile]:
-    rows = []
-    for option in result.search.tried:
-        accuracy, identified = _position(result, option)
-        is_chosen = option is result.search.chosen
-        rows.append((option.name, round(accuracy, 4), round(identified, 4), int(is_chosen)))
-    options = csv_text(["name", "accuracy", "identified", "chosen"], rows)
     return [
-        TextFile(out / OPTIONS_FILE, options, shareable=True),
+        TextFile(out / OPTIONS_FILE, _options_csv(result), shareable=True),
         TextFile(out / RETRAINING_FILE, json.dumps(result.private_document(), indent=2) + "\n"),
     ]
+
+
+def _options_csv(result: HardenResult) -> str:
+    # The second column has the main measure, and is named "accuracy" even for a regressor.
+    measures = [measure for measure in result.estimated_measures if measure != ACCURACY]
+    header = ["name", "accuracy", "identified", "chosen"]
+    header += [KEEP_NAMES[measure].replace("-", "_") for measure in measures]
+    rows = []
+    for option in result.search.tried:
+        estimate = result.search.estimates[option]
+        position = (round(figure, 4) for figure in _position(result, option))
+        is_chosen = option is result.search.chosen
+        others = (round(estimate.accuracies[measure], 4) for measure in measures)
+        worst_group = round(estimate.worst_group, 4)
+        rows.append((option.name, *position, int(is_chosen), *others, worst_group))
+    return csv_text([*header, "worst_group"], rows)
 
 
 def _position(result: HardenResult, option: Option) -> tuple[float, float]:
     """An option's accuracy and its share of members identified, as the search estimated them."""
     estimate = result.search.estimates[option]
-    return estimate.accuracies[result.main_measure], estimate.identified
+    return estimate.accuracies[result.task.main_quality], estimate.identified
 
 
 def _picture(result: HardenResult) -> plots.Plot:
-    search, measure = result.search, result.main_measure
+    search, measure = result.search, result.task.main_quality
     plot = plots.Plot(
-        f"{measure[0].upper()}{measure[1:]} against members identified",
+        f"{wording.capitalised(measure)} against members identified",
         "Each point is an option, as the search estimated it. Numbers are those of the table "
-        "below. An option right of the line can still be past the limit in balanced accuracy.",
+        "below. An option right of the line can still be past another limit.",
     )
     points = [(*_position(result, option), result.status(option)) for option in search.tried]
     unchanged = search.estimates[UNCHANGED]
-    lowest = unchanged.accuracies[measure] + unchanged.drops[measure].value - search.limit
+    lowest = None
+    if (limit := result.limits.get(measure)) is not None:
+        lowest = unchanged.accuracies[measure] + unchanged.drops[measure].value - limit
     identified = f"Members identified at a {rate(search.assessor.aim)} FPR"
     return plots.trade_off(plot, points, lowest, measure, identified)
 
 
 def _options(result: HardenResult) -> Table:
-    search = result.search
+    search, measures = result.search, result.estimated_measures
     rows = []
     for number, option in enumerate(search.tried, start=1):
         estimate = search.estimates[option]
@@ -137,7 +179,7 @@ def _options(result: HardenResult) -> Table:
             [
                 str(number),
                 option.name,
-                *(wording.figure(name, value) for name, value in estimate.accuracies.items()),
+                *(wording.figure(name, estimate.accuracies[name]) for name in measures),
                 f"{estimate.identified:.1%}",
                 f"{estimate.worst_group:.1%}",
                 str(estimate.models),
@@ -146,14 +188,13 @@ def _options(result: HardenResult) -> Table:
         )
     caption = (
         "These are estimates from the search, by a quick attack that finds fewer members than an "
-        "audit. So compare them only with one another. An option near the limit on accuracy is "
+        "audit. So compare them only with one another. An option near a limit is "
         "taken only if no other has room to spare."
     )
-    measures = search.estimates[UNCHANGED].accuracies
     header = [
         "",
         "Option",
-        *measures,
+        *(wording.measure_name(measure).removeprefix("the ") for measure in measures),
         "Identified\nin the search",
         "In its\nworst group",
         "Models",

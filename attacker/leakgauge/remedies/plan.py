@@ -16,6 +16,7 @@ from leakgauge.audits.runner import AuditRunner
 from leakgauge.common.quantities import roughly
 from leakgauge.references.folder import design_for
 from leakgauge.remedies import estimators, networks, private_tables
+from leakgauge.remedies.cut_off import CutOff
 from leakgauge.remedies.limits import Limits
 from leakgauge.remedies.options import Ladder
 from leakgauge.remedies.search import FINALISTS, model_counts
@@ -33,7 +34,7 @@ class HardenGoal:
     """What `harden` is asked for, beyond the options of its audits."""
 
     limits: Limits
-    cut_off: float | None = None  # the owner's decision threshold
+    cut_off: CutOff | None = None
     privacy: Privacy | None  # to reach by DP-SGD or a private EBM
 
 

@@ -2,26 +2,31 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from leakgauge.audits.judge.class_weights import without_class_weights
+from leakgauge.audits.judge.groups import SMALLEST_GROUP
 from leakgauge.audits.judge.guarantee import Guarantee
 from leakgauge.comparisons.comparison import Comparison
 from leakgauge.comparisons.figure_change import FigureChange
 from leakgauge.comparisons.obstacles import Obstacle
 from leakgauge.comparisons.series import comparison_document
 from leakgauge.comparisons.stored import StoredAudit
-from leakgauge.comparisons.wording import amount, title
+from leakgauge.comparisons.wording import amount, measure_name, title
+from leakgauge.remedies.costs import Cost, costs_of
+from leakgauge.remedies.cut_off import ChangedDecisions, CutOff
 from leakgauge.remedies.folder import RETRAINING_FILE
 from leakgauge.remedies.instructions import Instructions, code_for
+from leakgauge.remedies.measurable import Gap, gaps_of
 from leakgauge.remedies.options import UNCHANGED, Option
-from leakgauge.remedies.plan import HardenPlan
+from leakgauge.remedies.plan import HardenGoal, HardenPlan
 from leakgauge.remedies.search import RemedySearch
 from leakgauge.reports.report import NOT_JUDGED
 from leakgauge_models.common.storage import FORMAT
-from leakgauge_models.tasks.traits import OF_SCORES
+from leakgauge_models.tasks import Task
+from leakgauge_models.tasks.traits import LOWER_IS_BETTER
 from leakgauge_models.training import Trainer
 
 TOLERATED = (1, 10, 100, 1000)  # numbers of members identified, for each of which a quota is given
@@ -30,6 +35,7 @@ TOLERATED = (1, 10, 100, 1000)  # numbers of members identified, for each of whi
 @dataclass(frozen=True)
 class HardenResult:
     plan: HardenPlan
+    goal: HardenGoal
     search: RemedySearch
     before: StoredAudit
     after: StoredAudit | None  # of the written model, if an option fitted
@@ -46,6 +52,13 @@ class HardenResult:
         return self.search.chosen or self.search.nearest
 
     @property
+    def model_types(self) -> tuple[str | None, str | None]:
+        """The type of the owner's model and that of the written one, where they are known."""
+        setup = self.plan.audit.setup
+        new = self.after.figures.model_type if self.after else None
+        return (setup.deployed or setup).source.model_type, new
+
+    @property
     def trainer(self) -> Trainer:
         return (self.shown or UNCHANGED).applied_to(self.plan.trainer)
 
@@ -55,14 +68,14 @@ class HardenResult:
         return code_for(self.trainer, self.shown.settings, self._shareable) if self.shown else None
 
     @cached_property
-    def _has_small_class(self) -> bool:
-        """Whether the first audit gave some class no line of its own."""
+    def _small_classes(self) -> set[str]:
+        """The classes that the first audit gave no line of their own."""
         assert self.before.outcomes is not None
         named = {group.name for group in self.before.figures.groups["class"]}
-        return not named.issuperset(self.before.outcomes.classes)
+        return set(self.before.outcomes.classes) - named
 
     def _shareable(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        return without_class_weights(settings) if self._has_small_class else dict(settings)
+        return without_class_weights(settings) if self._small_classes else dict(settings)
 
     @property
     def audits(self) -> list[StoredAudit]:
@@ -80,9 +93,24 @@ class HardenResult:
         return self.is_partial or self.plan.audit.setup.options.budget is not None
 
     @property
-    def main_measure(self) -> str:
-        """The name of the task's main measure of accuracy."""
-        return next(iter(self.search.estimates[UNCHANGED].accuracies))
+    def task(self) -> Task:
+        return self.plan.audit.setup.description.spec.task
+
+    @property
+    def limits(self) -> dict[str, float]:
+        """The most that may be lost of each measure that is held."""
+        return self.goal.limits.of(self.task)
+
+    @cached_property
+    def gaps(self) -> dict[str, Gap]:
+        """The measures that the answers of the owner's model do not show."""
+        return gaps_of(self.plan.audit.setup)
+
+    @property
+    def estimated_measures(self) -> list[str]:
+        """The measures that the search has for each option, with the main one first."""
+        estimated = self.search.estimates[UNCHANGED].accuracies
+        return [name for name in estimated if name not in self.goal.limits.lacking]
 
     @property
     def severities(self) -> tuple[str | None, str | None]:
@@ -115,18 +143,61 @@ class HardenResult:
     def guarantee(self) -> Guarantee | None:
         return None if self.after is None else self.after.guarantee
 
-    @property
-    def accuracies(self) -> list[FigureChange]:
-        """How each overall measure of accuracy changed."""
-        if self.comparison is None:
-            return []
-        overall = [change for change in self.comparison.accuracy if change.group is None]
-        return [change for change in overall if change.measure not in OF_SCORES]
+    @cached_property
+    def costs(self) -> list[Cost]:
+        """How each measure of quality changed. It is empty if no model was written."""
+        return costs_of(self.comparison, self.limits) if self.comparison else []
 
     @property
-    def past_limit(self) -> list[FigureChange]:
-        """The measures whose drop, in the final audit, is larger than the limit."""
-        return [change for change in self.accuracies if -change.size > self.search.limit + 1e-9]
+    def past_limit(self) -> list[Cost]:
+        """The measures whose drop, in the final audit, is larger than their limit."""
+        return [cost for cost in self.costs if cost.is_kept is False]
+
+    @property
+    def unmeasured(self) -> list[Cost]:
+        """The measures that were to be held, and that could not be taken of both models."""
+        asked = self.goal.limits.asked_of(self.task)
+        return [cost for cost in self.costs if cost.measure in asked and cost.drop is None]
+
+    @cached_property
+    def lost(self) -> list[str]:
+        """The measures that were to be held, and that only the owner's model has."""
+        assert self.before.outcomes is not None
+        had, _ = self.before.outcomes.qualities(self.task)
+        return [cost.measure for cost in self.unmeasured if cost.measure in had]
+
+    @cached_property
+    def decisions(self) -> ChangedDecisions | None:
+        """What changes at --cut-off, if that was given and a model was written."""
+        return self._changed_at(self.goal.cut_off) if self.goal.cut_off else None
+
+    @cached_property
+    def decisions_of_other_class(self) -> ChangedDecisions | None:
+        """The same for the first of two classes, if the owner did not say which she meant."""
+        cut_off = self.goal.cut_off
+        if cut_off is None or not cut_off.is_class_assumed:
+            return None
+        return self._changed_at(replace(cut_off, class_name=self.task.spec.classes[0]))
+
+    def _changed_at(self, cut_off: CutOff) -> ChangedDecisions | None:
+        if self.after is None:
+            return None
+        assert self.before.outcomes is not None and self.after.outcomes is not None
+        return ChangedDecisions.between(self.before.outcomes, self.after.outcomes, cut_off)
+
+    @property
+    def are_decisions_private(self) -> bool:
+        """Whether their figures are of a few records, or would show how small a class is."""
+        if self.decisions is None:
+            return False
+        is_small = self.decisions.cut_off.class_name in self._small_classes
+        return is_small or self.decisions.records < SMALLEST_GROUP
+
+    def decisions_document(self) -> dict[str, Any] | None:
+        if self.decisions is None:
+            return None
+        other = self.decisions_of_other_class
+        return self.decisions.document() | {"other_class": other.document() if other else None}
 
     @property
     def failures(self) -> list[str]:
@@ -134,18 +205,21 @@ class HardenResult:
         if self.obstacle:
             return [*self.shortfalls, NOT_JUDGED + self.obstacle.reason]
         undecided = [failure for failure in self._gate_failures if failure.startswith(NOT_JUDGED)]
+        undecided += [
+            f"{NOT_JUDGED}{measure_name(cost.measure)} could not be measured"
+            for cost in self.unmeasured
+            if cost.measure in self.goal.limits.demanded and cost.measure not in self.lost
+        ]
         return self.shortfalls + undecided
 
     @property
     def shortfalls(self) -> list[str]:
         """The failures that were shown, as against what could not be judged."""
         if self.comparison is None:
-            return ["no option fits the limit on accuracy and leaks less"]
-        found = [
-            f"{change.measure} fell by more than {amount(change.measure, self.search.limit)}"
-            for change in self.past_limit
-        ]
-        if self.plan.privacy and not (self.shown and self.search.is_private(self.shown)):
+            return ["no option fits the limits and leaks less"]
+        found = [_missed(cost) for cost in self.past_limit]
+        found += [f"it gives no scores with which to hold {measure_name(m)}" for m in self.lost]
+        if self.plan.privacy and not (self.shown and self.shown.is_private):
             found.append(f"it was not trained to {self.plan.privacy}")
         found += [f"leakage rose: {title(rise)}" for rise in self.comparison.rises]
         guarantee = self.guarantee
@@ -185,21 +259,28 @@ class HardenResult:
         """The figures for report.json. As in an audit's, none is of a small group."""
         search, comparison = self.search, self.comparison
         before, after = self.severities
+        worst = self.worst_groups
         written = self.instructions if search.chosen else None
         return {
             "severity": {"before": before, "after": after},
             "weakness_accepted": self.weakness_accepted,
-            "max_accuracy_drop": search.limit,
+            "max_accuracy_drop": self.goal.limits.accuracy_drop,
+            "limits": self.limits,
             "model": self.model_file,
             "chosen": search.chosen.name if search.chosen else None,
             "nearest": self.shown.name if self.shown and not search.chosen else None,
             "settings": _as_json(written.settings) if written else None,
             "code": written.code if written else None,
-            "within_limit": not self.past_limit if comparison else None,
+            "within_limit": self._is_within_limits,
+            "measures": {cost.measure: cost.document() for cost in self.costs},
+            "cut_off": None if self.are_decisions_private else self.decisions_document(),
+            "distilled": self.after is not None and self.trainer.distillation is not None,
+            "calibrated": self.after is not None and self.trainer.curve is not None,
+            "model_type": dict(zip(("before", "after"), self.model_types, strict=True)),
             "gate_failures": self.failures,
             "guarantee": self.guarantee.model_dump() if self.guarantee else None,
             "comparison": comparison_document(comparison) if comparison else None,
-            "worst_group": self._worst_groups(),
+            "worst_group": worst and {"before": worst[0].document(), "after": worst[1].document()},
             "unnamed_group_is_worst": {
                 audit.name: audit.figures.unnamed_group_is_worst for audit in self.audits
             },
@@ -209,7 +290,16 @@ class HardenResult:
             "not_trained": {option.name: f"See {RETRAINING_FILE}." for option in search.failures},
         }
 
-    def _worst_groups(self) -> dict[str, Any] | None:
+    @property
+    def _is_within_limits(self) -> bool | None:
+        """None where no limit was shown to be missed, but not all could be checked."""
+        if self.past_limit or self.lost:
+            return False
+        is_checked = all(cost.is_kept for cost in self.costs if cost.limit is not None)
+        return True if self.comparison and is_checked else None
+
+    @property
+    def worst_groups(self) -> tuple[FigureChange, FigureChange] | None:
         """Each audit's worst named group. Where none beat chance, that with the largest share."""
         if self.comparison is None or not self.comparison.group_shares:
             return None
@@ -217,7 +307,7 @@ class HardenResult:
         old, new = self.comparison.worst_groups
         old = old or max(groups, key=lambda change: change.before.value or 0)
         new = new or max(groups, key=lambda change: change.after.value or 0)
-        return {"before": old.document(), "after": new.document()}
+        return old, new
 
     def _option_document(self, option: Option) -> dict[str, Any]:
         estimate = self.search.estimates[option]
@@ -228,8 +318,8 @@ class HardenResult:
             "models": estimate.models,
             "identified": estimate.identified,
             "worst_group": estimate.worst_group,
-            "accuracies": estimate.accuracies,
-            "drops": {name: drop.value for name, drop in estimate.drops.items()},
+            "accuracies": {name: estimate.accuracies[name] for name in self.estimated_measures},
+            "drops": {name: estimate.drops[name].value for name in self.estimated_measures},
         }
 
     def private_document(self) -> dict[str, Any]:
@@ -240,8 +330,15 @@ class HardenResult:
             "option": self.shown.name if self.shown else None,
             "settings": _as_json(whole.settings) if whole else None,
             "code": whole.code if whole else None,
+            "cut_off": self.decisions_document(),
             "not_trained": {option.name: why for option, why in self.search.failures.items()},
         }
+
+
+def _missed(cost: Cost) -> str:
+    assert cost.limit is not None
+    moved = "rose" if cost.measure in LOWER_IS_BETTER else "fell"
+    return f"{measure_name(cost.measure)} {moved} by more than {amount(cost.measure, cost.limit)}"
 
 
 def _as_json(settings: Mapping[str, Any]) -> dict[str, Any]:

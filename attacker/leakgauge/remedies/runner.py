@@ -17,6 +17,7 @@ from leakgauge.remedies.estimates import Assessor
 from leakgauge.remedies.folder import AFTER, BEFORE, TRIALS, HardenFolder
 from leakgauge.remedies.harden_report import HardenReport
 from leakgauge.remedies.limits import is_past
+from leakgauge.remedies.measurable import with_outputs
 from leakgauge.remedies.new_model import write_model
 from leakgauge.remedies.options import UNCHANGED, Option
 from leakgauge.remedies.page import write_page
@@ -55,7 +56,9 @@ class HardenRunner:
                 search = self._train_and_audit(search, before)
                 after = StoredAudit.read(out / AFTER, AFTER)
                 model_name = self.folder.model.name
-            result = HardenResult(self.plan, search, before, after, model_name, removed_old_model)
+            result = HardenResult(
+                self.plan, self.goal, search, before, after, model_name, removed_old_model
+            )
             with stage("Writing the report", self.options.progress, announced=False):
                 report = write_page(result, out)
             # An endpoint may have other weights next time.
@@ -88,7 +91,7 @@ class HardenRunner:
             self._say("Auditing the model as it is.")
             audit.run()
             self.folder.note_audit(audit.identity)
-        return StoredAudit.read(self.folder.path / BEFORE, BEFORE)
+        return with_outputs(StoredAudit.read(self.folder.path / BEFORE, BEFORE), audit)
 
     def _new_search(self, before: StoredAudit) -> RemedySearch:
         setup, options, path = self._setup, self.options, self.folder.path / TRIALS

@@ -100,15 +100,6 @@ class RemedySearch:
         return self.assessor.limits
 
     @property
-    def limit(self) -> float:
-        """The limit on the main measure."""
-        return next(iter(self.limits.values()), 1.0)
-
-    @property
-    def allowances(self) -> dict[str, float]:
-        return {}
-
-    @property
     def failures(self) -> dict[Option, str]:
         """The options that could not be trained, with the reason."""
         return self.assessor.trials.failures
@@ -128,10 +119,6 @@ class RemedySearch:
     def nearest(self) -> Option | None:
         """Of the options that leak less, the one that comes nearest to the limits."""
         return next(iter(self._by_strain()), None)
-
-    def is_private(self, option: Option) -> bool:
-        """Whether it is one of those that --epsilon asked for."""
-        return option.is_private
 
     def helps(self, option: Option) -> bool:
         """Whether it leaks less than the unchanged model, or gains a guarantee."""

@@ -158,7 +158,7 @@ def lines(
 
 
 def trade_off(
-    plot: Plot, points: Sequence[tuple[float, float, str]], lowest: float, *labels: str
+    plot: Plot, points: Sequence[tuple[float, float, str]], lowest: float | None, *labels: str
 ) -> Plot:
     """Draws numbered points of accuracy, leakage and status, and the lowest accuracy allowed."""
     with _drawing(plot, *labels) as (axes, legend):
@@ -168,7 +168,8 @@ def trade_off(
             legend[status] = axes.scatter(x, y, **style)
             if status in _STATUSES or len(points) <= _MAX_NUMBERED:
                 axes.annotate(str(number), (x, y), (4, 4), textcoords="offset points", fontsize=7)
-        legend["limit"] = axes.axvline(lowest, color="#999999", linestyle="--", linewidth=1)
+        if lowest is not None:
+            legend["limit"] = axes.axvline(lowest, color="#999999", linestyle="--", linewidth=1)
         axes.set_ylim(0, 1.1 * max(0.02, *(y for _, y, _ in points)))
         axes.yaxis.set_major_formatter(_SHARES)
         if "accuracy" in labels[0]:

@@ -4,9 +4,10 @@ import json
 import math
 import shutil
 
+import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import balanced_accuracy_score, recall_score
+from sklearn.metrics import balanced_accuracy_score, brier_score_loss, recall_score, roc_auc_score
 from sklearn.neighbors import KNeighborsClassifier
 from typer.testing import CliRunner
 
@@ -63,7 +64,11 @@ def test_figures_are_the_audits_and_scikit_learns(audits):
     assert step["leakage"][1]["after"]["value"] == pytest.approx(audit["auc"]["value"])
     truth, said = TABLE["label"][600:], LEAKY.predict(TABLE[600:].drop(columns="label"))
     expected = [(truth == said).mean(), balanced_accuracy_score(truth, said)]
-    expected += [*recall_score(truth, said, average=None)]
+    scores = LEAKY.predict_proba(TABLE[600:].drop(columns="label"))
+    of_truth = scores[range(len(truth)), LEAKY.classes_.searchsorted(truth)]
+    is_second = truth == LEAKY.classes_[1]
+    expected += [roc_auc_score(is_second, scores[:, 1]), brier_score_loss(is_second, scores[:, 1])]
+    expected += [-np.log(of_truth.clip(1e-4)).mean(), *recall_score(truth, said, average=None)]
     assert [each["after"]["value"] for each in step["accuracy"]] == pytest.approx(expected)
 
 
@@ -124,7 +129,7 @@ def test_a_class_that_an_audit_pools_is_not_named(audits, tmp_path):
     del document["groups"]["class"][1]
     (tmp_path / "a/report.json").write_text(json.dumps(document))
     (step,) = compare(tmp_path, "a", "a").figures["steps"]
-    assert [each["group"] for each in step["accuracy"]] == [None, None, "<b>yes"]
+    assert [each["group"] for each in step["accuracy"]] == [*[None] * 5, "<b>yes"]
 
 
 def test_an_audit_of_the_first_release_opens(tmp_path):

@@ -83,7 +83,12 @@ def test_the_settings_on_the_page_are_the_written_models(forest):
 
 def test_the_chosen_option_leaks_least_in_its_worst_group_of_those_that_fit(forest):
     options, listed = forest.made.figures["options"], pd.read_csv(forest.out / "options.csv")
-    assert [*listed] == ["name", "accuracy", "identified", "chosen"]
+    assert [*listed] == [
+        *("name", "accuracy", "identified", "chosen"),
+        *("balanced_accuracy", "roc_auc", "brier", "log_loss", "worst_group"),
+    ]
+    for column, measure in (("roc_auc", "ROC AUC"), ("brier", "Brier score")):
+        assert [*listed[column]] == [round(each["accuracies"][measure], 4) for each in options]
     assert [*listed["name"]] == [each["name"] for each in options]
     (chosen,) = (each for each in options if each["status"] == "chosen")
     assert [*listed["name"][listed["chosen"] == 1]] == [chosen["name"]] and chosen["models"] == 8

@@ -1,6 +1,6 @@
 """What a model says of the non-members, from which its quality is measured."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -46,6 +46,10 @@ class Predictions:
         outputs = np.full((len(records.member), task.width), np.nan, np.float32)
         outputs[rows] = exact
         return cls(errors, outputs, are_margins)
+
+    def without(self, rows: Array) -> Self:
+        """The predictions as if the records in this mask [N] had not been asked about."""
+        return replace(self, errors=np.where(rows, np.nan, self.errors))
 
     def qualities(self, task: Task | type[Task], labels: Array, units: Array) -> dict[str, Mean]:
         """Gives every measure that these show, with the main one first. Arguments are [N]."""

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -48,6 +48,21 @@ class AuditOutcomes:
     @property
     def predictions(self) -> Predictions:
         return Predictions(self.errors, self.outputs, self.are_margins)
+
+    @property
+    def is_partly_answered(self) -> bool:
+        """Whether only some non-members have an answer, as under a budget at an endpoint."""
+        known = ~np.isnan(self.errors[~self.member[self.unit]])
+        return bool(known.any() and not known.all())
+
+    @property
+    def answered(self) -> Array:
+        """Whether each unit [units] has a record whose error is known."""
+        return np.bincount(self.unit, ~np.isnan(self.errors)) > 0
+
+    def without_answers(self, units: Array) -> Self:
+        """The outcomes as if these units [units] had not been asked about."""
+        return replace(self, errors=self.predictions.without(units[self.unit]).errors)
 
     def write(self, folder: Path, provenance: Mapping[str, Any]) -> None:
         arrays = {

@@ -45,6 +45,7 @@ class ModelSource(ABC):
     is_network = False
     records_recipe = False  # whether it is a TARGET folder
     unnamed_inputs: int | None = None  # how many columns it takes, if by position
+    model_type: str | None = None  # in a few words, where it is known
     gives_margins = False  # scores such as an SVM's, which stand for no probabilities
     base: str | None = None  # that a text model names for itself
 

@@ -12,6 +12,7 @@ from leakgauge.audits.check.model_options import require_best_options, suits_pre
 from leakgauge.audits.check.precision import ROUNDING_TEXTS, precision_remark, rounding_remarks
 from leakgauge.audits.read.records import Records
 from leakgauge.audits.sources.base import Connect, ModelSource, MonitorSetup, orders_differ
+from leakgauge.audits.sources.model_types import type_of
 from leakgauge.audits.sources.own_service import OwnService, read_policy
 from leakgauge.references.pretrained import PretrainedModel
 from leakgauge.targets import BudgetedTarget, Description, ModelTarget, Target
@@ -72,6 +73,7 @@ class HostedModel(ModelSource):
         self.schema = TableSchema.described(self._model.spec)
         self.is_network = True
         self.records_recipe = True
+        self.model_type = "a built-in network"
 
     def _open(self, options: ModelOptions) -> None:
         if self._source:
@@ -85,6 +87,7 @@ class HostedModel(ModelSource):
         self.unnamed_inputs = runtime.tensor.shape[-1] if runtime.tensor else None
         self.base = runtime.base
         self.gives_margins = runtime.gives_margins
+        self.model_type = type_of(runtime)
         self._options = options
         if hasattr(runtime, "preprocessing"):
             self._options = options.changed(preprocess=True)

@@ -21,6 +21,7 @@ def document(result: AuditResult) -> dict[str, Any]:
         "policy": result.policy or "full scores",
         "severity": result.severity,
         "task": result.service.spec.task.name,
+        "model_type": result.setup.source.model_type,
         "unit": result.units.noun,
         "members": result.members,
         "non_members": result.non_members,

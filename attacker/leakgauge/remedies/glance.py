@@ -1,0 +1,86 @@
+"""The small table at the top of harden's page: leakage and quality, before and after."""
+
+from collections.abc import Iterator
+
+from leakgauge.audits.judge.severity import RULE
+from leakgauge.audits.write.page.numbers import rate
+from leakgauge.comparisons import wording
+from leakgauge.comparisons.comparison import Comparison
+from leakgauge.comparisons.figure_change import IDENTIFIED
+from leakgauge.remedies.costs import Cost
+from leakgauge.remedies.result import HardenResult
+from leakgauge.remedies.wording import decisions
+from leakgauge.remedies.wording.limits import limit_size
+from leakgauge.reports.tables import ABSENT, Table
+from leakgauge_models.tasks.traits import ACCURACY, BALANCED, BRIER, LOG_LOSS, R_SQUARED, ROC_AUC
+
+Row = list[str]  # its name, what it means, before, after, and its limit
+
+_MEANINGS = {
+    ACCURACY: "Share of right answers",
+    BALANCED: "The same, with each class counting equally",
+    ROC_AUC: "How well its scores rank the records; 1 is perfect",
+    BRIER: "Error of its probabilities; lower is better",
+    LOG_LOSS: "The same, but harder on confident mistakes",
+    R_SQUARED: "Share of the label's variance that it explains",
+}
+_CAPTION = (
+    "Members are the records that the model was trained on, and non-members are like records that "
+    "it never saw. The model's quality is measured on the non-members. Severity follows a fixed "
+    f"rule. {RULE}"
+)
+
+
+def table(result: HardenResult, comparison: Comparison) -> Table:
+    rows = [
+        *_leakage_rows(result, comparison),
+        *(_cost_row(cost) for cost in result.costs),
+        *_cut_off_rows(result),
+    ]
+    header = ["", "What it means", "Before", "After", "Limit on the loss"]
+    return Table("Before and after", _CAPTION, header, rows, labels=2)
+
+
+def _leakage_rows(result: HardenResult, comparison: Comparison) -> Iterator[Row]:
+    yield ["Severity", "How much the audit found", *(s or ABSENT for s in result.severities), ""]
+    share = comparison.share
+    meaning = "Share that an attacker picks out"
+    if share.aim:
+        meaning += f"; guessing gives {rate(share.aim)}"
+    shares = (wording.figure(IDENTIFIED, side.value) for side in (share.before, share.after))
+    yield ["Members identified", meaning, *shares, ""]
+    if worst := result.worst_groups:
+        cells = []
+        for audit, side in zip(comparison.audits, (worst[0].before, worst[1].after), strict=True):
+            cell = wording.figure(IDENTIFIED, side.value)
+            cells.append(f"far above {cell}" if audit.figures.unnamed_group_is_worst else cell)
+        yield ["In the worst group", "The same, in the most exposed class or group", *cells, ""]
+
+
+def _cost_row(cost: Cost) -> Row:
+    figures = [ABSENT, ABSENT]
+    if cost.change is not None:
+        sides = (cost.change.before, cost.change.after)
+        figures = [wording.figure(cost.measure, side.value) for side in sides]
+    name = wording.capitalised(wording.measure_name(cost.measure).removeprefix("the "))
+    return [name, _MEANINGS.get(cost.measure, ""), *figures, _against_limit(cost)]
+
+
+def _against_limit(cost: Cost) -> str:
+    if cost.drop is None:
+        return "not measured"
+    if cost.limit is None:
+        return "no limit"
+    return f"{limit_size(cost.measure, cost.limit)}, {'kept' if cost.is_kept else 'missed'}"
+
+
+def _cut_off_rows(result: HardenResult) -> Iterator[Row]:
+    if result.are_decisions_private:
+        return
+    for changed in filter(None, (result.decisions, result.decisions_of_other_class)):
+        yield [
+            f"At or above {changed.cut_off.value:g}",
+            f"Share of records, by {decisions.scored(result, changed.cut_off)}",
+            *(f"{share:.1%}" for share in changed.shares),
+            "no limit",
+        ]

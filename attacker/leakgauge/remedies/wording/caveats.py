@@ -1,0 +1,76 @@
+"""What qualifies harden's result, and must be read with it."""
+
+from collections.abc import Iterator
+
+from leakgauge.audits.write.page import guarantee
+from leakgauge.comparisons import wording
+from leakgauge.comparisons.obstacles import obstacles
+from leakgauge.remedies.folder import RETRAINING_FILE
+from leakgauge.remedies.result import HardenResult
+from leakgauge.remedies.wording import costs
+from leakgauge_models.training import CloneTrainer
+
+
+def paragraphs(result: HardenResult) -> list[str]:
+    """Gives all that must be read with the outcome. The summary has these too."""
+    return [
+        *guarantee.sentences(result.guarantee),
+        *_missing_guarantee(result),
+        *_doubts(result),
+        *costs.measured_unevenly(result),
+        *_recipe(result),
+    ]
+
+
+def _recipe(result: HardenResult) -> Iterator[str]:
+    """With a new model, the comparison of the two audits says that they are of recipes."""
+    if result.before.figures.recipe_audit is None:
+        return
+    if result.after:
+        yield "The new model was trained on all the members, with its stand-in's settings."
+    else:
+        yield (
+            "No non-members were given, so these figures describe your way of training (the "
+            "recipe), and not the deployed model itself."
+        )
+
+
+def _missing_guarantee(result: HardenResult) -> Iterator[str]:
+    search, asked = result.search, result.plan.privacy
+    if asked is None or (search.chosen and search.chosen.is_private):
+        return
+    lead = "The new model is not by DP-SGD to your --epsilon. " if search.chosen else ""
+    if private := [option for option in search.tried if option.is_private]:
+        best = min(private, key=lambda option: search.estimates[option].strain(search.limits))
+        yield (
+            f"{lead}DP-SGD at {asked} should lose {costs.price_of(result, best)}. "
+            f"{costs.how_to_take(result, best)}."
+        )
+    else:
+        yield f"{lead}DP-SGD failed to train. {RETRAINING_FILE} says why."
+
+
+def _doubts(result: HardenResult) -> Iterator[str]:
+    old = result.before.figures
+    if old.leakage_detected is False:
+        yield "The first audit detected no leakage, so there may have been nothing to mend."
+    if result.before.weaknesses and not result.obstacle and not result.weakness_accepted:
+        yield "The first audit is weak, so your own model may leak far more than it shows."
+    if result.comparison:
+        if result.obstacle is None:  # or else the top of the page has named it
+            for obstacle in obstacles(result.comparison):
+                yield f"A rise may be hidden: {obstacle.reason}."
+        yield from wording.differences(result.comparison)
+    elif old.unnamed_group_is_worst:
+        yield "A group too small to name is far more exposed than any named here."
+    if result.removed_model:
+        yield "The model of an earlier run into this folder was removed."
+    if result.is_partial:
+        yield "An audit could not score every record, so the model may leak far more."
+    if result.after and isinstance(result.trainer, CloneTrainer) and result.trainer.assumptions:
+        yield (
+            "The new model has only the settings that your model's file records. "
+            f"{result.trainer.assumptions[-1]}"
+        )
+    if old.doubts:
+        yield f"The first audit may understate leakage. {' '.join(old.doubts)}"

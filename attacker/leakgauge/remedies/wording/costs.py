@@ -1,0 +1,151 @@
+"""What the new model cost in quality, and which limits it kept."""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from leakgauge.audits.check.answers import policy_of
+from leakgauge.comparisons import wording
+from leakgauge.comparisons.comparison import Comparison
+from leakgauge.comparisons.figure_change import FigureChange
+from leakgauge.comparisons.wording import capitalised, measure_name
+from leakgauge.remedies.costs import Cost
+from leakgauge.remedies.measurable import Gap
+from leakgauge.remedies.options import Option
+from leakgauge.remedies.result import HardenResult
+from leakgauge.remedies.wording import limits
+from leakgauge.remedies.wording.limits import limit_size, listed, losses
+
+_SMALLEST_SHOWN = 0.0005  # a smaller drop would be written as 0
+_NO_ANSWERS = Gap("the first audit has too little of your model's answers", True)
+
+
+def in_lead(result: HardenResult) -> str:
+    """Says what got worse, whether that is within the limits, and what was not held."""
+    drops = {cost.measure: cost.drop for cost in result.costs if cost.drop is not None}
+    worse = {measure: drop for measure, drop in drops.items() if drop >= _SMALLEST_SHOWN}
+    held = {measure: drop for measure, drop in worse.items() if measure in result.limits}
+    free = {measure: drop for measure, drop in worse.items() if measure not in held}
+    sentences = []
+    if free:
+        sentences.append(f"It cost {losses(free)}, where no limit was set.")
+    if held:
+        sentences.append(f"It {'also ' if free else ''}cost {losses(held)}.")
+    elif others := [measure_name(measure) for measure in drops if measure not in free]:
+        sentences.append(f"It is no worse in {listed(others)}.")
+    kept = [measure_name(cost.measure) for cost in result.costs if cost.is_kept]
+    if kept and not result.past_limit:
+        # Where some limit was not measured, it must not seem to be among these.
+        which = f" on {listed(kept)}" if result.unmeasured else ""
+        sentences.append(f"That is within the {'limits' if kept[1:] else 'limit'}{which}.")
+    return " ".join([*sentences, *not_held(result)])
+
+
+def not_held(result: HardenResult) -> Iterator[str]:
+    """Says which limits could not be checked on the owner's own model, and why."""
+    unknown = [cost.measure for cost in result.unmeasured if cost.measure not in result.lost]
+    for gap, group in groupby(unknown, key=lambda name: result.gaps.get(name, _NO_ANSWERS)):
+        names = [measure_name(measure) for measure in group]
+        subject = f"{listed(names)} {'was' if len(names) == 1 else 'were'}"
+        if gap.is_held_in_search:
+            yield (
+                f"Since {gap.reason}, {subject} held to the limit only in the search, against "
+                "copies of your model."
+            )
+        else:
+            yield f"Since {gap.reason}, {subject} neither measured nor held."
+
+
+def in_detail(result: HardenResult) -> Iterator[str]:
+    """Gives each measure's change with its range, and how the search came to this model."""
+    assert result.comparison is not None
+    yield from (wording.sentence(cost.change) for cost in result.costs if cost.change)
+    yield from map(_missed, result.past_limit)
+    if unsure := [measure_name(cost.measure) for cost in result.costs if _may_be_past(cost)]:
+        yield (
+            "The non-members are too few to rule out a loss past the limit in "
+            f"{listed(unsure)} on other records."
+        )
+    yield from after_misses(result)
+    yield from map(wording.sentence, _worst_class(result.comparison))
+
+
+def in_brief(result: HardenResult) -> Iterator[str]:
+    """Gives the figures before and after in one sentence, and what qualifies them."""
+    assert result.comparison is not None
+    first, *others = (cost.change for cost in result.costs if cost.change)
+    parts = [f"{capitalised(measure_name(first.measure))} went {wording.from_to(first)}"]
+    parts += [f"{measure_name(change.measure)} {wording.from_to(change)}" for change in others]
+    yield f"{listed(parts)}."
+    yield from map(_missed, result.past_limit)
+    yield from after_misses(result)
+    yield from map(wording.brief_sentence, _worst_class(result.comparison))
+
+
+def _worst_class(comparison: Comparison) -> Iterator[FigureChange]:
+    """Gives the class whose accuracy fell most, if that was by more than chance."""
+    by_class = [change for change in comparison.accuracy if change.group is not None]
+    worst = min(by_class, key=lambda change: change.size, default=None)
+    if worst is not None and worst.is_loss:
+        yield worst
+
+
+def _may_be_past(cost: Cost) -> bool:
+    if not cost.is_kept or cost.limit is None or cost.drop_range is None:
+        return False
+    return cost.drop_range[1] > cost.limit
+
+
+def _missed(cost: Cost) -> str:
+    assert cost.limit is not None
+    is_clear = cost.drop_range is not None and cost.drop_range[0] > cost.limit
+    luck = "" if is_clear else ", though chance could explain the miss"
+    return (
+        f"The loss in {measure_name(cost.measure)} is past the limit of "
+        f"{limit_size(cost.measure, cost.limit)}, which the search expected it to keep{luck}."
+    )
+
+
+def after_misses(result: HardenResult) -> Iterator[str]:
+    """Says which models were trained first, and lost too much on the non-members."""
+    for option, drops in result.search.misses.items():
+        lost = limits.past_limits(drops, result.limits) or drops
+        yield (
+            f"It replaces a model with {option.name}, which lost {losses(lost)} on the "
+            "same non-members. As they helped to choose it, its figures on them are a little "
+            "optimistic."
+        )
+
+
+def measured_unevenly(result: HardenResult) -> Iterator[str]:
+    """Says where an endpoint's quality was measured otherwise than a file's would be."""
+    if result.after is None:
+        return
+    if policy_of(result.plan.audit.setup.description).noise:
+        yield (
+            "Your endpoint's accuracy was measured with its noise, and the new model's without. So "
+            "the new model may have lost more than is shown."
+        )
+    if result.before.outcomes is not None and result.before.outcomes.is_partly_answered:
+        yield (
+            "The cost was measured only on the non-members that your endpoint was asked about, "
+            "which are no fair sample of them."
+        )
+
+
+def price_of(result: HardenResult, option: Option) -> str:
+    """What an option should lose past the limits, such as "2.1 points in accuracy"."""
+    return losses(_excessive_drops(result, option))
+
+
+def how_to_take(result: HardenResult, option: Option) -> str:
+    """Gives the flags under which an option would fit."""
+    flags = limits.flags_to_allow(_excessive_drops(result, option), result.goal.limits, result.task)
+    return f"To take it, give {flags}"
+
+
+def _excessive_drops(result: HardenResult, option: Option) -> dict[str, float]:
+    """Gives an option's drops that are past their limits, or else that of the main measure."""
+    expected = {name: drop.value for name, drop in result.search.estimates[option].drops.items()}
+    drops = expected | result.search.misses.get(option, {})
+    main = result.task.main_quality
+    return limits.past_limits(drops, result.limits) or {main: max(0, drops[main])}

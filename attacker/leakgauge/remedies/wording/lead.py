@@ -1,0 +1,92 @@
+"""The top of harden's page: the severity before and after, the cost, and what is left to do."""
+
+from collections.abc import Iterator
+
+from leakgauge.audits.write.page.numbers import up
+from leakgauge.comparisons.stored import StoredAudit
+from leakgauge.remedies.result import HardenResult
+from leakgauge.remedies.wording import costs, decisions
+
+_STRONGER = "A larger --max-accuracy-drop may allow a stronger remedy"
+_HIGH_EXCESS = 0.1  # over guessing, which makes a severity high
+
+
+def paragraphs(result: HardenResult) -> Iterator[str]:
+    """Gives the first paragraphs, which the page and the terminal share."""
+    before, after = result.severities
+    if result.after is None:
+        yield f"The model was not hardened, and its severity remains “{before}”."
+        return
+    yield f"{_verdict(result)} The severity was “{before}” before, and is “{after}” after."
+    yield from _warnings(result)
+    yield costs.in_lead(result)
+    if on_decisions := list(decisions.in_lead(result)):
+        yield " ".join(on_decisions)
+    if steps := list(_next_steps(result)):
+        yield " ".join(steps)
+
+
+def _verdict(result: HardenResult) -> str:
+    before, after = result.severities
+    if after == "high":
+        return f"The new model {'still leaks' if before == 'high' else 'leaks'} badly."
+    if result.obstacle:
+        return "It is not known whether the new model is safer."
+    if result.failures:
+        return "The new model does not meet what was asked."
+    if after == "not detected":
+        return "No leakage was detected in the new model, which does not show that it is private."
+    return "The new model still leaks." if before != "not detected" else "The new model leaks."
+
+
+def _warnings(result: HardenResult) -> Iterator[str]:
+    """Says what stops a release, and how far the new model's audit can be trusted."""
+    assert result.after is not None
+    if result.failures:
+        yield f"Do not release it yet: {'; '.join(result.failures)}."
+    elif result.after.document["gate_failures"] is not None:
+        yield "The new model passed the release gate."
+    if obstacle := result.obstacle:
+        yield obstacle.remedy
+    if result.weakness_accepted:
+        yield (
+            "The new model's audit is weak, which --accept-weak accepted, so the model may leak "
+            f"far more than it shows. {' '.join(result.after.weaknesses)}"
+        )
+
+
+def _next_steps(result: HardenResult) -> Iterator[str]:
+    """Says whether more must be done, where the warnings have not said so."""
+    _, severity = result.severities
+    if result.after is None or result.obstacle:
+        return
+    if severity == "high":
+        yield (
+            f"More must be done. {_STRONGER}. To have harden fail on such a result, give "
+            "--fail-above or --fail-above-group."
+        )
+    elif severity == "moderate":
+        yield f"If the records are sensitive, more must be done. {_STRONGER}."
+    elif not (result.failures or result.weakness_accepted):
+        yield _what_could_remain(result.after)
+    readings = (result.decisions, result.decisions_of_other_class)
+    if not result.are_decisions_private and any(each and each.has_shifted for each in readings):
+        yield "The scores have shifted, so review your cut-off before you release the model."
+
+
+def _what_could_remain(after: StoredAudit) -> str:
+    """Where little was found, says whether the audit had the records to find more."""
+    figures = after.figures
+    bounds = [group.upper_bound or 0 for table in figures.groups.values() for group in table]
+    if figures.upper_bound is not None:
+        bounds.append(figures.upper_bound.share)
+    bound = max(bounds, default=0)
+    if bound >= (figures.aim or 0) + _HIGH_EXCESS:
+        return (
+            f"More may be needed: the records are too few to rule out that up to {up(bound)} of a "
+            "class or group can be identified. Limit who may query the model."
+        )
+    return (
+        "These attacks call for no stronger remedy. An unusual record can still be exposed, so "
+        "limit who may query the model."
+    )
