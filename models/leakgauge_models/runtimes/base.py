@@ -16,6 +16,8 @@ from leakgauge_models.tasks import OutputKind, Task
 if TYPE_CHECKING:
     from pandas import DataFrame
 
+NOTE = "leakgauge_training"  # the name under which a model stores its `Runtime.note`
+
 
 class ModelFormat:
     """Recognises one kind of model, in a file or in memory. It is listed in `formats.FORMATS`.
@@ -230,3 +232,25 @@ class Runtime(ModelFormat, ABC):
     def save(self, path: Path, example: Array) -> None:
         """Writes a file that `load` reads, and that runs no code. `example` is some inputs."""
         raise NotImplementedError
+
+    # Noting the steps of a clone's training that its settings do not show.
+
+    @property
+    def note(self) -> object:
+        """The text that `write_note` stored in the model, if any. A file may hold anything."""
+        return None
+
+    def write_note(self, text: str) -> None:
+        """Stores a text in the model, where its own file will keep it, if there is such a place."""
+
+    def noted_parts(self) -> list[Any]:
+        """Returns the models inside this one that have a note."""
+        return []
+
+    def learned_hash(self) -> str:
+        """Hashes what it has learned. Saving it keeps the hash, and more training does not."""
+        return ""
+
+    def without_curve(self) -> Self:
+        """Returns the same model, whose clones lack any wrapper that `calibrated` gave it."""
+        return self

@@ -1,6 +1,6 @@
 """Training clones of the owner's estimator or Booster."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
@@ -20,14 +20,20 @@ from leakgauge_models.training.external import (
 )
 from leakgauge_models.training.external_recipe import make_recipe, numbers_its_classes
 from leakgauge_models.training.progress import Progress
+from leakgauge_models.training.training_notes import OUTDATED, TrainingNote, require_no_noted_part
 from leakgauge_proto.calls import is_url
 
 _WITHOUT_CLONES = "Give your training code with --trainer, or audit with --pairs 0."
 _DEVICE_SETTINGS = "device", "device_type", "task_type"  # of XGBoost, LightGBM and CatBoost
 
 
+@dataclass(frozen=True)
 class CloneTrainer(ExternalTrainer):
     """Trains clones of the owner's model, in the way that its format has."""
+
+    # Of a model that `harden` wrote.
+    had_curve: bool = field(default=False, kw_only=True)
+    has_outdated_note: bool = field(default=False, kw_only=True)
 
     @classmethod
     def of(cls, source: str, options: ModelOptions) -> Self:
@@ -40,7 +46,7 @@ class CloneTrainer(ExternalTrainer):
             # A function may return another estimator tomorrow, from a file that has not changed.
             parts += [import_function(source).imports_hash, runtime.settings_hash()]
         recipe = make_recipe("like", source, runtime.fingerprint, parts, options, runtime)
-        return cls(source, recipe, options)
+        return cls(source, recipe, options)._following_note(runtime)
 
     @classmethod
     def of_object(cls, model: Any, folder: Path, options: ModelOptions) -> Self:
@@ -59,7 +65,17 @@ class CloneTrainer(ExternalTrainer):
         if runtime.clone_note:
             parts.append(file_digest(path))
         recipe = make_recipe("like", name, settings, parts, options, runtime)
-        return cls(str(path), recipe, options.changed(allow_pickle=True))
+        return cls(str(path), recipe, options.changed(allow_pickle=True))._following_note(runtime)
+
+    def _following_note(self, runtime: Runtime) -> Self:
+        """Adds the distillation and the curve that the model says it was given."""
+        note = TrainingNote.read_from(runtime)
+        if note is None or not note.describes(runtime):
+            require_no_noted_part(runtime)
+            return replace(self, has_outdated_note=note is not None)
+        trainer = self.distilled(note.distillation) if note.distillation else self
+        curve = note.curve_for(runtime, dict(self.recipe.meanings))
+        return replace(trainer.calibrated(curve), had_curve=curve is not None)
 
     def __str__(self) -> str:
         changes = changes_in_words(self.changes)
@@ -91,10 +107,14 @@ class CloneTrainer(ExternalTrainer):
 
     @property
     def assumptions(self) -> list[str]:
-        return self.load().clone_assumptions
+        assumed = self.load().clone_assumptions
+        return [OUTDATED, *assumed] if self.has_outdated_note else assumed
 
     def load(self) -> Runtime:
-        return _original(self.source, self.options, self.recipe).with_changes(self.changes)
+        original = _original(self.source, self.options, self.recipe)
+        if self.had_curve:
+            original = original.without_curve()
+        return original.with_changes(self.changes)
 
     def warm_up(self) -> None:
         self.load()

@@ -57,7 +57,8 @@ class ExternalTrainer(Trainer):
             # A stored model that lacks this has a weaker guarantee, and must not pass for the same.
             depends_on = digest(depends_on, "secret noise and a public start")
         recipe = self.recipe.changed(depends_on=depends_on)
-        return replace(self, recipe=recipe, changes=settings)
+        # A curve suits only the settings that it was fitted for.
+        return replace(self, recipe=recipe, changes=settings, calibration=None)
 
     @property
     def curve(self) -> Curve | None:
@@ -142,7 +143,7 @@ class ExternalTrainer(Trainer):
             message = as_sentence(f"Training {what} with {name} failed: {describe(error)}")
             raise LeakgaugeError(" ".join([message, *self._advice(data)])) from None
         if self.curve:
-            uncalibrated = self.recipe.model_of(runtime, candidates)
+            uncalibrated = self.recipe.model_of(runtime, candidates).adapter
             runtime = with_curve(uncalibrated, self.curve, dict(self.recipe.meanings))
         return self.recipe.model_of(runtime, candidates)
 

@@ -9,6 +9,7 @@ from leakgauge_models.data import Dataset
 from leakgauge_models.runtimes import ModelAdapter
 from leakgauge_models.training.external import ExternalTrainer
 from leakgauge_models.training.function_trainer import FunctionTrainer
+from leakgauge_models.training.training_notes import note_training
 
 
 def train_to_release(
@@ -24,4 +25,6 @@ def train_to_release(
         seed = secrets.randbits(31)
     model = trainer.train_model(candidates, candidates.take(member), seed).adapter
     like = model.runtime if isinstance(trainer, FunctionTrainer) else trainer.load()
-    return like.deployable(model.runtime), model
+    deployable = like.deployable(model.runtime)
+    note_training(deployable, model, trainer, dict(trainer.recipe.meanings))
+    return deployable, model

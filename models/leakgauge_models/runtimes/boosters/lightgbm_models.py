@@ -1,9 +1,11 @@
 """A LightGBM Booster, or its .txt file, which records all its settings."""
 
+import re
 import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from urllib.parse import quote, unquote
 
 import numpy as np
 
@@ -11,7 +13,8 @@ from leakgauge_models.common import Array, LeakgaugeError, digest, optional_modu
 from leakgauge_models.common.ownership import contains
 from leakgauge_models.common.storage import write_bytes
 from leakgauge_models.data import TableSchema
-from leakgauge_models.runtimes.base import Runtime
+from leakgauge_models.runtimes import learned_numbers
+from leakgauge_models.runtimes.base import NOTE, Runtime
 from leakgauge_models.runtimes.boosters.base import BoosterRuntime, rounds_to_use, unknown_objective
 from leakgauge_models.runtimes.boosters.options import BoosterOptions
 from leakgauge_models.runtimes.curves import fold_into_lightgbm
@@ -38,6 +41,9 @@ _LEFT_OUT = (
     "header",
     "verbos",
 )
+# A file has no place for a note but its settings. This one names the command line's training file,
+# and the Python package ignores it.
+_NOTED_IN = "data"
 
 
 class LightGBMRuntime(BoosterRuntime):
@@ -98,7 +104,7 @@ class LightGBMRuntime(BoosterRuntime):
         kept = {
             name: value
             for name, value in self._stated.items()
-            if not any(part in name for part in _LEFT_OUT)
+            if name != _NOTED_IN and not any(part in name for part in _LEFT_OUT)
         }
         return kept | {"verbosity": -1, "metric": "none"}
 
@@ -122,6 +128,20 @@ class LightGBMRuntime(BoosterRuntime):
 
     def deployable(self, clone: Any) -> Any:
         return clone.booster
+
+    @property
+    def note(self) -> object:
+        name, _, text = str(self._stated.get(_NOTED_IN)).partition("/")
+        return unquote(text) if name == NOTE else None
+
+    def write_note(self, text: str) -> None:
+        # LightGBM splits a line at its colons, and copies it into JSON without escaping it.
+        line = f"[{_NOTED_IN}: {NOTE}/{quote(text)}]"
+        whole = self.booster.model_to_string(num_iteration=-1)
+        self.booster.model_from_string(re.sub(rf"(?m)^\[{_NOTED_IN}: .*$", line, whole))
+
+    def learned_hash(self) -> str:
+        return learned_numbers.of_lightgbm(self.booster)
 
     @property
     def _categorical(self) -> list[int]:

@@ -18,7 +18,8 @@ from leakgauge_models.common import (
 from leakgauge_models.common.errors import MultiLabel
 from leakgauge_models.data import TableSchema
 from leakgauge_models.inputs import Columns
-from leakgauge_models.runtimes.base import Runtime
+from leakgauge_models.runtimes import learned_numbers
+from leakgauge_models.runtimes.base import NOTE, Runtime
 from leakgauge_models.runtimes.boosters.base import (
     ROUNDS,
     BoosterRuntime,
@@ -167,10 +168,22 @@ class XGBoostRuntime(BoosterRuntime):
         if self.estimator is None:
             return booster
         no_stopping = {"early_stopping_rounds": None, "callbacks": None}
-        estimator = type(self.estimator)(**self.estimator.get_params() | no_stopping)
-        estimator.load_model(booster.save_raw())
         changes = {key: value for key, value in self.changes.items() if key != ROUNDS}
-        return estimator.set_params(**changes, n_estimators=clone.rounds)
+        # Not by set_params, which hands the Booster its constraints in a form that it cannot save.
+        parameters = self.estimator.get_params() | no_stopping | changes
+        estimator = type(self.estimator)(**parameters | {"n_estimators": clone.rounds})
+        estimator.load_model(booster.save_raw())
+        return estimator
+
+    @property
+    def note(self) -> object:
+        return self.booster.attr(NOTE)
+
+    def write_note(self, text: str) -> None:
+        self.booster.set_attr(**{NOTE: text})
+
+    def learned_hash(self) -> str:
+        return learned_numbers.of_xgboost(self.booster)
 
     @cached_property
     def _recovered(self) -> Recovered:

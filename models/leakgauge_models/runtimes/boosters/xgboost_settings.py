@@ -1,15 +1,19 @@
 """The settings of an XGBoost model's training. Its file has few, but its trees show more."""
 
 import json
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from leakgauge_models.common import Array
+from leakgauge_models.runtimes import learned_numbers
 
 _UNSEEN = ["subsample", "colsample_bytree", "reg_alpha"]
 _RECORD = "leakgauge_settings"
-_KEPT = (*_UNSEEN, "learning_rate", "reg_lambda", "max_depth", "min_child_weight", "gamma")
+_LEARNED = "learned"  # the record's key for the hash of the trees that it is true of
+_IN_THE_FILE = ("booster", "objective", "num_class", "num_parallel_tree")
+_CONSTRAINTS = ("monotone_constraints", "interaction_constraints")  # stated only where set
 _ALIASES = ("eta", "lambda", "alpha", "min_split_loss")
 # How nearly the leaves must follow from their parents, for each setting to be believed.
 _MAX_ERROR_FOR_RATE = 0.05
@@ -56,8 +60,27 @@ def target_count(booster: Any) -> int:
 
 def record_settings(booster: Any, settings: dict[str, Any]) -> None:
     """Stores the settings that a file would lose, so that its clones can train as it did."""
-    kept = {name: settings[name] for name in _KEPT if name in settings}
+    kept = _recordable(settings, booster) | {_LEARNED: learned_numbers.of_xgboost(booster)}
     booster.set_attr(**{_RECORD: json.dumps(kept)})
+
+
+def _recordable(settings: dict[str, Any], booster: Any) -> dict[str, Any]:
+    """Keeps the settings that shape the model, so that a record can ask for nothing else."""
+    names = {*stated_settings(booster), *_CONSTRAINTS}.difference(_IN_THE_FILE)
+    return {
+        name: value
+        for name, value in settings.items()
+        if name in names and isinstance(value, str | int | float)
+    }
+
+
+def _record_of(booster: Any) -> dict[str, Any]:
+    """Reads the record of settings. It is empty if there is none, or it is damaged."""
+    with suppress(ValueError, RecursionError):
+        record = json.loads(booster.attr(_RECORD) or "{}")
+        if isinstance(record, dict):
+            return record
+    return {}
 
 
 def recover(booster: Any) -> Recovered:
@@ -65,11 +88,14 @@ def recover(booster: Any) -> Recovered:
     stated = stated_settings(booster)
     reloaded = type(booster)(model_file=booster.save_raw())
     weights = "XGBoost records no weights of records, so none were used."
+    record = _record_of(booster)
+    recorded = Recovered(stated | _recordable(record, booster), [weights])
+    if _LEARNED in record and record[_LEARNED] == learned_numbers.of_xgboost(booster):
+        return recorded
     if stated != stated_settings(reloaded):
         return Recovered(stated, [weights])
-    if recorded := booster.attr(_RECORD):
-        kept = {key: value for key, value in json.loads(recorded).items() if key in _KEPT}
-        return Recovered(stated | kept, [weights])
+    if record and _LEARNED not in record:  # as earlier releases wrote it
+        return recorded
     return _guessed(booster, stated)
 
 

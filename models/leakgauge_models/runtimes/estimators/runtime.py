@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -12,9 +12,9 @@ from leakgauge_models.common import Array, as_values, label_text
 from leakgauge_models.common.errors import InputsRefused, describe
 from leakgauge_models.data import Dataset, TableSchema
 from leakgauge_models.inputs import TEXT_INPUT, Columns, Layout, Port, cells, kind_of_columns
-from leakgauge_models.runtimes import column_names
+from leakgauge_models.runtimes import column_names, learned_numbers
 from leakgauge_models.runtimes.base import Runtime
-from leakgauge_models.runtimes.estimators import calibrating, clones
+from leakgauge_models.runtimes.estimators import calibrating, clones, notes
 from leakgauge_models.runtimes.estimators.fitted_columns import FittedColumns, reads_text
 from leakgauge_models.runtimes.estimators.fitted_parts import (
     has_fitted_parts,
@@ -110,7 +110,7 @@ class EstimatorRuntime(Runtime):
         if self.task is not None and self.task.predicts_numbers:
             labels = self.task.training_labels(data)
         elif self.classes:
-            labels = self.estimator.classes_[data.columns_in(self.classes, "the model's")]
+            labels = self._scorer.classes_[data.columns_in(self.classes, "the model's")]
         else:
             labels = as_values(data.classes)[data.y]
         # One that has not been fitted shows no need for a bare matrix.
@@ -138,6 +138,24 @@ class EstimatorRuntime(Runtime):
 
     def calibrated(self, slope: float, offsets: Mapping[str, float], floor: float) -> Runtime:
         return type(self)(calibrating.with_curve(self.estimator, slope, offsets, floor))
+
+    def without_curve(self) -> Self:
+        bare = copy.copy(self)
+        bare.estimator = calibrating.unwrapped(self.estimator)  # while `_scorer` keeps the curve
+        return bare
+
+    @property
+    def note(self) -> object:
+        return notes.read_note(self.estimator)
+
+    def write_note(self, text: str) -> None:
+        notes.write_note(self.estimator, text)
+
+    def noted_parts(self) -> list[Any]:
+        return notes.noted_parts(self.estimator)
+
+    def learned_hash(self) -> str:
+        return learned_numbers.of_estimator(self.estimator)
 
     @property
     def _template(self) -> Any:
