@@ -26,7 +26,7 @@ def planned(model, files, out, epsilon=None, **more):
 
 
 def written(plan, options, option):
-    trainer, folder = plan.trainer.with_settings(option.settings), options.out / "new"
+    trainer, folder = option.applied_to(plan.trainer), options.out / "new"
     folder.mkdir(exist_ok=True)
     write_model(trainer, plan.audit.setup.records, options.model.model, 0, folder)
     (path,) = folder.iterdir()
@@ -35,6 +35,6 @@ def written(plan, options, option):
 
 def rewritten(plan, options, option):
     """The new model's path, once an audit has opened it and checked it."""
-    path, trainer = written(plan, options, option), plan.trainer.with_settings(option.settings)
+    path, trainer = written(plan, options, option), option.applied_to(plan.trainer)
     with prepared(for_new_model(options, path, trainer), trainer):
         return path

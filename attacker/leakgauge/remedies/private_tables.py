@@ -9,7 +9,7 @@ from leakgauge_models.common import LeakgaugeError, as_values
 from leakgauge_models.tasks import Task
 from leakgauge_models.training import CloneTrainer, Trainer
 from leakgauge_models.training.ebm_budget import gaussian_mu
-from leakgauge_models.training.ebm_trainer import PrivateEbmTrainer, in_model_order
+from leakgauge_models.training.ebm_trainer import EbmSettings, PrivateEbmTrainer, in_model_order
 from leakgauge_models.training.external_recipe import numbers_its_classes
 from leakgauge_models.training.privacy import Privacy
 from leakgauge_models.training.public_facts import MIN_NON_MEMBERS
@@ -48,22 +48,22 @@ def ladder_for(trainer: CloneTrainer, records: Records, task: Task, privacy: Pri
     for factor in _LENGTH_FACTORS:
         length = factor * min(40, max(1, _USUAL_LENGTH * ratio**0.75))  # the rate times the rounds
         rounds = max(30, math.ceil(length / _MAX_RATE))
-        settings = {
-            "epsilon": privacy.epsilon,
-            "delta": privacy.delta,
-            "max_bins": bins,
-            "max_rounds": rounds,
-            "learning_rate": rounded(length / rounds),
-        }
-        ladder.append(PrivateEbmOption(settings, public=public))
+        settings = EbmSettings(
+            epsilon=privacy.epsilon,
+            delta=privacy.delta,
+            max_bins=bins,
+            max_rounds=rounds,
+            learning_rate=rounded(length / rounds),
+        )
+        ladder.append(PrivateEbmOption(settings.model_dump(), public=public))
     return ladder
 
 
 def _require_possible(records: Records, privacy: Privacy) -> None:
     if not records.candidates.kind.suits_families:
         raise LeakgaugeError(
-            "For an estimator, --epsilon trains a private EBM, which takes only tables. Leave it "
-            "out, and the model's own settings are tried."
+            "For an estimator, --epsilon trains a private EBM, which needs a table, and not texts, "
+            "images or hundreds of columns. Leave it out, and the model's own settings are tried."
         )
     if privacy.delta == 0:
         raise LeakgaugeError("A private EBM adds Gaussian noise, so it needs a --delta above 0.")

@@ -3,8 +3,6 @@
 An EBM, or explainable boosting machine, adds up one score for each column's value. interpret trains
 it. interpret's own object is never kept: the model that is returned holds only `public`, which
 owes nothing to the members, and the noisy scores.
-
-These functions use nothing of leakgauge, so that a script can carry a copy of them.
 """
 
 import warnings
@@ -12,52 +10,73 @@ from typing import Any
 
 import numpy as np
 
+from leakgauge_models.common import Array
+from leakgauge_models.training.public_tables import PublicTable
+
 
 def private_ebm(
-    x: Any, y: Any, public: dict[str, Any], settings: dict[str, Any], seed: int | None = None
+    x: Any, y: Array, public: PublicTable, settings: dict[str, Any], seed: int | None
 ) -> Any:
-    """Trains the model, as a Pipeline. With a `seed` its noise can be repeated and taken out."""
-    from sklearn.linear_model import SGDClassifier
-    from sklearn.neural_network import MLPRegressor
+    """Trains the model, as a Pipeline. With a `seed` its noise can be repeated and taken out.
+
+    `y` [N] has a regressor's labels, or indexes into `public.classes`. `settings` are interpret's.
+    """
     from sklearn.pipeline import Pipeline
     from sklearn.preprocessing import OneHotEncoder
 
-    binning, levels = public_binning(public)
-    codes = binning.transform(x)
-    # Row i has each column's level i, or else its last.
+    binning, levels = _public_binning(public)
+    codes = binning.transform(x)  # [N, the columns that are used]
+    # Row i has each column's code i, or else its last.
     every_level = np.array([[min(i, n - 1) for n in levels] for i in range(max(levels))], float)
-    every_level[:, len(public["numbers"]) :] -= 1  # the code of an unlisted text is -1
-    if public["classes"] is None:
-        low, high = public["range"]
-        targets = [(np.clip(np.asarray(y, float), low, high) - low) / (high - low)]
-    else:
-        scored = public["classes"][1:] if len(public["classes"]) == 2 else public["classes"]
-        targets = [(np.asarray(y) == label).astype(float) for label in scored]
+    every_level[:, len(public.numbers) :] -= 1  # the code of an unlisted text is -1
 
     weights, intercepts = [], []
-    for number, target in enumerate(targets):
-        own_seed = None if seed is None else (seed + 2 * number) % 2**31
-        ebm = fitted_ebm(codes, target, every_level, len(public["numbers"]), settings, own_seed)
+    for number, target in enumerate(_targets(y, public)):
+        own_seed = None if seed is None else (seed + number) % 2**31
+        ebm = _fitted_ebm(codes, target, every_level, len(public.numbers), settings, own_seed)
         scores = ebm.eval_terms(every_level)
         weights.append(np.concatenate([scores[:n, column] for column, n in enumerate(levels)]))
         intercepts.append(ebm.intercept_[0])
+    total = _total(np.array(weights), np.array(intercepts), public)
+    one_hot = OneHotEncoder().fit(every_level)
+    return Pipeline([("bins", binning), ("one_hot", one_hot), ("total", total)])
 
-    # The last step is never fitted. It only adds up the scores, and applies the logistic function.
-    if public["classes"] is None:
-        total = MLPRegressor(hidden_layer_sizes=(1,), activation="logistic")
-        total.coefs_ = [np.transpose(weights), np.array([[high - low]], float)]
-        total.intercepts_ = [np.array(intercepts), np.array([low], float)]
-        total.n_layers_, total.n_outputs_, total.out_activation_ = 3, 1, "identity"
-    else:
+
+def _targets(y: Array, public: PublicTable) -> list[Array]:
+    """Gives each EBM's targets [N], from 0 to 1."""
+    if public.range is not None:
+        low, high = public.range
+        return [(np.clip(y, low, high) - low) / (high - low)]
+    if public.models == 1:
+        return [y.astype(float)]
+    return [(y == number).astype(float) for number in range(public.models)]
+
+
+def _total(weights: Array, intercepts: Array, public: PublicTable) -> Any:
+    """Makes the last step, which adds up the scores [EBMs, codes] and applies the logistic curve.
+
+    It is never fitted. These two classes are the ones in scikit-learn that predict in just this
+    way: SGDClassifier scales the chances of several classes to add up to 1, and an MLP of one unit
+    stretches the curve over a range.
+    """
+    from sklearn.linear_model import SGDClassifier
+    from sklearn.neural_network import MLPRegressor
+
+    if public.range is None:
         total = SGDClassifier(loss="log_loss")
-        total.coef_, total.intercept_ = np.array(weights), np.array(intercepts)
-        total.classes_ = np.array(public["classes"])
-    total.n_features_in_ = sum(levels)
-    marks = OneHotEncoder().fit(every_level)
-    return Pipeline([("bins", binning), ("marks", marks), ("total", total)])
+        total.coef_, total.intercept_ = weights, intercepts
+        total.classes_ = np.array(public.classes)
+    else:
+        low, high = public.range
+        total = MLPRegressor(hidden_layer_sizes=(1,), activation="logistic")
+        total.coefs_ = [weights.T, np.array([[high - low]])]
+        total.intercepts_ = [intercepts, np.array([low])]
+        total.n_layers_, total.n_outputs_, total.out_activation_ = 3, 1, "identity"
+    total.n_features_in_ = weights.shape[1]
+    return total
 
 
-def public_binning(public: dict[str, Any]) -> tuple[Any, list[int]]:
+def _public_binning(public: PublicTable) -> tuple[Any, list[int]]:
     """Makes the step that codes each cell's bin or category, and counts each column's codes."""
     import pandas as pd
     from sklearn.compose import ColumnTransformer
@@ -65,9 +84,9 @@ def public_binning(public: dict[str, Any]) -> tuple[Any, list[int]]:
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import KBinsDiscretizer, OrdinalEncoder
 
-    numbers, texts = public["numbers"], public["texts"]
-    bin_counts = [len(column["cuts"]) + 1 for column in numbers]
-    categories = [column["categories"] for column in texts]
+    numbers, texts = public.numbers, public.texts
+    bin_counts = [len(column.cuts) + 1 for column in numbers]
+    categories = [list(column.categories) for column in texts]
     in_bins = make_pipeline(
         SimpleImputer(), KBinsDiscretizer(bin_counts, encode="ordinal", strategy="uniform")
     )
@@ -76,27 +95,27 @@ def public_binning(public: dict[str, Any]) -> tuple[Any, list[int]]:
     )
     binning = ColumnTransformer(
         [
-            ("numbers", in_bins, [column["place"] for column in numbers]),
-            ("texts", listed, [column["place"] for column in texts]),
+            ("numbers", in_bins, [column.place for column in numbers]),
+            ("texts", listed, [column.place for column in texts]),
         ]
     )
     # It is fitted to two made-up rows, and then given the public values.
-    rows = pd.DataFrame([[0.0] * public["width"], [1.0] * public["width"]])
+    rows = pd.DataFrame([[0.0] * public.width, [1.0] * public.width])
     for column in texts:
-        rows[column["place"]] = column["categories"][0]
-    binning.fit(rows.set_axis(public["columns"], axis=1) if public["columns"] else rows.to_numpy())
+        rows[column.place] = column.categories[0]
+    binning.fit(rows.set_axis(list(public.columns), axis=1) if public.columns else rows.to_numpy())
     if numbers:
         imputer, bins = binning.named_transformers_["numbers"]
-        imputer.statistics_ = np.array([column["if_missing"] for column in numbers], float)
+        imputer.statistics_ = np.array([column.if_missing for column in numbers], float)
         for number, column in enumerate(numbers):
-            bins.bin_edges_[number] = np.array([-np.inf, *column["cuts"], np.inf])
+            bins.bin_edges_[number] = np.array([-np.inf, *column.cuts, np.inf])
     return binning, bin_counts + [len(names) + 1 for names in categories]
 
 
-def fitted_ebm(
-    codes: Any,
-    target: Any,
-    every_level: Any,
+def _fitted_ebm(
+    codes: Array,
+    target: Array,
+    every_level: Array,
     numbers: int,
     settings: dict[str, Any],
     seed: int | None,

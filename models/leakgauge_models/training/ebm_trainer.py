@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
+from pydantic import Field
 
-from leakgauge_models.common import Array, digest, optional_module
+from leakgauge_models.common import Array, Settings, digest, optional_module
 from leakgauge_models.data import Dataset, TableSchema
 from leakgauge_models.inputs import cells
 from leakgauge_models.inputs.layout import Layout
@@ -17,17 +17,27 @@ from leakgauge_models.training.clone_trainer import CloneTrainer
 from leakgauge_models.training.ebm_budget import interpret_budget
 from leakgauge_models.training.ebm_fitting import private_ebm
 from leakgauge_models.training.external import ExternalTrainer
-from leakgauge_models.training.privacy import Privacy
+from leakgauge_models.training.privacy import Epsilon, Privacy
 from leakgauge_models.training.progress import Progress
 from leakgauge_models.training.public_facts import require_public_classes
-from leakgauge_models.training.public_tables import PublicTable
+from leakgauge_models.training.public_tables import PublicTable, require_public_types
 
 _BIN_SHARE = 0.2  # of the budget, which is spent on how many records each bin has
 
 
+class EbmSettings(Settings):
+    """The guarantee of the whole model, and interpret's own settings for each of its EBMs."""
+
+    epsilon: Epsilon
+    delta: float = Field(gt=0, lt=1)
+    max_bins: int = Field(ge=3, le=1024)
+    max_rounds: int = Field(ge=1, le=10_000)
+    learning_rate: float = Field(gt=0)
+
+
 @dataclass(frozen=True)
 class PrivateEbmTrainer(ExternalTrainer):
-    """Its `changes` are all of its settings: `epsilon`, `delta`, and some of interpret's own.
+    """Its `changes` are all of the `EbmSettings`.
 
     All its models have the same `public` bins, whichever records they train on. So references
     differ from the written model only in their records and their noise.
@@ -82,19 +92,21 @@ class PrivateEbmTrainer(ExternalTrainer):
         optional_module("skops", "interpret")
 
     def require_releasable(self, candidates: Dataset, member: Array) -> None:
+        require_public_types(in_model_order(candidates, self.public.columns), member)
         if self.public.classes is not None:
             require_public_classes(candidates, member)
 
     def train(self, data: Dataset, layout: Layout, seed: int, progress: Progress) -> Any:
-        public = self.public.model_dump()
         ordered = in_model_order(data, self.public.columns)
         x = cells.as_argument(ordered.x, ordered.column_types if self.public.columns else None)
         if self.public.classes is None:
             y = Regression.training_labels(data)
         else:
-            y = np.array(self.public.classes)[self.replaced.as_fitted(data).y]
-        model = private_ebm(x, y, public, self.interpret_settings, None if self.is_secret else seed)
-        return with_training_note(model, public, dict(self.changes))
+            y = self.replaced.as_fitted(data).y
+        # With no seed, interpret draws every number from the system's own source of randomness.
+        noise_seed = None if self.is_secret else seed
+        model = private_ebm(x, y, self.public, self.interpret_settings, noise_seed)
+        return with_training_note(model, self.public.model_dump(), dict(self.changes))
 
 
 def in_model_order(data: Dataset, columns: tuple[str, ...] | None) -> Dataset:
@@ -110,4 +122,5 @@ def as_noted(trainer: CloneTrainer) -> ExternalTrainer:
     if not isinstance(runtime, PrivateEbmRuntime):
         return trainer
     public = PublicTable.checked(runtime.public)
-    return PrivateEbmTrainer.in_place_of(trainer, public, runtime.training_settings)
+    settings = EbmSettings.checked(runtime.training_settings)
+    return PrivateEbmTrainer.in_place_of(trainer, public, settings.model_dump())

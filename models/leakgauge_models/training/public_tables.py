@@ -11,10 +11,10 @@ from pydantic import StrictBool, StrictInt
 
 from leakgauge_models.common import Array, LeakgaugeError, Settings
 from leakgauge_models.data import Dataset
-from leakgauge_models.inputs import ColumnType, cells
+from leakgauge_models.inputs import ColumnType, cells, numerals
 from leakgauge_models.inputs.column_types import NUMBER
 from leakgauge_models.inputs.table_encoder import coarse_step
-from leakgauge_models.training.public_facts import MIN_WITH_CATEGORY, coarse_range
+from leakgauge_models.training.public_facts import MIN_IN_CLASS, MIN_WITH_CATEGORY, coarse_range
 
 _MAX_BINS = 32
 _MAX_CATEGORIES = 64
@@ -51,11 +51,12 @@ class PublicTable(Settings):
         """Describes the columns of records that are no members, and are in the model's order."""
         numbers, texts = [], []
         types = public.types or [None] * public.x.shape[1]
-        is_text = cells.text_columns(public.x.astype(object))
+        is_text = cells.text_columns(public.x[:1].astype(object))
         for place, (values, column_type) in enumerate(zip(public.x.T, types, strict=True)):
             if not _is_usable(column_type):
                 continue
-            if is_text[place]:
+            has_long_integers = column_type is not None and column_type.long_integers
+            if is_text[place] and not has_long_integers:
                 texts.append(TextColumn(place=place, categories=_common_texts(values)))
             else:
                 numbers.append(_number_column(place, values.astype(np.float64)))
@@ -95,9 +96,29 @@ class PublicTable(Settings):
         return self.width - len(self.numbers) - len(self.texts)
 
 
+def require_public_types(candidates: Dataset, member: Array) -> None:
+    """Refuses a column of numbers that is text only because of a few members' cells."""
+    if member.all():
+        return  # the bins are those of a model that was written before
+    for name, values in candidates.text_columns.items():
+        texts = {text for text in values if text is not None}
+        words = {text for text in texts if not numerals.decimal_marks([text])}
+        has_word = np.array([text in words for text in values])
+        is_numeric_outside = not has_word[~member].any() and texts & set(values[~member])
+        if is_numeric_outside and 0 < has_word.sum() < MIN_IN_CLASS:
+            raise LeakgaugeError(
+                f"The column {name!r} is text only because fewer than {MIN_IN_CLASS} members have "
+                "something other than a number in it. A model shows its columns' types, so it "
+                "would give those members away whatever ε is. Mend those cells and train your "
+                "model again, or add a non-member that has such a cell."
+            )
+
+
 def _is_usable(column_type: ColumnType | None) -> bool:
     """Whether scikit-learn's plain parts can read it, as they cannot a date or an interval."""
-    return column_type is None or column_type.kind == NUMBER or column_type.dtype in _STRINGS
+    if column_type is None or column_type.long_integers:
+        return True
+    return column_type.kind == NUMBER or column_type.dtype in _STRINGS
 
 
 def _common_texts(values: Array) -> tuple[str, ...]:
