@@ -15,6 +15,7 @@ from benchmarks import (
     matching,
     misread,
     neighbours,
+    private_tables,
     recipes,
     rest,
     risks,
@@ -57,6 +58,7 @@ PARTS = {
     "large-audit": whole_audits.large_audit,
     "harden": hardening.forest,
     "dp-sgd": hardening.dp_sgd,
+    "harden-ebm": private_tables.private_ebm,
     "compare": hardening.comparisons,
 }
 

@@ -16,8 +16,8 @@ from leakgauge_models.training.public_facts import MIN_NON_MEMBERS
 from leakgauge_models.training.public_tables import PublicTable
 
 # The settings that suited 2,000 records of 14 columns at ε = 1, and their ratio of signal to noise.
-_USUAL_BINS, _USUAL_LENGTH, _USUAL_RATIO = 16, 6, 143
-_LENGTH_FACTORS = (1, 2.5, 0.4)  # the likeliest to fit comes first
+_USUAL_BINS, _USUAL_LENGTH, _USUAL_RATIO = 16, 10, 143
+_LENGTH_FACTORS = (1, 2, 0.5)  # the likeliest to fit comes first
 _MAX_RATE = 0.5
 
 
@@ -46,7 +46,7 @@ def ladder_for(trainer: CloneTrainer, records: Records, task: Task, privacy: Pri
     bins = min(64, max(8, round(_USUAL_BINS * ratio**0.4)))
     ladder: Ladder = []
     for factor in _LENGTH_FACTORS:
-        length = factor * min(40, max(1, _USUAL_LENGTH * ratio**0.75))  # the rate times the rounds
+        length = factor * min(70, max(1, _USUAL_LENGTH * ratio**0.75))  # the rate times the rounds
         rounds = max(30, math.ceil(length / _MAX_RATE))
         settings = EbmSettings(
             epsilon=privacy.epsilon,

@@ -101,8 +101,8 @@ def _public_binning(public: PublicTable) -> tuple[Any, list[int]]:
     )
     # It is fitted to two made-up rows, and then given the public values.
     rows = pd.DataFrame([[0.0] * public.width, [1.0] * public.width])
-    for column in texts:
-        rows[column.place] = column.categories[0]
+    for text in texts:
+        rows[text.place] = text.categories[0]
     binning.fit(rows.set_axis(list(public.columns), axis=1) if public.columns else rows.to_numpy())
     if numbers:
         imputer, bins = binning.named_transformers_["numbers"]

@@ -135,7 +135,10 @@ def _number_column(place: int, values: Array) -> NumberColumn:
         return NumberColumn(place=place, cuts=(), if_missing=0)
     # Without the outliers, which would make the steps too large for all the other values.
     step = coarse_step(float(np.clip(present, *np.quantile(present, [0.01, 0.99])).std()))
-    quantiles = np.quantile(present, np.arange(1, _MAX_BINS) / _MAX_BINS)
+    # A very common value, such as 0, counts for one bin, so that the others get the rest.
+    distinct, counts = np.unique(present, return_counts=True)
+    spread = np.repeat(distinct, counts.clip(max=max(1, len(present) // _MAX_BINS)))
+    quantiles = np.quantile(spread, np.arange(1, _MAX_BINS) / _MAX_BINS)
     cuts: list[float] = []
     for cut in np.unique(step * np.round(quantiles / step)):
         below = (present < cut) & (present >= (cuts[-1] if cuts else -np.inf))
