@@ -7,13 +7,14 @@ from leakgauge.comparisons import wording
 from leakgauge.comparisons.obstacles import obstacles
 from leakgauge.remedies.folder import RETRAINING_FILE
 from leakgauge.remedies.result import HardenResult
-from leakgauge.remedies.wording import costs
+from leakgauge.remedies.wording import costs, private_ebm
 from leakgauge_models.training import CloneTrainer
 
 
 def paragraphs(result: HardenResult) -> list[str]:
     """Gives all that must be read with the outcome. The summary has these too."""
     return [
+        *private_ebm.paragraphs(result),
         *guarantee.sentences(result.guarantee),
         *_missing_guarantee(result),
         *_doubts(result),
@@ -39,15 +40,15 @@ def _missing_guarantee(result: HardenResult) -> Iterator[str]:
     search, asked = result.search, result.plan.privacy
     if asked is None or (search.chosen and search.chosen.is_private):
         return
-    lead = "The new model is not by DP-SGD to your --epsilon. " if search.chosen else ""
+    lead = "The new model was not trained to your --epsilon. " if search.chosen else ""
     if private := [option for option in search.tried if option.is_private]:
         best = min(private, key=lambda option: search.estimates[option].strain(search.limits))
         yield (
-            f"{lead}DP-SGD at {asked} should lose {costs.price_of(result, best)}. "
+            f"{lead}Private training at {asked} should lose {costs.price_of(result, best)}. "
             f"{costs.how_to_take(result, best)}."
         )
     else:
-        yield f"{lead}DP-SGD failed to train. {RETRAINING_FILE} says why."
+        yield f"{lead}Private training failed. {RETRAINING_FILE} says why."
 
 
 def _doubts(result: HardenResult) -> Iterator[str]:

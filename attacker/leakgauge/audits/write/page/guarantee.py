@@ -44,7 +44,7 @@ def scope() -> str:
     return (
         "The guarantee is for adding or removing one member, and is weaker for a person with "
         "several records. It covers the model's file. It takes as public the non-members, the "
-        "number of members, the columns and classes, your code, and any pretrained base. It does "
-        "not cover the choice among the options above, or the figures in this report, which were "
-        "worked out from the members with no noise."
+        "number of members, the columns with their types, the classes, your code, and any "
+        "pretrained base. It does not cover the choice among the options above, or the figures in "
+        "this report, which were worked out from the members with no noise."
     )
