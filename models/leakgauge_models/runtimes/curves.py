@@ -97,12 +97,17 @@ def stacked(model: Any, classes: Any, slope: float, offsets: Any, floor: float) 
             steps.insert(0, make_union(FunctionTransformer(np.negative), FunctionTransformer()))
         else:
             weights = weights[:, 1:]
-    curve = make_pipeline(*steps, LogisticRegression()).fit(examples, np.arange(len(classes)))
+    # Each class comes twice, or scikit-learn would warn that the labels look like measurements.
+    examples, labels = np.tile(examples, (2, 1)), np.tile(np.arange(len(classes)), 2)
+    # The steps pass arrays, even where the owner has asked scikit-learn for DataFrames.
+    curve = make_pipeline(*steps, LogisticRegression()).set_output(transform="default")
+    curve.fit(examples, labels)
     curve[-1].coef_, curve[-1].intercept_ = weights, intercepts
 
     # Fitting on a dummy sets the stack up without a record. The real parts then take its place.
-    dummy = DummyClassifier().fit(examples, classes)
-    stack = StackingClassifier([("dummy", dummy)], cv="prefit").fit(examples, classes)
+    dummy = DummyClassifier().fit(examples, labels)
+    stack = StackingClassifier([("dummy", dummy)], cv="prefit").set_output(transform="default")
+    stack.fit(examples, classes[labels])
     stack.estimators = [("uncalibrated", clone(model))]
     stack.final_estimator, stack.cv = clone(curve), None
     stack.estimators_, stack.final_estimator_, stack.stack_method_ = [model], curve, [method]

@@ -2,12 +2,14 @@
 
 import joblib
 import lightgbm
+import mlflow.sklearn
 import numpy as np
 import pandas as pd
 import pytest
 import skops.io
 import xgboost
-from scipy.special import softmax
+from scipy.special import expit, softmax
+from sklearn import config_context
 from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
@@ -31,6 +33,7 @@ from leakgauge_models.runtimes.saving import save_like
 from leakgauge_models.tasks.calibration import Curve
 from leakgauge_models.training import CloneTrainer
 from leakgauge_models.training.function_trainer import FunctionTrainer
+from leakgauge_models.training.releasing import train_to_release
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 RANDOM = np.random.default_rng(0)
@@ -71,7 +74,7 @@ def expected_and_calibrated(trainer, data, rows=slice(None)):
 def written(trainer, calibrated, folder, like="old.joblib"):
     deployable = trainer.load().deployable(calibrated.adapter.runtime)
     save_like(deployable, calibrated.adapter, str(folder / like), None, folder)
-    return next(folder.glob("model.*"))
+    return next(folder.glob("model*"))
 
 
 FOLDED = {
@@ -212,6 +215,38 @@ def test_a_curve_takes_the_place_of_a_prefit_calibration(inner, y, tmp_path):
     expected, calibrated = expected_and_calibrated(trainer, dataset(y))
     model = joblib.load(written(trainer, calibrated, tmp_path))
     assert model.predict_proba(X) == pytest.approx(expected, abs=1e-5)
+
+
+def test_an_svm_that_needs_no_curve_still_gives_probabilities_as_the_owners_did(tmp_path):
+    frozen = pytest.importorskip("sklearn.frozen").FrozenEstimator(LinearSVC().fit(X, TWO))
+    trainer = trainer_of(CalibratedClassifierCV(frozen).fit(X, TWO), tmp_path)
+    everyone = np.ones(len(X), bool)
+    model, _ = train_to_release(trainer.with_settings({"C": 0.1}), dataset(TWO), everyone, 0)
+    margins = LinearSVC(C=0.1).fit(X, TWO).decision_function(X)
+    assert model.predict_proba(X)[:, 1] == pytest.approx(expit(margins))
+
+
+def test_mlflow_serves_a_wrapped_forest_from_the_folder_that_is_written(tmp_path):
+    mlflow.sklearn.save_model(
+        clone(FOREST).fit(X, TWO),
+        tmp_path / "old",
+        serialization_format="skops",
+        skops_trusted_types=["sklearn.tree._tree.Tree"],
+        pip_requirements=[],
+    )
+    trainer = CloneTrainer.of(str(tmp_path / "old"), ModelOptions())
+    expected, calibrated = expected_and_calibrated(trainer, dataset(TWO))
+    model = mlflow.sklearn.load_model(str(written(trainer, calibrated, tmp_path, "old")))
+    assert model.predict_proba(X) == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_wrapper_warns_of_nothing_with_many_classes_or_pandas_output():
+    y = np.arange(len(X)) % 30
+    forest = clone(FOREST).fit(X, y)
+    model = with_curve(forest, 1.0, dict.fromkeys(map(str, range(30)), 0.0), 0.001)
+    with config_context(transform_output="pandas"):
+        assert model.predict_proba(X) == pytest.approx((forest.predict_proba(X) + 0.001) / 1.03)
 
 
 class Cautious(LogisticRegression):
