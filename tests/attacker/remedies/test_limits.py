@@ -1,5 +1,8 @@
 """--keep and --max-accuracy-drop: how they are read, and what a model can be held to."""
 
+from dataclasses import replace
+
+import numpy as np
 import pytest
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.svm import SVC
@@ -9,14 +12,17 @@ from typer.testing import CliRunner
 import leakgauge
 from leakgauge import LeakgaugeError
 from leakgauge.cli import app
+from leakgauge.comparisons.stored import StoredAudit
 from leakgauge.remedies import estimators
 from leakgauge.remedies.limits import Limits
+from leakgauge.remedies.measurable import with_outputs
 from leakgauge.remedies.options import Option
 from leakgauge.remedies.wording.limits import flags_to_allow
 from leakgauge_models.tasks import ModelSpec
 from leakgauge_service.config import ServiceConfig
 from leakgauge_service.models.loading import open_served
 from owners import fit_first_half, halves, noisy_table, saved
+from remedy_steps import planned
 
 pytestmark = pytest.mark.usefixtures("in_process")
 TWO, THREE, NUMBERS = (ModelSpec(shape=(1,), classes=tuple(c)).task for c in ("ab", "abc", ""))
@@ -132,14 +138,41 @@ def test_margins_are_held_to_their_ranking_and_not_as_probabilities(tmp_path, mo
     assert "Brier score" not in {*made.figures["limits"], *made.figures["options"][0]["drops"]}
 
 
+def serving(serve, model, files, folder, **settings):
+    config = ServiceConfig.checked({"members": str(files["members"])})
+    served = open_served(str(saved(model, folder / "own.skops")), config)
+    return serve(served.model, served.training_set, **settings)
+
+
 def test_an_endpoint_that_rounds_is_not_said_to_keep_what_was_not_measured(serve, tmp_path):
     own, files = fit_first_half(DecisionTreeClassifier(), TABLE), halves(TABLE, tmp_path)
-    config = ServiceConfig.checked({"members": str(files["members"])})
-    served = open_served(str(saved(own, tmp_path / "own.skops")), config)
-    address = serve(served.model, served.training_set, disclosure={"decimals": 1}).address
+    address = serving(serve, own, files, tmp_path, disclosure={"decimals": 1}).address
     with pytest.raises(LeakgaugeError, match=r"alters its scores \(decimals = 1\)"):
         hardened(address, tmp_path / "out", like=own, keep="auc=1%", **files)
     made, kept, summary = hardened(address, tmp_path / "out", like=own, **files)
     assert kept["accuracy"] is True and kept["ROC AUC"] is None is made.figures["within_limit"]
     assert "ROC AUC and the Brier score were held to the limit only in the search" in summary
     assert "Its type is DecisionTreeClassifier, which may not be that of yours." in summary
+
+
+def test_a_new_model_that_lacks_the_old_ones_probabilities_fails(tmp_path, monkeypatch):
+    monkeypatch.setattr(estimators, "ladders_for", lambda *_, **__: [[Option({"C": 0.5})]])
+    own = fit_first_half(DecisionTreeClassifier(random_state=0), TABLE)
+    made, kept, summary = hardened(own, tmp_path, like=SVC(C=100, gamma=1))
+    assert made.gate_failures[0] == "it gives no scores with which to hold the Brier score"
+    assert kept["Brier score"] is None and made.figures["within_limit"] is False
+    assert "Its type is SVC, where that of yours is DecisionTreeClassifier." in summary
+
+
+def test_an_endpoints_outputs_are_recovered_from_an_earlier_releases_audit(serve, tmp_path):
+    own, files = fit_first_half(DecisionTreeClassifier(max_depth=3), TABLE), halves(TABLE, tmp_path)
+    running = serving(serve, own, files, tmp_path)
+    quick = {"like": own, "pairs": 2, "methods": ["loss"]}
+    with planned(running.address, files, tmp_path / "out", **quick) as (plan, _):
+        plan.audit.run()
+        stored = StoredAudit.read(tmp_path / "out/before", "before")
+        earlier = replace(stored, outcomes=replace(stored.outcomes, outputs=None))
+        outputs = with_outputs(earlier, plan.audit).outcomes.outputs
+    expected = own.predict_proba(TABLE[100:].drop(columns="label"))
+    found = np.exp(outputs[~np.isnan(outputs[:, 0])])
+    np.testing.assert_allclose(np.sort(found[:, 1]), np.sort(expected[:, 1]), atol=1e-6)

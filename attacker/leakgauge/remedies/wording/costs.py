@@ -56,29 +56,35 @@ def not_held(result: HardenResult) -> Iterator[str]:
 
 
 def in_detail(result: HardenResult) -> Iterator[str]:
-    """Gives each measure's change with its range, and how the search came to this model."""
+    """Gives the clear losses with their ranges, and how the search came to this model."""
     assert result.comparison is not None
-    yield from (wording.sentence(cost.change) for cost in result.costs if cost.change)
-    yield from map(_missed, result.past_limit)
+    yield _before_and_after(result)
+    changes = (cost.change for cost in result.costs if cost.change)
+    yield from (wording.sentence(change) for change in changes if change.is_loss)
+    yield from _missed_limits(result)
     if unsure := [measure_name(cost.measure) for cost in result.costs if _may_be_past(cost)]:
         yield (
             "The non-members are too few to rule out a loss past the limit in "
             f"{listed(unsure)} on other records."
         )
-    yield from after_misses(result)
+    yield from _after_misses(result)
     yield from map(wording.sentence, _worst_class(result.comparison))
 
 
 def in_brief(result: HardenResult) -> Iterator[str]:
     """Gives the figures before and after in one sentence, and what qualifies them."""
     assert result.comparison is not None
+    yield _before_and_after(result)
+    yield from _missed_limits(result)
+    yield from _after_misses(result)
+    yield from map(wording.brief_sentence, _worst_class(result.comparison))
+
+
+def _before_and_after(result: HardenResult) -> str:
     first, *others = (cost.change for cost in result.costs if cost.change)
     parts = [f"{capitalised(measure_name(first.measure))} went {wording.from_to(first)}"]
     parts += [f"{measure_name(change.measure)} {wording.from_to(change)}" for change in others]
-    yield f"{listed(parts)}."
-    yield from map(_missed, result.past_limit)
-    yield from after_misses(result)
-    yield from map(wording.brief_sentence, _worst_class(result.comparison))
+    return f"{listed(parts)}."
 
 
 def _worst_class(comparison: Comparison) -> Iterator[FigureChange]:
@@ -95,6 +101,13 @@ def _may_be_past(cost: Cost) -> bool:
     return cost.drop_range[1] > cost.limit
 
 
+def _missed_limits(result: HardenResult) -> Iterator[str]:
+    yield from map(_missed, result.past_limit)
+    if drops := {cost.measure: cost.drop or 0 for cost in result.past_limit}:
+        flags = limits.flags_to_allow(drops, result.goal.limits, result.task)
+        yield f"To allow that cost, give {flags}."
+
+
 def _missed(cost: Cost) -> str:
     assert cost.limit is not None
     is_clear = cost.drop_range is not None and cost.drop_range[0] > cost.limit
@@ -105,14 +118,16 @@ def _missed(cost: Cost) -> str:
     )
 
 
-def after_misses(result: HardenResult) -> Iterator[str]:
+def _after_misses(result: HardenResult) -> Iterator[str]:
     """Says which models were trained first, and lost too much on the non-members."""
+    replaced = []
     for option, drops in result.search.misses.items():
-        lost = limits.past_limits(drops, result.limits) or drops
+        lost = limits.past_limits(drops, result.limits)
+        replaced.append(f"a model with {option.name}, which lost {losses(lost)}")
+    if replaced:
         yield (
-            f"It replaces a model with {option.name}, which lost {losses(lost)} on the "
-            "same non-members. As they helped to choose it, its figures on them are a little "
-            "optimistic."
+            f"It replaces {'; and '.join(replaced)}. So the non-members helped to choose it, and "
+            "its figures on them are a little optimistic."
         )
 
 
