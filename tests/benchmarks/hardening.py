@@ -1,51 +1,17 @@
-"""What harden gains and costs, and how often compare is wrong."""
+"""What DP-SGD gains and costs, and how often compare is wrong."""
 
 import json
 import time
-from functools import partial
-
-from sklearn.ensemble import RandomForestClassifier
 
 import leakgauge
-from benchmarks.ratios import timed
 from helpers import command
 from leakgauge_models.data import load_data
 from leakgauge_models.data.membership import members_among, read_membership
-from owners import fit_first_half, halves, rare_class_table, saved
 from simulations import rate_of_any_change, rate_of_changes, steps_with_a_rare_class
 
 
 def _figures(folder):
     return json.loads((folder / "report.json").read_text())
-
-
-def forest(folder, options):
-    for seed in range(options.repeats):
-        (here := folder / f"harden-{time.monotonic_ns()}").mkdir()
-        table = rare_class_table(seed=seed)
-        model = saved(
-            fit_first_half(RandomForestClassifier(random_state=0), table), here / "m.skops"
-        )
-        members, others = halves(table, here).values()
-        run = partial(command, "leakgauge")
-        data = "--members", members, "--non-members", others, "--out"
-        audit, _ = timed(partial(run, "audit", model, *data, here / "audit"))
-        seconds, _ = timed(
-            partial(run, "harden", model, "--max-accuracy-drop", "2%", *data, here / "safe")
-        )
-        run("audit", here / "safe/model.skops", "--seed", 1, *data, here / "again")
-        made = _figures(here / "safe")
-        found = made["comparison"]["leakage"]
-        shown = [found[0], next(each for each in found if each["group"] == "rare")]
-        shown += made["comparison"]["accuracy"][:2]
-        pairs = [f"{each['before']['value']:.1%} to {each['after']['value']:.1%}" for each in shown]
-        print(
-            f"Table {seed}, {made['chosen']}, {len(made['missed_limit'])} missed: identified "
-            "{}, rare {}; accuracy {}, balanced {}. ".format(*pairs)
-            + f"A separate audit: {_figures(here / 'again')['finding']['tpr']['value']:.1%}. "
-            f"{seconds:.0f} s, or {seconds / audit:.1f} audits",
-            flush=True,
-        )
 
 
 def dp_sgd(folder, options):

@@ -184,4 +184,8 @@ class RemedySearch:
             untried = [r for r in ladder if r not in self._variants and r not in self.failures]
             if untried and not is_beaten:
                 rungs.append(untried[0])
+        # A guarantee that fits beats every other remedy, so those are tried only if none does.
+        private = [rung for rung in rungs if rung.is_private]
+        if private or any(option.is_private for option in self._eligible()):
+            return private
         return rungs
