@@ -43,6 +43,7 @@ _LOST_BY_XGBOOST = (
     "one_drop",
 )
 _CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
+_USUAL_OBJECTIVES = ("binary:logistic", "multi:softprob", "reg:squarederror")
 
 
 def of_estimator(estimator: Any, chosen: Mapping[str, Any]) -> Settings:
@@ -79,6 +80,20 @@ def of_xgboost(runtime: XGBoostRuntime) -> Settings:
     if rounds > 1 or int(used.get("num_parallel_tree", 1)) == 1:
         settings["n_estimators"] = rounds
     return settings | {"early_stopping_rounds": None, "callbacks": None}
+
+
+def beyond_xgboost_defaults(runtime: XGBoostRuntime) -> Settings:
+    """For the constructor of XGBClassifier or XGBRegressor: all that is not their default."""
+    used, rounds = runtime.training()
+    bare = {"objective": used["objective"], "num_class": used["num_class"], "num_feature": 1}
+    defaults = stated_settings(type(runtime.booster)(bare))
+    settings = {"n_estimators": rounds}
+    if used["objective"] not in _USUAL_OBJECTIVES:
+        settings["objective"] = used["objective"]
+    for key, value in used.items():
+        if (number := _as_number(_plain(value))) != _as_number(defaults.get(key)):
+            settings[key] = number
+    return settings
 
 
 def is_xgboost_estimator(runtime: XGBoostRuntime) -> bool:

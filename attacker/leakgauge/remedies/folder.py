@@ -1,6 +1,7 @@
 """The folder that `harden` writes. Its marker lists what is finished, and which files are ours."""
 
-from collections.abc import Iterable, Iterator
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,7 +15,7 @@ from leakgauge.reports.report import FIGURES_FILE, REPORT_FILES
 from leakgauge_models.common import LeakgaugeError, file_digest
 from leakgauge_models.common.ownership import contains, keep_private, remove_files, require_absent
 from leakgauge_models.common.settings import Manifest
-from leakgauge_models.common.storage import make_private, require_folder, writing
+from leakgauge_models.common.storage import make_private, require_folder, write_bytes, writing
 from leakgauge_models.runtimes.saving import MODEL_STEM
 
 BEFORE = "before"
@@ -22,6 +23,11 @@ AFTER = "after"
 TRIALS = "trials"
 OPTIONS_FILE = "options.csv"
 RETRAINING_FILE = "retraining.json"
+SCRIPT_FILE = "retrain.py"
+# What the script needs beside it, for a torch module.
+START_FILE = "retrain-start.pt"
+MODULE_FILE = "retrain-module.pkl"
+_SCRIPT_FILES = (SCRIPT_FILE, START_FILE, MODULE_FILE)
 _MARKER = ".leakgauge-harden.json"
 _WRITER = "`leakgauge harden`"
 _RESULTS = (*REPORT_FILES, OPTIONS_FILE, RETRAINING_FILE)
@@ -31,6 +37,7 @@ class _Marker(Manifest):
     audited: str = ""  # a hash of what decided the audit in before/, and of its report
     trained: str = ""  # a hash of what decided the model
     model_files: dict[str, str] = Field(default_factory=dict)  # with their hashes
+    script_files: dict[str, str] = Field(default_factory=dict)  # likewise
 
 
 class HardenFolder:
@@ -47,7 +54,9 @@ class HardenFolder:
             require_absent([path / RETRAINING_FILE], _WRITER)
         ours = self._model_files()
         self._require_no_other_model(ours)
-        self._require_outside(inputs, [*ours, *(path / name for name in _RESULTS)])
+        script = self._script_files()
+        require_absent({path / name for name in _SCRIPT_FILES} - set(script), _WRITER)
+        self._require_outside(inputs, [*ours, *script, *(path / name for name in _RESULTS)])
 
     def _require_no_other_model(self, ours: list[Path]) -> None:
         """Refuses a file under the new model's name that harden did not write, or has changed."""
@@ -77,6 +86,7 @@ class HardenFolder:
         """Removes earlier results, so that a search which fails leaves no stale ones."""
         self._note()
         remove_files((self.path / name for name in _RESULTS), self.path)
+        remove_files(self._script_files(), self.path)
         keep_private(self._kept_files(), self.path)
 
     def has_audit(self, identity: str) -> bool:
@@ -124,6 +134,22 @@ class HardenFolder:
                 make_private(file)  # a library wrote it, and only the scratch folder hid it
                 with writing(self.path / name):
                     file.replace(self.path / name)
+
+    def write_script(self, files: Mapping[str, bytes]) -> None:
+        """Writes the script that trains the model again, and the files that it needs."""
+        require_absent((self.path / name for name in files), _WRITER)
+        hashes = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+        self._note(script_files=hashes)
+        for name, content in files.items():
+            write_bytes(self.path / name, content)
+
+    def _script_files(self) -> list[Path]:
+        """The script and its files, as far as they are still as they were written."""
+        files = (self.path / name for name in _SCRIPT_FILES)
+        hashes = self._marker.script_files
+        return [
+            file for file in files if file.is_file() and file_digest(file) == hashes.get(file.name)
+        ]
 
     def _kept_files(self) -> list[Path]:
         """The private files of an earlier run, which this one may use as they are."""

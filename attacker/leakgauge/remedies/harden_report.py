@@ -19,7 +19,9 @@ class HardenReport(Report):
             With no gate on leakage, a model can pass and still leak badly, so read `severity` too.
         gate_failures: Why it did not pass. It is empty if it did.
         model: The new model's file or folder, or None if none was written.
-        settings: The training settings in which the new model differs, or None if none was written.
+        script: The path of retrain.py, which trains it again, or None if no model was written.
+        settings: The training settings in which the new model differs. It is None if none was
+            written, or if settings alone do not give it, as when it was distilled or calibrated.
         identified: How many members the new model's audit identified, as in an `AuditReport`. If no
             model was written, it is `identified_before`.
         identified_before: How many the first audit identified.
@@ -39,6 +41,7 @@ class HardenReport(Report):
     passed: bool
     gate_failures: list[str]
     model: Path | None
+    script: Path | None
     settings: dict[str, Any] | None
     identified: int | None
     identified_before: int | None
@@ -63,6 +66,7 @@ class HardenReport(Report):
             passed=False,
             gate_failures=[NOT_JUDGED + DRY_RUN],
             model=None,
+            script=None,
             settings=None,
             identified=None,
             identified_before=None,

@@ -13,11 +13,14 @@ from leakgauge_models.runtimes.estimators.clones import without_early_stopping
 from leakgauge_models.runtimes.estimators.fitted_parts import has_fitted_parts, keeps_calibration
 from leakgauge_models.runtimes.estimators.learners import has_search, settled
 from leakgauge_models.training import CloneTrainer, RecipeTrainer, Trainer
+from leakgauge_models.training.ebm_trainer import PrivateEbmTrainer
 from leakgauge_models.training.function_trainer import FunctionTrainer
 
 _WIDTH = 92
 _NO_WEIGHTS = "Train without weights on records, as the new model was."
 _NO_STOPPING = "# Then fit without eval_set or a callback for early stopping."
+# Pasted where settings would go, it stops the training. That would give a model that leaks more.
+_ONLY_BY_SCRIPT = 'raise RuntimeError("Settings alone do not give this model. Use retrain.py.")'
 
 # Gives the settings as they are to be printed.
 Shown = Callable[[Mapping[str, Any]], dict[str, Any]]
@@ -26,11 +29,19 @@ Shown = Callable[[Mapping[str, Any]], dict[str, Any]]
 class Instructions(NamedTuple):
     caption: str
     code: str
-    settings: dict[str, Any]  # all in which the new model's training differs from the owner's
+    # All in which the new model's training differs from the owner's. None if it differs in more.
+    settings: dict[str, Any] | None
+
+
+def needs_script(trainer: Trainer) -> bool:
+    """Whether its remedy has steps that no settings of the owner's own training would give."""
+    return bool(trainer.distillation or trainer.curve) or isinstance(trainer, PrivateEbmTrainer)
 
 
 def code_for(trainer: Trainer, chosen: Mapping[str, Any], shown: Shown = dict) -> Instructions:
     """How to train the model that `trainer` does, which has the `chosen` settings."""
+    if needs_script(trainer):
+        return Instructions("", _ONLY_BY_SCRIPT, None)
     if isinstance(trainer, RecipeTrainer):
         recipe = trainer.recipe.model_dump(exclude={"format"})
         caption = "Save this as recipe.json, for leakgauge-service train --recipe."

@@ -8,8 +8,9 @@ from leakgauge.audits.judge.class_weights import WITHHELD
 from leakgauge.audits.write.page.numbers import rate
 from leakgauge.comparisons import wording
 from leakgauge.remedies import glance
-from leakgauge.remedies.folder import OPTIONS_FILE, RETRAINING_FILE
+from leakgauge.remedies.folder import OPTIONS_FILE, RETRAINING_FILE, SCRIPT_FILE
 from leakgauge.remedies.harden_report import HardenReport
+from leakgauge.remedies.instructions import needs_script
 from leakgauge.remedies.limits import KEEP_NAMES
 from leakgauge.remedies.options import UNCHANGED, Option
 from leakgauge.remedies.result import TOLERATED, HardenResult
@@ -32,7 +33,7 @@ def write_page(result: HardenResult, out: Path) -> HardenReport:
     first = list(lead.paragraphs(result))
     cautions = caveats.paragraphs(result)
     details = list(outcome.in_detail(result))
-    code = _code(result)
+    code = [*_script(result), *_code(result)]
     options = _options(result)
     if result.comparison is None:
         at_a_glance, changes = None, []
@@ -96,6 +97,7 @@ def _typed(written: Report, result: HardenResult, out: Path) -> HardenReport:
         passed=not result.failures,
         gate_failures=result.failures,
         model=None if result.model_file is None else out / result.model_file,
+        script=None if result.model_file is None else out / SCRIPT_FILE,
         settings=written.figures["settings"],
         identified=latest.identified,
         identified_before=result.before.identified,
@@ -108,10 +110,26 @@ def _typed(written: Report, result: HardenResult, out: Path) -> HardenReport:
     )
 
 
+def _script(result: HardenResult) -> list[Code]:
+    """How to run the script that trains the model again. It is empty if no model was written."""
+    if result.model_file is None:
+        return []
+    caption = (
+        f"{SCRIPT_FILE}, beside the model, trains it again on the members that you give it. Your "
+        "own pipeline can import its function train(x, y)."
+    )
+    if needs_script(result.trainer):
+        caption += (
+            " No settings alone give this model. Training it in any other way, such as by its own "
+            "fit, undoes the remedy."
+        )
+    return [Code("Training it again", caption, f"python {SCRIPT_FILE} MEMBERS")]
+
+
 def _code(result: HardenResult) -> list[Code]:
-    """The settings of the chosen or the nearest option, as code. It is empty if there is none."""
+    """The chosen or the nearest option as code, if there is one and it is only settings."""
     instructions = result.instructions
-    if instructions is None:
+    if instructions is None or instructions.settings is None:
         return []
     title = "Settings for your training code" if result.after else "The nearest option's settings"
     caption = instructions.caption

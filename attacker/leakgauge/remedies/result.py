@@ -17,7 +17,7 @@ from leakgauge.comparisons.stored import StoredAudit
 from leakgauge.comparisons.wording import amount, measure_name, title
 from leakgauge.remedies.costs import Cost, costs_of
 from leakgauge.remedies.cut_off import ChangedDecisions, CutOff
-from leakgauge.remedies.folder import RETRAINING_FILE
+from leakgauge.remedies.folder import RETRAINING_FILE, SCRIPT_FILE
 from leakgauge.remedies.instructions import Instructions, code_for
 from leakgauge.remedies.measurable import Gap, gaps_of
 from leakgauge.remedies.options import UNCHANGED, Option
@@ -269,6 +269,7 @@ class HardenResult:
             "model": self.model_file,
             "chosen": search.chosen.name if search.chosen else None,
             "nearest": self.shown.name if self.shown and not search.chosen else None,
+            "script": SCRIPT_FILE if self.model_file else None,
             "settings": _as_json(written.settings) if written else None,
             "code": written.code if written else None,
             "within_limit": self._is_within_limits,
@@ -341,7 +342,9 @@ def _missed(cost: Cost) -> str:
     return f"{measure_name(cost.measure)} {moved} by more than {amount(cost.measure, cost.limit)}"
 
 
-def _as_json(settings: Mapping[str, Any]) -> dict[str, Any]:
+def _as_json(settings: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    if settings is None:
+        return None
     return {key: _storable(value) for key, value in settings.items()}
 
 

@@ -23,6 +23,7 @@ from leakgauge.remedies.options import UNCHANGED, Option
 from leakgauge.remedies.page import write_page
 from leakgauge.remedies.plan import HardenGoal, HardenPlan
 from leakgauge.remedies.result import HardenResult
+from leakgauge.remedies.script import script_files
 from leakgauge.remedies.search import RemedySearch, model_counts
 from leakgauge.remedies.trials import Trials, stored_files
 from leakgauge.reports.report import Inconclusive
@@ -56,6 +57,7 @@ class HardenRunner:
                 search = self._train_and_audit(search, before)
                 after = StoredAudit.read(out / AFTER, AFTER)
                 model_name = self.folder.model.name
+                self._write_script(search)
             result = HardenResult(
                 self.plan, self.goal, search, before, after, model_name, removed_old_model
             )
@@ -69,6 +71,11 @@ class HardenRunner:
             remedy = result.obstacle.remedy if result.obstacle else f"See {report.page}."
             raise Inconclusive(f"The result was {result.failures[0]}. {remedy}", report)
         return report
+
+    def _write_script(self, search: RemedySearch) -> None:
+        assert search.chosen is not None
+        trainer, records = search.chosen.applied_to(self.plan.trainer), self._setup.records
+        self.folder.write_script(script_files(trainer, records, self.options, self.folder.model))
 
     @property
     def _setup(self) -> AuditSetup:

@@ -7,7 +7,7 @@ import joblib
 import pandas as pd
 import pytest
 from sklearn.base import clone
-from sklearn.ensemble import RandomForestClassifier
+from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import accuracy_score, balanced_accuracy_score
 from sklearn.neighbors import KNeighborsClassifier
@@ -18,6 +18,8 @@ from helpers import strict_json
 from leakgauge import LeakgaugeError
 from leakgauge.cli import app
 from leakgauge.remedies import runner, trials
+from leakgauge_models.inputs.tables import Tables
+from leakgauge_models.runtimes import ModelOptions, open_runtime
 from leakgauge_service.config import ServiceConfig
 from leakgauge_service.models.loading import open_served
 from one_process import one_process
@@ -69,16 +71,34 @@ def test_the_fields_and_the_summary_are_those_of_the_two_audits(forest):
     assert report.identified_before == before["finding"]["identified"]
     assert report.identified == after["finding"]["identified"] < report.identified_before
     assert report.model == forest.out / "model.joblib" and report.accuracy_drop <= 0.03
-    assert report.settings.items() <= forest.new.get_params().items()
+    assert report.script == forest.out / report.figures["script"] and report.script.is_file()
     assert len(report.summary.splitlines()) <= 14 and "───" not in report.summary
     summary = " ".join(report.summary.split())
     assert summary.startswith(report.figures["headline"][0]) and "within the limit" in summary
 
 
-def test_the_settings_on_the_page_are_the_written_models(forest):
-    exec(forest.made.text.splitlines()[-1].strip(), {"model": (model := clone(forest.own))})
-    assert model.get_params() | {"random_state": 0} == forest.new.get_params() | {"random_state": 0}
-    assert model.get_params() != forest.own.get_params()
+def test_a_model_that_settings_alone_do_not_give_is_left_to_the_script(forest):
+    report, private = forest.made, strict_json(forest.out / "retraining.json")
+    assert "calibrated" in report.figures["chosen"] or "distil" in report.figures["chosen"]
+    assert report.settings is report.figures["settings"] is private["settings"] is None
+    for code in (report.figures["code"], private["code"]):
+        with pytest.raises(RuntimeError, match=r"Use retrain\.py"):
+            exec(code, {"model": clone(forest.own)})
+    page = report.page.read_text()
+    assert "python retrain.py" in page and "set_params" not in page
+
+
+def test_the_settings_on_the_page_are_the_written_models(tmp_path):
+    table = noisy_table(400).assign(label=lambda own: own["x0"] + own["label"] * own["x1"])
+    own = fit_first_half(RandomForestRegressor(5, random_state=0), table)
+    given = {"max_accuracy_drop": "30%", **halves(table), **QUICK}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Tables, "makes_new_records", lambda *_: False)  # so none is distilled
+        made = leakgauge.harden(own, out=tmp_path, **given)
+    new = open_runtime(made.model, ModelOptions()).estimator
+    exec(made.text.splitlines()[-1].strip(), {"model": (model := clone(own))})
+    assert model.get_params() == new.get_params() | {"random_state": 0} != own.get_params()
+    assert made.settings.items() <= new.get_params().items()
 
 
 def test_the_chosen_option_leaks_least_in_its_worst_group_of_those_that_fit(forest):

@@ -7,6 +7,7 @@ from leakgauge.comparisons import wording
 from leakgauge.comparisons.comparison import Comparison
 from leakgauge.comparisons.figure_change import FigureChange
 from leakgauge.comparisons.stored import StoredAudit
+from leakgauge.remedies.folder import SCRIPT_FILE
 from leakgauge.remedies.options import UNCHANGED
 from leakgauge.remedies.result import HardenResult
 from leakgauge.remedies.wording import costs, limits
@@ -40,7 +41,8 @@ def in_brief(result: HardenResult) -> Iterator[str]:
     if comparison is None:
         yield from _why_no_model(result)
         return
-    yield " ".join([_trained_with(result), *_other_type(result)])
+    again = f"{SCRIPT_FILE} trains it again."
+    yield " ".join([_trained_with(result), again, *_other_type(result)])
     leakage = _leakage(comparison, wording.brief_sentence)
     yield " ".join([*leakage, *wording.what_remains(comparison.after)])
     yield " ".join(costs.in_brief(result))
