@@ -225,8 +225,8 @@ HARDEN = (
             "canaries",
             int,
             "N",
-            "Test the new training with this many canaries, which are made-up records that are "
-            "planted in a trial run and then looked for. Default: 1,000 under DP-SGD.",
+            "Test the training with at most this many canaries, which are made-up records that are "
+            "planted in trial runs and then looked for. 0 turns that off. Default: 1,000.",
             minimum=0,
         ),
     ),

@@ -136,7 +136,7 @@ def harden(
         trainer: Train references with module:function, which is given (x, y).
         epsilon: For a network, also try DP-SGD to this ε, and prefer it where it fits.
         delta: The δ that goes with it. By default 1e-5.
-        canaries: Test the training with this many canaries. By default 1,000 under DP-SGD.
+        canaries: The most canaries to test the training with. By default 1,000, and 0 for none.
         auxiliary: Records that are in neither file, which some methods need.
         pairs: Half the most references to train for each audit: 2 or more.
         methods: In place of the usual ones.
@@ -228,10 +228,10 @@ def run_harden(options: AuditOptions, goal: HardenGoal) -> HardenReport:
     if not options.pairs:
         raise LeakgaugeError("harden trains references, so it needs 2 or more --pairs.")
     folder = HardenFolder(options.out, options.files)
-    with prepared(for_old_model(options)) as audit:
+    with prepared(for_old_model(options), is_hardening=True) as audit:
         goal = goal_for(goal, audit.setup)
         with stage("Choosing and timing the remedies", options.progress, announced=False):
-            plan = HardenPlan.of(audit, goal.privacy)
+            plan = HardenPlan.of(audit, goal.privacy, options.canaries)
             limits = goal.limits.of(audit.setup.description.spec.task)
             expected = f"{plan.forecast()}\n{in_forecast(limits)}"
         if options.dry_run:

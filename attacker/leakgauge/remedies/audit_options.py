@@ -18,7 +18,7 @@ _OPTIONS_OF_THE_OLD = frozenset({"weights", "rounds", "request", "response", "ro
 
 
 def for_old_model(options: AuditOptions) -> AuditOptions:
-    """Leaves out the release gate and the canaries, which are for the new model alone."""
+    """Leaves out the release gate and the test of ε, which are for the new model alone."""
     return replace(options, out=options.out / BEFORE, gate=GateLimits(), canaries=0)
 
 

@@ -21,6 +21,7 @@ from leakgauge_models.runtimes.saving import MODEL_STEM
 BEFORE = "before"
 AFTER = "after"
 TRIALS = "trials"
+CANARIES = f"{TRIALS}/canaries"
 OPTIONS_FILE = "options.csv"
 RETRAINING_FILE = "retraining.json"
 SCRIPT_FILE = "retrain.py"
@@ -159,6 +160,8 @@ class HardenFolder:
             *audit_folder.private_files(self.path / AFTER),
             *trials.stored_files(self.path / TRIALS),
             self.path / TRIALS / CANDIDATES_FILE,
+            *trials.stored_files(self.path / CANARIES),
+            self.path / CANARIES / CANDIDATES_FILE,
         ]
 
     def _model_files(self) -> list[Path]:

@@ -9,7 +9,7 @@ from leakgauge.comparisons.comparison import Comparison
 from leakgauge.comparisons.figure_change import IDENTIFIED
 from leakgauge.remedies.costs import Cost
 from leakgauge.remedies.result import HardenResult
-from leakgauge.remedies.wording import decisions
+from leakgauge.remedies.wording import canaries, decisions
 from leakgauge.remedies.wording.limits import limit_size
 from leakgauge.reports.tables import ABSENT, Table
 from leakgauge_models.tasks.traits import ACCURACY, BALANCED, BRIER, LOG_LOSS, R_SQUARED, ROC_AUC
@@ -34,6 +34,7 @@ _CAPTION = (
 def table(result: HardenResult, comparison: Comparison) -> Table:
     rows = [
         *_leakage_rows(result, comparison),
+        *canaries.glance_rows(result),
         *(_cost_row(cost) for cost in result.costs),
         *_cut_off_rows(result),
     ]

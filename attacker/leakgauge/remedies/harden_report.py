@@ -25,6 +25,9 @@ class HardenReport(Report):
         identified: How many members the new model's audit identified, as in an `AuditReport`. If no
             model was written, it is `identified_before`.
         identified_before: How many the first audit identified.
+        canaries_identified: The share identified of the most exposed kind of canary, under the new
+            training. Canaries are records that are made to be exposed. None if none were tested.
+        canaries_identified_before: The same under the model's own training.
         members: How many members were tested.
         accuracy_drop: The most that the new model lost on the non-members, in accuracy, balanced
             accuracy or R². It is negative for a gain, and None if it was not measured.
@@ -45,6 +48,8 @@ class HardenReport(Report):
     settings: dict[str, Any] | None
     identified: int | None
     identified_before: int | None
+    canaries_identified: float | None
+    canaries_identified_before: float | None
     members: int | None
     accuracy_drop: float | None
     drops: dict[str, float]
@@ -70,6 +75,8 @@ class HardenReport(Report):
             settings=None,
             identified=None,
             identified_before=None,
+            canaries_identified=None,
+            canaries_identified_before=None,
             members=None,
             accuracy_drop=None,
             drops={},

@@ -14,7 +14,7 @@ from leakgauge.remedies.instructions import needs_script
 from leakgauge.remedies.limits import KEEP_NAMES
 from leakgauge.remedies.options import UNCHANGED, Option
 from leakgauge.remedies.result import TOLERATED, HardenResult
-from leakgauge.remedies.wording import caveats, lead, method, outcome
+from leakgauge.remedies.wording import canaries, caveats, lead, method, outcome
 from leakgauge.reports import plots
 from leakgauge.reports.page import Block, Code, Listing, Template, write_report
 from leakgauge.reports.report import Report, as_summary, wrapped
@@ -40,7 +40,7 @@ def write_page(result: HardenResult, out: Path) -> HardenReport:
         shown_first, shown_later = [*first, *details], []
     else:
         at_a_glance = glance.table(result, result.comparison)
-        changes = wording.tables(result.comparison)
+        changes = [*wording.tables(result.comparison), *canaries.tables(result)]
         shown_first, shown_later = first, details
     blocks: list[Block] = [
         *code,
@@ -80,6 +80,8 @@ def write_page(result: HardenResult, out: Path) -> HardenReport:
 def _tone(result: HardenResult) -> str:
     """The colour of the first paragraphs. A model that must not be released gets the gravest."""
     severity = "high" if result.failures else result.severities[1]
+    if severity != "high" and result.canaries_stay_exposed:
+        severity = "moderate"
     return _TONES.get(severity or "", _NEUTRAL_TONE)
 
 
@@ -87,6 +89,7 @@ def _typed(written: Report, result: HardenResult, out: Path) -> HardenReport:
     latest = result.after or result.before
     drops = {cost.measure: cost.drop for cost in result.costs if cost.drop is not None}
     of_accuracy = [drop for measure, drop in drops.items() if measure not in OF_SCORES]
+    canaries_before, canaries_after = result.canaries.worst_before, result.canaries.worst_after
     return HardenReport(
         page=written.page,
         figures=written.figures,
@@ -101,6 +104,8 @@ def _typed(written: Report, result: HardenResult, out: Path) -> HardenReport:
         settings=written.figures["settings"],
         identified=latest.identified,
         identified_before=result.before.identified,
+        canaries_identified=None if canaries_after is None else canaries_after.share,
+        canaries_identified_before=None if canaries_before is None else canaries_before.share,
         members=latest.figures.members,
         accuracy_drop=max(of_accuracy, default=None),
         drops=drops,

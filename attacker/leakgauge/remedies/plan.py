@@ -16,6 +16,7 @@ from leakgauge.audits.runner import AuditRunner
 from leakgauge.common.quantities import roughly
 from leakgauge.references.folder import design_for
 from leakgauge.remedies import estimators, networks, private_tables
+from leakgauge.remedies.canaries import CANARY_MODELS, planned_canaries
 from leakgauge.remedies.cut_off import CutOff
 from leakgauge.remedies.limits import Limits
 from leakgauge.remedies.options import Ladder
@@ -44,9 +45,12 @@ class HardenPlan:
     trainer: Trainer
     ladders: list[Ladder]
     privacy: Privacy | None
+    most_canaries: int | None  # the owner's limit on their number
 
     @classmethod
-    def of(cls, audit: AuditRunner, privacy: Privacy | None) -> Self:
+    def of(
+        cls, audit: AuditRunner, privacy: Privacy | None, most_canaries: int | None = None
+    ) -> Self:
         """Chooses the remedies, or refuses a model that cannot be trained again."""
         setup, trainer = audit.setup, audit.setup.references.trainer
         if setup.description.spec.reads_tokens or setup.base is not None:
@@ -65,7 +69,12 @@ class HardenPlan:
             raise LeakgaugeError(" ".join(sentences))
         ladders = [ladder for ladder in _ladders(setup, trainer, privacy) if ladder]
         _require_guarantee_holds(trainer, ladders, setup.records)
-        return cls(audit, trainer, ladders, privacy)
+        return cls(audit, trainer, ladders, privacy, most_canaries)
+
+    @property
+    def canary_models(self) -> int:
+        """How many models are trained with canaries: so many as before, and so many as after."""
+        return CANARY_MODELS if planned_canaries(self.audit.setup, self.most_canaries).count else 0
 
     def forecast(self) -> str:
         """Says what will be tried, and how long that should take."""
@@ -77,6 +86,8 @@ class HardenPlan:
             f"best on {many}; then train the new model and audit it.",
             f"Expect roughly {roughly(self._seconds(few, many))}.",
         ]
+        if self.canary_models:
+            lines[0] += f" Last, train {2 * self.canary_models} models with canaries."
         if setup.deployed is not None:
             lines.append(
                 "With no --non-members, each audit attacks a stand-in that is trained on three "
@@ -98,6 +109,7 @@ class HardenPlan:
                 slowest = max(slowest, one_model)
                 trials += one_model * few * max(1, _CLIMBED * len(ladder))
         trials += unchanged * many + slowest * (many - few) * FINALISTS
+        trials += (unchanged + slowest) * self.canary_models
 
         workers = parallel_workers(setup)
         first_audit = expected_seconds(setup, self.audit.plan, self.audit.seconds_a_query)

@@ -15,6 +15,7 @@ from leakgauge.comparisons.obstacles import Obstacle
 from leakgauge.comparisons.series import comparison_document
 from leakgauge.comparisons.stored import StoredAudit
 from leakgauge.comparisons.wording import amount, measure_name, title
+from leakgauge.remedies.canary_findings import CanaryFindings
 from leakgauge.remedies.costs import Cost, costs_of
 from leakgauge.remedies.cut_off import ChangedDecisions, CutOff
 from leakgauge.remedies.folder import RETRAINING_FILE, SCRIPT_FILE
@@ -39,6 +40,7 @@ class HardenResult:
     search: RemedySearch
     before: StoredAudit
     after: StoredAudit | None  # of the written model, if an option fitted
+    canaries: CanaryFindings
     model_file: str | None
     removed_model: bool  # an earlier one, which nothing replaces
 
@@ -116,6 +118,13 @@ class HardenResult:
     def severities(self) -> tuple[str | None, str | None]:
         """The severity before, and that after if a model was written."""
         return self.before.figures.severity, self.after.figures.severity if self.after else None
+
+    @property
+    def canaries_stay_exposed(self) -> bool:
+        """Whether the new training exposes canaries far more than the new model does members."""
+        if self.comparison is None:
+            return False
+        return self.canaries.stay_exposed(self.comparison.share.after.value or 0)
 
     @property
     def weakness_accepted(self) -> bool:
@@ -280,6 +289,7 @@ class HardenResult:
             "model_type": dict(zip(("before", "after"), self.model_types, strict=True)),
             "gate_failures": self.failures,
             "guarantee": self.guarantee.model_dump() if self.guarantee else None,
+            "canaries": {**self.canaries.document(), "stay_exposed": self.canaries_stay_exposed},
             "comparison": comparison_document(comparison) if comparison else None,
             "worst_group": worst and {"before": worst[0].document(), "after": worst[1].document()},
             "unnamed_group_is_worst": {

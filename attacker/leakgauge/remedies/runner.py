@@ -13,8 +13,9 @@ from leakgauge.comparisons.stored import StoredAudit
 from leakgauge.references import Workers
 from leakgauge.references.folder import CANDIDATES_FILE, design_for
 from leakgauge.remedies.audit_options import copied_model, for_new_model
+from leakgauge.remedies.canary_trials import try_canaries
 from leakgauge.remedies.estimates import Assessor
-from leakgauge.remedies.folder import AFTER, BEFORE, TRIALS, HardenFolder
+from leakgauge.remedies.folder import AFTER, BEFORE, CANARIES, TRIALS, HardenFolder
 from leakgauge.remedies.harden_report import HardenReport
 from leakgauge.remedies.limits import is_past
 from leakgauge.remedies.measurable import with_outputs
@@ -58,8 +59,9 @@ class HardenRunner:
                 after = StoredAudit.read(out / AFTER, AFTER)
                 model_name = self.folder.model.name
                 self._write_script(search)
+            canaries = try_canaries(out / CANARIES, self.plan, search.chosen)
             result = HardenResult(
-                self.plan, self.goal, search, before, after, model_name, removed_old_model
+                self.plan, self.goal, search, before, after, canaries, model_name, removed_old_model
             )
             with stage("Writing the report", self.options.progress, announced=False):
                 report = write_page(result, out)
@@ -163,7 +165,9 @@ class HardenRunner:
             training = stage(f"Training the new model, with {chosen.name}", options.progress)
             with training, self.folder.new_model(identity) as scratch:
                 write_model(trainer, records, copied_model(options), options.seed, scratch)
-        return prepared(for_new_model(options, self.folder.model, trainer), made_by=trainer)
+        return prepared(
+            for_new_model(options, self.folder.model, trainer), made_by=trainer, is_hardening=True
+        )
 
 
 def _drops(old: AuditOutcomes, audit: AuditRunner) -> dict[str, float]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from leakgauge.audits.write.page.numbers import up
 from leakgauge.comparisons.stored import StoredAudit
 from leakgauge.remedies.result import HardenResult
-from leakgauge.remedies.wording import costs, decisions
+from leakgauge.remedies.wording import canaries, costs, decisions
 
 _STRONGER = "A larger --max-accuracy-drop may allow a stronger remedy"
 _HIGH_EXCESS = 0.1  # over guessing, which makes a severity high
@@ -19,6 +19,7 @@ def paragraphs(result: HardenResult) -> Iterator[str]:
         return
     yield f"{_verdict(result)} The severity was “{before}” before, and is “{after}” after."
     yield from _warnings(result)
+    yield canaries.in_lead(result)
     yield costs.in_lead(result)
     if on_decisions := list(decisions.in_lead(result)):
         yield " ".join(on_decisions)
@@ -34,6 +35,8 @@ def _verdict(result: HardenResult) -> str:
         return "It is not known whether the new model is safer."
     if result.failures:
         return "The new model does not meet what was asked."
+    if after == "not detected" and result.canaries_stay_exposed:
+        return "No leakage was detected in the new model, but its training exposes unusual records."
     if after == "not detected":
         return "No leakage was detected in the new model, which does not show that it is private."
     return "The new model still leaks." if before != "not detected" else "The new model leaks."
@@ -58,7 +61,11 @@ def _warnings(result: HardenResult) -> Iterator[str]:
 def _next_steps(result: HardenResult) -> Iterator[str]:
     """Says whether more must be done, where the warnings have not said so."""
     _, severity = result.severities
-    if result.after is None or result.obstacle:
+    if result.after is None:
+        return
+    if result.obstacle:
+        if result.canaries_stay_exposed:
+            yield canaries.next_step(result)
         return
     if severity == "high":
         yield (
@@ -67,8 +74,12 @@ def _next_steps(result: HardenResult) -> Iterator[str]:
         )
     elif severity == "moderate":
         yield f"If the records are sensitive, more must be done. {_STRONGER}."
+    elif result.canaries_stay_exposed:
+        yield "More may be needed."
     elif not (result.failures or result.weakness_accepted):
         yield _what_could_remain(result.after)
+    if result.canaries_stay_exposed:
+        yield canaries.next_step(result)
     readings = (result.decisions, result.decisions_of_other_class)
     if not result.are_decisions_private and any(each and each.has_shifted for each in readings):
         yield "The scores have shifted, so review your cut-off before you release the model."

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from leakgauge.audits.write.page import guarantee
 from leakgauge.remedies.folder import RETRAINING_FILE
 from leakgauge.remedies.result import HardenResult
+from leakgauge.remedies.wording import canaries
 
 
 def paragraphs(result: HardenResult) -> Iterator[str]:
@@ -15,6 +16,8 @@ def paragraphs(result: HardenResult) -> Iterator[str]:
         "trained on. Quality before and after is measured on the non-members. The new model was "
         "attacked afresh, with new reference models that were trained as it was."
     )
+    if on_queries := list(canaries.on_queries_near(result)):
+        yield " ".join(on_queries)
     if result.after:
         yield "Both audits are in full in before/index.html and after/index.html."
     else:
