@@ -90,13 +90,17 @@ def _public_binning(public: PublicTable) -> tuple[Any, list[int]]:
     in_bins = make_pipeline(
         SimpleImputer(), KBinsDiscretizer(bin_counts, encode="ordinal", strategy="uniform")
     )
-    listed = OrdinalEncoder(
+    in_categories = OrdinalEncoder(
         categories=categories, handle_unknown="use_encoded_value", unknown_value=-1
     )
+    if not public.has_nullable_text:
+        # pandas makes floats of a column that is all missing, which the encoder would refuse.
+        imputer = SimpleImputer(strategy="constant", fill_value="")
+        in_categories = make_pipeline(imputer, in_categories)
     binning = ColumnTransformer(
         [
             ("numbers", in_bins, [column.place for column in numbers]),
-            ("texts", listed, [column.place for column in texts]),
+            ("texts", in_categories, [column.place for column in texts]),
         ]
     )
     # It is fitted to two made-up rows, and then given the public values.

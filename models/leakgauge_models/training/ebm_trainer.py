@@ -92,6 +92,8 @@ class PrivateEbmTrainer(ExternalTrainer):
         optional_module("skops", "interpret")
 
     def require_releasable(self, candidates: Dataset, member: Array) -> None:
+        if member.all():
+            return  # it trains a written model again, whose types and classes stay as they are
         require_public_types(in_model_order(candidates, self.public.columns), member)
         if self.public.classes is not None:
             require_public_classes(candidates, member)

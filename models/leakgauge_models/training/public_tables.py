@@ -42,6 +42,7 @@ class PublicTable(Settings):
     columns: tuple[str, ...] | None  # where the model takes them by name
     numbers: tuple[NumberColumn, ...]
     texts: tuple[TextColumn, ...]
+    has_nullable_text: bool = False  # of pandas's type "string", whose NA no imputer takes
     classes: tuple[Label, ...] | None = None
     are_classes_numbered: bool = False  # as a Booster's are, whatever the labels
     range: tuple[float, float] | None = None  # of a regressor's labels
@@ -65,6 +66,7 @@ class PublicTable(Settings):
             columns=public.columns if is_named else None,
             numbers=tuple(column for column in numbers if column.cuts),
             texts=tuple(column for column in texts if column.categories),
+            has_nullable_text=any(known and known.dtype == "string" for known in types),
         )
         if not table.numbers and not table.texts:
             raise LeakgaugeError(
@@ -98,8 +100,6 @@ class PublicTable(Settings):
 
 def require_public_types(candidates: Dataset, member: Array) -> None:
     """Refuses a column of numbers that is text only because of a few members' cells."""
-    if member.all():
-        return  # the bins are those of a model that was written before
     for name, values in candidates.text_columns.items():
         texts = {text for text in values if text is not None}
         words = {text for text in texts if not numerals.decimal_marks([text])}

@@ -89,6 +89,29 @@ def test_it_takes_the_owners_columns_and_learns_the_true_chances(clients_file):
     assert (model.predict(x) == np.where(chances > 0.5, "late", "good")).all()
     odd = x[:2].assign(town=["new town", None], income=[1e20, np.nan])
     assert np.isfinite(model.predict_proba(odd)).all()
+    # A text that is not listed counts as a missing one, which pandas may hold as a float.
+    alone = [model.predict_proba(x[:1].assign(town=[cell])) for cell in ("new town", np.nan)]
+    assert np.array_equal(*alone)
+
+
+def test_it_reads_the_other_types_of_pandas(tmp_path):
+    label = NUMBERS["label"]
+    is_missing = np.arange(len(label)) % 5 == 0
+    table = pd.DataFrame(
+        {
+            "category": label.map({0: "a", 1: "b"}).astype("category"),
+            "string": label.map({0: "a", 1: "b"}).astype("string").mask(is_missing),
+            "nullable": label.astype("Int64").mask(is_missing),
+            "long": 2**60 + 2**55 * label,
+            "interval": pd.cut(X["x0"], 3),
+            "label": label,
+        }
+    )
+    encoding = make_column_transformer((OneHotEncoder(), ["category", "long"]))
+    owners = fit_first_half(make_pipeline(encoding, LogisticRegression()), table)
+    model = load(private_file(owners, table, tmp_path))
+    assert model[0].transform(table.drop(columns="label")).shape == (1200, 4)  # with no interval
+    assert (model.predict(table.drop(columns="label")) == label).all()
 
 
 def test_it_loads_with_neither_leakgauge_nor_interpret(clients_file):

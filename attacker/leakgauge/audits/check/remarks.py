@@ -69,12 +69,18 @@ def _cell_remarks(name: str, member_cells: Array, schema: TableSchema) -> Iterat
         )
     if known:
         new_values = sum(count for text, count in unknown.items() if text not in placeholders)
-        if new_values:
+        if new_values and not knows_all:
+            yield Remark(
+                f"In the column {name!r}, {new_values:,} members have a value that is not among "
+                "the categories which the model was given. If the file spells those another way, "
+                "mend it. If training read them as missing cells, name them with --missing."
+            )
+        elif new_values:
             yield Remark(
                 f"In the column {name!r}, {new_values:,} members have a value that the model never "
                 "met. Either they were not in its training set, or the file spells values "
                 "another way. If training read them as missing cells, name them with --missing.",
-                is_doubt=knows_all and new_values >= MANY_UNKNOWN * len(member_cells),
+                is_doubt=new_values >= MANY_UNKNOWN * len(member_cells),
             )
     else:
         spaced = sum(count for text, count in unknown.items() if text != " ".join(text.split()))
