@@ -216,9 +216,9 @@ HARDEN = (
             "epsilon",
             float,
             "E",
-            "A goal to train to: for a network, also try DP-SGD, so that training is "
-            "differentially private with this epsilon. To test a claim about the model that you "
-            "have, use `leakgauge audit`.",
+            "A goal to train to: also try a training that is differentially private with this "
+            "epsilon, which is DP-SGD for a network and a private EBM for a table's estimator. To "
+            "test a claim about the model that you have, use `leakgauge audit`.",
         ),
         both_programs.DELTA,
         Flag(

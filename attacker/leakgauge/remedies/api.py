@@ -134,7 +134,7 @@ def harden(
         epochs: In place of the recipe's, or of those assumed for a torch module.
         like: Clone this estimator or Booster, its file, or the result of module:function.
         trainer: Train references with module:function, which is given (x, y).
-        epsilon: For a network, also try DP-SGD to this ε, and prefer it where it fits.
+        epsilon: Also try DP-SGD, or for a table a private EBM, at this ε. It wins if it fits.
         delta: The δ that goes with it. By default 1e-5.
         canaries: The most canaries to test the training with. By default 1,000, and 0 for none.
         auxiliary: Records that are in neither file, which some methods need.

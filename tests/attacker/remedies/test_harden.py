@@ -186,7 +186,7 @@ def test_what_cannot_be_hardened_is_refused_before_any_work(forest, tmp_path):
     given, out = forest.given, tmp_path / "out"
     numbers = noisy_table(100).assign(label=lambda own: own["x0"] + own["x1"] ** 2)
     for model, more, said in [
-        (forest.file, {"epsilon": 8}, "--epsilon is for DP-SGD"),
+        (forest.file, {"epsilon": 8, "delta": 0}, "needs a --delta above 0"),
         (forest.file, {"pairs": 0}, "needs 2 or more --pairs"),
         (forest.file, {"max_accuracy_drop": 2}, "Give a share such as"),
         (forest.file, {"canaries": 1}, "--canaries is from"),
