@@ -129,11 +129,12 @@ class AuditRunner:
             answers = Answers.asked(records, BudgetedTarget(target), rows)
         return source.predictions(records, self.setup.description.spec.task, answers)
 
-    def model_qualities(self) -> dict[str, Mean]:
-        """Gives such a model's measures on the non-members, as its audit will find them."""
+    def model_qualities(self, left_out: Array) -> dict[str, Mean]:
+        """Gives such a model's measures on the non-members, but for the records `left_out` [N]."""
         records, task = self.setup.records, self.setup.description.spec.task
         labels = task.labels(records.candidates, "the model's")
-        return self.model_predictions().qualities(task, labels, records.units.of_record)
+        predictions = self.model_predictions().without(left_out)
+        return predictions.qualities(task, labels, records.units.of_record)
 
     @property
     def _own_answers(self) -> Array | None:

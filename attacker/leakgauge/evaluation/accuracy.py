@@ -3,7 +3,7 @@
 Arguments are [records]. Errors are those of `Task.errors`, or their mean over several models.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -13,6 +13,7 @@ from scipy.stats import beta, norm
 from leakgauge.evaluation.intervals import TAIL, Measured
 from leakgauge_models.common import Array
 from leakgauge_models.tasks import Task
+from leakgauge_models.tasks.traits import Quality
 
 
 @dataclass(frozen=True)
@@ -52,19 +53,20 @@ def accuracies(
     errors: Array, labels: Array, units: Array, task: Task | type[Task]
 ) -> dict[str, Mean]:
     """Gives the measures that the task holds a model to, with its main one first."""
-    return {
-        name: Mean.of(quality.value, units, quality.parts, quality.is_share)
-        for name, quality in task.qualities(errors, labels).items()
-    }
+    return _by_unit(task.qualities(errors, labels), units)
 
 
 def of_scores(
     outputs: Array, labels: Array, units: Array, task: Task | type[Task]
 ) -> dict[str, Mean]:
     """Gives the task's measures of the outputs [records, width] themselves, such as ROC AUC."""
+    return _by_unit(task.score_qualities(outputs, labels), units)
+
+
+def _by_unit(qualities: Mapping[str, Quality], units: Array) -> dict[str, Mean]:
     return {
         name: Mean.of(quality.value, units, quality.parts, quality.is_share)
-        for name, quality in task.score_qualities(outputs, labels).items()
+        for name, quality in qualities.items()
     }
 
 

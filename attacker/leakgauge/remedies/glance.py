@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from leakgauge.audits.judge.severity import RULE
 from leakgauge.audits.write.page.numbers import rate
+from leakgauge.common.names import shortened
 from leakgauge.comparisons import wording
 from leakgauge.comparisons.comparison import Comparison
-from leakgauge.comparisons.figure_change import IDENTIFIED
 from leakgauge.remedies.costs import Cost
 from leakgauge.remedies.result import HardenResult
 from leakgauge.remedies.wording import canaries, decisions
 from leakgauge.remedies.wording.limits import limit_size
-from leakgauge.reports.tables import ABSENT, Table
+from leakgauge.reports.tables import ABSENT, Table, with_interval
 from leakgauge_models.tasks.traits import ACCURACY, BALANCED, BRIER, LOG_LOSS, R_SQUARED, ROC_AUC
 
 Row = list[str]  # its name, what it means, before, after, and its limit
@@ -26,8 +26,8 @@ _MEANINGS = {
 }
 _CAPTION = (
     "Members are the records that the model was trained on, and non-members are like records that "
-    "it never saw. The model's quality is measured on the non-members. Severity follows a fixed "
-    f"rule. {RULE}"
+    "it never saw. The model's quality is measured on the non-members. Brackets hold a 95% range. "
+    f"Severity follows a fixed rule. {RULE}"
 )
 
 
@@ -48,13 +48,14 @@ def _leakage_rows(result: HardenResult, comparison: Comparison) -> Iterator[Row]
     meaning = "Share that an attacker picks out"
     if share.aim:
         meaning += f"; guessing gives {rate(share.aim)}"
-    shares = (wording.figure(IDENTIFIED, side.value) for side in (share.before, share.after))
-    yield ["Members identified", meaning, *shares, ""]
+    with_range = with_interval(".1%")
+    yield ["Members identified", meaning, with_range(share.before), with_range(share.after), ""]
     if worst := result.worst_groups:
         cells = []
         for audit, side in zip(comparison.audits, (worst[0].before, worst[1].after), strict=True):
-            cell = wording.figure(IDENTIFIED, side.value)
-            cells.append(f"far above {cell}" if audit.figures.unnamed_group_is_worst else cell)
+            # A named group's figure would pass for the worst.
+            is_hidden = audit.figures.unnamed_group_is_worst
+            cells.append("higher, in a small group" if is_hidden else with_range(side))
         yield ["In the worst group", "The same, in the most exposed class or group", *cells, ""]
 
 
@@ -79,8 +80,10 @@ def _cut_off_rows(result: HardenResult) -> Iterator[Row]:
     if result.are_decisions_private:
         return
     for changed in filter(None, (result.decisions, result.decisions_of_other_class)):
+        value, class_name = changed.cut_off.value, changed.cut_off.class_name
+        whose = "At" if class_name is None else f"“{shortened(class_name)}” at"
         yield [
-            f"At or above {changed.cut_off.value:g}",
+            f"{whose} or above {value:g}",
             f"Share of records, by {decisions.scored(result, changed.cut_off)}",
             *(f"{share:.1%}" for share in changed.shares),
             "no limit",

@@ -173,7 +173,8 @@ class HardenRunner:
 def _drops(old: AuditOutcomes, audit: AuditRunner) -> dict[str, float]:
     """Gives what the audit's model has lost on the non-members. Empty if the old is not known."""
     before, _ = old.qualities(audit.setup.description.spec.task)
-    new = audit.model_qualities()
+    # Under a budget, an endpoint was asked only about the hardest records.
+    new = audit.model_qualities(left_out=~old.answered[old.unit])
     return {
         name: worsening(name, mean.value, new[name].value)
         for name, mean in before.items()

@@ -132,7 +132,7 @@ def test_by_default_such_scores_do_not_pass_even_after_an_earlier_releases_audit
     stored = StoredAudit.read(first_audit, "before")
     replace(stored.outcomes, outputs=None).write(first_audit, stored.figures.provenance)
     _, made = hardened(credit.table, credit.folder, max_accuracy_drop="2%", cut_off="repaid=0.8")
-    assert f"Its type is {type(joblib.load(made.model)).__name__}, where" in made.page.read_text()
+    assert f"type is {type(joblib.load(made.model)).__name__}, where" in made.page.read_text()
     assert StoredAudit.read(first_audit, "before").outcomes.outputs is None  # it was reused
     assert made.figures["measures"]["ROC AUC"]["kept"] is True
     assert made.passed and made.figures["calibrated"] and "It was calibrated" in made.text
@@ -149,6 +149,6 @@ def test_the_decisions_on_a_class_of_few_people_are_private(tmp_path):
     _, made = hardened(table, tmp_path, max_accuracy_drop="50%", cut_off="kuru=0.1")
     shared = [file.read_text() for file in tmp_path.rglob("*") if file.name in SHAREABLE]
     assert not [text for text in [*shared, made.text, made.summary] if "kuru" in text]
-    assert made.figures["cut_off"] is None and "At or above" not in made.text
+    assert made.figures["cut_off"] is None and "or above" not in made.text
     assert strict_json(tmp_path / "out/retraining.json")["cut_off"] == made.decisions
     assert made.decisions["class"] == "kuru" and "only in retraining.json" in made.page.read_text()

@@ -152,7 +152,7 @@ def test_an_endpoint_that_rounds_is_not_said_to_keep_what_was_not_measured(serve
     made, kept, summary = hardened(address, tmp_path / "out", like=own, **files)
     assert kept["accuracy"] is True and kept["ROC AUC"] is None is made.figures["within_limit"]
     assert "ROC AUC and the Brier score were held to the limit only in the search" in summary
-    assert "Its type is DecisionTreeClassifier, which may not be that of yours." in summary
+    assert "type is DecisionTreeClassifier, which may not be that of yours." in summary
 
 
 def test_a_new_model_that_lacks_the_old_ones_probabilities_fails(tmp_path, monkeypatch):
@@ -161,7 +161,7 @@ def test_a_new_model_that_lacks_the_old_ones_probabilities_fails(tmp_path, monke
     made, kept, summary = hardened(own, tmp_path, like=SVC(C=100, gamma=1))
     assert made.gate_failures[0] == "it gives no scores with which to hold the Brier score"
     assert kept["Brier score"] is None and made.figures["within_limit"] is False
-    assert "Its type is SVC, where that of yours is DecisionTreeClassifier." in summary
+    assert "type is SVC, where that of yours is DecisionTreeClassifier." in summary
 
 
 def test_an_endpoints_outputs_are_recovered_from_an_earlier_releases_audit(serve, tmp_path):

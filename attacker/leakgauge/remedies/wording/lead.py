@@ -21,8 +21,8 @@ def paragraphs(result: HardenResult) -> Iterator[str]:
     yield from _warnings(result)
     yield canaries.in_lead(result)
     yield costs.in_lead(result)
-    if on_decisions := list(decisions.in_lead(result)):
-        yield " ".join(on_decisions)
+    if on_use := [*decisions.in_lead(result), *_before_serving(result)]:
+        yield " ".join(on_use)
     if steps := list(_next_steps(result)):
         yield " ".join(steps)
 
@@ -80,9 +80,17 @@ def _next_steps(result: HardenResult) -> Iterator[str]:
         yield _what_could_remain(result.after)
     if result.canaries_stay_exposed:
         yield canaries.next_step(result)
+
+
+def _before_serving(result: HardenResult) -> Iterator[str]:
+    """Says what to check in the code that uses the model."""
     readings = (result.decisions, result.decisions_of_other_class)
     if not result.are_decisions_private and any(each and each.has_shifted for each in readings):
         yield "The scores have shifted, so review your cut-off before you release the model."
+    old, new = result.model_types
+    if new not in (None, old):
+        yours = "which may not be that of yours" if old is None else f"where that of yours is {old}"
+        yield f"The new model's type is {new}, {yours}. Check that your serving code can use it."
 
 
 def _what_could_remain(after: StoredAudit) -> str:

@@ -23,7 +23,7 @@ def in_detail(result: HardenResult) -> Iterator[str]:
     if comparison is None:
         yield from _why_no_model(result)
         return
-    yield " ".join([_trained_with(result), *_how_made(result), *_other_type(result)])
+    yield " ".join([_trained_with(result), *_how_made(result)])
     yield " ".join(
         [
             *_leakage(comparison, wording.sentence),
@@ -41,8 +41,7 @@ def in_brief(result: HardenResult) -> Iterator[str]:
     if comparison is None:
         yield from _why_no_model(result)
         return
-    again = f"{SCRIPT_FILE} trains it again."
-    yield " ".join([_trained_with(result), again, *_other_type(result)])
+    yield f"{_trained_with(result)} {SCRIPT_FILE} trains it again."
     leakage = _leakage(comparison, wording.brief_sentence)
     yield " ".join([*leakage, *wording.what_remains(comparison.after)])
     yield " ".join(costs.in_brief(result))
@@ -68,15 +67,6 @@ def _how_made(result: HardenResult) -> Iterator[str]:
         )
         if wrapper := result.trainer.curve_wrapper:
             yield f"To hold the curve, the model is wrapped in scikit-learn's {wrapper}."
-
-
-def _other_type(result: HardenResult) -> Iterator[str]:
-    """Warns where the owner's serving code may not load the new model as it did hers."""
-    old, new = result.model_types
-    if new is None or new == old:
-        return
-    yours = "which may not be that of yours" if old is None else f"where that of yours is {old}"
-    yield f"Its type is {new}, {yours}. Check that your serving code can use it."
 
 
 def _leakage(comparison: Comparison, describe: Describe) -> list[str]:
