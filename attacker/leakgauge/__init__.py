@@ -1,6 +1,7 @@
 """How many queries does it take to learn who was in a model's training set?
 
-The names in `__all__` are the whole public API. They load on first use, to keep start-up quick.
+The names in `__all__`, and those of the module `retraining`, are the whole public API. These load
+on first use, to keep start-up quick.
 """
 
 from importlib import import_module

@@ -52,6 +52,8 @@ def test_commands_and_their_flags_exist(page):
             match words:
                 case ["make", target, *_]:
                     assert target in targets, block.place
+                case ["python", script, *_] if script.startswith("out/"):
+                    pass  # an earlier command writes it
                 case ["python" | "sh", script, *_] if "/" in script:
                     assert (ROOT / script).exists(), block.place
                 case [program, command, *rest] if program in PROGRAMS and command != "--help":

@@ -13,6 +13,7 @@ from prometheus_client import generate_latest
 from pydantic import BaseModel
 
 import leakgauge
+from leakgauge import retraining
 from leakgauge.cli import program as client_program
 from leakgauge.methods import METHODS, make_method
 from leakgauge.rankings import RANKINGS
@@ -20,6 +21,7 @@ from leakgauge.studies.file import Study
 from leakgauge.studies.measures import MEASURES
 from leakgauge_models.data.named import NAMED
 from leakgauge_models.runtimes import ModelOptions
+from leakgauge_models.training.distillation import Distillation
 from leakgauge_models.training.recipe import PRESETS, Recipe
 from leakgauge_proto import prediction_pb2
 from leakgauge_service.cli import program as service_program
@@ -37,7 +39,8 @@ def documented():
 
 
 def existing():
-    return {*_python(), *_commands(), *_settings(), *_choices(), *_protobuf(), *_monitoring()}
+    names = {*_python(), *_retraining(), *_commands(), *_settings(), *_choices()}
+    return {*names, *_protobuf(), *_monitoring()}
 
 
 def _python():
@@ -49,6 +52,27 @@ def _python():
         if not _is_only_received(member):
             for parameter in inspect.signature(member).parameters:
                 yield f"python {name}({parameter})"
+
+
+def _retraining():
+    """What a retrain.py calls. Users keep those scripts, so its methods' parameters count too."""
+    for name in retraining.__all__:
+        cls = getattr(retraining, name)
+        yield f"python retraining.{name}"
+        if not _is_only_received(cls):
+            yield from _parameters(f"retraining.{name}", cls)
+        for attribute in _attributes(cls):
+            yield f"python retraining.{name}.{attribute}"
+            if method := getattr(cls, attribute, None):
+                yield from _parameters(f"retraining.{name}.{attribute}", method)
+    for key in Distillation.model_fields:
+        yield f"python retraining.Training.distilled({key})"
+
+
+def _parameters(name, function):
+    for parameter in inspect.signature(function).parameters.values():
+        if parameter.name != "self" and parameter.kind != parameter.VAR_KEYWORD:
+            yield f"python {name}({parameter.name})"
 
 
 def _is_only_received(member):

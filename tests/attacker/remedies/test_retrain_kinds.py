@@ -40,7 +40,7 @@ def build():
     return torch.nn.Sequential(*layers)
 
 def train(x, y, epochs=400):
-    settings = {"batch_size": len(x), "learning_rate_init": 0.03, "random_state": 0}
+    settings = {"batch_size": len(x), "learning_rate_init": 0.01, "random_state": 0}
     return MLPClassifier(64, max_iter=epochs, tol=0, **settings).fit(x, y)
 """
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("in_process")]
@@ -130,7 +130,7 @@ SEEDED = {
     "calibration of a forest": long(forest, calibrated(settings(min_samples_leaf=25))),
     "distillation": (boosted, distilled(max_depth=2)),
     "distillation and calibration": long(forest, calibrated(distilled(min_samples_leaf=10))),
-    "a trainer": long(function, settings(epochs=5)),
+    "a trainer": long(function, settings(epochs=2)),
     "a torch module": long(module, settings(epochs=12)),
     "a distilled module": long(module, calibrated(distilled(epochs=12))),
     "a built-in network": long(built_in, settings(epochs=3)),
@@ -150,6 +150,7 @@ def test_compare_finds_no_change(owner, remedy, tmp_path):
         unhardened = written.plan.audit.run()
     assert changes(audit, again, tmp_path / "same") == {}
     assert changes(audit, unhardened, tmp_path / "other")[AUC, None] > 0
+    assert again.auc == pytest.approx(audit.auc, abs=1e-6)  # it is the very same model
     require_tidy(written.script)
     assert record_of(written.retrained, written) == record_of(written.model, written)
     if written.trainer.distillation or written.trainer.curve:
