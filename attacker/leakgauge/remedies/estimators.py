@@ -23,16 +23,16 @@ _LEAVES = (200, 100, 50, 25, 12, 6, 3)  # records, for 2,000 members
 _FACTORS = (1000, 300, 100, 30, 10, 3)  # on a penalty
 _FACTORS_ON_C = (10_000, 3000, *_FACTORS)
 _SHORTER = (0.05, 0.1, 0.2, 0.35, 0.6)  # of the rounds or epochs
-_LEAF_SETTINGS = ("min_samples_leaf", "min_data_in_leaf", "min_child_samples")
+LEAF_SETTINGS = ("min_samples_leaf", "min_data_in_leaf", "min_child_samples")
 _ROUND_SETTINGS = (ROUNDS, "n_estimators", "max_iter")
-_PENALTY_SETTINGS = ("reg_lambda", "lambda_l2", "l2_regularization")
+PENALTY_SETTINGS = ("reg_lambda", "lambda_l2", "l2_regularization")
 _RARE = 0.7  # a class is rare below this much of an even share
 _WEIGHTINGS = {"strong": 0.5, "mild": 0.25}  # the power of a class's share
 
 
 def ladders_for(runtime: Runtime, members: Dataset, task: Task) -> list[Ladder]:
     """The ladders for a model. Where classes are uneven, also with weights on the rare ones."""
-    learners = _learners(runtime)
+    learners = learning_parts(runtime)
     by_learner = [_ladders(learner.estimator, len(members)) for learner in learners]
     if not any(by_learner):
         names = " and ".join(type(learner.estimator).__name__ for learner in learners)
@@ -57,7 +57,7 @@ def ladders_for(runtime: Runtime, members: Dataset, task: Task) -> list[Ladder]:
     return ladders
 
 
-def _learners(runtime: Runtime) -> list[Learner]:
+def learning_parts(runtime: Runtime) -> list[Learner]:
     """The parts of a model that learn from the records. A Booster is its own one part."""
     if not isinstance(runtime, EstimatorRuntime):
         return [Learner("", runtime, [])]
@@ -70,7 +70,7 @@ def _learners(runtime: Runtime) -> list[Learner]:
     return learners
 
 
-def _settings_of(learner: Any) -> Settings:
+def settings_of(learner: Any) -> Settings:
     if isinstance(learner, BoosterRuntime):
         return learner.settings() | {ROUNDS: learner.rounds}
     return dict(learner.get_params(deep=False)) if hasattr(learner, "get_params") else {}
@@ -94,16 +94,25 @@ def _joined(
 
 def _ladders(learner: Any, records: int) -> list[list[Settings]]:
     """The ladders of one learner, whose kind is told from the names of its settings."""
-    current = _settings_of(learner)
-    has_rounds = "learning_rate" in current and any(name in current for name in _ROUND_SETTINGS)
-    uses_sgd = {"alpha", "power_t"} <= current.keys()  # as a linear model or a network does
-    if "max_samples" in current:
+    current = settings_of(learner)
+    if is_forest(current):
         ladders = _of_forest(current, records)
-    elif has_rounds and not uses_sgd:
+    elif is_boosting(current):
         ladders = _of_boosting(current, records)
     else:
         ladders = _of_others(current, records)
     return [ladder for ladder in ladders if ladder]
+
+
+def is_forest(current: Settings) -> bool:
+    """Whether these are the settings of a forest, or of other bagging."""
+    return "max_samples" in current
+
+
+def is_boosting(current: Settings) -> bool:
+    has_rounds = "learning_rate" in current and any(name in current for name in _ROUND_SETTINGS)
+    uses_sgd = {"alpha", "power_t"} <= current.keys()  # as a linear model or a network does
+    return has_rounds and not uses_sgd
 
 
 def _of_forest(current: Settings, records: int) -> Iterator[list[Settings]]:
@@ -135,7 +144,7 @@ def _of_boosting(current: Settings, records: int) -> Iterator[list[Settings]]:
         if leaves and shallow:  # then also a little of both, with fewer rounds
             yield [{rounds: count, **leaves[len(leaves) // 2], **shallow[-1]} for count in counts]
     yield [{rounds: count} for count in counts]
-    if penalty := next((name for name in _PENALTY_SETTINGS if name in current), None):
+    if penalty := next((name for name in PENALTY_SETTINGS if name in current), None):
         now = float(current[penalty] or 0)
         yield [{penalty: float(value)} for value in _FACTORS if value > now]
 
@@ -166,7 +175,7 @@ def _of_others(current: Settings, records: int) -> Iterator[list[Settings]]:
 
 def _larger_leaves(current: Mapping[str, Any], records: int) -> list[Settings]:
     sizes = sorted({round(size * (records / 2000) ** 0.5) for size in _LEAVES}, reverse=True)
-    if name := next((name for name in _LEAF_SETTINGS if name in current), None):
+    if name := next((name for name in LEAF_SETTINGS if name in current), None):
         now = current[name] or 1
         size_now = now * records if now < 1 else now  # a fraction is a share of the records
         return [{name: size} for size in sizes if size > size_now]
@@ -180,7 +189,7 @@ def _larger_leaves(current: Mapping[str, Any], records: int) -> list[Settings]:
 
 def _weights(learner: Learner, shares: Array, power: float) -> Settings:
     """Weights of 1 / share ** power, without which a tightened model gives up on a rare class."""
-    current = _settings_of(learner.estimator)
+    current = settings_of(learner.estimator)
     present = np.flatnonzero(shares)
     weights = shares[present] ** -power / (shares[present] ** (1 - power)).sum()
     if "class_weight" in current and learner.labels:

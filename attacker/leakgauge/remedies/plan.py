@@ -1,5 +1,6 @@
 """Which remedies fit the model, and how long trying them should take."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
@@ -15,7 +16,7 @@ from leakgauge.audits.read.records import Records
 from leakgauge.audits.runner import AuditRunner
 from leakgauge.common.quantities import roughly
 from leakgauge.references.folder import design_for
-from leakgauge.remedies import estimators, networks, private_tables
+from leakgauge.remedies import distilling, estimators, networks, private_tables
 from leakgauge.remedies.canaries import CANARY_MODELS, planned_canaries
 from leakgauge.remedies.cut_off import CutOff
 from leakgauge.remedies.limits import Limits
@@ -134,8 +135,12 @@ def _ladders(setup: AuditSetup, trainer: Trainer, privacy: Privacy | None) -> li
     members = records.candidates.take(records.member)
     if isinstance(trainer, RecipeTrainer):
         return networks.of_recipe(trainer.recipe, privacy, len(members))
+    task = setup.description.spec.task
     if isinstance(trainer, FunctionTrainer):
-        return networks.of_function(trainer, privacy)
+        if privacy or trainer.adds_noise:  # its guarantee would not cover a distillation
+            return networks.of_function(trainer, privacy)
+        distillations = distilling.of_function(members, task)
+        return _with_own_settings([distillations], lambda: networks.of_function(trainer, None))
     if isinstance(trainer, PrivateEbmTrainer):
         raise LeakgaugeError(
             f"The model is already a private EBM, at {trainer.privacy}. For a lower ε, harden the "
@@ -144,12 +149,19 @@ def _ladders(setup: AuditSetup, trainer: Trainer, privacy: Privacy | None) -> li
     if not isinstance(trainer, CloneTrainer):
         module: Any = trainer  # its class would import torch
         return networks.of_module(module.epochs, module.learning_rate, privacy, len(members))
-    task = setup.description.spec.task
     if task.scores_classes:
         members = trainer.as_fitted(members)
-    if privacy is None:
-        return estimators.ladders_for(trainer.load(), members, task)
-    ladders = [private_tables.ladder_for(trainer, records, task, privacy)]
-    with suppress(LeakgaugeError):  # the EBM needs no setting of the owner's to tighten
-        ladders += estimators.ladders_for(trainer.load(), members, task)
-    return ladders
+    runtime = trainer.load()
+    ladders = [private_tables.ladder_for(trainer, records, task, privacy)] if privacy else []
+    ladders.append(distilling.of_model(runtime, members, task))
+    return _with_own_settings(ladders, lambda: estimators.ladders_for(runtime, members, task))
+
+
+def _with_own_settings(ladders: list[Ladder], own: Callable[[], list[Ladder]]) -> list[Ladder]:
+    """Adds the ladders of the model's own settings. It need have none if there are others."""
+    try:
+        return [*ladders, *own()]
+    except LeakgaugeError:
+        if any(ladders):
+            return ladders
+        raise

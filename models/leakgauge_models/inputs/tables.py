@@ -29,6 +29,7 @@ from leakgauge_models.inputs.new_records import new_cells
 from leakgauge_models.inputs.numerals import read_number
 from leakgauge_models.inputs.protocols import InputRecords, InputSpec, RecordsT
 from leakgauge_models.inputs.table_encoder import TableEncoder
+from leakgauge_models.inputs.table_features import TableFeatures
 from leakgauge_models.inputs.words import is_free_text, weighed_words
 from leakgauge_proto.tables import decode_table, encode_table
 
@@ -195,8 +196,8 @@ class Tables(InputKind):
         return not any(map(is_free_text, data.text_columns.values()))
 
     def new_records(self, data: InputRecords, copies: int, random: np.random.Generator) -> Array:
-        numbers = np.where(_category_columns(data), np.nan, cells.numbers(data.x))
-        return new_cells(data.x, numbers, TableEncoder.fitted(data.x)(data.x), copies, random)
+        points = TableFeatures(data.x, self)(data.x)
+        return new_cells(data.x, _category_columns(data), points, copies, random)
 
     def features(self, data: InputRecords) -> dict[str, Array]:
         features = {}

@@ -80,6 +80,7 @@ class Runtime(ModelFormat, ABC):
     can_clone = False
     is_torch_network = False  # `training.own_modules` can train its architecture again
     changes: Mapping[str, Any] = {}  # settings in which its clones differ from it
+    is_retuned = False  # its clones have other settings or are students, so its tuning is void
 
     # Predicting.
 
@@ -178,10 +179,11 @@ class Runtime(ModelFormat, ABC):
         """
         raise NotImplementedError
 
-    def with_changes(self, changes: Mapping[str, Any]) -> Self:
+    def with_changes(self, changes: Mapping[str, Any], is_student: bool = False) -> Self:
         """Returns the same model, whose clones train with these settings in place of its own."""
         changed = copy.copy(self)
         changed.changes = changes
+        changed.is_retuned = is_student or bool(changes)
         return changed
 
     @property

@@ -16,6 +16,7 @@ from leakgauge_models.training.external import (
     ExternalTrainer,
     changes_in_words,
     curve_in_words,
+    distillation_in_words,
     pickled,
 )
 from leakgauge_models.training.external_recipe import make_recipe, numbers_its_classes
@@ -78,7 +79,7 @@ class CloneTrainer(ExternalTrainer):
         return replace(trainer.calibrated(curve), had_curve=curve is not None)
 
     def __str__(self) -> str:
-        changes = changes_in_words(self.changes)
+        changes = changes_in_words(self.changes) + distillation_in_words(self.distillation)
         note = self.load().clone_note
         return f"cloned from {self.recipe.name}{changes}{note}{curve_in_words(self.curve)}"
 
@@ -114,7 +115,7 @@ class CloneTrainer(ExternalTrainer):
         original = _original(self.source, self.options, self.recipe)
         if self.had_curve:
             original = original.without_curve()
-        return original.with_changes(self.changes)
+        return original.with_changes(self.changes, is_student=bool(self.distillation))
 
     def warm_up(self) -> None:
         self.load()

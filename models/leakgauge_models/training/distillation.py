@@ -2,15 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 from pydantic import Field
+from xxhash import xxh3_64_intdigest
 
 from leakgauge_models.common import Array, LeakgaugeError, Settings, joined
 from leakgauge_models.data import Dataset
 from leakgauge_models.tasks import Model
+from leakgauge_models.tasks.calibration import Curve
+
+_FLOOR = 0.003  # shared among the classes, since a teacher may give a member's own class 0
+_FEWEST_IN_A_CLASS = 10  # enough for a student that oversamples or cross-validates
+_VALUES_AT_ONCE = 2**23
 
 
 class Distillation(Settings):
@@ -18,15 +24,25 @@ class Distillation(Settings):
 
     folds: int = Field(default=5, ge=2, le=20)  # each has a teacher that is trained without it
     copies: int = Field(default=4, ge=1, le=100)  # the new records that are made from each member
+    # Clones are trained as the student is. The others are models of a table that scikit-learn has.
+    teachers: Literal["clones", "networks", "boosted trees"] = "clones"
+    task: Literal["classification", "regression"] = (
+        "classification"  # of those others
+    )
+    # With a sharpness, the teachers' probabilities are calibrated and then raised to that power.
+    sharpness: float | None = Field(default=None, gt=0, le=10)
+    tilt: float = Field(default=0.0, ge=0, le=1)  # of that calibration, toward rare classes
 
     def __str__(self) -> str:
-        return "distillation"
+        if self.teachers == "clones":
+            return "distillation"
+        return f"distillation from {self.teachers}"
 
 
 class Lessons(NamedTuple):
     """What a student learns from."""
 
-    records: Dataset  # new ones, labelled with the likeliest class or the predicted number
+    records: Dataset  # new ones, each with a class drawn from its target, or with that number
     targets: Array  # [records, width]: each class's probability, or a regressor's prediction
 
 
@@ -41,33 +57,83 @@ def lessons(
     `teach` trains one teacher on some members, with a seed.
     """
     fold_of = deal(members, distillation.folds, random)
-    inputs, outputs = [], []
-    for fold in np.unique(fold_of):
-        teacher = teach(members.take(fold_of != fold), int(random.integers(2**31)))
-        x = members.kind.new_records(members.take(fold_of == fold), distillation.copies, random)
-        inputs.append(x)
-        outputs += [teacher.predict(batch) for batch in _unlabelled(members, x).batches(8192)]
+    member_hashes = _hashes(members)
+    inputs, on_new, on_members = [], [], []
+    for number in np.unique(fold_of):
+        fold = members.take(fold_of == number)
+        teacher = teach(members.take(fold_of != number), int(random.integers(2**31)))
+        new = _unlabelled(members, members.kind.new_records(fold, distillation.copies, random))
+        new = _without_copies(new, member_hashes)
+        inputs.append(new.x)
+        on_new.append(_outputs(teacher, new))
+        if distillation.sharpness:
+            on_members.append(_outputs(teacher, fold))
     records = _unlabelled(members, np.concatenate(inputs))
-    targets = joined(outputs).astype(np.float64)
-    if teacher.spec.task.predicts_numbers:
-        values, places = np.unique(targets[:, 0], return_inverse=True)
-        labels = tuple(map(repr, values.tolist()))
-        return Lessons(replace(records, y=places, classes=labels), targets)
-    targets = np.exp(targets - np.logaddexp.reduce(targets, axis=1, keepdims=True))
-    return Lessons(replace(records, y=targets.argmax(axis=1)), targets)
+    outputs = joined(on_new)
+    task = teacher.spec.task
+    if task.predicts_numbers:
+        return _of_numbers(records, outputs, task.training_labels(members))
+    if distillation.sharpness:
+        labels = members.y[np.argsort(fold_of, kind="stable")]
+        floor = _FLOOR / len(members.classes)
+        curve = Curve.fit(joined(on_members), labels, members.classes, floor, distillation.tilt)
+        outputs = distillation.sharpness * curve.apply(outputs, members.classes)
+    return _of_classes(records, outputs, np.unique(members.y), random)
 
 
 def deal(members: Dataset, folds: int, random: Generator) -> Array:
     """Gives each member's fold [N]. Labels are spread evenly, and a person stays in one fold."""
-    owners = np.arange(len(members)) if members.persons is None else members.persons
-    _, first_rows, owner_of = np.unique(owners, return_index=True, return_inverse=True)
+    persons = np.arange(len(members)) if members.persons is None else members.persons
+    _, first_rows, person_of = np.unique(persons, return_index=True, return_inverse=True)
     if len(first_rows) < 2:
         raise LeakgaugeError("Distillation needs the records of at least two persons.")
     order = np.lexsort((random.random(len(first_rows)), members.label_numbers[first_rows]))
-    return np.asarray(np.argsort(order)[owner_of] % folds)
+    return np.asarray(np.argsort(order)[person_of] % folds)
+
+
+def _of_numbers(records: Dataset, predictions: Array, labels: Array) -> Lessons:
+    # A loss such as Poisson's refuses a label outside the range that the members' have.
+    targets = predictions.clip(labels.min(), labels.max())
+    values, places = np.unique(targets[:, 0], return_inverse=True)
+    return Lessons(replace(records, y=places, classes=tuple(map(repr, values.tolist()))), targets)
+
+
+def _of_classes(records: Dataset, logits: Array, present: Array, random: Generator) -> Lessons:
+    """Draws a label for each record. The student gets each class in `present`, and no other."""
+    logs = logits[:, present] - np.logaddexp.reduce(logits[:, present], axis=1, keepdims=True)
+    # The highest of the logarithms with Gumbel's noise is a draw from the probabilities.
+    noisy = logs + random.gumbel(size=logs.shape)
+    drawn = noisy.argmax(axis=1)
+    fewest = min(_FEWEST_IN_A_CLASS, len(drawn) // len(present))
+    is_taken = np.zeros(len(drawn), bool)
+    for column in np.argsort(np.bincount(drawn, minlength=len(present))):
+        # A class that was drawn too seldom takes the records that it lost most narrowly.
+        margins = np.where(is_taken, -np.inf, noisy[:, column] - noisy.max(axis=1))
+        rows = np.argpartition(-margins, fewest - 1)[:fewest]
+        drawn[rows] = column
+        is_taken[rows] = True
+    targets = np.zeros(logits.shape)
+    targets[:, present] = np.exp(logs)
+    return Lessons(replace(records, y=present[drawn]), targets)
 
 
 def _unlabelled(members: Dataset, x: Array) -> Dataset:
     """Makes records of new inputs, with no label, id or person of a member."""
     ids = np.arange(len(x)).astype(str)
     return replace(members, x=x, y=np.zeros(len(x), members.y.dtype), ids=ids, persons=None)
+
+
+def _without_copies(new: Dataset, member_hashes: Array) -> Dataset:
+    """Drops the records that equal a member, unless few other records are possible."""
+    is_copy = np.isin(_hashes(new), member_hashes)
+    return new if is_copy.mean() > 0.5 else new.take(~is_copy)
+
+
+def _hashes(data: Dataset) -> Array:
+    rows = (row for batch in data.batches() for row in data.kind.fingerprints(batch))
+    return np.fromiter((xxh3_64_intdigest(row.tobytes()) for row in rows), np.uint64)
+
+
+def _outputs(teacher: Model, data: Dataset) -> Array:
+    batches = data.batches(max(1, _VALUES_AT_ONCE // data.x[0].size))
+    return joined([teacher.predict(batch) for batch in batches]).astype(np.float64)

@@ -6,13 +6,14 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numpy.random import Generator
 
-from leakgauge_models.common import Array, digest, joined, replacing, write_arrays
+from leakgauge_models.common import Array, digest, joined, replacing, rng_for, write_arrays
 from leakgauge_models.common.errors import LeakgaugeError, as_sentence, describe
 from leakgauge_models.common.seeds import preserving_generators, secret_generators
 from leakgauge_models.common.storage import write_bytes
@@ -23,12 +24,21 @@ from leakgauge_models.runtimes.adapter import ModelAdapter
 from leakgauge_models.runtimes.aligned import Aligned
 from leakgauge_models.runtimes.own_labels import own_decisions
 from leakgauge_models.runtimes.user_code import is_signal
+from leakgauge_models.tasks import Model
 from leakgauge_models.tasks.calibration import Curve
 from leakgauge_models.training.base import Trained, Trainer
 from leakgauge_models.training.calibrated_models import with_curve
+from leakgauge_models.training.distillation import Distillation, Lessons, lessons
 from leakgauge_models.training.external_recipe import ExternalRecipe
 from leakgauge_models.training.privacy import Privacy
-from leakgauge_models.training.progress import Progress, Step, StepCounter, ignore_progress
+from leakgauge_models.training.progress import (
+    Progress,
+    Step,
+    StepCounter,
+    ignore_progress,
+    report_part,
+)
+from leakgauge_models.training.table_teachers import table_teacher
 
 _FEW_IN_A_CLASS = 10
 
@@ -43,6 +53,7 @@ class ExternalTrainer(Trainer):
     changes: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
     is_secret: bool = field(default=False, kw_only=True)  # then no seed decides its noise
     calibration: Curve | None = field(default=None, kw_only=True)  # which `calibrated` gave it
+    distilling: Distillation | None = field(default=None, kw_only=True)  # and `distilled`
 
     @property
     def privacy(self) -> Privacy | None:
@@ -59,6 +70,13 @@ class ExternalTrainer(Trainer):
         recipe = self.recipe.changed(depends_on=depends_on)
         # A curve suits only the settings that it was fitted for.
         return replace(self, recipe=recipe, changes=settings, calibration=None)
+
+    @property
+    def distillation(self) -> Distillation | None:
+        return self.distilling
+
+    def distilled(self, distillation: Distillation | None) -> Self:
+        return replace(self, distilling=distillation, calibration=None)
 
     @property
     def curve(self) -> Curve | None:
@@ -78,6 +96,10 @@ class ExternalTrainer(Trainer):
         A trainer that runs its own loop tells `progress` how far it has come, and sets `steps`.
         """
 
+    def train_student(self, lessons: Lessons, layout: Layout, seed: int, progress: Progress) -> Any:
+        """Trains one model on new records. Their drawn labels suit any model that can be fitted."""
+        return self.train(lessons.records, layout, seed, progress)
+
     def recipe_for(self, candidates: Dataset) -> ExternalRecipe:
         # Dates and dates as text are the same cells, and make different models.
         types = candidates.column_types.items()
@@ -87,7 +109,8 @@ class ExternalTrainer(Trainer):
             if column_type and not column_type.is_plain
         }
         recipe = self.recipe
-        for part in (special, self.curve and self.curve.model_dump()):
+        steps = [step.model_dump() for step in (self.distillation, self.curve) if step]
+        for part in (special, *steps):
             if part:
                 recipe = recipe.changed(depends_on=digest(recipe.depends_on, part))
         return recipe
@@ -132,7 +155,10 @@ class ExternalTrainer(Trainer):
         generators = secret_generators() if self.is_secret else preserving_generators(seed % 2**32)
         try:
             with generators, warnings.catch_warnings(action="ignore"):
-                model = self.train(data, layout, seed, progress)
+                if self.distillation:
+                    model = self._distil(candidates, data, layout, seed, progress)
+                else:
+                    model = self.train(data, layout, seed, progress)
                 if model is None:
                     raise LeakgaugeError(f"{name} must return the model that it trains.")
                 runtime = runtime_of(model, self.options.shared_with_base())
@@ -147,6 +173,31 @@ class ExternalTrainer(Trainer):
             runtime = with_curve(uncalibrated, self.curve, dict(self.recipe.meanings))
         return self.recipe.model_of(runtime, candidates)
 
+    @property
+    def _teacher(self) -> Self:
+        """The trainer of teachers that are clones."""
+        return self.distilled(None)
+
+    def _distil(
+        self, candidates: Dataset, data: Dataset, layout: Layout, seed: int, progress: Progress
+    ) -> Any:
+        """Trains the teachers on `data`, and the student on what they say of new records."""
+        distillation = self.distillation
+        assert distillation is not None
+        if not data.kind.makes_new_records(data):
+            raise LeakgaugeError("Distillation can make no new records from free text.")
+        models = distillation.folds + 1
+        parts = (partial(report_part, progress, part, models) for part in range(models))
+
+        def teach(taught: Dataset, teacher_seed: int) -> Model:
+            part = next(parts)
+            if distillation.teachers == "clones":
+                return self._teacher.train_model(candidates, taught, teacher_seed, part)
+            return table_teacher(distillation, taught, teacher_seed)
+
+        taught = lessons(data, teach, distillation, rng_for(seed, "distillation"))
+        return self.train_student(taught, layout, seed, next(parts))
+
     def _advice(self, data: Dataset) -> list[str]:
         """Names the likely cause of a failure to train on `data`, and the remedy, in sentences."""
         task = self.options.stated_task
@@ -160,6 +211,11 @@ class ExternalTrainer(Trainer):
             f"{counts.min()}. That may be too few for a step such as oversampling or "
             "cross-validation. If so, train references with fewer neighbours or folds in that step."
         ]
+
+
+def distillation_in_words(distillation: Distillation | None) -> str:
+    """Words a part of a trainer's description."""
+    return f", by {distillation}" if distillation else ""
 
 
 def curve_in_words(curve: Curve | None) -> str:

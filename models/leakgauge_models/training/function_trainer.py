@@ -16,7 +16,12 @@ from leakgauge_models.inputs import cells
 from leakgauge_models.inputs.layout import Layout
 from leakgauge_models.runtimes import ModelOptions
 from leakgauge_models.runtimes.user_code import import_function
-from leakgauge_models.training.external import ExternalTrainer, changes_in_words, curve_in_words
+from leakgauge_models.training.external import (
+    ExternalTrainer,
+    changes_in_words,
+    curve_in_words,
+    distillation_in_words,
+)
 from leakgauge_models.training.external_recipe import Reading, make_recipe
 from leakgauge_models.training.progress import Progress
 
@@ -57,7 +62,7 @@ class FunctionTrainer(ExternalTrainer):
         return cls(source, recipe, options)
 
     def __str__(self) -> str:
-        changes = changes_in_words(self.changes)
+        changes = changes_in_words(self.changes) + distillation_in_words(self.distillation)
         return f"trained by {self.recipe.name}{changes}{curve_in_words(self.curve)}"
 
     def probed(self, candidates: Dataset) -> Self:

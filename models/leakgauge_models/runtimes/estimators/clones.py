@@ -14,7 +14,7 @@ from leakgauge_models.runtimes.estimators.fitted_columns import (
     is_catboost,
     is_lightgbm,
 )
-from leakgauge_models.runtimes.estimators.fitted_parts import calibrated_as, unfitted
+from leakgauge_models.runtimes.estimators.fitted_parts import unfitted
 from leakgauge_models.runtimes.functions import in_either_precision
 from leakgauge_models.runtimes.pytorch.modules import is_torch_module
 
@@ -27,14 +27,13 @@ def fit_clone(
 ) -> Any:
     """Fits a clone. Every part is trained on `x`, also one that was frozen or prefit.
 
-    One with other `settings` goes without a prefit calibration curve, which would not suit it.
+    It goes without any prefit calibration curve.
     """
     clone = unfitted(original)
     changes = without_early_stopping(original) | _reference_settings(clone, seed) | dict(settings)
     with redirect_stdout(io.StringIO()):
         clone.set_params(**changes)
-        fitted = _fitted(clone, original, x, labels)
-    return fitted if settings else calibrated_as(original, fitted)
+        return _fitted(clone, original, x, labels)
 
 
 def restore_jobs(clone: Any, original: Any) -> None:

@@ -17,6 +17,7 @@ from leakgauge_models.runtimes.base import Runtime
 from leakgauge_models.runtimes.estimators import calibrating, clones, notes
 from leakgauge_models.runtimes.estimators.fitted_columns import FittedColumns, reads_text
 from leakgauge_models.runtimes.estimators.fitted_parts import (
+    calibrated_as,
     has_fitted_parts,
     keeps_calibration,
     unfitted,
@@ -117,8 +118,10 @@ class EstimatorRuntime(Runtime):
         x = self._as_fitted(
             layout.to_native(data.inputs()), data.column_types, named=not self.tensor
         )
-        original = settled(self.estimator) if self.changes else self.estimator
-        return clones.fit_clone(original, x, labels, seed, self.changes)
+        if self.is_retuned:
+            # A prefit calibration curve would not suit it, and a search would undo the changes.
+            return clones.fit_clone(settled(self.estimator), x, labels, seed, self.changes)
+        return calibrated_as(self.estimator, clones.fit_clone(self.estimator, x, labels, seed))
 
     def deployable(self, clone: Any) -> Any:
         original = settled(calibrating.unwrapped(self.estimator))
@@ -170,7 +173,7 @@ class EstimatorRuntime(Runtime):
 
     @property
     def clone_note(self) -> str:
-        if not self.changes:
+        if not self.is_retuned:
             if stopping := clones.without_early_stopping(self.estimator):
                 rounds = max(count for count in stopping.values() if count)
                 return f", for the {rounds:,} rounds that early stopping kept"
