@@ -5,6 +5,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks import (
+    adapting,
     audits,
     black_boxes,
     disguises,
@@ -60,6 +61,7 @@ PARTS = {
     "harden": harden_tables.tables,
     "dp-sgd": hardening.dp_sgd,
     "harden-ebm": private_tables.private_ebm,
+    "adapting": adapting.adapting,
     "compare": hardening.comparisons,
 }
 

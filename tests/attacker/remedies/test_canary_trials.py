@@ -24,6 +24,7 @@ from leakgauge_models.data import Dataset
 from leakgauge_models.runtimes import ModelOptions
 from leakgauge_models.tasks import Regression
 from leakgauge_models.training import TrainerChoice
+from leakgauge_models.training.distillation import Distillation
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -156,6 +157,12 @@ def test_a_model_that_ignores_its_data_is_at_chance(tmp_path):
         by_kind = found(tmp_path, *records(), seed=seed, trainer=f"{tmp_path}/noise.py:fit")
         assert not CanaryFindings(after=tuple(by_kind.values())).stay_exposed(0.01)
         assert all(each.identified.low <= 0.01 <= each.identified.high for each in by_kind.values())
+
+
+def test_copies_get_past_distillation_which_hides_a_lone_canary(tmp_path):
+    like = RandomForestClassifier(15)
+    by_kind = found(tmp_path, *records(), distillation=Distillation(), like=like)
+    assert by_kind[REPEATED].share > by_kind[MISLABELLED].share + 0.2
 
 
 @pytest.mark.parametrize("shift", [0, 2.5])
