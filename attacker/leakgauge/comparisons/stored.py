@@ -144,6 +144,13 @@ class StoredAudit:
         return finding if finding and finding.beats_chance else None
 
     @property
+    def bound_in_a_group(self) -> float | None:
+        """The largest share identified that it leaves possible in any class or group."""
+        groups = [group for table in self.figures.groups.values() for group in table]
+        bounds = [group.upper_bound for group in groups if group.upper_bound is not None]
+        return max(bounds, default=None)
+
+    @property
     def identified(self) -> int | None:
         """How many members it identified, or None where an inconclusive audit found nobody."""
         if self.detection is not None:

@@ -149,14 +149,10 @@ def what_remains(audit: StoredAudit) -> list[str]:
 
 def possible_in_a_group(audit: StoredAudit) -> list[str]:
     """Where no group beat chance, says how much one could still leak, as the audit's page does."""
-    figures = audit.figures
-    if figures.worst_group is not None or figures.doubts:
+    bound = audit.bound_in_a_group
+    if audit.figures.worst_group is not None or audit.figures.doubts or bound is None:
         return []
-    groups = [group for table in figures.groups.values() for group in table]
-    bounds = [group.upper_bound for group in groups if group.upper_bound is not None]
-    if not bounds:
-        return []
-    return [f"In a single class or group, up to {up(max(bounds))} might still be identifiable."]
+    return [f"In a single class or group, up to {up(bound)} might still be identifiable."]
 
 
 def tables(comparison: Comparison, suffix: str = "") -> list[Table]:

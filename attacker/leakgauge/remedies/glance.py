@@ -3,10 +3,12 @@
 from collections.abc import Iterator
 
 from leakgauge.audits.judge.severity import RULE
-from leakgauge.audits.write.page.numbers import rate
+from leakgauge.audits.write.page.numbers import rate, up
 from leakgauge.common.names import shortened
 from leakgauge.comparisons import wording
 from leakgauge.comparisons.comparison import Comparison
+from leakgauge.comparisons.stored import StoredAudit
+from leakgauge.evaluation.intervals import Measured
 from leakgauge.remedies.costs import Cost
 from leakgauge.remedies.result import HardenResult
 from leakgauge.remedies.wording import canaries, decisions
@@ -51,12 +53,17 @@ def _leakage_rows(result: HardenResult, comparison: Comparison) -> Iterator[Row]
     with_range = with_interval(".1%")
     yield ["Members identified", meaning, with_range(share.before), with_range(share.after), ""]
     if worst := result.worst_groups:
-        cells = []
-        for audit, side in zip(comparison.audits, (worst[0].before, worst[1].after), strict=True):
-            # A named group's figure would pass for the worst.
-            is_hidden = audit.figures.unnamed_group_is_worst
-            cells.append("higher, in a small group" if is_hidden else with_range(side))
+        cells = map(_worst_group_cell, comparison.audits, (worst[0].before, worst[1].after))
         yield ["In the worst group", "The same, in the most exposed class or group", *cells, ""]
+
+
+def _worst_group_cell(audit: StoredAudit, share: Measured) -> str:
+    if audit.figures.unnamed_group_is_worst:
+        return "higher, in a small group"  # a named group's figure would pass for the worst
+    if audit.figures.worst_group is None and audit.bound_in_a_group is not None:
+        # No group stands out from chance, so any of them may be the worst.
+        return f"{share.value:.1%} (up to {up(audit.bound_in_a_group)})"
+    return with_interval(".1%")(share)
 
 
 def _cost_row(cost: Cost) -> Row:

@@ -212,7 +212,7 @@ def _options(result: HardenResult) -> Table:
     caption = (
         "These are estimates from the search, by a quick attack that finds fewer members than an "
         "audit. So compare them only with one another. An option near a limit is "
-        "taken only if no other has room to spare."
+        "taken only if it leaks clearly less than those with room to spare."
     )
     header = [
         "",

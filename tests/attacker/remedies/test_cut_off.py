@@ -14,6 +14,7 @@ from sklearn.metrics import accuracy_score, brier_score_loss, roc_auc_score
 import leakgauge
 from helpers import strict_json
 from leakgauge import LeakgaugeError
+from leakgauge.audits.write.page.numbers import up
 from leakgauge.comparisons.stored import StoredAudit
 from leakgauge.remedies import estimators
 from leakgauge.remedies.cut_off import ChangedDecisions, CutOff
@@ -77,12 +78,17 @@ def applicants(rows=2000):
     return table.assign(label=np.where(random.random(rows) < expit(odds), "repaid", "default"))
 
 
-def hardened(table, folder, **given):
+def hardened(table, folder, remedy=SHRINKING, **given):
     """Hardens a forest, with only a remedy that draws all scores towards one half."""
     own = fit_first_half(RandomForestClassifier(20, random_state=0), table)
-    quick = {"pairs": 2, "methods": ["rmia"], "model_options": {"allow_pickle": True}}
+    quick = {
+        "pairs": 2,
+        "methods": ["rmia"],
+        "canaries": 0,
+        "model_options": {"allow_pickle": True},
+    }
     with one_process(), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(estimators, "ladders_for", lambda *_, **__: [[Option(SHRINKING)]])
+        patch.setattr(estimators, "ladders_for", lambda *_, **__: [[Option(remedy)]])
         file = saved(own, folder / "own.joblib")
         return own, leakgauge.harden(file, out=folder / "out", **halves(table), **quick, **given)
 
@@ -105,10 +111,13 @@ def test_lost_approvals_are_counted_and_lead_the_page(credit):
     assert approved > 140 and credit.new.max() < 0.8
     assert accuracy_score(credit.repaid, credit.new > 0.5) > 0.75 and made.accuracy_drop < 0.01
     assert made.decisions == made.figures["cut_off"]
+    audit_after = strict_json(credit.folder / "out/after/report.json")
     expected = {"class": "repaid", "fell_below": approved, "rose_above": 0, "share_after": 0}
     assert expected.items() <= made.decisions.items()
     refused = (credit.old <= 0.2 + 1e-9).mean()
     assert made.decisions["other_class"]["share_before"] == pytest.approx(refused)
+    bound = max(each["upper_bound"] for each in audit_after["groups"]["class"])
+    assert audit_after["worst_group"] is None and f"(up to {up(bound)})" in made.text
     top = made.page.read_text().partition('<div class="headline">')[2].partition("</div>")[0]
     for text in (top, " ".join(made.summary.split())):
         assert f"class “repaid”, {approved} of 1,000 decisions" in text
@@ -146,7 +155,9 @@ def test_by_default_such_scores_do_not_pass_even_after_an_earlier_releases_audit
 def test_the_decisions_on_a_class_of_few_people_are_private(tmp_path):
     table = applicants(400)
     table.loc[table.index % 200 < 3, "label"] = "kuru"
-    _, made = hardened(table, tmp_path, max_accuracy_drop="50%", cut_off="kuru=0.1")
+    _, made = hardened(
+        table, tmp_path, {"min_samples_leaf": 10}, max_accuracy_drop="50%", cut_off="kuru=0.1"
+    )
     shared = [file.read_text() for file in tmp_path.rglob("*") if file.name in SHAREABLE]
     assert not [text for text in [*shared, made.text, made.summary] if "kuru" in text]
     assert made.figures["cut_off"] is None and "or above" not in made.text

@@ -124,7 +124,7 @@ def test_what_the_model_cannot_give_is_refused_before_any_work(model, given, mes
 
 
 def hardened(model, out, **given):
-    quick = {"pairs": 2, "methods": ["rmia"], "max_accuracy_drop": "30%"}
+    quick = {"pairs": 2, "methods": ["rmia"], "canaries": 0, "max_accuracy_drop": "30%"}
     made = leakgauge.harden(model, out=out, **halves(TABLE) | quick | given)
     kept = {name: each["kept"] for name, each in made.figures["measures"].items()}
     return made, kept, " ".join(made.summary.split())

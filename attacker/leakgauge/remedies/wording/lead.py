@@ -96,10 +96,8 @@ def _before_serving(result: HardenResult) -> Iterator[str]:
 def _what_could_remain(after: StoredAudit) -> str:
     """Where little was found, says whether the audit had the records to find more."""
     figures = after.figures
-    bounds = [group.upper_bound or 0 for table in figures.groups.values() for group in table]
-    if figures.upper_bound is not None:
-        bounds.append(figures.upper_bound.share)
-    bound = max(bounds, default=0)
+    overall = figures.upper_bound.share if figures.upper_bound else 0
+    bound = max(overall, after.bound_in_a_group or 0)
     if bound >= (figures.aim or 0) + _HIGH_EXCESS:
         return (
             f"More may be needed: the records are too few to rule out that up to {up(bound)} of a "
