@@ -160,9 +160,10 @@ def test_a_model_that_ignores_its_data_is_at_chance(tmp_path):
 
 
 def test_copies_get_past_distillation_which_hides_a_lone_canary(tmp_path):
-    like = RandomForestClassifier(15)
-    by_kind = found(tmp_path, *records(), distillation=Distillation(), like=like)
-    assert by_kind[REPEATED].share > by_kind[MISLABELLED].share + 0.2
+    data, member = measurements()
+    given = {"distillation": Distillation(), "like": KNeighborsRegressor(3)}
+    by_kind = found(tmp_path, data, member, regression(data), **given)
+    assert by_kind[REPEATED].beats_chance and not by_kind[MISLABELLED].beats_chance
 
 
 @pytest.mark.parametrize("shift", [0, 2.5])
