@@ -40,7 +40,9 @@ def restore_jobs(clone: Any, original: Any) -> None:
     """Gives a fitted clone the original's `n_jobs` back."""
     parameters = unfitted(original).get_params()
     keys = [key for key in clone.get_params() if _bare_name(key) == "n_jobs"]
-    clone.set_params(**{key: parameters[key] for key in keys if key in parameters})
+    jobs = {key: parameters[key] for key in keys if key in parameters}
+    if jobs:  # a fitted CatBoost has none, and refuses set_params
+        clone.set_params(**jobs)
 
 
 def without_early_stopping(original: Any) -> dict[str, Any]:
