@@ -32,7 +32,8 @@ class Written:
         folder, records = HardenFolder(self.options.out, ()), self.plan.audit.setup.records
         folder.begin()
         with folder.new_model("a test's") as scratch:
-            write_model(self.trainer, records, copied_model(self.options), 0, scratch)
+            like = copied_model(self.options)
+            write_model(self.trainer, records, like, self.options.seed, scratch)
         self.model = folder.model
         folder.write_script(script_files(self.trainer, records, self.options, self.model))
 

@@ -35,6 +35,7 @@ class Hardened:
         table_options: `label`, `id`, `person`, `input`, `text`, `missing`, `decimal` and
             `encoding`, for reading a table.
         columns: A table's inputs in order, where the model does not name them.
+        classes: The labels in the order that the members' file lists, if that is not sorted.
         drop_repeats: Whether `read` leaves out each record that repeats an earlier one.
         model_options: What the model does not say of itself, as for `audit`.
         trainer: The module:function that trained it.
@@ -49,6 +50,7 @@ class Hardened:
         *,
         table_options: Mapping[str, Any] | None = None,
         columns: Sequence[str] | None = None,
+        classes: Sequence[str] = (),
         drop_repeats: bool = False,
         model_options: Mapping[str, Any] | None = None,
         trainer: str | None = None,
@@ -59,6 +61,7 @@ class Hardened:
         self._path = Path(model).expanduser().absolute()
         self._table = TableOptions.checked(table_options or {})
         self._columns = columns
+        self._classes = tuple(classes)
         self._drop_repeats = drop_repeats
         self._options = ModelOptions.checked(model_options or {})
         self._function = trainer
@@ -161,7 +164,7 @@ class Hardened:
             if self._options.cropped:
                 crop = runtime.preprocessing.crop  # type: ignore[attr-defined]
         schema = schema.changed(columns=self._columns, classes=classes)
-        return Reader(self._table, schema, self._options, classes, crop)
+        return Reader(self._table, schema, self._options, self._classes, crop)
 
     def _trainer(self, settings: Mapping[str, Any]) -> Trainer:
         self._require_model()
@@ -177,7 +180,7 @@ class Hardened:
         if isinstance(noted := as_noted(clones), PrivateEbmTrainer):
             return PrivateEbmTrainer.in_place_of(clones, noted.public, settings)
         # The script states each step anew, so those that the model notes are taken off.
-        return clones.calibrated(None).with_settings(settings)
+        return clones.distilled(None).calibrated(None).with_settings(settings)
 
 
 def _parser(members: Where | None, out: Path) -> argparse.ArgumentParser:

@@ -47,7 +47,7 @@ class Reader:
     table: TableOptions
     schema: TableSchema
     options: ModelOptions
-    classes: tuple[str, ...]  # in the order of the model's outputs, where that is known
+    classes: tuple[str, ...]  # in harden's order, where they were not simply sorted
     crop: Crop | None
 
     def read(self, source: Any, drop_repeats: bool) -> Members:
@@ -96,11 +96,12 @@ class Reader:
         return table_of(read_frame(frame, "x"), table, self.schema)
 
     def _of_array(self, x: Array, labels: list[str]) -> Dataset:
-        # As a trainer's are, images of floats have been scaled and ordered for the model.
-        are_prepared = x.ndim == 4 and x.dtype.kind == "f" and not self.options.array
+        # As a trainer's are, floats have been scaled and ordered for the model.
+        are_prepared = x.dtype.kind == "f" and not self.options.array
         if are_prepared:
             shape = wire_shape(x.shape[1:], bool(self.options.channels_last))
-            assert shape is not None
+            if shape is None:
+                raise LeakgaugeError(f"x has shape {x.shape}. Give N×features or more axes.")
             x = Layout.between(shape, None, self.options).from_native(x)
         records = from_arrays(
             x, np.array(labels), channels_first=are_prepared or None, array=self.options.array

@@ -11,7 +11,6 @@ from xxhash import xxh3_64_intdigest
 from leakgauge.retraining.members import Reader
 from leakgauge_models.common import Array, LeakgaugeError, digest, label_text, rng_for
 from leakgauge_models.data import Dataset
-from leakgauge_models.inputs import cells
 from leakgauge_models.tasks.calibration import Curve
 from leakgauge_models.training import RecipeTrainer, Trainer
 from leakgauge_models.training.distillation import Distillation, deal
@@ -41,8 +40,10 @@ class Training:
         """Returns the training whose models learn from teachers' answers on new records.
 
         Args:
-            settings: `folds`, the number of teachers, and `copies`, the number of new records
-                that are made from each member.
+            settings: `folds`, the number of teachers; `copies`, the number of new records from
+                each member; `teachers`, their kind; `task`, what they predict; `sharpness`, the
+                power to which their calibrated probabilities are raised; and `tilt`, by which
+                that calibration favours rare classes.
         """
         return replace(self, _trainer=self._trainer.distilled(Distillation.checked(settings)))
 
@@ -104,11 +105,10 @@ def curve_key(
     tilt: float,
 ) -> str:
     """Hashes what a curve is fitted to: the members, in any order, and how models are trained."""
-    inputs = members.inputs()
-    if not cells.are_cells(inputs):
-        inputs = members.kind.coarsened(inputs)  # images have been scaled on their way, and back
+    # Coarse, since inputs may have been scaled on their way to `train`, and back.
+    inputs = members.kind.coarsened(members.kind.fingerprints(members.inputs()))
     labels = (label_text(members.classes[index]) for index in members.y)
-    rows = zip(members.kind.fingerprints(inputs), labels, strict=True)
+    rows = zip(inputs, labels, strict=True)
     hashes = sorted(xxh3_64_intdigest(row.tobytes() + label.encode()) for row, label in rows)
     steps = distillation and distillation.model_dump(exclude_defaults=True)
     return digest(hashes, dict(settings), distillation is None, steps, floor, tilt)

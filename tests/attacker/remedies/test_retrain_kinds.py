@@ -21,7 +21,7 @@ from leakgauge_models.data import load_data
 from leakgauge_models.networks.network import Network
 from leakgauge_models.runtimes import ModelOptions, open_runtime, runtime_of
 from leakgauge_models.tasks.calibration import Curve
-from leakgauge_models.training import Recipe, distillation
+from leakgauge_models.training import CloneTrainer, Recipe, distillation
 from leakgauge_models.training.distillation import Distillation, deal
 from leakgauge_models.training.function_trainer import FunctionTrainer
 from leakgauge_models.training.target_folders import write_target
@@ -97,6 +97,11 @@ def distilled(**changed):
     return lambda plan: plan.trainer.with_settings(changed).distilled(Distillation(folds=3))
 
 
+def offered_distillation(plan):
+    option = next(ladder[0] for ladder in plan.ladders if ladder[0].distillation)
+    return option.applied_to(plan.trainer)
+
+
 def calibrated(remedy):
     """Adds a curve that is fitted to models of the members, each without a sixth of them."""
 
@@ -127,9 +132,8 @@ SEEDED = {
     "settings": (forest, settings(min_samples_leaf=25)),
     "settings of XGBoost": long(boosted, settings(max_depth=1)),
     "calibration": (boosted, calibrated(settings(max_depth=1, num_boost_round=4))),
-    "calibration of a forest": long(forest, calibrated(settings(min_samples_leaf=25))),
-    "distillation": (boosted, distilled(max_depth=2)),
-    "distillation and calibration": long(forest, calibrated(distilled(min_samples_leaf=10))),
+    "distillation": (boosted, offered_distillation),
+    "distillation and calibration": long(forest, calibrated(distilled(min_samples_leaf=40))),
     "a trainer": long(function, settings(epochs=2)),
     "a torch module": long(module, settings(epochs=12)),
     "a distilled module": long(module, calibrated(distilled(epochs=12))),
@@ -221,6 +225,16 @@ def test_the_curve_is_fitted_to_the_new_records(tmp_path):
     scores = train(X, 1 * (X["x3"] > 0)).predict(xgboost.DMatrix(X))
     assert abs(open_runtime(written.model, ModelOptions()).call(X) - 0.5).max() < 0.4
     assert scores[X["x3"] > 0].min() > 0.55 > 0.45 > scores[X["x3"] <= 0].max()
+
+
+def test_a_curve_for_nearly_the_same_records_is_nearly_the_same(tmp_path):
+    remedy = calibrated(settings(min_samples_leaf=25))
+    with hardened(forest(tmp_path)[0], halves(TABLE), tmp_path / "safer", remedy) as written:
+        TABLE[:299].to_csv(tmp_path / "next.csv", index=False)
+        run_here(written.script, tmp_path / "next.csv")
+    old, new = written.trainer.curve, CloneTrainer.of(str(written.retrained), ModelOptions()).curve
+    assert old.slope != new.slope == pytest.approx(old.slope, rel=0.25)
+    assert (new.floor, new.tilt) == (old.floor, old.tilt)
 
 
 def test_a_persons_records_stay_in_one_fold(tmp_path, monkeypatch):

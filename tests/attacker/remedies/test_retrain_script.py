@@ -1,6 +1,6 @@
 """retrain.py reads the records, trains and saves just as harden did.
 
-These models use no random numbers, so the retrained one must give the written one's very answers.
+With the same members and seed, the retrained model must give the written one's very answers.
 """
 
 import runpy
@@ -29,7 +29,11 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 
 import leakgauge
 from leakgauge import LeakgaugeError
+from leakgauge_models.data import load_data
+from leakgauge_models.networks.network import Network
 from leakgauge_models.runtimes import ModelOptions, open_runtime
+from leakgauge_models.tasks.calibration import Curve
+from leakgauge_models.training.distillation import Distillation
 from owners import TEXT, features, halves, noisy_table, patients, saved
 from retrain_steps import hardened, require_tidy, run_apart, run_here
 
@@ -55,6 +59,16 @@ def assert_same_answers(written, x, retrained=None):
     np.testing.assert_allclose(getattr(second, call)(x), getattr(first, call)(x), atol=1e-4)
     assert (second.columns, second.classes) == (first.columns, first.classes)
     assert type(getattr(second, "estimator", None)) is type(getattr(first, "estimator", None))
+
+
+def distilled(plan):
+    return plan.trainer.distilled(Distillation(folds=2, copies=2))
+
+
+def with_both_steps(plan, **settings):
+    classes = plan.audit.setup.records.candidates.classes
+    curve = Curve(slope=1.5, offsets=[(name, 0.1 * place) for place, name in enumerate(classes)])
+    return plan.trainer.with_settings(settings).distilled(Distillation(folds=2)).calibrated(curve)
 
 
 def stopped(estimator, **arguments):
@@ -147,12 +161,40 @@ def test_xgboost_gets_the_codes_of_its_labels(classes, tmp_path):
     assert open_runtime(written.retrained, ModelOptions()).clones_guess_settings is False
 
 
-def test_a_regressor(tmp_path):
+@pytest.mark.parametrize("remedy", [{"alpha": 50.0}, distilled], ids=["settings", "distilled"])
+def test_a_regressor_with_no_non_members(remedy, tmp_path):
     table = TABLE.assign(label=TABLE["x0"] * 1.5 + TABLE["x1"] ** 2)
-    own = Ridge().fit(X, table["label"][:200])
-    with hardened(own, halves(table, tmp_path), tmp_path / "safer", {"alpha": 50.0}) as written:
+    own, members = Ridge().fit(X, table["label"][:200]), halves(table, tmp_path)["members"]
+    with hardened(own, {"members": members}, tmp_path / "safer", remedy) as written:
         run_here(written.script)
     assert_same_answers(written, INPUTS)
+
+
+@pytest.mark.parametrize("make", [lightgbm_booster, lambda: linear().fit(X, Y)])
+def test_steps_on_codes_and_persons_with_another_seed(make, tmp_path):
+    files = halves(NAMED.assign(who=[f"p{7 * row // 20}" for row in range(400)]), tmp_path)
+    given = {"model_options": {"classes": ["well", "ill"]}, "person": "who", "seed": 5}
+    with hardened(make(), files, tmp_path / "safer", with_both_steps, **given) as written:
+        run_here(written.script)
+    assert_same_answers(written, INPUTS)
+    require_tidy(written.script)
+
+
+def test_a_built_in_network_of_images_whose_classes_are_not_sorted(world, tmp_path):
+    member = world.member(world.candidates.ids)
+    files = {"members": tmp_path / "in.npz", "non_members": tmp_path / "out.npz"}
+    for file, rows in zip(files.values(), (member, ~member), strict=True):
+        world.candidates.take(rows).save(file)
+
+    def remedy(plan):
+        return with_both_steps(plan, epochs=2)
+
+    with hardened(world.target, files, tmp_path / "safer", remedy) as written:
+        run_here(written.script)
+    for name in ("model.safetensors", "members.npz"):
+        old, new = (folder / name for folder in (written.model, written.retrained))
+        load = Network.load if name.startswith("model") else load_data
+        assert load(new).fingerprint == load(old).fingerprint
 
 
 def test_an_mlflow_folder(tmp_path):

@@ -33,6 +33,7 @@ def pattern_of(trainer: Trainer, records: Records, options: AuditOptions, model:
     data = records.candidates
     schema = trainer.schema or TableSchema()
     names_its_columns = schema.columns or isinstance(trainer, RecipeTrainer)
+    is_sorted = data.classes == in_order(data.classes) or data.has_measured_labels
     training = _training(trainer, options, model)
     model_options = _model_options(trainer, data, options, model)
     if MODULE_FILE in training.files:
@@ -40,6 +41,7 @@ def pattern_of(trainer: Trainer, records: Records, options: AuditOptions, model:
     keywords = {
         "table_options": _table_options(options, data, schema),
         "columns": None if names_its_columns else list(data.columns or ()),
+        "classes": None if is_sorted else list(data.classes),
         "drop_repeats": _dropped_repeats(records),
         "model_options": model_options,
         **training.keywords,
@@ -97,8 +99,6 @@ def _model_options(
             stated.pop("classes", None)
         if audited.outputs == "probabilities":
             del stated["outputs"]
-    elif isinstance(trainer, FunctionTrainer) and data.classes != in_order(data.classes):
-        stated.setdefault("classes", list(data.classes))
     return stated
 
 

@@ -64,7 +64,7 @@ def _inputs_for(runtime: EstimatorRuntime, members: Dataset) -> str | None:
     if members.columns and runtime.columns:
         members = members.shaped_for(members.bare_spec.changed(columns=runtime.columns), "It")
     given = cells.as_argument(members.inputs(), members.column_types)
-    wanted = runtime._as_fitted(members.inputs(), members.column_types, named=not runtime.tensor)
+    wanted = runtime.as_fitted(members.inputs(), members.column_types, named=not runtime.tensor)
     if isinstance(wanted, pd.DataFrame):
         return "x" if wanted.equals(pd.DataFrame(given)) else None
     if isinstance(wanted, list):

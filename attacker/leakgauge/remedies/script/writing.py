@@ -77,7 +77,7 @@ def _settings_of(trainer: Any) -> dict[str, Any]:
 def _distilled(trainer: Trainer) -> Call | None:
     if trainer.distillation is None:
         return None
-    return Call("training.distilled", keywords=trainer.distillation.model_dump())
+    return Call("training.distilled", keywords=trainer.distillation.model_dump(exclude_none=True))
 
 
 def _calibrated(trainer: Trainer) -> Call | None:

@@ -115,7 +115,7 @@ class EstimatorRuntime(Runtime):
         else:
             labels = as_values(data.classes)[data.y]
         # One that has not been fitted shows no need for a bare matrix.
-        x = self._as_fitted(
+        x = self.as_fitted(
             layout.to_native(data.inputs()), data.column_types, named=not self.tensor
         )
         if self.is_retuned:
@@ -187,7 +187,7 @@ class EstimatorRuntime(Runtime):
 
     def predict(self, inputs: Array, columns: Columns) -> Array:
         try:
-            x = self._as_fitted(inputs, columns)
+            x = self.as_fitted(inputs, columns)
             if not self._is_checked:
                 require_one_prediction(self.estimator, x)
                 self._is_checked = True
@@ -203,7 +203,7 @@ class EstimatorRuntime(Runtime):
         if self.outputs == "labels" or _predicts_highest_score(self.estimator):
             return {}
         try:
-            labels = self.estimator.predict(self._as_fitted(inputs, columns))
+            labels = self.estimator.predict(self.as_fitted(inputs, columns))
         except NotImplementedError:
             return {}
         return {"predict": np.asarray(labels)}
@@ -221,7 +221,7 @@ class EstimatorRuntime(Runtime):
         return self._call(frame.to_numpy()) if answer is None else answer
 
     def remarks(self, members: Array, columns: Columns) -> list[Remark]:
-        x = self._as_fitted(members, columns)
+        x = self.as_fitted(members, columns)
         return [*self._unknown_value_remarks(x), *self._threshold_remarks(x)]
 
     def _unknown_value_remarks(self, x: Any) -> Iterator[Remark]:
@@ -254,7 +254,7 @@ class EstimatorRuntime(Runtime):
                 "only labels, harden's limit and compare all go by predict()."
             )
 
-    def _as_fitted(self, inputs: Array, columns: Columns, named: bool = False) -> Any:
+    def as_fitted(self, inputs: Array, columns: Columns, named: bool = False) -> Any:
         """Makes a DataFrame, a matrix or a list of texts, whichever it was fitted on.
 
         With `named`, a table stays a DataFrame even if the estimator records no names.

@@ -42,9 +42,9 @@ class WrappedNetworkRuntime(EstimatorRuntime):
         unsettled._refuses_float64 = False
         return EstimatorRuntime.fit_clone(unsettled, data, layout, seed)
 
-    def _as_fitted(self, inputs: Array, columns: Columns, named: bool = False) -> Any:
+    def as_fitted(self, inputs: Array, columns: Columns, named: bool = False) -> Any:
         """Makes a matrix, unless it names its columns: skorch takes a frame for several inputs."""
-        x = super()._as_fitted(inputs, columns)
+        x = super().as_fitted(inputs, columns)
         return as_float32(x) if self._refuses_float64 else x
 
     def _call(self, x: Any) -> Array:
