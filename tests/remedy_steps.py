@@ -5,6 +5,7 @@ from unittest.mock import patch
 
 import leakgauge
 from leakgauge.audits.preparing import prepared
+from leakgauge.remedies import distilling, estimators
 from leakgauge.remedies.audit_options import for_new_model, for_old_model
 from leakgauge.remedies.new_model import write_model
 from leakgauge.remedies.plan import HardenPlan
@@ -23,6 +24,17 @@ def planned(model, files, out, epsilon=None, **more):
     )
     with prepared(for_old_model(options)) as audit:
         yield HardenPlan.of(audit, goal.privacy), options
+
+
+def own_ladders(plan):
+    """The ladders that only change the model's own settings."""
+    return [ladder for ladder in plan.ladders if not ladder[0].distillation]
+
+
+def offer_only(monkeypatch, ladders_for):
+    """Has harden try only the ladders that this function gives for an estimator."""
+    monkeypatch.setattr(estimators, "ladders_for", ladders_for)
+    monkeypatch.setattr(distilling, "of_model", lambda *_: [])
 
 
 def written(plan, options, option):

@@ -16,7 +16,6 @@ from helpers import strict_json
 from leakgauge import LeakgaugeError
 from leakgauge.audits.write.page.numbers import up
 from leakgauge.comparisons.stored import StoredAudit
-from leakgauge.remedies import estimators
 from leakgauge.remedies.cut_off import ChangedDecisions, CutOff
 from leakgauge.remedies.options import Option
 from leakgauge_models.tasks import ModelSpec
@@ -25,6 +24,7 @@ from leakgauge_models.training import CloneTrainer
 from one_process import one_process
 from owners import fit_first_half, halves, saved
 from privacy import SHAREABLE
+from remedy_steps import offer_only
 
 pytestmark = pytest.mark.usefixtures("in_process")
 SHRINKING = {"min_samples_leaf": 90, "max_features": 2}
@@ -88,7 +88,7 @@ def hardened(table, folder, remedy=SHRINKING, **given):
         "model_options": {"allow_pickle": True},
     }
     with one_process(), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(estimators, "ladders_for", lambda *_, **__: [[Option(remedy)]])
+        offer_only(patch, lambda *_, **__: [[Option(remedy)]])
         file = saved(own, folder / "own.joblib")
         return own, leakgauge.harden(file, out=folder / "out", **halves(table), **quick, **given)
 

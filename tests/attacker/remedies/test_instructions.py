@@ -17,7 +17,7 @@ import leakgauge
 from helpers import strict_json
 from leakgauge.remedies.instructions import code_for
 from owners import halves, noisy_table, saved
-from remedy_steps import planned, written
+from remedy_steps import own_ladders, planned, written
 
 TABLE = noisy_table(800)
 INPUTS = TABLE.drop(columns="label")
@@ -30,7 +30,7 @@ pytestmark = pytest.mark.filterwarnings("ignore")
 def hardened(model, folder):
     """The instructions for a mild option that says nothing of rounds, and the written model."""
     with planned(model, halves(TABLE), folder, **PICKLE) as (plan, given):
-        option = plan.ladders[0][-1]
+        option = own_ladders(plan)[0][-1]
         instructions = code_for(plan.trainer.with_settings(option.settings), option.settings)
         return instructions, written(plan, given, option)
 

@@ -13,7 +13,6 @@ import leakgauge
 from leakgauge import LeakgaugeError
 from leakgauge.cli import app
 from leakgauge.comparisons.stored import StoredAudit
-from leakgauge.remedies import estimators
 from leakgauge.remedies.limits import Limits
 from leakgauge.remedies.measurable import with_outputs
 from leakgauge.remedies.options import Option
@@ -22,7 +21,7 @@ from leakgauge_models.tasks import ModelSpec
 from leakgauge_service.config import ServiceConfig
 from leakgauge_service.models.loading import open_served
 from owners import fit_first_half, halves, noisy_table, saved
-from remedy_steps import planned
+from remedy_steps import offer_only, planned
 
 pytestmark = pytest.mark.usefixtures("in_process")
 TWO, THREE, NUMBERS = (ModelSpec(shape=(1,), classes=tuple(c)).task for c in ("ab", "abc", ""))
@@ -131,7 +130,7 @@ def hardened(model, out, **given):
 
 
 def test_margins_are_held_to_their_ranking_and_not_as_probabilities(tmp_path, monkeypatch):
-    monkeypatch.setattr(estimators, "ladders_for", lambda *_, **__: [[Option({"C": 0.5})]])
+    offer_only(monkeypatch, lambda *_, **__: [[Option({"C": 0.5})]])
     made, kept, summary = hardened(fit_first_half(SVC(C=100, gamma=1), TABLE), tmp_path)
     assert kept == dict.fromkeys(USUAL, True) | {"Brier score": None, "log loss": None}
     assert "not probabilities, the Brier score was neither measured nor held" in summary
@@ -156,7 +155,7 @@ def test_an_endpoint_that_rounds_is_not_said_to_keep_what_was_not_measured(serve
 
 
 def test_a_new_model_that_lacks_the_old_ones_probabilities_fails(tmp_path, monkeypatch):
-    monkeypatch.setattr(estimators, "ladders_for", lambda *_, **__: [[Option({"C": 0.5})]])
+    offer_only(monkeypatch, lambda *_, **__: [[Option({"C": 0.5})]])
     own = fit_first_half(DecisionTreeClassifier(random_state=0), TABLE)
     made, kept, summary = hardened(own, tmp_path, like=SVC(C=100, gamma=1))
     assert made.gate_failures[0] == "it gives no scores with which to hold the Brier score"

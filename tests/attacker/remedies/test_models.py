@@ -25,7 +25,7 @@ from leakgauge.remedies.instructions import code_for
 from leakgauge_models.runtimes import ModelOptions, open_runtime
 from leakgauge_models.training.privacy import Privacy
 from owners import fit_first_half, halves, noisy_table, saved
-from remedy_steps import planned, rewritten, written
+from remedy_steps import own_ladders, planned, rewritten, written
 
 TABLE = noisy_table(300).assign(label=lambda own: 1 * (own["label"] * own["x1"] > 0.3))
 NAMED = TABLE.assign(label=TABLE["label"].map({0: "usual", 1: "rare"}))
@@ -104,7 +104,7 @@ def plain(x, y):
 def test_an_estimators_own_settings_reach_its_clones(model, table, tightened, tmp_path):
     with planned(fit_first_half(model, table), halves(table), tmp_path) as (plan, _):
         data, seen = plan.audit.setup.records.candidates, set()
-        for settings in (ladder[0].settings for ladder in plan.ladders):
+        for settings in (ladder[0].settings for ladder in own_ladders(plan)):
             made = plan.trainer.with_settings(settings).train_model(data, data, 0).adapter.runtime
             assert settings.items() <= made.estimator.get_params().items()
             seen |= {key.rpartition("__")[2] for key in settings}
@@ -115,7 +115,7 @@ def test_the_rare_class_gets_the_larger_weight_in_a_skops_file_of_true_and_false
     table = TABLE.assign(label=TABLE["label"] == 1)
     file = saved(fit_first_half(ensemble.RandomForestClassifier(3), table), tmp_path / "own.skops")
     with planned(file, halves(table), tmp_path) as (plan, given):
-        path = rewritten(plan, given, plan.ladders[0][-1])
+        path = rewritten(plan, given, own_ladders(plan)[0][-1])
     weights = skops.io.load(path, skops.io.get_untrusted_types(file=path)).class_weight
     assert path.name == "model.skops" and weights[True] > 1 > weights[False]
 
@@ -131,7 +131,7 @@ def test_xgboost_loads_the_new_file_and_an_audit_finds_its_settings(suffix, tmp_
         plan,
         given,
     ):
-        option = next(each[0] for each in plan.ladders if "reg_lambda" in each[0].settings)
+        option = next(each[0] for each in own_ladders(plan) if "reg_lambda" in each[0].settings)
         path = rewritten(plan, given, option)
     new = joblib.load(path) if suffix == ".joblib" else xgboost.XGBClassifier()
     suffix == ".joblib" or new.load_model(path)
@@ -240,7 +240,6 @@ def test_a_trainer_is_varied_through_its_own_parameters(own_code, tmp_path):
         assert private.privacy == Privacy(epsilon=5)
         assert np.ptp(private.train_model(data, data, 0).predict(data.inputs()).mean(axis=0)) > 8
     for name, more, said in [
-        ("plain", {}, "has nothing to vary"),
         ("train", {"epsilon": 9}, "already trained to ε = 6"),
         ("train", {"epsilon": 1, "delta": 1e-9}, "must take `delta`"),
     ]:

@@ -11,6 +11,7 @@ from leakgauge.remedies import estimators
 from leakgauge.remedies.options import Option
 from owners import fit_first_half, halves, noisy_table
 from privacy import SHAREABLE, mode
+from remedy_steps import offer_only
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -24,7 +25,7 @@ def hardened(out, monkeypatch, rare):
         # scikit-learn's error quotes the value, as others' quote a record's.
         return [weighted[0], [Option({"class_weight": [*given[1].classes, "kuru"]})]]
 
-    monkeypatch.setattr(estimators, "ladders_for", weighted_or_broken)
+    offer_only(monkeypatch, weighted_or_broken)
     table = noisy_table(400)
     table["label"] = table["label"].map({0: "well", 1: "ill"})
     table.loc[table.index % 200 < rare, "label"] = "kuru"
