@@ -93,10 +93,8 @@ def _student(current: Settings, records: int, most_copies: int = _MOST_COPIES) -
     # Only boosting with a penalty is of the kind that sorts values into bins, and so is fast.
     penalty = next((name for name in estimators.PENALTY_SETTINGS if name in current), None)
     if penalty and estimators.is_boosting(current):
-        settings = _at_least(current, penalty, 30.0)
-        if int(current.get("max_bin") or 0) > 64:
-            settings["max_bin"] = 64
-        return _Student(settings | _without_weights(current), copies, sharpness=1.2, tilt=0.1)
+        settings = _at_least(current, penalty, 30.0) | _without_weights(current)
+        return _Student(settings, copies, sharpness=1.2, tilt=0.15)
     settings = _leaves(current, 20) | _at_least(current, "n_neighbors", 30)
     return _Student(settings, 2 if "kernel" in current else _FEW_COPIES)
 

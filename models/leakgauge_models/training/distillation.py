@@ -124,9 +124,17 @@ def _unlabelled(members: Dataset, x: Array) -> Dataset:
 
 
 def _without_copies(new: Dataset, member_hashes: Array) -> Dataset:
-    """Drops the records that equal a member, unless few other records are possible."""
-    is_copy = np.isin(_hashes(new), member_hashes)
-    return new if is_copy.mean() > 0.5 else new.take(~is_copy)
+    """Drops the records that equal a member, as far as that leaves most of them.
+
+    Where few rows are possible, it drops only those that no second member has.
+    """
+    hashes = _hashes(new)
+    distinct, counts = np.unique(member_hashes, return_counts=True)
+    for unwanted in (distinct, distinct[counts == 1]):
+        is_copy = np.isin(hashes, unwanted)
+        if is_copy.mean() <= 0.5:
+            return new.take(~is_copy)
+    return new
 
 
 def _hashes(data: Dataset) -> Array:

@@ -13,7 +13,7 @@ from leakgauge_models.training.families import BoostedTrees, Networks, Values
 from leakgauge_models.training.family_models import FamilyModel, Problem
 
 # With L-BFGS the penalty is on the summed loss, so it counts for less as the records grow.
-_NETWORK: Values = {"hidden_layer_sizes": (48,), "alpha": 7.0, "solver": "lbfgs", "max_iter": 100}
+_NETWORK: Values = {"hidden_layer_sizes": (48,), "alpha": 5.0, "solver": "lbfgs", "max_iter": 100}
 _TREES: Values = {
     "max_iter": 70,
     "learning_rate": 0.12,

@@ -109,6 +109,14 @@ def test_no_new_record_equals_a_member_where_others_are_possible(values, can_be_
     assert len(records) > 800 and bool(copies) != can_be_avoided
 
 
+def test_a_lone_member_is_not_copied_where_most_members_are_alike():
+    x = np.zeros((300, 3), "f4")
+    x[:40] = RANDOM(0).permutation(np.argwhere(np.ones((5, 5, 5))) + 1)[:40]
+    members = dataset(x, np.arange(300) % 2)
+    records, _ = lessons(members, teaching(members, undecided), Distillation(), RANDOM(0))
+    assert set(map(tuple, records.x)) & set(map(tuple, x)) == {(0, 0, 0)}
+
+
 def test_teachers_are_calibrated_on_their_folds_and_labels_are_drawn_from_them():
     x = RANDOM(0).normal(size=(4000, 1)).astype("f4")
     members = dataset(x, (RANDOM(1).random(4000) < expit(x[:, 0])).astype(int))
