@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from leakgauge.audits.read.records import Records
+from leakgauge.retraining.members import in_8_bits
 from leakgauge_models.data import Dataset
 from leakgauge_models.runtimes.saving import MODEL_STEM, save_like
 from leakgauge_models.training import RecipeTrainer, Trainer
@@ -19,7 +20,7 @@ from leakgauge_models.training.releasing import train_to_release
 
 def write_model(trainer: Trainer, records: Records, like: Any, seed: int, folder: Path) -> None:
     """Trains the model and saves it in the folder. `like` is the MODEL that it copies."""
-    candidates, member = _in_file_order(records), records.deployed_member
+    candidates, member = in_8_bits(_in_file_order(records)), records.deployed_member
     seed = training_seed(seed)
     if isinstance(trainer, RecipeTrainer):
         from leakgauge_models.training.target_folders import write_target

@@ -22,6 +22,7 @@ from leakgauge_models.runtimes import ModelOptions
 # Columns that make a whole table of `x`.
 _LABEL = "(label)"
 _ROW = "(row)"
+_ROUNDING = 1e-5  # of a pixel that was scaled for the model, and back
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,20 @@ class Reader:
         records = from_arrays(
             x, np.array(labels), channels_first=are_prepared or None, array=self.options.array
         )
-        return records.labelled_as(in_order(labels), "y's")
+        return in_8_bits(records.labelled_as(in_order(labels), "y's"))
+
+
+def in_8_bits(records: Dataset) -> Dataset:
+    """Stores pixels in 8 bits if that loses nothing. `train` gets floats however they were stored.
+
+    New images are rounded as their sources are stored, so `harden` and the script must agree.
+    """
+    coarse = records.kind.coarsened(records.kind.fingerprints(records.inputs(slice(1))))
+    if coarse.dtype != np.uint8 or records.x.dtype == np.uint8:
+        return records
+    rounded = replace(records, x=records.kind.coarsened(records.x))
+    batches = zip(rounded.batches(), records.batches(), strict=True)
+    return rounded if all(np.allclose(*pair, atol=_ROUNDING) for pair in batches) else records
 
 
 def _label_values(records: Dataset) -> Array:

@@ -14,6 +14,7 @@ from leakgauge_models.data import Dataset
 from leakgauge_models.tasks.calibration import Curve
 from leakgauge_models.training import RecipeTrainer, Trainer
 from leakgauge_models.training.distillation import Distillation, deal
+from leakgauge_models.training.ebm_trainer import PrivateEbmTrainer
 from leakgauge_models.training.external import ExternalTrainer
 from leakgauge_models.training.releasing import train_to_release
 
@@ -84,7 +85,11 @@ class Training:
                 trainer.recipe, records, seed, self._hardened, self._reader
             )
         assert isinstance(trainer, ExternalTrainer)
-        model, _ = train_to_release(trainer, records, np.ones(len(records), bool), seed)
+        everyone = np.ones(len(records), bool)
+        # An EBM's check is of its classes, which are fixed. A function may have been edited since.
+        if not isinstance(trainer, PrivateEbmTrainer):
+            trainer.require_releasable(records, everyone)
+        model, _ = train_to_release(trainer, records, everyone, seed)
         return model
 
     def _curve(self, records: Dataset, calibration: _Calibration, seed: int) -> Curve:

@@ -7,6 +7,7 @@ import runpy
 import shutil
 import stat
 import sys
+from pathlib import Path
 
 import joblib
 import lightgbm
@@ -16,6 +17,7 @@ import pytest
 import torch
 import xgboost
 from PIL import Image
+from safetensors.torch import load_file
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
@@ -405,6 +407,29 @@ def test_the_owners_own_class_is_found_from_any_folder(tmp_path, monkeypatch):
     del sys.modules["own_step"]
 
 
+OWN_TRAINER = """
+from sklearn.linear_model import LogisticRegression
+
+def fit(x, y, epochs=100):
+    return LogisticRegression(max_iter=epochs).fit(x, y)
+"""
+
+
+def test_names_that_held_only_in_the_working_folder(tmp_path, monkeypatch):
+    (tmp_path / "own_trainer.py").write_text(OWN_TRAINER)
+    files = {role: file.name for role, file in halves(TABLE, tmp_path).items()}
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    given = {"trainer": "own_trainer:fit"}
+    with hardened(linear().fit(X, Y), files, Path("safer"), {"epochs": 2}, **given) as written:
+        written.model = written.model.absolute()
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    (elsewhere / "own_trainer.py").write_text("raise RuntimeError('another file of that name')")
+    monkeypatch.chdir(elsewhere)
+    run_here(written.script)
+    assert_same_answers(written, INPUTS)
+
+
 def test_a_module_starts_from_its_base_and_not_from_what_it_learned(tmp_path):
     torch.manual_seed(0)
     layers = torch.nn.Linear(6, 8), torch.nn.Dropout(0.5), torch.nn.Linear(8, 2)
@@ -421,6 +446,23 @@ def test_a_module_starts_from_its_base_and_not_from_what_it_learned(tmp_path):
     assert retrained[0].weight.equal(module[0].weight) and retrained[1].p == 0.5
     assert joblib.load(written.model.with_name("retrain-module.pkl"))[2].bias[0] < 1
     require_tidy(written.script)
+
+
+class Squashed(torch.nn.Linear):
+    """Until it is trained, its logits look like the outputs of a model of several labels."""
+
+    def forward(self, x):
+        return super().forward(x) / 10 + 0.6
+
+
+def test_a_module_in_memory_whose_untrained_outputs_are_misleading(tmp_path):
+    module = Squashed(6, 2)
+    module.weight.data *= 100
+    long_steps = {"epochs": 5, "learning_rate": 3.0}
+    with hardened(module, halves(TABLE, tmp_path), tmp_path / "safer", long_steps) as written:
+        run_here(written.script)
+    old, new = (torch.export.load(path).state_dict for path in (written.model, written.retrained))
+    torch.testing.assert_close(new, old)
 
 
 def test_harden_keeps_the_script_only_beside_its_model(tmp_path, in_process):
@@ -451,3 +493,27 @@ def test_harden_keeps_the_script_only_beside_its_model(tmp_path, in_process):
         patch.setattr("leakgauge.remedies.search.RemedySearch.fits", lambda *_: False)
         assert leakgauge.harden(own, **given).script is None
     assert not script.exists()
+
+
+@pytest.mark.long
+def test_an_image_model_with_its_own_preprocessing(tmp_path):
+    from transformers import ConvNextImageProcessor, ResNetConfig, ResNetForImageClassification
+
+    torch.manual_seed(0)
+    shape = {"embedding_size": 4, "hidden_sizes": [4], "depths": [1], "layer_type": "basic"}
+    own = ResNetForImageClassification(ResNetConfig(id2label={0: "b", 1: "a"}, **shape))
+    own.save_pretrained(folder := tmp_path / "own")
+    ConvNextImageProcessor(size={"shortest_edge": 16}).save_pretrained(folder)
+    files = {"members": tmp_path / "in", "non_members": tmp_path / "out"}
+    random = np.random.default_rng(0)
+    for number in range(48):
+        (place := [*files.values()][number % 2] / "ab"[number // 24]).mkdir(0o700, True, True)
+        pixels = random.integers(0, 256, (20 + number, 24, 3), np.uint8)  # so they are cropped
+        Image.fromarray(pixels).save(place / f"{number}.png")
+    with hardened(folder, files, tmp_path / "safer", {"epochs": 1}, epochs=2) as written:
+        run_here(written.script)
+    old, new = (
+        load_file(path / "model.safetensors") for path in (written.model, written.retrained)
+    )
+    torch.testing.assert_close(new, old)
+    assert (written.retrained / "preprocessor_config.json").is_file()

@@ -16,7 +16,7 @@ from leakgauge_models.common import as_values
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import cells
 from leakgauge_models.runtimes.boosters.xgboost_models import XGBoostRuntime
-from leakgauge_models.runtimes.estimators.clones import _fit_arguments as fit_arguments
+from leakgauge_models.runtimes.estimators.clones import fit_arguments
 from leakgauge_models.runtimes.estimators.fitted_parts import unfitted
 from leakgauge_models.runtimes.estimators.learners import settled
 from leakgauge_models.runtimes.estimators.runtime import EstimatorRuntime

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from leakgauge_models.runtimes.estimators.clones import _SEEDS as SEEDS
+from leakgauge_models.runtimes.estimators.clones import SEED_SETTINGS
 from leakgauge_models.runtimes.user_code import is_from_library
 
 _WIDTH = 88  # as ruff and black have it
@@ -166,7 +166,7 @@ class Constructors:
         for name, value in estimator.get_params(deep=False).items():
             if not name.isidentifier():
                 raise NoSource(name)
-            if name in SEEDS:
+            if name in SEED_SETTINGS:
                 keywords[name] = Code("seed")
             elif name not in defaults or repr(value) != repr(defaults[name]):
                 keywords[name] = self.spelt(value)

@@ -18,7 +18,7 @@ from leakgauge_models.runtimes.estimators.fitted_parts import unfitted
 from leakgauge_models.runtimes.functions import in_either_precision
 from leakgauge_models.runtimes.pytorch.modules import is_torch_module
 
-_SEEDS = {"random_state", "seed", "random_seed"}
+SEED_SETTINGS = {"random_state", "seed", "random_seed"}
 _STOPPING = ("early_stopping_round", "early_stopping_rounds", "early_stopping", "n_iter_no_change")
 
 
@@ -77,7 +77,7 @@ def _reference_settings(clone: Any, seed: int) -> dict[str, Any]:
     changes: dict[str, Any] = {}
     for key, value in clone.get_params().items():
         name = _bare_name(key)
-        if name in _SEEDS:
+        if name in SEED_SETTINGS:
             changes[key] = seed
         elif name == "early_stopping_rounds":
             changes[key] = None  # the owner's validation set is not known
@@ -114,19 +114,19 @@ def _fitted(clone: Any, original: Any, x: Any, labels: Array) -> Any:
             # A network that takes float32 takes it for measurements too, in its outputs' shape.
             shape = np.shape(original.predict(converted[:2]))[1:]
             targets = labels.astype(np.float32).reshape(-1, *shape)
-        return clone.fit(converted, targets, **_fit_arguments(original))
+        return clone.fit(converted, targets, **fit_arguments(original))
 
     return in_either_precision(fit, x)
 
 
-def _fit_arguments(original: Any) -> dict[str, Any]:
+def fit_arguments(original: Any) -> dict[str, Any]:
     """Returns the arguments by which LightGBM and CatBoost learn of categorical columns."""
     if hasattr(original, "steps"):
         name, last = original.steps[-1]
         # Earlier steps may make other columns of other records.
         if list(first_steps(original)) != [last]:
             return {}
-        return {f"{name}__{key}": value for key, value in _fit_arguments(last).items()}
+        return {f"{name}__{key}": value for key, value in fit_arguments(last).items()}
     if is_catboost(original) and original.is_fitted() and original.get_cat_feature_indices():
         return {"cat_features": original.get_cat_feature_indices()}
     places = original.booster_.params.get("categorical_column") if is_lightgbm(original) else None
