@@ -16,6 +16,8 @@ _MOST_COPIES = 20
 _FEW_COPIES = 4  # for a student whose time grows with its records, or faster
 _ENOUGH_RECORDS = 40_000  # with many members, fewer copies of each give as many
 _SAMPLED = 2  # each tree of a forest draws this many new records for each member
+_MOST_ROUNDS = 200
+_HIGHEST_RATE = 0.3
 _OWN_WEIGHTS = {"class_weight": None, "scale_pos_weight": 1, "is_unbalance": False}
 
 
@@ -93,10 +95,23 @@ def _student(current: Settings, records: int, most_copies: int = _MOST_COPIES) -
     # Only boosting with a penalty is of the kind that sorts values into bins, and so is fast.
     penalty = next((name for name in estimators.PENALTY_SETTINGS if name in current), None)
     if penalty and estimators.is_boosting(current):
-        settings = _at_least(current, penalty, 30.0) | _without_weights(current)
+        settings = (
+            _at_least(current, penalty, 30.0) | _fewer_rounds(current) | _without_weights(current)
+        )
         return _Student(settings, copies, sharpness=1.2, tilt=0.15)
     settings = _leaves(current, 20) | _at_least(current, "n_neighbors", 30)
     return _Student(settings, 2 if "kernel" in current else _FEW_COPIES)
+
+
+def _fewer_rounds(current: Settings) -> Settings:
+    """Many rounds on so many records would take too long, so it takes fewer and longer steps."""
+    name = next(name for name in estimators.ROUND_SETTINGS if name in current)
+    rounds = current[name] or 0
+    if rounds <= _MOST_ROUNDS:
+        return {}
+    rate = float(current["learning_rate"] or _HIGHEST_RATE)
+    higher = min(_HIGHEST_RATE, rate * rounds / _MOST_ROUNDS)
+    return {name: _MOST_ROUNDS, "learning_rate": rounded(max(rate, higher))}
 
 
 def _leaves(current: Settings, size: int) -> Settings:

@@ -24,7 +24,7 @@ _FACTORS = (1000, 300, 100, 30, 10, 3)  # on a penalty
 _FACTORS_ON_C = (10_000, 3000, *_FACTORS)
 _SHORTER = (0.05, 0.1, 0.2, 0.35, 0.6)  # of the rounds or epochs
 LEAF_SETTINGS = ("min_samples_leaf", "min_data_in_leaf", "min_child_samples")
-_ROUND_SETTINGS = (ROUNDS, "n_estimators", "max_iter")
+ROUND_SETTINGS = (ROUNDS, "n_estimators", "max_iter")
 PENALTY_SETTINGS = ("reg_lambda", "lambda_l2", "l2_regularization")
 _RARE = 0.7  # a class is rare below this much of an even share
 _WEIGHTINGS = {"strong": 0.5, "mild": 0.25}  # the power of a class's share
@@ -110,7 +110,7 @@ def is_forest(current: Settings) -> bool:
 
 
 def is_boosting(current: Settings) -> bool:
-    has_rounds = "learning_rate" in current and any(name in current for name in _ROUND_SETTINGS)
+    has_rounds = "learning_rate" in current and any(name in current for name in ROUND_SETTINGS)
     uses_sgd = {"alpha", "power_t"} <= current.keys()  # as a linear model or a network does
     return has_rounds and not uses_sgd
 
@@ -133,7 +133,7 @@ def _of_forest(current: Settings, records: int) -> Iterator[list[Settings]]:
 
 
 def _of_boosting(current: Settings, records: int) -> Iterator[list[Settings]]:
-    rounds = next(name for name in _ROUND_SETTINGS if name in current)
+    rounds = next(name for name in ROUND_SETTINGS if name in current)
     counts = sorted({max(1, round(share * (current[rounds] or 100))) for share in _SHORTER})
     leaves = _larger_leaves(current, records)
     yield leaves

@@ -132,6 +132,14 @@ def test_weights_on_classes_are_applied_once(tmp_path):
     assert student.predict(X).mean() == pytest.approx(model.predict(X).mean(), abs=0.05)
 
 
+def test_a_long_boosting_is_shortened_and_loses_its_weights_on_classes(tmp_path):
+    settings = {"n_estimators": 400, "learning_rate": 0.01, "max_depth": 2, "scale_pos_weight": 9}
+    model = fitted(xgboost.XGBClassifier(**settings, n_jobs=1), CLASSES)
+    student = next(students(model, CLASSES, tmp_path))
+    assert student.get_booster().num_boosted_rounds() == 200
+    assert (student.learning_rate, student.scale_pos_weight) == (0.02, 1)
+
+
 def test_a_student_goes_without_a_search_or_a_curve_that_was_fitted_for_another_model(tmp_path):
     search = fitted(GridSearchCV(linear_model.LogisticRegression(), {"C": [3.0]}), CLASSES)
     frozen = fitted(CalibratedClassifierCV(FrozenEstimator(search.best_estimator_)), CLASSES)
