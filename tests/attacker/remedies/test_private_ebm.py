@@ -167,6 +167,8 @@ def test_a_later_audit_trains_like_references_and_tests_the_claim(clients_file, 
         options, _ = harden_options(model=clients_file, out=tmp_path, **files)
         with prepared(for_old_model(options)) as audit:
             assert audit.setup.claim == Privacy(epsilon=8)
+            source = (audit.setup.deployed or audit.setup).source
+            assert source.model_type == "a Pipeline that holds a private EBM"
             assert "private EBMs at ε = 8" in str(audit.setup.references)
     with pytest.raises(LeakgaugeError, match="already a private EBM, at ε = 8"):
         leakgauge.harden(clients_file, out=tmp_path, epsilon=9, **halves(CLIENTS))

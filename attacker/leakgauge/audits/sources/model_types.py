@@ -5,11 +5,14 @@ from typing import Any
 from leakgauge_models.runtimes import Runtime
 from leakgauge_models.runtimes.boosters.lightgbm_models import LightGBMRuntime
 from leakgauge_models.runtimes.boosters.xgboost_models import XGBoostRuntime
+from leakgauge_models.runtimes.estimators.private_ebms import PrivateEbmRuntime
 from leakgauge_models.runtimes.estimators.runtime import EstimatorRuntime
 
 
 def type_of(runtime: Runtime) -> str | None:
     """Names what serving code must be able to load. It is None for a function or a graph."""
+    if isinstance(runtime, PrivateEbmRuntime):
+        return "a Pipeline that holds a private EBM"
     if isinstance(runtime, EstimatorRuntime):
         return _of_estimator(runtime.estimator)
     if isinstance(runtime, XGBoostRuntime):
