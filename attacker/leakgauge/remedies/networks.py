@@ -1,44 +1,58 @@
 """The remedies for a network: fewer epochs, weight decay, distillation and DP-SGD."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from leakgauge.remedies.options import Ladder, Option, rounded
 from leakgauge_models.common import LeakgaugeError
+from leakgauge_models.data import Dataset
 from leakgauge_models.training import Recipe
 from leakgauge_models.training.distillation import Distillation
 from leakgauge_models.training.function_trainer import FunctionTrainer
 from leakgauge_models.training.privacy import USUAL_DELTA, Privacy, private_settings
+
+if TYPE_CHECKING:  # which would import torch
+    from leakgauge_models.training.own_modules import ModuleTrainer
 
 _EPOCHS = (1, 2, 3, 5, 8, 12, 20, 30, 50, 80, 120, 200, 300)
 _PLAIN_SGD = {"optimiser": "sgd", "momentum": 0, "schedule": "cosine", "weight_decay": 0}
 _NO_AUGMENTATION = {"flip": False, "shift": 0, "cutout": 0}
 # Its teachers and student together take five times as long as a plain model of the same epochs.
 _DISTILLATION = Distillation(folds=5, copies=2)
-_SHARES_OF_EPOCHS = (0.2, 0.4, 0.7)
+_SHARES_OF_EPOCHS = (0.3, 0.45, 0.6)
 # A module's references mostly reach its training loss long before their last epoch.
 _SHARES_OF_MOST_EPOCHS = (0.1, 0.2, 0.4)
+_SMALLEST_TO_SHIFT = 16  # pixels a side
 
 
-def of_recipe(recipe: Recipe, privacy: Privacy | None, records: int) -> list[Ladder]:
+def of_recipe(recipe: Recipe, privacy: Privacy | None, members: Dataset) -> list[Ladder]:
     """The remedies for a built-in network."""
     _require_no_weaker(privacy, recipe.epsilon)
     is_adam = recipe.optimiser == "adam"
     ladders = _regularised(recipe.epochs, recipe.weight_decay, recipe.learning_rate, is_adam)
     if privacy is None and recipe.privacy is None:
-        ladders.append(_distillations(recipe.epochs, _SHARES_OF_EPOCHS))
+        settings = {} if recipe.shift else _shift(members)
+        if settings:
+            ladders.append(_fewer_epochs(recipe.epochs, settings))
+        if is_adam:  # which makes up for the fewer epochs
+            settings = settings | {"learning_rate": rounded(2 * recipe.learning_rate)}
+        ladders.append(_distillations(recipe.epochs, _SHARES_OF_EPOCHS, settings, members))
     needed = {
         name: value
         for name, value in (_PLAIN_SGD | _NO_AUGMENTATION).items()
         if getattr(recipe, name) != value
     }
-    return [*ladders, *_private(privacy, records, needed, (1, 0.4))]
+    return [*ladders, *_private(privacy, len(members), needed, (1, 0.4))]
 
 
-def of_module(epochs: int, rate: float, privacy: Privacy | None, records: int) -> list[Ladder]:
-    """The remedies for a torch module. `epochs` is the most that its references train for."""
+def of_module(trainer: "ModuleTrainer", privacy: Privacy | None, members: Dataset) -> list[Ladder]:
+    """The remedies for a torch module."""
+    ladders = _regularised(trainer.epochs, 0.01, trainer.learning_rate, is_adam=True)
+    if privacy is None:
+        shares = _SHARES_OF_EPOCHS if trainer.goal is None else _SHARES_OF_MOST_EPOCHS
+        ladders.append(_distillations(trainer.epochs, shares, _shift(members), members))
     # Nothing is known of its scale, and one that is only fine-tuned takes far smaller steps.
-    private = _private(privacy, records, {}, (1, 0.3, 0.1))
-    return [*_regularised(epochs, 0.01, rate, is_adam=True), *private]
+    return [*ladders, *_private(privacy, len(members), {}, (1, 0.3, 0.1))]
 
 
 def of_function(trainer: FunctionTrainer, privacy: Privacy | None) -> list[Ladder]:
@@ -81,14 +95,24 @@ def _require_no_weaker(asked: Privacy | None, current: object) -> None:
         )
 
 
-def _fewer_epochs(epochs: int) -> Ladder:
-    return [Option({"epochs": count}) for count in _EPOCHS if count < epochs]
+def _shift(members: Dataset) -> dict[str, Any]:
+    """Has images moved by a pixel in training, so that a network learns less of any one of them."""
+    can_shift = members.kind.views > 1 and min(members.x.shape[2:]) >= _SMALLEST_TO_SHIFT
+    return {"shift": 1} if can_shift else {}
 
 
-def _distillations(epochs: int, shares: tuple[float, ...]) -> Ladder:
+def _fewer_epochs(epochs: int, settings: Mapping[str, Any] = {}) -> Ladder:
+    return [Option({"epochs": count, **settings}) for count in _EPOCHS if count < epochs]
+
+
+def _distillations(
+    epochs: int, shares: tuple[float, ...], settings: Mapping[str, Any], members: Dataset
+) -> Ladder:
     """Distillation for these shares of the epochs. The shorter it is, the less it leaks."""
+    if not members.kind.makes_new_records(members):
+        return []
     counts = sorted({max(1, round(share * epochs)) for share in shares})
-    return [Option({"epochs": count}, distillation=_DISTILLATION) for count in counts]
+    return [Option({"epochs": count, **settings}, distillation=_DISTILLATION) for count in counts]
 
 
 def _regularised(epochs: int, decay: float, rate: float, is_adam: bool) -> list[Ladder]:

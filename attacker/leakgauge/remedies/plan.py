@@ -68,6 +68,7 @@ class HardenPlan:
                 "--weights, or your training function with --trainer.",
             ]
             raise LeakgaugeError(" ".join(sentences))
+        trainer = trainer.probed(setup.records.candidates)
         ladders = [ladder for ladder in _ladders(setup, trainer, privacy) if ladder]
         _require_guarantee_holds(trainer, ladders, setup.records)
         return cls(audit, trainer, ladders, privacy, most_canaries)
@@ -134,7 +135,7 @@ def _ladders(setup: AuditSetup, trainer: Trainer, privacy: Privacy | None) -> li
     records = setup.records
     members = records.candidates.take(records.member)
     if isinstance(trainer, RecipeTrainer):
-        return networks.of_recipe(trainer.recipe, privacy, len(members))
+        return networks.of_recipe(trainer.recipe, privacy, members)
     task = setup.description.spec.task
     if isinstance(trainer, FunctionTrainer):
         if privacy or trainer.adds_noise:  # its guarantee would not cover a distillation
@@ -148,7 +149,7 @@ def _ladders(setup: AuditSetup, trainer: Trainer, privacy: Privacy | None) -> li
         )
     if not isinstance(trainer, CloneTrainer):
         module: Any = trainer  # its class would import torch
-        return networks.of_module(module.epochs, module.learning_rate, privacy, len(members))
+        return networks.of_module(module, privacy, members)
     if task.scores_classes:
         members = trainer.as_fitted(members)
     runtime = trainer.load()

@@ -1,5 +1,6 @@
 """A retrained model, saved in the format of the one that it replaces."""
 
+from collections import OrderedDict
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from leakgauge_models.runtimes.estimators.skops_files import import_skops
 from leakgauge_models.runtimes.formats import FORMATS, open_runtime
 from leakgauge_models.runtimes.options import ModelOptions
 from leakgauge_models.runtimes.pytorch.modules import is_torch_module
+from leakgauge_models.runtimes.pytorch.notes import note_of, set_note
 
 MODEL_STEM = "model"
 
@@ -58,10 +60,14 @@ def _write_weights(module: Any, file: Path) -> None:
     import torch
     from safetensors.torch import save_file
 
-    state = {name: tensor.contiguous().clone() for name, tensor in module.state_dict().items()}
+    tensors = module.state_dict().items()
+    state = OrderedDict((name, tensor.contiguous().clone()) for name, tensor in tensors)
+    note = note_of(module)
     if file.suffix.lower() == ".safetensors":
-        save_file(state, file)
+        # Hugging Face's libraries refuse metadata that does not name its format.
+        save_file(state, file, {"format": "pt", **note} if note else None)
     else:
+        set_note(state, note)
         torch.save(state, file)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from leakgauge_models.common import Array
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import as_matrix
 from leakgauge_models.runtimes import ModelAdapter
@@ -24,6 +25,7 @@ class Optimisation:
     epochs: int
     batch_size: int
     weight_decay: float  # which DP-SGD goes without
+    shifts: bool = False  # whether each batch of images is moved by up to a pixel
 
 
 class Epochs(ABC):
@@ -36,6 +38,8 @@ class Epochs(ABC):
         self._model = model
         self._runtime = model.runtime
         self._data = data
+        # The even views of an image are its shifts.
+        self._shifts = data.kind.views // 2 if settings.shifts else 0
         labels = model.task.labels(data, "the model's")
         self._labels = torch.tensor(labels, device=self._runtime.device)
         self._weights = [
@@ -54,7 +58,10 @@ class Epochs(ABC):
         return
 
     def _inputs(self, rows: Tensor) -> Tensor:
-        inputs, columns = self._model.native(self._data.inputs(rows.numpy()))
+        inputs = self._data.inputs(rows.numpy())
+        if self._shifts:
+            inputs = self._data.kind.view(inputs, 2 * int(torch.randint(self._shifts, ())))
+        inputs, columns = self._model.native(inputs)
         return torch.tensor(as_matrix(inputs, columns), device=self._runtime.device)
 
     def _losses(self, outputs: Tensor, labels: Tensor) -> Tensor:
@@ -65,10 +72,18 @@ class Epochs(ABC):
 
 
 class PlainEpochs(Epochs):
-    """Trains by AdamW."""
+    """Trains by AdamW, on the records' labels or on `soft_labels` [records, its classes]."""
 
-    def __init__(self, model: ModelAdapter, data: Dataset, settings: Optimisation) -> None:
+    def __init__(
+        self,
+        model: ModelAdapter,
+        data: Dataset,
+        settings: Optimisation,
+        soft_labels: Array | None = None,
+    ) -> None:
         super().__init__(model, data, settings, even_batches(len(data), settings.batch_size))
+        if soft_labels is not None:
+            self._labels = torch.tensor(soft_labels).to(self._runtime.device, torch.float32)
         self._optimiser = torch.optim.AdamW(self._weights, weight_decay=settings.weight_decay)
 
     def run_one(self, progress: Callable[[float], None]) -> None:

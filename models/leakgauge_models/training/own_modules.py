@@ -4,11 +4,12 @@ import copy
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -19,19 +20,28 @@ from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import Layout
 from leakgauge_models.networks import devices
 from leakgauge_models.runtimes import ModelAdapter, ModelOptions, open_runtime
+from leakgauge_models.runtimes.aligned import Aligned
 from leakgauge_models.runtimes.pytorch.modules import unwrapped
 from leakgauge_models.runtimes.pytorch.runtime import TorchRuntime
 from leakgauge_models.training import starting_weights
 from leakgauge_models.training.assumed_schedule import USUAL_BATCH, module_loss, schedule_for
-from leakgauge_models.training.external import ExternalTrainer, pickled
+from leakgauge_models.training.distillation import Lessons
+from leakgauge_models.training.external import ExternalTrainer, curve_in_words, pickled
 from leakgauge_models.training.external_recipe import ExternalRecipe, Reading
 from leakgauge_models.training.frozen_bases import FrozenModule
 from leakgauge_models.training.module_epochs import Epochs, Optimisation, PlainEpochs, PrivateEpochs
+from leakgauge_models.training.module_notes import ModuleNote
 from leakgauge_models.training.noise import SecretNoise, SeededNoise
 from leakgauge_models.training.progress import FINE_STEPS, Progress, report_part
+from leakgauge_models.training.recipe import passes_over_members, student_epochs
 from leakgauge_models.training.starting_weights import Start
 
 _TRIAL_ROWS = 128
+_WAYS_TO_COPY_NOTHING = (
+    "Give MODEL as a function that builds the module, with these set from public or non-member "
+    "data, and give your weights with --weights. If they are pretrained, give their source with "
+    "--base."
+)
 
 
 class NotCopyable(LeakgaugeError):
@@ -50,6 +60,9 @@ class ModuleTrainer(ExternalTrainer):
     learning_rate: float
     epochs: int
     goal: float | None  # the loss at which to stop. None where the epochs were given
+    is_noted: bool = field(default=False, kw_only=True)  # whether the module recorded its recipe
+    takes_curve: bool = field(default=False, kw_only=True)  # which `probed` finds out
+    is_teacher: bool = field(default=False, kw_only=True)  # of a distilled model
 
     @classmethod
     def of(
@@ -67,6 +80,7 @@ class ModuleTrainer(ExternalTrainer):
         options. The files that workers need are written in `folder`.
         """
         runtime = _trainable_runtime(model)
+        note = _note_of(runtime)
         is_named = isinstance(opened_from, Path | str)
         name = Path(opened_from).name if is_named else type(unwrapped(opened_from)).__name__
         built = _as_built(runtime, str(opened_from) if is_named else None, options)
@@ -95,7 +109,15 @@ class ModuleTrainer(ExternalTrainer):
         except Exception as error:
             reason = str(error) if isinstance(error, LeakgaugeError) else describe(error)
             raise NotCopyable(reason) from None
-        return trainer
+        return trainer if note is None else trainer._following(note, epochs)
+
+    def _following(self, note: ModuleNote, epochs: int | None) -> Self:
+        """Trains as the module says that it was trained, but for any `epochs` that were given."""
+        assert note.settings is not None
+        trainer = self.with_settings(note.settings.changed(epochs=epochs).model_dump())
+        if note.distillation:
+            trainer = trainer.distilled(note.distillation)
+        return replace(trainer.calibrated(note.curve), is_noted=True)
 
     @classmethod
     def stated(
@@ -128,7 +150,10 @@ class ModuleTrainer(ExternalTrainer):
         return assumed | dict(self.changes)
 
     def __str__(self) -> str:
-        return f"of the architecture of {self.recipe.name}"
+        words = f"of the architecture of {self.recipe.name}"
+        if self.distillation:
+            words += ", distilled on new records"
+        return words + curve_in_words(self.curve)
 
     @property
     def steps(self) -> int:
@@ -141,6 +166,14 @@ class ModuleTrainer(ExternalTrainer):
     @property
     def batch_size(self) -> int:
         return int(self.changes.get("batch_size", USUAL_BATCH))
+
+    @property
+    def shifts(self) -> bool:
+        return bool(self.changes.get("shift"))
+
+    @property
+    def calibration_floor(self) -> float | None:
+        return 0.0 if self.takes_curve and not (self.curve or self.privacy) else None
 
     @property
     def how(self) -> str:
@@ -163,11 +196,16 @@ class ModuleTrainer(ExternalTrainer):
                 f"most {self.epochs:,} epochs"
             )
         start = self.origin or "random weights (if yours was fine-tuned, give --base)"
+        known = "A torch module does not record its recipe."
+        if self.is_noted:
+            known = "The module records how harden trained it."
+        augmentation = "images shifted by a pixel" if self.shifts else "no augmentation"
+        trained = "References' teachers" if self.distillation else "References"
         sentences = [
-            f"A torch module does not record its recipe. References started from {start}, and "
-            f"were trained by {self.how}, with no augmentation, {length}."
+            f"{known} {trained} started from {start}, and were trained by {self.how}, with "
+            f"{augmentation}, {length}."
         ]
-        if self.privacy and self.load().unloaded is not None:
+        if self._copies_nothing and self.load().unloaded is not None:
             sentences.append(
                 "Buffers and frozen weights, such as the inputs' scales, are those of the base or "
                 "of the module as it is built, and not those in --weights."
@@ -177,9 +215,14 @@ class ModuleTrainer(ExternalTrainer):
     @property
     def copied_tensors(self) -> list[str]:
         runtime = self.load()
-        if self.privacy and runtime.unloaded is not None:
+        if self._copies_nothing and runtime.unloaded is not None:
             return []
         return starting_weights.tensors_of_unknown_origin(unwrapped(runtime.module), self._start)
+
+    @property
+    def _copies_nothing(self) -> bool:
+        """Whether its models must take nothing from the owner's, which may hold her records."""
+        return bool(self.privacy or self.distillation or self.is_teacher)
 
     # Making variants of it.
 
@@ -200,13 +243,23 @@ class ModuleTrainer(ExternalTrainer):
     def with_settings(self, settings: Mapping[str, Any]) -> Self:
         if not settings:
             return self
+        trainer = self
+        if "epsilon" in settings:
+            trainer = self.distilled(None)
+        elif self.is_noted:
+            settings = {**self.changes, **settings}
         fields = {key: settings[key] for key in ("epochs", "learning_rate") if key in settings}
-        return replace(super().with_settings(settings), goal=None, **fields)
+        return replace(ExternalTrainer.with_settings(trainer, settings), goal=None, **fields)
+
+    def probed(self, candidates: Dataset) -> Self:
+        model = self._try_briefly(candidates).adapter
+        takes_curve = model.task.scores_classes and model.runtime.calibration_floor is not None
+        return replace(self, takes_curve=takes_curve)
 
     def frozen_base(self, data: Dataset) -> FrozenModule | None:
         """Gives the pretrained network that it starts from, if features can be read from one."""
         start = self._start
-        if start.origin is None or start.is_from_model:
+        if start.origin is None or start.is_from_model or self.is_noted:
             return None
         with preserving_generators(0):
             base = FrozenModule(self.load(), self.options, start, data)
@@ -223,27 +276,29 @@ class ModuleTrainer(ExternalTrainer):
         if self.privacy and (copied := self.copied_tensors):
             raise LeakgaugeError(
                 f"DP-SGD does not train {some_of(copied, 8)}. Copied from your model, they could "
-                "give its members away whatever ε is. Give MODEL as a function that builds the "
-                "module, with these set from public or non-member data, and give your weights "
-                "with --weights. If they are pretrained, give their source with --base."
+                f"give its members away whatever ε is. {_WAYS_TO_COPY_NOTHING}"
             )
 
     def trial_seconds(self, candidates: Dataset, sample: Dataset) -> tuple[float, float]:
         """Times one epoch on a few records, and allows for all the epochs."""
         few = sample.take(slice(_TRIAL_ROWS))
         started = time.perf_counter()
-        model = replace(self, epochs=1).train_model(few, few, 0)
+        model = self._brief.train_model(few, few, 0)
         fitted = time.perf_counter()
         model.predict(few.inputs())
         a_query = (time.perf_counter() - fitted) / len(few)
         # A step takes about three times a prediction, and the first epoch also pays for starting.
         a_step = min((30 if self.privacy else 4) * a_query, (fitted - started) / len(few))
-        return self.epochs * len(sample) * a_step, a_query
+        return passes_over_members(self.epochs, self.distillation) * len(sample) * a_step, a_query
 
-    def _try_briefly(self, data: Dataset) -> None:
+    def _try_briefly(self, data: Dataset) -> Aligned:
         """Trains for one epoch on four records, to bring out any error."""
         few = data.take(slice(4))
-        replace(self, epochs=1).train_model(few, few, 0)
+        return self._brief.train_model(few, few, 0)
+
+    @property
+    def _brief(self) -> Self:
+        return replace(self.distilled(None).calibrated(None), epochs=1)
 
     # Training.
 
@@ -252,6 +307,20 @@ class ModuleTrainer(ExternalTrainer):
         return runtime
 
     def train(self, data: Dataset, layout: Layout, seed: int, progress: Progress) -> Any:
+        return self._trained(data, None, seed, progress)
+
+    @property
+    def _teacher(self) -> Self:
+        return replace(super()._teacher, is_teacher=True)
+
+    def train_student(self, lessons: Lessons, layout: Layout, seed: int, progress: Progress) -> Any:
+        shorter = replace(self, epochs=student_epochs(self.epochs, self.distillation), goal=None)
+        return shorter._trained(lessons.records, lessons.targets, seed, progress)
+
+    def _trained(
+        self, data: Dataset, targets: Array | None, seed: int, progress: Progress
+    ) -> TorchRuntime:
+        """Trains a copy of the module on the labels, or on a distillation's `targets`."""
         original = self.load()
         runtime = copy.copy(original)
         runtime.module = copy.deepcopy(unwrapped(original.module))
@@ -261,9 +330,12 @@ class ModuleTrainer(ExternalTrainer):
             runtime.outputs, runtime.has_linear_head = "logits", True
         runtime.move_if_same(*model.native(model.one_pass_of_examples()))
         start = self._restart(runtime)
+        soft_labels = None
+        if targets is not None and model.task.scores_classes:
+            soft_labels = _in_own_order(targets, Aligned(model, data.spec, {}))
         data = data.shaped_for(model.spec, self.recipe.name)
         _set_mode(runtime.module, start, is_training=True)
-        epochs = self._epochs(model, data, seed)
+        epochs = self._epochs(model, data, seed, soft_labels)
         for epoch in range(self.epochs):
             _set_mode(runtime.module, start, is_training=True)
             epochs.run_one(partial(report_part, progress, epoch, self.epochs))
@@ -288,7 +360,12 @@ class ModuleTrainer(ExternalTrainer):
     def _restart(self, runtime: TorchRuntime) -> Start:
         """Puts the runtime's module at the start of training, and returns that start."""
         start = self._start
-        if self.privacy:
+        if not self.privacy and self._copies_nothing and (copied := self.copied_tensors):
+            raise LeakgaugeError(
+                f"Distillation does not train {some_of(copied, 8)}. Copied from your model, they "
+                f"could give its members away. {_WAYS_TO_COPY_NOTHING}"
+            )
+        if self._copies_nothing:
             if runtime.unloaded is not None:
                 # A copy of the module as it was built has never held the owner's weights.
                 built = unwrapped(runtime.unloaded)
@@ -298,16 +375,19 @@ class ModuleTrainer(ExternalTrainer):
         starting_weights.restart(runtime.module, start)
         return start
 
-    def _epochs(self, model: ModelAdapter, data: Dataset, seed: int) -> Epochs:
+    def _epochs(
+        self, model: ModelAdapter, data: Dataset, seed: int, soft_labels: Array | None
+    ) -> Epochs:
         settings = Optimisation(
             schedule="cosine" if self.changes else "constant",
             learning_rate=self.learning_rate,
             epochs=self.epochs,
             batch_size=self.batch_size,
             weight_decay=self.weight_decay,
+            shifts=self.shifts,
         )
         if self.privacy is None:
-            return PlainEpochs(model, data, settings)
+            return PlainEpochs(model, data, settings, soft_labels)
         noise = SecretNoise() if self.is_secret else SeededNoise(rng_for(seed, "noise"))
         return PrivateEpochs(model, data, settings, self.privacy, noise)
 
@@ -330,6 +410,25 @@ def _trainable_runtime(model: ModelAdapter) -> TorchRuntime:
     if is_exported and any(key.endswith("running_mean") for key in runtime.module.state_dict()):
         raise NotCopyable("its batch normalisation was fixed when it was exported")
     return runtime
+
+
+def _note_of(runtime: TorchRuntime) -> ModuleNote | None:
+    """Reads how harden trained the module, unless it did not or it has been trained since."""
+    note = ModuleNote.read_from(runtime)
+    if note is None or not note.describes(runtime):
+        return None
+    if note.settings is None:
+        raise NotCopyable(
+            "harden distilled it with your own training function, so give --trainer "
+            "retrain.py:train"
+        )
+    return note
+
+
+def _in_own_order(probabilities: Array, model: Aligned) -> Array:
+    """Puts probabilities [records, the data's classes] in the order of the module's outputs."""
+    columns = model.candidates_columns(np.arange(len(model.adapter.spec.classes)))
+    return np.where(columns >= 0, probabilities[:, columns], 0)
 
 
 def _as_built(runtime: TorchRuntime, source: str | None, options: ModelOptions) -> list[nn.Module]:

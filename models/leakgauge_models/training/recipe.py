@@ -49,6 +49,13 @@ class Recipe(Manifest):
             raise ValueError("DP-SGD's guarantee would not cover a distillation or a curve")
         return self
 
+    @field_validator("distillation")
+    @classmethod
+    def _by_clones(cls, distillation: Distillation | None) -> Distillation | None:
+        if distillation and distillation.teachers != "clones":
+            raise ValueError("its teachers must be clones")
+        return distillation
+
     @field_validator("curve")
     @classmethod
     def _linear(cls, curve: Curve | None) -> Curve | None:

@@ -9,7 +9,7 @@ from torch import nn
 from leakgauge_models.common import rng_for
 from leakgauge_models.data import Dataset
 from leakgauge_models.networks.network import Network
-from leakgauge_models.runtimes.pytorch.last_layers import fold_curve
+from leakgauge_models.runtimes.pytorch.last_layers import LinearLayer
 from leakgauge_models.tasks import ModelSpec
 from leakgauge_models.training.distillation import lessons
 from leakgauge_models.training.loop import Epoch, train
@@ -34,7 +34,7 @@ def train_by_recipe(
         # Every built-in architecture ends in a linear layer.
         *_, last = (part for part in network.module.modules() if isinstance(part, nn.Linear))
         offsets = torch.tensor(curve.offsets_of(spec.classes))
-        fold_curve(last.weight, last.bias, curve.slope, offsets)
+        LinearLayer(last.weight, last.bias).fold_curve(curve.slope, offsets)
     return network
 
 

@@ -11,6 +11,7 @@ from leakgauge_models.tasks.calibration import Curve
 from leakgauge_models.training.clone_trainer import CloneTrainer
 from leakgauge_models.training.external import ExternalTrainer
 from leakgauge_models.training.function_trainer import FunctionTrainer
+from leakgauge_models.training.module_notes import note_module
 from leakgauge_models.training.training_notes import note_training
 
 
@@ -32,7 +33,10 @@ def train_to_release(
         model = trainer.train_model(candidates, candidates.take(member), seed).adapter
     like = model.runtime if isinstance(trainer, FunctionTrainer) else trainer.load()
     deployable = like.deployable(model.runtime)
-    note_training(deployable, model, trainer, dict(trainer.recipe.meanings))
+    if model.runtime.is_torch_network:
+        note_module(model, trainer)
+    else:
+        note_training(deployable, model, trainer, dict(trainer.recipe.meanings))
     return deployable, model
 
 

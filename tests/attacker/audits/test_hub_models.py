@@ -7,7 +7,9 @@ from PIL import Image
 
 import leakgauge
 from leakgauge import LeakgaugeError
+from leakgauge.remedies.new_model import write_model
 from leakgauge_models.runtimes import ModelOptions, open_runtime
+from leakgauge_models.tasks.calibration import Curve
 from remedy_steps import planned, rewritten
 
 timm, transformers = pytest.importorskip("timm"), pytest.importorskip("transformers")
@@ -112,3 +114,17 @@ def test_harden_writes_a_folder_of_the_same_library(tuned, tmp_path):
     names = [{file.name for file in each.iterdir()} for each in (written, folder / "tuned")]
     assert names[0] == names[1]
     assert open_runtime(written, ModelOptions()).classes == CLASSES
+
+
+def test_a_distilled_folder_says_how_it_was_trained(tuned, tmp_path):
+    folder, files = tuned[1], image_folders(tmp_path, IMAGES)
+    with planned(folder / "tuned", files, tmp_path, base=folder / "base", epochs=3) as (
+        plan,
+        given,
+    ):
+        curve = Curve(slope=2, offsets=(("dark", 1), ("light", 0)))
+        trainer = plan.ladders[-1][0].applied_to(plan.trainer).calibrated(curve)
+        write_model(trainer, plan.audit.setup.records, given.model.model, 0, tmp_path)
+    with planned(tmp_path / "model", files, tmp_path / "later", base=folder / "base") as (plan, _):
+        assert plan.trainer.stated_settings == trainer.stated_settings
+        assert (plan.trainer.distillation.folds, plan.trainer.curve.slope) == (5, 2)

@@ -18,7 +18,9 @@ import torch
 
 from leakgauge_models.common import LeakgaugeError, some_of
 from leakgauge_models.inputs import Port
+from leakgauge_models.runtimes.base import NOTE
 from leakgauge_models.runtimes.pytorch.modules import WRAP_INPUTS
+from leakgauge_models.runtimes.pytorch.notes import note_of, set_note
 
 _MAX_BYTES = 8 * 2**30
 # The names of the parts of such a file, which is a zip archive.
@@ -58,14 +60,16 @@ def load_exported(path: Path, trusted: bool) -> ExportedProgram:
             f"{path} holds {part}, and loading that could run code. "
             "If you trust the file, give --allow-pickle."
         ) from None
+    extra_files = {NOTE: ""}
     try:
         with _quietly():
-            program = torch.export.load(archive)
+            program = torch.export.load(archive, extra_files=extra_files)
             module = program.module()
     except RuntimeError:
         raise LeakgaugeError(
             f"{path} is damaged, or torch {torch.__version__} cannot read it. Export it again."
         ) from None
+    set_note(module, extra_files)
     names = program.graph_signature.user_inputs
     if len(names) != 1:
         raise LeakgaugeError(f"{path} takes {len(names)} inputs. {WRAP_INPUTS} Then export that.")
@@ -80,7 +84,7 @@ def save_exported(module: torch.nn.Module, batch: torch.Tensor, path: Path) -> N
     any_rows = ({0: torch.export.Dim.AUTO},)
     with _quietly():
         program = torch.export.export(module, (batch,), dynamic_shapes=any_rows)
-        torch.export.save(program, path)
+        torch.export.save(program, path, extra_files=note_of(module))
 
 
 def _rebuilt(path: Path, trusted: bool) -> io.BytesIO:

@@ -10,6 +10,7 @@ from typing import Any
 from leakgauge_models.common import LeakgaugeError, optional_module, some_of
 from leakgauge_models.common.settings import read_document
 from leakgauge_models.runtimes.pytorch.hub import CONFIG_FILE, download
+from leakgauge_models.runtimes.pytorch.notes import set_note
 
 _HEAD_WEIGHT = re.compile(r"(^|\.)(fc|head|classifier)(\.\w+)?\.weight$")
 
@@ -29,6 +30,8 @@ def load_module(source: str, weights: str | None = None, as_base: bool = False) 
     else:
         place = str(folder) if is_local else source
         module = _from_transformers(place, classes, may_lack_head=as_base or bool(weights))
+        set_note(module.config, {})  # where it would outlive the weights that it describes
+    set_note(module, config)
     return module if as_base else module.to(devices.usual_device())
 
 

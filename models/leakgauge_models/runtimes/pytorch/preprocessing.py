@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from leakgauge_models.common import Array, LeakgaugeError, ModelFailed, describe, optional_module
 from leakgauge_models.inputs.layout import CHANNEL_COUNTS, Pixels
 from leakgauge_models.runtimes.pytorch.modules import unwrapped
+from leakgauge_models.runtimes.pytorch.notes import note_of, set_note
 from leakgauge_models.runtimes.pytorch.options import TorchOptions
 from leakgauge_models.runtimes.pytorch.runtime import TorchRuntime
 from leakgauge_models.tasks import Classification
@@ -59,8 +60,8 @@ class _TimmPreprocessing(Preprocessing):
 
     def save(self, module: Any, folder: Path) -> None:
         hub = optional_module("timm.models._hub", "timm")
-        labels = {"label_names": list(self.classes)} if self.classes else None
-        hub.save_for_hf(module, folder, labels, safe_serialization=True)
+        labels: dict[str, Any] = {"label_names": list(self.classes)} if self.classes else {}
+        hub.save_for_hf(module, folder, labels | note_of(module), safe_serialization=True)
 
 
 class _HuggingFacePreprocessing(Preprocessing):
@@ -81,6 +82,7 @@ class _HuggingFacePreprocessing(Preprocessing):
         return np.asarray(pixels.float().round().clamp(0, 255).byte().permute(1, 2, 0))
 
     def save(self, module: Any, folder: Path) -> None:
+        set_note(module.config, note_of(module))
         for part in (module, self._processor):
             part.save_pretrained(folder)
 

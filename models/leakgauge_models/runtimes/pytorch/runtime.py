@@ -15,15 +15,18 @@ from leakgauge_models.common import Array, ModelFailed, digest, some_of
 from leakgauge_models.inputs import Columns, Port, as_matrix
 from leakgauge_models.networks import devices
 from leakgauge_models.networks.network import differentiate
-from leakgauge_models.runtimes.base import Runtime
+from leakgauge_models.runtimes.base import NOTE, Runtime
 from leakgauge_models.runtimes.pytorch.exported_programs import save_exported
+from leakgauge_models.runtimes.pytorch.last_layers import LinearLayer, last_layer
 from leakgauge_models.runtimes.pytorch.modules import unwrapped
+from leakgauge_models.runtimes.pytorch.notes import note_of, set_note
 from leakgauge_models.runtimes.remarks import Remark
 from leakgauge_models.tasks import OutputKind
 
 _MIN_PROBABILITY = 1e-37
 _MANY_WEIGHTS = 5_000_000
 _SAME_ON_A_GPU = 1e-3  # of the largest output
+_EXAMPLE_ROWS = 4
 
 
 class TorchRuntime(Runtime):
@@ -51,6 +54,7 @@ class TorchRuntime(Runtime):
         # A module does not say that it takes indices. The first batch settles it.
         self._may_take_integers = dtype is None and _has_embeddings(module)
         self._rivals: list[str] = []  # outputs of one shape, where none was named
+        self._example: Tensor | None = None  # the first inputs that it answered
 
     def predict(self, inputs: Array, columns: Columns) -> Array:
         batch = torch.tensor(as_matrix(inputs, columns), device=self.device)
@@ -68,6 +72,8 @@ class TorchRuntime(Runtime):
         if output.dtype == torch.bfloat16:  # which NumPy lacks
             output = output.float()
         outputs = output.numpy(force=True)
+        if self._example is None:
+            self._example = batch[:_EXAMPLE_ROWS].clone()
         if self.may_move:
             self.may_move = False
             self.move_if_same(inputs, columns)
@@ -93,6 +99,37 @@ class TorchRuntime(Runtime):
     def save(self, path: Path, example: Array) -> None:
         batch = torch.zeros((2, *example.shape[1:]), dtype=self.dtype, device=self.device)
         save_exported(unwrapped(self.module), batch, path)
+
+    @property
+    def calibration_floor(self) -> float | None:
+        return None if self._last_layer() is None else 0.0
+
+    def calibrated(self, slope: float, offsets: Mapping[str, float], floor: float) -> Runtime:
+        layer = None if floor else self._last_layer()
+        if layer is None:
+            raise NotImplementedError
+        own_offsets = list(offsets.values())[: max(2, len(layer.bias))]
+        layer.fold_curve(slope, torch.tensor(own_offsets))
+        self.fingerprint = digest(*_weights(self.module))
+        return self
+
+    def _last_layer(self) -> LinearLayer | None:
+        """Finds the layer that a curve can be folded into. The module must have been run once."""
+        if self._example is None:
+            return None
+        return last_layer(self.module, partial(self.logits, self._example.to(self.device)))
+
+    @property
+    def note(self) -> object:
+        return note_of(unwrapped(self.module)).get(NOTE)
+
+    def write_note(self, text: str) -> None:
+        set_note(unwrapped(self.module), {NOTE: text})
+
+    def learned_hash(self) -> str:
+        """Hashes the weights without their names and order, which exporting may change."""
+        weights = self.module.parameters()
+        return digest(sorted({digest(weight.float().numpy(force=True)) for weight in weights}))
 
     def deployable(self, clone: Any) -> Any:
         if clone.device != devices.CPU:

@@ -10,11 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors import safe_open
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from leakgauge_models.common import LeakgaugeError, describe, some_of
 from leakgauge_models.runtimes.pytorch.modules import unwrapped
+from leakgauge_models.runtimes.pytorch.notes import note_of, set_note
 
 State = dict[str, Tensor]
 _IN_A_CHECKPOINT = ("state_dict", "model_state_dict", "model", "net")
@@ -44,10 +46,15 @@ class _IgnoredMapping:
 
 def read_state(path: Path) -> State:
     """Reads a .safetensors file, a state_dict, or a checkpoint that holds one. It runs no code."""
+    return _state_and_notes(path)[0]
+
+
+def _state_and_notes(path: Path) -> tuple[State, Mapping[str, str]]:
     path = path.expanduser()
     try:
         if path.suffix.lower() == ".safetensors":
-            return load_file(path)
+            with safe_open(path, "pt") as file:
+                return load_file(path), file.metadata() or {}
         with torch.serialization.safe_globals(_stand_ins(path)):
             stored = torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
@@ -60,7 +67,7 @@ def read_state(path: Path) -> State:
     if isinstance(stored, Mapping):
         for candidate in (stored, *map(stored.get, _IN_A_CHECKPOINT)):
             if _is_state(candidate):
-                return dict(candidate or {})
+                return dict(candidate or {}), note_of(candidate)
     raise LeakgaugeError(f"{path} holds no plain state_dict. {_SAVE_STATE}")
 
 
@@ -119,7 +126,9 @@ def without_wrapper(state: State, module: nn.Module, path: Path) -> State:
 def with_weights(module: nn.Module, path: Path) -> nn.Module:
     """Returns a copy of the module with these weights, all of which must fit."""
     loaded: nn.Module = copy.deepcopy(unwrapped(module))
-    state = named_as(without_wrapper(read_state(path), loaded, path), loaded)
+    stored, notes = _state_and_notes(path)
+    set_note(loaded, notes)
+    state = named_as(without_wrapper(stored, loaded, path), loaded)
     try:
         lacking, spare = loaded.load_state_dict(state, strict=False)
     except RuntimeError as error:
