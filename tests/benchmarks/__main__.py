@@ -11,6 +11,7 @@ from benchmarks import (
     disguises,
     fine_tuning,
     growth,
+    harden_images,
     harden_tables,
     hardening,
     language_models,
@@ -59,6 +60,7 @@ PARTS = {
     "sacroml": whole_audits.against_sacroml,
     "large-audit": whole_audits.large_audit,
     "harden": harden_tables.tables,
+    "harden-images": harden_images.images,
     "dp-sgd": hardening.dp_sgd,
     "harden-ebm": private_tables.private_ebm,
     "adapting": adapting.adapting,
@@ -69,11 +71,14 @@ parser = argparse.ArgumentParser("make bench")
 parser.add_argument("parts", nargs="*", help=f"of {', '.join(PARTS)}; default: all")
 parser.add_argument("--repeats", type=int, default=3)
 parser.add_argument("--cifar10", default="cifar10", metavar="DATA", help="its training split")
-parser.add_argument("--images", default="fashion-mnist", metavar="DATA", help="for dp-sgd")
+parser.add_argument(
+    "--images", default="fashion-mnist", metavar="DATA", help="for dp-sgd and harden-images"
+)
 parser.add_argument("--texts", metavar="FILE.jsonl", help="for language-model; default: made up")
 parser.add_argument("--banking77", type=Path, metavar="DIR", help="with its train.csv")
 parser.add_argument("--tables", type=Path, metavar="DIR", help="the four real tables")
 parser.add_argument("--only", default="", metavar="TEXT", help="only the cases named so")
+parser.add_argument("--seed", type=int, default=0, help="the first, for harden-images")
 options = parser.parse_args()
 if unknown := set(options.parts) - set(PARTS):
     parser.error(f"there is no part {min(unknown)}")
