@@ -1,6 +1,6 @@
 """Ways to train models like the target. Each is a `Trainer`, and `TrainerChoice` picks one.
 
-- `built_in`: a built-in network, by a `Recipe`. Its training loop is in `loop`.
+- `built_in`: a built-in network, by a `Recipe`. `recipe_training` follows that, with `loop`.
 - `clone_trainer`: clones of the owner's estimator or Booster.
 - `ebm_trainer`: a differentially private EBM, in place of a table's estimator or Booster.
 - `function_trainer`: the owner's own training function.
