@@ -324,6 +324,8 @@ class ModuleTrainer(ExternalTrainer):
         original = self.load()
         runtime = copy.copy(original)
         runtime.module = copy.deepcopy(unwrapped(original.module))
+        # retrain.py's module is untrained, so only the options can show what its outputs are.
+        runtime.has_linear_head |= self.options.outputs == "logits"
         model = ModelAdapter(runtime, self.options, data)
         if model.task.scores_classes and model.kind == "logits":
             # The owner's weights have shown that. A barely trained copy's outputs might not.
