@@ -351,7 +351,8 @@ class ModuleTrainer(ExternalTrainer):
         """Returns a copy of the module as it is at the start of training."""
         runtime = copy.copy(self.load())
         runtime.module = copy.deepcopy(unwrapped(runtime.module))
-        with preserving_generators(0):
+        # No training has this seed. With its own, `restart` would take the weights for unreset.
+        with preserving_generators(2**32 - 1):
             self._restart(runtime)
         return devices.move(runtime.module, devices.CPU)
 
