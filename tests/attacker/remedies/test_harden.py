@@ -17,13 +17,13 @@ import leakgauge
 from helpers import strict_json
 from leakgauge import LeakgaugeError
 from leakgauge.cli import app
-from leakgauge.remedies import runner, trials
-from leakgauge_models.inputs.tables import Tables
+from leakgauge.remedies import estimators, runner, trials
 from leakgauge_models.runtimes import ModelOptions, open_runtime
 from leakgauge_service.config import ServiceConfig
 from leakgauge_service.models.loading import open_served
 from one_process import one_process
 from owners import fit_first_half, halves, noisy_table, rare_class_table, saved
+from remedy_steps import offer_only
 
 pytestmark = pytest.mark.usefixtures("in_process")
 QUICK = {"pairs": 2, "methods": ["rmia"]}
@@ -88,13 +88,12 @@ def test_a_model_that_settings_alone_do_not_give_is_left_to_the_script(forest):
     assert "python retrain.py" in page and "set_params" not in page
 
 
-def test_the_settings_on_the_page_are_the_written_models(tmp_path):
+def test_the_settings_on_the_page_are_the_written_models(tmp_path, monkeypatch):
     table = noisy_table(400).assign(label=lambda own: own["x0"] + own["label"] * own["x1"])
     own = fit_first_half(RandomForestRegressor(5, random_state=0), table)
     given = {"max_accuracy_drop": "30%", **halves(table), **QUICK}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Tables, "makes_new_records", lambda *_: False)  # so none is distilled
-        made = leakgauge.harden(own, out=tmp_path, **given)
+    offer_only(monkeypatch, estimators.ladders_for)
+    made = leakgauge.harden(own, out=tmp_path, **given)
     new = open_runtime(made.model, ModelOptions()).estimator
     exec(made.text.splitlines()[-1].strip(), {"model": (model := clone(own))})
     assert model.get_params() == new.get_params() | {"random_state": 0} != own.get_params()

@@ -15,9 +15,10 @@ from sklearn.tree import DecisionTreeClassifier
 
 import leakgauge
 from helpers import strict_json
+from leakgauge.remedies import estimators
 from leakgauge.remedies.instructions import code_for
 from owners import halves, noisy_table, saved
-from remedy_steps import own_ladders, planned, written
+from remedy_steps import offer_only, own_ladders, planned, written
 
 TABLE = noisy_table(800)
 INPUTS = TABLE.drop(columns="label")
@@ -156,10 +157,12 @@ def test_a_search_makes_way_for_the_settings_that_it_chose(wrap, tmp_path):
     assert names == {"max_depth", "criterion", "min_samples_leaf"}
 
 
-def test_the_report_has_the_rounds_of_the_written_model(tmp_path, in_process):
+def test_the_report_has_the_rounds_of_the_written_model(tmp_path, in_process, monkeypatch):
+    offer_only(monkeypatch, estimators.ladders_for)
     own = stopping_xgboost(early_stopping_rounds=3, max_bin=16)
     file = saved(own.fit(X, Y, eval_set=[VALID], verbose=False), tmp_path / "own.joblib")
     quick = {"pairs": 2, "methods": ["rmia"], "max_accuracy_drop": "20%", **PICKLE}
+    quick["keep"] = {"brier": None}  # so that no curve is needed
     made = leakgauge.harden(file, out=tmp_path / "safe", **halves(TABLE), **quick)
     figures, new = strict_json(tmp_path / "safe/report.json"), tmp_path / "safe/model.joblib"
     pasted = clone(own).set_params(**figures["settings"])

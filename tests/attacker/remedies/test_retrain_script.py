@@ -31,12 +31,14 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 
 import leakgauge
 from leakgauge import LeakgaugeError
+from leakgauge.remedies.options import Option
 from leakgauge_models.data import load_data
 from leakgauge_models.networks.network import Network
 from leakgauge_models.runtimes import ModelOptions, open_runtime
 from leakgauge_models.tasks.calibration import Curve
 from leakgauge_models.training.distillation import Distillation
 from owners import TEXT, features, halves, noisy_table, patients, saved
+from remedy_steps import offer_only
 from retrain_steps import hardened, require_tidy, run_apart, run_here
 
 TABLE = noisy_table(400)
@@ -465,7 +467,8 @@ def test_a_module_in_memory_whose_untrained_outputs_are_misleading(tmp_path):
     torch.testing.assert_close(new, old)
 
 
-def test_harden_keeps_the_script_only_beside_its_model(tmp_path, in_process):
+def test_harden_keeps_the_script_only_beside_its_model(tmp_path, in_process, monkeypatch):
+    offer_only(monkeypatch, lambda *_: [[Option({"min_samples_leaf": 20})]])
     own, out = RandomForestClassifier(5, random_state=0).fit(X, Y), tmp_path / "safer"
     given = {"out": out, "pairs": 2, "methods": ["rmia"], **halves(TABLE, tmp_path)}
     script = out / "retrain.py"
@@ -489,9 +492,9 @@ def test_harden_keeps_the_script_only_beside_its_model(tmp_path, in_process):
     run_here(copy / "retrain.py")
     assert (copy / "retrained.skops").is_file()
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("leakgauge.remedies.search.RemedySearch.fits", lambda *_: False)
-        assert leakgauge.harden(own, **given).script is None
+    # A tree of one leaf keeps no accuracy, so no model is written.
+    offer_only(monkeypatch, lambda *_: [[Option({"min_samples_leaf": 200})]])
+    assert leakgauge.harden(own, **given).script is None
     assert not script.exists()
 
 
