@@ -15,6 +15,7 @@ from leakgauge.remedies.canary_findings import CanaryFindings, Exposure
 from leakgauge.remedies.wording import lead
 from one_process import one_process
 from owners import fit_first_half, halves, noisy_table, saved
+from remedy_steps import planned, written
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -85,3 +86,13 @@ def test_canaries_that_stay_exposed_deny_a_clean_bill(hardened, share, beats_cha
     assert ("An unusual or repeated record can still be identified" in text) == warns
     assert not (warns and "no stronger remedy" in text)
     assert ("the canaries show little" in text) == (not beats_chance)
+
+
+def test_a_later_audit_queries_near_the_records_only_of_a_distilled_model(hardened, tmp_path):
+    files = {name: hardened.given[name] for name in ("members", "non_members")}
+    with planned(hardened.model, files, tmp_path) as (plan, options):
+        distilling = next(ladder[0] for ladder in plan.ladders if ladder[0].distillation)
+        distilled = written(plan, options, distilling)
+    for model, is_planned in ((hardened.model, False), (distilled, True)):
+        forecast = leakgauge.audit(model, out=tmp_path / "audit", dry_run=True, **files).text
+        assert ("nearby" in forecast) == is_planned
