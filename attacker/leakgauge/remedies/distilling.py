@@ -28,6 +28,7 @@ class _Student(NamedTuple):
     copies: int = _FEW_COPIES
     sharpness: float = 1.25  # a student is less sure than its teachers
     tilt: float = 0.0
+    shuffled: float = 0.0  # in a stronger option that comes first
 
 
 def of_model(runtime: Runtime, members: Dataset, task: Task) -> Ladder:
@@ -65,10 +66,10 @@ def _of_table_teachers(student: _Student, members: Dataset, task: Task) -> Ladde
         distillation = distillation.changed(sharpness=student.sharpness, tilt=tilt)
     drops_weights = any(key.endswith(CLASS_WEIGHTS) for key in student.settings)
     weighting = "no" if drops_weights else ""
-    return [
-        Option(student.settings, weighting, distillation.changed(teachers=teachers))
-        for teachers in ("networks", "boosted trees")
-    ]
+    rungs = [distillation.changed(teachers=name) for name in ("networks", "boosted trees")]
+    if student.shuffled:
+        rungs.insert(0, rungs[0].changed(shuffled=student.shuffled))
+    return [Option(student.settings, weighting, rung) for rung in rungs]
 
 
 def _of_clones(members: Dataset) -> Ladder:
@@ -91,7 +92,9 @@ def _student(current: Settings, records: int, most_copies: int = _MOST_COPIES) -
         settings = {"max_samples": rounded(min(1, _SAMPLED / copies)), **_leaves(current, 3)}
         if not current["bootstrap"]:
             settings["bootstrap"] = True
-        return _Student(settings | _without_weights(current), copies, sharpness=1.5, tilt=0.2)
+        settings |= _without_weights(current)
+        # A forest learns where new records are dense, and so where a rare class's members are.
+        return _Student(settings, copies, sharpness=1.5, tilt=0.2, shuffled=0.3)
     # Only boosting with a penalty is of the kind that sorts values into bins, and so is fast.
     penalty = next((name for name in estimators.PENALTY_SETTINGS if name in current), None)
     if penalty and estimators.is_boosting(current):

@@ -24,19 +24,18 @@ class Distillation(Settings):
 
     folds: int = Field(default=5, ge=2, le=20)  # each has a teacher that is trained without it
     copies: int = Field(default=4, ge=1, le=100)  # the new records that are made from each member
+    # The share of each column's cells that are shuffled among a fold's new records.
+    shuffled: float = Field(default=0.0, ge=0, le=1)
     # Clones are trained as the student is. The others are models of a table that scikit-learn has.
     teachers: Literal["clones", "networks", "boosted trees"] = "clones"
-    task: Literal["classification", "regression"] = (
-        "classification"  # of those others
-    )
+    task: Literal["classification", "regression"] = "classification"  # of those others
     # With a sharpness, the teachers' probabilities are calibrated and then raised to that power.
     sharpness: float | None = Field(default=None, gt=0, le=10)
     tilt: float = Field(default=0.0, ge=0, le=1)  # of that calibration, toward rare classes
 
     def __str__(self) -> str:
-        if self.teachers == "clones":
-            return "distillation"
-        return f"distillation from {self.teachers}"
+        name = "distillation" if self.teachers == "clones" else f"distillation from {self.teachers}"
+        return f"{name} on shuffled cells" if self.shuffled else name
 
 
 class Lessons(NamedTuple):
@@ -62,8 +61,10 @@ def lessons(
     for number in np.unique(fold_of):
         fold = members.take(fold_of == number)
         teacher = teach(members.take(fold_of != number), int(random.integers(2**31)))
-        new = _unlabelled(members, members.kind.new_records(fold, distillation.copies, random))
-        new = _without_copies(new, member_hashes)
+        x = members.kind.new_records(fold, distillation.copies, random)
+        if distillation.shuffled:
+            x = _shuffled(x, distillation.shuffled, random)
+        new = _without_copies(_unlabelled(members, x), member_hashes)
         inputs.append(new.x)
         on_new.append(_outputs(teacher, new))
         if distillation.sharpness:
@@ -115,6 +116,15 @@ def _of_classes(records: Dataset, logits: Array, present: Array, random: Generat
     targets = np.zeros(logits.shape)
     targets[:, present] = np.exp(logs)
     return Lessons(replace(records, y=present[drawn]), targets)
+
+
+def _shuffled(x: Array, share: float, random: Generator) -> Array:
+    """Shuffles a share of each column, so that new records gather less closely round a member."""
+    flat = x.reshape(len(x), -1).copy()
+    for column in flat.T:
+        rows = np.flatnonzero(random.random(len(flat)) < share)
+        column[rows] = column[random.permutation(rows)]
+    return flat.reshape(x.shape)
 
 
 def _unlabelled(members: Dataset, x: Array) -> Dataset:

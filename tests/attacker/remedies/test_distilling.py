@@ -82,8 +82,8 @@ def test_a_student_does_not_repeat_wrong_labels_that_the_forest_knows_by_heart(t
     table.loc[wrong, "label"] = 1
     forest = fitted(ensemble.RandomForestClassifier(20, random_state=0), table)
     assert forest.predict_proba(X.loc[wrong])[:, 1].mean() > 0.55
-    by_networks, by_trees = students(forest, table, tmp_path)
-    for student in (by_networks, by_trees):
+    shuffled, by_networks, by_trees = students(forest, table, tmp_path)
+    for student in (shuffled, by_networks, by_trees):
         assert student.predict_proba(X.loc[wrong])[:, 1].mean() < 0.2
 
 

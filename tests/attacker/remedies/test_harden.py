@@ -7,10 +7,12 @@ import joblib
 import pandas as pd
 import pytest
 from sklearn.base import clone
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.linear_model import LinearRegression
 from sklearn.metrics import accuracy_score, balanced_accuracy_score
 from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
 from typer.testing import CliRunner
 
 import leakgauge
@@ -183,14 +185,18 @@ def test_the_owners_files_are_never_replaced(forest, tmp_path):
 
 def test_what_cannot_be_hardened_is_refused_before_any_work(forest, tmp_path):
     given, out = forest.given, tmp_path / "out"
-    numbers = noisy_table(100).assign(label=lambda own: own["x0"] + own["x1"] ** 2)
+    # Free text rules out distillation, and a plain linear model has no setting to tighten.
+    notes = [f"seen on day {n} for a cough" for n in range(100)]
+    numbers = noisy_table(100).assign(label=lambda own: own["x0"] + own["x1"] ** 2, note=notes)
+    without_notes = make_column_transformer(("drop", ["note"]), remainder="passthrough")
+    linear = make_pipeline(without_notes, LinearRegression())
     for model, more, said in [
         (forest.file, {"epsilon": 8, "delta": 0}, "needs a --delta above 0"),
         (forest.file, {"pairs": 0}, "needs 2 or more --pairs"),
         (forest.file, {"max_accuracy_drop": 2}, "Give a share such as"),
         (forest.file, {"canaries": 1}, "--canaries is from"),
         (forest.own.predict_proba, {}, "does not show how"),
-        (fit_first_half(LinearRegression(), numbers), halves(numbers), "such as Ridge"),
+        (fit_first_half(linear, numbers), halves(numbers), "such as Ridge"),
     ]:
         with pytest.raises(LeakgaugeError, match=said):
             leakgauge.harden(model, out=out, **given | more)

@@ -109,6 +109,14 @@ def test_no_new_record_equals_a_member_where_others_are_possible(values, can_be_
     assert len(records) > 800 and bool(copies) != can_be_avoided
 
 
+def test_shuffling_parts_a_share_of_each_records_cells():
+    members = dataset(RANDOM(0).normal(size=(500, 1)).repeat(2, axis=1), np.arange(500) % 2)
+    for share in (0, 0.3):
+        distillation = Distillation(shuffled=share)
+        records, _ = lessons(members, teaching(members, undecided), distillation, RANDOM(0))
+        assert np.corrcoef(records.x.T)[0, 1] == pytest.approx((1 - share) ** 2, abs=0.06)
+
+
 def test_a_lone_member_is_not_copied_where_most_members_are_alike():
     x = np.zeros((300, 3), "f4")
     x[:40] = RANDOM(0).permutation(np.argwhere(np.ones((5, 5, 5))) + 1)[:40]
