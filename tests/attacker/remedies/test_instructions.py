@@ -17,6 +17,7 @@ import leakgauge
 from helpers import strict_json
 from leakgauge.remedies import estimators
 from leakgauge.remedies.instructions import code_for
+from leakgauge_models.runtimes.boosters.xgboost_models import XGBoostRuntime
 from owners import halves, noisy_table, saved
 from remedy_steps import offer_only, own_ladders, planned, written
 
@@ -159,10 +160,10 @@ def test_a_search_makes_way_for_the_settings_that_it_chose(wrap, tmp_path):
 
 def test_the_report_has_the_rounds_of_the_written_model(tmp_path, in_process, monkeypatch):
     offer_only(monkeypatch, estimators.ladders_for)
+    monkeypatch.setattr(XGBoostRuntime, "calibration_floor", None)  # so that no curve is tried
     own = stopping_xgboost(early_stopping_rounds=3, max_bin=16)
     file = saved(own.fit(X, Y, eval_set=[VALID], verbose=False), tmp_path / "own.joblib")
     quick = {"pairs": 2, "methods": ["rmia"], "max_accuracy_drop": "20%", **PICKLE}
-    quick["keep"] = {"brier": None}  # so that no curve is needed
     made = leakgauge.harden(file, out=tmp_path / "safe", **halves(TABLE), **quick)
     figures, new = strict_json(tmp_path / "safe/report.json"), tmp_path / "safe/model.joblib"
     pasted = clone(own).set_params(**figures["settings"])

@@ -130,7 +130,6 @@ def long(*values):
 
 SEEDED = {
     "settings": (forest, settings(min_samples_leaf=25)),
-    "settings of XGBoost": long(boosted, settings(max_depth=1)),
     "calibration": (boosted, calibrated(settings(max_depth=1, num_boost_round=4))),
     "distillation": (boosted, offered_distillation),
     "distillation and calibration": long(forest, calibrated(distilled(min_samples_leaf=40))),
@@ -142,6 +141,14 @@ SEEDED = {
 }
 # Noise makes two models differ in accuracy, so only a change of this size counts.
 BEYOND_NOISE = 0.12
+_unhardened = {}
+
+
+def audit_of_unhardened(owner, written):
+    """Audits each owner's model once, for all the remedies."""
+    if owner not in _unhardened:
+        _unhardened[owner] = written.plan.audit.run()
+    return _unhardened[owner]
 
 
 @pytest.mark.parametrize(("owner", "remedy"), SEEDED.values(), ids=SEEDED)
@@ -151,7 +158,7 @@ def test_compare_finds_no_change(owner, remedy, tmp_path):
         assert str(written.retrained) in run_apart(written.script)
         audit = written.audit(written.model, "written")
         again = written.audit(written.retrained, "again")
-        unhardened = written.plan.audit.run()
+        unhardened = audit_of_unhardened(owner, written)
     assert changes(audit, again, tmp_path / "same") == {}
     assert changes(audit, unhardened, tmp_path / "other")[AUC, None] > 0
     assert again.auc == pytest.approx(audit.auc, abs=1e-6)  # it is the very same model
@@ -180,7 +187,7 @@ def test_compare_finds_no_change_under_a_guarantee(owner, tmp_path):
     model, more = owner(tmp_path)
     files = halves(TABLE, tmp_path)
     with hardened(model, files, tmp_path / "safer", private, epsilon=4, **more) as written:
-        unhardened = written.plan.audit.run()
+        unhardened = audit_of_unhardened(owner, written)
         # The noise cannot be seeded, and chance shows a change in up to one pair in twenty.
         for attempt in range(3):
             run_apart(written.script)

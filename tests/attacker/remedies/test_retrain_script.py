@@ -459,7 +459,8 @@ class Squashed(torch.nn.Linear):
 
 def test_a_module_in_memory_whose_untrained_outputs_are_misleading(tmp_path):
     module = Squashed(6, 2)
-    module.weight.data *= 100
+    module.weight.data = torch.tensor([[-50.0, 0, 0, 0, 0, 0], [50, 0, 0, 0, 0, 0]])
+    module.bias.data.zero_()
     long_steps = {"epochs": 5, "learning_rate": 3.0}
     with hardened(module, halves(TABLE, tmp_path), tmp_path / "safer", long_steps) as written:
         run_here(written.script)
