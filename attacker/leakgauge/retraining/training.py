@@ -42,9 +42,10 @@ class Training:
 
         Args:
             settings: `folds`, the number of teachers; `copies`, the number of new records from
-                each member; `teachers`, their kind; `task`, what they predict; `sharpness`, the
-                power to which their calibrated probabilities are raised; and `tilt`, by which
-                that calibration favours rare classes.
+                each member; `shuffled`, the share of their cells that are shuffled; `teachers`,
+                the teachers' kind; `task`, what they predict; `sharpness`, the power to which
+                their calibrated probabilities are raised; and `tilt`, by which that calibration
+                favours rare classes.
         """
         return replace(self, _trainer=self._trainer.distilled(Distillation.checked(settings)))
 
