@@ -45,9 +45,9 @@ def _cases(folder, tables):
             distilling.of_model(trainer.load(), members, data.spec.task)[0],
         )
     recipe = resolve_recipe("mlp")
-    options = [option for ladder in networks.of_recipe(recipe, None, 2000) for option in ladder]
-    distilled = next(option for option in options if option.distillation)
     images = load_data("fashion-mnist").take(slice(4000))
+    ladders = networks.of_recipe(recipe, None, images.take(slice(2000)))
+    distilled = next(option for ladder in ladders for option in ladder if option.distillation)
     yield "Fashion-MNIST, mlp", images, RecipeTrainer(recipe=recipe), distilled
 
 
