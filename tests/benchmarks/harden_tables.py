@@ -1,6 +1,7 @@
 """What harden gains on tables, whether its limits hold on fresh rows, and how long it takes."""
 
 import json
+import re
 import subprocess
 import sys
 from functools import partial
@@ -50,6 +51,7 @@ def _case(here, kind, split):
     print(f"  {made['chosen'] or 'no option fits'}; {len(made['missed_limit'])} missed first")
     print(f"  exit code {ended.returncode} {made['gate_failures']}; severity {made['severity']}")
     print(f"  {seconds:.0f} s, or {seconds / audit_seconds:.1f} audits")
+    print(f"  {re.search('Expect roughly.*', ended.stderr)[0]}")
     overall, worst = _identified(here / "safe/before")
     print(f"  before: {overall:.1%} identified, and {worst:.1%} in the worst class")
     if made["model"]:

@@ -8,13 +8,14 @@ from contextlib import ExitStack
 import numpy as np
 import pytest
 import torch
+from sklearn.ensemble import RandomForestClassifier
 
 import leakgauge
 from e2e.processes import eventually, free_port, started
 from helpers import BIN
 from leakgauge.references import ReferenceFolder, References
 from one_process import serving_in_process
-from owners import halves, noisy_table
+from owners import fit_first_half, halves, noisy_table
 
 LOOPBACK = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
 
@@ -88,3 +89,17 @@ def test_a_module_in_memory_is_hardened_there(cluster, tmp_path, monkeypatch):
         module, cluster=cluster[0], out=tmp_path, **halves(noisy_table(100)), **given
     )
     assert len(made.figures["options"]) > 2 and not made.figures["not_trained"]
+
+
+@pytest.mark.long
+def test_a_forest_is_distilled_and_tested_with_canaries_there(cluster, tmp_path, monkeypatch):
+    monkeypatch.delattr("leakgauge.references.workers.local_pool")
+    monkeypatch.setattr("leakgauge.audits.sources.own_service.serving", serving_in_process)
+    monkeypatch.setattr("leakgauge.remedies.estimators.ladders_for", lambda *_: [])
+    table = noisy_table(600)
+    own = fit_first_half(RandomForestClassifier(10, random_state=0), table)
+    given = {"pairs": 2, "methods": ["rmia"], "max_accuracy_drop": "40%"}
+    made = leakgauge.harden(own, cluster=cluster[0], out=tmp_path, **halves(table), **given)
+    assert made.figures["distilled"] and not made.figures["not_trained"]
+    canaries = made.figures["canaries"]
+    assert canaries["after"]["identified"]["value"] < canaries["before"]["identified"]["value"]

@@ -80,7 +80,10 @@ def test_an_audit_made_again_keeps_its_references_and_pairs_with_the_stored_one(
 
 
 @newer_libraries
-def test_hardening_again_trains_nothing_and_keeps_the_model():
+def test_hardening_again_trains_nothing_and_keeps_the_model(monkeypatch):
+    # That release had no distillation, so its folder has no trial models of it.
+    monkeypatch.setattr("leakgauge.remedies.distilling.of_model", lambda *_: [])
+
     def trained():
         files = [*Path("harden/trials/outputs").iterdir(), Path("harden/model.skops")]
         return models("harden") | {file: file.stat().st_mtime_ns for file in files}

@@ -19,6 +19,7 @@ from leakgauge.references.building import DEFAULT_PAIRS
 from leakgauge.remedies.audit_options import for_old_model
 from leakgauge.remedies.cut_off import CutOff
 from leakgauge.remedies.folder import HardenFolder
+from leakgauge.remedies.forecast import harden_forecast
 from leakgauge.remedies.harden_report import HardenReport
 from leakgauge.remedies.limits import Keep, Limits
 from leakgauge.remedies.measurable import goal_for
@@ -233,7 +234,7 @@ def run_harden(options: AuditOptions, goal: HardenGoal) -> HardenReport:
         with stage("Choosing and timing the remedies", options.progress, announced=False):
             plan = HardenPlan.of(audit, goal.privacy, options.canaries)
             limits = goal.limits.of(audit.setup.description.spec.task)
-            expected = f"{plan.forecast()}\n{in_forecast(limits)}"
+            expected = f"{harden_forecast(plan)}\n{in_forecast(limits)}"
         if options.dry_run:
             return HardenReport.of_dry_run(options.out, expected)
         say(expected, options.progress)

@@ -15,6 +15,8 @@ FINALISTS = 3
 _PRICE_OF_TIGHTNESS = 1.5
 # More trial models would not make up for leaking this many times what the best option does.
 _OUT_OF_REACH = 1.5
+# Trials cannot tell apart shares that are this close, so the option that costs less is taken.
+_SAME_LEAKAGE = 0.005
 
 
 def model_counts(round_size: int) -> tuple[int, int]:
@@ -139,16 +141,17 @@ class RemedySearch:
 
     def _eligible(self) -> list[Option]:
         """The options that help and fit, best first."""
-        eligible = (option for option in self.tried if self.helps(option) and self.fits(option))
-        return sorted(eligible, key=self._rank)
+        eligible = [option for option in self.tried if self.helps(option) and self.fits(option)]
+        least_leakage = min(map(self._leakage, eligible), default=0.0)
+        return sorted(eligible, key=lambda option: self._rank(option, least_leakage))
 
-    def _rank(self, option: Option) -> tuple[float, ...]:
-        """Sorts a guarantee first, and then by the worst group's leakage."""
+    def _rank(self, option: Option, least_leakage: float) -> tuple[float, ...]:
+        """Sorts a guarantee first, then by the worst group's leakage, and then by cost."""
         strain = self.estimates[option].strain(self.limits)
         if option.is_private:
             # So near to chance, the epochs tell more of leakage than its estimate does.
             return 0, not self.fits_well(option), option.settings.get("epochs", 0), strain
-        return 1, self._leakage(option), strain
+        return 1, max(self._leakage(option), least_leakage + _SAME_LEAKAGE), strain
 
     def _leakage(self, option: Option) -> float:
         """The share identified in its worst group, counted higher if it is near a limit."""

@@ -3,6 +3,7 @@
 from functools import cached_property
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 
 from leakgauge.audits.judge.outcomes import AuditOutcomes
 from leakgauge.methods import gaussians
@@ -23,12 +24,18 @@ class TrialLeakage:
         self._task, self._labels = trials.task_and_labels(task)
 
     def identified(self, option: Option, count: int) -> tuple[float, float]:
-        """The share identified overall and in the worst group, by the better of RMIA and LiRA."""
+        """The share identified overall and in the worst group, by the best of three estimates."""
         trained = np.stack([self.trials.trained(index) for index in range(count)])
         signals = self._signals(self.trials.outputs(option, count))
         rmia, lira, member = self._attack(signals, trained)
+        of_units = np.stack([self._by_unit(signal) for signal in signals])
+        is_in = np.stack([self._by_unit(rows) > 0 for rows in trained])
         shares = [
-            max(_share(scores[:, units], member[:, units], self.aim) for scores in (rmia, lira))
+            max(
+                _share(rmia[:, units], member[:, units], self.aim),
+                _share(lira[:, units], member[:, units], self.aim),
+                _share_by_shift(of_units[:, units], is_in[:, units], self.aim),
+            )
             for units in self._groups
         ]
         return shares[0], max(shares)
@@ -89,3 +96,20 @@ def _share(scores: Array, member: Array, aim: float) -> float:
     room = max(0, aim - above[~member].mean())
     chance = room / max(room, tied[~member].mean()) if room else 0
     return float(above[member].mean() + chance * tied[member].mean())
+
+
+def _share_by_shift(signals: Array, is_in: Array, aim: float) -> float:
+    """The share identified if training moves every signal by the mean shift, in normal noise.
+
+    Both arrays are [models, units]. A distilled model moves each record only a little. An attack
+    with one round of references misses that, and an audit does not.
+    """
+    inside = (signals * is_in).sum(axis=0) / is_in.sum(axis=0)
+    outside = (signals * ~is_in).sum(axis=0) / (~is_in).sum(axis=0)
+    residuals = signals - np.where(is_in, inside, outside)
+    # Each unit has spent two of its signals on those means.
+    deviation = np.sqrt((residuals**2).sum(axis=0).mean() / (len(signals) - 2))
+    if not deviation:
+        return 0.0  # with no noise, the attacks themselves see all that there is
+    shift = abs((inside - outside).mean())
+    return float(ndtr(shift / deviation + ndtri(aim)))

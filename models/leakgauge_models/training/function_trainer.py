@@ -9,13 +9,14 @@ import numpy as np
 
 from leakgauge_models.common import Array, digest
 from leakgauge_models.common.errors import LeakgaugeError
-from leakgauge_models.common.spelling import as_values
+from leakgauge_models.common.spelling import all_whole, as_values
 from leakgauge_models.data import Dataset, TableSchema
 from leakgauge_models.data.schema import UNLABELLED_TEXTS
 from leakgauge_models.inputs import cells
 from leakgauge_models.inputs.layout import Layout
 from leakgauge_models.runtimes import ModelOptions
 from leakgauge_models.runtimes.user_code import import_function
+from leakgauge_models.tasks import Regression
 from leakgauge_models.training.external import (
     ExternalTrainer,
     changes_in_words,
@@ -129,7 +130,7 @@ class FunctionTrainer(ExternalTrainer):
 
     def train(self, data: Dataset, layout: Layout, seed: int, progress: Progress) -> Any:
         x = cells.as_argument(layout.to_native(data.inputs()), data.column_types)
-        y = as_values(data.classes)[data.y]
+        y = self._labels(data)
         call = self.load()
         keywords = dict(self.changes)
         if "seed" in inspect.signature(call).parameters:
@@ -143,6 +144,14 @@ class FunctionTrainer(ExternalTrainer):
         if torch.initial_seed() != before:
             raise LeakgaugeError(f"{self.recipe.name} seeds torch's generator. {_WITHOUT_SEEDS}")
         return model
+
+    def _labels(self, data: Dataset) -> Array:
+        """Gives the labels as the owner's code has them, so measurements are numbers."""
+        task = self.options.stated_task
+        are_measured = data.has_measured_labels if task is None else task.predicts_numbers
+        if are_measured and not all_whole(data.classes):
+            return Regression.training_labels(data)
+        return as_values(data.classes)[data.y]
 
     @property
     def _goes_unseeded(self) -> bool:

@@ -26,10 +26,8 @@ def in_lead(result: HardenResult) -> str:
     held = {measure: drop for measure, drop in worse.items() if measure in result.limits}
     free = {measure: drop for measure, drop in worse.items() if measure not in held}
     sentences = []
-    if free:
-        sentences.append(f"It cost {losses(free)}, where no limit was set.")
     if held:
-        sentences.append(f"It {'also ' if free else ''}cost {losses(held)}.")
+        sentences.append(f"It cost {losses(held)}.")
     elif others := [measure_name(measure) for measure in drops if measure not in free]:
         sentences.append(f"It is no worse in {listed(others)}.")
     kept = [measure_name(cost.measure) for cost in result.costs if cost.is_kept]
@@ -37,6 +35,10 @@ def in_lead(result: HardenResult) -> str:
         # Where some limit was not measured, it must not seem to be among these.
         which = f" on {listed(kept)}" if result.unmeasured else ""
         sentences.append(f"That is within the {'limits' if kept[1:] else 'limit'}{which}.")
+    if free:
+        sentences.append(
+            f"It {'also ' if held else ''}cost {losses(free)}, where no limit was set."
+        )
     return " ".join([*sentences, *not_held(result)])
 
 
