@@ -73,3 +73,16 @@ def test_scores_that_separate_the_classes_keep_their_order_and_a_modest_slope(ga
 def test_scores_that_point_the_wrong_way_are_flattened_and_not_reversed():
     labels = np.arange(400) % 2
     assert Curve.fit(-np.eye(2)[labels], labels, names(2), 0).slope == 0.05
+
+
+def test_steepening_keeps_a_tilted_curves_decisions_and_takes_back_most_of_its_bias():
+    random = np.random.default_rng(0)
+    logits = np.column_stack([np.zeros(20_000), random.normal(-1.95, 0.85, 20_000)])
+    labels = drawn(logits, random)
+    tilted = Curve.fit(logits, labels, names(2), 0, tilt=0.3)
+    steeper = tilted.steepened(logits, labels, names(2))
+    before, after = (softmax(c.apply(logits, names(2)), axis=1)[:, 1] for c in (tilted, steeper))
+    assert ((before > 0.5) == (after > 0.5)).mean() > 0.999
+    assert before.mean() - labels.mean() > 0.06 and abs(after.mean() - labels.mean()) < 0.02
+    plain = Curve.fit(logits, labels, names(2), 0)
+    assert plain.steepened(logits, labels, names(2)) == plain

@@ -66,7 +66,8 @@ class TrialQuality:
         """Fits a calibration curve to these predictions."""
         some = slice(None, None, len(predictions.records) // _MOST_TO_FIT + 1)
         labels = self._labels[predictions.records[some]]
-        return Curve.fit(predictions.outputs[some], labels, self._task.spec.classes, floor, tilt)
+        logits, classes = predictions.outputs[some], self._task.spec.classes
+        return Curve.fit(logits, labels, classes, floor, tilt).steepened(logits, labels, classes)
 
     def through(self, curve: Curve | None, predictions: HeldOut) -> HeldOut:
         """Gives the predictions as the models would make them with this curve."""

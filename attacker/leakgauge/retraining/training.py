@@ -100,7 +100,8 @@ class Training:
             offsets = tuple(known["offsets"].items())
             return Curve(slope=known["slope"], offsets=offsets, floor=floor, tilt=tilt)
         logits = _out_of_fold(self._trainer, records, calibration.folds, seed)
-        return Curve.fit(logits, records.y, records.classes, floor, tilt)
+        curve = Curve.fit(logits, records.y, records.classes, floor, tilt)
+        return curve.steepened(logits, records.y, records.classes)
 
 
 def curve_key(

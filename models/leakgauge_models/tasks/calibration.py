@@ -13,6 +13,7 @@ _PENALTY_ON_OFFSETS = 0.5
 _PENALTY_ON_SLOPE = 0.5
 _SLOPES = (0.05, 20.0)
 _TOLERANCE = 1e-12
+_STEEPER = (1.0, 3.0)  # the factors by which a tilted curve may be steepened
 
 
 class Curve(Settings):
@@ -60,6 +61,27 @@ class Curve(Settings):
         best = minimize(loss_and_gradient, start, jac=True, bounds=bounds, tol=_TOLERANCE).x
         offsets = tuple(zip(classes, best[1:].round(3).tolist(), strict=True))
         return cls(slope=round(float(best[0]), 3), offsets=offsets, floor=floor, tilt=tilt)
+
+    def steepened(self, logits: Array, labels: Array, classes: Sequence[str]) -> Self:
+        """Steepens a tilted curve, as far as gives these records the best Brier score.
+
+        A tilt raises a rare class's probability for every record. Steepening takes most of that
+        back where the class is unlikely, and changes no record's likeliest class.
+        """
+        from scipy.optimize import minimize_scalar
+        from scipy.special import softmax
+
+        if not self.tilt:
+            return self
+        tilted = self.apply(logits, classes)
+        is_label = np.eye(len(classes))[labels]
+
+        def squared_error(factor: float) -> float:
+            return float(((softmax(factor * tilted, axis=1) - is_label) ** 2).sum())
+
+        factor = float(minimize_scalar(squared_error, bounds=_STEEPER, method="bounded").x)
+        offsets = tuple((name, round(factor * offset, 3)) for name, offset in self.offsets)
+        return self.changed(slope=round(factor * self.slope, 3), offsets=offsets)
 
     def offsets_of(self, classes: Sequence[str]) -> Array:
         """Gives the offsets in the order of these classes."""
