@@ -209,7 +209,7 @@ def test_the_values_reach_the_private_files(session):
     out = session.root / "out"
     assert planted_in((out / "audit/risk.csv").read_bytes()) == [ID, DIAGNOSIS]
     assert planted_in((out / "report/flagged.csv").read_bytes()) == [ID]
-    assert planted_in((out / "safer/retraining.json").read_bytes()) == [DIAGNOSIS]
+    assert planted_in((out / "safer/before/risk.csv").read_bytes()) == [ID, DIAGNOSIS]
 
 
 def test_no_shareable_file_has_them(session):

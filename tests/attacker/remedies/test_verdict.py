@@ -22,8 +22,10 @@ WEAKNESS = "It was cut short by --budget."
 
 @pytest.fixture
 def hardened(tmp_path, monkeypatch):
-    """Runs the stored example again, which trains nothing, with these in its audits' reports."""
+    """Runs the stored example again, with these in its audits' reports."""
     monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "copy"))
+    # The example has no trial models of distillation, which would take most of each test's time.
+    monkeypatch.setattr("leakgauge.remedies.distilling.of_model", lambda *_: [])
     read = StoredAudit.read
 
     def run(after=None, before=None, flags=""):
