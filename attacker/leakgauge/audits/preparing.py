@@ -13,6 +13,7 @@ from leakgauge.audits.plan.budget import quota_in_queries
 from leakgauge.audits.plan.choosing import choose_runs
 from leakgauge.audits.plan.heads import with_heads
 from leakgauge.audits.plan.nearby import has_distilled_references, with_nearby_run
+from leakgauge.audits.plan.rare_values import is_loaded_here, with_rare_values_run
 from leakgauge.audits.plan.references import plan_references
 from leakgauge.audits.plan.setup import AuditSetup
 from leakgauge.audits.plan.stand_in import with_stand_in
@@ -54,6 +55,8 @@ def prepared(
             if may_use_heads:
                 setup = with_heads(setup, Path(scratch))
             plan = choose_runs(setup, setup.description.spec.task.usual_methods)
+            if is_hardening or (is_loaded_here(setup) and not options.methods):
+                plan = with_rare_values_run(setup, plan)
             if is_hardening or (has_distilled_references(setup) and not options.methods):
                 plan = with_nearby_run(setup, plan)
         files = planned_files(setup, plan)

@@ -16,6 +16,7 @@ from leakgauge.methods.learned import Learned
 from leakgauge.methods.lira import Lira, OfflineLira
 from leakgauge.methods.nearby import Nearby
 from leakgauge.methods.quantile import Quantile
+from leakgauge.methods.rare_values import RareValues
 from leakgauge.methods.rmia import OfflineRmia, Rmia
 from leakgauge.methods.seq import Seq
 from leakgauge.searches.base import Search
@@ -50,6 +51,7 @@ METHODS: dict[str, type[Method] | _Searching] = {
     "loss": baselines.Loss,
     "learned": Learned,
     "nearby": Nearby,
+    "rare-values": RareValues,
     "lira": Lira,
     "lira-offline": OfflineLira,
     "rmia": Rmia,

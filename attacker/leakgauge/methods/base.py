@@ -60,6 +60,7 @@ class Needs:
     non_members: int = 0  # the fewest records that are known not to be members
     views: int = 1  # how many views of each record it sends, such as mirrored or shifted ones
     numbers: bool = False  # whether records must be numbers, to move by steps or give to a network
+    lone_values: bool = False  # whether some categories or words must be those of one record alone
 
     def serves(self, task: Task) -> bool:
         """Whether the method can be used on a model of this task."""

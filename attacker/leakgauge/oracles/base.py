@@ -1,6 +1,7 @@
 """The interface of an oracle."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -32,6 +33,10 @@ class Oracle(ABC):
     @abstractmethod
     def replies_near(self, rows: Array, points: NearPoints) -> Array:
         """What Score gives for each record and then for its points, [rows, 1 + points, width]."""
+
+    @abstractmethod
+    def replies_to_versions(self, rows: Array, versions: Sequence[Dataset]) -> Array:
+        """What Score gives for each version of the oracle's records, [rows, versions, width]."""
 
     @abstractmethod
     def auxiliary_replies(self, auxiliary: Dataset) -> Array:

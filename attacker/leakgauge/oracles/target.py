@@ -1,7 +1,7 @@
 """The target as an oracle, with an account of what each record cost."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -79,6 +79,15 @@ class TargetOracle(Oracle):
             return np.stack(inputs, axis=1).reshape(-1, *self.spec.shape)
 
         return self._replies_by_record(rows, with_points, 1 + POINTS)
+
+    def replies_to_versions(self, rows: Array, versions: Sequence[Dataset]) -> Array:
+        def all_versions(part: Array) -> Array:
+            inputs = [
+                each.take(part).shaped_for(self.spec, "The target").inputs() for each in versions
+            ]
+            return np.stack(inputs, axis=1).reshape(-1, *self.spec.shape)
+
+        return self._replies_by_record(rows, all_versions, len(versions))
 
     def _replies_by_record(
         self, rows: Array, inputs_of: Callable[[Array], Array], views: int

@@ -1,6 +1,6 @@
 """One stored reference, as an oracle: its outputs pass through the target's disclosure policy."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -114,6 +114,9 @@ class Reference(Oracle):
             everyone = np.arange(len(self.labels))
             self._signals_near[points.fingerprint] = super().signals_near(everyone, points)
         return self._signals_near[points.fingerprint][:, rows]
+
+    def replies_to_versions(self, rows: Array, versions: Sequence[Dataset]) -> Array:
+        return self.offline_oracle().replies_to_versions(rows, versions)
 
     def auxiliary_replies(self, auxiliary: Dataset) -> Array:
         def compute(rows: Array) -> tuple[Array]:

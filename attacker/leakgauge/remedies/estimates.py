@@ -77,9 +77,19 @@ class Assessor:
     """Estimates each option from its trial models."""
 
     def __init__(
-        self, trials: Trials, audited: AuditOutcomes, aim: float, task: Task, limits: Limits
+        self,
+        trials: Trials,
+        audited: AuditOutcomes,
+        aim: float,
+        task: Task,
+        limits: Limits,
+        by_rare_values: float = 0.0,
     ) -> None:
-        """`audited` and `task` are those of the owner's model, and `aim` a false-positive rate."""
+        """`audited` and `task` are those of the owner's model, and `aim` a false-positive rate.
+
+        `by_rare_values` is the share of its members that their rare values gave away.
+        """
+        self._by_rare_values = by_rare_values
         self.trials = trials
         self.aim = aim
         self.limits = limits.of(task)
@@ -93,6 +103,10 @@ class Assessor:
         A curve keeps the order of the scores, so it is taken to leave the leakage as it is.
         """
         identified, worst_group = self._leakage.identified(option, count)
+        if option.keeps_rare_values:
+            # The trials' attack sends records as they are, and so does not find these members.
+            identified += self._by_rare_values * (1 - identified)
+            worst_group += self._by_rare_values * (1 - worst_group)
         predictions = self._quality.on_members(option, count)
         calibrated = [replace(option, curve=curve) for curve in self._curves(option, predictions)]
         estimates = {}

@@ -39,6 +39,11 @@ class Option:
         return "epsilon" in self.settings
 
     @property
+    def keeps_rare_values(self) -> bool:
+        """Whether its model is still trained on categories and words that few members have."""
+        return not (self.is_private or (self.distillation and self.distillation.pooled))
+
+    @property
     def name(self) -> str:
         shown = {key.rpartition("__")[2]: value for key, value in self.settings.items()}
         if "epsilon" in shown:

@@ -7,7 +7,7 @@ from typing import Any, Self
 from leakgauge.audits.plan.setup import AuditSetup
 from leakgauge.audits.read.records import Records
 from leakgauge.audits.runner import AuditRunner
-from leakgauge.remedies import distilling, estimators, networks, private_tables
+from leakgauge.remedies import distilling, estimators, networks, private_tables, rare_values
 from leakgauge.remedies.canaries import CANARY_MODELS, planned_canaries
 from leakgauge.remedies.cut_off import CutOff
 from leakgauge.remedies.limits import Limits
@@ -58,6 +58,7 @@ class HardenPlan:
             raise LeakgaugeError(" ".join(sentences))
         trainer = trainer.probed(setup.records.candidates)
         ladders = [ladder for ladder in _ladders(setup, trainer, privacy) if ladder]
+        ladders = rare_values.with_pooling(ladders, setup, trainer)
         _require_guarantee_holds(trainer, ladders, setup.records)
         return cls(audit, trainer, ladders, privacy, most_canaries)
 

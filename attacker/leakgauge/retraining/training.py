@@ -44,8 +44,9 @@ class Training:
             settings: `folds`, the number of teachers; `copies`, the number of new records from
                 each member; `shuffled`, the share of their cells that are shuffled; `teachers`,
                 the teachers' kind; `task`, what they predict; `sharpness`, the power to which
-                their calibrated probabilities are raised; and `tilt`, by which that calibration
-                favours rare classes.
+                their calibrated probabilities are raised; `tilt`, by which that calibration
+                favours rare classes; and `pooled`, the columns in which the values that fewer than
+                3 persons have become one value.
         """
         return replace(self, _trainer=self._trainer.distilled(Distillation.checked(settings)))
 

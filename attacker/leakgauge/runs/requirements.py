@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from leakgauge.methods import METHODS, make_method
 from leakgauge.methods.base import AttackContext, Method, Needs
+from leakgauge.methods.rare_values import replacements
 from leakgauge.rankings import BASE_LOSS, RANDOM
 from leakgauge.references import References
 from leakgauge.runs.settings import RunSettings
@@ -102,5 +103,9 @@ def _unmet(needs: Needs, context: AttackContext, target: Description) -> Iterato
         yield "the model that the target was fine-tuned from (--base)"
     if needs.numbers and not kind.can_be_searched:
         yield f"records of numbers, not {kind.name}"
+    if needs.lone_values and target.spec.reads_tokens:
+        yield "a classifier or a regressor"
+    elif needs.lone_values and not replacements(context.candidates):
+        yield "records with categories or words that no other record has"
     if needs.views > kind.views:
         yield "images for extra views"

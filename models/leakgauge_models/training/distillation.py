@@ -2,15 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
-from pydantic import Field
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 from xxhash import xxh3_64_intdigest
 
 from leakgauge_models.common import Array, LeakgaugeError, Settings, joined
 from leakgauge_models.data import Dataset
+from leakgauge_models.inputs import rare_values
 from leakgauge_models.tasks import Model
 from leakgauge_models.tasks.calibration import Curve
 
@@ -32,6 +33,13 @@ class Distillation(Settings):
     # With a sharpness, the teachers' probabilities are calibrated and then raised to that power.
     sharpness: float | None = Field(default=None, gt=0, le=10)
     tilt: float = Field(default=0.0, ge=0, le=1)  # of that calibration, toward rare classes
+    # The columns whose rare values become one value, so that the student cannot list them.
+    pooled: tuple[str, ...] = ()
+
+    @model_serializer(mode="wrap")
+    def _without_empty_pooled(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Leaves the hashes of other distillations, and so their stored models, as they are."""
+        return {name: value for name, value in dump(self).items() if name != "pooled" or value}
 
     def __str__(self) -> str:
         name = "distillation" if self.teachers == "clones" else f"distillation from {self.teachers}"
@@ -55,6 +63,9 @@ def lessons(
 
     `teach` trains one teacher on some members, with a seed.
     """
+    if distillation.pooled:
+        x = rare_values.pooled(members, members.persons, distillation.pooled)
+        members = replace(members, x=x)
     fold_of = deal(members, distillation.folds, random)
     member_hashes = _hashes(members)
     inputs, on_new, on_members = [], [], []

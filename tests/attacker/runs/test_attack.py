@@ -17,6 +17,7 @@ from leakgauge_service.models.target_folder import train_target
 
 # Those that need a text model have tests of their own.
 OF_TOKENS = ("min-k", "base-ratio", "error-zone", "trained-part")
+NOT_FOR_IMAGES = (*OF_TOKENS, "rare-values")
 UNRANKED = ("random", "base-loss")
 QUICK = {
     "imia-simba": {"iterations": 60, "epsilon": 0.1},
@@ -48,7 +49,7 @@ def logged(service):
 @pytest.mark.parametrize(
     ("method", "options"),
     [
-        *((name, QUICK.get(name, {})) for name in METHODS if name not in OF_TOKENS),
+        *((name, QUICK.get(name, {})) for name in METHODS if name not in NOT_FOR_IMAGES),
         ("lira", {"views": 3}),
         ("rmia", {"population": 200}),
         ("imia-pgd", {"iterations": 15, "calibrate": True}),

@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 
 from leakgauge.audits.check.accuracy import Accuracy
 from leakgauge.audits.read.records import Records
-from leakgauge_models.common import Array, plain, some_of
+from leakgauge_models.common import plain, some_of
 from leakgauge_models.data import TableSchema
 from leakgauge_models.data.columns import MISSING_MARKS
+from leakgauge_models.inputs.rare_values import POOLED, rare_cells
 from leakgauge_models.runtimes import MANY_UNKNOWN, Remark
 from leakgauge_models.tasks import Task
 
@@ -51,11 +52,20 @@ def _text_column_remarks(records: Records, schema: TableSchema) -> Iterator[Rema
     """Looks in a table's columns of text for values that training may have read otherwise."""
     if records.candidates.kind.is_one_value:
         return
-    for name, column in records.candidates.text_columns.items():
-        yield from _cell_remarks(name, column[records.member], schema)
+    members = records.candidates.take(records.member)
+    for name, column in members.text_columns.items():
+        rare = set()
+        if POOLED in schema.categories.get(name, ()):
+            # A student that learned from pooled values lacks the members' rare ones on purpose.
+            rare = rare_cells(column, members.persons)
+        yield from _cell_remarks(
+            name, [POOLED if cell in rare else cell for cell in column], schema
+        )
 
 
-def _cell_remarks(name: str, member_cells: Array, schema: TableSchema) -> Iterator[Remark]:
+def _cell_remarks(
+    name: str, member_cells: Sequence[str | None], schema: TableSchema
+) -> Iterator[Remark]:
     known = schema.categories.get(name, frozenset())
     knows_all = bool(known) and name in schema.learned
     unknown = Counter(text for text in member_cells if text and text not in known)

@@ -1,10 +1,11 @@
 """How many queries an audit's plan takes, and how they fit within the budget and the quota."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 from leakgauge.audits.check.accuracy import AccuracySample
-from leakgauge.audits.plan.runs import AuditPlan
+from leakgauge.audits.plan.runs import AuditPlan, PlannedRun
 from leakgauge.audits.plan.setup import AuditSetup
 from leakgauge.references.pretrained import PretrainedModel, expected_tokens
 from leakgauge.targets import Description
@@ -113,3 +114,17 @@ def total_queries(setup: AuditSetup, plan: AuditPlan) -> QueryRange:
     most = checks + sum(queries.most for queries in ranges)
     cap = query_cap(setup)
     return QueryRange(int(min(fewest, cap)), int(min(most, cap)))
+
+
+def why_too_costly(setup: AuditSetup, plan: AuditPlan, run: PlannedRun) -> str | None:
+    """Says why a run that alters the records cannot be added to the plan. None if it can."""
+    if not setup.source.needs_inputs:
+        return "saved predictions cannot be asked about new points"
+    if setup.is_live:
+        return f"it would send the endpoint {run.price.maximum} queries a record"
+    # The runs that test the monitor come last, and take what is left.
+    others = total_queries(setup, replace(plan, careful={})).most
+    needed = run.price.most(run.top)
+    if others + needed > query_cap(setup):
+        return f"its {needed:,} further queries do not fit in the budget"
+    return None

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from leakgauge.audits.plan.budget import query_cap, total_queries
+from leakgauge.audits.plan.budget import why_too_costly
 from leakgauge.audits.plan.needs import unmet_need
 from leakgauge.audits.plan.runs import NEARBY, AuditPlan, PlannedRun
 from leakgauge.audits.plan.setup import AuditSetup
@@ -25,19 +25,6 @@ def with_nearby_run(setup: AuditSetup, plan: AuditPlan) -> AuditPlan:
         top=len(setup.records.candidates),
         price=method.price(setup.context),
     )
-    if reason := unmet_need(setup, method.needs()) or _why_too_costly(setup, plan, run):
+    if reason := unmet_need(setup, method.needs()) or why_too_costly(setup, plan, run):
         return replace(plan, left_out={**plan.left_out, NEARBY: reason})
     return replace(plan, runs={**plan.runs, NEARBY: run})
-
-
-def _why_too_costly(setup: AuditSetup, plan: AuditPlan, run: PlannedRun) -> str | None:
-    if not setup.source.needs_inputs:
-        return "saved predictions cannot be asked about new points"
-    if setup.is_live:
-        return f"it would send the endpoint {run.price.maximum} queries a record"
-    # The runs that test the monitor come last, and take what is left.
-    others = total_queries(setup, replace(plan, careful={})).most
-    needed = run.price.most(run.top)
-    if others + needed > query_cap(setup):
-        return f"its {needed:,} further queries do not fit in the budget"
-    return None

@@ -2,6 +2,7 @@
 
 from leakgauge.audits.plan.setup import AuditSetup
 from leakgauge.methods.base import Needs
+from leakgauge.methods.rare_values import replacements
 
 
 def unmet_need(setup: AuditSetup, needs: Needs) -> str | None:
@@ -20,6 +21,10 @@ def unmet_need(setup: AuditSetup, needs: Needs) -> str | None:
         return "it needs the model that this one was fine-tuned from, as --base"
     if needs.numbers and not kind.can_be_searched:
         return f"it is not for {kind.name}"
+    if needs.lone_values and setup.description.spec.reads_tokens:
+        return "it is not for a language model"
+    if needs.lone_values and not replacements(setup.records.candidates):
+        return "no record has a category or a word of its own"
     if needs.auxiliary > len(setup.auxiliary or ()):
         return "it needs --auxiliary records"
     if needs.non_members > setup.context.known_non_members:

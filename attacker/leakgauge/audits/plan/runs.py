@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from leakgauge.methods.base import QueryCost
 from leakgauge.runs.tactics import Tactics
 
 NEARBY = "nearby"  # the method that queries near each record, and its run
+RARE_VALUES = "rare-values"  # the method that replaces rare categories and words, and its run
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +21,7 @@ class PlannedRun:
     follows: str | None = None  # the run whose queries are the first ones of this run
     borrows: str | None = None  # the run that has all this run's replies, in another order
     tactics: Tactics = field(default_factory=Tactics)
+    options: Mapping[str, Any] = field(default_factory=dict)  # of the method
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import numpy as np
 from leakgauge.audits import folder
 from leakgauge.audits.plan.budget import new_queries
 from leakgauge.audits.plan.careful import split_non_members
-from leakgauge.audits.plan.runs import NEARBY, AuditPlan, PlannedRun
+from leakgauge.audits.plan.runs import NEARBY, RARE_VALUES, AuditPlan, PlannedRun
 from leakgauge.audits.plan.setup import AuditSetup
 from leakgauge.audits.run.refitting import runnable
 from leakgauge.audits.sources import Connect
@@ -110,7 +110,9 @@ class RunQueue:
         except LeakgaugeError as error:
             # A search may fail where one-query methods work, as on an integer that is a category.
             is_search = not self._plan.all_runs[name].price.is_fixed
-            alters_records = is_search or name == NEARBY or name in self._plan.careful
+            alters_records = (
+                is_search or name in (NEARBY, RARE_VALUES) or name in self._plan.careful
+            )
             is_outage = description is None or (isinstance(error, TargetFailed) and error.is_outage)
             if is_outage or not self.runs or not alters_records:
                 raise
@@ -219,6 +221,7 @@ class RunQueue:
             raise _RuledOut("the references have no gradients")
         settings = RunSettings(
             method=planned.method,
+            options=dict(planned.options),
             top=planned.top,
             ranking=LOSS_GAP if self._references else RANDOM,
             budget=allowance,
@@ -226,6 +229,9 @@ class RunQueue:
         settings = settings.changed(fpr=options.fpr, seed=options.seed, **planned.tactics.tactics)
         if needs.non_members:
             # References would be rehearsed with the model's non-members as their own.
+            settings = settings.changed(rehearsals=0)
+        if needs.lone_values:
+            # The finding does not use a rehearsed threshold, for which each reference would be run.
             settings = settings.changed(rehearsals=0)
         return settings
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from leakgauge_models.common import Array
+from leakgauge_models.inputs.rare_values import POOLED
 
 
 def count_unknown(
@@ -30,7 +31,8 @@ def count_unknown(
         for place, (column, categories) in enumerate(
             zip(columns, encoder.categories_, strict=False)
         ):
-            if id(categories) in skipped:
+            # A student that learned from pooled values lacks the members' rare ones on purpose.
+            if id(categories) in skipped or POOLED in categories.tolist():
                 continue
             name = f"number {place + 1}" if names is None else repr(names[place])
             values = tuple(map(repr, column))
