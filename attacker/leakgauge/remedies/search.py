@@ -15,7 +15,7 @@ FINALISTS = 3
 _PRICE_OF_TIGHTNESS = 1.5
 # More trial models would not make up for leaking this many times what the best option does.
 _OUT_OF_REACH = 1.5
-# Trials cannot tell apart shares that are this close, so the option that costs less is taken.
+# Trials cannot tell apart shares that are this close, so other things decide between them.
 _SAME_LEAKAGE = 0.005
 
 
@@ -146,12 +146,13 @@ class RemedySearch:
         return sorted(eligible, key=lambda option: self._rank(option, least_leakage))
 
     def _rank(self, option: Option, least_leakage: float) -> tuple[float, ...]:
-        """Sorts a guarantee first, then by the worst group's leakage, and then by cost."""
+        """Sorts a guarantee first, then by the worst group's leakage, the mean's, and cost."""
         strain = self.estimates[option].strain(self.limits)
         if option.is_private:
             # So near to chance, the epochs tell more of leakage than its estimate does.
             return 0, not self.fits_well(option), option.settings.get("epochs", 0), strain
-        return 1, max(self._leakage(option), least_leakage + _SAME_LEAKAGE), strain
+        leakage = max(self._leakage(option), least_leakage + _SAME_LEAKAGE)
+        return 1, leakage, round(self.estimates[option].identified, 2), strain
 
     def _leakage(self, option: Option) -> float:
         """The share identified in its worst group, counted higher if it is near a limit."""
