@@ -102,6 +102,8 @@ class Hardened:
             runtime = runtime_of(model, self._options)
             if isinstance(runtime, XGBoostRuntime):  # whose file would lose its settings
                 record_settings(runtime.booster, runtime.settings())
+                if isinstance(written := open_runtime(*self._source), XGBoostRuntime):
+                    written.give_best_round(runtime.booster)
             # As in training, a barely trained head's logits must not be taken for other outputs.
             runtime.has_linear_head |= self._options.outputs == "logits"
             adapter = ModelAdapter(runtime, self._options, records)

@@ -219,6 +219,11 @@ class Runtime(ModelFormat, ABC):
         return []
 
     @property
+    def serving_advice(self) -> list[str]:
+        """What code that calls this model must change, to call a clone in its place."""
+        return []
+
+    @property
     def clones_guess_settings(self) -> bool:
         """Whether it has lost settings of its training, so that its clones take defaults."""
         return False

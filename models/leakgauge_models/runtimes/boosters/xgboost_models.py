@@ -118,6 +118,19 @@ class XGBoostRuntime(BoosterRuntime):
     def clones_guess_settings(self) -> bool:
         return self._recovered.is_guessed
 
+    @property
+    def serving_advice(self) -> list[str]:
+        if not (self._has_best_round or self._are_rounds_stated):
+            return []
+        advice = ["The new model needs all its rounds, so remove any fixed iteration_range."]
+        if self._has_best_round:
+            advice.append("Its best_iteration is its last round.")
+        return advice
+
+    @property
+    def _has_best_round(self) -> bool:
+        return self.booster.attr("best_iteration") is not None
+
     def settings(self) -> dict[str, Any]:
         return self._recovered.settings
 
@@ -163,6 +176,7 @@ class XGBoostRuntime(BoosterRuntime):
     def deployable(self, clone: Any) -> Any:
         booster = clone.booster.copy()
         booster.set_attr(scikit_learn=self.booster.attr("scikit_learn"))
+        self.give_best_round(booster)
         settings, _ = self.training()
         record_settings(booster, settings)
         if self.estimator is None:
@@ -174,6 +188,11 @@ class XGBoostRuntime(BoosterRuntime):
         estimator = type(self.estimator)(**parameters | {"n_estimators": clone.rounds})
         estimator.load_model(booster.save_raw())
         return estimator
+
+    def give_best_round(self, booster: Any) -> None:
+        """Calls a new Booster's last round its best, if this one has a best for code to read."""
+        if self._has_best_round:
+            booster.set_attr(best_iteration=str(booster.num_boosted_rounds() - 1))
 
     @property
     def note(self) -> object:
