@@ -129,6 +129,11 @@ class AuditRunner:
             answers = Answers.asked(records, BudgetedTarget(target), rows)
         return source.predictions(records, self.setup.description.spec.task, answers)
 
+    @property
+    def model_remarks(self) -> list[Remark]:
+        """The remarks on how the model is read, which are known before any run."""
+        return [*self.setup.source.remarks, *(self._direct.remarks if self._direct else ())]
+
     def model_qualities(self, left_out: Array) -> dict[str, Mean]:
         """Gives such a model's measures on the non-members, but for the records `left_out` [N]."""
         records, task = self.setup.records, self.setup.description.spec.task

@@ -18,6 +18,7 @@ from leakgauge.evaluation import changes
 from leakgauge.evaluation.accuracy import Mean
 from leakgauge.evaluation.conformal import Identified, NamedShare, supported_aim
 from leakgauge.evaluation.intervals import TAIL, Measured
+from leakgauge.evaluation.rounding import Rounding
 from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.tasks.traits import ACCURACY, OF_SCORES
 
@@ -100,10 +101,16 @@ class Comparison:
         sizes = [audit.figures.members + audit.figures.non_members for audit in self.audits]
         return self.paired == max(sizes)
 
+    @property
+    def rounding(self) -> Rounding:
+        """How the figures of quality are rounded where they are shared."""
+        return Rounding(any(audit.has_pooled_class for audit in self.audits))
+
     @cached_property
     def accuracy(self) -> list[FigureChange]:
-        """The changes in the model's quality: overall, and then in each class's accuracy."""
-        return _with_short_names(self._paired_accuracy() or self._recorded_accuracy())
+        """The changes in the model's quality: overall, and then in each class and their pool."""
+        found = _with_short_names(self._paired_accuracy() or self._recorded_accuracy())
+        return [replace(change, rounding=self.rounding) for change in found]
 
     def _paired_accuracy(self) -> list[FigureChange]:
         """Compares each record's error. It is empty unless both audits stored their errors."""
@@ -125,12 +132,27 @@ class Comparison:
             _of_means(measure, None, old_overall[measure], new_overall[measure], tail)
             for measure in measures
         ]
-        shared = [name for name in old_classes if name in new_classes and not self._is_small(name)]
+        shared = {
+            name: (old_classes[name], new_classes[name])
+            for name in old_classes
+            if name in new_classes and not self._is_small(name)
+        }
+        # With no class beside it, the pool's accuracy is the overall one.
+        if shared and (of_pool := self._accuracy_of_pool(old, new)):
+            shared[POOLED] = of_pool
         by_class = [
-            _of_means(ACCURACY, name, old_classes[name], new_classes[name], TAIL / len(shared))
-            for name in shared
+            _of_means(ACCURACY, name, old_mean, new_mean, TAIL / len(shared))
+            for name, (old_mean, new_mean) in shared.items()
         ]
         return overall + by_class
+
+    def _accuracy_of_pool(self, old: _Paired, new: _Paired) -> tuple[Mean, Mean] | None:
+        """Takes together the classes that both models have, and that either audit has pooled."""
+        classes = set(old.outcomes.classes) & set(new.outcomes.classes)
+        pooled = set(filter(self._is_small, classes))
+        before = _where_both_answered(old, new).accuracy_of_pool(pooled, old.names)
+        after = _where_both_answered(new, old).accuracy_of_pool(pooled, new.names)
+        return (before, after) if before and after else None
 
     def _is_small(self, class_name: str) -> bool:
         """Whether either audit has pooled the class with others."""
@@ -138,6 +160,11 @@ class Comparison:
 
     def _recorded_accuracy(self) -> list[FigureChange]:
         later = _accuracy_in_report(self.after)
+        if (
+            self.before.figures.accuracy.classes.keys()
+            != self.after.figures.accuracy.classes.keys()
+        ):
+            later.pop((ACCURACY, POOLED), None)  # it holds other classes
         found = []
         for (measure, class_name), old in _accuracy_in_report(self.before).items():
             if new := later.get((measure, class_name)):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from leakgauge.evaluation.intervals import Measured
+from leakgauge.evaluation.rounding import EXACT, Rounding
 from leakgauge_models.tasks.traits import LOWER_IS_BETTER
 
 # The measures of leakage. Those of accuracy are named by the task.
@@ -29,6 +30,7 @@ class FigureChange:
     aim: float | None = None  # the false-positive rate of a share identified
     at_other_aim: tuple[str, ...] = ()  # the audits whose own pages give it at another one
     short_name: str | None = None  # of the group, for display
+    rounding: Rounding = EXACT  # of what is shared. The fields above are exact
 
     @property
     def direction(self) -> str | None:
@@ -52,14 +54,24 @@ class FigureChange:
         """By how much it rose, or 0 where that is not known."""
         return self.change.value or 0
 
+    @property
+    def shared(self) -> tuple[Measured, Measured, Measured]:
+        """The figure before, that after and the change, as a page or report.json may give them."""
+        before, after, change = (
+            self.rounding.with_range(self.measure, figure)
+            for figure in (self.before, self.after, self.change)
+        )
+        return before, after, change
+
     def document(self) -> dict[str, Any]:
+        before, after, change = self.shared
         return {
             "measure": self.measure,
             "by": self.by,
             "group": self.group,
-            "before": self.before.model_dump(),
-            "after": self.after.model_dump(),
-            "change": self.change.model_dump(),
+            "before": before.model_dump(),
+            "after": after.model_dump(),
+            "change": change.model_dump(),
             "aim": self.aim,
             "at_other_aim": list(self.at_other_aim),
             "direction": self.direction,

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from pydantic import Field
 
+from leakgauge.audits.judge.groups import POOLED
 from leakgauge.audits.judge.guarantee import Guarantee
 from leakgauge.audits.judge.outcomes import AuditOutcomes
 from leakgauge.evaluation.intervals import Measured
@@ -131,6 +132,12 @@ class StoredAudit:
     @property
     def task(self) -> type[Task]:
         return task_named(self.figures.task)
+
+    @property
+    def has_pooled_class(self) -> bool:
+        """Whether some class has no line of its own, so that its size must not be shown."""
+        names = [group.name for group in self.figures.groups.get("class", ())]
+        return self.task.scores_classes and (POOLED in names or not names)
 
     @property
     def is_accepted_as_weak(self) -> bool:

@@ -19,6 +19,7 @@ from leakgauge.comparisons.figure_change import (
 from leakgauge.comparisons.obstacles import obstacles
 from leakgauge.comparisons.stored import StoredAudit
 from leakgauge.evaluation.intervals import Measured
+from leakgauge.evaluation.rounding import EXACT, Rounding
 from leakgauge.reports.tables import ABSENT, Table, with_interval
 from leakgauge_models.tasks.class_scores import LOG_LOSS_FLOOR
 from leakgauge_models.tasks.traits import BRIER, OF_SCORES, R_SQUARED, ROC_AUC
@@ -58,34 +59,38 @@ def title(change: FigureChange) -> str:
     return f"{change.measure} in {group_title(change)}"
 
 
-def figure(measure: str, value: float | None) -> str:
-    return ABSENT if value is None else format(value, _form(measure))
+def figure(measure: str, value: float | None, rounding: Rounding = EXACT) -> str:
+    return ABSENT if value is None else format(value, _form(measure, rounding))
 
 
-def amount(measure: str, value: float, sign: str = "") -> str:
+def amount(measure: str, value: float, sign: str = "", rounding: Rounding = EXACT) -> str:
     """Writes a difference of two figures, which for a share is in percentage points."""
     if not is_percentage(measure):
         return f"{value:{sign}.3f}"
+    if rounding.is_coarse(measure):
+        points = round(100 * value)
+        return f"{points:{sign}d} {'point' if abs(points) == 1 else 'points'}"
     return f"{100 * value:{sign}.1f} points"
 
 
-def with_range(measure: str, change: Measured) -> str:
+def with_range(measure: str, change: Measured, rounding: Rounding = EXACT) -> str:
     """Writes a change with its range, which is rounded outwards as an audit's ranges are."""
+    change = rounding.with_range(measure, change)
     if change.value is None:
         return ABSENT
-    text = amount(measure, change.value, "+")
+    text = amount(measure, change.value, "+", rounding)
     if change.low is None or change.high is None:
         return text
     low = _rounded_down(change.low)
     high = -_rounded_down(-change.high) + 0.0  # the sum turns -0.0 into 0.0
-    ends = (amount(measure, end, "+").removesuffix(" points") for end in (low, high))
+    ends = (amount(measure, end, "+", rounding).partition(" ")[0] for end in (low, high))
     return f"{text} ({' to '.join(ends)})"
 
 
 def sentence(change: FigureChange) -> str:
     """Says how a figure moved, and whether chance can explain that."""
     subject, figures = _subject(change), from_to(change)
-    size = with_range(change.measure, change.change)
+    size = with_range(change.measure, change.change, change.rounding)
     if change.direction is None:
         return f"{subject} went {figures}. That was not tested: {change.change.reason}."
     if change.direction == WITHIN_CHANCE:
@@ -112,8 +117,8 @@ def _subject(change: FigureChange) -> str:
 
 
 def from_to(change: FigureChange) -> str:
-    old = figure(change.measure, change.before.value)
-    new = figure(change.measure, change.after.value)
+    old = figure(change.measure, change.before.value, change.rounding)
+    new = figure(change.measure, change.after.value, change.rounding)
     return f"from {old} to {new}"
 
 
@@ -152,7 +157,16 @@ def possible_in_a_group(audit: StoredAudit) -> list[str]:
     bound = audit.bound_in_a_group
     if audit.figures.worst_group is not None or audit.figures.doubts or bound is None:
         return []
-    return [f"In a single class or group, up to {up(bound)} might still be identifiable."]
+    return [f"In a single {group_noun(audit)}, up to {up(bound)} might still be identifiable."]
+
+
+def group_noun(audit: StoredAudit) -> str:
+    """Names any one of the audit's groups. A regressor has no classes."""
+    if audit.task.scores_classes:
+        return "class or group"
+    if audit.task.predicts_numbers and "column" not in audit.figures.groups:
+        return "range of labels"
+    return "group"
 
 
 def tables(comparison: Comparison, suffix: str = "") -> list[Table]:
@@ -175,6 +189,11 @@ def tables(comparison: Comparison, suffix: str = "") -> list[Table]:
             "of its probabilities, so lower is better. For log loss, a probability is at least "
             f"{LOG_LOSS_FLOOR:g}."
         )
+    if comparison.rounding.has_pooled_class:
+        on_accuracy += (
+            " Small classes are pooled, with a larger one if they are too few together. So that "
+            "their sizes cannot be worked out, balanced accuracy is given in whole points."
+        )
     return [
         _table(f"Leakage{suffix}", on_leakage, names, comparison.leakage),
         _table(f"The model's quality{suffix}", on_accuracy, names, comparison.accuracy),
@@ -190,12 +209,12 @@ def _table(
         header.append("At an FPR of")
     rows = []
     for change in changes:
-        show = with_interval(_form(change.measure))
+        show = with_interval(_form(change.measure, change.rounding))
         row = [
             title(change).removeprefix("the "),
             show(change.before),
             show(change.after),
-            with_range(change.measure, change.change),
+            with_range(change.measure, change.change, change.rounding),
             change.direction or "not tested",
         ]
         if has_aims:
@@ -301,5 +320,7 @@ def _rounded_down(value: float) -> float:
     return math.floor(1000 * value + _ROUNDING) / 1000
 
 
-def _form(measure: str) -> str:
+def _form(measure: str, rounding: Rounding) -> str:
+    if rounding.is_coarse(measure):
+        return ".0%"
     return ".1%" if is_percentage(measure) else ".3f"

@@ -6,6 +6,7 @@ from typing import Any
 
 from leakgauge.comparisons.comparison import Comparison
 from leakgauge.comparisons.figure_change import FigureChange
+from leakgauge.evaluation.rounding import Rounding
 from leakgauge.remedies.limits import is_past
 from leakgauge_models.tasks.traits import LOWER_IS_BETTER
 
@@ -43,11 +44,12 @@ class Cost:
             return None
         return not is_past(self.drop, self.limit)
 
-    def document(self) -> dict[str, Any]:
+    def document(self, rounding: Rounding) -> dict[str, Any]:
+        measure, change = self.measure, self.change
         return {
-            "before": self.change.before.value if self.change else None,
-            "after": self.change.after.value if self.change else None,
-            "drop": self.drop,
+            "before": rounding.of(measure, change.before.value) if change else None,
+            "after": rounding.of(measure, change.after.value) if change else None,
+            "drop": rounding.of(measure, self.drop),
             "limit": self.limit,
             "kept": self.is_kept,
         }

@@ -110,6 +110,11 @@ class HardenFolder:
         """The path of the written model, which is a file or a folder."""
         return self.path / Path(next(iter(self._marker.model_files))).parts[0]
 
+    @property
+    def model_hashes(self) -> dict[str, str]:
+        """The hash of each file of the written model, by its name."""
+        return dict(self._marker.model_files)
+
     def remove_model(self) -> bool:
         """Removes an earlier model, with the results of its audit. Gives whether there was one."""
         files = self._model_files()

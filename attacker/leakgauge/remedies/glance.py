@@ -54,7 +54,8 @@ def _leakage_rows(result: HardenResult, comparison: Comparison) -> Iterator[Row]
     yield ["Members identified", meaning, with_range(share.before), with_range(share.after), ""]
     if worst := result.worst_groups:
         cells = map(_worst_group_cell, comparison.audits, (worst[0].before, worst[1].after))
-        yield ["In the worst group", "The same, in the most exposed class or group", *cells, ""]
+        meaning = f"The same, in the most exposed {wording.group_noun(comparison.after)}"
+        yield ["In the worst group", meaning, *cells, ""]
 
 
 def _worst_group_cell(audit: StoredAudit, share: Measured) -> str:
@@ -70,7 +71,7 @@ def _cost_row(cost: Cost) -> Row:
     figures = [ABSENT, ABSENT]
     if cost.change is not None:
         sides = (cost.change.before, cost.change.after)
-        figures = [wording.figure(cost.measure, side.value) for side in sides]
+        figures = [wording.figure(cost.measure, side.value, cost.change.rounding) for side in sides]
     name = wording.capitalised(wording.measure_name(cost.measure).removeprefix("the "))
     return [name, _MEANINGS.get(cost.measure, ""), *figures, _against_limit(cost)]
 

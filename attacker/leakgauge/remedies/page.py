@@ -7,7 +7,7 @@ from pathlib import Path
 from leakgauge.audits.judge.class_weights import WITHHELD
 from leakgauge.audits.write.page.numbers import rate
 from leakgauge.comparisons import wording
-from leakgauge.remedies import glance
+from leakgauge.remedies import documents, glance
 from leakgauge.remedies.folder import OPTIONS_FILE, RETRAINING_FILE, SCRIPT_FILE
 from leakgauge.remedies.harden_report import HardenReport
 from leakgauge.remedies.instructions import needs_script
@@ -68,13 +68,19 @@ def write_page(result: HardenResult, out: Path) -> HardenReport:
         title=f"Hardening {result.plan.audit.setup.source.name}",
         headline=[*first, *details, *cautions],
         blocks=blocks,
-        figures=result.document(),
+        figures=documents.document(result),
         text="\n\n".join(text),
-        summary=as_summary([*first, *outcome.in_brief(result), *cautions]),
+        summary=_summary(result, first, cautions),
         template=Template("leakgauge.remedies", "harden.html.jinja", top),
         beside=_files_beside(result, out),
     )
     return _typed(written, result, out)
+
+
+def _summary(result: HardenResult, first: list[str], cautions: list[str]) -> str:
+    """The text that the command prints, with an empty line after each of its parts."""
+    parts = [*([paragraph] for paragraph in first), list(outcome.in_brief(result)), cautions]
+    return "\n\n".join(filter(None, map(as_summary, parts)))
 
 
 def _tone(result: HardenResult) -> str:
@@ -109,7 +115,7 @@ def _typed(written: Report, result: HardenResult, out: Path) -> HardenReport:
         members=latest.figures.members,
         accuracy_drop=max(of_accuracy, default=None),
         drops=drops,
-        decisions=result.decisions_document(),
+        decisions=documents.decisions_document(result),
         doubts=list(latest.figures.doubts),
         weaknesses=list(latest.weaknesses),
     )
@@ -149,25 +155,27 @@ def _code(result: HardenResult) -> list[Code]:
 
 
 def _files_beside(result: HardenResult, out: Path) -> list[TextFile]:
+    private = documents.private_document(result)
     return [
         TextFile(out / OPTIONS_FILE, _options_csv(result), shareable=True),
-        TextFile(out / RETRAINING_FILE, json.dumps(result.private_document(), indent=2) + "\n"),
+        TextFile(out / RETRAINING_FILE, json.dumps(private, indent=2) + "\n"),
     ]
 
 
 def _options_csv(result: HardenResult) -> str:
     # The second column has the main measure, and is named "accuracy" even for a regressor.
+    main_measure = result.task.main_quality
     measures = [measure for measure in result.estimated_measures if measure != ACCURACY]
     header = ["name", "accuracy", "identified", "chosen"]
     header += [KEEP_NAMES[measure].replace("-", "_") for measure in measures]
     rows = []
     for option in result.search.tried:
         estimate = result.search.estimates[option]
-        position = (round(figure, 4) for figure in _position(result, option))
+        shared = result.rounding.of_each(estimate.accuracies)
+        main, *others = (round(shared[name] or 0, 4) for name in (main_measure, *measures))
         is_chosen = option is result.search.chosen
-        others = (round(estimate.accuracies[measure], 4) for measure in measures)
-        worst_group = round(estimate.worst_group, 4)
-        rows.append((option.name, *position, int(is_chosen), *others, worst_group))
+        identified, worst_group = round(estimate.identified, 4), round(estimate.worst_group, 4)
+        rows.append((option.name, main, identified, int(is_chosen), *others, worst_group))
     return csv_text([*header, "worst_group"], rows)
 
 
@@ -202,7 +210,10 @@ def _options(result: HardenResult) -> Table:
             [
                 str(number),
                 option.name,
-                *(wording.figure(name, estimate.accuracies[name]) for name in measures),
+                *(
+                    wording.figure(name, estimate.accuracies[name], result.rounding)
+                    for name in measures
+                ),
                 f"{estimate.identified:.1%}",
                 f"{estimate.worst_group:.1%}",
                 str(estimate.models),

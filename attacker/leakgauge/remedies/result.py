@@ -1,6 +1,5 @@
-"""All that `harden` found, for the page and for report.json."""
+"""All that `harden` found."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,20 +11,19 @@ from leakgauge.audits.judge.guarantee import Guarantee
 from leakgauge.comparisons.comparison import Comparison
 from leakgauge.comparisons.figure_change import FigureChange
 from leakgauge.comparisons.obstacles import Obstacle
-from leakgauge.comparisons.series import comparison_document
 from leakgauge.comparisons.stored import StoredAudit
 from leakgauge.comparisons.wording import amount, measure_name, title
+from leakgauge.evaluation.rounding import Rounding
 from leakgauge.remedies.canary_findings import CanaryFindings
 from leakgauge.remedies.costs import Cost, costs_of
 from leakgauge.remedies.cut_off import ChangedDecisions, CutOff
-from leakgauge.remedies.folder import RETRAINING_FILE, SCRIPT_FILE
 from leakgauge.remedies.instructions import Instructions, code_for
+from leakgauge.remedies.mean_scores import MeanScore, moved_away
 from leakgauge.remedies.measurable import Gap, gaps_of
 from leakgauge.remedies.options import UNCHANGED, Option
 from leakgauge.remedies.plan import HardenGoal, HardenPlan
 from leakgauge.remedies.search import RemedySearch
 from leakgauge.reports.report import NOT_JUDGED
-from leakgauge_models.common.storage import FORMAT
 from leakgauge_models.tasks import Task
 from leakgauge_models.tasks.traits import LOWER_IS_BETTER
 from leakgauge_models.training import Trainer
@@ -43,6 +41,7 @@ class HardenResult:
     canaries: CanaryFindings
     model_file: str | None
     removed_model: bool  # an earlier one, which nothing replaces
+    replaced_private_model: bool  # whether an earlier one with a guarantee made way for this one
 
     @cached_property
     def comparison(self) -> Comparison | None:
@@ -66,18 +65,24 @@ class HardenResult:
 
     @cached_property
     def instructions(self) -> Instructions | None:
-        """The instructions as they may be shared. `private_document` has them in full."""
-        return code_for(self.trainer, self.shown.settings, self._shareable) if self.shown else None
+        """The instructions as they may be shared. retraining.json has them in full."""
+        return code_for(self.trainer, self.shown.settings, self.shareable) if self.shown else None
 
     @cached_property
-    def _small_classes(self) -> set[str]:
+    def small_classes(self) -> set[str]:
         """The classes that the first audit gave no line of their own."""
         assert self.before.outcomes is not None
         named = {group.name for group in self.before.figures.groups["class"]}
         return set(self.before.outcomes.classes) - named
 
-    def _shareable(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        return without_class_weights(settings) if self._small_classes else dict(settings)
+    def shareable(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Gives the settings without any that would show how small a class is."""
+        return without_class_weights(settings) if self.small_classes else dict(settings)
+
+    @property
+    def rounding(self) -> Rounding:
+        """How the figures of quality are rounded where they are shared. Limits take exact ones."""
+        return Rounding(any(audit.has_pooled_class for audit in self.audits))
 
     @property
     def audits(self) -> list[StoredAudit]:
@@ -176,6 +181,14 @@ class HardenResult:
         return [cost.measure for cost in self.unmeasured if cost.measure in had]
 
     @cached_property
+    def moved_scores(self) -> list[MeanScore]:
+        """The classes whose mean probability has clearly moved away from their true share."""
+        if self.after is None:
+            return []
+        assert self.before.outcomes is not None and self.after.outcomes is not None
+        return moved_away(self.before.outcomes, self.after.outcomes)
+
+    @cached_property
     def decisions(self) -> ChangedDecisions | None:
         """What changes at --cut-off, if that was given and a model was written."""
         return self._changed_at(self.goal.cut_off) if self.goal.cut_off else None
@@ -199,14 +212,8 @@ class HardenResult:
         """Whether their figures are of a few records, or would show how small a class is."""
         if self.decisions is None:
             return False
-        is_small = self.decisions.cut_off.class_name in self._small_classes
+        is_small = self.decisions.cut_off.class_name in self.small_classes
         return is_small or self.decisions.records < SMALLEST_GROUP
-
-    def decisions_document(self) -> dict[str, Any] | None:
-        if self.decisions is None:
-            return None
-        other = self.decisions_of_other_class
-        return self.decisions.document() | {"other_class": other.document() if other else None}
 
     @property
     def failures(self) -> list[str]:
@@ -264,51 +271,6 @@ class HardenResult:
             return "leaks no less"
         return "fits" if search.fits_well(option) else "near the limit"
 
-    def document(self) -> dict[str, Any]:
-        """The figures for report.json. As in an audit's, none is of a small group."""
-        search, comparison = self.search, self.comparison
-        before, after = self.severities
-        worst = self.worst_groups
-        written = self.instructions if search.chosen else None
-        return {
-            "severity": {"before": before, "after": after},
-            "weakness_accepted": self.weakness_accepted,
-            "max_accuracy_drop": self.goal.limits.accuracy_drop,
-            "limits": self.limits,
-            "model": self.model_file,
-            "chosen": search.chosen.name if search.chosen else None,
-            "nearest": self.shown.name if self.shown and not search.chosen else None,
-            "script": SCRIPT_FILE if self.model_file else None,
-            "settings": _as_json(written.settings) if written else None,
-            "code": written.code if written else None,
-            "within_limit": self._is_within_limits,
-            "measures": {cost.measure: cost.document() for cost in self.costs},
-            "cut_off": None if self.are_decisions_private else self.decisions_document(),
-            "distilled": self.after is not None and self.trainer.distillation is not None,
-            "calibrated": self.after is not None and self.trainer.curve is not None,
-            "model_type": dict(zip(("before", "after"), self.model_types, strict=True)),
-            "gate_failures": self.failures,
-            "guarantee": self.guarantee.model_dump() if self.guarantee else None,
-            "canaries": {**self.canaries.document(), "stay_exposed": self.canaries_stay_exposed},
-            "comparison": comparison_document(comparison) if comparison else None,
-            "worst_group": worst and {"before": worst[0].document(), "after": worst[1].document()},
-            "unnamed_group_is_worst": {
-                audit.name: audit.figures.unnamed_group_is_worst for audit in self.audits
-            },
-            "quotas": {audit.name: self.quotas(audit) for audit in self.audits},
-            "options": [self._option_document(option) for option in search.tried],
-            "missed_limit": {option.name: drops for option, drops in search.misses.items()},
-            "not_trained": {option.name: f"See {RETRAINING_FILE}." for option in search.failures},
-        }
-
-    @property
-    def _is_within_limits(self) -> bool | None:
-        """None where no limit was shown to be missed, but not all could be checked."""
-        if self.past_limit or self.lost:
-            return False
-        is_checked = all(cost.is_kept for cost in self.costs if cost.limit is not None)
-        return True if self.comparison and is_checked else None
-
     @property
     def worst_groups(self) -> tuple[FigureChange, FigureChange] | None:
         """Each audit's worst named group. Where none beat chance, that with the largest share."""
@@ -320,48 +282,8 @@ class HardenResult:
         new = new or max(groups, key=lambda change: change.after.value or 0)
         return old, new
 
-    def _option_document(self, option: Option) -> dict[str, Any]:
-        estimate = self.search.estimates[option]
-        return {
-            "name": option.name,
-            "settings": _as_json(self._shareable(option.settings)),
-            "status": self.status(option),
-            "models": estimate.models,
-            "identified": estimate.identified,
-            "worst_group": estimate.worst_group,
-            "accuracies": {name: estimate.accuracies[name] for name in self.estimated_measures},
-            "drops": {name: estimate.drops[name].value for name in self.estimated_measures},
-        }
-
-    def private_document(self) -> dict[str, Any]:
-        """The settings in full, and why options failed: a library's error may quote a record."""
-        whole = code_for(self.trainer, self.shown.settings) if self.shown else None
-        return {
-            "format": FORMAT,
-            "option": self.shown.name if self.shown else None,
-            "settings": _as_json(whole.settings) if whole else None,
-            "code": whole.code if whole else None,
-            "cut_off": self.decisions_document(),
-            "not_trained": {option.name: why for option, why in self.search.failures.items()},
-        }
-
 
 def _missed(cost: Cost) -> str:
     assert cost.limit is not None
     moved = "rose" if cost.measure in LOWER_IS_BETTER else "fell"
     return f"{measure_name(cost.measure)} {moved} by more than {amount(cost.measure, cost.limit)}"
-
-
-def _as_json(settings: Mapping[str, Any] | None) -> dict[str, Any] | None:
-    if settings is None:
-        return None
-    return {key: _storable(value) for key, value in settings.items()}
-
-
-def _storable(setting: Any) -> Any:
-    """The setting, or its repr where JSON cannot hold it, as for an estimator from a search."""
-    try:
-        json.dumps(setting, allow_nan=False)
-    except (TypeError, ValueError):
-        return repr(setting)
-    return setting

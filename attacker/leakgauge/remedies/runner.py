@@ -28,7 +28,7 @@ from leakgauge.remedies.script import script_files
 from leakgauge.remedies.search import RemedySearch, model_counts
 from leakgauge.remedies.trials import Trials, stored_files
 from leakgauge.reports.report import Inconclusive
-from leakgauge_models.common import digest, exclusive_lock, say, stage
+from leakgauge_models.common import LeakgaugeError, digest, exclusive_lock, say, stage
 from leakgauge_models.common.ownership import remove_files
 from leakgauge_models.tasks.traits import worsening
 
@@ -48,6 +48,7 @@ class HardenRunner:
         out = self.folder.path
         with exclusive_lock(out / ".lock", f"Another command is writing {out}. Wait for it."):
             self.folder.begin()
+            earlier_private_model = self._private_model()
             before = self._first_audit()
             search = self._searched(self._new_search(before))
             after = model_name = None
@@ -60,8 +61,17 @@ class HardenRunner:
                 model_name = self.folder.model.name
                 self._write_script(search)
             canaries = try_canaries(out / CANARIES, self.plan, search.chosen)
+            replaced_private_model = earlier_private_model not in ({}, self.folder.model_hashes)
             result = HardenResult(
-                self.plan, self.goal, search, before, after, canaries, model_name, removed_old_model
+                self.plan,
+                self.goal,
+                search,
+                before,
+                after,
+                canaries,
+                model_name,
+                removed_old_model,
+                replaced_private_model,
             )
             with stage("Writing the report", self.options.progress, announced=False):
                 report = write_page(result, out)
@@ -73,6 +83,13 @@ class HardenRunner:
             remedy = result.obstacle.remedy if result.obstacle else f"See {report.page}."
             raise Inconclusive(f"The result was {result.failures[0]}. {remedy}", report)
         return report
+
+    def _private_model(self) -> dict[str, str]:
+        """The hashes of the folder's model, if its audit says that it claims a guarantee."""
+        with suppress(LeakgaugeError):  # there may be no such audit
+            if StoredAudit.read(self.folder.path / AFTER, AFTER).guarantee:
+                return self.folder.model_hashes
+        return {}
 
     def _write_script(self, search: RemedySearch) -> None:
         assert search.chosen is not None

@@ -1,7 +1,7 @@
 """What an audit found for each record, stored so that two audits can be paired."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
@@ -12,6 +12,7 @@ from xxhash import xxh3_64_intdigest
 
 from leakgauge.audits.check.predictions import Predictions
 from leakgauge.audits.folder import OUTCOMES_FILE
+from leakgauge.audits.judge.groups import POOLED, SMALLEST_GROUP
 from leakgauge.audits.judge.measurements import Measurements
 from leakgauge.audits.judge.verdict import JudgedRun
 from leakgauge.audits.read.records import Records
@@ -100,6 +101,16 @@ class AuditOutcomes:
         known = ~np.isnan(self.errors)
         errors, labels = self.errors[known], self.labels[known]
         return overall, accuracy.by_class(errors, labels, units[known], self.classes)
+
+    def accuracy_of_pool(self, pooled: Collection[str], names: Array | None = None) -> Mean | None:
+        """The accuracy on the non-members of these classes together. None if they are too few."""
+        units = self.unit if names is None else names[self.unit]
+        numbers = [number for number, name in enumerate(self.classes) if name in pooled]
+        rows = ~np.isnan(self.errors) & np.isin(self.labels, numbers)
+        if len(np.unique(units[rows])) < SMALLEST_GROUP:
+            return None
+        one_class = np.zeros(rows.sum(), int)
+        return accuracy.by_class(self.errors[rows], one_class, units[rows], [POOLED])[POOLED]
 
 
 def outcomes_of(result: Measurements) -> AuditOutcomes:

@@ -4,11 +4,14 @@ from typing import Any
 
 import numpy as np
 
+from leakgauge.audits.judge.groups import POOLED
 from leakgauge.audits.judge.result import AuditResult
 from leakgauge.audits.judge.verdict import JudgedRun
 from leakgauge.common.quantities import percent
 from leakgauge.evaluation.intervals import Measured
+from leakgauge.evaluation.rounding import Rounding
 from leakgauge_models.common import Settings
+from leakgauge_models.tasks.traits import ACCURACY
 
 
 def document(result: AuditResult) -> dict[str, Any]:
@@ -127,10 +130,19 @@ def _accuracies(result: AuditResult) -> dict[str, Any]:
     """The measures on the non-members. Only a class that has a line in `groups` has one here."""
     overall, by_class = result.outcomes.qualities(result.service.spec.task)
     named = {group.name for group in result.groups["class"]}
+    pooled = by_class.keys() - named
+    rounding = Rounding(has_pooled_class=bool(pooled))
+    shown = {name: mean for name, mean in by_class.items() if name in named}
+    if shown and (of_pool := result.outcomes.accuracy_of_pool(pooled)):
+        shown[POOLED] = of_pool
     return {
-        "overall": {name: mean.measured().model_dump() for name, mean in overall.items()},
+        "overall": {
+            name: rounding.with_range(name, mean.measured()).model_dump()
+            for name, mean in overall.items()
+        },
         "classes": {
-            name: mean.measured().model_dump() for name, mean in by_class.items() if name in named
+            name: rounding.with_range(ACCURACY, mean.measured()).model_dump()
+            for name, mean in shown.items()
         },
     }
 

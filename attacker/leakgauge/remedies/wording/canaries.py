@@ -18,18 +18,14 @@ _with_interval = with_interval(".0%")
 
 
 def in_lead(result: HardenResult) -> str:
-    """Gives the most exposed kind's figure beside the mean, before and after."""
-    assert result.comparison is not None
+    """Gives the most exposed kind's figure, before and after."""
     before, after = result.canaries.worst_before, result.canaries.worst_after
     if before is None or after is None:
         return f"No canaries ({_DEFINITION}) were tested, since {result.canaries.reason}."
-    share = result.comparison.share
     text = (
         f"Of canaries ({_DEFINITION}), {before.share:.0%} were identified before and "
         f"{_with_interval(after.identified)} after"
     )
-    if share.before.value is not None and share.after.value is not None:
-        text += f", against {share.before.value:.1%} and {share.after.value:.1%} of all members"
     if not (before.beats_chance or after.beats_chance):
         return f"{text}. Even before, that could be chance, so the canaries show little."
     return f"{text}."

@@ -17,10 +17,28 @@ def paragraphs(result: HardenResult) -> list[str]:
         *private_ebm.paragraphs(result),
         *guarantee.sentences(result.guarantee),
         *_missing_guarantee(result),
+        *_epsilon_spent_again(result),
         *_doubts(result),
+        *_on_reading(result),
         *costs.measured_unevenly(result),
         *_recipe(result),
     ]
+
+
+def _epsilon_spent_again(result: HardenResult) -> Iterator[str]:
+    if result.replaced_private_model and result.guarantee:
+        yield (
+            "This folder held an earlier private model, which has been replaced. Releasing both "
+            "spends ε twice: for someone who has both, the two values of ε add up."
+        )
+
+
+def _on_reading(result: HardenResult) -> Iterator[str]:
+    """Repeats the first audit's remarks on how it read the model, which every cost rests on."""
+    if remarks := [
+        remark.text for remark in result.plan.audit.model_remarks if not remark.is_doubt
+    ]:
+        yield f"On your own model: {' '.join(remarks)}"
 
 
 def _recipe(result: HardenResult) -> Iterator[str]:

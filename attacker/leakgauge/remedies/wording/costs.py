@@ -5,7 +5,6 @@ from itertools import groupby
 
 from leakgauge.audits.check.answers import policy_of
 from leakgauge.comparisons import wording
-from leakgauge.comparisons.comparison import Comparison
 from leakgauge.comparisons.figure_change import FigureChange
 from leakgauge.comparisons.wording import capitalised, measure_name
 from leakgauge.remedies.costs import Cost
@@ -16,6 +15,7 @@ from leakgauge.remedies.wording import limits
 from leakgauge.remedies.wording.limits import limit_size, listed, losses
 
 _SMALLEST_SHOWN = 0.0005  # a smaller drop would be written as 0
+_MOST_CLASSES = 3  # whose fall is spelt out
 _NO_ANSWERS = Gap("the first audit has too little of your model's answers", True)
 
 
@@ -27,19 +27,30 @@ def in_lead(result: HardenResult) -> str:
     free = {measure: drop for measure, drop in worse.items() if measure not in held}
     sentences = []
     if held:
-        sentences.append(f"It cost {losses(held)}.")
+        sentences.append(f"It cost {losses(held, result.rounding)}.")
     elif others := [measure_name(measure) for measure in drops if measure not in free]:
         sentences.append(f"It is no worse in {listed(others)}.")
     kept = [measure_name(cost.measure) for cost in result.costs if cost.is_kept]
     if kept and not result.past_limit:
         # Where some limit was not measured, it must not seem to be among these.
         which = f" on {listed(kept)}" if result.unmeasured else ""
-        sentences.append(f"That is within the {'limits' if kept[1:] else 'limit'}{which}.")
+        doubt = ""
+        if unsure := _unsure(result):
+            where = "" if len(unsure) == len(kept) else f" in {listed(unsure)}"
+            doubt = f", but the non-members are too few to rule out a loss past the limit{where}"
+        sentences.append(f"That is within the {'limits' if kept[1:] else 'limit'}{which}{doubt}.")
     if free:
-        sentences.append(
-            f"It {'also ' if held else ''}cost {losses(free)}, where no limit was set."
-        )
-    return " ".join([*sentences, *not_held(result)])
+        lost = losses(free, result.rounding)
+        sentences.append(f"It {'also ' if held else ''}cost {lost}, where no limit was set.")
+    return " ".join([*sentences, *_falls_in_classes(result), *not_held(result)])
+
+
+def _falls_in_classes(result: HardenResult) -> Iterator[str]:
+    """Says in which classes accuracy clearly fell. The overall measures can hide that."""
+    falls = _fallen_classes(result)
+    yield from map(wording.brief_sentence, falls[:_MOST_CLASSES])
+    if rest := falls[_MOST_CLASSES:]:
+        yield f"It fell in {len(rest)} more, which the page's table of quality names."
 
 
 def not_held(result: HardenResult) -> Iterator[str]:
@@ -64,37 +75,40 @@ def in_detail(result: HardenResult) -> Iterator[str]:
     changes = (cost.change for cost in result.costs if cost.change)
     yield from (wording.sentence(change) for change in changes if change.is_loss)
     yield from _missed_limits(result)
-    if unsure := [measure_name(cost.measure) for cost in result.costs if _may_be_past(cost)]:
+    if unsure := _unsure(result):
         yield (
             "The non-members are too few to rule out a loss past the limit in "
             f"{listed(unsure)} on other records."
         )
     yield from _after_misses(result)
-    yield from map(wording.sentence, _worst_class(result.comparison))
+    yield from map(wording.sentence, _fallen_classes(result)[:_MOST_CLASSES])
 
 
 def in_brief(result: HardenResult) -> Iterator[str]:
-    """Gives the figures before and after in one sentence, and what qualifies them."""
-    assert result.comparison is not None
-    yield _before_and_after(result)
+    """Gives the main measure before and after, and what the lead leaves out of the cost."""
+    yield _before_and_after(result, most=1)
     yield from _missed_limits(result)
-    yield from _after_misses(result)
-    yield from map(wording.brief_sentence, _worst_class(result.comparison))
+    if result.search.misses:
+        yield "The non-members helped to choose it, so its figures on them are a little optimistic."
 
 
-def _before_and_after(result: HardenResult) -> str:
-    first, *others = (cost.change for cost in result.costs if cost.change)
+def _before_and_after(result: HardenResult, most: int | None = None) -> str:
+    first, *others = [cost.change for cost in result.costs if cost.change][:most]
     parts = [f"{capitalised(measure_name(first.measure))} went {wording.from_to(first)}"]
     parts += [f"{measure_name(change.measure)} {wording.from_to(change)}" for change in others]
     return f"{listed(parts)}."
 
 
-def _worst_class(comparison: Comparison) -> Iterator[FigureChange]:
-    """Gives the class whose accuracy fell most, if that was by more than chance."""
-    by_class = [change for change in comparison.accuracy if change.group is not None]
-    worst = min(by_class, key=lambda change: change.size, default=None)
-    if worst is not None and worst.is_loss:
-        yield worst
+def _fallen_classes(result: HardenResult) -> list[FigureChange]:
+    """Gives each class or pool whose accuracy fell by more than chance, with the worst first."""
+    assert result.comparison is not None
+    by_class = (change for change in result.comparison.accuracy if change.group is not None)
+    return sorted((change for change in by_class if change.is_loss), key=lambda each: each.size)
+
+
+def _unsure(result: HardenResult) -> list[str]:
+    """Names the measures that kept their limits here, and may not do so on other records."""
+    return [measure_name(cost.measure) for cost in result.costs if _may_be_past(cost)]
 
 
 def _may_be_past(cost: Cost) -> bool:
@@ -106,7 +120,7 @@ def _may_be_past(cost: Cost) -> bool:
 def _missed_limits(result: HardenResult) -> Iterator[str]:
     yield from map(_missed, result.past_limit)
     if drops := {cost.measure: cost.drop or 0 for cost in result.past_limit}:
-        flags = limits.flags_to_allow(drops, result.goal.limits, result.task)
+        flags = limits.flags_to_allow(drops, result.goal.limits, result.task, result.rounding)
         yield f"To allow that cost, give {flags}."
 
 
@@ -122,15 +136,25 @@ def _missed(cost: Cost) -> str:
 
 def _after_misses(result: HardenResult) -> Iterator[str]:
     """Says which models were trained first, and lost too much on the non-members."""
-    replaced = []
+    set_aside = []
     for option, drops in result.search.misses.items():
-        lost = limits.past_limits(drops, result.limits)
-        replaced.append(f"a model with {option.name}, which lost {losses(lost)}")
-    if replaced:
+        lost = losses(limits.past_limits(drops, result.limits), result.rounding)
+        set_aside.append(f"one with {_as_against_chosen(result, option)}, which lost {lost}")
+    if set_aside:
         yield (
-            f"It replaces {'; and '.join(replaced)}. So the non-members helped to choose it, and "
-            "its figures on them are a little optimistic."
+            f"Before this model, harden trained and set aside {'; and '.join(set_aside)}. So the "
+            "non-members helped to choose it, and its figures on them are a little optimistic."
         )
+
+
+def _as_against_chosen(result: HardenResult, option: Option) -> str:
+    """Names an option, or only its curve if that is all in which the chosen one differs."""
+    chosen = result.search.chosen
+    if chosen is None or not option.trains_like(chosen):
+        return option.name
+    if option.curve is None:
+        return "the same training and no curve"
+    return f"the same training and {'another' if chosen.curve else 'a'} curve"
 
 
 def measured_unevenly(result: HardenResult) -> Iterator[str]:
@@ -151,12 +175,13 @@ def measured_unevenly(result: HardenResult) -> Iterator[str]:
 
 def price_of(result: HardenResult, option: Option) -> str:
     """What an option should lose past the limits, such as "2.1 points in accuracy"."""
-    return losses(_excessive_drops(result, option))
+    return losses(_excessive_drops(result, option), result.rounding)
 
 
 def how_to_take(result: HardenResult, option: Option) -> str:
     """Gives the flags under which an option would fit."""
-    flags = limits.flags_to_allow(_excessive_drops(result, option), result.goal.limits, result.task)
+    drops = _excessive_drops(result, option)
+    flags = limits.flags_to_allow(drops, result.goal.limits, result.task, result.rounding)
     return f"To take it, give {flags}"
 
 

@@ -8,6 +8,8 @@ from leakgauge.remedies.cut_off import ChangedDecisions, CutOff
 from leakgauge.remedies.folder import RETRAINING_FILE
 from leakgauge.remedies.result import HardenResult
 
+_COARSE_STEP = 5  # percentage points
+
 
 def in_lead(result: HardenResult) -> Iterator[str]:
     """Gives the sentences on --cut-off. There are none without it."""
@@ -56,10 +58,15 @@ def _other_class(result: HardenResult) -> Iterator[str]:
 
 
 def _without_figures(decisions: ChangedDecisions) -> str:
-    is_few = decisions.changed < SMALLEST_GROUP
-    changed = f"fewer than {SMALLEST_GROUP}" if is_few else f"{SMALLEST_GROUP} or more"
+    percent = 100 * decisions.changed / max(decisions.records, 1)
+    if decisions.changed < SMALLEST_GROUP:
+        changed = f"fewer than {SMALLEST_GROUP}"
+    elif percent < _COARSE_STEP:
+        changed = f"fewer than {_COARSE_STEP}% of the"
+    else:
+        changed = f"about {_COARSE_STEP * round(percent / _COARSE_STEP)}% of the"
     return (
         f"At your cut-off of {decisions.cut_off.value:g}, {changed} decisions on the non-members "
-        "change. The figures could describe a few people, so they are only in "
+        "change. The exact figures could describe a few people, so they are only in "
         f"{RETRAINING_FILE}, which is private. Read them before you release the model."
     )

@@ -3,11 +3,15 @@
 from collections.abc import Iterator
 
 from leakgauge.audits.write.page.numbers import up
+from leakgauge.comparisons import wording
 from leakgauge.comparisons.stored import StoredAudit
 from leakgauge.remedies.result import HardenResult
-from leakgauge.remedies.wording import canaries, costs, decisions
+from leakgauge.remedies.wording import canaries, costs, decisions, scores
+from leakgauge_models.training import CloneTrainer
 
-_STRONGER = "A larger --max-accuracy-drop may allow a stronger remedy"
+# In the search, an option leaks clearly less than another if it does so by both of these.
+_CLEAR_FACTOR = 1.5
+_CLEAR_DIFFERENCE = 0.01
 _HIGH_EXCESS = 0.1  # over guessing, which makes a severity high
 
 
@@ -19,9 +23,9 @@ def paragraphs(result: HardenResult) -> Iterator[str]:
         return
     yield f"{_verdict(result)} The severity was “{before}” before, and is “{after}” after."
     yield from _warnings(result)
-    yield canaries.in_lead(result)
+    yield " ".join([*_leakage(result), canaries.in_lead(result)])
     yield costs.in_lead(result)
-    if on_use := [*decisions.in_lead(result), *_before_serving(result)]:
+    if on_use := [*scores.in_lead(result), *decisions.in_lead(result), *_before_serving(result)]:
         yield " ".join(on_use)
     if steps := list(_next_steps(result)):
         yield " ".join(steps)
@@ -40,6 +44,19 @@ def _verdict(result: HardenResult) -> str:
     if after == "not detected":
         return "No leakage was detected in the new model, which does not show that it is private."
     return "The new model still leaks." if before != "not detected" else "The new model leaks."
+
+
+def _leakage(result: HardenResult) -> Iterator[str]:
+    """Gives the share identified, and the AUC where the leak shows in that alone."""
+    assert result.comparison is not None and result.after is not None
+    yield wording.brief_sentence(result.comparison.share)
+    figures = result.after.figures
+    has_exposed_group = figures.worst_group is not None or figures.unnamed_group_is_worst
+    if figures.leakage_detected and not (result.after.detection or has_exposed_group):
+        yield (
+            "Chance could give as many. The leak shows in the attacker's AUC, which is "
+            f"{figures.auc.value:.3f} where guessing gives 0.5."
+        )
 
 
 def _warnings(result: HardenResult) -> Iterator[str]:
@@ -69,17 +86,29 @@ def _next_steps(result: HardenResult) -> Iterator[str]:
         return
     if severity == "high":
         yield (
-            f"More must be done. {_STRONGER}. To have harden fail on such a result, give "
-            "--fail-above or --fail-above-group."
+            f"More must be done. {_stronger(result)} To have harden fail on such a result, "
+            "give --fail-above or --fail-above-group."
         )
     elif severity == "moderate":
-        yield f"If the records are sensitive, more must be done. {_STRONGER}."
+        yield f"If the records are sensitive, more must be done. {_stronger(result)}"
     elif result.canaries_stay_exposed:
         yield "More may be needed."
     elif not (result.failures or result.weakness_accepted):
         yield _what_could_remain(result.after)
     if result.canaries_stay_exposed:
         yield canaries.next_step(result)
+
+
+def _stronger(result: HardenResult) -> str:
+    """Says whether looser limits would buy less leakage, by what the search found."""
+    search = result.search
+    assert search.chosen is not None
+    chosen = search.estimates[search.chosen].worst_group
+    clearly_less = min(chosen / _CLEAR_FACTOR, chosen - _CLEAR_DIFFERENCE)
+    costlier = (option for option in search.tried if not search.fits_well(option))
+    if any(search.estimates[option].worst_group < clearly_less for option in costlier):
+        return "A larger --max-accuracy-drop may allow a stronger remedy."
+    return "No costlier option that was tried leaks clearly less, so limit who may query the model."
 
 
 def _before_serving(result: HardenResult) -> Iterator[str]:
@@ -91,19 +120,32 @@ def _before_serving(result: HardenResult) -> Iterator[str]:
     if new not in (None, old):
         yours = "which may not be that of yours" if old is None else f"where that of yours is {old}"
         yield f"The new model's type is {new}, {yours}. Check that your serving code can use it."
+    elif isinstance(trainer := result.trainer, CloneTrainer):
+        yield from trainer.load().serving_advice
+
+
+def gives_bound_in_a_group(result: HardenResult) -> bool:
+    """Whether the lead says how much of one group could still be identified."""
+    assert result.after is not None
+    return _too_few_records(result.after) in list(_next_steps(result))
+
+
+def _too_few_records(after: StoredAudit) -> str | None:
+    """Says so where the audit could have missed a leak of high severity."""
+    figures = after.figures
+    overall = figures.upper_bound.share if figures.upper_bound else 0
+    bound = max(overall, after.bound_in_a_group or 0)
+    if bound < (figures.aim or 0) + _HIGH_EXCESS:
+        return None
+    return (
+        f"More may be needed: the records are too few to rule out that up to {up(bound)} of a "
+        f"{wording.group_noun(after)} can be identified. Limit who may query the model."
+    )
 
 
 def _what_could_remain(after: StoredAudit) -> str:
     """Where little was found, says whether the audit had the records to find more."""
-    figures = after.figures
-    overall = figures.upper_bound.share if figures.upper_bound else 0
-    bound = max(overall, after.bound_in_a_group or 0)
-    if bound >= (figures.aim or 0) + _HIGH_EXCESS:
-        return (
-            f"More may be needed: the records are too few to rule out that up to {up(bound)} of a "
-            "class or group can be identified. Limit who may query the model."
-        )
-    return (
+    return _too_few_records(after) or (
         "These attacks call for no stronger remedy. An unusual record can still be exposed, so "
         "limit who may query the model."
     )

@@ -5,6 +5,7 @@ from itertools import groupby
 
 from leakgauge.common.quantities import rounded_up
 from leakgauge.comparisons.wording import amount, is_percentage, measure_name
+from leakgauge.evaluation.rounding import EXACT, Rounding
 from leakgauge.remedies.limits import KEEP_NAMES, LARGEST_LIMIT, Limits, is_past
 from leakgauge_models.tasks import Task
 
@@ -36,9 +37,17 @@ def in_forecast(limits: Mapping[str, float]) -> str:
     return f"The new model may be worse by at most {all_limits(limits)}."
 
 
-def losses(drops: Mapping[str, float]) -> str:
+def losses(drops: Mapping[str, float], rounding: Rounding) -> str:
     """Writes such as "2.1 points in accuracy and 0.012 in the Brier score"."""
-    return listed(f"{amount(name, drop)} in {measure_name(name)}" for name, drop in drops.items())
+    return listed(f"{_loss(name, drops[name], rounding)} in {measure_name(name)}" for name in drops)
+
+
+def _loss(measure: str, drop: float, rounding: Rounding) -> str:
+    if not rounding.is_coarse(measure):
+        return amount(measure, drop)
+    if not rounding.of(measure, drop):
+        return "less than 1 point"
+    return f"about {amount(measure, drop, rounding=rounding)}"
 
 
 def past_limits(drops: Mapping[str, float], limits: Mapping[str, float]) -> dict[str, float]:
@@ -46,11 +55,14 @@ def past_limits(drops: Mapping[str, float], limits: Mapping[str, float]) -> dict
     return {name: drops[name] for name in limits if is_past(drops.get(name, 0), limits[name])}
 
 
-def flags_to_allow(drops: Mapping[str, float], limits: Limits, task: Task) -> str:
+def flags_to_allow(
+    drops: Mapping[str, float], limits: Limits, task: Task, rounding: Rounding = EXACT
+) -> str:
     """Gives the flags under which these drops would be within their limits."""
     flags = []
     for measure, drop in drops.items():
-        needed = rounded_up(drop, ".1%" if is_percentage(measure) else ".3f")
+        of_share = ".0%" if rounding.is_coarse(measure) else ".1%"
+        needed = rounded_up(drop, of_share if is_percentage(measure) else ".3f")
         if drop > LARGEST_LIMIT:
             flags.append(f"--keep {KEEP_NAMES[measure]}=none")
         elif measure == task.main_quality and measure not in limits.stated:

@@ -10,7 +10,7 @@ from leakgauge.comparisons.stored import StoredAudit
 from leakgauge.remedies.folder import SCRIPT_FILE
 from leakgauge.remedies.options import UNCHANGED
 from leakgauge.remedies.result import HardenResult
-from leakgauge.remedies.wording import costs, limits
+from leakgauge.remedies.wording import costs, lead, limits, scores
 from leakgauge.reports.tables import with_interval
 
 Describe = Callable[[FigureChange], str]
@@ -36,15 +36,20 @@ def in_detail(result: HardenResult) -> Iterator[str]:
 
 
 def in_brief(result: HardenResult) -> Iterator[str]:
-    """Says the same for the summary, without ranges, quotas and the old model's groups."""
+    """Says the same for the summary, without ranges, quotas and what the lead has said."""
     comparison = result.comparison
     if comparison is None:
         yield from _why_no_model(result)
         return
-    yield f"{_trained_with(result)} {SCRIPT_FILE} trains it again."
-    leakage = _leakage(comparison, wording.brief_sentence)
-    yield " ".join([*leakage, *wording.what_remains(comparison.after)])
-    yield " ".join(costs.in_brief(result))
+    trained = [_trained_with(result), f"{SCRIPT_FILE} trains it again."]
+    yield " ".join([*trained, *scores.on_tilt(result), *costs.in_brief(result)])
+    _, *rises = _leakage(comparison, wording.brief_sentence)
+    remains = wording.what_remains(comparison.after)
+    if lead.gives_bound_in_a_group(result):
+        remains = [
+            said for said in remains if said not in wording.possible_in_a_group(comparison.after)
+        ]
+    yield " ".join([*rises, *remains])
 
 
 def _trained_with(result: HardenResult) -> str:
@@ -59,14 +64,8 @@ def _how_made(result: HardenResult) -> Iterator[str]:
             "It was distilled: it learned from made-up records near the members, each labelled by "
             "a teacher model that had not seen the members that it was made from."
         )
-    if result.trainer.curve:
-        yield (
-            "It was calibrated: a curve inside it corrects its probabilities. The curve was fitted "
-            "to trial models' answers for members that they had not trained on, and the audit is "
-            "of the model with its curve."
-        )
-        if wrapper := result.trainer.curve_wrapper:
-            yield f"To hold the curve, the model is wrapped in scikit-learn's {wrapper}."
+    yield from scores.on_curve(result)
+    yield from scores.on_tilt(result)
 
 
 def _leakage(comparison: Comparison, describe: Describe) -> list[str]:
