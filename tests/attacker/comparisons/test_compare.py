@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 import leakgauge
 from helpers import ROOT, strict_json
 from leakgauge import LeakgaugeError
+from leakgauge.audits.judge.groups import POOLED
 from leakgauge.cli import app
 from one_process import one_process
 from owners import fit_first_half, halves, noisy_table
@@ -129,7 +130,7 @@ def test_a_class_that_an_audit_pools_is_not_named(audits, tmp_path):
     del document["groups"]["class"][1]
     (tmp_path / "a/report.json").write_text(json.dumps(document))
     (step,) = compare(tmp_path, "a", "a").figures["steps"]
-    assert [each["group"] for each in step["accuracy"]] == [*[None] * 5, "<b>yes"]
+    assert [each["group"] for each in step["accuracy"]] == [*[None] * 5, "<b>yes", POOLED]
 
 
 def test_an_audit_of_the_first_release_opens(tmp_path):

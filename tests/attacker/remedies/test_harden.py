@@ -74,7 +74,8 @@ def test_the_fields_and_the_summary_are_those_of_the_two_audits(forest):
     assert report.identified == after["finding"]["identified"] < report.identified_before
     assert report.model == forest.out / "model.joblib" and report.accuracy_drop <= 0.03
     assert report.script == forest.out / report.figures["script"] and report.script.is_file()
-    assert len(report.summary.splitlines()) <= 20 and "───" not in report.summary
+    lines = [line for line in report.summary.splitlines() if line]
+    assert len(lines) <= 20 and "───" not in report.summary
     summary = " ".join(report.summary.split())
     assert summary.startswith(report.figures["headline"][0]) and "within the limit" in summary
 

@@ -36,8 +36,8 @@ def in_lead(result: HardenResult) -> str:
         which = f" on {listed(kept)}" if result.unmeasured else ""
         doubt = ""
         if unsure := _unsure(result):
-            where = "" if len(unsure) == len(kept) else f" in {listed(unsure)}"
-            doubt = f", but the non-members are too few to rule out a loss past the limit{where}"
+            which_limit = "a limit" if unsure[1:] else f"the limit in {unsure[0]}"
+            doubt = f", but the non-members are too few to rule out a loss past {which_limit}"
         sentences.append(f"That is within the {'limits' if kept[1:] else 'limit'}{which}{doubt}.")
     if free:
         lost = losses(free, result.rounding)
