@@ -35,6 +35,7 @@ class OptionEstimate:
     worst_group: float  # the share identified there
     accuracies: dict[str, float]  # each measure of quality, to expect on the non-members
     drops: dict[str, Drop]
+    by_rare_values: float = 0.0  # the part of both shares that no setting changes
 
     def fits(self, limits: Mapping[str, float]) -> bool:
         """Whether it should keep every limit."""
@@ -103,17 +104,19 @@ class Assessor:
         A curve keeps the order of the scores, so it is taken to leave the leakage as it is.
         """
         identified, worst_group = self._leakage.identified(option, count)
-        if option.keeps_rare_values:
-            # The trials' attack sends records as they are, and so does not find these members.
-            identified += self._by_rare_values * (1 - identified)
-            worst_group += self._by_rare_values * (1 - worst_group)
+        # The trials' attack sends records as they are, and so does not find these members.
+        rare = self._by_rare_values if option.keeps_rare_values else 0.0
+        identified += rare * (1 - identified)
+        worst_group += rare * (1 - worst_group)
         predictions = self._quality.on_members(option, count)
         calibrated = [replace(option, curve=curve) for curve in self._curves(option, predictions)]
         estimates = {}
         for variant in [option, *calibrated]:
             drops = self._quality.drops(self._quality.through(variant.curve, predictions), count)
             expected = self._quality.expected(drops, count)
-            estimates[variant] = OptionEstimate(count, identified, worst_group, expected, drops)
+            estimates[variant] = OptionEstimate(
+                count, identified, worst_group, expected, drops, rare
+            )
         return estimates
 
     def drops_on_non_members(self, variant: Option, count: int) -> dict[str, float]:

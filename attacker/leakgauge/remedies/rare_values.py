@@ -24,6 +24,8 @@ from leakgauge_models.training.external import ExternalTrainer
 
 _TRIAL_MEMBERS = 500
 _SHARE_LISTED = 0.1  # fewer of a column's rare values may be among a file's words by chance
+_SHORTEST_SOUGHT = 4  # characters
+_CELLS_SOUGHT = 50  # of a column, since each takes a pass over the file
 _JSON_ESCAPE = re.compile(r"\\u([0-9a-f]{4})")
 
 
@@ -53,21 +55,31 @@ def share_identified(audit: StoredAudit) -> float:
 
 def columns_listed(model: Path, members: Dataset) -> list[str]:
     """Names the columns whose rare values can be read in a model's file or folder."""
-    rare_by_column = {}
-    for name, column in rare_values.named_values(members).items():
-        rare = rare_values.rare_words(column, members.persons)
-        if not rare_values.is_read_by_words(members, name):
-            rare = rare or rare_values.rare_cells(column, members.persons)
-        if rare:
-            rare_by_column[name] = rare
-    if not rare_by_column:
+    columns = rare_values.named_values(members)
+    if not columns:
         return []
-    written = {word for text in _texts_in(model) for word in words_of(text)}
-    return [
-        name
-        for name, rare in rare_by_column.items()
-        if np.mean([written.issuperset(words_of(value)) for value in rare]) >= _SHARE_LISTED
-    ]
+    text = "\n".join(_texts_in(model))
+    words = set(words_of(text))
+    listed = []
+    for name, column in columns.items():
+        # Any file has numbers and short words of its own.
+        rare = rare_values.rare_words(column, members.persons)
+        by_word = [
+            words.issuperset(word.split())
+            for word in rare
+            if len(word) >= _SHORTEST_SOUGHT and not word.isdigit()
+        ]
+        cells = sorted(rare_values.rare_cells(column, members.persons))
+        cells = [cell for cell in cells if len(cell) >= _SHORTEST_SOUGHT]
+        by_cell = [_holds(text, cells[row]) for row in spread(len(cells), _CELLS_SOUGHT)]
+        if any(found and np.mean(found) >= _SHARE_LISTED for found in (by_word, by_cell)):
+            listed.append(name)
+    return listed
+
+
+def _holds(text: str, cell: str) -> bool:
+    """Whether the cell is in the text, and not as a part of a longer number."""
+    return cell in text and re.search(rf"(?<!\d){re.escape(cell)}(?!\d)", text) is not None
 
 
 def _texts_in(model: Path) -> Iterator[str]:

@@ -23,6 +23,7 @@ from leakgauge.remedies.new_model import write_model
 from leakgauge.remedies.options import UNCHANGED, Option
 from leakgauge.remedies.page import write_page
 from leakgauge.remedies.plan import HardenGoal, HardenPlan
+from leakgauge.remedies.rare_values import share_identified
 from leakgauge.remedies.result import HardenResult
 from leakgauge.remedies.script import script_files
 from leakgauge.remedies.search import RemedySearch, model_counts
@@ -128,7 +129,9 @@ class HardenRunner:
         remove_files(set(stored_files(path)) - needed, path)
         assert before.outcomes is not None
         task = setup.description.spec.task
-        assessor = Assessor(trials, before.outcomes, options.fpr, task, self.goal.limits)
+        assessor = Assessor(
+            trials, before.outcomes, options.fpr, task, self.goal.limits, share_identified(before)
+        )
         return RemedySearch(assessor, self.plan.ladders, options.progress)
 
     def _searched(self, search: RemedySearch) -> RemedySearch:

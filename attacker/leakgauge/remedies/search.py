@@ -157,7 +157,12 @@ class RemedySearch:
     def _leakage(self, option: Option) -> float:
         """The share identified in its worst group, counted higher if it is near a limit."""
         share = self.estimates[option].worst_group
-        return share if self.fits_well(option) else _PRICE_OF_TIGHTNESS * share
+        return share if self.fits_well(option) else self._times(_PRICE_OF_TIGHTNESS, share, option)
+
+    def _times(self, factor: float, share: float, option: Option) -> float:
+        """Multiplies a share, but for the part that rare values give away under any settings."""
+        fixed = self.estimates[option].by_rare_values
+        return fixed + factor * (share - fixed)
 
     def _by_strain(self) -> list[Option]:
         helping = (option for option in self.tried if self.helps(option))
@@ -167,7 +172,7 @@ class RemedySearch:
         """The rungs of the best options, and of the private one that costs least."""
         best = self._by_strain()[:1]
         if eligible := self._eligible():
-            reach = _OUT_OF_REACH * self._leakage(eligible[0])
+            reach = self._times(_OUT_OF_REACH, self._leakage(eligible[0]), eligible[0])
             best = [option for option in eligible[:FINALISTS] if self._leakage(option) <= reach]
         best += [option for option in self._by_strain() if option.is_private][:1]
         return [rung for rung, variant in self._variants.items() if variant in best]

@@ -114,13 +114,14 @@ def test_a_vocabulary_is_found_in_a_file(tmp_path, min_df, listed):
     texts = applications()["purpose"]
     skops.io.dump(TfidfVectorizer(min_df=min_df).fit(texts), tmp_path / "model.skops")
     assert columns_listed(tmp_path / "model.skops", records(*texts)) == listed
+    assert not columns_listed(tmp_path / "model.skops", records(*(f"A1-{n}" for n in range(50))))
 
 
-@pytest.mark.parametrize("refuses", [False])
+@pytest.mark.parametrize("refuses", [False, True])
 def test_a_hardened_model_lists_no_rare_value_or_its_page_says_so(tmp_path, refuses):
     table = applications().drop(columns="purpose")
     model = fitted(table, strict(table) if refuses else lenient())
-    given = {"pairs": 2, "canaries": 0, "max_accuracy_drop": "30%", **halves(table, tmp_path)}
+    given = {"pairs": 2, "canaries": 0, "max_accuracy_drop": "8%", **halves(table, tmp_path)}
     report = leakgauge.harden(model, methods=["loss"], out=tmp_path / "safer", **given)
     file = tmp_path / "safer" / "model.skops"
     written = skops.io.load(file, trusted=skops.io.get_untrusted_types(file=file))

@@ -6,7 +6,7 @@ from leakgauge.audits.write.page.numbers import up
 from leakgauge.comparisons import wording
 from leakgauge.comparisons.stored import StoredAudit
 from leakgauge.remedies.result import HardenResult
-from leakgauge.remedies.wording import canaries, costs, decisions, scores
+from leakgauge.remedies.wording import canaries, costs, decisions, rare_values, scores
 from leakgauge_models.training import CloneTrainer
 
 # In the search, an option leaks clearly less than another if it does so by both of these.
@@ -23,6 +23,7 @@ def paragraphs(result: HardenResult) -> Iterator[str]:
         return
     yield f"{_verdict(result)} The severity was “{before}” before, and is “{after}” after."
     yield from _warnings(result)
+    yield from rare_values.in_lead(result)
     yield " ".join([*_leakage(result), canaries.in_lead(result)])
     yield costs.in_lead(result)
     if on_use := [*scores.in_lead(result), *decisions.in_lead(result), *_before_serving(result)]:
