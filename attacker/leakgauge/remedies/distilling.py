@@ -10,7 +10,7 @@ from leakgauge.remedies.options import Ladder, Option, rounded
 from leakgauge_models.data import Dataset
 from leakgauge_models.runtimes import Runtime
 from leakgauge_models.tasks import Task
-from leakgauge_models.training.distillation import Distillation
+from leakgauge_models.training.distillation import SHARP, Distillation
 
 _MOST_COPIES = 20
 _FEW_COPIES = 4  # for a student whose time grows with its records, or faster
@@ -28,6 +28,8 @@ class _Student(NamedTuple):
     copies: int = _FEW_COPIES
     sharpness: float = 1.25  # a student is less sure than its teachers
     tilt: float = 0.0
+    # Sharp labels draw fewer wrong ones, so a booster learns the classes' borders more exactly.
+    learns_sharp_labels: bool = False
     shuffled: float = 0.0  # in a stronger option that comes first
 
 
@@ -69,6 +71,8 @@ def _of_table_teachers(student: _Student, members: Dataset, task: Task) -> Ladde
     rungs = [distillation.changed(teachers=name) for name in ("networks", "boosted trees")]
     if student.shuffled:
         rungs.insert(0, rungs[0].changed(shuffled=student.shuffled))
+    if student.learns_sharp_labels and task.scores_classes:
+        rungs.insert(1, rungs[0].changed(sharpness=SHARP))
     return [Option(student.settings, weighting, rung) for rung in rungs]
 
 
@@ -101,7 +105,7 @@ def _student(current: Settings, records: int, most_copies: int = _MOST_COPIES) -
         settings = (
             _at_least(current, penalty, 30.0) | _fewer_rounds(current) | _without_weights(current)
         )
-        return _Student(settings, copies, sharpness=1.2, tilt=0.15)
+        return _Student(settings, copies, sharpness=1.2, tilt=0.15, learns_sharp_labels=True)
     settings = _leaves(current, 20) | _at_least(current, "n_neighbors", 30)
     return _Student(settings, 2 if "kernel" in current else _FEW_COPIES)
 

@@ -15,6 +15,7 @@ from leakgauge_models.inputs import rare_values
 from leakgauge_models.tasks import Model
 from leakgauge_models.tasks.calibration import Curve
 
+SHARP = 2.5  # a sharpness from which an option's name says that its labels are sharp
 _FLOOR = 0.003  # shared among the classes, since a teacher may give a member's own class 0
 _FEWEST_IN_A_CLASS = 10  # enough for a student that oversamples or cross-validates
 _VALUES_AT_ONCE = 2**23
@@ -43,6 +44,8 @@ class Distillation(Settings):
 
     def __str__(self) -> str:
         name = "distillation" if self.teachers == "clones" else f"distillation from {self.teachers}"
+        if self.sharpness and self.sharpness >= SHARP:
+            name += " with sharp labels"
         return f"{name} on shuffled cells" if self.shuffled else name
 
 

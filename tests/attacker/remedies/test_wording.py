@@ -16,6 +16,7 @@ from leakgauge.audits.judge.groups import POOLED
 from leakgauge.remedies import runner
 from leakgauge.remedies.mean_scores import MeanScore, moved_away
 from leakgauge.remedies.options import Option
+from leakgauge.remedies.trial_quality import Drop
 from leakgauge.remedies.wording import costs, lead, scores
 from leakgauge_models.tasks.calibration import Curve
 from leakgauge_models.training import CloneTrainer
@@ -123,6 +124,10 @@ def test_looser_limits_are_advised_only_where_an_option_leaks_clearly_less(poole
     monkeypatch.setitem(search.estimates, search.chosen, leaky)
     monkeypatch.setitem(search.estimates, search.tried[0], replace(leaky, worst_group=0.05))
     assert "may allow a stronger remedy" in " ".join(lead.paragraphs(result))
+    costly = replace(leaky, worst_group=0.05, drops={"accuracy": Drop(0.9, 0.01)})
+    monkeypatch.setitem(search.estimates, search.tried[0], costly)
+    said = " ".join(lead.paragraphs(result))
+    assert "left 5% of the worst group identified, against 20%. To take it, give --" in said
 
 
 def test_a_model_that_was_set_aside_is_told_from_the_chosen_one(pooled, monkeypatch):

@@ -107,9 +107,20 @@ def _stronger(result: HardenResult) -> str:
     chosen = search.estimates[search.chosen].worst_group
     clearly_less = min(chosen / _CLEAR_FACTOR, chosen - _CLEAR_DIFFERENCE)
     costlier = (option for option in search.tried if not search.fits_well(option))
-    if any(search.estimates[option].worst_group < clearly_less for option in costlier):
+    stronger = [each for each in costlier if search.estimates[each].worst_group < clearly_less]
+    if not stronger:
+        return "No costlier option leaks clearly less, so limit who may query the model."
+    # Of those that leak about as little as any, the cheapest is the one to offer.
+    least = min(search.estimates[option].worst_group for option in stronger)
+    strongest = (o for o in stronger if search.estimates[o].worst_group <= _CLEAR_FACTOR * least)
+    offered = min(strongest, key=lambda option: search.estimates[option].strain(search.limits))
+    if search.fits(offered):
         return "A larger --max-accuracy-drop may allow a stronger remedy."
-    return "No costlier option that was tried leaks clearly less, so limit who may query the model."
+    return (
+        f"Looser limits may allow a stronger remedy: in the search, {offered.name} left "
+        f"{search.estimates[offered].worst_group:.0%} of the worst group identified, against "
+        f"{chosen:.0%}. {costs.how_to_take(result, offered)}."
+    )
 
 
 def _before_serving(result: HardenResult) -> Iterator[str]:
