@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,7 +19,7 @@ from leakgauge_models.common.storage import file_digest, touch_private
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import Layout
 from leakgauge_models.networks import devices
-from leakgauge_models.runtimes import ModelAdapter, ModelOptions, open_runtime
+from leakgauge_models.runtimes import ModelAdapter, ModelOptions
 from leakgauge_models.runtimes.aligned import Aligned
 from leakgauge_models.runtimes.pytorch.modules import unwrapped
 from leakgauge_models.runtimes.pytorch.runtime import TorchRuntime
@@ -31,6 +31,13 @@ from leakgauge_models.training.external_recipe import ExternalRecipe, Reading
 from leakgauge_models.training.frozen_bases import FrozenModule
 from leakgauge_models.training.module_epochs import Epochs, Optimisation, PlainEpochs, PrivateEpochs
 from leakgauge_models.training.module_notes import ModuleNote
+from leakgauge_models.training.module_originals import (
+    NotCopyable,
+    as_built,
+    note_of,
+    opened_once,
+    trainable_runtime,
+)
 from leakgauge_models.training.noise import SecretNoise, SeededNoise
 from leakgauge_models.training.progress import FINE_STEPS, Progress, report_part
 from leakgauge_models.training.recipe import passes_over_members, student_epochs
@@ -42,10 +49,6 @@ _WAYS_TO_COPY_NOTHING = (
     "data, and give your weights with --weights. If they are pretrained, give their source with "
     "--base."
 )
-
-
-class NotCopyable(LeakgaugeError):
-    """A module that cannot be trained again. The message says why."""
 
 
 @dataclass(frozen=True)
@@ -79,11 +82,11 @@ class ModuleTrainer(ExternalTrainer):
         The model was `opened_from` a MODEL argument or a module in memory, with these settled
         options. The files that workers need are written in `folder`.
         """
-        runtime = _trainable_runtime(model)
-        note = _note_of(runtime)
+        runtime = trainable_runtime(model)
+        note = note_of(runtime)
         is_named = isinstance(opened_from, Path | str)
         name = Path(opened_from).name if is_named else type(unwrapped(opened_from)).__name__
-        built = _as_built(runtime, str(opened_from) if is_named else None, options)
+        built = as_built(runtime, str(opened_from) if is_named else None, options)
         start = starting_weights.find_start(unwrapped(runtime.module), options.base, built, name)
         start_file = folder / "start.pt"
         touch_private(start_file)
@@ -303,7 +306,7 @@ class ModuleTrainer(ExternalTrainer):
     # Training.
 
     def load(self) -> TorchRuntime:
-        runtime: TorchRuntime = _opened(self.source, self.options, self.recipe)
+        runtime: TorchRuntime = opened_once(self.source, self.options, self.recipe)
         return runtime
 
     def train(self, data: Dataset, layout: Layout, seed: int, progress: Progress) -> Any:
@@ -398,54 +401,10 @@ class ModuleTrainer(ExternalTrainer):
         return ["Give your training code with --trainer."]
 
 
-def _trainable_runtime(model: ModelAdapter) -> TorchRuntime:
-    """Returns the model's runtime, or raises NotCopyable if it is plain that it cannot train."""
-    runtime = model.runtime
-    assert isinstance(runtime, TorchRuntime)
-    if model.kind == "labels":
-        raise NotCopyable("it gives labels, which have no gradient")
-    is_exported = bool(runtime.inputs)
-    if is_exported and runtime.inputs[0].shape[0] > 0:
-        raise NotCopyable(
-            "it was exported for one size of batch. Export it with "
-            "dynamic_shapes=({0: torch.export.Dim('rows')},)"
-        )
-    if is_exported and any(key.endswith("running_mean") for key in runtime.module.state_dict()):
-        raise NotCopyable("its batch normalisation was fixed when it was exported")
-    return runtime
-
-
-def _note_of(runtime: TorchRuntime) -> ModuleNote | None:
-    """Reads how harden trained the module, unless it did not or it has been trained since."""
-    note = ModuleNote.read_from(runtime)
-    if note is None or not note.describes(runtime):
-        return None
-    if note.settings is None:
-        raise NotCopyable(
-            "harden distilled it with your own training function, so give --trainer "
-            "retrain.py:train"
-        )
-    return note
-
-
 def _in_own_order(probabilities: Array, model: Aligned) -> Array:
     """Puts probabilities [records, the data's classes] in the order of the module's outputs."""
     columns = model.candidates_columns(np.arange(len(model.adapter.spec.classes)))
     return np.where(columns >= 0, probabilities[:, columns], 0)
-
-
-def _as_built(runtime: TorchRuntime, source: str | None, options: ModelOptions) -> list[nn.Module]:
-    """Returns the module as it was before --weights, and a second build if `source` allows one.
-
-    The weights that two builds agree on were not drawn at random.
-    """
-    if not runtime.unloaded:
-        return []
-    built = [unwrapped(runtime.unloaded)]
-    if source is not None:
-        with preserving_generators(1):
-            built.append(unwrapped(_opened(source, options, object()).unloaded))
-    return built
 
 
 def _set_mode(module: nn.Module, start: Start, is_training: bool) -> None:
@@ -455,9 +414,3 @@ def _set_mode(module: nn.Module, start: Start, is_training: bool) -> None:
         for name, part in module.named_modules():
             if f"{name}.running_mean" in start.frozen:
                 part.eval()
-
-
-@lru_cache(maxsize=1)
-def _opened(source: str, options: ModelOptions, call_key: object) -> Any:
-    """Opens the model, and does so again only for another `call_key`."""
-    return open_runtime(source, options)

@@ -164,7 +164,8 @@ class HostedModel(ModelSource):
 
     def own_trainer(self, scratch: Path, records: Records, choice: TrainerChoice) -> Trainer | None:
         if self.is_network and isinstance(self._model, ModelAdapter) and choice.preset is None:
-            from leakgauge_models.training.own_modules import ModuleTrainer, NotCopyable
+            from leakgauge_models.training.module_originals import NotCopyable
+            from leakgauge_models.training.own_modules import ModuleTrainer
 
             members = records.candidates.take(records.member)
             options = self._settled_options
