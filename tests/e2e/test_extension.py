@@ -65,7 +65,7 @@ def test_the_loss_is_the_squared_residual(folder, address, tmp_path):
 
 
 def test_what_needs_a_classifier_or_images_says_so(folder, address, tmp_path):
-    works = "would work: loss, learned, lira, (?!.*entropy).*attack-r"
+    works = "would work: loss, learned, nearby, lira, (?!.*entropy).*attack-r"
     with pytest.raises(LeakgaugeError, match=f"needs a model for classification. .*{works}"):
         leakgauge.attack(address, method="entropy", references=folder / "refs", out=tmp_path)
     np.savez(tmp_path / "classes.npz", x=X, y=Y > 0)

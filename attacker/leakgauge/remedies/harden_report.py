@@ -32,7 +32,8 @@ class HardenReport(Report):
         accuracy_drop: The most that the new model lost on the non-members, in accuracy, balanced
             accuracy or R². It is negative for a gain, and None if it was not measured.
         drops: By how much each measure got worse on the non-members, by its name, such as
-            "ROC AUC". A gain is negative. A measure that could not be taken is left out.
+            "ROC AUC". A gain is negative. A measure that could not be taken is left out, and with
+            no new model it is None.
         decisions: How the decisions at `cut_off` changed, or None. Unlike `figures["cut_off"]`, it
             is there for a class of few people too, so it may not be fit to share.
         doubts: What may have hidden leakage in the audit that `severity` is from.
@@ -52,7 +53,7 @@ class HardenReport(Report):
     canaries_identified_before: float | None
     members: int | None
     accuracy_drop: float | None
-    drops: dict[str, float]
+    drops: dict[str, float] | None
     decisions: dict[str, Any] | None
     doubts: list[str]
     weaknesses: list[str]
@@ -79,7 +80,7 @@ class HardenReport(Report):
             canaries_identified_before=None,
             members=None,
             accuracy_drop=None,
-            drops={},
+            drops=None,
             decisions=None,
             doubts=[nothing_audited],
             weaknesses=[nothing_audited],

@@ -114,7 +114,7 @@ def _typed(written: Report, result: HardenResult, out: Path) -> HardenReport:
         canaries_identified_before=None if canaries_before is None else canaries_before.share,
         members=latest.figures.members,
         accuracy_drop=max(of_accuracy, default=None),
-        drops=drops,
+        drops=drops or None,
         decisions=documents.decisions_document(result),
         doubts=list(latest.figures.doubts),
         weaknesses=list(latest.weaknesses),

@@ -181,7 +181,8 @@ def test_harden_writes_a_model_that_is_trained_on_every_row(tmp_path):
     report = leakgauge.harden(file, out=out, max_accuracy_drop="10%", fail_above=0.5, **settings)
     assert "The new model passed the release gate." in report.summary
     written = joblib.load(report.model)
-    assert np.concatenate(written.estimators_samples_).max() == len(TABLE) - 1
+    # Its trees draw from all the rows, where a stand-in's have only three quarters.
+    assert 0.95 * len(TABLE) < np.concatenate(written.estimators_samples_).max() < len(TABLE)
     assert "not a deployed model itself" in " ".join(report.summary.split())
     before, after = (strict_json(out / name / "report.json") for name in ("before", "after"))
     assert before["recipe_audit"]["agrees"] and after["recipe_audit"]["agrees"]

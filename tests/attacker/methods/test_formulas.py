@@ -22,6 +22,7 @@ from leakgauge.thresholds.base import Threshold, from_non_members
 from leakgauge_models.common import rng_for
 from leakgauge_models.inputs.base import MAX_VIEWS
 from leakgauge_models.tasks import ModelSpec, classification
+from leakgauge_models.training import Recipe
 
 FLOOR, FIRST = 1e-45, np.array([0])
 TRAINED = np.array([[True], [False], [False], [True]])
@@ -65,7 +66,7 @@ def test_rankings():
     references = SimpleNamespace(
         losses=np.array([[0.5], [2], [4], [1.5]]),
         trained=TRAINED,
-        recipe="one that keeps losses by epoch",
+        recipe=Recipe(arch="mlp", epochs=5),
         folder=SimpleNamespace(manifest=manifest),
     )
     assert rankings.loss_gap(references) == 2

@@ -116,9 +116,10 @@ def test_the_chosen_option_leaks_least_in_its_worst_group_of_those_that_fit(fore
     assert [*listed["name"][listed["chosen"] == 1]] == [chosen["name"]] and chosen["models"] == 8
     least = min((o["worst_group"] for o in options if o["status"] == "fits"), default=1)
     assert chosen["worst_group"] <= least + 0.005
-    # Some keep their accuracy, and are past another limit.
-    past = (each for each in options if each["status"] == "past the limit")
-    assert any(each["drops"]["accuracy"] <= 0.03 for each in past)
+    limits = forest.made.figures["limits"]
+    for each in options[1:]:
+        is_past = any(each["drops"][measure] > limit for measure, limit in limits.items())
+        assert is_past == (each["status"] == "past the limit")
     assert sum(each["models"] == 4 for each in options) > len(options) / 2
 
 
