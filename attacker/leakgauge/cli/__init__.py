@@ -108,10 +108,10 @@ def harden(**arguments: Any) -> None:
     """Retrain a model so that it gives away less, and audit it before and after.
 
     You give the model, the records that it was trained on (its members), and records of the same
-    kind that it never saw (non-members). harden tries settings that make a model memorise less,
-    such as larger leaves or fewer epochs, and picks the one that leaks least within your limits on
-    accuracy, ranking and calibration. It writes the new model to --out, with the settings for your
-    own training code.
+    kind that it never saw (non-members). harden tries ways of training that memorise less, such as
+    larger leaves, or learning from made-up records in place of the members. It picks the one that
+    leaks least within your limits on accuracy, ranking and calibration. It writes the new model to
+    --out, with the script retrain.py, which trains it again.
 
     It exits with 3 if the new model misses a goal or a gate. If it is interrupted, run the same
     command again to go on.
