@@ -25,7 +25,7 @@ $(INSTALLED_BARE): pyproject.toml | $(BIN)/pip
 
 # The package with its extras, and the tools for testing it.
 $(INSTALLED): pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --editable '.[dev,dask,excel,interpret,lightgbm,mlflow,onnx,opacus,redis,skops,text,timm,transformers]'
+	$(BIN)/pip install --editable '.[dev,azure,catboost,dask,excel,interpret,lightgbm,mlflow,onnx,opacus,redis,sagemaker,skops,text,timm,transformers,vertex]'
 	touch $(INSTALLED_BARE) $@
 
 demo: $(INSTALLED_BARE)
@@ -51,7 +51,8 @@ $(FLOORS)/.installed: pyproject.toml
 	sed -n '/^dependencies/,/^dev =/p' pyproject.toml | grep -oE '[a-z0-9-]+>=[0-9.]+' \
 		| sed 's/>=/==/' > $(FLOORS)/floors.txt
 	$(FLOORS)/bin/pip install --quiet --requirement $(FLOORS)/floors.txt --editable . \
-		catboost hypothesis openai playwright pytest pytest-xdist skl2onnx 'tritonclient[grpc,http]'
+		hypothesis ipykernel nbclient openai playwright pypdf pytest pytest-xdist requests skl2onnx \
+		'tritonclient[grpc,http]'
 	touch $@
 
 lint: install

@@ -23,6 +23,7 @@ from leakgauge.common.entry_points import entry_point
 from leakgauge.common.quantities import parse_rate
 from leakgauge.recitation.items import checked_patterns
 from leakgauge.references.building import DEFAULT_PAIRS
+from leakgauge.reports.about import About
 from leakgauge.results.prices import Prices
 from leakgauge.targets import Access
 from leakgauge_models.common import say, stage
@@ -38,8 +39,10 @@ Where = Path | str
 def audit(
     model: Any = None,
     *,
-    members: Any,
+    members: Any = None,
     non_members: Any = None,
+    data: Any = None,
+    split: str | None = None,
     out: Where,
     predictions: Any = None,
     label: str | None = None,
@@ -74,6 +77,7 @@ def audit(
     token_price: float | None = None,
     config: Where | None = None,
     images: int = 0,
+    about: Mapping[str, Any] | None = None,
     fail_above: float | str | None = None,
     fail_above_group: float | str | None = None,
     fail_above_auc: float | None = None,
@@ -101,6 +105,8 @@ def audit(
         members: Its training set: a table, an .npz file, an image folder or a DataFrame.
         non_members: Like records that it never saw. Without them, its recipe is audited: a
             stand-in is trained on three quarters of the members, and attacked in its place.
+        data: In place of those two, one table with both.
+        split: The column of `data` that says which rows the model was trained on.
         out: The folder to write. An interrupted audit there goes on.
         predictions: In place of `model`, a table of ids and its saved outputs.
         label: A table's column of labels.
@@ -135,6 +141,7 @@ def audit(
         token_price: The price of a million tokens, at a language model.
         config: A TOML file with the disclosure, limits and monitor to serve the model with.
         images: Draw this many of the most exposed images.
+        about: Words for the page: `purpose`, `owner`, `membership_reveals` and `class_names`.
         fail_above: Fail the release gate if a larger share of members is identified.
         fail_above_group: Fail it if a larger share of any class or group is identified.
         fail_above_auc: Fail the release gate if the AUC is higher.
@@ -174,6 +181,8 @@ def audit(
         data=DataChoice(
             members=members,
             non_members=non_members,
+            data=data,
+            split=split,
             auxiliary=auxiliary,
             table=TableOptions.of(label, id, table_options, encoding).changed(
                 person=person, input=input
@@ -198,6 +207,7 @@ def audit(
         prior=parse_rate(prior, "--prior"),
         prices=Prices(price, token_price),
         images=images,
+        about=About.checked(about or {}, "about"),
         seed=seed,
         workers=workers,
         cluster=cluster,

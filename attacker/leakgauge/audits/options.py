@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from leakgauge.common.budgets import Budget
 from leakgauge.common.quantities import parse_share
+from leakgauge.reports.about import About
 from leakgauge.results.prices import Prices
 from leakgauge.targets import Access
 from leakgauge_models.common import LeakgaugeError
@@ -42,6 +43,8 @@ class DataChoice:
 
     members: Any
     non_members: Any  # None for an audit of the recipe
+    data: Any  # one table, in place of those two
+    split: str | None  # its column that says which rows were trained on
     auxiliary: Path | str | None
     table: TableOptions
 
@@ -106,6 +109,7 @@ class AuditOptions:
     prior: float
     prices: Prices
     images: int
+    about: About
 
     seed: int
     workers: int | None
@@ -138,6 +142,7 @@ class AuditOptions:
             model.config,
             data.members,
             data.non_members,
+            data.data,
             data.auxiliary,
             training.like,
             training.recipe,

@@ -22,13 +22,21 @@ _REQUIRED = Group(
         "FILE",
         "In place of MODEL, a table of its saved outputs: the ids, and a column for each class.",
     ),
-    Flag("members", str, "DATA", "The records that the model was trained on.", is_required=True),
+    Flag("members", str, "DATA", "The records that the model was trained on."),
     Flag(
         "non_members",
         str,
         "DATA",
         "Records of the same kind that it never saw, such as its test set. Without them, a "
         "stand-in is trained in the same way on most of the members, and audited in its place.",
+    ),
+    Flag("data", str, "FILE", "In place of those two, one table with all the records."),
+    Flag(
+        "split",
+        str,
+        "COLUMN",
+        "The column of --data that says which rows were trained on, with values such as train, "
+        "validation and test.",
     ),
     shared.OUT,
 )

@@ -32,6 +32,7 @@ from leakgauge.remedies.measurable import goal_for
 from leakgauge.remedies.plan import HardenGoal, HardenPlan
 from leakgauge.remedies.runner import HardenRunner
 from leakgauge.remedies.wording.limits import in_forecast
+from leakgauge.reports.about import About
 from leakgauge.results.prices import Prices
 from leakgauge.targets import Access
 from leakgauge_models.common import LeakgaugeError, say, stage
@@ -47,8 +48,10 @@ Where = Path | str
 def harden(
     model: Any = None,
     *,
-    members: Any,
+    members: Any = None,
     non_members: Any = None,
+    data: Any = None,
+    split: str | None = None,
     out: Where,
     max_accuracy_drop: float | str | None = None,
     keep: Keep = None,
@@ -86,6 +89,7 @@ def harden(
     token_price: float | None = None,
     config: Where | None = None,
     images: int = 0,
+    about: Mapping[str, Any] | None = None,
     fail_above: float | str | None = None,
     fail_above_group: float | str | None = None,
     fail_above_auc: float | None = None,
@@ -117,6 +121,8 @@ def harden(
         members: Its training set: a table, an .npz file, an image folder or a DataFrame.
         non_members: Like records that it never saw. Without them, its recipe is audited: a
             stand-in is trained on three quarters of the members, and attacked in its place.
+        data: In place of those two, one table with both.
+        split: The column of `data` that says which rows the model was trained on.
         out: The folder to write. Interrupted work there goes on.
         max_accuracy_drop: The most accuracy or R² to give up; by default 1%. Balanced accuracy and
             ROC AUC may lose as much, and the Brier score too, or half as much for two classes.
@@ -160,6 +166,7 @@ def harden(
         token_price: The price of a million tokens, at a language model.
         config: A TOML file with the disclosure, limits and monitor to serve the model with.
         images: Draw this many of the most exposed images.
+        about: Words for the page: `purpose`, `owner`, `membership_reveals` and `class_names`.
         fail_above: Fail the release gate if a larger share of members is identified.
         fail_above_group: Fail it if a larger share of any class or group is identified.
         fail_above_auc: Fail the release gate if the AUC is higher.
@@ -199,6 +206,8 @@ def harden(
         data=DataChoice(
             members=members,
             non_members=non_members,
+            data=data,
+            split=split,
             auxiliary=auxiliary,
             table=TableOptions.of(label, id, table_options, encoding).changed(
                 person=person, input=input
@@ -222,6 +231,7 @@ def harden(
         prior=parse_rate(prior, "--prior"),
         prices=Prices(price, token_price),
         images=images,
+        about=About.checked(about or {}, "about"),
         seed=seed,
         workers=workers,
         cluster=cluster,

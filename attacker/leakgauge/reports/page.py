@@ -3,13 +3,15 @@
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
+from leakgauge.reports import coverage
+from leakgauge.reports.brief import Brief
 from leakgauge.reports.plots import Plot
 from leakgauge.reports.report import FIGURES_FILE, PAGE_FILE, Report
 from leakgauge.reports.tables import Table
@@ -59,6 +61,7 @@ def write_report(
     figures: Mapping[str, Any],
     text: str,
     *,
+    brief: Brief | None = None,
     summary: str | None = None,
     template: Template | None = None,
     beside: Sequence[TextFile] = (),
@@ -71,9 +74,14 @@ def write_report(
     require_replaceable(out, next((key for key in _WRITERS if key in figures), None))
     release = version("leakgauge")
     document = {"format": FORMAT, "leakgauge": release, "headline": list(headline), **figures}
+    if brief is not None:
+        document["brief"] = asdict(brief)
     html = _render(
         template or Template(),
         title=title,
+        brief=brief,
+        coverage_title=coverage.TITLE,
+        coverage_caption=coverage.CAPTION,
         headline=headline,
         blocks=[(type(block).__name__, block) for block in blocks],
         release=release,

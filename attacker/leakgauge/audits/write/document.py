@@ -25,6 +25,7 @@ def document(result: AuditResult) -> dict[str, Any]:
         "gate_failures": None if result.decision is None else result.decision.failures,
         "policy": result.policy or "full scores",
         "severity": result.severity,
+        "about": result.setup.options.about.model_dump(),
         "task": result.service.spec.task.name,
         "model_type": result.setup.source.model_type,
         "unit": result.units.noun,

@@ -1,0 +1,74 @@
+"""The part of a page that is written for a privacy officer, who is new to this field.
+
+Every page but a study's opens with a `Brief`. The page, summary.md and a notebook all show the same
+one. It names no run, flag, parameter or file of ours, since those are for the engineer.
+"""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from leakgauge.reports.coverage import Coverage
+
+# No tone means safe. "mild" is for a low or undetected leak, and "unknown" for an unsettled one.
+Tone = Literal["grave", "concerning", "mild", "unknown"]
+
+# What a phone's first screen holds of the fields from `verdict` to `first_step`.
+FIRST_SCREEN_CHARACTERS = 620
+# What one sheet of A4 holds of `sections`, `not_tested` and `terms`, beside everything else.
+REST_OF_SHEET_CHARACTERS = 1900
+_NAME_CHARACTERS = 48
+
+
+@dataclass(frozen=True)
+class Gate:
+    """The result of a release gate, with its reason in one short sentence."""
+
+    outcome: Literal["passed", "failed", "not judged"]
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Brief:
+    """A summary that prints on one sheet. The fields down to `first_step` fit a phone's screen.
+
+    Attributes:
+        heading: The kind of page, such as "Membership audit".
+        subject: What it is about, such as the model's name.
+        verdict: A few words, such as "Severity: high" or "Leakage rose".
+        tone: The colour of the verdict.
+        gate: None where no gate was set.
+        how_bad: What was found.
+        caution: Why the verdict may understate or overstate the leak, if it may.
+        who: Who is most at risk.
+        first_step: What an officer can do first, with no engineer.
+        facts: Short values by their labels, such as the owner and the date.
+        sections: Further paragraphs by their headings.
+        not_tested: What the work leaves open.
+        coverage: Which of the tests that the EDPB names were made.
+        terms: Defines the words that the summary cannot do without.
+        identity: Hashes by their labels, which tie a signed sheet to one model.
+    """
+
+    heading: str
+    subject: str
+    verdict: str
+    tone: Tone
+    gate: Gate | None = None
+    how_bad: str
+    caution: str = ""
+    who: str
+    first_step: str
+    facts: dict[str, str] = field(default_factory=dict)
+    sections: dict[str, list[str]] = field(default_factory=dict)
+    not_tested: str
+    coverage: list[Coverage]
+    terms: str = ""
+    identity: dict[str, str] = field(default_factory=dict)
+
+
+def shortened(name: str) -> str:
+    """Cuts the middle out of a long name of the user's. The engineer's part has it whole."""
+    if len(name) <= _NAME_CHARACTERS:
+        return name
+    kept = _NAME_CHARACTERS // 2 - 1
+    return f"{name[:kept]}…{name[-kept:]}"
