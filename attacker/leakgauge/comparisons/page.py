@@ -10,7 +10,8 @@ from leakgauge.comparisons.comparison_report import ComparisonReport
 from leakgauge.comparisons.figure_change import TOO_FEW, FigureChange
 from leakgauge.comparisons.series import AuditSeries
 from leakgauge.comparisons.stored import StoredAudit
-from leakgauge.reports.page import Block, Listing, write_report
+from leakgauge.reports.blocks import Block, Listing
+from leakgauge.reports.page import write_report
 from leakgauge.reports.report import as_summary, wrapped
 from leakgauge.reports.tables import ABSENT, Table, count
 

@@ -18,16 +18,13 @@ from leakgauge.remedies.options import UNCHANGED, Option
 from leakgauge.remedies.result import HardenResult
 from leakgauge.remedies.wording import canaries, caveats, lead, method, outcome
 from leakgauge.reports import plots
-from leakgauge.reports.page import Block, Code, Listing, Template, write_report
+from leakgauge.reports.blocks import Block, Code, Listing, Prose
+from leakgauge.reports.page import write_report
 from leakgauge.reports.report import Report, as_summary, wrapped
 from leakgauge.reports.tables import Table, count
 from leakgauge_models.common.escaping import csv_text
 from leakgauge_models.common.storage import TextFile
 from leakgauge_models.tasks.traits import ACCURACY, OF_SCORES
-
-# The colours of an audit's page.
-_TONES = {"high": "#b3261e", "moderate": "#9a5200", "low": "#0b62a0"}
-_NEUTRAL_TONE = "#55606e"
 
 
 def write_page(result: HardenResult, out: Path) -> HardenReport:
@@ -45,6 +42,9 @@ def write_page(result: HardenResult, out: Path) -> HardenReport:
         changes = [*wording.tables(result.comparison), *canaries.tables(result)]
         shown_first, shown_later = first, details
     blocks: list[Block] = [
+        *([] if at_a_glance is None else [replace(at_a_glance, fault="missed")]),
+        Prose("Keep in mind", cautions),
+        Prose("In more detail", shown_later),
         *code,
         *changes,
         quotas(result),
@@ -52,12 +52,6 @@ def write_page(result: HardenResult, out: Path) -> HardenReport:
         options,
         Listing("What this rests on", list(method.paragraphs(result))),
     ]
-    top = {
-        "tone": tone(result),
-        "lead": shown_first,
-        "glance": at_a_glance,
-        "prose": {"Keep in mind": cautions, "In more detail": shown_later},
-    }
     tables = [options] if at_a_glance is None else [at_a_glance, *changes]
     text = [
         *map(wrapped, first),
@@ -68,12 +62,11 @@ def write_page(result: HardenResult, out: Path) -> HardenReport:
     written = write_report(
         out,
         title=f"Hardening {result.plan.audit.setup.source.name}",
-        headline=[*first, *details, *cautions],
+        headline=shown_first,
         blocks=blocks,
-        figures=documents.document(result),
+        figures={"headline": [*first, *details, *cautions], **documents.document(result)},
         text="\n\n".join(text),
         summary=_summary(result, first, cautions),
-        template=Template("leakgauge.remedies", "harden.html.jinja", top),
         beside=_files_beside(result, out),
     )
     return _typed(written, result)
@@ -83,14 +76,6 @@ def _summary(result: HardenResult, first: list[str], cautions: list[str]) -> str
     """The text that the command prints, with an empty line after each of its parts."""
     parts = [*([paragraph] for paragraph in first), list(outcome.in_brief(result)), cautions]
     return "\n\n".join(filter(None, map(as_summary, parts)))
-
-
-def tone(result: BeforeAndAfter) -> str:
-    """The colour of the first paragraphs. A model that must not be released gets the gravest."""
-    severity = "high" if result.failures else result.severities[1]
-    if severity != "high" and result.canaries_stay_exposed:
-        severity = "moderate"
-    return _TONES.get(severity or "", _NEUTRAL_TONE)
 
 
 def _typed(written: Report, result: HardenResult) -> HardenReport:

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from leakgauge.common.entry_points import entry_point
 from leakgauge.evaluation.leakage import first_alarm, found_at
+from leakgauge.reports.blocks import Block, Listing
 from leakgauge.reports.flagged import FLAGGED_FILE, flagged_file
 from leakgauge.reports.headline import headline
-from leakgauge.reports.page import Block, Listing, sole_writer, write_report
+from leakgauge.reports.page import sole_writer, write_report
 from leakgauge.reports.plots import Plot, Progress, found_against_cost, histogram, roc_curves
 from leakgauge.reports.report import Report, wrapped
 from leakgauge.reports.run_tables import brief_table, full_tables

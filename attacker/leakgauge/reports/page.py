@@ -3,18 +3,15 @@
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
-
-from leakgauge.reports import coverage
+from leakgauge.reports.blocks import Block
 from leakgauge.reports.brief import Brief
-from leakgauge.reports.plots import Plot
+from leakgauge.reports.rendering import render_page
 from leakgauge.reports.report import FIGURES_FILE, PAGE_FILE, Report
-from leakgauge.reports.tables import Table
 from leakgauge_models.common import printable
 from leakgauge_models.common.ownership import contains, require_absent
 from leakgauge_models.common.storage import FORMAT, TextFile, exclusive_lock, write_together
@@ -28,31 +25,6 @@ _WRITERS = {
 }
 
 
-@dataclass(frozen=True)
-class Listing:
-    title: str
-    items: list[str]
-
-
-@dataclass(frozen=True)
-class Code:
-    title: str
-    caption: str
-    text: str
-
-
-@dataclass(frozen=True)
-class Template:
-    """A page's Jinja template, which is or extends page.html.jinja, and the values it needs."""
-
-    package: str = "leakgauge.reports"
-    file: str = "page.html.jinja"
-    values: Mapping[str, Any] = field(default_factory=dict)
-
-
-Block = Table | Plot | Listing | Code
-
-
 def write_report(
     out: Path,
     title: str,
@@ -63,10 +35,12 @@ def write_report(
     *,
     brief: Brief | None = None,
     summary: str | None = None,
-    template: Template | None = None,
     beside: Sequence[TextFile] = (),
 ) -> Report:
     """Writes the page, report.json and the files `beside` them: all, or none if one fails.
+
+    The page opens with the `brief`. The engineer's part follows, with the paragraphs of `headline`
+    in a box, and then the `blocks`. report.json has that headline, unless `figures` has its own.
 
     The page and report.json are for sharing, so they must name no record and no small group.
     A report with no shorter form has its `text` as its summary.
@@ -76,16 +50,7 @@ def write_report(
     document = {"format": FORMAT, "leakgauge": release, "headline": list(headline), **figures}
     if brief is not None:
         document["brief"] = asdict(brief)
-    html = _render(
-        template or Template(),
-        title=title,
-        brief=brief,
-        coverage_title=coverage.TITLE,
-        coverage_caption=coverage.CAPTION,
-        headline=headline,
-        blocks=[(type(block).__name__, block) for block in blocks],
-        release=release,
-    )
+    html = render_page(title, brief, headline, blocks, release)
     as_json = json.dumps(document, indent=2, allow_nan=False) + "\n"
     shareable = [
         TextFile(out / PAGE_FILE, printable(html), shareable=True),
@@ -93,12 +58,6 @@ def write_report(
     ]
     write_together([*beside, *shareable])
     return Report(out / PAGE_FILE, document, printable(text), printable(summary or text))
-
-
-def _render(template: Template, **values: object) -> str:
-    loaders = [PackageLoader(package, ".") for package in (template.package, __package__)]
-    jinja = Environment(loader=ChoiceLoader(loaders), autoescape=True, undefined=StrictUndefined)
-    return jinja.get_template(template.file).render(**values, **template.values)
 
 
 def sole_writer(out: Path) -> AbstractContextManager[None]:

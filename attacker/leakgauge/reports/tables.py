@@ -24,6 +24,7 @@ class Table:
     header: list[str]
     rows: list[list[str]]
     labels: int = 1  # how many leading columns name a row
+    fault: str | None = None  # a cell that ends with this word stands out on the page, in red
 
     def as_text(self) -> str:
         """Lays it out for a terminal, unwrapped: a figure split over lines is easily misread."""

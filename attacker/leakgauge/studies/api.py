@@ -11,7 +11,8 @@ import numpy as np
 from leakgauge.common.entry_points import entry_point
 from leakgauge.rankings import RANDOM
 from leakgauge.references import Workers
-from leakgauge.reports.page import Block, write_report
+from leakgauge.reports.blocks import Block
+from leakgauge.reports.page import write_report
 from leakgauge.reports.report import Report
 from leakgauge.reports.tables import Table
 from leakgauge.studies.artifacts import Artifacts

@@ -15,8 +15,9 @@ from leakgauge.remedies.adapters.result import AdapterResult
 from leakgauge.remedies.folder import CLEANED_FILE, OPTIONS_FILE, RETRAINING_FILE, SCRIPT_FILE
 from leakgauge.remedies.harden_report import HardenReport
 from leakgauge.remedies.limits import HELD_OUT_LOSS
-from leakgauge.remedies.page import quotas, tone
-from leakgauge.reports.page import Block, Code, Listing, Template, write_report
+from leakgauge.remedies.page import quotas
+from leakgauge.reports.blocks import Block, Code, Listing, Prose
+from leakgauge.reports.page import write_report
 from leakgauge.reports.report import as_summary, wrapped
 from leakgauge.reports.tables import Table
 from leakgauge_models.common.escaping import csv_text
@@ -28,22 +29,17 @@ def write_page(result: AdapterResult, out: Path) -> HardenReport:
     first, cautions = list(wording.paragraphs(result)), list(wording.cautions(result))
     settings = list(wording.settings(result)) if result.choice else []
     options = _options(result)
-    at_a_glance = None
     tables = [options]
-    blocks: list[Block] = []
+    prose = [Prose("How the new model was trained", settings), Prose("Keep in mind", cautions)]
+    blocks: list[Block] = [*prose]
     if result.comparison is not None:
         at_a_glance = _glance(result)
         leakage, *_ = changes.tables(result.comparison)
         tables = [at_a_glance, leakage, options]
         caption = f"{SCRIPT_FILE}, beside the model, cleans the members that you give it and tunes."
-        blocks = [Code("Training it again", caption, f"python {SCRIPT_FILE} MEMBERS"), leakage]
+        script = Code("Training it again", caption, f"python {SCRIPT_FILE} MEMBERS")
+        blocks = [at_a_glance, *prose, script, leakage]
     blocks += [quotas(result), options, Listing("What this rests on", list(wording.method(result)))]
-    top = {
-        "tone": tone(result),
-        "lead": first,
-        "glance": at_a_glance,
-        "prose": {"How the new model was trained": settings, "Keep in mind": cautions},
-    }
     text = [
         *map(wrapped, first),
         *(table.as_text() for table in tables),
@@ -53,12 +49,11 @@ def write_page(result: AdapterResult, out: Path) -> HardenReport:
     written = write_report(
         out,
         title=f"Hardening {result.plan.audit.setup.source.name}",
-        headline=[*first, *settings, *cautions],
+        headline=first,
         blocks=blocks,
-        figures=_document(result),
+        figures={"headline": [*first, *settings, *cautions], **_document(result)},
         text="\n\n".join(text),
         summary="\n\n".join(filter(None, map(as_summary, summary))),
-        template=Template("leakgauge.remedies", "harden.html.jinja", top),
         beside=_files_beside(result, out),
     )
     drops = {HELD_OUT_LOSS: result.choice.rise} if result.choice else {}
@@ -89,7 +84,7 @@ def _glance(result: AdapterResult) -> Table:
         f"{RULE}"
     )
     header = ["", "What it means", "Before", "After", "Limit on the loss"]
-    return Table("Before and after", caption, header, rows, labels=2)
+    return Table("Before and after", caption, header, rows, labels=2, fault="missed")
 
 
 def _recitation_rows(result: AdapterResult) -> Iterator[glance.Row]:

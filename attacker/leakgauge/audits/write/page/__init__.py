@@ -17,8 +17,11 @@ from leakgauge.audits.write.page import (
 from leakgauge.audits.write.page.pictures import pictures
 from leakgauge.audits.write.page.summary import summary_of
 from leakgauge.audits.write.page.tables import research_blocks, terminal_table
-from leakgauge.reports.page import Template, write_report
+from leakgauge.reports.blocks import Block, Folded, Prose, Steps
+from leakgauge.reports.page import write_report
 from leakgauge.reports.report import wrapped
+
+_NEXT_STEPS = "What to do next"
 
 
 def write_audit(result: AuditResult, out: Path) -> AuditReport:
@@ -29,9 +32,8 @@ def write_audit(result: AuditResult, out: Path) -> AuditReport:
     group = finding.worst_group(result)
     policy = finding.tested_policy(result)
     warnings = finding.warnings(result)
-    # The template puts the first two on the first page, which must fit one sheet of A4.
-    sections = {
-        "What to do next": advice.next_steps(result),
+    steps = advice.next_steps(result)
+    prose = {
         "Would you have noticed?": [monitor_test.noticed(result)],
         **access_levels.section(result),
         "A careful attacker": monitor_test.paragraphs(result),
@@ -39,32 +41,26 @@ def write_audit(result: AuditResult, out: Path) -> AuditReport:
         "How sure is this?": caveats.uncertainty(result),
         "What was not tested": caveats.untested(result),
     }
-    values = {
-        "model": result.model,
-        "policy": result.policy or f"{result.service.spec.task.words.full_replies}, no limits",
-        "date": result.provenance["finished"][:10],
-        "severity": result.severity,
-        "rule": f"{RULE} {RULE_OF_RECITATION}" if result.recitation else RULE,
-        "terms": finding.terms(result),
-        "scope": scope,
-        "weakness": weakness,
-        "outcome": outcome,
-        "group": group,
-        "warnings": warnings,
-        "pictures": pictures(result),
-        "sections": sections,
-    }
+    sections = {_NEXT_STEPS: steps, **prose}
+    rule = f"{RULE} {RULE_OF_RECITATION}" if result.recitation else RULE
+    blocks: list[Block] = [
+        *pictures(result),
+        Steps(_NEXT_STEPS, steps),
+        *(Prose(heading, paragraphs) for heading, paragraphs in prose.items()),
+        Prose("Terms", [finding.terms(result), rule]),
+        Folded("Research tables", research_blocks(result)),
+    ]
+    headline = [*scope, *outcome, *weakness, *group, *policy, *warnings]
     severity = f"Severity: {result.severity}."
     verdict = [severity, *scope, *weakness, *outcome, *group, *policy, *warnings]
     written = write_report(
         out,
         title=f"Membership audit of {result.model}",
-        headline=[*scope, *outcome, *weakness, *group, *policy, *warnings],
-        blocks=research_blocks(result),
-        figures={"summary": sections, **document(result)},
+        headline=[*scope, *weakness, severity, *outcome, *group, *policy, *warnings],
+        blocks=blocks,
+        figures={"headline": headline, "summary": sections, **document(result)},
         text=_text(result, verdict, sections),
         summary=summary_of(result),
-        template=Template(__name__, "audit.html.jinja", values),
     )
     return AuditReport.of(written)
 

@@ -9,7 +9,7 @@ from leakgauge.audits.judge.verdict import JudgedRun
 from leakgauge.audits.write.page import access_levels, monitor_test, recitation, token_costs
 from leakgauge.audits.write.page.numbers import auc_gain, rate, span
 from leakgauge.common.quantities import percent
-from leakgauge.reports.page import Block, Listing
+from leakgauge.reports.blocks import Block, Listing
 from leakgauge.reports.run_tables import cost_table, full_tables
 from leakgauge.reports.tables import ABSENT, Table, count, with_interval
 
