@@ -4,11 +4,13 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 
+from leakgauge.audits.plan.setup import AuditSetup
 from leakgauge.comparisons.comparison import Comparison
-from leakgauge.comparisons.figure_change import FigureChange
+from leakgauge.comparisons.figure_change import FELL, FigureChange
 from leakgauge.comparisons.obstacles import Obstacle
 from leakgauge.comparisons.stored import StoredAudit
 from leakgauge.comparisons.wording import title
+from leakgauge.reports.about import About
 from leakgauge.reports.report import NOT_JUDGED, Inconclusive, Report
 
 TOLERATED = (1, 10, 100, 1000)  # numbers of members identified, for each of which a quota is given
@@ -21,6 +23,11 @@ class BeforeAndAfter(ABC):
     after: StoredAudit | None  # of the written model, if an option fitted
     model_file: str | None
     removed_model: bool  # an earlier one, which nothing replaces
+
+    @property
+    @abstractmethod
+    def setup(self) -> AuditSetup:
+        """That of the first audit."""
 
     @property
     @abstractmethod
@@ -55,7 +62,7 @@ class BeforeAndAfter(ABC):
         return [failure for failure in self._gate_failures if failure.startswith(NOT_JUDGED)]
 
     @property
-    def _failed_gates(self) -> list[str]:
+    def failed_gates(self) -> list[str]:
         return [failure for failure in self._gate_failures if not failure.startswith(NOT_JUDGED)]
 
     @property
@@ -71,6 +78,27 @@ class BeforeAndAfter(ABC):
     def audits(self) -> list[StoredAudit]:
         """The first audit, and the second if a model was written."""
         return [self.before] if self.after is None else [self.before, self.after]
+
+    @property
+    def latest(self) -> StoredAudit:
+        """The new model's audit, or the first if no model was written."""
+        return self.after or self.before
+
+    @property
+    def about(self) -> About:
+        """The owner's words as they are now. A resumed audit may have stored others, or none."""
+        return self.setup.options.about
+
+    @property
+    def has_leakage_gate(self) -> bool:
+        """Whether the new model's audit was given a limit on leakage."""
+        return self.after is not None and self.after.document["gate_failures"] is not None
+
+    @property
+    def leakage_fell(self) -> bool:
+        """Whether any figure of leakage fell by more than chance."""
+        changes = self.comparison.leakage if self.comparison else []
+        return any(change.direction == FELL for change in changes)
 
     @property
     def is_partial(self) -> bool:

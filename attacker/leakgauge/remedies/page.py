@@ -14,6 +14,8 @@ from leakgauge.remedies.folder import OPTIONS_FILE, RETRAINING_FILE, SCRIPT_FILE
 from leakgauge.remedies.harden_report import HardenReport
 from leakgauge.remedies.instructions import needs_script
 from leakgauge.remedies.limits import KEEP_NAMES
+from leakgauge.remedies.officer.sheet import brief_of
+from leakgauge.remedies.officer.training import account_of
 from leakgauge.remedies.options import UNCHANGED, Option
 from leakgauge.remedies.result import HardenResult
 from leakgauge.remedies.wording import canaries, caveats, lead, method, outcome
@@ -66,6 +68,7 @@ def write_page(result: HardenResult, out: Path) -> HardenReport:
         blocks=blocks,
         figures={"headline": [*first, *details, *cautions], **documents.document(result)},
         text="\n\n".join(text),
+        brief=brief_of(result, account_of(result), out),
         summary=_summary(result, first, cautions),
         beside=_files_beside(result, out),
     )

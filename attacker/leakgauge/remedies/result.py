@@ -8,6 +8,7 @@ from typing import Any
 from leakgauge.audits.judge.class_weights import without_class_weights
 from leakgauge.audits.judge.groups import SMALLEST_GROUP
 from leakgauge.audits.judge.guarantee import Guarantee
+from leakgauge.audits.plan.setup import AuditSetup
 from leakgauge.comparisons.wording import amount, measure_name
 from leakgauge.evaluation.rounding import Rounding
 from leakgauge.remedies.before_and_after import NO_OPTION, BeforeAndAfter
@@ -19,6 +20,7 @@ from leakgauge.remedies.mean_scores import MeanScore, moved_away
 from leakgauge.remedies.measurable import Gap, gaps_of
 from leakgauge.remedies.options import UNCHANGED, Option
 from leakgauge.remedies.plan import HardenGoal, HardenPlan
+from leakgauge.remedies.rare_values import columns_listed
 from leakgauge.remedies.search import RemedySearch
 from leakgauge.reports.report import NOT_JUDGED
 from leakgauge_models.tasks import Task
@@ -34,6 +36,10 @@ class HardenResult(BeforeAndAfter):
     canaries: CanaryFindings
     replaced_private_model: bool  # whether an earlier one with a guarantee made way for this one
 
+    @property
+    def setup(self) -> AuditSetup:
+        return self.plan.audit.setup
+
     @cached_property
     def shown(self) -> Option | None:
         """The chosen option, or else the nearest."""
@@ -42,7 +48,7 @@ class HardenResult(BeforeAndAfter):
     @property
     def model_types(self) -> tuple[str | None, str | None]:
         """The type of the owner's model and that of the written one, where they are known."""
-        setup = self.plan.audit.setup
+        setup = self.setup
         new = self.after.figures.model_type if self.after else None
         return (setup.deployed or setup).source.model_type, new
 
@@ -74,11 +80,11 @@ class HardenResult(BeforeAndAfter):
     @property
     def is_cut_short(self) -> bool:
         """Whether an attacker with more queries than the audits had might find more."""
-        return self.is_partial or self.plan.audit.setup.options.budget.is_set
+        return self.is_partial or self.setup.options.budget.is_set
 
     @property
     def task(self) -> Task:
-        return self.plan.audit.setup.description.spec.task
+        return self.setup.description.spec.task
 
     @property
     def limits(self) -> dict[str, float]:
@@ -88,7 +94,7 @@ class HardenResult(BeforeAndAfter):
     @cached_property
     def gaps(self) -> dict[str, Gap]:
         """The measures that the answers of the owner's model do not show."""
-        return gaps_of(self.plan.audit.setup)
+        return gaps_of(self.setup)
 
     @property
     def estimated_measures(self) -> list[str]:
@@ -102,6 +108,15 @@ class HardenResult(BeforeAndAfter):
         if self.comparison is None:
             return False
         return self.canaries.stay_exposed(self.comparison.share.after.value or 0)
+
+    @cached_property
+    def columns_listed(self) -> list[str]:
+        """The columns whose rare values can be read in the new model's file."""
+        if self.after is None or self.model_file is None:
+            return []
+        records = self.setup.records
+        members = records.candidates.take(records.deployed_member)
+        return columns_listed(self.after.folder.parent / self.model_file, members)
 
     @property
     def guarantee(self) -> Guarantee | None:
@@ -185,7 +200,7 @@ class HardenResult(BeforeAndAfter):
         guarantee = self.guarantee
         if guarantee is not None and guarantee.violated:
             found.append(f"the claimed ε = {guarantee.claimed_epsilon:g} does not hold")
-        return list(dict.fromkeys(found + self._failed_gates))
+        return list(dict.fromkeys(found + self.failed_gates))
 
     def status(self, option: Option) -> str:
         """Says in a few words what the search made of an option."""

@@ -11,10 +11,12 @@ from leakgauge.comparisons import wording as changes
 from leakgauge.comparisons.series import comparison_document
 from leakgauge.remedies import glance
 from leakgauge.remedies.adapters import wording
+from leakgauge.remedies.adapters.officer import account_of
 from leakgauge.remedies.adapters.result import AdapterResult
 from leakgauge.remedies.folder import CLEANED_FILE, OPTIONS_FILE, RETRAINING_FILE, SCRIPT_FILE
 from leakgauge.remedies.harden_report import HardenReport
 from leakgauge.remedies.limits import HELD_OUT_LOSS
+from leakgauge.remedies.officer.sheet import brief_of
 from leakgauge.remedies.page import quotas
 from leakgauge.reports.blocks import Block, Code, Listing, Prose
 from leakgauge.reports.page import write_report
@@ -53,6 +55,7 @@ def write_page(result: AdapterResult, out: Path) -> HardenReport:
         blocks=blocks,
         figures={"headline": [*first, *settings, *cautions], **_document(result)},
         text="\n\n".join(text),
+        brief=brief_of(result, account_of(result), out),
         summary="\n\n".join(filter(None, map(as_summary, summary))),
         beside=_files_beside(result, out),
     )

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from leakgauge.audits.plan.setup import AuditSetup
 from leakgauge.evaluation.intervals import Measured
 from leakgauge.remedies.adapters import held_out
 from leakgauge.remedies.adapters.plan import AdapterPlan
@@ -42,21 +43,25 @@ class AdapterResult(BeforeAndAfter):
     choice: Choice | None
 
     @property
+    def setup(self) -> AuditSetup:
+        return self.plan.audit.setup
+
+    @property
     def is_cut_short(self) -> bool:
-        return self.is_partial or self.plan.audit.setup.options.budget is not None
+        return self.is_partial or self.setup.options.budget is not None
 
     @property
     def shortfalls(self) -> list[str]:
         if self.choice is None:
             return [NO_OPTION]
-        found = [*self.choice.faults(self.plan), *self._rises, *self._failed_gates]
+        found = [*self.choice.faults(self.plan), *self._rises, *self.failed_gates]
         return list(dict.fromkeys(found))
 
     @cached_property
     def rise(self) -> Measured:
         """That of the held-out loss, from the owner's model to the new one."""
         assert self.choice is not None
-        units = self.plan.audit.setup.records.units.of_record[self.plan.final_rows]
+        units = self.setup.records.units.of_record[self.plan.final_rows]
         return held_out.rise(self.choice.losses.before, self.choice.losses.after, units)
 
     @property

@@ -47,7 +47,7 @@ def in_lead(result: HardenResult) -> str:
 
 def _falls_in_classes(result: HardenResult) -> Iterator[str]:
     """Says in which classes accuracy clearly fell. The overall measures can hide that."""
-    falls = _fallen_classes(result)
+    falls = fallen_classes(result)
     yield from map(wording.brief_sentence, falls[:_MOST_CLASSES])
     if rest := falls[_MOST_CLASSES:]:
         yield f"It fell in {len(rest)} more, which the page's table of quality names."
@@ -81,7 +81,7 @@ def in_detail(result: HardenResult) -> Iterator[str]:
             f"{listed(unsure)} on other records."
         )
     yield from _after_misses(result)
-    yield from map(wording.sentence, _fallen_classes(result)[:_MOST_CLASSES])
+    yield from map(wording.sentence, fallen_classes(result)[:_MOST_CLASSES])
 
 
 def in_brief(result: HardenResult) -> Iterator[str]:
@@ -99,7 +99,7 @@ def _before_and_after(result: HardenResult, most: int | None = None) -> str:
     return f"{listed(parts)}."
 
 
-def _fallen_classes(result: HardenResult) -> list[FigureChange]:
+def fallen_classes(result: HardenResult) -> list[FigureChange]:
     """Gives each class or pool whose accuracy fell by more than chance, with the worst first."""
     assert result.comparison is not None
     by_class = (change for change in result.comparison.accuracy if change.group is not None)
@@ -109,6 +109,11 @@ def _fallen_classes(result: HardenResult) -> list[FigureChange]:
 def _unsure(result: HardenResult) -> list[str]:
     """Names the measures that kept their limits here, and may not do so on other records."""
     return [measure_name(cost.measure) for cost in result.costs if _may_be_past(cost)]
+
+
+def may_understate_loss(result: HardenResult) -> bool:
+    """Whether the true loss may be past a limit that the measured one keeps."""
+    return bool(_unsure(result) or result.search.misses or any(measured_unevenly(result)))
 
 
 def _may_be_past(cost: Cost) -> bool:

@@ -57,14 +57,18 @@ def _other_class(result: HardenResult) -> Iterator[str]:
         )
 
 
-def _without_figures(decisions: ChangedDecisions) -> str:
+def coarse_share(decisions: ChangedDecisions) -> str:
+    """Says how many decisions change, too roughly to describe a few people."""
     percent = 100 * decisions.changed / max(decisions.records, 1)
     if decisions.changed < SMALLEST_GROUP:
-        changed = f"fewer than {SMALLEST_GROUP}"
-    elif percent < _COARSE_STEP:
-        changed = f"fewer than {_COARSE_STEP}% of the"
-    else:
-        changed = f"about {_COARSE_STEP * round(percent / _COARSE_STEP)}% of the"
+        return f"fewer than {SMALLEST_GROUP}"
+    if percent < _COARSE_STEP:
+        return f"fewer than {_COARSE_STEP}% of the"
+    return f"about {_COARSE_STEP * round(percent / _COARSE_STEP)}% of the"
+
+
+def _without_figures(decisions: ChangedDecisions) -> str:
+    changed = coarse_share(decisions)
     return (
         f"At your cut-off of {decisions.cut_off.value:g}, {changed} decisions on the non-members "
         "change. The exact figures could describe a few people, so they are only in "

@@ -78,7 +78,7 @@ def _warnings(result: BeforeAndAfter) -> Iterator[str]:
     assert result.after is not None
     if result.failures:
         yield f"Do not release it yet: {'; '.join(result.failures)}."
-    elif result.after.document["gate_failures"] is not None:
+    elif result.has_leakage_gate:
         yield "The new model passed the release gate."
     if obstacle := result.obstacle:
         yield obstacle.remedy

@@ -2,21 +2,16 @@
 
 from collections.abc import Iterator
 
-from leakgauge.remedies.rare_values import columns_listed
 from leakgauge.remedies.result import HardenResult
 from leakgauge_models.common import some_of
 
 
 def in_lead(result: HardenResult) -> Iterator[str]:
     """Names the columns, and never a value, since the page may be shared."""
-    if result.after is None or result.model_file is None:
-        return
-    records = result.plan.audit.setup.records
-    members = records.candidates.take(records.deployed_member)
-    columns = columns_listed(result.after.folder.parent / result.model_file, members)
+    columns = result.columns_listed
     if not columns:
         return
-    place = "their texts" if members.kind.is_one_value else some_of(columns)
+    place = "their texts" if result.setup.records.candidates.kind.is_one_value else some_of(columns)
     yield (
         f"The new model's file lists values that only one or two members have, from {place}. "
         "Anyone who has the file can read them. To avoid that, train with min_df=3 in a "
