@@ -24,6 +24,9 @@ from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.tasks.traits import ACCURACY, OF_SCORES
 
 _UNKNOWN = Measured(reason="it was not recorded")
+# Too few non-members raise a share's false-positive rate, so it shifts whenever their number does.
+# A shift of up to this factor is slight beside the interval of a share that rests on so few.
+_SLIGHT_SHIFT_OF_AIM = 1.5
 
 
 class _Group(NamedTuple):
@@ -199,6 +202,10 @@ class Comparison:
         return [change for change in self.leakage if change.direction == ROSE]
 
     @property
+    def severity_rose(self) -> bool:
+        return self.after.is_graver_than(self.before)
+
+    @property
     def _tail(self) -> float:
         has_recitation = all(audit.recitation for audit in self.audits)
         return TAIL / (5 if has_recitation else 3) / self.comparisons
@@ -255,6 +262,11 @@ class Comparison:
         """How many groups were judged in an audit, and have no match in the other."""
         old, new = self._groups
         return len({*_judged(old), *_judged(new)} - set(self._shared_groups))
+
+    @property
+    def untested_groups(self) -> list[FigureChange]:
+        """The groups that both audits judged, but in ways that cannot be compared."""
+        return [change for change in self.group_shares if change.direction is None]
 
     @property
     def worst_groups(self) -> tuple[FigureChange | None, FigureChange | None]:
@@ -327,7 +339,13 @@ class Comparison:
         if reason := self._why_not_comparable(old, new):
             return FigureChange(IDENTIFIED, by, name, before, after, Measured(reason=reason))
         change = changes.difference(before, after)
-        return FigureChange(IDENTIFIED, by, name, before, after, change, old.aim if old else None)
+        aim = max((share.aim for share in (old, new) if share and share.aim), default=None)
+        at_other_aim = tuple(
+            audit.name
+            for audit, share in zip(self.audits, (old, new), strict=True)
+            if share and share.aim and share.aim != aim
+        )
+        return FigureChange(IDENTIFIED, by, name, before, after, change, aim, at_other_aim)
 
     def _why_not_comparable(self, old: Share | None, new: Share | None) -> str | None:
         early = [audit.name for audit in self.audits if audit.has_attackers_threshold]
@@ -336,10 +354,16 @@ class Comparison:
                 f"{early[0]} was made by an earlier release, which set its threshold on the "
                 "reference models and not on the known non-members"
             )
-        if old and new and old.aim and new.aim and old.aim != new.aim:
+        if old and new and old.aim and new.aim and not self._are_alike(old.aim, new.aim):
             rates = f"{rate(old.aim)} and {rate(new.aim)}"
             return f"the audits held different false-positive rates, {rates}"
         return None
+
+    def _are_alike(self, old_aim: float, new_aim: float) -> bool:
+        """Whether two aims are equal, or differ only as the numbers of non-members do, slightly."""
+        if self.before.figures.aim != self.after.figures.aim:
+            return old_aim == new_aim
+        return max(old_aim, new_aim) <= _SLIGHT_SHIFT_OF_AIM * min(old_aim, new_aim)
 
 
 def _where_both_answered(side: _Paired, other: _Paired) -> AuditOutcomes:

@@ -53,8 +53,12 @@ class FigureChange:
 
     @property
     def size(self) -> float:
-        """By how much it rose, or 0 where that is not known."""
-        return self.change.value or 0
+        """By how much it rose, also where that was not tested. It is 0 if a figure is unknown."""
+        if self.change.value is not None:
+            return self.change.value
+        if self.before.value is None or self.after.value is None:
+            return 0
+        return self.after.value - self.before.value
 
     @property
     def shared(self) -> tuple[Measured, Measured, Measured]:

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from leakgauge.audits.write.page import guarantee
 from leakgauge.comparisons import wording
+from leakgauge.comparisons.brief import brief_of
+from leakgauge.comparisons.brief.trend import opening
 from leakgauge.comparisons.comparison import Comparison
 from leakgauge.comparisons.comparison_report import ComparisonReport
 from leakgauge.comparisons.figure_change import TOO_FEW, FigureChange
@@ -38,7 +40,11 @@ def write_page(series: AuditSeries, out: Path) -> ComparisonReport:
         *tables,
         Listing("Notes", [*pairings, _CHANCE]),
     ]
-    text = [*map(wrapped, gate), *(table.as_text() for table in tables), *map(wrapped, findings)]
+    text = [
+        *map(wrapped, [opening(series), *gate]),
+        *(table.as_text() for table in tables),
+        *map(wrapped, findings),
+    ]
     written = write_report(
         out,
         "Audits compared",
@@ -46,6 +52,7 @@ def write_page(series: AuditSeries, out: Path) -> ComparisonReport:
         blocks,
         series.document(),
         "\n\n".join(text),
+        brief=brief_of(series),
         summary=_summary(series),
     )
     return ComparisonReport(
@@ -119,7 +126,9 @@ def _findings(
 
 def _summary(series: AuditSeries) -> str:
     """Gives the short text that the command prints. It has no tables, but every caveat."""
-    statements = [gate_verdict(series)] if series.has_gate else []
+    statements = [opening(series)]
+    if series.has_gate:
+        statements.append(gate_verdict(series))
     for comparison in series.comparisons:
         statements += _findings(comparison, wording.brief_sentence, _MOST_IN_SUMMARY)
     has_passed = series.gate_failures == []
@@ -148,13 +157,11 @@ def _overview(audits: Sequence[StoredAudit]) -> Table:
     rows = []
     for audit in audits:
         figures = audit.figures
-        model = str(figures.provenance.get("model", ABSENT)).partition(" (SHA")[0]
-        date = str(figures.provenance.get("finished", ABSENT))[:10]
         rows.append(
             [
                 audit.name,
-                model,
-                date,
+                audit.model_name or ABSENT,
+                audit.date or ABSENT,
                 count(figures.members),
                 count(figures.non_members),
                 figures.policy or ABSENT,

@@ -31,6 +31,14 @@ class AuditSeries:
         return cls(audits, comparisons, has_gate, rises, first_obstacle)
 
     @property
+    def latest(self) -> StoredAudit:
+        return self.audits[-1]
+
+    @property
+    def last_step(self) -> Comparison:
+        return self.comparisons[-1]
+
+    @property
     def leakage_rose(self) -> bool | None:
         return None if self.obstacle else bool(self.rises)
 

@@ -1,5 +1,6 @@
 """A finished audit, as its folder or its report.json alone has it."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -10,12 +11,15 @@ from leakgauge.audits.judge.groups import POOLED
 from leakgauge.audits.judge.guarantee import Guarantee
 from leakgauge.audits.judge.outcomes import AuditOutcomes
 from leakgauge.evaluation.intervals import Measured
+from leakgauge.reports.about import About
 from leakgauge.reports.report import FIGURES_FILE, PAGE_FILE
 from leakgauge.reports.stored import StoredPart, StoredReferences
 from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.common.settings import read_document
 from leakgauge_models.common.storage import FORMAT, require_known_format
 from leakgauge_models.tasks import Task, task_named
+
+_SEVERITIES = ("not detected", "low", "moderate", "high")
 
 
 class Share(StoredPart):
@@ -84,8 +88,16 @@ class StoredRecitation(StoredPart):
     items: _Items | None = None
 
     @property
+    def share_recited(self) -> float:
+        return (self.members or 0) / max(1, self.members_tested)
+
+    @property
     def unexplained_items(self) -> int:
         return self.items.unexplained if self.items else 0
+
+
+class _About(About):
+    model_config = StoredPart.model_config
 
 
 class Figures(StoredPart):
@@ -118,6 +130,7 @@ class Figures(StoredPart):
     weakness_accepted: bool = False
     recipe_audit: dict[str, Any] | None = None
     recitation: StoredRecitation | None = None
+    about: _About = _About()
 
 
 @dataclass(frozen=True)
@@ -155,6 +168,31 @@ class StoredAudit:
         return task_named(self.figures.task)
 
     @property
+    def model_name(self) -> str | None:
+        """The name of the model's file, or its address."""
+        described = self.figures.provenance.get("model")
+        return None if described is None else str(described).partition(" (SHA")[0]
+
+    @property
+    def model_hash(self) -> str | None:
+        """The SHA-256 of the model's file. An endpoint or an object has none."""
+        found = re.search(r"\(SHA-256 (\w+)\)$", str(self.figures.provenance.get("model")))
+        return found[1] if found else None
+
+    @property
+    def date(self) -> str | None:
+        """The day on which it finished, such as 2027-01-31."""
+        finished = self.figures.provenance.get("finished")
+        return None if finished is None else str(finished)[:10]
+
+    def is_graver_than(self, other: Self) -> bool:
+        """Whether its severity is the higher. One that is inconclusive or unknown has no rank."""
+        own, theirs = self.figures.severity, other.figures.severity
+        if own not in _SEVERITIES or theirs not in _SEVERITIES:
+            return False
+        return _SEVERITIES.index(own) > _SEVERITIES.index(theirs)
+
+    @property
     def recitation(self) -> StoredRecitation | None:
         """Its figures of recitation, if it tested that."""
         stored = self.figures.recitation
@@ -165,6 +203,13 @@ class StoredAudit:
         """Whether some class has no line of its own, so that its size must not be shown."""
         names = [group.name for group in self.figures.groups.get("class", ())]
         return self.task.scores_classes and (POOLED in names or not names)
+
+    def pools(self, by: str, name: str) -> bool:
+        """Whether a group of this name may be among those that it found too small to name."""
+        if by not in self.figures.groups:
+            return False
+        names = [group.name for group in self.figures.groups[by]]
+        return name not in names and (POOLED in names or not names)
 
     @property
     def is_accepted_as_weak(self) -> bool:
@@ -195,6 +240,10 @@ class StoredAudit:
     def guarantee(self) -> Guarantee | None:
         stored = self.document.get("guarantee")
         return Guarantee.checked(stored, self.folder / FIGURES_FILE) if stored else None
+
+    @property
+    def breaks_its_guarantee(self) -> bool:
+        return self.guarantee is not None and self.guarantee.violated
 
     @property
     def has_attackers_threshold(self) -> bool:

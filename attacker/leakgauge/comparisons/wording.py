@@ -293,7 +293,12 @@ def differences(comparison: Comparison) -> list[str]:
         )
     elif unmatched := comparison.unmatched_groups:
         found.append(f"Groups with no match in the other audit were not compared: {unmatched}.")
-    if _differ_in_strength(comparison):
+    if untested := comparison.untested_groups:
+        found.append(
+            f"Groups that the audits held to different false-positive rates were not compared: "
+            f"{len(untested)}. With the whole folder of each audit, they would be."
+        )
+    if differ_in_strength(comparison):
         found.append(
             "The audits differ in methods, references or budget, which can move the figures."
         )
@@ -305,7 +310,8 @@ def differences(comparison: Comparison) -> list[str]:
     return found
 
 
-def _differ_in_strength(comparison: Comparison) -> bool:
+def differ_in_strength(comparison: Comparison) -> bool:
+    """Whether the audits differ in their methods, references or budget."""
     old, new = comparison.before.figures, comparison.after.figures
     # An earlier release did not record the count.
     counts = {old.references.count, new.references.count} - {None}

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from leakgauge.common.entry_points import entry_point
 from leakgauge.common.service_process import Service, serving, training
+from leakgauge.demos.brief import demo_brief
 from leakgauge.evaluation.leakage import first_alarm
 from leakgauge.rankings.api import rank
 from leakgauge.references.folder import stored_files
@@ -128,6 +129,7 @@ def running_demo(
                     target / "membership.csv",
                     out,
                     summarise=_story,
+                    brief_of=demo_brief,
                     descriptions={name: run.description for name, run in _RUNS.items()},
                 )
             yield report, service
@@ -183,9 +185,9 @@ def _earlier_files(out: Path) -> Iterator[Path]:
 
 
 def _story(findings: Sequence[Finding], truth: Mapping[str, bool] | None) -> list[str]:
-    """The sentences at the top of the demo's report."""
+    """The sentences that open the engineer's part of the demo's report."""
     assert truth is not None
-    by_name = dict(zip(_RUNS, findings, strict=True))
+    by_name = {finding.name: finding for finding in findings}
     everyone, at_random, ranked = by_name["query-all"], by_name["random-top"], by_name["lgr-top"]
     disguised, blocked, crafted = by_name["disguised"], by_name["blocked"], by_name["crafted"]
     found = identified(ranked, sum(truth.values()))

@@ -6,11 +6,13 @@ from pathlib import Path
 from leakgauge.common.entry_points import entry_point
 from leakgauge.evaluation.leakage import first_alarm, found_at
 from leakgauge.reports.blocks import Block, Listing
+from leakgauge.reports.brief import Brief
 from leakgauge.reports.flagged import FLAGGED_FILE, flagged_file
 from leakgauge.reports.headline import headline
 from leakgauge.reports.page import sole_writer, write_report
 from leakgauge.reports.plots import Plot, Progress, found_against_cost, histogram, roc_curves
 from leakgauge.reports.report import Report, wrapped
+from leakgauge.reports.run_brief import run_brief
 from leakgauge.reports.run_tables import brief_table, full_tables
 from leakgauge.results.best_run import rated
 from leakgauge.results.findings import Finding, examine
@@ -18,8 +20,10 @@ from leakgauge.results.prices import Prices
 from leakgauge.runs.folder import Run, read_run
 from leakgauge_models.common import LeakgaugeError
 
-# Gives the sentences at the top of the page, from the findings and the truth.
+# Gives the sentences that open the engineer's part, from the findings and the truth.
 Headline = Callable[[Sequence[Finding], Mapping[str, bool] | None], list[str]]
+# Gives the officer's summary, from the same.
+BriefOfRuns = Callable[[Sequence[Finding], Mapping[str, bool] | None], Brief]
 
 
 @entry_point
@@ -60,9 +64,8 @@ def write_run_report(
     truth_file: Path | None,
     out: Path,
     prices: Prices | None = None,
-    summarise:
-    # Gives the sentences at the top of the page, from the findings and the truth.
-    Headline = headline,
+    summarise: Headline = headline,
+    brief_of: BriefOfRuns = run_brief,
     encoding: str | None = None,
     descriptions: Mapping[str, str] | None = None,
 ) -> Report:
@@ -96,6 +99,7 @@ def write_run_report(
         blocks,
         figures,
         _text(findings, descriptions or {}, notes, sentences),
+        brief=brief_of(findings, truth),
         beside=[flagged_file(findings, out)],
     )
 

@@ -1,0 +1,34 @@
+"""What an officer can do about a comparison's result."""
+
+from leakgauge.comparisons.series import AuditSeries
+
+
+
+def first_step(series: AuditSeries) -> str:
+    """Gives a step that takes no engineer."""
+    severity = series.latest.figures.severity
+    if series.last_step.rises:
+        return "Ask the model's owner to hold this release, and to say what changed in it."
+    if severity == "high" or series.latest.breaks_its_guarantee:
+        return "Have access to the model limited to people who may see its training data."
+    if series.rises:
+        return "Ask the model's owner why leakage rose then, and whether that was put right."
+    if series.obstacle or series.latest.weaknesses or severity in (None, "inconclusive"):
+        return "Do not approve the release on this page alone. Ask for sounder audits."
+    if severity == "not detected":
+        return "File this page with the model's records, and ask for an audit of each release."
+    return "Decide whether this leak is acceptable, given what it reveals about a person."
+
+
+def further_steps(series: AuditSeries) -> list[str]:
+    """Lists what to ask of others, with the most urgent first."""
+    latest = series.latest
+    steps = []
+    if series.last_step.rises:
+        steps.append("If it is in use already, limit access to people who may see its data.")
+    if series.last_step.rises or latest.figures.severity in ("high", "moderate"):
+        steps.append("Ask for the model to be retrained so that it leaks less, and audited again.")
+    if series.obstacle or latest.weaknesses:
+        steps.append("Have an engineer mend the audits, as the part below explains.")
+    steps.append("Read the latest audit's own page, which says more of who is exposed.")
+    return steps
