@@ -202,6 +202,12 @@ class Comparison:
         return [change for change in self.leakage if change.direction == ROSE]
 
     @property
+    def is_out_of_order(self) -> bool:
+        """Whether the audit that was given second was made on an earlier day."""
+        old, new = self.before.date, self.after.date
+        return old is not None and new is not None and new < old
+
+    @property
     def severity_rose(self) -> bool:
         return self.after.is_graver_than(self.before)
 

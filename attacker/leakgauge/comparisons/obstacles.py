@@ -11,7 +11,7 @@ from leakgauge.comparisons.stored import StoredAudit
 WEAK = "The latest audit was a weak one, so the model may leak far more than it shows."
 CONFOUNDED = "The training records differ in kind from the unused ones, which distorts the figures."
 _SAME_FLAGS = "Make both audits with the same flags."
-_TESTED_LESS = "The latest audit tested less than the one before, so it may miss a rise."
+_TESTED_LESS = "The latest audit tested less than the one before, so it may miss leakage."
 # A rise that could not be told from chance still stops a pass if it seems this large.
 _LARGE_RISE = 0.2
 _LARGE_RISE_TO_HIGH = 0.1  # where the severity became high
@@ -119,7 +119,9 @@ def _of_recitation(comparison: Comparison) -> Iterator[Obstacle]:
     elif new is None:
         yield Obstacle(f"{after.name} did not test recitation", _SAME_FLAGS, _TESTED_LESS)
     elif old.items and new.items and new.items.patterns < old.items.patterns:
-        yield Obstacle(f"{after.name} lacks a --pattern of {before.name}", _SAME_FLAGS, _TESTED_LESS)
+        yield Obstacle(
+            f"{after.name} lacks a --pattern of {before.name}", _SAME_FLAGS, _TESTED_LESS
+        )
     elif 0 < old.unexplained_items < new.unexplained_items:  # a first item is a rise already
         yield Obstacle(
             f"more of the members' personal items come out in {after.name}",

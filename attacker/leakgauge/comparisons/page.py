@@ -12,7 +12,7 @@ from leakgauge.comparisons.comparison_report import ComparisonReport
 from leakgauge.comparisons.figure_change import TOO_FEW, FigureChange
 from leakgauge.comparisons.series import AuditSeries
 from leakgauge.comparisons.stored import StoredAudit
-from leakgauge.reports.blocks import Block, Listing
+from leakgauge.reports.blocks import Block, Listing, Prose
 from leakgauge.reports.page import write_report
 from leakgauge.reports.report import as_summary, wrapped
 from leakgauge.reports.tables import ABSENT, Table, count
@@ -36,6 +36,7 @@ def write_page(series: AuditSeries, out: Path) -> ComparisonReport:
         tables += wording.tables(comparison, suffix)
     pairings = dict.fromkeys(map(wording.pairing, series.comparisons))
     blocks: list[Block] = [
+        Prose("Caveats of the latest audit", _caveats_of(series.latest)),
         _overview(series.audits),
         *tables,
         Listing("Notes", [*pairings, _CHANCE]),
@@ -117,6 +118,8 @@ def _findings(
         sentences.append(f"Other figures that got worse are in the page's tables ({len(rest)}).")
     for audit in comparison.audits:
         sentences += wording.unnamed_group(audit)
+    if comparison.is_out_of_order:
+        sentences.append(f"Check the order, since {comparison.after.name} is the older audit.")
     return [
         *wording.hidden_rises(comparison),  # first, or a fall in the figures would reassure
         f"From {comparison.before.name} to {comparison.after.name}: {' '.join(sentences)}",
@@ -151,6 +154,11 @@ def _state_of(audit: StoredAudit) -> list[str]:
     if figures.doubts:
         statements.append(f"Leakage may be understated. {' '.join(figures.doubts)}")
     return [*statements, *guarantee.sentences(audit.guarantee)]
+
+
+def _caveats_of(audit: StoredAudit) -> list[str]:
+    """Gives the engineer the causes of what the officer's summary says of an audit."""
+    return [*audit.figures.doubts, *audit.weaknesses, *guarantee.sentences(audit.guarantee)]
 
 
 def _overview(audits: Sequence[StoredAudit]) -> Table:

@@ -10,9 +10,9 @@ from leakgauge.reports.headline import flags_of
 from leakgauge.results.findings import Finding
 
 _FOR_PEOPLE = (
-    "If each picture were a patient's record, anyone who held a record and could use the model "
-    "might learn that the person was a patient. An alarm stops a careless attacker. Only a model "
-    "that remembers less stops a careful one."
+    "Suppose that the model had been trained on a clinic's patients. Anyone who could use it, and "
+    "who held a person's details, might then learn that the person was a patient there. An alarm "
+    "catches a careless attacker. Only a model that remembers less stops a careful one."
 )
 _NEXT = (
     "Ask for an audit of each model that was trained on personal data. Its page gives a severity, "
@@ -31,7 +31,7 @@ def demo_brief(findings: Sequence[Finding], truth: Mapping[str, bool] | None) ->
         verdict="The demo's model leaks",
         tone="concerning",
         how_bad=(
-            f"With {ranked.run.cost.queries:,} questions to the model, an attacker picked out "
+            f"With {ranked.run.cost.queries:,} queries to the model, an attacker picked out "
             f"{_found(ranked)} of the {members:,} pictures that it was trained on, and wrongly "
             f"picked {flags_of(ranked).false_positives:,} others."
         ),
@@ -68,7 +68,7 @@ def _of_plain_runs(by_name: Mapping[str, Finding]) -> str:
     searches = [by_name[name] for name in ("imia-simba", "imia-pgd", "label-walk")]
     counts = [flags_of(search).members_found for search in searches]
     return (
-        f"The first attack asked about every picture, and picked out "
+        "The first attack asked about every picture, and picked out "
         f"{_found(by_name['query-all'])}. The second asked about a random fifth, and picked out "
         f"{_found(by_name['random-top'])}. The third chose the most revealing fifth, and picked "
         f"out {_found(by_name['lgr-top'])}. Three more altered each picture until the model got it "
@@ -79,7 +79,8 @@ def _of_plain_runs(by_name: Mapping[str, Finding]) -> str:
 def _of_disguises(by_name: Mapping[str, Finding]) -> str:
     disguised, blocked, crafted = by_name["disguised"], by_name["blocked"], by_name["crafted"]
     return (
-        f"The last three tried to slip past the alarm that watches the model. A light disguise "
+        "The last three disguised the pictures, to slip past an alarm that watches for the "
+        "model's training data. A light disguise "
         f"picked out {_found(disguised)}, and {_fate(disguised)}. With blocking turned on, it "
         f"picked out {_found(blocked)}, and {_fate(blocked)}. A careful disguise picked out "
         f"{_found(crafted)}, and {_fate(crafted)}."

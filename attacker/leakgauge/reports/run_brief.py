@@ -1,4 +1,4 @@
-"""The officer's summary of runs of `attack`. Runs that a user chose are no audit, and it says so."""
+"""The officer's summary of runs of `attack`. Runs that a user chose are no audit."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -12,7 +12,7 @@ TERMS = (
     "Leakage means that someone who holds a record can tell from the model's answers that it was "
     "used in training. A query is one question to the model."
 )
-# The share of all members by which an audit's severity is high.
+# The share of all members, beyond what guessing would flag, at which an audit's severity is high.
 _GRAVE_SHARE = 0.1
 _IN_PROCESS = "in process"  # the name of a target that has no address
 _NOT_TESTED = (
@@ -33,7 +33,8 @@ def run_brief(findings: Sequence[Finding], truth: Mapping[str, bool] | None) -> 
     tone: Tone = "unknown"
     if best is not None:
         verdict, how_bad = "The model leaks", _identified(best, all_members)
-        tone = "grave" if best.found >= _GRAVE_SHARE * all_members else "concerning"
+        beyond_guessing = best.found - best.members * (best.fpr.value or 0)
+        tone = "grave" if beyond_guessing >= _GRAVE_SHARE * all_members else "concerning"
     elif leaks:
         verdict, how_bad, tone = "The model leaks", _leak_without_count(runs), "concerning"
     elif is_measured:
@@ -132,15 +133,15 @@ def _caution(findings: Sequence[Finding], leaks: bool) -> str:
 def _first_step(leaks: bool) -> str:
     if leaks:
         return "Ask the model's owner for a full audit, and to limit who can use it until then."
-    return "Do not approve the model on this page. Ask its owner for a full audit."
+    return "Do not approve the model on the strength of this page. Ask its owner for a full audit."
 
 
 def _what_was_done(findings: Sequence[Finding]) -> str:
     attacks = "one attack" if len(findings) == 1 else f"{len(findings):,} attacks"
     queries = sum(finding.run.cost.queries for finding in findings)
     return (
-        f"A tester played someone who holds a list of records, and wants to know which of them the "
-        f"model was trained on. For a model of patients, that could reveal who was treated. The "
+        "A tester played someone who holds a list of records, and wants to know which of them the "
+        "model was trained on. For a model of patients, that could reveal who was treated. The "
         f"tester made {attacks}, with {_queries(queries)} in all."
     )
 
@@ -152,36 +153,44 @@ def _noticed(findings: Sequence[Finding], best: RatedRun | None) -> str:
         return "No alarm was known to be watching, so that was not tested."
     alarmed = sum(first_alarm(finding.run) is not None for finding in watched)
     blocked = sum(finding.blocked_at is not None for finding in watched)
-    sentences = [
-        f"It watched {len(watched):,} of the attacks, raised an alarm about {alarmed or 'none'} "
-        f"and blocked {blocked or 'none'}."
-    ]
+    if len(findings) == 1:
+        alarm = "an alarm" if alarmed else "no alarm"
+        block = "blocked" if blocked else "did not block"
+        sentences = [f"It raised {alarm}, and {block} the attack."]
+    else:
+        sentences = [
+            f"Of the {len(findings):,} attacks, it watched {len(watched):,}, raised an alarm about "
+            f"{alarmed or 'none'} and blocked {blocked or 'none'}."
+        ]
     if best is not None and any(best.finding is finding for finding in watched):
         sentences.append(_alarm_about_best(best.finding))
-    return " ".join([*sentences, "An attacker who takes more care may avoid an alarm."])
+    if alarmed:
+        sentences.append("An attacker who takes more care may avoid an alarm.")
+    return " ".join(sentences)
 
 
 def _alarm_about_best(finding: Finding) -> str:
     if finding.run.cost.reused_replies:
-        return "It saw only part of the best attack, which reused earlier answers."
+        return "It saw only part of the attack that is described above."
     if finding.flags is None or first_alarm(finding.run) is None:
-        return "The best attack went unnoticed."
+        return "The attack that is described above went unnoticed."
     return (
-        f"By the time of the alarm, the best attack had picked out "
-        f"{finding.flags.found_before_first_alarm:,}."
+        f"Of the {finding.flags.members_found:,} records above, "
+        f"{finding.flags.found_before_first_alarm or 'none'} had been picked out before the alarm."
     )
 
 
 def _caveats(findings: Sequence[Finding], best: RatedRun | None) -> Iterator[str]:
     manifests = [finding.manifest for finding in findings]
+    an_attack = "The attack" if len(findings) == 1 else "At least one attack"
     if best is not None and best.is_past_aim():
-        yield "The best attack made more wrong claims than it aimed to, which raises its count."
+        yield "The attack above made more wrong claims than it aimed to, which raises its count."
     if any(manifest.stopped_by for manifest in manifests):
-        yield "At least one attack was cut short, and might have found more."
+        yield f"{an_attack} was cut short, and might have found more."
     if any(manifest.records.selected < manifest.records.candidates for manifest in manifests):
-        yield "At least one attack tried only some of the records, and the rest may be exposed too."
+        yield f"{an_attack} tried only some of the records, and the rest may be exposed too."
     if any(finding.flagged is None for finding in findings):
-        yield "At least one attack only scored the records, and singled out none."
+        yield f"{an_attack} only scored the records, and singled out none."
     if any(not manifest.target.disclosure.is_full for manifest in manifests):
         yield "The model's answers were limited in the test. With full access, more may leak."
 

@@ -55,7 +55,7 @@ def test_the_fields_and_the_summary_give_a_rise(compared):
     assert isinstance(report, leakgauge.ComparisonReport)
     assert (report.passed, report.leakage_rose, report.severity) == (False, True, "high")
     assert report.gate_failures == report.rises == report.figures["gate_failures"]
-    assert report.summary.startswith("The release gate failed")
+    assert report.summary.startswith("Leakage rose.\nThe release gate failed")
     assert "rose from 26.6% to 100.0%." in words(report) and "───" not in report.summary
 
 
@@ -124,7 +124,7 @@ def test_a_pass_on_an_accepted_weakness_says_so_first(compared):
     accepted = WEAK["stated"] | {"weakness_accepted": True}
     made = compared(accepted, accepted)
     first = "The release gate passed on a weak audit, which --accept-weak accepted."
-    assert made.figures["gate_failures"] == [] and made.text.startswith(first)
+    assert made.figures["gate_failures"] == [] and made.text.split("\n\n")[1].startswith(first)
     assert made.figures["headline"][0].startswith(f"{first} new may miss a rise. It had no ref")
 
 

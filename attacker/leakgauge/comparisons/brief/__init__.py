@@ -47,7 +47,7 @@ def _tone(series: AuditSeries) -> Tone:
     severity = latest.figures.severity
     if series.last_step.rises or severity == "high" or latest.breaks_its_guarantee:
         return "grave"
-    if series.rises or severity == "moderate":
+    if series.rises or severity == "moderate" or latest.is_graver_than(series.audits[0]):
         return "concerning"
     if series.obstacle or latest.weaknesses or severity not in ("low", "not detected"):
         return "unknown"

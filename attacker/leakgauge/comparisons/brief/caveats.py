@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 
 from leakgauge.comparisons import wording
+from leakgauge.comparisons.brief.groups import UNNAMED_GROUP, most_at_risk
 from leakgauge.comparisons.comparison import Comparison
 from leakgauge.comparisons.obstacles import CONFOUNDED, WEAK, obstacles
 from leakgauge.comparisons.series import AuditSeries
 from leakgauge.comparisons.stored import StoredAudit
 
-_UNNAMED_GROUP = "A group too small to name is far more exposed than these figures show."
+_NO_PROOF = "Other attacks may find more, so this does not show that the model is private."
 
 
 def gravest_first(series: AuditSeries) -> list[str]:
@@ -17,10 +18,13 @@ def gravest_first(series: AuditSeries) -> list[str]:
         *(obstacle.for_officer for obstacle in obstacles(series.last_step)),
         *_of_earlier_steps(series),
         *_of_latest(series.latest),
-        *_of_slow_rise(series),
+        *_of_higher_severity(series),
+        *_of_mix_up(series.last_step),
         *_of_differences(series.last_step),
     ]
-    return list(dict.fromkeys(found))
+    if not found and series.latest.figures.severity != "high" and not series.rises:
+        return [_NO_PROOF]
+    return [caveat for caveat in dict.fromkeys(found) if caveat != most_at_risk(series)]
 
 
 def _of_earlier_steps(series: AuditSeries) -> Iterator[str]:
@@ -39,13 +43,26 @@ def _of_latest(audit: StoredAudit) -> Iterator[str]:
     if figures.confounded:
         yield CONFOUNDED
     if figures.unnamed_group_is_worst:
-        yield _UNNAMED_GROUP
+        yield UNNAMED_GROUP
 
 
-def _of_slow_rise(series: AuditSeries) -> Iterator[str]:
-    first, latest = series.audits[0], series.latest
-    if len(series.audits) > 2 and not series.rises and latest.is_graver_than(first):
+def _of_higher_severity(series: AuditSeries) -> Iterator[str]:
+    """Explains a severity that went up though no figure rose by more than chance."""
+    if series.leakage_rose is not False:
+        return
+    first = series.audits[0]
+    if series.last_step.severity_rose:
+        yield "The higher severity may be a real rise, which these audits cannot tell from chance."
+    elif series.latest.is_graver_than(first):
         yield f"The severity has crept up from “{first.figures.severity}” in the first audit."
+
+
+def _of_mix_up(step: Comparison) -> Iterator[str]:
+    """Looks for signs that the wrong audits were given."""
+    if step.is_out_of_order:
+        yield "The audit given as the latest is the older one. If so by mistake, a fall is a rise."
+    if step.after.model_hash is not None and step.after.model_hash == step.before.model_hash:
+        yield "Both audits are of the very same model."
 
 
 def _of_differences(step: Comparison) -> Iterator[str]:

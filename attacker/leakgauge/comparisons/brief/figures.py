@@ -4,6 +4,7 @@ from leakgauge.audits.write.page.numbers import up
 from leakgauge.comparisons.brief import trend
 from leakgauge.comparisons.comparison import Comparison
 from leakgauge.comparisons.figure_change import AUC, FELL, ITEMS, RECITED, ROSE, FigureChange
+from leakgauge.comparisons.obstacles import obstacles
 from leakgauge.comparisons.series import AuditSeries
 from leakgauge.comparisons.stored import StoredAudit
 
@@ -26,10 +27,10 @@ def details(series: AuditSeries) -> list[str]:
     sentences = [sentence for sentence in sentences if sentence != _main_figure(step)]
     if series.leakage_rose is False and trend.has_fallen(step):
         sentences.append(trend.unseen_rise(step))
+    if any(change.is_loss for change in step.accuracy):
+        sentences.append("The model's predictions got worse, by at least one measure.")
     if len(series.audits) > 2:
         sentences.append(_over_the_series(series))
-    if step.accuracy and any(change.is_loss for change in step.accuracy):
-        sentences.append("The model's predictions also got worse, by at least one measure.")
     return list(filter(None, sentences))
 
 
@@ -45,30 +46,33 @@ def _main_figure(step: Comparison) -> str:
         return _of_answers(step)
     if rise.measure == AUC:
         return (
-            f"Shown one training record and one unused record, an attacker now picks the right one "
+            "Shown a record that trained the model and one that did not, an attacker tells which "
+            "is which "
             f"{rise.after.value:.0%} of the time, up from {rise.before.value:.0%}."
         )
     if rise.group is not None:
         return (
-            f"In one group, an attacker can pick out {rise.after.value:.1%} of the "
-            f"{members(step.after)}, up from {rise.before.value:.1%}."
+            f"In one group, an attacker can pick out {rise.after.value:.1%} of "
+            f"{_members(step.after)}, up from {rise.before.value:.1%}."
         )
     return _of_all_members(step)
 
 
-def members(audit: StoredAudit) -> str:
+def _members(audit: StoredAudit) -> str:
     """Names those whom the model was trained on, without the word “member”."""
-    return "people used in training" if audit.figures.unit == "persons" else "training records"
+    if audit.figures.unit == "persons":
+        return "the people whose data trained the model"
+    return "the records that trained the model"
 
 
 def _of_all_members(step: Comparison) -> str:
     latest, share = step.after, step.share
     if latest.detection is not None or share.direction == ROSE:
         now = share.after.value or 0
-        return f"An attacker can pick out {now:.1%} of the {members(latest)}{_earlier(step)}."
+        return f"An attacker can pick out {now:.1%} of {_members(latest)}{_earlier(step)}."
     if (bound := latest.figures.upper_bound) is None:
         return "How much the latest model leaks is not known."
-    return f"The attacks can pick out at most {up(bound.share)} of all the {members(latest)}."
+    return f"Overall, these attacks pick out at most {up(bound.share)} of {_members(latest)}."
 
 
 def _earlier(step: Comparison) -> str:
@@ -77,12 +81,13 @@ def _earlier(step: Comparison) -> str:
     if share.direction is None:
         return ""
     if step.before.detection is None:
-        return ", where before it did no better than guessing"
-    return _against(share, f"{share.before.value:.1%}")
+        return ", where before it only guessed"
+    return _against(step, share, f"{share.before.value:.1%}")
 
 
-def _against(change: FigureChange | None, earlier: str) -> str:
-    if change is None:
+def _against(step: Comparison, change: FigureChange | None, earlier: str) -> str:
+    """Gives an earlier figure as the end of a sentence. A fall that may be false is left out."""
+    if change is None or (change.size < 0 and any(obstacles(step))):
         return ""
     if change.direction == ROSE:
         return f", up from {earlier}"
@@ -114,10 +119,11 @@ def _of_items(step: Comparison) -> str:
     assert new is not None
     earlier = ""
     if old is not None:
-        earlier = _against(_change_in(ITEMS, step), f"{old.unexplained_items:,}")
+        earlier = _against(step, _change_in(ITEMS, step), f"{old.unexplained_items:,}")
+    given_out = f"{new.unexplained_items:,}" if new.unexplained_items else "none"
     return (
-        f"The model gives out {new.unexplained_items:,} of the personal details in its training "
-        f"data, such as e-mail addresses{earlier}."
+        f"The model gave out {given_out} of the personal details that were tested, such as "
+        f"e-mail addresses{earlier}."
     )
 
 
@@ -126,7 +132,7 @@ def _of_answers(step: Comparison) -> str:
     assert new is not None
     earlier = ""
     if old is not None:
-        earlier = _against(_change_in(RECITED, step), f"{old.share_recited:.1%}")
+        earlier = _against(step, _change_in(RECITED, step), f"{old.share_recited:.1%}")
     return (
         f"The model repeats {new.share_recited:.1%} of the tested training texts word for "
         f"word{earlier}."
@@ -141,11 +147,12 @@ def _severity(step: Comparison) -> str:
     old, new = step.before.figures.severity, step.after.figures.severity
     if new is None:
         return "The latest audit gave no severity."
-    if old is None:
-        return f"The severity is “{new}”."
     if old == new:
         return f"The severity is still “{new}”."
-    return f"The severity went from “{old}” to “{new}”."
+    has_soundly_fallen = step.before.is_graver_than(step.after) and not any(obstacles(step))
+    if step.severity_rose or has_soundly_fallen:
+        return f"The severity went from “{old}” to “{new}”."
+    return f"The severity is “{new}”."
 
 
 def _over_the_series(series: AuditSeries) -> str:

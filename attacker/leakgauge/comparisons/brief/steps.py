@@ -3,7 +3,6 @@
 from leakgauge.comparisons.series import AuditSeries
 
 
-
 def first_step(series: AuditSeries) -> str:
     """Gives a step that takes no engineer."""
     severity = series.latest.figures.severity
@@ -29,6 +28,6 @@ def further_steps(series: AuditSeries) -> list[str]:
     if series.last_step.rises or latest.figures.severity in ("high", "moderate"):
         steps.append("Ask for the model to be retrained so that it leaks less, and audited again.")
     if series.obstacle or latest.weaknesses:
-        steps.append("Have an engineer mend the audits, as the part below explains.")
+        steps.append("Have an engineer mend the audits. The engineer's part says how.")
     steps.append("Read the latest audit's own page, which says more of who is exposed.")
     return steps
