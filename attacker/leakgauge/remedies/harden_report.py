@@ -4,8 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import pandas as pd
+
+from leakgauge.audits.write.risk_frame import read_risks
 from leakgauge.remedies.before_and_after import BeforeAndAfter
-from leakgauge.remedies.folder import SCRIPT_FILE
+from leakgauge.remedies.folder import AFTER, BEFORE, SCRIPT_FILE
 from leakgauge.reports.report import DRY_RUN, NOT_JUDGED, PAGE_FILE, Report
 
 
@@ -59,6 +62,12 @@ class HardenReport(Report):
     decisions: dict[str, Any] | None
     doubts: list[str]
     weaknesses: list[str]
+
+    @property
+    def risks(self) -> pd.DataFrame:
+        """Reads risk.csv of the audit that `severity` is from. It names the members."""
+        latest_audit = BEFORE if self.model is None else AFTER
+        return read_risks(self, self.page.with_name(latest_audit))
 
     @classmethod
     def of(cls, written: Report, result: BeforeAndAfter, drops: dict[str, float]) -> Self:

@@ -6,11 +6,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter
+
+from leakgauge.reports.brief import Brief
+from leakgauge.reports.markdown import as_markdown
 from leakgauge_models.common import LeakgaugeError
 
 PAGE_FILE = "index.html"
 FIGURES_FILE = "report.json"
-REPORT_FILES = (PAGE_FILE, FIGURES_FILE)
+SUMMARY_FILE = "summary.md"
+REPORT_FILES = (PAGE_FILE, FIGURES_FILE, SUMMARY_FILE)
 # A gate that could be neither passed nor failed lists its reason as a failure that starts so.
 NOT_JUDGED = "not judged: "
 DRY_RUN = "this was a dry run, which measures nothing"
@@ -32,6 +37,14 @@ class Report:
     figures: dict[str, Any] = field(repr=False)
     text: str = field(repr=False)
     summary: str = field(repr=False)
+
+    def _repr_mimebundle_(self, **_: object) -> dict[str, str]:
+        """What a notebook shows: the same as summary.md, or the short text if there is none."""
+        forms = {"text/plain": self.summary}
+        if "brief" in self.figures:
+            brief = TypeAdapter(Brief).validate_python(self.figures["brief"])
+            forms["text/markdown"] = as_markdown(brief)
+        return forms
 
 
 class Inconclusive(LeakgaugeError):

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+import pandas as pd
+
+from leakgauge.audits.write.risk_frame import read_risks
 from leakgauge.reports.report import DRY_RUN, NOT_JUDGED, PAGE_FILE, Report
 
 
@@ -59,6 +62,11 @@ class AuditReport(Report):
     weaknesses: list[str]
     is_of_recipe: bool | None
     recitation: dict[str, Any] | None = None
+
+    @property
+    def risks(self) -> pd.DataFrame:
+        """Reads risk.csv: a row for each record, most exposed first. It names the members."""
+        return read_risks(self, self.page.parent)
 
     @classmethod
     def of_dry_run(cls, out: Path, forecast: str) -> Self:
