@@ -11,7 +11,8 @@ from leakgauge.references.folder import (
     ReferencesManifest,
     stored_files,
 )
-from leakgauge.reports.report import REPORT_FILES
+from leakgauge.reports.markdown import is_our_summary
+from leakgauge.reports.report import REPORT_FILES, SUMMARY_FILE
 from leakgauge.runs import folder as run_folder
 from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.common.ownership import database_files, remove_files, require_absent
@@ -114,6 +115,14 @@ def _record(out: Path, files: Iterable[Path]) -> None:
 
 
 def _written(out: Path) -> set[Path]:
+    """Lists the files that an audit wrote, but not a summary that the user has put in its place."""
+    written = _listed(out)
+    if not is_our_summary(out / SUMMARY_FILE):
+        written.discard(Path(SUMMARY_FILE))
+    return written
+
+
+def _listed(out: Path) -> set[Path]:
     """Reads the marker's list of the files that an audit wrote."""
     if not (out / _MARKER).exists():
         return set()

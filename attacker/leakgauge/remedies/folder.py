@@ -13,7 +13,8 @@ from leakgauge.audits.runner import AuditRunner
 from leakgauge.comparisons.stored import StoredAudit
 from leakgauge.references.folder import CANDIDATES_FILE
 from leakgauge.remedies import trials
-from leakgauge.reports.report import FIGURES_FILE, REPORT_FILES
+from leakgauge.reports.markdown import is_our_summary
+from leakgauge.reports.report import FIGURES_FILE, REPORT_FILES, SUMMARY_FILE
 from leakgauge_models.common import LeakgaugeError, exclusive_lock, file_digest, say
 from leakgauge_models.common.ownership import contains, keep_private, remove_files, require_absent
 from leakgauge_models.common.settings import Manifest
@@ -56,6 +57,8 @@ class HardenFolder:
             require_absent((path / name for name in (*_RESULTS, TRIALS, BEFORE, AFTER)), _WRITER)
         if not contains(path / RETRAINING_FILE, b'\n  "not_trained": '):
             require_absent([path / RETRAINING_FILE], _WRITER)
+        if not is_our_summary(path / SUMMARY_FILE):
+            require_absent([path / SUMMARY_FILE], _WRITER)
         ours = self._model_files()
         self._require_no_other_model(ours)
         script = self._script_files()

@@ -10,8 +10,9 @@ from typing import Any
 
 from leakgauge.reports.blocks import Block
 from leakgauge.reports.brief import Brief
+from leakgauge.reports.markdown import as_markdown, is_our_summary
 from leakgauge.reports.rendering import render_page
-from leakgauge.reports.report import FIGURES_FILE, PAGE_FILE, Report
+from leakgauge.reports.report import FIGURES_FILE, PAGE_FILE, SUMMARY_FILE, Report
 from leakgauge_models.common import printable
 from leakgauge_models.common.ownership import contains, require_absent
 from leakgauge_models.common.storage import FORMAT, TextFile, exclusive_lock, write_together
@@ -39,10 +40,11 @@ def write_report(
 ) -> Report:
     """Writes the page, report.json and the files `beside` them: all, or none if one fails.
 
-    The page opens with the `brief`. The engineer's part follows, with the paragraphs of `headline`
-    in a box, and then the `blocks`. report.json has that headline, unless `figures` has its own.
+    The page opens with the `brief`, which is also written as summary.md. The engineer's part
+    follows, with the paragraphs of `headline` in a box, and then the `blocks`. report.json has that
+    headline, unless `figures` has its own.
 
-    The page and report.json are for sharing, so they must name no record and no small group.
+    Those three files are for sharing, so they must name no record and no small group.
     A report with no shorter form has its `text` as its summary.
     """
     require_replaceable(out, next((key for key in _WRITERS if key in figures), None))
@@ -56,6 +58,8 @@ def write_report(
         TextFile(out / PAGE_FILE, printable(html), shareable=True),
         TextFile(out / FIGURES_FILE, as_json, shareable=True),
     ]
+    if brief is not None:
+        shareable.append(TextFile(out / SUMMARY_FILE, as_markdown(brief), shareable=True))
     write_together([*beside, *shareable])
     return Report(out / PAGE_FILE, document, printable(text), printable(summary or text))
 
@@ -77,4 +81,6 @@ def require_replaceable(out: Path, kind: str | None) -> None:
         foreign.append(figures)
     if not contains(page, b"Made by leakgauge"):
         foreign.append(page)
+    if kind != "study" and not is_our_summary(out / SUMMARY_FILE):
+        foreign.append(out / SUMMARY_FILE)
     require_absent(foreign, "`leakgauge report`" if kind is None else _WRITERS[kind])
