@@ -9,6 +9,7 @@ import pytest
 from e2e import manual
 from e2e.processes import eventually, started, working_in
 from helpers import BIN, ROOT, command, strict_json
+from officers import assert_fit_for_an_officer, stored_brief, whole_sheet
 from privacy import open_to_others
 
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -55,6 +56,12 @@ def test_the_demo_meets_its_figures(tmp_path):
     assert rules["crafted"] == [] and "a disguise crafted to evade" in " ".join(printed.split())
     assert printed.rstrip().endswith("leakgauge-demo/index.html")
     assert "lgr-top" in (out / "index.html").read_text()
+    brief = stored_brief(strict_json(out / "report.json"))
+    assert_fit_for_an_officer(brief)
+    assert f"picked out {plain['members_found']} of the 5,000 pictures" in brief.how_bad
+    assert "No person is at risk" in brief.who and "Fashion-MNIST" in whole_sheet(brief)
+    assert f"picked out {crafted['members_found']}, and raised no alarm" in whole_sheet(brief)
+    assert not [name for name in runs if "-" in name and name in whole_sheet(brief)]
     eventually(lambda: not working_in(tmp_path), 10)
 
 

@@ -8,8 +8,8 @@ from leakgauge.comparisons.comparison import Comparison
 from leakgauge.comparisons.figure_change import TOO_FEW, FigureChange
 from leakgauge.comparisons.stored import StoredAudit
 
-WEAK = "The latest audit was a weak one, so the model may leak far more than it shows."
-CONFOUNDED = "The training records differ in kind from the unused ones, which distorts the figures."
+WEAK = "The latest audit was a weak one, so the model may leak far more."
+CONFOUNDED = "The training data differs in kind from the test data, which blurs the result."
 _SAME_FLAGS = "Make both audits with the same flags."
 _TESTED_LESS = "The latest audit tested less than the one before, so it may miss leakage."
 # A rise that could not be told from chance still stops a pass if it seems this large.
@@ -30,7 +30,7 @@ def obstacles(comparison: Comparison) -> Iterator[Obstacle]:
         yield Obstacle(
             f"the shares identified cannot be compared, as {reason}",
             _to_compare(comparison),
-            "The audits did not measure leakage alike, so their main figures cannot be compared.",
+            "The audits did not measure leakage alike, so they cannot be compared.",
         )
     yield from _of_strength(comparison)
     yield from _of_recitation(comparison)

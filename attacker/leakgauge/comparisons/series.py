@@ -38,6 +38,16 @@ class AuditSeries:
     def last_step(self) -> Comparison:
         return self.comparisons[-1]
 
+    def may_name(self, by: str, name: str) -> bool:
+        """Whether a group may be named, which it may not if any audit found it too small."""
+        return not any(audit.pools(by, name) for audit in self.audits)
+
+    @property
+    def may_quote_latest(self) -> bool:
+        """Whether the latest audit's own words may be repeated, since they can name any group."""
+        groups = self.latest.figures.groups
+        return all(self.may_name(by, group.name) for by in groups for group in groups[by])
+
     @property
     def leakage_rose(self) -> bool | None:
         return None if self.obstacle else bool(self.rises)

@@ -12,6 +12,7 @@ from leakgauge.audits.judge.guarantee import Guarantee
 from leakgauge.audits.judge.outcomes import AuditOutcomes
 from leakgauge.evaluation.intervals import Measured
 from leakgauge.reports.about import About
+from leakgauge.reports.coverage import Coverage
 from leakgauge.reports.report import FIGURES_FILE, PAGE_FILE
 from leakgauge.reports.stored import StoredPart, StoredReferences
 from leakgauge_models.common import LeakgaugeError
@@ -100,6 +101,15 @@ class _About(About):
     model_config = StoredPart.model_config
 
 
+class _Brief(StoredPart):
+    """What a comparison repeats of an audit's own summary."""
+
+    who: str
+    caution: str
+    coverage: list[Coverage]
+    identity: dict[str, str]
+
+
 class Figures(StoredPart):
     """What a comparison reads of an audit's report.json."""
 
@@ -131,6 +141,7 @@ class Figures(StoredPart):
     recipe_audit: dict[str, Any] | None = None
     recitation: StoredRecitation | None = None
     about: _About = _About()
+    brief: _Brief | None = None
 
 
 @dataclass(frozen=True)
@@ -180,6 +191,10 @@ class StoredAudit:
         return found[1] if found else None
 
     @property
+    def model_fingerprint(self) -> str | None:
+        return self.figures.provenance.get("model fingerprint")
+
+    @property
     def date(self) -> str | None:
         """The day on which it finished, such as 2027-01-31."""
         finished = self.figures.provenance.get("finished")
@@ -206,7 +221,7 @@ class StoredAudit:
 
     def pools(self, by: str, name: str) -> bool:
         """Whether a group of this name may be among those that it found too small to name."""
-        if by not in self.figures.groups:
+        if by not in self.figures.groups or name == POOLED:
             return False
         names = [group.name for group in self.figures.groups[by]]
         return name not in names and (POOLED in names or not names)

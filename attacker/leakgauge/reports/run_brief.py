@@ -46,8 +46,8 @@ def run_brief(findings: Sequence[Finding], truth: Mapping[str, bool] | None) -> 
     sections = {
         "What was done": [_what_was_done(findings)],
         "Did the model's service notice?": [_noticed(findings, best)],
-        "Read this with care": [" ".join(_caveats(findings, best))],
-        "What to do next": [" ".join(_further_steps(findings, leaks))],
+        "Further cautions": [" ".join(_caveats(findings, best))],
+        "Further steps": [" ".join(_further_steps(findings, leaks))],
     }
     return Brief(
         heading="Trial attacks on a model",
@@ -133,7 +133,7 @@ def _caution(findings: Sequence[Finding], leaks: bool) -> str:
 def _first_step(leaks: bool) -> str:
     if leaks:
         return "Ask the model's owner for a full audit, and to limit who can use it until then."
-    return "Do not approve the model on the strength of this page. Ask its owner for a full audit."
+    return "Do not sign off on this result. Ask the model's owner for a full audit."
 
 
 def _what_was_done(findings: Sequence[Finding]) -> str:

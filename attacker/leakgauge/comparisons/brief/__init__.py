@@ -3,13 +3,13 @@
 from leakgauge.comparisons.brief import caveats, figures, groups, steps, trend
 from leakgauge.comparisons.series import AuditSeries
 from leakgauge.comparisons.stored import StoredAudit
-from leakgauge.reports.brief import Brief, Gate, Tone, shortened
-from leakgauge.reports.coverage import Extent, edpb_coverage
+from leakgauge.reports.brief import REST_OF_SHEET_CHARACTERS, Brief, Gate, Tone, shortened
+from leakgauge.reports.coverage import Coverage, Extent, edpb_coverage
 
 _TERMS = (
-    "Leakage means that someone who holds a person's record can tell from the model's answers "
-    "that it was used in training. An audit plays that attacker. Severity is “not detected”, low, "
-    "moderate or high, and none of these shows that a model is private."
+    "A model leaks if an attacker who holds a person's record can tell from its answers that the "
+    "record trained it. Severity runs from “not detected” through low and moderate to high. No "
+    "grade shows that a model is private."
 )
 _TERM_OF_GATE = "A release gate is an automatic check that can stop a release."
 
@@ -17,11 +17,9 @@ _TERM_OF_GATE = "A release gate is an automatic check that can stop a release."
 def brief_of(series: AuditSeries) -> Brief:
     """Summarises the audits. It speaks of the last two, and of any rise before them."""
     found = caveats.gravest_first(series)
-    sections = {
-        "The figures": [" ".join(figures.details(series))],
-        "Read this with care": [" ".join(found[1:])],
-        "What to do next": [" ".join(steps.further_steps(series))],
-    }
+    not_tested = _not_tested(series)
+    terms = f"{_TERMS} {_TERM_OF_GATE}" if series.has_gate else _TERMS
+    room = REST_OF_SHEET_CHARACTERS - len(not_tested) - len(terms)
     return Brief(
         heading="Privacy audits compared",
         subject=shortened(series.latest.model_name or series.latest.name),
@@ -33,12 +31,28 @@ def brief_of(series: AuditSeries) -> Brief:
         who=groups.most_at_risk(series),
         first_step=steps.first_step(series),
         facts=_facts(series),
-        sections={heading: text for heading, text in sections.items() if any(text)},
-        not_tested=_not_tested(series),
-        coverage=edpb_coverage(_of_membership(series.latest), _of_recitation(series.latest)),
-        terms=f"{_TERMS} {_TERM_OF_GATE}" if series.has_gate else _TERMS,
+        sections=_sections(series, found[1:], room),
+        not_tested=not_tested,
+        coverage=_coverage(series.latest),
+        terms=terms,
         identity=_identity(series),
     )
+
+
+def _sections(series: AuditSeries, cautions: list[str], room: int) -> dict[str, list[str]]:
+    """Gives the paragraphs. Where cautions fill the sheet, the last figures and steps give way."""
+    details, further_steps = figures.details(series), steps.further_steps(series)
+    drafts = {
+        "Further cautions": cautions,
+        "The figures": details,
+        "Further steps": further_steps,
+    }
+    while True:
+        sections = {heading: " ".join(text) for heading, text in drafts.items() if text}
+        length = sum(len(heading) + len(text) for heading, text in sections.items())
+        if length <= room or not (details or further_steps):
+            return {heading: [text] for heading, text in sections.items()}
+        max(details, further_steps, key=len).pop()
 
 
 def _tone(series: AuditSeries) -> Tone:
@@ -60,7 +74,7 @@ def _gate(series: AuditSeries) -> Gate | None:
     if series.rises:
         return Gate("failed", "It allows no rise in leakage.")
     if series.obstacle:
-        return Gate("not judged", "That is not a pass.")
+        return Gate("not judged", "This is not a pass.")
     return Gate("passed", "It checks only for a rise, not for how much leaks.")
 
 
@@ -86,23 +100,31 @@ def _not_tested(series: AuditSeries) -> str:
     return text
 
 
-def _of_membership(audit: StoredAudit) -> Extent:
+def _coverage(audit: StoredAudit) -> list[Coverage]:
+    """Gives an audit's own table. One by an earlier release has none, so it is worked out."""
     figures = audit.figures
-    is_unsettled = figures.leakage_detected is None or figures.severity == "inconclusive"
-    if is_unsettled or figures.doubts or audit.weaknesses or figures.recipe_audit:
-        return "partly tested"
-    return "tested"
-
-
-def _of_recitation(audit: StoredAudit) -> Extent:
-    return "partly tested" if audit.recitation else "not tested"
+    if figures.brief is not None:
+        return figures.brief.coverage
+    is_unsettled = figures.severity in (None, "inconclusive") or figures.confounded
+    is_partial = audit.weaknesses or figures.share_scored < 1 or figures.recipe_audit
+    extent: Extent = "partly tested" if is_unsettled or is_partial or figures.doubts else "tested"
+    return edpb_coverage(extent, extent if audit.recitation else "not tested")
 
 
 def _identity(series: AuditSeries) -> dict[str, str]:
-    identity = {}
-    for which, audit in (("Latest", series.latest), ("Previous", series.last_step.before)):
-        if audit.model_hash is not None:
-            identity[f"{which} model's SHA-256"] = audit.model_hash
-        elif fingerprint := audit.figures.provenance.get("model fingerprint"):
-            identity[f"{which} model's fingerprint"] = str(fingerprint)
-    return identity
+    audits = {"latest audit": series.latest, "audit before it": series.last_step.before}
+    return {
+        f"{label}, {which}": value
+        for which, audit in audits.items()
+        for label, value in _hashes_of_model(audit).items()
+    }
+
+
+def _hashes_of_model(audit: StoredAudit) -> dict[str, str]:
+    if (own := audit.figures.brief) is not None:
+        return {label: value for label, value in own.identity.items() if "Records" not in label}
+    if audit.model_hash is not None:
+        return {"Model's SHA-256": audit.model_hash}
+    if audit.model_fingerprint is not None:
+        return {"Model's fingerprint": audit.model_fingerprint}
+    return {}

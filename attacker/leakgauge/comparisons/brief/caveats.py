@@ -21,6 +21,8 @@ def gravest_first(series: AuditSeries) -> list[str]:
         *_of_higher_severity(series),
         *_of_mix_up(series.last_step),
         *_of_differences(series.last_step),
+        *_of_own_page(series),
+        *_of_totals(series.last_step),
     ]
     if not found and series.latest.figures.severity != "high" and not series.rises:
         return [_NO_PROOF]
@@ -29,7 +31,7 @@ def gravest_first(series: AuditSeries) -> list[str]:
 
 def _of_earlier_steps(series: AuditSeries) -> Iterator[str]:
     if any(any(obstacles(step)) for step in series.comparisons[:-1]):
-        yield "Some of the earlier audits cannot be compared soundly, so a rise may be hidden."
+        yield "A rise may be hidden among the earlier audits, as some are unsound."
 
 
 def _of_latest(audit: StoredAudit) -> Iterator[str]:
@@ -61,27 +63,45 @@ def _of_mix_up(step: Comparison) -> Iterator[str]:
     """Looks for signs that the wrong audits were given."""
     if step.is_out_of_order:
         yield "The audit given as the latest is the older one. If so by mistake, a fall is a rise."
-    if step.after.model_hash is not None and step.after.model_hash == step.before.model_hash:
+    # One file of code can be given other weights, which only the fingerprint shows.
+    old, new = ((audit.model_hash, audit.model_fingerprint) for audit in step.audits)
+    if step.after.model_hash is not None and old == new:
         yield "Both audits are of the very same model."
 
 
 def _of_differences(step: Comparison) -> Iterator[str]:
     old, new = step.before.figures, step.after.figures
     if old.recipe_audit or new.recipe_audit:
-        yield "An audit tested a stand-in that was trained the same way, and not the model itself."
+        yield "An audit tested a stand-in for the model, trained the same way."
     if old.policy and new.policy and old.policy != new.policy:
-        yield "The limits on the model's answers changed too, which can move the figures."
+        yield "The limits on the model's answers changed, which can move the figures."
     elif new.policy not in (None, "full scores"):
         yield "The model's answers were limited in the test. With full access, more may leak."
     if old.confounded:
         yield CONFOUNDED
     if wording.differ_in_strength(step):
-        yield "The two audits used different attacks, which can move the figures."
+        yield "The audits used different attacks, which can move the figures."
     if any(audit.detection and audit.detection.knows_part_of_training_set for audit in step.audits):
         yield "An audit assumed an attacker who already knows part of the training data."
     if step.unmatched_groups or step.untested_groups:
         yield "Some groups could not be compared, so a rise in them would be missed."
     if step.before.recitation is None and step.after.recitation is not None:
         yield "Only the latest audit tested whether the model repeats training text."
+
+
+def _of_own_page(series: AuditSeries) -> Iterator[str]:
+    """Repeats the latest audit's gravest caution, unless it is among the others in other words."""
+    latest = series.latest
+    figures = latest.figures
+    if figures.brief is None or not figures.brief.caution or not series.may_quote_latest:
+        return
+    is_limited = figures.recipe_audit or figures.policy not in (None, "full scores")
+    is_unsettled = figures.doubts or figures.leakage_detected is None
+    if not (is_limited or is_unsettled or any(_of_latest(latest))):
+        yield f"The latest audit says: “{figures.brief.caution}”"
+
+
+def _of_totals(step: Comparison) -> Iterator[str]:
+    """Speaks of an audit that is only its report.json, whose records cannot be paired."""
     if any(audit.outcomes is None for audit in step.audits):
         yield "Only the audits' totals were compared, which makes a small rise harder to see."

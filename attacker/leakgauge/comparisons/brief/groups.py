@@ -1,5 +1,7 @@
 """Who is most at risk from the latest model."""
 
+import re
+
 from leakgauge.audits.judge.groups import POOLED
 from leakgauge.comparisons.brief import trend
 from leakgauge.comparisons.series import AuditSeries
@@ -7,6 +9,8 @@ from leakgauge.comparisons.stored import StoredAudit
 from leakgauge.reports.brief import shortened
 
 UNNAMED_GROUP = "A group too small to name is far more exposed than these figures show."
+# A range of numbers is stored as "2: over 10, up to 20".
+_NUMBER_OF_QUARTER = re.compile(r"^\d: (?=over |up to )")
 
 
 def most_at_risk(series: AuditSeries) -> str:
@@ -16,17 +20,19 @@ def most_at_risk(series: AuditSeries) -> str:
     rise = trend.main_rise(series.last_step)
     if rise is not None and rise.group is not None:
         by = "column" if rise.by == "column" else "class"
-        return f"Those in {_title(latest, by, rise.group)}, where leakage rose most."
+        return f"Leakage rose most in {_title(latest, by, rise.group)}."
     if figures.unnamed_group_is_worst:
         return UNNAMED_GROUP
+    if figures.brief is not None and series.may_quote_latest:
+        return figures.brief.who
     if latest.recitation and latest.recitation.detected:
-        return "The people whose text or personal details the model repeats."
+        return "People who wrote the training text, or are described in it."
     worst = figures.worst_group
     if worst is not None and worst.own_threshold is not None:
         title = "a group that the latest audit names"
-        if not any(audit.pools(worst.by, worst.name) for audit in series.audits):
+        if series.may_name(worst.by, worst.name):
             title = _title(latest, worst.by, worst.name)
-        return f"Those in {title}, of whom {worst.own_threshold.tpr.value:.1%} can be picked out."
+        return f"In {title}, {worst.own_threshold.tpr.value:.1%} were picked out."
     if figures.leakage_detected is None or figures.doubts or latest.has_attackers_threshold:
         return "The latest audit cannot say. Unusual records are usually the most exposed."
     return "No group stood out. Unusual records are usually the most exposed."
@@ -34,9 +40,10 @@ def most_at_risk(series: AuditSeries) -> str:
 
 def _title(audit: StoredAudit, by: str, name: str) -> str:
     if name == POOLED:
-        return "the small groups, taken together"
-    if by == "column":
-        return f"the group “{shortened(name)}”"
-    if audit.task.scores_classes:
-        return f"the class “{shortened(audit.figures.about.class_name(name))}”"
-    return f"{audit.task.words.group_noun} “{shortened(name)}”"
+        return "the group that combines the small ones"
+    if by == "class" and audit.task.scores_classes:
+        return f"class “{shortened(audit.figures.about.class_name(name))}”"
+    value = shortened(_NUMBER_OF_QUARTER.sub("", name))
+    if by == "class":
+        return f"the group whose {audit.task.words.group_noun} is {value}"
+    return f"the group “{value}”"

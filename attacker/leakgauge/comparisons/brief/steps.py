@@ -7,13 +7,13 @@ def first_step(series: AuditSeries) -> str:
     """Gives a step that takes no engineer."""
     severity = series.latest.figures.severity
     if series.last_step.rises:
-        return "Ask the model's owner to hold this release, and to say what changed in it."
+        return "Hold the release, and ask the model's owner what changed in it."
     if severity == "high" or series.latest.breaks_its_guarantee:
-        return "Have access to the model limited to people who may see its training data."
+        return "Hold the release. If the model is in use, limit who may query it."
     if series.rises:
         return "Ask the model's owner why leakage rose then, and whether that was put right."
     if series.obstacle or series.latest.weaknesses or severity in (None, "inconclusive"):
-        return "Do not approve the release on this page alone. Ask for sounder audits."
+        return "Do not sign off on this result alone. Ask for sounder audits."
     if severity == "not detected":
         return "File this page with the model's records, and ask for an audit of each release."
     return "Decide whether this leak is acceptable, given what it reveals about a person."
@@ -24,7 +24,7 @@ def further_steps(series: AuditSeries) -> list[str]:
     latest = series.latest
     steps = []
     if series.last_step.rises:
-        steps.append("If it is in use already, limit access to people who may see its data.")
+        steps.append("If the model is in use already, limit who may query it.")
     if series.last_step.rises or latest.figures.severity in ("high", "moderate"):
         steps.append("Ask for the model to be retrained so that it leaks less, and audited again.")
     if series.obstacle or latest.weaknesses:
