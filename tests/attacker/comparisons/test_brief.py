@@ -186,7 +186,7 @@ def test_small_rises_that_add_up_are_pointed_out():
 CAVEATS = [
     ({}, {"doubts": ["Check --label."]}, "may have misread"),
     (INCONCLUSIVE, {}, "reached no conclusion"),
-    ({}, {"confounded": True}, "differ in kind"),
+    ({}, {"confounded": True}, "differs in kind"),
     ({}, {"weaknesses": ["Give --pairs 2."]}, "a weak one"),
     ({}, {"members": 100}, "tested less"),
     ({"finding": share(0.05, aim=0.001), "aim": 0.001}, {}, "did not measure leakage alike"),
