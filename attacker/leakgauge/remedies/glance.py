@@ -1,10 +1,9 @@
-"""The small table at the top of harden's page: leakage and quality, before and after."""
+"""The small table at the top of the engineer's part: leakage and quality, before and after."""
 
 from collections.abc import Iterator
 
 from leakgauge.audits.judge.severity import RULE
 from leakgauge.audits.write.page.numbers import rate, up
-from leakgauge.common.names import shortened
 from leakgauge.comparisons import wording
 from leakgauge.comparisons.comparison import Comparison
 from leakgauge.comparisons.stored import StoredAudit
@@ -42,7 +41,7 @@ def table(result: HardenResult, comparison: Comparison) -> Table:
         *_cut_off_rows(result),
     ]
     header = ["", "What it means", "Before", "After", "Limit on the loss"]
-    return Table("Before and after", _CAPTION, header, rows, labels=2)
+    return Table("Before and after", _CAPTION, header, rows, labels=2, fault="missed")
 
 
 def leakage_rows(result: BeforeAndAfter, comparison: Comparison) -> Iterator[Row]:
@@ -90,7 +89,7 @@ def _cut_off_rows(result: HardenResult) -> Iterator[Row]:
         return
     for changed in filter(None, (result.decisions, result.decisions_of_other_class)):
         value, class_name = changed.cut_off.value, changed.cut_off.class_name
-        whose = "At" if class_name is None else f"“{shortened(class_name)}” at"
+        whose = "At" if class_name is None else f"“{result.class_name(class_name)}” at"
         yield [
             f"{whose} or above {value:g}",
             f"Share of records, by {decisions.scored(result, changed.cut_off)}",

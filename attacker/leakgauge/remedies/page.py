@@ -44,7 +44,7 @@ def write_page(result: HardenResult, out: Path) -> HardenReport:
         changes = [*wording.tables(result.comparison), *canaries.tables(result)]
         shown_first, shown_later = first, details
     blocks: list[Block] = [
-        *([] if at_a_glance is None else [replace(at_a_glance, fault="missed")]),
+        *([] if at_a_glance is None else [at_a_glance]),
         Prose("Keep in mind", cautions),
         Prose("In more detail", shown_later),
         *code,

@@ -9,6 +9,7 @@ from leakgauge.audits.judge.class_weights import without_class_weights
 from leakgauge.audits.judge.groups import SMALLEST_GROUP
 from leakgauge.audits.judge.guarantee import Guarantee
 from leakgauge.audits.plan.setup import AuditSetup
+from leakgauge.common.names import shortened
 from leakgauge.comparisons.wording import amount, measure_name
 from leakgauge.evaluation.rounding import Rounding
 from leakgauge.remedies.before_and_after import NO_OPTION, BeforeAndAfter
@@ -71,6 +72,11 @@ class HardenResult(BeforeAndAfter):
     def shareable(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         """Gives the settings without any that would show how small a class is."""
         return without_class_weights(settings) if self.small_classes else dict(settings)
+
+    def class_name(self, name: str) -> str:
+        """Names a class for the engineer: in the owner's words, and cut short if it is long."""
+        plain = self.about.class_name
+        return shortened(plain(name), map(plain, self.task.spec.classes))
 
     @property
     def rounding(self) -> Rounding:

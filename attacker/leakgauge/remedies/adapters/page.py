@@ -47,7 +47,8 @@ def write_page(result: AdapterResult, out: Path) -> HardenReport:
         *(table.as_text() for table in tables),
         *map(wrapped, [*settings, *cautions]),
     ]
-    summary = [*([paragraph] for paragraph in first), settings, cautions]
+    in_brief = [*wording.settings_in_brief(result), *cautions]
+    summary = [*([paragraph] for paragraph in first), in_brief]
     written = write_report(
         out,
         title=f"Hardening {result.plan.audit.setup.source.name}",

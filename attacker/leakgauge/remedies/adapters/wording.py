@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from leakgauge.common.quantities import rounded_up
+from leakgauge.comparisons.wording import unnamed_group
 from leakgauge.recitation.items import ACCOUNT, EMAIL, PATTERN, PHONE
 from leakgauge.recitation.masking import PLACEHOLDERS
 from leakgauge.remedies.adapters.plan import AdapterPlan
@@ -183,6 +184,12 @@ def _why_no_model(result: AdapterResult) -> Iterator[str]:
     )
 
 
+def settings_in_brief(result: AdapterResult) -> Iterator[str]:
+    """Names the remedy for the terminal. The page has its settings."""
+    if result.choice is not None:
+        yield f"The new adapter's training was “{name_of(result.choice.checkpoint.option)}”."
+
+
 def settings(result: AdapterResult) -> Iterator[str]:
     """Says how the new adapter was trained, for an owner who would train it with her own tools."""
     assert result.choice is not None
@@ -215,7 +222,9 @@ def settings(result: AdapterResult) -> Iterator[str]:
 
 def cautions(result: AdapterResult) -> Iterator[str]:
     """Gives all that must be read with the outcome."""
-    yield on_schedule(result.plan)
+    schedule = result.plan.schedule
+    if not (schedule.epochs and schedule.rate_from):
+        yield on_schedule(result.plan)  # which then names an assumption
     if choice := result.choice:
         masked = result.plan.cleaned(choice.checkpoint.option).masked
         placeholders = listed(PLACEHOLDERS[kind] for kind in sorted(masked)) if masked else ""
@@ -231,12 +240,16 @@ def cautions(result: AdapterResult) -> Iterator[str]:
                 "in the end, and the option with the lowest loss took its place. So the final "
                 "loss had a part in the choice."
             )
+    if result.after is not None:
+        yield from unnamed_group(result.after)
     yield from caveats.on_audits(result)
 
 
 def method(result: AdapterResult) -> Iterator[str]:
     """Says how the figures were measured, and what they do not cover."""
     plan, search = result.plan, result.search
+    if plan.schedule.epochs and plan.schedule.rate_from:  # or else it is among the cautions
+        yield on_schedule(plan)
     yield (
         "Held-out loss is the mean loss in nats on the non-members, over the tokens that tuning "
         "trains on. Every model reads the records as they are written. The tokens of personal "

@@ -61,7 +61,7 @@ def tables(result: HardenResult) -> list[Table]:
         f"The share identified at a {rate(canaries.worst_after.aim)} false-positive rate, with its "
         f"95% range. {CANARY_MODELS} trial models were trained as yours was, and {CANARY_MODELS} "
         f"as the new one was. Each of {canaries.count:,} canaries was added to the members in one "
-        "model and left out of the others. The top of the page gives the most exposed kind. The "
+        "model and left out of the others. The first table gives the most exposed kind. The "
         "written model was not trained on any canary."
     )
     return [Table("Canaries", caption, ["Kind of canary", "Before", "After"], rows)]

@@ -28,6 +28,8 @@ def in_lead(result: HardenResult) -> str:
     sentences = []
     if held:
         sentences.append(f"It cost {losses(held, result.rounding)}.")
+    elif drops and not free and not result.unmeasured:
+        sentences.append("It is no worse in any measure of quality.")
     elif others := [measure_name(measure) for measure in drops if measure not in free]:
         sentences.append(f"It is no worse in {listed(others)}.")
     kept = [measure_name(cost.measure) for cost in result.costs if cost.is_kept]
@@ -85,15 +87,14 @@ def in_detail(result: HardenResult) -> Iterator[str]:
 
 
 def in_brief(result: HardenResult) -> Iterator[str]:
-    """Gives the main measure before and after, and what the lead leaves out of the cost."""
-    yield _before_and_after(result, most=1)
+    """Gives the caveats on the cost that the lead leaves out."""
     yield from _missed_limits(result)
     if result.search.misses:
         yield "The non-members helped to choose it, so its figures on them are a little optimistic."
 
 
-def _before_and_after(result: HardenResult, most: int | None = None) -> str:
-    first, *others = [cost.change for cost in result.costs if cost.change][:most]
+def _before_and_after(result: HardenResult) -> str:
+    first, *others = [cost.change for cost in result.costs if cost.change]
     parts = [f"{capitalised(measure_name(first.measure))} went {wording.from_to(first)}"]
     parts += [f"{measure_name(change.measure)} {wording.from_to(change)}" for change in others]
     return f"{listed(parts)}."

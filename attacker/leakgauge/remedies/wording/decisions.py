@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from leakgauge.audits.judge.groups import SMALLEST_GROUP
-from leakgauge.common.names import shortened
 from leakgauge.remedies.cut_off import ChangedDecisions, CutOff
 from leakgauge.remedies.folder import RETRAINING_FILE
 from leakgauge.remedies.result import HardenResult
@@ -31,7 +30,7 @@ def scored(result: HardenResult, cut_off: CutOff) -> str:
         return "the prediction"
     if cut_off.class_name is None:
         return "the highest probability"
-    return f"the probability of class “{shortened(cut_off.class_name, result.task.spec.classes)}”"
+    return f"the probability of class “{result.class_name(cut_off.class_name)}”"
 
 
 def _with_figures(result: HardenResult, decisions: ChangedDecisions) -> str:

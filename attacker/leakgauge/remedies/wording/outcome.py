@@ -7,10 +7,9 @@ from leakgauge.comparisons import wording
 from leakgauge.comparisons.comparison import Comparison
 from leakgauge.comparisons.figure_change import FigureChange
 from leakgauge.comparisons.stored import StoredAudit
-from leakgauge.remedies.folder import SCRIPT_FILE
 from leakgauge.remedies.options import UNCHANGED
 from leakgauge.remedies.result import HardenResult
-from leakgauge.remedies.wording import costs, lead, limits, scores
+from leakgauge.remedies.wording import costs, lead, limits, private_ebm, scores
 from leakgauge.reports.tables import with_interval
 
 Describe = Callable[[FigureChange], str]
@@ -24,6 +23,7 @@ def in_detail(result: HardenResult) -> Iterator[str]:
         yield from _why_no_model(result)
         return
     yield " ".join([_trained_with(result), *_how_made(result)])
+    yield from private_ebm.how_to_call(result)
     yield " ".join(
         [
             *_leakage(comparison, wording.sentence),
@@ -36,25 +36,23 @@ def in_detail(result: HardenResult) -> Iterator[str]:
 
 
 def in_brief(result: HardenResult) -> Iterator[str]:
-    """Says the same for the summary, without ranges, quotas and what the lead has said."""
+    """Gives the terminal the remedy's name, and the caveats that the lead does not have."""
     comparison = result.comparison
     if comparison is None:
         yield from _why_no_model(result)
         return
-    trained = [_trained_with(result), f"{SCRIPT_FILE} trains it again."]
-    yield " ".join([*trained, *scores.on_tilt(result), *costs.in_brief(result)])
+    yield " ".join([_trained_with(result), *scores.on_tilt(result), *costs.in_brief(result)])
     _, *rises = _leakage(comparison, wording.brief_sentence)
     remains = wording.what_remains(comparison.after)
     if lead.gives_bound_in_a_group(result):
-        remains = [
-            said for said in remains if said not in wording.possible_in_a_group(comparison.after)
-        ]
+        in_lead = wording.possible_in_a_group(comparison.after)
+        remains = [sentence for sentence in remains if sentence not in in_lead]
     yield " ".join([*rises, *remains])
 
 
 def _trained_with(result: HardenResult) -> str:
     assert result.shown is not None
-    return f"{result.model_file} was trained with {result.shown.name}, and audited afresh."
+    return f"{result.model_file} was trained with {result.shown.name}."
 
 
 def _how_made(result: HardenResult) -> Iterator[str]:

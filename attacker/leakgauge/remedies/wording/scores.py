@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from leakgauge.common.names import shortened
 from leakgauge.remedies.folder import RETRAINING_FILE
 from leakgauge.remedies.result import HardenResult
 
@@ -14,7 +13,7 @@ def in_lead(result: HardenResult) -> Iterator[str]:
     if named:
         # With two classes, each is as far off as the other. The overstated one comes first.
         worst = max(named, key=lambda score: round(score.further_by, 6))
-        name = shortened(worst.class_name, result.task.spec.classes)
+        name = result.class_name(worst.class_name)
         yield (
             f"Its probabilities of class “{name}” are now too "
             f"{'high' if worst.after > worst.true_share else 'low'}: their mean on the non-members "
