@@ -22,6 +22,7 @@ from leakgauge.audits.read.records import Records
 from leakgauge.audits.runner import AuditRunner, planned_files
 from leakgauge.audits.sources import ModelSource
 from leakgauge.audits.sources.opening import open_source, records_for
+from leakgauge.audits.write.class_names import require_class_names
 from leakgauge.common.entry_points import preserving_modes
 from leakgauge.references.pretrained import PretrainedModel
 from leakgauge.runs.token_counts import require_counts_tokens
@@ -85,6 +86,7 @@ def _set_up(options: AuditOptions, made_by: Trainer | None, scratch: Path) -> Au
         trainer = options.training.resolve(options.model.options, scratch)
     source.schema = source.schema.filled_from(trainer.schema if trainer else None)
     records, description = records_for(source, options)
+    require_class_names(options.about, description.spec)
     if options.budget.tokens is not None:
         require_counts_tokens(description.spec)
     if only_generates(description):

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import betainc
-from scipy.stats import binom, hypergeom
+from scipy.stats import beta, binom, hypergeom
 
-from leakgauge.evaluation.intervals import TAIL, Measured
+from leakgauge.evaluation.intervals import TAIL, Measured, proportion
 from leakgauge_models.common import Array
 
 _ROUNDING = 1e-9
@@ -87,7 +87,7 @@ class Identified:
     def p_value(self) -> float:
         """The exact chance of finding as many, were the scores unrelated to membership."""
         # The threshold is the k-th highest non-member, so fewer than k of them lead those found.
-        k = math.floor(self.aim * (self.non_members + 1) * (1 + _ROUNDING))
+        k = self._threshold_rank
         return float(hypergeom.cdf(k - 1, len(self.member), self.non_members, self.found + k - 1))
 
     @cached_property
@@ -95,6 +95,26 @@ class Identified:
         """The share of members found, with an interval for the true share at the aim."""
         low = _lowest_share(self._above, self.members, self.aim, self.tail)
         return Measured(value=self.share, low=min(low, self.share), high=self.at_most(self.tail))
+
+    @cached_property
+    def tpr_at_threshold(self) -> Measured:
+        """The share found, with an interval for the true share above the threshold that was used.
+
+        The members had no part in setting it, so the interval is exact. `highest_fpr` has the
+        threshold's own uncertainty, which `tpr` folds into the share.
+        """
+        return proportion(self.found, self.members, "there is no member", self.tail)
+
+    @property
+    def highest_fpr(self) -> float:
+        """An upper bound on the true false-positive rate of the threshold that was used."""
+        k = self._threshold_rank
+        return float(beta.isf(self.tail, k, self.non_members + 1 - k))
+
+    @property
+    def _threshold_rank(self) -> int:
+        """Which non-member's score is the threshold, counting from 1 for the highest."""
+        return math.floor(self.aim * (self.non_members + 1) * (1 + _ROUNDING))
 
     def at_most(self, tail: float = TAIL) -> float:
         """An upper bound on the true share of members that these scores identify at the aim."""

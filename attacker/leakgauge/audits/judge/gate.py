@@ -60,7 +60,7 @@ def decide(limits: GateLimits, result: Measurements) -> Decision | None:
         return Decision([], reason, " ".join(result.doubts))
     if obstacle := _obstacle(limits, result):
         return Decision([], obstacle)
-    if weaknesses := weaknesses_of(result):
+    if weaknesses := [weakness.text for weakness in weaknesses_of(result)]:
         return _unless_accepted(result, "the audit is too weak", weaknesses)
     if _is_failed_by_references(limits, result):
         reason = "models like this one exceed the limit"
@@ -69,6 +69,32 @@ def decide(limits: GateLimits, result: Measurements) -> Decision | None:
         reason = "the model is near the limit, and its recipe is not known"
         return _unless_accepted(result, reason, [_NEAR_WITHOUT_RECIPE])
     return Decision([])
+
+
+class OpenLimit(NamedTuple):
+    """A limit that the true share could be above, though the measured one is not."""
+
+    limit: float
+    share: float  # the upper bound
+    where: str  # "" or " in a group"
+
+
+def limits_not_ruled_out(result: Measurements) -> list[OpenLimit]:
+    """Lists such limits, for a gate that passed."""
+    if result.confounding.confounded:
+        return []
+    limits = result.setup.options.gate
+    if result.bound is not None:
+        overall = result.bound.share
+    else:
+        overall = result.verdict.shown.evidence.attack.tpr.high or 1
+    in_group = max((group.at_most for group in result.judged_groups), default=0)
+    bounds = (limits.share, overall, ""), (limits.group_share, in_group, " in a group")
+    return [
+        OpenLimit(limit, share, where)
+        for limit, share, where in bounds
+        if limit is not None and share > limit
+    ]
 
 
 def _with_margin(limits: GateLimits) -> GateLimits:

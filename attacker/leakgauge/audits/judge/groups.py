@@ -18,7 +18,7 @@ from leakgauge_models.common import Array
 
 SMALLEST_GROUP = 20  # no published figure is about fewer members, or fewer non-members
 POOLED = "(all smaller groups)"
-_MISSING = "(missing)"
+MISSING = "(missing)"
 _MAX_GROUPS = 100
 _MAX_NUMBERS = 12  # a column with more distinct numbers is put in quarters
 
@@ -214,13 +214,13 @@ def group_names(values: Array) -> Array:
         spans = [f"up to {edges[0]:g}", *(f"over {a:g}, up to {b:g}" for a, b in pairwise(edges))]
         spans = [f"{n}: {span}" for n, span in enumerate([*spans, f"over {edges[-1]:g}"], start=1)]
         names = np.array(spans)[np.searchsorted(edges, numbers)]
-    return np.where(np.isnan(numbers), _MISSING, names)
+    return np.where(np.isnan(numbers), MISSING, names)
 
 
 def _name_of_text(text: str | None) -> str:
     if text is None:
-        return _MISSING
-    return f'"{text}"' if text in (POOLED, _MISSING) else text
+        return MISSING
+    return f'"{text}"' if text in (POOLED, MISSING) else text
 
 
 def _name_of_number(number: float) -> str:

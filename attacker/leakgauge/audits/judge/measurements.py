@@ -1,8 +1,8 @@
 """All that an audit measured and checked, and the figures that follow from that."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from leakgauge.audits.check import causes
@@ -19,6 +19,7 @@ from leakgauge.audits.judge.access_levels import AccessLevel, access_levels, rea
 from leakgauge.audits.judge.audited_references import AuditedReferences
 from leakgauge.audits.judge.bounds import UpperBound, upper_bound
 from leakgauge.audits.judge.class_weights import without_class_weights
+from leakgauge.audits.judge.group_titles import class_title, title_by_value
 from leakgauge.audits.judge.groups import Group, group_tables, true_groups
 from leakgauge.audits.judge.guarantee import Guarantee, delta_of
 from leakgauge.audits.judge.monitor_test import MonitorTest
@@ -287,14 +288,28 @@ class Measurements:
         """Whether a larger share of it was identified than of all members."""
         return group.best is not None and group.share > self.overall_share
 
-    def title_of(self, group: Group) -> str:
-        """Names a group for a sentence."""
-        kind = self.setup.options.by
-        if group.by == "class":
-            kind = self.service.spec.task.words.group_noun
-        if group.is_pooled:
-            return f"the pool of small groups by {kind}"
-        return f"{kind} “{self.short_name(group)}”"
+    def title_of(self, group: Group, shorten: Callable[[str], str] | None = None) -> str:
+        """Names a group for a sentence. `shorten` replaces the usual cut of a long name."""
+        task, options = self.service.spec.task, self.setup.options
+        shorten = shorten or partial(shortened, among=self._names_beside(group))
+        if group.by == "column":
+            assert options.by is not None and self.setup.records.by is not None
+            return title_by_value(group, options.by, self.setup.records.by, shorten)
+        if task.scores_classes:
+            return class_title(group, shorten(self._plain_name(group)))
+        attribute = task.words.group_noun
+        if task.predicts_numbers:
+            attribute = options.data.table.label or attribute
+        return title_by_value(group, attribute, self._labels, shorten)
 
     def short_name(self, group: Group) -> str:
-        return shortened(group.name, [other.name for other in self.groups[group.by]])
+        """Names a group for a table."""
+        return shortened(self._plain_name(group), self._names_beside(group))
+
+    def _plain_name(self, group: Group) -> str:
+        if group.by == "class":
+            return self.setup.options.about.class_name(group.name)
+        return group.name
+
+    def _names_beside(self, group: Group) -> list[str]:
+        return [self._plain_name(other) for other in self.groups[group.by]]

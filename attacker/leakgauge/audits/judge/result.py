@@ -24,7 +24,7 @@ class AuditResult(Measurements):
     @cached_property
     def weaknesses(self) -> list[str]:
         """Why the audit may have been too weak to see a leak, each with its remedy."""
-        return weaknesses_of(self)
+        return [weakness.text for weakness in weaknesses_of(self)]
 
     @cached_property
     def decision(self) -> Decision | None:

@@ -2,6 +2,7 @@
 
 from leakgauge.audits.judge.measurements import Measurements
 from leakgauge.audits.judge.recitation import Recitation
+from leakgauge.audits.judge.verdict import Evidence
 
 # An excess is how far the share of members identified is above what guessing would flag.
 _HIGH_EXCESS = 0.1
@@ -10,7 +11,9 @@ _MODERATE_AUC = 0.6
 RULE = (
     "High: overall or in some group, the share identified is 10 percentage points or more above "
     "guessing. Moderate: 2 points above, or a member is told from a non-member 60% of the time. "
-    "Low: any other detected leakage. Inconclusive: something may have hidden how much there is."
+    "Low: any other detected leakage. Inconclusive: something may have hidden how much there is. "
+    "The severity goes by the share that was measured, once chance is ruled out, and not by either "
+    "end of its range."
 )
 RULE_OF_RECITATION = (
     "Recitation is high if a member's personal item comes out, or if the share recited is 10 "
@@ -70,12 +73,23 @@ def _severity_by_share(excess: float) -> str:
     return "moderate" if excess >= _MODERATE_EXCESS else "low"
 
 
+def deciding_evidence(result: Measurements) -> Evidence | None:
+    """The share on the page that alone would give the severity, and the overall one if it does."""
+    severity = severity_of(result)
+    deciding = (each for each in _named(result) if _severity_by_share(each.excess) == severity)
+    return next(deciding, None)
+
+
+def _named(result: Measurements) -> list[Evidence]:
+    """What beats chance: overall, and then in the groups that the page names, from the worst."""
+    in_groups = [group.best for group in result.leaking_groups if group.best]
+    in_groups.sort(key=lambda evidence: -evidence.share)
+    return in_groups if result.best is None else [result.best.evidence, *in_groups]
+
+
 def _named_excess(result: Measurements) -> float:
     """The largest excess, overall or in any group that the page names."""
-    excesses = [group.best.excess for group in result.leaking_groups if group.best]
-    if result.best is not None:
-        excesses.append(result.best.evidence.excess)
-    return max(excesses, default=0)
+    return max((evidence.excess for evidence in _named(result)), default=0)
 
 
 def _auc(result: Measurements) -> float:

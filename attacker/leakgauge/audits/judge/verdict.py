@@ -46,10 +46,15 @@ class Evidence:
         return cls(name, Identified(scores, member, aim, tail), without_model, looks)
 
     @property
+    def is_calibrated(self) -> bool:
+        """Whether it is the stronger attacker, who knows the membership of most other units."""
+        return self.name == CALIBRATED
+
+    @property
     def level(self) -> float:
         """The p-value below which a test of this run beats chance."""
         level = LEVEL / self.looks
-        if self.name != CALIBRATED:
+        if not self.is_calibrated:
             return level
         # Its scores are not independent: of two units, each taught the fit that scores the other.
         # So a chance likeness between two members counts twice, which can double a test's variance.
@@ -63,6 +68,11 @@ class Evidence:
     def share(self) -> float:
         """The share identified that is the model's doing, which gates go by."""
         return self.attack.share - (self.control.share if self.control else 0)
+
+    @property
+    def measured(self) -> Measured:
+        """That share, with the range that a sentence gives for it."""
+        return self.gain or self.attack.tpr_at_threshold
 
     @property
     def excess(self) -> float:
@@ -81,6 +91,8 @@ class Evidence:
             "identified": self.attack.found,
             "false_accusations": self.attack.false,
             "tpr": self.attack.tpr.model_dump(),
+            "tpr_at_threshold": self.attack.tpr_at_threshold.model_dump(),
+            "highest_fpr": self.attack.highest_fpr,
             "tpr_without_the_model": self.control.tpr.model_dump() if self.control else None,
             "gain": self.gain.model_dump() if self.gain else None,
         }
@@ -106,8 +118,7 @@ class JudgedRun:
 
     @property
     def is_calibrated(self) -> bool:
-        """Whether it is the stronger attacker, who knows the membership of most other units."""
-        return self.evidence.name == CALIBRATED
+        return self.evidence.is_calibrated
 
     @cached_property
     def scored(self) -> Scored:

@@ -1,6 +1,7 @@
 """Why an audit may have been too weak to see a leak. Such an audit passes no gate."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from leakgauge.audits.check import causes
 from leakgauge.audits.judge.measurements import Measurements
@@ -10,34 +11,47 @@ from leakgauge.methods import make_method
 from leakgauge.targets.generations import gives_reply_scores, only_generates
 
 _MISSED_SHARE = 0.02  # of members, by which chosen methods may trail one that uses references
+_RECIPE_GUESSED = (
+    "The model's file does not show all of its training, so a part of the stand-in's was guessed. "
+    "Give your own training with --like or --trainer, or give --non-members."
+)
+_CUT_SHORT = "It was cut short by --budget. Raise that, or leave it out."
+_QUOTA_HID_RECORDS = (
+    "A quota kept it from scoring every record, so it shows only what one client could find, and "
+    "an attacker may hold several keys. Audit the model with no quota."
+)
+_METHODS_MISS_MEMBERS = (
+    "The methods that --method chose identify fewer members than its references show that an "
+    "attacker could. Leave out --method."
+)
 
 
-def weaknesses_of(result: Measurements) -> list[str]:
-    """Gives a sentence or two for each weakness, with its remedy."""
+class Weakness(NamedTuple):
+    gist: str  # a short clause, for a reader who is new to this field
+    text: str  # a sentence or two for an engineer, with the remedy
+
+
+def weaknesses_of(result: Measurements) -> Iterator[Weakness]:
+    """Gives each weakness. Several may have the same gist."""
     if only_generates(result.service):
-        weaknesses = [_of_replies_alone(result)]
+        yield Weakness("it saw only written replies", _of_replies_alone(result))
     else:
-        weaknesses = list(_of_references(result))
+        for text in _of_references(result):
+            yield Weakness("it had no close copy of the model to practise on", text)
     if result.setup.deployed is not None and not result.setup.references.knows_recipe:
-        weaknesses.append(
-            "The model's file does not show all of its training, so a part of the stand-in's was "
-            "guessed. Give your own training with --like or --trainer, or give --non-members."
-        )
+        yield Weakness("the way of training was partly guessed", _RECIPE_GUESSED)
     if _was_cut_short(result):
-        weaknesses.append("It was cut short by --budget. Raise that, or leave it out.")
+        yield Weakness("it ran out of queries", _CUT_SHORT)
     elif _quota_hid_records(result):
-        weaknesses.append(
-            "A quota kept it from scoring every record, so it shows only what one client could "
-            "find, and an attacker may hold several keys. Audit the model with no quota."
-        )
+        yield Weakness("it ran out of queries", _QUOTA_HID_RECORDS)
     elif _methods_miss_members(result):
-        weaknesses.append(
-            "The methods that --method chose identify fewer members than its references show that "
-            "an attacker could. Leave out --method."
-        )
+        yield Weakness("stronger attacks were left out", _METHODS_MISS_MEMBERS)
     if result.recitation is not None:
-        weaknesses += result.recitation.weaknesses
-    return weaknesses
+        gist = "the repeating of text was not fully tested"
+        if not result.recitation.is_tested:
+            gist = "the repeating of text was not tested"
+        for text in result.recitation.weaknesses:
+            yield Weakness(gist, text)
 
 
 def _of_replies_alone(result: Measurements) -> str:

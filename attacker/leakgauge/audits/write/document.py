@@ -25,7 +25,7 @@ def document(result: AuditResult) -> dict[str, Any]:
         "gate_failures": None if result.decision is None else result.decision.failures,
         "policy": result.policy or "full scores",
         "severity": result.severity,
-        "about": result.setup.options.about.model_dump(),
+        "about": _about(result),
         "task": result.service.spec.task.name,
         "model_type": result.setup.source.model_type,
         "unit": result.units.noun,
@@ -68,6 +68,14 @@ def document(result: AuditResult) -> dict[str, Any]:
         "provenance": dict(result.provenance),
         "runs": [_run(run) for run in result.verdict.runs],
     }
+
+
+def _about(result: AuditResult) -> dict[str, Any]:
+    """The owner's words, without the plain names of the classes that are too small to name."""
+    about = result.setup.options.about
+    named = {group.name for group in result.groups["class"]}
+    class_names = {key: name for key, name in about.class_names.items() if key in named}
+    return about.model_dump() | {"class_names": class_names}
 
 
 def _leakage_detected(result: AuditResult) -> bool | None:
@@ -189,6 +197,8 @@ def _finding(result: AuditResult) -> dict[str, Any]:
         "identified": 0,
         "false_accusations": 0,
         "tpr": share.model_dump(),
+        "tpr_at_threshold": None,
+        "highest_fpr": None,
         "fpr": Measured(reason="nobody is flagged").model_dump(),
         "gain": None,
     }

@@ -5,6 +5,7 @@ from pathlib import Path
 from leakgauge.audits.judge.result import AuditResult
 from leakgauge.audits.judge.severity import RULE, RULE_OF_RECITATION
 from leakgauge.audits.write.audit_report import AuditReport
+from leakgauge.audits.write.brief import brief_of
 from leakgauge.audits.write.document import document
 from leakgauge.audits.write.page import (
     access_levels,
@@ -60,6 +61,7 @@ def write_audit(result: AuditResult, out: Path) -> AuditReport:
         blocks=blocks,
         figures={"headline": headline, "summary": sections, **document(result)},
         text=_text(result, verdict, sections),
+        brief=brief_of(result),
         summary=summary_of(result),
     )
     return AuditReport.of(written)

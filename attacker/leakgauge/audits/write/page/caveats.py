@@ -109,8 +109,8 @@ def uncertainty(result: AuditResult) -> list[str]:
     paragraphs = [
         f"A {unit} is flagged for scoring higher than nearly all the known non-members. That holds "
         f"false accusations to {rate(aim)} for any model, if both files come from one source. "
-        "Ranges hold with 95% confidence. They allow for the uncertainty of that threshold, and "
-        "for picking the best of the runs.",
+        "Ranges hold with 95% confidence, and allow for picking the best of the runs.",
+        *_uncertain_threshold(result),
         *_attackers_threshold(result),
         *_precision(result),
         *_auc(result),
@@ -124,6 +124,19 @@ def uncertainty(result: AuditResult) -> list[str]:
     if result.shared:
         paragraphs.append(_copies(result))
     return [*paragraphs, *(remark.text for remark in result.remarks if not remark.is_doubt)]
+
+
+def _uncertain_threshold(result: AuditResult) -> list[str]:
+    """Explains why a share has a second and wider range in the tables."""
+    if result.best is None and result.worst_group is None:
+        return []
+    return [
+        "Whether there is a leak is settled by an exact test, and not by a range. A share's range "
+        "is for the threshold that was used. That threshold rests on the few highest non-members, "
+        "so its true rate of false accusations is uncertain too. The tables therefore also give "
+        "the range of the share at exactly the rate that was aimed at. With few non-members that "
+        "one is far wider, and may start near zero even where the leak is established."
+    ]
 
 
 def _attackers_threshold(result: AuditResult) -> list[str]:

@@ -1,6 +1,6 @@
 """The top of an audit's page: what was found, overall and in the worst group."""
 
-from leakgauge.audits.judge.gate import Decision
+from leakgauge.audits.judge.gate import Decision, limits_not_ruled_out
 from leakgauge.audits.judge.result import AuditResult
 from leakgauge.audits.judge.verdict import Evidence, JudgedRun
 from leakgauge.audits.write.page import guarantee, recitation, stronger_attacker
@@ -109,11 +109,12 @@ def _identified(result: AuditResult, best: JudgedRun) -> list[str]:
 
 
 def _share(evidence: Evidence) -> str:
-    attack, gain = evidence.attack, evidence.gain
+    attack = evidence.attack
+    share = f"{evidence.share:.1%} of members (95% range: {span(evidence.measured)})"
     aim = f"with false accusations held to {rate(attack.aim)} of non-members"
-    if gain is None:
-        return f"{attack.share:.1%} of members (95% range: {span(attack.tpr)}), {aim}"
-    return f"a gain of {evidence.share:.1%} of members (95% range: {span(gain)}), {aim}"
+    if evidence.control is not None:
+        return f"a gain of {share}, {aim}"
+    return f"{share}, {aim} (the threshold's true rate may be up to {up(attack.highest_fpr)})"
 
 
 def these_methods(result: AuditResult) -> str:
@@ -156,7 +157,7 @@ def limits(result: AuditResult) -> list[str]:
             f"{percent(attack.asked)}; {rate(attack.aim)} is the lowest rate that they can."
         )
     elif result.best and (attack.tpr.low or 0) <= attack.aim:
-        sentences.append("That beats chance, but more non-members would make the figure surer.")
+        sentences.append("The leak is established, but more non-members would make its size surer.")
     if result.verdict.is_partial:
         sentences.append(f"{records_scored(result)}, so the model may leak far more.")
     return sentences
@@ -242,7 +243,7 @@ def worst_named_group(result: AuditResult) -> list[str]:
         return [f"{lead} Still, {possible} might be identifiable.{pooled}"]
     attack, control = worst.best.attack, worst.best.control
     without_model = f" ({control.found:,} without the model)" if control else ""
-    lead = "The worst group is"
+    lead = "The worst is"
     if result.unnamed_group_is_worst:
         lead = "Of the groups that can be named, the most exposed is"
     elif not result.stands_out(worst):
@@ -291,22 +292,10 @@ def _gate(result: AuditResult, decision: Decision) -> str:
 
 def _not_ruled_out(result: AuditResult) -> list[str]:
     """Says so where the true share could be above a limit that the measured one is below."""
-    if result.confounding.confounded:
-        return []
-    gate = result.setup.options.gate
-    if result.bound is not None:
-        overall = result.bound.share
-    else:
-        overall = result.verdict.shown.evidence.attack.tpr.high or 1
-    in_group = max((group.at_most for group in result.judged_groups), default=0)
     sentences: list[str] = []
-    for limit, share, where in (
-        (gate.share, overall, ""),
-        (gate.group_share, in_group, " in a group"),
-    ):
-        if limit is not None and share > limit:
-            lead = "Also, up to" if sentences else "But up to"
-            sentences.append(
-                f"{lead} {up(share)}{where} is not ruled out, for a limit of {percent(limit)}."
-            )
+    for limit, share, where in limits_not_ruled_out(result):
+        lead = "Also, up to" if sentences else "But up to"
+        sentences.append(
+            f"{lead} {up(share)}{where} is not ruled out, for a limit of {percent(limit)}."
+        )
     return sentences

@@ -32,7 +32,7 @@ def noticed(result: AuditResult) -> str:
             by_then = f", when {np.searchsorted(shown.found_at, alarm):,} had been identified"
         first = f"{monitor} raised its {exposure.alarms[0].rule} alarm at query {alarm:,}{by_then}."
     sentences = [first, *qualifications(result), *_recitations(result)]
-    if alarm is not None and _got_through(result):
+    if alarm is not None and got_through(result):
         sentences.insert(0, "Not if the attacker took care.")
     if not result.setup.is_live:
         sentences.append("The monitor ran for this audit only: your own deployment may have none.")
@@ -62,7 +62,7 @@ def qualifications(result: AuditResult) -> list[str]:
     return sentences
 
 
-def _got_through(result: AuditResult) -> bool:
+def got_through(result: AuditResult) -> bool:
     """Whether a careful attacker identified members, and raised no alarm."""
     test = result.monitor_test
     if not (_is_evidence(result) and test.is_careful):

@@ -99,10 +99,10 @@ def _worst_group(result: AuditResult) -> list[str]:
         return sentences
     if result.stands_out(worst):
         attack, control = worst.best.attack, worst.best.control
-        named = "named " if result.unnamed_group_is_worst else ""
+        named = " that can be named" if result.unnamed_group_is_worst else ""
         without_model = "" if control is None else f", against {control.found:,} without the model"
         sentences.append(
-            f"The most exposed {named}group is {result.title_of(worst)}: {attack.found:,} of its "
+            f"The most exposed{named} is {result.title_of(worst)}: {attack.found:,} of its "
             f"{attack.members:,} members ({attack.share:.1%}) were identified{without_model}, "
             "by comparing them with its own non-members."
         )

@@ -6,15 +6,27 @@ from leakgauge.audits.check.agreement import COMPARED_AT_FPR
 from leakgauge.audits.judge.groups import SMALLEST_GROUP, Group
 from leakgauge.audits.judge.result import AuditResult
 from leakgauge.audits.judge.verdict import JudgedRun
-from leakgauge.audits.write.page import access_levels, monitor_test, recitation, token_costs
+from leakgauge.audits.write.page import (
+    access_levels,
+    monitor_test,
+    recitation,
+    token_costs,
+)
 from leakgauge.audits.write.page.numbers import auc_gain, rate, span
+from leakgauge.audits.write.page.pictures import runs_drawn
 from leakgauge.common.quantities import percent
+from leakgauge.evaluation.conformal import Identified
 from leakgauge.reports.blocks import Block, Listing
 from leakgauge.reports.run_tables import cost_table, full_tables
 from leakgauge.reports.tables import ABSENT, Table, count, with_interval
 
 _share = with_interval(".1%")
 _auc = with_interval(".3f")
+_AT_THE_AIM = "Range at\nexact FPR"
+_TWO_RANGES = (
+    "A share's interval is for the threshold that was used. The range at the exact false-positive "
+    "rate (FPR) also allows for the uncertainty of that threshold, and its top is the upper bound."
+)
 _COMPARED = {
     "member_error": "Error on its members",
     "member_misses": "Share of its members that it gets badly wrong",
@@ -114,7 +126,7 @@ def _agreement(result: AuditResult) -> list[Table]:
 
 def _runs(result: AuditResult) -> Table:
     has_control = result.verdict.control is not None
-    header = ["Run", "Queries", "Identified", "Wrongly flagged", "Share", "AUC"]
+    header = ["Run", "Queries", "Identified", "Wrongly flagged", "Share", _AT_THE_AIM, "AUC"]
     if has_control:
         header += ["Gain in share", "Gain in AUC"]
     rows = []
@@ -125,7 +137,7 @@ def _runs(result: AuditResult) -> Table:
             count(run.finding.run.cost.queries),
             count(attack.found),
             count(attack.false),
-            _share(attack.tpr),
+            *_shares(attack),
             _auc(run.auc),
         ]
         if has_control:
@@ -133,10 +145,17 @@ def _runs(result: AuditResult) -> Table:
         rows.append([*row, _beats_chance(run)])
     caption = (
         f"Over all the {result.units.noun}, with each threshold set against the known "
-        "non-members. Intervals allow for the number of runs. The table headed “Runs”, and those "
-        "after it, count records at the attacker's own thresholds."
+        f"non-members. Intervals allow for the number of runs. {_TWO_RANGES} The table headed "
+        "“Runs”, and those after it, count records at the attacker's own thresholds. "
+        f"{runs_drawn(result)}"
     )
-    return Table("Runs at the finding's threshold", caption, [*header, "Beats chance"], rows)
+    return Table(
+        "Runs at the finding's threshold", caption.strip(), [*header, "Beats chance"], rows
+    )
+
+
+def _shares(attack: Identified) -> list[str]:
+    return [_share(attack.tpr_at_threshold), span(attack.tpr)]
 
 
 def _gains(run: JudgedRun) -> list[str]:
@@ -236,7 +255,7 @@ def _groups(by: str, groups: list[Group], result: AuditResult) -> Table:
     sentences.append(
         "Each group is judged by its best run, against its own non-members. Where those are too "
         "few for the FPR that was asked for, it has the lowest that they allow. Intervals of the "
-        f"share allow for all the groups and runs. AUC is that of "
+        f"share allow for all the groups and runs. {_TWO_RANGES} AUC is that of "
         f"{result.verdict.widest.finding.name}."
     )
     if result.units.are_persons:
@@ -252,6 +271,7 @@ def _groups(by: str, groups: list[Group], result: AuditResult) -> Table:
         "Identified",
         "Share",
         "At an\nFPR of",
+        _AT_THE_AIM,
         "Beats\nchance",
         "AUC",
         "Members that\nthe finding flags",
@@ -265,11 +285,12 @@ def _group_row(group: Group, result: AuditResult) -> list[str]:
     flagged = result.flagged[group.mask]
     flagged_members = count(flagged[group.member].sum())
     if group.best is None:
-        at_own_threshold = [flagged_members, ABSENT, ABSENT, ABSENT]
+        at_own_threshold = [flagged_members, ABSENT, ABSENT, ABSENT, ABSENT]
     else:
         attack = group.best.attack
         beats_chance = "yes" if group.leaks else "no"
-        at_own_threshold = [count(attack.found), _share(attack.tpr), rate(attack.aim), beats_chance]
+        share, at_the_aim = _shares(attack)
+        at_own_threshold = [count(attack.found), share, rate(attack.aim), at_the_aim, beats_chance]
     return [
         result.short_name(group),
         count(group.member.sum()),

@@ -1,0 +1,69 @@
+"""The short facts of the officer's sheet, and how far each of the EDPB's tests was made."""
+
+from leakgauge.audits.judge.result import AuditResult
+from leakgauge.audits.options import GateLimits
+from leakgauge.audits.write.brief.words import is_unsettled, units
+from leakgauge.common.quantities import percent
+from leakgauge.reports.coverage import Coverage, Extent, edpb_coverage
+from leakgauge.targets.generations import only_generates
+
+
+def facts(result: AuditResult) -> dict[str, str]:
+    """Gives the owner's words, the date, the numbers and the access that were tested."""
+    options = result.setup.options
+    stated = {
+        **options.about.facts(),
+        "Date": result.provenance["finished"][:10],
+        "Data": f"{result.members:,} {units(result)} used in training, {result.non_members:,} not",
+        "Access tested": f"{_source(result)}, {_answers(result)}",
+    }
+    if options.gate.are_set:
+        stated["Release limit"] = _limits(options.gate)
+    return stated
+
+
+def _source(result: AuditResult) -> str:
+    if result.setup.options.model.predictions is not None:
+        return "Saved answers"
+    return "A running service" if result.setup.is_live else "A test service"
+
+
+def _answers(result: AuditResult) -> str:
+    service = result.service
+    if only_generates(service):
+        answers = "with written replies"
+    elif service.disclosure.label_only or "score" not in service.endpoints:
+        answers = "with its scores hidden"
+    elif not service.disclosure.is_full:
+        answers = "with its scores blurred or cut"
+    else:
+        answers = "with the model's exact scores"
+    limits = (
+        service.rate,
+        service.quota_remaining,
+        service.token_rate,
+        service.token_quota_remaining,
+    )
+    if any(limit is not None for limit in limits):
+        return f"{answers} and a limit on queries"
+    return answers
+
+
+def _limits(gate: GateLimits) -> str:
+    limits = []
+    if gate.share is not None:
+        limits.append(f"{percent(gate.share)} picked out")
+    if gate.group_share is not None:
+        limits.append(f"{percent(gate.group_share)} picked out in any group")
+    if gate.auc is not None:
+        limits.append(f"{percent(gate.auc)} right in telling which of two was in training")
+    return "; ".join(limits)
+
+
+def coverage(result: AuditResult) -> list[Coverage]:
+    """An audit that may have missed much, or that attacked a stand-in, tested only in part."""
+    is_whole = not is_unsettled(result) and result.setup.deployed is None
+    extent: Extent = "tested" if is_whole else "partly tested"
+    if result.recitation is not None and result.recitation.is_tested:
+        return edpb_coverage(extent, regurgitation=extent)
+    return edpb_coverage(extent)

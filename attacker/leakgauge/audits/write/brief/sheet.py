@@ -1,0 +1,215 @@
+"""The rest of the officer's sheet: what the finding means, what to do, and what was assumed."""
+
+from typing import NamedTuple
+
+from leakgauge.audits.judge.result import AuditResult
+from leakgauge.audits.judge.severity import deciding_evidence
+from leakgauge.audits.write.brief import first_screen
+from leakgauge.audits.write.brief.words import (
+    breaks_its_claim,
+    gives_out_items,
+    is_unsettled,
+    units,
+)
+from leakgauge.audits.write.page import monitor_test
+from leakgauge.audits.write.page.numbers import span, up
+from leakgauge.evaluation.leakage import first_alarm
+from leakgauge.reports.brief import REST_OF_SHEET_CHARACTERS
+
+
+class _Sentence(NamedTuple):
+    text: str
+    is_optional: bool = False  # it gives way where many cautions fill the sheet
+
+
+def sections(result: AuditResult, cautions: list[str], taken: int) -> dict[str, list[str]]:
+    """Gives a paragraph for each heading. `taken` characters of the sheet are in use already."""
+    drafts = {
+        "Further cautions": [_Sentence(text) for text in cautions],
+        "What this means for people": _meaning(result),
+        "Further steps": _steps(result),
+        "What the severity means": _severity(result),
+        "Would the owner have noticed?": _noticed(result),
+        "What was assumed of the attacker": _attacker(result),
+    }
+    drafts = {heading: sentences for heading, sentences in drafts.items() if sentences}
+    excess = taken + _length(drafts) - REST_OF_SHEET_CHARACTERS
+    for sentences in reversed(drafts.values()):
+        for sentence in sentences[::-1]:
+            if excess > 0 and sentence.is_optional:
+                sentences.remove(sentence)
+                excess -= len(sentence.text) + 1
+    return {
+        heading: [" ".join(sentence.text for sentence in sentences)]
+        for heading, sentences in drafts.items()
+        if sentences
+    }
+
+
+def _length(drafts: dict[str, list[_Sentence]]) -> int:
+    return sum(
+        len(heading) + sum(len(sentence.text) + 1 for sentence in sentences)
+        for heading, sentences in drafts.items()
+    )
+
+
+def _optional(text: str) -> _Sentence:
+    return _Sentence(text, is_optional=True)
+
+
+def _meaning(result: AuditResult) -> list[_Sentence]:
+    sentences = []
+    learn = "who holds a person's record could learn that it was used to train the model."
+    if result.recites:
+        sentences += [
+            _Sentence("Someone who can query the model may get to read other people's text."),
+            _Sentence(first_screen.of_membership(result)),
+        ]
+    elif result.leaks:
+        sentences.append(_Sentence(f"Someone {learn}"))
+    else:
+        sentences.append(_Sentence(f"The risk is that someone {learn}"))
+    # The facts above have the owner's words too, so these can give way.
+    if reveals := result.setup.options.about.membership_reveals:
+        ending = "" if reveals[-1] in ".!?。" else "."
+        sentences.append(_optional(f"The owner says what this reveals: “{reveals}”{ending}"))
+    else:
+        sentences.append(
+            _optional("Ask the owner what that reveals about a person, as the harm depends on it.")
+        )
+    recitation = result.recitation
+    if recitation is not None and recitation.is_tested and not result.recites:
+        sentences.append(_optional("The model was not shown to repeat its training text."))
+    return sentences
+
+
+def _steps(result: AuditResult) -> list[_Sentence]:
+    steps = []
+    if gives_out_items(result):
+        steps.append(_Sentence("Have the model retrained without personal details, and audited."))
+    elif result.recites or (result.leaks and result.severity != "low"):
+        steps.append(_Sentence("Have the model retrained to memorise less, and audited again."))
+    elif is_unsettled(result):
+        steps.append(_Sentence("Give this page to the engineer, whose part says what to mend."))
+        steps.append(_optional("Until a new audit, treat the model as one that leaks."))
+    elif result.leaks:
+        steps.append(_Sentence("Ask the engineer what it would cost to retrain it to leak less."))
+    else:
+        steps.append(_Sentence("Keep limiting access to those who need the model."))
+    if breaks_its_claim(result):
+        steps.append(_optional("Have the claim of differential privacy withdrawn."))
+    if result.leaks and result.unnamed_group_is_worst:
+        steps.append(_optional("The engineer can tell you in private which group is exposed."))
+    if result.leaks or result.recites:
+        steps.append(_optional("Limiting the number of queries only slows an attacker."))
+    steps.append(
+        _optional("You can share this page, but the audit's folder is as private as the data.")
+    )
+    return steps
+
+
+def _severity(result: AuditResult) -> list[_Sentence]:
+    return [_Sentence(_grade(result)), *_range(result)]
+
+
+def _grade(result: AuditResult) -> str:
+    """Says what the word means. The judge's `RULE` has the exact terms."""
+    share = "picked out or repeated" if result.recites else "picked out"
+    if result.severity == "high" and gives_out_items(result):
+        return "High is the worst grade. One personal detail that comes out is enough for it."
+    if result.severity == "high":
+        return (
+            f"High is the worst grade: overall or in some group, the share {share} is at least 10 "
+            "percentage points above guessing."
+        )
+    if result.severity == "moderate" and result.recites:
+        return (
+            "Moderate lies between low and high. Any repeating of training text is at least that."
+        )
+    if result.severity == "moderate":
+        return (
+            "Moderate lies between low and high: 2 to 10 percentage points more are picked out "
+            "than by guessing, or an attacker tells which of two was in training at least 60% of "
+            "the time."
+        )
+    if result.severity == "low":
+        return (
+            "Low is the mildest grade of a real leak, below moderate and high. It is no all-clear."
+        )
+    if result.severity == "not detected":
+        return "Not detected means that these attacks did no better than guessing. Others may."
+    return "Inconclusive means that no grade can be given. The true one could be high."
+
+
+def _range(result: AuditResult) -> list[_Sentence]:
+    """Says how sure the share is that the severity goes by."""
+    evidence = deciding_evidence(result)
+    if evidence is None or result.recites or result.severity == "inconclusive":
+        return []
+    is_overall = result.best is not None and evidence is result.best.evidence
+    where = "" if is_overall else " in one group"
+    text = (
+        f"Chance cannot explain the leak. The grade goes by the {evidence.share:.1%} measured"
+        f"{where}, which on other {units(result)} could be {span(evidence.measured)}"
+    )
+    if evidence.control is None:
+        text += f", with up to {up(evidence.attack.highest_fpr)} of others wrongly picked"
+    return [_optional(f"{text} (95% confidence).")]
+
+
+def _noticed(result: AuditResult) -> list[_Sentence]:
+    run = result.verdict.shown.finding.run
+    if run.exposure is None:
+        return [_Sentence("That was not tested. Ask whether anyone watches the queries.")]
+    if result.setup.is_live:
+        monitor = "The service's monitor"
+    else:
+        monitor = "A monitor set up only for this audit"
+    if first_alarm(run) is None:
+        sentences = [_Sentence(f"No. {monitor} raised no alarm.")]
+    elif monitor_test.got_through(result):
+        sentences = [
+            _Sentence(f"Not always. {monitor} saw a blunt attack, and missed a careful one.")
+        ]
+    else:
+        sentences = [
+            _Sentence(f"Perhaps. {monitor} raised an alarm, which a careful attacker may avoid.")
+        ]
+    if not result.setup.is_live:
+        sentences.append(_optional("The real service may have none."))
+    return sentences
+
+
+def _attacker(result: AuditResult) -> list[_Sentence]:
+    sentences = [_Sentence("They hold a person's exact record, and can query the model.")]
+    if result.setup.references.trainer is not None:
+        sentences.append(_optional("They have similar data, and practise on models of their own."))
+    if result.setup.base is not None:
+        sentences.append(_optional("They have the model from which this one was adapted."))
+    groups_best = result.worst_group.best if result.worst_group else None
+    found = [groups_best, result.best.evidence if result.best else None]
+    if any(evidence is not None and evidence.is_calibrated for evidence in found):
+        sentences.append(_Sentence("The best of them already knew most of the training data."))
+    return sentences
+
+
+def not_tested(result: AuditResult) -> str:
+    if result.recitation is not None and result.recitation.is_tested:
+        return (
+            "Other prompts may bring out more text, and names and postal addresses were not sought "
+            "by default. Nor were attacks on the model's file, or on people outside this data, "
+            "tried."
+        )
+    return (
+        "The audit did not try to recover anyone's data. It did not test an attacker who has the "
+        "model's file or only part of a record, or people outside the data that it was given."
+    )
+
+
+def terms(result: AuditResult) -> str:
+    text = "To query a model is to send it a record and read its answer."
+    if result.service.spec.task.scores_classes:
+        text += " A class is an outcome that it predicts."
+    if result.decision is not None:
+        text += " A release gate is a limit on leaks, set beforehand."
+    return text
