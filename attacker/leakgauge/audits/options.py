@@ -12,6 +12,7 @@ from leakgauge.results.prices import Prices
 from leakgauge.targets import Access
 from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.data import TableOptions
+from leakgauge_models.data.splits import Split
 from leakgauge_models.runtimes import ModelOptions
 from leakgauge_models.training import TrainerChoice
 from leakgauge_models.training.privacy import Privacy
@@ -47,10 +48,42 @@ class DataChoice:
     split: str | None  # its column that says which rows were trained on
     auxiliary: Path | str | None
     table: TableOptions
+    lacks_test_rows: bool = False  # of `data`, which is known only once that has been read
+
+    def __post_init__(self) -> None:
+        has_files = self.members is not None or self.non_members is not None
+        if self.data is not None and has_files:
+            raise LeakgaugeError(
+                "Give either --data with --split, or --members and --non-members, and not both."
+            )
+        if self.data is not None and self.split is None:
+            raise LeakgaugeError(
+                "--data needs --split, the column that says which rows the model was trained on. "
+                "If it was trained on all of them, give the file with --members."
+            )
+        if self.data is None and self.split is not None:
+            raise LeakgaugeError(
+                "--split names a column of --data. Give the table with --data, and leave out "
+                "--members and --non-members."
+            )
+        if self.data is None and self.members is None:
+            raise LeakgaugeError(
+                "Give the records that the model was trained on with --members, or one table of "
+                "all the records with --data and --split."
+            )
+        if self.split is not None:
+            Split.parse(self.split)  # so that a fault is refused before the model is opened
+
+    @property
+    def with_members(self) -> Any:
+        """The file or the table that holds the members, alone or among other rows."""
+        return self.members if self.data is None else self.data
 
     @property
     def audits_recipe(self) -> bool:
         """Whether a stand-in is trained and audited, since the model has no non-members."""
+        if self.data is not None:
+            return self.lacks_test_rows
         return self.non_members is None
 
 

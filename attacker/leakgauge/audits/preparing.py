@@ -30,6 +30,7 @@ from leakgauge.targets import Description
 from leakgauge.targets.generations import only_generates
 from leakgauge_models.common import LeakgaugeError, file_digest, stage
 from leakgauge_models.data import load_auxiliary
+from leakgauge_models.data.splits import Split
 from leakgauge_models.runtimes.pytorch import is_torch_module
 from leakgauge_models.tasks import LanguageModelling
 from leakgauge_models.training import Trainer
@@ -55,7 +56,7 @@ def prepared(
     modes = preserving_modes(model) if is_torch_module(model) else nullcontext()
     with TemporaryDirectory() as scratch, modes:
         with stage("Reading the model and the records", options.progress):
-            setup = _set_up(options, made_by, Path(scratch))
+            setup = _set_up(options, made_by, Path(scratch), is_hardening)
             if may_use_heads:
                 setup = with_heads(setup, Path(scratch))
             plan = choose_runs(setup, setup.description.spec.task.usual_methods)
@@ -68,12 +69,14 @@ def prepared(
         folder.require_free(options.out, files)
         folder.require_outside(options.out, files, options.files)
         with stage("Checking the model", options.progress, announced=False):
-            origins = {role: _origin(value) for role, value in _inputs(options).items()}
+            origins = _origins(setup.options)
             runner = AuditRunner(setup, plan, origins)
         yield runner
 
 
-def _set_up(options: AuditOptions, made_by: Trainer | None, scratch: Path) -> AuditSetup:
+def _set_up(
+    options: AuditOptions, made_by: Trainer | None, scratch: Path, is_hardening: bool
+) -> AuditSetup:
     source = open_source(options.model, options.data.table)
     if not source.schema.has_labels:
         # Only a language model's records need no labels, and its trainer must be told the task.
@@ -87,6 +90,13 @@ def _set_up(options: AuditOptions, made_by: Trainer | None, scratch: Path) -> Au
     source.schema = source.schema.filled_from(trainer.schema if trainer else None)
     records, description = records_for(source, options)
     require_class_names(options.about, description.spec)
+    if options.data.split is not None and records.stand_in_training is not None:
+        options = replace(options, data=replace(options.data, lacks_test_rows=True))
+        # This cannot wait for harden's own checks, since a stand-in would be tuned before them.
+        if is_hardening and description.spec.task.scores_tokens:
+            raise LeakgaugeError(
+                "harden needs test rows for a text model, to measure its held-out loss."
+            )
     if options.budget.tokens is not None:
         require_counts_tokens(description.spec)
     if only_generates(description):
@@ -128,8 +138,9 @@ def _without_references(options: AuditOptions) -> AuditOptions:
     """References are compared with a prompt's scores, so they are of no use without those."""
     if options.data.audits_recipe:
         raise LeakgaugeError(
-            "With no --non-members, the audit checks the model's scores against its recipe, and "
-            "this endpoint only generates. Give --non-members, or audit the model's folder."
+            "With no non-members, the audit checks the model's scores against its recipe, and "
+            "this endpoint only generates. Give --non-members or test rows in --data, or audit "
+            "the model's folder."
         )
     return replace(options, pairs=0)
 
@@ -152,12 +163,21 @@ def _open_base(
     )
 
 
+def _origins(options: AuditOptions) -> dict[str, str]:
+    """Names the inputs for the page, with the column that divided a table."""
+    origins = {role: _origin(value) for role, value in _inputs(options).items()}
+    if options.data.split is not None:
+        origins["split column"] = Split.parse(options.data.split).column
+    return origins
+
+
 def _inputs(options: AuditOptions) -> dict[str, object]:
     """Gives the model and the two sets of records, by the names that the page has for them."""
     model, predictions = options.model.model, options.model.predictions
-    records = {"members": options.data.members}
-    if not options.data.audits_recipe:
-        records["non-members"] = options.data.non_members
+    data = options.data
+    records = {"members": data.with_members}
+    if not data.audits_recipe:
+        records["non-members"] = data.non_members if data.data is None else data.data
     if predictions is not None:
         return {"predictions": predictions, **records}
     if isinstance(model, str) and is_url(model):

@@ -30,6 +30,8 @@ class HardenedAdapter:
         model: Its folder.
         settings: `epochs`, `learning_rate`, `trained_on`, `duplicates` and `patterns`.
         table_options: `input`, `id` and `encoding`, for reading the members.
+        split: The column that marks a table's training rows, as for `audit`. No other row is
+            read. A table without that column is read whole.
         model_options: What the adapter does not say of itself, as for `audit`.
     """
 
@@ -39,11 +41,13 @@ class HardenedAdapter:
         settings: Mapping[str, Any],
         *,
         table_options: Mapping[str, Any] | None = None,
+        split: str | None = None,
         model_options: Mapping[str, Any] | None = None,
     ) -> None:
         self._path = Path(model).expanduser().absolute()
         self._settings = settings
         self._table = TableOptions.checked(table_options or {})
+        self._split = split
         self._options = ModelOptions.checked(model_options or {})
         self._outputs = Outputs(self._path)
 
@@ -62,7 +66,7 @@ class HardenedAdapter:
         settings = TuningSettings.checked(self._settings, "SETTINGS")
         options = self._options.changed(task=LanguageModelling.name)
         source = HostedModel(self._path, options, None, self._table)
-        data = load_members(members, self._table, source.schema)
+        data = load_members(members, self._table, source.schema, split=self._split)
         records = Records(data, np.ones(len(data), bool), data.ids, by=None)
         spec = source.prepare(records).spec
         base = PretrainedModel.of(source.base, source.base_options(options), spec, data, False)

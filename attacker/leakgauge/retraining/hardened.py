@@ -33,6 +33,8 @@ class Hardened:
         model: Its file or folder.
         table_options: `label`, `id`, `person`, `input`, `text`, `missing`, `decimal` and
             `encoding`, for reading a table.
+        split: The column that marks a table's training rows, as for `audit`. No other row is
+            read. A table without that column is read whole.
         columns: A table's inputs in order, where the model does not name them.
         classes: The labels in the order that the members' file lists, if that is not sorted.
         drop_repeats: Whether `read` leaves out each record that repeats an earlier one.
@@ -48,6 +50,7 @@ class Hardened:
         model: Where,
         *,
         table_options: Mapping[str, Any] | None = None,
+        split: str | None = None,
         columns: Sequence[str] | None = None,
         classes: Sequence[str] = (),
         drop_repeats: bool = False,
@@ -59,6 +62,7 @@ class Hardened:
     ) -> None:
         self._path = Path(model).expanduser().absolute()
         self._table = TableOptions.checked(table_options or {})
+        self._split = split
         self._columns = columns
         self._classes = tuple(classes)
         self._drop_repeats = drop_repeats
@@ -75,7 +79,7 @@ class Hardened:
         Args:
             members: A table, an .npz file, an image folder or a DataFrame.
         """
-        return self._reader.read(members, self._drop_repeats)
+        return self._reader.read(members, self._drop_repeats, self._split)
 
     def training(self, settings: Mapping[str, Any]) -> Training:
         """Gives the model's own training with these settings, and with no other step.

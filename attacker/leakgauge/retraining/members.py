@@ -51,9 +51,9 @@ class Reader:
     classes: tuple[str, ...]  # in harden's order, where they were not simply sorted
     crop: Crop | None
 
-    def read(self, source: Any, drop_repeats: bool) -> Members:
-        """Reads a file, a folder or a DataFrame."""
-        records = load_members(source, self.table, self.schema, self.crop)
+    def read(self, source: Any, drop_repeats: bool, split: str | None) -> Members:
+        """Reads a file, a folder or a DataFrame. With `split`, only its training rows."""
+        records = load_members(source, self.table, self.schema, self.crop, split)
         if drop_repeats:
             _, first_rows = np.unique(content_hashes(records), return_index=True)
             if repeats := len(records) - len(first_rows):

@@ -50,6 +50,11 @@ def label_text(value: Any) -> str:
     return str(int(whole[1])) if whole else _TRUTHS.get(text.lower(), text)
 
 
+def has_leading_zero(text: str) -> bool:
+    """Whether a text starts as 007 does, and so is a code that a number would not keep."""
+    return re.match(r"\s*0\d", text) is not None
+
+
 def all_whole(classes: Iterable[str]) -> bool:
     """Whether every name spells a whole number."""
     return all(_WHOLE.fullmatch(name) for name in classes)

@@ -35,6 +35,7 @@ class Sheet:
     # Gives a column's lists and objects, for all of the source's rows, where the source stores any.
     stored_values: Callable[[str], Sequence[Any]] | None = None
     row_noun: str = "row"  # what `row_numbers` count
+    part: str | None = None  # what to call its rows, where a split column has divided the source
 
     def __len__(self) -> int:
         return len(self.row_numbers)
@@ -56,6 +57,24 @@ class Sheet:
         numbers = part(self.row_numbers)
         places = part(self.places)
         return replace(self, columns=columns, row_numbers=numbers, taken=places)
+
+    def without(self, column: str) -> "Sheet":
+        """The same rows, with one column fewer."""
+        columns = {name: cells for name, cells in self.columns.items() if name != column}
+        return replace(self, columns=columns)
+
+    def followed_by(self, other: "Sheet") -> "Sheet":
+        """These rows, and then those of another part of the same source."""
+
+        def joined(first: Any, second: Any) -> Any:
+            if isinstance(first, np.ndarray):
+                return np.concatenate([first, second])
+            return [*first, *second]
+
+        columns = {name: joined(cells, other.columns[name]) for name, cells in self.columns.items()}
+        numbers = joined(self.row_numbers, other.row_numbers)
+        places = joined(self.places, other.places)
+        return replace(self, columns=columns, row_numbers=numbers, taken=places, part=None)
 
     def find(self, name: str) -> str | None:
         """The column that `name` means, whatever its letter case."""

@@ -38,7 +38,7 @@ def test_a_person_in_both_files_is_a_member_and_is_reported(tmp_path):
     given = {"members": VISITS[:404], "non_members": VISITS[404:800], "person": "patient"}
     made = leakgauge.audit(FOREST, out=tmp_path, pairs=0, **given).figures
     assert (made["members"], made["non_members"], made["checks"]["persons_in_both"]) == (51, 49, 1)
-    with pytest.raises(LeakgaugeError, match="100 who are in both files"):
+    with pytest.raises(LeakgaugeError, match="100 who are on both sides"):
         leakgauge.audit(
             FOREST,
             out=tmp_path,

@@ -10,9 +10,9 @@ _UNLIKE = (
 )
 _SEEN = (
     "It has probably seen some or all of them, as when a final model is refitted on all rows, or "
-    "it was trained on more records than the members' file holds. Give all its training records "
+    "it was trained on more records than were given as members. Give all its training records "
     "as members, and non-members that it never saw. If there are none, leave out --non-members, "
-    "and its recipe is audited."
+    "or have --split count every row as training, and its recipe is audited."
 )
 
 
@@ -46,7 +46,7 @@ def _misreading(data: Dataset, spec: ModelSpec, by_position: bool) -> str:
         suspects.append("an order of columns that may not be the order of training")
     suspects += words.last_misreadings
     return (
-        f"Look for {'; '.join(suspects)}. Check too that no row is in the wrong file, such as a "
+        f"Look for {'; '.join(suspects)}. Check too that no row is on the wrong side, such as a "
         "validation row among the members, or a non-member that it was trained on. Give the model "
         "with all its steps, and the records as it was given them."
     )

@@ -22,7 +22,7 @@ _CLOSER_PART = 0.2
 _LOOSER_PART = 0.5
 
 _REMEDY = (
-    "So the stand-in may leak less than your model. Check that --members holds the records just as "
+    "So the stand-in may leak less than your model. Check that the members are given just as "
     "training had them, and give the real training with --like or --trainer."
 )
 

@@ -118,22 +118,24 @@ def _unlabelled_row_remarks(records: Records) -> Iterator[Remark]:
     if share > _MANY_UNLABELLED:
         yield Remark(
             f"{share:.0%} of the members have no label, so they were not audited. If training gave "
-            "them one, such as 0 for an empty cell, write it in both files. If training left them "
-            "out, remove them.",
+            "them one, such as 0 for an empty cell, write it in every such cell. If training "
+            "left them out, remove them.",
             is_doubt=True,
         )
 
 
 def _record_remarks(records: Records) -> Iterator[Remark]:
     """Says which records were left out or merged, and repeats what their reader noted."""
+    yield from map(Remark, records.split_notes)
     if records.left_out:
         yield Remark(
             f"{records.left_out:,} non-members were left out: the model lacks their class."
         )
     if records.persons_in_both:
         yield Remark(
-            f"{records.persons_in_both:,} persons have rows in both files. They count as "
-            f"members, and their {records.rows_of_those:,} other rows were left out."
+            f"{records.persons_in_both:,} persons have rows among both the members and the "
+            f"non-members. They count as members, and their {records.rows_of_those:,} other rows "
+            "were left out."
         )
     if not records.has_inputs:
         yield Remark(

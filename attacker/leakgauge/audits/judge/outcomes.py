@@ -15,6 +15,7 @@ from leakgauge.audits.folder import OUTCOMES_FILE
 from leakgauge.audits.judge.groups import POOLED, SMALLEST_GROUP
 from leakgauge.audits.judge.measurements import Measurements
 from leakgauge.audits.judge.verdict import JudgedRun
+from leakgauge.audits.read.persons import identities
 from leakgauge.audits.read.records import Records
 from leakgauge.evaluation import accuracy
 from leakgauge.evaluation.accuracy import Mean
@@ -161,7 +162,7 @@ def _names(records: Records) -> Array:
     """Two hashes for each unit, [2, units]: of its contents, and of its id."""
     if records.own_persons is not None:
         _, first_records = np.unique(records.units.of_record, return_index=True)
-        contents = [name.encode() for name in records.own_persons[first_records].tolist()]
+        contents = [name.encode() for name in identities(records.own_persons[first_records])]
         ids = contents
     else:
         data = records.candidates

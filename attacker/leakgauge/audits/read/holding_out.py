@@ -33,7 +33,7 @@ def with_held_out(records: Records, persons: Array | None, seed: int) -> Records
     if held_out < MIN_RECORDS:
         noun = "records" if persons is None else "persons"
         raise LeakgaugeError(
-            f"With no --non-members, a quarter of the members are held out in their place. That "
+            f"With no non-members, a quarter of the members are held out in their place. That "
             f"is {held_out} different {noun}, and an audit needs {MIN_RECORDS}."
         )
     return replace(records, member=member, stand_in_training=data.take(member))

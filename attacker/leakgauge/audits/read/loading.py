@@ -1,4 +1,4 @@
-"""Reads the owner's two files, and joins them into one set of records."""
+"""Reads the owner's members and non-members, and joins them into one set of records."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -10,23 +10,54 @@ import numpy as np
 import pandas as pd
 from xxhash import xxh3_64_intdigest
 
+from leakgauge.audits.options import DataChoice
 from leakgauge.audits.read.holding_out import with_held_out
+from leakgauge.audits.read.one_table import Divided, require_unused
 from leakgauge.audits.read.persons import numbered, read_persons
 from leakgauge.audits.read.records import MIN_RECORDS, STAND_IN_COLUMN, Records
-from leakgauge_models.common import Array, LeakgaugeError, rng_for, say, some_of
-from leakgauge_models.common.spelling import all_whole, in_order, loose
+from leakgauge_models.common import Array, LeakgaugeError, label_text, rng_for, say, some_of
+from leakgauge_models.common.spelling import all_whole, has_leading_zero, in_order, loose
 from leakgauge_models.data import Dataset, TableOptions, TableSchema
 from leakgauge_models.data.chats import holds_messages
 from leakgauge_models.data.image_folders import Crop, load_folder
 from leakgauge_models.data.loading import columns_of, is_table, load_data
 from leakgauge_models.data.record_rows import LeftOut, record_rows
 from leakgauge_models.data.sheets import Sheet
-from leakgauge_models.data.tables import id_column, ids_in, input_columns, read_sheet, table_of
+from leakgauge_models.data.splits import Split
+from leakgauge_models.data.tables import (
+    SUFFIXES,
+    id_column,
+    ids_in,
+    input_columns,
+    read_sheet,
+    table_of,
+)
 from leakgauge_models.data.texts import filled, without_blanks
 from leakgauge_models.data.typed_tables import read_frame, read_objects
 from leakgauge_models.inputs.conversations import turn_texts
 
 Source = Path | str | Sheet
+
+
+def load_chosen(
+    choice: DataChoice,
+    schema: TableSchema,
+    by: str | None,
+    seed: int,
+    crop: Crop | None = None,
+    needs_inputs: bool = True,
+) -> Records:
+    """Reads the records that the owner chose: two files, or one table with a split column."""
+    members, non_members, table = choice.members, choice.non_members, choice.table
+    notes: tuple[str, ...] = ()
+    if choice.split is not None:
+        sheet, split = _open_data(choice.data, table, schema), Split.parse(choice.split)
+        require_unused(sheet, split, by, "--by")
+        divided = Divided.of(sheet, split, table, schema)
+        members, non_members = divided.sides()
+        notes = tuple(divided.notes())
+    records = load_records(members, non_members, table, schema, by, seed, crop, needs_inputs)
+    return replace(records, split_notes=notes)
 
 
 def load_records(
@@ -97,9 +128,18 @@ def load_records(
 
 
 def load_members(
-    members: Any, table: TableOptions, schema: TableSchema, crop: Crop | None = None
+    members: Any,
+    table: TableOptions,
+    schema: TableSchema,
+    crop: Crop | None = None,
+    split: str | None = None,
 ) -> Dataset:
-    """Reads the members alone, in their own order, and says what was left out or guessed."""
+    """Reads the members alone, in their own order, and says what was left out or guessed.
+
+    With `split`, they are the training rows of a table that has that column.
+    """
+    if split is not None:
+        members = _training_rows(members, Split.parse(split), table, schema)
     source, left_out = _open_records(members, "members", table, schema)
     (data,) = _load_alike([source], table, schema, crop)
     if table.person is not None:
@@ -110,6 +150,29 @@ def load_members(
         for note in (*left_out.notes(_name(source)), *data.notes):
             say(note)
     return data
+
+
+def _open_data(data: Any, table: TableOptions, schema: TableSchema) -> Sheet:
+    sheet = open_table(data, "data", table, schema)
+    if isinstance(sheet, Sheet):
+        return sheet
+    if not Path(sheet).expanduser().exists():
+        raise LeakgaugeError(f"No table at {sheet}. Give --data a file such as a CSV file.")
+    raise LeakgaugeError(
+        f"--data takes a table ({', '.join(sorted(SUFFIXES))}), and {sheet} is none. Give "
+        "records of any other form with --members and --non-members."
+    )
+
+
+def _training_rows(source: Any, split: Split, table: TableOptions, schema: TableSchema) -> Source:
+    """Gives a table's training rows. A source with no split column holds nothing else."""
+    opened = open_table(source, "members", table, schema)
+    if not isinstance(opened, Sheet):
+        return opened
+    if opened.find(split.column) is None:
+        say(f"{opened.source} has no column {split.column!r}, so all its rows are trained on.")
+        return opened
+    return Divided.of(opened, split, table, schema).training_rows()
 
 
 def _require_enough(source: Source, data: Dataset) -> None:
@@ -146,9 +209,23 @@ def _read_groups(
         is_text = sum(cell in texts for cell in cells) > len(cells) / 2
         if is_text or (texts and holds_messages(sheet, column)):
             raise LeakgaugeError("--by is the text itself, which the page must not quote.")
-    schema = TableSchema(columns=(by,), has_labels=candidates.kind.needs_labels)
+    # Codes such as the postcode 01234 name groups, and must not become numbers.
+    as_text = (by,) if _holds_codes(sheets, by) else ()
+    schema = TableSchema(columns=(by,), text=as_text, has_labels=candidates.kind.needs_labels)
     parts = _load_alike(sheets, table.model_copy(update={"input": None}), schema)
     return np.concatenate([part.x[:, 0] for part in parts])
+
+
+def _holds_codes(sheets: Sequence[Sheet], name: str) -> bool:
+    """Whether a column has leading zeros, and no file has lost them, as in a spreadsheet."""
+    written: set[str] = set()
+    for sheet in sheets:
+        cells = sheet.columns[sheet.require(name, "--by")]
+        if isinstance(cells, np.ndarray):
+            return False
+        written |= {cell.strip() for cell in cells if cell}
+    has_one_spelling_each = len(set(map(label_text, written))) == len(written)
+    return has_one_spelling_each and any(map(has_leading_zero, written))
 
 
 def _with_pandas_readers(
@@ -169,6 +246,8 @@ def open_table(
     source: Any, role: str, table: TableOptions, schema: TableSchema | None = None
 ) -> Source:
     """Reads a table once, for all later looks. Any other source stays as it is."""
+    if isinstance(source, Sheet):
+        return source
     if isinstance(source, pd.DataFrame):
         return read_frame(source, f"The DataFrame `{role}`")
     if isinstance(source, list) and source and isinstance(source[0], dict):
@@ -208,7 +287,9 @@ def _with_an_input(source: Source, table: TableOptions, by: str | None) -> Sourc
 
 
 def _name(source: Source) -> str:
-    return str(source.source if isinstance(source, Sheet) else source)
+    if not isinstance(source, Sheet):
+        return str(source)
+    return f"{source.source} ({source.part})" if source.part else str(source.source)
 
 
 def _load_alike(
@@ -223,6 +304,13 @@ def _load_alike(
         if isinstance(source, Sheet):
             return table_of(source, table, like)
         return load_folder(Path(source).expanduser(), crop=crop) if crop else load_data(source)
+
+    parts = [source for source in sources if isinstance(source, Sheet) and source.part]
+    if len(parts) == 2:
+        # Read as one, the sides of one table share each type, decimal mark and order of dates.
+        members, non_members = parts
+        both = table_of(members.followed_by(non_members), table, schema)
+        return [both.take(slice(len(members))), both.take(slice(len(members), None))]
 
     inside = load(sources[0], schema)
     if len(sources) == 1:

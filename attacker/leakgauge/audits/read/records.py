@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from leakgauge.audits.read.persons import Units, numbered
+from leakgauge.audits.read.persons import Units, identities, numbered
 from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.data import Dataset
 from leakgauge_models.data.record_rows import LeftOut
@@ -38,6 +38,7 @@ class Records:
     rows_of_those: int = 0
     # The rows that are no records, in the members' file and in the non-members'.
     other_rows: tuple[LeftOut, LeftOut] = (LeftOut(), LeftOut())
+    split_notes: tuple[str, ...] = ()  # on the rows of --data that are on neither side
     # In an audit of the recipe, all that the stand-in trains on, with any copies. Its members are
     # then the stand-in's, and the owner's model has trained on every record.
     stand_in_training: Dataset | None = None
@@ -61,13 +62,14 @@ class Records:
     def by_person(self, names: Array, seed: int) -> "Records":
         """Gives each record [N] its person. One with rows in both files is a member."""
         candidates = replace(self.candidates, persons=numbered(names, seed))
-        is_mixed = ~self.member & np.isin(names, names[self.member])
-        in_both = len(np.unique(names[is_mixed]))
+        persons = identities(names)
+        is_mixed = ~self.member & np.isin(persons, persons[self.member])
+        in_both = len(np.unique(persons[is_mixed]))
         kept = replace(self, candidates=candidates, own_persons=names).take(~is_mixed)
         for role, side in (("members", kept.member), ("non-members", ~kept.member)):
-            count = len(np.unique(names[~is_mixed][side]))
+            count = len(np.unique(persons[~is_mixed][side]))
             if count < MIN_RECORDS:
-                besides = f", besides {in_both:,} who are in both files" if in_both else ""
+                besides = f", besides {in_both:,} who are on both sides" if in_both else ""
                 raise LeakgaugeError(
                     f"The {role} are {count} persons{besides}. An audit needs {MIN_RECORDS}. "
                     "Give non-members of whom no record was in training."

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from leakgauge.audits.options import AuditOptions, ModelChoice
-from leakgauge.audits.read.loading import load_records
+from leakgauge.audits.read.loading import load_chosen
 from leakgauge.audits.read.records import Records
 from leakgauge.audits.sources.base import ModelSource
 from leakgauge.audits.sources.endpoint import Endpoint
@@ -53,10 +53,8 @@ def _is_address(model: object) -> bool:
 def _load(source: ModelSource, options: AuditOptions) -> Records:
     data = options.data
     load = partial(
-        load_records,
-        data.members,
-        data.non_members,
-        data.table,
+        load_chosen,
+        data,
         by=options.by,
         seed=options.seed,
         crop=source.cropper(data.members, data.non_members),

@@ -53,7 +53,8 @@ class AdapterPlan:
         _require_suitable(setup, goal, canaries)
         schedule = own_schedule(options)
         trainer = _trainer(setup, schedule)
-        members = load_members(options.data.members, options.data.table, setup.source.schema)
+        data = options.data
+        members = load_members(data.with_members, data.table, setup.source.schema, split=data.split)
         cleanings = _cleanings(members, options.patterns)
         stated = goal.limits.stated
         limit = stated.get(HELD_OUT_LOSS, DEFAULT_LOSS_RISE)

@@ -35,6 +35,7 @@ def files_beside_model(
     """Gives the two files by their names."""
     keywords = {
         "table_options": options.data.table.model_dump(mode="json", exclude_defaults=True),
+        "split": options.data.split,
         "model_options": _model_options(options),
     }
     stated = {name: value for name, value in keywords.items() if value}

@@ -40,6 +40,7 @@ def pattern_of(trainer: Trainer, records: Records, options: AuditOptions, model:
         model_options["allow_pickle"] = True
     keywords = {
         "table_options": _table_options(options, data, schema),
+        "split": options.data.split,
         "columns": None if names_its_columns else list(data.columns or ()),
         "classes": None if is_sorted else list(data.classes),
         "drop_repeats": _dropped_repeats(records),
@@ -51,7 +52,7 @@ def pattern_of(trainer: Trainer, records: Records, options: AuditOptions, model:
 
 def members_of(options: AuditOptions) -> Beside | str | None:
     """Names the members so that the name holds from any folder. None if they were in memory."""
-    members = options.data.members
+    members = options.data.with_members
     if not isinstance(members, Path | str):
         return None
     if isinstance(members, Path):
