@@ -137,7 +137,9 @@ class AuditRunner:
     @property
     def model_remarks(self) -> list[Remark]:
         """The remarks on how the model is read, which are known before any run."""
-        return [*self.setup.source.remarks, *(self._direct.remarks if self._direct else ())]
+        on_split = map(Remark, self.setup.records.split_notes)
+        direct = self._direct.remarks if self._direct else ()
+        return [*on_split, *self.setup.source.remarks, *direct]
 
     def model_qualities(self, left_out: Array) -> dict[str, Mean]:
         """Gives such a model's measures on the non-members, but for the records `left_out` [N]."""
@@ -276,7 +278,7 @@ def _require_conclusive(result: AuditResult, report: AuditReport) -> None:
     if result.is_swapped:
         raise Inconclusive(
             "The non-members look more like training records than the members do, so this "
-            "audit is inconclusive. Check whether --members and --non-members are swapped.",
+            "audit is inconclusive. Check whether the members and the non-members are swapped.",
             report,
         )
     decision = result.decision

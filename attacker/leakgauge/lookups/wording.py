@@ -118,6 +118,8 @@ def _title(match: Match, audit: AuditIndex) -> str:
         title += f", of the person {match.person!r}. The answers are for that person's {records}"
     if audit.ids_look_like_row_numbers:
         file = "members'" if match.member else "non-members'"
+        if "split column" in audit.figures.provenance:
+            file = "audit's one"
         title += (
             f". Unless the files had a column of ids, that is its row in the {file} file, where "
             "the first record is 0"

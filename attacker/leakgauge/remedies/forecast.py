@@ -42,7 +42,7 @@ def harden_forecast(plan: HardenPlan) -> str:
     ]
     if setup.deployed is not None:
         lines.append(
-            "With no --non-members, each audit attacks a stand-in that is trained on three "
+            "With no non-members, each audit attacks a stand-in that is trained on three "
             "quarters of the members. The new model itself is trained on them all."
         )
     if setup.is_live:

@@ -72,7 +72,8 @@ def _require_possible(records: Records, privacy: Privacy) -> None:
         raise LeakgaugeError(
             "Under --epsilon, the bins and categories of a table are taken from the non-members, "
             f"and there are {count}. Give public records, or others that are not trained on and "
-            "need no guarantee, with --non-members. A few hundred will do."
+            "need no guarantee, with --non-members or as test rows of --data. A few hundred "
+            "will do."
         )
 
 

@@ -273,7 +273,7 @@ def test_a_person_is_one_though_a_spreadsheet_took_the_zeros_from_one_file():
 
 @pytest.fixture(scope="module")
 def clinic(tmp_path_factory):
-    """A forest, and its table. It names no columns, so it would take a split column if it got one."""
+    """A forest and its table. It names no columns, so the split column would be an input."""
     folder = tmp_path_factory.mktemp("clinic")
     table = in_turn(noisy_table(300), "train", "test", "validation", "train", "test")
     train = table[table["split"] == "train"]

@@ -11,6 +11,7 @@ import numpy as np
 
 from leakgauge.audits.judge.verdict import Evidence, Verdict
 from leakgauge.audits.read.persons import Units
+from leakgauge.audits.read.records import MAX_NUMBER_GROUPS
 from leakgauge.evaluation.intervals import Measured, auc_with_interval, proportion
 from leakgauge.evaluation.metrics import why_undefined
 from leakgauge.references.designs import rarest_of_each
@@ -20,7 +21,6 @@ SMALLEST_GROUP = 20  # no published figure is about fewer members, or fewer non-
 POOLED = "(all smaller groups)"
 MISSING = "(missing)"
 _MAX_GROUPS = 100
-_MAX_NUMBERS = 12  # a column with more distinct numbers is put in quarters
 
 
 @dataclass(frozen=True)
@@ -207,7 +207,7 @@ def group_names(values: Array) -> Array:
         return np.array([_name_of_text(text) for text in values], object)
     numbers = values.astype(float)
     present = numbers[~np.isnan(numbers)]
-    if len(np.unique(present)) <= _MAX_NUMBERS:
+    if len(np.unique(present)) <= MAX_NUMBER_GROUPS:
         names = np.array([_name_of_number(number) for number in numbers])
     else:
         edges = np.unique([float(f"{q:.4g}") for q in np.quantile(present, [0.25, 0.5, 0.75])])

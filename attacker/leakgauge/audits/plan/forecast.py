@@ -49,7 +49,7 @@ def forecast(setup: AuditSetup, plan: AuditPlan, seconds_a_query: float) -> str:
         lines.append(setup.source.probe_note)
     if sample := deployed_sample(setup):
         lines.append(
-            "With no --non-members, this audits the recipe: it attacks a stand-in that is trained "
+            "With no non-members, this audits the recipe: it attacks a stand-in that is trained "
             f"on three quarters of the members. Your model gets only {sample.queries:,} queries."
         )
     if heads_are_on_trial(setup):

@@ -15,14 +15,15 @@ def with_stand_in(setup: AuditSetup, scratch: Path) -> AuditSetup:
     trainer = setup.references.trainer
     if not options.pairs:
         raise LeakgaugeError(
-            "With no --non-members, the audit trains models like yours, so it needs 2 or more "
+            "With no non-members, the audit trains models like yours, so it needs 2 or more "
             "--pairs."
         )
     if trainer is None or not setup.references.matched:
         raise LeakgaugeError(
-            "With no --non-members, the audit must train a model like yours, and "
-            f"{source.name} does not show how. Give records that it never saw with --non-members, "
-            "or its estimator with --like, or your training function with --trainer."
+            "With no non-members, the audit must train a model like yours, and "
+            f"{source.name} does not show how. Give records that it never saw with --non-members "
+            "or as test rows of --data, or its estimator with --like, or your training function "
+            "with --trainer."
         )
     deployed = DeployedModel(source, setup.description, setup.quota)
     if options.dry_run and isinstance(source, HostedModel):

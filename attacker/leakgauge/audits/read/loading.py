@@ -14,7 +14,7 @@ from leakgauge.audits.options import DataChoice
 from leakgauge.audits.read.holding_out import with_held_out
 from leakgauge.audits.read.one_table import Divided, require_unused
 from leakgauge.audits.read.persons import numbered, read_persons
-from leakgauge.audits.read.records import MIN_RECORDS, STAND_IN_COLUMN, Records
+from leakgauge.audits.read.records import MAX_NUMBER_GROUPS, MIN_RECORDS, STAND_IN_COLUMN, Records
 from leakgauge_models.common import Array, LeakgaugeError, label_text, rng_for, say, some_of
 from leakgauge_models.common.spelling import all_whole, has_leading_zero, in_order, loose
 from leakgauge_models.data import Dataset, TableOptions, TableSchema
@@ -217,13 +217,15 @@ def _read_groups(
 
 
 def _holds_codes(sheets: Sequence[Sheet], name: str) -> bool:
-    """Whether a column has leading zeros, and no file has lost them, as in a spreadsheet."""
+    """Whether a column has a few values with leading zeros, which no spreadsheet has taken."""
     written: set[str] = set()
     for sheet in sheets:
         cells = sheet.columns[sheet.require(name, "--by")]
         if isinstance(cells, np.ndarray):
             return False
         written |= {cell.strip() for cell in cells if cell}
+    if len(written) > MAX_NUMBER_GROUPS:
+        return False
     has_one_spelling_each = len(set(map(label_text, written))) == len(written)
     return has_one_spelling_each and any(map(has_leading_zero, written))
 

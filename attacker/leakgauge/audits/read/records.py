@@ -13,6 +13,7 @@ from leakgauge_models.data import Dataset
 from leakgauge_models.data.record_rows import LeftOut
 
 MIN_RECORDS = 10
+MAX_NUMBER_GROUPS = 12  # a column of --by with more distinct numbers is put in quarters
 # More non-members than this in classes of their own would be labels spelt another way.
 _MAX_LEFT_OUT = 0.1
 _MANY_COPIES = 0.1
