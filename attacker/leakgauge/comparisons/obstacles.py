@@ -45,11 +45,14 @@ def obstacles(comparison: Comparison) -> Iterator[Obstacle]:
         why = f"with {TOO_FEW} that from chance"
         if rise.direction is None:
             why = f"which was not tested, as {rise.change.reason}"
+        for_officer = f"One measure of leakage {went}, on too few records to be sure of it."
+        if comparison.rises:  # or it would read as a doubt about the rise that was found
+            for_officer = f"The rise may be wider: another measure {went}, on few records."
         yield Obstacle(
             f"a figure of leakage {went}, {why}",
             "Audit both models with more non-members, or set a limit with `leakgauge audit "
             "--fail-above-group`.",
-            f"One measure of leakage {went}, on too few records to be sure of it.",
+            for_officer,
         )
 
 

@@ -7,6 +7,8 @@ import shutil
 
 import numpy as np
 import pytest
+from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
 
 import leakgauge
 from helpers import ROOT, strict_json
@@ -15,7 +17,9 @@ from leakgauge.comparisons.brief import brief_of
 from leakgauge.comparisons.series import AuditSeries
 from leakgauge.comparisons.stored import Figures, StoredAudit
 from leakgauge.evaluation.conformal import Identified, supported_aim
-from officers import assert_fit_for_an_officer, first_screen, whole_sheet
+from officers import assert_fit_for_an_officer, first_screen, stored_brief, whole_sheet
+from one_process import one_process
+from owners import fit_first_half, halves, noisy_table
 
 LONG = "糖尿病" * 40
 
@@ -133,7 +137,7 @@ OUTCOMES = {
     "Leakage fell, but is still high": (
         [leaking(0.6), leaking(0.3)],
         ("grave", "passed"),
-        ["still “high”", "only for a rise", "limit who may query it"],
+        ["still “high”", "only for a rise", "and the earlier one if in use"],
     ),
     "No rise found, but leakage is high": (
         [leaking(0.3, 0.4, margin=0.1)] * 2,
@@ -162,6 +166,12 @@ def test_each_outcome_has_its_verdict_tone_gate_and_figures(verdict):
 def test_a_rise_in_the_auc_alone_is_put_in_plain_words():
     made = brief({}, {"auc": {"value": 0.7, "low": 0.69, "high": 0.71}})
     assert made.verdict == "Leakage rose" and "70% of the time, up from 60%" in made.how_bad
+
+
+def test_a_group_that_rose_is_named_as_its_audit_names_it_unless_that_speaks_of_another():
+    own = "In the group whose age is over 70, 60.0% were picked out."
+    assert brief({}, leaking(rare=0.6) | own_words(who=own)).who == own
+    assert "class “1”" in brief({}, leaking(rare=0.6) | own_words(who="Anyone.")).who
 
 
 def test_a_fall_that_a_weaker_audit_found_is_not_shown():
@@ -302,3 +312,25 @@ def test_a_slight_shift_in_the_rate_makes_no_false_rise():
     pairs = [series_of(audit(60), audit(40)) for _ in range(200)]
     assert not any(series.last_step.untested_groups for series in pairs)
     assert sum(bool(series.rises) for series in pairs) <= 0.025 * len(pairs)
+
+
+def test_a_stored_report_and_a_new_audit_read_as_the_audits_own_page_does(tmp_path):
+    """As in a pipeline, which keeps only the report.json of the last release."""
+    table = noisy_table(600)
+    models = {"old": LogisticRegression(), "new": KNeighborsClassifier(30, weights="distance")}
+    about = {"owner": "Claims team", "class_names": {"0": "Paid", "1": "Refused"}}
+    given = {"pairs": 0, "methods": ["loss"], "about": about, **halves(table)}
+    with one_process():
+        old, new = (
+            leakgauge.audit(fit_first_half(model, table), out=tmp_path / name, **given)
+            for name, model in models.items()
+        )
+    kept = shutil.copy(tmp_path / "old/report.json", tmp_path / "last-release.json")
+    report = leakgauge.compare([kept, new], out=tmp_path / "out", fail_on_rise=True)
+    made, own = stored_brief(report.figures), stored_brief(new.figures)
+    assert_fit_for_an_officer(made)
+    assert (made.verdict, made.gate.outcome) == ("Leakage rose", "failed")
+    assert f"{new.figures['finding']['tpr']['value']:.1%}" in made.how_bad
+    assert (made.who, made.coverage, made.facts["Owner"]) == (own.who, own.coverage, "Claims team")
+    fingerprints = [audit.figures["provenance"]["model fingerprint"] for audit in (new, old)]
+    assert list(made.identity.values()) == fingerprints

@@ -103,5 +103,5 @@ def _of_own_page(series: AuditSeries) -> Iterator[str]:
 
 def _of_totals(step: Comparison) -> Iterator[str]:
     """Speaks of an audit that is only its report.json, whose records cannot be paired."""
-    if any(audit.outcomes is None for audit in step.audits):
+    if not step.rises and any(audit.outcomes is None for audit in step.audits):
         yield "Only the audits' totals were compared, which makes a small rise harder to see."

@@ -72,7 +72,10 @@ def _of_all_members(step: Comparison) -> str:
         return f"An attacker can pick out {now:.1%} of {_members(latest)}{_earlier(step)}."
     if (bound := latest.figures.upper_bound) is None:
         return "How much the latest model leaks is not known."
-    return f"Overall, these attacks pick out at most {up(bound.share)} of {_members(latest)}."
+    earlier = _earlier(step) if share.direction == FELL else ""
+    return (
+        f"Overall, these attacks pick out at most {up(bound.share)} of {_members(latest)}{earlier}."
+    )
 
 
 def _earlier(step: Comparison) -> str:
@@ -81,7 +84,7 @@ def _earlier(step: Comparison) -> str:
     if share.direction is None:
         return ""
     if step.before.detection is None:
-        return ", where before it only guessed"
+        return ", where before it did no better than guessing"
     return _against(step, share, f"{share.before.value:.1%}")
 
 

@@ -17,14 +17,18 @@ def most_at_risk(series: AuditSeries) -> str:
     """Names the group in which alone leakage rose, or else the latest audit's worst."""
     latest = series.latest
     figures = latest.figures
+    own_words = figures.brief.who if figures.brief and series.may_quote_latest else ""
     rise = trend.main_rise(series.last_step)
     if rise is not None and rise.group is not None:
+        # Only the audit's own words say by which column it grouped, so they serve where they can.
+        if rise == series.last_step.worst_groups[1] and f" {rise.after.value:.1%} " in own_words:
+            return own_words
         by = "column" if rise.by == "column" else "class"
         return f"Leakage rose most in {_title(latest, by, rise.group)}."
     if figures.unnamed_group_is_worst:
         return UNNAMED_GROUP
-    if figures.brief is not None and series.may_quote_latest:
-        return figures.brief.who
+    if own_words:
+        return own_words
     if latest.recitation and latest.recitation.detected:
         return "People who wrote the training text, or are described in it."
     worst = figures.worst_group

@@ -8,6 +8,8 @@ def first_step(series: AuditSeries) -> str:
     severity = series.latest.figures.severity
     if series.last_step.rises:
         return "Hold the release, and ask the model's owner what changed in it."
+    if severity == "high" and series.last_step.before.figures.severity == "high":
+        return "Do not sign off. Limit who may query this model, and the earlier one if in use."
     if severity == "high" or series.latest.breaks_its_guarantee:
         return "Hold the release. If the model is in use, limit who may query it."
     if series.rises:
