@@ -137,7 +137,7 @@ OUTCOMES = {
     "Leakage fell, but is still high": (
         [leaking(0.6), leaking(0.3)],
         ("grave", "passed"),
-        ["still “high”", "only for a rise", "and the earlier one if in use"],
+        ["still “high”", "only for a rise", "and any earlier one"],
     ),
     "No rise found, but leakage is high": (
         [leaking(0.3, 0.4, margin=0.1)] * 2,

@@ -100,7 +100,10 @@ def _against(step: Comparison, change: FigureChange | None, earlier: str) -> str
 
 
 def _mistakes(step: Comparison) -> str:
-    return f"Blind guessing, with as few mistakes, would pick out {up(step.share.aim)}."
+    return (
+        f"The attacker may wrongly pick {up(step.share.aim)} of those who were not in training, so "
+        "blind guessing would score that much."
+    )
 
 
 def _recites(audit: StoredAudit) -> bool:

@@ -9,9 +9,9 @@ def first_step(series: AuditSeries) -> str:
     if series.last_step.rises:
         return "Hold the release, and ask the model's owner what changed in it."
     if severity == "high" and series.last_step.before.figures.severity == "high":
-        return "Do not sign off. Limit who may query this model, and the earlier one if in use."
+        return "Do not sign off. Limit who may use this model, and any earlier one."
     if severity == "high" or series.latest.breaks_its_guarantee:
-        return "Hold the release. If the model is in use, limit who may query it."
+        return "Hold the release. If the model is in service, limit who may use it."
     if series.rises:
         return "Ask the model's owner why leakage rose then, and whether that was put right."
     if series.obstacle or series.latest.weaknesses or severity in (None, "inconclusive"):
@@ -26,7 +26,7 @@ def further_steps(series: AuditSeries) -> list[str]:
     latest = series.latest
     steps = []
     if series.last_step.rises:
-        steps.append("If the model is in use already, limit who may query it.")
+        steps.append("If the model is already in service, limit who may use it.")
     if series.last_step.rises or latest.figures.severity in ("high", "moderate"):
         steps.append("Ask for the model to be retrained so that it leaks less, and audited again.")
     if series.obstacle or latest.weaknesses:
