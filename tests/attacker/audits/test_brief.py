@@ -60,8 +60,7 @@ def with_rare_class(size):
 
 
 def high(folder):
-    model = saved(forest(TABLE), folder / "model.skops")
-    return model, TABLE, {"about": ABOUT, "fail_above": "5%", "methods": None}
+    return forest(TABLE), TABLE, {"about": ABOUT, "fail_above": "5%", "methods": None}
 
 
 def not_detected(folder):
@@ -172,6 +171,9 @@ def made(request, tmp_path_factory):
             files = {"members": chat / "members.jsonl", "non_members": chat / "others.jsonl"}
             return audit_with_result(chat / case, folder, **files, methods=["reply-text"], pairs=0)
         model, table, given = case(folder)
+        if given.get("pairs") != 0:
+            # Judging again opens the references' model, and an object's copy goes with its audit.
+            model = saved(model, folder / "model.skops")
         return audit_with_result(model, folder / "out", **halves(table) | QUICK | given)
 
     return make
@@ -180,8 +182,7 @@ def made(request, tmp_path_factory):
 def changed(result, **options):
     """The same measurements, judged with other options."""
     setup = replace(result.setup, options=replace(result.setup.options, **options))
-    # The references cannot be attacked again, since their trainer went with the audit.
-    return replace(result, setup=setup, audited_references=None)
+    return replace(result, setup=setup)
 
 
 def first_screen(brief):
