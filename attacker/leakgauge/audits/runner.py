@@ -137,9 +137,7 @@ class AuditRunner:
     @property
     def model_remarks(self) -> list[Remark]:
         """The remarks on how the model is read, which are known before any run."""
-        on_split = map(Remark, self.setup.records.split_notes)
-        direct = self._direct.remarks if self._direct else ()
-        return [*on_split, *self.setup.source.remarks, *direct]
+        return [*self.setup.source.remarks, *(self._direct.remarks if self._direct else ())]
 
     def model_qualities(self, left_out: Array) -> dict[str, Mean]:
         """Gives such a model's measures on the non-members, but for the records `left_out` [N]."""

@@ -13,7 +13,7 @@ from leakgauge.targets.generations import gives_reply_scores, only_generates
 _MISSED_SHARE = 0.02  # of members, by which chosen methods may trail one that uses references
 _RECIPE_GUESSED = (
     "The model's file does not show all of its training, so a part of the stand-in's was guessed. "
-    "Give your own training with --like or --trainer, or give --non-members."
+    "Give your own training with --like or --trainer, or give non-members."
 )
 _CUT_SHORT = "It was cut short by --budget. Raise that, or leave it out."
 _QUOTA_HID_RECORDS = (

@@ -243,6 +243,7 @@ def cautions(result: AdapterResult) -> Iterator[str]:
     if result.after is not None:
         yield from unnamed_group(result.after)
     yield from caveats.on_audits(result)
+    yield from result.plan.audit.setup.records.split_notes
 
 
 def method(result: AdapterResult) -> Iterator[str]:

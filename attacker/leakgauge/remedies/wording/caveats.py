@@ -22,6 +22,7 @@ def paragraphs(result: HardenResult) -> list[str]:
         *on_audits(result),
         *_assumed_settings(result),
         *_on_reading(result),
+        *result.plan.audit.setup.records.split_notes,
         *costs.measured_unevenly(result),
         *_recipe(result),
     ]
