@@ -10,6 +10,7 @@ from leakgauge.comparisons.figure_change import FELL, FigureChange
 from leakgauge.comparisons.obstacles import Obstacle
 from leakgauge.comparisons.stored import StoredAudit
 from leakgauge.comparisons.wording import title
+from leakgauge.remedies.named_comparison import NamedComparison
 from leakgauge.reports.about import About
 from leakgauge.reports.report import NOT_JUDGED, Inconclusive, Report
 
@@ -72,7 +73,7 @@ class BeforeAndAfter(ABC):
 
     @cached_property
     def comparison(self) -> Comparison | None:
-        return Comparison(self.before, self.after) if self.after else None
+        return NamedComparison(self.before, self.after) if self.after else None
 
     @property
     def audits(self) -> list[StoredAudit]:
@@ -86,7 +87,7 @@ class BeforeAndAfter(ABC):
 
     @property
     def about(self) -> About:
-        """The owner's words as they are now. A resumed audit may have stored others, or none."""
+        """The owner's words, with the names of small classes too, which no page may show."""
         return self.setup.options.about
 
     @property

@@ -15,6 +15,7 @@ from leakgauge.references.folder import CANDIDATES_FILE, design_for
 from leakgauge.remedies.audit_options import copied_model, for_new_model
 from leakgauge.remedies.canary_trials import try_canaries
 from leakgauge.remedies.estimates import Assessor
+from leakgauge.remedies.first_audit import first_audit
 from leakgauge.remedies.folder import AFTER, CANARIES, TRIALS, HardenFolder
 from leakgauge.remedies.harden_report import HardenReport
 from leakgauge.remedies.limits import is_past
@@ -50,7 +51,7 @@ class HardenRunner:
         with self.folder.locked():
             self.folder.begin()
             earlier_private_model = self._private_model()
-            before = with_outputs(self.folder.first_audit(self.plan.audit), self.plan.audit)
+            before = with_outputs(first_audit(self.folder, self.plan.audit), self.plan.audit)
             search = self._searched(self._new_search(before))
             after = model_name = None
             removed_old_model = False

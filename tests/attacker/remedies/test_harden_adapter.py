@@ -1,10 +1,12 @@
 """`harden` on a chat model's LoRA adapter, and a later audit of the one that it writes."""
 
+import hashlib
 import json
 import re
 import runpy
 import shutil
 import stat
+from dataclasses import replace
 from types import SimpleNamespace
 
 import peft
@@ -17,12 +19,17 @@ import leakgauge
 from chat_models import ADDRESSES, conversations, write_chats
 from leakgauge import LeakgaugeError
 from leakgauge.audits.read.loading import load_members
+from leakgauge.comparisons.stored import Figures
 from leakgauge.references.tuning_note import TuningNote
+from leakgauge.remedies.adapters import runner
+from leakgauge.remedies.adapters.officer import account_of
+from leakgauge.remedies.officer.sheet import brief_of
 from leakgauge.retraining import HardenedAdapter
 from leakgauge_models.common import rng_for
 from leakgauge_models.data import TableOptions
 from leakgauge_models.data.schema import UNLABELLED_TEXTS
 from leakgauge_models.inputs.training_records import training_record
+from officers import assert_fit_for_an_officer, first_screen, stored_brief, whole_sheet
 from one_process import one_process
 
 ADDRESS = re.compile(r"\w+@example\.org")
@@ -44,7 +51,9 @@ def hardened(chat, tmp_path_factory):
         "non_members": chat / "others.jsonl",
         "patterns": [SECRET],
     }
-    with one_process():
+    results, write_page = [], runner.write_page
+    with one_process(), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(runner, "write_page", lambda *a: results.append(a[0]) or write_page(*a))
         report = leakgauge.harden(
             chat / "tuned",
             **given,
@@ -55,7 +64,9 @@ def hardened(chat, tmp_path_factory):
             epochs=26,
             model_options={"learning_rate": 0.005},
         )
-    return SimpleNamespace(report=report, out=folder / "out", given=given, members=members)
+    return SimpleNamespace(
+        report=report, result=results[0], out=folder / "out", given=given, members=members
+    )
 
 
 def test_the_new_adapter_recites_nothing_and_the_page_leads_with_that(hardened):
@@ -68,6 +79,48 @@ def test_the_new_adapter_recites_nothing_and_the_page_leads_with_that(hardened):
     assert report.settings["epochs"] < 3 and report.settings["learning_rate"] == 0.005
     lead = report.summary.split("held-out loss")[0]
     assert "It recites 0 of 51 members" in " ".join(lead.split())
+
+
+def test_the_officer_reads_what_each_model_gives_out(hardened):
+    brief = stored_brief(hardened.report.figures)
+    old = hardened.report.figures["recitation"]["before"]
+    assert_fit_for_an_officer(brief)
+    sheet = whole_sheet(brief)
+    assert "new model repeated 0 of 51 training texts and gave out 0 personal details" in sheet
+    assert f"old one repeated {old['members']} of 51 training texts" in sheet
+    assert f"blanked out in {ADDRESSES + 1} of the training texts and 3 duplicates" in sheet
+    assert "weak attacks" in brief.caution and "Do not sign off" in brief.first_step
+    weights = (hardened.report.model / "adapter_model.safetensors").read_bytes()
+    assert next(iter(brief.identity.values())) == hashlib.sha256(weights).hexdigest()
+
+
+def test_the_officer_reads_first_that_personal_details_still_come_out(hardened):
+    result = hardened.result
+    unmended = replace(result, after=replace(result.before, name="after"))
+    unchanged = replace(result, after=None, choice=None, model_file=None)
+    for each in (unmended, unchanged):
+        brief = brief_of(each, account_of(each), hardened.out)
+        assert_fit_for_an_officer(brief)
+        items = result.before.recitation.unexplained_items
+        assert f"gave out {items} personal details" in brief.how_bad
+        assert brief.tone == "grave" and "personal details" in brief.who
+        assert brief.first_step.startswith("Hold") and "picked out" in whole_sheet(brief)
+
+
+def test_the_officer_is_told_what_recitation_was_not_tested(hardened):
+    after = hardened.result.after
+    figures = after.document["recitation"]
+    cases = {
+        "repeats its training texts was not tested": figures | {"tested": False, "detected": None},
+        "could not be tested": figures | {"items": figures["items"] | {"not_tested": 2}},
+    }
+    for words, recitation in cases.items():
+        document = after.document | {"recitation": recitation}
+        changed = replace(after, document=document, figures=Figures.checked(document, after.folder))
+        result = replace(hardened.result, after=changed)
+        brief = brief_of(result, account_of(result), hardened.out)
+        assert_fit_for_an_officer(brief)
+        assert words in whole_sheet(brief) and "may leak far more" in first_screen(brief)
 
 
 def test_the_cleaned_file_is_private_and_the_page_only_counts(hardened):

@@ -17,6 +17,7 @@ def account_of(result: AdapterResult) -> Account:
     return Account(
         changes=list(_changes(result, choice)),
         costs=list(_costs(result, choice)),
+        caveats=list(_caveats(result)),
         steps=steps,
         not_tested=list(_not_tested(result)),
         missed_quality=bool(choice.faults(result.plan)),
@@ -65,27 +66,34 @@ def _changes(result: AdapterResult, choice: Choice) -> Iterator[str]:
 def _costs(result: AdapterResult, choice: Choice) -> Iterator[str]:
     base, before, after = (losses.mean for losses in choice.losses)
     yield (
-        f"Its error in predicting unseen text is {after:.2f}, against {before:.2f} for the old "
-        f"model and {base:.2f} with no training on these texts. Lower is better."
+        f"The new model's error in predicting unseen text is {after:.2f}, against {before:.2f} for "
+        f"the old one and {base:.2f} with no training on these texts. Lower is better."
     )
     if choice.faults(result.plan):
         yield "That is worse than the owner allows."
     elif result.plan.limit is None:
-        yield "No limit was set on the loss."
+        yield "No limit was set on the loss of quality."
     elif choice.missed or (result.rise.high or 0) > result.plan.limit:
-        yield "It kept the owner's limit on quality, but the true loss may be past it."
+        yield "It kept the owner's limit on quality here, but may miss it on other texts."
     else:
         yield "It kept the owner's limit on quality."
     if min(before, after) >= base:
         yield "By this measure, neither model gains anything from the texts."
 
 
+def _caveats(result: AdapterResult) -> Iterator[str]:
+    figures = result.recitations[-1]
+    if figures is not None and figures["items"].get("not_tested"):
+        yield "Some personal details could not be tested, so the model may still give them out."
+
+
 def _not_tested(result: AdapterResult) -> Iterator[str]:
     if result.latest.recitation is None:
         yield "Whether the model repeats its training texts was not tested."
-    if result.choice is not None:
-        yield (
-            "Names, street addresses and dates are neither blanked out nor looked for, unless the "
-            "owner described them."
-        )
-        yield "Whether the new model still does its job was not tested."
+    else:
+        yield "Other prompts may bring out more text."
+    if result.choice is None:
+        yield "Names and street addresses were not sought, unless the owner asked for that."
+    else:
+        yield "Names and street addresses were not blanked out or sought, unless the owner asked."
+        yield "The new model was not tried on its real task."

@@ -12,6 +12,7 @@ from leakgauge.remedies.adapters.result import AdapterResult, Choice
 from leakgauge.remedies.adapters.script import files_beside_model, for_new_adapter
 from leakgauge.remedies.adapters.search import EpochSearch
 from leakgauge.remedies.adapters.trials import AdapterTrials
+from leakgauge.remedies.first_audit import first_audit
 from leakgauge.remedies.folder import AFTER, TRIALS, HardenFolder
 from leakgauge.remedies.harden_report import HardenReport
 from leakgauge.remedies.options import Option
@@ -33,7 +34,7 @@ class AdapterRunner:
         folder, progress = self.folder, self.options.progress
         with folder.locked():
             folder.begin()
-            before = folder.first_audit(self.plan.audit)
+            before = first_audit(folder, self.plan.audit)
             trials = AdapterTrials(folder.path / TRIALS, self.plan)
             remove_files(set(stored_files(trials.folder)) - trials.files, trials.folder)
             say("Trying remedies.", progress)

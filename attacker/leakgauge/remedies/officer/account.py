@@ -14,6 +14,7 @@ class Account:
         steps: What else the officer can ask for.
         not_tested: What this kind of work leaves open.
         missed_quality: Whether the new model lost more quality than was allowed.
+        changes_outcomes: Whether it does clearly worse for some people, even within the limits.
         file_lists_values: Whether rare values of members can be read in the new model's file.
     """
 
@@ -23,8 +24,9 @@ class Account:
     steps: list[str] = field(default_factory=list)
     not_tested: list[str] = field(default_factory=list)
     missed_quality: bool = False
+    changes_outcomes: bool = False
     file_lists_values: bool = False
 
 
 STRONGER_REMEDY = "Ask the owner whether giving up more quality would buy a stronger remedy."
-NO_GUARANTEE = "This carries no guarantee."
+NO_GUARANTEE = "This gives no guarantee of privacy."

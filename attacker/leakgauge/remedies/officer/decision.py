@@ -1,13 +1,9 @@
 """What follows from the result: its colour, the release gate, and what the officer can do."""
 
-from collections.abc import Iterator
-
 from leakgauge.remedies.before_and_after import BeforeAndAfter
 from leakgauge.remedies.officer.account import Account
-from leakgauge.remedies.officer.leakage import is_unsure
+from leakgauge.remedies.officer.leakage import is_unsettled
 from leakgauge.reports.brief import Gate, Tone
-
-_LIMIT_ACCESS = "limit who may query"
 
 
 def tone(result: BeforeAndAfter, account: Account) -> Tone:
@@ -17,7 +13,7 @@ def tone(result: BeforeAndAfter, account: Account) -> Tone:
         return "grave"
     if severity == "moderate" or result.canaries_stay_exposed or account.file_lists_values:
         return "concerning"
-    if is_unsure(result.latest) or result.failures:
+    if is_unsettled(result.latest) or result.failures:
         return "unknown"
     return "mild"
 
@@ -29,24 +25,24 @@ def gate(result: BeforeAndAfter, account: Account) -> Gate | None:
     if result.shortfalls:
         return Gate("failed", _why_failed(result, account))
     if result.failures:
-        return Gate("not judged", "The audit cannot show that the limits are met.")
+        return Gate("not judged", "This is not a pass.")
     if not result.has_leakage_gate:
         return None
     if result.weakness_accepted:
-        return Gate("passed", "It passed only because a weak audit was accepted.")
-    return Gate("passed", "The measured leakage is within the owner's limits.")
+        return Gate("passed", "But only because a weak audit was accepted.")
+    return Gate("passed", "What was measured is within the limits.")
 
 
 def _why_failed(result: BeforeAndAfter, account: Account) -> str:
     if result.failed_gates and account.missed_quality:
-        return "The new model misses the limits on leakage and quality."
+        return "It misses the limits on leakage and on quality."
     if result.failed_gates:
-        return "The new model leaks more than the owner allows."
+        return "The new model leaks more than is allowed."
     if account.missed_quality:
-        return "The new model lost more quality than is allowed."
+        return "The new model lost too much quality."
     if result.comparison is not None and result.comparison.rises:
         return "Leakage rose."
-    return "The new model lacks the guarantee that was asked for."
+    return "It lacks the guarantee that was asked for."
 
 
 def first_step(result: BeforeAndAfter, account: Account) -> str:
@@ -55,36 +51,50 @@ def first_step(result: BeforeAndAfter, account: Account) -> str:
         return _without_new_model(result)
     severity = result.after.figures.severity
     if result.shortfalls:
-        return f"Do not approve the new model yet. Ask the owner to {_LIMIT_ACCESS} the old one."
+        return "Hold the new model's release, and limit who may query the one in use."
     if severity == "high":
-        return f"Do not treat the leak as fixed. Ask the owner to {_LIMIT_ACCESS} either model."
-    if result.failures or is_unsure(result.after):
-        return "Do not approve the new model yet. Ask the owner for a full, conclusive audit."
+        return "Do not treat the leak as mended. Limit who may query either model."
+    if result.failures or is_unsettled(result.after):
+        return "Do not sign off on this result alone. Ask for a stronger audit."
     if account.file_lists_values:
-        return "Ask the owner to keep the new model's file as private as the training data."
-    if severity == "moderate":
-        return (
-            f"Decide if these people can bear this risk, and ask the owner to {_LIMIT_ACCESS} it."
-        )
+        return "Require that the new model's file is kept as private as the training data."
+    if severity == "moderate" or result.canaries_stay_exposed:
+        return "Limit who may query either model, until you have weighed the harm to these people."
     if not result.leakage_fell:
-        return f"Ask the owner if the change is worth making, and to {_LIMIT_ACCESS} either model."
-    return f"Ask the owner to replace the old model with the new one, and to {_LIMIT_ACCESS} it."
+        return "Ask the owner whether the change is worth making, as no gain was shown."
+    if account.changes_outcomes:
+        return "Weigh the cost in quality, below, with the owner before the new model is used."
+    return "Ask the owner to replace the old model with the new one, and set a date for it."
 
 
 def _without_new_model(result: BeforeAndAfter) -> str:
     before = result.before
+    if before.figures.severity == "high":
+        return "Hold the release. If the model is in use, limit who may query it."
+    if is_unsettled(before):
+        return "Do not sign off on this result alone. Ask for a stronger audit."
     if before.figures.leakage_detected:
-        return f"Ask the owner who can query the old model now, and to {_LIMIT_ACCESS} it."
-    if is_unsure(before):
-        return "Do not rely on this result. Ask the owner for a full, conclusive audit."
-    return "Keep this sheet on file, and ask for a new audit whenever the model is retrained."
+        return "Limit who may query the model, until you have weighed the harm to these people."
+    return "File this page, and require a new audit when the model or its data changes."
 
 
-def further_steps(result: BeforeAndAfter, account: Account) -> Iterator[str]:
+def old_model(result: BeforeAndAfter) -> str:
     if result.after is None:
-        yield "The old model stays as leaky as it was."
-    else:
-        yield "The old model, and each copy of it, stays as leaky as it was until it is replaced."
-    yield from account.steps
-    if result.after is not None and not result.has_leakage_gate:
-        yield "No limit on leakage was set, so agree one with the owner."
+        return "It is unchanged, and leaks as much as it did."
+    return "It and every copy of it leak as much as before, until they are replaced."
+
+
+def further_steps(result: BeforeAndAfter, account: Account) -> list[str]:
+    """Lists them with the most useful first."""
+    steps = list(account.steps)
+    if result.after is None:
+        return [*steps, "Keep limiting access to those who need the model."]
+    if result.failures or is_unsettled(result.after):
+        steps.insert(0, "Give this page to the engineer, whose part says what to mend.")
+    if not result.has_leakage_gate:
+        steps.append("No limit on leakage was set, so agree one with the owner.")
+    return [
+        *steps,
+        "Keep limiting access to those who need the model.",
+        "Require the same remedy, and a new audit, whenever it is trained again.",
+    ]

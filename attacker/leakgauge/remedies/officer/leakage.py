@@ -1,96 +1,108 @@
 """How much each model leaks, and who is still most at risk."""
 
-from collections.abc import Iterator
-
 from leakgauge.audits.judge.groups import POOLED
-from leakgauge.audits.write.page.numbers import rate, up
+from leakgauge.comparisons.brief.groups import UNNAMED_GROUP
 from leakgauge.comparisons.stored import StoredAudit
 from leakgauge.remedies.before_and_after import BeforeAndAfter
 from leakgauge.reports.brief import shortened
 
-UNNAMED_GROUP = "A group too small to name is far more exposed than these figures show."
-
 
 def verdict(result: BeforeAndAfter) -> str:
-    old = f"Old model: {_severity(result.before)}."
+    old = _severity(result.before)
     if result.after is None:
-        return f"No new model was made. {old}"
-    return f"New model: {_severity(result.after)}. {old}"
+        return f"No new model was made. Severity: {old}"
+    return f"Severity: {_severity(result.after)} for the new model, {old} for the old"
 
 
 def _severity(audit: StoredAudit) -> str:
-    severity = audit.figures.severity
-    if severity in (None, "inconclusive"):
-        return "severity unknown"
-    if severity == "not detected":
-        return "severity unknown" if is_unsure(audit) else "no leak detected"
-    if severity != "high" and is_unsure(audit):
-        return f"severity {severity} or worse"
-    return f"severity {severity}"
+    """Gives the audit's own word, unless that would reassure where the audit cannot."""
+    severity = audit.figures.severity or "inconclusive"
+    if severity in ("high", "inconclusive") or not may_understate(audit):
+        return severity
+    return "unknown" if severity == "not detected" else f"{severity} or worse"
 
 
-def is_unsure(audit: StoredAudit) -> bool:
+def may_understate(audit: StoredAudit) -> bool:
     """Whether the model may leak far more than this audit shows."""
     figures = audit.figures
     is_inconclusive = figures.leakage_detected is None or figures.severity == "inconclusive"
     return is_inconclusive or bool(figures.doubts or audit.weaknesses) or figures.share_scored < 1
 
 
+def is_unsettled(audit: StoredAudit) -> bool:
+    """Whether a mild result of this audit must not be relied on."""
+    return may_understate(audit) or audit.figures.confounded
+
+
+def model_of(result: BeforeAndAfter, audit: StoredAudit) -> str:
+    return "the new model" if audit is result.after else "the old model"
+
+
+def units(audit: StoredAudit) -> str:
+    """What the audit counts."""
+    return "records" if audit.figures.unit == "records" else "people"
+
+
 def findings(result: BeforeAndAfter) -> list[str]:
-    """Gives a paragraph for each kind of leak that was tested, with the gravest first."""
-    identified = _identified(result)
-    if result.latest.recitation is None:
-        return [identified]
-    if result.latest.recitation.detected:
-        return [_recited(result), identified]
-    return [identified, _recited(result)]
+    """Says what each kind of test found, with the gravest first."""
+    if _recites(result.latest):
+        return [_recited(result), _picked_out(result)]
+    if result.latest.recitation is not None:
+        return [_picked_out(result), _recited(result)]
+    return [_picked_out(result)]
 
 
-def _identified(result: BeforeAndAfter) -> str:
+def _recites(audit: StoredAudit) -> bool:
+    """A personal item can come out even where too few replies were read to test the answers."""
+    recitation = audit.figures.recitation
+    return recitation is not None and bool(recitation.detected)
+
+
+def _picked_out(result: BeforeAndAfter) -> str:
     latest = result.latest
-    model = model_of(result, latest)
-    if latest.detection is None:
-        old = f" {_of_old_model(result.before)}" if result.after else ""
-        return _nobody_identified(latest, model) + old
-    found = (
-        f"By querying {model}, an attacker could tell that {_share(latest)} of its training "
-        "records were used."
-    )
-    if latest.figures.unit != "records":
-        found = (
-            f"By querying {model}, an attacker could pick out {_share(latest)} of the people in "
-            "its training data."
-        )
-    old = f" {_of_old_model(result.before)}" if result.after else ""
-    return f"{found} Guessing gives {rate(latest.detection.aim or 0)}.{old}"
+    found = _of_membership(latest, model_of(result, latest))
+    if result.after is None:
+        return found
+    return f"{found} {_of_old_model(result.before)}"
 
 
-def _nobody_identified(audit: StoredAudit, model: str) -> str:
+def _of_membership(audit: StoredAudit, model: str) -> str:
     figures = audit.figures
-    if figures.leakage_detected is None:
-        return f"The audit could not establish how much {model} reveals about its training data."
-    if figures.worst_group is not None or figures.unnamed_group_is_worst:
-        return f"In part of the data, an attacker could still tell who {model} was trained on."
-    recites = audit.recitation is not None and audit.recitation.detected
-    if figures.leakage_detected and not recites:
+    trained_on = f"{units(audit)} {model} was trained on"
+    if audit.detection is not None:
         return (
-            f"The answers of {model} hint at who was in its training data, but no attack picked "
-            "out individuals."
+            f"An attacker picked out {_share(audit)} of the {units(audit)} that {model} was "
+            "trained on."
         )
-    return (
-        f"No attack could tell who was in the training data of {model}. That is no proof of "
-        "privacy."
-    )
+    if figures.worst_group is not None or figures.unnamed_group_is_worst:
+        return f"In one group, an attacker can tell which {trained_on}."
+    if figures.leakage_detected is None:
+        return f"The audit could not settle what {model} gives away. It may be a lot."
+    if _recites(audit):
+        return f"No attack clearly picked out which {trained_on}."
+    if figures.leakage_detected:
+        return f"Answers hint at which {trained_on}, but none were clearly picked out."
+    return f"No attack could tell which {trained_on}. That is no proof of privacy."
 
 
 def _of_old_model(audit: StoredAudit) -> str:
+    """Gives its most exposed group too, which may be what its severity goes by."""
+    worst = audit.figures.worst_group
+    in_group = (worst.own_threshold.tpr.value or 0) if worst and worst.own_threshold else 0
     if audit.detection is not None:
-        return f"With the old model, {_share(audit)} were picked out."
+        also = ""
+        if audit.figures.unnamed_group_is_worst:
+            also = " (more in one group)"
+        elif in_group > (audit.detection.tpr.value or 0):
+            also = f" ({in_group:.1%} in one group)"
+        return f"With the old one, {_share(audit)} were picked out{also}."
+    if in_group:
+        return f"With the old one, {in_group:.1%} of one group were picked out."
     if audit.figures.leakage_detected is None:
-        return "The old model's leak is not known."
+        return "The old one's leak is not known."
     if audit.figures.leakage_detected:
-        return "The old model leaks, but less plainly."
-    return "No leak was seen in the old model."
+        return "A leak was seen in the old one."
+    return "No leak was seen in the old one."
 
 
 def _share(audit: StoredAudit) -> str:
@@ -100,73 +112,47 @@ def _share(audit: StoredAudit) -> str:
 
 def _recited(result: BeforeAndAfter) -> str:
     """Says what a language model writes out of its training data."""
-    latest = result.latest.recitation
-    assert latest is not None
-    old = result.before.recitation if result.after else None
-    text = (
-        f"When prompted, {model_of(result, result.latest)} repeated {latest.members or 0:,} of "
-        f"{latest.members_tested:,} training texts"
-    )
-    if old is not None:
-        text += f" (old model: {old.members or 0:,})"
-    if latest.items and latest.items.of_members:
-        text += f" and gave out {latest.unexplained_items:,} personal details"
-        if old is not None:
-            text += f" (old: {old.unexplained_items:,})"
-    return f"{text}."
+    latest = result.latest
+    found = f"{model_of(result, latest).capitalize()} {_written_out(latest)}."
+    if result.after is None or result.before.recitation is None:
+        return found
+    return f"{found} The old one {_written_out(result.before)}."
 
 
-def model_of(result: BeforeAndAfter, audit: StoredAudit) -> str:
-    return "the new model" if audit is result.after else "the old model"
+def _written_out(audit: StoredAudit) -> str:
+    figures = audit.figures.recitation
+    assert figures is not None
+    parts = []
+    if figures.tested:
+        parts.append(f"repeated {figures.members:,} of {figures.members_tested:,} training texts")
+    if figures.items and figures.items.of_members:
+        count = figures.unexplained_items
+        parts.append(f"gave out {count:,} personal {'detail' if count == 1 else 'details'}")
+    return " and ".join(parts)
 
 
 def who(result: BeforeAndAfter) -> str:
     """Says who is most at risk under the new model, or under the old one if none was made."""
-    latest = result.latest
-    figures = latest.figures
-    if latest.recitation is not None and latest.recitation.unexplained_items:
-        return "They are the people whose e-mail addresses or numbers the model gives out."
+    figures = result.latest.figures
+    worst = figures.worst_group
+    names_nobody = worst is None and not figures.unnamed_group_is_worst
+    if names_nobody and result.canaries_stay_exposed:
+        return "People whose records are unusual or repeated. No larger group stood out."
+    if figures.brief is not None:
+        return figures.brief.who
+
+    # An audit by an earlier release has no words of its own for this.
     if figures.unnamed_group_is_worst:
         return UNNAMED_GROUP
-    if (in_group := _worst_group(result)) is not None:
-        return in_group
-    if result.canaries_stay_exposed:
-        return "No group stands out, but people with unusual or repeated records stay exposed."
-    if figures.leakage_detected is None or latest.bound_in_a_group is None:
-        return "The audit cannot say. As a rule, people with unusual records are most exposed."
-    return "No group stands out. As a rule, people with unusual records are most exposed."
-
-
-def _worst_group(result: BeforeAndAfter) -> str | None:
-    """Gives the worst group's figure, unless no more of it was identified than of everyone."""
-    latest = result.latest
-    worst = latest.figures.worst_group
     if worst is None or worst.own_threshold is None:
-        return None
-    share = worst.own_threshold.tpr.value or 0
-    if latest.detection is not None and share <= (latest.detection.tpr.value or 0):
-        return None
-    return f"In {group_name(result, worst.by, worst.name)}, {share:.1%} were picked out."
+        return "Anyone in the training data. No group clearly stood out."
+    title = group_title(result, worst.by, worst.name)
+    return f"In {title}, {worst.own_threshold.tpr.value:.1%} were picked out."
 
 
-def group_name(result: BeforeAndAfter, by: str, name: str) -> str:
+def group_title(result: BeforeAndAfter, by: str, name: str) -> str:
     if name == POOLED:
-        return "the small groups taken together"
-    if by == "class":
-        return f"the class “{shortened(result.about.class_name(name))}”"
+        return "the group that combines the small ones"
+    if by == "class" and result.before.task.scores_classes:
+        return f"class “{shortened(result.about.class_name(name))}”"
     return f"the group “{shortened(name)}”"
-
-
-def not_ruled_out(result: BeforeAndAfter) -> Iterator[str]:
-    """Says how much larger the leak may be than was measured, by the luck of the sample."""
-    latest = result.latest
-    share = latest.share
-    if share is None or share.tpr.high is None or latest.figures.doubts:
-        return
-    in_group = ""
-    if (latest.bound_in_a_group or 0) > share.tpr.high:
-        in_group = f", or {up(latest.bound_in_a_group)} in one group"
-    yield (
-        "The severity rests on what was measured. The records are too few to rule out that up to "
-        f"{up(share.tpr.high)} can be picked out{in_group}."
-    )

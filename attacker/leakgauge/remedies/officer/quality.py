@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from leakgauge.comparisons.wording import figure
 from leakgauge.remedies.costs import Cost
-from leakgauge.remedies.officer.leakage import group_name
+from leakgauge.remedies.officer.leakage import group_title
 from leakgauge.remedies.result import HardenResult
 from leakgauge.remedies.wording import costs as in_detail
 from leakgauge.remedies.wording.decisions import coarse_share
@@ -12,11 +12,11 @@ from leakgauge.remedies.wording.limits import listed
 from leakgauge_models.tasks.traits import ACCURACY, BALANCED, BRIER, LOG_LOSS, R_SQUARED, ROC_AUC
 
 _PLAIN_NAMES = {
-    ACCURACY: "accuracy",
-    BALANCED: "accuracy by class",
-    ROC_AUC: "ranking",
-    BRIER: "probabilities",
-    LOG_LOSS: "probabilities",
+    ACCURACY: "overall accuracy",
+    BALANCED: "accuracy across classes",
+    ROC_AUC: "the order of its scores",
+    BRIER: "the reliability of its scores",
+    LOG_LOSS: "the reliability of its scores",
     R_SQUARED: "accuracy",
 }
 
@@ -28,18 +28,22 @@ def costs(result: HardenResult) -> Iterator[str]:
     yield from _in_use(result)
 
 
+def changes_outcomes(result: HardenResult) -> bool:
+    """Whether a class clearly lost accuracy, or the scores that decisions rest on have shifted."""
+    has_shifted = result.decisions is not None and result.decisions.has_shifted
+    return bool(has_shifted or result.moved_scores or in_detail.fallen_classes(result))
+
+
 def _main_measure(cost: Cost) -> str:
     if cost.change is None or cost.drop is None:
         return "The quality of the two models could not be compared."
     old, new = cost.change.before.value or 0, cost.change.after.value or 0
     if cost.measure == R_SQUARED:
         return (
-            f"On unseen records it explains {max(new, 0):.0%} of the variation in the outcome, "
-            f"against {max(old, 0):.0%} for the old model."
+            f"On unseen records, the new model explains {max(new, 0):.0%} of how the outcome "
+            f"varies and the old {max(old, 0):.0%}."
         )
-    return (
-        f"On unseen records it is right {new:.1%} of the time, against {old:.1%} for the old model."
-    )
+    return f"On unseen records, the new model is right {new:.1%} of the time and the old {old:.1%}."
 
 
 def _names(costs: Iterable[Cost]) -> str:
@@ -48,18 +52,20 @@ def _names(costs: Iterable[Cost]) -> str:
 
 def _against_limits(result: HardenResult) -> Iterator[str]:
     if result.past_limit:
-        yield f"It lost more than the owner allows in its {_names(result.past_limit)}."
+        yield f"It lost more than the owner allows in {_names(result.past_limit)}."
+        return
+    if worse := [cost for cost in result.costs[1:] if cost.change and cost.change.is_loss]:
+        yield f"It is clearly worse in {_names(worse)}."
+    if result.lost:
+        yield "It no longer gives the scores that the owner's limits are on."
+    elif not result.limits:
+        yield "No limit was set on the loss of quality."
+    elif result.unmeasured:
+        yield "Some limits on quality could not be checked."
+    elif in_detail.may_understate_loss(result):
+        yield "It kept the owner's limits on quality here, but may miss them on other records."
     else:
-        if worse := [cost for cost in result.costs[1:] if cost.change and cost.change.is_loss]:
-            yield f"It is clearly worse in its {_names(worse)}."
-        if not result.limits:
-            yield "No limit was set on the loss."
-        elif result.unmeasured:
-            yield "Some limits on quality could not be checked."
-        elif in_detail.may_understate_loss(result):
-            yield "It kept the owner's limits on quality, but the true loss may be past them."
-        else:
-            yield "It kept the owner's limits on quality."
+        yield "It kept the owner's limits on quality."
 
 
 def _in_classes(result: HardenResult) -> Iterator[str]:
@@ -75,7 +81,8 @@ def _in_classes(result: HardenResult) -> Iterator[str]:
         figure(ACCURACY, side.value, worst.rounding) for side in (worst.before, worst.after)
     )
     more = f", and it fell in {len(others):,} more" if others else ""
-    yield f"In {group_name(result, 'class', worst.group)}, accuracy fell from {old} to {new}{more}."
+    title = group_title(result, "class", worst.group)
+    yield f"In {title}, accuracy fell from {old} to {new}{more}."
 
 
 def _in_use(result: HardenResult) -> Iterator[str]:
@@ -85,6 +92,6 @@ def _in_use(result: HardenResult) -> Iterator[str]:
         changed = f"{decisions.changed:,} of {decisions.records:,}"
         if result.are_decisions_private:
             changed = coarse_share(decisions)
-        yield f"At the owner's threshold, {changed} decisions change."
+        yield f"At the owner's cut-off, {changed} decisions change."
     elif result.moved_scores:
         yield "Its scores have shifted, so any decisions that rest on them need review."

@@ -1,29 +1,30 @@
 """Puts the officer's summary together, so that it fits a phone's first screen and one sheet."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from leakgauge.audits.write.page.numbers import rate
 from leakgauge.remedies.before_and_after import BeforeAndAfter
 from leakgauge.remedies.officer import caveats, decision, identity, leakage
 from leakgauge.remedies.officer.account import Account
-from leakgauge.reports.brief import FIRST_SCREEN_CHARACTERS, Brief, shortened
+from leakgauge.reports.brief import (
+    FIRST_SCREEN_CHARACTERS,
+    REST_OF_SHEET_CHARACTERS,
+    Brief,
+    shortened,
+)
 from leakgauge.reports.coverage import Coverage, Extent, edpb_coverage
 
-_FILE_LISTS_VALUES = "Anyone with the new model's file can read values that only a few people have."
-_TERMS = (
-    "A model leaks if its answers show who was in its training data. Severity is low, moderate or "
-    "high, and follows the most exposed group."
-)
+_NOT_TESTED = "Stronger attacks, and those on the model's file, were not tried."
 
 
 def brief_of(result: BeforeAndAfter, account: Account, out: Path) -> Brief:
     """Gives the summary of the work whose files are in `out`."""
     finding, *further_findings = leakage.findings(result)
-    cautions = list(_cautions(result, account))
+    cautions = caveats.gravest_first(result, account)
     brief = Brief(
         heading="Retraining a model to leak less",
-        subject=shortened(result.setup.source.name),
+        subject=shortened(result.before.model_name or result.setup.source.name),
         verdict=leakage.verdict(result),
         tone=decision.tone(result, account),
         gate=decision.gate(result, account),
@@ -32,55 +33,80 @@ def brief_of(result: BeforeAndAfter, account: Account, out: Path) -> Brief:
         who=leakage.who(result),
         first_step=decision.first_step(result, account),
         facts=_facts(result),
-        not_tested=" ".join(_not_tested(result, account)),
+        not_tested=" ".join([*account.not_tested, _NOT_TESTED]),
         coverage=_coverage(result),
-        terms=_TERMS,
         identity=identity.hashes(result, out),
     )
-    both_findings = replace(brief, how_bad=" ".join([finding, *further_findings]))
-    if first_screen_length(both_findings) <= FIRST_SCREEN_CHARACTERS:
-        brief, further_findings = both_findings, []
-    sections = {
-        "Keep in mind": [*further_findings, *cautions[1:], *leakage.not_ruled_out(result)],
+    with_all_findings = replace(brief, how_bad=" ".join([finding, *further_findings]))
+    if _first_screen_length(with_all_findings) <= FIRST_SCREEN_CHARACTERS:
+        brief, further_findings = with_all_findings, []
+
+    paragraphs = {
+        "Also found": further_findings,
+        "Further cautions": cautions[1:],
         "What was changed" if result.after else "Why there is no new model": account.changes,
         "What it cost": account.costs,
-        "Further steps": list(decision.further_steps(result, account)),
+        "The old model": [decision.old_model(result)],
     }
-    paragraphs = {title: [" ".join(each)] for title, each in sections.items() if each}
-    return replace(brief, sections=paragraphs)
+    return _filled(
+        brief, paragraphs, decision.further_steps(result, account), _terms(result, brief)
+    )
 
 
-def first_screen_length(brief: Brief) -> int:
+def _first_screen_length(brief: Brief) -> int:
     reason = brief.gate.reason if brief.gate else ""
     parts = [brief.verdict, reason, brief.how_bad, brief.caution, brief.who, brief.first_step]
     return sum(map(len, parts))
 
 
-def _cautions(result: BeforeAndAfter, account: Account) -> Iterator[str]:
-    """Gives all that qualifies the verdict, with the gravest first."""
-    yield from caveats.grave(result)
-    if account.file_lists_values:
-        yield _FILE_LISTS_VALUES
-    yield from account.caveats
-    yield from caveats.others(result)
+def _filled(
+    brief: Brief, paragraphs: dict[str, list[str]], steps: list[str], terms: list[str]
+) -> Brief:
+    """Adds the rest of the sheet. Where cautions fill it, the last steps and terms give way."""
+    while True:
+        drafts = paragraphs | {"Further steps": steps}
+        sections = {heading: [" ".join(each)] for heading, each in drafts.items() if each}
+        length = sum(len(heading) + len(text) for heading, (text,) in sections.items())
+        length += len(brief.not_tested) + len(" ".join(terms))
+        if length <= REST_OF_SHEET_CHARACTERS or not (steps or terms):
+            return replace(brief, sections=sections, terms=" ".join(terms))
+        if len(steps) >= len(terms):
+            steps = steps[:-1]
+        else:
+            terms = terms[:-1]
+
+
+def _terms(result: BeforeAndAfter, brief: Brief) -> list[str]:
+    terms = [
+        "A model leaks if someone who holds a person's record can tell from its answers that the "
+        "record trained it.",
+        "Severity runs from “not detected” through low and moderate to high, and goes by the most "
+        "exposed group. No grade shows that a model is private.",
+    ]
+    if aim := next((audit.detection.aim for audit in result.audits if audit.detection), None):
+        terms.append(f"Guessing would pick out {rate(aim)}.")
+    terms.append("To query a model is to send it a record and read its answer.")
+    if brief.gate is not None:
+        terms.append("The release gate checks the limits that were set beforehand.")
+    if result.before.task.scores_classes:
+        terms.append("A class is an outcome that the model predicts.")
+    return terms
 
 
 def _facts(result: BeforeAndAfter) -> dict[str, str]:
-    figures = result.latest.figures
-    noun = "records" if figures.unit == "records" else "people"
+    latest = result.latest
     facts = result.about.facts()
-    facts["Tested on"] = f"{figures.members:,} {noun} in training, {figures.non_members:,} not"
-    if finished := figures.provenance.get("finished"):
-        facts["Date"] = str(finished)[:10]
+    if latest.date is not None:
+        facts["Date"] = latest.date
+    members, others = latest.figures.members, latest.figures.non_members
+    facts["Data"] = f"{members:,} {leakage.units(latest)} used in training, {others:,} not"
     return facts
-
-
-def _not_tested(result: BeforeAndAfter, account: Account) -> Iterator[str]:
-    yield from account.not_tested
-    yield "Stronger attacks, and those that read the model's file, may find more."
 
 
 def _coverage(result: BeforeAndAfter) -> list[Coverage]:
     latest = result.latest
-    membership: Extent = "partly tested" if leakage.is_unsure(latest) else "tested"
-    return edpb_coverage(membership, "tested" if latest.recitation else "not tested")
+    if latest.figures.brief is not None:
+        return latest.figures.brief.coverage
+    is_partial = leakage.is_unsettled(latest) or latest.figures.recipe_audit is not None
+    extent: Extent = "partly tested" if is_partial else "tested"
+    return edpb_coverage(extent, extent if latest.recitation else "not tested")

@@ -34,13 +34,14 @@ def account_of(result: HardenResult) -> Account:
         steps=list(_steps(result)),
         not_tested=list(_not_tested(result)),
         missed_quality=bool(result.past_limit or result.lost),
+        changes_outcomes=quality.changes_outcomes(result),
         file_lists_values=bool(result.columns_listed),
     )
 
 
 def _why_no_model(result: HardenResult) -> Iterator[str]:
     if result.shown is None:
-        yield "None of the ways of training that were tried leaked less than the old model."
+        yield "No way of training that was tried leaked less than the old model."
     else:
         yield "Each way of training that leaked less lost more quality than the owner allows."
         if not result.search.fits(UNCHANGED):
@@ -58,8 +59,8 @@ def _changes(result: HardenResult) -> Iterator[str]:
         return
     if trainer.distillation:
         yield (
-            "The new model never saw the real records. It learned from made-up ones, which other "
-            "models had labelled."
+            "The new model was trained on made-up records, derived from the real ones, so that it "
+            "remembers less of any one person."
         )
     else:
         yield f"The model was trained again on the same records, {_effect(result)}."
@@ -93,15 +94,13 @@ def _caveats(result: HardenResult) -> Iterator[str]:
     canaries = result.canaries.worst_after
     if result.canaries_stay_exposed and canaries is not None:
         yield (
-            f"Unusual or repeated records stay exposed: of those planted in a trial, "
-            f"{canaries.share:.0%} were picked out."
+            f"Unusual or repeated records stay exposed: a trial picked out {canaries.share:.0%} "
+            "of them."
         )
     if result.plan.privacy and not (result.shown and result.shown.is_private):
         yield "The mathematical guarantee of privacy that was asked for was not reached."
     if result.replaced_private_model and result.guarantee:
         yield "If the model of an earlier attempt is released too, the guarantee is weaker."
-    if any(not remark.is_doubt for remark in result.plan.audit.model_remarks):
-        yield "The engineer should check the notes on how the old model was read."
 
 
 def _steps(result: HardenResult) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""The top of the engineer's part: the severity before and after, the cost, and what is left to do."""
+"""The top of the engineer's part: both severities, the cost, and what is left to do."""
 
 from collections.abc import Iterator
 
