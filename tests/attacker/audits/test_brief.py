@@ -1,7 +1,9 @@
 """The officer's summary of an audit: plain, short, and never milder than the audit."""
 
+import hashlib
+import json
 import re
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import cache
 from typing import NamedTuple
 from unittest.mock import patch
@@ -13,14 +15,19 @@ from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.linear_model import LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
+import leakgauge
 from audited import Audited, audited
 from leakgauge.audits import runner
+from leakgauge.audits.judge.group_titles import title_by_value
+from leakgauge.audits.judge.groups import MISSING, POOLED
 from leakgauge.audits.judge.result import AuditResult
 from leakgauge.audits.options import GateLimits
 from leakgauge.audits.write.brief import brief_of
+from leakgauge.audits.write.page.numbers import down, up
 from leakgauge.reports.about import About
 from leakgauge.reports.brief import FIRST_SCREEN_CHARACTERS, REST_OF_SHEET_CHARACTERS
-from leakgauge_models.runtimes import Remark
+from leakgauge_models.data import load_data
+from leakgauge_models.runtimes import ModelAdapter, ModelOptions, Remark, runtime_of
 from leakgauge_models.training.privacy import Privacy
 from one_process import one_process
 from owners import fit_first_half, halves, noisy_table, saved
@@ -43,12 +50,12 @@ JARGON = re.compile(
 
 
 def forest(table):
-    inputs = table.drop(columns=[LONG_COLUMN, "patient"], errors="ignore")
+    inputs = table.drop(columns="patient", errors="ignore")
     return fit_first_half(RandomForestClassifier(20, random_state=0), inputs)
 
 
-def linear(table=TABLE):
-    return fit_first_half(LogisticRegression(), table)
+def linear():
+    return fit_first_half(LogisticRegression(), TABLE)
 
 
 def with_rare_class(size):
@@ -64,7 +71,8 @@ def high(folder):
 
 
 def not_detected(folder):
-    return linear(), TABLE, {"fail_above": "2%", "fail_above_group": "3%"}
+    table = TABLE.assign(**{LONG_COLUMN: [f"{LONG_VALUE}{row % 3}" for row in TABLE.index]})
+    return linear(), table, {"by": LONG_COLUMN, "fail_above": "2%", "fail_above_group": "3%"}
 
 
 def by_auc_alone(folder):
@@ -74,8 +82,7 @@ def by_auc_alone(folder):
 
 def in_a_group(folder):
     table = with_rare_class(30)
-    table[LONG_COLUMN] = np.where(table["label"] == "seldom", LONG_VALUE, "other")
-    return forest(table), table, {"by": LONG_COLUMN, "pairs": 4, "methods": ["rmia"]}
+    return forest(table), table, {"pairs": 4, "methods": ["rmia"]}
 
 
 def in_an_unnamed_group(folder):
@@ -252,3 +259,197 @@ def test_every_summary_is_plain_fits_its_sheet_and_reassures_only_with_reason(ma
             assert brief.first_step.startswith(("Hold", "Do not sign", "Limit who"))
         if result.decision is not None:
             assert (brief.gate.outcome == "passed") == (not result.decision.failures)
+
+
+def test_a_high_leak_gives_its_counts_the_owners_words_and_the_files_hash(made):
+    audit, result = made(high)
+    brief, finding = brief_of(result), audit.figures["finding"]
+    assert audit.figures["brief"] == asdict(brief)
+    assert (brief.verdict, brief.tone, brief.gate.outcome) == ("Severity: high", "grave", "failed")
+    assert f"picked out {finding['identified']} of those 300 records" in brief.how_bad
+    assert f"wrongly picked {finding['false_accusations']} of 300 others" in brief.how_bad
+    assert brief.first_step.startswith("Hold the release") and not brief.caution
+    assert ABOUT["membership_reveals"] in brief.sections["What this means for people"][0]
+    assert brief.facts["Owner"] == ABOUT["owner"] and brief.facts["Release limit"].startswith("5%")
+    assert extents(brief) == ["tested", "not tested"]
+    file = result.setup.options.model.model
+    assert brief.identity == {
+        "Model's SHA-256": hashlib.sha256(file.read_bytes()).hexdigest(),
+        "Records' fingerprint": audit.figures["provenance"]["records fingerprint"],
+    }
+    assert all(text in audit.page for text in (*first_screen(brief), *rest_of_sheet(brief)))
+
+
+def test_a_lax_gate_does_not_soften_a_high_leak(made):
+    brief = brief_of(changed(made(high).result, gate=GateLimits(0.99)))
+    assert (brief.gate.outcome, brief.tone) == ("passed", "grave")
+    assert "allows this leak" in brief.gate.reason and brief.first_step.startswith("Hold")
+
+
+def test_no_detection_gives_its_bound_and_what_a_pass_leaves_open(made):
+    audit, brief = made(not_detected).audit, made(not_detected).brief
+    bound = up(audit.figures["upper_bound"]["share"])
+    assert f"no proof of privacy: up to {bound}" in brief.how_bad
+    assert brief.gate.outcome == "passed" and f"up to {bound} (limit 2%)" in brief.caution
+    in_group = up(max(group["upper_bound"] for group in audit.figures["groups"]["column"]))
+    assert "the group whose ccc" in brief.who and f"up to {in_group} might be picked" in brief.who
+    assert brief.tone == "mild" and brief.first_step.startswith("File this page")
+
+
+@pytest.mark.parametrize(
+    ("accept_weak", "outcome", "reason"),
+    [(False, "not judged", "not a pass"), (True, "passed", "a weak audit was accepted")],
+)
+def test_a_weak_audit_says_so_beside_its_gate(made, accept_weak, outcome, reason):
+    result = changed(made(saved_predictions).result, gate=GateLimits(0.5), accept_weak=accept_weak)
+    brief = brief_of(result)
+    assert brief.gate.outcome == outcome and reason in brief.gate.reason
+    assert brief.verdict == "Severity: not detected, in a weak audit"
+    assert brief.caution.startswith("The audit is weak") and "stronger audit" in brief.first_step
+
+
+@pytest.mark.parametrize(
+    ("case", "cautions"),
+    [
+        (misread, ["Checks found 1 sign", "The audit is weak"]),
+        (swapped, ["may have been swapped"]),
+        (confounded, ["differs in kind"]),
+        (behind_a_quota, ["ran out of queries", "Only 200 of 600 records", "holds only behind"]),
+        (of_a_recipe, ["not the real model"]),
+    ],
+)
+def test_the_gravest_caution_is_on_the_first_screen_and_none_is_lost(made, case, cautions):
+    brief = made(case).brief
+    assert cautions[0] in brief.caution and all(text in words(brief) for text in cautions)
+    assert extents(brief) == ["partly tested", "not tested"]
+
+
+def test_a_broken_claim_of_privacy_is_on_the_first_screen(made):
+    brief = brief_of(changed(made(high).result, claim=Privacy(epsilon=0.1)))
+    assert "(differential privacy) does not hold" in brief.caution
+    assert brief.gate.reason == "A claimed guarantee does not hold."
+
+
+def test_a_leak_that_only_the_auc_shows_gives_the_figure_behind_its_severity(made):
+    audit, brief = made(by_auc_alone).audit, made(by_auc_alone).brief
+    assert brief.verdict == "Severity: moderate"
+    assert f"{audit.figures['auc']['value']:.1%} of the time" in brief.how_bad
+
+
+def test_the_range_beside_a_severity_is_that_of_the_share_measured(made):
+    audit, brief = made(in_a_group).audit, made(in_a_group).brief
+    own = audit.figures["worst_group"]["own_threshold"]
+    assert "30 of 30 were picked out (100.0%)" in brief.who
+    tail = 0.025 / audit.figures["worst_group"]["groups_looked_at"] / len(audit.figures["runs"])
+    assert own["tpr_at_threshold"]["low"] == pytest.approx(tail ** (1 / 30))
+    assert own["tpr"]["low"] < 0.3 < 0.8 < own["tpr_at_threshold"]["low"]
+    measured = f"{down(own['tpr_at_threshold']['low'])} to 100.0%"
+    (meaning,) = brief.sections["What the severity means"]
+    assert f"{measured}, and up to {up(own['highest_fpr'])} of others" in meaning
+    assert f"100.0% of members (95% range: {measured})" in audit.terminal
+    assert f"true rate may be up to {up(own['highest_fpr'])}" in audit.terminal
+    assert f"{down(own['tpr']['low'])} to 100.0%" in audit.page  # in the engineer's table
+
+
+def test_a_small_group_is_warned_of_and_never_named(made):
+    audit, brief = made(in_an_unnamed_group).audit, made(in_an_unnamed_group).brief
+    assert brief.verdict == "Severity: high" and brief.who.startswith("A group too small to name")
+    shared = audit.page + audit.terminal + json.dumps(audit.figures)
+    assert "seldom" not in shared and "Huntington" not in shared
+
+
+def test_plain_names_are_shown_and_the_real_values_are_stored(made):
+    audit, result = made(high)
+    assert [*audit.table("Leakage by class")] == [*ABOUT["class_names"].values()]
+    name = ABOUT["class_names"][result.worst_group.name]
+    assert f"class “{name}”" in audit.terminal
+    assert not re.search("class “[01]”", audit.page + audit.terminal + audit.report.summary)
+    assert [group["name"] for group in audit.figures["groups"]["class"]] == ["0", "1"]
+    assert {*audit.risk["label"]} == {"0", "1"}
+
+
+def test_a_range_of_numbers_is_named_in_words(made):
+    audit, result = made(regression)
+    stored = [group["name"] for group in audit.figures["groups"]["class"]]
+    assert stored == ["1: up to 34", "2: over 34, up to 40", "3: over 40, up to 46", "4: over 46"]
+    assert [result.title_of(group) for group in result.groups["class"]] == [
+        f"the group whose stay is {span}"
+        for span in ("at most 34", "over 34 and at most 40", "over 40 and at most 46", "over 46")
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "title"),
+    [
+        ("1: up to 45.75", [3.0, np.nan], "the group whose age is at most 45"),
+        ("1: up to 45.75", [3.5], "the group whose age is at most 45.75"),
+        ("4: over -1.5e+06", [3.0], "the group whose age is over -1500000"),
+        ("1: up to 5", ["1: up to 5"], "the group whose age is “1: up to 5”"),
+        (MISSING, [3.0], "the group whose age is missing"),
+        (POOLED, [3.0], "the group that combines the small groups by age"),
+    ],
+)
+def test_titles_of_groups(made, name, values, title):
+    group = replace(made(regression).result.groups["class"][0], name=name)
+    assert title_by_value(group, "age", np.array(values, object), str) == title
+
+
+@pytest.mark.parametrize(
+    ("case", "names", "message"),
+    [
+        (in_a_group, {"Seldm": "x"}, "'Seldm', which is no class .* Did you mean 'seldom'"),
+        (high, {"true": "x"}, "Did you mean '1'"),
+        (high, {"yes": "x"}, "Its classes are '0', '1'"),
+        (high, {"0": "1"}, "2 classes would be called '1'"),
+        (regression, {"0": "x"}, "this model has no class"),
+    ],
+)
+def test_a_wrong_class_name_is_refused_before_any_work(tmp_path, case, names, message):
+    model, table, given = case(tmp_path)
+    given |= {"about": {"class_names": names}, "out": tmp_path / "out"}
+    with pytest.raises(leakgauge.LeakgaugeError, match=message):
+        leakgauge.audit(model, **halves(table), **given)
+    assert not (tmp_path / "out").exists()
+
+
+def test_each_kind_of_model_has_an_honest_hash(made):
+    of_object, of_saved, of_recipe = map(made, (by_auc_alone, saved_predictions, of_a_recipe))
+    fingerprint = of_object.audit.figures["provenance"]["model fingerprint"]
+    assert of_object.brief.identity["Model's fingerprint as loaded (no single file)"] == fingerprint
+    scores = of_saved.result.setup.options.model.predictions.read_bytes()
+    assert of_saved.brief.identity["Model's hash"].startswith("none")
+    assert of_saved.brief.identity["Saved answers' SHA-256"] == hashlib.sha256(scores).hexdigest()
+    real_model = of_recipe.result.setup.options.model.model.read_bytes()
+    assert of_recipe.brief.identity["Model's SHA-256"] == hashlib.sha256(real_model).hexdigest()
+
+
+def test_an_endpoint_has_no_hash(serve, tmp_path):
+    options, data = ModelOptions(), load_data(halves(TABLE, tmp_path)["members"])
+    address = serve(ModelAdapter(runtime_of(linear(), options), options, data), data).address
+    brief = audit_with_result(address, tmp_path / "out", **halves(TABLE), pairs=0).brief
+    assert brief.identity["Model's hash"].startswith("none")
+    assert brief.facts["Access tested"].startswith("A running service")
+    assert "The service's monitor" in words(brief) and JARGON.search(words(brief)) is None
+
+
+def test_persons_are_counted_as_people(made):
+    brief = made(of_persons).brief
+    assert "of those 150 people" in brief.how_bad and brief.facts["Data"].startswith("150 people")
+
+
+def test_what_a_language_model_gives_out_comes_first(made):
+    audit, brief = made("tuned").audit, made("tuned").brief
+    recitation = audit.figures["recitation"]
+    assert f"at least {recitation['items']['unexplained']} personal details" in brief.how_bad
+    assert f"text of {recitation['members']} of 48 records word for word" in brief.how_bad
+    assert "personal details" in brief.who and "written replies" in brief.facts["Access tested"]
+    assert extents(brief) == ["partly tested", "partly tested"]
+    assert f"picked out {audit.figures['finding']['identified']} of those 48" in words(brief)
+
+
+def test_regurgitation_is_not_claimed_where_it_was_not_tested(made):
+    result = made("base").result
+    unanswered = [replace(reading, is_recited=None) for reading in result.recitation.readings]
+    untested = replace(result.recitation, readings=unanswered, why_not_run="no reply")
+    brief = brief_of(replace(result, recitation=untested))
+    assert extents(brief)[1] == "not tested" and "repeating of text was not tested" in words(brief)

@@ -119,7 +119,11 @@ def test_each_run_has_one_count_and_one_auc(made):
         own, row = run["at_finding_threshold"], table[run["name"]]
         counts = f"{own['identified']:,}", f"{own['false_accusations']:,}"
         assert (row["Identified"], row["Wrongly flagged"]) == counts
-        assert (row["Share"], row["AUC"]) == (in_a_table(own["tpr"]), as_auc(own["auc"]))
+        assert (row["Share"], row["AUC"]) == (
+            in_a_table(own["tpr_at_threshold"]),
+            as_auc(own["auc"]),
+        )
+        assert row["Range at exact FPR"] == in_a_sentence(own["tpr"])
         assert row["Queries"] == f"{run['cost']['queries']:,}"
         (line,) = re.findall(rf"^{run['name']} .*", made.report.text, re.MULTILINE)
         assert f" {' '.join(counts)} {row['AUC']} " in " ".join(line.split())
@@ -138,8 +142,8 @@ def test_the_finding_is_always_there_and_is_its_runs(made):
     if not finding["beats_chance"]:
         assert finding["identified"] == finding["tpr"]["value"] == 0 and finding["run"] is None
         return
-    assert row[finding["run"]]["Share"] == in_a_table(finding["tpr"])
-    share = finding["gain"] or finding["tpr"]
+    assert row[finding["run"]]["Share"] == in_a_table(finding["tpr_at_threshold"])
+    share = finding["gain"] or finding["tpr_at_threshold"]
     assert f"{share['value']:.1%} of members (95% range: {in_a_sentence(share)})" in made.page
     assert f" {finding['identified']:,} " in figures["headline"][0]
     for failure in figures["gate_failures"] or ():
@@ -174,7 +178,9 @@ def test_a_bound_is_the_top_of_the_ranges_below_it(made):
     assert (bound is None) == made.figures["finding"]["beats_chance"]
     if bound is not None:
         table = made.table("Runs at the finding's threshold").values()
-        highest = max(Decimal(re.search(r"–([\d.]+)", row["Share"])[1]) for row in table)
+        highest = max(
+            Decimal(re.search(r"to ([\d.]+)", row["Range at exact FPR"])[1]) for row in table
+        )
         assert f"identify at most {highest}% of members" in made.page
         assert rounded(100 * bound["share"], ROUND_CEILING) == highest
 
@@ -188,7 +194,8 @@ def test_each_group_has_one_count(made):
             row, at_finding = table[group["name"]], group["at_finding_threshold"]["identified"]
             assert row["Identified"] == f"{group['own_threshold']['identified']:,}"
             assert row["Identified"] == f"{group['identified']:,}"
-            assert row["Share"] == in_a_table(group["share_identified"])
+            assert row["Share"] == in_a_table(group["own_threshold"]["tpr_at_threshold"])
+            assert row["Range at exact FPR"] == in_a_sentence(group["share_identified"])
             assert row["Members that the finding flags"] == f"{at_finding:,}"
             if kind == "class" and figures["unit"] == "records":
                 own = made.risk.query("member == 1")
@@ -204,9 +211,9 @@ def test_each_group_has_one_count(made):
                 each for each in figures["groups"][worst["by"]] if each["name"] == worst["name"]
             ).items()
         )
-        sentence = f"”: {worst['identified']:,} of its {worst['members']:,} members were identified"
+        sentence = f": {worst['identified']:,} of its {worst['members']:,} members were identified"
         assert sentence in made.page and sentence in made.terminal
-        share = worst["own_threshold"]["gain"] or worst["share_identified"]
+        share = worst["own_threshold"]["gain"] or worst["own_threshold"]["tpr_at_threshold"]
         assert f"of members (95% range: {in_a_sentence(share)})" in made.page
 
 

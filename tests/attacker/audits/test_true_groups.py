@@ -72,7 +72,7 @@ def test_a_class_too_small_to_name_decides_severity_and_gates(tmp_path, non_memb
         "more than 60% of the members of a group too small to name were identified"
     ]
     assert UNNAMED in made.page and UNNAMED in made.terminal
-    assert "The worst group is" not in made.page
+    assert "The worst is" not in made.page
     assert "rare" not in made.page + made.terminal + str(made.figures)
     assert made.risk.query("label == 'rare' and member == 1")["flagged_in_group"].sum() >= 15
 

@@ -37,7 +37,7 @@ def weaknesses_of(result: Measurements) -> Iterator[Weakness]:
         yield Weakness("it saw only written replies", _of_replies_alone(result))
     else:
         for text in _of_references(result):
-            yield Weakness("it had no close copy of the model to practise on", text)
+            yield Weakness("its attacker had no close copy of the model to practise on", text)
     if result.setup.deployed is not None and not result.setup.references.knows_recipe:
         yield Weakness("the way of training was partly guessed", _RECIPE_GUESSED)
     if _was_cut_short(result):

@@ -1,33 +1,67 @@
 """An audit's summary for a privacy officer, who is new to this field."""
 
+from dataclasses import replace
+
 from leakgauge.audits.judge.result import AuditResult
 from leakgauge.audits.write.brief import facts, first_screen, sheet
 from leakgauge.audits.write.brief.cautions import cautions_of
 from leakgauge.audits.write.brief.identity import identity_of
-from leakgauge.reports.brief import Brief, shortened
+from leakgauge.reports.brief import (
+    FIRST_SCREEN_CHARACTERS,
+    REST_OF_SHEET_CHARACTERS,
+    Brief,
+    shortened,
+)
+
+_SHORTEST_NAME = 20
 
 
 def brief_of(result: AuditResult) -> Brief:
-    """Words the result. The gravest caution is on the first screen, and the others follow it."""
-    cautions = cautions_of(result)
-    not_tested, terms = sheet.not_tested(result), sheet.terms(result)
+    """Words the result. The gravest cautions are on the first screen, and the others follow it."""
     heading = "Membership audit"
     if result.setup.deployed is not None:
         heading += " of a way of training"
-    return Brief(
+    brief = Brief(
         heading=heading,
         subject=shortened(result.model),
         verdict=first_screen.verdict(result),
         tone=first_screen.tone(result),
         gate=first_screen.gate(result),
         how_bad=first_screen.how_bad(result),
-        caution=cautions[0] if cautions else "",
-        who=first_screen.who(result),
+        who=first_screen.who(result, shortened),
         first_step=first_screen.first_step(result),
         facts=facts.facts(result),
-        sections=sheet.sections(result, cautions[1:], taken=len(not_tested) + len(terms)),
-        not_tested=not_tested,
+        not_tested=sheet.not_tested(result),
         coverage=facts.coverage(result),
-        terms=terms,
+        terms=sheet.terms(result),
         identity=identity_of(result),
     )
+    cautions = cautions_of(result)
+    if cautions and len(cautions[0]) > _room_on_first_screen(brief):
+        brief = replace(brief, who=first_screen.who(result, _cut_hard))
+    caution, further = _divided(cautions, _room_on_first_screen(brief))
+    room = REST_OF_SHEET_CHARACTERS - len(brief.not_tested) - len(brief.terms)
+    return replace(brief, caution=caution, sections=sheet.sections(result, further, room))
+
+
+def _cut_hard(name: str) -> str:
+    """Keeps only the start of a long name, so that the gravest caution has room."""
+    return name if len(name) <= _SHORTEST_NAME else f"{name[: _SHORTEST_NAME - 1]}…"
+
+
+def _room_on_first_screen(brief: Brief) -> int:
+    texts = [brief.verdict, brief.how_bad, brief.who, brief.first_step]
+    if brief.gate is not None:
+        texts.append(brief.gate.reason)
+    return FIRST_SCREEN_CHARACTERS - sum(map(len, texts))
+
+
+def _divided(cautions: list[str], room: int) -> tuple[str, list[str]]:
+    """Gives the text of as many cautions as fit, and of one at least, and then the others."""
+    for count in range(len(cautions), 0, -1):
+        shown, further = cautions[:count], cautions[count:]
+        if further:
+            shown.append("More cautions follow.")
+        if len(text := " ".join(shown)) <= room:
+            return text, further
+    return "".join(cautions[:1]), cautions[1:]

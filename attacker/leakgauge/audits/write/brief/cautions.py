@@ -26,26 +26,26 @@ def _of_inputs(result: AuditResult) -> Iterator[str]:
     """Signs that the audit was not given what it needs."""
     if result.is_swapped:
         yield "The training data and the data to compare it with may have been swapped."
+    if result.recitation is not None and result.recitation.doubts:
+        yield "Personal details came out, and it is not clear whether they were learned or guessed."
     if result.deployed_fit is not None and result.deployed_fit.difference:
         yield "The real model behaves unlike the stand-in that was tested, so it may leak more."
     if result.doubts:
         signs = counted(len(result.doubts), "sign")
         yield (
-            f"Checks found {signs} that the model or data was not as assumed, which can hide a "
-            "leak."
+            f"Checks found {signs} that the model or its data was set up wrongly for the audit. "
+            "That can hide a leak."
         )
     if result.confounding.confounded:
         yield (
-            "The training data differs in kind from the data compared with it, which blurs the "
-            "result."
+            "The training data differs in kind from the data that it was compared with, so the "
+            "figures may be too low or too high."
         )
 
 
 def _of_a_broken_claim(result: AuditResult) -> Iterator[str]:
     if breaks_its_claim(result):
-        yield (
-            "The owner claims a mathematical guarantee (differential privacy), which does not hold."
-        )
+        yield "The mathematical guarantee that is claimed (differential privacy) does not hold."
 
 
 def _of_strength(result: AuditResult) -> Iterator[str]:
@@ -65,13 +65,16 @@ def _of_scope(result: AuditResult) -> Iterator[str]:
     """What the result is true of, where that is not simply the model."""
     if result.setup.deployed is not None:
         yield (
-            "The real model was not attacked. The result holds only if it was trained as the "
-            "stand-in."
+            "A stand-in was attacked, and not the real model. The result holds only if both were "
+            "trained alike."
         )
     if result.policy:
         yield (
-            "The result holds only behind the tested limits on access. Without them, more may leak."
+            "The result holds only behind the tested defences (see “Access tested”). Without "
+            "them, more may leak."
         )
+    elif result.read_only_replies:
+        yield "Only written replies were tested. The model's fuller answers may reveal more."
 
 
 def _of_the_gate(result: AuditResult) -> Iterator[str]:
@@ -90,7 +93,7 @@ def _of_the_gate(result: AuditResult) -> Iterator[str]:
         shares = " or ".join(
             f"{up(each.share)}{each.where} (limit {percent(each.limit)})" for each in open_limits
         )
-        yield f"The true share picked out could still be up to {shares}."
+        yield f"The true share picked out could be above the limit: up to {shares}."
 
 
 def _lesser(result: AuditResult) -> Iterator[str]:

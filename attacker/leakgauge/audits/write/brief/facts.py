@@ -5,7 +5,6 @@ from leakgauge.audits.options import GateLimits
 from leakgauge.audits.write.brief.words import is_unsettled, units
 from leakgauge.common.quantities import percent
 from leakgauge.reports.coverage import Coverage, Extent, edpb_coverage
-from leakgauge.targets.generations import only_generates
 
 
 def facts(result: AuditResult) -> dict[str, str]:
@@ -15,29 +14,18 @@ def facts(result: AuditResult) -> dict[str, str]:
         **options.about.facts(),
         "Date": result.provenance["finished"][:10],
         "Data": f"{result.members:,} {units(result)} used in training, {result.non_members:,} not",
-        "Access tested": f"{_source(result)}, {_answers(result)}",
+        "Access tested": _access(result),
     }
     if options.gate.are_set:
         stated["Release limit"] = _limits(options.gate)
     return stated
 
 
-def _source(result: AuditResult) -> str:
+def _access(result: AuditResult) -> str:
     if result.setup.options.model.predictions is not None:
-        return "Saved answers"
-    return "A running service" if result.setup.is_live else "A test service"
-
-
-def _answers(result: AuditResult) -> str:
+        return "The model's saved answers"
+    source = "A running service" if result.setup.is_live else "A test copy"
     service = result.service
-    if only_generates(service):
-        answers = "with written replies"
-    elif service.disclosure.label_only or "score" not in service.endpoints:
-        answers = "with its scores hidden"
-    elif not service.disclosure.is_full:
-        answers = "with its scores blurred or cut"
-    else:
-        answers = "with the model's exact scores"
     limits = (
         service.rate,
         service.quota_remaining,
@@ -45,8 +33,20 @@ def _answers(result: AuditResult) -> str:
         service.token_quota_remaining,
     )
     if any(limit is not None for limit in limits):
-        return f"{answers} and a limit on queries"
-    return answers
+        return f"{source}, with {_answers(result)} and a limit on queries"
+    return f"{source}, with {_answers(result)}"
+
+
+def _answers(result: AuditResult) -> str:
+    service = result.service
+    if result.read_only_replies:
+        return "written replies"
+    if service.disclosure.label_only or "score" not in service.endpoints:
+        return "bare decisions only"
+    if not service.disclosure.is_full:
+        return "blurred or shortened answers"
+    # Another's service may round its answers without saying so.
+    return "its answers as it gives them" if result.setup.is_live else "full and exact answers"
 
 
 def _limits(gate: GateLimits) -> str:

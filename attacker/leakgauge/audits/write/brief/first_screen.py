@@ -1,9 +1,11 @@
 """What an officer reads first: how bad it is, for whom, and what she can do herself."""
 
+from collections.abc import Callable
+
 from leakgauge.audits.judge.bounds import upper_bound
-from leakgauge.audits.judge.groups import Group
 from leakgauge.audits.judge.recitation import Recitation
 from leakgauge.audits.judge.result import AuditResult
+from leakgauge.audits.judge.verdict import Evidence
 from leakgauge.audits.write.brief.words import (
     breaks_its_claim,
     counted,
@@ -13,7 +15,7 @@ from leakgauge.audits.write.brief.words import (
     units,
 )
 from leakgauge.audits.write.page.numbers import up
-from leakgauge.reports.brief import Gate, Tone, shortened
+from leakgauge.reports.brief import Gate, Tone
 
 _MILD = ("low", "not detected")
 
@@ -40,12 +42,14 @@ def gate(result: AuditResult) -> Gate | None:
         return Gate("not judged", "This is not a pass.")
     if decision.accepted:
         return Gate("passed", "But only because a weak audit was accepted.")
+    if not decision.exceeded and result.severity not in _MILD:
+        return Gate("passed", "The limit that was set allows this leak.")
     if not decision.exceeded:
         return Gate("passed", "What was measured is within the limit.")
     if gives_out_items(result):
         return Gate("failed", "No limit allows personal details to leak.")
     if breaks_its_claim(result):
-        return Gate("failed", "A claim of privacy does not hold.")
+        return Gate("failed", "A claimed guarantee does not hold.")
     return Gate("failed", "The leak is above the limit that was set.")
 
 
@@ -58,92 +62,105 @@ def how_bad(result: AuditResult) -> str:
 
 def of_membership(result: AuditResult) -> str:
     """Says whether an attacker could tell who was in the training data."""
-    if result.best is not None:
-        return _picked_out(result)
+    model = the_model(result)
     if result.leaks is None or (result.severity == "inconclusive" and not result.leaks):
         return (
-            f"This audit could not settle what {the_model(result)} gives away about the "
-            f"{units(result)} that it was trained on. It may be a lot."
+            f"This audit could not settle what {model} reveals about the people in its training "
+            "data. It may be a lot."
         )
     if not result.leaks:
-        found = f"No attack could tell which {units(result)} {the_model(result)} was trained on."
-        return f"{found} That is no proof of privacy: {_bound(result)}."
-    if result.verdict.leaks:
-        found = f"Answers hint at which {units(result)} {the_model(result)} was trained on."
+        return (
+            f"Simulated attacks could not tell who was in the training data of {model}. That is no "
+            f"proof of privacy: up to {_bound(result)} of them might still be picked out."
+        )
+    if result.best is not None:
+        found = _picked_out(result, result.best.evidence)
+    elif result.verdict.leaks:
+        found = _hinted(result)
     else:
-        found = f"In one group, an attacker can tell who {the_model(result)} was trained on."
-    if result.doubts:
+        found = f"Within one group, {model} reveals who was in its training data."
+    if result.severity == "inconclusive":
         return f"{found} The leak may be far larger."
-    return f"{found} Overall none were clearly picked out, but {_bound(result)}."
-
-
-def _picked_out(result: AuditResult) -> str:
-    assert result.best is not None
-    evidence = result.best.evidence
-    attack = evidence.attack
-    found = (
-        f"An attacker picked out {attack.found:,} of the {attack.members:,} {units(result)} that "
-        f"{the_model(result)} was trained on"
-    )
-    if evidence.control is not None:
-        found += f", against {evidence.control.found:,} without the model."
-    else:
-        wrongly = f"{attack.false:,} of {attack.non_members:,} others"
-        found += f" ({attack.share:.1%}), and wrongly picked {wrongly}."
-    if result.severity == "low":
-        return f"{found} Up to {up(upper_bound(result.verdict).share)} is possible."
+    if result.severity == "low" or (result.best is None and not result.doubts):
+        return f"{found} Overall, up to {_bound(result)} might be clearly picked out."
     return found
 
 
+def _picked_out(result: AuditResult, evidence: Evidence) -> str:
+    attack = evidence.attack
+    found = (
+        f"{the_model(result).capitalize()} can reveal who was in its training data. A simulated "
+        f"attacker picked out {attack.found:,} of those {attack.members:,} {units(result)}"
+    )
+    if evidence.control is not None:
+        return f"{found}, against {evidence.control.found:,} without the model."
+    wrongly = f"{attack.false:,} of {attack.non_members:,} others"
+    return f"{found} ({attack.share:.1%}), and wrongly picked {wrongly}."
+
+
+def _hinted(result: AuditResult) -> str:
+    """Words a leak that only the AUC shows."""
+    found = f"{the_model(result).capitalize()} hints at who was in its training data."
+    if result.verdict.is_partial or result.confounding.confounded:
+        return f"{found} A simulated attacker could not be sure of anyone."  # the AUC would mislead
+    return (
+        f"{found} A simulated attacker told which of two {units(result)} was in it "
+        f"{result.verdict.widest.auc.value:.1%} of the time; guessing gives 50%."
+    )
+
+
 def _bound(result: AuditResult) -> str:
-    return f"up to {up(upper_bound(result.verdict).share)} might be picked out"
+    return up(upper_bound(result.verdict).share)
 
 
 def _repeated(result: AuditResult, recitation: Recitation) -> str:
     counts = recitation.counts
-    text = (
-        f"word for word the text of {counts.members:,} of the {counts.members_tested:,} "
-        f"{units(result)} tested from its training data"
-    )
+    repeated = f"{counts.members:,} of {counts.members_tested:,} {units(result)}"
     if not gives_out_items(result):
-        others = f"{counts.non_members:,} of {counts.non_members_tested:,} others"
-        return f"The model repeated {text}, against {others}."
+        return (
+            f"In a simulated attack, the model repeated its training text word for word: for "
+            f"{repeated} in training, against {counts.non_members:,} of "
+            f"{counts.non_members_tested:,} others."
+        )
     details = counted(len(recitation.items.unexplained), "personal detail")
-    found = f"The model gave out {details} from its training data, such as contact details."
+    found = (
+        f"In a simulated attack, the model gave out at least {details} (like an e-mail address) "
+        "from its training data."
+    )
     if not (recitation.recites_overall or recitation.group_share):
         return found
-    return (
-        f"{found} It repeated the text of {counts.members:,} of {counts.members_tested:,} "
-        f"{units(result)} word for word."
-    )
+    return f"{found} It repeated the text of {repeated} word for word."
 
 
-def who(result: AuditResult) -> str:
+def who(result: AuditResult, shorten: Callable[[str], str]) -> str:
     """Names the most exposed group, unless it is too small to name."""
+    of_recitation = "People who wrote the training text, or are described in it."
     if gives_out_items(result):
-        return "People whose personal details are in the training text."
+        of_recitation = "People whose personal details are in the training text."
     if result.leaks is not None and result.unnamed_group_is_worst:
-        return "A group too small to name here is far more exposed than these figures show."
+        unnamed = "A group too small to name here is far more exposed than these figures show."
+        return f"{of_recitation} {unnamed}" if result.recites else unnamed
     if result.recites:
-        return "People who wrote the training text, or are described in it."
+        return of_recitation
     if result.leaks is None:
         return "Not known. It could be anyone in the training data."
     worst = result.worst_group
     if worst is not None and worst.best is not None and result.stands_out(worst):
-        beyond = "" if worst.best.control is None else " thanks to the model"
-        return f"In {_title(result, worst)}, {worst.share:.1%} were picked out{beyond}."
+        attack, control = worst.best.attack, worst.best.control
+        title = result.title_of(worst, shorten)
+        found = f"In {title}, {attack.found:,} of {attack.members:,} were picked out"
+        if control is not None:
+            return f"{found}, against {control.found:,} without the model."
+        return f"{found} ({attack.share:.1%})."
     if not result.judged_groups:
-        return "Anyone in the training data. There were no groups large enough to compare."
-    if result.doubts or result.severity == "high":
+        return "Anyone in the training data. No groups were large enough to compare."
+    if result.severity in ("high", "inconclusive"):
         return "Anyone in the training data. No group clearly stood out."
     loosest = max(result.judged_groups, key=lambda group: group.at_most)
     return (
-        f"No group stood out, but in {_title(result, loosest)} up to {up(loosest.at_most)} may be."
+        f"No group stood out. In {result.title_of(loosest, shorten)}, up to "
+        f"{up(loosest.at_most)} might be picked out."
     )
-
-
-def _title(result: AuditResult, group: Group) -> str:
-    return result.title_of(group, shortened)
 
 
 def first_step(result: AuditResult) -> str:

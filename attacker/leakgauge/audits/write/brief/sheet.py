@@ -9,12 +9,10 @@ from leakgauge.audits.write.brief.words import (
     breaks_its_claim,
     gives_out_items,
     is_unsettled,
-    units,
 )
 from leakgauge.audits.write.page import monitor_test
 from leakgauge.audits.write.page.numbers import span, up
 from leakgauge.evaluation.leakage import first_alarm
-from leakgauge.reports.brief import REST_OF_SHEET_CHARACTERS
 
 
 class _Sentence(NamedTuple):
@@ -22,8 +20,8 @@ class _Sentence(NamedTuple):
     is_optional: bool = False  # it gives way where many cautions fill the sheet
 
 
-def sections(result: AuditResult, cautions: list[str], taken: int) -> dict[str, list[str]]:
-    """Gives a paragraph for each heading. `taken` characters of the sheet are in use already."""
+def sections(result: AuditResult, cautions: list[str], room: int) -> dict[str, list[str]]:
+    """Gives a paragraph for each heading. Together they fit in `room` characters."""
     drafts = {
         "Further cautions": [_Sentence(text) for text in cautions],
         "What this means for people": _meaning(result),
@@ -33,7 +31,7 @@ def sections(result: AuditResult, cautions: list[str], taken: int) -> dict[str, 
         "What was assumed of the attacker": _attacker(result),
     }
     drafts = {heading: sentences for heading, sentences in drafts.items() if sentences}
-    excess = taken + _length(drafts) - REST_OF_SHEET_CHARACTERS
+    excess = _length(drafts) - room
     for sentences in reversed(drafts.values()):
         for sentence in sentences[::-1]:
             if excess > 0 and sentence.is_optional:
@@ -78,8 +76,8 @@ def _meaning(result: AuditResult) -> list[_Sentence]:
             _optional("Ask the owner what that reveals about a person, as the harm depends on it.")
         )
     recitation = result.recitation
-    if recitation is not None and recitation.is_tested and not result.recites:
-        sentences.append(_optional("The model was not shown to repeat its training text."))
+    if recitation is not None and recitation.is_tested and not (result.recites or result.doubts):
+        sentences.append(_optional("These tests did not show that it repeats its training text."))
     return sentences
 
 
@@ -90,12 +88,16 @@ def _steps(result: AuditResult) -> list[_Sentence]:
     elif result.recites or (result.leaks and result.severity != "low"):
         steps.append(_Sentence("Have the model retrained to memorise less, and audited again."))
     elif is_unsettled(result):
-        steps.append(_Sentence("Give this page to the engineer, whose part says what to mend."))
+        steps.append(
+            _Sentence("Give this page to the engineer, whose part below says what to mend.")
+        )
         steps.append(_optional("Until a new audit, treat the model as one that leaks."))
     elif result.leaks:
         steps.append(_Sentence("Ask the engineer what it would cost to retrain it to leak less."))
     else:
-        steps.append(_Sentence("Keep limiting access to those who need the model."))
+        steps.append(_Sentence("Give access only to those who need the model."))
+    if (result.leaks or result.recites) and result.severity != "low" and is_unsettled(result):
+        steps.append(_optional("That audit should also mend what the cautions name."))
     if breaks_its_claim(result):
         steps.append(_optional("Have the claim of differential privacy withdrawn."))
     if result.leaks and result.unnamed_group_is_worst:
@@ -137,24 +139,30 @@ def _grade(result: AuditResult) -> str:
             "Low is the mildest grade of a real leak, below moderate and high. It is no all-clear."
         )
     if result.severity == "not detected":
-        return "Not detected means that these attacks did no better than guessing. Others may."
+        return (
+            "Not detected means that these attacks did no better than guessing. Stronger ones "
+            "might."
+        )
     return "Inconclusive means that no grade can be given. The true one could be high."
 
 
 def _range(result: AuditResult) -> list[_Sentence]:
     """Says how sure the share is that the severity goes by."""
     evidence = deciding_evidence(result)
-    if evidence is None or result.recites or result.severity == "inconclusive":
+    if evidence is None or result.recites:
         return []
-    is_overall = result.best is not None and evidence is result.best.evidence
-    where = "" if is_overall else " in one group"
+    measured = f"the {evidence.share:.1%} measured"
+    if evidence.control is not None:
+        measured = f"the {evidence.share:.1%} that the model adds"
+    if result.best is None or evidence is not result.best.evidence:
+        measured += " in one group"
     text = (
-        f"Chance cannot explain the leak. The grade goes by the {evidence.share:.1%} measured"
-        f"{where}, which on other {units(result)} could be {span(evidence.measured)}"
+        f"Chance cannot explain the leak, and the grade goes by {measured}. With 95% confidence "
+        f"the true share is {span(evidence.measured)}"
     )
     if evidence.control is None:
-        text += f", with up to {up(evidence.attack.highest_fpr)} of others wrongly picked"
-    return [_optional(f"{text} (95% confidence).")]
+        text += f", and up to {up(evidence.attack.highest_fpr)} of others are wrongly picked"
+    return [_Sentence(f"{text}.")]
 
 
 def _noticed(result: AuditResult) -> list[_Sentence]:
@@ -194,16 +202,21 @@ def _attacker(result: AuditResult) -> list[_Sentence]:
 
 
 def not_tested(result: AuditResult) -> str:
-    if result.recitation is not None and result.recitation.is_tested:
-        return (
-            "Other prompts may bring out more text, and names and postal addresses were not sought "
-            "by default. Nor were attacks on the model's file, or on people outside this data, "
-            "tried."
+    sentences = [
+        "No attacker had the model's file, or only a part of a record. People outside the data "
+        "that was given were not tested."
+    ]
+    if result.recitation is None or not result.recitation.is_tested:
+        sentences.append("Nobody tried to recover the data itself.")
+    elif result.recitation.patterns:
+        sentences.append("Other prompts, or other kinds of personal detail, may bring out more.")
+    else:
+        sentences.append(
+            "Other prompts were not tried, and names and postal addresses were not sought."
         )
-    return (
-        "The audit did not try to recover anyone's data. It did not test an attacker who has the "
-        "model's file or only part of a record, or people outside the data that it was given."
-    )
+    if result.setup.options.by is None:
+        sentences.append("Groups such as by sex or age were not compared.")
+    return " ".join(sentences)
 
 
 def terms(result: AuditResult) -> str:
