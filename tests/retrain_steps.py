@@ -29,7 +29,10 @@ class Written:
 
     def write(self):
         """Trains the model and writes it with its script, in place of any earlier ones."""
-        folder, records = HardenFolder(self.options.out, ()), self.plan.audit.setup.records
+        folder, records = (
+            HardenFolder(self.options.out, (), settings=""),
+            self.plan.audit.setup.records,
+        )
         folder.begin()
         with folder.new_model("a test's") as scratch:
             like = copied_model(self.options)

@@ -28,8 +28,8 @@ COMMANDS = [(program, name) for program in PROGRAMS for name in PROGRAMS[program
 
 # The flags that a command's function does not take. The dry run of an attack is `estimate`.
 ONLY_IN_THE_COMMAND = {"demo": {"keep_serving"}, "attack": {"dry_run"}}
-# Commands always show their progress.
-ONLY_IN_PYTHON = {"progress"}
+# Commands always show their progress, and take `about` only from a settings file.
+ONLY_IN_PYTHON = {"progress", "about"}
 OTHER_DEFAULTS = {
     ("attack", "out"),  # --dry-run needs none
     ("attack", "reuse"),  # a flag that can be repeated is None where it is left out

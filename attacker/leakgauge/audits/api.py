@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from leakgauge.audits.folder import remove_results
+from leakgauge.audits.folder import out_folder, remove_results
 from leakgauge.audits.options import (
     AuditOptions,
     DataChoice,
@@ -16,8 +16,10 @@ from leakgauge.audits.options import (
 from leakgauge.audits.plan.forecast import forecast
 from leakgauge.audits.plan.heads import heads_are_on_trial, settles_the_matter
 from leakgauge.audits.preparing import prepared
+from leakgauge.audits.read.settings.merging import takes_settings
 from leakgauge.audits.runner import AuditRunner
 from leakgauge.audits.write.audit_report import AuditReport
+from leakgauge.audits.write.settings_text import audit_settings
 from leakgauge.common.budgets import parse_budget
 from leakgauge.common.entry_points import entry_point
 from leakgauge.common.quantities import parse_rate
@@ -36,6 +38,7 @@ Where = Path | str
 
 
 @entry_point
+@takes_settings()
 def audit(
     model: Any = None,
     *,
@@ -43,7 +46,8 @@ def audit(
     non_members: Any = None,
     data: Any = None,
     split: str | None = None,
-    out: Where,
+    out: Where | None = None,
+    settings: Where | None = None,
     predictions: Any = None,
     label: str | None = None,
     id: str | None = None,
@@ -108,6 +112,8 @@ def audit(
         data: In place of those two, one table with both.
         split: The column of `data` that says which rows the model was trained on.
         out: The folder to write. An interrupted audit there goes on.
+        settings: A TOML file that gives any of the other arguments. Those that you pass override
+            it, unless they are None.
         predictions: In place of `model`, a table of ids and its saved outputs.
         label: A table's column of labels.
         id: A table's column of ids.
@@ -188,7 +194,7 @@ def audit(
                 person=person, input=input
             ),
         ),
-        out=Path(out),
+        out=out_folder(out),
         # A claim of ε changes no reference. If it were false, they would not match the model.
         training=TrainerChoice(
             arch=arch, preset=preset, recipe=recipe, epochs=epochs, like=like, trainer=trainer
@@ -219,22 +225,23 @@ def audit(
 
 def run_audit(options: AuditOptions) -> AuditReport:
     """Plans the audit, and carries it out unless this is a dry run."""
+    settings = audit_settings(options)
     with prepared(options, may_use_heads=True) as runner:
-        report = _forecast_and_run(runner)
+        report = _forecast_and_run(runner, settings)
         is_final = options.dry_run or not heads_are_on_trial(runner.setup)
     if is_final or settles_the_matter(report.severity, report.confounded):
         return report
     say("Heads found too little to go by. Auditing with fully tuned references.", options.progress)
     remove_results(options.out)  # so that an interruption leaves no weak verdict behind
     with prepared(options) as runner:
-        return _forecast_and_run(runner)
+        return _forecast_and_run(runner, settings)
 
 
-def _forecast_and_run(runner: AuditRunner) -> AuditReport:
+def _forecast_and_run(runner: AuditRunner, settings: str) -> AuditReport:
     options = runner.setup.options
     with stage("Timing a reference model", options.progress, announced=False):
         expected = forecast(runner.setup, runner.plan, runner.seconds_a_query)
     if options.dry_run:
         return AuditReport.of_dry_run(options.out, expected)
     say(expected, options.progress)
-    return runner.run()
+    return runner.run(settings)

@@ -36,6 +36,13 @@ _RUN_FILES = (*map(Path, run_folder.RUN_FILES), *database_files(Path(run_folder.
 _SERVICE_FILES = ("members.npz", "ordinary.npz", "service.json", "service.log")
 
 
+def out_folder(out: Path | str | None) -> Path:
+    """Gives the folder to write, which must have come as an argument or from a settings file."""
+    if out is None:
+        raise LeakgaugeError("Give the folder to write, as --out or as `out` in the settings.")
+    return Path(out)
+
+
 def require_ours(out: Path) -> None:
     """Refuses a folder that has files under an audit's names, and no audit's marker."""
     require_folder(out)

@@ -35,6 +35,8 @@ from leakgauge.audits.sources import Connect, MonitorSetup
 from leakgauge.audits.write.audit_report import AuditReport
 from leakgauge.audits.write.page import write_audit
 from leakgauge.audits.write.risk_files import write_risk
+from leakgauge.audits.write.settings_file import settings_path, store_settings
+from leakgauge.audits.write.settings_text import OF_A_PART_OF_HARDEN
 from leakgauge.common.budgets import Budget
 from leakgauge.evaluation.accuracy import Mean
 from leakgauge.reports.report import Inconclusive
@@ -89,7 +91,7 @@ class AuditRunner:
 
     @property
     def identity(self) -> str:
-        """A hash of all that decides the report, apart from the prices on it."""
+        """A hash of all that decides the report, apart from its prices and the owner's words."""
         setup, options = self.setup, self.setup.options
         judging = options.gate, options.accept_weak, options.claim, options.canaries
         showing = options.by, options.prior, options.images
@@ -106,16 +108,20 @@ class AuditRunner:
         """The model's time for one record, or 0 for an endpoint that has not been asked yet."""
         return self._accuracy.seconds_a_query if self._accuracy else 0.0
 
-    def run(self) -> AuditReport:
-        """Writes the report, going on from where the same audit was interrupted."""
+    def run(self, settings: str = OF_A_PART_OF_HARDEN) -> AuditReport:
+        """Writes the report, going on from where the same audit was interrupted.
+
+        `settings` is the text of the folder's settings.toml.
+        """
         out, journal = self.setup.options.out, self._journal
         busy = f"Another audit is running in {out}. Choose another --out."
         with exclusive_lock(out / ".lock", busy):
+            settings_path(out)  # which refuses, if it must, before any result is removed
             keep_private(folder.private_files(out), out)
             start = start_or_resume(journal, self.setup, self.plan, self._own_answers)
             self.setup, self.plan = start.setup, start.plan
             try:
-                result, report = self._carry_out(start)
+                result, report = self._carry_out(start, settings)
             except WrongClassOrder:
                 journal.remove()  # its replies would be refused again, whatever was mended
                 raise
@@ -150,7 +156,7 @@ class AuditRunner:
     def _own_answers(self) -> Array | None:
         return self._direct.replies if self._direct else None
 
-    def _carry_out(self, start: Start) -> tuple[AuditResult, AuditReport]:
+    def _carry_out(self, start: Start, settings: str) -> tuple[AuditResult, AuditReport]:
         setup, out, records = self.setup, self.setup.options.out, self.setup.records
         progress = setup.options.progress
         clients, recheck = ClientNames(start), Recheck()
@@ -158,6 +164,7 @@ class AuditRunner:
             with stage("Checking the endpoint", progress, announced=False):
                 self._check_endpoint(checks)
             with folder.replacing_results(out, planned_files(setup, self.plan)):
+                store_settings(out, settings)
                 write_membership(out / folder.TRUTH_FILE, records.candidates.ids, records.member)
                 result = self._query_and_judge(start, clients, checks, recheck)
                 with stage("Writing the report", progress, announced=False):

@@ -4,7 +4,7 @@ A command's docstring is its help. Commands import their work late, so that --he
 """
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -70,7 +70,10 @@ def demo(*, out: Path, seed: int, keep_serving: bool) -> None:
     python examples/diabetes.py
     leakgauge audit model.skops --members train.csv --non-members test.csv \
         --label outcome --id patient --by sex --out report
+    # That stores its settings, so this repeats it.
+    leakgauge audit --settings report/settings.toml
     """,
+    only_given=True,
 )
 def audit(**arguments: Any) -> None:
     """Measure how much a model gives away about who was in its training set.
@@ -83,15 +86,8 @@ def audit(**arguments: Any) -> None:
     Most audits need only the required flags and --label. If an audit is interrupted, run the
     same command again to go on.
     """
-    _require_one_model(arguments)
-    if arguments["dry_run"]:
-        print(leakgauge.audit(**arguments, progress=True).text)
-        return
-    with _summary_if_inconclusive():
-        verdict = leakgauge.audit(**arguments, progress=True)
-    print_summary(verdict)
-    print("Share only that page and report.json. The folder's other files name the members.")
-    _exit_if_a_gate_failed(verdict.gate_failures)
+    sharing = "Share only that page, summary.md and report.json. Other files name the members."
+    _run_and_print(leakgauge.audit, arguments, sharing)
 
 
 @program.command(
@@ -103,6 +99,7 @@ def audit(**arguments: Any) -> None:
     leakgauge harden model.skops --members train.csv --non-members test.csv \
         --label outcome --id patient --max-accuracy-drop 2% --out safer
     """,
+    only_given=True,
 )
 def harden(**arguments: Any) -> None:
     """Retrain a model so that it gives away less, and audit it before and after.
@@ -119,15 +116,11 @@ def harden(**arguments: Any) -> None:
     It exits with 3 if the new model misses a goal or a gate. If it is interrupted, run the same
     command again to go on.
     """
-    _require_one_model(arguments)
-    if arguments["dry_run"]:
-        print(leakgauge.harden(**arguments, progress=True).text)
-        return
-    with _summary_if_inconclusive():
-        verdict = leakgauge.harden(**arguments, progress=True)
-    print_summary(verdict)
-    print("Share only the pages, report.json and options.csv. Other files name the members.")
-    _exit_if_a_gate_failed(verdict.gate_failures)
+    sharing = (
+        "Share only the pages, summary.md, report.json and options.csv. "
+        "Other files name the members."
+    )
+    _run_and_print(leakgauge.harden, arguments, sharing)
 
 
 @program.command(
@@ -271,9 +264,28 @@ def main() -> None:
     program.run()
 
 
-def _require_one_model(arguments: dict[str, Any]) -> None:
-    if (arguments["model"] is None) == (arguments["predictions"] is None):
-        raise BadParameter("give one of MODEL and --predictions.")
+def _run_and_print(
+    work: "Callable[..., leakgauge.AuditReport | leakgauge.HardenReport]",
+    arguments: dict[str, Any],
+    sharing: str,
+) -> None:
+    """Runs `audit` or `harden`. `sharing` says which of its files others may see."""
+    from leakgauge.reports.report import DRY_RUN, NOT_JUDGED
+
+    if "settings" not in arguments:
+        if ("model" in arguments) == ("predictions" in arguments):
+            raise BadParameter("give one of MODEL and --predictions.")
+        if "out" not in arguments:
+            raise BadParameter("give the folder to write, or --settings.", param_hint="--out")
+    with _summary_if_inconclusive():
+        verdict = work(**arguments, progress=True)
+    # The settings file may have asked for a dry run, so only the result can tell.
+    if NOT_JUDGED + DRY_RUN in verdict.gate_failures:
+        print(verdict.text)
+        return
+    print_summary(verdict)
+    print(sharing)
+    _exit_if_a_gate_failed(verdict.gate_failures)
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The flags of the owner's commands: audit, harden and compare."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from leakgauge.cli import shared_flags as shared
@@ -12,8 +13,9 @@ _REQUIRED = Group(
         "model",
         str,
         "MODEL",
-        "The model: a file (.skops, .onnx, .pt2 and others), a folder, a Hugging Face name, "
-        "module:function, or the HOST:PORT[/NAME] or URL of a live endpoint.",
+        "The model: a file (.skops, .cbm, .onnx, .pt2 and others), a folder, a Hugging Face name, "
+        "module:function, or the HOST:PORT[/NAME] or URL of a live endpoint, which may be on "
+        "SageMaker, Azure ML or Vertex AI.",
         is_positional=True,
     ),
     Flag(
@@ -38,7 +40,16 @@ _REQUIRED = Group(
         "The column of --data that says which rows were trained on, with values such as train, "
         "validation and test.",
     ),
-    shared.OUT,
+    replace(shared.OUT, is_required=False),
+    Flag(
+        "settings",
+        Path,
+        "FILE.toml",
+        'Read any of this command\'s flags from a file, as in fail-above = "5%", with the key '
+        "model for MODEL. A flag that you type overrides the file. Its table [about] can put the "
+        "model's purpose and owner on the page. docs/reference/settings.md has the rules.",
+    ),
+    note="Give a model, its records and --out, as flags or in a settings file.",
 )
 _DATA = Group(
     "Data",

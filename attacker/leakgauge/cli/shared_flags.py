@@ -19,7 +19,8 @@ OWN_TRAINING = (
         "like",
         str,
         "MODEL",
-        "Train clones of this scikit-learn, XGBoost or LightGBM model: a file or module:function.",
+        "Train clones of this scikit-learn, XGBoost, LightGBM or CatBoost model: a file or "
+        "module:function.",
     ),
     Flag(
         "trainer",

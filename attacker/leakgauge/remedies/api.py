@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from leakgauge.audits.folder import out_folder
 from leakgauge.audits.options import (
     AuditOptions,
     DataChoice,
@@ -13,6 +14,7 @@ from leakgauge.audits.options import (
     model_options_with,
 )
 from leakgauge.audits.preparing import prepared
+from leakgauge.audits.read.settings.merging import takes_settings
 from leakgauge.audits.runner import AuditRunner
 from leakgauge.common.budgets import parse_budget
 from leakgauge.common.entry_points import entry_point
@@ -31,6 +33,7 @@ from leakgauge.remedies.limits import Keep, Limits
 from leakgauge.remedies.measurable import goal_for
 from leakgauge.remedies.plan import HardenGoal, HardenPlan
 from leakgauge.remedies.runner import HardenRunner
+from leakgauge.remedies.settings import combined_limits, harden_settings
 from leakgauge.remedies.wording.limits import in_forecast
 from leakgauge.reports.about import About
 from leakgauge.results.prices import Prices
@@ -45,6 +48,7 @@ Where = Path | str
 
 
 @entry_point
+@takes_settings(combined_limits)
 def harden(
     model: Any = None,
     *,
@@ -52,7 +56,8 @@ def harden(
     non_members: Any = None,
     data: Any = None,
     split: str | None = None,
-    out: Where,
+    out: Where | None = None,
+    settings: Where | None = None,
     max_accuracy_drop: float | str | None = None,
     keep: Keep = None,
     cut_off: float | str | None = None,
@@ -131,6 +136,8 @@ def harden(
             model has only loss, its held-out loss, which may rise by 0.05 unless you say.
         cut_off: Your decision threshold, such as 0.8 or "approved=0.8". The report then says how
             many decisions change.
+        settings: A TOML file that gives any of the other arguments. Those that you pass override
+            it, unless they are None.
         predictions: In place of `model`, a table of ids and its saved outputs.
         label: A table's column of labels.
         id: A table's column of ids.
@@ -213,7 +220,7 @@ def harden(
                 person=person, input=input
             ),
         ),
-        out=Path(out),
+        out=out_folder(out),
         training=TrainerChoice(
             arch=arch, preset=preset, recipe=recipe, epochs=epochs, like=like, trainer=trainer
         ),
@@ -252,7 +259,7 @@ def run_harden(options: AuditOptions, goal: HardenGoal) -> HardenReport:
     if isinstance(model, Path | str) and Path(model).is_file():  # which is no adapter
         _require_pairs(options)
     require_non_members(options)
-    folder = HardenFolder(options.out, options.files)
+    folder = HardenFolder(options.out, options.files, harden_settings(options, goal))
     with prepared(for_old_model(options), is_hardening=True) as audit:
         with stage("Choosing and timing the remedies", options.progress, announced=False):
             runner, expected = _planned(audit, folder, goal, options)

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from leakgauge.audits import folder as audit_folder
 from leakgauge.audits.runner import AuditRunner
+from leakgauge.audits.write.settings_file import remove_settings, settings_path, store_settings
 from leakgauge.comparisons.stored import StoredAudit
 from leakgauge.references.folder import CANDIDATES_FILE
 from leakgauge.remedies import trials
@@ -46,10 +47,15 @@ class _Marker(Manifest):
 
 
 class HardenFolder:
-    def __init__(self, path: Path, inputs: Iterable[object]) -> None:
-        """Refuses a folder in which a file of the user's would be replaced."""
+    def __init__(self, path: Path, inputs: Iterable[object], settings: str) -> None:
+        """Refuses a folder in which a file of the user's would be replaced.
+
+        `settings` is the text of its settings.toml.
+        """
         require_folder(path)
+        settings_path(path)
         self.path = path
+        self._settings = settings
         self._marker = _Marker()
         if (path / _MARKER).exists():
             self._marker = _Marker.read(path / _MARKER)
@@ -99,6 +105,7 @@ class HardenFolder:
         remove_files((self.path / name for name in _RESULTS), self.path)
         remove_files(self._script_files(), self.path)
         keep_private(self._kept_files(), self.path)
+        store_settings(self.path, self._settings)
 
     def first_audit(self, audit: AuditRunner) -> StoredAudit:
         """Audits the owner's model into before/, unless that is done."""
@@ -143,6 +150,7 @@ class HardenFolder:
         self._note(trained="", model_files={})
         if (self.path / AFTER).exists():
             audit_folder.remove_results(self.path / AFTER)
+            remove_settings(self.path / AFTER)
         return bool(files)
 
     @contextmanager

@@ -6,7 +6,7 @@ import inspect
 import signal
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, TypeVar
 
 from typer import Argument, Exit, Option, Typer
@@ -70,22 +70,29 @@ class Program:
         )
 
     def command(
-        self, section: str, groups: tuple[Group, ...], example: str
+        self, section: str, groups: tuple[Group, ...], example: str, only_given: bool = False
     ) -> Callable[[Work], Work]:
         """Makes a function a command, which the program's help lists under `section`.
 
         The function gets every flag as a keyword argument. So a flag that it does not take is a
-        TypeError, and is never ignored.
+        TypeError, and is never ignored. With `only_given`, it gets none of those that were left
+        out, and so can tell them from one that was typed with its default value.
         """
 
         def add(work: Work) -> Work:
             command = Command(work, section, groups, example)
+            flags = command.flags
+            if only_given:
+                flags = [replace(flag, default=None) for flag in flags]
 
             def run(**values: Any) -> None:
-                work(**keyword_arguments(command.flags, values))
+                arguments = keyword_arguments(flags, values)
+                if only_given:
+                    arguments = {name: got for name, got in arguments.items() if got is not None}
+                work(**arguments)
 
             # Typer learns a command's flags from its function's signature.
-            parameters = [_parameter(flag) for flag in command.flags]
+            parameters = [_parameter(flag) for flag in flags]
             run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
             self.app.command(work.__name__, cls=_typer_command(command))(run)
             self.commands[work.__name__] = command
