@@ -30,7 +30,13 @@ OTHER_VALUES = {
 }
 ARGUMENTS = [name for name in inspect.signature(leakgauge.audit).parameters if name != "settings"]
 # An argument that goes only with another, or only without one.
-COMPANY = {"delta": {"epsilon": 1}, "predictions": {"model": None, "predictions": "saved.csv"}}
+ONE_TABLE = {"members": None, "non_members": None, "data": "all.csv", "split": "part"}
+COMPANY = {
+    "delta": {"epsilon": 1},
+    "predictions": {"model": None, "predictions": "saved.csv"},
+    "data": ONE_TABLE,
+    "split": ONE_TABLE,
+}
 
 
 @pytest.mark.parametrize("name", ARGUMENTS)

@@ -145,7 +145,7 @@ def test_keys_and_values_are_read_as_people_type_them():
     )
     assert (options.gate.share, options.gate.group_share, options.gate.auc) == (0.05, 0.1, 0.7)
     assert (options.methods, options.pairs, options.budget.queries) == (("lira",), 4, 10_000)
-    assert (options.top, options.accept_weak, options.model.access.tls) == ("500", False, True)
+    assert (options.top, options.accept_weak, options.model.access.tls) == (500, False, True)
     assert (options.data.table.label, options.data.table.missing) == ("2020", ("-999",))
     assert (options.model.options.classes, options.model.options.channels_last) == (
         ("0", "1"),

@@ -91,9 +91,10 @@ def whole(least: int) -> Reader:
     return read
 
 
-def amount(value: Any, key: str) -> str:
+def amount(value: Any, key: str) -> int | str:
     """Reads a number that may have a unit, as in "20%" or "50000 tokens"."""
-    return text(_without_point(value), key)
+    count = _without_point(value)
+    return count if type(count) is int else text(value, key)
 
 
 def _without_point(value: Any) -> Any:
