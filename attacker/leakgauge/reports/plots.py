@@ -1,7 +1,6 @@
-"""Figures, as SVG that a page can carry inside itself."""
+"""The plots of a page. Each function draws one kind, and charts.py gives it its labels."""
 
-import base64
-import io
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -10,44 +9,43 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from leakgauge.evaluation import metrics
+from leakgauge.reports.charts import Chart, Drawing
 from leakgauge_models.common import Array
 
-# Okabe and Ito's colours, which stay apart for colour-blind readers; dashes do so in print.
+# Okabe and Ito's colours, which stay apart for colour-blind readers.
 _COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333"]
-_DASHES = ["-", "--", ":", "-."]
+# Dashes let a line show through those drawn over it, and shapes tell lines apart in print. The
+# three lists differ in length, so that no two lines have the same of all three.
+_DASHES: list[Any] = ["-", (0, (4, 2.5)), (0, (1, 1.6)), (0, (6, 2, 1, 2)), (0, (2.5, 3.5))]
+_SHAPES = ["o", "s", "D", "v", "P", "X", "<", ">", "p"]
+_SHAPES_APART = 0.45  # along a line, where the plot's width and its height each count as 1
+_DODGE = 0.06  # between the points of two lines at one place, where places are 1 apart
 _STYLE: Any = {
     "text.parse_math": False,
     "svg.hashsalt": "leakgauge",
-    "font.size": 9.5,
+    "axes.edgecolor": "#55606e",
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
     "grid.color": "#e8e8e8",
     "axes.axisbelow": True,
 }
-_COUNTS = FuncFormatter(lambda value, _: f"{value:,.10g}")
+_COUNTS = FuncFormatter(lambda value, _: f"{round(value, 12) + 0.0:,.10g}".replace("-", "−"))
 _SHARES = FuncFormatter(lambda value, _: f"{100 * value:g}%")
-_ALARM: dict[str, Any] = {
-    "markersize": 9,
-    "markeredgecolor": "black",
-    "clip_on": False,
-    "zorder": 5,
-}
-_MAX_NUMBERED = 15  # past that, options that do not fit go unnumbered
+_ALARM: dict[str, Any] = {"marker": "^", "markeredgecolor": "black", "linestyle": "none"}
+_ALARM_SIZE = 9
 _OTHER_STATUS: dict[str, Any] = {"s": 22, "color": "#999999", "marker": "x"}
 _STATUSES: dict[str, dict[str, Any]] = {
-    "as it is": {"s": 50, "color": _COLOURS[1], "marker": "s"},
-    "chosen": {"s": 170, "color": _COLOURS[2], "marker": "*", "zorder": 4},
-    "fits": {"s": 28, "color": _COLOURS[0]},
+    "as it is": {"s": 50, "color": _COLOURS[1], "marker": "s", "zorder": 3},
+    "chosen": {"s": 130, "color": _COLOURS[2], "marker": "*", "zorder": 4},
+    "fits": {"s": 28, "color": _COLOURS[0], "zorder": 2},
     "near the limit": {"s": 28, "facecolors": "none", "edgecolors": _COLOURS[0]},
     "leaks no less": {"s": 22, "color": "#999999"},
 }
-_BELOW = {"loc": "outside lower center", "ncols": 2, "columnspacing": 1, "handlelength": 1.2}
-_NO_METADATA = dict.fromkeys(["Creator", "Date", "Format", "Type"])
 _MAX_SCATTERED = 2000
 
 
@@ -57,12 +55,8 @@ class Plot:
 
     title: str
     caption: str
-    svg: bytes = b""
-    is_compact: bool = False  # for half a page, or a phone
-
-    @property
-    def uri(self) -> str:
-        return f"data:image/svg+xml;base64,{base64.b64encode(self.svg).decode()}"
+    is_compact: bool = False  # may share the page's width with another
+    chart: Chart | None = None
 
 
 @dataclass(frozen=True)
@@ -77,7 +71,10 @@ class Progress:
 def found_against_cost(
     plot: Plot, runs: Mapping[str, Progress | None], label: str = "Queries spent"
 ) -> Plot:
-    with _drawing(plot, label, "Members found") as (axes, legend):
+    with _drawing(plot, label, "Members found") as drawing:
+        axes = drawing.axes
+        curves = {}
+        alarms: Counter[tuple[int, int]] = Counter()
         for number, (name, run) in enumerate(runs.items()):
             if run is None:
                 continue
@@ -86,19 +83,21 @@ def found_against_cost(
             # The line starts at the first query, steps up at each member, and ends at the last.
             x = np.r_[1, run.found_at, run.spent].clip(1)
             y = np.r_[0 : found + 1, found]
-            (legend[name],) = axes.step(x, y, where="post", **style)
-            axes.plot(x[-1], y[-1], "o", color=style["color"], markersize=4, clip_on=False)
+            (curves[name],) = axes.step(x, y, where="post", markevery=[-1], clip_on=False, **style)
             if run.first_alarm is not None:
-                before = np.searchsorted(run.found_at, run.first_alarm)
-                axes.plot(run.first_alarm, before, "^", color=style["color"], **_ALARM)
-        if any(run and run.first_alarm for run in runs.values()):
-            (legend["▲ first alarm"],) = axes.plot([], [], " ")
+                place = run.first_alarm, int(np.searchsorted(run.found_at, run.first_alarm))
+                _mark_alarm(axes, place, style["color"], earlier=alarms[place])
+                alarms[place] += 1
+        drawing.legend |= curves
+        if alarms:
+            symbol = Line2D([], [], color="white", markersize=_ALARM_SIZE, **_ALARM)
+            drawing.legend["first alarm"] = symbol
         axes.set_xscale("log")
-        axes.xaxis.set(major_formatter=_COUNTS, minor_formatter=NullFormatter())
-        axes.yaxis.set(
-            major_locator=MaxNLocator(integer=True, steps=[1, 2, 5, 10]), major_formatter=_COUNTS
-        )
-        axes.set_ylim(0, max(1, axes.get_ylim()[1]))
+        axes.yaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_formatter(_COUNTS)
+        highest = max(1, axes.get_ylim()[1])
+        axes.set_ylim(-0.03 * highest, highest)  # or the axis would hide a run that found nobody
+        _mark_rising_lines(axes, list(curves.values()))
     return plot
 
 
@@ -108,7 +107,9 @@ def roc_curves(
     labels: tuple[str, str] = ("False-positive rate", "True-positive rate"),
 ) -> Plot:
     """Draws ROC curves, each from the least rate that its sample can show."""
-    with _drawing(plot, *labels) as (axes, legend):
+    with _drawing(plot, *labels) as drawing:
+        axes = drawing.axes
+        curves = {}
         minimum = 0.1
         for number, (name, (scores, member)) in enumerate(runs.items()):
             if metrics.why_undefined(member):
@@ -119,43 +120,60 @@ def roc_curves(
             start = np.searchsorted(fpr, resolution * 1.001) - 1
             x = np.maximum(fpr[start:], resolution)
             y = np.maximum(tpr[start:], 1e-9)
-            (legend[name],) = axes.step(x, y, where="post", **_line(number))
-        (legend["chance"],) = axes.plot([minimum, 1], [minimum, 1], color="#999999", linewidth=0.8)
-        axes.set(xscale="log", yscale="log", xlim=(minimum, 1), ylim=(minimum, 1.1))
+            (curves[name],) = axes.step(x, y, where="post", markevery=[], **_line(number))
+        (chance,) = axes.plot([minimum, 1], [minimum, 1], color="#999999", linewidth=0.8, zorder=1)
+        drawing.legend |= {**curves, "chance": chance}
+        axes.set(xscale="log", yscale="log", xlim=(minimum, 1), ylim=(minimum, 1.2))
         for axis in (axes.xaxis, axes.yaxis):
-            axis.set(major_formatter=_SHARES, minor_formatter=NullFormatter())
+            axis.set_major_formatter(_SHARES)
+        _mark_rising_lines(axes, list(curves.values()))
     return plot
 
 
 def histogram(plot: Plot, values: Array, member: Array, meaning: str) -> Plot:
-    with _drawing(plot, meaning, "Records") as (axes, legend):
+    with _drawing(plot, meaning, "Records") as drawing:
+        axes = drawing.axes
         are_few_integers = np.ptp(values) < 60 and (values % 1 == 0).all()
         bins = np.arange(values.min() - 0.5, values.max() + 1) if are_few_integers else 40
         edges = np.histogram_bin_edges(values, bins)
-        for name, group, colour in _sides(member):
+        for number, (name, group) in enumerate(_sides(member).items()):
             heights, _ = np.histogram(values[group], edges)
-            legend[name] = axes.stairs(heights, edges, fill=True, alpha=0.55, color=colour)
+            colour = _COLOURS[number]
+            drawing.legend[name] = axes.stairs(
+                heights,
+                edges,
+                fill=True,
+                facecolor=(colour, 0.3),
+                edgecolor=colour,
+                linestyle=_DASHES[number],
+                linewidth=1.2,
+            )
         axes.set_yscale("log")
-        axes.yaxis.set(major_formatter=_COUNTS, minor_formatter=NullFormatter())
+        axes.yaxis.set_major_formatter(_COUNTS)
     return plot
 
 
 def scatter(plot: Plot, columns: Mapping[str, Array], member: Array) -> Plot:
     """Draws two named columns, for the first records only, to keep the page small."""
     x, y = (column[:_MAX_SCATTERED] for column in columns.values())
-    with _drawing(plot, *columns) as (axes, legend):
-        for name, group, colour in _sides(member[:_MAX_SCATTERED]):
-            legend[name] = axes.scatter(x[group], y[group], 9, colour, alpha=0.5, linewidths=0)
+    with _drawing(plot, *columns) as drawing:
+        for number, (name, group) in enumerate(_sides(member[:_MAX_SCATTERED]).items()):
+            style: dict[str, Any] = {"marker": "+x"[number], "alpha": 0.6, "linewidths": 0.8}
+            points = drawing.axes.scatter(x[group], y[group], 14, _COLOURS[number], **style)
+            drawing.legend[name] = points
     return plot
 
 
 def lines(
     plot: Plot, ticks: Sequence[str], series: Mapping[str, Sequence[float]], *labels: str
 ) -> Plot:
-    with _drawing(plot, *labels) as (axes, legend):
+    """Draws values at named places. Each line is moved aside a little, so that none is hidden."""
+    with _drawing(plot, *labels) as drawing:
+        dodge = min(_DODGE, 0.6 / max(1, len(series)))
         for number, (name, values) in enumerate(series.items()):
-            (legend[name],) = axes.plot(values, marker="o", markersize=4, **_line(number))
-        axes.set_xticks(range(len(ticks)), ticks)
+            x = np.arange(len(values)) + dodge * (number - (len(series) - 1) / 2)
+            (drawing.legend[name],) = drawing.axes.plot(x, values, **_line(number))
+        drawing.categories = ticks
     return plot
 
 
@@ -163,15 +181,19 @@ def trade_off(
     plot: Plot, points: Sequence[tuple[float, float, str]], lowest: float | None, *labels: str
 ) -> Plot:
     """Draws numbered points of accuracy, leakage and status, and the lowest accuracy allowed."""
-    with _drawing(plot, *labels) as (axes, legend):
-        for number, (x, y, status) in enumerate(points, start=1):
-            style: dict[str, Any] = {"zorder": 3, "clip_on": False}
-            style |= _STATUSES.get(status, _OTHER_STATUS)
-            legend[status] = axes.scatter(x, y, **style)
-            if status in _STATUSES or len(points) <= _MAX_NUMBERED:
-                axes.annotate(str(number), (x, y), (4, 4), textcoords="offset points", fontsize=7)
+    with _drawing(plot, *labels) as drawing:
+        axes = drawing.axes
+        for status in [*_STATUSES, *(status for _, _, status in points)]:
+            if status in drawing.legend:
+                continue
+            for number, (x, y, its_status) in enumerate(points, start=1):
+                if its_status == status:
+                    style = _STATUSES.get(status, _OTHER_STATUS)
+                    drawing.legend[status] = axes.scatter(x, y, clip_on=False, **style)
+                    drawing.numbered[str(number)] = x, y
         if lowest is not None:
-            legend["limit"] = axes.axvline(lowest, color="#999999", linestyle="--", linewidth=1)
+            limit = axes.axvline(lowest, color="#777777", linestyle="--", linewidth=1)
+            drawing.legend["limit"] = limit
         axes.set_ylim(0, 1.1 * max(0.02, *(y for _, y, _ in points)))
         axes.yaxis.set_major_formatter(_SHARES)
         if "accuracy" in labels[0]:
@@ -179,29 +201,55 @@ def trade_off(
     return plot
 
 
-def _sides(member: Array) -> list[tuple[str, Array, str]]:
-    """Gives the name, the mask and the colour of the members, and then of the non-members."""
-    return [("members", member, _COLOURS[0]), ("non-members", ~member, _COLOURS[1])]
+def _sides(member: Array) -> dict[str, Array]:
+    return {"members": member, "non-members": ~member}
 
 
 def _line(number: int) -> dict[str, Any]:
-    dashes = _DASHES[number // len(_COLOURS) % len(_DASHES)]
-    return {"color": _COLOURS[number % len(_COLOURS)], "linestyle": dashes, "linewidth": 1.6}
+    return {
+        "color": _COLOURS[number % len(_COLOURS)],
+        "linestyle": _DASHES[number % len(_DASHES)],
+        "linewidth": 1.4,
+        "marker": _SHAPES[number % len(_SHAPES)],
+        "markersize": 4.5,
+    }
+
+
+def _mark_alarm(axes: Axes, place: tuple[int, int], colour: str, earlier: int) -> None:
+    """Draws a triangle. It goes around any `earlier` ones at the same place."""
+    size, depth = _ALARM_SIZE + 5 * earlier, 4 + 1 / (1 + earlier)
+    axes.plot(*place, color=colour, markersize=size, zorder=depth, clip_on=False, **_ALARM)
+
+
+def _mark_rising_lines(axes: Axes, curves: Sequence[Line2D]) -> None:
+    """Puts each line's shape on it at intervals. Where lines coincide, their shapes take turns.
+
+    A rising line has one point for each value of x + y, so each line takes its own values of that.
+    """
+    axes.get_xlim()  # applies any automatic limits that are still due
+    to_axes = axes.transData + axes.transAxes.inverted()
+    for number, curve in enumerate(curves):
+        x, y = to_axes.transform(curve.get_path().vertices).T
+        turns = np.arange(_SHAPES_APART * (number + 0.5) / len(curves), 2, _SHAPES_APART)
+        turns = turns[(x[0] + y[0] <= turns) & (turns <= x[-1] + y[-1])]
+        axes.plot(
+            np.interp(turns, x + y, x),
+            np.interp(turns, x + y, y),
+            linestyle="none",
+            marker=curve.get_marker(),
+            markersize=curve.get_markersize(),
+            color=curve.get_color(),
+            transform=axes.transAxes,
+            zorder=3,
+        )
 
 
 @contextmanager
-def _drawing(plot: Plot, x_label: str, y_label: str) -> Iterator[tuple[Axes, dict[str, Any]]]:
-    """Yields axes to draw on and a legend to fill by name, and then stores the plot's SVG."""
+def _drawing(plot: Plot, x_title: str, y_title: str) -> Iterator[Drawing]:
+    """Yields a drawing to fill, and then stores it in the plot."""
     with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(4.2, 3.1) if plot.is_compact else (8, 3.8), layout="constrained")
-        axes = figure.subplots()
-        axes.set(xlabel=x_label, ylabel=y_label)
-        legend: dict[str, Any] = {}
-        yield axes, legend
-        room = 28 if plot.is_compact else 48
-        names = [name if len(name) <= room else f"…{name[1 - room :]}" for name in legend]
-        place: Any = _BELOW if plot.is_compact else {"loc": "outside right upper"}
-        figure.legend(legend.values(), names, frameon=False, **place)
-        buffer = io.BytesIO()
-        figure.savefig(buffer, format="svg", metadata=_NO_METADATA)
-    plot.svg = buffer.getvalue()
+        drawing = Drawing()
+        for axis in (drawing.axes.xaxis, drawing.axes.yaxis):
+            axis.set_major_formatter(_COUNTS)
+        yield drawing
+        plot.chart = drawing.chart(x_title, y_title)
