@@ -58,4 +58,5 @@ def audited(model, out, **given):
 
 
 def _words(markup):
+    markup = re.sub(r'<(?:bdi|span class="whole")>(.*?)</(?:bdi|span)>', r"\1", markup)
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", markup)).split())

@@ -12,6 +12,7 @@ import torch
 from hypothesis import settings
 
 import leakgauge
+from browsers import chromium
 from chat_models import write_chat_models
 from leakgauge.targets import BudgetedTarget
 from leakgauge.targets.remote.service import RemoteTarget
@@ -94,6 +95,12 @@ def chat(tmp_path_factory):
     """A folder with a tiny chat model base/, its adapter tuned/, members.jsonl and others.jsonl."""
     write_chat_models(folder := tmp_path_factory.mktemp("chat"))
     return folder
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as launched:
+        yield launched
 
 
 @pytest.fixture

@@ -2,7 +2,6 @@
 
 import os
 import pty
-import shutil
 import signal
 import sqlite3
 import threading
@@ -16,7 +15,7 @@ from types import SimpleNamespace
 import grpc
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from e2e.processes import free_port, started
 from helpers import BIN, opened
@@ -29,27 +28,10 @@ from sending import send
 from servers.scripted import scores, scripted, write_records
 from text_models import dataset, sentences
 
-CHROMIUM = shutil.which("chromium")
-pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium: apt-get install chromium")
-OFF_THE_NETWORK = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-quic",
-    "--disable-sync",
-    "--no-proxy-server",
-    "--host-resolver-rules=MAP rebound.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
 # CI names an environment that has the built wheel, and no extra.
 INSTALLED = Path(os.environ.get("WHEEL_BIN", BIN))
 BLOCKING = {"enforce": {"training_records": True}}
 expect.set_options(timeout=60_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        flags = [*OFF_THE_NETWORK, "--disable-gpu"]
-        yield playwright.chromium.launch(executable_path=CHROMIUM, args=flags)
 
 
 @pytest.fixture

@@ -1,24 +1,17 @@
 """Fills the templates of a page."""
 
-import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup, escape
 
 from leakgauge.reports import coverage
 from leakgauge.reports.blocks import Block, Folded
 from leakgauge.reports.brief import Brief
+from leakgauge.reports.page_text import as_html
 from leakgauge.reports.plots import Plot
 from leakgauge.reports.table_layout import lay_out
 from leakgauge.reports.tables import Table
-
-# Hebrew, Arabic and the other scripts that are written from right to left.
-_RTL = r"[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufefc\U00010800-\U00010fff\U0001e800-\U0001efff]"
-_QUOTED_RTL_NAME = rf"(?<=“)(?=[^“”]*?{_RTL})[^“”]*+(?=”)"
-_RTL_WORDS = rf"{_RTL}(?:[\d\s_.\-…\u200c\u200d]*+{_RTL})*"
-_RTL_NAME = re.compile(f"({_QUOTED_RTL_NAME}|{_RTL_WORDS})")
 
 
 def render_page(
@@ -31,7 +24,7 @@ def render_page(
     jinja.filters["kind"] = lambda block: type(block).__name__
     jinja.filters["in_rows"] = _in_rows
     jinja.filters["laid_out"] = lay_out
-    jinja.filters["text"] = _isolated
+    jinja.filters["text"] = as_html
     return jinja.get_template("page.html.jinja").render(
         title=title,
         brief=brief,
@@ -42,16 +35,6 @@ def render_page(
         table_widths=sorted({lay_out(table).width for table in _tables(blocks)}),
         release=release,
     )
-
-
-def _isolated(text: str) -> Markup:
-    """Escapes text, and sets each right-to-left name in it apart.
-
-    Otherwise a browser moves a figure that follows such a name to the other side of it.
-    """
-    pieces = [escape(piece) for piece in _RTL_NAME.split(text)]
-    pieces[1::2] = [Markup("<bdi>{}</bdi>").format(name) for name in pieces[1::2]]
-    return Markup().join(pieces)
 
 
 def _tables(blocks: Sequence[Block]) -> Iterator[Table]:

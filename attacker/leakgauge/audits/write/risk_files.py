@@ -1,22 +1,19 @@
 """Risk by record. These files name people, so they stay apart from the page."""
 
-import math
 from pathlib import Path
 
-import matplotlib
 import numpy as np
-from matplotlib.figure import Figure
 
 from leakgauge.audits.folder import IMAGES_FILE, RISK_FILE
 from leakgauge.audits.judge.groups import group_names
 from leakgauge.audits.judge.result import AuditResult
 from leakgauge.audits.judge.risk import risk_of
 from leakgauge.audits.read.records import Records
+from leakgauge.audits.write.exposed_images import draw_images
 from leakgauge.audits.write.recitation_file import write_recitation
-from leakgauge_models.common import Array, printable, replacing, write_csv
+from leakgauge_models.common import Array, write_csv
 from leakgauge_models.data.dataset import NO_LABEL
 
-_ACROSS = 8  # images in a row
 _RISK_DECIMALS = 3
 
 
@@ -99,14 +96,5 @@ def _blank_where_unscored(values: Array, scores: Array) -> Array:
 def _draw(records: Records, rows: Array, path: Path) -> None:
     """Draws these records' images in a grid, each with its id and its class."""
     data = records.candidates
-    lines = math.ceil(len(rows) / _ACROSS)
-    with matplotlib.rc_context({"text.parse_math": False}), replacing(path) as scratch:
-        figure = Figure(figsize=(1.4 * _ACROSS, 1.7 * lines), layout="constrained")
-        for place, (row, image) in enumerate(zip(rows, data.inputs(rows), strict=True), start=1):
-            axes = figure.add_subplot(lines, _ACROSS, place)
-            shown = image.transpose(1, 2, 0) if len(image) in (3, 4) else image[0]
-            axes.imshow(shown, cmap="gray", vmin=0, vmax=1)
-            caption = f"{records.own_ids[row][-22:]}\n{data.classes[data.y[row]][:22]}"
-            axes.set_title(printable(caption), fontsize=7)
-            axes.set_axis_off()
-        figure.savefig(scratch, format="png", dpi=110)
+    ids = [str(its_id) for its_id in records.own_ids[rows]]
+    draw_images(data.inputs(rows), ids, [data.classes[label] for label in data.y[rows]], path)
