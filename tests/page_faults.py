@@ -11,7 +11,7 @@ from helpers import strict_json
 
 PHONE = {"width": 375, "height": 667}
 DESKTOP = {"width": 1280, "height": 800}
-PAPER = {"width": 695, "height": 1031}  # A4 inside the page's margins, in pixels
+PAPER = {"width": 703, "height": 1046}  # A4 inside the page's margins, in pixels
 _A4_POINTS = (595, 842)
 _SMALLEST_POINTS = 11 * 72 / 96
 _BLANKS = ["Name", "Role", "Date", "Decision", "Signature"]

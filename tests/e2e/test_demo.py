@@ -10,6 +10,7 @@ from e2e import manual
 from e2e.processes import eventually, started, working_in
 from helpers import BIN, ROOT, command, strict_json
 from officers import assert_fit_for_an_officer, stored_brief, whole_sheet
+from page_faults import faults_of
 from privacy import open_to_others
 
 needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -17,13 +18,20 @@ needs_proc = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 INSTALLED = Path(os.environ.get("WHEEL_BIN", BIN))
 
 
-def test_the_demo_meets_its_figures(tmp_path):
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    """The demo's folder, and what it printed."""
+    tmp_path = tmp_path_factory.mktemp("demo")
     out = tmp_path / "leakgauge-demo"
     # As after an earlier demo, and an attack of the user's own beside it.
     for name in (".leakgauge-demo", "runs/lgr-top/run.json", "runs/mine/run.json"):
         (out / name).parent.mkdir(parents=True, exist_ok=True)
         (out / name).write_text("earlier")
-    printed = command(INSTALLED / "leakgauge", "demo", cwd=tmp_path).stdout
+    return out, command(INSTALLED / "leakgauge", "demo", cwd=tmp_path).stdout
+
+
+def test_the_demo_meets_its_figures(finished):
+    out, printed = finished
     guide = manual.blocks_of(ROOT / "docs/guides/attack.md")
     (demo,) = (block for block in guide if block.text == "make demo\n")
     assert manual.first_misquote(demo.quoted_output, printed) is None
@@ -62,7 +70,12 @@ def test_the_demo_meets_its_figures(tmp_path):
     assert "No person is at risk" in brief.who and "Fashion-MNIST" in whole_sheet(brief)
     assert f"picked out {crafted['members_found']}, and raised no alarm" in whole_sheet(brief)
     assert not [name for name in runs if "-" in name and name in whole_sheet(brief)]
-    eventually(lambda: not working_in(tmp_path), 10)
+    eventually(lambda: not working_in(out.parent), 10)
+
+
+def test_its_page_fits_a_phone_a_desktop_and_paper(finished, browser):
+    out, _ = finished
+    assert faults_of(browser, out / "index.html") == []
 
 
 @pytest.fixture

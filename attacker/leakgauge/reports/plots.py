@@ -36,7 +36,12 @@ _STYLE: Any = {
 }
 _COUNTS = FuncFormatter(lambda value, _: f"{round(value, 12) + 0.0:,.10g}".replace("-", "−"))
 _SHARES = FuncFormatter(lambda value, _: f"{100 * value:g}%")
-_ALARM: dict[str, Any] = {"marker": "^", "markeredgecolor": "black", "linestyle": "none"}
+_ALARM: dict[str, Any] = {
+    "marker": "^",
+    "markeredgecolor": "black",
+    "markeredgewidth": 0.5,
+    "linestyle": "none",
+}
 _ALARM_SIZE = 9
 _OTHER_STATUS: dict[str, Any] = {"s": 22, "color": "#999999", "marker": "x"}
 _STATUSES: dict[str, dict[str, Any]] = {
@@ -149,6 +154,7 @@ def histogram(plot: Plot, values: Array, member: Array, meaning: str) -> Plot:
                 linewidth=1.2,
             )
         axes.set_yscale("log")
+        axes.set_ylim(bottom=0.7)  # no bar is lower than one record
         axes.yaxis.set_major_formatter(_COUNTS)
     return plot
 

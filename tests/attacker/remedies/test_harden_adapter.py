@@ -16,6 +16,7 @@ import transformers
 from safetensors.torch import load_file
 
 import leakgauge
+from awkward_names import LONGEST_ABOUT
 from chat_models import ADDRESSES, conversations, write_chats
 from leakgauge import LeakgaugeError
 from leakgauge.audits.read.loading import load_members
@@ -31,6 +32,7 @@ from leakgauge_models.data.schema import UNLABELLED_TEXTS
 from leakgauge_models.inputs.training_records import training_record
 from officers import assert_fit_for_an_officer, first_screen, stored_brief, whole_sheet
 from one_process import one_process
+from page_faults import faults_of
 
 ADDRESS = re.compile(r"\w+@example\.org")
 SECRET = "Zebedee"  # a pattern that matches nothing, and must stay private
@@ -61,6 +63,7 @@ def hardened(chat, tmp_path_factory):
             pairs=0,
             accept_weak=True,
             methods=["base-ratio", "reply-text"],
+            about=LONGEST_ABOUT,
             epochs=26,
             model_options={"learning_rate": 0.005},
         )
@@ -121,6 +124,11 @@ def test_the_officer_is_told_what_recitation_was_not_tested(hardened):
         brief = brief_of(result, account_of(result), hardened.out)
         assert_fit_for_an_officer(brief)
         assert words in whole_sheet(brief) and "may leak far more" in first_screen(brief)
+
+
+@pytest.mark.parametrize("page", ["index.html", "before/index.html"])
+def test_its_pages_fit_a_phone_a_desktop_and_paper(hardened, browser, page):
+    assert faults_of(browser, hardened.out / page) == []
 
 
 def test_the_cleaned_file_is_private_and_the_page_only_counts(hardened):

@@ -37,7 +37,7 @@ def test_the_report_gives_what_the_run_and_the_truth_say(world, serve, attack, t
     assert shown["leakage"]["paper_protocol"]["tpr_at_fpr"]["0.1%"]["value"] is None
     assert f"identified {found} of the 500" in " ".join(report.text.split())
     page = report.page.read_text()
-    assert page.count('<img src="data:') == 2 and not re.search("https?://", page)
+    assert page.count("<figure>") == 2 and not re.search("https?://", page)
 
 
 def test_without_the_truth(attack, tmp_path):
