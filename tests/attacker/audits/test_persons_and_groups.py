@@ -61,4 +61,4 @@ def test_a_rare_class_fails_its_gate_though_the_whole_passes(tmp_path):
     )
     assert worst["own_threshold"]["aim"] == pytest.approx(1 / (len(outside) + 1))
     page = made.page.read_text()
-    assert page.index("The worst is class “1”") < page.index("<img") < page.index("<table")
+    assert page.index("The worst is class “1”") < page.index("<img") < page.index("<details")
