@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from leakgauge_models.runtimes import catboost_settings
 from leakgauge_models.runtimes.boosters.base import ROUNDS
+from leakgauge_models.runtimes.boosters.catboost_models import CatBoostRuntime
 from leakgauge_models.runtimes.boosters.lightgbm_models import LightGBMRuntime
 from leakgauge_models.runtimes.boosters.xgboost_models import XGBoostRuntime
 from leakgauge_models.runtimes.boosters.xgboost_settings import stated_settings
@@ -62,6 +64,11 @@ def of_lightgbm(runtime: LightGBMRuntime) -> Settings:
     _, rounds = runtime.training()
     # These are the main names, which win over any alias in the owner's parameters.
     return changes | {"num_iterations": rounds, "early_stopping_round": 0}
+
+
+def of_catboost(runtime: CatBoostRuntime) -> Settings:
+    """For `set_params` of a CatBoost model. Its file records all the others."""
+    return catboost_settings.fixed_length(runtime.model) | dict(runtime.changes)
 
 
 def of_xgboost(runtime: XGBoostRuntime) -> Settings:

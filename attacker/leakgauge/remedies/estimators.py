@@ -12,6 +12,8 @@ from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.data import Dataset
 from leakgauge_models.runtimes import Runtime
 from leakgauge_models.runtimes.boosters.base import ROUNDS, BoosterRuntime
+from leakgauge_models.runtimes.catboost_settings import ITERATIONS, is_catboost
+from leakgauge_models.runtimes.estimators.calibrating import last_of
 from leakgauge_models.runtimes.estimators.clones import without_early_stopping
 from leakgauge_models.runtimes.estimators.learners import Learner, learners_of, settled
 from leakgauge_models.runtimes.estimators.runtime import EstimatorRuntime
@@ -24,10 +26,13 @@ _FACTORS = (1000, 300, 100, 30, 10, 3)  # on a penalty
 _FACTORS_ON_C = (10_000, 3000, *_FACTORS)
 _SHORTER = (0.05, 0.1, 0.2, 0.35, 0.6)  # of the rounds or epochs
 LEAF_SETTINGS = ("min_samples_leaf", "min_data_in_leaf", "min_child_samples")
-ROUND_SETTINGS = (ROUNDS, "n_estimators", "max_iter")
-PENALTY_SETTINGS = ("reg_lambda", "lambda_l2", "l2_regularization")
+ROUND_SETTINGS = (ROUNDS, "n_estimators", "max_iter", ITERATIONS)
+PENALTY_SETTINGS = ("reg_lambda", "lambda_l2", "l2_regularization", "l2_leaf_reg")
+_DEPTH_SETTINGS = ("max_depth", "depth")
+_MOST_ONE_HOT = 255  # categories, which is CatBoost's own limit
 _RARE = 0.7  # a class is rare below this much of an even share
 _WEIGHTINGS = {"strong": 0.5, "mild": 0.25}  # the power of a class's share
+_CATBOOST_WEIGHTS = ("class_weights", "auto_class_weights", "scale_pos_weight")
 
 
 def ladders_for(runtime: Runtime, members: Dataset, task: Task) -> list[Ladder]:
@@ -67,12 +72,15 @@ def learning_parts(runtime: Runtime) -> list[Learner]:
     if kept:
         settings = {key.rpartition("__")[2]: value for key, value in kept.items()}
         learners[0].estimator.set_params(**settings)
+    if is_catboost(last_of(settled(runtime.estimator))):
+        # It lists only the settings that it was given, and the fitted one knows the others.
+        learners[0].estimator.set_params(**runtime.settings())
     return learners
 
 
 def settings_of(learner: Any) -> Settings:
     if isinstance(learner, BoosterRuntime):
-        return learner.settings() | {ROUNDS: learner.rounds}
+        return learner.settings() | {learner.rounds_setting: learner.rounds}
     return dict(learner.get_params(deep=False)) if hasattr(learner, "get_params") else {}
 
 
@@ -97,6 +105,8 @@ def _ladders(learner: Any, records: int) -> list[list[Settings]]:
     current = settings_of(learner)
     if is_forest(current):
         ladders = _of_forest(current, records)
+    elif is_of_catboost(current):
+        ladders = _of_catboost(current, records)
     elif is_boosting(current):
         ladders = _of_boosting(current, records)
     else:
@@ -113,6 +123,10 @@ def is_boosting(current: Settings) -> bool:
     has_rounds = "learning_rate" in current and any(name in current for name in ROUND_SETTINGS)
     uses_sgd = {"alpha", "power_t"} <= current.keys()  # as a linear model or a network does
     return has_rounds and not uses_sgd
+
+
+def is_of_catboost(current: Settings) -> bool:
+    return {ITERATIONS, "learning_rate", "depth", "l2_leaf_reg"} <= current.keys()
 
 
 def _of_forest(current: Settings, records: int) -> Iterator[list[Settings]]:
@@ -137,16 +151,42 @@ def _of_boosting(current: Settings, records: int) -> Iterator[list[Settings]]:
     counts = sorted({max(1, round(share * (current[rounds] or 100))) for share in _SHORTER})
     leaves = _larger_leaves(current, records)
     yield leaves
-    if "max_depth" in current:
-        depth_now = int(current["max_depth"] or -1)  # 0 or less sets no limit
-        shallow = [{"max_depth": depth} for depth in (1, 2, 3, 4) if not 0 < depth_now <= depth]
-        yield shallow
-        if leaves and shallow:  # then also a little of both, with fewer rounds
-            yield [{rounds: count, **leaves[len(leaves) // 2], **shallow[-1]} for count in counts]
+    shallow = _less_depth(current)
+    yield shallow
+    if leaves and shallow:  # then also a little of both, with fewer rounds
+        yield [{rounds: count, **leaves[len(leaves) // 2], **shallow[-1]} for count in counts]
     yield [{rounds: count} for count in counts]
     if penalty := next((name for name in PENALTY_SETTINGS if name in current), None):
         now = float(current[penalty] or 0)
         yield [{penalty: float(value)} for value in _FACTORS if value > now]
+
+
+def _less_depth(current: Settings) -> list[Settings]:
+    name = next((name for name in _DEPTH_SETTINGS if name in current), None)
+    if name is None:
+        return []
+    now = int(current[name] or -1)  # 0 or less sets no limit
+    return [{name: depth} for depth in (1, 2, 3, 4) if not 0 < now <= depth]
+
+
+def _of_catboost(current: Settings, records: int) -> Iterator[list[Settings]]:
+    """The ladders of any boosting, and one that keeps the members' labels out of its tables.
+
+    CatBoost stores the labels' counts for each category, and for combinations of them. Where few
+    members share one, those counts give their labels away, however small the trees are.
+    """
+    if current.get("grow_policy", "SymmetricTree") == "SymmetricTree":
+        current = {name: value for name, value in current.items() if name not in LEAF_SETTINGS}
+    else:
+        current = {"min_data_in_leaf": 1} | current  # which only the other kinds of trees obey
+    yield from _of_boosting(current, records)
+    if "one_hot_max_size" in current:
+        without_labels = {
+            "one_hot_max_size": max(_MOST_ONE_HOT, current["one_hot_max_size"]),
+            "max_ctr_complexity": 1,
+            "simple_ctr": "Counter",  # for a column with more categories than that
+        }
+        yield [without_labels | rung for rung in (*_less_depth(current), {})]
 
 
 def _of_others(current: Settings, records: int) -> Iterator[list[Settings]]:
@@ -192,6 +232,10 @@ def _weights(learner: Learner, shares: Array, power: float) -> Settings:
     current = settings_of(learner.estimator)
     present = np.flatnonzero(shares)
     weights = shares[present] ** -power / (shares[present] ** (1 - power)).sum()
+    if is_of_catboost(current):
+        has_weights = any(current.get(name) for name in _CATBOOST_WEIGHTS)
+        is_strong = power == _WEIGHTINGS["strong"]  # as CatBoost's own weights by the square root
+        return {"auto_class_weights": "SqrtBalanced"} if is_strong and not has_weights else {}
     if "class_weight" in current and learner.labels:
         labels = [learner.labels[number] for number in present]
         # skops reads every key of True or False back as True.

@@ -7,8 +7,11 @@ from typing import Any, NamedTuple
 
 from leakgauge.remedies import clone_settings
 from leakgauge_models.runtimes.boosters.base import ROUNDS
+from leakgauge_models.runtimes.boosters.catboost_models import CatBoostRuntime
 from leakgauge_models.runtimes.boosters.lightgbm_models import LightGBMRuntime
 from leakgauge_models.runtimes.boosters.xgboost_models import XGBoostRuntime
+from leakgauge_models.runtimes.catboost_settings import is_catboost
+from leakgauge_models.runtimes.estimators.calibrating import last_of
 from leakgauge_models.runtimes.estimators.clones import without_early_stopping
 from leakgauge_models.runtimes.estimators.fitted_parts import has_fitted_parts, keeps_calibration
 from leakgauge_models.runtimes.estimators.learners import has_search, settled
@@ -18,6 +21,9 @@ from leakgauge_models.training.function_trainer import FunctionTrainer
 
 _WIDTH = 92
 _NO_WEIGHTS = "Train without weights on records, as the new model was."
+_NO_SYNONYMS = (
+    "CatBoost refuses two names for one setting, so remove any other, such as n_estimators."
+)
 _NO_STOPPING = "# Then fit without eval_set or a callback for early stopping."
 # Pasted where settings would go, it stops the training. That would give a model that leaks more.
 _ONLY_BY_SCRIPT = 'raise RuntimeError("Settings alone do not give this model. Use retrain.py.")'
@@ -57,6 +63,8 @@ def code_for(trainer: Trainer, chosen: Mapping[str, Any], shown: Shown = dict) -
         return _of_xgboost(runtime, shown)
     if isinstance(runtime, LightGBMRuntime):
         return _of_lightgbm(runtime, shown)
+    if isinstance(runtime, CatBoostRuntime):
+        return _of_catboost(runtime, shown)
     return _of_estimator(runtime.estimator, chosen, shown)
 
 
@@ -85,6 +93,15 @@ def _of_lightgbm(runtime: LightGBMRuntime, shown: Shown) -> Instructions:
     return Instructions(caption, code, settings)
 
 
+def _of_catboost(runtime: CatBoostRuntime, shown: Shown) -> Instructions:
+    settings = shown(clone_settings.of_catboost(runtime))
+    caption = (
+        "Set these before fit, or put them in the parameters of catboost.train. "
+        f"{_NO_SYNONYMS} {_NO_WEIGHTS}"
+    )
+    return Instructions(caption, f"{_call('model.set_params', settings)}\n{_NO_STOPPING}", settings)
+
+
 def _of_estimator(estimator: Any, chosen: Mapping[str, Any], shown: Shown) -> Instructions:
     settings = shown(clone_settings.of_estimator(estimator, chosen))
     sentences = ["Set these before fit."]
@@ -98,6 +115,8 @@ def _of_estimator(estimator: Any, chosen: Mapping[str, Any], shown: Shown) -> In
         )
     elif has_fitted_parts(estimator):
         sentences.append("Fit its frozen or prefit parts on the same records too.")
+    if is_catboost(last_of(settled(estimator))):
+        sentences.append(_NO_SYNONYMS)
     lines.append(_call("model.set_params", settings))
     if without_early_stopping(settled(estimator)):
         lines.append(_NO_STOPPING)

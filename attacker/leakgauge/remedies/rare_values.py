@@ -19,6 +19,8 @@ from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.data import Dataset
 from leakgauge_models.inputs import rare_values
 from leakgauge_models.inputs.words import words_of
+from leakgauge_models.runtimes.boosters.catboost_models import CatBoostRuntime
+from leakgauge_models.runtimes.boosters.options import BoosterOptions
 from leakgauge_models.training import Trainer
 from leakgauge_models.training.external import ExternalTrainer
 
@@ -58,6 +60,7 @@ def columns_listed(model: Path, members: Dataset) -> list[str]:
     columns = rare_values.named_values(members)
     if not columns:
         return []
+    hashed = _columns_hashed(model, members)
     text = "\n".join(_texts_in(model))
     words = set(words_of(text))
     listed = []
@@ -72,7 +75,21 @@ def columns_listed(model: Path, members: Dataset) -> list[str]:
         cells = sorted(rare_values.rare_cells(column, members.persons))
         cells = [cell for cell in cells if len(cell) >= _SHORTEST_SOUGHT]
         by_cell = [_holds(text, cells[row]) for row in spread(len(cells), _CELLS_SOUGHT)]
-        if any(found and np.mean(found) >= _SHARE_LISTED for found in (by_word, by_cell)):
+        if name in hashed or any(found and np.mean(found) >= _SHARE_LISTED for found in (by_word, by_cell)):
+            listed.append(name)
+    return listed
+
+
+def _columns_hashed(model: Path, members: Dataset) -> list[str]:
+    """Names the columns whose rare values a CatBoost file holds as hashes, which a guess finds."""
+    if model.suffix.lower() not in CatBoostRuntime.suffixes:
+        return []
+    stored = CatBoostRuntime.load(model, BoosterOptions()).holds_categories(members)
+    listed = []
+    for name, column in rare_values.named_values(members).items():
+        rare = rare_values.rare_cells(column, members.persons)
+        is_rare = np.array([cell in rare for cell in column])
+        if name in stored and is_rare.any() and stored[name][is_rare].mean() >= _SHARE_LISTED:
             listed.append(name)
     return listed
 

@@ -54,6 +54,7 @@ class ModelAdapter:
         runtime = self.runtime
         if sample is not None:
             runtime.learn_columns(sample)
+            runtime.learn_spellings(sample)
         shape, names = spec_inference.shape_and_names(runtime, options, sample)
         is_array = bool(options.array or (sample and sample.is_array))
         self.column_types = spec_inference.column_types(runtime, names, sample) if names else None

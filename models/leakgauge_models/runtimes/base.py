@@ -150,6 +150,12 @@ class Runtime(ModelFormat, ABC):
     def learn_columns(self, data: Dataset) -> None:
         """Sets `columns`, if calls on these records show that it takes them by name after all."""
 
+    def learn_spellings(self, data: Dataset) -> None:
+        """Finds how training spelt these records' categories, if it keeps only their hashes.
+
+        The first call decides.
+        """
+
     def take_classes(self, classes: Sequence[str]) -> None:
         """Notes the classes in column order, for outputs that come by name."""
 

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from leakgauge_models.runtimes.fresh_clones import fresh_clone
+
 
 def logit_shifts(offsets: Any, width: int) -> Any:
     """Gives what is added to each of a model's logits. Two classes may share a single one."""
@@ -67,12 +69,19 @@ def fold_into_lightgbm(booster: Any, slope: float, offsets: Any) -> None:
             booster.set_leaf_output(number, leaf, slope * value + shift)
 
 
+def fold_into_catboost(model: Any, slope: float, offsets: Any) -> None:
+    """Calibrates a CatBoost classifier, which scales and shifts the sum of its trees."""
+    scale, bias = model.get_scale_and_bias()
+    width = 1 if np.size(bias) == 1 else len(offsets)
+    shifted = slope * np.asarray(bias) + logit_shifts(offsets, width)
+    model.set_scale_and_bias(slope * scale, shifted.tolist())
+
+
 def stacked(model: Any, classes: Any, slope: float, offsets: Any, floor: float) -> Any:
     """Gives a fitted StackingClassifier that passes the model's answers through the curve.
 
     `classes` are sorted, and go with `offsets`. They may include some that the model never met.
     """
-    from sklearn.base import clone
     from sklearn.dummy import DummyClassifier
     from sklearn.ensemble import StackingClassifier
     from sklearn.linear_model import LogisticRegression
@@ -108,8 +117,8 @@ def stacked(model: Any, classes: Any, slope: float, offsets: Any, floor: float) 
     dummy = DummyClassifier().fit(examples, labels)
     stack = StackingClassifier([("dummy", dummy)], cv="prefit").set_output(transform="default")
     stack.fit(examples, classes[labels])
-    stack.estimators = [("uncalibrated", clone(model))]
-    stack.final_estimator, stack.cv = clone(curve), None
+    stack.estimators = [("uncalibrated", fresh_clone(model))]
+    stack.final_estimator, stack.cv = fresh_clone(curve), None
     stack.estimators_, stack.final_estimator_, stack.stack_method_ = [model], curve, [method]
     stack.named_estimators_ = {}  # or skops would store the model twice
     if hasattr(model, "feature_names_in_"):

@@ -12,6 +12,7 @@ from typing import Any
 from leakgauge_models.common import LeakgaugeError, describe, digest, file_digest
 from leakgauge_models.common.registry import Registry
 from leakgauge_models.runtimes.base import ModelFormat, Runtime
+from leakgauge_models.runtimes.boosters.catboost_models import CatBoostRuntime
 from leakgauge_models.runtimes.boosters.lightgbm_models import LightGBMRuntime
 from leakgauge_models.runtimes.boosters.xgboost_models import XGBoostRuntime
 from leakgauge_models.runtimes.estimators.private_ebms import PrivateEbmRuntime
@@ -41,6 +42,7 @@ FORMATS = Registry[type[ModelFormat]](
         WrappedNetworkFormat,
         XGBoostRuntime,
         LightGBMRuntime,
+        CatBoostRuntime,
         PrivateEbmRuntime,
         EstimatorRuntime,
         OnnxRuntime,

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from leakgauge_models.common import LeakgaugeError, digest, file_digest, optional_module
 from leakgauge_models.common.storage import read_text, write_text
+from leakgauge_models.runtimes.boosters.catboost_models import CatBoostRuntime
 from leakgauge_models.runtimes.boosters.lightgbm_models import LightGBMRuntime
 from leakgauge_models.runtimes.boosters.xgboost_models import XGBoostRuntime
 from leakgauge_models.runtimes.functions import CallableRuntime
@@ -28,6 +29,7 @@ _FILE_KEYS = {
     "sklearn": "pickled_model",
     "xgboost": "data",
     "lightgbm": "data",
+    "catboost": "data",
     "onnx": "data",
     "pytorch": "model_data",
 }
@@ -59,6 +61,7 @@ def load_mlflow(folder: Path, options: ModelOptions, by_suffix: Load) -> tuple[A
     loaders: dict[str, Load] = {
         ".xgb": XGBoostRuntime.load,
         ".lgb": LightGBMRuntime.load,
+        ".cb": CatBoostRuntime.load,
         ".pth": _load_pickled_module,
     }
     load = loaders.get(file.suffix, by_suffix)

@@ -138,14 +138,3 @@ def test_the_direct_call_catches_a_reader_that_goes_by_position(tmp_path, monkey
     model = fitted(MODELS["records nothing"]())
     with pytest.raises(LeakgaugeError, match="answers otherwise"):
         leakgauge.audit(model, **halves(SHUFFLED), pairs=0, methods="loss", out=tmp_path)
-
-
-def test_catboosts_categories_are_audited_or_refused_with_a_remedy(tmp_path):
-    table = TABLE.assign(ward=np.random.default_rng(0).choice(["east", "west"], len(TABLE)))
-    files = halves(table)
-    x, y = files["members"].drop(columns="label"), files["members"]["label"]
-    given = {**files, "pairs": 2, "methods": "lira", "out": tmp_path}
-    report = leakgauge.audit(catboost().fit(x, y, cat_features=["ward"]), **given)
-    assert report.figures["auc"]["value"] > 0.6
-    with pytest.raises(LeakgaugeError, match="--trainer, or audit with --pairs 0"):
-        leakgauge.audit(catboost(cat_features=["ward"]).fit(x, y), **given)

@@ -128,6 +128,8 @@ class HostedModel(ModelSource):
         if self._needs_preprocessing(records):
             self._open(self._options.changed(preprocess=True))
         if self._runtime is not None:
+            # Only the members show what training read, and the service goes by them too.
+            self._runtime.learn_spellings(records.candidates.take(records.member))
             adapter = ModelAdapter(self._runtime, self._options, records.candidates)
             self._model = adapter
             require_best_options(adapter, self._options, records)

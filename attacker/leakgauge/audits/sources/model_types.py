@@ -3,6 +3,7 @@
 from typing import Any
 
 from leakgauge_models.runtimes import Runtime
+from leakgauge_models.runtimes.boosters.catboost_models import CatBoostRuntime
 from leakgauge_models.runtimes.boosters.lightgbm_models import LightGBMRuntime
 from leakgauge_models.runtimes.boosters.xgboost_models import XGBoostRuntime
 from leakgauge_models.runtimes.estimators.private_ebms import PrivateEbmRuntime
@@ -19,6 +20,8 @@ def type_of(runtime: Runtime) -> str | None:
         return "an XGBoost model"
     if isinstance(runtime, LightGBMRuntime):
         return "a LightGBM model"
+    if isinstance(runtime, CatBoostRuntime):
+        return "a CatBoost model"
     return "a PyTorch network" if runtime.is_torch_network else None
 
 

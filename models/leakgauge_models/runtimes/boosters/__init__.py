@@ -1,1 +1,1 @@
-"""The own models of XGBoost and LightGBM. Each library is imported only for a model of its own."""
+"""The own models of XGBoost, LightGBM and CatBoost. A library is imported only for its own."""

@@ -1,4 +1,4 @@
-"""What the runtimes of both libraries share."""
+"""What the runtimes of the three libraries share."""
 
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ ROUNDS = "num_boost_round"
 
 
 class BoosterRuntime(Runtime):
-    """A booster names no classes: it was trained on their numbers, from 0.
+    """A model of boosted trees. Only CatBoost's name their classes; the others number them from 0.
 
     Clones train for as many rounds as it predicts with, so early stopping needs no validation set.
     """
@@ -27,6 +27,7 @@ class BoosterRuntime(Runtime):
     can_clone = True
     task: type[Task]
     rounds: int  # that it predicts with
+    rounds_setting = ROUNDS  # its library's name for that number
 
     def take_signature(
         self, names: list[str] | None, features: int, classes: int, kind: OutputKind | None
@@ -73,7 +74,7 @@ class BoosterRuntime(Runtime):
     def training(self) -> tuple[dict[str, Any], int]:
         """Returns the settings with which a clone trains, and its number of rounds."""
         settings = self.settings() | dict(self.changes)
-        rounds = settings.pop(ROUNDS, self.rounds)
+        rounds = settings.pop(self.rounds_setting, self.rounds)
         return settings, rounds
 
     def settings_hash(self) -> str:

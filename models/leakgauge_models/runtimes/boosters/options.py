@@ -1,4 +1,4 @@
-"""The options of an XGBoost or LightGBM model."""
+"""The options of an XGBoost, LightGBM or CatBoost model."""
 
 from pydantic import Field
 

@@ -9,11 +9,9 @@ from typing import Any
 import numpy as np
 
 from leakgauge_models.common import Array, LeakgaugeError, digest
-from leakgauge_models.runtimes.estimators.fitted_columns import (
-    first_steps,
-    is_catboost,
-    is_lightgbm,
-)
+from leakgauge_models.runtimes import catboost_settings
+from leakgauge_models.runtimes.catboost_settings import is_catboost
+from leakgauge_models.runtimes.estimators.fitted_columns import first_steps, is_lightgbm
 from leakgauge_models.runtimes.estimators.fitted_parts import unfitted
 from leakgauge_models.runtimes.functions import in_either_precision
 from leakgauge_models.runtimes.pytorch.modules import is_torch_module
@@ -49,6 +47,7 @@ def without_early_stopping(original: Any) -> dict[str, Any]:
     """Returns settings that train a booster for the rounds that early stopping kept.
 
     The booster may be the last step of a Pipeline. For any other estimator there are none.
+    CatBoost always has some, since it would choose another learning rate for other settings.
     """
     if hasattr(original, "steps"):
         name, last = original.steps[-1]
@@ -56,6 +55,8 @@ def without_early_stopping(original: Any) -> dict[str, Any]:
     if is_lightgbm(original) and original.best_iteration_:
         stopping = [name for name in _STOPPING if name in original.get_params()]
         return {"n_estimators": original.best_iteration_, **dict.fromkeys(stopping)}
+    if catboost_settings.records_training(original):
+        return catboost_settings.fixed_length(original)
     if hasattr(original, "get_booster") and hasattr(original, "best_iteration"):
         return {"n_estimators": original.best_iteration + 1, "callbacks": None}
     return {}
@@ -88,9 +89,10 @@ def _reference_settings(clone: Any, seed: int) -> dict[str, Any]:
         elif name == "verbose" and isinstance(value, int) and value > 0:
             changes[key] = type(value)(0)  # LightGBM refuses False, and is quietest at -1
         elif is_catboost(value):
-            changes[f"{key}__allow_writing_files"] = False
+            own = catboost_settings.for_reference(seed)
+            changes |= {f"{key}__{setting}": given for setting, given in own.items()}
     if is_catboost(clone):
-        changes["allow_writing_files"] = False  # or each leaves its logs in the working folder
+        changes |= catboost_settings.for_reference(seed)
     return changes
 
 
@@ -123,11 +125,17 @@ def fit_arguments(original: Any) -> dict[str, Any]:
     """Returns the arguments by which LightGBM and CatBoost learn of categorical columns."""
     if hasattr(original, "steps"):
         name, last = original.steps[-1]
-        # Earlier steps may make other columns of other records.
-        if list(first_steps(original)) != [last]:
+        # Earlier steps may make other columns of other records. CatBoost is still told, since it
+        # would refuse its categories as numbers.
+        if list(first_steps(original)) != [last] and not is_catboost(last):
             return {}
         return {f"{name}__{key}": value for key, value in fit_arguments(last).items()}
-    if is_catboost(original) and original.is_fitted() and original.get_cat_feature_indices():
-        return {"cat_features": original.get_cat_feature_indices()}
+    if is_catboost(original) and original.is_fitted():
+        kinds = {
+            "cat_features": original.get_cat_feature_indices(),
+            "text_features": original.get_text_feature_indices(),
+        }
+        stated = original.get_params()
+        return {name: places for name, places in kinds.items() if places and name not in stated}
     places = original.booster_.params.get("categorical_column") if is_lightgbm(original) else None
     return {"categorical_feature": places} if places else {}

@@ -11,6 +11,7 @@ import numpy as np
 from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.data import TableSchema
 from leakgauge_models.inputs.column_types import EXACT_INTEGERS, NUMBER, ColumnType
+from leakgauge_models.runtimes.catboost_settings import is_catboost
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -108,10 +109,6 @@ def reads_text(estimator: Any) -> bool:
 
 def is_lightgbm(step: Any) -> bool:
     return hasattr(getattr(step, "booster_", None), "pandas_categorical")
-
-
-def is_catboost(step: Any) -> bool:
-    return hasattr(step, "get_cat_feature_indices")
 
 
 def _names(estimator: Any, readers: Sequence[Any]) -> tuple[str, ...] | None:

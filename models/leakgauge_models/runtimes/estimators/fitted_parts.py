@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 
 from leakgauge_models.runtimes.estimators.fitted_columns import first_steps
+from leakgauge_models.runtimes.fresh_clones import fresh_clone
 
 
 def unfitted(original: Any) -> Any:
     """Makes a clone that holds nothing learned from the owner's records."""
-    from sklearn.base import clone
-
-    template = _thawed(clone(_without_calibration(original)))
+    template = _thawed(fresh_clone(_without_calibration(original)))
     _keep_selected_columns(_first_step(template), next(first_steps(original), None))
     return template
 
@@ -64,10 +63,8 @@ def _is_prefit(part: Any) -> bool:
 
 def _thawed(part: Any) -> Any:
     """Changes a clone in place, so that fitting trains its frozen and prefit parts."""
-    from sklearn.base import clone
-
     if _is_frozen(part):
-        return _thawed(clone(part.estimator))
+        return _thawed(fresh_clone(part.estimator))
     if type(part) in (list, tuple):
         return type(part)(map(_thawed, part))
     if not hasattr(part, "get_params") or isinstance(part, type):

@@ -14,6 +14,7 @@ from leakgauge_models.data import Dataset, TableSchema
 from leakgauge_models.inputs import TEXT_INPUT, Columns, Layout, Port, cells, kind_of_columns
 from leakgauge_models.runtimes import column_names, learned_numbers
 from leakgauge_models.runtimes.base import Runtime
+from leakgauge_models.runtimes.catboost_settings import recipe_of, records_training
 from leakgauge_models.runtimes.estimators import calibrating, clones, notes
 from leakgauge_models.runtimes.estimators.fitted_columns import FittedColumns, reads_text
 from leakgauge_models.runtimes.estimators.fitted_parts import (
@@ -169,12 +170,16 @@ class EstimatorRuntime(Runtime):
         return clones.settings_hash(self.estimator)
 
     def settings(self) -> dict[str, Any]:
-        return dict(_last_step(self.estimator).get_params(deep=False))
+        learner = _last_step(self.estimator)
+        if records_training(learner):
+            return recipe_of(learner)  # it lists only the settings that it was given
+        return dict(learner.get_params(deep=False))
 
     @property
     def clone_note(self) -> str:
         if not self.is_retuned:
-            if stopping := clones.without_early_stopping(self.estimator):
+            stopping = clones.without_early_stopping(self.estimator)
+            if stopping and not records_training(_last_step(self.estimator)):
                 rounds = max(count for count in stopping.values() if count)
                 return f", for the {rounds:,} rounds that early stopping kept"
             if keeps_calibration(self.estimator):

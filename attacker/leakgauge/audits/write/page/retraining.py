@@ -49,6 +49,8 @@ def _adjustments(settings: Settings) -> Iterator[_Adjustment | str]:
     """Gives the most direct first. There are none for an estimator that is not known."""
     if "subsample_for_bin" in settings or "bin_construct_sample_cnt" in settings:
         return _of_lightgbm(settings)
+    if "l2_leaf_reg" in settings:
+        return _of_catboost(settings)
     if {"booster", "objective", "reg_lambda"} <= settings.keys():
         return _of_xgboost(settings)
     if _number(settings.get("min_samples_leaf")):
@@ -82,6 +84,14 @@ def _of_xgboost(settings: Settings) -> Iterator[_Adjustment | str]:
     weight = _number(settings.get("min_child_weight"))
     yield _Adjustment("min_child_weight", weight, max(least, round(3 * (weight or 0))))
     yield from _shallower(settings, _number(settings.get("max_leaves")))
+
+
+def _of_catboost(settings: Settings) -> Iterator[_Adjustment]:
+    depth = _number(settings.get("depth"))
+    if depth is not None and depth >= 2:
+        yield _Adjustment("depth", depth, int(min(3, depth / 2)))
+    penalty = _number(settings["l2_leaf_reg"])
+    yield _Adjustment("l2_leaf_reg", penalty, max(100, 10 * (penalty or 0)))
 
 
 def _of_trees(settings: Settings) -> Iterator[_Adjustment]:
