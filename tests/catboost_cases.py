@@ -48,5 +48,5 @@ def trained(x=None, y=TABLE["label"], kind=CatBoostClassifier, **settings):
 
 
 def saved(model, folder):
-    model.save_model(file := folder / "model.cbm")
+    model.save_model(file := folder / "owners.cbm")
     return file

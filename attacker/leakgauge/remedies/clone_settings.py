@@ -68,7 +68,9 @@ def of_lightgbm(runtime: LightGBMRuntime) -> Settings:
 
 def of_catboost(runtime: CatBoostRuntime) -> Settings:
     """For `set_params` of a CatBoost model. Its file records all the others."""
-    return catboost_settings.fixed_length(runtime.model) | dict(runtime.changes)
+    _, rounds = runtime.training()
+    fixed = catboost_settings.fixed_length(runtime.model) | {runtime.rounds_setting: rounds}
+    return fixed | dict(runtime.changes)
 
 
 def of_xgboost(runtime: XGBoostRuntime) -> Settings:

@@ -105,6 +105,8 @@ def _student(current: Settings, records: int, most_copies: int = _MOST_COPIES) -
         settings = (
             _at_least(current, penalty, 30.0) | _fewer_rounds(current) | _without_weights(current)
         )
+        if estimators.is_of_catboost(current):
+            settings |= _quicker_catboost(current)
         return _Student(settings, copies, sharpness=1.2, tilt=0.15, learns_sharp_labels=True)
     settings = _leaves(current, 20) | _at_least(current, "n_neighbors", 30)
     return _Student(settings, 2 if "kernel" in current else _FEW_COPIES)
@@ -119,6 +121,11 @@ def _fewer_rounds(current: Settings) -> Settings:
     rate = float(current["learning_rate"] or _HIGHEST_RATE)
     higher = min(_HIGHEST_RATE, rate * rounds / _MOST_ROUNDS)
     return {name: _MOST_ROUNDS, "learning_rate": rounded(max(rate, higher))}
+
+
+def _quicker_catboost(current: Settings) -> Settings:
+    """Its tables of counts and its repeated steps for each leaf take most of a student's time."""
+    return {"leaf_estimation_iterations": 1} | estimators.one_hot_categories(current)
 
 
 def _leaves(current: Settings, size: int) -> Settings:

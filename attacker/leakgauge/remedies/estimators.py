@@ -29,7 +29,7 @@ LEAF_SETTINGS = ("min_samples_leaf", "min_data_in_leaf", "min_child_samples")
 ROUND_SETTINGS = (ROUNDS, "n_estimators", "max_iter", ITERATIONS)
 PENALTY_SETTINGS = ("reg_lambda", "lambda_l2", "l2_regularization", "l2_leaf_reg")
 _DEPTH_SETTINGS = ("max_depth", "depth")
-_MOST_ONE_HOT = 255  # categories, which is CatBoost's own limit
+_MOST_ONE_HOT = 255  # categories of a column, which is the most that CatBoost takes on a GPU
 _RARE = 0.7  # a class is rare below this much of an even share
 _WEIGHTINGS = {"strong": 0.5, "mild": 0.25}  # the power of a class's share
 _CATBOOST_WEIGHTS = ("class_weights", "auto_class_weights", "scale_pos_weight")
@@ -180,13 +180,18 @@ def _of_catboost(current: Settings, records: int) -> Iterator[list[Settings]]:
     else:
         current = {"min_data_in_leaf": 1} | current  # which only the other kinds of trees obey
     yield from _of_boosting(current, records)
-    if "one_hot_max_size" in current:
-        without_labels = {
-            "one_hot_max_size": max(_MOST_ONE_HOT, current["one_hot_max_size"]),
-            "max_ctr_complexity": 1,
-            "simple_ctr": "Counter",  # for a column with more categories than that
-        }
+    if one_hot := one_hot_categories(current):
+        # A column with too many categories for that gets counts of its records alone.
+        without_labels = one_hot | {"simple_ctr": "Counter"}
         yield [without_labels | rung for rung in (*_less_depth(current), {})]
+
+
+def one_hot_categories(current: Settings) -> Settings:
+    """Has CatBoost encode categories one-hot where it can, and count no combinations of them."""
+    if "one_hot_max_size" not in current:
+        return {}
+    most = max(_MOST_ONE_HOT, current["one_hot_max_size"])
+    return {"one_hot_max_size": most, "max_ctr_complexity": 1}
 
 
 def _of_others(current: Settings, records: int) -> Iterator[list[Settings]]:

@@ -75,7 +75,9 @@ def columns_listed(model: Path, members: Dataset) -> list[str]:
         cells = sorted(rare_values.rare_cells(column, members.persons))
         cells = [cell for cell in cells if len(cell) >= _SHORTEST_SOUGHT]
         by_cell = [_holds(text, cells[row]) for row in spread(len(cells), _CELLS_SOUGHT)]
-        if name in hashed or any(found and np.mean(found) >= _SHARE_LISTED for found in (by_word, by_cell)):
+        if name in hashed or any(
+            found and np.mean(found) >= _SHARE_LISTED for found in (by_word, by_cell)
+        ):
             listed.append(name)
     return listed
 

@@ -4,6 +4,7 @@ A model records both the settings that its owner gave and those that CatBoost th
 of the chosen ones depend on the number of trees, so a clone with fewer trees must state them.
 """
 
+import io
 import json
 import os
 from collections.abc import Mapping
@@ -142,6 +143,11 @@ def for_reference(seed: int) -> Settings:
         "logging_level": "Silent",
         "allow_writing_files": False,
     }
+
+
+def muted() -> dict[str, Any]:
+    """Gives arguments of `fit` that swallow the warnings which even a silent model prints."""
+    return {"log_cout": io.StringIO(), "log_cerr": io.StringIO()}
 
 
 def thread_count() -> int:

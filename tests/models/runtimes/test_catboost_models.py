@@ -128,7 +128,11 @@ def test_a_spelling_that_cannot_be_found_is_a_doubt(tmp_path, x, settings):
         (IS_ILL.astype(float), {"loss_function": "CrossEntropy"}, ("0", "1")),
         (TABLE["label"], {"class_weights": {"well": 1, "ill": 3}}, ("well", "ill")),
         (STAGES, {}, ("grave", "mild", "none at all")),
-        (STAGES, {"class_names": ["mild", "none at all", "grave"]}, ("mild", "none at all", "grave")),
+        (
+            STAGES,
+            {"class_names": ["mild", "none at all", "grave"]},
+            ("mild", "none at all", "grave"),
+        ),
         (TABLE["label"], {"auto_class_weights": "Balanced", "max_depth": 3}, ("ill", "well")),
         (TABLE["label"], {"scale_pos_weight": 2, "boosting_type": "Ordered"}, ("ill", "well")),
         (IS_ILL, {"simple_ctr": ["Buckets", "Counter"], "one_hot_max_size": 1}, ("0", "1")),
@@ -169,6 +173,7 @@ def test_a_clone_has_the_trees_that_early_stopping_kept_and_leaves_no_trace(
         cat_features=CATEGORIES,
         random_state=5,
         verbose=10,
+        simple_ctr="Borders",  # of which CatBoost warns
         train_dir="logs",
     )
     model.fit(X[:HALF], IS_ILL[:HALF], eval_set=(X[-30:], IS_ILL[-30:]))
@@ -193,7 +198,12 @@ def test_a_model_of_a_gpu_is_cloned_on_the_cpu_and_says_so(tmp_path):
         pytest.skip("its clones would train on the GPU")
     model = trained()
     recorded = json.loads(model.get_metadata()["params"])
-    on_gpu = {"task_type": "GPU", "devices": "0:1", "gpu_ram_part": 0.5, "simple_ctr": "FeatureFreq"}
+    on_gpu = {
+        "task_type": "GPU",
+        "devices": "0:1",
+        "gpu_ram_part": 0.5,
+        "simple_ctr": "FeatureFreq",
+    }
     recorded["flat_params"] |= on_gpu
     model.get_metadata()["params"] = json.dumps(recorded)
     file = saved(model, tmp_path)
@@ -304,7 +314,7 @@ def test_a_damaged_file_is_refused(tmp_path):
     zeroed = whole[:8] + bytes(2000) + whole[2008:]
     for contents in (b"", whole[:3000], whole[:-1], zeroed, file.read_bytes()):
         file.write_bytes(contents)
-        with pytest.raises(LeakgaugeError, match=r"model\.cbm is not a whole file"):
+        with pytest.raises(LeakgaugeError, match=r"owners\.cbm is not a whole file"):
             CatBoostRuntime.load(file, ModelOptions())
 
 

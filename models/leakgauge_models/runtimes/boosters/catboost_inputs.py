@@ -1,8 +1,8 @@
 """Turns records into the DataFrame that a CatBoost model takes."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -10,10 +10,12 @@ import numpy as np
 from leakgauge_models.common import Array, InputsRefused, some_of
 from leakgauge_models.inputs import cells
 from leakgauge_models.inputs.column_types import is_missing
-from leakgauge_models.runtimes.boosters.catboost_spelling import UNSEEN, Spelling, learned_spelling
+from leakgauge_models.runtimes.boosters.catboost_spelling import Spelling, read_spellings
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+_SPELLINGS = "leakgauge_spellings"  # the name under which a clone's metadata has them
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,12 @@ class CatBoostInputs:
     @classmethod
     def of(cls, model: Any) -> Self:
         categorical, free_text = model.get_cat_feature_indices(), model.get_text_feature_indices()
-        return cls(tuple(model.feature_names_), tuple(categorical), tuple(free_text))
+        spellings = read_spellings(model.get_metadata().get(_SPELLINGS, "{}"))
+        return cls(tuple(model.feature_names_), tuple(categorical), tuple(free_text), spellings)
+
+    def note_in(self, clone: Any) -> None:
+        """Stores the spellings in a clone, which may not use a column and so not show its own."""
+        clone.get_metadata()[_SPELLINGS] = json.dumps(dict(self.spellings))
 
     @property
     def has_names(self) -> bool:
@@ -52,17 +59,6 @@ class CatBoostInputs:
                 columns[name] = column.astype(np.float64)
         return pd.DataFrame(columns)
 
-    def with_spellings(self, model: Any, inputs: Array) -> Self:
-        """Learns from some records how the model's training spelt each categorical column."""
-        rows = inputs.reshape(len(inputs), -1)
-        frame = self.frame(rows)
-        spellings = {}
-        for place in self.categorical:
-            name = self.names[place]
-            spellings[place] = learned_spelling(rows[:, place], partial(knows, model, frame, name))
-            frame[name] = spellings[place].texts(rows[:, place])
-        return replace(self, spellings=spellings)
-
     def _require_numbers(self, rows: Array) -> None:
         if not cells.are_cells(rows):
             return
@@ -75,13 +71,3 @@ class CatBoostInputs:
                 "Encode it as in training, or give the whole Pipeline.",
                 "the model cannot take these inputs",
             )
-
-
-def knows(model: Any, frame: "DataFrame", name: str, rows: Array, texts: Sequence[str]) -> Array:
-    """A mask [rows] of where the model tells these texts from an unseen one, in the column."""
-    if not len(rows):
-        return np.zeros(0, bool)
-    both = frame.iloc[np.tile(rows, 2)].assign(**{name: [*texts, *[UNSEEN] * len(rows)]})
-    answers = model.predict(both, prediction_type="RawFormulaVal", thread_count=1)
-    with_texts, with_unseen = np.reshape(answers, (2, len(rows), -1))
-    return np.asarray((with_texts != with_unseen).any(axis=1))

@@ -16,8 +16,9 @@ from leakgauge_models.runtimes import catboost_settings, learned_numbers
 from leakgauge_models.runtimes.base import NOTE, Runtime
 from leakgauge_models.runtimes.boosters.base import BoosterRuntime, rounds_to_use, unknown_objective
 from leakgauge_models.runtimes.boosters.catboost_categories import (
-    stored_categories,
+    known_cells,
     unknown_category_remarks,
+    with_spellings,
 )
 from leakgauge_models.runtimes.boosters.catboost_inputs import CatBoostInputs
 from leakgauge_models.runtimes.boosters.options import BoosterOptions
@@ -46,13 +47,11 @@ class CatBoostRuntime(BoosterRuntime):
     def __init__(self, model: Any, options: BoosterOptions) -> None:
         self._loss = _supported_loss(model)
         self.rounds = rounds_to_use(options.rounds, model.tree_count_, model.tree_count_)
-        if self.rounds < model.tree_count_:
-            model = model.copy()
-            model.shrink(self.rounds)
         self.model = model
         self.can_clone = catboost_settings.records_training(model)
-        self.fingerprint = digest(self.learned_hash(), model.get_scale_and_bias())
+        self.fingerprint = digest(self.learned_hash(), model.get_scale_and_bias(), self.rounds)
         self._inputs = CatBoostInputs.of(model)
+        self._knows_spellings = False
         names = list(self._inputs.names) if self._inputs.has_names else None
         features = len(self._inputs.names)
         if self._loss in _CLASSIFYING:
@@ -104,11 +103,14 @@ class CatBoostRuntime(BoosterRuntime):
         return TableSchema(columns=self.columns, text=text)
 
     def learn_spellings(self, data: Dataset) -> None:
-        if not self._inputs.spellings:
+        if not self._knows_spellings:
             self._inputs = self._spelt_as_in(data)
+            self._knows_spellings = True
 
     def remarks(self, members: Array, columns: Columns) -> list[Remark]:
-        remarks = unknown_category_remarks(self.model, self._inputs, members)
+        remarks: list[Remark] = []
+        if self._inputs.categorical:
+            remarks += unknown_category_remarks(self.model, self._inputs, members)
         if self._has_threshold:
             remarks.append(
                 Remark(
@@ -120,13 +122,13 @@ class CatBoostRuntime(BoosterRuntime):
         return remarks
 
     def holds_categories(self, data: Dataset) -> dict[str, Array]:
-        """For each column that has a table of counts, a mask [N] of the cells that are in it."""
+        """For each categorical column, a mask [N] of the records whose category it holds."""
+        if not self._inputs.categorical:
+            return {}
         data = self._in_own_order(data)
-        inputs = self._spelt_as_in(data)
-        frame = inputs.frame(data.inputs())
-        stored = stored_categories(self.model, inputs, frame)
-        names = dict(zip(inputs.names, data.columns or inputs.names, strict=True))
-        return {names[name]: frame[name].isin(texts).to_numpy() for name, texts in stored.items()}
+        known = known_cells(self.model, self._spelt_as_in(data), data.inputs())
+        names = dict(zip(self._inputs.names, data.columns or self._inputs.names, strict=True))
+        return {names[name]: mask for name, mask in known.items()}
 
     def _spelt_as_in(self, data: Dataset) -> CatBoostInputs:
         if not self._inputs.categorical or not len(data):
@@ -134,7 +136,7 @@ class CatBoostRuntime(BoosterRuntime):
         inputs = self._in_own_order(data).inputs()
         if inputs[0].size != len(self._inputs.names):
             return self._inputs  # the adapter refuses such records, and says why
-        return self._inputs.with_spellings(self.model, inputs)
+        return with_spellings(self.model, self._inputs, inputs)
 
     def _in_own_order(self, data: Dataset) -> Dataset:
         if not self.columns:
@@ -153,7 +155,7 @@ class CatBoostRuntime(BoosterRuntime):
         return self._predicted(x, "Exponent" if self._loss in _WITH_LOG_LINK else "RawFormulaVal")
 
     def predict_frame(self, frame: "DataFrame") -> Array:
-        # The owner's code must have spelt the categories too, as CatBoost refuses floats and blanks.
+        # The owner's code spells the categories too, since CatBoost refuses floats and blanks.
         return Runtime.predict_frame(self, frame)
 
     def other_outputs(self, inputs: Array, columns: Columns) -> dict[str, Array]:
@@ -163,7 +165,10 @@ class CatBoostRuntime(BoosterRuntime):
 
     def _predicted(self, frame: "DataFrame", kind: str) -> Array:
         threads = catboost_settings.thread_count() if len(frame) >= _ROWS_FOR_THREADS else 1
-        return np.asarray(self.model.predict(frame, prediction_type=kind, thread_count=threads))
+        answers = self.model.predict(
+            frame, prediction_type=kind, ntree_end=self.rounds, thread_count=threads
+        )
+        return np.asarray(answers)
 
     @property
     def _has_threshold(self) -> bool:
@@ -183,7 +188,7 @@ class CatBoostRuntime(BoosterRuntime):
     def _recipe(self) -> Mapping[str, Any]:
         if not self.can_clone:
             return {}
-        recipe = catboost_settings.recipe_of(self.model)
+        recipe = catboost_settings.recipe_of(self.model) | {self.rounds_setting: self.rounds}
         recipe.pop("target_border", None)  # clones are given classes, and not the numbers it cut
         return recipe
 
@@ -219,11 +224,13 @@ class CatBoostRuntime(BoosterRuntime):
             labels,
             cat_features=list(self._inputs.categorical),
             text_features=list(self._inputs.free_text),
+            **catboost_settings.muted(),
         )
         if self._has_threshold:
             model.get_metadata()[_THRESHOLD] = self.model.get_metadata()[_THRESHOLD]
+        self._inputs.note_in(model)
         clone = type(self)(model, BoosterOptions())
-        clone._inputs = self._inputs
+        clone._knows_spellings = True
         return clone
 
     @property

@@ -2,8 +2,8 @@
 
 CatBoost keeps only a hash of each category's text, and takes any other text for a new category
 without a word. A file seldom has the very text of training: the owner's code filled in the blanks,
-or read 007 as a number, or made "7.0" of 7. So each column is tried in several spellings. The model
-knows a text if it answers otherwise than for one that no model has met.
+or read 007 as a number, or made "7.0" of 7. So each column is tried in several spellings, to find
+the one that the model knows.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from pydantic import TypeAdapter, ValidationError
 
 from leakgauge_models.common import Array, label_text, plain
 from leakgauge_models.data.columns import MISSING_MARKS
@@ -83,38 +84,55 @@ class Spelling(NamedTuple):
         return text if text == POOLED else _RULES[self.rule](text)
 
 
+def read_spellings(text: str) -> dict[int, Spelling]:
+    """Reads spellings by their columns' places, from JSON. A damaged text has none."""
+    try:
+        spellings = TypeAdapter(dict[int, Spelling]).validate_json(text)
+    except ValidationError:
+        return {}
+    return {place: spelling for place, spelling in spellings.items() if spelling.rule in _RULES}
+
+
 def learned_spelling(column: Array, knows: Knows) -> Spelling:
     """Finds the spelling in which the model knows a column's cells."""
     written = _written(column)
     rows = _rows_for_each_value(written)
-    filled = np.array([row for row in rows if not is_blank(written[row])], int)
+    filled = np.array([row for row in rows if not _is_blank(written[row])], int)
     spelling = Spelling(_best_rule(filled, [str(written[row]) for row in filled], knows))
     # A text that the file has for itself is known to the model whether or not it filled blanks.
     taken = set(spelling.texts(text for text in set(written) if text is not None))
-    blank = np.array([row for row in rows if is_blank(written[row])], int)
+    blank = np.array([row for row in rows if _is_blank(written[row])], int)
     # Callers may send a missing cell where these records have none, so other rows stand in.
     tried = blank if len(blank) else rows[:_ROWS_A_VALUE]
     fillers = [filler for filler in dict.fromkeys(_FILLERS) if filler not in taken]
     is_known = _known_for_any(tried, fillers, knows)
     if not is_known.any():
         return spelling._replace(filler=next(iter(fillers), UNSEEN))
-    marks = sorted({text for text in written if text is not None and is_blank(text)})
+    marks = sorted({text for text in written if text is not None and _is_blank(text)})
     are_categories = _known_for_any(tried, spelling.texts(marks), knows)
     unknown = [mark for mark, known in zip(marks, are_categories, strict=True) if not known]
     return Spelling(spelling.rule, fillers[int(is_known.argmax())], tuple(unknown))
 
 
-def is_blank(text: str | None) -> bool:
+def possible_texts(column: Array) -> set[str]:
+    """Gives every text that `learned_spelling` may ask the model about."""
+    written = _written(column)
+    tried = {written[row] for row in _rows_for_each_value(written)}
+    return {*_FILLERS}.union(*(Spelling(rule).texts(tried) for rule in _RULES))
+
+
+def _is_blank(text: str | None) -> bool:
     """Whether a cell is missing, or has a text that training may have read as missing."""
     return text is None or plain(text) in _MARKS
 
 
 def _written(column: Iterable[Any]) -> list[str | None]:
     """Spells numbers as CatBoost does, where they are whole."""
-    return [
-        None if is_missing(cell) else cell if isinstance(cell, str) else label_text(cell)
-        for cell in column
-    ]
+    return [None if is_missing(cell) else _as_text(cell) for cell in column]
+
+
+def _as_text(cell: Any) -> str:
+    return cell if isinstance(cell, str) else label_text(cell)
 
 
 def _rows_for_each_value(written: Sequence[str | None]) -> Array:
@@ -122,7 +140,7 @@ def _rows_for_each_value(written: Sequence[str | None]) -> Array:
     rows_of: dict[str | None, list[int]] = {}
     for row, text in enumerate(written):
         rows_of.setdefault(text, []).append(row)
-    values = sorted(rows_of, key=lambda text: (not is_blank(text), -len(rows_of[text]), str(text)))
+    values = sorted(rows_of, key=lambda text: (not _is_blank(text), -len(rows_of[text]), str(text)))
     rows = [row for value in values[:_MOST_ROWS] for row in rows_of[value][:_ROWS_A_VALUE]]
     return np.array(rows[:_MOST_ROWS], int)
 

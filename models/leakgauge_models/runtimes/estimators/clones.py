@@ -116,9 +116,19 @@ def _fitted(clone: Any, original: Any, x: Any, labels: Array) -> Any:
             # A network that takes float32 takes it for measurements too, in its outputs' shape.
             shape = np.shape(original.predict(converted[:2]))[1:]
             targets = labels.astype(np.float32).reshape(-1, *shape)
-        return clone.fit(converted, targets, **fit_arguments(original))
+        return clone.fit(converted, targets, **fit_arguments(original), **_muting(clone))
 
     return in_either_precision(fit, x)
+
+
+def _muting(clone: Any) -> dict[str, Any]:
+    """Returns the arguments of `fit` that keep CatBoost quiet, also as a Pipeline's last step."""
+    if hasattr(clone, "steps"):
+        name, last = clone.steps[-1]
+        return {f"{name}__{key}": value for key, value in _muting(last).items()}
+    # A class of the owner's may have a `fit` that takes no such arguments.
+    is_plain = type(clone).__module__.partition(".")[0] == "catboost"
+    return catboost_settings.muted() if is_plain else {}
 
 
 def fit_arguments(original: Any) -> dict[str, Any]:
