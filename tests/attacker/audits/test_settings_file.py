@@ -189,6 +189,8 @@ def test_keys_and_values_are_read_as_people_type_them():
         ("pairs = 2.5", "pairs takes a whole number"),
         ("workers = 0", "workers takes a whole number from 1 up"),
         ('by = ["sex", "age"]', "by takes one text"),
+        ("pairs =\u00a04", "no-break space"),
+        ("```", "Remove the lines of backticks"),
         ("label = “outcome”", "Use straight quotes"),
         ('auxiliary = "data\\test.csv"', "a backslash starts an escape"),
         ('auxiliary = "C:\\Users\\me.csv"', "a backslash starts an escape"),
@@ -205,6 +207,11 @@ def test_a_mistake_is_refused_with_its_cause(text, message):
     with pytest.raises(LeakgaugeError, match=r"^audit\.toml") as refusal:
         read(USUAL + text)
     assert message in str(refusal.value)
+
+
+def test_an_empty_file_is_refused_though_the_flags_would_do():
+    with pytest.raises(LeakgaugeError, match="It holds no settings"):
+        read("", model="m.skops", members="in.csv", out="report")
 
 
 def test_a_refusal_repeats_no_secret():

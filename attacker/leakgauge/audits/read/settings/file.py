@@ -70,12 +70,18 @@ def _likely_cause(line: str, error: str) -> str:
         return "A key or a table is given twice. Give several values as a list, in brackets."
     if "\\" in line:
         return f"{values.BACKSLASHES} Write a path with /, or put the text in single quotes."
+    if re.search(r"[^\S \t]|[\u200b\ufeff]", line):
+        return "That line has a no-break space or another hidden character. Type it again."
+    if line.startswith("```"):
+        return "Remove the lines of backticks, which came with a copy from a page."
     if re.search("[“”„‘’]", line):
         return "Use straight quotes, and not the curly ones of a word processor."
     return 'Write each line as key = "value", with any text or percentage in quotes.'
 
 
 def _for_command(document: dict[str, Any], command: str, folder: Path) -> SettingsFile:
+    if not document:
+        raise LeakgaugeError("It holds no settings.")
     written = _named(document.items(), KEYS)
     if keys.PART_OF in written:
         raise LeakgaugeError(
