@@ -206,7 +206,7 @@ OUTCOMES = {
     "better, at a cost": ([LOW], "mild", None, "Weigh the cost in quality"),
     "no leak seen": ([after(**NOT_DETECTED)], "mild", None, "no proof of privacy"),
     "moderate": ([after(severity="moderate")], "concerning", None, "weighed the harm"),
-    "still high": ([after(severity="high")], "grave", None, "Do not treat the leak as mended"),
+    "still high": ([after(severity="high")], "grave", None, "it still leaks badly"),
     "no gain": ([no_gain], "grave", None, "difference between the two models may be chance"),
     "no gain, little leak": ([no_gain, LOW], "mild", None, "no gain was shown"),
     "worse": ([worse], "grave", "failed", "the new model leaks more than the old"),

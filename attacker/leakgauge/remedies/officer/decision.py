@@ -53,7 +53,7 @@ def first_step(result: BeforeAndAfter, account: Account) -> str:
     if result.shortfalls:
         return "Hold the new model's release, and limit who may query the one in use."
     if severity == "high":
-        return "Do not treat the leak as mended. Limit who may query either model."
+        return "Do not sign off, as it still leaks badly. Limit who may query either model."
     if result.failures or is_unsettled(result.after):
         return "Do not sign off on this result alone. Ask for a stronger audit."
     if account.file_lists_values:
