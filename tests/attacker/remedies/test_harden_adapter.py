@@ -90,7 +90,7 @@ def test_the_officer_reads_what_each_model_gives_out(hardened):
     assert_fit_for_an_officer(brief)
     sheet = whole_sheet(brief)
     assert "new model repeated 0 of 51 training texts and gave out 0 personal details" in sheet
-    assert f"old one repeated {old['members']} of 51 training texts" in sheet
+    assert f"old model repeated {old['members']} of 51 training texts" in sheet
     assert f"blanked out in {ADDRESSES + 1} of the training texts and 3 duplicates" in sheet
     assert "weak attacks" in brief.caution and "Do not sign off" in brief.first_step
     weights = (hardened.report.model / "adapter_model.safetensors").read_bytes()

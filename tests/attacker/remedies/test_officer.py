@@ -172,7 +172,7 @@ def test_it_gives_the_figures_of_the_two_audits(hardened):
     old, new = (strict_json(hardened.out / name / "report.json") for name in ("before", "after"))
     assert_fit_for_an_officer(brief)
     assert brief.verdict == f"Severity: {new['severity']} for the new model, high for the old"
-    assert f"old one, {old['finding']['tpr']['value']:.1%} were picked out" in brief.how_bad
+    assert f"old model, {old['finding']['tpr']['value']:.1%} were picked out" in brief.how_bad
     assert f"({old['worst_group']['share_identified']['value']:.1%} in one group)" in brief.how_bad
     assert brief.who == new["brief"]["who"] and brief.facts["Owner"] == "Claims team"
     accuracy = (audit["accuracy"]["overall"]["accuracy"]["value"] for audit in (new, old))
@@ -212,6 +212,7 @@ OUTCOMES = {
     "worse": ([worse], "grave", "failed", "the new model leaks more than the old"),
     "past limits": ([LOW, past_limits], "grave", "failed", "lost too much quality"),
     "gate passed": ([LOW, after(gate_failures=[])], "mild", "passed", "might be picked out"),
+    "lax gate": ([after(gate_failures=[], severity="high")], "grave", "passed", "allows this leak"),
     "gate failed": ([after(gate_failures=["too many"])], "grave", "failed", "more than is allowed"),
     "gate not judged": (
         [LOW, after(gate_failures=["not judged: too few"])],
@@ -309,7 +310,8 @@ def test_no_mix_of_caveats_loses_one_or_overfills_the_sheet(hardened):
 
 def test_the_longest_name_of_a_group_fits_the_first_screen(hardened):
     name = "n" * 47
-    who = f"No group stood out, but in the group whose {name} is “{name}” up to 100.0% may be."
+    title = f"the group whose {name} is “{name}”"
+    who = f"No group stood out. In {title}, up to 100.0% might be picked out."
     stored = hardened.result.after.document["brief"] | {"who": who}
     for outcome in ("moderate", "gate passed", "weak, accepted", "misread"):
         changes, *_ = OUTCOMES[outcome]

@@ -30,6 +30,8 @@ def gate(result: BeforeAndAfter, account: Account) -> Gate | None:
         return None
     if result.weakness_accepted:
         return Gate("passed", "But only because a weak audit was accepted.")
+    if result.after.figures.severity in ("high", "moderate"):
+        return Gate("passed", "The limit that was set allows this leak.")
     return Gate("passed", "What was measured is within the limits.")
 
 

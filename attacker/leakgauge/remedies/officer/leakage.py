@@ -46,10 +46,10 @@ def units(audit: StoredAudit) -> str:
 def findings(result: BeforeAndAfter) -> list[str]:
     """Says what each kind of test found, with the gravest first."""
     if _recites(result.latest):
-        return [_recited(result), _picked_out(result)]
+        return [*_recited(result), *_picked_out(result)]
     if result.latest.recitation is not None:
-        return [_picked_out(result), _recited(result)]
-    return [_picked_out(result)]
+        return [*_picked_out(result), *_recited(result)]
+    return _picked_out(result)
 
 
 def _recites(audit: StoredAudit) -> bool:
@@ -58,12 +58,12 @@ def _recites(audit: StoredAudit) -> bool:
     return recitation is not None and bool(recitation.detected)
 
 
-def _picked_out(result: BeforeAndAfter) -> str:
+def _picked_out(result: BeforeAndAfter) -> list[str]:
     latest = result.latest
     found = _of_membership(latest, model_of(result, latest))
     if result.after is None:
-        return found
-    return f"{found} {_of_old_model(result.before)}"
+        return [found]
+    return [found, _of_old_model(result.before)]
 
 
 def _of_membership(audit: StoredAudit, model: str) -> str:
@@ -71,8 +71,8 @@ def _of_membership(audit: StoredAudit, model: str) -> str:
     trained_on = f"{units(audit)} {model} was trained on"
     if audit.detection is not None:
         return (
-            f"An attacker picked out {_share(audit)} of the {units(audit)} that {model} was "
-            "trained on."
+            f"A simulated attack picked out {_share(audit)} of the {units(audit)} that {model} "
+            "was trained on."
         )
     if figures.worst_group is not None or figures.unnamed_group_is_worst:
         return f"In one group, an attacker can tell which {trained_on}."
@@ -81,8 +81,8 @@ def _of_membership(audit: StoredAudit, model: str) -> str:
     if _recites(audit):
         return f"No attack clearly picked out which {trained_on}."
     if figures.leakage_detected:
-        return f"Answers hint at which {trained_on}, but none were clearly picked out."
-    return f"No attack could tell which {trained_on}. That is no proof of privacy."
+        return f"Simulated attacks found hints of which {trained_on}, but singled none out."
+    return f"No simulated attack could tell which {trained_on}. That is no proof of privacy."
 
 
 def _of_old_model(audit: StoredAudit) -> str:
@@ -95,14 +95,14 @@ def _of_old_model(audit: StoredAudit) -> str:
             also = " (more in one group)"
         elif in_group > (audit.detection.tpr.value or 0):
             also = f" ({in_group:.1%} in one group)"
-        return f"With the old one, {_share(audit)} were picked out{also}."
+        return f"With the old model, {_share(audit)} were picked out{also}."
     if in_group:
-        return f"With the old one, {in_group:.1%} of one group were picked out."
+        return f"With the old model, {in_group:.1%} of one group were picked out."
     if audit.figures.leakage_detected is None:
-        return "The old one's leak is not known."
+        return "The old model's leak is not known."
     if audit.figures.leakage_detected:
-        return "A leak was seen in the old one."
-    return "No leak was seen in the old one."
+        return "A leak was seen in the old model."
+    return "No leak was seen in the old model."
 
 
 def _share(audit: StoredAudit) -> str:
@@ -110,13 +110,13 @@ def _share(audit: StoredAudit) -> str:
     return f"{audit.detection.tpr.value or 0:.1%}"
 
 
-def _recited(result: BeforeAndAfter) -> str:
+def _recited(result: BeforeAndAfter) -> list[str]:
     """Says what a language model writes out of its training data."""
     latest = result.latest
     found = f"{model_of(result, latest).capitalize()} {_written_out(latest)}."
     if result.after is None or result.before.recitation is None:
-        return found
-    return f"{found} The old one {_written_out(result.before)}."
+        return [found]
+    return [found, f"The old model {_written_out(result.before)}."]
 
 
 def _written_out(audit: StoredAudit) -> str:

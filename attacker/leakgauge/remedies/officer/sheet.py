@@ -37,13 +37,14 @@ def brief_of(result: BeforeAndAfter, account: Account, out: Path) -> Brief:
         coverage=_coverage(result),
         identity=identity.hashes(result, out),
     )
-    with_all_findings = replace(brief, how_bad=" ".join([finding, *further_findings]))
-    if _first_screen_length(with_all_findings) <= FIRST_SCREEN_CHARACTERS:
-        brief, further_findings = with_all_findings, []
+    how_bad, further_findings = _extended(brief.how_bad, further_findings, _room(brief))
+    brief = replace(brief, how_bad=how_bad)
+    caution, further_cautions = _extended(brief.caution, cautions[1:], _room(brief))
+    brief = replace(brief, caution=caution)
 
     paragraphs = {
         "Also found": further_findings,
-        "Further cautions": cautions[1:],
+        "Further cautions": further_cautions,
         "What was changed" if result.after else "Why there is no new model": account.changes,
         "What it cost": account.costs,
         "The old model": [decision.old_model(result)],
@@ -53,10 +54,19 @@ def brief_of(result: BeforeAndAfter, account: Account, out: Path) -> Brief:
     )
 
 
-def _first_screen_length(brief: Brief) -> int:
+def _room(brief: Brief) -> int:
+    """How many more characters the first screen holds."""
     reason = brief.gate.reason if brief.gate else ""
     parts = [brief.verdict, reason, brief.how_bad, brief.caution, brief.who, brief.first_step]
-    return sum(map(len, parts))
+    return FIRST_SCREEN_CHARACTERS - sum(map(len, parts))
+
+
+def _extended(text: str, sentences: list[str], room: int) -> tuple[str, list[str]]:
+    """Adds to the text as many of the first sentences as there is room for, and gives the rest."""
+    longest, rest = len(text) + room, list(sentences)
+    while rest and len(text) + 1 + len(rest[0]) <= longest:
+        text += f" {rest.pop(0)}"
+    return text, rest
 
 
 def _filled(

@@ -17,9 +17,10 @@ _EFFECTS = (
         (*LEAF_SETTINGS, "min_child_weight", "n_neighbors"),
         "so that each answer rests on more records",
     ),
+    (("simple_ctr",), "so that it keeps less about rare categories"),
     (("max_depth", "depth"), "with simpler rules"),
     (("weight_decay",), "with a penalty on fitting single records"),
-    ((*ROUND_SETTINGS, "iterations", "epochs"), "for a shorter time"),
+    ((*ROUND_SETTINGS, "epochs"), "for a shorter time"),
 )
 _OTHER_EFFECT = "with a penalty on fitting single records"
 
