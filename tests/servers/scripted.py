@@ -64,12 +64,12 @@ def predictions(request, body):
 
 
 @contextmanager
-def scripted(answer=predictions, tls=None, owner=None):
+def scripted(answer=predictions, tls=None, owner=None, handler=Handler):
     """Yields a server. `answer(request, body)` gives a document, or replies by itself.
 
     With an `owner`, it lists one model of that owner's at /v1/models.
     """
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True)
         server.answer, server.seen, server.answered, server.weights = answer, [], 0, WEIGHTS

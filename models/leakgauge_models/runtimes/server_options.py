@@ -20,6 +20,10 @@ class ServerOptions(GeneralOptions):
     response: str | None = None  # where the answers are in a JSON reply
     rows: Annotated[Literal["lists", "objects"], AnyCase] | None = None  # a table's, in JSON
     timeout: float | None = Field(default=None, gt=0, le=86_400)  # seconds, for one reply
+    # The cloud that is behind a gateway. Its own hosts are known without this.
+    cloud: Annotated[Literal["sagemaker", "azure", "vertex"], AnyCase] | None = None
+    # Whether to send the user's credentials for that cloud. By default only its own hosts get them.
+    cloud_credentials: bool | None = None
 
 
 class CompletionsServerOptions(ServerOptions, TextOptions):

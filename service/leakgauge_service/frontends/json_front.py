@@ -1,4 +1,4 @@
-"""The routes of an upstream that speaks MLflow's JSON, TensorFlow Serving's, or its own.
+"""The routes of an upstream that speaks MLflow's JSON, TensorFlow Serving's, a cloud's or its own.
 
 A request is read into rows and written anew, and so is a reply. Only ids go on beside the rows,
 and only the fields of `upstream.pass_fields` come back beside the answers.
@@ -16,10 +16,17 @@ from leakgauge_models.common import Array, LeakgaugeError, ModelFailed, joined
 from leakgauge_models.inputs.base import InvalidInputs
 from leakgauge_models.runtimes import ModelAdapter
 from leakgauge_models.runtimes.upstream import JsonRuntime, json_paths, lone_records
-from leakgauge_models.runtimes.upstream.dialects import MLFLOW, PLAIN, PREDICT
+from leakgauge_models.runtimes.upstream.dialects import (
+    AZURE,
+    MLFLOW,
+    PLAIN,
+    PREDICT,
+    SAGEMAKER,
+    VERTEX,
+)
 from leakgauge_models.runtimes.upstream.json_paths import ROWS, JsonPath
-from leakgauge_models.runtimes.upstream.json_runtime import LISTS, OBJECTS
 from leakgauge_models.runtimes.upstream.relays import Relay, relaying
+from leakgauge_models.runtimes.upstream.request_forms import BARE, CSV, LISTS, OBJECTS, csv_body
 from leakgauge_proto import json_bodies
 from leakgauge_service.core import Core
 from leakgauge_service.fields.documents import WHOLE, overlaid, size_of
@@ -39,9 +46,13 @@ from leakgauge_service.frontends.signature import Output, upstream_outputs
 from leakgauge_service.ledger import Call
 
 # The keys under which each dialect's requests may hold their rows.
+_MLFLOW_KEYS = "dataframe_split", "dataframe_records", "instances", "inputs"
 _KEYS = {
-    MLFLOW: ("dataframe_split", "dataframe_records", "instances", "inputs"),
+    MLFLOW: _MLFLOW_KEYS,
     PREDICT: ("instances", "inputs"),
+    SAGEMAKER: _MLFLOW_KEYS,
+    AZURE: ("input_data",),
+    VERTEX: ("instances",),
 }
 
 
@@ -53,6 +64,7 @@ class _Sent(NamedTuple):
     path: JsonPath = WHOLE  # of its rows
     rows: Any = None  # as they were sent, but that a lone record is put in a list
     is_lone_record: bool = False
+    is_frame: bool = False  # whether its rows are "columns" and "data"
     wants_columns: bool = False  # whether its answers are wanted by column
 
 
@@ -125,6 +137,8 @@ class JsonFront:
             sent = self._read(request)
             relay = Relay(form=self._form_for(sent), is_lone_record=sent.is_lone_record)
             call.named_scores = len(self._upstream.reader.class_keys)
+            if self._wants_csv(request):
+                return self._as_csv(call, outputs, sent, relay)
             has_fields = gets_fields(fields, call)
             with _blaming_lone_record(sent):
                 if has_fields:
@@ -139,7 +153,23 @@ class JsonFront:
             body = json_bodies.dump(reply, nan_as_null=not has_fields)
         if has_fields:
             require_size(core, size_of(reply))
+        if self._upstream.quotes_replies:
+            body = json_bodies.dump(body.decode())
         return Response(body, media_type="application/json")
+
+    def _wants_csv(self, request: HttpRequest) -> bool:
+        """Whether SageMaker's container would answer in CSV, as XGBoost's does unless asked."""
+        if self._dialect.name != SAGEMAKER or self._upstream.form not in (BARE, CSV):
+            return False
+        accept = request.headers.get("accept", "*/*")
+        return accept.startswith("text/csv") or (accept == "*/*" and self._upstream.form == CSV)
+
+    def _as_csv(self, call: Call, outputs: list[Output], sent: _Sent, relay: Relay) -> Response:
+        """Writes a line for each row, with its scores if the caller may see them, or its label."""
+        scores = [output for output in outputs if output.port.name == self._upstream.output]
+        with relaying(relay):
+            (values,) = answer(self._core, call, scores or outputs[:1], sent.inputs)
+        return Response(csv_body(values.reshape(len(values), -1).tolist()), media_type="text/csv")
 
     def _disclosed(self, call: Call, outputs: list[Output], sent: _Sent, relay: Relay) -> Any:
         """Writes a reply of the scores and labels alone, as the policy shows them."""
@@ -218,7 +248,7 @@ class JsonFront:
         """Returns a table's rows as objects, where the request names their cells."""
         if not self._is_table:
             return []
-        if sent.path == ("dataframe_split",):
+        if sent.is_frame:
             names = sent.rows.get("columns") or ()
             return [dict(zip(names, row, strict=False)) for row in sent.rows["data"]]
         if isinstance(sent.rows, list) and all(isinstance(row, dict) for row in sent.rows):
@@ -228,32 +258,38 @@ class JsonFront:
     def _read(self, request: HttpRequest) -> _Sent:
         dialect = self._dialect
         reader = self._reader
-        if dialect.name == MLFLOW and request.headers.get("content-type", "").startswith(
-            "text/csv"
-        ):
-            return _Sent(reader.read_csv(request.body()))
+        # MLflow's CSV has a header. SageMaker's own containers take rows with none.
+        takes_bare_rows = self._upstream.form in (BARE, CSV)
+        is_csv = request.headers.get("content-type", "").startswith("text/csv")
+        if is_csv and dialect.name in (MLFLOW, SAGEMAKER):
+            return _Sent(reader.read_csv(request.body(), has_header=not takes_bare_rows))
         document = json_bodies.parse(request.body())
         if dialect.name == PLAIN:
             return self._read_plain(document)
+        if takes_bare_rows and isinstance(document, list):
+            return _Sent(reader.read(document), document, WHOLE, document)
         keys = [
             key for key in _KEYS[dialect.name] if isinstance(document, dict) and key in document
         ]
         if len(keys) != 1:
             raise InvalidInputs(f"send one of {', '.join(_KEYS[dialect.name])}")
-        # Either could make the upstream answer otherwise than the policy has been told.
+        # Each of these could make the upstream answer otherwise than the policy has been told.
         if document.pop("params", None):
             raise InvalidInputs("params is not supported")
+        if dialect.name == VERTEX and document.pop("parameters", None):
+            raise InvalidInputs("parameters is not supported")
         if document.pop("signature_name", None) not in (None, "", "serving_default"):
             raise InvalidInputs("signature_name is not supported")
         (key,) = keys
         rows = document[key]
-        if key != "dataframe_split":
+        is_azure_frame = key == "input_data" and isinstance(rows, dict) and "data" in rows
+        if key != "dataframe_split" and not is_azure_frame:
             wants_columns = self._has_columns and key == "inputs"
             return _Sent(reader.read(rows), document, (key,), rows, wants_columns=wants_columns)
         if not isinstance(rows, dict):
             raise InvalidInputs("dataframe_split must have columns and data")
         inputs = reader.read_frame(rows.get("columns"), rows.get("data"))
-        return _Sent(inputs, document, (key,), rows)
+        return _Sent(inputs, document, (key,), rows, is_frame=True)
 
     def _read_plain(self, document: Any) -> _Sent:
         path = self._dialect.request

@@ -16,7 +16,7 @@ from leakgauge_models.runtimes import ModelAdapter
 from leakgauge_proto import json_bodies
 from leakgauge_service.limits.work import WorkLimits
 
-_NOT_CSV = "the body is not CSV in UTF-8, with a header"
+_NOT_CSV = "the body is not CSV in UTF-8, with a header if the model takes one"
 # The csv module's own limit is 128 KiB. Here a cell is bounded by the body's size.
 csv.field_size_limit(2**29)
 
@@ -85,27 +85,32 @@ class RowReader:
         wanted = {name: places[name] for name in self._types if name in places}
         return self._from_columns({name: [row[at] for row in rows] for name, at in wanted.items()})
 
-    def read_csv(self, body: bytes) -> Array:
+    def read_csv(self, body: bytes, has_header: bool = True) -> Array:
+        """Reads CSV. Without a header, its columns are the model's, in their order."""
         import pandas as pd
 
         text_columns = {
             name: "str" for name, known in self._types.items() if known and known.kind != NUMBER
         }
-        checked = self._checked_csv(body)
+        checked = self._checked_csv(body, has_header)
         try:
             frame = pd.read_csv(checked, dtype=text_columns, index_col=False)
         except ValueError:
             raise InvalidInputs(_NOT_CSV) from None
+        if not (has_header or self._types):
+            return self._from_array(
+                json_bodies.numbers(frame).reshape(-1, *self._model.layout.native).tolist()
+            )
         return self.read_frame(list(frame.columns), frame.to_numpy(object).tolist())
 
-    def _checked_csv(self, body: bytes) -> io.StringIO:
+    def _checked_csv(self, body: bytes, has_header: bool) -> io.StringIO:
         """Checks each line's width, and writes the CSV anew, so that pandas reads just those."""
         checked = io.StringIO()
         writer = csv.writer(checked)
         try:
             reader = csv.reader(io.StringIO(body.decode("utf-8-sig"), newline=""))
             lines = (line for line in reader if line)
-            header = next(lines, [])
+            header = next(lines, []) if has_header else self._own_header()
             if len(header) > self._max_columns:
                 raise InvalidInputs("the CSV has too many columns")
             writer.writerow(header)
@@ -114,15 +119,18 @@ class RowReader:
                 if len(line) == len(header) + 1 and not line[-1]:
                     line.pop()  # some programs end each line with a comma
                 if len(line) != len(header):
+                    wanted = "its header" if has_header else "the model takes"
                     raise InvalidInputs(
-                        f"the CSV's row {number} has {len(line)} cells, and its header "
-                        f"{len(header)}"
+                        f"the CSV's row {number} has {len(line)} cells, and {wanted} {len(header)}"
                     )
                 writer.writerow(line)
         except (UnicodeDecodeError, csv.Error):
             raise InvalidInputs(_NOT_CSV) from None
         checked.seek(0)
         return checked
+
+    def _own_header(self) -> list[str]:
+        return list(self._types or map(str, range(math.prod(self._model.spec.shape))))
 
     def _from_columns(self, columns: dict[str, Any]) -> Array:
         if len(columns) > self._max_columns:

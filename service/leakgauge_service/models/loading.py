@@ -112,7 +112,10 @@ def _open_runtime(source: str | None, config: ServiceConfig) -> Runtime:
     if source is not None:
         return open_runtime(source, config.model)
     upstream = config.upstream
-    return open_upstream(upstream.address or "", config.model, upstream.credentials)
+    runtime = open_upstream(upstream.address or "", config.model, upstream.credentials)
+    if runtime.cloud is not None:
+        runtime.cloud.deployments.may_mix = True
+    return runtime
 
 
 def _open_target(folder: Path, config: ServiceConfig) -> Served:

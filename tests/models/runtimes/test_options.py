@@ -19,7 +19,8 @@ from owners import halves, noisy_table
 KEYS = """
 pixels mean deviation channels_last task outputs output classes shape batch trust allow_pickle
 trust_remote_code context dtype rounded_to learning_rate name columns array weights base preprocess
-cropped rounds request response rows timeout tune trained_on penalise_repeats
+cropped rounds request response rows timeout tune trained_on penalise_repeats cloud
+cloud_credentials
 """
 
 

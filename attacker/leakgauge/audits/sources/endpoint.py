@@ -23,6 +23,10 @@ _NO_NULL = (
     "The server's protocol has no null, so the missing cells of {} were sent as empty text. If the "
     "model was trained on missing cells there, it has not met these records, and looks safer."
 )
+_ONE_DEPLOYMENT = (
+    "The endpoint answered with its deployment {}. If it has other deployments or variants, this "
+    "audit says nothing of them."
+)
 _PASSES_FIELDS = (
     "The proxy passes further fields of its upstream's replies (upstream.pass_fields), and the "
     "audit attacked only the scores and labels. Those fields may reveal more. To judge the scores "
@@ -46,6 +50,7 @@ class Endpoint(ModelSource):
         with self.connect("audit") as target:
             if isinstance(target, InferenceTarget):
                 self._first = target
+                self.name = target._runtime.endpoint
                 self._has_null = target._runtime.has_null
             self.schema = schema_of(target)
 
@@ -59,6 +64,14 @@ class Endpoint(ModelSource):
             if isinstance(target, InferenceTarget):
                 # Its replies have now shown whether it takes a table's columns by position.
                 self.unnamed_inputs = target._runtime.unnamed_columns or self.unnamed_inputs
+                self._name_deployment(target.deployment)
+
+    def _name_deployment(self, name: str | None) -> None:
+        if name is None:
+            return
+        remark = Remark(_ONE_DEPLOYMENT.format(some_of([name])))
+        if remark not in self.remarks:
+            self.remarks += (remark,)
 
     def prepare(self, records: Records) -> Description:
         if records.other_order:

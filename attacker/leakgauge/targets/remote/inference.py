@@ -21,6 +21,7 @@ from leakgauge_models.common.errors import ModelAway, ModelBusy, ModelSlow, NoSu
 from leakgauge_models.data import Dataset
 from leakgauge_models.runtimes import ModelAdapter, ModelOptions, Remark
 from leakgauge_models.runtimes.upstream import CompletionsRuntime, open_upstream
+from leakgauge_models.runtimes.upstream.clouds.deployments import SplitTraffic
 from leakgauge_models.runtimes.upstream.offers import Offer
 from leakgauge_models.tasks import Disclosure
 from leakgauge_models.tasks.generation import GENERATE
@@ -39,7 +40,7 @@ _OVER_GRPC = "a leakgauge service gives its policy and its exposure only at its 
 
 
 class InferenceTarget(RetryingTarget):
-    """A model on Triton, KServe, MLServer, MLflow or another server. Close it, or use `with`.
+    """A model on Triton, KServe, MLflow, a cloud or another server. Close it, or use `with`.
 
     It is sent no test prediction, so that every row which it answers is counted as a query. Only
     a language model's server gets a few made-up requests, which `probe_note` counts.
@@ -91,6 +92,14 @@ class InferenceTarget(RetryingTarget):
         own, other = self._runtime, earlier._runtime
         if isinstance(own, CompletionsRuntime) and isinstance(other, CompletionsRuntime):
             own.offer = other.offer
+        if own.cloud is not None and other.cloud is not None:
+            own.cloud.deployments = other.cloud.deployments
+
+    @property
+    def deployment(self) -> str | None:
+        """The name of the model that has answered, on a cloud whose replies give one."""
+        cloud = self._runtime.cloud
+        return cloud.deployments.first if cloud else None
 
     def passes_row_fields(self) -> bool:
         """Asks whether the server is a leakgauge proxy that gives more of a row than its answer."""
@@ -223,6 +232,9 @@ class ServerTransport:
             message += f" Note that {_OVER_GRPC}."
         failure = Refused(message) if error.is_refusal else TargetFailed(message)
         failure.lost_rows = rows
+        if isinstance(error, SplitTraffic):
+            failure.is_outage = True  # the replies so far are one model's, so a run can go on later
+            return failure
         if not isinstance(error, ModelAway | ModelSlow):
             # A key that has expired, or a model that has gone, is no fault of the inputs.
             failure.is_outage = error.is_refusal and type(error) in (ModelFailed, NoSuchModel)

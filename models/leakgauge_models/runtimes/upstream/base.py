@@ -15,6 +15,7 @@ from leakgauge_models.common.jobs import current_job
 from leakgauge_models.inputs import Columns
 from leakgauge_models.runtimes.base import Runtime
 from leakgauge_models.runtimes.server_options import ServerOptions
+from leakgauge_models.runtimes.upstream.clouds import cloud_of
 from leakgauge_models.runtimes.upstream.relays import Answer, KeptReply, current_relay
 from leakgauge_models.tasks import Task
 from leakgauge_proto.calls import without_secrets
@@ -71,7 +72,8 @@ class RemoteRuntime(Runtime):
     is_leakgauge = False  # whether the server has shown itself to be a leakgauge service
 
     def __init__(self, address: str, options: ServerOptions) -> None:
-        self.endpoint = without_secrets(address)
+        self.cloud = cloud_of(address, options)
+        self.endpoint = self.cloud.endpoint if self.cloud else without_secrets(address)
         self.outputs = options.outputs
         self.on_exchange: OnExchange = lambda sent, received, refused: None
         self._options = options
@@ -145,7 +147,11 @@ class RemoteRuntime(Runtime):
             else:
                 self._form = form
                 return result
-        raise refusals[0]
+        raise self._refusal_of_all(candidates, refusals)
+
+    def _refusal_of_all(self, forms: Sequence[Any], refusals: list[ModelFailed]) -> ModelFailed:
+        """Returns the error to raise when each of these forms has been refused."""
+        return refusals[0]
 
 
 def numeric_task(options: ServerOptions) -> type[Task] | None:

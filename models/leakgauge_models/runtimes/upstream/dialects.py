@@ -8,6 +8,10 @@ from urllib.parse import unquote
 
 from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.runtimes.server_options import ServerOptions
+from leakgauge_models.runtimes.upstream.clouds.azure import AzureMl
+from leakgauge_models.runtimes.upstream.clouds.base import Cloud
+from leakgauge_models.runtimes.upstream.clouds.sagemaker import SageMaker
+from leakgauge_models.runtimes.upstream.clouds.vertex import VertexAi
 from leakgauge_models.runtimes.upstream.json_paths import JsonPath, parse_path
 from leakgauge_proto import json_bodies
 from leakgauge_proto.calls import without_secrets
@@ -19,6 +23,10 @@ if TYPE_CHECKING:
 MLFLOW = "mlflow"
 PREDICT = "predict"  # of TensorFlow Serving, and KServe's first protocol
 PLAIN = "plain"  # any other, where the user says where the rows and the answers are
+SAGEMAKER = SageMaker.name
+AZURE = AzureMl.name
+VERTEX = VertexAi.name
+_CLOUD_REQUESTS = {SAGEMAKER: "inputs", AZURE: "input_data", VERTEX: "instances"}
 _INFER = re.compile(r"(.*)/v2/models/([^/]+)(?:/versions/([^/]+))?/infer/?")
 _PREDICT = re.compile(
     r"(.*)(/v1/models/[^/:]+(?:/(?:versions|labels)/[^/:]+)?)(?::|%3[Aa])predict/?"
@@ -50,10 +58,14 @@ class OpenAiPaths(NamedTuple):
 class Dialect:
     name: str
     request: JsonPath  # where the rows go
-    response: JsonPath  # where the answers are
+    response: JsonPath | None  # where the answers are. None where only a reply shows that
     route: str  # of a prediction, after the prefix
     prefix: str = ""
     ready_route: str | None = None
+
+    @property
+    def is_of_cloud(self) -> bool:
+        return self.name in _CLOUD_REQUESTS
 
 
 def inference_route(url: str) -> InferenceRoute | None:
@@ -90,11 +102,15 @@ def openai_paths(path: str) -> OpenAiPaths:
     return OpenAiPaths({COMPLETIONS: path}, f"{trimmed.rpartition('/')[0]}/models", COMPLETIONS)
 
 
-def dialect_of(url: str, options: ServerOptions) -> Dialect:
+def dialect_of(url: str, options: ServerOptions, cloud: Cloud | None) -> Dialect:
     """Returns the dialect that the options state, or else the one that the path names."""
     path = _path_of(url)
     answers = parse_path(options.response or "predictions")
+    stated_answers = None if options.response is None else answers
     if options.request is None:
+        if cloud is not None and (found := cloud.route.search(path)):
+            rows = (_CLOUD_REQUESTS[cloud.name],)
+            return Dialect(cloud.name, rows, stated_answers, found[0], path[: found.start()])
         if found := _PREDICT.fullmatch(path):
             prefix, model = found.groups()
             route = f"{model}:predict"
@@ -103,17 +119,28 @@ def dialect_of(url: str, options: ServerOptions) -> Dialect:
             prefix = found[1]
             route = "/invocations"
             return Dialect(MLFLOW, ("inputs",), answers, route, prefix, ready_route="/ping")
-    if options.request is None or options.response is None:
-        raise LeakgaugeError(
-            f"The path of {without_secrets(url)} is none of /v2/models/NAME/infer, "
-            "/v1/models/NAME:predict, /invocations, /v1/chat/completions and /v1/completions. "
-            "For another endpoint, say where the rows go and where the answers are: "
-            "--model-option request=KEY --model-option response=PATH."
-        )
+    if options.request is None or (options.response is None and cloud is None):
+        raise _unknown_path(url, cloud)
     request = parse_path(options.request)
     if not all(isinstance(step, str) for step in request):
         raise LeakgaugeError("--model-option request takes keys, such as rows or data.rows.")
-    return Dialect(PLAIN, request, answers, path)
+    return Dialect(PLAIN, request, stated_answers, path)
+
+
+def _unknown_path(url: str, cloud: Cloud | None) -> LeakgaugeError:
+    if cloud is None:
+        fault = (
+            "is none of /v2/models/NAME/infer, /v1/models/NAME:predict, /invocations, "
+            "/v1/chat/completions and /v1/completions. For a gateway to a cloud, give "
+            "--model-option cloud=sagemaker, azure or vertex"
+        )
+    else:
+        fault = f"does not end in {cloud.usual_route}, as is usual on {cloud.title}"
+    return LeakgaugeError(
+        f"The path of {without_secrets(url)} {fault}. "
+        "For another endpoint, say where the rows go and where the answers are: "
+        "--model-option request=KEY --model-option response=PATH."
+    )
 
 
 def answers_as_ready(reply: "Reply") -> bool:

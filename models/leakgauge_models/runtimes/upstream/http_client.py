@@ -28,6 +28,8 @@ from leakgauge_models.runtimes.upstream.base import (
     Result,
     server_failure,
 )
+from leakgauge_models.runtimes.upstream.clouds.base import Cloud
+from leakgauge_models.runtimes.upstream.clouds.signing import Request
 from leakgauge_models.runtimes.upstream.error_texts import excerpt, secrets_in
 from leakgauge_models.runtimes.upstream.relays import ROW_FIELDS_MARK
 from leakgauge_proto import calls, json_bodies
@@ -62,8 +64,9 @@ class Reply(NamedTuple):
 
 
 class HttpClient:
-    def __init__(self, url: str, credentials: Credentials) -> None:
-        self._name = calls.without_secrets(url)
+    def __init__(self, url: str, credentials: Credentials, cloud: Cloud | None) -> None:
+        self._cloud = cloud
+        self._name = cloud.endpoint if cloud else calls.without_secrets(url)
         self._url = _parsed(url)
         headers = credentials.all_headers()
         if credentials.uses_tls and self._url.scheme == "http":
@@ -72,12 +75,13 @@ class HttpClient:
         if any(login):
             basic = base64.b64encode(":".join(login).encode()).decode()
             headers[calls.KEY_HEADER] = f"Basic {basic}"
-        self._secrets = [*secrets_in(headers), *login, *self._secrets_in_url()]
+        self._given_secrets = [*secrets_in(headers), *login, *self._secrets_in_url()]
         self._url = self._url.copy_with(userinfo=b"")
         if self._url.scheme == "https":
             tls = credentials.tls_context()
         else:
             tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # unused, so it loads no certificates
+        self._sign_in = cloud.sign_in(self._url, headers) if cloud else None
         self._client = httpx.AsyncClient(
             headers={"accept-encoding": "identity", **headers},
             verify=tls,
@@ -87,6 +91,10 @@ class HttpClient:
         )
         self._loop = _event_loop(os.getpid())
         self.is_leakgauge = False
+
+    @property
+    def _secrets(self) -> list[str]:
+        return [*self._given_secrets, *(self._sign_in.secrets if self._sign_in else ())]
 
     def _secrets_in_url(self) -> list[str]:
         """Lists the query's values, and the parts of the path that messages leave out."""
@@ -112,6 +120,11 @@ class HttpClient:
         """Sends a prediction's request. Any answer but a success raises ModelFailed."""
         try:
             reply = self._send("POST", path, seconds, body, headers)
+            if self._sign_in is not None and self._usual_status(reply) == 401:
+                # Credentials can end before their time, or have no time that the library knows.
+                on_exchange(len(body), len(reply.body), True)
+                self._sign_in.forget()
+                reply = self._send("POST", path, seconds, body, headers)
         except ModelFailed as failure:
             if not failure.is_refusal:
                 on_exchange(len(body), 0, False)
@@ -121,7 +134,16 @@ class HttpClient:
             on_exchange(len(body), len(reply.body), refused.is_refusal)
             raise refused
         on_exchange(len(body), len(reply.body), False)
+        if self._cloud is not None:
+            self.note_deployment(reply.headers.get(self._cloud.deployment_header))
         return reply
+
+    def note_deployment(self, name: object) -> None:
+        """Takes a reply's name for the model that gave it, and refuses a second model."""
+        if self._cloud is not None and isinstance(name, str) and name:
+            self._cloud.deployments.note(
+                excerpt(name, self._sign_in.secrets if self._sign_in else ())
+            )
 
     def post_for_stream(
         self, path: str, body: bytes, headers: Mapping[str, str], seconds: float
@@ -131,6 +153,7 @@ class HttpClient:
         Closing the generator closes the connection, which tells the server to stop.
         """
         parts: asyncio.Queue[bytes | Exception | None] = asyncio.Queue(_PARTS_AHEAD)
+        headers = self._signed("POST", path, body, headers)
 
         async def read() -> None:
             try:
@@ -203,11 +226,27 @@ class HttpClient:
         body: bytes = b"",
         headers: Mapping[str, str] = {},
     ) -> Reply:
+        headers = self._signed(method, path, body, headers)
+
         async def exchange() -> Reply:
             async with self._response(method, path, body, headers) as response:
                 return await self._whole(response)
 
         return self._awaited(exchange(), seconds, body)
+
+    def _signed(
+        self, method: str, path: str, body: bytes, headers: Mapping[str, str]
+    ) -> Mapping[str, str]:
+        """Adds any credentials of a cloud. That may block, so it stays out of the event loop."""
+        if self._sign_in is None:
+            return headers
+        request = self._client.build_request(method, self._url_of(path), headers=headers)
+        unsigned = Request(method, str(request.url), dict(request.headers), body)
+        return {**headers, **self._sign_in.headers_for(unsigned)}
+
+    def _url_of(self, path: str) -> httpx.URL:
+        query = b"?" + self._url.query if self._url.query else b""
+        return self._url.copy_with(raw_path=path.encode() + query)
 
     def _awaited(self, step: Coroutine[Any, Any, Result], seconds: float, body: bytes) -> Result:
         """Waits for a step of the exchange that sends `body`. Any failure raises ModelFailed."""
@@ -235,9 +274,11 @@ class HttpClient:
     async def _response(
         self, method: str, path: str, body: bytes, headers: Mapping[str, str]
     ) -> AsyncIterator[httpx.Response]:
-        """Sends a request, and follows only redirects that keep its method and its origin."""
-        query = b"?" + self._url.query if self._url.query else b""
-        url = self._url.copy_with(raw_path=path.encode() + query)
+        """Sends a request, and follows only redirects that keep its method and its origin.
+
+        A request with a cloud's credentials follows none.
+        """
+        url = self._url_of(path)
         for _ in range(_MAX_REDIRECTS + 1):
             async with self._client.stream(method, url, content=body, headers=headers) as response:
                 self.is_leakgauge = response.headers.get("server") == "leakgauge"
@@ -245,7 +286,8 @@ class HttpClient:
                     yield response
                     return
                 moved = response.next_request
-            if moved.method != method or _origin(moved.url) != _origin(self._url):
+            is_same = moved.method == method and _origin(moved.url) == _origin(self._url)
+            if not is_same or self._sign_in is not None:
                 break
             url = moved.url
         to = excerpt(calls.without_secrets(str(moved.url)), self._secrets)
@@ -280,18 +322,27 @@ class HttpClient:
         words = excerpt(reply.body[: 2**16].decode(errors="replace"), self._secrets, quoted)
         message = f"{self._name} gave {reply.status}"
         message += f": {words}." if words else "."
-        if reply.status in (401, 403):
+        status = self._usual_status(reply)
+        if status in (401, 403) and self._cloud is not None:
+            message += f" {self._cloud.advice_on_refusal(self._sign_in is not None)}"
+        elif status in (401, 403):
             message += " Check --api-key or --header."
         # Gateways give these, and codes of their own from 520, once they have passed a request on.
-        is_lost = reply.status in (502, 504) or reply.status >= 520
+        is_lost = status in (502, 504) or status >= 520
         return server_failure(
-            _FAILURES.get(reply.status, errors.ReplyBroken if is_lost else ModelFailed),
+            _FAILURES.get(status, errors.ReplyBroken if is_lost else ModelFailed),
             message,
             status=reply.status,
             is_refusal=not is_lost,
             reason=reply.headers.get(calls.OUTCOME_HEADER, ""),
-            retry_seconds=_retry_after(reply.headers) if reply.status in (429, 503) else None,
+            retry_seconds=_retry_after(reply.headers) if status in (429, 503) else None,
         )
+
+    def _usual_status(self, reply: Reply) -> int:
+        """Returns what a reply's status means, since a cloud has its own codes for some errors."""
+        if self._cloud is None or reply.status < 400 or calls.OUTCOME_HEADER in reply.headers:
+            return reply.status
+        return self._cloud.usual_status(reply.status, reply.headers, reply.body)
 
 
 async def _within(seconds: float, step: Coroutine[Any, Any, Result]) -> Result:

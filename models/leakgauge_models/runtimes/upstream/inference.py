@@ -51,8 +51,11 @@ class UpstreamRuntime(RemoteRuntime, RuntimeWithPorts):
         self, address: str, options: ServerOptions, credentials: Credentials = _NO_CREDENTIALS
     ) -> None:
         super().__init__(address, options)
-        wire_class = RestWire if calls.is_url(address) else GrpcWire
-        self.wire = wire_class(address, credentials)
+        self.wire: RestWire | GrpcWire
+        if calls.is_url(address):
+            self.wire = RestWire(address, credentials, self.cloud)
+        else:
+            self.wire = GrpcWire(address, credentials)
         self.name = self.wire.name
         self.task = numeric_task(options)
         try:

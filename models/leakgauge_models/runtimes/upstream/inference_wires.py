@@ -18,6 +18,7 @@ from leakgauge_models.runtimes.upstream.base import (
     OnExchange,
     server_failure,
 )
+from leakgauge_models.runtimes.upstream.clouds.base import Cloud
 from leakgauge_models.runtimes.upstream.dialects import answers_as_ready, inference_route
 from leakgauge_models.runtimes.upstream.error_texts import excerpt, secrets_in
 from leakgauge_models.runtimes.upstream.relays import ROW_FIELDS_MARK
@@ -142,10 +143,10 @@ def _reply_to(call: Any) -> Any:
 
 
 class RestWire:
-    def __init__(self, url: str, credentials: Credentials) -> None:
+    def __init__(self, url: str, credentials: Credentials, cloud: Cloud | None) -> None:
         from leakgauge_models.runtimes.upstream.http_client import HttpClient
 
-        self._client = HttpClient(url, credentials)
+        self._client = HttpClient(url, credentials, cloud)
         route = inference_route(url)
         assert route is not None
         self.prefix = route.prefix

@@ -21,6 +21,7 @@ from leakgauge_models.runtimes.upstream.json_paths import (
     read,
     row_paths,
 )
+from leakgauge_models.runtimes.upstream.reply_forms import usual_place
 from leakgauge_proto import json_bodies
 from leakgauge_proto.tensors import MalformedTensor
 
@@ -33,7 +34,7 @@ _LABELS_READ = 256  # of each reply, to see which labels stand beside a lone sco
 class ReplyReader:
     """Reads one server's replies. The first shows where the output is, and later ones follow it."""
 
-    def __init__(self, endpoint: str, response: JsonPath, options: ServerOptions) -> None:
+    def __init__(self, endpoint: str, response: JsonPath | None, options: ServerOptions) -> None:
         self._endpoint = endpoint
         self._response = response
         self._options = options
@@ -59,8 +60,9 @@ class ReplyReader:
             return self._by_key(reply) if self._keys else self._by_place(reply)
         except _UNREADABLE:
             keys = f" Its keys are {some_of(reply, 8)}." if isinstance(reply, dict) else ""
+            place = path_text(self._place_in(reply)) or "its top"
             raise self._failure(
-                f"has no answer for each row at {path_text(self._response) or 'its top'}.{keys} "
+                f"has no answer for each row at {place}.{keys} "
                 "Say where they are with --model-option response=PATH."
             ) from None
 
@@ -71,9 +73,14 @@ class ReplyReader:
                 if path[: len(self.path)] != self.path:
                     yield path, _values(read(reply, path))
 
+    def _place_in(self, reply: Any) -> JsonPath:
+        if self._response is not None:
+            return self._response
+        return usual_place(reply, bool(self._options.output) or self._options.outputs == "labels")
+
     def _find(self, reply: Any) -> JsonPath:
         """Finds the path to the output, and notes its keys if each row's scores are an object."""
-        path = locate(reply, self._response)
+        path = locate(reply, self._place_in(reply))
         first = _first(reply, path)
         while isinstance(first, list) and isinstance(first[0], dict):
             path = (*path, ROWS)  # an object for each class

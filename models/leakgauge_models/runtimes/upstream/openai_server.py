@@ -42,7 +42,7 @@ class OpenAiServer:
     ) -> None:
         from leakgauge_models.runtimes.upstream.http_client import HttpClient
 
-        self.client = HttpClient(url, credentials)
+        self.client = HttpClient(url, credentials, runtime.cloud)
         self.endpoint = runtime.endpoint
         self.paths = openai_paths(self.client.path)
         self.model = self._chosen(self.client.document(self.paths.models) or {}, name)
