@@ -1,5 +1,8 @@
 """Names that are hard on a page: long, unbroken, in other scripts, or like markup."""
 
+import pytest
+from matplotlib import font_manager
+
 JAPANESE = "慢性腎臓病のため透析を受けている患者"
 ARABIC = "مرضى السكري من النوع 2"
 HINDI = "मधुमेह के रोगी"
@@ -11,3 +14,9 @@ LONGEST_ABOUT = {
     "owner": (JAPANESE * 6)[:100],
     "membership_reveals": (JAPANESE * 12)[:200],
 }
+
+
+def skip_without_fonts():
+    files = " ".join(font_manager.findSystemFonts())
+    if "NotoSansCJK" not in files or "Lohit-Devanagari" not in files:
+        pytest.skip("needs fonts: apt-get install fonts-noto-cjk fonts-lohit-deva")

@@ -12,6 +12,7 @@ from leakgauge.reports.coverage import Coverage
 # No tone means safe. "mild" is for a low or undetected leak, and "unknown" for an unsettled one.
 Tone = Literal["grave", "concerning", "mild", "unknown"]
 
+# tests/attacker/reports/test_layout.py measures a summary of these two sizes, in a wide font.
 # What a phone's first screen holds of the fields from `verdict` to `first_step`.
 FIRST_SCREEN_CHARACTERS = 620
 # What one sheet of A4 holds of `sections`, `not_tested` and `terms`, beside everything else.

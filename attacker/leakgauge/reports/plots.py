@@ -16,12 +16,13 @@ from leakgauge.evaluation import metrics
 from leakgauge.reports.charts import Chart, Drawing
 from leakgauge_models.common import Array
 
-# Okabe and Ito's colours, which stay apart for colour-blind readers.
+# Okabe and Ito's colours and two of Paul Tol's, which stay apart for colour-blind readers.
 _COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#333333"]
+_COLOURS += ["#882255", "#999933"]
 # Dashes let a line show through those drawn over it, and shapes tell lines apart in print. The
-# three lists differ in length, so that no two lines have the same of all three.
+# three lists differ in length, so that lines of one colour differ in the other two.
 _DASHES: list[Any] = ["-", (0, (4, 2.5)), (0, (1, 1.6)), (0, (6, 2, 1, 2)), (0, (2.5, 3.5))]
-_SHAPES = ["o", "s", "D", "v", "P", "X", "<", ">", "p"]
+_SHAPES = ["o", "s", "D", "v", "P", "X", "<", ">"]
 _SHAPES_APART = 0.45  # along a line, where the plot's width and its height each count as 1
 _DODGE = 0.06  # between the points of two lines at one place, where places are 1 apart
 _STYLE: Any = {
@@ -42,7 +43,7 @@ _ALARM: dict[str, Any] = {
     "markeredgewidth": 0.5,
     "linestyle": "none",
 }
-_ALARM_SIZE = 9
+_ALARM_SIZE = 7.5
 _OTHER_STATUS: dict[str, Any] = {"s": 22, "color": "#999999", "marker": "x"}
 _STATUSES: dict[str, dict[str, Any]] = {
     "as it is": {"s": 50, "color": _COLOURS[1], "marker": "s", "zorder": 3},
@@ -189,14 +190,14 @@ def trade_off(
     """Draws numbered points of accuracy, leakage and status, and the lowest accuracy allowed."""
     with _drawing(plot, *labels) as drawing:
         axes = drawing.axes
-        for status in [*_STATUSES, *(status for _, _, status in points)]:
-            if status in drawing.legend:
-                continue
-            for number, (x, y, its_status) in enumerate(points, start=1):
-                if its_status == status:
-                    style = _STATUSES.get(status, _OTHER_STATUS)
-                    drawing.legend[status] = axes.scatter(x, y, clip_on=False, **style)
-                    drawing.numbered[str(number)] = x, y
+        statuses = list(dict.fromkeys([*_STATUSES, *(status for _, _, status in points)]))
+        # The points that matter most come first, since a crowd has no room for every number.
+        ranks = [statuses.index(status) for _, _, status in points]
+        for index in np.argsort(ranks, kind="stable"):
+            x, y, status = points[index]
+            style = _STATUSES.get(status, _OTHER_STATUS)
+            drawing.legend[status] = axes.scatter(x, y, clip_on=False, **style)
+            drawing.numbered[str(index + 1)] = x, y
         if lowest is not None:
             limit = axes.axvline(lowest, color="#777777", linestyle="--", linewidth=1)
             drawing.legend["limit"] = limit
@@ -223,7 +224,7 @@ def _line(number: int) -> dict[str, Any]:
 
 def _mark_alarm(axes: Axes, place: tuple[int, int], colour: str, earlier: int) -> None:
     """Draws a triangle. It goes around any `earlier` ones at the same place."""
-    size, depth = _ALARM_SIZE + 5 * earlier, 4 + 1 / (1 + earlier)
+    size, depth = _ALARM_SIZE + 3.5 * earlier, 4 + 1 / (1 + earlier)
     axes.plot(*place, color=colour, markersize=size, zorder=depth, clip_on=False, **_ALARM)
 
 

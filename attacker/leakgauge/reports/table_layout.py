@@ -12,8 +12,8 @@ from typing import Literal
 from leakgauge.reports.tables import Table
 from leakgauge.reports.text_width import width_in_em
 
-# A figure stays on one line. Words wrap at spaces. Long text may also break inside a word.
-Kind = Literal["figure", "words", "long"]
+# A figure or a single word is unbroken. Words wrap at spaces, and long text also inside a word.
+Kind = Literal["unbroken", "words", "long"]
 
 _FIGURE = re.compile(r"[-+−±<>≤≥$€£]?\s?\d")
 _WIDEST_FIGURE = 19
@@ -78,14 +78,14 @@ def _cells(table: Table, row: list[str]) -> list[Cell]:
 def _kind(text: str) -> Kind:
     widest_line = _widest(text.splitlines())
     if _FIGURE.match(text) and widest_line <= _WIDEST_FIGURE:
-        return "figure"
+        return "unbroken"
     if widest_line <= _WIDEST_WORDS and _widest(text.split()) <= _WIDEST_WORD:
-        return "words"
+        return "words" if " " in text else "unbroken"
     return "long"
 
 
 def _least_width(cell: Cell, bold: bool) -> float:
-    if cell.kind == "figure":
+    if cell.kind == "unbroken":
         return _widest(cell.text.splitlines(), bold)
     if cell.kind == "words":
         return _widest(cell.text.split(), bold)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from matplotlib import font_manager
 
-from awkward_names import ARABIC, HINDI, JAPANESE, MARKUP, UNBROKEN
-from leakgauge.audits.write.exposed_images import draw_images, fonts_for
+from awkward_names import ARABIC, HINDI, JAPANESE, MARKUP, UNBROKEN, skip_without_fonts
+from leakgauge.audits.write.exposed_images import draw_images
 
 pytestmark = pytest.mark.filterwarnings("error")  # matplotlib warns of each box that it draws
 
@@ -21,8 +21,7 @@ def picture_of(tmp_path):
 
 
 def test_names_are_drawn_in_the_installed_fonts(picture_of, caplog):
-    if fonts_for(JAPANESE + HINDI)[1]:
-        pytest.skip("needs fonts: apt-get install fonts-noto-cjk fonts-lohit-deva")
+    skip_without_fonts()
     assert picture_of(JAPANESE, ARABIC, HINDI, MARKUP, "a\tb\x1b").startswith(b"\x89PNG")
     assert picture_of("患") not in (picture_of("者"), picture_of(r"\u60a3"))
     assert caplog.messages == []

@@ -1,6 +1,8 @@
 """The limits of a page's layout, on made-up content. e2e/test_pages.py has the real pages."""
 
+import base64
 import io
+import re
 from dataclasses import replace
 from typing import get_args
 
@@ -8,7 +10,15 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from awkward_names import ARABIC, HINDI, JAPANESE, LONGEST_ABOUT, MARKUP, UNBROKEN
+from awkward_names import (
+    ARABIC,
+    HINDI,
+    JAPANESE,
+    LONGEST_ABOUT,
+    MARKUP,
+    UNBROKEN,
+    skip_without_fonts,
+)
 from leakgauge.reports import plots
 from leakgauge.reports.about import About
 from leakgauge.reports.blocks import Code, Folded, Prose, Steps
@@ -158,6 +168,33 @@ def test_each_check_finds_its_fault(page_of, browser, damage, expected):
     assert expected <= {fault.partition(":")[0] for fault in faults_of(browser, page)}
 
 
+@pytest.mark.parametrize(
+    ("picture", "expected"),
+    [
+        (b'<svg xmlns="http://www.w3.org/2000/svg"><text>1</text></svg>', "text in a picture"),
+        (b"<svg", "broken picture"),
+    ],
+)
+def test_the_checks_of_pictures_find_their_faults(page_of, browser, picture, expected):
+    page = page_of(plots.lines(plot(), "ab", {"a": [1, 2]}, "x", "y"))
+    replacement = f"base64,{base64.b64encode(picture).decode()}"
+    page.write_text(re.sub(r'base64,[^"]+', replacement, page.read_text(), count=1))
+    assert f"phone, {expected}: A plot" in faults_of(browser, page)
+
+
+def test_plots_with_nothing_or_little_to_draw_fit(page_of, browser):
+    everyone = np.ones(3, bool)
+    page = page_of(
+        plots.found_against_cost(plot(), {"no threshold": None}),
+        plots.found_against_cost(plot(), {"one query": plots.Progress(np.array([1]), 1, 1)}),
+        plots.roc_curves(plot(), {"only members": (np.zeros(3), everyone)}),
+        plots.histogram(plot(), np.zeros(3), everyone, "Score"),
+        plots.lines(plot(), ["a"], {"not reached": [np.nan]}, "x", "y"),
+        plots.trade_off(plot(), [(0.5, 0.0, "as it is")], None, "accuracy", "y"),
+    )
+    assert faults_of(browser, page) == []
+
+
 def pixels_of(element):
     return np.array(Image.open(io.BytesIO(element.screenshot())).convert("RGB")).astype(int)
 
@@ -210,6 +247,7 @@ def test_a_ticks_label_is_at_its_value(page_of, browser):
 
 @pytest.mark.filterwarnings("error")
 def test_the_browser_sets_a_charts_names_in_a_font_of_their_script(page_of, browser):
+    skip_without_fonts()
     drawn = plots.lines(plot(), "ab", dict.fromkeys([JAPANESE, HINDI], (1, 2)), "x", "y")
     with opened_page(browser, page_of(drawn)) as tab:
         tools = tab.context.new_cdp_session(tab)
@@ -220,8 +258,7 @@ def test_the_browser_sets_a_charts_names_in_a_font_of_their_script(page_of, brow
             str(tools.send("CSS.getPlatformFontsForNode", {"nodeId": node}))
             for node in names["nodeIds"]
         )
-    assert "CJK" in japanese, "apt-get install fonts-noto-cjk"
-    assert "Devanagari" in hindi, "apt-get install fonts-lohit-deva"
+    assert "CJK" in japanese and "Devanagari" in hindi
 
 
 @pytest.mark.parametrize("sentence", [f"In “{ARABIC}”, 45% leak.", "In مرضى, 45% leak."])

@@ -22,7 +22,7 @@ _CELLS_IN_A_LINE = 20  # a Chinese or Japanese character takes two
 
 def draw_images(images: Array, ids: Sequence[str], classes: Sequence[str], path: Path) -> None:
     """Draws images [n, channels, height, width] in a grid, each under its id and its class."""
-    families, missing = fonts_for("".join([*ids, *classes]))
+    families, missing = _fonts_for("".join([*ids, *classes]))
     captions = [
         [*_lines(its_id, ids, missing), *_lines(its_class, classes, missing)]
         for its_id, its_class in zip(ids, classes, strict=True)
@@ -41,7 +41,7 @@ def draw_images(images: Array, ids: Sequence[str], classes: Sequence[str], path:
         figure.savefig(scratch, format="png", dpi=110)
 
 
-def fonts_for(text: str) -> tuple[list[str], set[str]]:
+def _fonts_for(text: str) -> tuple[list[str], set[str]]:
     """Gives the font families that show this text, and the characters that no installed font has.
 
     matplotlib tries only the families that it is given, and its own list of fonts may be old.
