@@ -195,6 +195,20 @@ def test_what_cannot_be_stored_must_be_given_again(given, lacking, monkeypatch):
     assert audit_options(settings="stored.toml", **given).model == options.model
 
 
+@pytest.mark.parametrize(
+    ("cloud", "route"),
+    [
+        ("sagemaker", "/endpoints/readmission-2027-01-02/invocations"),
+        ("vertex", "/v1/projects/123456789012/locations/x/endpoints/1234567890123456789:predict"),
+    ],
+)
+def test_a_cloud_endpoints_name_is_no_secret(cloud, route):
+    url = f"http://127.0.0.1:1{route}"
+    given = {"model_options": {"cloud": cloud}, "out": ".", **FILES}
+    assert tomllib.loads(audit_settings(audit_options(model=url, **given)))["model"] == url
+    assert "hunter2" not in audit_settings(audit_options(model=f"{url}?key=hunter2", **given))
+
+
 def test_the_owners_own_variable_is_kept_and_a_mappings_values_are_not(monkeypatch):
     monkeypatch.setenv("TEAM_KEY", "hunter2")
     Path("own.toml").write_text(OWN + "api-key = '$TEAM_KEY'")
@@ -254,7 +268,7 @@ def test_harden_is_repeated_as_a_whole(tmp_path, monkeypatch):
     before = Path("harden/before/report.json").stat().st_mtime_ns
 
     monkeypatch.chdir(tmp_path)
-    again = leakgauge.harden(settings="copy/harden/settings.toml", about={"owner": "Claims team"})
+    again = leakgauge.harden(settings="copy/harden/settings.toml")
     for field in ("identified", "identified_before", "settings", "drops", "passed"):
         assert getattr(again, field) == getattr(first, field)
     assert Path("copy/harden/before/report.json").stat().st_mtime_ns == before

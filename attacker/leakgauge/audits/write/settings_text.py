@@ -18,6 +18,8 @@ from leakgauge.common.quantities import percent
 from leakgauge.reports.about import About
 from leakgauge_models.common import printable
 from leakgauge_models.common.credentials import Headers
+from leakgauge_models.runtimes import ModelOptions
+from leakgauge_models.runtimes.upstream.clouds import cloud_of
 from leakgauge_models.training.privacy import Privacy
 from leakgauge_proto.calls import is_endpoint, without_secrets
 
@@ -49,7 +51,7 @@ def settings_text(
     homes = (paths.folder_with(module, paths.import_folders()) for module in modules)
     import_from = sorted({str(home) for home in homes if home})
 
-    store = _Store()
+    store = _Store(options.model.options)
     document = store.table(stated | _stated({keys.IMPORT_FROM: import_from}))
     if isinstance(options.model.model, str) and is_endpoint(options.model.model):
         for name in SECRETS:
@@ -159,7 +161,8 @@ def _comment(paragraph: str) -> str:
 class _Store:
     """Makes values fit to be stored, and keeps a note of each that must be given again."""
 
-    def __init__(self) -> None:
+    def __init__(self, model_options: ModelOptions) -> None:
+        self._model_options = model_options
         self.must_be_given: list[str] = []
         self.notes: list[str] = []
 
@@ -171,7 +174,7 @@ class _Store:
                 value = paths.absolute(value)
             if isinstance(value, np.generic):
                 value = value.item()
-            if obstacle := _obstacle(name, value):
+            if obstacle := _obstacle(name, value, self._model_options):
                 self.must_be_given.append(spelt(name))
                 self.notes.append(f"Give {spelt(name)} again. {obstacle}")
             else:
@@ -211,18 +214,27 @@ def _references(headers: Headers) -> Iterable[tuple[str, str | None]]:
             yield name.strip(), value.strip() if _REFERENCE.fullmatch(value) else None
 
 
-def _obstacle(name: str, value: Any) -> str | None:
+def _obstacle(name: str, value: Any, model_options: ModelOptions) -> str | None:
     """Says why a value cannot be stored, if there is a reason."""
     if isinstance(value, list | tuple) and name not in paths.PATHS:
-        return next(filter(None, (_obstacle(name, each) for each in value)), None)
+        return next(filter(None, (_obstacle(name, each, model_options) for each in value)), None)
     if not isinstance(value, str | int | float):
         return f"It was an object in Python, of the type {type(value).__name__}."
     if not isinstance(value, str):
         return None
     if re.search("[\ud800-\udfff]", value):
         return "Its name is not valid Unicode."
-    is_free_text = name in KEYS and name not in paths.PATHS and name != "cluster"
-    is_address = name == "cluster" or "://" in value
-    if is_address and not is_free_text and without_secrets(value).lower() != value.strip().lower():
-        return f"It may hold a secret. Without that, it was {without_secrets(value)}"
-    return None
+    if not _is_address(name, value):
+        return None
+    # A cloud's route has long names and ids, which would otherwise be taken for tokens.
+    cloud = cloud_of(value, model_options) if name == "model" else None
+    shown = cloud.endpoint if cloud else without_secrets(value)
+    if shown.lower().rstrip("/") == value.strip().lower().rstrip("/"):
+        return None
+    return f"It may hold a secret. Without that, it was {shown}"
+
+
+def _is_address(name: str, value: str) -> bool:
+    """Tells an address from a text that may only look like one, such as a pattern for links."""
+    is_model_option = name not in KEYS
+    return name == "cluster" or ("://" in value and (name in paths.PATHS or is_model_option))
