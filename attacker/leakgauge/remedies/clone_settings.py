@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from leakgauge_models.runtimes import catboost_settings
 from leakgauge_models.runtimes.boosters.base import ROUNDS
 from leakgauge_models.runtimes.boosters.catboost_models import CatBoostRuntime
 from leakgauge_models.runtimes.boosters.lightgbm_models import LightGBMRuntime
 from leakgauge_models.runtimes.boosters.xgboost_models import XGBoostRuntime
 from leakgauge_models.runtimes.boosters.xgboost_settings import stated_settings
+from leakgauge_models.runtimes.catboost_parts import settings as catboost_settings
 from leakgauge_models.runtimes.estimators.clones import without_early_stopping
 from leakgauge_models.runtimes.estimators.fitted_parts import unfitted
 from leakgauge_models.runtimes.estimators.learners import settled

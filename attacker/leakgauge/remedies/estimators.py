@@ -12,7 +12,7 @@ from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.data import Dataset
 from leakgauge_models.runtimes import Runtime
 from leakgauge_models.runtimes.boosters.base import ROUNDS, BoosterRuntime
-from leakgauge_models.runtimes.catboost_settings import ITERATIONS, is_catboost
+from leakgauge_models.runtimes.catboost_parts.settings import ITERATIONS, is_catboost
 from leakgauge_models.runtimes.estimators.calibrating import last_of
 from leakgauge_models.runtimes.estimators.clones import without_early_stopping
 from leakgauge_models.runtimes.estimators.learners import Learner, learners_of, settled

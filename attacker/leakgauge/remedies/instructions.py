@@ -10,7 +10,7 @@ from leakgauge_models.runtimes.boosters.base import ROUNDS
 from leakgauge_models.runtimes.boosters.catboost_models import CatBoostRuntime
 from leakgauge_models.runtimes.boosters.lightgbm_models import LightGBMRuntime
 from leakgauge_models.runtimes.boosters.xgboost_models import XGBoostRuntime
-from leakgauge_models.runtimes.catboost_settings import is_catboost
+from leakgauge_models.runtimes.catboost_parts.settings import is_catboost
 from leakgauge_models.runtimes.estimators.calibrating import last_of
 from leakgauge_models.runtimes.estimators.clones import without_early_stopping
 from leakgauge_models.runtimes.estimators.fitted_parts import has_fitted_parts, keeps_calibration

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import Any
 
-from leakgauge_models.runtimes.catboost_settings import is_catboost, unfitted_copy
+from leakgauge_models.runtimes.catboost_parts.settings import is_catboost, unfitted_copy
 
 
 def fresh_clone(estimator: Any) -> Any:

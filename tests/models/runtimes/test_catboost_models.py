@@ -120,6 +120,17 @@ def test_a_spelling_that_cannot_be_found_is_a_doubt(tmp_path, x, settings):
     assert remark.is_doubt and "'ward'" in remark.text and "North" not in remark.text
 
 
+@pytest.mark.parametrize("step", [filled, lambda table: filled(table).to_numpy(object)])
+def test_in_a_pipeline_codes_that_lost_their_zeros_are_a_doubt(tmp_path, step):
+    last = CatBoostClassifier(40, learning_rate=0.3, cat_features=[1, 2, 4, 5], **QUIET)
+    model = make_pipeline(FunctionTransformer(step), last).fit(INPUTS[:HALF], IS_ILL[:HALF])
+    TABLE.assign(label=IS_ILL)[:HALF].to_csv(file := tmp_path / "members.csv", index=False)
+    assert remarks(model, load_data(file, TableOptions(text="zip"))) == []
+    (remark,) = remarks(model, load_data(file))
+    lost = INPUTS["zip"][:HALF].str.startswith("0").sum()
+    assert remark.is_doubt and f"{lost} of {HALF} members" in remark.text
+
+
 @pytest.mark.parametrize(
     ("labels", "settings", "classes"),
     [

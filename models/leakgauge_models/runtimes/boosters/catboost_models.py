@@ -12,16 +12,17 @@ from leakgauge_models.common import Array, LeakgaugeError, digest, label_text
 from leakgauge_models.common.errors import MultiLabel
 from leakgauge_models.data import Dataset, TableSchema
 from leakgauge_models.inputs import Columns, Layout
-from leakgauge_models.runtimes import catboost_settings, learned_numbers
+from leakgauge_models.runtimes import learned_numbers
 from leakgauge_models.runtimes.base import NOTE, Runtime
 from leakgauge_models.runtimes.boosters.base import BoosterRuntime, rounds_to_use, unknown_objective
-from leakgauge_models.runtimes.boosters.catboost_categories import (
+from leakgauge_models.runtimes.boosters.options import BoosterOptions
+from leakgauge_models.runtimes.catboost_parts import settings as catboost_settings
+from leakgauge_models.runtimes.catboost_parts.categories import (
     known_cells,
     unknown_category_remarks,
     with_spellings,
 )
-from leakgauge_models.runtimes.boosters.catboost_inputs import CatBoostInputs
-from leakgauge_models.runtimes.boosters.options import BoosterOptions
+from leakgauge_models.runtimes.catboost_parts.inputs import CatBoostInputs
 from leakgauge_models.runtimes.curves import fold_into_catboost
 from leakgauge_models.runtimes.remarks import Remark
 

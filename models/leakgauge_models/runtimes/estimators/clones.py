@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from leakgauge_models.common import Array, LeakgaugeError, digest
-from leakgauge_models.runtimes import catboost_settings
-from leakgauge_models.runtimes.catboost_settings import is_catboost
+from leakgauge_models.runtimes.catboost_parts import settings as catboost_settings
+from leakgauge_models.runtimes.catboost_parts.settings import is_catboost
 from leakgauge_models.runtimes.estimators.fitted_columns import first_steps, is_lightgbm
 from leakgauge_models.runtimes.estimators.fitted_parts import unfitted
 from leakgauge_models.runtimes.functions import in_either_precision

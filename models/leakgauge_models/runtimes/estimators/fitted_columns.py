@@ -11,7 +11,7 @@ import numpy as np
 from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.data import TableSchema
 from leakgauge_models.inputs.column_types import EXACT_INTEGERS, NUMBER, ColumnType
-from leakgauge_models.runtimes.catboost_settings import is_catboost
+from leakgauge_models.runtimes.catboost_parts.settings import is_catboost
 
 if TYPE_CHECKING:
     from pandas import DataFrame

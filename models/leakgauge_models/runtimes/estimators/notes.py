@@ -3,7 +3,7 @@
 from typing import Any
 
 from leakgauge_models.runtimes.base import NOTE
-from leakgauge_models.runtimes.catboost_settings import is_catboost
+from leakgauge_models.runtimes.catboost_parts.settings import is_catboost
 
 
 def read_note(estimator: Any) -> object:

@@ -14,7 +14,7 @@ from leakgauge_models.data import Dataset, TableSchema
 from leakgauge_models.inputs import TEXT_INPUT, Columns, Layout, Port, cells, kind_of_columns
 from leakgauge_models.runtimes import column_names, learned_numbers
 from leakgauge_models.runtimes.base import Runtime
-from leakgauge_models.runtimes.catboost_settings import recipe_of, records_training
+from leakgauge_models.runtimes.catboost_parts.settings import recipe_of, records_training
 from leakgauge_models.runtimes.estimators import calibrating, clones, notes
 from leakgauge_models.runtimes.estimators.fitted_columns import FittedColumns, reads_text
 from leakgauge_models.runtimes.estimators.fitted_parts import (
@@ -23,6 +23,7 @@ from leakgauge_models.runtimes.estimators.fitted_parts import (
     keeps_calibration,
     unfitted,
 )
+from leakgauge_models.runtimes.estimators.inner_catboost import catboost_remarks
 from leakgauge_models.runtimes.estimators.inner_encoders import count_unknown
 from leakgauge_models.runtimes.estimators.learners import settled
 from leakgauge_models.runtimes.estimators.multi_label import (
@@ -227,7 +228,11 @@ class EstimatorRuntime(Runtime):
 
     def remarks(self, members: Array, columns: Columns) -> list[Remark]:
         x = self.as_fitted(members, columns)
-        return [*self._unknown_value_remarks(x), *self._threshold_remarks(x)]
+        return [
+            *self._unknown_value_remarks(x),
+            *catboost_remarks(self.estimator, x),
+            *self._threshold_remarks(x),
+        ]
 
     def _unknown_value_remarks(self, x: Any) -> Iterator[Remark]:
         for column, count in count_unknown(self.estimator, x, self._fitted.listed, self._method):

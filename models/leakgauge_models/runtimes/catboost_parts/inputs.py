@@ -10,7 +10,7 @@ import numpy as np
 from leakgauge_models.common import Array, InputsRefused, some_of
 from leakgauge_models.inputs import cells
 from leakgauge_models.inputs.column_types import is_missing
-from leakgauge_models.runtimes.boosters.catboost_spelling import Spelling, read_spellings
+from leakgauge_models.runtimes.catboost_parts.spelling import Spelling, read_spellings
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -13,13 +13,13 @@ import numpy as np
 
 from leakgauge_models.common import Array
 from leakgauge_models.inputs.rare_values import POOLED, rare_cells
-from leakgauge_models.runtimes.boosters.catboost_inputs import CatBoostInputs
-from leakgauge_models.runtimes.boosters.catboost_spelling import (
+from leakgauge_models.runtimes.catboost_parts.inputs import CatBoostInputs
+from leakgauge_models.runtimes.catboost_parts.settings import import_catboost, records_training
+from leakgauge_models.runtimes.catboost_parts.spelling import (
     UNSEEN,
     learned_spelling,
     possible_texts,
 )
-from leakgauge_models.runtimes.catboost_settings import import_catboost, records_training
 from leakgauge_models.runtimes.remarks import MANY_UNKNOWN, Remark
 
 if TYPE_CHECKING:
