@@ -254,7 +254,10 @@ class VertexFront(Front):
         self.fail(400, "FAILED_PRECONDITION", words)
 
     def give(self, answer, name):
-        self.reply(answer | {"deployedModelId": name, "modelVersionId": "1"}, content_type=JSON)
+        if self.path.endswith(":rawPredict"):
+            self.reply(answer, content_type=JSON, x_vertex_ai_deployed_model_id=name)
+        else:
+            self.reply(answer | {"deployedModelId": name, "modelVersionId": "1"}, content_type=JSON)
 
 
 FRONTS = {"sagemaker": SageMakerFront, "azure": AzureFront, "vertex": VertexFront}

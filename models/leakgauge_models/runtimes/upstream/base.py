@@ -15,10 +15,9 @@ from leakgauge_models.common.jobs import current_job
 from leakgauge_models.inputs import Columns
 from leakgauge_models.runtimes.base import Runtime
 from leakgauge_models.runtimes.server_options import ServerOptions
-from leakgauge_models.runtimes.upstream.clouds import cloud_of
+from leakgauge_models.runtimes.upstream.clouds import cloud_of, shown_address
 from leakgauge_models.runtimes.upstream.relays import Answer, KeptReply, current_relay
 from leakgauge_models.tasks import Task
-from leakgauge_proto.calls import without_secrets
 
 Form = TypeVar("Form")
 Result = TypeVar("Result")
@@ -73,7 +72,7 @@ class RemoteRuntime(Runtime):
 
     def __init__(self, address: str, options: ServerOptions) -> None:
         self.cloud = cloud_of(address, options)
-        self.endpoint = self.cloud.endpoint if self.cloud else without_secrets(address)
+        self.endpoint = shown_address(address, options)
         self.outputs = options.outputs
         self.on_exchange: OnExchange = lambda sent, received, refused: None
         self._options = options

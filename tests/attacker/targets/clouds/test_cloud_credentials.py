@@ -4,11 +4,15 @@ import logging
 import re
 import ssl
 import sys
+from contextlib import closing
 
 import pytest
 
 from leakgauge import LeakgaugeError
-from leakgauge_models.runtimes.upstream.clouds import CLOUDS
+from leakgauge_models.common.credentials import Credentials
+from leakgauge_models.runtimes import ModelOptions
+from leakgauge_models.runtimes.upstream.clouds import CLOUDS, cloud_of
+from leakgauge_models.runtimes.upstream.http_client import HttpClient
 from servers.clouds import FRONTS, stand_in
 from servers.real import certificate
 
@@ -54,6 +58,13 @@ def test_a_tunnel_is_signed_for_the_host_and_region_in_its_header(deploy, attack
         attack(server.url, server.options)
     host = {"Host": "runtime.sagemaker.ap-south-1.amazonaws.com"}
     assert attack(server.url, server.options, headers=host).cost.queries == 60
+
+
+def test_a_request_for_a_stream_is_signed_too(deploy):
+    server = deploy("sagemaker", lambda headers, body: {"text": "hello"})
+    cloud = cloud_of(server.url, ModelOptions(**server.options))
+    with closing(HttpClient(server.url, Credentials(), cloud)) as client:
+        assert b"".join(client.post_for_stream(client.path, b"{}", {}, 20)) == b'{"text": "hello"}'
 
 
 def test_a_gateway_needs_a_region(deploy, attack, monkeypatch):

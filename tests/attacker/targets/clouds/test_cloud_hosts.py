@@ -5,7 +5,7 @@ import pytest
 
 from leakgauge import LeakgaugeError
 from leakgauge_models.runtimes import ModelOptions
-from leakgauge_models.runtimes.upstream.clouds import cloud_of
+from leakgauge_models.runtimes.upstream.clouds import cloud_of, shown_address
 from leakgauge_models.runtimes.upstream.clouds.azure import scope_for
 from leakgauge_models.runtimes.upstream.clouds.sagemaker import region_in
 from leakgauge_models.runtimes.upstream.dialects import dialect_of
@@ -43,7 +43,7 @@ def test_a_clouds_own_url_needs_no_option(name, host):
     url = f"https://{host}{FRONTS[name].route}"
     assert dialect(url).name == name
     assert gets_credentials(url)
-    assert cloud_of(f"{url}?code=hush", ModelOptions()).endpoint.endswith(FRONTS[name].route)
+    assert shown_address(f"{url}?code=hush", ModelOptions()).endswith(FRONTS[name].route)
     assert not gets_credentials(url, cloud_credentials=False)
     with pytest.raises(LeakgaugeError, match="only over TLS"):
         gets_credentials(url.replace("https", "http"))

@@ -199,6 +199,14 @@ def test_a_second_model_stops_the_run(cloud, deploy, attack):
         attack(server.url, server.options)
 
 
+def test_a_raw_prediction_names_its_model_in_a_header(deploy, attack):
+    server = deploy("vertex")
+    server.route = server.route.replace(":predict", ":rawPredict")
+    server.traffic = cycle(["1", "2"])
+    with pytest.raises(LeakgaugeError, match=r"more than one model \('1', '2'\)"):
+        attack(server.base + server.route, server.options)
+
+
 @pytest.mark.parametrize("cloud", ["sagemaker", "azure"])
 def test_the_header_that_the_message_names_chooses_one_model(cloud, deploy, attack):
     server = deploy(cloud)

@@ -8,7 +8,7 @@ from leakgauge_models.runtimes.upstream.clouds.azure import AzureMl
 from leakgauge_models.runtimes.upstream.clouds.base import Cloud
 from leakgauge_models.runtimes.upstream.clouds.sagemaker import SageMaker
 from leakgauge_models.runtimes.upstream.clouds.vertex import VertexAi
-from leakgauge_proto.calls import is_url
+from leakgauge_proto.calls import is_url, without_secrets
 
 CLOUDS: dict[str, type[Cloud]] = {cloud.name: cloud for cloud in (SageMaker, AzureMl, VertexAi)}
 
@@ -32,6 +32,12 @@ def cloud_of(address: str, options: ServerOptions) -> Cloud | None:
             f"--model-option cloud=NAME, with one of {', '.join(CLOUDS)}."
         )
     return None
+
+
+def shown_address(address: str, options: ServerOptions) -> str:
+    """Returns an address without secrets. The name or id of a cloud's endpoint is not one."""
+    cloud = cloud_of(address, options)
+    return cloud.endpoint if cloud else without_secrets(address)
 
 
 def _host_of(address: str) -> str:
