@@ -100,7 +100,6 @@ class Classification(Task):
     words = Words(
         group_noun="class",
         group_title="class",
-        full_replies="full scores",
         poor_fit=(
             "The model is only {accuracy:.0%} accurate on its own members, and tells their "
             "classes apart no better than guessing. Its inputs may be in the wrong form."

@@ -44,7 +44,6 @@ class LanguageModelling(Task):
         group_noun="length in words",
         group_title="quarter of the length in words",
         records="texts",
-        full_replies="exact log-probabilities",
         training_flag="--base",
         attacker_reads="the log-probability of each token of their own prompt",
         attacker_reads_of_labels="the top choice at each token of their own prompt",

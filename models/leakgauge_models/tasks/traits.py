@@ -31,9 +31,8 @@ class Words:
     # What `Task.groups` gives, and what one group of records is then called.
     group_noun: str = "label"
     group_title: str = "quarter of the label"
-    # What an attacker must hold, and what replies are called where no policy hides anything.
+    # What an attacker must hold.
     records: str = "records and labels"
-    full_replies: str = "exact predictions"
     # The flag that gives a way to train references, as --trainer also does.
     training_flag: str = "--like"
     # What an attacker reads in a reply, where that is not obvious, with and without `label_only`.

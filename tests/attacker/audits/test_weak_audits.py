@@ -35,7 +35,9 @@ def test_a_weak_audit_passes_only_if_that_is_accepted_and_then_says_so_first(tmp
     accepted = audited(FOREST, tmp_path, accept_weak=True, **given)
     assert accepted.passed and accepted.figures["weakness_accepted"]
     notice = "This audit is weak, and passed its gate only by --accept-weak."
-    assert accepted.page.index(notice) < accepted.page.index(reason) < accepted.page.index("Sever")
+    first_screen, _, rest = accepted.page.partition("First step")
+    assert "only because a weak audit was accepted" in first_screen
+    assert rest.index(notice) < rest.index(reason) < rest.index("Severity: ")
     assert notice in accepted.terminal
 
 
@@ -50,7 +52,7 @@ def test_a_weak_audit_that_finds_nothing_says_that_it_is_weak_with_no_gate_too(t
     made = audited(model, tmp_path, pairs=0, **halves(TABLE))
     assert made.figures["severity"] == "not detected" and made.figures["gate_failures"] is None
     assert "this audit is weak" in made.figures["headline"][0]
-    assert made.page.index("This audit is weak") < made.page.index("Severity")
+    assert "Severity: not detected, in a weak audit" in made.page.partition("First step")[0]
 
 
 def test_a_budget_that_cuts_nothing_short_is_no_weakness(tmp_path):

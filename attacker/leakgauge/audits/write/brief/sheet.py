@@ -203,8 +203,8 @@ def _attacker(result: AuditResult) -> list[_Sentence]:
 
 def not_tested(result: AuditResult) -> str:
     sentences = [
-        "No attacker had the model's file, or only a part of a record. People outside the data "
-        "that was given were not tested."
+        "No attacker had the model's file, or only a part of a record.",
+        "Nobody was tested but those counted under “Data”.",
     ]
     if result.recitation is None or not result.recitation.is_tested:
         sentences.append("Nobody tried to recover the data itself.")

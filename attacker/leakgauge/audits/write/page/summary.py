@@ -4,6 +4,8 @@ It leaves out the page's detail, but nothing that qualifies the result. Those ca
 sentences that the page has, so that the two cannot drift apart.
 """
 
+import re
+
 from leakgauge.audits.judge.bounds import UpperBound
 from leakgauge.audits.judge.result import AuditResult
 from leakgauge.audits.judge.verdict import JudgedRun
@@ -99,10 +101,11 @@ def _worst_group(result: AuditResult) -> list[str]:
         return sentences
     if result.stands_out(worst):
         attack, control = worst.best.attack, worst.best.control
-        named = " that can be named" if result.unnamed_group_is_worst else ""
+        named = "named " if result.unnamed_group_is_worst else ""
+        title = re.sub("^the group ", "the one ", result.title_of(worst))
         without_model = "" if control is None else f", against {control.found:,} without the model"
         sentences.append(
-            f"The most exposed{named} is {result.title_of(worst)}: {attack.found:,} of its "
+            f"The most exposed {named}group is {title}: {attack.found:,} of its "
             f"{attack.members:,} members ({attack.share:.1%}) were identified{without_model}, "
             "by comparing them with its own non-members."
         )
