@@ -325,7 +325,8 @@ def test_the_gravest_caution_is_on_the_first_screen_and_none_is_lost(made, case,
 
 
 def test_a_broken_claim_of_privacy_is_on_the_first_screen(made):
-    brief = brief_of(changed(made(high).result, claim=Privacy(epsilon=0.1)))
+    result = changed(made(high).result, claim=Privacy(epsilon=0.1), gate=GateLimits(0.99))
+    brief = brief_of(result)
     assert "(differential privacy) does not hold" in brief.caution
     assert brief.gate.reason == "A claimed guarantee does not hold."
 
@@ -345,7 +346,7 @@ def test_the_range_beside_a_severity_is_that_of_the_share_measured(made):
     assert own["tpr"]["low"] < 0.3 < 0.8 < own["tpr_at_threshold"]["low"]
     measured = f"{down(own['tpr_at_threshold']['low'])} to 100.0%"
     (meaning,) = brief.sections["What the severity means"]
-    assert f"{measured}, and up to {up(own['highest_fpr'])} of others" in meaning
+    assert f"{measured}, and wrongly picks up to {up(own['highest_fpr'])} of others" in meaning
     assert f"100.0% of members (95% range: {measured})" in audit.terminal
     assert f"true rate may be up to {up(own['highest_fpr'])}" in audit.terminal
     assert f"{down(own['tpr']['low'])} to 100.0%" in audit.page  # in the engineer's table

@@ -48,7 +48,7 @@ def gate(result: AuditResult) -> Gate | None:
         return Gate("passed", "What was measured is within the limit.")
     if gives_out_items(result):
         return Gate("failed", "No limit allows personal details to leak.")
-    if breaks_its_claim(result):
+    if breaks_its_claim(result) and len(decision.exceeded) == 1:
         return Gate("failed", "A claimed guarantee does not hold.")
     return Gate("failed", "The leak is above the limit that was set.")
 

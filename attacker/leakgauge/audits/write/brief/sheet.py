@@ -156,13 +156,15 @@ def _range(result: AuditResult) -> list[_Sentence]:
         measured = f"the {evidence.share:.1%} that the model adds"
     if result.best is None or evidence is not result.best.evidence:
         measured += " in one group"
-    text = (
-        f"Chance cannot explain the leak, and the grade goes by {measured}. With 95% confidence "
-        f"the true share is {span(evidence.measured)}"
+    established = f"Chance cannot explain the leak, and the grade goes by {measured}."
+    share = span(evidence.measured)
+    if evidence.control is not None:
+        return [_Sentence(f"{established} With 95% confidence, it adds {share}.")]
+    size = (
+        f"With 95% confidence, this attack picks out {share}, and wrongly picks up to "
+        f"{up(evidence.attack.highest_fpr)} of others."
     )
-    if evidence.control is None:
-        text += f", and up to {up(evidence.attack.highest_fpr)} of others are wrongly picked"
-    return [_Sentence(f"{text}.")]
+    return [_Sentence(f"{established} {size}")]
 
 
 def _noticed(result: AuditResult) -> list[_Sentence]:

@@ -56,7 +56,8 @@ def _roc(result: AuditResult) -> plots.Plot:
     verdict = result.verdict
     scored_everyone = len(verdict.shown.scored.scores) == len(result.units.member)
     run = verdict.shown if scored_everyone else verdict.widest
-    curves: dict[str, tuple[Array, Array]] = {"all members": run.scored}
+    everyone = "the members that were tested" if verdict.is_partial else "all members"
+    curves: dict[str, tuple[Array, Array]] = {everyone: run.scored}
     caption = (
         "The higher a line starts above chance, the surer an accusation. Scales are logarithmic."
     )
