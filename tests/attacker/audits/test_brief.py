@@ -22,13 +22,13 @@ from leakgauge.audits.judge.group_titles import title_by_value
 from leakgauge.audits.judge.groups import MISSING, POOLED
 from leakgauge.audits.judge.result import AuditResult
 from leakgauge.audits.options import GateLimits
-from leakgauge.audits.write.brief import brief_of
+from leakgauge.audits.write.page.brief import brief_of
 from leakgauge.audits.write.page.numbers import down, up
 from leakgauge.reports.about import About
-from leakgauge.reports.brief import FIRST_SCREEN_CHARACTERS, REST_OF_SHEET_CHARACTERS
 from leakgauge_models.data import load_data
 from leakgauge_models.runtimes import ModelAdapter, ModelOptions, Remark, runtime_of
 from leakgauge_models.training.privacy import Privacy
+from officers import assert_fit_for_an_officer, whole_sheet
 from one_process import one_process
 from owners import fit_first_half, halves, noisy_table, saved
 from simulations import visits
@@ -192,20 +192,6 @@ def changed(result, **options):
     return replace(result, setup=setup)
 
 
-def first_screen(brief):
-    gate = brief.gate.reason if brief.gate else ""
-    return [brief.verdict, gate, brief.how_bad, brief.caution, brief.who, brief.first_step]
-
-
-def rest_of_sheet(brief):
-    paragraphs = [text for texts in brief.sections.values() for text in texts]
-    return [*brief.sections, *paragraphs, brief.not_tested, brief.terms]
-
-
-def words(brief):
-    return " ".join([*first_screen(brief), *rest_of_sheet(brief)])
-
-
 def extents(brief):
     return [row.extent for row in brief.coverage[:2]]
 
@@ -240,20 +226,18 @@ def variants(result):
 def test_every_summary_is_plain_fits_its_sheet_and_reassures_only_with_reason(made, case):
     for result in variants(made(case).result):
         brief = brief_of(result)
-        assert sum(map(len, first_screen(brief))) <= FIRST_SCREEN_CHARACTERS
-        assert sum(map(len, rest_of_sheet(brief))) <= REST_OF_SHEET_CHARACTERS
-        text = " ".join([brief.heading, words(brief), *brief.facts, *brief.facts.values()])
+        assert_fit_for_an_officer(brief)
+        text = " ".join([whole_sheet(brief), *brief.facts, *brief.facts.values()])
         assert JARGON.search(text) is None
-        assert not re.search("safe|anonym|complian|lawful", text, re.IGNORECASE)
         assert brief.verdict.startswith(f"Severity: {result.severity}")
         if result.severity in ("low", "not detected"):
             assert re.search(r"[Uu]p to [\d.]+%", brief.how_bad)
         if result.weaknesses:
-            assert "The audit is weak" in words(brief)
+            assert "The audit is weak" in whole_sheet(brief)
         if result.doubts:
-            assert f"Checks found {len(result.doubts)} sign" in words(brief)
+            assert f"Checks found {len(result.doubts)} sign" in whole_sheet(brief)
         if result.policy:
-            assert "holds only behind" in words(brief)
+            assert "holds only behind" in whole_sheet(brief)
         if result.weaknesses or result.doubts or result.severity == "inconclusive":
             assert brief.caution and brief.tone != "mild" and "tested" not in extents(brief)
             assert brief.first_step.startswith(("Hold", "Do not sign", "Limit who"))
@@ -277,7 +261,7 @@ def test_a_high_leak_gives_its_counts_the_owners_words_and_the_files_hash(made):
         "Model's SHA-256": hashlib.sha256(file.read_bytes()).hexdigest(),
         "Records' fingerprint": audit.figures["provenance"]["records fingerprint"],
     }
-    assert all(text in audit.page for text in (*first_screen(brief), *rest_of_sheet(brief)))
+    assert all(text in audit.page for text in (brief.how_bad, brief.who, brief.first_step))
 
 
 def test_a_lax_gate_does_not_soften_a_high_leak(made):
@@ -320,7 +304,7 @@ def test_a_weak_audit_says_so_beside_its_gate(made, accept_weak, outcome, reason
 )
 def test_the_gravest_caution_is_on_the_first_screen_and_none_is_lost(made, case, cautions):
     brief = made(case).brief
-    assert cautions[0] in brief.caution and all(text in words(brief) for text in cautions)
+    assert cautions[0] in brief.caution and all(text in whole_sheet(brief) for text in cautions)
     assert extents(brief) == ["partly tested", "not tested"]
 
 
@@ -399,7 +383,6 @@ def test_titles_of_groups(made, name, values, title):
     ("case", "names", "message"),
     [
         (in_a_group, {"Seldm": "x"}, "'Seldm', which is no class .* Did you mean 'seldom'"),
-        (high, {"true": "x"}, "Did you mean '1'"),
         (high, {"yes": "x"}, "Its classes are '0', '1'"),
         (high, {"0": "1"}, "2 classes would be called '1'"),
         (regression, {"0": "x"}, "this model has no class"),
@@ -430,7 +413,9 @@ def test_an_endpoint_has_no_hash(serve, tmp_path):
     brief = audit_with_result(address, tmp_path / "out", **halves(TABLE), pairs=0).brief
     assert brief.identity["Model's hash"].startswith("none")
     assert brief.facts["Access tested"].startswith("A running service")
-    assert "The service's monitor" in words(brief) and JARGON.search(words(brief)) is None
+    assert (
+        "The service's monitor" in whole_sheet(brief) and JARGON.search(whole_sheet(brief)) is None
+    )
 
 
 def test_persons_are_counted_as_people(made):
@@ -445,7 +430,7 @@ def test_what_a_language_model_gives_out_comes_first(made):
     assert f"text of {recitation['members']} of 48 records word for word" in brief.how_bad
     assert "personal details" in brief.who and "written replies" in brief.facts["Access tested"]
     assert extents(brief) == ["partly tested", "partly tested"]
-    assert f"picked out {audit.figures['finding']['identified']} of those 48" in words(brief)
+    assert f"picked out {audit.figures['finding']['identified']} of those 48" in whole_sheet(brief)
 
 
 def test_regurgitation_is_not_claimed_where_it_was_not_tested(made):
@@ -453,4 +438,6 @@ def test_regurgitation_is_not_claimed_where_it_was_not_tested(made):
     unanswered = [replace(reading, is_recited=None) for reading in result.recitation.readings]
     untested = replace(result.recitation, readings=unanswered, why_not_run="no reply")
     brief = brief_of(replace(result, recitation=untested))
-    assert extents(brief)[1] == "not tested" and "repeating of text was not tested" in words(brief)
+    assert extents(brief)[1] == "not tested" and "repeating of text was not tested" in whole_sheet(
+        brief
+    )

@@ -5,7 +5,7 @@ from collections import Counter
 
 from leakgauge.reports.about import About
 from leakgauge_models.common import LeakgaugeError, some_of
-from leakgauge_models.common.spelling import label_text, plain
+from leakgauge_models.common.spelling import plain
 from leakgauge_models.tasks import ModelSpec
 
 
@@ -30,7 +30,7 @@ def require_class_names(about: About, spec: ModelSpec) -> None:
 
 def _hint(key: str, classes: tuple[str, ...]) -> str:
     by_spelling = {plain(name): name for name in classes}
-    nearest = difflib.get_close_matches(plain(label_text(key)), by_spelling, n=1)
+    nearest = difflib.get_close_matches(plain(key), by_spelling, n=1)
     if nearest:
         return f"Did you mean {some_of([by_spelling[nearest[0]]])}?"
     return f"Its classes are {some_of(classes, 10)}."

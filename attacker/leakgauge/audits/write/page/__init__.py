@@ -5,7 +5,6 @@ from pathlib import Path
 from leakgauge.audits.judge.result import AuditResult
 from leakgauge.audits.judge.severity import RULE, RULE_OF_RECITATION
 from leakgauge.audits.write.audit_report import AuditReport
-from leakgauge.audits.write.brief import brief_of
 from leakgauge.audits.write.document import document
 from leakgauge.audits.write.page import (
     access_levels,
@@ -15,6 +14,7 @@ from leakgauge.audits.write.page import (
     monitor_test,
     recipe,
 )
+from leakgauge.audits.write.page.brief import brief_of
 from leakgauge.audits.write.page.pictures import pictures
 from leakgauge.audits.write.page.summary import summary_of
 from leakgauge.audits.write.page.tables import research_blocks, terminal_table

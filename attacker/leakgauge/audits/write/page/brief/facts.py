@@ -2,7 +2,7 @@
 
 from leakgauge.audits.judge.result import AuditResult
 from leakgauge.audits.options import GateLimits
-from leakgauge.audits.write.brief.words import is_unsettled, units
+from leakgauge.audits.write.page.brief.words import is_unsettled, units
 from leakgauge.common.quantities import percent
 from leakgauge.reports.coverage import Coverage, Extent, edpb_coverage
 

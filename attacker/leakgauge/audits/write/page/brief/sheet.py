@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 from leakgauge.audits.judge.result import AuditResult
 from leakgauge.audits.judge.severity import deciding_evidence
-from leakgauge.audits.write.brief import first_screen
-from leakgauge.audits.write.brief.words import (
+from leakgauge.audits.write.page import monitor_test
+from leakgauge.audits.write.page.brief import first_screen
+from leakgauge.audits.write.page.brief.words import (
     breaks_its_claim,
     gives_out_items,
     is_unsettled,
 )
-from leakgauge.audits.write.page import monitor_test
 from leakgauge.audits.write.page.numbers import span, up
 from leakgauge.evaluation.leakage import first_alarm
 

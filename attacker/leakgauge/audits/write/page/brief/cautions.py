@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from leakgauge.audits.judge.gate import limits_not_ruled_out
 from leakgauge.audits.judge.result import AuditResult
 from leakgauge.audits.judge.weaknesses import weaknesses_of
-from leakgauge.audits.write.brief.words import breaks_its_claim, counted, units
+from leakgauge.audits.write.page.brief.words import breaks_its_claim, counted, units
 from leakgauge.audits.write.page.numbers import up
 from leakgauge.common.quantities import percent
 

@@ -6,7 +6,7 @@ from leakgauge.audits.judge.bounds import upper_bound
 from leakgauge.audits.judge.recitation import Recitation
 from leakgauge.audits.judge.result import AuditResult
 from leakgauge.audits.judge.verdict import Evidence
-from leakgauge.audits.write.brief.words import (
+from leakgauge.audits.write.page.brief.words import (
     breaks_its_claim,
     counted,
     gives_out_items,

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from leakgauge.audits.judge.result import AuditResult
-from leakgauge.audits.write.brief import facts, first_screen, sheet
-from leakgauge.audits.write.brief.cautions import cautions_of
-from leakgauge.audits.write.brief.identity import identity_of
+from leakgauge.audits.write.page.brief import facts, first_screen, sheet
+from leakgauge.audits.write.page.brief.cautions import cautions_of
+from leakgauge.audits.write.page.brief.identity import identity_of
 from leakgauge.reports.brief import (
     FIRST_SCREEN_CHARACTERS,
     REST_OF_SHEET_CHARACTERS,
