@@ -6,7 +6,7 @@ group of labelled values, so that nothing scrolls sideways or is cut off. Widths
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from leakgauge.reports.tables import Table
@@ -46,7 +46,9 @@ class TableLayout:
 
 
 def lay_out(table: Table) -> TableLayout:
-    header = _cells(table, table.header)
+    header = [
+        replace(cell, kind=_kind_of_heading(cell.text)) for cell in _cells(table, table.header)
+    ]
     rows = [_cells(table, row) for row in table.rows]
     width = 0.0
     for number, (heading, *cells) in enumerate(zip(header, *rows, strict=True)):
@@ -84,11 +86,21 @@ def _kind(text: str) -> Kind:
     return "long"
 
 
+def _kind_of_heading(text: str) -> Kind:
+    """A heading may take many lines, so that it does not widen a column of figures."""
+    return "words" if _widest(_words(text)) <= _WIDEST_WORD else "long"
+
+
+def _words(text: str) -> list[str]:
+    """Splits text where a browser may break it: at spaces, and after a hyphen between letters."""
+    return re.split(r"\s+|(?<=[a-z]-)(?=[a-z])", text)
+
+
 def _least_width(cell: Cell, bold: bool) -> float:
     if cell.kind == "unbroken":
         return _widest(cell.text.splitlines(), bold)
     if cell.kind == "words":
-        return _widest(cell.text.split(), bold)
+        return _widest(_words(cell.text), bold)
     return _LONG_TEXT
 
 
