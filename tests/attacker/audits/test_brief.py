@@ -18,9 +18,11 @@ from sklearn.tree import DecisionTreeClassifier
 import leakgauge
 from audited import Audited, audited
 from leakgauge.audits import runner
+from leakgauge.audits.judge import severity
 from leakgauge.audits.judge.group_titles import title_by_value
 from leakgauge.audits.judge.groups import MISSING, POOLED
 from leakgauge.audits.judge.result import AuditResult
+from leakgauge.audits.judge.verdict import Verdict
 from leakgauge.audits.options import GateLimits
 from leakgauge.audits.write.page.brief import brief_of
 from leakgauge.audits.write.page.numbers import down, up
@@ -441,3 +443,28 @@ def test_regurgitation_is_not_claimed_where_it_was_not_tested(made):
     assert extents(brief)[1] == "not tested" and "repeating of text was not tested" in whole_sheet(
         brief
     )
+
+
+@pytest.mark.parametrize("case", [high, by_auc_alone, in_a_group, of_a_recipe])
+def test_a_low_leak_gives_its_upper_bound(made, monkeypatch, case):
+    measured = made(case)
+    # A low leak takes many thousands of records to detect, so the rule is moved instead.
+    for limit in ("_HIGH_EXCESS", "_MODERATE_EXCESS", "_MODERATE_AUC"):
+        monkeypatch.setattr(severity, limit, 2)
+    result = replace(measured.result)
+    runs = [run["at_finding_threshold"] for run in measured.audit.figures["runs"]]
+    brief = brief_of(result)
+    assert brief.verdict.startswith("Severity: low")
+    assert f"up to {up(max(run['tpr']['high'] for run in runs))}" in brief.how_bad
+    for variant in variants(result):
+        assert_fit_for_an_officer(brief_of(variant))
+
+
+def test_a_leak_in_a_group_alone_is_not_told_as_no_leak(made, monkeypatch):
+    measured = made(in_a_group).result
+    monkeypatch.setattr(Verdict, "best", None)
+    monkeypatch.setattr(Verdict, "leaks", False)
+    brief = brief_of(replace(measured, verdict=replace(measured.verdict)))
+    assert brief.verdict == "Severity: high" and brief.how_bad.startswith("Within one group")
+    assert brief.who == "In class “seldom”, 30 of 30 were picked out (100.0%)."
+    assert_fit_for_an_officer(brief)
