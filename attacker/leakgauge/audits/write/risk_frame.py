@@ -31,7 +31,7 @@ def read_risks(report: Report, audit_folder: Path) -> pd.DataFrame:
         )
     # Only a blank is missing: NA may be somebody's id, or a country.
     risks = pd.read_csv(path, dtype=_TYPES, keep_default_na=False, na_values=[""])
-    for name in risks.columns.intersection(_TEXTS):
+    for name in risks.columns.intersection(list(_TEXTS)):
         risks[name] = risks[name].map(from_text, na_action="ignore")
     return risks
 
