@@ -51,7 +51,7 @@ def _null_audit(folder, design, seed):
     shutil.rmtree(given["out"])
     was_run = any(run["name"] == "calibrated" for run in figures["runs"])
     # It is left out only where the files seem to differ.
-    assert was_run or "between the two files" in figures["not_run"]["calibrated"]
+    assert was_run or "between the two sets" in figures["not_run"]["calibrated"]
     return figures["leakage_detected"] is True, figures["confounded"], was_run
 
 

@@ -32,9 +32,10 @@ from leakgauge_models.common import LeakgaugeError, file_digest, stage
 from leakgauge_models.data import load_auxiliary
 from leakgauge_models.data.splits import Split
 from leakgauge_models.runtimes.pytorch import is_torch_module
+from leakgauge_models.runtimes.upstream.clouds import shown_address
 from leakgauge_models.tasks import LanguageModelling
 from leakgauge_models.training import Trainer
-from leakgauge_proto.calls import is_endpoint, is_url, without_secrets
+from leakgauge_proto.calls import is_endpoint, is_url
 
 
 @contextmanager
@@ -181,7 +182,7 @@ def _inputs(options: AuditOptions) -> dict[str, object]:
     if predictions is not None:
         return {"predictions": predictions, **records}
     if isinstance(model, str) and is_url(model):
-        model = without_secrets(model)
+        model = shown_address(model, options.model.options)
     return {"model": model, **records}
 
 

@@ -9,6 +9,7 @@ from functools import wraps
 from typing import Any, ParamSpec, TypeVar, get_type_hints
 
 from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic_core import SchemaError
 
 from leakgauge_models.common import LeakgaugeError
 from leakgauge_models.common.seeds import preserving_generators
@@ -46,6 +47,8 @@ def _mistyped(function: Any, arguments: Any, keywords: Any) -> str | None:
     for name, value in bound.items():
         try:
             TypeAdapter(hints[name], config=config).validate_python(value)
+        except SchemaError:
+            continue  # pydantic cannot check a Protocol, such as a target
         except ValidationError:
             wanted = re.sub(r"\w+\.", "", inspect.formatannotation(hints[name]))
             return f"{function.__name__}() takes `{name}` as {wanted}, not {type(value).__name__}."

@@ -20,6 +20,7 @@ from leakgauge.evaluation.accuracy import Mean
 from leakgauge.evaluation.conformal import Identified, NamedShare, supported_aim
 from leakgauge.evaluation.intervals import TAIL, Measured
 from leakgauge.evaluation.rounding import Rounding
+from leakgauge.reports.about import About
 from leakgauge_models.common import Array, LeakgaugeError
 from leakgauge_models.tasks.traits import ACCURACY, OF_SCORES
 
@@ -114,7 +115,8 @@ class Comparison:
     @cached_property
     def accuracy(self) -> list[FigureChange]:
         """The changes in the model's quality: overall, and then in each class and their pool."""
-        found = _with_short_names(self._paired_accuracy() or self._recorded_accuracy())
+        found = self._paired_accuracy() or self._recorded_accuracy()
+        found = _with_short_names(found, self.after.figures.about)
         return [replace(change, rounding=self.rounding) for change in found]
 
     def _paired_accuracy(self) -> list[FigureChange]:
@@ -249,7 +251,7 @@ class Comparison:
             if group.by == "class":
                 change = replace(change, by=self.before.task.words.group_noun)
             found.append(change)
-        return _with_short_names(found)
+        return _with_short_names(found, self.after.figures.about)
 
     @cached_property
     def _shared_groups(self) -> list[_Group]:
@@ -382,13 +384,19 @@ def _where_both_answered(side: _Paired, other: _Paired) -> AuditOutcomes:
     return side.outcomes.without_answers(np.isin(side.names, other.names[~other.outcomes.answered]))
 
 
-def _with_short_names(found: Sequence[FigureChange]) -> list[FigureChange]:
+def _with_short_names(found: Sequence[FigureChange], about: About) -> list[FigureChange]:
+    """Adds the names for display. report.json keeps each class's own value."""
+
+    def plain_name(by: str | None, group: str) -> str:
+        return about.class_name(group) if by == "class" else group
+
     named = []
     for change in found:
         short_name = None
         if change.group is not None:
-            others = [other.group for other in found if other.group and other.by == change.by]
-            short_name = shortened(change.group, others)
+            groups = [other.group for other in found if other.group and other.by == change.by]
+            others = [plain_name(change.by, group) for group in groups]
+            short_name = shortened(plain_name(change.by, change.group), others)
         named.append(replace(change, short_name=short_name))
     return named
 

@@ -10,7 +10,6 @@ from leakgauge.comparisons.figure_change import FELL, FigureChange
 from leakgauge.comparisons.obstacles import Obstacle
 from leakgauge.comparisons.stored import StoredAudit
 from leakgauge.comparisons.wording import title
-from leakgauge.remedies.named_comparison import NamedComparison
 from leakgauge.reports.about import About
 from leakgauge.reports.report import NOT_JUDGED, Inconclusive, Report
 
@@ -73,7 +72,7 @@ class BeforeAndAfter(ABC):
 
     @cached_property
     def comparison(self) -> Comparison | None:
-        return NamedComparison(self.before, self.after) if self.after else None
+        return Comparison(self.before, self.after) if self.after else None
 
     @property
     def audits(self) -> list[StoredAudit]:

@@ -4,8 +4,9 @@ Every page but a study's opens with a `Brief`. The page, summary.md and a notebo
 one. It names no run, flag, parameter or file of ours, since those are for the engineer.
 """
 
-from dataclasses import dataclass, field
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal, Self
 
 from leakgauge.reports.coverage import Coverage
 
@@ -65,6 +66,27 @@ class Brief:
     coverage: list[Coverage]
     terms: str = ""
     identity: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def room_on_first_screen(self) -> int:
+        """How many more characters the first screen holds."""
+        texts = [self.verdict, self.how_bad, self.caution, self.who, self.first_step]
+        if self.gate is not None:
+            texts.append(self.gate.reason)
+        return FIRST_SCREEN_CHARACTERS - sum(map(len, texts))
+
+    @property
+    def room_on_sheet(self) -> int:
+        """How many more characters the rest of the sheet holds. It is negative if it overflows."""
+        texts = [self.not_tested, self.terms]
+        for heading, paragraphs in self.sections.items():
+            texts += [heading, *paragraphs]
+        return REST_OF_SHEET_CHARACTERS - sum(map(len, texts))
+
+    def with_sections(self, sentences: Mapping[str, Sequence[str]]) -> Self:
+        """Gives a copy with a paragraph under each heading that has any sentences."""
+        sections = {heading: [" ".join(each)] for heading, each in sentences.items() if each}
+        return replace(self, sections=sections)
 
 
 def shortened(name: str) -> str:

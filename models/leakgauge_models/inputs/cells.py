@@ -32,8 +32,8 @@ def is_text_input(columns: Iterable[str] | None) -> bool:
 
 
 def text_columns(cells: Array) -> Array:
-    """A mask [columns] of those that hold text."""
-    if not len(cells):
+    """A mask [columns] of those that hold text. An array of plain numbers has none."""
+    if not len(cells) or not are_cells(cells):
         return np.zeros(cells.shape[1], bool)
     return np.array([not isinstance(cell, float) for cell in cells[0]], bool)
 

@@ -161,7 +161,7 @@ def test_a_tiny_audit_leaves_it_out(tmp_path):
 def test_it_does_not_mistake_swapped_files_for_leakage(tmp_path):
     made = audit_of_forest(tmp_path, members=TABLE[800:], non_members=TABLE[:800])
     assert made.figures["leakage_detected"] is None
-    assert "difference between the two files" in made.figures["not_run"]["calibrated"]
+    assert "difference between the two sets" in made.figures["not_run"]["calibrated"]
 
 
 def test_a_confounded_audit_leaves_it_out(tmp_path):

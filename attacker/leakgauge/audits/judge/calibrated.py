@@ -58,7 +58,7 @@ def run_to_calibrate(setup: AuditSetup, verdict: Verdict) -> Finding | None:
 def why_left_out(source: Finding, verdict: Verdict) -> str | None:
     """Says why the scorer may not be fitted to this run, if there is a reason."""
     if verdict.control is not None or verdict.backwards:
-        return "it could learn the difference between the two files, and not what the model leaks"
+        return "it could learn the difference between the two sets, and not what the model leaks"
     member = next(run.scored.member for run in verdict.runs if run.finding is source)
     if min(member.sum(), (~member).sum()) < MIN_UNITS_A_SIDE:
         return f"it needs answers for {MIN_UNITS_A_SIDE} members and as many non-members"

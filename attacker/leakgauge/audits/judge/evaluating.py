@@ -226,7 +226,7 @@ class Evaluator:
         confounding = control.check()
         if not confounding.confounded:
             return confounding, None
-        say("The two files differ. Measuring what that alone reveals.", self._options.progress)
+        say("The two sets differ. Measuring what that alone reveals.", self._options.progress)
         task = service.spec.task
         if task.scores_classes:
             task = self._records.candidates.spec.task  # whose classes the references have

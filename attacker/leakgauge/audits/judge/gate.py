@@ -49,7 +49,7 @@ def decide(limits: GateLimits, result: Measurements) -> Decision | None:
     if not limits.are_set:
         return None
     if result.is_swapped:
-        return Decision([], "the two files may be swapped")
+        return Decision([], "the members and the non-members may be swapped")
     # A doubt or a drift can only have hidden leakage, so it stops a pass and not a failure.
     if exceeded := list(_exceeded(limits, result)):
         return Decision(exceeded)
@@ -201,7 +201,7 @@ def _obstacle(limits: GateLimits, result: Measurements) -> str | None:
     if verdict.scored_too_few:
         return "too few records were scored"
     if result.leaks is None or not _has_room(limits, result):
-        return "the result is confounded by a difference between the two files"
+        return "the result is confounded by a difference between members and non-members"
     if limits.group_share is not None and not result.judged_groups:
         return "no class or group has 20 members and 20 non-members of its own"
     if limits.share is not None and attack.aim > max(attack.asked, limits.share):

@@ -3,7 +3,7 @@
 from leakgauge.comparisons.brief import caveats, figures, groups, steps, trend
 from leakgauge.comparisons.series import AuditSeries
 from leakgauge.comparisons.stored import StoredAudit
-from leakgauge.reports.brief import REST_OF_SHEET_CHARACTERS, Brief, Gate, Tone, shortened
+from leakgauge.reports.brief import Brief, Gate, Tone, shortened
 from leakgauge.reports.coverage import Coverage, Extent, edpb_coverage
 
 _TERMS = (
@@ -17,10 +17,8 @@ _TERM_OF_GATE = "A release gate is an automatic check that can stop a release."
 def brief_of(series: AuditSeries) -> Brief:
     """Summarises the audits. It speaks of the last two, and of any rise before them."""
     found = caveats.gravest_first(series)
-    not_tested = _not_tested(series)
     terms = f"{_TERMS} {_TERM_OF_GATE}" if series.has_gate else _TERMS
-    room = REST_OF_SHEET_CHARACTERS - len(not_tested) - len(terms)
-    return Brief(
+    brief = Brief(
         heading="Privacy audits compared",
         subject=shortened(series.latest.model_name or series.latest.name),
         verdict=trend.verdict(series),
@@ -31,16 +29,16 @@ def brief_of(series: AuditSeries) -> Brief:
         who=groups.most_at_risk(series),
         first_step=steps.first_step(series),
         facts=_facts(series),
-        sections=_sections(series, found[1:], room),
-        not_tested=not_tested,
+        not_tested=_not_tested(series),
         coverage=_coverage(series.latest),
         terms=terms,
         identity=_identity(series),
     )
+    return _filled(brief, series, found[1:])
 
 
-def _sections(series: AuditSeries, cautions: list[str], room: int) -> dict[str, list[str]]:
-    """Gives the paragraphs. Where cautions fill the sheet, the last figures and steps give way."""
+def _filled(brief: Brief, series: AuditSeries, cautions: list[str]) -> Brief:
+    """Adds the paragraphs. Where cautions fill the sheet, the last figures and steps give way."""
     details, further_steps = figures.details(series), steps.further_steps(series)
     drafts = {
         "Further cautions": cautions,
@@ -48,10 +46,9 @@ def _sections(series: AuditSeries, cautions: list[str], room: int) -> dict[str, 
         "Further steps": further_steps,
     }
     while True:
-        sections = {heading: " ".join(text) for heading, text in drafts.items() if text}
-        length = sum(len(heading) + len(text) for heading, text in sections.items())
-        if length <= room or not (details or further_steps):
-            return {heading: [text] for heading, text in sections.items()}
+        filled = brief.with_sections(drafts)
+        if filled.room_on_sheet >= 0 or not (details or further_steps):
+            return filled
         max(details, further_steps, key=len).pop()
 
 

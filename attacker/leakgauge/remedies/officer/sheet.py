@@ -7,12 +7,7 @@ from leakgauge.audits.write.page.numbers import rate
 from leakgauge.remedies.before_and_after import BeforeAndAfter
 from leakgauge.remedies.officer import caveats, decision, identity, leakage
 from leakgauge.remedies.officer.account import Account
-from leakgauge.reports.brief import (
-    FIRST_SCREEN_CHARACTERS,
-    REST_OF_SHEET_CHARACTERS,
-    Brief,
-    shortened,
-)
+from leakgauge.reports.brief import Brief, shortened
 from leakgauge.reports.coverage import Coverage, Extent, edpb_coverage
 
 _NOT_TESTED = "Stronger attacks, and those on the model's file, were not tried."
@@ -37,9 +32,11 @@ def brief_of(result: BeforeAndAfter, account: Account, out: Path) -> Brief:
         coverage=_coverage(result),
         identity=identity.hashes(result, out),
     )
-    how_bad, further_findings = _extended(brief.how_bad, further_findings, _room(brief))
+    how_bad, further_findings = _extended(
+        brief.how_bad, further_findings, brief.room_on_first_screen
+    )
     brief = replace(brief, how_bad=how_bad)
-    caution, further_cautions = _extended(brief.caution, cautions[1:], _room(brief))
+    caution, further_cautions = _extended(brief.caution, cautions[1:], brief.room_on_first_screen)
     brief = replace(brief, caution=caution)
 
     paragraphs = {
@@ -52,13 +49,6 @@ def brief_of(result: BeforeAndAfter, account: Account, out: Path) -> Brief:
     return _filled(
         brief, paragraphs, decision.further_steps(result, account), _terms(result, brief)
     )
-
-
-def _room(brief: Brief) -> int:
-    """How many more characters the first screen holds."""
-    reason = brief.gate.reason if brief.gate else ""
-    parts = [brief.verdict, reason, brief.how_bad, brief.caution, brief.who, brief.first_step]
-    return FIRST_SCREEN_CHARACTERS - sum(map(len, parts))
 
 
 def _extended(text: str, sentences: list[str], room: int) -> tuple[str, list[str]]:
@@ -74,12 +64,10 @@ def _filled(
 ) -> Brief:
     """Adds the rest of the sheet. Where cautions fill it, the last steps and terms give way."""
     while True:
-        drafts = paragraphs | {"Further steps": steps}
-        sections = {heading: [" ".join(each)] for heading, each in drafts.items() if each}
-        length = sum(len(heading) + len(text) for heading, (text,) in sections.items())
-        length += len(brief.not_tested) + len(" ".join(terms))
-        if length <= REST_OF_SHEET_CHARACTERS or not (steps or terms):
-            return replace(brief, sections=sections, terms=" ".join(terms))
+        filled = brief.with_sections(paragraphs | {"Further steps": steps})
+        filled = replace(filled, terms=" ".join(terms))
+        if filled.room_on_sheet >= 0 or not (steps or terms):
+            return filled
         if len(steps) >= len(terms):
             steps = steps[:-1]
         else:

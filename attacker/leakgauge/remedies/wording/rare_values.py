@@ -14,7 +14,7 @@ def in_lead(result: HardenResult) -> Iterator[str]:
     place = "their texts" if result.setup.records.candidates.kind.is_one_value else some_of(columns)
     yield (
         f"The new model's file lists values that only one or two members have, from {place}. "
-        "Anyone who has the file can read them. To avoid that, train with min_df=3 in a "
-        "vectoriser, and replace each category that fewer than 3 members have by one shared value "
-        "before it is encoded. Then harden that model."
+        "Anyone who has the file can read them, or test a guess. To avoid that, train with "
+        "min_df=3 in a vectoriser, and replace each category that fewer than 3 members have by one "
+        "shared value before it is encoded. Then harden that model."
     )

@@ -60,8 +60,6 @@ class CatBoostInputs:
         return pd.DataFrame(columns)
 
     def _require_numbers(self, rows: Array) -> None:
-        if not cells.are_cells(rows):
-            return
         places = set(np.flatnonzero(cells.text_columns(rows)))
         strays = sorted(places - {*self.categorical, *self.free_text})
         if strays:

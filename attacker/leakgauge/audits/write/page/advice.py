@@ -40,7 +40,7 @@ def _repairs(result: AuditResult) -> Iterator[str]:
     if result.doubts:
         yield "Mend what is named above, and audit again."
     if result.is_swapped:
-        yield "Check which file the model was trained on, and audit again."
+        yield "Check which records the model was trained on, and audit again."
     if result.confounding.confounded:
         step = (
             "Audit again with non-members drawn at random from the same pool as the members, and "

@@ -108,7 +108,7 @@ def uncertainty(result: AuditResult) -> list[str]:
     unit = "person" if result.units.are_persons else "record"
     paragraphs = [
         f"A {unit} is flagged for scoring higher than nearly all the known non-members. That holds "
-        f"false accusations to {rate(aim)} for any model, if both files come from one source. "
+        f"false accusations to {rate(aim)} for any model, if all records come from one source. "
         "Ranges hold with 95% confidence, and allow for picking the best of the runs.",
         *_uncertain_threshold(result),
         *_attackers_threshold(result),

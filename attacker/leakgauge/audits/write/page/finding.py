@@ -67,7 +67,7 @@ def _nobody_identified(result: AuditResult) -> str:
     if result.recites and not result.leaks:
         return "Apart from that, no method told members from non-members better than chance."
     if not result.leaks:
-        beyond = " beyond the difference between the two files" if is_confounded else ""
+        beyond = " beyond the difference between the two sets of records" if is_confounded else ""
         return f"There was no detectable leakage{beyond}. {no_proof_of_privacy(result)}"
     if not result.verdict.leaks:
         return "The model leaks within a group, though no method singled out members overall."
@@ -191,7 +191,7 @@ def _inconclusive(result: AuditResult) -> str:
     if result.is_swapped:
         return (
             f"{subject} is inconclusive. The non-members look more like training records than the "
-            "members do: the two files may be swapped, or differ in kind."
+            "members do: the two sets may be swapped, or differ in kind."
         )
     if result.verdict.scored_too_few:
         return f"{subject} is inconclusive. {records_scored(result)}, which is too few to judge."

@@ -43,7 +43,7 @@ def _found_against_queries(result: AuditResult) -> plots.Plot:
     }
     caption = "Each line is one method of attack. A member is a record of the training data."
     if result.confounding.confounded:
-        caption += " The counts include the difference between the files."
+        caption += " The counts include the difference between members and non-members."
     elif result.best is None:
         caption += " These counts are within chance."
     if any(first_alarm(run.finding.run) for run in lines.values()):

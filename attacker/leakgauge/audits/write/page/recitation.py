@@ -23,7 +23,7 @@ TERMS = (
     "It also tests whether the model recites: whether it writes out a member's text, or a personal "
     "item such as an e-mail address, when it is given the record's prompt."
 )
-FILES_DIFFER = "The two files differ, which may explain some of the answers that were recited."
+FILES_DIFFER = "Members and non-members differ, which may explain some of what was recited."
 ITEMS_NOT_TESTED = (
     "This audit is inconclusive, because it could not test whether the model gives out some of the "
     "members' personal items."
@@ -143,7 +143,7 @@ def tables(recitation: Recitation | None) -> list[Table]:
         "or the reply's cut, and the prompt does not. An item is given out if the reply and the "
         "record have it, and the prompt does not. "
         f"Left out are answers of under {FEWEST_WORDS} words and those "
-        f"that many records of both files share ({int(recitation.is_stock.sum()):,} records), and "
+        f"that many records on both sides share ({int(recitation.is_stock.sum()):,} records), and "
         f"items that many share ({len(found.common):,})."
     )
     return [Table("Recitation", caption, ["", "Members", "Non-members"], rows)]

@@ -192,14 +192,17 @@ def _checks(result: AuditResult) -> Table:
         ["The same answer when asked again", "yes" if accuracy.is_repeatable else "no"],
         *_direct_call(result),
         ["Non-members that copy a member", count(result.shared)],
-        ["AUC of the test for a difference between the files", _auc(result.confounding.auc)],
+        [
+            "AUC of the test for a difference between the two sets",
+            _auc(result.confounding.auc),
+        ],
     ]
     if result.verdict.control_auc is not None:
         rows.append(["AUC with no model", _auc(result.verdict.control_auc)])
     rows += _of_texts(result)
     caption = (
         f"The checks took {accuracy.queries:,} queries, which no run's cost includes. An AUC near "
-        "0.5 in the test of the files means that no difference was found."
+        "0.5 in the test for a difference means that none was found."
     )
     if accuracy.members is not None:
         caption = f"Accuracy is from a sample. {caption}"

@@ -49,7 +49,7 @@ def picture(result: AuditResult) -> plots.Plot | None:
         return None
     caption = "A token is a word or a part of one, read or generated. Servers charge by the token."
     if result.confounding.confounded:
-        caption += " The counts include the difference between the files."
+        caption += " The counts include the difference between members and non-members."
     if any(run.first_alarm for run in progress.values()):
         caption += " An alarm is raised by a monitor that watches the queries."
     plot = plots.Plot(_TITLE, caption, is_compact=True)

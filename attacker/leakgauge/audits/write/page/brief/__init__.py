@@ -6,12 +6,7 @@ from leakgauge.audits.judge.result import AuditResult
 from leakgauge.audits.write.page.brief import facts, first_screen, sheet
 from leakgauge.audits.write.page.brief.cautions import cautions_of
 from leakgauge.audits.write.page.brief.identity import identity_of
-from leakgauge.reports.brief import (
-    FIRST_SCREEN_CHARACTERS,
-    REST_OF_SHEET_CHARACTERS,
-    Brief,
-    shortened,
-)
+from leakgauge.reports.brief import Brief, shortened
 
 _SHORTEST_NAME = 20
 
@@ -37,23 +32,16 @@ def brief_of(result: AuditResult) -> Brief:
         identity=identity_of(result),
     )
     cautions = cautions_of(result)
-    if cautions and len(cautions[0]) > _room_on_first_screen(brief):
+    if cautions and len(cautions[0]) > brief.room_on_first_screen:
         brief = replace(brief, who=first_screen.who(result, _cut_hard))
-    caution, further = _divided(cautions, _room_on_first_screen(brief))
-    room = REST_OF_SHEET_CHARACTERS - len(brief.not_tested) - len(brief.terms)
-    return replace(brief, caution=caution, sections=sheet.sections(result, further, room))
+    caution, further = _divided(cautions, brief.room_on_first_screen)
+    sections = sheet.sections(result, further, brief.room_on_sheet)
+    return replace(brief, caution=caution, sections=sections)
 
 
 def _cut_hard(name: str) -> str:
     """Keeps only the start of a long name, so that the gravest caution has room."""
     return name if len(name) <= _SHORTEST_NAME else f"{name[: _SHORTEST_NAME - 1]}…"
-
-
-def _room_on_first_screen(brief: Brief) -> int:
-    texts = [brief.verdict, brief.how_bad, brief.who, brief.first_step]
-    if brief.gate is not None:
-        texts.append(brief.gate.reason)
-    return FIRST_SCREEN_CHARACTERS - sum(map(len, texts))
 
 
 def _divided(cautions: list[str], room: int) -> tuple[str, list[str]]:
