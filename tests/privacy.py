@@ -4,7 +4,7 @@ import os
 from contextlib import contextmanager
 
 # All that the docs tell users to share.
-SHAREABLE = ("index.html", "report.json", "options.csv")
+SHAREABLE = ("index.html", "report.json", "summary.md", "options.csv")
 
 
 @contextmanager

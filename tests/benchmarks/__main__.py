@@ -29,6 +29,7 @@ from benchmarks import (
     weights,
     whole_audits,
     worst_requests,
+    wrong_splits,
 )
 from leakgauge import LeakgaugeError
 
@@ -51,6 +52,7 @@ PARTS = {
     "memory": growth.service_memory,
     "calibration": audits.calibration,
     "misread": misread.misread_audits,
+    "wrong-splits": wrong_splits.wrong_splits,
     "black-boxes": black_boxes.black_boxes,
     "black-box-gates": black_boxes.black_box_gates,
     "recipes": recipes.recipe_audits,

@@ -282,6 +282,9 @@ def _run_and_print(
     # The settings file may have asked for a dry run, so only the result can tell.
     if NOT_JUDGED + DRY_RUN in verdict.gate_failures:
         print(verdict.text)
+        if not arguments.get("dry_run"):
+            # A pipeline that runs this command expects a verdict, and would take 0 for a pass.
+            sys.exit("Error: Nothing was audited, because the settings file has dry-run = true.")
         return
     print_summary(verdict)
     print(sharing)

@@ -210,6 +210,12 @@ class Comparison:
         return old is not None and new is not None and new < old
 
     @property
+    def is_of_one_model(self) -> bool:
+        # One file of code can be given other weights, which only the fingerprint shows.
+        old, new = ((audit.model_hash, audit.model_fingerprint) for audit in self.audits)
+        return self.after.model_hash is not None and old == new
+
+    @property
     def severity_rose(self) -> bool:
         return self.after.is_graver_than(self.before)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from leakgauge.audits.judge.verdict import CALIBRATED
 from leakgauge.comparisons.comparison import Comparison
-from leakgauge.comparisons.figure_change import TOO_FEW, FigureChange
+from leakgauge.comparisons.figure_change import FELL, TOO_FEW, FigureChange
 from leakgauge.comparisons.stored import StoredAudit
 
 WEAK = "The latest audit was a weak one, so the model may leak far more."
@@ -82,12 +82,29 @@ def _of_soundness(comparison: Comparison) -> Iterator[Obstacle]:
                 _to_mend(audit),
                 f"The {which} reached no conclusion.",
             )
+    if _lost_sight_of_a_leak(comparison):
+        yield Obstacle(
+            f"both audits are of one model, and {comparison.after.name} missed the leak that "
+            f"{comparison.before.name} found",
+            "Check that it was given the model's true members and non-members, and audit again.",
+            "The model has not changed, so the latest audit may have missed the earlier leak.",
+        )
     if (old.confounded or new.confounded) and not comparison.has_same_records:
         yield Obstacle(
             "an audit is confounded, and the two are of different records",
             "Audit both models with non-members drawn at random from the same pool as the members.",
             CONFOUNDED,
         )
+
+
+def _lost_sight_of_a_leak(comparison: Comparison) -> bool:
+    """Whether a model seems to leak clearly less, though neither it nor its defences changed."""
+    before, after = comparison.before, comparison.after
+    if not comparison.is_of_one_model or before.figures.policy != after.figures.policy:
+        return False
+    if any(change.direction == FELL for change in comparison.leakage):
+        return True
+    return before.figures.severity == "high" and after.figures.leakage_detected is False
 
 
 def _of_strength(comparison: Comparison) -> Iterator[Obstacle]:

@@ -108,6 +108,7 @@ class _Brief(StoredPart):
     caution: str
     coverage: list[Coverage]
     identity: dict[str, str]
+    facts: dict[str, str] = Field(default_factory=dict)
 
 
 class Figures(StoredPart):

@@ -145,7 +145,8 @@ def what_remains(audit: StoredAudit) -> list[str]:
     if worst is not None and worst.own_threshold is not None:
         names = [group.name for group in figures.groups.get(worst.by, ())]
         by = audit.task.words.group_noun if worst.by == "class" else worst.by
-        group = _group_title(by, worst.name, shortened(worst.name, names))
+        shown = figures.about.class_name(worst.name) if worst.by == "class" else worst.name
+        group = _group_title(by, worst.name, shortened(shown, names))
         share = figure(IDENTIFIED, worst.own_threshold.tpr.value)
         sentences.append(f"In {group}, {share} of members are now identified.")
     if figures.confounded:

@@ -15,9 +15,9 @@ Tone = Literal["grave", "concerning", "mild", "unknown"]
 
 # tests/attacker/reports/test_layout.py measures a summary of these two sizes, in a wide font.
 # What a phone's first screen holds of the fields from `verdict` to `first_step`.
-FIRST_SCREEN_CHARACTERS = 620
+FIRST_SCREEN_CHARACTERS = 680
 # What one sheet of A4 holds of `sections`, `not_tested` and `terms`, beside everything else.
-REST_OF_SHEET_CHARACTERS = 1900
+REST_OF_SHEET_CHARACTERS = 1840
 _NAME_CHARACTERS = 48
 
 

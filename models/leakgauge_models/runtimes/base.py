@@ -196,6 +196,10 @@ class Runtime(ModelFormat, ABC):
         """Looks for signs, in some of its members, that it gets other inputs than in training."""
         return []
 
+    def training_rows(self) -> int | None:
+        """How many rows it was trained on, where it records that. Weights can distort the count."""
+        return None
+
     # Training and storing clones.
 
     def fit_clone(self, data: Dataset, layout: Layout, seed: int) -> Any:

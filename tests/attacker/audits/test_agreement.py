@@ -71,6 +71,21 @@ def test_a_model_that_was_refitted_on_all_rows(tmp_path):
     assert "as if it had trained on them" in made.page and SCALER not in made.page
 
 
+def test_a_split_that_was_drawn_again_shows_even_for_a_model_that_leaks_little(tmp_path):
+    table = noisy_table(2000, noise=2)
+    recipe = RandomForestClassifier(10, min_samples_leaf=40, random_state=0)
+    given = QUICK | halves(table) | {"pairs": 4}
+    sound = audited(fit_first_half(recipe, table), tmp_path, **given)
+    assert sound.figures["leakage_detected"] and sound.figures["doubts"] == []
+
+    shuffled = table.sample(frac=1, random_state=0)
+    made = audited(fit_first_half(recipe, shuffled), tmp_path, **given)
+    assert_inconclusive(made, "the split was drawn again")
+    compared = made.figures["checks"]["references"]
+    assert [name for name, each in compared.items() if not each["agrees"]] == ["gap"]
+    assert compared["gap"]["model"] == pytest.approx(0, abs=compared["gap"]["allowed"])
+
+
 def test_persons_whom_the_model_has_seen(tmp_path):
     table = visits(np.random.default_rng(0), 200, 4)
     model = forest().fit(table.drop(columns=["label", "patient"]), table["label"])

@@ -235,7 +235,7 @@ def test_every_summary_is_plain_fits_its_sheet_and_reassures_only_with_reason(ma
         if result.severity in ("low", "not detected"):
             assert re.search(r"[Uu]p to [\d.]+%", brief.how_bad)
         if result.weaknesses:
-            assert "The audit is weak" in whole_sheet(brief)
+            assert "the audit is weak" in whole_sheet(brief).lower()
         if result.doubts:
             assert f"Checks found {len(result.doubts)} sign" in whole_sheet(brief)
         if result.policy:
@@ -279,7 +279,7 @@ def test_no_detection_gives_its_bound_and_what_a_pass_leaves_open(made):
     assert brief.gate.outcome == "passed" and f"up to {bound} (limit 2%)" in brief.caution
     in_group = up(max(group["upper_bound"] for group in audit.figures["groups"]["column"]))
     assert "the group whose ccc" in brief.who and f"up to {in_group} might be picked" in brief.who
-    assert brief.tone == "mild" and brief.first_step.startswith("File this page")
+    assert brief.tone == "mild" and brief.first_step.startswith("Before you sign, read what")
 
 
 @pytest.mark.parametrize(
@@ -301,7 +301,7 @@ def test_a_weak_audit_says_so_beside_its_gate(made, accept_weak, outcome, reason
         (swapped, ["may have been swapped"]),
         (confounded, ["differs in kind"]),
         (behind_a_quota, ["ran out of queries", "Only 200 of 600 records", "holds only behind"]),
-        (of_a_recipe, ["not the real model"]),
+        (of_a_recipe, ["The real one may leak more"]),
     ],
 )
 def test_the_gravest_caution_is_on_the_first_screen_and_none_is_lost(made, case, cautions):
@@ -332,7 +332,9 @@ def test_the_range_beside_a_severity_is_that_of_the_share_measured(made):
     assert own["tpr"]["low"] < 0.3 < 0.8 < own["tpr_at_threshold"]["low"]
     measured = f"{down(own['tpr_at_threshold']['low'])} to 100.0%"
     (meaning,) = brief.sections["What the severity means"]
-    assert f"{measured}, and wrongly picks up to {up(own['highest_fpr'])} of others" in meaning
+    assert (
+        f"wrongly picked 0 of 30 others, and with 95% confidence it picks out {measured}" in meaning
+    )
     assert f"100.0% of members (95% range: {measured})" in audit.terminal
     assert f"true rate may be up to {up(own['highest_fpr'])}" in audit.terminal
     assert f"{down(own['tpr']['low'])} to 100.0%" in audit.page  # in the engineer's table
@@ -373,7 +375,7 @@ def test_a_range_of_numbers_is_named_in_words(made):
         ("4: over -1.5e+06", [3.0], "the group whose age is over -1500000"),
         ("1: up to 5", ["1: up to 5"], "the group whose age is “1: up to 5”"),
         (MISSING, [3.0], "the group whose age is missing"),
-        (POOLED, [3.0], "the group that combines the small groups by age"),
+        (POOLED, [3.0], "the group with the less common values of age"),
     ],
 )
 def test_titles_of_groups(made, name, values, title):

@@ -134,7 +134,7 @@ def test_heads_show_a_leak_from_one_pass_of_the_base_and_are_called_weak(audit, 
 
 def test_workers_are_sent_no_copy_of_the_base(audit, monkeypatch):
     sent = []
-    monkeypatch.setattr(api, "_forecast_and_run", lambda runner: sent.append(runner.setup))
+    monkeypatch.setattr(api, "_forecast_and_run", lambda runner, _: sent.append(runner.setup))
     audit(dry_run=True)
     trainer = sent[0].references.trainer
     assert trainer.base and pickle.loads(pickle.dumps(trainer)) == replace(trainer, base=None)

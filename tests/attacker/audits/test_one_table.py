@@ -313,6 +313,7 @@ def test_each_reader_is_told_of_the_validation_rows(of_one_table):
     figures = of_one_table.figures
     for text in (of_one_table.page, of_one_table.terminal, json.dumps(figures["checks"])):
         assert "left out 60 validation rows" in text
+    assert "Another 60, which served to tune the model" in figures["brief"]["not_tested"]
     assert (figures["members"], figures["non_members"], figures["doubts"]) == (120, 120, [])
     assert figures["provenance"]["split column"] == "split"
 

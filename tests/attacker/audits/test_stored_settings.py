@@ -250,11 +250,13 @@ def test_stored_settings_that_were_edited_are_the_owners():
 
 
 @pytest.mark.usefixtures("in_process")
-def test_a_dry_run_in_the_file_prints_the_forecast_and_writes_nothing():
+def test_a_dry_run_in_the_file_prints_the_forecast_and_is_no_pass():
     Path("own.toml").write_text(OWN + "dry-run = true")
     before = set(Path().iterdir())
     done = run("audit", "--settings", "own.toml")
-    assert done.exit_code == 0 and "queries" in done.stdout and "Full report" not in done.stdout
+    assert done.exit_code == 1 and "queries" in done.stdout and "Full report" not in done.stdout
+    assert "Nothing was audited" in done.output
+    assert run("audit", "--settings", "own.toml", "--dry-run").exit_code == 0
     assert set(Path().iterdir()) == before
 
 

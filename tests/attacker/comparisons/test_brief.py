@@ -180,6 +180,15 @@ def test_a_fall_that_a_weaker_audit_found_is_not_shown():
     assert "30.0%" not in whole_sheet(made) and "“high”" not in whole_sheet(made)
 
 
+def test_one_model_that_seems_to_leak_less_is_no_pass_unless_its_defences_changed():
+    earlier, later = leaking(0.3) | of_model(1, day=2), UNDETECTED | of_model(1, day=9)
+    made = brief(earlier, later)
+    assert (made.verdict, made.gate.outcome) == ("Cannot tell whether leakage rose", "not judged")
+    assert "may have missed the earlier leak" in made.caution
+    assert brief(earlier, later | {"policy": "labels only"}).gate.outcome == "passed"
+    assert brief(earlier, UNDETECTED | of_model(2, day=9)).gate.outcome == "passed"
+
+
 def test_a_pass_on_a_weak_audit_does_not_look_mild():
     made = brief(*[UNDETECTED | ACCEPTED_AS_WEAK] * 2)
     assert (made.gate.outcome, made.tone) == ("passed", "unknown")

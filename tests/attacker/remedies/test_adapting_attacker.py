@@ -8,6 +8,7 @@ import pytest
 from sklearn.ensemble import RandomForestClassifier
 
 import leakgauge
+from audited import Audited
 from helpers import strict_json
 from leakgauge.evaluation.intervals import Measured
 from leakgauge.remedies import runner, trials
@@ -51,7 +52,7 @@ def test_the_canaries_figure_stands_beside_the_mean(hardened):
     assert before > 0.5 and before > after
     assert before == max(kind["value"] for kind in canaries["before"]["kinds"].values())
     assert after == canaries["after"]["identified"]["value"] and canaries["count"] == 72
-    for text in (report.summary, report.page.read_text()):
+    for text in (report.summary, Audited(report).page):
         assert f"{before:.0%} were identified before and {after:.0%} (" in " ".join(text.split())
 
 

@@ -144,7 +144,8 @@ def test_by_default_such_scores_do_not_pass_even_after_an_earlier_releases_audit
     assert f"type is {type(joblib.load(made.model)).__name__}, where" in made.page.read_text()
     assert StoredAudit.read(first_audit, "before").outcomes.outputs is None  # it was reused
     assert made.figures["measures"]["ROC AUC"]["kept"] is True
-    assert made.passed and made.figures["calibrated"] and "It was calibrated" in made.text
+    assert made.passed and made.figures["calibrated"]
+    assert "It was calibrated" in " ".join(made.text.split())
     new = joblib.load(made.model).predict_proba(credit.x)[:, 1]
     old_error, new_error = (brier_score_loss(credit.repaid, each) for each in (credit.old, new))
     assert new_error <= old_error + 0.01 and (new >= 0.8).mean() > 0.1

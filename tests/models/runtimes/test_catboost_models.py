@@ -120,6 +120,14 @@ def test_a_spelling_that_cannot_be_found_is_a_doubt(tmp_path, x, settings):
     assert remark.is_doubt and "'ward'" in remark.text and "North" not in remark.text
 
 
+def test_a_model_of_three_classes_has_its_categories_checked_too(tmp_path):
+    members = TABLE.assign(label=STAGES)[:HALF]
+    file = saved(trained(y=STAGES), tmp_path)
+    assert remarks(file, read(file, members, tmp_path)) == []
+    (remark,) = remarks(file, read(file, members.assign(ward=members["ward"] + "!"), tmp_path))
+    assert remark.is_doubt and "'ward'" in remark.text
+
+
 @pytest.mark.parametrize("step", [filled, lambda table: filled(table).to_numpy(object)])
 def test_in_a_pipeline_codes_that_lost_their_zeros_are_a_doubt(tmp_path, step):
     last = CatBoostClassifier(40, learning_rate=0.3, cat_features=[1, 2, 4, 5], **QUIET)

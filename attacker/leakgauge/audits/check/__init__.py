@@ -17,7 +17,8 @@ does one of three things:
 | Before and after them | `replies`, for what a language model generates | The same two |
 | With the verdict | `overlap`, `causes` | `judge/measurements.py` |
 
-`rehearsal` serves `agreement`, and `control_models` serves `confounding`.
+`rehearsal` serves `agreement`, `control_models` serves `confounding`, and `training_size` serves
+`direct_calls`.
 
 To add a check of the records or of the model's accuracy, write a function in `remarks.py` that
 yields remarks, and call it from `reading_remarks`. Nothing else has to change. What depends on the

@@ -23,6 +23,7 @@ _CLEAR_WITH_FEW = 4.0
 _FEW_REFERENCES = 8
 # On many records even a trifle is clear, so these are allowed too.
 _TRIFLING_ERROR = 0.01
+_TRIFLING_GAP = 0.005
 _TRIFLING_SHARE = 0.01
 _TRIFLING_PART = 0.05  # of what training does to a record's error
 # What a recipe that was guessed does not explain: a part of what training does, and a least error.
@@ -57,6 +58,7 @@ class Agreement:
     member_error: Comparison
     member_misses: Comparison  # the share of members on which it is badly wrong
     non_member_error: Comparison
+    gap: Comparison  # how much better it fits its members than its non-members
     identified: Comparison  # the share of members, by LiRA at COMPARED_AT_FPR
     effect_of_training: float  # how far it lowers a reference's error on a record
 
@@ -74,6 +76,7 @@ class Agreement:
             member_error=_compare_errors(model, references, _member_errors, trifle),
             member_misses=_compare_misses(model[0], references),
             non_member_error=_compare_errors(model, references, _non_member_errors, trifle),
+            gap=_compare_gaps(model, references),
             identified=_compare_identified(model, references),
             effect_of_training=effect,
         )
@@ -99,13 +102,21 @@ class Agreement:
         return self.fits_non_members_better and self.looks_refitted
 
     @property
+    def lacks_the_gap(self) -> bool:
+        """Whether its gap is nearer to none than to the references'.
+
+        A model has none if the stated split is not that of its training.
+        """
+        return self.gap.is_lower and self.gap.model < self.gap.references / 2
+
+    @property
     def identifies_fewer(self) -> bool:
         return self.identified.is_lower
 
     @property
     def disagrees(self) -> bool:
         """Whether it differs clearly, in a direction that hides leakage."""
-        return self.fits_members_worse or self.fits_non_members_better or self.identifies_fewer
+        return any(disagrees for _, disagrees in self.comparisons.values())
 
     @property
     def disagrees_far(self) -> bool:
@@ -144,6 +155,7 @@ class Agreement:
             "member_error": (self.member_error, self.member_error.is_higher),
             "member_misses": (self.member_misses, self.member_misses.is_higher),
             "non_member_error": (self.non_member_error, self.fits_non_members_better),
+            "gap": (self.gap, self.lacks_the_gap),
             "identified": (self.identified, self.identifies_fewer),
         }
 
@@ -213,6 +225,26 @@ def _compare_misses(model: Play, references: Sequence[Play]) -> Comparison:
         float(np.mean(shares)),
         max(_clear_difference(shares, sampling), _MANY_MISSES),
     )
+
+
+def _compare_gaps(model: Sequence[Play], references: Sequence[Play]) -> Comparison:
+    """Compares how far the errors on members lie below those on non-members.
+
+    One training run can fit all records a little better than another, which widens the allowance of
+    each side's error. That luck cancels in the gap, so it shows a wrong split where they do not.
+    """
+    gaps = [_gap(play)[0] for play in references]
+    gap, sampling = np.mean([_gap(play) for play in model], axis=0)
+    allowed = max(_clear_difference(gaps, sampling), _TRIFLING_GAP)
+    return Comparison(float(gap), float(np.mean(gaps)), allowed)
+
+
+def _gap(play: Play) -> tuple[float, float]:
+    """Gives the gap and its standard error. Each unit's error counts from its usual one."""
+    excess = play.error - (play.error_if_in + play.error_if_out) / 2
+    members, non_members = excess[play.member], excess[~play.member]
+    sampling = excess.std() * np.sqrt(1 / len(members) + 1 / len(non_members))
+    return float(non_members.mean() - members.mean()), float(sampling)
 
 
 def _compare_identified(model: Sequence[Play], references: Sequence[Play]) -> Comparison:

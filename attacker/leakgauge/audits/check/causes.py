@@ -14,6 +14,10 @@ _SEEN = (
     "as members, and non-members that it never saw. If there are none, leave out --non-members, "
     "or have --split count every row as training, and its recipe is audited."
 )
+_OTHER_SPLIT = (
+    "The split is probably not the one that it was trained on, as when the split was drawn again, "
+    "or a final model was refitted on all rows."
+)
 
 
 def difference(agreement: Agreement) -> str:
@@ -22,6 +26,8 @@ def difference(agreement: Agreement) -> str:
         how = "fits the non-members clearly better, as if it had trained on them"
     elif agreement.fits_members_worse:
         how = "fits its own members clearly worse"
+    elif agreement.lacks_the_gap:
+        how = "treats the members and the non-members much alike"
     else:
         how = "gives away clearly fewer members to the same attack"
     return f"Beside its references, which are models that were made to be like it, the model {how}."
@@ -34,6 +40,8 @@ def likely_cause(agreement: Agreement, data: Dataset, spec: ModelSpec, by_positi
         return f"{_SEEN} {_UNLIKE}"
     if agreement.fits_members_worse and not agreement.looks_refitted:
         return f"The files probably differ from what it was trained on. {misreading} {_UNLIKE}"
+    if agreement.lacks_the_gap:
+        return f"{_OTHER_SPLIT} Otherwise it may be misread. {misreading} {_UNLIKE}"
     seen = "It may have seen some of the non-members, or it may be misread."
     return f"{seen} {misreading} {_UNLIKE}"
 

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import wilcoxon
 
+from leakgauge.audits.check.training_size import training_size_remarks
 from leakgauge.audits.read.records import Records, balanced_sample
 from leakgauge.targets import BudgetedTarget, Target
 from leakgauge_models.common import Array, LeakgaugeError, ModelFailed, joined, rng_for, some_of
@@ -80,6 +81,7 @@ def call_directly(model: Model, records: Records, schema: TableSchema) -> Direct
     members = sample.take(member).inputs()
     model.runtime.require_read_rightly(members)
     remarks = model.remarks(members)
+    remarks += training_size_remarks(model.runtime.training_rows(), records)
     return DirectAnswers(sample, task, _replies(task, outputs), explained, remarks)
 
 

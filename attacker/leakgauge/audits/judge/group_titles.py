@@ -14,7 +14,7 @@ _QUARTER = re.compile(r"\d: (?:over (?P<low>[^,]+))?(?:, )?(?:up to (?P<high>.+)
 
 def class_title(group: Group, name: str) -> str:
     """Names a class, which is shown as `name`, or the pool of small ones."""
-    return "the group that combines the smaller classes" if group.is_pooled else f"class “{name}”"
+    return "the group with the less common classes" if group.is_pooled else f"class “{name}”"
 
 
 def title_by_value(
@@ -23,7 +23,7 @@ def title_by_value(
     """Names the group that has one value of an attribute, or a range of its `values` [N]."""
     attribute = shorten(attribute)
     if group.is_pooled:
-        return f"the group that combines the small groups by {attribute}"
+        return f"the group with the less common values of {attribute}"
     if group.name == MISSING:
         return f"the group whose {attribute} is missing"
     quarter = _QUARTER.fullmatch(group.name)

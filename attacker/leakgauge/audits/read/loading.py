@@ -49,15 +49,18 @@ def load_chosen(
 ) -> Records:
     """Reads the records that the owner chose: two files, or one table with a split column."""
     members, non_members, table = choice.members, choice.non_members, choice.table
-    notes: tuple[str, ...] = ()
-    if choice.split is not None:
-        sheet, split = _open_data(choice.data, table, schema), Split.parse(choice.split)
-        require_unused(sheet, split, by, "--by")
-        divided = Divided.of(sheet, split, table, schema)
-        members, non_members = divided.sides()
-        notes = tuple(divided.notes())
-    records = load_records(members, non_members, table, schema, by, seed, crop, needs_inputs)
-    return replace(records, split_notes=notes)
+    if choice.split is None:
+        return load_records(members, non_members, table, schema, by, seed, crop, needs_inputs)
+    sheet, split = _open_data(choice.data, table, schema), Split.parse(choice.split)
+    require_unused(sheet, split, by, "--by")
+    divided = Divided.of(sheet, split, table, schema)
+    members, non_members = divided.sides()
+    return replace(
+        load_records(members, non_members, table, schema, by, seed, crop, needs_inputs),
+        split_notes=tuple(divided.notes()),
+        validation_rows_left_out=divided.validation_rows_left_out,
+        validation_rows_as_non_members=divided.validation_rows_as_non_members,
+    )
 
 
 def load_records(

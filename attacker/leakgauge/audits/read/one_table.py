@@ -73,9 +73,17 @@ class Divided:
             return members.without(ids), non_members.without(ids)
         return members, non_members
 
+    @property
+    def validation_rows_left_out(self) -> int:
+        return int(self._records_of("validation").sum())
+
+    @property
+    def validation_rows_as_non_members(self) -> int:
+        return self._called_validation("test")
+
     def notes(self) -> Iterator[str]:
         """Counts the rows that are on neither side, or not on their usual one. Quotes no value."""
-        if count := self._records_of("validation").sum():
+        if count := self.validation_rows_left_out:
             yield (
                 f"The audit left out {_rows(count, 'validation')}. Early stopping or tuning may "
                 "have seen such rows, though training did not, so they are neither members nor "
@@ -87,7 +95,7 @@ class Divided:
                 f"The members include {_rows(count, 'validation')}, which the model is said to "
                 "have been trained on."
             )
-        if count := self._called_validation("test"):
+        if count := self.validation_rows_as_non_members:
             yield (
                 f"The non-members include {_rows(count, 'validation')}, which the model is said "
                 "never to have seen. If early stopping or tuning did use such rows, it fits them "

@@ -40,6 +40,8 @@ class Records:
     # The rows that are no records, in the members' file and in the non-members'.
     other_rows: tuple[LeftOut, LeftOut] = (LeftOut(), LeftOut())
     split_notes: tuple[str, ...] = ()  # on the rows of --data that are on neither side
+    validation_rows_left_out: int = 0
+    validation_rows_as_non_members: int = 0
     # In an audit of the recipe, all that the stand-in trains on, with any copies. Its members are
     # then the stand-in's, and the owner's model has trained on every record.
     stand_in_training: Dataset | None = None

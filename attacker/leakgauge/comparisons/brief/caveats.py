@@ -63,9 +63,7 @@ def _of_mix_up(step: Comparison) -> Iterator[str]:
     """Looks for signs that the wrong audits were given."""
     if step.is_out_of_order:
         yield "The audit given as the latest is the older one. If so by mistake, a fall is a rise."
-    # One file of code can be given other weights, which only the fingerprint shows.
-    old, new = ((audit.model_hash, audit.model_fingerprint) for audit in step.audits)
-    if step.after.model_hash is not None and old == new:
+    if step.is_of_one_model:
         yield "Both audits are of the very same model."
 
 

@@ -44,7 +44,7 @@ def most_at_risk(series: AuditSeries) -> str:
 
 def _title(audit: StoredAudit, by: str, name: str) -> str:
     if name == POOLED:
-        return "the group that combines the small ones"
+        return "the group with the less common values"
     if by == "class" and audit.task.scores_classes:
         return f"class “{shortened(audit.figures.about.class_name(name))}”"
     value = shortened(_NUMBER_OF_QUARTER.sub("", name))

@@ -1,6 +1,7 @@
 """What an officer can do about a comparison's result."""
 
 from leakgauge.comparisons.series import AuditSeries
+from leakgauge.reports import first_steps
 
 
 def first_step(series: AuditSeries) -> str:
@@ -11,13 +12,13 @@ def first_step(series: AuditSeries) -> str:
     if severity == "high" and series.last_step.before.figures.severity == "high":
         return "Do not sign off. Limit who may use this model, and any earlier one."
     if severity == "high" or series.latest.breaks_its_guarantee:
-        return "Hold the release. If the model is in service, limit who may use it."
+        return first_steps.HOLD
     if series.rises:
         return "Ask the model's owner why leakage rose then, and whether that was put right."
     if series.obstacle or series.latest.weaknesses or severity in (None, "inconclusive"):
         return "Do not sign off on this result alone. Ask for sounder audits."
     if severity == "not detected":
-        return "File this page with the model's records, and ask for an audit of each release."
+        return first_steps.READ_ON
     return "Decide whether this leak is acceptable, given what it reveals about a person."
 
 

@@ -3,6 +3,7 @@
 from leakgauge.remedies.before_and_after import BeforeAndAfter
 from leakgauge.remedies.officer.account import Account
 from leakgauge.remedies.officer.leakage import is_unsettled
+from leakgauge.reports import first_steps
 from leakgauge.reports.brief import Gate, Tone
 
 
@@ -72,12 +73,12 @@ def first_step(result: BeforeAndAfter, account: Account) -> str:
 def _without_new_model(result: BeforeAndAfter) -> str:
     before = result.before
     if before.figures.severity == "high":
-        return "Hold the release. If the model is in use, limit who may query it."
+        return first_steps.HOLD
     if is_unsettled(before):
         return "Do not sign off on this result alone. Ask for a stronger audit."
     if before.figures.leakage_detected:
-        return "Limit who may query the model, until you have weighed the harm to these people."
-    return "File this page, and require a new audit when the model or its data changes."
+        return first_steps.WEIGH
+    return first_steps.READ_ON
 
 
 def old_model(result: BeforeAndAfter) -> str:

@@ -152,7 +152,7 @@ def who(result: BeforeAndAfter) -> str:
 
 def group_title(result: BeforeAndAfter, by: str, name: str) -> str:
     if name == POOLED:
-        return "the group that combines the small ones"
+        return "the group with the less common values"
     if by == "class" and result.before.task.scores_classes:
         return f"class “{shortened(result.about.class_name(name))}”"
     return f"the group “{shortened(name)}”"

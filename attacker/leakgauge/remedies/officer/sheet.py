@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from leakgauge.audits.write.page.brief.facts import LIMIT
 from leakgauge.audits.write.page.numbers import rate
 from leakgauge.remedies.before_and_after import BeforeAndAfter
 from leakgauge.remedies.officer import caveats, decision, identity, leakage
@@ -98,6 +99,9 @@ def _facts(result: BeforeAndAfter) -> dict[str, str]:
         facts["Date"] = latest.date
     members, others = latest.figures.members, latest.figures.non_members
     facts["Data"] = f"{members:,} {leakage.units(latest)} used in training, {others:,} not"
+    gated = result.after.figures.brief if result.after else None  # the first audit has no gate
+    if gated is not None and LIMIT in gated.facts:
+        facts[LIMIT] = gated.facts[LIMIT]
     return facts
 
 

@@ -108,6 +108,13 @@ class CatBoostRuntime(BoosterRuntime):
             self._inputs = self._spelt_as_in(data)
             self._knows_spellings = True
 
+    def training_rows(self) -> int | None:
+        try:
+            rows_in_leaves = self.model.get_leaf_weights()
+        except AssertionError:  # CatBoost's own, for a model of more than two classes
+            return None
+        return round(float(rows_in_leaves.sum()) / int(self.model.tree_count_))
+
     def remarks(self, members: Array, columns: Columns) -> list[Remark]:
         remarks: list[Remark] = []
         if self._inputs.categorical:

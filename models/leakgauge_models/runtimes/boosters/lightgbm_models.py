@@ -140,6 +140,11 @@ class LightGBMRuntime(BoosterRuntime):
         whole = self.booster.model_to_string(num_iteration=-1)
         self.booster.model_from_string(re.sub(rf"(?m)^\[{_NOTED_IN}: .*$", line, whole))
 
+    def training_rows(self) -> int | None:
+        first_tree = self.booster.dump_model(num_iteration=1)["tree_info"][0]
+        count: int | None = first_tree["tree_structure"].get("internal_count")
+        return count
+
     def learned_hash(self) -> str:
         return learned_numbers.of_lightgbm(self.booster)
 

@@ -147,8 +147,11 @@ def _drops_categories(model: Any) -> bool:
 
 def _importance(model: Any, inputs: CatBoostInputs, frame: "DataFrame") -> Array:
     """How much each column moves the answers in training, in per cent."""
-    records = None if len(model.get_leaf_weights()) else _pool(inputs, frame)
-    return np.asarray(model.get_feature_importance(records, "PredictionValuesChange"))
+    try:
+        return np.asarray(model.get_feature_importance(None, "PredictionValuesChange"))
+    except import_catboost().CatBoostError:  # it has no counts of its training rows in each leaf
+        pool = _pool(inputs, frame)
+        return np.asarray(model.get_feature_importance(pool, "PredictionValuesChange"))
 
 
 def _exported(model: Any, pool: Any) -> Any:

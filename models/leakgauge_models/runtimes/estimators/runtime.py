@@ -25,7 +25,7 @@ from leakgauge_models.runtimes.estimators.fitted_parts import (
 )
 from leakgauge_models.runtimes.estimators.inner_catboost import catboost_remarks
 from leakgauge_models.runtimes.estimators.inner_encoders import count_unknown
-from leakgauge_models.runtimes.estimators.learners import settled
+from leakgauge_models.runtimes.estimators.learners import rows_fitted, settled
 from leakgauge_models.runtimes.estimators.multi_label import (
     require_one_label,
     require_one_prediction,
@@ -225,6 +225,9 @@ class EstimatorRuntime(Runtime):
         # It gets the names all the same, in case we are wrong that it takes columns by position.
         answer = column_names.answer_or_none(self._call, frame)
         return self._call(frame.to_numpy()) if answer is None else answer
+
+    def training_rows(self) -> int | None:
+        return rows_fitted(self.estimator)
 
     def remarks(self, members: Array, columns: Columns) -> list[Remark]:
         x = self.as_fitted(members, columns)

@@ -31,6 +31,7 @@ _COMPARED = {
     "member_error": "Error on its members",
     "member_misses": "Share of its members that it gets badly wrong",
     "non_member_error": "Error on non-members",
+    "gap": "Gap between its errors on non-members and on members",
     "identified": f"Share of its members that LiRA flags at a {percent(COMPARED_AT_FPR)} FPR",
 }
 
@@ -113,7 +114,8 @@ def _agreement(result: AuditResult) -> list[Table]:
     caption = (
         "Each reference was audited as if it were the model, to show what to expect. An error is a "
         "mean loss on a scale from 0 to 1. A difference counts if it is more than allowed, and "
-        "hides leakage: a worse fit to members, a better fit to non-members, or fewer flagged."
+        "hides leakage: a worse fit to members, a better fit to non-members, under half the gap, "
+        "or fewer flagged."
     )
     if agreement.memorises_far_more:
         caption += (

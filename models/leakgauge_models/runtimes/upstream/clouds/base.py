@@ -90,8 +90,9 @@ class Cloud(ABC):
                 f"{self.permission}, and must not have expired. {self.how_to_sign_in}"
             )
         return (
-            f"Your credentials for {self.title} were not sent. Check any --api-key, --header or "
-            "LEAKGAUGE_API_KEY, or leave those out and give --model-option cloud_credentials=true."
+            "If you gave a key, by --api-key, --header or LEAKGAUGE_API_KEY, it was refused. Your "
+            f"account's credentials for {self.title} were not sent. To send them, give no key, and "
+            "give --model-option cloud_credentials=true."
         )
 
     def _shown(self, url: str) -> str:

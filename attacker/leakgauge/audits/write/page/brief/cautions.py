@@ -51,8 +51,10 @@ def _of_a_broken_claim(result: AuditResult) -> Iterator[str]:
 def _of_strength(result: AuditResult) -> Iterator[str]:
     """Why the attacks may have found less than a real attacker could."""
     gists = list(dict.fromkeys(weakness.gist for weakness in weaknesses_of(result)))
-    if gists:
-        yield f"The audit is weak, so the leak may be larger: {gists[0]}."
+    if gists and (result.leaks or result.recites):
+        yield f"The leak is real, and may be larger, as the audit is weak: {gists[0]}."
+    elif gists:
+        yield f"The audit is weak, so it may have missed a leak: {gists[0]}."
     if gists[1:]:
         yield f"It is weak in {counted(len(gists) - 1, 'more way')}: {'; '.join(gists[1:])}."
     if result.verdict.is_partial:
@@ -65,8 +67,8 @@ def _of_scope(result: AuditResult) -> Iterator[str]:
     """What the result is true of, where that is not simply the model."""
     if result.setup.deployed is not None:
         yield (
-            "A stand-in was attacked, and not the real model. The result holds only if both were "
-            "trained alike."
+            "A stand-in, trained like the real model, was attacked in its place. The real one may "
+            "leak more."
         )
     if result.policy:
         yield (
@@ -93,7 +95,7 @@ def _of_the_gate(result: AuditResult) -> Iterator[str]:
         shares = " or ".join(
             f"{up(each.share)}{each.where} (limit {percent(each.limit)})" for each in open_limits
         )
-        yield f"The true share picked out could be above the limit: up to {shares}."
+        yield f"A better-tuned attack might exceed the limit, by picking out up to {shares}."
 
 
 def _lesser(result: AuditResult) -> Iterator[str]:
@@ -107,6 +109,8 @@ def _lesser(result: AuditResult) -> Iterator[str]:
         yield (
             "Some records that were compared are copies of training records, which can hide a leak."
         )
+    if result.severity != "high" and result.setup.records.validation_rows_as_non_members:
+        yield "Records that may have tuned the model were taken as unseen, which can hide a leak."
     if result.guarantee and result.guarantee.claimed_epsilon and not result.guarantee.violated:
         yield (
             "The claimed guarantee (differential privacy) was not contradicted. No audit can "

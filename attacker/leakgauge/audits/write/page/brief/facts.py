@@ -6,6 +6,8 @@ from leakgauge.audits.write.page.brief.words import is_unsettled, units
 from leakgauge.common.quantities import percent
 from leakgauge.reports.coverage import Coverage, Extent, edpb_coverage
 
+LIMIT = "Release limit"
+
 
 def facts(result: AuditResult) -> dict[str, str]:
     """Gives the owner's words, the date, the numbers and the access that were tested."""
@@ -16,15 +18,18 @@ def facts(result: AuditResult) -> dict[str, str]:
         "Data": f"{result.members:,} {units(result)} used in training, {result.non_members:,} not",
         "Access tested": _access(result),
     }
-    if options.gate.are_set:
-        stated["Release limit"] = _limits(options.gate)
+    stated[LIMIT] = _limits(options.gate) or "None was set"
     return stated
 
 
 def _access(result: AuditResult) -> str:
     if result.setup.options.model.predictions is not None:
         return "The model's saved answers"
-    source = "A running service" if result.setup.is_live else "A test copy"
+    source = "The model itself, outside its service"
+    if result.setup.is_live:
+        source = "A running service"
+    elif result.setup.deployed is not None:
+        source = "The stand-in"
     service = result.service
     limits = (
         service.rate,
@@ -52,7 +57,7 @@ def _answers(result: AuditResult) -> str:
 def _limits(gate: GateLimits) -> str:
     limits = []
     if gate.share is not None:
-        limits.append(f"{percent(gate.share)} picked out")
+        limits.append(f"{percent(gate.share)} picked out overall")
     if gate.group_share is not None:
         limits.append(f"{percent(gate.group_share)} picked out in any group")
     if gate.auc is not None:

@@ -7,6 +7,7 @@ from leakgauge.audits.judge.recitation import Recitation
 from leakgauge.audits.judge.result import AuditResult
 from leakgauge.audits.judge.verdict import Evidence
 from leakgauge.audits.write.page.brief.words import (
+    NO_GROUPS,
     breaks_its_claim,
     counted,
     gives_out_items,
@@ -15,6 +16,7 @@ from leakgauge.audits.write.page.brief.words import (
     units,
 )
 from leakgauge.audits.write.page.numbers import up
+from leakgauge.reports import first_steps
 from leakgauge.reports.brief import Gate, Tone
 
 _MILD = ("low", "not detected")
@@ -45,6 +47,8 @@ def gate(result: AuditResult) -> Gate | None:
     if not decision.exceeded and result.severity not in _MILD:
         return Gate("passed", "The limit that was set allows this leak.")
     if not decision.exceeded:
+        if result.setup.options.gate.group_share is None:
+            return Gate("passed", "The overall result is within the limit. Groups had no limit.")
         return Gate("passed", "What was measured is within the limit.")
     if gives_out_items(result):
         return Gate("failed", "No limit allows personal details to leak.")
@@ -71,7 +75,8 @@ def of_membership(result: AuditResult) -> str:
     if not result.leaks:
         return (
             f"Simulated attacks could not tell who was in the training data of {model}. That is no "
-            f"proof of privacy: up to {_bound(result)} of them might still be picked out."
+            f"proof of privacy: up to {_bound(result)} of those {units(result)} might still be "
+            "picked out."
         )
     if result.best is not None:
         found = _picked_out(result, result.best.evidence)
@@ -154,32 +159,36 @@ def who(result: AuditResult, shorten: Callable[[str], str]) -> str:
         return f"{found} ({attack.share:.1%})."
     if not result.judged_groups:
         return "Anyone in the training data. No groups were large enough to compare."
+    # Classes alone say little about which people are at risk, so they must not reassure.
+    has_only_classes = result.setup.options.by is None
     if result.severity in ("high", "inconclusive"):
-        return "Anyone in the training data. No group clearly stood out."
+        comparison = NO_GROUPS if has_only_classes else "No group clearly stood out."
+        return f"Anyone in the training data. {comparison}"
+    comparison = f"Not known. {NO_GROUPS}" if has_only_classes else "No group stood out."
     loosest = max(result.judged_groups, key=lambda group: group.at_most)
     return (
-        f"No group stood out. In {result.title_of(loosest, shorten)}, up to "
-        f"{up(loosest.at_most)} might be picked out."
+        f"{comparison} In {result.title_of(loosest, shorten)}, up to {up(loosest.at_most)} might "
+        "be picked out."
     )
 
 
 def first_step(result: AuditResult) -> str:
     """Gives a step that takes no engineer."""
     if result.severity == "high":
-        return "Hold the release. If the model is in use, limit who may query it."
+        return first_steps.HOLD
     if _has_failed(result) or breaks_its_claim(result):
         return "Hold the release, and ask the model's owner for one that leaks less."
     if result.is_swapped or result.doubts or result.confounding.confounded:
-        return "Do not sign off yet. Ask for the inputs to be checked and the audit repeated."
+        return "Do not sign off. Treat the model as one that leaks, until the audit is corrected."
     if result.severity == "moderate":
-        return "Limit who may query the model, until you have weighed the harm to these people."
+        return first_steps.WEIGH
     if is_unsettled(result) or _is_not_judged(result) or _was_let_pass(result):
         return "Do not sign off on this result alone. Ask for a stronger audit."
     if result.policy:
         return "Make the tested defences a condition of use, and set a date to audit again."
     if result.severity == "low":
         return "Record whether this leak is acceptable, and set a date to audit again."
-    return "File this page, and require a new audit when the model or its data changes."
+    return first_steps.READ_ON
 
 
 def _has_failed(result: AuditResult) -> bool:

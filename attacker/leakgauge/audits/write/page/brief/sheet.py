@@ -7,11 +7,12 @@ from leakgauge.audits.judge.severity import deciding_evidence
 from leakgauge.audits.write.page import monitor_test
 from leakgauge.audits.write.page.brief import first_screen
 from leakgauge.audits.write.page.brief.words import (
+    NO_GROUPS,
     breaks_its_claim,
     gives_out_items,
     is_unsettled,
 )
-from leakgauge.audits.write.page.numbers import span, up
+from leakgauge.audits.write.page.numbers import span
 from leakgauge.evaluation.leakage import first_alarm
 
 
@@ -88,16 +89,16 @@ def _steps(result: AuditResult) -> list[_Sentence]:
     elif result.recites or (result.leaks and result.severity != "low"):
         steps.append(_Sentence("Have the model retrained to memorise less, and audited again."))
     elif is_unsettled(result):
-        steps.append(
-            _Sentence("Give this page to the engineer, whose part below says what to mend.")
-        )
-        steps.append(_optional("Until a new audit, treat the model as one that leaks."))
+        steps.append(_Sentence("The engineer's part, after this sheet, says what to mend."))
+        steps.append(_optional("Until a new audit, let only trusted people query the model."))
     elif result.leaks:
         steps.append(_Sentence("Ask the engineer what it would cost to retrain it to leak less."))
     else:
         steps.append(_Sentence("Give access only to those who need the model."))
     if (result.leaks or result.recites) and result.severity != "low" and is_unsettled(result):
-        steps.append(_optional("That audit should also mend what the cautions name."))
+        steps.append(_optional("That audit should be free of the shortcomings named above."))
+    if result.severity == "high":
+        steps.append(_optional("If it has been in use, assess whether data was already disclosed."))
     if breaks_its_claim(result):
         steps.append(_optional("Have the claim of differential privacy withdrawn."))
     if result.leaks and result.unnamed_group_is_worst:
@@ -105,7 +106,7 @@ def _steps(result: AuditResult) -> list[_Sentence]:
     if result.leaks or result.recites:
         steps.append(_optional("Limiting the number of queries only slows an attacker."))
     steps.append(
-        _optional("You can share this page, but the audit's folder is as private as the data.")
+        _optional("You can share this page, but keep the audit's other files confidential.")
     )
     return steps
 
@@ -154,15 +155,19 @@ def _range(result: AuditResult) -> list[_Sentence]:
     measured = f"the {evidence.share:.1%} measured"
     if evidence.control is not None:
         measured = f"the {evidence.share:.1%} that the model adds"
-    if result.best is None or evidence is not result.best.evidence:
+    is_of_a_group = result.best is None or evidence is not result.best.evidence
+    if is_of_a_group:
         measured += " in one group"
     established = f"Chance cannot explain the leak, and the grade goes by {measured}."
     share = span(evidence.measured)
     if evidence.control is not None:
         return [_Sentence(f"{established} With 95% confidence, it adds {share}.")]
+    if not is_of_a_group:
+        return [_Sentence(f"{established} With 95% confidence, this attack picks out {share}.")]
+    attack = evidence.attack
     size = (
-        f"With 95% confidence, this attack picks out {share}, and wrongly picks up to "
-        f"{up(evidence.attack.highest_fpr)} of others."
+        f"In that group, this attack wrongly picked {attack.false:,} of {attack.non_members:,} "
+        f"others, and with 95% confidence it picks out {share} of those in training."
     )
     return [_Sentence(f"{established} {size}")]
 
@@ -179,19 +184,21 @@ def _noticed(result: AuditResult) -> list[_Sentence]:
         sentences = [_Sentence(f"No. {monitor} raised no alarm.")]
     elif monitor_test.got_through(result):
         sentences = [
-            _Sentence(f"Not always. {monitor} saw a blunt attack, and missed a careful one.")
+            _Sentence(f"Not always. {monitor} saw an obvious attack, and missed a careful one.")
         ]
     else:
         sentences = [
-            _Sentence(f"Perhaps. {monitor} raised an alarm, which a careful attacker may avoid.")
+            _Sentence(f"Perhaps. {monitor} saw the test attack, but a careful one may avoid it.")
         ]
     if not result.setup.is_live:
-        sentences.append(_optional("The real service may have none."))
+        sentences.append(_optional("The real service may have no monitor."))
     return sentences
 
 
 def _attacker(result: AuditResult) -> list[_Sentence]:
     sentences = [_Sentence("They hold a person's exact record, and can query the model.")]
+    if result.recites:
+        sentences.append(_optional("To get text out, they need only the words before it."))
     if result.setup.references.trainer is not None:
         sentences.append(_optional("They have similar data, and practise on models of their own."))
     if result.setup.base is not None:
@@ -205,9 +212,12 @@ def _attacker(result: AuditResult) -> list[_Sentence]:
 
 def not_tested(result: AuditResult) -> str:
     sentences = [
-        "No attacker had the model's file, or only a part of a record.",
-        "Nobody was tested but those counted under “Data”.",
+        "Attackers who hold the model's file, or know only some facts about a person, were not "
+        "simulated.",
+        "Only the records counted under “Data” were tested.",
     ]
+    if count := result.setup.records.validation_rows_left_out:
+        sentences.append(f"Another {count:,}, which served to tune the model, were left out.")
     if result.recitation is None or not result.recitation.is_tested:
         sentences.append("Nobody tried to recover the data itself.")
     elif result.recitation.patterns:
@@ -217,12 +227,15 @@ def not_tested(result: AuditResult) -> str:
             "Other prompts were not tried, and names and postal addresses were not sought."
         )
     if result.setup.options.by is None:
-        sentences.append("Groups such as by sex or age were not compared.")
+        sentences.append(NO_GROUPS)
     return " ".join(sentences)
 
 
 def terms(result: AuditResult) -> str:
-    text = "To query a model is to send it a record and read its answer."
+    text = (
+        "To query a model is to send it a record and read its answer. To pick someone out is to "
+        "tell that they were in the training data."
+    )
     if result.service.spec.task.scores_classes:
         text += " A class is an outcome that it predicts."
     if result.decision is not None:

@@ -2,6 +2,8 @@
 
 from leakgauge.audits.judge.result import AuditResult
 
+NO_GROUPS = "Groups such as by sex or age were not compared."
+
 
 def units(result: AuditResult) -> str:
     """What the audit counts."""
