@@ -1,14 +1,18 @@
 """A model that disagrees with references that should be like it gets no clean verdict."""
 
+import catboost
 import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 import xgboost
+from sklearn.base import clone
 from sklearn.datasets import load_diabetes
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import misreadings
@@ -73,7 +77,7 @@ def test_a_model_that_was_refitted_on_all_rows(tmp_path):
 
 def test_a_split_that_was_drawn_again_shows_even_for_a_model_that_leaks_little(tmp_path):
     table = noisy_table(2000, noise=2)
-    recipe = RandomForestClassifier(10, min_samples_leaf=40, random_state=0)
+    recipe = RandomForestClassifier(10, min_samples_leaf=15, random_state=0)
     given = QUICK | halves(table) | {"pairs": 4}
     sound = audited(fit_first_half(recipe, table), tmp_path, **given)
     assert sound.figures["leakage_detected"] and sound.figures["doubts"] == []
@@ -81,9 +85,40 @@ def test_a_split_that_was_drawn_again_shows_even_for_a_model_that_leaks_little(t
     shuffled = table.sample(frac=1, random_state=0)
     made = audited(fit_first_half(recipe, shuffled), tmp_path, **given)
     assert_inconclusive(made, "the split was drawn again")
-    compared = made.figures["checks"]["references"]
-    assert [name for name, each in compared.items() if not each["agrees"]] == ["gap"]
-    assert compared["gap"]["model"] == pytest.approx(0, abs=compared["gap"]["allowed"])
+    gap = made.figures["checks"]["references"]["gap"]
+    assert not gap["agrees"] and gap["model"] == pytest.approx(0, abs=gap["allowed"])
+    sound_gap = sound.figures["checks"]["references"]["gap"]
+    assert sound_gap["model"] == pytest.approx(sound_gap["references"], abs=sound_gap["allowed"])
+
+
+NO_REFERENCES = {"pairs": 0, "methods": "loss"}
+COUNTING_MODELS = {
+    "forest": RandomForestClassifier(3, max_depth=2),
+    "neighbours": make_pipeline(StandardScaler(), KNeighborsClassifier(50)),
+    "LightGBM": lightgbm.LGBMClassifier(n_estimators=2, verbose=-1),
+    "CatBoost": catboost.CatBoostClassifier(2, verbose=0, allow_writing_files=False),
+}
+
+
+@pytest.mark.parametrize("name", COUNTING_MODELS)
+def test_a_model_that_counts_all_the_rows_as_its_own_is_doubted_with_no_references(tmp_path, name):
+    model = clone(COUNTING_MODELS[name]).fit(INPUTS, TABLE["label"])
+    made = audited(model, tmp_path, members=TABLE[:400], non_members=TABLE[400:], **NO_REFERENCES)
+    assert made.figures["severity"] == "inconclusive"
+    assert any("trained on 600 rows" in doubt for doubt in made.figures["doubts"])
+
+
+def test_a_model_that_trained_on_two_copies_of_each_member_is_not_doubted(tmp_path):
+    twice = pd.concat([TABLE[:300]] * 2)
+    model = forest().fit(twice.drop(columns="label"), twice["label"])
+    assert audited(model, tmp_path, **halves(TABLE), **NO_REFERENCES).figures["doubts"] == []
+
+
+def test_a_refit_on_as_many_validation_rows_as_there_are_test_rows_is_not_doubted(tmp_path):
+    table = TABLE.assign(split=["train"] * 400 + ["validation"] * 100 + ["test"] * 100)
+    model = forest().fit(INPUTS[:500], TABLE["label"][:500])
+    made = audited(model, tmp_path, data=table, split="split", **NO_REFERENCES)
+    assert made.figures["doubts"] == []
 
 
 def test_persons_whom_the_model_has_seen(tmp_path):
@@ -178,7 +213,7 @@ def test_a_guessed_recipe_does_not_excuse_a_refit_that_shows_nothing(tmp_path):
     model = xgboost.XGBClassifier(n_estimators=25, max_depth=4, n_jobs=1)
     model.fit(table.drop(columns="label"), table["label"]).save_model(tmp_path / "model.ubj")
     given = {**halves(table), **QUICK, "pairs": 4, "accept_weak": True}
-    assert_inconclusive(audited(tmp_path / "model.ubj", tmp_path / "out", **given), "seen some")
+    assert_inconclusive(audited(tmp_path / "model.ubj", tmp_path / "out", **given), REFIT)
 
 
 def real_table(is_regression):

@@ -81,7 +81,7 @@ def call_directly(model: Model, records: Records, schema: TableSchema) -> Direct
     members = sample.take(member).inputs()
     model.runtime.require_read_rightly(members)
     remarks = model.remarks(members)
-    remarks += training_size_remarks(model.runtime.training_rows(), records)
+    remarks += training_size_remarks(model.runtime, records)
     return DirectAnswers(sample, task, _replies(task, outputs), explained, remarks)
 
 

@@ -3,17 +3,22 @@
 from collections.abc import Iterator
 
 from leakgauge.audits.read.records import Records
-from leakgauge_models.runtimes import Remark
+from leakgauge_models.runtimes import Remark, Runtime
 
 
-def training_size_remarks(training_rows: int | None, records: Records) -> Iterator[Remark]:
+def training_size_remarks(runtime: Runtime, records: Records) -> Iterator[Remark]:
     """Doubts a count that is just that of all the rows. This shows a refit however little leaks."""
-    if training_rows is None or records.stand_in_training is not None or records.member.all():
-        return
-    both_sides = len(records.member) + records.copies + records.left_out + records.rows_of_those
+    if records.stand_in_training is not None or records.member.all():
+        return  # in an audit of the recipe, the model has trained on them all
+    if runtime.note is not None or runtime.noted_parts():
+        return  # harden wrote it, and may have trained it on any number of made-up rows
+    training_rows, members = runtime.training_rows(), int(records.member.sum())
+    if training_rows is None or training_rows % members == 0:
+        return  # a multiple may come of several altered copies of each member
     validation = records.validation_rows_left_out
-    if training_rows == records.member.sum() + validation:
-        return  # it was refitted on the validation rows, of which there are often as many
+    if training_rows == members + validation:
+        return  # it was refitted on the validation rows, which are often as many as the test rows
+    both_sides = len(records.member) + records.copies + records.left_out + records.rows_of_those
     if training_rows in (both_sides, both_sides + validation):
         yield Remark(
             f"The model records that it was trained on {training_rows:,} rows, which is as many as "

@@ -109,11 +109,7 @@ class CatBoostRuntime(BoosterRuntime):
             self._knows_spellings = True
 
     def training_rows(self) -> int | None:
-        try:
-            rows_in_leaves = self.model.get_leaf_weights()
-        except AssertionError:  # CatBoost's own, for a model of more than two classes
-            return None
-        return round(float(rows_in_leaves.sum()) / int(self.model.tree_count_))
+        return rows_fitted(self.model)
 
     def remarks(self, members: Array, columns: Columns) -> list[Remark]:
         remarks: list[Remark] = []

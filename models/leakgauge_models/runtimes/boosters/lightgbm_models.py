@@ -19,6 +19,7 @@ from leakgauge_models.runtimes.boosters.base import BoosterRuntime, rounds_to_us
 from leakgauge_models.runtimes.boosters.options import BoosterOptions
 from leakgauge_models.runtimes.curves import fold_into_lightgbm
 from leakgauge_models.runtimes.estimators.fitted_columns import as_category, lightgbm_names
+from leakgauge_models.runtimes.training_rows import rows_fitted
 from leakgauge_models.tasks import OutputKind
 
 _CLASSIFYING = ("binary", "multiclass", "cross_entropy")
@@ -141,9 +142,7 @@ class LightGBMRuntime(BoosterRuntime):
         self.booster.model_from_string(re.sub(rf"(?m)^\[{_NOTED_IN}: .*$", line, whole))
 
     def training_rows(self) -> int | None:
-        first_tree = self.booster.dump_model(num_iteration=1)["tree_info"][0]
-        count: int | None = first_tree["tree_structure"].get("internal_count")
-        return count
+        return rows_fitted(self.booster)
 
     def learned_hash(self) -> str:
         return learned_numbers.of_lightgbm(self.booster)

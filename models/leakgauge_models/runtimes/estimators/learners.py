@@ -33,21 +33,6 @@ def has_search(model: Any) -> bool:
     return hasattr(model, "steps") and has_search(model.steps[-1][1])
 
 
-def rows_fitted(model: Any) -> int | None:
-    """How many rows a fitted tree, forest or model of nearest neighbours was given."""
-    learner = settled(model)
-    while hasattr(learner, "steps"):
-        learner = learner.steps[-1][1]
-    if hasattr(learner, "n_samples_fit_"):
-        return int(learner.n_samples_fit_)
-    if isinstance(trees := getattr(learner, "estimators_", None), list) and trees:
-        learner = trees[0]
-    if hasattr(learner, "tree_"):
-        # A forest's draw with replacement is as large as the data, and is kept as weights.
-        return round(float(learner.tree_.weighted_n_node_samples[0]))
-    return None
-
-
 def learners_of(model: Any) -> list[Learner]:
     """Finds the learners inside a Pipeline, an ensemble of named estimators or a wrapper."""
     labels = np.asarray(getattr(model, "classes_", [])).tolist()

@@ -25,7 +25,7 @@ from leakgauge_models.runtimes.estimators.fitted_parts import (
 )
 from leakgauge_models.runtimes.estimators.inner_catboost import catboost_remarks
 from leakgauge_models.runtimes.estimators.inner_encoders import count_unknown
-from leakgauge_models.runtimes.estimators.learners import rows_fitted, settled
+from leakgauge_models.runtimes.estimators.learners import settled
 from leakgauge_models.runtimes.estimators.multi_label import (
     require_one_label,
     require_one_prediction,
@@ -33,6 +33,7 @@ from leakgauge_models.runtimes.estimators.multi_label import (
 from leakgauge_models.runtimes.estimators.options import EstimatorOptions
 from leakgauge_models.runtimes.estimators.skops_files import load_skops, save_skops
 from leakgauge_models.runtimes.remarks import MANY_UNKNOWN, Remark
+from leakgauge_models.runtimes.training_rows import rows_fitted
 from leakgauge_models.tasks import Classification, OutputKind, Regression, Task
 
 if TYPE_CHECKING:
@@ -227,7 +228,7 @@ class EstimatorRuntime(Runtime):
         return self._call(frame.to_numpy()) if answer is None else answer
 
     def training_rows(self) -> int | None:
-        return rows_fitted(self.estimator)
+        return rows_fitted(settled(self.estimator))
 
     def remarks(self, members: Array, columns: Columns) -> list[Remark]:
         x = self.as_fitted(members, columns)
