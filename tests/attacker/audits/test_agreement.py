@@ -87,7 +87,7 @@ def test_a_split_that_was_drawn_again_shows_even_for_a_model_that_leaks_little(t
     assert_inconclusive(made, "the split was drawn again")
     gap = made.figures["checks"]["references"]["gap"]
     assert not gap["agrees"] and gap["model"] == pytest.approx(0, abs=gap["allowed"])
-    sound_gap = sound.figures["checks"]["references"]["gap"]
+    sound_gap = sound.report.figures["checks"]["references"]["gap"]
     assert sound_gap["model"] == pytest.approx(sound_gap["references"], abs=sound_gap["allowed"])
 
 

@@ -25,6 +25,7 @@ from leakgauge_models.runtimes.catboost_parts.categories import (
 from leakgauge_models.runtimes.catboost_parts.inputs import CatBoostInputs
 from leakgauge_models.runtimes.curves import fold_into_catboost
 from leakgauge_models.runtimes.remarks import Remark
+from leakgauge_models.runtimes.training_rows import rows_fitted
 
 if TYPE_CHECKING:
     from pandas import DataFrame
