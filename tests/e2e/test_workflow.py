@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 
+import pandas as pd
 import pytest
 import yaml
 
@@ -67,6 +68,6 @@ def test_a_pull_request_that_leaks_more_than_the_last_release_is_stopped(tmp_pat
     assert run("Show the summaries") == 0
     assert shown.read_text().count("Release gate: failed") == 2
     assert "Leakage rose" in shown.read_text()
+    most_exposed = pd.read_csv(repository / "audit/risk.csv")["id"][0]
     for kept in STEPS["Keep the pages"]["with"]["path"].split():
-        assert "P017" not in (repository / kept).read_text()
-    assert "P017" in (repository / "audit/risk.csv").read_text()
+        assert most_exposed not in (repository / kept).read_text()

@@ -3,6 +3,6 @@
 HOLD = "Hold the release. If the model is in use, suspend it or let only trusted people query it."
 WEIGH = "Limit who may query the model, until you have weighed the harm to these people."
 READ_ON = (
-    "Before you sign, read what was not tested. Require a new audit when the model or its data "
-    "changes."
+    "Before you sign, read on: most kinds of attack were not tested. Require a new audit when the "
+    "model or its data changes."
 )

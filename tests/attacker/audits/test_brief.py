@@ -279,7 +279,7 @@ def test_no_detection_gives_its_bound_and_what_a_pass_leaves_open(made):
     assert brief.gate.outcome == "passed" and f"up to {bound} (limit 2%)" in brief.caution
     in_group = up(max(group["upper_bound"] for group in audit.figures["groups"]["column"]))
     assert "the group whose ccc" in brief.who and f"up to {in_group} might be picked" in brief.who
-    assert brief.tone == "mild" and brief.first_step.startswith("Before you sign, read what")
+    assert brief.tone == "mild" and brief.first_step.startswith("Before you sign")
 
 
 @pytest.mark.parametrize(
@@ -416,7 +416,7 @@ def test_an_endpoint_has_no_hash(serve, tmp_path):
     address = serve(ModelAdapter(runtime_of(linear(), options), options, data), data).address
     brief = audit_with_result(address, tmp_path / "out", **halves(TABLE), pairs=0).brief
     assert brief.identity["Model's hash"].startswith("none")
-    assert brief.facts["Access tested"].startswith("A running service")
+    assert brief.facts["Access tested"].startswith("Queries to a running service")
     assert (
         "The service's monitor" in whole_sheet(brief) and JARGON.search(whole_sheet(brief)) is None
     )

@@ -25,11 +25,11 @@ def facts(result: AuditResult) -> dict[str, str]:
 def _access(result: AuditResult) -> str:
     if result.setup.options.model.predictions is not None:
         return "The model's saved answers"
-    source = "The model itself, outside its service"
+    source = "Queries to the model, outside its service"
     if result.setup.is_live:
-        source = "A running service"
+        source = "Queries to a running service"
     elif result.setup.deployed is not None:
-        source = "The stand-in"
+        source = "Queries to the stand-in"
     service = result.service
     limits = (
         service.rate,

@@ -48,7 +48,7 @@ def gate(result: AuditResult) -> Gate | None:
         return Gate("passed", "The limit that was set allows this leak.")
     if not decision.exceeded:
         if result.setup.options.gate.group_share is None:
-            return Gate("passed", "The overall result is within the limit. Groups had no limit.")
+            return Gate("passed", "But only on average: no limit was set for groups.")
         return Gate("passed", "What was measured is within the limit.")
     if gives_out_items(result):
         return Gate("failed", "No limit allows personal details to leak.")
@@ -76,11 +76,11 @@ def of_membership(result: AuditResult) -> str:
         return (
             f"Simulated attacks could not tell who was in the training data of {model}. That is no "
             f"proof of privacy: up to {_bound(result)} of those {units(result)} might still be "
-            "picked out."
+            "picked out, and more by stronger attacks."
         )
     if result.best is not None:
         found = _picked_out(result, result.best.evidence)
-    elif result.verdict.leaks:
+    elif result.verdict.leaks and not (result.leaking_groups or result.unnamed_groups):
         found = _hinted(result)
     else:
         found = f"Within one group, {model} reveals who was in its training data."
@@ -174,12 +174,14 @@ def who(result: AuditResult, shorten: Callable[[str], str]) -> str:
 
 def first_step(result: AuditResult) -> str:
     """Gives a step that takes no engineer."""
+    if gives_out_items(result):
+        return "Hold the release. If the model is in use, suspend it, as any user may see these."
     if result.severity == "high":
         return first_steps.HOLD
     if _has_failed(result) or breaks_its_claim(result):
         return "Hold the release, and ask the model's owner for one that leaks less."
     if result.is_swapped or result.doubts or result.confounding.confounded:
-        return "Do not sign off. Treat the model as one that leaks, until the audit is corrected."
+        return "Do not sign off. Hold the release and limit access, until the audit is corrected."
     if result.severity == "moderate":
         return first_steps.WEIGH
     if is_unsettled(result) or _is_not_judged(result) or _was_let_pass(result):

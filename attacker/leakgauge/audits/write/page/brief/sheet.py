@@ -90,7 +90,7 @@ def _steps(result: AuditResult) -> list[_Sentence]:
         steps.append(_Sentence("Have the model retrained to memorise less, and audited again."))
     elif is_unsettled(result):
         steps.append(_Sentence("The engineer's part, after this sheet, says what to mend."))
-        steps.append(_optional("Until a new audit, let only trusted people query the model."))
+        steps.append(_optional("Until a new audit, treat the model as one that leaks."))
     elif result.leaks:
         steps.append(_Sentence("Ask the engineer what it would cost to retrain it to leak less."))
     else:
