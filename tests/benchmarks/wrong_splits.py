@@ -24,6 +24,7 @@ from benchmarks import misread
 from one_process import one_process
 
 ROWS, MEMBERS = 2000, (1000, 1500, 600)
+WRONG_SPLITS = ("refitted on all rows", "split drawn again")
 CLASSIFIERS = {
     "forest, leaves of 10": RandomForestClassifier(25, min_samples_leaf=10),
     "forest, leaves of 30": RandomForestClassifier(25, min_samples_leaf=30),
@@ -91,6 +92,13 @@ def wrong_splits(folder, options):
     print(f"Sound audits: {dict(Counter(_outcome(each['sound']) for each in made))}")
     for severity in ("high", "moderate", "low"):
         leaking = [each for each in made if each["sound"]["severity"] == severity]
-        for way in ("refitted on all rows", "split drawn again"):
+        for way in WRONG_SPLITS:
             outcomes = dict(Counter(_outcome(each[way]) for each in leaking))
             print(f"Where the sound audit is {severity}, {way}: {outcomes}")
+        missed = Counter(
+            name
+            for (name, _, _), each in zip(cases, made, strict=True)
+            for way in WRONG_SPLITS
+            if each["sound"]["severity"] == severity and _outcome(each[way]) == "no doubt"
+        )
+        print(f"    With no doubt, by table: {dict(missed)}")
