@@ -1,5 +1,6 @@
 """What `harden` tells users to share follows the audit's rule for small groups."""
 
+import pandas as pd
 import pytest
 import skops.io
 from sklearn.base import clone
@@ -37,8 +38,10 @@ def hardened(out, monkeypatch, rare):
 def test_a_small_class_is_named_only_in_the_private_file(tmp_path, monkeypatch):
     own, made = hardened(tmp_path, monkeypatch, rare=2)
     shared = [file for file in tmp_path.rglob("*") if file.name in SHAREABLE]
-    assert len(shared) == 7 and not [file for file in shared if "kuru" in file.read_text()]
+    assert len(shared) == 10 and not [file for file in shared if "kuru" in file.read_text()]
     assert "kuru" not in made.text and "retraining.json" in made.text
+    of_new_model = pd.read_csv(tmp_path / "after/risk.csv")
+    assert made.risks["score"].equals(of_new_model["score"]) and "kuru" in set(made.risks["label"])
     assert made.figures["chosen"].endswith("strong class_weight")  # and not how many to one
     with pytest.raises(NameError, match="SEE_RETRAINING_JSON"):
         exec(made.figures["code"], {"model": clone(own)})
