@@ -107,7 +107,8 @@ def test_the_officer_reads_first_that_personal_details_still_come_out(hardened):
         items = result.before.recitation.unexplained_items
         assert f"gave out {items} personal details" in brief.how_bad
         assert brief.tone == "grave" and "personal details" in brief.who
-        assert brief.first_step.startswith("Hold") and "picked out" in whole_sheet(brief)
+        assert brief.first_step.startswith(("Hold the release", "Do not sign off"))
+        assert "picked out" in whole_sheet(brief)
 
 
 def test_the_officer_is_told_what_recitation_was_not_tested(hardened):
