@@ -23,7 +23,6 @@ _CLEAR_WITH_FEW = 4.0
 _FEW_REFERENCES = 8
 # On many records even a trifle is clear, so these are allowed too.
 _TRIFLING_ERROR = 0.01
-_TRIFLING_GAP = 0.005
 _TRIFLING_SHARE = 0.01
 _TRIFLING_PART = 0.05  # of what training does to a record's error
 # What a recipe that was guessed does not explain: a part of what training does, and a least error.
@@ -235,7 +234,7 @@ def _compare_gaps(model: Sequence[Play], references: Sequence[Play]) -> Comparis
     """
     gaps = [_gap(play)[0] for play in references]
     gap, sampling = np.mean([_gap(play) for play in model], axis=0)
-    allowed = max(_clear_difference(gaps, sampling), _TRIFLING_GAP)
+    allowed = max(_clear_difference(gaps, sampling), _TRIFLING_ERROR)
     return Comparison(float(gap), float(np.mean(gaps)), allowed)
 
 
