@@ -1,4 +1,4 @@
-"""Long names of classes and groups, as a page shows them."""
+"""Long names of models, classes and groups, as a page shows them."""
 
 from collections.abc import Iterable
 
@@ -6,6 +6,7 @@ _LONGEST = 80
 # The characters that a longer name keeps.
 _START = 50
 _END = 25
+_LONGEST_IN_A_SUMMARY = 48
 
 
 def shortened(name: str, among: Iterable[str] = ()) -> str:
@@ -14,6 +15,14 @@ def shortened(name: str, among: Iterable[str] = ()) -> str:
     if any(other != name and _without_middle(other) == brief for other in among):
         return name
     return brief
+
+
+def shortened_for_summary(name: str) -> str:
+    """Cuts harder, and always, since an officer's summary must fit a phone's screen."""
+    if len(name) <= _LONGEST_IN_A_SUMMARY:
+        return name
+    kept = _LONGEST_IN_A_SUMMARY // 2 - 1
+    return f"{name[:kept]}…{name[-kept:]}"
 
 
 def _without_middle(name: str) -> str:

@@ -18,7 +18,6 @@ Tone = Literal["grave", "concerning", "mild", "unknown"]
 FIRST_SCREEN_CHARACTERS = 680
 # What one sheet of A4 holds of `sections`, `not_tested` and `terms`, beside everything else.
 REST_OF_SHEET_CHARACTERS = 1840
-_NAME_CHARACTERS = 48
 
 
 @dataclass(frozen=True)
@@ -87,11 +86,3 @@ class Brief:
         """Gives a copy with a paragraph under each heading that has any sentences."""
         sections = {heading: [" ".join(each)] for heading, each in sentences.items() if each}
         return replace(self, sections=sections)
-
-
-def shortened(name: str) -> str:
-    """Cuts the middle out of a long name of the user's. The engineer's part has it whole."""
-    if len(name) <= _NAME_CHARACTERS:
-        return name
-    kept = _NAME_CHARACTERS // 2 - 1
-    return f"{name[:kept]}…{name[-kept:]}"

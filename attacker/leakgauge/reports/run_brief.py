@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from leakgauge.common.names import shortened_for_summary
 from leakgauge.evaluation.leakage import first_alarm
-from leakgauge.reports.brief import Brief, Tone, shortened
+from leakgauge.reports.brief import Brief, Tone
 from leakgauge.reports.coverage import edpb_coverage
 from leakgauge.results.best_run import RatedRun, best_run, rated
 from leakgauge.results.findings import Finding
@@ -87,7 +88,7 @@ def _subject(findings: Sequence[Finding]) -> str:
     name = findings[0].manifest.target.name
     if name == _IN_PROCESS:
         return "A model on the tester's own computer"
-    return f"The model at {shortened(name)}"
+    return f"The model at {shortened_for_summary(name)}"
 
 
 def _identified(best: RatedRun, all_members: int) -> str:

@@ -1,9 +1,10 @@
 """The officer's summary of a comparison: whether leakage rose, and how the latest model stands."""
 
+from leakgauge.common.names import shortened_for_summary
 from leakgauge.comparisons.brief import caveats, figures, groups, steps, trend
 from leakgauge.comparisons.series import AuditSeries
 from leakgauge.comparisons.stored import StoredAudit
-from leakgauge.reports.brief import Brief, Gate, Tone, shortened
+from leakgauge.reports.brief import Brief, Gate, Tone
 from leakgauge.reports.coverage import Coverage, Extent, edpb_coverage
 
 _TERMS = (
@@ -20,7 +21,7 @@ def brief_of(series: AuditSeries) -> Brief:
     terms = f"{_TERMS} {_TERM_OF_GATE}" if series.has_gate else _TERMS
     brief = Brief(
         heading="Privacy audits compared",
-        subject=shortened(series.latest.model_name or series.latest.name),
+        subject=shortened_for_summary(series.latest.model_name or series.latest.name),
         verdict=trend.verdict(series),
         tone=_tone(series),
         gate=_gate(series),
@@ -83,7 +84,7 @@ def _facts(series: AuditSeries) -> dict[str, str]:
 
 
 def _name_and_date(audit: StoredAudit) -> str:
-    name = shortened(audit.name)
+    name = shortened_for_summary(audit.name)
     return name if audit.date is None else f"{name}, made on {audit.date}"
 
 

@@ -3,10 +3,10 @@
 import re
 
 from leakgauge.audits.judge.groups import POOLED
+from leakgauge.common.names import shortened_for_summary
 from leakgauge.comparisons.brief import trend
 from leakgauge.comparisons.series import AuditSeries
 from leakgauge.comparisons.stored import StoredAudit
-from leakgauge.reports.brief import shortened
 
 UNNAMED_GROUP = "A group too small to name is far more exposed than these figures show."
 # A range of numbers is stored as "2: over 10, up to 20".
@@ -46,8 +46,8 @@ def _title(audit: StoredAudit, by: str, name: str) -> str:
     if name == POOLED:
         return "the group with the less common values"
     if by == "class" and audit.task.scores_classes:
-        return f"class “{shortened(audit.figures.about.class_name(name))}”"
-    value = shortened(_NUMBER_OF_QUARTER.sub("", name))
+        return f"class “{shortened_for_summary(audit.figures.about.class_name(name))}”"
+    value = shortened_for_summary(_NUMBER_OF_QUARTER.sub("", name))
     if by == "class":
         return f"the group whose {audit.task.words.group_noun} is {value}"
     return f"the group “{value}”"

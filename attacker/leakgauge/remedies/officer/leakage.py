@@ -1,10 +1,10 @@
 """How much each model leaks, and who is still most at risk."""
 
 from leakgauge.audits.judge.groups import POOLED
+from leakgauge.common.names import shortened_for_summary
 from leakgauge.comparisons.brief.groups import UNNAMED_GROUP
 from leakgauge.comparisons.stored import StoredAudit
 from leakgauge.remedies.before_and_after import BeforeAndAfter
-from leakgauge.reports.brief import shortened
 
 
 def verdict(result: BeforeAndAfter) -> str:
@@ -154,5 +154,5 @@ def group_title(result: BeforeAndAfter, by: str, name: str) -> str:
     if name == POOLED:
         return "the group with the less common values"
     if by == "class" and result.before.task.scores_classes:
-        return f"class “{shortened(result.about.class_name(name))}”"
-    return f"the group “{shortened(name)}”"
+        return f"class “{shortened_for_summary(result.about.class_name(name))}”"
+    return f"the group “{shortened_for_summary(name)}”"

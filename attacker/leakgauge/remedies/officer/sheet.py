@@ -5,10 +5,11 @@ from pathlib import Path
 
 from leakgauge.audits.write.page.brief.facts import LIMIT
 from leakgauge.audits.write.page.numbers import rate
+from leakgauge.common.names import shortened_for_summary
 from leakgauge.remedies.before_and_after import BeforeAndAfter
 from leakgauge.remedies.officer import caveats, decision, identity, leakage
 from leakgauge.remedies.officer.account import Account
-from leakgauge.reports.brief import Brief, shortened
+from leakgauge.reports.brief import Brief
 from leakgauge.reports.coverage import Coverage, Extent, edpb_coverage
 
 _NOT_TESTED = "Stronger attacks, and those on the model's file, were not tried."
@@ -20,7 +21,7 @@ def brief_of(result: BeforeAndAfter, account: Account, out: Path) -> Brief:
     cautions = caveats.gravest_first(result, account)
     brief = Brief(
         heading="Retraining a model to leak less",
-        subject=shortened(result.before.model_name or result.setup.source.name),
+        subject=shortened_for_summary(result.before.model_name or result.setup.source.name),
         verdict=leakage.verdict(result),
         tone=decision.tone(result, account),
         gate=decision.gate(result, account),

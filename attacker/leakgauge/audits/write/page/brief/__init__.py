@@ -6,7 +6,8 @@ from leakgauge.audits.judge.result import AuditResult
 from leakgauge.audits.write.page.brief import facts, first_screen, sheet
 from leakgauge.audits.write.page.brief.cautions import cautions_of
 from leakgauge.audits.write.page.brief.identity import identity_of
-from leakgauge.reports.brief import Brief, shortened
+from leakgauge.common.names import shortened_for_summary
+from leakgauge.reports.brief import Brief
 
 _SHORTEST_NAME = 20
 
@@ -18,12 +19,12 @@ def brief_of(result: AuditResult) -> Brief:
         heading += " of a way of training"
     brief = Brief(
         heading=heading,
-        subject=shortened(result.model),
+        subject=shortened_for_summary(result.model),
         verdict=first_screen.verdict(result),
         tone=first_screen.tone(result),
         gate=first_screen.gate(result),
         how_bad=first_screen.how_bad(result),
-        who=first_screen.who(result, shortened),
+        who=first_screen.who(result, shortened_for_summary),
         first_step=first_screen.first_step(result),
         facts=facts.facts(result),
         not_tested=sheet.not_tested(result),
