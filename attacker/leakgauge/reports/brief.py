@@ -18,6 +18,9 @@ Tone = Literal["grave", "concerning", "mild", "unknown"]
 FIRST_SCREEN_CHARACTERS = 680
 # What one sheet of A4 holds of `sections`, `not_tested` and `terms`, beside everything else.
 REST_OF_SHEET_CHARACTERS = 1840
+# The headings of sections that hold what the first screen had no room for. They are never folded.
+ALSO_FOUND = "Also found"
+FURTHER_CAUTIONS = "Further cautions"
 
 
 @dataclass(frozen=True)

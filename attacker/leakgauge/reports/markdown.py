@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from leakgauge.reports.brief import Brief
+from leakgauge.reports.brief import ALSO_FOUND, FURTHER_CAUTIONS, Brief
 from leakgauge.reports.coverage import Coverage
 from leakgauge_models.common import printable
 from leakgauge_models.common.ownership import contains
 
 _MARK = "<!-- Made by leakgauge, which replaces this file. -->"
+_NEVER_FOLDED = (ALSO_FOUND, FURTHER_CAUTIONS)
 _MARKUP = re.compile(r"[\\`*_\[\]<>&|~$#]")
 # GitHub acts on these even when they are escaped: it notifies @names, and links #1 and addresses.
 _BEFORE_A_LINK = re.compile(r"@|#(?=\d)|:(?=[/\w])|\bwww(?=\.)", re.IGNORECASE)
@@ -17,7 +18,7 @@ _WORD_JOINER = "&#8288;"  # which is invisible
 
 
 def as_markdown(brief: Brief) -> str:
-    """Gives the verdict with all that qualifies it, and leaves the further detail to the page."""
+    """Gives the verdict with all that qualifies it, and folds the further detail away."""
     paragraphs = [
         _MARK,
         f"### {_escaped(brief.heading)}: {_escaped(brief.subject)}",
@@ -27,6 +28,9 @@ def as_markdown(brief: Brief) -> str:
         paragraphs.append(_labelled(f"Release gate: {brief.gate.outcome}", brief.gate.reason))
     if brief.caution:
         paragraphs.append(_labelled("Caution", brief.caution))
+    for heading, texts in brief.sections.items():
+        if heading in _NEVER_FOLDED:
+            paragraphs.append(_labelled(heading, " ".join(texts)))
     answers = {
         "Most at risk": brief.who,
         "First step": brief.first_step,
@@ -44,7 +48,11 @@ def _folded_details(brief: Brief) -> list[str]:
     paragraphs = [
         "<details><summary>Details</summary>",
         _bullets(f"{_escaped(label)}: {_escaped(value)}" for label, value in values.items()),
-        *(_labelled(heading, " ".join(texts)) for heading, texts in brief.sections.items()),
+        *(
+            _labelled(heading, " ".join(texts))
+            for heading, texts in brief.sections.items()
+            if heading not in _NEVER_FOLDED
+        ),
         _labelled("Terms", brief.terms) if brief.terms else "",
         "</details>",
     ]

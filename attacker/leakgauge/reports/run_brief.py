@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from leakgauge.common.names import shortened_for_summary
 from leakgauge.evaluation.leakage import first_alarm
-from leakgauge.reports.brief import Brief, Tone
+from leakgauge.reports.brief import FURTHER_CAUTIONS, Brief, Tone
 from leakgauge.reports.coverage import edpb_coverage
 from leakgauge.results.best_run import RatedRun, best_run, rated
 from leakgauge.results.findings import Finding
@@ -47,7 +47,7 @@ def run_brief(findings: Sequence[Finding], truth: Mapping[str, bool] | None) -> 
     sections = {
         "What was done": [_what_was_done(findings)],
         "Did the model's service notice?": [_noticed(findings, best)],
-        "Further cautions": [" ".join(_caveats(findings, best))],
+        FURTHER_CAUTIONS: [" ".join(_caveats(findings, best))],
         "Further steps": [" ".join(_further_steps(findings, leaks))],
     }
     return Brief(

@@ -19,6 +19,7 @@ from awkward_names import (
     UNBROKEN,
     skip_without_fonts,
 )
+from leakgauge.common.names import shortened_for_summary
 from leakgauge.reports import plots
 from leakgauge.reports.about import About
 from leakgauge.reports.blocks import Code, Folded, Prose, Steps
@@ -28,7 +29,6 @@ from leakgauge.reports.brief import (
     Brief,
     Gate,
     Tone,
-    shortened,
 )
 from leakgauge.reports.coverage import edpb_coverage
 from leakgauge.reports.page import write_report
@@ -59,7 +59,7 @@ def prose(characters):
 
 def fullest_brief():
     """Has every field, at the sizes that brief.py allows, with names in the widest script."""
-    name = shortened(JAPANESE * 4)
+    name = shortened_for_summary(JAPANESE * 4)
     verdict = "New model: severity inconclusive. Old model: severity moderate."
     share = (FIRST_SCREEN_CHARACTERS - len(verdict) - len(name)) // 5
     headings = ["Keep in mind", "What was changed", "What it cost", "Further steps", "Who noticed?"]

@@ -4,7 +4,7 @@ from leakgauge.common.names import shortened_for_summary
 from leakgauge.comparisons.brief import caveats, figures, groups, steps, trend
 from leakgauge.comparisons.series import AuditSeries
 from leakgauge.comparisons.stored import StoredAudit
-from leakgauge.reports.brief import Brief, Gate, Tone
+from leakgauge.reports.brief import FURTHER_CAUTIONS, Brief, Gate, Tone
 from leakgauge.reports.coverage import Coverage, Extent, edpb_coverage
 
 _TERMS = (
@@ -42,7 +42,7 @@ def _filled(brief: Brief, series: AuditSeries, cautions: list[str]) -> Brief:
     """Adds the paragraphs. Where cautions fill the sheet, the last figures and steps give way."""
     details, further_steps = figures.details(series), steps.further_steps(series)
     drafts = {
-        "Further cautions": cautions,
+        FURTHER_CAUTIONS: cautions,
         "The figures": details,
         "Further steps": further_steps,
     }

@@ -9,7 +9,7 @@ from leakgauge.common.names import shortened_for_summary
 from leakgauge.remedies.before_and_after import BeforeAndAfter
 from leakgauge.remedies.officer import caveats, decision, identity, leakage
 from leakgauge.remedies.officer.account import Account
-from leakgauge.reports.brief import Brief
+from leakgauge.reports.brief import ALSO_FOUND, FURTHER_CAUTIONS, Brief
 from leakgauge.reports.coverage import Coverage, Extent, edpb_coverage
 
 _NOT_TESTED = "Stronger attacks, and those on the model's file, were not tried."
@@ -42,8 +42,8 @@ def brief_of(result: BeforeAndAfter, account: Account, out: Path) -> Brief:
     brief = replace(brief, caution=caution)
 
     paragraphs = {
-        "Also found": further_findings,
-        "Further cautions": further_cautions,
+        ALSO_FOUND: further_findings,
+        FURTHER_CAUTIONS: further_cautions,
         "What was changed" if result.after else "Why there is no new model": account.changes,
         "What it cost": account.costs,
         "The old model": [decision.old_model(result)],

@@ -14,6 +14,7 @@ from leakgauge.audits.write.page.brief.words import (
 )
 from leakgauge.audits.write.page.numbers import span
 from leakgauge.evaluation.leakage import first_alarm
+from leakgauge.reports.brief import FURTHER_CAUTIONS
 
 
 class _Sentence(NamedTuple):
@@ -24,7 +25,7 @@ class _Sentence(NamedTuple):
 def sections(result: AuditResult, cautions: list[str], room: int) -> dict[str, list[str]]:
     """Gives a paragraph for each heading. Together they fit in `room` characters."""
     drafts = {
-        "Further cautions": [_Sentence(text) for text in cautions],
+        FURTHER_CAUTIONS: [_Sentence(text) for text in cautions],
         "What this means for people": _meaning(result),
         "Further steps": _steps(result),
         "What the severity means": _severity(result),
